@@ -1,0 +1,3 @@
+from leakgauge.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Attribute inference: priors, methods and their evaluation."""

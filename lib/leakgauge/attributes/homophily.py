@@ -1,0 +1,54 @@
+"""Choosing the residual homophily strength, within the bounds of Theorems 2 and 3."""
+
+from __future__ import annotations
+
+from leakgauge.attributes.settings import InferSettings
+from leakgauge.errors import InputError
+from leakgauge.graph.engines import Rule
+from leakgauge.graph.propagation import Stopping
+from leakgauge.graph.store import GraphShape
+
+PUBLISHED_STEPS = 10
+
+
+def theorem_2_bound(shape: GraphShape) -> float | None:
+    """Equation 8 converges if and only if the strength is below this. None without edges."""
+    return 1 / (2 * shape.spectral_radius) if shape.edges else None
+
+
+def theorem_3_bound(shape: GraphShape) -> float | None:
+    """Equation 8 converges if the strength is below this. None without edges."""
+    return 1 / (2 * shape.max_degree) if shape.edges else None
+
+
+def rule_name(settings: InferSettings) -> str:
+    if settings.as_published:
+        return "as-published"
+    return settings.homophily if isinstance(settings.homophily, str) else "given"
+
+
+def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
+    necessary, sufficient = theorem_2_bound(shape), theorem_3_bound(shape)
+    if necessary is None or sufficient is None:
+        return Rule(0.0, settings.clip)
+    rules = {
+        "spectral": Rule(0.5 * necessary, settings.clip),
+        "max-degree": Rule(0.99 * sufficient, settings.clip),
+        "average-degree": Rule(1 / (2 * shape.average_degree), clipped=True),
+        "as-published": Rule(1 / (2 * shape.average_degree), clipped=False),
+    }
+    if isinstance(settings.homophily, str):
+        return rules[rule_name(settings)]
+    if settings.homophily >= necessary * (1 - 1e-6) and not settings.clip:
+        raise InputError(
+            f"--homophily {settings.homophily:g} would diverge: Theorem 2 needs it below "
+            f"{necessary:.6g} on this graph (spectral radius {shape.spectral_radius:.4g}). Lower "
+            "it, or add --clip."
+        )
+    return Rule(settings.homophily, settings.clip)
+
+
+def choose_stopping(settings: InferSettings) -> Stopping:
+    if settings.as_published:
+        return Stopping(settings.tolerance, PUBLISHED_STEPS, early=False)
+    return Stopping(settings.tolerance, settings.max_steps)

@@ -1,0 +1,158 @@
+"""One MLlib logistic regression per value, on the training users' behaviors."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import log, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+from pyspark import inheritable_thread_target
+from pyspark.ml.classification import LogisticRegression
+from pyspark.ml.linalg import SparseVector, VectorUDT
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from leakgauge.attributes.split import Training
+from leakgauge.graph.dense import Floats
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Record, Workspace, sql_settings
+
+TOLERANCE = 1e-7
+ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
+BALLAST = 1e9
+DEVIATION = 0.3  # of a typical entry; that of an item which a tenth of the users have
+
+
+@dataclass(frozen=True)
+class Models:
+    features: DataFrame  # item, feature: the items that training users have, numbered
+    coefficients: Floats  # features by values, with the intercepts as a last row
+    iterations: list[int]
+
+
+def fit_models(
+    behaviors: DataFrame, training: Training, c: float, max_iterations: int, workspace: Workspace
+) -> Models:
+    """LIBLINEAR's L2 model with an unpenalised intercept, on the training users with behaviors."""
+    folder = workspace / "models"
+    design = workspace.stage("prepare priors", lambda: _save_examples(behaviors, training, folder))
+    features = (folder / "features").read_table("item int, feature int")
+    width = len(training.values)
+    if not design["users"]:
+        return Models(features, np.zeros((1, width), np.float32), [0] * width)
+
+    def fit_all() -> Record:
+        examples = _examples(folder, design).cache()
+        finished = []
+
+        def fit(index: int) -> int:
+            marker = folder / f"{index}.json"
+            saved = marker.read_json()
+            if saved is None:
+                weights, iterations = _fit(examples, index, design, c, max_iterations)
+                (folder / f"{index}.f32").write_bytes(weights.astype("<f4").tobytes())
+                marker.write_json(saved := {"iterations": iterations})
+            else:
+                workspace.resumed.append(f"prior {index + 1}")
+            finished.append(index)
+            workspace.progress.advance(f"{len(finished)} of {width} values")
+            return int(saved["iterations"])
+
+        spark = workspace.spark
+        pool = ThreadPoolExecutor(min(2 * spark.sparkContext.defaultParallelism, 16))
+        try:
+            examples.count()
+            with sql_settings(spark, {"spark.sql.adaptive.enabled": "false"}):
+                return {
+                    "iterations": list(
+                        pool.map(inheritable_thread_target(spark)(fit), range(width))
+                    )
+                }
+        finally:
+            pool.shutdown(cancel_futures=True)
+            examples.unpersist()
+
+    iterations = workspace.stage("fit priors", fit_all)["iterations"]
+    columns = [
+        np.frombuffer((folder / f"{index}.f32").read_bytes(), "<f4") for index in range(width)
+    ]
+    return Models(features, np.column_stack(columns), iterations)
+
+
+def _save_examples(behaviors: DataFrame, training: Training, folder: Location) -> Record:
+    """Keep only the items that training users have: MLlib's cost per iteration follows them."""
+    (folder / "known").write_table(behaviors.join(training.labels, "id", "inner"))
+    known = (folder / "known").read_table()
+    items = known.select("item").distinct().repartition(1).sortWithinPartitions("item")
+    number = F.monotonically_increasing_id().cast("int").alias("feature")
+    (folder / "features").write_table(items.select("item", number))
+    features = (folder / "features").read_table()
+    entries = F.sort_array(F.collect_list(F.struct("feature", "value"))).alias("entries")
+    rows = known.join(features, "item", "inner").groupBy("id", "held").agg(entries)
+    (folder / "examples").write_table(rows)
+    rows = (folder / "examples").read_table()
+    holders = dict(rows.select(F.explode("held")).groupBy("col").count().collect())
+    count, square = known.agg(F.count("*"), F.sum(F.col("value").cast("double") ** 2)).collect()[0]
+    return {
+        "users": rows.count(),
+        "features": features.count(),
+        "entries": count,
+        "sum_of_squares": square,
+        "holders": [holders.get(index, 0) for index in range(len(training.values))],
+    }
+
+
+def _examples(folder: Location, design: Record) -> DataFrame:
+    """The training rows as MLlib takes them, and one row of ballast.
+
+    MLlib divides each feature by its standard deviation before it optimises, even when told not
+    to standardise. That inflates rare items, and L-BFGS then needs many times the iterations. The
+    ballast row, of huge values and vanishing weight, gives all features much the same deviation,
+    and adds next to nothing to the loss. It comes last, where MLlib's running variance is exact.
+    """
+    size, users = design["features"], design["users"]
+
+    @F.udf(VectorUDT(), useArrow=False)
+    def vector(features: list[int], values: list[float]) -> SparseVector:
+        return SparseVector(size, features, values)
+
+    rows = (
+        (folder / "examples")
+        .read_table()
+        .select("id", "held", "entries.feature", "entries.value", F.lit(1.0).alias("weight"))
+    )
+    deviation = DEVIATION * (sqrt(design["sum_of_squares"] / design["entries"]) or 1.0)
+    ballast = folder.spark.range(1).select(
+        F.lit(2**31 - 1).alias("id"),
+        F.array().cast("array<int>").alias("held"),
+        F.sequence(F.lit(0), F.lit(size - 1)).alias("feature"),
+        F.array_repeat(F.lit(BALLAST * deviation), size).alias("value"),
+        F.lit(users / BALLAST**2).alias("weight"),
+    )
+    spread = rows.unionByName(ballast).repartition(1 + design["entries"] // ENTRIES_PER_TASK, "id")
+    return spread.sortWithinPartitions("id").select(
+        "held", "weight", vector("feature", "value").alias("features")
+    )
+
+
+def _fit(
+    examples: DataFrame, index: int, design: Record, c: float, max_iterations: int
+) -> tuple[NDArray[np.float64], int]:
+    """One value's coefficients followed by its intercept, and the iterations taken."""
+    users, holders = design["users"], design["holders"][index]
+    if holders in (0, users):  # MLlib would return an infinite intercept
+        odds = (holders + 0.5) / (users - holders + 0.5)
+        return np.append(np.zeros(design["features"]), log(odds)), 0
+    regression = LogisticRegression(
+        family="binomial",
+        regParam=1 / (c * users),
+        standardization=False,
+        weightCol="weight",
+        maxIter=max_iterations,
+        tol=TOLERANCE,
+    )
+    label = F.array_contains("held", index).cast("double")
+    model = regression.fit(examples.withColumn("label", label))
+    return np.append(model.coefficients.toArray(), model.intercept), model.summary.totalIterations

@@ -1,0 +1,1 @@
+"""Timings beside those of peers, taken in the same run."""

@@ -1,0 +1,108 @@
+"""The two ways in: the `leakgauge` command, and the entry files that spark-submit runs."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from leakgauge import __version__
+from leakgauge.commands import JOBS, load_job
+from leakgauge.commands.runner import execute, parse
+from leakgauge.errors import InputError
+from leakgauge.runs import installation, submission
+from leakgauge.runs.progress import Progress
+from leakgauge.runs.session import start_session, to_stderr
+
+USAGE = """\
+Usage: leakgauge [spark-submit options] JOB [job options]
+
+Runs published privacy attacks on your own data. Local mode, unless --master says otherwise.
+
+Jobs:
+{jobs}
+
+Run `leakgauge JOB --help` for a job's options.
+Exit codes: 0 done, 2 bad input or options, 3 the gate failed, 4 it was inconclusive, 1 other."""
+
+_PLAIN_CAUSES = {
+    "No space left on device|DiskOutOfSpace|QuotaExceeded": "the disk is full",
+    "Permission denied|AccessControlException|Mkdirs failed": "a path may not be written or read",
+    "OutOfMemoryError|MemoryError": "it ran out of memory",
+}
+
+
+def main() -> None:
+    """Check the options, which needs no Java, and become spark-submit."""
+    spark_options, rest = submission.split_arguments(sys.argv[1:])
+    with _bad_input_exits():
+        if rest == ["--version"]:
+            print(f"leakgauge {__version__}")
+        elif not sys.argv[1:] or (rest and rest[0] in ("--help", "-h")):
+            print(
+                USAGE.format(jobs="\n".join(f"  {name:<12}{text}" for name, text in JOBS.items()))
+            )
+        elif not rest or rest[0] not in JOBS:
+            problem = f"there is no job '{rest[0]}'" if rest else "no job is named"
+            raise InputError(
+                f"{problem}; the jobs are {', '.join(JOBS)}. A job's options follow its name."
+            )
+        else:
+            parse(load_job(rest[0]), rest[1:])
+            installation.check_java()
+            arguments, environment = submission.command(spark_options, rest[0], rest[1:])
+            os.execve(arguments[0], arguments, environment)
+
+
+def run_job(name: str) -> None:
+    """Run a job in the driver that spark-submit started, and exit with its code."""
+    with _bad_input_exits():
+        job = load_job(name)
+        options = parse(job, sys.argv[1:])
+        log_file = Path(tempfile.mkdtemp(prefix="leakgauge-")) / "run.log"
+        try:
+            spark = start_session(name, log_file)
+            progress = Progress(to_stderr, live=bool(os.environ.get(submission.TERMINAL_VARIABLE)))
+            code = execute(job, options, spark, progress, log_file)
+        except InputError:
+            shutil.rmtree(log_file.parent)
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            logging.getLogger("leakgauge").exception("the run stopped")
+            to_stderr(
+                f"error: the run stopped: {_cause(error)}. The same command resumes it. The log "
+                f"is {log_file}\n"
+            )
+            sys.exit(1)
+        spark.stop()
+        shutil.rmtree(log_file.parent)
+        sys.exit(code)
+
+
+def _cause(error: BaseException) -> str:
+    try:
+        text = f"{type(error).__name__}: {error}"
+    except Exception:  # py4j asks the JVM for an error's text, and the JVM may be what died
+        text = type(error).__name__
+    plain = (meaning for signs, meaning in _PLAIN_CAUSES.items() if re.search(signs, text))
+    return next(plain, " ".join(text.split())[:300].rstrip(".: "))
+
+
+@contextmanager
+def _bad_input_exits() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.Exit as done:  # --help
+        sys.exit(done.exit_code)
+    except (InputError, click.ClickException) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else error
+        to_stderr(f"error: {message}\n")
+        sys.exit(2)

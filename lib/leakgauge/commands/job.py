@@ -1,0 +1,171 @@
+"""What every job is made of, and the options that all of them share."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from leakgauge.report.page import Page
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
+from leakgauge.statistics import Estimate
+
+Options = Mapping[str, Any]
+Settings = TypeVar("Settings")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a job works with. It writes its tables into `result`."""
+
+    options: Options
+    workspace: Workspace
+    result: Location
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: dict[str, Any]  # for the summary
+    lines: list[str]  # for the terminal
+    warnings: list[str] = field(default_factory=list)
+    page: Page | None = None
+    risk: Estimate | None = None
+    trusted: bool = True  # whether the risk may pass a gate
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    help: str
+    example: str
+    options: Sequence[click.Parameter]
+    check: Callable[[Options], object]  # raises on bad options, before Spark starts
+    run: Callable[[Run], Outcome]
+    is_audit: bool = False
+    default_out: str | None = None
+    subject: tuple[str, ...] = ()  # the options that two results must share to be compared
+
+    def command(self) -> click.Command:
+        out = (
+            option("--out", "The result folder.", default=self.default_out, metavar="DIR")
+            if self.default_out
+            else option("--out", "The result folder.", required=True, metavar="DIR")
+        )
+        return click.Command(
+            self.name,
+            params=[*self.options, *(AUDIT_OPTIONS if self.is_audit else ()), out, *COMMON_OPTIONS],
+            help=self.help,
+            epilog=f"\b\nExample:\n  leakgauge {self.name} {self.example}",
+            context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        )
+
+
+class InputPath(click.ParamType):
+    """A path or URI that a job reads. A change in its files makes a different run."""
+
+    name = "path"
+
+
+class Names(click.ParamType):
+    """`a,b` on the command line, or a list in a settings file."""
+
+    name = "a,b"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[str]:
+        if isinstance(value, dict):
+            value = [f"{key}={text}" for key, text in value.items()]
+        parts = value if isinstance(value, list | tuple) else str(value).split(",")
+        return [str(part).strip() for part in parts if str(part).strip()]
+
+
+class Number(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number", param, ctx)
+        return number
+
+    def _describe_range(self) -> str:
+        return "" if self.min is None and self.max is None else super()._describe_range()
+
+
+def option(flag: str, help: str, **details: Any) -> click.Option:
+    return click.Option([flag], help=help, show_default=True, **details)
+
+
+def switch(name: str, help: str, default: bool | None = False) -> click.Option:
+    """A flag with its negation, so that the command line can undo a settings file."""
+    return click.Option([f"--{name}/--no-{name}"], help=help, default=default)
+
+
+def settings_from(kind: type[Settings], options: Options, **overrides: Any) -> Settings:
+    """A dataclass of settings, from the options that bear its fields' names."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    given = {name: options[name] for name in names if options.get(name) is not None}
+    frozen = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in given.items()
+    }
+    return kind(**(frozen | overrides))
+
+
+def _read_config(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
+    """A settings file supplies defaults, so flags win, and its values are checked as flags are."""
+    if path is None:
+        return
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise click.BadParameter(f"{path} is not TOML in UTF-8: {error}") from error
+    known = {option.name: option for option in context.command.params if option is not parameter}
+    context.default_map = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in known:
+            close = difflib.get_close_matches(name, map(str, known), n=1)
+            hint = f"; did you mean '{close[0].replace('_', '-')}'?" if close else ""
+            raise click.BadParameter(
+                f"{path} sets '{key}', which {context.command.name} lacks{hint}"
+            )
+        if isinstance(value, list | dict) and not isinstance(known[name].type, Names):
+            raise click.BadParameter(f"'{key}' in {path} takes one value")
+        # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.
+        context.default_map[name] = value if isinstance(value, list | dict) else str(value)
+
+
+COMMON_OPTIONS = (
+    option(
+        "--seed",
+        "Seeds every random choice.",
+        type=click.IntRange(0, 2**63 - 1),
+        default=0,
+        metavar="N",
+    ),
+    switch("overwrite", "Replace a result of other inputs or settings, once the new one is whole."),
+    option(
+        "--config",
+        "A TOML file of these options. Flags win over it.",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        callback=_read_config,
+        is_eager=True,
+        expose_value=False,
+    ),
+)
+
+AUDIT_OPTIONS = (
+    option(
+        "--max-risk", "Gate: exit 3 above this risk, and 4 if it cannot be told.", type=Number(0, 1)
+    ),
+    option("--compare", "An earlier result; report the change in risk since.", metavar="DIR"),
+    switch("summary-only", "Write no per-person output."),
+)

@@ -1,0 +1,132 @@
+"""Running any job: its result folder, summary, gate and exit code."""
+
+from __future__ import annotations
+
+import json
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from pyspark.sql import SparkSession
+
+from leakgauge import __version__
+from leakgauge.commands import gate
+from leakgauge.commands.job import InputPath, Job, Options, Outcome, Run
+from leakgauge.errors import InputError
+from leakgauge.report.render import render_page
+from leakgauge.runs import results
+from leakgauge.runs.lease import Lease
+from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.progress import Progress
+from leakgauge.runs.results import Identity, ResultFolder
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
+from leakgauge.tables.reader import data_files
+
+LOG = "run.log"
+
+
+def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
+    """A job's checked options."""
+    options = job.command().make_context(f"leakgauge {job.name}", list(arguments)).params
+    job.check(options)
+    return options
+
+
+def execute(
+    job: Job,
+    options: Options,
+    spark: SparkSession,
+    progress: Progress,
+    log_file: Path | None = None,
+) -> int:
+    """Bring the result folder to its finished state, tell what it holds, and return the exit code."""
+    folder = ResultFolder(Location.of(spark, options["out"]))
+    identity = _identity(job, options, folder.out)
+    blank = job.command().make_context(job.name, [], resilient_parsing=True)
+    defaults = json.loads(json.dumps(blank.params))
+    folder.check_ours()
+    computed = False
+    # A finished folder is only read, so that a retry works on one that was made read-only.
+    if folder.work.exists() or not folder.is_finished_by(identity, defaults):
+        is_new = not folder.out.exists()
+        try:
+            with Lease(folder.out) as lease:
+                if computed := folder.begin(identity, defaults, options["overwrite"]):
+                    _compute(job, options, identity, folder, progress)
+                    if log_file is not None and not options.get("summary_only"):
+                        (folder.staged / LOG).write_bytes(log_file.read_bytes())
+                    lease.confirm()
+                    folder.publish(identity)
+        finally:
+            if is_new:
+                folder.out.delete_if_empty()
+
+    summary = results.read_summary(folder.out)
+    if not computed:
+        progress.say("This result is already finished; nothing was computed.")
+    for warning in summary["warnings"]:
+        progress.say(f"warning: {warning}")
+    shown = folder.out / results.REPORT if job.is_audit else folder.out
+    click.echo(
+        "\n".join(["", *summary["text"], "", f"{'Report' if job.is_audit else 'Result'}: {shown}"])
+    )
+    return gate.EXIT_CODES[summary.get("verdict")]
+
+
+def _identity(job: Job, options: Options, out: Location) -> Identity:
+    settings = {name: value for name, value in options.items() if name not in ("out", "overwrite")}
+    names = [str(option.name) for option in job.options if isinstance(option.type, InputPath)]
+    inputs = {
+        name: Location.of(out.spark, options[name]) for name in names if options[name] is not None
+    }
+    results.check_apart(out, inputs)
+    fingerprints = {
+        name: results.fingerprint(data_files(out.spark, options[name])) for name in inputs
+    }
+    settings |= {name: str(location) for name, location in inputs.items()}
+    return Identity(
+        job.name, json.loads(json.dumps(settings, sort_keys=True)), fingerprints, __version__
+    )
+
+
+def _compute(
+    job: Job, options: Options, identity: Identity, folder: ResultFolder, progress: Progress
+) -> None:
+    """Fill the staged result."""
+    spark = folder.out.spark
+    workspace = Workspace(folder.work / "stages", progress)
+    started = time.perf_counter()
+    try:
+        earlier = gate.read_earlier(job, options, spark)
+        with MemoryWatch(spark) as memory:
+            outcome = job.run(Run(options, workspace, folder.staged))
+    except InputError:
+        folder.discard_work()  # the corrected command differs, and should need no --overwrite
+        raise
+    summary = {
+        "format_version": results.FORMAT_VERSION,
+        "job": job.name,
+        "leakgauge_version": __version__,
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "settings": identity.settings,
+        **outcome.figures,
+        "warnings": list(outcome.warnings),
+        "text": list(outcome.lines),
+        "timings": {"total": round(time.perf_counter() - started, 3), **workspace.seconds},
+        "resumed": workspace.resumed,
+        "peak_memory_mb": memory.peaks_mb,
+        "spark": {"version": spark.version, "master": spark.sparkContext.master},
+    }
+    if job.is_audit:
+        gate.judge(summary, outcome, earlier)
+    _write(summary, outcome, folder.staged)
+
+
+def _write(summary: dict[str, Any], outcome: Outcome, staged: Location) -> None:
+    (staged / results.SUMMARY).write_json(summary)
+    if outcome.page is not None:
+        page = render_page(outcome.page, summary, gate.sentences(summary))
+        (staged / results.REPORT).write_bytes(page.encode())

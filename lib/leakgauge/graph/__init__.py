@@ -1,0 +1,1 @@
+"""The graph store, its tiles, the propagation step and the generator."""

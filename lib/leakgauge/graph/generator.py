@@ -1,0 +1,229 @@
+"""A generated social network whose cities shape friendships and likes.
+
+Users and items are laid out city by city. Within a city the chance of being drawn falls as a power
+of the rank (a Chung-Lu graph), which gives degrees and item popularity their heavy tails. Rows are
+made in fixed batches, each with its own seeded generator, so partitioning changes nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil, isqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from leakgauge.errors import require
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
+
+Ints = NDArray[np.int64]
+
+BATCH_ROWS = 1 << 18
+CITY_SIZE_POWER = 0.8
+DEGREE_POWER = 0.55  # the chance of rank r is about r ** -power; degrees then have exponent 2.8
+ACTIVITY_POWER = 0.45
+POPULARITY_POWER = 0.75
+LOCAL_FRIEND_SHARE = 0.6
+LOCAL_ITEM_SHARE = 0.3
+SECOND_CITY_SHARE = 0.15  # of users; such a user spends a third of their local draws there
+RATING_SHARES = (0.05, 0.05, 0.1, 0.2, 0.6)  # of the ratings 1 to 5
+MAX_USERS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class NetworkSize:
+    """Rows to draw. A few repeat, so small dense networks shrink somewhat when ingested."""
+
+    users: int = 10_000
+    edges: int = 50_000
+    behaviors: int = 60_000
+    values: int = 10
+    items: int | None = None  # by default one for 20 users, and at least 20 a city
+    disclosed: float = 0.3
+
+    def __post_init__(self) -> None:
+        pairs = self.users * (self.users - 1) // 2
+        require(
+            {
+                "--values must be at least 2": self.values >= 2,
+                "--users must be at least twice --values": self.users >= 2 * self.values,
+                f"--users and --items are limited to {MAX_USERS:,}": max(
+                    self.users, self.item_count
+                )
+                <= MAX_USERS,
+                f"--edges must be from 0 to the {pairs:,} pairs of users": 0 <= self.edges <= pairs,
+                "--behaviors must be from 0 to users times items": 0
+                <= self.behaviors
+                <= self.users * self.item_count,
+                "--items must be at least twice --values": self.item_count >= 2 * self.values,
+                "--disclosed must be above 0 and at most 1": 0 < self.disclosed <= 1,
+            }
+        )
+
+    @property
+    def item_count(self) -> int:
+        return self.items if self.items is not None else max(self.users // 20, 20 * self.values)
+
+    def resized(self, **given: Any) -> NetworkSize:
+        """This size with the given fields, and the other counts in proportion to the users."""
+        ratio = given.get("users", self.users) / self.users
+        counts = {name: getattr(self, name) for name in ("edges", "behaviors", "items")}
+        scaled = {name: round(count * ratio) for name, count in counts.items() if count}
+        return replace(self, **(scaled | given))
+
+
+PRESETS = {"paper": NetworkSize(5_735_175, 30_644_909, 35_528_322, 50, 300_000, 0.0325)}
+
+
+class Network(NamedTuple):
+    edges: DataFrame
+    behaviors: DataFrame
+    attributes: DataFrame
+
+
+def generate_network(spark: SparkSession, size: NetworkSize, seed: int) -> Network:
+    def table(stream: int, rows: int, make: _Maker, schema: str) -> DataFrame:
+        def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            model = _Model(size, seed)
+            for batch in batches:
+                for number in batch.column(0).to_pylist():
+                    places = np.arange(number * BATCH_ROWS, min((number + 1) * BATCH_ROWS, rows))
+                    made = make(
+                        model, places, np.random.default_rng([seed % 2**64, stream, number])
+                    )
+                    yield pa.record_batch(
+                        list(made), [part.split()[0] for part in schema.split(",")]
+                    )
+
+        count = ceil(rows / BATCH_ROWS)
+        return spark.range(count, numPartitions=max(1, ceil(count / 8))).mapInArrow(build, schema)
+
+    def text(name: str) -> Column:
+        return F.col(name).cast("string")
+
+    edges = table(1, size.edges, _Model.friendships, "src long, dst long")
+    behaviors = table(2, size.behaviors, _Model.likes, "user long, item long, value long")
+    homes = table(3, size.users, _Model.disclosures, "user long, city long")
+    city = F.format_string(f"city-%0{len(str(size.values))}d", F.col("city") + 1)
+    return Network(
+        edges.select(text("src"), text("dst")),
+        behaviors.select(text("user"), text("item"), F.col("value").cast("double")),
+        homes.select(text("user"), F.lit("city").alias("attribute"), city.alias("value")),
+    )
+
+
+def write_network(
+    size: NetworkSize, seed: int, folder: Location, workspace: Workspace
+) -> dict[str, int]:
+    """Save the three tables, and return their numbers of rows."""
+    counts = {}
+    for name, table in generate_network(workspace.spark, size, seed)._asdict().items():
+        rows = F.count("*").alias(f"{name.removesuffix('s')}_rows")
+        counts |= workspace.stage(
+            f"generate {name}", partial((folder / name).write_counting, table, rows)
+        )
+    return counts
+
+
+def _mix(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
+    """SplitMix64's hash of each number."""
+    bits = numbers.astype(np.uint64) + np.uint64(key * 0x9E3779B97F4A7C15 % 2**64)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+def shuffle(numbers: Ints, count: int, key: int) -> Ints:
+    """A keyed permutation of range(count) that needs no table: a Feistel network on a square."""
+    side = isqrt(count - 1) + 1
+    result = numbers.copy()
+    pending = np.arange(len(numbers))
+    while len(pending):  # those that land past `count` go round again
+        left, right = np.divmod(result[pending], side)
+        for turn in range(4):
+            noise = (_mix(right, 4 * key + turn) >> np.uint64(33)).astype(np.int64)
+            left, right = right, (left + noise) % side
+        result[pending] = left * side + right
+        pending = pending[result[pending] >= count]
+    return result
+
+
+class _Cities:
+    """Users or items, numbered city by city."""
+
+    def __init__(self, count: int, shares: NDArray[np.float64]) -> None:
+        spare = np.cumsum([0, *shares]) * (count - 2 * len(shares))
+        self.starts = np.rint(spare).astype(np.int64) + 2 * np.arange(len(shares) + 1)
+
+    def home(self, members: Ints) -> Ints:
+        return np.searchsorted(self.starts, members, side="right") - 1
+
+    def draw(self, cities: Ints, power: float, random: np.random.Generator) -> Ints:
+        """A member of each city, by inverting the distribution of ranks."""
+        sizes = np.diff(self.starts)[cities]
+        top = (sizes + 1.0) ** (1 - power)
+        ranks = (1 + random.random(len(cities)) * (top - 1)) ** (1 / (1 - power)) - 1
+        members: Ints = self.starts[cities] + np.minimum(ranks.astype(np.int64), sizes - 1)
+        return members
+
+
+class _Model:
+    def __init__(self, size: NetworkSize, seed: int) -> None:
+        weights = np.arange(1, size.values + 1) ** -CITY_SIZE_POWER
+        self.size, self.key = size, 8 * seed
+        self.shares = weights / weights.sum()
+        self.users = _Cities(size.users, self.shares)
+        self.items = _Cities(size.item_count, self.shares)
+
+    def friendships(self, places: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
+        # The first rows give every user one friend, so that all of them are in the graph.
+        first = self.users.draw(self._any_city(len(places), random), DEGREE_POWER, random)
+        early = places < self.size.users
+        first[early] = shuffle(places[early], self.size.users, self.key + 1)
+        second = first.copy()
+        while (loops := np.flatnonzero(first == second)).size:
+            cities = self._city_near(first[loops], LOCAL_FRIEND_SHARE, random)
+            second[loops] = self.users.draw(cities, DEGREE_POWER, random)
+        return self._user_ids(first), self._user_ids(second)
+
+    def likes(self, places: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
+        users = self.users.draw(self._any_city(len(places), random), ACTIVITY_POWER, random)
+        cities = self._city_near(users, LOCAL_ITEM_SHARE, random)
+        items = self.items.draw(cities, POPULARITY_POWER, random)
+        ratings = 1 + random.choice(len(RATING_SHARES), len(places), p=RATING_SHARES)
+        return self._user_ids(users), shuffle(items, self.size.item_count, self.key + 2), ratings
+
+    def disclosures(self, places: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
+        chosen = places[random.random(len(places)) < self.size.disclosed]
+        users = shuffle(chosen, self.size.users, self.key + 3)
+        home, second = self.users.home(users), self._second_city(users)
+        moved = home != second
+        ids = self._user_ids(users)
+        return np.concatenate([ids, ids[moved]]), np.concatenate([home, second[moved]])
+
+    def _user_ids(self, users: Ints) -> Ints:
+        return shuffle(users, self.size.users, self.key + 4)
+
+    def _any_city(self, count: int, random: np.random.Generator) -> Ints:
+        return random.choice(self.size.values, count, p=self.shares)
+
+    def _second_city(self, users: Ints) -> Ints:
+        """The other city that each user has lived in, or their home again."""
+        luck = _mix(users, self.key + 5) / 2**64 / SECOND_CITY_SHARE
+        other = np.searchsorted(np.cumsum(self.shares)[:-1], luck)
+        return np.where(luck < 1, other, self.users.home(users))
+
+    def _city_near(self, users: Ints, local_share: float, random: np.random.Generator) -> Ints:
+        luck = random.random(len(users))
+        own = np.where(luck < local_share / 3, self._second_city(users), self.users.home(users))
+        return np.where(luck < local_share, own, self._any_city(len(users), random))
+
+
+_Maker = Callable[[_Model, Ints, np.random.Generator], tuple[Ints, ...]]

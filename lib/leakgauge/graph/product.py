@@ -1,0 +1,139 @@
+"""The sparse product that every linear method shares, as a join and an aggregate.
+
+For each cell of the grid, Spark joins the block's tiles to the slice's chunks, and a worker sums
+the joined rows with the compiled kernel. Both sides are read straight into the cell's task, so a
+product has no shuffle, and a lost executor loses only the cells that it was computing.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import Observation
+from pyspark.sql import functions as F
+
+from leakgauge.graph import blobs, dense
+from leakgauge.graph.dense import Dense, Floats
+from leakgauge.graph.grid import Grid
+from leakgauge.graph.tiles import Tiles
+from leakgauge.runs.storage import Location
+
+Sums = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One chunk of users, by one slice of values, of all that a product has at hand."""
+
+    product: Floats  # may be overwritten
+    operand: Floats  # the same rows of the matrix that was multiplied; empty unless it is square
+    side: Floats  # the same rows of the side matrix; empty without one
+
+
+# Turns a piece into the output's rows, and into figures (any number by values) to sum over users.
+Finish = Callable[[Piece], tuple[Floats, Sums]]
+
+
+def multiply(
+    tiles: Tiles,
+    operand: Dense,
+    finish: Finish,
+    location: Location,
+    side: Dense | None = None,
+) -> tuple[Dense, Sums]:
+    """Save finish(tiles x operand), cut like the side matrix if there is one, else the operand."""
+    grid = (side or operand).grid
+    square = operand.grid == grid
+    operand_rows, side_rows = operand.frame(), side.frame() if side else None
+    cells = []
+    for block in range(grid.blocks):
+        own = grid.block_chunks(block)
+        is_own = F.col("chunk").between(own.start, own.stop - 1)
+        block_tiles = tiles.frame(block).coalesce(1).hint("shuffle_hash")
+        for index in range(grid.slices):
+            in_slice = F.col("slice") == index
+            chunks = operand_rows.where(in_slice).select("chunk", "data").coalesce(1)
+            rows = chunks.join(block_tiles, "chunk", "left").withColumn("is_side", F.lit(False))
+            if side_rows is not None:
+                beside = side_rows.where(in_slice & is_own).select(
+                    "chunk", "data", F.lit(True).alias("is_side")
+                )
+                rows = rows.unionByName(beside, allowMissingColumns=True)
+            aggregate = partial(_sum_cell, grid, block, index, square, side is not None, finish)
+            cells.append(rows.coalesce(1).mapInArrow(aggregate, f"{dense.SCHEMA}, sums binary"))
+
+    # The sums ride on each cell's last row, and reach the driver with the write.
+    totals = Observation()
+    output = reduce(lambda left, right: left.union(right), cells)
+    last_rows = F.when(
+        F.length("sums") > 0, F.struct("slice", "chunk", F.hex("sums").alias("sums"))
+    )
+    output = output.observe(totals, F.to_json(F.collect_list(last_rows)).alias("cells"))
+    with blobs.one_row_at_a_time(location.spark):
+        location.write_table(output.drop("sums"), **blobs.PARQUET_OPTIONS)
+    return Dense(location, grid), _add_up(totals.get["cells"], grid)
+
+
+def _add_up(reported: str, grid: Grid) -> Sums:
+    cells = {(cell["slice"], cell["chunk"]): cell["sums"] for cell in json.loads(reported)}
+    by_slice: list[list[Sums]] = [[] for _ in range(grid.slices)]
+    for (index, _), sums in sorted(cells.items()):
+        by_slice[index].append(
+            np.frombuffer(bytes.fromhex(sums)).reshape(-1, grid.slice_width(index))
+        )
+    if not cells:
+        return np.empty((0, grid.width))
+    return np.hstack([np.sum(parts, axis=0) for parts in by_slice])
+
+
+def _sum_cell(
+    grid: Grid,
+    block: int,
+    index: int,
+    square: bool,
+    has_side: bool,
+    finish: Finish,
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    from leakgauge.graph.kernel import add_tile
+
+    rows, own, width = grid.block_range(block), grid.block_chunks(block), grid.slice_width(index)
+
+    def span(chunk: int) -> slice:
+        own_rows = grid.chunk_range(chunk)
+        return slice(own_rows.start - rows.start, own_rows.stop - rows.start)
+
+    # Whole arrays get huge pages. Keeping the rows as they arrive would fault in every 4 kB.
+    total, operand, side = (
+        np.zeros((len(rows) if needed else 0, width), np.float32)
+        for needed in (True, square, has_side)
+    )
+    for row in blobs.rows_of(batches):
+        chunk = row["chunk"].as_py()
+        data = blobs.unpack(row["data"], np.float32).reshape(-1, width)
+        if row["is_side"].as_py():
+            side[span(chunk)] = data
+            continue
+        if square and chunk in own:
+            operand[span(chunk)] = data
+        add_tile(
+            total,
+            rows.start,
+            blobs.unpack(row["rows"], np.int32),
+            blobs.unpack(row["columns"], np.uint16),
+            blobs.unpack(row["weights"], np.float32),
+            data,
+        )
+
+    sums: Sums | float = 0.0
+    for chunk in own:
+        output, figures = finish(Piece(total[span(chunk)], operand[span(chunk)], side[span(chunk)]))
+        sums = sums + figures
+        reported = np.asarray(sums, np.float64) if chunk == own[-1] else blobs.NO_BYTES
+        yield blobs.pack(slice=index, chunk=chunk, data=output, sums=reported)

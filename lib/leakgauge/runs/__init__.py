@@ -1,0 +1,1 @@
+"""The SparkSession, result folders, checkpoints and progress."""

@@ -1,0 +1,98 @@
+"""The lease by which a running job holds its result folder.
+
+Each contender writes a file of its own and then looks for others, so no file system needs to offer
+an atomic create or rename.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import random
+import socket
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from py4j.protocol import Py4JError
+
+from leakgauge.errors import InputError
+from leakgauge.runs.storage import Entry, Location, jvm_of
+
+FOLDER = "_lease"
+RENEW_SECONDS = 15.0
+LAPSE_SECONDS = 180.0
+TRIES = 3
+
+
+class Lease:
+    def __init__(self, out: Location) -> None:
+        self._out = out
+        self._folder = out / FOLDER
+        # A run lives while both its Python process and its JVM do.
+        pids = os.getpid(), jvm_of(out.spark).java.lang.ProcessHandle.current().pid()
+        self._file = self._folder / "_".join([_host(), *map(_process, pids), uuid.uuid4().hex[:8]])
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, daemon=True)
+
+    def __enter__(self) -> Lease:
+        for _ in range(TRIES):  # two runs that start together both step back, and one returns first
+            self._file.write_bytes(b"")
+            entries = {entry.location.name: entry for entry in self._folder.entries()}
+            now_ms = entries.pop(self._file.name).modified_ms  # the file system's clock, not ours
+            if not any(_is_live(entry, now_ms) for entry in entries.values()):
+                for entry in entries.values():
+                    entry.location.delete()
+                self._renewer.start()
+                return self
+            self._file.delete()
+            time.sleep(random.SystemRandom().uniform(0.05, 0.5))
+        raise InputError(
+            f"another run is writing to {self._out}. Wait for it, or choose another --out; a dead "
+            f"run's hold lapses within {LAPSE_SECONDS:.0f} seconds."
+        )
+
+    def __exit__(self, *error: object) -> None:
+        self._released.set()
+        self._renewer.join()
+        self._file.delete()
+        self._folder.delete_if_empty()
+
+    def confirm(self) -> None:
+        """Stop a run that stalled for so long that another took its folder."""
+        if not self._file.exists():
+            raise RuntimeError(f"this run's lease on {self._out} lapsed, and another run took it")
+
+    def _renew(self) -> None:
+        while not self._released.wait(RENEW_SECONDS):
+            with suppress(Py4JError):  # a passing fault; the next renewal may succeed
+                if self._file.exists():
+                    self._file.write_bytes(b"")
+
+
+def _host() -> str:
+    """Names the space in which process ids mean something: containers may share a host name."""
+    namespace = Path("/proc/self/ns/pid")
+    identity = f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+
+def _process(pid: int) -> str:
+    """A process's id and its start since boot, which tells it from a later one with the same id."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return f"{pid}-{round(process.create_time() - psutil.boot_time(), 2):.0f}"
+    except psutil.Error:
+        pass
+    return f"{pid}-gone"
+
+
+def _is_live(entry: Entry, now_ms: int) -> bool:
+    host, *processes = entry.location.name.split("_")[:3]
+    if host == _host():
+        return all(name == _process(int(name.partition("-")[0])) for name in processes)
+    return now_ms - entry.modified_ms < 1000 * LAPSE_SECONDS

@@ -1,0 +1,101 @@
+"""A job's SparkSession, its log, and the checks that the cluster can run it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark import SparkContext
+from pyspark.errors import PySparkException
+from pyspark.logger import PySparkLogger
+from pyspark.sql import SparkSession
+
+from leakgauge.errors import InputError
+from leakgauge.runs import installation
+from leakgauge.runs.storage import is_local_master, jvm_of
+
+WORKER_PACKAGES = ("leakgauge", "numpy", "pandas", "pyarrow", "numba", "psutil", "graphframes")
+
+_LOG_SETTINGS = """
+rootLogger.level = warn
+rootLogger.appenderRef.file.ref = file
+appender.file.type = File
+appender.file.name = file
+appender.file.fileName = {path}
+appender.file.layout.type = PatternLayout
+appender.file.layout.pattern = %d{{ISO8601}} %p %c{{1}}: %m%n%ex
+"""
+
+
+def start_session(job: str, log_file: Path) -> SparkSession:
+    """Start Spark under spark-submit, with its log and ours going to one file."""
+    handler = logging.FileHandler(log_file, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("leakgauge").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        PySparkLogger.getLogger(name).handlers = [handler]
+
+    SparkContext._ensure_initialized()
+    jvm: Any = SparkContext._jvm
+    settings = log_file.with_suffix(".properties")
+    settings.write_text(_LOG_SETTINGS.format(path=log_file))
+    jvm.org.apache.logging.log4j.core.config.Configurator.reconfigure(
+        jvm.java.net.URI(settings.as_uri())
+    )
+    spark = SparkSession.builder.appName(f"leakgauge {job}").getOrCreate()
+    check_session(spark)
+    return spark
+
+
+def check_session(spark: SparkSession) -> None:
+    """Refuse a session without the GraphFrames jar, or whose workers lack our packages."""
+    jvm = jvm_of(spark)
+    try:
+        jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass(
+            "org.graphframes.GraphFrame"
+        )
+    except Py4JError:
+        raise InputError(
+            "Spark has no GraphFrames jar. Start it with --packages "
+            f"{installation.graphframes_coordinate()} (the property spark.jars.packages), or with "
+            "local jars in --jars."
+        ) from None
+    if is_local_master(spark.sparkContext.master):
+        return
+    wanted = WORKER_PACKAGES
+
+    def lacking(_: object) -> Iterator[str]:  # nested, so that it travels without this package
+        return (name for name in wanted if find_spec(name) is None)
+
+    try:
+        missing = spark.sparkContext.parallelize([0], 1).mapPartitions(lacking).collect()
+    except (Py4JError, PySparkException) as error:
+        cause = re.search(r"Cannot run program \"[^\"]*\"|PYTHON_VERSION_MISMATCH", str(error))
+        if cause is None:
+            raise
+        missing = [f"a Python like the driver's ({cause[0]})"]
+    if missing:
+        raise InputError(
+            f"the executors lack {', '.join(missing)}. Submit through the leakgauge command, which "
+            "ships leakgauge itself, and give the rest with --archives: see docs/clusters.md."
+        )
+
+
+def to_stderr(text: str) -> None:
+    """spark-submit merges Python's two streams into its output, so go by way of the JVM's."""
+    jvm: Any = SparkContext._jvm
+    if jvm is not None and "PYSPARK_GATEWAY_PORT" in os.environ:
+        with suppress(Py4JError, OSError):
+            jvm.java.lang.System.err.write(text.encode())
+            return
+    print(text, end="", file=sys.stderr, flush=True)

@@ -1,0 +1,193 @@
+"""Paths on any file system that Hadoop knows: a local disk, hdfs://, s3a:// and the rest."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import Column, DataFrame, Observation, SparkSession
+
+from leakgauge.errors import InputError
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of a folder's listing."""
+
+    location: Location
+    is_folder: bool
+    size: int
+    modified_ms: int
+
+
+class Location:
+    """A fully qualified path, with the few operations that jobs need on the driver."""
+
+    def __init__(self, spark: SparkSession, system: Any, path: Any) -> None:
+        self.spark = spark
+        self._system = system
+        self._path = path
+        self.uri: str = path.toString()
+
+    @classmethod
+    def of(cls, spark: SparkSession, text: str) -> Location:
+        """Resolve a path or URI as Spark would."""
+        try:
+            path = jvm_of(spark).org.apache.hadoop.fs.Path(text)
+            system = path.getFileSystem(_hadoop_settings(spark))
+        except Exception as error:  # py4j and pyspark each wrap Java's errors in their own classes
+            cause = error.java_exception.getMessage() if isinstance(error, Py4JJavaError) else error
+            raise InputError(
+                f"cannot open '{text}': {cause}. Check the path; a scheme such as s3a:// needs its "
+                "connector in --jars or --packages."
+            ) from error
+        return cls(spark, system, system.makeQualified(path))
+
+    def __truediv__(self, name: str) -> Location:
+        path = jvm_of(self.spark).org.apache.hadoop.fs.Path(f"{self.uri}/{name}")
+        return Location(self.spark, self._system, path)
+
+    def __str__(self) -> str:
+        return self.uri.removeprefix("file:")
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def is_local(self) -> bool:
+        return self.uri.startswith("file:")
+
+    @property
+    def resolved(self) -> str:
+        """The URI with a local disk's links followed."""
+        return f"file:{os.path.realpath(str(self))}".rstrip("/") if self.is_local else self.uri
+
+    @property
+    def pattern(self) -> str:
+        """The URI for Spark's readers, which take brackets and stars for wildcards."""
+        return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.uri)
+
+    def exists(self) -> bool:
+        return bool(self._system.exists(self._path))
+
+    def is_folder(self) -> bool:
+        return bool(self._system.isDirectory(self._path))
+
+    def entries(self) -> list[Entry]:
+        """What a folder holds, by name; a file's own entry; nothing if the path is missing."""
+        return self._entries(self._system.listStatus(self._path)) if self.exists() else []
+
+    def matches(self) -> list[Entry]:
+        """What the path matches, taken as a wildcard pattern."""
+        return self._entries(self._system.globStatus(self._path) or [])
+
+    def files(self) -> list[Entry]:
+        """Every file at or below the path."""
+        return [
+            file
+            for entry in self.entries()
+            for file in (entry.location.files() if entry.is_folder else [entry])
+        ]
+
+    def _entries(self, statuses: Any) -> list[Entry]:
+        found = [
+            Entry(
+                Location(self.spark, self._system, status.getPath()),
+                status.isDirectory(),
+                status.getLen(),
+                status.getModificationTime(),
+            )
+            for status in statuses
+        ]
+        return sorted(found, key=lambda entry: entry.location.uri)
+
+    def make_folder(self) -> None:
+        self._system.mkdirs(self._path)
+
+    def keep_private(self) -> None:
+        """On a local disk, let only the owner read this file or folder."""
+        if self.is_local:
+            permission = jvm_of(self.spark).org.apache.hadoop.fs.permission.FsPermission
+            self._system.setPermission(self._path, permission("700" if self.is_folder() else "600"))
+
+    def delete(self) -> None:
+        self._system.delete(self._path, True)
+
+    def delete_at_exit(self) -> None:
+        self._system.deleteOnExit(self._path)
+
+    def delete_if_empty(self) -> None:
+        with suppress(Py4JJavaError):  # Hadoop's answer to a folder that holds something
+            self._system.delete(self._path, False)
+
+    def move_to(self, target: Location) -> None:
+        """Move one file. On an object store this is a copy and a delete, and can stop half way."""
+        target.delete()
+        self._system.mkdirs(target._path.getParent())
+        if not self._system.rename(self._path, target._path):
+            raise OSError(f"could not move {self} to {target}")
+
+    def read_bytes(self, limit: int = 2**31 - 9) -> bytes:
+        """The file's first bytes, decompressed by its ending as Spark's readers would."""
+        codecs = jvm_of(self.spark).org.apache.hadoop.io.compress.CompressionCodecFactory
+        codec = codecs(self._system.getConf()).getCodec(self._path)
+        stream = self._system.open(self._path)
+        try:
+            return bytes((codec.createInputStream(stream) if codec else stream).readNBytes(limit))
+        finally:
+            stream.close()
+
+    def write_bytes(self, content: bytes) -> None:
+        stream = self._system.create(self._path, True)
+        try:
+            stream.write(content)
+        finally:
+            stream.close()
+
+    def read_json(self) -> dict[str, Any] | None:
+        """The file's JSON object, or None if it is missing or was cut short by a killed run."""
+        if not self.exists():
+            return None
+        try:
+            content = json.loads(self.read_bytes())
+        except ValueError:
+            return None
+        return content if isinstance(content, dict) else None
+
+    def write_json(self, content: dict[str, Any]) -> None:
+        text = json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False)
+        self.write_bytes(f"{text}\n".encode())
+
+    def read_table(self, schema: str | None = None) -> DataFrame:
+        """Open the Parquet table here. Giving its schema saves Spark a job."""
+        reader = self.spark.read.schema(schema) if schema else self.spark.read
+        return reader.parquet(self.pattern)
+
+    def write_table(self, frame: DataFrame, **options: str) -> None:
+        frame.write.options(**options).parquet(self.uri, mode="overwrite")
+
+    def write_counting(self, frame: DataFrame, *aggregates: Column) -> dict[str, Any]:
+        """Write a table, and return named aggregates of it without a second pass."""
+        seen = Observation()
+        self.write_table(frame.observe(seen, *aggregates))
+        return dict(seen.get)
+
+
+def is_local_master(master: str) -> bool:
+    """Whether the tasks run inside the driver, and so on its own disk."""
+    return master.partition("[")[0] == "local"
+
+
+def jvm_of(spark: SparkSession) -> Any:
+    """The driver's Java virtual machine."""
+    return spark.sparkContext._jvm
+
+
+def _hadoop_settings(spark: SparkSession) -> Any:
+    return spark._jsparkSession.sessionState().newHadoopConf()

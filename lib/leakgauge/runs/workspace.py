@@ -1,0 +1,79 @@
+"""Scratch space in which a run saves its stages, so that the same run can resume."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from leakgauge.runs.progress import Progress
+from leakgauge.runs.storage import Location
+
+Record = dict[str, Any]
+
+ROWS_PER_TASK = 1_500_000
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A folder that every executor can reach, with a record of the stages finished in it.
+
+    Lineage is cut here, and by Parquet alone: Spark's own checkpoints do not outlive the driver.
+    """
+
+    root: Location
+    progress: Progress = field(default_factory=Progress)
+    seconds: dict[str, float] = field(default_factory=dict)
+    resumed: list[str] = field(default_factory=list)
+
+    @property
+    def spark(self) -> SparkSession:
+        return self.root.spark
+
+    def __truediv__(self, name: str) -> Location:
+        return self.root / name
+
+    def stage(self, name: str, compute: Callable[[], Record | None]) -> Record:
+        """Run a stage unless an earlier try finished it, and return what it recorded."""
+        marker = self.root / f"{name.replace(' ', '-')}.json"
+        saved = marker.read_json()
+        if saved is None:
+            started = time.perf_counter()
+            with self.progress.stage(name):
+                saved = {"record": compute() or {}}
+            saved["seconds"] = round(time.perf_counter() - started, 3)
+            marker.write_json(saved)
+        elif name not in self.seconds:
+            self.resumed.append(name)
+            self.progress.say(f"{name}: kept from the earlier try")
+        self.seconds[name] = saved["seconds"]
+        record: Record = saved["record"]
+        return record
+
+
+@contextmanager
+def sql_settings(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
+    """Change SQL settings for a while, and leave the session as it was found."""
+    before = {key: spark.conf.get(key, None) for key in settings}
+    try:
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+        yield
+    finally:
+        for key, earlier in before.items():
+            if earlier is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, earlier)
+
+
+def shuffles_for(spark: SparkSession, rows: int) -> AbstractContextManager[None]:
+    """Size shuffles to the data, in whole waves of tasks: Spark's fixed 200 suits no graph."""
+    slots = spark.sparkContext.defaultParallelism
+    partitions = 1 if rows < 200_000 else slots * ceil(rows / ROWS_PER_TASK / slots)
+    return sql_settings(spark, {"spark.sql.shuffle.partitions": str(partitions)})

@@ -1,0 +1,111 @@
+"""95% intervals, and the gate that turns a risk into a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import hypot, sqrt
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Z = 1.959963984540054
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.estimate:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
+def wilson(share: float, trials: float) -> Estimate:
+    """Wilson's interval for a proportion, which stays valid at 0 and 1."""
+    centre = (share + Z**2 / (2 * trials)) / (1 + Z**2 / trials)
+    half = Z * sqrt(share * (1 - share) / trials + Z**2 / (4 * trials**2)) / (1 + Z**2 / trials)
+    return Estimate(share, min(share, max(0.0, centre - half)), max(share, min(1.0, centre + half)))
+
+
+def pooled_share(hits: ArrayLike, chances: ArrayLike, counts: ArrayLike) -> Estimate:
+    """Sum of hits over sum of chances, where each (hits, chances) pair stands for `counts` users.
+
+    One user's chances are not independent trials, so Wilson's interval is given the number of
+    trials that would have the variance seen between users.
+    """
+    hit, chance, count = (np.asarray(column, float) for column in (hits, chances, counts))
+    total = count @ chance
+    share = float(count @ hit / total)
+    variance = count @ (hit - share * chance) ** 2 / total**2
+    trials = min(total, share * (1 - share) / variance) if variance > 1e-15 else count.sum()
+    return wilson(share, float(trials))
+
+
+def gain_over_baseline(
+    both: int, attack_only: int, baseline_only: int, neither: int
+) -> Estimate | None:
+    """(attack - baseline) / (1 - baseline), from how often each was right on the same people.
+
+    That is one less the ratio of two paired miss rates, whose interval is the MOVER one built on
+    Wilson's. It is cut to [0, 1], and undefined if the baseline never misses.
+    """
+    people = both + attack_only + baseline_only + neither
+    if attack_only + neither == 0:
+        return None
+    attack = wilson((baseline_only + neither) / people, people)
+    baseline = wilson((attack_only + neither) / people, people)
+    spread = sqrt(
+        attack.estimate * (1 - attack.estimate) * baseline.estimate * (1 - baseline.estimate)
+    )
+    # Newcombe's correction keeps two attacks that always agree from getting an interval of no width.
+    agreement = both * neither - attack_only * baseline_only
+    agreement = max(agreement - people / 2, 0) if agreement > 0 else agreement
+    correlation = agreement / people**2 / spread if spread else 0.0
+
+    def limit(top: float, bottom: float, sign: int) -> float:
+        a, b = attack.estimate, baseline.estimate
+        middle = a * b - correlation * abs(a - top) * abs(b - bottom)
+        square, constant = bottom * (2 * b - bottom), top * (2 * a - top)
+        root = sqrt(max(0.0, middle**2 - square * constant))
+        if sign > 0:
+            return (middle + root) / square
+        return constant / (middle + root) if constant > 0 else 0.0
+
+    ratios = (
+        attack.estimate / baseline.estimate,
+        limit(attack.high, baseline.low, +1),
+        limit(attack.low, baseline.high, -1),
+    )
+    return Estimate(*(min(1.0, max(0.0, 1 - ratio)) for ratio in ratios))
+
+
+def strongest(risks: Sequence[Estimate]) -> Estimate:
+    """The largest risk. Its upper end covers every attack, since any of them may be the best."""
+    best = max(risks, key=lambda risk: risk.estimate)
+    return Estimate(best.estimate, best.low, max(risk.high for risk in risks))
+
+
+def change(now: Estimate, before: Estimate) -> Estimate:
+    """The difference of two independent estimates, with Newcombe's interval."""
+    difference = now.estimate - before.estimate
+    return Estimate(
+        difference,
+        difference - hypot(now.estimate - now.low, before.high - before.estimate),
+        difference + hypot(now.high - now.estimate, before.estimate - before.low),
+    )
+
+
+def verdict(risk: Estimate | None, max_risk: float, trusted: bool) -> Verdict:
+    """A pass needs the whole interval within the limit, and attacks that all ran to their end."""
+    if risk is None:
+        return "inconclusive"
+    if risk.estimate > max_risk:
+        return "fail"
+    return "pass" if trusted and risk.high <= max_risk else "inconclusive"

@@ -1,0 +1,143 @@
+"""Turning cells into ids and numbers, and refusing the rows where that fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from leakgauge.errors import InputError
+from leakgauge.tables.schema import ReadOptions, Schema, match_columns, quoted
+
+LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats
+EXAMPLES = 3
+
+_PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One way in which a row can be bad."""
+
+    applies: Column
+    example: Column
+    message: str
+
+
+def by_name(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> DataFrame:
+    """The schema's columns of a typed table (Parquet, or a caller's own), as text."""
+    positions = match_columns(frame.columns, schema, options, source)
+    numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
+    cells, inexact = [], []
+    for column in schema.columns:
+        if column.name not in positions:
+            continue
+        field = numbered.schema[positions[column.name]]
+        cell = F.col(field.name)
+        if isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType):
+            raise InputError(
+                f"column '{column.name}' of {source} holds {field.dataType.simpleString()}; give "
+                "one plain value a row"
+            )
+        text = cell.cast("string")
+        if column.kind == "text" and isinstance(field.dataType, T.FloatType | T.DoubleType):
+            # pandas turns whole numbers into floats beside a gap: 7.0 is user 7, and NaN the gap.
+            exact = F.abs(cell) < (2**24 if isinstance(field.dataType, T.FloatType) else 2**53)
+            whole = F.when(exact, F.when(cell == F.floor(cell), cell.cast("long").cast("string")))
+            text = F.when(~F.isnan(cell), F.coalesce(whole, text))
+            inexact.append(F.when(~exact & ~F.isnan(cell), text))
+        cells.append(text.alias(column.name))
+    return numbered.select(*cells, F.coalesce(*inexact, _no_text()).alias("_inexact"))
+
+
+def _no_text() -> Column:
+    return F.lit(None).cast("string")
+
+
+def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Column], list[Fault]]:
+    """The schema's typed columns of a table of text, and the faults to look for in it."""
+    faults = []
+    if "_malformed" in raw.columns:
+        row = F.col("_malformed")
+        message = "too few or too many fields, or an unclosed quote"
+        faults.append(Fault(row.isNotNull(), F.trim(row), message))
+    if "_inexact" in raw.columns:
+        message = "an id stored as a float too large to be exact (store ids as text)"
+        faults.append(Fault(F.col("_inexact").isNotNull(), F.col("_inexact"), message))
+    present = [column.name for column in schema.columns if column.name in raw.columns]
+    whole_row = F.concat_ws(",", *(F.coalesce(name, F.lit("")) for name in present))
+
+    typed = []
+    for column in schema.columns:
+        text = F.col(column.name) if column.name in present else _no_text()
+        text = F.nullif(F.btrim(text, F.lit(" \t\r\n\u00a0")), F.lit(""))
+        if not column.may_be_empty:
+            faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.name}'"))
+        if "_delimiter" in raw.columns:
+            message = (
+                f"unreadable characters in '{column.name}' (name the file's encoding, such as "
+                "--encoding windows-1252)"
+            )
+            faults.append(Fault(text.contains("\ufffd"), text, message))
+        if column.kind == "number":
+            delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
+            text, more = _number(text, delimiter, column.name, options)
+            faults += more
+        typed.append(text.alias(column.name))
+    return typed, faults
+
+
+def _number(
+    text: Column, delimiter: Column, name: str, options: ReadOptions
+) -> tuple[Column, list[Fault]]:
+    faults = []
+    if options.decimal is None:
+        # Semicolons mark the locales in which a point groups thousands.
+        grouped = r"^[+-]?[1-9]\d{0,2}%s\d{3}$"
+        either = (text.contains(",") & text.rlike(grouped % ",")) | (
+            (delimiter == ";") & text.rlike(grouped % r"\.")
+        )
+        message = (
+            f"a '{name}' that could hold thousands or decimals (say which with --decimal point or "
+            "--decimal comma)"
+        )
+        faults.append(Fault(either, text, message))
+        pointed = F.translate(text, ",", ".")
+    else:
+        mark, group = (",", ".") if options.decimal == "comma" else (".", ",")
+        in_groups = text.rlike(rf"^[+-]?\d{{1,3}}([{group}]\d{{3}})+([{mark}]\d*)?$")
+        ungrouped = F.when(in_groups, F.translate(text, group, "")).when(
+            ~text.contains(group), text
+        )
+        pointed = F.translate(ungrouped, mark, ".")
+    number = F.when(pointed.rlike(_PLAIN_NUMBER), pointed.cast("double"))
+    usable = F.coalesce(F.abs(number) <= LARGEST_NUMBER, F.lit(False))
+    message = f"a '{name}' that is not a finite number"
+    if options.decimal is None:
+        message += " (for numbers with grouped thousands, give --decimal point or comma)"
+    return number, [*faults, Fault(text.isNotNull() & ~usable, text, message)]
+
+
+def first_fault(faults: list[Fault]) -> Column:
+    """The number of a row's first fault, or null for a good row."""
+    numbers = [F.when(fault.applies, number) for number, fault in enumerate(faults)]
+    return F.coalesce(*numbers, F.lit(None).cast("int"))
+
+
+def refusal(raw: DataFrame, faults: list[Fault], source: str) -> InputError:
+    """The error for a table with bad rows: how many of each kind, and the first examples."""
+    marked = raw.withColumn("_fault", first_fault(faults)).where(F.col("_fault").isNotNull())
+    file = F.col("_file") if "_file" in raw.columns else _no_text()
+    parts = []
+    for number, count in sorted(marked.groupBy("_fault").count().collect()):
+        fault = faults[number]
+        examples = marked.where(F.col("_fault") == number).select(fault.example, file)
+        found = examples.head(EXAMPLES)
+        name = unquote(found[0][1] or "").rpartition("/")[2]
+        where = f" in {name}" if name and not source.endswith(name) else ""
+        rows = "1 row has" if count == 1 else f"{count:,} rows have"
+        parts.append(f"{rows} {fault.message}, such as {quoted([row[0] for row in found])}{where}")
+    return InputError(f"in {source}, {'; '.join(parts)}. Correct or remove such rows.")

@@ -1,0 +1,158 @@
+"""How a text file is laid out, told from its first bytes: encoding, delimiter and header."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+import re
+from dataclasses import dataclass
+
+from leakgauge.errors import InputError
+from leakgauge.tables.schema import (
+    ReadOptions,
+    Schema,
+    find_columns,
+    is_complete,
+    match_columns,
+    quoted,
+)
+
+HEAD_BYTES = 1 << 18
+HEADER_WITHIN_LINES = 100
+WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+COMMENT_MARKS = ("#", "%")
+
+_EDGE_HEADINGS = re.compile(
+    r"(src dst|src dest|source target|source dest(ination)?|from to|u v|head tail|user friend"
+    r"|follower followee|follower followed|fromnode tonode|(\w*)[1a] \3[2b])"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Files with equal layouts are read together."""
+
+    encoding: str
+    delimiter: str
+    width: int  # fields in a row
+    positions: tuple[tuple[str, int], ...]  # of the schema's columns among the fields
+    header: tuple[str, ...] | None
+    lines_above: int  # titles and comments above the header
+    has_rows: bool
+
+
+def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str) -> Layout | None:
+    """The layout of a file that starts with `head`, or None if it holds nothing."""
+    encoding = options.encoding or json.detect_encoding(head)  # by its byte-order mark, else UTF-8
+    lines = _decode(head, encoding, source)
+    filled = [
+        (number, line)
+        for number, line in enumerate(lines)
+        if line.strip(' \t,;"')
+        and not (schema.edge_list and line.lstrip().startswith(COMMENT_MARKS))
+    ]
+    if not filled:
+        return None
+
+    def layout(at: int, delimiter: str, positions: dict[str, int], named: bool) -> Layout:
+        number, line = filled[at]
+        fields = split(line, delimiter)
+        return Layout(
+            encoding,
+            delimiter,
+            len(fields),
+            tuple(positions.items()),
+            tuple(fields) if named else None,
+            number if named else 0,
+            len(filled) > at + named,
+        )
+
+    texts = [line for _, line in filled]
+    closest: list[str] = []
+    if not (schema.edge_list and options.edges_header is False):
+        for at, line in enumerate(texts[:HEADER_WITHIN_LINES]):
+            delimiter = options.delimiter or _delimiter([line], schema)
+            fields = split(line, delimiter)
+            found = find_columns(fields, schema, options)
+            if is_complete(found, schema) or (
+                schema.edge_list and _names_two_ends(fields, options)
+            ):
+                if not is_complete(found, schema):
+                    return layout(at, delimiter, {"src": 0, "dst": 1}, named=True)
+                return layout(at, delimiter, match_columns(fields, schema, options, source), True)
+            if at == 0 or len(found) > len(find_columns(closest, schema, options)):
+                closest = fields
+    if not schema.edge_list or _edges_are_mapped(options):
+        match_columns(closest, schema, options, source)
+
+    delimiter = options.delimiter or _delimiter(texts[:HEADER_WITHIN_LINES], schema)
+    rows = [split(line, delimiter) for line in texts]
+    if len(rows[0]) < 2:
+        raise InputError(
+            f"{source} should have two ids on each line, but starts with {quoted(texts[:1])}. "
+            "Give it the header src,dst, or name its separator with --delimiter."
+        )
+    named = options.edges_header
+    if named is None:
+        named = _starts_with_header(rows, source)
+    return layout(0, delimiter, {"src": 0, "dst": 1}, named)
+
+
+def _decode(head: bytes, encoding: str, source: str) -> list[str]:
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(head)
+    except UnicodeError as error:
+        raise InputError(
+            f"{source} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as "
+            "--encoding windows-1252 for a file saved by Excel on Windows. Workbooks and archives "
+            "cannot be read, and a gzip file's name must end in .gz."
+        ) from error
+    lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+    return lines[:-1] if len(head) == HEAD_BYTES and len(lines) > 1 else lines
+
+
+def _delimiter(lines: list[str], schema: Schema) -> str:
+    try:
+        return csv.Sniffer().sniff("\n".join(line[:4096] for line in lines), ",;\t|").delimiter
+    except csv.Error:  # no delimiter runs through the lines
+        return WHITESPACE if schema.edge_list else ","
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    if delimiter == WHITESPACE:
+        return [field.strip('"') for field in line.split()]
+    reader = csv.reader(io.StringIO(line[:100_000]), delimiter=delimiter, skipinitialspace=True)
+    return [field.strip() for field in next(reader, [])]
+
+
+def _edges_are_mapped(options: ReadOptions) -> bool:
+    return any(key.removeprefix("edges.") in ("src", "dst") for key in options.columns)
+
+
+def _names_two_ends(fields: list[str], options: ReadOptions) -> bool:
+    """Whether the first two fields are headings that published edge lists use."""
+    words = [re.sub(r"[\W_]|(?<=\w)id\b", "", field.casefold()) for field in fields[:2]]
+    match = _EDGE_HEADINGS.fullmatch(" ".join(words))
+    # user1,user2 could as well be two ids; node_1,node_2 and id1,id2 hardly.
+    numbered = match is not None and match[3] is not None
+    usual = not numbered or (match is not None and match[3] in ("node", "id", "vertex", "numeric"))
+    return match is not None and usual and not _edges_are_mapped(options)
+
+
+def _starts_with_header(rows: list[list[str]], source: str) -> bool:
+    first, later = rows[0][:2], {field for row in rows[1:] for field in row[:2]}
+    if all(map(str.isdecimal, first)) or all("@" in field for field in first) or later & {*first}:
+        return False
+    if later and all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first)):
+        if len(rows[0]) > 2:
+            raise InputError(
+                f"{source} has the columns {quoted(rows[0])}. Say which are an edge's ends with "
+                "--columns src=NAME,dst=NAME."
+            )
+        return True
+    raise InputError(
+        f"the first line of {source}, {quoted(rows[0])}, could be a header or an edge. Say which "
+        "with --edges-header or --no-edges-header, or give --columns src=NAME,dst=NAME."
+    )

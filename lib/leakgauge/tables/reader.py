@@ -1,0 +1,152 @@
+"""The one reader of input tables: CSV, TSV or Parquet, from a file, a folder or a pattern."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from leakgauge.errors import InputError
+from leakgauge.runs.storage import Entry, Location
+from leakgauge.runs.workspace import Record, Workspace, sql_settings
+from leakgauge.tables import checks, text
+from leakgauge.tables.layout import HEAD_BYTES, Layout, detect_layout
+from leakgauge.tables.schema import ReadOptions, Schema
+
+PARQUET_MAGIC = b"PAR1"
+
+# What Java calls the faults of a file that only show while Spark reads it.
+_UNREADABLE = {
+    "TextParsingException": "has a stray or unclosed quote, or a field of over "
+    f"{text.MAX_FIELD_CHARACTERS:,} characters. Quote such fields, and double the quotes in them",
+    "Unexpected end of input stream": "is cut short: its compressed data ends early",
+    "EOFException": "is cut short",
+    "CANNOT_READ_FILE_FOOTER": "holds a file that is not whole Parquet",
+    "CANNOT_MERGE_SCHEMAS": "holds Parquet files that give one column different types",
+    "PARQUET_TYPE_ILLEGAL": "holds a Parquet type that Spark cannot read, such as nanoseconds",
+    "UnsupportedEncodingException": "needs an --encoding that Java knows by that name",
+    "Permission denied": "may not be read by this user",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose header is known to be good, and whose rows are still to be checked."""
+
+    schema: Schema
+    source: str  # for messages
+    options: ReadOptions
+    raw: DataFrame
+    is_text: bool = False
+    may_be_empty: bool = False
+
+    @classmethod
+    def of(cls, frame: DataFrame, schema: Schema) -> Table:
+        """A caller's own DataFrame, which gets the same checks as a file."""
+        source, options = f"the {schema.name} table", ReadOptions()
+        raw = checks.by_name(frame, schema, options, source)
+        return cls(schema, source, options, raw, may_be_empty=schema.dispensable)
+
+    def load(self, workspace: Workspace) -> tuple[DataFrame, int]:
+        """The checked and typed rows, and their number. Text is parsed once, and kept as Parquet."""
+        typed, faults = checks.parse(self.raw, self.schema, self.options)
+        copy = workspace / f"{self.schema.name}-rows"
+
+        def check() -> Record:
+            marked = self.raw.select(*typed, checks.first_fault(faults).alias("_fault"))
+            counts = F.count("*").alias("rows"), F.count("_fault").alias("bad")
+            if self.is_text:
+                counted = copy.write_counting(marked, *counts)
+            else:
+                counted = marked.agg(*counts).collect()[0].asDict()
+            if counted["bad"]:
+                raise checks.refusal(self.raw, faults, self.source)
+            if not counted["rows"] and not self.may_be_empty:
+                raise _empty(self.source, "has no rows", self.schema)
+            return {"rows": counted["rows"]}
+
+        with sql_settings(workspace.spark, text.SQL_SETTINGS), _naming_faults(self.source):
+            rows = workspace.stage(f"read {self.schema.name}", check)["rows"]
+        return copy.read_table().drop("_fault") if self.is_text else self.raw.select(*typed), rows
+
+
+def data_files(spark: SparkSession, path: str) -> list[Entry]:
+    """The files that a path stands for, less the hidden ones that Spark skips too."""
+    location = Location.of(spark, path)
+    found = _visible(location.entries() if location.exists() else location.matches(), location)
+    if not found:
+        state = "holds no data files" if location.exists() else "does not exist"
+        raise InputError(f"{location} {state}")
+    return found
+
+
+def _visible(entries: list[Entry], named: Location) -> list[Entry]:
+    files = []
+    for entry in entries:
+        if entry.location.name.startswith(("_", ".")):
+            if entry.location.uri == named.uri:
+                raise InputError(f"Spark skips files whose names start with _ or .; rename {named}")
+        else:
+            files += _visible(entry.location.entries(), named) if entry.is_folder else [entry]
+    return files
+
+
+def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOptions) -> Table:
+    """Check a table's files and headers, without heavy work."""
+    files = [entry.location for entry in data_files(spark, path) if entry.size]
+    source = str(Location.of(spark, path))
+    with sql_settings(spark, text.SQL_SETTINGS), _naming_faults(source):
+        if files and files[0].read_bytes(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+            location = Location.of(spark, path)
+            reader = spark.read.option("mergeSchema", True)
+            # Folder names such as user=007 are text too.
+            with sql_settings(
+                spark, {"spark.sql.sources.partitionColumnTypeInference.enabled": "false"}
+            ):
+                frame = reader.parquet(location.pattern if location.exists() else location.uri)
+            return Table(schema, source, options, checks.by_name(frame, schema, options, source))
+        return Table(schema, source, options, _open_text(files, schema, options, source), True)
+
+
+def _open_text(
+    files: list[Location], schema: Schema, options: ReadOptions, source: str
+) -> DataFrame:
+    alike: dict[Layout, list[Location]] = defaultdict(list)
+    for file in files:
+        layout = detect_layout(file.read_bytes(HEAD_BYTES), schema, options, str(file))
+        if layout is not None:
+            alike[layout].append(file)
+    if not any(layout.has_rows for layout in alike):
+        raise _empty(source, "has a header but no rows" if alike else "is empty", schema)
+    frames = [
+        text.read_text(group, layout, schema)
+        for layout, members in alike.items()
+        for group in ([[file] for file in members] if layout.lines_above else [members])
+    ]
+    return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
+
+def _empty(source: str, state: str, schema: Schema) -> InputError:
+    remedy = f". If there are no {schema.name}, leave out --{schema.name}."
+    return InputError(f"{source} {state}{remedy if schema.dispensable else ''}")
+
+
+@contextmanager
+def _naming_faults(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        for sign, meaning in _UNREADABLE.items():
+            if sign in str(error):
+                line = re.search(r"\bline=(\d+)", str(error))
+                near = f" (near line {int(line[1]) + 1})" if line else ""
+                raise InputError(f"{source}{near} {meaning}.") from error
+        raise

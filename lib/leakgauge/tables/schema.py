@@ -1,0 +1,115 @@
+"""What each input table holds, and how a user may describe their own files."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from leakgauge.errors import InputError
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Literal["text", "number"] = "text"
+    optional: bool = False  # the table may lack the column
+    may_be_empty: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    columns: tuple[Column, ...]
+    edge_list: bool = False  # may come as networks are published: comments, spaces, no header
+    dispensable: bool = False  # a job can do without it
+
+
+EDGES = Schema("edges", (Column("src"), Column("dst")), edge_list=True, dispensable=True)
+BEHAVIORS = Schema(
+    "behaviors",
+    (Column("user"), Column("item"), Column("value", "number", optional=True, may_be_empty=True)),
+    dispensable=True,
+)
+ATTRIBUTES = Schema(
+    "attributes", (Column("user"), Column("attribute"), Column("value", may_be_empty=True))
+)
+TARGETS = Schema("targets", (Column("user"),))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Settles what a file leaves ambiguous. None means: tell it from the file."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)  # "user" or "targets.user" to theirs
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    edges_header: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise InputError(f"--delimiter takes one character or 'tab', not '{self.delimiter}'")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(
+                f"--encoding '{self.encoding}' is unknown; try utf-8, windows-1252 or utf-16"
+            ) from None
+
+    def names_for(self, schema: Schema, column: Column) -> list[str]:
+        """The headings that may stand for a column, the preferred one first."""
+        if exact := self.columns.get(f"{schema.name}.{column.name}"):
+            return [exact]
+        return [name for name in (self.columns.get(column.name), column.name) if name]
+
+
+def plain(heading: str) -> str:
+    """A heading without its case and spacing."""
+    return " ".join(heading.casefold().split())
+
+
+def find_columns(headings: Sequence[str], schema: Schema, options: ReadOptions) -> dict[str, int]:
+    """Where each of the schema's columns stands among the headings, for those that do."""
+    present = [plain(heading) for heading in headings]
+    positions = {}
+    for column in schema.columns:
+        names = [plain(name) for name in options.names_for(schema, column)]
+        if found := [name for name in names if name in present]:
+            positions[column.name] = present.index(found[0])
+    return positions
+
+
+def is_complete(positions: Mapping[str, int], schema: Schema) -> bool:
+    return all(column.optional or column.name in positions for column in schema.columns)
+
+
+def match_columns(
+    headings: Sequence[str], schema: Schema, options: ReadOptions, source: str
+) -> dict[str, int]:
+    """As `find_columns`, but a missing or repeated column is an error."""
+    positions = find_columns(headings, schema, options)
+    missing = [
+        column
+        for column in schema.columns
+        if column.name not in positions
+        and (not column.optional or f"{schema.name}.{column.name}" in options.columns)
+    ]
+    if missing:
+        wanted = ", ".join(f"'{options.names_for(schema, column)[0]}'" for column in missing)
+        raise InputError(
+            f"{source} has no column {wanted}; its columns are {quoted(headings)}. Name yours with "
+            f"--columns {schema.name}.{missing[0].name}=NAME."
+        )
+    present = [plain(heading) for heading in headings]
+    for position in positions.values():
+        if present.count(present[position]) > 1:
+            raise InputError(f"{source} has two columns named '{present[position]}'; rename one")
+    return positions
+
+
+def quoted(texts: Sequence[str], most: int = 20) -> str:
+    """Users' texts for a message: escaped, and cut short where they are long or many."""
+    shown = [repr(text if len(text) <= 80 else f"{text[:77]}...") for text in texts[:most]]
+    return ", ".join(shown + ["..."] * (len(texts) > most))

@@ -1,0 +1,94 @@
+"""Spark's reading of text files whose layout is known."""
+
+import codecs
+import re
+from functools import reduce
+from operator import or_
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from leakgauge.errors import InputError
+from leakgauge.runs.storage import Location
+from leakgauge.tables.layout import WHITESPACE, Layout
+from leakgauge.tables.schema import Schema
+
+MAX_FIELD_CHARACTERS = 100_000
+
+# While these hold, Spark counts every field of a row and knows every encoding that Java does.
+SQL_SETTINGS = {
+    "spark.sql.csv.parser.columnPruning.enabled": "false",
+    "spark.sql.csv.filterPushdown.enabled": "false",
+    "spark.sql.legacy.javaCharsets": "true",
+}
+
+
+def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFrame:
+    """The schema's columns as text, with each row's `_file` and any `_malformed` row's text.
+
+    Files with lines above their header must come one at a time.
+    """
+    spaced = layout.delimiter == WHITESPACE
+    names = [f"_{position}" for position in range(1 if spaced else layout.width)]
+    rows = files[0].spark.read.csv(
+        [file.pattern for file in files],
+        schema=", ".join(f"{name} string" for name in [*names, "_unparsed"]),
+        columnNameOfCorruptRecord="_unparsed",
+        header=layout.header is not None and not layout.lines_above,
+        sep="\x01" if spaced else layout.delimiter,
+        quote="\x02" if spaced else '"',
+        escape="\x02" if spaced else '"',
+        encoding=_java_name(layout.encoding),
+        multiLine=True,
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+        maxCharsPerColumn=MAX_FIELD_CHARACTERS,
+        unescapedQuoteHandling="RAISE_ERROR",
+    )
+    if spaced:
+        words = F.split(F.regexp_replace("_0", r'(^|(?<=\s))"|"((?=\s)|$)', ""), r"\s+")
+        fields = [F.get(words, position) for position in range(layout.width)]
+        malformed = F.when(F.size(words) != layout.width, F.col("_0"))
+    else:
+        fields, malformed = [F.col(name) for name in names], F.col("_unparsed")
+    rows = rows.select(
+        *(field.alias(f"_{position}") for position, field in enumerate(fields)),
+        malformed.alias("_malformed"),
+        F.input_file_name().alias("_file"),
+    )
+    if layout.lines_above:
+        rows = _below_header(rows, layout, files[0])
+
+    fields = [F.col(f"_{position}") for position in range(layout.width)]
+    blank = F.concat_ws("", *fields) == ""
+    blank &= ~F.coalesce("_malformed", F.lit("")).rlike(rf'[^\s"{re.escape(layout.delimiter)}]')
+    kept = ~blank & ~_is_comment(fields[0], layout) if schema.edge_list else ~blank
+    # A quote that is never closed takes the rest of the file, delimiters and all, into one field.
+    unclosed = reduce(or_, (F.coalesce(field.endswith("\n"), F.lit(False)) for field in fields))
+    swallowed = F.when(unclosed, F.concat_ws(layout.delimiter, *fields))
+    return rows.where(kept).select(
+        *(fields[position].alias(name) for name, position in layout.positions),
+        F.coalesce("_malformed", swallowed).alias("_malformed"),
+        "_file",
+        F.lit(layout.delimiter).alias("_delimiter"),
+    )
+
+
+def _java_name(encoding: str) -> str:
+    name = codecs.lookup(encoding).name
+    return re.sub(r"-sig$|(?<=\d)-(?=[bl]e$)", "", name).replace("mac-roman", "MacRoman")
+
+
+def _is_comment(first: Column, layout: Layout) -> Column:
+    """Under a delimited header '#tag' is an id and '# note' a comment; elsewhere both comment."""
+    bare = layout.header is None or layout.delimiter == WHITESPACE
+    return F.coalesce(first.rlike("^[#%]" if bare else r"^[#%]+(\s|$)"), F.lit(False))
+
+
+def _below_header(rows: DataFrame, layout: Layout, file: Location) -> DataFrame:
+    """Spark reads such a file in one task and in order, so a running number finds the header."""
+    numbered = rows.withColumn("_number", F.monotonically_increasing_id())
+    for row in numbered.head(layout.lines_above + 1):
+        if tuple((field or "").strip() for field in row[: layout.width]) == layout.header:
+            return numbered.where(F.col("_number") > row["_number"]).drop("_number")
+    raise InputError(f"the lines above the header of {file} hold an unclosed quote; remove them")
