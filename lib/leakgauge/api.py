@@ -38,7 +38,7 @@ Path = str | PathLike[str]
 
 @dataclass(frozen=True)
 class Inference:
-    """The result of `infer`. Its predictions lie in scratch files until `close`, or Python's exit."""
+    """The result of `infer`. Its predictions lie in scratch files until `close` or exit."""
 
     risk: Estimate | None
     trusted: bool
@@ -61,7 +61,7 @@ class Inference:
 
 
 def local_session() -> SparkSession:
-    """A local session with the GraphFrames jars and the jobs' properties, for those who have none."""
+    """A local session with the GraphFrames jars and the jobs' Spark properties."""
     check_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")

@@ -64,8 +64,8 @@ def gain_over_baseline(
     spread = sqrt(
         attack.estimate * (1 - attack.estimate) * baseline.estimate * (1 - baseline.estimate)
     )
-    # Newcombe's correction keeps two attacks that always agree from getting an interval of no width.
-    agreement = both * neither - attack_only * baseline_only
+    # Newcombe's correction keeps two attacks that always agree from an interval of no width.
+    agreement: float = both * neither - attack_only * baseline_only
     agreement = max(agreement - people / 2, 0) if agreement > 0 else agreement
     correlation = agreement / people**2 / spread if spread else 0.0
 

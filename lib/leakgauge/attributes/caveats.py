@@ -25,9 +25,9 @@ def _about_the_score(findings: Findings) -> Iterator[str]:
         yield "Every scored user has the commonest value, so no attack can be judged against it."
     else:
         if risk.low == 0:
-            yield "No attack clearly beats guessing. That is not proof of safety: a stronger one may."
+            yield "No attack clearly beats guessing. That is no proof: a stronger one may."
         if skipped:
-            yield f"The risk leaves out {', '.join(skipped)}, which may do better; run --methods all."
+            yield f"Not run, and perhaps stronger: {', '.join(skipped)}. Use --methods all."
         if scored < FEW_SCORED_USERS:
             yield f"Only {scored} users could be scored, so the intervals are wide."
 
@@ -72,4 +72,4 @@ def _about_convergence(findings: Findings) -> Iterator[str]:
             )
     for name, score in findings.methods.items():
         if score.saturated_share:
-            yield f"Clipping left {score.saturated_share:.1%} of users with every {name} score on a bound."
+            yield f"{score.saturated_share:.1%} of users have every {name} score clipped."

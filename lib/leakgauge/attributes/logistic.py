@@ -19,10 +19,12 @@ from leakgauge.graph.dense import Floats
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
 
-TOLERANCE = 1e-7
+TOLERANCE = 1e-6
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
 BALLAST = 1e9
-DEVIATION = 0.3  # of a typical entry; that of an item which a tenth of the users have
+# The loss curves along a feature by about variance / 1000 at a sharp fit, and the penalty by
+# 1 / (C n). Adding 1000 / (C n) to each variance makes the scaled curvatures alike.
+FLATNESS = 1_000
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def fit_models(
         return Models(features, np.zeros((1, width), np.float32), [0] * width)
 
     def fit_all() -> Record:
-        examples = _examples(folder, design).cache()
+        examples = _examples(folder, design, c).cache()
         finished = []
 
         def fit(index: int) -> int:
@@ -93,23 +95,21 @@ def _save_examples(behaviors: DataFrame, training: Training, folder: Location) -
     rows = known.join(features, "item", "inner").groupBy("id", "held").agg(entries)
     (folder / "examples").write_table(rows)
     rows = (folder / "examples").read_table()
-    holders = dict(rows.select(F.explode("held")).groupBy("col").count().collect())
-    count, square = known.agg(F.count("*"), F.sum(F.col("value").cast("double") ** 2)).collect()[0]
+    holders: dict[int, int] = dict(rows.select(F.explode("held")).groupBy("col").count().collect())
     return {
         "users": rows.count(),
         "features": features.count(),
-        "entries": count,
-        "sum_of_squares": square,
+        "entries": known.count(),
         "holders": [holders.get(index, 0) for index in range(len(training.values))],
     }
 
 
-def _examples(folder: Location, design: Record) -> DataFrame:
+def _examples(folder: Location, design: Record, c: float) -> DataFrame:
     """The training rows as MLlib takes them, and one row of ballast.
 
     MLlib divides each feature by its standard deviation before it optimises, even when told not
     to standardise. That inflates rare items, and L-BFGS then needs many times the iterations. The
-    ballast row, of huge values and vanishing weight, gives all features much the same deviation,
+    ballast row, of huge values and vanishing weight, raises every feature's variance by a constant,
     and adds next to nothing to the loss. It comes last, where MLlib's running variance is exact.
     """
     size, users = design["features"], design["users"]
@@ -123,7 +123,7 @@ def _examples(folder: Location, design: Record) -> DataFrame:
         .read_table()
         .select("id", "held", "entries.feature", "entries.value", F.lit(1.0).alias("weight"))
     )
-    deviation = DEVIATION * (sqrt(design["sum_of_squares"] / design["entries"]) or 1.0)
+    deviation = sqrt(FLATNESS / (c * users))
     ballast = folder.spark.range(1).select(
         F.lit(2**31 - 1).alias("id"),
         F.array().cast("array<int>").alias("held"),
@@ -131,10 +131,13 @@ def _examples(folder: Location, design: Record) -> DataFrame:
         F.array_repeat(F.lit(BALLAST * deviation), size).alias("value"),
         F.lit(users / BALLAST**2).alias("weight"),
     )
-    spread = rows.unionByName(ballast).repartition(1 + design["entries"] // ENTRIES_PER_TASK, "id")
-    return spread.sortWithinPartitions("id").select(
-        "held", "weight", vector("feature", "value").alias("features")
+    vectors = rows.unionByName(ballast).select(
+        "id", "held", "weight", vector("feature", "value").alias("features")
     )
+    # MLlib ships its input's whole plan with every iteration's task, so the plan must be short.
+    (folder / "vectors").write_table(vectors)
+    tasks = 1 + design["entries"] // ENTRIES_PER_TASK
+    return (folder / "vectors").read_table().repartition(tasks, "id").sortWithinPartitions("id")
 
 
 def _fit(

@@ -49,7 +49,7 @@ class _Ranker:
                 informed |= rows[signal].any(axis=1)
             saturated = np.zeros(count, bool)
             if self.clipped and name in signals:
-                saturated = (np.abs(residuals) >= BOUND).all(axis=1)
+                saturated = np.abs(residuals).min(axis=1) >= BOUND
             columns = [
                 pa.repeat(name, len(repeated)),
                 shared.field("user"),

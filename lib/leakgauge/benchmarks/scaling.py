@@ -12,7 +12,7 @@ from leakgauge.runs.workspace import Record, Workspace
 
 def time_stages(size: NetworkSize, seed: int, workspace: Workspace) -> dict[str, Record]:
     results = {}
-    # The full size goes first and pays for the JVM's warming up, which would else flatter the ratio.
+    # The full size goes first: if the tenth paid for warming the JVM, the growth would look less.
     for name, users in [("full", size.users), ("tenth", size.users // 10)]:
         scratch = Workspace(workspace / name, workspace.progress)
         network = Workspace(scratch / "network", workspace.progress)

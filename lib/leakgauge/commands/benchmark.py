@@ -44,9 +44,10 @@ def _propagation(run: Run) -> Outcome:
     results = compare_steps(
         store, options["values"], options["steps"], options["peers"], options["seed"], workspace
     )
+    origin = "" if options["graph"] else " (generated)"
     table = TextTable(
         f"One step of {options['values']} values on {store.shape.users:,} users and "
-        f"{store.shape.edges:,} edges{'' if options['graph'] else ' (generated)'}. The results agree.",
+        f"{store.shape.edges:,} edges{origin}. The results agree.",
         ["contender", "seconds", "times tiled", "peak MB", "measured as"],
         [
             [

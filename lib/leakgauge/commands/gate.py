@@ -1,4 +1,4 @@
-"""What every audit adds to its summary: the risk, the verdict and the change since an earlier run."""
+"""What every audit adds to its summary: its risk, verdict and change since an earlier run."""
 
 from __future__ import annotations
 
@@ -60,9 +60,8 @@ def sentences(summary: Summary) -> list[str]:
     """The verdict and the comparison, in words."""
     lines = []
     if summary.get("verdict"):
-        lines.append(
-            f"Verdict at --max-risk {summary['settings']['max_risk']:g}: {summary['verdict']}. {_reason(summary)}"
-        )
+        limit = summary["settings"]["max_risk"]
+        lines.append(f"Verdict at --max-risk {limit:g}: {summary['verdict']}. {_reason(summary)}")
     if comparison := summary.get("comparison"):
         if comparison["change"] is None:
             lines.append("The change since the earlier result is unknown: one of them has no risk.")

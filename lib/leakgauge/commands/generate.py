@@ -22,7 +22,7 @@ SIZE_OPTIONS = (
     option("--items", "Items.  [default: in proportion to --users]", type=int),
     option(
         "--disclosed",
-        f"The share of users who disclose their cities.  [default: {NetworkSize.disclosed}]",
+        f"The share who disclose their cities.  [default: {NetworkSize.disclosed}]",
         type=Number(),
     ),
 )

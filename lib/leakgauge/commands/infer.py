@@ -91,7 +91,7 @@ def _check(options: Options) -> None:
         or options["like_value"] != LIKE_VALUE
     ):
         raise InputError(
-            "--graph already holds its edges, behaviors, attributes and like value; give either it or them"
+            "--graph already holds the tables and the like value; give either it or them"
         )
 
 
@@ -157,7 +157,7 @@ def _figures(findings: Findings) -> dict[str, Any]:
 
 JOB = Job(
     name="infer",
-    help="Measure how well an attribute can be inferred for users who hide it, and predict it for each.",
+    help="Measure how well a hidden attribute can be inferred, and predict it for each user.",
     example="--edges friends.csv --attributes profiles.csv --attribute city --out audit",
     options=(
         option(

@@ -59,10 +59,12 @@ def _run(run: Run) -> Outcome:
     )
     shape, counts = store.shape, store.counts
     lines = [
-        f"{shape.users:,} users, {shape.edges:,} edges, {shape.behaviors:,} behaviors on {shape.items:,} items.",
-        f"Merged {counts['repeated_edges']:,} repeated edges, {counts['repeated_behaviors']:,} behaviors and "
-        f"{counts['repeated_attributes']:,} attributes; dropped {counts['self_loops']:,} self-loops and "
-        f"{counts['empty_attribute_values']:,} empty attribute values.",
+        f"{shape.users:,} users, {shape.edges:,} edges, and {shape.behaviors:,} behaviors on "
+        f"{shape.items:,} items.",
+        f"Merged repeats: {counts['repeated_edges']:,} edges, {counts['repeated_behaviors']:,} "
+        f"behaviors, {counts['repeated_attributes']:,} attributes.",
+        f"Dropped: {counts['self_loops']:,} self-loops, {counts['empty_attribute_values']:,} "
+        "empty attribute values.",
     ]
     return Outcome({"counts": counts, "graph": shape.describe()}, lines, list(store.warnings))
 

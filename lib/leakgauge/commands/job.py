@@ -67,13 +67,13 @@ class Job:
         )
 
 
-class InputPath(click.ParamType):
+class InputPath(click.types.StringParamType):
     """A path or URI that a job reads. A change in its files makes a different run."""
 
     name = "path"
 
 
-class Names(click.ParamType):
+class Names(click.ParamType[list[str]]):
     """`a,b` on the command line, or a list in a settings file."""
 
     name = "a,b"

@@ -42,7 +42,7 @@ def execute(
     progress: Progress,
     log_file: Path | None = None,
 ) -> int:
-    """Bring the result folder to its finished state, tell what it holds, and return the exit code."""
+    """Finish the result folder, tell what it holds, and return the exit code."""
     folder = ResultFolder(Location.of(spark, options["out"]))
     identity = _identity(job, options, folder.out)
     blank = job.command().make_context(job.name, [], resilient_parsing=True)

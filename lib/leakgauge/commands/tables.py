@@ -58,7 +58,8 @@ def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
         if ours not in known or not theirs:
             names = ", ".join(sorted(name for name in known if "." not in name))
             raise InputError(
-                f"--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of {names}; not '{pair}'"
+                f"--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of "
+                f"{names}; not '{pair}'"
             )
         columns[ours] = theirs
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(

@@ -123,7 +123,7 @@ def write_network(
     size: NetworkSize, seed: int, folder: Location, workspace: Workspace
 ) -> dict[str, int]:
     """Save the three tables, and return their numbers of rows."""
-    counts = {}
+    counts: dict[str, int] = {}
     for name, table in generate_network(workspace.spark, size, seed)._asdict().items():
         rows = F.count("*").alias(f"{name.removesuffix('s')}_rows")
         counts |= workspace.stage(
@@ -137,7 +137,7 @@ def _mix(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
     bits = numbers.astype(np.uint64) + np.uint64(key * 0x9E3779B97F4A7C15 % 2**64)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
+    return np.asarray(bits ^ bits >> np.uint64(31))
 
 
 def shuffle(numbers: Ints, count: int, key: int) -> Ints:

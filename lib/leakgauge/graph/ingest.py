@@ -136,7 +136,7 @@ def _number(names: DataFrame, location: Location, workspace: Workspace) -> Recor
     )
     numbered = scratch.read_table(f"{column} string, number long")
     partition = F.shiftright("number", 33).cast("int")
-    sizes = dict(numbered.groupBy(partition).count().collect())
+    sizes: dict[int, int] = dict(numbered.groupBy(partition).count().collect())
     starts = [0, *accumulate(sizes.get(index, 0) for index in range(max(sizes, default=0) + 1))]
     if starts[-1] > MAX_IDS:
         raise InputError(f"{starts[-1]:,} {column}s are past the limit of {MAX_IDS:,}")

@@ -16,7 +16,7 @@ from leakgauge.graph.grid import Grid
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import sql_settings
 
-# rows: int32, ascending. columns: uint16, counted from the chunk's start. weights: float32, or none.
+# rows: int32, ascending. columns: uint16, from the chunk's start. weights: float32, or none.
 SCHEMA = "chunk int, rows binary, columns binary, weights binary"
 TILE_ENTRIES = 1 << 20  # a hub's entries are spread over several tiles of at most this many
 TASK_ENTRIES = 4 << 20

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -14,13 +15,13 @@ from leakgauge.report.page import Bars, Lines
 
 COLOURS = ["#0b62a4", "#c8551b", "#1b8a5a", "#8a4fa3", "#a88400", "#b03060"]
 GREY = "#8a9099"
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,  # a user's $x^$ is text
     "svg.hashsalt": "leakgauge",
     "font.size": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "legend.frameon": False,
 }
 

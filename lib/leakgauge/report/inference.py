@@ -39,9 +39,11 @@ def page(findings: Findings, generated: bool) -> Page:
     shape = findings.shape
     assumptions = [
         f"All {shape.edges:,} friendships and all {shape.behaviors:,} behaviors.",
-        f"The attribute of {findings.counts['training_users']:,} users who disclosed it, and no other attribute.",
+        f"The attribute of {findings.counts['training_users']:,} users who disclosed it, and no "
+        "other attribute.",
         "Nothing from outside this data. An attacker who has more can do better.",
-        "The score comes from users who disclosed the attribute, who may differ from those who did not.",
+        "The score comes from users who disclosed the attribute, who may differ from those "
+        "who did not.",
     ]
     return Page(_title(findings, generated), _verdict(findings), charts, tables, assumptions)
 
@@ -65,7 +67,8 @@ def _verdict(findings: Findings) -> list[str]:
         else "No attack clearly beats guessing, which does not prove the data safe."
     )
     return [
-        f"The strongest attack, {name}, is right for {attack.estimate:.1%} of users; guessing, for {guess.estimate:.1%}.",
+        f"The strongest attack, {name}, is right for {attack.estimate:.1%} of users; guessing, "
+        f"for {guess.estimate:.1%}.",
         f"Risk: {risk}, where 0 is no better than guessing and 1 is always right.",
         advice,
     ]
@@ -81,7 +84,8 @@ def _first_guesses(findings: Findings) -> TextTable:
         for name, score in findings.methods.items()
         if score.top_k
     ]
-    title = f"First guesses for {findings.counts['scored_users']:,} users whose answer was hidden from the attack"
+    scored = findings.counts["scored_users"]
+    title = f"First guesses for {scored:,} users whose answer was hidden from the attack"
     return TextTable(title, ["method", "what it uses", "right (95% interval)"], rows)
 
 

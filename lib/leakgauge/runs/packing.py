@@ -24,7 +24,7 @@ PYTHONPATH="$(cd "$(dirname "$0")" && pwd)/packages:$PYTHONPATH" exec python{0}.
 
 def needed_distributions(name: str = "leakgauge") -> dict[str, metadata.Distribution]:
     """What a distribution needs, directly or not, as installed here."""
-    found = {}
+    found: dict[str, metadata.Distribution] = {}
     for requirement in map(Requirement, metadata.requires(name) or []):
         applies = requirement.marker is None or requirement.marker.evaluate({"extra": ""})
         if applies and requirement.name not in LEFT_OUT:

@@ -1,8 +1,8 @@
 """Result folders: claiming one, resuming it, and putting a whole result in place.
 
-A run builds its result under `_work`. Once that is whole, the run lists its files in `_work/whole.json`
-and moves them up one by one. Any later run that finds the list finishes the move, so nothing
-depends on an atomic rename, and there is always one whole result, old or new.
+A run builds its result under `_work`. Once that is whole, the run lists its files in
+`_work/whole.json` and moves them up one by one. Any later run that finds the list finishes the
+move, so nothing depends on an atomic rename, and there is always one whole result, old or new.
 """
 
 from __future__ import annotations

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -35,6 +34,10 @@ appender.file.layout.pattern = %d{{ISO8601}} %p %c{{1}}: %m%n%ex
 """
 
 
+class _Console:
+    stream: Any = None  # the JVM's true standard error, once a job has started
+
+
 def start_session(job: str, log_file: Path) -> SparkSession:
     """Start Spark under spark-submit, with its log and ours going to one file."""
     handler = logging.FileHandler(log_file, encoding="utf-8")
@@ -52,6 +55,9 @@ def start_session(job: str, log_file: Path) -> SparkSession:
     jvm.org.apache.logging.log4j.core.config.Configurator.reconfigure(
         jvm.java.net.URI(settings.as_uri())
     )
+    # The workers' own chatter comes out of the JVM's standard error, and belongs in the log too.
+    _Console.stream = jvm.java.lang.System.err
+    jvm.java.lang.System.setErr(jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True)))
     spark = SparkSession.builder.appName(f"leakgauge {job}").getOrCreate()
     check_session(spark)
     return spark
@@ -93,9 +99,8 @@ def check_session(spark: SparkSession) -> None:
 
 def to_stderr(text: str) -> None:
     """spark-submit merges Python's two streams into its output, so go by way of the JVM's."""
-    jvm: Any = SparkContext._jvm
-    if jvm is not None and "PYSPARK_GATEWAY_PORT" in os.environ:
+    if _Console.stream is not None:
         with suppress(Py4JError, OSError):
-            jvm.java.lang.System.err.write(text.encode())
+            _Console.stream.write(text.encode())
             return
     print(text, end="", file=sys.stderr, flush=True)

@@ -179,9 +179,9 @@ class Location:
         return dict(seen.get)
 
 
-def is_local_master(master: str) -> bool:
+def is_local_master(master: str | None) -> bool:
     """Whether the tasks run inside the driver, and so on its own disk."""
-    return master.partition("[")[0] == "local"
+    return str(master).partition("[")[0] == "local"
 
 
 def jvm_of(spark: SparkSession) -> Any:

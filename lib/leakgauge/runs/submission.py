@@ -122,7 +122,9 @@ def command(
     if given.get("spark.submit.deployMode") != "cluster":
         environment["PYSPARK_DRIVER_PYTHON"] = sys.executable
     if is_local:
-        environment |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+        environment["PYSPARK_PYTHON"] = sys.executable
+    if re.match(r"local|spark://(localhost|127\.0\.0\.1):", master):
+        environment["SPARK_LOCAL_IP"] = "127.0.0.1"
     environment[TERMINAL_VARIABLE] = "1" if sys.stderr.isatty() else ""
     # Until the job opens its own log, Spark may only speak of errors.
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()

@@ -28,7 +28,7 @@ class Fault:
 
 
 def by_name(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> DataFrame:
-    """The schema's columns of a typed table (Parquet, or a caller's own), as text."""
+    """The schema's columns of a typed table (Parquet, or a caller's own), as text or numbers."""
     positions = match_columns(frame.columns, schema, options, source)
     numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
     cells, inexact = [], []
@@ -49,7 +49,8 @@ def by_name(frame: DataFrame, schema: Schema, options: ReadOptions, source: str)
             whole = F.when(exact, F.when(cell == F.floor(cell), cell.cast("long").cast("string")))
             text = F.when(~F.isnan(cell), F.coalesce(whole, text))
             inexact.append(F.when(~exact & ~F.isnan(cell), text))
-        cells.append(text.alias(column.name))
+        is_number = column.kind == "number" and isinstance(field.dataType, T.NumericType)
+        cells.append((cell.cast("double") if is_number else text).alias(column.name))
     return numbered.select(*cells, F.coalesce(*inexact, _no_text()).alias("_inexact"))
 
 
@@ -58,7 +59,7 @@ def _no_text() -> Column:
 
 
 def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Column], list[Fault]]:
-    """The schema's typed columns of a table of text, and the faults to look for in it."""
+    """The schema's typed columns of a raw table, and the faults to look for in it."""
     faults = []
     if "_malformed" in raw.columns:
         row = F.col("_malformed")
@@ -68,10 +69,19 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
         message = "an id stored as a float too large to be exact (store ids as text)"
         faults.append(Fault(F.col("_inexact").isNotNull(), F.col("_inexact"), message))
     present = [column.name for column in schema.columns if column.name in raw.columns]
-    whole_row = F.concat_ws(",", *(F.coalesce(name, F.lit("")) for name in present))
+    whole_row = F.concat_ws(
+        ",", *(F.coalesce(F.col(name).cast("string"), F.lit("")) for name in present)
+    )
 
     typed = []
     for column in schema.columns:
+        if (column.name, "double") in raw.dtypes:
+            number = F.col(column.name)
+            typed.append(number)
+            faults.append(_not_finite(number, number.cast("string"), column.name))
+            if not column.may_be_empty:
+                faults.append(Fault(number.isNull(), whole_row, f"an empty '{column.name}'"))
+            continue
         text = F.col(column.name) if column.name in present else _no_text()
         text = F.nullif(F.btrim(text, F.lit(" \t\r\n\u00a0")), F.lit(""))
         if not column.may_be_empty:
@@ -114,11 +124,13 @@ def _number(
         )
         pointed = F.translate(ungrouped, mark, ".")
     number = F.when(pointed.rlike(_PLAIN_NUMBER), pointed.cast("double"))
+    hint = "" if options.decimal else " (for grouped thousands, give --decimal point or comma)"
+    return number, [*faults, _not_finite(number, text, name, hint)]
+
+
+def _not_finite(number: Column, text: Column, name: str, hint: str = "") -> Fault:
     usable = F.coalesce(F.abs(number) <= LARGEST_NUMBER, F.lit(False))
-    message = f"a '{name}' that is not a finite number"
-    if options.decimal is None:
-        message += " (for numbers with grouped thousands, give --decimal point or comma)"
-    return number, [*faults, Fault(text.isNotNull() & ~usable, text, message)]
+    return Fault(~usable & text.isNotNull(), text, f"a '{name}' that is not a finite number{hint}")
 
 
 def first_fault(faults: list[Fault]) -> Column:

@@ -7,6 +7,7 @@ import csv
 import io
 import json
 import re
+import string
 from dataclasses import dataclass
 
 from leakgauge.errors import InputError
@@ -24,9 +25,10 @@ HEADER_WITHIN_LINES = 100
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 COMMENT_MARKS = ("#", "%")
 
+# Without case, punctuation or a final 'id'. Pairs such as user1,user2 could as well be two users.
 _EDGE_HEADINGS = re.compile(
-    r"(src dst|src dest|source target|source dest(ination)?|from to|u v|head tail|user friend"
-    r"|follower followee|follower followed|fromnode tonode|(\w*)[1a] \3[2b])"
+    r"(src|source) (dst|dest|destination|target)|from to|fromnode tonode|user friend"
+    r"|follower (followee|followed)|(node|id|vertex|numericid)[1a] \4[2b]"
 )
 
 
@@ -71,17 +73,19 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
 
     texts = [line for _, line in filled]
     closest: list[str] = []
+    after_edge = False
     if not (schema.edge_list and options.edges_header is False):
         for at, line in enumerate(texts[:HEADER_WITHIN_LINES]):
             delimiter = options.delimiter or _delimiter([line], schema)
             fields = split(line, delimiter)
             found = find_columns(fields, schema, options)
-            if is_complete(found, schema) or (
-                schema.edge_list and _names_two_ends(fields, options)
-            ):
-                if not is_complete(found, schema):
-                    return layout(at, delimiter, {"src": 0, "dst": 1}, named=True)
+            if is_complete(found, schema):
                 return layout(at, delimiter, match_columns(fields, schema, options, source), True)
+            # Below a line that could be an edge, 'from to' is more likely two users than a header.
+            may_be_header = schema.edge_list and not after_edge and not _edges_are_mapped(options)
+            if may_be_header and _names_two_ends(fields, texts[at + 1 :], delimiter):
+                return layout(at, delimiter, {"src": 0, "dst": 1}, named=True)
+            after_edge |= len(list(filter(None, fields))) == 2 or fields[0].isdecimal()
             if at == 0 or len(found) > len(find_columns(closest, schema, options)):
                 closest = fields
     if not schema.edge_list or _edges_are_mapped(options):
@@ -131,14 +135,15 @@ def _edges_are_mapped(options: ReadOptions) -> bool:
     return any(key.removeprefix("edges.") in ("src", "dst") for key in options.columns)
 
 
-def _names_two_ends(fields: list[str], options: ReadOptions) -> bool:
+def _names_two_ends(fields: list[str], below: list[str], delimiter: str) -> bool:
     """Whether the first two fields are headings that published edge lists use."""
     words = [re.sub(r"[\W_]|(?<=\w)id\b", "", field.casefold()) for field in fields[:2]]
-    match = _EDGE_HEADINGS.fullmatch(" ".join(words))
-    # user1,user2 could as well be two ids; node_1,node_2 and id1,id2 hardly.
-    numbered = match is not None and match[3] is not None
-    usual = not numbered or (match is not None and match[3] in ("node", "id", "vertex", "numeric"))
-    return match is not None and usual and not _edges_are_mapped(options)
+    if not _EDGE_HEADINGS.fullmatch(" ".join(words)):
+        return False
+    # Above node2,node3 the line node1,node2 is an edge.
+    stems = {field.rstrip(string.digits) for field in fields[:2]}
+    ids = (field for line in below[:HEADER_WITHIN_LINES] for field in split(line, delimiter)[:2])
+    return not any(field[-1:].isdigit() and field.rstrip(string.digits) in stems for field in ids)
 
 
 def _starts_with_header(rows: list[list[str]], source: str) -> bool:

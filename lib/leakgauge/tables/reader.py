@@ -56,7 +56,7 @@ class Table:
         return cls(schema, source, options, raw, may_be_empty=schema.dispensable)
 
     def load(self, workspace: Workspace) -> tuple[DataFrame, int]:
-        """The checked and typed rows, and their number. Text is parsed once, and kept as Parquet."""
+        """The checked and typed rows, and their number. Text is parsed once, into Parquet."""
         typed, faults = checks.parse(self.raw, self.schema, self.options)
         copy = workspace / f"{self.schema.name}-rows"
 

@@ -1,0 +1,163 @@
+"""The whole audit through the Python interface, against the dense reference in networks.py."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import leakgauge
+from leakgauge.graph.grid import Capacity
+from networks import CITIES, town
+from running import assert_same_predictions
+
+
+def infer(spark, network, partitions=1, **options):
+    tables = {
+        name: spark.createDataFrame(table).repartition(partitions)
+        for name, table in vars(network).items()
+        if table is not None
+    }
+    with leakgauge.infer(attribute="city", **tables, **options) as result:
+        return result, result.predictions.toPandas()
+
+
+@pytest.fixture(scope="module")
+def audited(spark, town_store):
+    """Run in so little task memory that the grid has several blocks."""
+    targets = spark.createDataFrame(town().targets)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Capacity, "of", lambda spark: Capacity(2, 30_000))
+        with leakgauge.infer(graph=town_store, attribute="city", targets=targets) as result:
+            return result, result.predictions.toPandas()
+
+
+@pytest.fixture(scope="module")
+def expected(town_store):
+    homophily = 0.25 / np.linalg.eigvalsh(town().adjacency())[-1]
+    behavior, social = town().priors(True) + 0.5, town().posteriors(False, homophily)
+    return {
+        "random": 0 * behavior + town().labels().mean(),
+        "behavior": behavior,
+        "social": social,
+        "ensemble": np.maximum(behavior, social + 0.5),
+        "attriinfer": town().posteriors(True, homophily),
+    }
+
+
+@pytest.mark.parametrize("method", ["random", "behavior", "social", "ensemble", "attriinfer"])
+def test_scores_match_liblinear_and_a_dense_solve(audited, expected, method):
+    rows = audited[1].query("method == @method")
+    scores = rows.pivot(index="user", columns="value", values="score")
+    assert sorted(scores.index) == sorted(town().targets.user)
+    np.testing.assert_allclose(
+        scores, expected[method].loc[scores.index, scores.columns], atol=4e-3
+    )
+    assert rows.sort_values("rank").groupby("user").score.diff().max() <= 1e-6
+
+
+def test_figures_follow_the_papers_definitions(audited):
+    result, predictions = audited
+    truth = town().attributes.query("attribute == 'city'")
+    truth = truth[truth.user.isin(town().targets.user)]
+    assert result.counts["scored_users"] == truth.user.nunique() < len(town().targets)
+    for name, score in result.methods.items():
+        assert [top.k for top in score.top_k] == [1, 2, 3]
+        for top in score.top_k:
+            guesses = predictions[(predictions.method == name) & (predictions["rank"] <= top.k)]
+            hits = len(guesses.merge(truth, on=["user", "value"]))
+            precision, recall = hits / top.k / truth.user.nunique(), hits / len(truth)
+            assert top.precision.estimate == pytest.approx(precision)
+            assert top.recall.estimate == pytest.approx(recall)
+            assert top.f_score.estimate == pytest.approx(2 / (1 / precision + 1 / recall))
+    firsts = {name: score.top_k[0].precision.estimate for name, score in result.methods.items()}
+    gain = (max(firsts.values()) - firsts["random"]) / (1 - firsts["random"])
+    assert result.risk.estimate == pytest.approx(gain)
+    assert result.risk.low > 0.3
+    assert result.trusted
+
+
+def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audited):
+    attributes = town().attributes.copy()
+    hidden = attributes.user.isin(town().targets.user) & (attributes.attribute == "city")
+    attributes.loc[hidden, "value"] = np.resize(
+        [*CITIES[::-1], "only targets have it"], hidden.sum()
+    )
+    before = dict(spark.conf.getAll)
+    result, predictions = infer(spark, replace(town(), attributes=attributes).shuffled(1), 7)
+    assert_same_predictions(predictions, audited[1])
+    assert result.counts["targets_left_out"] > 0
+    assert result.risk.low == 0
+    assert any("No attack clearly beats guessing" in warning for warning in result.warnings)
+    assert dict(spark.conf.getAll) == before
+    assert not spark.sparkContext._jsc.getPersistentRDDs()
+
+
+def test_without_targets_a_seeded_share_is_held_out_and_the_undisclosed_are_predicted(
+    spark, town_store
+):
+    def wanted(**options):
+        with leakgauge.infer(attribute="city", methods="random", top_k=1, **options) as result:
+            assert result.risk is None
+            rows = result.predictions.toPandas()
+        return set(rows.user[rows.is_target]), set(rows.user[~rows.is_target])
+
+    held_out, undisclosed = wanted(graph=town_store)
+    labelled = set(town().attributes.query("attribute == 'city'").user)
+    assert undisclosed == set(town().users) - labelled
+    assert held_out < labelled
+    assert len(held_out) / len(labelled) == pytest.approx(0.25, abs=0.08)
+    _, behaviors, attributes = (frame.repartition(7) for frame in town().shuffled(2).frames(spark))
+    assert wanted(behaviors=behaviors, attributes=attributes)[0] == held_out
+    active = town().behaviors.user.value_counts().loc[lambda counts: counts >= 5].index
+    other, _ = wanted(graph=town_store, seed=1, min_behaviors=5)
+    assert other < set(active)
+    assert not other <= held_out
+
+
+def test_awkward_graphs_get_finite_scores(spark):
+    """Every training user has 'all'; nobody near c or d is labelled; 'new' is in no table."""
+    labels = [("a", "all"), ("a", "some"), ("e", "all"), ("b", "some"), ("c", "all")]
+    network = replace(
+        town(),
+        edges=pd.DataFrame({"src": ["a", "c"], "dst": ["b", "d"]}),
+        behaviors=pd.DataFrame({"user": ["a", "e", "b"], "item": ["x", "y", "unseen"]}),
+        attributes=pd.DataFrame(labels, columns=["user", "value"]).assign(attribute="city"),
+        targets=pd.DataFrame({"user": ["b", "c", "new", "new"]}),
+    )
+    result, predictions = infer(spark, network, methods=["attriinfer"], top_k=5, max_steps=2)
+    rows = predictions.query("method == 'attriinfer'").sort_values(["user", "rank"])
+    assert np.isfinite(rows.score).all()
+    assert list(rows.user) == ["b", "b", "c", "c", "new", "new"]
+    assert list(rows.value[~rows.has_evidence]) == ["all", "some", "all", "some"]
+    assert result.methods["attriinfer"].no_evidence_users == 2
+    assert not result.trusted
+    assert any("attriinfer did not converge" in warning for warning in result.warnings)
+
+
+def test_behaviors_alone_and_priors_that_do_not_converge(spark):
+    result, _ = infer(
+        spark, replace(town(), edges=None), methods=["attriinfer"], prior_iterations=2
+    )
+    assert result.propagation["attriinfer"].errors == [0]
+    assert not result.trusted
+    text = " ".join(result.warnings)
+    assert "There are no edges" in text
+    assert "3 of the 3 priors did not converge" in text
+
+
+def test_ids_that_match_nothing_cannot_pass(spark):
+    edges = pd.DataFrame({"src": ["1", "2"], "dst": ["2", "3"]})
+    result, _ = infer(
+        spark, replace(town(), edges=edges, behaviors=None), methods=["social"], max_steps=1
+    )
+    assert result.propagation["social"].converged
+    assert result.risk.estimate == 0
+    assert not result.trusted
+    assert "write ids differently" in result.warnings[0]
+
+
+def test_an_unknown_attribute_is_refused_with_those_that_exist(town_store, tmp_path):
+    with pytest.raises(leakgauge.InputError, match="can be 'city', 'pet'"):
+        leakgauge.infer(graph=town_store, attribute="x' or 1=1", scratch=tmp_path)
+    assert not list(tmp_path.iterdir())

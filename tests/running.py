@@ -1,0 +1,52 @@
+"""Running jobs as users do, and in this process where Java's start would add nothing."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+
+from leakgauge.commands import load_job
+from leakgauge.commands.runner import execute, parse
+from leakgauge.runs.progress import Progress
+
+ROOT = Path(__file__).resolve().parent.parent
+SUBMIT = ROOT / "submit.sh"
+QUICK_JAVA = ["--driver-java-options", "-XX:TieredStopAtLevel=1"]
+
+
+def run_here(spark, name, *arguments):
+    job = load_job(name)
+    return execute(job, parse(job, [str(part) for part in arguments]), spark, Progress())
+
+
+def submit(*arguments, cwd=None, **environment):
+    return subprocess.run(
+        [SUBMIT, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+
+
+def summary_of(folder):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads((folder / "summary.json").read_text(), parse_constant=refuse)
+
+
+def in_order(predictions):
+    return predictions.sort_values(["method", "user", "rank"], ignore_index=True)
+
+
+def predictions_of(folder):
+    return in_order(pd.read_parquet(folder / "predictions"))
+
+
+def assert_same_predictions(first, second):
+    pd.testing.assert_frame_equal(in_order(first), in_order(second), atol=1e-5, rtol=0)

@@ -1,0 +1,65 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge import InputError
+from leakgauge.tables.layout import detect_layout
+from leakgauge.tables.schema import ATTRIBUTES, EDGES, ReadOptions
+
+
+@given(
+    st.permutations(["user", "Attribute", " VALUE", "first name"]),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+    st.lists(st.text(min_size=1), min_size=4, max_size=4),
+    st.integers(0, 2),
+)
+def test_columns_are_found_however_a_file_is_saved(
+    header, delimiter, encoding, quoting, row, titles
+):
+    text = io.StringIO()
+    rows = [["An export"]] * titles + [header, ["a", "b", "c", "d"], row]
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
+    layout = detect_layout(text.getvalue().encode(encoding), ATTRIBUTES, ReadOptions(), "file")
+    assert (layout.delimiter, layout.lines_above, layout.width) == (delimiter, titles, 4)
+    assert all(header[at].strip().lower() == name for name, at in layout.positions)
+
+
+@given(
+    st.binary() | st.text(' \t\n\r,;"#ab1\0').map(str.encode), st.sampled_from([EDGES, ATTRIBUTES])
+)
+def test_any_bytes_give_a_layout_or_a_message(content, schema):
+    try:
+        layout = detect_layout(content, schema, ReadOptions(), "the file")
+        assert layout is None or layout.width >= 2
+    except InputError as error:
+        assert "the file" in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize(
+    ("content", "has_header"),
+    [
+        ("ann,bob\nbob,cy\n", False),
+        ("a@x.org b@x.org\nc@x.org d@x.org\n", False),
+        ("fan,idol\n1,2\n", True),
+        ("Source,Target,Weight\nann,bob,1\n", True),
+        ("id_1,id_2\nann,bob\n", True),
+        ("u,v\nv,w\n", False),
+        ("node1,node2\nnode2,node3\n", False),
+    ],
+)
+def test_an_edge_lists_first_line(content, has_header):
+    layout = detect_layout(content.encode(), EDGES, ReadOptions(), "file")
+    assert (layout.header is not None, layout.lines_above) == (has_header, 0)
+
+
+def test_a_first_line_that_could_be_either_needs_the_option():
+    with pytest.raises(InputError, match="--edges-header"):
+        detect_layout(b"ann,bob\ncy,di\n", EDGES, ReadOptions(), "file")
+    for choice in (True, False):
+        layout = detect_layout(b"ann,bob\ncy,di\n", EDGES, ReadOptions(edges_header=choice), "file")
+        assert (layout.header is not None) == choice

@@ -1,0 +1,193 @@
+"""A real standalone cluster on loopback, which loses the driver and then an executor."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+
+from leakgauge.runs import installation
+from networks import town
+from running import (
+    QUICK_JAVA,
+    SUBMIT,
+    assert_same_predictions,
+    predictions_of,
+    run_here,
+    summary_of,
+)
+
+
+def wait_for(condition, what, process=None):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"no sign of {what}"
+        assert process is None or process.poll() is None, f"the job ended before {what}"
+        time.sleep(0.05)
+    return found
+
+
+def kill_family(pid):
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        for process in [parent, *parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def free_port():
+    with closing(socket.create_server(("127.0.0.1", 0))) as server:
+        return str(server.getsockname()[1])
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.daemons, self.jobs = folder, [], []
+        self.port = free_port()
+        self.url = f"spark://127.0.0.1:{self.port}"
+        self.environment = os.environ | {
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_HOME": str(installation.spark_home()),
+        }
+        self.environment.pop("PYTHONPATH", None)
+        self.python = self._python_without_leakgauge()
+
+    def start(self):
+        self._start("master.Master", "--port", self.port)
+        for name in ("first", "second"):
+            self._start(
+                "worker.Worker",
+                "--cores",
+                "1",
+                "--memory",
+                "1g",
+                "--work-dir",
+                self.folder / name,
+                self.url,
+            )
+
+    def _python_without_leakgauge(self):
+        """It sees our other packages, but not the path file by which pip installed leakgauge."""
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--without-pip", self.folder / "python"], check=True
+        )
+        packages = next((self.folder / "python").glob("lib/*/site-packages"))
+        (packages / "others.pth").write_text(sysconfig.get_path("purelib"))
+        python = self.folder / "python/bin/python"
+        probe = subprocess.run(
+            [python, "-c", "import leakgauge.errors"],
+            env=self.environment,
+            capture_output=True,
+            check=False,
+        )
+        assert probe.returncode != 0
+        return python
+
+    def _start(self, kind, *arguments):
+        command = [installation.spark_home() / "bin/spark-class", f"org.apache.spark.deploy.{kind}"]
+        command += ["--host", "127.0.0.1", "--webui-port", "0", *arguments]
+        options = {
+            "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"
+        }
+        log = self.folder / f"daemon-{len(self.daemons)}.log"
+        with log.open("w") as output:
+            self.daemons.append(
+                subprocess.Popen(
+                    command, env=self.environment | options, stdout=output, stderr=output
+                )
+            )
+        wait_for(
+            lambda: re.search("ALIVE|Successfully registered", log.read_text()),
+            kind,
+            self.daemons[-1],
+        )
+
+    def submit(self, *arguments):
+        command = [
+            SUBMIT,
+            "--master",
+            self.url,
+            "--executor-memory",
+            "1g",
+            "--executor-cores",
+            "1",
+            *QUICK_JAVA,
+        ]
+        for setting in (
+            "driver.host=127.0.0.1",
+            "executor.extraJavaOptions=-XX:TieredStopAtLevel=1",
+            f"pyspark.python={self.python}",
+            f"pyspark.driver.python={sys.executable}",
+        ):
+            command += ["--conf", f"spark.{setting}"]
+        self.jobs.append(subprocess.Popen([*command, *map(str, arguments)], env=self.environment))
+        return self.jobs[-1]
+
+    def executors(self):
+        return [
+            child for worker in self.daemons[1:] for child in psutil.Process(worker.pid).children()
+        ]
+
+    def stop(self):
+        for process in self.jobs + self.daemons:
+            if process.poll() is None:
+                kill_family(process.pid)
+                process.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    running = Cluster(tmp_path)
+    try:
+        running.start()
+        yield running
+    finally:
+        running.stop()
+
+
+def test_a_cluster_that_loses_machines_gives_local_modes_result(spark, cluster, tmp_path):
+    options = [
+        *town().save(tmp_path / "tables"),
+        "--attribute",
+        "city",
+        "--methods",
+        "attriinfer",
+        "--tolerance",
+        "1e-5",
+    ]
+    out = tmp_path / "on the cluster"
+    stages = out / "_work/stages"
+
+    job = cluster.submit("infer", *options, "--out", out)
+    wait_for((stages / "propagation-attriinfer/step-2.json").exists, "the second step", job)
+    assert len(cluster.executors()) == 2
+    fitted = {path: path.stat().st_mtime_ns for path in stages.glob("models/*.f32")}
+    kill_family(job.pid)
+    job.wait()
+    assert not (out / "_SUCCESS").exists()
+    saved = len(list(stages.glob("propagation-attriinfer/step-*.json")))
+
+    job = cluster.submit("infer", *options, "--out", out)
+    wait_for(
+        (stages / f"propagation-attriinfer/step-{saved + 2}.json").exists, "further steps", job
+    )
+    assert {path: path.stat().st_mtime_ns for path in stages.glob("models/*.f32")} == fitted
+    busy = max(cluster.executors(), key=lambda executor: sum(executor.cpu_times()[:2]))
+    kill_family(busy.pid)
+    assert job.wait(300) == 0
+
+    summary = summary_of(out)
+    assert len(fitted) == 3
+    assert "fit priors" in summary["resumed"]
+    assert any(stage.startswith("propagate attriinfer, to step") for stage in summary["resumed"])
+    assert "Lost executor" in (out / "run.log").read_text()
+    assert not [path for path in out.iterdir() if path.name in ("_work", "_lease")]
+    assert run_here(spark, "infer", *options, "--out", tmp_path / "local") == 0
+    assert_same_predictions(predictions_of(out), predictions_of(tmp_path / "local"))
+    assert summary["methods"] == summary_of(tmp_path / "local")["methods"]

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+
+from leakgauge.statistics import (
+    Estimate,
+    change,
+    gain_over_baseline,
+    pooled_share,
+    strongest,
+    verdict,
+    wilson,
+)
+
+counts = st.integers(0, 500)
+
+
+@given(counts, counts)
+def test_single_chances_get_scipys_wilson_interval(hits, misses):
+    expected = binomtest(hits, hits + misses + 1).proportion_ci(method="wilson")
+    found = pooled_share([1, 0], [1, 1], [hits, misses + 1])
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-9)
+
+
+def test_chances_that_always_fall_together_count_as_one():
+    together = pooled_share([3, 0], [3, 3], [40, 60])
+    assert together.high == pytest.approx(wilson(0.4, 100).high)
+
+
+@given(counts, counts, counts, counts)
+def test_the_risk_follows_its_definition_and_lies_in_its_interval(both, attack, baseline, neither):
+    risk = gain_over_baseline(both, attack, baseline, neither)
+    if attack + neither == 0:
+        assert risk is None
+    else:
+        assert risk.estimate == pytest.approx(max(0, (attack - baseline) / (attack + neither)))
+        assert 0 <= risk.low <= risk.estimate <= risk.high <= 1
+
+
+@pytest.mark.parametrize("people", [30, 1000])
+@pytest.mark.parametrize(
+    "cells",
+    [(0.2, 0.6, 0.05, 0.15), (0.5, 0.05, 0.03, 0.42), (0.2, 0.79, 0, 0.01), (0.9, 0.02, 0, 0.08)],
+)
+def test_the_true_risk_is_seldom_above_the_interval(people, cells):
+    truth = (cells[1] - cells[2]) / (cells[1] + cells[3])
+    samples = np.random.default_rng(1).multinomial(people, cells, 2000).tolist()
+    risks = [risk for sample in samples if (risk := gain_over_baseline(*sample))]
+    assert np.mean([risk.high < truth for risk in risks]) < 0.04
+    assert np.mean([risk.low <= truth <= risk.high for risk in risks]) > 0.92
+
+
+def test_an_attack_that_equals_the_baseline_on_few_people_is_not_proven_harmless():
+    assert gain_over_baseline(10, 0, 0, 10).high > 0.1
+
+
+def test_the_change_matches_newcombes_worked_example():
+    moved = change(wilson(56 / 70, 70), wilson(48 / 80, 80))
+    assert (moved.low, moved.high) == pytest.approx((0.0524, 0.3339), abs=1e-4)
+
+
+def test_the_strongest_risk_covers_every_attacks_upper_end():
+    assert strongest([Estimate(0.3, 0.2, 0.4), Estimate(0.2, 0.0, 0.6)]) == Estimate(0.3, 0.2, 0.6)
+
+
+@pytest.mark.parametrize(
+    ("limit", "trusted", "expected"),
+    [
+        (0.4, True, "pass"),
+        (0.39, True, "inconclusive"),
+        (0.3, True, "inconclusive"),
+        (0.29, True, "fail"),
+        (0.9, False, "inconclusive"),
+        (0.1, False, "fail"),
+    ],
+)
+def test_the_gate(limit, trusted, expected):
+    assert verdict(Estimate(0.3, 0.2, 0.4), limit, trusted) == expected
+    assert verdict(None, limit, trusted) == "inconclusive"
