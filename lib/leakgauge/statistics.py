@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import hypot, sqrt
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Z = 1.959963984540054
+RESOLUTION = 10**7  # of an interval's end that is found by bisection
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -53,37 +55,28 @@ def gain_over_baseline(
 ) -> Estimate | None:
     """(attack - baseline) / (1 - baseline), from how often each was right on the same people.
 
-    That is one less the ratio of two paired miss rates, whose interval is the MOVER one built on
-    Wilson's. It is cut to [0, 1], and undefined if the baseline never misses.
+    That is one less the ratio of two paired miss rates, and gets Nam and Blackwelder's score
+    interval for such a ratio. It is cut to [0, 1], and undefined if the baseline never misses.
     """
     people = both + attack_only + baseline_only + neither
-    if attack_only + neither == 0:
+    attack_misses, baseline_misses = baseline_only + neither, attack_only + neither
+    any_miss = people - both
+    if not baseline_misses:
         return None
-    attack = wilson((baseline_only + neither) / people, people)
-    baseline = wilson((attack_only + neither) / people, people)
-    spread = sqrt(
-        attack.estimate * (1 - attack.estimate) * baseline.estimate * (1 - baseline.estimate)
-    )
-    # Newcombe's correction keeps two attacks that always agree from an interval of no width.
-    agreement: float = both * neither - attack_only * baseline_only
-    agreement = max(agreement - people / 2, 0) if agreement > 0 else agreement
-    correlation = agreement / people**2 / spread if spread else 0.0
 
-    def limit(top: float, bottom: float, sign: int) -> float:
-        a, b = attack.estimate, baseline.estimate
-        middle = a * b - correlation * abs(a - top) * abs(b - bottom)
-        square, constant = bottom * (2 * b - bottom), top * (2 * a - top)
-        root = sqrt(max(0.0, middle**2 - square * constant))
-        if sign > 0:
-            return (middle + root) / square
-        return constant / (middle + root) if constant > 0 else 0.0
+    def score(step: int) -> float:
+        """Standard errors by which the data fall short of the risk step / RESOLUTION."""
+        ratio = 1 - step / RESOLUTION
+        a = people * (1 + ratio)
+        b = baseline_misses * ratio**2 - (any_miss + attack_only)
+        c = attack_only * (1 - ratio) * any_miss / people
+        likeliest_attack_only = (sqrt(max(0.0, b**2 - 4 * a * c)) - b) / (2 * a)
+        variance = a * likeliest_attack_only + any_miss * (ratio - 1)
+        return (attack_misses - ratio * baseline_misses) / sqrt(max(variance, 1e-30))
 
-    ratios = (
-        attack.estimate / baseline.estimate,
-        limit(attack.high, baseline.low, +1),
-        limit(attack.low, baseline.high, -1),
-    )
-    return Estimate(*(min(1.0, max(0.0, 1 - ratio)) for ratio in ratios))
+    estimate = max(0.0, 1 - attack_misses / baseline_misses)
+    low, high = (bisect_left(range(RESOLUTION), z, key=score) / RESOLUTION for z in (-Z, Z))
+    return Estimate(estimate, min(low, estimate), max(high, estimate))
 
 
 def strongest(risks: Sequence[Estimate]) -> Estimate:

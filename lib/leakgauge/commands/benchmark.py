@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from leakgauge.attributes.settings import MAX_VALUES
 from leakgauge.benchmarks.propagation import PEERS, compare_steps
-from leakgauge.benchmarks.scaling import time_stages
+from leakgauge.commands import load_job
+from leakgauge.commands.runner import finish, parse
 from leakgauge.commands.job import InputPath, Job, Names, Number, Options, Outcome, Run, option
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
@@ -65,10 +68,44 @@ def _propagation(run: Run) -> Outcome:
     )
 
 
+def _time_jobs(run: Run, users: int) -> dict[str, Any]:
+    """Run generate, ingest and infer as a user would, and gather what their summaries measured."""
+    folder, workspace = run.workspace / str(users), run.workspace
+
+    def job(name: str, *arguments: object) -> dict[str, Any]:
+        words = [*arguments, "--seed", run.options["seed"], "--out", folder / name]
+        options = parse(load_job(name), list(map(str, words)))
+        return finish(load_job(name), options, workspace.spark, workspace.progress)
+
+    job("generate", "--preset", "paper", "--users", users, "--values", run.options["values"])
+    tables = ("edges", "behaviors", "attributes")
+    ingested = job("ingest", *(f"--{table}={folder / 'generate' / table}" for table in tables))
+    inferred = job(
+        "infer", "--graph", folder / "ingest", "--attribute=city", "--methods=attriinfer"
+    )
+    total = ingested["timings"]["total"] + inferred["timings"]["total"]
+    stages = {**ingested["timings"], **inferred["timings"]}
+    del stages["total"]
+    return {
+        **{key: inferred[key] for key in ("graph", "counts", "propagation", "priors", "risk")},
+        "seconds": {**stages, "ingest and infer": round(total, 3)},
+        "peak_memory_mb": {
+            key: max(peak, inferred["peak_memory_mb"][key])
+            for key, peak in ingested["peak_memory_mb"].items()
+        },
+    }
+
+
 def _scaling(run: Run) -> Outcome:
-    results = time_stages(_size(run.options), run.options["seed"], run.workspace)
-    tenth, full = results["tenth"], results["full"]
-    growth = {name: full["seconds"][name] / seconds for name, seconds in tenth["seconds"].items()}
+    users = _size(run.options).users
+    # The full size goes first: if the tenth paid for warming the JVM, the growth would look less.
+    full, tenth = _time_jobs(run, users), _time_jobs(run, users // 10)
+    results = {"full": full, "tenth": tenth}
+    growth = {
+        name: full["seconds"][name] / seconds
+        for name, seconds in tenth["seconds"].items()
+        if name in full["seconds"]
+    }
     rows = [
         [name, f"{tenth['seconds'][name]:.1f}", f"{full['seconds'][name]:.1f}", f"{ratio:.1f}"]
         for name, ratio in growth.items()

@@ -42,7 +42,24 @@ def execute(
     progress: Progress,
     log_file: Path | None = None,
 ) -> int:
-    """Finish the result folder, tell what it holds, and return the exit code."""
+    """Run a job, tell what its result holds, and return the exit code."""
+    summary = finish(job, options, spark, progress, log_file)
+    for warning in summary["warnings"]:
+        progress.say(f"warning: {warning}")
+    out = Location.of(spark, options["out"])
+    shown = f"Report: {out / results.REPORT}" if job.is_audit else f"Result: {out}"
+    click.echo("\n".join(["", *summary["text"], "", shown]))
+    return gate.EXIT_CODES[summary.get("verdict")]
+
+
+def finish(
+    job: Job,
+    options: Options,
+    spark: SparkSession,
+    progress: Progress,
+    log_file: Path | None = None,
+) -> dict[str, Any]:
+    """Bring the result folder to its finished state, and return its summary."""
     folder = ResultFolder(Location.of(spark, options["out"]))
     identity = _identity(job, options, folder.out)
     blank = job.command().make_context(job.name, [], resilient_parsing=True)
@@ -64,16 +81,9 @@ def execute(
             if is_new:
                 folder.out.delete_if_empty()
 
-    summary = results.read_summary(folder.out)
     if not computed:
         progress.say("This result is already finished; nothing was computed.")
-    for warning in summary["warnings"]:
-        progress.say(f"warning: {warning}")
-    shown = folder.out / results.REPORT if job.is_audit else folder.out
-    click.echo(
-        "\n".join(["", *summary["text"], "", f"{'Report' if job.is_audit else 'Result'}: {shown}"])
-    )
-    return gate.EXIT_CODES[summary.get("verdict")]
+    return results.read_summary(folder.out)
 
 
 def _identity(job: Job, options: Options, out: Location) -> Identity:

@@ -37,6 +37,7 @@ def one_row_at_a_time(spark: SparkSession, partitions: int = 1) -> AbstractConte
         {
             "spark.sql.execution.arrow.maxRecordsPerBatch": "1",
             "spark.sql.parquet.enableVectorizedReader": "false",
+            "spark.sql.codegen.wholeStage": "false",  # its buffers would copy each row again
             "spark.sql.autoBroadcastJoinThreshold": "-1",
             # Keeps Spark from shuffling a join whose sides we have already put in one task.
             "spark.sql.maxSinglePartitionBytes": str(2**62),

@@ -58,11 +58,11 @@ def multiply(
         block_tiles = tiles.frame(block).coalesce(1).hint("shuffle_hash")
         for index in range(grid.slices):
             in_slice = F.col("slice") == index
-            chunks = operand_rows.where(in_slice).select("chunk", "data").coalesce(1)
+            chunks = operand_rows.where(in_slice).coalesce(1)
             rows = chunks.join(block_tiles, "chunk", "left").withColumn("is_side", F.lit(False))
             if side_rows is not None:
                 beside = side_rows.where(in_slice & is_own).select(
-                    "chunk", "data", F.lit(True).alias("is_side")
+                    "*", F.lit(True).alias("is_side")
                 )
                 rows = rows.unionByName(beside, allowMissingColumns=True)
             aggregate = partial(_sum_cell, grid, block, index, square, side is not None, finish)
@@ -76,7 +76,7 @@ def multiply(
     )
     output = output.observe(totals, F.to_json(F.collect_list(last_rows)).alias("cells"))
     with blobs.one_row_at_a_time(location.spark):
-        location.write_table(output.drop("sums"), **blobs.PARQUET_OPTIONS)
+        location.write_table(output, **blobs.PARQUET_OPTIONS)
     return Dense(location, grid), _add_up(totals.get["cells"], grid)
 
 

@@ -26,6 +26,8 @@ WORKER_PACKAGES = ("leakgauge", "numpy", "pandas", "pyarrow", "numba", "psutil",
 _LOG_SETTINGS = """
 rootLogger.level = warn
 rootLogger.appenderRef.file.ref = file
+logger.headers.name = org.apache.spark.sql.catalyst.csv.CSVHeaderChecker
+logger.headers.level = error
 appender.file.type = File
 appender.file.name = file
 appender.file.fileName = {path}
@@ -57,7 +59,9 @@ def start_session(job: str, log_file: Path) -> SparkSession:
     )
     # The workers' own chatter comes out of the JVM's standard error, and belongs in the log too.
     _Console.stream = jvm.java.lang.System.err
-    jvm.java.lang.System.setErr(jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True)))
+    jvm.java.lang.System.setErr(
+        jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True))
+    )
     spark = SparkSession.builder.appName(f"leakgauge {job}").getOrCreate()
     check_session(spark)
     return spark

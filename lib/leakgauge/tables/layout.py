@@ -24,6 +24,7 @@ HEAD_BYTES = 1 << 18
 HEADER_WITHIN_LINES = 100
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 COMMENT_MARKS = ("#", "%")
+_BLANK = string.whitespace + ',;"'
 
 # Without case, punctuation or a final 'id'. Pairs such as user1,user2 could as well be two users.
 _EDGE_HEADINGS = re.compile(
@@ -37,6 +38,7 @@ class Layout:
     """Files with equal layouts are read together."""
 
     encoding: str
+    line_end: str  # a carriage return before a line feed is trimmed as space
     delimiter: str
     width: int  # fields in a row
     positions: tuple[tuple[str, int], ...]  # of the schema's columns among the fields
@@ -48,12 +50,14 @@ class Layout:
 def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str) -> Layout | None:
     """The layout of a file that starts with `head`, or None if it holds nothing."""
     encoding = options.encoding or json.detect_encoding(head)  # by its byte-order mark, else UTF-8
-    lines = _decode(head, encoding, source)
+    text = _decode(head, encoding, source)
+    lines = re.split(r"\r\n|\r|\n", text)
+    if len(head) == HEAD_BYTES and len(lines) > 1:
+        lines.pop()  # it is cut short
     filled = [
         (number, line)
         for number, line in enumerate(lines)
-        if line.strip(' \t,;"')
-        and not (schema.edge_list and line.lstrip().startswith(COMMENT_MARKS))
+        if line.strip(_BLANK) and not (schema.edge_list and line.lstrip().startswith(COMMENT_MARKS))
     ]
     if not filled:
         return None
@@ -63,12 +67,13 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
         fields = split(line, delimiter)
         return Layout(
             encoding,
+            "\r" if "\r" in text and "\n" not in text else "\n",
             delimiter,
             len(fields),
             tuple(positions.items()),
             tuple(fields) if named else None,
             number if named else 0,
-            len(filled) > at + named,
+            not named or any(line.strip(_BLANK) for line in lines[number + 1 :]),
         )
 
     texts = [line for _, line in filled]
@@ -85,7 +90,7 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
             may_be_header = schema.edge_list and not after_edge and not _edges_are_mapped(options)
             if may_be_header and _names_two_ends(fields, texts[at + 1 :], delimiter):
                 return layout(at, delimiter, {"src": 0, "dst": 1}, named=True)
-            after_edge |= len(list(filter(None, fields))) == 2 or fields[0].isdecimal()
+            after_edge |= len(list(filter(None, fields))) == 2 or "".join(fields[:1]).isdecimal()
             if at == 0 or len(found) > len(find_columns(closest, schema, options)):
                 closest = fields
     if not schema.edge_list or _edges_are_mapped(options):
@@ -104,17 +109,15 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
     return layout(0, delimiter, {"src": 0, "dst": 1}, named)
 
 
-def _decode(head: bytes, encoding: str, source: str) -> list[str]:
+def _decode(head: bytes, encoding: str, source: str) -> str:
     try:
-        text = codecs.getincrementaldecoder(encoding)().decode(head)
+        return codecs.getincrementaldecoder(encoding)().decode(head).removeprefix("\ufeff")
     except UnicodeError as error:
         raise InputError(
             f"{source} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as "
             "--encoding windows-1252 for a file saved by Excel on Windows. Workbooks and archives "
             "cannot be read, and a gzip file's name must end in .gz."
         ) from error
-    lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
-    return lines[:-1] if len(head) == HEAD_BYTES and len(lines) > 1 else lines
 
 
 def _delimiter(lines: list[str], schema: Schema) -> str:

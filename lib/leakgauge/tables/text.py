@@ -40,6 +40,7 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
         escape="\x02" if spaced else '"',
         encoding=_java_name(layout.encoding),
         multiLine=True,
+        lineSep=layout.line_end,
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
         maxCharsPerColumn=MAX_FIELD_CHARACTERS,
