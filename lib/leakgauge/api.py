@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.attributes import ranking
 from leakgauge.attributes.audit import audit
-from leakgauge.attributes.caveats import caveats
+from leakgauge.attributes.caveats import caveats, doubts
 from leakgauge.attributes.evaluation import MethodScore
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.errors import InputError
@@ -136,7 +136,7 @@ def infer(
         workspace.root.delete()
     return Inference(
         findings.risk,
-        findings.trusted,
+        not doubts(findings),
         findings.strongest_method,
         findings.methods,
         findings.propagation,

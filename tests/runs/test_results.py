@@ -150,6 +150,13 @@ def test_an_input_inside_the_result_is_refused_even_through_a_link(copier, tmp_p
         copier("--overwrite")
 
 
+def test_an_input_that_a_wildcard_finds_inside_the_result_is_refused(copier, tmp_path):
+    copier()
+    copier.source = tmp_path / "*/people"
+    with pytest.raises(InputError, match="overlap"):
+        copier("--overwrite")
+
+
 def test_a_second_run_is_refused(spark, copier):
     with Lease(Location.of(spark, str(copier.out))), pytest.raises(InputError, match="another run"):
         copier()

@@ -83,6 +83,7 @@ def test_a_user_named_like_the_header_is_kept(read):
         ),
         ("user;item;value\na;b;1.234,5\n", {"decimal": "comma"}, ("a", "b", 1234.5)),
         ('user,item,value\na,b,"1,234"\n', {"decimal": "point"}, ("a", "b", 1234.0)),
+        ("user,item,value\nNA,b,NA\n", {"missing": ("NA",)}, ("NA", "b", None)),
         ("user:item\na:b\n", {"delimiter": ":"}, ("a", "b", None)),
     ],
 )
@@ -96,6 +97,9 @@ def test_options_settle_what_is_unclear(read, content, options, expected):
         "# Nodes: 3, Edges: 2\n# FromNodeId\tToNodeId\n1\t2\n# more\n2\t3\n",
         "% sym\n1 2\n2 \t  3\n",
         "1,2\n2,3",
+        "1,2\r2,3\r",
+        "1 2 {'a': 1, 'b': 2}\n2 3 {}\n",
+        ",source,target\n0,1,2\n1,2,3\n",
         "\ufeff1 2 0.5\r\n2 3 0.7\r\n",
         "node_1,node_2\n1,2\n2,3\n",
         "# made in May\nFrom To\n1 2\n2 3\n",
@@ -126,6 +130,8 @@ def test_a_hashtag_under_a_header_is_an_id(read):
         ),
         ("user,thing\na,b\n", r"no column 'item'.*'thing'.*--columns behaviors.item="),
         ("user,item,User\na,b,c\n", "two columns named 'user'"),
+        ('user,item\na,"b\nc,d', "unclosed quote"),
+        ("1,a\nuser,item\n2,b\n", "rows above its header on line 2"),
         ("user,item\n\n", "header but no rows"),
         ("", "is empty"),
         (None, "does not exist"),
@@ -161,3 +167,35 @@ def test_parquet_gets_the_same_checks(read, tmp_path, column, cell, message):
     pd.DataFrame([rows[0], rows[1] | {column: cell}]).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(InputError, match=message):
         read(None, name="t.parquet")
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [({"value": "ratng"}, "no column 'ratng'"), ({"item": "user"}, "two roles")],
+)
+def test_a_mistaken_mapping_is_refused(read, columns, message):
+    with pytest.raises(InputError, match=message):
+        read("user,item,rating\na,b,1\n", columns=columns)
+
+
+def test_plain_text_named_as_gzip_is_refused(read):
+    with pytest.raises(InputError, match="not whole gzip"):
+        read(CLEAN, name="table.csv.gz")
+
+
+@pytest.mark.parametrize(
+    ("parts", "shared"),
+    [
+        (["a.parquet", "more/b.parquet"], {"attribute": "x"}),
+        (["attribute=x/a", "attribute=x/b"], {}),
+    ],
+)
+def test_every_file_of_a_parquet_folder_is_read_and_checked(read, tmp_path, parts, shared):
+    for user, part in enumerate(parts):
+        (tmp_path / "t" / part).parent.mkdir(parents=True, exist_ok=True)
+        table = pd.DataFrame([{"user": user, "value": "v", **shared}])
+        table.to_parquet(tmp_path / "t" / part)
+    assert read(None, ATTRIBUTES, name="t") == [("0", "x", "v"), ("1", "x", "v")]
+    table.drop(columns="value").to_parquet(tmp_path / "t" / part)
+    with pytest.raises(InputError, match="no column 'value'"):
+        read(None, ATTRIBUTES, name="t")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from leakgauge.attributes.homophily import choose_stopping
 from leakgauge.attributes.logistic import fit_models
@@ -65,14 +65,12 @@ def run_attack(
 
 
 def _grid(store: GraphStore, width: int, workspace: Workspace) -> Grid:
-    """Planned once, since saved matrices are cut by it: a resumed run may have other executors."""
-    marker = workspace / "grid.json"
-    if saved := marker.read_json():
-        return Grid(**saved)
-    shape = store.shape
-    entries = max(
-        2 * shape.edges, 2 * shape.behaviors
-    )  # a weighted entry takes nearly two others' room
-    grid = plan_grid(shape.users, width, entries, shape.chunk_rows, Capacity.of(workspace.spark))
-    marker.write_json(asdict(grid))
+    """Saved matrices are cut into slices, so a resumed run keeps those and fits the blocks anew."""
+    marker, shape = workspace / "grid.json", store.shape
+    slices = (marker.read_json() or {}).get("slices")
+    entries = 2 * max(shape.edges, shape.behaviors)  # a weighted entry is nearly twice as large
+    capacity = Capacity.of(workspace.spark)
+    grid = plan_grid(shape.users, width, entries, shape.chunk_rows, capacity, slices)
+    if slices is None:
+        workspace.record(marker, {"slices": grid.slices})
     return grid

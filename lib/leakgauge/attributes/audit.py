@@ -31,6 +31,7 @@ class Findings:
     prior_iterations: list[int]
     propagation: dict[str, Trace]
     methods: dict[str, MethodScore]
+    informed_users: int  # scored users whom the best-informed attack had any evidence on
 
     @property
     def attack_risks(self) -> dict[str, Estimate]:
@@ -53,17 +54,6 @@ class Findings:
     @property
     def unconverged_priors(self) -> int:
         return sum(count >= self.settings.prior_iterations for count in self.prior_iterations)
-
-    @property
-    def trusted(self) -> bool:
-        """Whether a low risk means anything: every attack converged, and had evidence to go on."""
-        settled = all(trace.converged for trace in self.propagation.values())
-        return settled and not self.unconverged_priors and not self.blind
-
-    @property
-    def blind(self) -> bool:
-        """Whether the attacks had nothing to go on for most scored users, as when ids mismatch."""
-        return 2 * self.counts["scored_users_unlinked"] > self.counts["scored_users"]
 
 
 def audit(
@@ -107,4 +97,5 @@ def audit(
         attack.prior_iterations,
         attack.traces,
         {name: evaluation.score_method(name, tallied, k) for name in settings.method_names},
+        tallied["informed_users"],
     )

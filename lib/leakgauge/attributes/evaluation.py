@@ -40,12 +40,17 @@ def tally(predictions: DataFrame, truth: DataFrame, commonest: str) -> Record:
         .groupBy(
             "method",
             "user",
+            "has_evidence",
             F.size("truth").alias("owned"),
             F.array_contains("truth", F.lit(commonest)).alias("baseline_hit"),
         )
         .agg(F.sort_array(F.collect_list(hit)).alias("hit_ranks"))
+        .drop("user")
     )
-    patterns = per_user.groupBy("method", "owned", "baseline_hit", "hit_ranks").count()
+    patterns = sorted(per_user.groupBy(per_user.columns).count().collect())
+    informed: Counter[str] = Counter()
+    for pattern in patterns:
+        informed[pattern.method] += pattern.has_evidence * pattern["count"]
     coverage = (
         predictions.where("rank = 1")
         .groupBy("method")
@@ -55,7 +60,8 @@ def tally(predictions: DataFrame, truth: DataFrame, commonest: str) -> Record:
         )
     )
     return {
-        "patterns": [row.asDict() for row in sorted(patterns.collect())],
+        "patterns": [row.asDict() for row in patterns],
+        "informed_users": max(informed.values(), default=0),
         "coverage": {row.method: [row.no_evidence, row.saturated] for row in coverage.collect()},
     }
 

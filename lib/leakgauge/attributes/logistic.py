@@ -55,7 +55,7 @@ def fit_models(
             if saved is None:
                 weights, iterations = _fit(examples, index, design, c, max_iterations)
                 (folder / f"{index}.f32").write_bytes(weights.astype("<f4").tobytes())
-                marker.write_json(saved := {"iterations": iterations})
+                workspace.record(marker, saved := {"iterations": iterations})
             else:
                 workspace.resumed.append(f"prior {index + 1}")
             finished.append(index)

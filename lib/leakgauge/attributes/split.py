@@ -101,13 +101,13 @@ def _split(
         wanted = targets.join(vertices, "user", "left")
     (workspace / "wanted").write_table(wanted.select("id", "user", "is_target"))
 
-    unlinked = (F.col("degree") == 0) & (F.col("behaviors") == 0)
     counts = (
         labelled.agg(
             F.count("*").alias("labelled_users"),
             F.count_if(~F.col("is_target") & has_listed).alias("training_users"),
             F.count_if(F.col("is_target") & has_listed).alias("scored_users"),
-            F.count_if(F.col("is_target") & has_listed & unlinked).alias("scored_users_unlinked"),
+            F.count_if(F.col("degree") > 0).alias("labelled_users_with_friends"),
+            F.count_if(F.col("behaviors") > 0).alias("labelled_users_with_behaviors"),
             F.count_if(~has_listed).alias("labelled_users_left_out"),
             F.count_if(F.col("is_target") & ~has_listed).alias("targets_left_out"),
         )

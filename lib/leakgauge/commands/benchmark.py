@@ -9,8 +9,8 @@ import click
 from leakgauge.attributes.settings import MAX_VALUES
 from leakgauge.benchmarks.propagation import PEERS, compare_steps
 from leakgauge.commands import load_job
-from leakgauge.commands.runner import finish, parse
 from leakgauge.commands.job import InputPath, Job, Names, Number, Options, Outcome, Run, option
+from leakgauge.commands.runner import finish, parse
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
 from leakgauge.graph.ingest import build_store, parquet_sources

@@ -22,7 +22,7 @@ SIZE_OPTIONS = (
     option("--items", "Items.  [default: in proportion to --users]", type=int),
     option(
         "--disclosed",
-        f"The share who disclose their cities.  [default: {NetworkSize.disclosed}]",
+        f"The share who disclose a city.  [default: {NetworkSize.disclosed}]",
         type=Number(),
     ),
 )
@@ -39,7 +39,8 @@ def _run(run: Run) -> Outcome:
     size = size_of(run.options)
     counts = write_network(size, run.options["seed"], run.result, run.workspace)
     line = (
-        f"Generated {size.users:,} users in {size.values} cities, with {counts['edge_rows']:,} edges, "
+        f"Generated {size.users:,} users in {size.values} cities, with "
+        f"{counts['edge_rows']:,} edges, "
         f"{counts['behavior_rows']:,} behaviors and {counts['attribute_rows']:,} disclosed cities."
     )
     return Outcome({"generated": True, "size": asdict(size), "counts": counts}, [line])

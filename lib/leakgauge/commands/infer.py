@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from leakgauge.attributes import homophily
 from leakgauge.attributes.audit import Findings, audit
-from leakgauge.attributes.caveats import caveats
+from leakgauge.attributes.caveats import caveats, doubts
 from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_NAMES, InferSettings
 from leakgauge.attributes.split import check_attribute
 from leakgauge.commands import ingest
@@ -122,7 +122,7 @@ def audit_store(
         warnings=[*store.warnings, *caveats(findings)],
         page=inference.page(findings, generated),
         risk=findings.risk,
-        trusted=findings.trusted,
+        trusted=not doubts(findings),
     )
 
 

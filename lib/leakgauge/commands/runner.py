@@ -72,7 +72,8 @@ def finish(
         try:
             with Lease(folder.out) as lease:
                 if computed := folder.begin(identity, defaults, options["overwrite"]):
-                    _compute(job, options, identity, folder, progress)
+                    workspace = Workspace(folder.work / "stages", progress, lease.confirm)
+                    _compute(job, options, identity, folder, workspace)
                     if log_file is not None and not options.get("summary_only"):
                         (folder.staged / LOG).write_bytes(log_file.read_bytes())
                     lease.confirm()
@@ -92,10 +93,11 @@ def _identity(job: Job, options: Options, out: Location) -> Identity:
     inputs = {
         name: Location.of(out.spark, options[name]) for name in names if options[name] is not None
     }
-    results.check_apart(out, inputs)
-    fingerprints = {
-        name: results.fingerprint(data_files(out.spark, options[name])) for name in inputs
-    }
+    fingerprints = {}
+    for name, location in inputs.items():
+        files = data_files(out.spark, options[name])
+        results.check_apart(out, name, [location, *(file.location for file in files)])
+        fingerprints[name] = results.fingerprint(files)
     settings |= {name: str(location) for name, location in inputs.items()}
     return Identity(
         job.name, json.loads(json.dumps(settings, sort_keys=True)), fingerprints, __version__
@@ -103,18 +105,20 @@ def _identity(job: Job, options: Options, out: Location) -> Identity:
 
 
 def _compute(
-    job: Job, options: Options, identity: Identity, folder: ResultFolder, progress: Progress
+    job: Job, options: Options, identity: Identity, folder: ResultFolder, workspace: Workspace
 ) -> None:
     """Fill the staged result."""
     spark = folder.out.spark
-    workspace = Workspace(folder.work / "stages", progress)
+    is_resumed = workspace.root.exists()
     started = time.perf_counter()
     try:
         earlier = gate.read_earlier(job, options, spark)
         with MemoryWatch(spark) as memory:
             outcome = job.run(Run(options, workspace, folder.staged))
     except InputError:
-        folder.discard_work()  # the corrected command differs, and should need no --overwrite
+        if not is_resumed:  # the corrected command differs, and should need no --overwrite
+            workspace.guard()
+            folder.discard_work()
         raise
     summary = {
         "format_version": results.FORMAT_VERSION,
@@ -132,6 +136,7 @@ def _compute(
     }
     if job.is_audit:
         gate.judge(summary, outcome, earlier)
+    workspace.guard()
     _write(summary, outcome, folder.staged)
 
 

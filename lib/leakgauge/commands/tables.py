@@ -23,6 +23,7 @@ READ_OPTIONS = (
         "Of text files, such as windows-1252. By default UTF-8, or UTF-16 with its mark.",
     ),
     option("--delimiter", "Of text files: one character, or tab. By default told from the header."),
+    option("--missing", "Texts that mean no value, such as NA,NULL.", type=Names()),
     option(
         "--decimal",
         "The decimal mark, where 1,234 could be read in two ways.",
@@ -66,7 +67,12 @@ def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
         options["delimiter"], options["delimiter"]
     )
     return ReadOptions(
-        columns, options["encoding"], delimiter, options["decimal"], options.get("edges_header")
+        columns,
+        options["encoding"],
+        delimiter,
+        options["decimal"],
+        options.get("edges_header"),
+        tuple(options["missing"] or ()),
     )
 
 

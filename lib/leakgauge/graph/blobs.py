@@ -36,7 +36,7 @@ def one_row_at_a_time(spark: SparkSession, partitions: int = 1) -> AbstractConte
         spark,
         {
             "spark.sql.execution.arrow.maxRecordsPerBatch": "1",
-            "spark.sql.parquet.enableVectorizedReader": "false",
+            "spark.sql.parquet.columnarReaderBatchSize": "1",
             "spark.sql.codegen.wholeStage": "false",  # its buffers would copy each row again
             "spark.sql.autoBroadcastJoinThreshold": "-1",
             # Keeps Spark from shuffling a join whose sides we have already put in one task.

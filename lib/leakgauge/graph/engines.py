@@ -65,9 +65,9 @@ class TiledEngine:
     """Tiles as rows, summed by a compiled kernel."""
 
     def __init__(self, store: GraphStore, grid: Grid, workspace: Workspace) -> None:
-        whole, cut = store.location / TILES, workspace / "friend-tiles"
+        whole, cut = store.location / TILES, workspace / f"tiles-{grid.blocks}"
         if grid.blocks > 1:
-            workspace.stage("cut tiles", lambda: cut_tiles(whole, grid, cut))
+            workspace.stage(f"cut tiles in {grid.blocks}", lambda: cut_tiles(whole, grid, cut))
         self._tiles = open_tiles(whole, grid, cut)
         self._grid = grid
 

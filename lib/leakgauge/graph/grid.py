@@ -93,7 +93,7 @@ def plan_grid(
     entries: int,
     chunk_rows: int,
     capacity: Capacity,
-    max_slices: int | None = None,
+    fixed_slices: int | None = None,
 ) -> Grid:
     """The fastest cut whose cells fit in a task.
 
@@ -102,7 +102,7 @@ def plan_grid(
     """
     chunks = ceil(rows / chunk_rows)
     choices = []
-    for slices in range(1, (max_slices or width) + 1):
+    for slices in [fixed_slices] if fixed_slices else range(1, width + 1):
         row_bytes = ceil(width / slices) * FLOAT_BYTES
         for blocks in _block_counts(chunks):
             block_rows = min(rows, ceil(chunks / blocks) * chunk_rows)

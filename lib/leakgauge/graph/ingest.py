@@ -117,7 +117,7 @@ def build_store(
         **structure,
     )
     counts = {"users": size, "items": items["count"], **counts}
-    store = GraphStore(location, shape, counts, tuple(_warnings(counts)))
+    store = GraphStore(location, shape, counts, tuple(_warnings(counts, shape.linked_users)))
     (location / MANIFEST).write_json(store.describe())
     return store
 
@@ -212,9 +212,7 @@ def _match_ids(location: Location) -> Record:
     counts |= (
         vertices.agg(
             F.count_if(F.col("behaviors") > 0).alias("users_with_behaviors"),
-            F.count_if((F.col("behaviors") > 0) & (F.col("degree") == 0)).alias(
-                "friendless_users_with_behaviors"
-            ),
+            F.count_if(F.col("degree") > 0).alias("users_with_friends"),
         )
         .collect()[0]
         .asDict()
@@ -233,7 +231,7 @@ def _adjacency(location: Location) -> DataFrame:
     return edges.toDF("row", "column").union(edges.select("dst", "src"))
 
 
-def _warnings(counts: dict[str, int]) -> list[str]:
+def _warnings(counts: dict[str, int], linked_users: int) -> list[str]:
     warnings = []
     if unmatched := counts["users_only_in_attributes"]:
         warnings.append(
@@ -241,13 +239,11 @@ def _warnings(counts: dict[str, int]) -> list[str]:
             "no friend and no behavior. If the tables write ids differently, the risk is "
             "understated; the log has examples of both."
         )
-    if (
-        counts["edges"]
-        and 0 < counts["users_with_behaviors"] == counts["friendless_users_with_behaviors"]
-    ):
+    friends, active = counts["users_with_friends"], counts["users_with_behaviors"]
+    if friends and active and friends + active - linked_users < 0.01 * min(friends, active):
         warnings.append(
-            "No user with behaviors appears in the edges. If the tables write ids differently, "
-            "the risk is understated."
+            "Hardly any user with behaviors appears in the edges. If the tables write ids "
+            "differently, the risk is understated."
         )
     if not counts["edges"]:
         warnings.append("There are no edges, so only behaviors inform the attack.")

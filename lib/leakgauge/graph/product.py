@@ -26,6 +26,11 @@ from leakgauge.runs.storage import Location
 
 Sums = NDArray[np.float64]
 
+_JOINED = (
+    "chunk int, slice int, data binary, rows binary, columns binary, weights binary, "
+    "is_joined boolean"
+)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -50,7 +55,9 @@ def multiply(
     """Save finish(tiles x operand), cut like the side matrix if there is one, else the operand."""
     grid = (side or operand).grid
     square = operand.grid == grid
-    operand_rows, side_rows = operand.frame(), side.frame() if side else None
+    operand_rows = operand.frame()
+    # Read in the shape of the joined rows, since every projection would copy every cell twice.
+    side_rows = side.location.read_table(_JOINED) if side else None
     cells = []
     for block in range(grid.blocks):
         own = grid.block_chunks(block)
@@ -59,12 +66,9 @@ def multiply(
         for index in range(grid.slices):
             in_slice = F.col("slice") == index
             chunks = operand_rows.where(in_slice).coalesce(1)
-            rows = chunks.join(block_tiles, "chunk", "left").withColumn("is_side", F.lit(False))
+            rows = chunks.join(block_tiles, "chunk", "left").withColumn("is_joined", F.lit(True))
             if side_rows is not None:
-                beside = side_rows.where(in_slice & is_own).select(
-                    "*", F.lit(True).alias("is_side")
-                )
-                rows = rows.unionByName(beside, allowMissingColumns=True)
+                rows = rows.union(side_rows.where(in_slice & is_own))
             aggregate = partial(_sum_cell, grid, block, index, square, side is not None, finish)
             cells.append(rows.coalesce(1).mapInArrow(aggregate, f"{dense.SCHEMA}, sums binary"))
 
@@ -92,6 +96,20 @@ def _add_up(reported: str, grid: Grid) -> Sums:
     return np.hstack([np.sum(parts, axis=0) for parts in by_slice])
 
 
+_ROOMS: dict[str, Floats] = {}
+
+
+def _room(name: str, rows: int, width: int) -> Floats:
+    """An array of any content, which a worker keeps for its next task: fresh pages cost seconds.
+
+    Spark gives a worker one task at a time, and ends it after a minute without one.
+    """
+    if name not in _ROOMS or _ROOMS[name].size < rows * width:
+        _ROOMS.pop(name, None)
+        _ROOMS[name] = np.empty(rows * width, np.float32)
+    return _ROOMS[name][: rows * width].reshape(rows, width)
+
+
 def _sum_cell(
     grid: Grid,
     block: int,
@@ -109,19 +127,24 @@ def _sum_cell(
         own_rows = grid.chunk_range(chunk)
         return slice(own_rows.start - rows.start, own_rows.stop - rows.start)
 
-    # Whole arrays get huge pages. Keeping the rows as they arrive would fault in every 4 kB.
     total, operand, side = (
-        np.zeros((len(rows) if needed else 0, width), np.float32)
-        for needed in (True, square, has_side)
+        _room(name, len(rows) if needed else 0, width)
+        for name, needed in [("total", True), ("operand", square), ("side", has_side)]
     )
+    total.fill(0)
+    awaited = {
+        (chunk, is_side) for chunk in own for is_side in [False] * square + [True] * has_side
+    }
     for row in blobs.rows_of(batches):
         chunk = row["chunk"].as_py()
         data = blobs.unpack(row["data"], np.float32).reshape(-1, width)
-        if row["is_side"].as_py():
+        if not row["is_joined"].is_valid:
             side[span(chunk)] = data
+            awaited.discard((chunk, True))
             continue
         if square and chunk in own:
             operand[span(chunk)] = data
+            awaited.discard((chunk, False))
         add_tile(
             total,
             rows.start,
@@ -130,6 +153,9 @@ def _sum_cell(
             blobs.unpack(row["weights"], np.float32),
             data,
         )
+
+    if awaited:
+        raise RuntimeError(f"{len(awaited)} chunks of a saved matrix are missing")
 
     sums: Sums | float = 0.0
     for chunk in own:

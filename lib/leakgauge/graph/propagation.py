@@ -66,7 +66,7 @@ def propagate(
                     "seconds": round(time.perf_counter() - started, 3),
                 }
             )
-            (folder / f"step-{done + 1}.json").write_json(steps[-1])
+            workspace.record(folder / f"step-{done + 1}.json", steps[-1])
             (folder / f"state-{done}").delete()
             workspace.progress.advance(f"step {done + 1}, error {steps[-1]['error']:.2g}")
         result = engine.finish(folder / f"state-{len(steps)}", folder / "posterior")

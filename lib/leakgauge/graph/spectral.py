@@ -28,7 +28,7 @@ def spectral_radius(
     if not entries:
         return 0.0
     # The recurrence mixes the state's two columns, so they must stay in one slice.
-    grid = plan_grid(users, 2, entries, chunk_rows, Capacity.of(workspace.spark), max_slices=1)
+    grid = plan_grid(users, 2, entries, chunk_rows, Capacity.of(workspace.spark), fixed_slices=1)
     scratch = workspace / "lanczos"
     cut_tiles(tiles, grid, scratch / "tiles")
     matrix = open_tiles(tiles, grid, scratch / "tiles")

@@ -54,9 +54,9 @@ def fingerprint(files: list[Entry]) -> str:
     return hashlib.sha256(repr(listing).encode()).hexdigest()
 
 
-def check_apart(out: Location, inputs: Mapping[str, Location]) -> None:
+def check_apart(out: Location, name: str, inputs: list[Location]) -> None:
     """Refuse a result folder that could replace an input, or become part of one."""
-    for name, location in inputs.items():
+    for location in inputs:
         first, second = sorted([f"{out.resolved}/", f"{location.resolved}/"], key=len)
         if second.startswith(first):
             raise InputError(f"--out {out} and --{name} {location} overlap; choose another --out")
@@ -90,9 +90,11 @@ class ResultFolder:
     def begin(self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
         """Ready the folder, under its lease. Returns False if the result is already here."""
         self._move_up()
-        if self.is_finished_by(identity, defaults):
-            return False
         unfinished = (self.work / RECORD).read_json()
+        if self.is_finished_by(identity, defaults):
+            if unfinished in (None, asdict(identity)):  # left by a run killed while it tidied up
+                self.discard_work()
+            return False
         finished = (self.out / RECORD).read_json() if (self.out / SUCCESS).exists() else None
         earlier = finished or unfinished
         if earlier and not overwrite and (changed := identity.differences(earlier, defaults)):

@@ -164,6 +164,12 @@ class Location:
         text = json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False)
         self.write_bytes(f"{text}\n".encode())
 
+    def parquet_columns(self) -> list[str]:
+        """The columns of one Parquet file, from its footer."""
+        reader = jvm_of(self.spark).org.apache.parquet.hadoop.ParquetFileReader
+        footer = reader.readFooter(self._system.getConf(), self._path)
+        return [field.getName() for field in footer.getFileMetaData().getSchema().getFields()]
+
     def read_table(self, schema: str | None = None) -> DataFrame:
         """Open the Parquet table here. Giving its schema saves Spark a job."""
         reader = self.spark.read.schema(schema) if schema else self.spark.read

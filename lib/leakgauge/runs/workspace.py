@@ -28,6 +28,7 @@ class Workspace:
 
     root: Location
     progress: Progress = field(default_factory=Progress)
+    guard: Callable[[], None] = lambda: None  # raises if the folder is no longer this run's
     seconds: dict[str, float] = field(default_factory=dict)
     resumed: list[str] = field(default_factory=list)
 
@@ -38,6 +39,11 @@ class Workspace:
     def __truediv__(self, name: str) -> Location:
         return self.root / name
 
+    def record(self, marker: Location, content: Record) -> None:
+        """Note that a piece of work is whole."""
+        self.guard()
+        marker.write_json(content)
+
     def stage(self, name: str, compute: Callable[[], Record | None]) -> Record:
         """Run a stage unless an earlier try finished it, and return what it recorded."""
         marker = self.root / f"{name.replace(' ', '-')}.json"
@@ -47,7 +53,7 @@ class Workspace:
             with self.progress.stage(name):
                 saved = {"record": compute() or {}}
             saved["seconds"] = round(time.perf_counter() - started, 3)
-            marker.write_json(saved)
+            self.record(marker, saved)
         elif name not in self.seconds:
             self.resumed.append(name)
             self.progress.say(f"{name}: kept from the earlier try")

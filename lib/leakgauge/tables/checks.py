@@ -84,7 +84,9 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
             continue
         text = F.col(column.name) if column.name in present else _no_text()
         text = F.nullif(F.btrim(text, F.lit(" \t\r\n\u00a0")), F.lit(""))
-        if not column.may_be_empty:
+        if column.may_be_empty:
+            text = F.when(~text.isin(list(options.missing)), text) if options.missing else text
+        else:
             faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.name}'"))
         if "_delimiter" in raw.columns:
             message = (

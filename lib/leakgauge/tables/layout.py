@@ -24,6 +24,7 @@ HEAD_BYTES = 1 << 18
 HEADER_WITHIN_LINES = 100
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 COMMENT_MARKS = ("#", "%")
+EDGE_DATA = r"[ \t]+\{('.*)?\}\s*$"  # NetworkX ends each line with the edge's attributes
 _BLANK = string.whitespace + ',;"'
 
 # Without case, punctuation or a final 'id'. Pairs such as user1,user2 could as well be two users.
@@ -77,22 +78,31 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
         )
 
     texts = [line for _, line in filled]
+    if schema.edge_list:
+        texts = [re.sub(EDGE_DATA, "", line) for line in texts]
     closest: list[str] = []
-    after_edge = False
+    above: list[list[str]] = []
     if not (schema.edge_list and options.edges_header is False):
         for at, line in enumerate(texts[:HEADER_WITHIN_LINES]):
             delimiter = options.delimiter or _delimiter([line], schema)
             fields = split(line, delimiter)
             found = find_columns(fields, schema, options)
+            after_data = any(_is_data(row, len(fields)) for row in above)
             if is_complete(found, schema):
+                if after_data:
+                    raise InputError(
+                        f"{source} seems to have rows above its header on line "
+                        f"{filled[at][0] + 1}; move the header to the top"
+                    )
                 return layout(at, delimiter, match_columns(fields, schema, options, source), True)
             # Below a line that could be an edge, 'from to' is more likely two users than a header.
+            after_edge = after_data or any(len(list(filter(None, row))) == 2 for row in above)
             may_be_header = schema.edge_list and not after_edge and not _edges_are_mapped(options)
-            if may_be_header and _names_two_ends(fields, texts[at + 1 :], delimiter):
-                return layout(at, delimiter, {"src": 0, "dst": 1}, named=True)
-            after_edge |= len(list(filter(None, fields))) == 2 or "".join(fields[:1]).isdecimal()
+            if may_be_header and (ends := _named_ends(fields, texts[at + 1 :], delimiter)):
+                return layout(at, delimiter, ends, named=True)
             if at == 0 or len(found) > len(find_columns(closest, schema, options)):
                 closest = fields
+            above.append(fields)
     if not schema.edge_list or _edges_are_mapped(options):
         match_columns(closest, schema, options, source)
 
@@ -106,6 +116,11 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
     named = options.edges_header
     if named is None:
         named = _starts_with_header(rows, source)
+    if named and len(rows[0]) > 2:
+        raise InputError(
+            f"{source} has the columns {quoted(rows[0])}. Say which are an edge's ends with "
+            "--columns src=NAME,dst=NAME."
+        )
     return layout(0, delimiter, {"src": 0, "dst": 1}, named)
 
 
@@ -129,7 +144,7 @@ def _delimiter(lines: list[str], schema: Schema) -> str:
 
 def split(line: str, delimiter: str) -> list[str]:
     if delimiter == WHITESPACE:
-        return [field.strip('"') for field in line.split()]
+        return [field.strip('"') for field in re.sub(EDGE_DATA, "", line).split()]
     reader = csv.reader(io.StringIO(line[:100_000]), delimiter=delimiter, skipinitialspace=True)
     return [field.strip() for field in next(reader, [])]
 
@@ -138,15 +153,24 @@ def _edges_are_mapped(options: ReadOptions) -> bool:
     return any(key.removeprefix("edges.") in ("src", "dst") for key in options.columns)
 
 
-def _names_two_ends(fields: list[str], below: list[str], delimiter: str) -> bool:
-    """Whether the first two fields are headings that published edge lists use."""
-    words = [re.sub(r"[\W_]|(?<=\w)id\b", "", field.casefold()) for field in fields[:2]]
-    if not _EDGE_HEADINGS.fullmatch(" ".join(words)):
-        return False
-    # Above node2,node3 the line node1,node2 is an edge.
-    stems = {field.rstrip(string.digits) for field in fields[:2]}
-    ids = (field for line in below[:HEADER_WITHIN_LINES] for field in split(line, delimiter)[:2])
-    return not any(field[-1:].isdigit() and field.rstrip(string.digits) in stems for field in ids)
+def _is_data(fields: list[str], width: int) -> bool:
+    """Whether a line above the header looks like a row rather than a title."""
+    return len(fields) == width and all(fields) and bool(re.fullmatch(r"\S*[\d@]\S*", fields[0]))
+
+
+def _named_ends(fields: list[str], below: list[str], delimiter: str) -> dict[str, int]:
+    """The places of two neighbouring headings that published edge lists use, if there are such."""
+    words = [re.sub(r"[\W_]|(?<=\w)id\b", "", field.casefold()) for field in fields]
+    for at in range(len(fields) - 1):
+        if _EDGE_HEADINGS.fullmatch(" ".join(words[at : at + 2])):
+            # Above node2,node3 the line node1,node2 is an edge.
+            stems = {field.rstrip(string.digits) for field in fields[at : at + 2]}
+            ids = (
+                field for line in below[:HEADER_WITHIN_LINES] for field in split(line, delimiter)
+            )
+            if not any(field.rstrip(string.digits) in stems - {field} for field in ids):
+                return {"src": at, "dst": at + 1}
+    return {}
 
 
 def _starts_with_header(rows: list[list[str]], source: str) -> bool:
@@ -154,11 +178,6 @@ def _starts_with_header(rows: list[list[str]], source: str) -> bool:
     if all(map(str.isdecimal, first)) or all("@" in field for field in first) or later & {*first}:
         return False
     if later and all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first)):
-        if len(rows[0]) > 2:
-            raise InputError(
-                f"{source} has the columns {quoted(rows[0])}. Say which are an edge's ends with "
-                "--columns src=NAME,dst=NAME."
-            )
         return True
     raise InputError(
         f"the first line of {source}, {quoted(rows[0])}, could be a header or an edge. Say which "

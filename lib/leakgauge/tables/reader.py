@@ -19,7 +19,7 @@ from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
 from leakgauge.tables import checks, text
 from leakgauge.tables.layout import HEAD_BYTES, Layout, detect_layout
-from leakgauge.tables.schema import ReadOptions, Schema
+from leakgauge.tables.schema import ReadOptions, Schema, match_columns
 
 PARQUET_MAGIC = b"PAR1"
 
@@ -33,7 +33,9 @@ _UNREADABLE = {
     "CANNOT_MERGE_SCHEMAS": "holds Parquet files that give one column different types",
     "PARQUET_TYPE_ILLEGAL": "holds a Parquet type that Spark cannot read, such as nanoseconds",
     "UnsupportedEncodingException": "needs an --encoding that Java knows by that name",
-    "Permission denied": "may not be read by this user",
+    "Permission denied|AccessDenied": "may not be read by this user",
+    "not a gzip file|incorrect header check|ZipException|crc check": "is not whole gzip data",
+    "CONFLICTING_(DIRECTORY|PARTITION)": "holds folders named column=value that do not agree",
 }
 
 
@@ -81,7 +83,8 @@ class Table:
 def data_files(spark: SparkSession, path: str) -> list[Entry]:
     """The files that a path stands for, less the hidden ones that Spark skips too."""
     location = Location.of(spark, path)
-    found = _visible(location.entries() if location.exists() else location.matches(), location)
+    with _naming_faults(str(location)):
+        found = _visible(location.entries() if location.exists() else location.matches(), location)
     if not found:
         state = "holds no data files" if location.exists() else "does not exist"
         raise InputError(f"{location} {state}")
@@ -105,15 +108,30 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
     source = str(Location.of(spark, path))
     with sql_settings(spark, text.SQL_SETTINGS), _naming_faults(source):
         if files and files[0].read_bytes(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
-            location = Location.of(spark, path)
-            reader = spark.read.option("mergeSchema", True)
-            # Folder names such as user=007 are text too.
-            with sql_settings(
-                spark, {"spark.sql.sources.partitionColumnTypeInference.enabled": "false"}
-            ):
-                frame = reader.parquet(location.pattern if location.exists() else location.uri)
+            frame = _open_parquet(Location.of(spark, path), files, schema, options)
             return Table(schema, source, options, checks.by_name(frame, schema, options, source))
         return Table(schema, source, options, _open_text(files, schema, options, source), True)
+
+
+def _open_parquet(
+    location: Location, files: list[Location], schema: Schema, options: ReadOptions
+) -> DataFrame:
+    spark = location.spark
+    # Folders named column=value add a column, of text. Spark enters others only if told to.
+    partitioned = any(
+        "=" in file.uri.removeprefix(location.uri).rpartition("/")[0] for file in files
+    )
+    reader = spark.read.options(mergeSchema=True, recursiveFileLookup=not partitioned)
+    with sql_settings(spark, {"spark.sql.sources.partitionColumnTypeInference.enabled": "false"}):
+        frame = reader.parquet(location.pattern if location.exists() else location.uri)
+    if len(frame.inputFiles()) < len(files):
+        raise InputError(f"{location} mixes folders named column=value with other files; part them")
+    # A column that one file lacks comes out null, which only a column that may be empty would hide.
+    if len(files) > 1 and any(c.may_be_empty and not c.optional for c in schema.columns):
+        for file in files:
+            in_path = re.findall(r"/([^/=]+)=", file.uri.removeprefix(location.uri))
+            match_columns([*file.parquet_columns(), *in_path], schema, options, str(file))
+    return frame
 
 
 def _open_text(
@@ -145,7 +163,7 @@ def _naming_faults(source: str) -> Iterator[None]:
         yield
     except (Py4JJavaError, PySparkException) as error:
         for sign, meaning in _UNREADABLE.items():
-            if sign in str(error):
+            if re.search(sign, str(error)):
                 line = re.search(r"\bline=(\d+)", str(error))
                 near = f" (near line {int(line[1]) + 1})" if line else ""
                 raise InputError(f"{source}{near} {meaning}.") from error

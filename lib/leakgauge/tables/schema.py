@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -47,13 +46,14 @@ class ReadOptions:
     delimiter: str | None = None
     decimal: Literal["point", "comma"] | None = None
     edges_header: bool | None = None
+    missing: tuple[str, ...] = ()  # texts that stand for an empty cell, where one is allowed
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and len(self.delimiter) != 1:
             raise InputError(f"--delimiter takes one character or 'tab', not '{self.delimiter}'")
         try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
             raise InputError(
                 f"--encoding '{self.encoding}' is unknown; try utf-8, windows-1252 or utf-16"
             ) from None
@@ -94,7 +94,7 @@ def match_columns(
         column
         for column in schema.columns
         if column.name not in positions
-        and (not column.optional or f"{schema.name}.{column.name}" in options.columns)
+        and (not column.optional or options.names_for(schema, column) != [column.name])
     ]
     if missing:
         wanted = ", ".join(f"'{options.names_for(schema, column)[0]}'" for column in missing)
@@ -102,6 +102,8 @@ def match_columns(
             f"{source} has no column {wanted}; its columns are {quoted(headings)}. Name yours with "
             f"--columns {schema.name}.{missing[0].name}=NAME."
         )
+    if len(set(positions.values())) < len(positions):
+        raise InputError(f"--columns gives one column of {source} two roles")
     present = [plain(heading) for heading in headings]
     for position in positions.values():
         if present.count(present[position]) > 1:

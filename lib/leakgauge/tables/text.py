@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Location
-from leakgauge.tables.layout import WHITESPACE, Layout
+from leakgauge.tables.layout import EDGE_DATA, WHITESPACE, Layout
 from leakgauge.tables.schema import Schema
 
 MAX_FIELD_CHARACTERS = 100_000
@@ -47,7 +47,9 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
         unescapedQuoteHandling="RAISE_ERROR",
     )
     if spaced:
-        words = F.split(F.regexp_replace("_0", r'(^|(?<=\s))"|"((?=\s)|$)', ""), r"\s+")
+        words = F.split(
+            F.regexp_replace("_0", rf'{EDGE_DATA}|(^|(?<=\s))"|"((?=\s)|$)', ""), r"\s+"
+        )
         fields = [F.get(words, position) for position in range(layout.width)]
         malformed = F.when(F.size(words) != layout.width, F.col("_0"))
     else:
@@ -64,8 +66,8 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
     blank = F.concat_ws("", *fields) == ""
     blank &= ~F.coalesce("_malformed", F.lit("")).rlike(rf'[^\s"{re.escape(layout.delimiter)}]')
     kept = ~blank & ~_is_comment(fields[0], layout) if schema.edge_list else ~blank
-    # A quote that is never closed takes the rest of the file, delimiters and all, into one field.
-    unclosed = reduce(or_, (F.coalesce(field.endswith("\n"), F.lit(False)) for field in fields))
+    # Spark lets a quote that is never closed take the rest of the file into one field.
+    unclosed = reduce(or_, (_holds_rows(field, layout) for field in fields))
     swallowed = F.when(unclosed, F.concat_ws(layout.delimiter, *fields))
     return rows.where(kept).select(
         *(fields[position].alias(name) for name, position in layout.positions),
@@ -73,6 +75,14 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
         "_file",
         F.lit(layout.delimiter).alias("_delimiter"),
     )
+
+
+def _holds_rows(field: Column, layout: Layout) -> Column:
+    """Whether a field has further lines, all with as many delimiters as a row."""
+    lines = F.filter(F.split(field, "\n"), lambda line, at: (at > 0) & line.rlike(r"\S"))
+    cut = re.escape(layout.delimiter)
+    rows = F.forall(lines, lambda line: F.size(F.split(line, cut)) >= layout.width)
+    return F.when(field.contains("\n"), (F.size(lines) > 0) & rows).otherwise(False)
 
 
 def _java_name(encoding: str) -> str:
