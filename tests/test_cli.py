@@ -8,13 +8,13 @@ import sys
 import pytest
 
 from leakgauge.runs import installation
-from running import QUICK_JAVA, ROOT, SUBMIT, predictions_of, submit, summary_of
+from running import ROOT, SUBMIT, predictions_of, submit, summary_of
 
 
 def test_the_demo_from_another_folder_with_a_gate_that_survives_a_retry(tmp_path):
     folder = tmp_path / "my audits"
     folder.mkdir()
-    first = submit(*QUICK_JAVA, "demo", "--max-risk", 0.05, cwd=folder)
+    first = submit("demo", "--max-risk", 0.05, cwd=folder)
     assert first.returncode == 3, first.stderr
     assert "generated network" in first.stdout
     assert "Verdict at --max-risk 0.05: fail" in first.stdout
@@ -27,7 +27,7 @@ def test_the_demo_from_another_folder_with_a_gate_that_survives_a_retry(tmp_path
     assert list(predictions_of(out))[:5] == ["method", "user", "value", "score", "rank"]
     assert summary_of(out)["risk"]["low"] > 0.2
     assert (out / "run.log").stat().st_mode & 0o077 == 0
-    again = submit(*QUICK_JAVA, "demo", "--max-risk", 0.05, cwd=folder)
+    again = submit("demo", "--max-risk", 0.05, cwd=folder)
     assert (again.returncode, again.stdout) == (3, first.stdout)
     assert "nothing was computed" in again.stderr
 

@@ -13,6 +13,7 @@ from leakgauge.runs.storage import is_local_master, jvm_of
 CHUNK_ROWS = 16_384  # a chunk of 25 values is 1.6 MB, which stays in cache while its tile is summed
 TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"
 
+RESERVED_MEBIBYTES = 300  # of a heap, by Spark itself
 FLOAT_BYTES = 4
 ENTRY_BYTES = 6
 HELD_ARRAYS = 3  # a task holds its part of the sum, of the prior and of the previous state
@@ -66,7 +67,7 @@ class Capacity:
 
     @classmethod
     def of(cls, spark: SparkSession) -> Capacity:
-        """By default a task's arrays may take 60% of what its core has of the executor's heap."""
+        """By default a task's arrays may take as much as Spark lets a task have of the heap."""
         context = spark.sparkContext
         settings = context.getConf()
         slots = context.defaultParallelism
@@ -78,7 +79,7 @@ class Capacity:
         in_mebibytes = jvm_of(spark).org.apache.spark.util.Utils.memoryStringToMb
         if chosen := spark.conf.get(TASK_MEMORY_SETTING, None):
             return cls(slots, in_mebibytes(chosen) << 20)
-        return cls(slots, int(0.6 * (in_mebibytes(heap) << 20) / cores))
+        return cls(slots, int(0.6 * ((in_mebibytes(heap) - RESERVED_MEBIBYTES) << 20) / cores))
 
 
 def _cores_per_executor(spark: SparkSession) -> int:

@@ -128,9 +128,10 @@ def command(
     environment[TERMINAL_VARIABLE] = "1" if sys.stderr.isatty() else ""
     # Until the job opens its own log, Spark may only speak of errors.
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
-    environment["SPARK_SUBMIT_OPTS"] = (
-        f"-Dlog4j2.configurationFile={quiet} {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
-    )
+    java = [f"-Dlog4j2.configurationFile={quiet}", os.environ.get("SPARK_SUBMIT_OPTS", "")]
+    if job == "demo":  # it is over before the JVM's optimising compiler has paid for itself
+        java.append("-XX:TieredStopAtLevel=1")
+    environment["SPARK_SUBMIT_OPTS"] = " ".join(java)
     entry = installation.bundled("jobs") / f"{job}.py"
     return [
         str(installation.spark_submit()),
