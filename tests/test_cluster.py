@@ -130,8 +130,9 @@ class Cluster:
         return self.jobs[-1]
 
     def executors(self):
+        workers = [psutil.Process(daemon.pid) for daemon in self.daemons[1:]]
         return [
-            child for worker in self.daemons[1:] for child in psutil.Process(worker.pid).children()
+            child for worker in workers for child in worker.children() if child.name() == "java"
         ]
 
     def stop(self):

@@ -26,7 +26,7 @@ from leakgauge.graph.propagation import Trace
 from leakgauge.graph.store import GraphStore
 from leakgauge.runs.installation import check_java, graphframes_jars
 from leakgauge.runs.session import check_session
-from leakgauge.runs.storage import Location, is_local_master
+from leakgauge.runs.storage import Location, is_local_master, skip_local_checksums
 from leakgauge.runs.submission import default_properties
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate
@@ -67,7 +67,9 @@ def local_session() -> SparkSession:
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     jars = ",".join(jar.as_uri() for jar in graphframes_jars())
     properties: dict[str, Any] = default_properties("local") | {"spark.jars": jars}
-    return SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
+    spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
+    skip_local_checksums(spark)
+    return spark
 
 
 def generate(spark: SparkSession, *, seed: int = 0, **size: Any) -> Network:

@@ -16,6 +16,7 @@ TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"
 RESERVED_MEBIBYTES = 300  # of a heap, by Spark itself
 FLOAT_BYTES = 4
 ENTRY_BYTES = 6
+TILE_COST = 5  # a byte of tile is hashed, joined and then summed at random, and not just moved
 HELD_ARRAYS = 3  # a task holds its part of the sum, of the prior and of the previous state
 TASK_OVERHEAD_BYTES = 8 << 20  # starting a task costs about as much as moving this much
 
@@ -111,7 +112,9 @@ def plan_grid(
             # The arrays live in the Python worker; the tiles in the heap, as the join's table.
             if max(HELD_ARRAYS * block_rows * row_bytes, 3 * tile_bytes) > capacity.task_bytes:
                 continue
-            moved = (rows + 3 * block_rows) * row_bytes + 3 * tile_bytes + TASK_OVERHEAD_BYTES
+            moved = (
+                (rows + 3 * block_rows) * row_bytes + TILE_COST * tile_bytes + TASK_OVERHEAD_BYTES
+            )
             waves = ceil(blocks * slices / capacity.slots)
             planning = blocks * slices * TASK_OVERHEAD_BYTES
             choices.append((waves * moved + planning, blocks, slices))

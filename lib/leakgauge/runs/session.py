@@ -19,7 +19,7 @@ from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.runs import installation
-from leakgauge.runs.storage import is_local_master, jvm_of
+from leakgauge.runs.storage import is_local_master, jvm_of, skip_local_checksums
 
 WORKER_PACKAGES = ("leakgauge", "numpy", "pandas", "pyarrow", "numba", "psutil", "graphframes")
 
@@ -63,6 +63,7 @@ def start_session(job: str, log_file: Path) -> SparkSession:
         jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True))
     )
     spark = SparkSession.builder.appName(f"leakgauge {job}").getOrCreate()
+    skip_local_checksums(spark)
     check_session(spark)
     return spark
 

@@ -190,6 +190,16 @@ def is_local_master(master: str | None) -> bool:
     return str(master).partition("[")[0] == "local"
 
 
+def skip_local_checksums(spark: SparkSession) -> None:
+    """Hadoop's checksum files cost a pass over every state, and litter the result folder.
+
+    Naming RawLocalFileSystem in the properties would do too, but s3a:// cannot write beside it.
+    """
+    local = jvm_of(spark).org.apache.hadoop.fs.FileSystem.getLocal(_hadoop_settings(spark))
+    local.setWriteChecksum(False)
+    local.setVerifyChecksum(False)
+
+
 def jvm_of(spark: SparkSession) -> Any:
     """The driver's Java virtual machine."""
     return spark.sparkContext._jvm
