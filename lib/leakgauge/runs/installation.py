@@ -17,6 +17,8 @@ from leakgauge.errors import InputError
 
 PACKAGE = Path(__file__).resolve().parent.parent
 JARS_VARIABLE = "LEAKGAUGE_JARS"
+# A Java from conda has its own list of authorities, without those that a site has added.
+SYSTEM_TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
 JAVA_VERSIONS = range(17, 22)  # Spark 4.1 runs on 17 and 21
 
 
@@ -94,6 +96,10 @@ def _fetch(coordinate: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         nothing = Path(scratch) / "nothing.py"
         nothing.touch()
+        trust = [
+            f"-Djavax.net.ssl.trustStore={path}" for path in SYSTEM_TRUST_STORES if path.exists()
+        ]
+        java = " ".join([*trust[:1], os.environ.get("SPARK_SUBMIT_OPTS", "")])
         subprocess.run(
             [
                 spark_submit(),
@@ -103,7 +109,12 @@ def _fetch(coordinate: str, folder: Path) -> None:
                 f"spark.jars.ivy={scratch}",
                 nothing,
             ],
-            env={**os.environ, "PYSPARK_PYTHON": sys.executable, "SPARK_HOME": str(spark_home())},
+            env={
+                **os.environ,
+                "PYSPARK_PYTHON": sys.executable,
+                "SPARK_HOME": str(spark_home()),
+                "SPARK_SUBMIT_OPTS": java,
+            },
             capture_output=True,
             check=False,
         )
@@ -113,7 +124,8 @@ def _fetch(coordinate: str, folder: Path) -> None:
                 jar.unlink()
         if not any(fetched.glob("*.jar")):
             raise InputError(
-                f"could not fetch {coordinate} from Maven Central. Get that jar and its "
+                f"could not fetch {coordinate} from Maven Central; Java may lack a route to it, or "
+                "your proxy's certificate. Get that jar and its "
                 f"graphframes-graphx jar another way, and set {JARS_VARIABLE} to their folder."
             )
         if not folder.is_dir():
