@@ -68,7 +68,7 @@ def _propagation(run: Run) -> Outcome:
     )
 
 
-def _time_jobs(run: Run, users: int) -> dict[str, Any]:
+def _time_jobs(run: Run, users: int, values: int) -> dict[str, Any]:
     """Run generate, ingest and infer as a user would, and gather what their summaries measured."""
     folder, workspace = run.workspace / str(users), run.workspace
 
@@ -77,7 +77,7 @@ def _time_jobs(run: Run, users: int) -> dict[str, Any]:
         options = parse(load_job(name), list(map(str, words)))
         return finish(load_job(name), options, workspace.spark, workspace.progress)
 
-    job("generate", "--preset", "paper", "--users", users, "--values", run.options["values"])
+    job("generate", "--preset", "paper", "--users", users, "--values", values)
     tables = ("edges", "behaviors", "attributes")
     ingested = job("ingest", *(f"--{table}={folder / 'generate' / table}" for table in tables))
     inferred = job(
@@ -98,8 +98,8 @@ def _time_jobs(run: Run, users: int) -> dict[str, Any]:
 
 def _scaling(run: Run) -> Outcome:
     users = _size(run.options).users
-    # The full size goes first: if the tenth paid for warming the JVM, the growth would look less.
-    full, tenth = _time_jobs(run, users), _time_jobs(run, users // 10)
+    _time_jobs(run, users // 20, values=2)  # so that neither size pays for warming the JVM
+    full, tenth = (_time_jobs(run, size, run.options["values"]) for size in (users, users // 10))
     results = {"full": full, "tenth": tenth}
     growth = {
         name: full["seconds"][name] / seconds
@@ -133,7 +133,7 @@ JOB = Job(
         ),
         option("--graph", "A graph store to use in its place.", type=InputPath()),
         option("--values", "Values to propagate.", type=click.IntRange(2, MAX_VALUES), default=50),
-        option("--steps", "Steps to time.", type=click.IntRange(1), default=3),
+        option("--steps", "Steps to time.", type=click.IntRange(1), default=5),
         option("--peers", "The peers to run.", type=Names(), default=",".join(PEERS)),
     ),
     check=_check,

@@ -16,8 +16,8 @@ TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"
 RESERVED_MEBIBYTES = 300  # of a heap, by Spark itself
 FLOAT_BYTES = 4
 ENTRY_BYTES = 6
-TILE_COST = 5  # a byte of tile is hashed, joined and then summed at random, and not just moved
-HELD_ARRAYS = 3  # a task holds its part of the sum, of the prior and of the previous state
+TILE_COST = 3  # a byte of tile is hashed, joined and then summed at random, and not just moved
+HELD_ARRAYS = 2  # a task holds its part of the sum and of the previous state
 TASK_OVERHEAD_BYTES = 8 << 20  # starting a task costs about as much as moving this much
 
 

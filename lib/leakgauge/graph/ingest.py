@@ -17,7 +17,7 @@ from leakgauge.graph.spectral import spectral_radius
 from leakgauge.graph.store import MANIFEST, TABLES, TILES, GraphShape, GraphStore
 from leakgauge.graph.tiles import build_tiles
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.workspace import Record, Workspace, shuffles_for, sql_settings
 from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, quoted
@@ -131,9 +131,12 @@ def _number(names: DataFrame, location: Location, workspace: Workspace) -> Recor
     (column,) = names.columns
     scratch = workspace / f"sorted-{column}s"
     # The running number holds the partition in its upper bits and the place within it below.
-    scratch.write_table(
-        names.distinct().orderBy(column).withColumn("number", F.monotonically_increasing_id())
-    )
+    ordered = names.distinct().orderBy(column).withColumn("number", F.monotonically_increasing_id())
+    # Names past the first 65,536 would otherwise go to a second, slower hash table.
+    with sql_settings(
+        workspace.spark, {"spark.sql.codegen.aggregate.fastHashMap.capacityBit": "19"}
+    ):
+        scratch.write_table(ordered)
     numbered = scratch.read_table(f"{column} string, number long")
     partition = F.shiftright("number", 33).cast("int")
     sizes: dict[int, int] = dict(numbered.groupBy(partition).count().collect())

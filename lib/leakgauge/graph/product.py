@@ -26,10 +26,11 @@ from leakgauge.runs.storage import Location
 
 Sums = NDArray[np.float64]
 
-_JOINED = (
-    "chunk int, slice int, data binary, rows binary, columns binary, weights binary, "
-    "is_joined boolean"
-)
+# Every projection would copy every cell twice, so both inputs are read in the joined rows' shape,
+# with nulls for the columns that they lack. A side row is known by its null in the first place.
+_TILE = "tile int, rows binary, columns binary, weights binary"
+_OPERAND = "slice int, chunk int, data binary, absent int"
+_SIDE = f"absent int, chunk int, data binary, slice int, {_TILE}"
 
 
 @dataclass(frozen=True)
@@ -54,22 +55,21 @@ def multiply(
 ) -> tuple[Dense, Sums]:
     """Save finish(tiles x operand), cut like the side matrix if there is one, else the operand."""
     grid = (side or operand).grid
-    square = operand.grid == grid
-    operand_rows = operand.frame()
-    # Read in the shape of the joined rows, since every projection would copy every cell twice.
-    side_rows = side.location.read_table(_JOINED) if side else None
+    operand_rows = operand.location.read_table(_OPERAND)
+    side_rows = side.location.read_table(_SIDE) if side else None
+    is_its_tile = F.col("chunk") == F.col("tile")
     cells = []
     for block in range(grid.blocks):
         own = grid.block_chunks(block)
         is_own = F.col("chunk").between(own.start, own.stop - 1)
-        block_tiles = tiles.frame(block).coalesce(1).hint("shuffle_hash")
+        block_tiles = tiles.frame(block).withColumnRenamed("chunk", "tile").coalesce(1)
         for index in range(grid.slices):
             in_slice = F.col("slice") == index
             chunks = operand_rows.where(in_slice).coalesce(1)
-            rows = chunks.join(block_tiles, "chunk", "left").withColumn("is_joined", F.lit(True))
+            rows = chunks.join(block_tiles.hint("shuffle_hash"), is_its_tile, "left")
             if side_rows is not None:
                 rows = rows.union(side_rows.where(in_slice & is_own))
-            aggregate = partial(_sum_cell, grid, block, index, square, side is not None, finish)
+            aggregate = partial(_sum_cell, grid, operand.grid, block, index, bool(side), finish)
             cells.append(rows.coalesce(1).mapInArrow(aggregate, f"{dense.SCHEMA}, sums binary"))
 
     # The sums ride on each cell's last row, and reach the driver with the write.
@@ -112,9 +112,9 @@ def _room(name: str, rows: int, width: int) -> Floats:
 
 def _sum_cell(
     grid: Grid,
+    operand_grid: Grid,
     block: int,
     index: int,
-    square: bool,
     has_side: bool,
     finish: Finish,
     batches: Iterable[pa.RecordBatch],
@@ -122,44 +122,51 @@ def _sum_cell(
     from leakgauge.graph.kernel import add_tile
 
     rows, own, width = grid.block_range(block), grid.block_chunks(block), grid.slice_width(index)
+    square = operand_grid == grid
 
     def span(chunk: int) -> slice:
         own_rows = grid.chunk_range(chunk)
         return slice(own_rows.start - rows.start, own_rows.stop - rows.start)
 
-    total, operand, side = (
-        _room(name, len(rows) if needed else 0, width)
-        for name, needed in [("total", True), ("operand", square), ("side", has_side)]
-    )
+    total = _room("total", len(rows), width)
+    operand = _room("operand", len(rows) if square else 0, width)
     total.fill(0)
-    awaited = {
-        (chunk, is_side) for chunk in own for is_side in [False] * square + [True] * has_side
-    }
-    for row in blobs.rows_of(batches):
-        chunk = row["chunk"].as_py()
-        data = blobs.unpack(row["data"], np.float32).reshape(-1, width)
-        if not row["is_joined"].is_valid:
-            side[span(chunk)] = data
-            awaited.discard((chunk, True))
-            continue
-        if square and chunk in own:
-            operand[span(chunk)] = data
-            awaited.discard((chunk, False))
-        add_tile(
-            total,
-            rows.start,
-            blobs.unpack(row["rows"], np.int32),
-            blobs.unpack(row["columns"], np.uint16),
-            blobs.unpack(row["weights"], np.float32),
-            data,
-        )
 
-    if awaited:
-        raise RuntimeError(f"{len(awaited)} chunks of a saved matrix are missing")
+    def summed() -> Iterator[tuple[int, Floats]]:
+        """Each own chunk's side rows, once the sum is whole.
 
-    sums: Sums | float = 0.0
-    for chunk in own:
-        output, figures = finish(Piece(total[span(chunk)], operand[span(chunk)], side[span(chunk)]))
-        sums = sums + figures
-        reported = np.asarray(sums, np.float64) if chunk == own[-1] else blobs.NO_BYTES
-        yield blobs.pack(slice=index, chunk=chunk, data=output, sums=reported)
+        The joined rows are one partition, so a side row after any of them comes after all of them.
+        """
+        early = {} if has_side else dict.fromkeys(own, total[:0])
+        seen = set()
+        for row in blobs.rows_of(batches):
+            chunk = row["chunk"].as_py()
+            data = blobs.unpack(row["data"], np.float32).reshape(-1, width)
+            if row["slice"].is_valid:
+                seen.add(chunk)
+                if square and chunk in own:
+                    operand[span(chunk)] = data
+                add_tile(
+                    total,
+                    rows.start,
+                    blobs.unpack(row["rows"], np.int32),
+                    blobs.unpack(row["columns"], np.uint16),
+                    blobs.unpack(row["weights"], np.float32),
+                    data,
+                )
+            elif seen:
+                yield chunk, data
+            else:
+                early[chunk] = data
+        if len(seen) < operand_grid.chunks:
+            raise RuntimeError("chunks of a saved matrix are missing")
+        yield from early.items()
+
+    figures: dict[int, Sums] = {}
+    for chunk, side in summed():
+        output, figures[chunk] = finish(Piece(total[span(chunk)], operand[span(chunk)], side))
+        is_last = len(figures) == len(own)
+        sums = np.sum([figures[at] for at in own], 0, np.float64) if is_last else blobs.NO_BYTES
+        yield blobs.pack(slice=index, chunk=chunk, data=output, sums=sums)
+    if len(figures) < len(own):
+        raise RuntimeError("chunks of a saved matrix are missing")
