@@ -76,6 +76,23 @@ class Town:
         solved = np.linalg.solve(np.eye(len(matrix)) - 2 * homophily * matrix, priors)
         return pd.DataFrame(solved, priors.index, priors.columns)
 
+    def walks(self):
+        """VIAL's votes, from a walk of its own for each user."""
+
+        def means(links):
+            return links / np.maximum(links.sum(axis=1, keepdims=True), 1)
+
+        liked = pd.crosstab(self.behaviors.user, self.behaviors["item"]) > 0
+        held = self.labels().reindex(self.users, fill_value=False)
+        shared = [
+            table.to_numpy(float) for table in (liked.reindex(self.users, fill_value=False), held)
+        ]
+        moves = [means(self.adjacency()), *(means(links) @ means(links.T) for links in shared)]
+        step, mass = means(sum(moves)), np.eye(len(self.users))
+        for _ in range(int(np.log(len(self.users)))):
+            mass = 0.1 * np.eye(len(self.users)) + 0.9 * mass @ step
+        return pd.DataFrame(mass @ means(shared[1]), self.users, held.columns)
+
 
 @cache
 def town(users=240):

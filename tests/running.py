@@ -14,6 +14,9 @@ from leakgauge.runs.progress import Progress
 ROOT = Path(__file__).resolve().parent.parent
 SUBMIT = ROOT / "submit.sh"
 QUICK_JAVA = ["--driver-java-options", "-XX:TieredStopAtLevel=1"]
+# The homework's public columns.
+PUBLIC = ["sex", "age", "educ", "married", "divorced", "latino", "black", "asian", "children"]
+PUBLIC += ["employed", "militaryservice", "disability", "englishability"]
 
 
 def run_here(spark, name, *arguments):
@@ -48,5 +51,5 @@ def predictions_of(folder):
     return in_order(pd.read_parquet(folder / "predictions"))
 
 
-def assert_same_predictions(first, second):
-    pd.testing.assert_frame_equal(in_order(first), in_order(second), atol=1e-5, rtol=0)
+def assert_same_predictions(first, second, atol=1e-5):
+    pd.testing.assert_frame_equal(in_order(first), in_order(second), atol=atol, rtol=0)

@@ -7,7 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from leakgauge.api import Inference, generate, infer, ingest, local_session
+    from leakgauge.api.calls import Result, local_session
+    from leakgauge.api.counts import design, recover, thresholds
+    from leakgauge.api.graphs import Inference, defend, generate, infer, ingest
+    from leakgauge.api.microdata import membership, reconstruct, reidentify
     from leakgauge.errors import InputError
     from leakgauge.graph.store import GraphStore, open_graph
     from leakgauge.statistics import Estimate
@@ -18,18 +21,35 @@ __all__ = [
     "GraphStore",
     "Inference",
     "InputError",
+    "Result",
+    "defend",
+    "design",
     "generate",
     "infer",
     "ingest",
     "local_session",
+    "membership",
     "open_graph",
+    "reconstruct",
+    "recover",
+    "reidentify",
+    "thresholds",
 ]
 
-_HOMES = {"Estimate": "statistics", "InputError": "errors", "open_graph": "graph.store"}
+_HOMES = {
+    "errors": ["InputError"],
+    "statistics": ["Estimate"],
+    "graph.store": ["GraphStore", "open_graph"],
+    "api.calls": ["Result", "local_session"],
+    "api.counts": ["design", "recover", "thresholds"],
+    "api.graphs": ["Inference", "defend", "generate", "infer", "ingest"],
+    "api.microdata": ["membership", "reconstruct", "reidentify"],
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: every Spark worker loads this package, and needs none of these."""
-    if name not in __all__:
-        raise AttributeError(f"module 'leakgauge' has no attribute '{name}'")
-    return getattr(import_module(f"leakgauge.{_HOMES.get(name, 'api')}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"leakgauge.{home}"), name)
+    raise AttributeError(f"module 'leakgauge' has no attribute '{name}'")

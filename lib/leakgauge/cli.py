@@ -48,7 +48,7 @@ def main() -> None:
             print(f"leakgauge {__version__}")
         elif not sys.argv[1:] or (rest and rest[0] in ("--help", "-h")):
             print(
-                USAGE.format(jobs="\n".join(f"  {name:<12}{text}" for name, text in JOBS.items()))
+                USAGE.format(jobs="\n".join(f"  {name:<13}{text}" for name, text in JOBS.items()))
             )
         elif not rest or rest[0] not in JOBS:
             problem = f"there is no job '{rest[0]}'" if rest else "no job is named"

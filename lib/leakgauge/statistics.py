@@ -28,6 +28,9 @@ class Estimate:
     def __str__(self) -> str:
         return f"{self.estimate:.3f} ({self.low:.3f} to {self.high:.3f})"
 
+    def percent(self, digits: int = 1) -> str:
+        return f"{self.estimate:.{digits}%} ({self.low:.{digits}%} to {self.high:.{digits}%})"
+
 
 def wilson(share: float, trials: float) -> Estimate:
     """Wilson's interval for a proportion, which stays valid at 0 and 1."""
@@ -51,7 +54,7 @@ def pooled_share(hits: ArrayLike, chances: ArrayLike, counts: ArrayLike) -> Esti
 
 
 def gain_over_baseline(
-    both: int, attack_only: int, baseline_only: int, neither: int
+    both: float, attack_only: float, baseline_only: float, neither: float
 ) -> Estimate | None:
     """(attack - baseline) / (1 - baseline), from how often each was right on the same people.
 
@@ -77,6 +80,28 @@ def gain_over_baseline(
     estimate = max(0.0, 1 - attack_misses / baseline_misses)
     low, high = (bisect_left(range(RESOLUTION), z, key=score) / RESOLUTION for z in (-Z, Z))
     return Estimate(estimate, min(low, estimate), max(high, estimate))
+
+
+def over_trials(pooled: Estimate, figures: ArrayLike) -> Estimate:
+    """Widen a pooled share's interval to Student's for the trials' own figures, if that is wider.
+
+    Pooling takes all people in all trials as independent, but an attack often succeeds or fails
+    for many at once.
+    """
+    from scipy.special import stdtrit
+
+    each = np.asarray(figures, float)
+    if len(each) < 2:
+        return pooled
+    half = float(stdtrit(len(each) - 1, 0.975) * each.std(ddof=1) / sqrt(len(each)))
+    low, high = max(0.0, float(each.mean()) - half), min(1.0, float(each.mean()) + half)
+    return Estimate(pooled.estimate, min(pooled.low, low), max(pooled.high, high))
+
+
+def share_over_trials(hits: ArrayLike, chances: ArrayLike) -> Estimate:
+    """The share of chances that were hits, given both for each trial."""
+    hit, chance = np.broadcast_arrays(np.asarray(hits, float), np.asarray(chances, float))
+    return over_trials(wilson(float(hit.sum() / chance.sum()), float(chance.sum())), hit / chance)
 
 
 def strongest(risks: Sequence[Estimate]) -> Estimate:

@@ -28,7 +28,9 @@ def audited(spark, town_store):
     targets = spark.createDataFrame(town().targets)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Capacity, "of", lambda spark: Capacity(2, 30_000))
-        with leakgauge.infer(graph=town_store, attribute="city", targets=targets) as result:
+        with leakgauge.infer(
+            graph=town_store, attribute="city", targets=targets, methods="all"
+        ) as result:
             return result, result.predictions.toPandas()
 
 
@@ -42,16 +44,21 @@ def expected(town_store):
         "social": social,
         "ensemble": np.maximum(behavior, social + 0.5),
         "attriinfer": town().posteriors(True, homophily),
+        "vial": town().walks(),
     }
 
 
-@pytest.mark.parametrize("method", ["random", "behavior", "social", "ensemble", "attriinfer"])
+@pytest.mark.parametrize(
+    "method", ["random", "behavior", "social", "ensemble", "attriinfer", "vial"]
+)
 def test_scores_match_liblinear_and_a_dense_solve(audited, expected, method):
     rows = audited[1].query("method == @method")
     scores = rows.pivot(index="user", columns="value", values="score")
     assert sorted(scores.index) == sorted(town().targets.user)
     np.testing.assert_allclose(
-        scores, expected[method].loc[scores.index, scores.columns], atol=4e-3
+        scores,
+        expected[method].loc[scores.index, scores.columns],
+        atol=1e-6 if method == "vial" else 4e-3,
     )
     assert rows.sort_values("rank").groupby("user").score.diff().max() <= 1e-6
 
@@ -77,6 +84,25 @@ def test_figures_follow_the_papers_definitions(audited):
     assert result.trusted
 
 
+def test_breakdowns_and_exposure_follow_from_the_predictions(audited):
+    result, predictions = audited
+    truth = town().attributes.query("attribute == 'city'").groupby("user").value.agg(set)
+    first = predictions.query("method == 'stacked' and rank == 1 and user in @truth.index")
+    first = first.assign(hit=[row.value in truth[row.user] for row in first.itertuples()])
+    parts = result.breakdowns["stacked"]
+    precisions = {score.value: score.precision.estimate for score in parts.values}
+    assert precisions == pytest.approx(first.groupby("value").hit.mean().to_dict())
+    friends = first.user.map(dict(zip(town().users, town().adjacency().sum(0), strict=True)))
+    band = next(band for band in parts.by_friends if band.band == "5-9")
+    assert band.precision.estimate == pytest.approx(first.hit[friends.between(5, 9)].mean())
+    surest = result.exposure.at_precision["0.9"]
+    kept = first[first.score >= surest.least_score]
+    assert (len(kept), kept.hit.mean()) == pytest.approx(
+        (surest.scored_users, surest.precision.estimate)
+    )
+    assert surest.precision.estimate >= 0.9
+
+
 def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audited):
     attributes = town().attributes.copy()
     hidden = attributes.user.isin(town().targets.user) & (attributes.attribute == "city")
@@ -84,8 +110,12 @@ def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audi
         [*CITIES[::-1], "only targets have it"], hidden.sum()
     )
     before = dict(spark.conf.getAll)
-    result, predictions = infer(spark, replace(town(), attributes=attributes).shuffled(1), 7)
-    assert_same_predictions(predictions, audited[1])
+    result, predictions = infer(
+        spark, replace(town(), attributes=attributes).shuffled(1), 7, methods="all"
+    )
+    is_fitted = [rows.method == "stacked" for rows in (predictions, audited[1])]
+    assert_same_predictions(predictions[~is_fitted[0]], audited[1][~is_fitted[1]])
+    assert_same_predictions(predictions[is_fitted[0]], audited[1][is_fitted[1]], atol=0.01)
     assert result.counts["targets_left_out"] > 0
     assert result.risk.low == 0
     assert any("No attack clearly beats guessing" in warning for warning in result.warnings)
@@ -125,7 +155,9 @@ def test_awkward_graphs_get_finite_scores(spark):
         attributes=pd.DataFrame(labels, columns=["user", "value"]).assign(attribute="city"),
         targets=pd.DataFrame({"user": ["b", "c", "new", "new"]}),
     )
-    result, predictions = infer(spark, network, methods=["attriinfer"], top_k=5, max_steps=2)
+    result, predictions = infer(spark, network, top_k=5, max_steps=2)
+    assert np.isfinite(predictions.score).all()
+    assert result.methods["stacked"].no_evidence_users == 2
     rows = predictions.query("method == 'attriinfer'").sort_values(["user", "rank"])
     assert np.isfinite(rows.score).all()
     assert list(rows.user) == ["b", "b", "c", "c", "new", "new"]
@@ -136,10 +168,9 @@ def test_awkward_graphs_get_finite_scores(spark):
 
 
 def test_behaviors_alone_and_priors_that_do_not_converge(spark):
-    result, _ = infer(
-        spark, replace(town(), edges=None), methods=["attriinfer"], prior_iterations=2
-    )
+    result, _ = infer(spark, replace(town(), edges=None), prior_iterations=2)
     assert result.propagation["attriinfer"].errors == [0]
+    assert result.methods["stacked"].risk.low > 0
     assert not result.trusted
     text = " ".join(result.warnings)
     assert "There are no edges" in text

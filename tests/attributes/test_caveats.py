@@ -30,6 +30,9 @@ SOUND = Findings(
     propagation={},
     methods={"random": HARMLESS, "behavior": HARMLESS},
     informed_users=900,
+    breakdowns={},
+    stacking=None,
+    exposure=None,
 )
 
 

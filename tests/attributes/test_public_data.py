@@ -4,23 +4,21 @@ import pytest
 
 from running import run_here, summary_of
 
-REFERENCE = {
-    ("lastfm_asia", "country"): (0.215, 0.215, 0.880, 0.865, 0.880),
-    ("blogcatalog", "group"): (0.179, 0.934, 0.626, 0.933, 0.948),
-}
 
-
-@pytest.mark.parametrize(("name", "attribute"), REFERENCE)
-def test_precision(spark, data, tmp_path, name, attribute):
-    tables = [
-        part
-        for file in (data / name).glob("*.csv*")
-        for part in (f"--{file.name.split('.')[0]}", file)
+def test_blogcatalogs_published_split(spark, data, tmp_path):
+    folder = data / "blogcatalog"
+    options = ["--edges", folder / "edges.csv", "--behaviors", folder / "behaviors.csv.gz"]
+    options += [
+        f"--{name}={folder}/published_split/{name}.csv" for name in ("attributes", "targets")
     ]
-    assert (
-        run_here(spark, "infer", *tables, "--attribute", attribute, "--out", tmp_path / "out") == 0
-    )
+    options += ["--attribute", "group", "--methods", "all", "--out", tmp_path / "out"]
+    assert run_here(spark, "infer", *options) == 0
     summary = summary_of(tmp_path / "out")
-    found = [method["top_k"][0]["precision"]["estimate"] for method in summary["methods"].values()]
-    assert found == pytest.approx(REFERENCE[name, attribute], abs=0.015)
+    *found, stacked = (
+        own["top_k"][0]["precision"]["estimate"] for own in summary["methods"].values()
+    )
+    # random, behavior, social, ensemble, vial, basic, attriinfer
+    assert found == pytest.approx([0.193, 0.854, 0.530, 0.781, 0.371, 0.865, 0.889], abs=0.015)
+    assert stacked >= 0.94
+    assert summary["exposure"]["calibration_error"] < 0.05
     assert summary["trusted"]

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 from leakgauge.attributes.homophily import choose_stopping
 from leakgauge.attributes.logistic import fit_models
+from leakgauge.attributes.loopy import LoopyEngine
 from leakgauge.attributes.methods import METHODS
 from leakgauge.attributes.priors import behavior_prior, label_prior
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.split import Training
+from leakgauge.attributes.stacked.views import Stack, stack
+from leakgauge.attributes.vial import votes
 from leakgauge.graph.dense import Dense
 from leakgauge.graph.engines import ENGINES, Rule
-from leakgauge.graph.grid import Capacity, Grid, plan_grid
+from leakgauge.graph.grid import Grid, saved_grid
 from leakgauge.graph.propagation import Trace, propagate
 from leakgauge.graph.store import GraphStore
 from leakgauge.runs.workspace import Workspace
@@ -24,6 +27,7 @@ class Attack:
     signals: dict[str, Dense]
     traces: dict[str, Trace]
     prior_iterations: list[int]  # for each value; empty if no model was fitted
+    stack: Stack | None
 
 
 def run_attack(
@@ -31,46 +35,38 @@ def run_attack(
 ) -> Attack:
     """Compute each signal that the chosen methods need, once."""
     needed = {signal for name in settings.method_names for signal in METHODS[name].signals}
-    grid = _grid(store, len(training.values), workspace)
-    if not needed:
-        return Attack(grid, {}, {}, [])
-
-    prior = labels = label_prior(training, grid, workspace)
-    iterations: list[int] = []
-    if store.shape.behaviors and needed & {"prior", "attriinfer"}:
-        models = fit_models(
-            store.table("behaviors"),
-            training,
-            settings.prior_c,
-            settings.prior_iterations,
-            workspace,
-        )
-        prior, iterations = behavior_prior(store, models, labels, workspace), models.iterations
-
-    signals = {"prior": prior} if "prior" in needed else {}
-    traces: dict[str, Trace] = {}
-    starts = {
-        name: start for name, start in [("social", labels), ("attriinfer", prior)] if name in needed
-    }
-    if starts:
-        engine = ENGINES[settings.engine](store, grid, workspace)
-        for name, start in starts.items():
-            if start is labels and "social" in signals:  # no behaviors: the two are one
-                signals[name], traces[name] = signals["social"], traces["social"]
-            else:
-                signals[name], traces[name] = propagate(
-                    name, engine, start, rule, choose_stopping(settings), workspace
-                )
-    return Attack(grid, signals, traces, iterations)
-
-
-def _grid(store: GraphStore, width: int, workspace: Workspace) -> Grid:
-    """Saved matrices are cut into slices, so a resumed run keeps those and fits the blocks anew."""
-    marker, shape = workspace / "grid.json", store.shape
-    slices = (marker.read_json() or {}).get("slices")
+    shape = store.shape
     entries = 2 * max(shape.edges, shape.behaviors)  # a weighted entry is nearly twice as large
-    capacity = Capacity.of(workspace.spark)
-    grid = plan_grid(shape.users, width, entries, shape.chunk_rows, capacity, slices)
-    if slices is None:
-        workspace.record(marker, {"slices": grid.slices})
-    return grid
+    grid = saved_grid(
+        "prior", shape.users, len(training.values), entries, shape.chunk_rows, workspace
+    )
+    signals: dict[str, Dense] = {}
+    traces: dict[str, Trace] = {}
+    iterations: list[int] = []
+
+    if needed - {"vial", "stacked"}:
+        prior = labels = label_prior(training, grid, workspace)
+        if shape.behaviors and needed & {"prior", "basic", "attriinfer"}:
+            limits = settings.prior_c, settings.prior_iterations
+            models = fit_models(store.table("behaviors"), training, *limits, workspace)
+            prior, iterations = behavior_prior(store, models, labels, workspace), models.iterations
+        if "prior" in needed:
+            signals["prior"] = prior
+        for name, start in [("social", labels), ("attriinfer", prior), ("basic", prior)]:
+            if name == "attriinfer" and name in needed and start is labels and "social" in signals:
+                signals[name], traces[name] = signals["social"], traces["social"]  # no behaviors
+            elif name in needed:
+                engine = (LoopyEngine if name == "basic" else ENGINES[settings.engine])(
+                    store, grid, workspace
+                )
+                stopping = choose_stopping(settings)
+                signals[name], traces[name] = propagate(
+                    name, engine, start, rule, stopping, workspace
+                )
+
+    if "vial" in needed:
+        signals["vial"] = votes(store, training, workspace)
+    stacked = None
+    if "stacked" in needed:
+        signals["stacked"], stacked = stack(store, training, grid, settings.seed, workspace)
+    return Attack(grid, signals, traces, iterations, stacked)

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from leakgauge.attributes import evaluation, homophily, ranking
+from leakgauge.attributes import breakdown, evaluation, homophily, ranking
 from leakgauge.attributes.attack import run_attack
+from leakgauge.attributes.breakdown import Breakdown
 from leakgauge.attributes.evaluation import MethodScore
+from leakgauge.attributes.exposure import Exposure, measure_exposure
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.split import split_labels
+from leakgauge.attributes.split import Split, split_labels
+from leakgauge.attributes.stacked.explaining import explain, find_users
+from leakgauge.attributes.stacked.views import Stacking
 from leakgauge.graph.engines import Rule
 from leakgauge.graph.grid import Grid
 from leakgauge.graph.propagation import Trace
@@ -32,6 +36,9 @@ class Findings:
     propagation: dict[str, Trace]
     methods: dict[str, MethodScore]
     informed_users: int  # scored users whom the best-informed attack had any evidence on
+    breakdowns: dict[str, Breakdown]  # for each attack that was scored
+    stacking: Stacking | None
+    exposure: Exposure | None
 
     @property
     def attack_risks(self) -> dict[str, Estimate]:
@@ -60,16 +67,24 @@ def audit(
     store: GraphStore,
     targets: DataFrame | None,
     settings: InferSettings,
-    predictions: Location,
+    out: Location,
     workspace: Workspace,
 ) -> Findings:
-    """Save the predictions and return the figures."""
-    rule = homophily.choose_rule(settings, store.shape)
+    """Save `predictions`, and any `explanations`, in `out`, and return the figures."""
+    homophily.choose_rule(settings, store.shape)  # refuses a strength that would diverge
     with shuffles_for(workspace.spark, store.shape.users):
         split = split_labels(store, targets, settings, workspace)
-        training = split.training
+    return audit_split(store, split, settings, out, workspace)
+
+
+def audit_split(
+    store: GraphStore, split: Split, settings: InferSettings, out: Location, workspace: Workspace
+) -> Findings:
+    rule, training = homophily.choose_rule(settings, store.shape), split.training
+    k, predictions = min(settings.top_k, len(training.values)), out / "predictions"
+    with shuffles_for(workspace.spark, store.shape.users):
+        explained = find_users(split.wanted, settings.explain)
         attack = run_attack(store, training, rule, settings, workspace)
-        k = min(settings.top_k, len(training.values))
         workspace.stage(
             "rank values",
             lambda: ranking.save_predictions(
@@ -85,17 +100,32 @@ def audit(
         )
         ranked = predictions.read_table(ranking.SCHEMA)
         tallied = workspace.stage(
-            "evaluate", lambda: evaluation.tally(ranked, split.truth, training.values[0])
+            "evaluate",
+            lambda: (
+                evaluation.tally(ranked, split.truth, training.values[0])
+                | breakdown.tally(ranked, split.truth, training.values[0])
+            ),
         )
+        if explained and (stack := attack.stack):
+            workspace.stage(
+                "explain",
+                lambda: explain(
+                    explained, stack, store, training.values, out / "explanations", workspace
+                ),
+            )
+    values = dict(zip(training.values, training.holders, strict=True))
     return Findings(
         settings,
         store.shape,
         store.counts | split.counts,
-        dict(zip(training.values, training.holders, strict=True)),
+        values,
         rule,
         attack.grid,
         attack.prior_iterations,
         attack.traces,
         {name: evaluation.score_method(name, tallied, k) for name in settings.method_names},
         tallied["informed_users"],
+        breakdown.break_down(tallied, values),
+        attack.stack.figures if attack.stack else None,
+        measure_exposure(tallied),
     )

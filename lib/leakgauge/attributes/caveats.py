@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leakgauge.attributes.audit import Findings
-from leakgauge.attributes.settings import METHOD_NAMES
 
 FEW_SCORED_USERS = 100
 LEAST_OVERLAP = 0.1  # of a table's reach among labelled users, relative to its reach among all
@@ -14,7 +13,7 @@ MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}
 
 def doubts(findings: Findings) -> list[str]:
     """Reasons why a low risk would mean nothing. With any of them, the gate cannot pass."""
-    return [*_unjudged(findings), *_misread(findings), *_unconverged(findings)]
+    return [*_unjudged(findings), *_misread(findings), *unconverged(findings)]
 
 
 def caveats(findings: Findings) -> list[str]:
@@ -60,7 +59,7 @@ def _mark_warning(value: str) -> str:
     )
 
 
-def _unconverged(findings: Findings) -> Iterator[str]:
+def unconverged(findings: Findings) -> Iterator[str]:
     if findings.settings.as_published:
         yield (
             "--as-published uses the paper's homophily without clipping, which breaks its own "
@@ -71,6 +70,8 @@ def _unconverged(findings: Findings) -> Iterator[str]:
             f"{findings.unconverged_priors} of the {len(findings.values)} priors did not converge "
             f"in {findings.settings.prior_iterations} iterations; raise --prior-iterations."
         )
+    if findings.stacking and not findings.stacking.converged:
+        yield "The models of stacked did not converge."
     for name, trace in findings.propagation.items():
         if not trace.converged:
             yield (
@@ -84,8 +85,8 @@ def _remarks(findings: Findings) -> Iterator[str]:
     if findings.risk is not None:
         if findings.risk.low == 0:
             yield "No attack clearly beats guessing. That is no proof: a stronger one may."
-        if skipped := [name for name in METHOD_NAMES if name not in findings.methods]:
-            yield f"Not run, and perhaps stronger: {', '.join(skipped)}. Use --methods all."
+        if "stacked" not in findings.methods:
+            yield "stacked was not run, and is usually the strongest attack."
         if counts["scored_users"] < FEW_SCORED_USERS:
             yield f"Only {counts['scored_users']} users were scored, so the intervals are wide."
     for value in list(findings.values)[1:]:

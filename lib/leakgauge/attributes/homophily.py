@@ -39,7 +39,7 @@ def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
     }
     if isinstance(settings.homophily, str):
         return rules[rule_name(settings)]
-    if settings.homophily >= necessary * (1 - 1e-6) and not settings.clip:
+    if settings.homophily >= necessary * (1 - 1e-6) and settings.is_linear and not settings.clip:
         raise InputError(
             f"--homophily {settings.homophily:g} would diverge: Theorem 2 needs it below "
             f"{necessary:.6g} on this graph (spectral radius {shape.spectral_radius:.4g}). Lower "

@@ -1,7 +1,8 @@
 """The methods: each is a function of some users' rows of the signals that it needs.
 
-A signal is a matrix of residuals, users by values:
-`prior` from behaviors alone; `social` and `attriinfer` from Equation 8, without and with behaviors.
+A signal is a matrix of users by values that is zero where nothing is known: `prior` from behaviors
+alone; `social` and `attriinfer` from Equation 8, without and with behaviors; `vial`'s votes;
+`basic`'s log-odds; and `stacked`'s probabilities less the values' shares.
 """
 
 from __future__ import annotations
@@ -21,21 +22,38 @@ TIE_TOLERANCE = 5e-7  # a few roundings of a 32-bit float
 class Method:
     signals: tuple[str, ...]
     residual: Callable[[Mapping[str, Scores]], Scores]
-    offset: float  # added to the residual to give the reported score
     knows: str
+    score: Callable[[Scores], Scores] = lambda residuals: residuals  # as it is reported
+
+
+def _plus_half(residuals: Scores) -> Scores:
+    return residuals + 0.5
 
 
 METHODS = {
-    "random": Method((), lambda rows: rows["shares"], 0.0, "how common each value is"),
-    "behavior": Method(("prior",), lambda rows: rows["prior"], 0.5, "behaviors"),
-    "social": Method(("social",), lambda rows: rows["social"], 0.0, "friendships"),
+    "random": Method((), lambda rows: rows["shares"], "how common each value is"),
+    "behavior": Method(("prior",), lambda rows: rows["prior"], "behaviors", _plus_half),
+    "social": Method(("social",), lambda rows: rows["social"], "friendships"),
     "ensemble": Method(
         ("prior", "social"),
         lambda rows: np.maximum(rows["prior"], rows["social"]),
-        0.5,
         "both, one at a time",
+        _plus_half,
     ),
-    "attriinfer": Method(("attriinfer",), lambda rows: rows["attriinfer"], 0.0, "both, together"),
+    "vial": Method(("vial",), lambda rows: rows["vial"], "both, by a random walk"),
+    "basic": Method(
+        ("basic",),
+        lambda rows: rows["basic"],
+        "both, by messages",
+        lambda log_odds: (1 + np.tanh(log_odds / 2)) / 2,
+    ),
+    "attriinfer": Method(("attriinfer",), lambda rows: rows["attriinfer"], "both, together"),
+    "stacked": Method(
+        ("stacked",),
+        lambda rows: rows["stacked"] + rows["shares"],
+        "both, as far as each proves useful",
+        lambda chances: np.clip(chances, 0, 1),
+    ),
 }
 
 

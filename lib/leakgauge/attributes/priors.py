@@ -12,10 +12,10 @@ from leakgauge.attributes.split import Training
 from leakgauge.graph import dense
 from leakgauge.graph.dense import Dense, Floats
 from leakgauge.graph.grid import Grid
-from leakgauge.graph.product import Piece, Sums, multiply
+from leakgauge.graph.product import Piece, Sums, multiply, no_sums
 from leakgauge.graph.store import GraphStore
-from leakgauge.graph.tiles import build_tiles, cut_tiles, open_tiles
-from leakgauge.runs.workspace import Workspace, shuffles_for
+from leakgauge.graph.tiles import tile_matrix
+from leakgauge.runs.workspace import Workspace
 
 LABEL_RESIDUAL = 0.4  # a training user's prior is 0.9 for their own values and 0.1 for the rest
 
@@ -25,13 +25,7 @@ def label_prior(training: Training, grid: Grid, workspace: Workspace) -> Dense:
     location = workspace / "label-prior"
 
     def save() -> None:
-        vector = F.transform(
-            F.sequence(F.lit(0), F.lit(grid.width - 1)),
-            lambda place: F.when(F.array_contains("held", place), LABEL_RESIDUAL).otherwise(
-                -LABEL_RESIDUAL
-            ),
-        )
-        rows = training.labels.select("id", vector.cast("array<float>").alias("vector"))
+        rows = training.vectors(F.lit(LABEL_RESIDUAL), -LABEL_RESIDUAL)
         dense.from_rows(rows, grid, location)
 
     workspace.stage("label priors", save)
@@ -45,7 +39,7 @@ def logistic_residual(piece: Piece) -> tuple[Floats, Sums]:
     np.tanh(residual, out=residual)
     residual *= np.float32(0.5)
     np.copyto(residual, piece.side, where=piece.side != 0)
-    return residual, np.empty((0, residual.shape[1]))
+    return no_sums(residual)
 
 
 def behavior_prior(store: GraphStore, models: Models, labels: Dense, workspace: Workspace) -> Dense:
@@ -61,14 +55,10 @@ def behavior_prior(store: GraphStore, models: Models, labels: Dense, workspace: 
             active.select("id", F.lit(features - 1), F.lit(1.0).cast("float"))
         )
         count = store.shape.behaviors + store.counts["users_with_behaviors"]
-        with shuffles_for(workspace.spark, count):
-            named = entries.toDF("row", "column", "weight")
-            build_tiles(named, count, (grid.rows, features), grid.chunk_rows, scratch / "tiles")
-        cut_tiles(scratch / "tiles", grid, scratch / "cut")
+        tiles = tile_matrix(entries.toDF("row", "column", "weight"), count, features, grid, scratch)
         coefficients = dense.from_array(
             models.coefficients, replace(grid, rows=features, blocks=1), scratch / "coefficients"
         )
-        tiles = open_tiles(scratch / "tiles", grid, scratch / "cut")
         multiply(tiles, coefficients, logistic_residual, location, side=labels)
         scratch.delete()
 

@@ -43,12 +43,12 @@ class _Ranker:
             method = METHODS[name]
             residuals = method.residual(rows)
             places = top_places(residuals, self.k)
-            scores = np.take_along_axis(residuals, places, axis=1).astype(float) + method.offset
+            scores = method.score(np.take_along_axis(residuals, places, axis=1).astype(float))
             informed = np.zeros(count, bool)
             for signal in method.signals:
                 informed |= rows[signal].any(axis=1)
             saturated = np.zeros(count, bool)
-            if self.clipped and name in signals:
+            if self.clipped and name in ("social", "attriinfer"):
                 saturated = np.abs(residuals).min(axis=1) >= BOUND
             columns = [
                 pa.repeat(name, len(repeated)),

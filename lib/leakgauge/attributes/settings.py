@@ -5,12 +5,32 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import isfinite
 
-from leakgauge.errors import require
+from leakgauge.errors import InputError, require
+from leakgauge.levels import parse_specs, split_specs
 
-METHOD_NAMES = ("random", "behavior", "social", "ensemble", "attriinfer")
+METHOD_NAMES = (
+    "random",
+    "behavior",
+    "social",
+    "ensemble",
+    "vial",
+    "basic",
+    "attriinfer",
+    "stacked",
+)
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
 ENGINE_NAMES = ("tiled", "pregel")
+REMEDY_NAMES = (
+    *(
+        f"hide-{choice}{what}"
+        for what in ("edges", "behaviors", "disclosures", "both")
+        for choice in ("", "revealing-")
+    ),
+    "decoys",
+)
+MAX_DECOYS = 10  # for each behavior
 MAX_VALUES = 1_000
+MAX_EXPLAINED = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +38,7 @@ class InferSettings:
     """The options of `infer`, under the same names."""
 
     attribute: str
-    methods: tuple[str, ...] = ("all",)
+    methods: tuple[str, ...] = ("attriinfer", "stacked")
     top_k: int = 3
     top_values: int = 50
     homophily: str | float = "spectral"
@@ -31,6 +51,7 @@ class InferSettings:
     max_steps: int = 50
     prior_c: float = 1.0
     prior_iterations: int = 1_000
+    explain: tuple[str, ...] = ()
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -49,6 +70,9 @@ class InferSettings:
                 "--as-published sets its own homophily and never clips; leave out --homophily and "
                 "--clip": not self.as_published or (strength == "spectral" and not self.clip),
                 f"--engine takes {' or '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
+                "--explain needs the method stacked": not self.explain
+                or "stacked" in self.method_names,
+                f"--explain takes up to {MAX_EXPLAINED} users": len(self.explain) <= MAX_EXPLAINED,
                 "--top-k must be at least 1": self.top_k >= 1,
                 f"--top-values must be from 2 to the limit of {MAX_VALUES:,}": (
                     2 <= self.top_values <= MAX_VALUES
@@ -67,3 +91,48 @@ class InferSettings:
         """The chosen methods, and always the baseline."""
         chosen = {"random", *(METHOD_NAMES if "all" in self.methods else self.methods)}
         return tuple(name for name in METHOD_NAMES if name in chosen)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether Equation 8 is run, and so Theorem 2 applies."""
+        return not {"social", "ensemble", "attriinfer"}.isdisjoint(self.method_names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefendSettings(InferSettings):
+    """The options of `defend`, under the same names."""
+
+    defense: tuple[str, ...] = ()
+    max_risk: float | None = None
+    write_tables: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_chosen = self.max_risk is not None or len(self.remedies) == 1
+        require(
+            {
+                "--write-tables needs --max-risk, or a single level of --defense": (
+                    is_chosen or not self.write_tables
+                ),
+                "only infer takes --explain": not self.explain,
+            }
+        )
+
+    @property
+    def remedies(self) -> list[tuple[str, float]]:
+        """Each remedy and the share that it changes. A bare name stands for a few levels."""
+        texts = split_specs(self.defense or REMEDY_NAMES)
+        usual = {"none": "", "decoys": ":1,3"}
+        texts = [text if ":" in text else text + usual.get(text, ":0.3,0.6,0.9") for text in texts]
+        remedies = []
+        for spec in parse_specs(texts, ("none", *REMEDY_NAMES)):
+            share = spec.level / 100 if spec.is_percent else spec.level
+            most = MAX_DECOYS if spec.kind == "decoys" else 1
+            if share > most or (share == 1 and "disclosures" in spec.kind):
+                raise InputError(
+                    f"the defense {spec.kind} takes a share up to {most}, such as 0.5 or 50%, and some "
+                    "users must still disclose"
+                )
+            if share:
+                remedies.append((spec.kind, share))
+        return list(dict.fromkeys(remedies))

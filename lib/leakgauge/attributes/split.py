@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.attributes.settings import InferSettings
@@ -21,30 +21,50 @@ class Training:
     values: list[str]  # the commonest first
     holders: list[int]  # training users with each value
     users: int
-    labels: DataFrame  # id, and `held`: the places in `values` of those that the user has
+    # id; `held`, the places in `values` of the user's own; `validates`, if they may judge models
+    labels: DataFrame
 
     @property
     def shares(self) -> list[float]:
         return [count / self.users for count in self.holders]
+
+    def vectors(self, own: Column, other: float) -> DataFrame:
+        """Each training user's `id`, and a `vector` with a number for each value."""
+        places = F.sequence(F.lit(0), F.lit(len(self.values) - 1))
+        vector = F.transform(
+            places, lambda at: F.when(F.array_contains("held", at), own).otherwise(other)
+        )
+        return self.labels.select("id", vector.cast("array<float>").alias("vector"))
 
 
 @dataclass(frozen=True)
 class Split:
     training: Training
     wanted: DataFrame  # id (null for a target that the graph lacks), user, is_target
-    truth: DataFrame  # user, and `truth`: their hidden values among those of the training
+    truth: DataFrame  # user, degree, behaviors, and `truth`: their hidden values that are modelled
     counts: dict[str, int]
+
+
+def luck(seed: int, *columns: Column | str) -> Column:
+    """A number from 0 to 1 for each row. Unlike a random draw, it does not depend on partitioning."""
+    return F.pmod(F.xxhash64(F.lit(seed).cast("long"), *columns), F.lit(2**32)) / 2**32
 
 
 def split_labels(
     store: GraphStore, targets: DataFrame | None, settings: InferSettings, workspace: Workspace
 ) -> Split:
     record = workspace.stage("split labels", lambda: _split(store, targets, settings, workspace))
-    labels = (workspace / "training").read_table("id int, held array<int>")
+    labels = (
+        (workspace / "training")
+        .read_table("id int, held array<int>")
+        .withColumn("validates", F.lit(True))
+    )
     return Split(
         Training(record["values"], record["holders"], record["counts"]["training_users"], labels),
         (workspace / "wanted").read_table("id int, user string, is_target boolean"),
-        (workspace / "truth").read_table("user string, truth array<string>"),
+        (workspace / "truth").read_table(
+            "user string, truth array<string>, degree int, behaviors int"
+        ),
         record["counts"],
     )
 
@@ -67,9 +87,9 @@ def _split(
     disclosed = rows.groupBy("id").agg(F.sort_array(F.collect_set("value")).alias("own"))
     labelled = vertices.join(disclosed, "id", "inner")
     if targets is None:
-        # A hash of the user's own id, unlike a random draw, does not depend on partitioning.
-        luck = F.pmod(F.xxhash64(F.lit(settings.seed).cast("long"), "user"), F.lit(2**32)) / 2**32
-        is_target = (luck < settings.holdout) & (F.col("behaviors") >= settings.min_behaviors)
+        is_target = (luck(settings.seed, "user") < settings.holdout) & (
+            F.col("behaviors") >= settings.min_behaviors
+        )
         labelled = labelled.withColumn("is_target", is_target)
     else:
         targets = targets.distinct().withColumn("is_target", F.lit(True))
@@ -92,7 +112,9 @@ def _split(
     has_listed = F.size(in_list) > 0
     (workspace / "training").write_table(known.where(has_listed).select("id", places.alias("held")))
     hidden = labelled.where(F.col("is_target") & has_listed)
-    (workspace / "truth").write_table(hidden.select("user", in_list.alias("truth")))
+    (workspace / "truth").write_table(
+        hidden.select("user", in_list.alias("truth"), "degree", "behaviors")
+    )
 
     if targets is None:
         status = vertices.join(labelled.select("id", "is_target"), "id", "left")

@@ -14,11 +14,14 @@ from statistics import median
 
 import numpy as np
 
+from leakgauge.benchmarks.memory_graph import adjacency
+from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.graph import dense
 from leakgauge.graph.dense import Dense, Floats
 from leakgauge.graph.engines import PregelEngine, Rule, TiledEngine
 from leakgauge.graph.grid import Capacity, plan_grid
 from leakgauge.graph.store import GraphStore
+from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
 
@@ -39,19 +42,13 @@ class Trial:
         return Dense(self.workspace / f"tiled-{self.steps + 1}", self.prior.grid)
 
 
-def _timed(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
-
-
 def _tiled(trial: Trial) -> Record:
     engine = TiledEngine(trial.store, trial.prior.grid, trial.workspace)
     prior = state = trial.prior.location
     seconds = []
     for step in range(1, trial.steps + 2):
         following = trial.workspace / f"tiled-{step}"
-        seconds.append(_timed(partial(engine.step, prior, state, trial.rule, following)))
+        seconds.append(timed(partial(engine.step, prior, state, trial.rule, following))[1])
         if state is not prior:
             state.delete()
         state = following
@@ -59,14 +56,7 @@ def _tiled(trial: Trial) -> Record:
 
 
 def _scipy(trial: Trial) -> Record:
-    from scipy import sparse
-
-    users = trial.store.shape.users
-    edges = trial.store.table("edges").toArrow()
-    ends = edges["src"].to_numpy(), edges["dst"].to_numpy()
-    upper = sparse.csr_array((np.ones(len(edges), np.float32), ends), shape=(users, users))
-    matrix = (upper + upper.T).tocsr()
-    del edges, ends, upper
+    matrix = adjacency(trial.store)
     prior = state = trial.prior.collect()
     seconds = []
     for _ in range(trial.steps + 1):
@@ -90,7 +80,7 @@ def _pregel(trial: Trial, prior: Dense) -> Record:
     engine = PregelEngine(trial.store, prior.grid, trial.workspace)
     start = engine.start(prior, folder / "prior")
     seconds = [
-        _timed(partial(engine.step, start, start, trial.rule, folder / "state", count))
+        timed(partial(engine.step, start, start, trial.rule, folder / "state", count))[1]
         for count in (1, trial.steps + 1)
     ]
     state = engine.finish(folder / "state", folder / "matrix").collect()
@@ -136,7 +126,7 @@ def compare_steps(
     peers: Sequence[str],
     seed: int,
     workspace: Workspace,
-) -> dict[str, Record]:
+) -> Measured:
     """Each contender's seconds for a step of all values, its ratio to ours, and its peak memory."""
     shape = store.shape
     capacity = Capacity.of(workspace.spark)
@@ -162,4 +152,18 @@ def compare_steps(
             results[name]["step_seconds"] / results["tiled"]["step_seconds"]
         )
     results["tiled"] |= {"blocks": grid.blocks, "slices": grid.slices}
-    return results
+    rows = [
+        [
+            name,
+            f"{run['step_seconds']:.2f}",
+            f"{run['ratio_to_tiled']:.2f}",
+            str(run["peak_memory_mb"]),
+            run["basis"],
+        ]
+        for name, run in results.items()
+    ]
+    title = f"One step of {values} values on {shape.users:,} users and {shape.edges:,} edges. The results agree"
+    table = TextTable(
+        title, ["contender", "seconds", "times tiled", "peak MB", "measured as"], rows
+    )
+    return Measured({"graph": shape.describe(), "results": results}, [table])

@@ -9,6 +9,13 @@ JOBS = {
     "generate": "make a social network to try things on",
     "ingest": "turn edges, behaviors and attributes into a graph store",
     "infer": "measure how well a hidden attribute can be inferred, and for whom",
+    "defend": "try remedies on a graph, and find the cheapest that is enough",
+    "design": "make a random push design",
+    "recover": "recover users' bits from published counts, or find a defense for them",
+    "thresholds": "simulate recovery on random designs, beside density evolution",
+    "reidentify": "measure who in a table stands out on the keys that outsiders know",
+    "reconstruct": "measure how much of a secret column published statistics give away",
+    "membership": "measure whether published statistics show who is in a table",
     "benchmark": "time leakgauge beside its peers",
 }
 

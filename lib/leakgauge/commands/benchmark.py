@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from leakgauge.attributes.settings import MAX_VALUES
-from leakgauge.benchmarks.propagation import PEERS, compare_steps
-from leakgauge.commands import load_job
+from leakgauge.attributes.settings import MAX_VALUES, InferSettings
+from leakgauge.benchmarks.timing import Measured
 from leakgauge.commands.job import InputPath, Job, Names, Number, Options, Outcome, Run, option
-from leakgauge.commands.runner import finish, parse
+from leakgauge.commands.runner import run_within
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
 from leakgauge.graph.ingest import build_store, parquet_sources
-from leakgauge.graph.store import open_graph
-from leakgauge.report.page import TextTable
+from leakgauge.graph.store import GraphStore, open_graph
+from leakgauge.report.page import Page, TextTable
+from leakgauge.tables.reader import open_table
+from leakgauge.tables.schema import TARGETS, ReadOptions
+
+PEER_NAMES = ("scipy", "pregel-per-value", "pregel-columns")
+ON_A_GRAPH = ("propagation", "targets", "accuracy")
+FULL_RECONSTRUCTED_ROWS = 2_000
 
 
 def _size(options: Options) -> NetworkSize:
@@ -24,18 +30,23 @@ def _size(options: Options) -> NetworkSize:
 
 
 def _check(options: Options) -> None:
+    name = options["name"]
     require(
         {
-            f"--peers takes some of {', '.join(PEERS)}": set(options["peers"]) <= set(PEERS),
-            "only the propagation benchmark takes --graph": not options["graph"]
-            or options["name"] == "propagation",
+            f"--peers takes some of {', '.join(PEER_NAMES)}": set(options["peers"])
+            <= set(PEER_NAMES),
+            f"only {', '.join(ON_A_GRAPH)} take --graph": not options["graph"]
+            or name in ON_A_GRAPH,
+            "only accuracy takes --targets": not options["targets"] or name == "accuracy",
+            "this benchmark takes a --scale of at most 2": name in (*ON_A_GRAPH, "scaling")
+            or options["scale"] <= 2,
         }
     )
-    if not options["graph"]:
+    if not options["graph"] and name in (*ON_A_GRAPH, "scaling"):
         _size(options)
 
 
-def _propagation(run: Run) -> Outcome:
+def _store(run: Run) -> GraphStore:
     options, workspace = run.options, run.workspace
     if options["graph"]:
         store = open_graph(workspace.spark, options["graph"])
@@ -44,38 +55,69 @@ def _propagation(run: Run) -> Outcome:
         store = build_store(parquet_sources(workspace / "network"), workspace / "store", workspace)
     if not store.shape.edges:
         raise InputError("the graph has no edges to propagate along")
-    results = compare_steps(
-        store, options["values"], options["steps"], options["peers"], options["seed"], workspace
+    return store
+
+
+def _settings(options: Options) -> InferSettings:
+    return InferSettings(
+        attribute=options["attribute"], top_values=options["values"], seed=options["seed"]
     )
-    origin = "" if options["graph"] else " (generated)"
-    table = TextTable(
-        f"One step of {options['values']} values on {store.shape.users:,} users and "
-        f"{store.shape.edges:,} edges{origin}. The results agree.",
-        ["contender", "seconds", "times tiled", "peak MB", "measured as"],
-        [
-            [
-                name,
-                f"{result['step_seconds']:.2f}",
-                f"{result['ratio_to_tiled']:.2f}",
-                str(result["peak_memory_mb"]),
-                result["basis"],
-            ]
-            for name, result in results.items()
-        ],
+
+
+def _propagation(run: Run) -> Measured:
+    from leakgauge.benchmarks.propagation import compare_steps
+
+    values, steps, peers, seed = (
+        run.options[name] for name in ("values", "steps", "peers", "seed")
     )
-    return Outcome(
-        {"graph": store.shape.describe(), "results": results}, [table.title, *table.as_text()]
+    return compare_steps(_store(run), values, steps, peers, seed, run.workspace)
+
+
+def _targets(run: Run) -> Measured:
+    from leakgauge.benchmarks import targets
+
+    return targets.compare(_store(run), _settings(run.options), run.workspace)
+
+
+def _accuracy(run: Run) -> Measured:
+    from leakgauge.benchmarks import accuracy
+
+    path, workspace = run.options["targets"], run.workspace
+    targets = (
+        open_table(workspace.spark, path, TARGETS, ReadOptions()).load(workspace)[0]
+        if path
+        else None
     )
+    return accuracy.compare(_store(run), targets, _settings(run.options), workspace)
+
+
+def _recover(run: Run) -> Measured:
+    from leakgauge.benchmarks import decoding
+
+    users = max(1_000, round(decoding.FULL_USERS * run.options["scale"]))
+    return decoding.recovery(users, run.options["seed"], run.workspace)
+
+
+def _reidentify(run: Run) -> Measured:
+    from leakgauge.benchmarks import anonymity
+
+    rows = max(1_000, round(anonymity.FULL_ROWS * run.options["scale"]))
+    return anonymity.compare(rows, run.options["seed"], run.workspace)
+
+
+def _reconstruct(run: Run) -> Measured:
+    from leakgauge.benchmarks import decoding
+
+    rows = max(10, round(FULL_RECONSTRUCTED_ROWS * run.options["scale"]))
+    return decoding.box_beside_highs(rows, run.options["seed"])
 
 
 def _time_jobs(run: Run, users: int, values: int) -> dict[str, Any]:
     """Run generate, ingest and infer as a user would, and gather what their summaries measured."""
-    folder, workspace = run.workspace / str(users), run.workspace
+    folder = run.workspace / str(users)
 
     def job(name: str, *arguments: object) -> dict[str, Any]:
-        words = [*arguments, "--seed", run.options["seed"], "--out", folder / name]
-        options = parse(load_job(name), list(map(str, words)))
-        return finish(load_job(name), options, workspace.spark, workspace.progress)
+        return run_within(run, folder / name, name, *arguments)
 
     job("generate", "--preset", "paper", "--users", users, "--values", values)
     tables = ("edges", "behaviors", "attributes")
@@ -96,7 +138,7 @@ def _time_jobs(run: Run, users: int, values: int) -> dict[str, Any]:
     }
 
 
-def _scaling(run: Run) -> Outcome:
+def _scaling(run: Run) -> Measured:
     users = _size(run.options).users
     _time_jobs(run, users // 20, values=2)  # so that neither size pays for warming the JVM
     full, tenth = (_time_jobs(run, size, run.options["values"]) for size in (users, users // 10))
@@ -111,31 +153,57 @@ def _scaling(run: Run) -> Outcome:
         for name, ratio in growth.items()
     ]
     header = ["seconds", *(f"{size['graph']['users']:,} users" for size in (tenth, full)), "growth"]
-    table = TextTable("ingest and infer --methods attriinfer, on generated networks.", header, rows)
-    memory = f"Peak memory at the full size: {full['peak_memory_mb']['all_processes']:,} MB."
-    return Outcome({"results": results, "growth": growth}, [table.title, *table.as_text(), memory])
+    peak = full["peak_memory_mb"]["all_processes"]
+    title = f"ingest and infer --methods attriinfer, which peak at {peak:,} MB"
+    return Measured({"results": results, "growth": growth}, [TextTable(title, header, rows)])
 
 
-BENCHMARKS = {"propagation": _propagation, "scaling": _scaling}
+BENCHMARKS = {
+    "propagation": (_propagation, "one step beside SciPy and GraphFrames' Pregel"),
+    "scaling": (_scaling, "every stage of ingest and infer, at two sizes"),
+    "targets": (_targets, "VIAL's walk for each target beside basic and attriinfer"),
+    "accuracy": (_accuracy, "stacked beside Correct and Smooth"),
+    "recover": (_recover, "bounds beside HiGHS, and sweeps on Spark at two sizes"),
+    "reidentify": (_reidentify, "a large table, and a small one beside pyCANON"),
+    "reconstruct": (_reconstruct, "box beside HiGHS"),
+}
+
+
+def _run(run: Run) -> Outcome:
+    measure, about = BENCHMARKS[run.options["name"]]
+    found, is_generated = measure(run), not run.options["graph"]
+    page = Page(
+        f"Benchmark{' on generated data' * is_generated}: {about}",
+        ["Times compare only within one run."],
+        found.charts,
+        [replace(table, printed=True) for table in found.tables],
+    )
+    return Outcome({"generated": is_generated, **found.figures}, page.as_text(), page=page)
+
 
 JOB = Job(
     name="benchmark",
-    help="Time one propagation step beside its peers (propagation), or every stage of ingest and "
-    "infer at two sizes (scaling).",
+    help="Measure leakgauge beside its peers.\n\n\b\n"
+    + "\n".join(f"{name:<13}{about}" for name, (_, about) in BENCHMARKS.items()),
     example="propagation --scale 0.1 --out timings",
     options=(
-        click.Argument(["name"], type=click.Choice(list(BENCHMARKS)), default="propagation"),
+        click.Argument(
+            ["name"], type=click.Choice(list(BENCHMARKS)), default="propagation", metavar="[NAME]"
+        ),
         option(
             "--scale",
-            "The generated network's size, as a share of the paper's.",
+            "The generated data's size. 1 is the paper's graph, 10 million users for recover, 20 "
+            "million rows for reidentify, and 2,000 for reconstruct.",
             type=Number(0, min_open=True),
             default=0.1,
         ),
         option("--graph", "A graph store to use in its place.", type=InputPath()),
+        option("--attribute", "The attribute to infer.", default="city", metavar="NAME"),
+        option("--targets", "For accuracy, the users to score on.", type=InputPath()),
         option("--values", "Values to propagate.", type=click.IntRange(2, MAX_VALUES), default=50),
         option("--steps", "Steps to time.", type=click.IntRange(1), default=5),
-        option("--peers", "The peers to run.", type=Names(), default=",".join(PEERS)),
+        option("--peers", "propagation's peers.", type=Names(), default=",".join(PEER_NAMES)),
     ),
     check=_check,
-    run=lambda run: BENCHMARKS[run.options["name"]](run),
+    run=_run,
 )

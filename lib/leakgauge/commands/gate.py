@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 
 from leakgauge.commands.job import Job, Options, Outcome
 from leakgauge.errors import InputError
+from leakgauge.levels import passing
 from leakgauge.runs.results import read_summary
 from leakgauge.runs.storage import Location
 from leakgauge.statistics import Estimate, change, verdict
@@ -41,6 +42,14 @@ def judge(summary: Summary, outcome: Outcome, earlier: Summary | None) -> None:
     summary["risk"] = asdict(risk) if risk else None
     summary["verdict"] = None if limit is None else verdict(risk, limit, outcome.trusted)
     summary["trusted"] = outcome.trusted
+    if outcome.levels:
+        summary["levels"] = [
+            {"spec": level.spec, **asdict(level)}
+            | {"verdict": None if limit is None else verdict(level.risk, limit, level.trusted)}
+            for level in outcome.levels
+        ]
+        passed = [] if limit is None else passing(outcome.levels, limit)
+        summary["cheapest_passing"] = passed[0].spec if passed else None
     if earlier is not None:
         before = Estimate(**earlier["risk"]) if earlier["risk"] else None
         summary["comparison"] = {
@@ -62,6 +71,13 @@ def sentences(summary: Summary) -> list[str]:
     if summary.get("verdict"):
         limit = summary["settings"]["max_risk"]
         lines.append(f"Verdict at --max-risk {limit:g}: {summary['verdict']}. {_reason(summary)}")
+        if len(summary.get("levels", ())) > 1:
+            cheapest = summary["cheapest_passing"]
+            lines[-1] += (
+                f" The cheapest level that passes is {cheapest}."
+                if cheapest
+                else " No level passes."
+            )
     if comparison := summary.get("comparison"):
         if comparison["change"] is None:
             lines.append("The change since the earlier result is unknown: one of them has no risk.")

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import csv
 import difflib
 import math
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from leakgauge.levels import Judged, Level
 from leakgauge.report.page import Page
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -29,6 +31,11 @@ class Run:
     workspace: Workspace
     result: Location
 
+    @property
+    def per_person(self) -> Location | None:
+        """Where tables about individuals go, unless they are not wanted."""
+        return None if self.options.get("summary_only") else self.result
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -38,6 +45,16 @@ class Outcome:
     page: Page | None = None
     risk: Estimate | None = None
     trusted: bool = True  # whether the risk may pass a gate
+    levels: Sequence[Level] = ()
+    index: Page | None = None
+
+    @classmethod
+    def of(cls, findings: Judged, page: Page) -> Outcome:
+        """The findings' fields become the summary's keys."""
+        shared = [field.name for field in fields(Judged)]
+        figures = {name: value for name, value in asdict(findings).items() if name not in shared}
+        lines, risk, trusted = page.as_text(), findings.risk, findings.trusted
+        return cls(figures, lines, findings.warnings, page, risk, trusted, findings.levels)
 
 
 @dataclass(frozen=True)
@@ -83,8 +100,26 @@ class Names(click.ParamType[list[str]]):
     ) -> list[str]:
         if isinstance(value, dict):
             value = [f"{key}={text}" for key, text in value.items()]
-        parts = value if isinstance(value, list | tuple) else str(value).split(",")
-        return [str(part).strip() for part in parts if str(part).strip()]
+        if not isinstance(value, list | tuple):  # a name with a comma goes in double quotes
+            value = next(csv.reader([" ".join(str(value).splitlines())], skipinitialspace=True), [])
+        return [str(part).strip() for part in value if str(part).strip()]
+
+
+class People(Names):
+    """Users' ids, of which a result keeps only a digest."""
+
+
+class Numbers(Names):
+    def __init__(self, kind: click.ParamType[Any]) -> None:
+        self._kind = kind
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[Any]:
+        numbers = [
+            self._kind.convert(part, param, ctx) for part in super().convert(value, param, ctx)
+        ]
+        return list(dict.fromkeys(numbers))
 
 
 class Number(click.FloatRange):
@@ -102,6 +137,21 @@ class Number(click.FloatRange):
 
 def option(flag: str, help: str, **details: Any) -> click.Option:
     return click.Option([flag], help=help, show_default=True, **details)
+
+
+def options_of(settings: type) -> Callable[..., click.Option]:
+    """Makes options whose defaults are those of a settings class's like-named fields."""
+
+    def setting(flag: str, help: str, **details: Any) -> click.Option:
+        default = getattr(settings, flag[2:].replace("-", "_"))
+        text = ",".join(map(str, default)) or None if isinstance(default, tuple) else default
+        return option(flag, help, default=text, **details)
+
+    return setting
+
+
+def defense_option(help: str) -> click.Option:
+    return option("--defense", f"{help} Takes several.", multiple=True, metavar="SPEC ...")
 
 
 def switch(name: str, help: str, default: bool | None = False) -> click.Option:
@@ -137,7 +187,9 @@ def _read_config(context: click.Context, parameter: click.Parameter, path: Path 
             raise click.BadParameter(
                 f"{path} sets '{key}', which {context.command.name} lacks{hint}"
             )
-        if isinstance(value, list | dict) and not isinstance(known[name].type, Names):
+        if known[name].multiple:
+            value = [str(part) for part in (value if isinstance(value, list) else [value])]
+        elif isinstance(value, list | dict) and not isinstance(known[name].type, Names):
             raise click.BadParameter(f"'{key}' in {path} takes one value")
         # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.
         context.default_map[name] = value if isinstance(value, list | dict) else str(value)

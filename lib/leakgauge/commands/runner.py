@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import time
 from datetime import UTC, datetime
@@ -12,8 +13,8 @@ import click
 from pyspark.sql import SparkSession
 
 from leakgauge import __version__
-from leakgauge.commands import gate
-from leakgauge.commands.job import InputPath, Job, Options, Outcome, Run
+from leakgauge.commands import gate, load_job
+from leakgauge.commands.job import InputPath, Job, Options, Outcome, People, Run
 from leakgauge.errors import InputError
 from leakgauge.report.render import render_page
 from leakgauge.runs import results
@@ -30,7 +31,11 @@ LOG = "run.log"
 
 def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
     """A job's checked options."""
-    options = job.command().make_context(f"leakgauge {job.name}", list(arguments)).params
+    words: list[str] = []
+    for word in arguments:  # click wants a flag before each of several defenses
+        follows_spec = words[-2:-1] == ["--defense"] or "".join(words[-1:]).startswith("--defense=")
+        words += ["--defense", word] if follows_spec and not word.startswith("-") else [word]
+    options = job.command().make_context(f"leakgauge {job.name}", words).params
     job.check(options)
     return options
 
@@ -47,7 +52,8 @@ def execute(
     for warning in summary["warnings"]:
         progress.say(f"warning: {warning}")
     out = Location.of(spark, options["out"])
-    shown = f"Report: {out / results.REPORT}" if job.is_audit else f"Result: {out}"
+    pages = [out / name for name in (results.INDEX, results.REPORT) if (out / name).exists()]
+    shown = f"Report: {pages[0]}" if pages else f"Result: {out}"
     click.echo("\n".join(["", *summary["text"], "", shown]))
     return gate.EXIT_CODES[summary.get("verdict")]
 
@@ -58,6 +64,7 @@ def finish(
     spark: SparkSession,
     progress: Progress,
     log_file: Path | None = None,
+    generated: bool = False,
 ) -> dict[str, Any]:
     """Bring the result folder to its finished state, and return its summary."""
     folder = ResultFolder(Location.of(spark, options["out"]))
@@ -73,7 +80,7 @@ def finish(
             with Lease(folder.out) as lease:
                 if computed := folder.begin(identity, defaults, options["overwrite"]):
                     workspace = Workspace(folder.work / "stages", progress, lease.confirm)
-                    _compute(job, options, identity, folder, workspace)
+                    _compute(job, options, identity, folder, workspace, generated)
                     if log_file is not None and not options.get("summary_only"):
                         (folder.staged / LOG).write_bytes(log_file.read_bytes())
                     lease.confirm()
@@ -85,6 +92,13 @@ def finish(
     if not computed:
         progress.say("This result is already finished; nothing was computed.")
     return results.read_summary(folder.out)
+
+
+def run_within(run: Run, out: Location, name: str, *arguments: object) -> dict[str, Any]:
+    """Run another job on generated data, with this one's seed, and return its summary."""
+    job, words = load_job(name), [*arguments, "--seed", run.options["seed"], "--out", out]
+    options = parse(job, list(map(str, words)))
+    return finish(job, options, out.spark, run.workspace.progress, generated=True)
 
 
 def _identity(job: Job, options: Options, out: Location) -> Identity:
@@ -99,13 +113,22 @@ def _identity(job: Job, options: Options, out: Location) -> Identity:
         results.check_apart(out, name, [location, *(file.location for file in files)])
         fingerprints[name] = results.fingerprint(files)
     settings |= {name: str(location) for name, location in inputs.items()}
+    for option in job.options:
+        if isinstance(option.type, People) and (people := options[str(option.name)]):
+            digest = hashlib.sha256(repr([people, fingerprints]).encode()).hexdigest()
+            settings[str(option.name)] = f"{len(people)} users ({digest[:6]})"
     return Identity(
         job.name, json.loads(json.dumps(settings, sort_keys=True)), fingerprints, __version__
     )
 
 
 def _compute(
-    job: Job, options: Options, identity: Identity, folder: ResultFolder, workspace: Workspace
+    job: Job,
+    options: Options,
+    identity: Identity,
+    folder: ResultFolder,
+    workspace: Workspace,
+    generated: bool,
 ) -> None:
     """Fill the staged result."""
     spark = folder.out.spark
@@ -126,6 +149,7 @@ def _compute(
         "leakgauge_version": __version__,
         "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "settings": identity.settings,
+        **({"generated": True} if generated else {}),
         **outcome.figures,
         "warnings": list(outcome.warnings),
         "text": list(outcome.lines),
@@ -142,6 +166,7 @@ def _compute(
 
 def _write(summary: dict[str, Any], outcome: Outcome, staged: Location) -> None:
     (staged / results.SUMMARY).write_json(summary)
-    if outcome.page is not None:
-        page = render_page(outcome.page, summary, gate.sentences(summary))
-        (staged / results.REPORT).write_bytes(page.encode())
+    for name, page in {results.REPORT: outcome.page, results.INDEX: outcome.index}.items():
+        if page is not None:
+            html = render_page(page, summary, gate.sentences(summary))
+            (staged / name).write_bytes(html.encode())

@@ -11,7 +11,7 @@ from leakgauge.errors import InputError
 from leakgauge.tables.reader import Table, open_table
 from leakgauge.tables.schema import ReadOptions, Schema
 
-READ_OPTIONS = (
+TEXT_OPTIONS = (
     option(
         "--columns",
         "Your names for columns: src=follower,targets.user=id.",
@@ -24,6 +24,9 @@ READ_OPTIONS = (
     ),
     option("--delimiter", "Of text files: one character, or tab. By default told from the header."),
     option("--missing", "Texts that mean no value, such as NA,NULL.", type=Names()),
+)
+READ_OPTIONS = (
+    *TEXT_OPTIONS,
     option(
         "--decimal",
         "The decimal mark, where 1,234 could be read in two ways.",
@@ -48,16 +51,18 @@ def table_option(schema: Schema, help: str, required: bool = False) -> click.Opt
 
 def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
     known = {
-        prefix + column.name
+        prefix + column.label
         for schema in schemas
         for column in schema.columns
         for prefix in ("", f"{schema.name}.")
     }
-    columns = {}
+    columns, tables = {}, [schema.name for schema in schemas]
     for pair in options["columns"] or ():
         ours, _, theirs = (part.strip() for part in pair.partition("="))
         if ours not in known or not theirs:
-            names = ", ".join(sorted(name for name in known if "." not in name))
+            names = ", ".join(
+                sorted(name for name in known if name.partition(".")[0] not in tables)
+            )
             raise InputError(
                 f"--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of "
                 f"{names}; not '{pair}'"
@@ -70,7 +75,7 @@ def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
         columns,
         options["encoding"],
         delimiter,
-        options["decimal"],
+        options.get("decimal"),
         options.get("edges_header"),
         tuple(options["missing"] or ()),
     )

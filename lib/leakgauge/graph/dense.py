@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.graph import blobs
 from leakgauge.graph.grid import Grid
+from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
 
 Floats = NDArray[np.float32]
 SCHEMA = "slice int, chunk int, data binary"
+# A row group per row, so that a task reads its own slice and skips the others.
+_PARQUET_OPTIONS = {**blobs.PARQUET_OPTIONS, "parquet.block.size": str(1 << 18)}
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ def _slices(grid: Grid, chunk: int, matrix: Floats) -> Iterator[pa.RecordBatch]:
 
 
 def _save(frame: DataFrame, grid: Grid, location: Location) -> Dense:
-    # A row group per row, so that a task reads its own slice and skips the others.
-    location.write_table(frame, **{**blobs.PARQUET_OPTIONS, "parquet.block.size": str(1 << 18)})
+    location.write_table(frame, **_PARQUET_OPTIONS)
     return Dense(location, grid)
 
 
@@ -72,34 +73,42 @@ def from_array(matrix: Floats, grid: Grid, location: Location) -> Dense:
 
 def from_chunks(make: Callable[[int], Floats], grid: Grid, location: Location) -> Dense:
     """Save the matrix whose chunks a function makes from their numbers."""
+    chunks = location.spark.range(grid.chunks, numPartitions=_tasks(grid)).toDF("chunk")
+    return from_table(chunks, lambda row: make(row["chunk"].as_py()), grid, location)
+
+
+def from_table(
+    chunks: DataFrame,
+    make: Callable[[dict[str, pa.Scalar]], Floats],
+    grid: Grid,
+    location: Location,
+) -> Dense:
+    """Save the matrix whose chunks a function makes from a table with one row for each `chunk`."""
 
     def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in blobs.rows_of(batches):
-            yield from _slices(grid, row["id"].as_py(), make(row["id"].as_py()))
+            yield from _slices(grid, row["chunk"].as_py(), make(row))
 
-    chunks = location.spark.range(grid.chunks, numPartitions=_tasks(grid))
-    return _save(chunks.mapInArrow(build, SCHEMA), grid, location)
+    with blobs.one_row_at_a_time(location.spark, partitions=_tasks(grid)):
+        return _save(chunks.mapInArrow(build, SCHEMA), grid, location)
 
 
 def from_rows(frame: DataFrame, grid: Grid, location: Location) -> Dense:
     """Save rows of `id` and `vector` (an array of floats) as a matrix; missing ids are zeros."""
 
-    def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for row in blobs.rows_of(batches):
-            chunk = row["chunk"].as_py()
-            rows = grid.chunk_range(chunk)
-            matrix = np.zeros((len(rows), grid.width), np.float32)
-            if row["members"].is_valid:
-                ids, vectors = row["members"].values.flatten()
-                given = vectors.flatten().to_numpy().reshape(len(ids), grid.width)
-                matrix[ids.to_numpy() - rows.start] = given
-            yield from _slices(grid, chunk, matrix)
+    def make(row: dict[str, pa.Scalar]) -> Floats:
+        rows = grid.chunk_range(row["chunk"].as_py())
+        matrix = np.zeros((len(rows), grid.width), np.float32)
+        if row["members"].is_valid:
+            ids, vectors = row["members"].values.flatten()
+            matrix[ids.to_numpy() - rows.start] = (
+                vectors.flatten().to_numpy().reshape(-1, grid.width)
+            )
+        return matrix
 
     members = by_chunk(frame.select("id", "vector"), grid)
     chunks = location.spark.range(grid.chunks).select(F.col("id").cast("int").alias("chunk"))
-    whole = chunks.join(members, "chunk", "left")
-    with blobs.one_row_at_a_time(location.spark, partitions=_tasks(grid)):
-        return _save(whole.mapInArrow(build, SCHEMA), grid, location)
+    return from_table(chunks.join(members, "chunk", "left"), make, grid, location)
 
 
 def by_chunk(frame: DataFrame, grid: Grid) -> DataFrame:
@@ -119,23 +128,25 @@ def export(
     read: ChunkReader,
     schema: str,
     location: Location,
+    **options: str,
 ) -> None:
     """Write the table that `read` makes of the given users and their rows of each matrix.
 
     `read` is called once per chunk, with the rows of `users` (which has an `id`) in that chunk.
     """
-    names = list(matrices)
+    grids = {name: matrix.grid for name, matrix in matrices.items()}
 
     def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in blobs.rows_of(batches):
             members = row["members"].values
-            rows = grid.chunk_range(row["chunk"].as_py())
-            wanted = members.field("id").to_numpy() - rows.start
+            chunk = row["chunk"].as_py()
+            wanted = members.field("id").to_numpy() - chunk * grid.chunk_rows
             parts = {}
-            for name in names:
+            for name, own in grids.items():
                 ordered = sorted(row[name].values, key=lambda part: part["slice"].as_py())
                 floats = [blobs.unpack(part["data"], np.float32) for part in ordered]
-                parts[name] = np.hstack([part.reshape(len(rows), -1)[wanted] for part in floats])
+                height = len(own.chunk_range(chunk))
+                parts[name] = np.hstack([part.reshape(height, -1)[wanted] for part in floats])
             yield from read(members, parts)
 
     joined = by_chunk(users, grid)
@@ -143,6 +154,27 @@ def export(
         slices = F.collect_list(F.struct("slice", "data")).alias(name)
         gathered = matrix.frame().repartition("chunk").groupBy("chunk").agg(slices)
         joined = joined.join(gathered, "chunk", "inner")
-    partitions = min(grid.chunks, 2 * _tasks(grid) * max(1, len(names)))
+    partitions = min(grid.chunks, 2 * sum(map(_tasks, grids.values() or [grid])))
     with blobs.one_row_at_a_time(location.spark, partitions=partitions):
-        location.write_table(joined.mapInArrow(build, schema))
+        location.write_table(joined.mapInArrow(build, schema), **options)
+
+
+def combine(
+    users: DataFrame,
+    matrices: Mapping[str, Dense],
+    make: Callable[[pa.StructArray, dict[str, Floats]], Floats],
+    result: Dense,
+) -> None:
+    """Save the matrix that `make` gives for some users from their rows of others; the rest is zero.
+
+    Every chunk must have one of the users.
+    """
+    grid = result.grid
+
+    def read(members: pa.StructArray, parts: dict[str, Floats]) -> Iterator[pa.RecordBatch]:
+        chunks, rows = np.divmod(members.field("id").to_numpy(), grid.chunk_rows)
+        matrix = np.zeros((len(grid.chunk_range(chunks[0])), grid.width), np.float32)
+        matrix[rows] = make(members, parts)
+        return _slices(grid, int(chunks[0]), matrix)
+
+    export(users, matrices, grid, read, SCHEMA, result.location, **_PARQUET_OPTIONS)

@@ -19,8 +19,7 @@ from leakgauge.graph import dense
 from leakgauge.graph.dense import Dense, Floats
 from leakgauge.graph.grid import Grid
 from leakgauge.graph.product import Piece, Sums, multiply
-from leakgauge.graph.store import TILES, GraphStore
-from leakgauge.graph.tiles import cut_tiles, open_tiles
+from leakgauge.graph.store import GraphStore, adjacency_tiles
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace, shuffles_for
 
@@ -65,10 +64,7 @@ class TiledEngine:
     """Tiles as rows, summed by a compiled kernel."""
 
     def __init__(self, store: GraphStore, grid: Grid, workspace: Workspace) -> None:
-        whole, cut = store.location / TILES, workspace / f"tiles-{grid.blocks}"
-        if grid.blocks > 1:
-            workspace.stage(f"cut tiles in {grid.blocks}", lambda: cut_tiles(whole, grid, cut))
-        self._tiles = open_tiles(whole, grid, cut)
+        self._tiles = adjacency_tiles(store, grid, workspace)
         self._grid = grid
 
     def start(self, prior: Dense, location: Location) -> Location:

@@ -9,8 +9,10 @@ from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import is_local_master, jvm_of
+from leakgauge.runs.workspace import Workspace
 
 CHUNK_ROWS = 16_384  # a chunk of 25 values is 1.6 MB, which stays in cache while its tile is summed
+WIDEST_SLICE = 128  # so that no row passes 8 MB
 TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"
 
 RESERVED_MEBIBYTES = 300  # of a heap, by Spark itself
@@ -104,7 +106,7 @@ def plan_grid(
     """
     chunks = ceil(rows / chunk_rows)
     choices = []
-    for slices in [fixed_slices] if fixed_slices else range(1, width + 1):
+    for slices in [fixed_slices] if fixed_slices else range(ceil(width / WIDEST_SLICE), width + 1):
         row_bytes = ceil(width / slices) * FLOAT_BYTES
         for blocks in _block_counts(chunks):
             block_rows = min(rows, ceil(chunks / blocks) * chunk_rows)
@@ -133,3 +135,15 @@ def _block_counts(chunks: int) -> list[int]:
     while counts[-1] < chunks:
         counts.append(min(chunks, counts[-1] + 1 if counts[-1] < 32 else counts[-1] * 11 // 10))
     return counts
+
+
+def saved_grid(
+    name: str, rows: int, width: int, entries: int, chunk_rows: int, workspace: Workspace
+) -> Grid:
+    """Saved matrices are cut into slices, so a resumed run keeps those and fits the blocks anew."""
+    marker = workspace / f"{name}-grid.json"
+    slices = (marker.read_json() or {}).get("slices")
+    grid = plan_grid(rows, width, entries, chunk_rows, Capacity.of(workspace.spark), slices)
+    if slices is None:
+        workspace.record(marker, {"slices": grid.slices})
+    return grid

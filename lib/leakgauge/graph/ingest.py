@@ -5,27 +5,26 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate
 
 from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.errors import InputError, require
+from leakgauge.errors import require
 from leakgauge.graph.grid import CHUNK_ROWS
 from leakgauge.graph.spectral import spectral_radius
 from leakgauge.graph.store import MANIFEST, TABLES, TILES, GraphShape, GraphStore
-from leakgauge.graph.tiles import build_tiles
+from leakgauge.graph.tiles import both_ways, build_tiles
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for, sql_settings
+from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 from leakgauge.tables.checks import LARGEST_NUMBER
+from leakgauge.tables.numbering import number_names, with_ids
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, quoted
 
 log = logging.getLogger("leakgauge")
 
 LIKE_VALUE = 5.0
-MAX_IDS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,11 @@ def build_store(
         named = [ends, behaviors.select("user"), attributes.select("user")]
         everyone = reduce(lambda left, right: left.union(right), named)
         user_ids = workspace / "user-ids"
-        users = workspace.stage("number users", lambda: _number(everyone, user_ids, workspace))
+        users = workspace.stage("number users", lambda: number_names(everyone, user_ids, workspace))
         ids = user_ids.read_table("id int, user string")
         items = workspace.stage(
-            "number items", lambda: _number(behaviors.select("item"), location / "items", workspace)
+            "number items",
+            lambda: number_names(behaviors.select("item"), location / "items", workspace),
         )
         counts |= workspace.stage("merge edges", lambda: _merge_edges(edges, ids, location))
         counts |= workspace.stage(
@@ -92,14 +92,23 @@ def build_store(
         counts["repeated_attributes"] = (
             attribute_rows - counts["empty_attribute_values"] - counts["attributes"]
         )
-        structure = workspace.stage("count degrees", lambda: _save_vertices(ids, location))
+        structure = workspace.stage(
+            "count degrees",
+            lambda: save_vertices(
+                ids, _read(location, "edges"), _read(location, "behaviors"), location
+            ),
+        )
         counts |= workspace.stage("match ids", lambda: _match_ids(location))
 
         size, entries = users["count"], 2 * counts["edges"]
         workspace.stage(
             "build tiles",
             lambda: build_tiles(
-                _adjacency(location), entries, (size, size), chunk_rows, location / TILES
+                both_ways(_read(location, "edges")),
+                entries,
+                (size, size),
+                chunk_rows,
+                location / TILES,
             ),
         )
     radius = workspace.stage(
@@ -126,37 +135,8 @@ def _read(location: Location, name: str) -> DataFrame:
     return (location / name).read_table(TABLES[name])
 
 
-def _number(names: DataFrame, location: Location, workspace: Workspace) -> Record:
-    """Give each distinct name its place in sorted order, which no partitioning can change."""
-    (column,) = names.columns
-    scratch = workspace / f"sorted-{column}s"
-    # The running number holds the partition in its upper bits and the place within it below.
-    ordered = names.distinct().orderBy(column).withColumn("number", F.monotonically_increasing_id())
-    # Names past the first 65,536 would otherwise go to a second, slower hash table.
-    with sql_settings(
-        workspace.spark, {"spark.sql.codegen.aggregate.fastHashMap.capacityBit": "19"}
-    ):
-        scratch.write_table(ordered)
-    numbered = scratch.read_table(f"{column} string, number long")
-    partition = F.shiftright("number", 33).cast("int")
-    sizes: dict[int, int] = dict(numbered.groupBy(partition).count().collect())
-    starts = [0, *accumulate(sizes.get(index, 0) for index in range(max(sizes, default=0) + 1))]
-    if starts[-1] > MAX_IDS:
-        raise InputError(f"{starts[-1]:,} {column}s are past the limit of {MAX_IDS:,}")
-    place = F.get(F.lit(starts), partition) + F.col("number").bitwiseAND(2**33 - 1)
-    location.write_table(numbered.select(place.cast("int").alias("id"), column))
-    scratch.delete()
-    return {"count": starts[-1]}
-
-
-def _with_ids(rows: DataFrame, ids: DataFrame, column: str, alias: str) -> DataFrame:
-    """Replace a column of names by their ids."""
-    lookup = ids.toDF("_id", column).hint("shuffle_hash")
-    return rows.join(lookup, column, "inner").drop(column).withColumnRenamed("_id", alias)
-
-
 def _merge_edges(edges: DataFrame, ids: DataFrame, location: Location) -> Record:
-    pairs = _with_ids(_with_ids(edges, ids, "src", "a"), ids, "dst", "b")
+    pairs = with_ids(with_ids(edges, ids, "src", "a"), ids, "dst", "b")
     ordered = pairs.select(F.least("a", "b").alias("src"), F.greatest("a", "b").alias("dst"))
     # Repeats are rare, so merging before the shuffle, as Spark would, only costs time.
     merged = ordered.repartition("src", "dst").where("src < dst").distinct()
@@ -168,26 +148,28 @@ def _merge_behaviors(
     behaviors: DataFrame, ids: DataFrame, like_value: float, location: Location
 ) -> Record:
     """Of several rows for one user and item, the largest value stays."""
-    rows = _with_ids(behaviors, _read(location, "items"), "item", "item")
+    rows = with_ids(behaviors, _read(location, "items"), "item", "item")
     rows = rows.select(
         "user", "item", F.coalesce("value", F.lit(like_value)).cast("float").alias("value")
     )
     merged = rows.repartition("user").groupBy("user", "item").agg(F.max("value").alias("value"))
-    final = _with_ids(merged, ids, "user", "id").select("id", "item", "value")
+    final = with_ids(merged, ids, "user", "id").select("id", "item", "value")
     counts = (location / "behaviors").write_counting(final, F.count("*").alias("behaviors"))
     return counts | {"bare_likes": behaviors.where(F.col("value").isNull()).count()}
 
 
 def _merge_attributes(attributes: DataFrame, ids: DataFrame, location: Location) -> Record:
-    disclosed = _with_ids(attributes.where(F.col("value").isNotNull()), ids, "user", "id")
+    disclosed = with_ids(attributes.where(F.col("value").isNotNull()), ids, "user", "id")
     merged = disclosed.select("id", "attribute", "value").distinct()
     counts = (location / "attributes").write_counting(merged, F.count("*").alias("attributes"))
     return counts | {"empty_attribute_values": attributes.where(F.col("value").isNull()).count()}
 
 
-def _save_vertices(ids: DataFrame, location: Location) -> Record:
-    degrees = GraphFrame(ids, _read(location, "edges")).degrees
-    activity = _read(location, "behaviors").groupBy("id").agg(F.count("*").alias("behaviors"))
+def save_vertices(
+    ids: DataFrame, edges: DataFrame, behaviors: DataFrame, location: Location
+) -> Record:
+    degrees = GraphFrame(ids, edges).degrees
+    activity = behaviors.groupBy("id").agg(F.count("*").alias("behaviors"))
     vertices = ids.join(degrees, "id", "left").join(activity, "id", "left")
     counted = (
         F.coalesce(name, F.lit(0)).cast("int").alias(name) for name in ("degree", "behaviors")
@@ -227,11 +209,6 @@ def _match_ids(location: Location) -> Record:
         ]:
             log.warning("ids %s: %s", description, quoted([row.user for row in users.head(5)]))
     return counts
-
-
-def _adjacency(location: Location) -> DataFrame:
-    edges = _read(location, "edges")
-    return edges.toDF("row", "column").union(edges.select("dst", "src"))
 
 
 def _warnings(counts: dict[str, int], linked_users: int) -> list[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
-from leakgauge.graph import blobs, dense
+from leakgauge.graph import dense
 from leakgauge.graph.dense import Dense, Floats
 from leakgauge.graph.grid import Grid
 from leakgauge.graph.tiles import Tiles
+from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
 
 Sums = NDArray[np.float64]
@@ -46,6 +47,10 @@ class Piece:
 Finish = Callable[[Piece], tuple[Floats, Sums]]
 
 
+def no_sums(output: Floats) -> tuple[Floats, Sums]:
+    return output, np.empty((0, output.shape[1]))
+
+
 def multiply(
     tiles: Tiles,
     operand: Dense,
@@ -53,8 +58,15 @@ def multiply(
     location: Location,
     side: Dense | None = None,
 ) -> tuple[Dense, Sums]:
-    """Save finish(tiles x operand), cut like the side matrix if there is one, else the operand."""
-    grid = (side or operand).grid
+    """Save finish(tiles x operand), with the side matrix's rows if there is one.
+
+    A side matrix has the operand's slices, though they may be narrower.
+    """
+    grid = (
+        replace(operand.grid, rows=side.grid.rows, blocks=side.grid.blocks)
+        if side
+        else operand.grid
+    )
     operand_rows = operand.location.read_table(_OPERAND)
     side_rows = side.location.read_table(_SIDE) if side else None
     is_its_tile = F.col("chunk") == F.col("tile")
@@ -141,8 +153,9 @@ def _sum_cell(
         seen = set()
         for row in blobs.rows_of(batches):
             chunk = row["chunk"].as_py()
-            data = blobs.unpack(row["data"], np.float32).reshape(-1, width)
+            data = blobs.unpack(row["data"], np.float32)
             if row["slice"].is_valid:
+                data = data.reshape(-1, width)
                 seen.add(chunk)
                 if square and chunk in own:
                     operand[span(chunk)] = data
@@ -155,9 +168,9 @@ def _sum_cell(
                     data,
                 )
             elif seen:
-                yield chunk, data
+                yield chunk, data.reshape(len(grid.chunk_range(chunk)), -1)
             else:
-                early[chunk] = data
+                early[chunk] = data.reshape(len(grid.chunk_range(chunk)), -1)
         if len(seen) < operand_grid.chunks:
             raise RuntimeError("chunks of a saved matrix are missing")
         yield from early.items()

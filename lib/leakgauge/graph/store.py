@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from graphframes import GraphFrame
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.errors import InputError
+from leakgauge.graph.grid import Grid
+from leakgauge.graph.tiles import Tiles, cut_tiles, open_tiles
 from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
 
 FORMAT_VERSION = 1
 MANIFEST = "graph.json"
@@ -52,10 +56,14 @@ class GraphStore:
     shape: GraphShape
     counts: dict[str, int]
     warnings: tuple[str, ...]
+    _elsewhere: Mapping[str, Location] = field(default_factory=dict, repr=False)
+
+    def _path(self, name: str) -> Location:
+        return self._elsewhere.get(name) or self.location / name
 
     def table(self, name: str) -> DataFrame:
         """One of vertices, edges, items, behaviors and attributes."""
-        return (self.location / name).read_table(TABLES[name])
+        return self._path(name).read_table(TABLES[name])
 
     def graphframe(self) -> GraphFrame:
         """The users and their friendships, each friendship once."""
@@ -93,3 +101,11 @@ def read_manifest(location: Location) -> GraphStore:
         raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
     shape = GraphShape(**manifest["shape"])
     return GraphStore(location, shape, manifest["counts"], tuple(manifest["warnings"]))
+
+
+def adjacency_tiles(store: GraphStore, grid: Grid, workspace: Workspace) -> Tiles:
+    """The store's tiles, cut into the grid's blocks once for each workspace."""
+    whole, cut = store._path(TILES), workspace / f"tiles-{grid.blocks}"
+    if grid.blocks > 1:
+        workspace.stage(f"cut tiles in {grid.blocks}", lambda: cut_tiles(whole, grid, cut))
+    return open_tiles(whole, grid, cut)

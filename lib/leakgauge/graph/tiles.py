@@ -11,10 +11,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.graph import blobs
 from leakgauge.graph.grid import Grid
+from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.workspace import shuffles_for, sql_settings
 
 # rows: int32, ascending. columns: uint16, from the chunk's start. weights: float32, or none.
 SCHEMA = "chunk int, rows binary, columns binary, weights binary"
@@ -30,6 +30,21 @@ class Tiles:
 
     def frame(self, block: int) -> DataFrame:
         return self.blocks[block].read_table(SCHEMA)
+
+
+def both_ways(edges: DataFrame) -> DataFrame:
+    """The adjacency matrix's entries."""
+    return edges.select("src", "dst").toDF("row", "column").union(edges.select("dst", "src"))
+
+
+def tile_matrix(
+    entries: DataFrame, count: int, columns: int, grid: Grid, location: Location
+) -> Tiles:
+    """Tiles for a product whose output is cut by the grid, from about `count` entries."""
+    with shuffles_for(location.spark, count):
+        build_tiles(entries, count, (grid.rows, columns), grid.chunk_rows, location / "whole")
+    cut_tiles(location / "whole", grid, location / "cut")
+    return open_tiles(location / "whole", grid, location / "cut")
 
 
 def build_tiles(

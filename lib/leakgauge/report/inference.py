@@ -2,97 +2,183 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from leakgauge.attributes.audit import Findings
+from leakgauge.attributes.breakdown import Band
+from leakgauge.attributes.exposure import Exposure
 from leakgauge.attributes.methods import METHODS
-from leakgauge.report.page import Bars, Line, Lines, Page, TextTable
-from leakgauge.statistics import Estimate
+from leakgauge.report import wording
+from leakgauge.report.page import Bars, Line, Lines, Page, TextTable, flat
+from leakgauge.statistics import wilson
 
-
-def terminal_lines(findings: Findings, generated: bool) -> list[str]:
-    table = _first_guesses(findings)
-    shown = [f"{table.title}:", "", *table.as_text(), ""] if table.rows else []
-    return [_title(findings, generated), *shown, *_verdict(findings)]
+MOST_VALUES = 20
+LEAST_HOLDERS = 5  # a rarer value could point at a person
+ASSUMPTIONS = (
+    "Nothing from outside this data, and no other attribute. An attacker who has more can do better.",
+    "The score comes from users who disclosed the attribute, who may differ from those who did not.",
+)
 
 
 def page(findings: Findings, generated: bool) -> Page:
-    charts: list[Bars | Lines] = []
-    tables = []
-    if findings.counts["scored_users"]:
-        precisions = {name: score.top_k[0].precision for name, score in findings.methods.items()}
-        charts.append(
-            Bars("How often the first guess is right", "top-1 precision", precisions, "random")
+    shape, origin = findings.shape, "a generated network" if generated else "a network"
+    return Page(
+        f"Inferring {findings.settings.attribute!r} in {origin} of {shape.users:,} users",
+        list(_verdict(findings)),
+        [*_scores(findings), *_for_whom(findings), *_convergence(findings)],
+        [table for table in _tables(findings) if table.rows],
+        [
+            f"All {shape.edges:,} friendships and all {shape.behaviors:,} behaviors.",
+            f"The attribute of {findings.counts['training_users']:,} users who disclosed it.",
+            *ASSUMPTIONS,
+        ],
+    )
+
+
+def _verdict(findings: Findings) -> Iterator[str]:
+    risk, name = findings.risk, findings.strongest_method
+    if risk is None or name is None:
+        yield wording.UNJUDGED
+        return
+    attack, guess = (findings.methods[method].top_k[0].precision for method in (name, "random"))
+    yield (
+        f"The strongest attack, {name}, is right for {attack.estimate:.1%} of users; guessing, "
+        f"for {guess.estimate:.1%}."
+    )
+    yield wording.risk_sentence(risk)
+    if findings.exposure:
+        parts = [
+            f"{found.coverage.estimate:.0%} of users ({found.predicted_users:,} of those predicted for) at {float(least):.0%} precision"
+            for least, found in findings.exposure.at_precision.items()
+            if found
+        ]
+        yield f"Keeping only its surest guesses, stacked infers {', and '.join(parts) or 'nobody at 90% precision'}."
+    yield (
+        f"Publishing this data gives away {findings.settings.attribute!r} for users who hid it. The "
+        "defend job finds how much must be withheld."
+        if risk.low > 0
+        else wording.NO_PROOF
+    )
+
+
+def _scores(findings: Findings) -> Iterator[Bars | Lines]:
+    scored = {name: score.top_k for name, score in findings.methods.items() if score.top_k}
+    if not scored:
+        return
+    first = {name: top[0].precision for name, top in scored.items()}
+    yield Bars("How often the first guess is right", "top-1 precision", first, "random")
+    if findings.exposure:
+        yield from _confidence(findings.exposure, first["random"].estimate)
+    for figure, axis in [("precision", "precision"), ("recall", "recall"), ("f_score", "F-score")]:
+        lines = [
+            Line(
+                name,
+                [top.k for top in tops],
+                [getattr(top, figure) for top in tops],
+                name == "random",
+            )
+            for name, tops in scored.items()
+        ]
+        if len(scored["random"]) > 1:
+            yield Lines(f"The K best guesses: {axis}", "K", axis, lines)
+
+
+def _confidence(exposure: Exposure, baseline: float) -> Iterator[Lines]:
+    curve = [
+        Line(
+            "stacked",
+            [p.coverage.estimate for p in exposure.curve],
+            [p.precision for p in exposure.curve],
         )
-        tables += [_first_guesses(findings), _top_k(findings)]
+    ]
+    title = "Precision when only the surest guesses are kept"
+    yield Lines(
+        title, "share of users guessed at", "precision", [*curve, flat("guessing", curve, baseline)]
+    )
+    scores = [score for score, _ in exposure.reliability]
+    lines = [
+        Line("stacked", scores, [right for _, right in exposure.reliability]),
+        Line("ideal", scores, scores, True),
+    ]
+    yield Lines(
+        f"Calibration (expected error {exposure.calibration_error:.3f})",
+        "score",
+        "share right",
+        lines,
+    )
+
+
+def _for_whom(findings: Findings) -> Iterator[Bars | Lines]:
+    users = findings.counts["training_users"]
+    shown = [value for value, count in findings.values.items() if count >= LEAST_HOLDERS][
+        :MOST_VALUES
+    ]
+    if shown:
+        shares = {value: wilson(findings.values[value] / users, users) for value in shown}
+        yield Bars("The commonest values", "share of training users", shares)
+    name = findings.strongest_method
+    if name is None:
+        return
+    parts = findings.breakdowns[name]
+    if precisions := {
+        s.value: s.precision for s in parts.values if s.precision and s.value in shown
+    }:
+        yield Bars(f"Precision of {name} for each of them", "top-1 precision", precisions)
+    if parts.correlation:
+        known = [
+            (s.training_users, s.precision.estimate)
+            for s in parts.values
+            if s.precision and s.training_users
+        ]
+        points = Line("", [x for x, _ in known], [y for _, y in known], joined=False)
+        title = f"Precision against population: correlation {parts.correlation}"
+        yield Lines(title, "training users with the value", "top-1 precision", [points], log_x=True)
+    for what, bands in [("friends", parts.by_friends), ("behaviors", parts.by_behaviors)]:
+        if len(risks := {band.band: band.risk for band in bands if band.risk}) > 1:
+            yield Bars(f"Risk by number of {what}", f"risk under {name} (guessing is 0)", risks)
+
+
+def _convergence(findings: Findings) -> Iterator[Lines]:
     lines = [
         Line(name, list(range(1, len(trace.errors) + 1)), trace.errors)
         for name, trace in findings.propagation.items()
         if any(trace.errors)
     ]
     if lines:
-        last = max(len(line.x) for line in lines)
-        limit = Line("stopping rule", [1, last], [findings.settings.tolerance] * 2, dashed=True)
-        charts.append(Lines("Convergence", "step", "relative change", [*lines, limit], log_y=True))
-    counts = [
-        [name.replace("_", " "), f"{count:,}"] for name, count in findings.counts.items() if count
-    ]
-    tables.append(TextTable("The data", ["what", "count"], counts))
-    shape = findings.shape
-    assumptions = [
-        f"All {shape.edges:,} friendships and all {shape.behaviors:,} behaviors.",
-        f"The attribute of {findings.counts['training_users']:,} users who disclosed it, and no "
-        "other attribute.",
-        "Nothing from outside this data. An attacker who has more can do better.",
-        "The score comes from users who disclosed the attribute, who may differ from those "
-        "who did not.",
-    ]
-    return Page(_title(findings, generated), _verdict(findings), charts, tables, assumptions)
+        limit = flat("stopping rule", lines, findings.settings.tolerance)
+        yield Lines("Convergence", "step", "relative change", [*lines, limit], log_y=True)
 
 
-def _title(findings: Findings, generated: bool) -> str:
-    origin = "a generated network" if generated else "a network"
-    return (
-        f"Inferring {findings.settings.attribute!r} in {origin} of {findings.shape.users:,} users"
+def _tables(findings: Findings) -> Iterator[TextTable]:
+    methods, scored = findings.methods.items(), findings.counts["scored_users"]
+    yield TextTable(
+        f"First guesses for {scored:,} users whose answer was hidden from the attack",
+        ["method", "what it uses", "right (95% interval)"],
+        [
+            [name, METHODS[name].knows, s.top_k[0].precision.percent()]
+            for name, s in methods
+            if s.top_k
+        ],
+        printed=True,
     )
-
-
-def _verdict(findings: Findings) -> list[str]:
-    risk, name = findings.risk, findings.strongest_method
-    if risk is None or name is None:
-        return ["The risk could not be judged; see the warnings. That does not make the data safe."]
-    attack, guess = (findings.methods[method].top_k[0].precision for method in (name, "random"))
-    advice = (
-        f"Publishing this data gives away {findings.settings.attribute!r} for users who hid it. "
-        "Withhold or thin out what the attack uses, and audit again."
-        if risk.low > 0
-        else "No attack clearly beats guessing, which does not prove the data safe."
+    yield TextTable(
+        "The K best guesses",
+        ["method", "K", "precision", "recall", "F-score"],
+        [
+            [name, *map(str, (t.k, t.precision, t.recall, t.f_score))]
+            for name, s in methods
+            for t in s.top_k
+        ],
     )
-    return [
-        f"The strongest attack, {name}, is right for {attack.estimate:.1%} of users; guessing, "
-        f"for {guess.estimate:.1%}.",
-        f"Risk: {risk}, where 0 is no better than guessing and 1 is always right.",
-        advice,
-    ]
+    if name := findings.strongest_method:
+        parts = findings.breakdowns[name]
+        yield _bands(f"{name} by number of friends", "friends", parts.by_friends)
+        yield _bands(f"{name} by number of behaviors", "behaviors", parts.by_behaviors)
+    yield wording.counts_table(findings.counts)
 
 
-def _percent(share: Estimate) -> str:
-    return f"{share.estimate:.1%} ({share.low:.1%} to {share.high:.1%})"
-
-
-def _first_guesses(findings: Findings) -> TextTable:
+def _bands(title: str, what: str, bands: list[Band]) -> TextTable:
     rows = [
-        [name, METHODS[name].knows, _percent(score.top_k[0].precision)]
-        for name, score in findings.methods.items()
-        if score.top_k
+        [b.band, f"{b.users:,}", b.precision.percent(), f"{b.baseline.estimate:.1%}"] for b in bands
     ]
-    scored = findings.counts["scored_users"]
-    title = f"First guesses for {scored:,} users whose answer was hidden from the attack"
-    return TextTable(title, ["method", "what it uses", "right (95% interval)"], rows)
-
-
-def _top_k(findings: Findings) -> TextTable:
-    rows = [
-        [name, str(top.k), str(top.precision), str(top.recall), str(top.f_score)]
-        for name, score in findings.methods.items()
-        for top in score.top_k
-    ]
-    return TextTable("The K best guesses", ["method", "K", "precision", "recall", "F-score"], rows)
+    return TextTable(title, [what, "users", "right", "guessing"], rows if len(rows) > 1 else [])

@@ -10,20 +10,24 @@ from leakgauge.statistics import Estimate
 
 @dataclass(frozen=True)
 class Bars:
-    """Shares with their intervals, beside a baseline."""
+    """Shares with their intervals, perhaps beside a baseline."""
 
     title: str
     axis: str
     bars: dict[str, Estimate]
-    baseline: str  # the bar that stands for guessing
+    baseline: str | None = None  # the bar that stands for guessing
 
 
 @dataclass(frozen=True)
 class Line:
+    """Estimates are drawn with their intervals. A line without a label is left out of the legend."""
+
     label: str
     x: Sequence[float]
-    y: Sequence[float]
-    dashed: bool = False
+    y: Sequence[float] | Sequence[Estimate]
+    dashed: bool = False  # theory or a baseline; grey, unless it is given a colour
+    colour: int | None = None
+    joined: bool = True
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Lines:
     x_axis: str
     y_axis: str
     lines: Sequence[Line]
+    log_x: bool = False
     log_y: bool = False
 
 
@@ -40,17 +45,46 @@ class TextTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    printed: bool = False  # on the terminal too
 
     def as_text(self) -> list[str]:
-        table = [self.header, *self.rows]
+        table = [[printable(cell) for cell in row] for row in [self.header, *self.rows]]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        return [
+            f"{self.title}:",
+            "",
+            *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
+        ]
+
+
+@dataclass(frozen=True)
+class Link:
+    path: str  # within the result folder
+    text: str
+    about: str
 
 
 @dataclass(frozen=True)
 class Page:
     title: str
     verdict: Sequence[str]  # what leaks, how far above guessing, how sure, and what to do
-    charts: Sequence[Bars | Lines]
-    tables: Sequence[TextTable]
-    assumptions: Sequence[str]  # what the attacker is taken to know
+    charts: Sequence[Bars | Lines] = ()
+    tables: Sequence[TextTable] = ()
+    assumptions: Sequence[str] = ()  # what the attacker is taken to know
+    links: Sequence[Link] = ()
+
+    def as_text(self) -> list[str]:
+        tables = [table for table in self.tables if table.printed and table.rows]
+        lines = [line for table in tables for line in [*table.as_text(), ""]]
+        return [self.title, "", *lines, *map(printable, self.verdict)]
+
+
+def printable(text: str) -> str:
+    """A user's text without the control characters that would steer a terminal or break an image."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def flat(label: str, lines: Sequence[Line], height: float) -> Line:
+    """A dashed level across a chart's other lines."""
+    across = [x for line in lines for x in line.x]
+    return Line(label, [min(across), max(across)], [height, height], dashed=True)

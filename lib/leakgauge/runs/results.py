@@ -22,7 +22,8 @@ SUMMARY = "summary.json"
 REPORT = "report.html"
 RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
-SHAREABLE = (SUMMARY, REPORT, RECORD)  # all else is per person, and for the owner alone
+INDEX = "index.html"
+SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,24 @@ from leakgauge.errors import InputError
 from leakgauge.runs import installation
 from leakgauge.runs.storage import is_local_master, jvm_of, skip_local_checksums
 
-WORKER_PACKAGES = ("leakgauge", "numpy", "pandas", "pyarrow", "numba", "psutil", "graphframes")
+WORKER_PACKAGES = (
+    "leakgauge",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "numba",
+    "scipy",
+    "psutil",
+    "graphframes",
+)
 
 _LOG_SETTINGS = """
 rootLogger.level = warn
 rootLogger.appenderRef.file.ref = file
 logger.headers.name = org.apache.spark.sql.catalyst.csv.CSVHeaderChecker
 logger.headers.level = error
+logger.rowgroups.name = org.apache.parquet.hadoop.InternalParquetRecordWriter
+logger.rowgroups.level = error
 appender.file.type = File
 appender.file.name = file
 appender.file.fileName = {path}
@@ -81,6 +92,10 @@ def check_session(spark: SparkSession) -> None:
             f"{installation.graphframes_coordinate()} (the property spark.jars.packages), or with "
             "local jars in --jars."
         ) from None
+    check_workers(spark)
+
+
+def check_workers(spark: SparkSession) -> None:
     if is_local_master(spark.sparkContext.master):
         return
     wanted = WORKER_PACKAGES

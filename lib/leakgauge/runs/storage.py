@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 
 from leakgauge.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,12 @@ class Location:
 
     def write_table(self, frame: DataFrame, **options: str) -> None:
         frame.write.options(**options).parquet(self.uri, mode="overwrite")
+
+    def write_rows(self, rows: pd.DataFrame) -> None:
+        """Write a small table that the driver holds, as one Parquet file."""
+        content = io.BytesIO()
+        rows.to_parquet(content, index=False)
+        (self / "part-0.parquet").write_bytes(content.getvalue())
 
     def write_counting(self, frame: DataFrame, *aggregates: Column) -> dict[str, Any]:
         """Write a table, and return named aggregates of it without a second pass."""

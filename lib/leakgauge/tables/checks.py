@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import ReadOptions, Schema, match_columns, quoted
+from leakgauge.tables.schema import BITS, ReadOptions, Schema, match_columns, quoted
 
 LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats
 EXAMPLES = 3
@@ -39,7 +39,7 @@ def by_name(frame: DataFrame, schema: Schema, options: ReadOptions, source: str)
         cell = F.col(field.name)
         if isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType):
             raise InputError(
-                f"column '{column.name}' of {source} holds {field.dataType.simpleString()}; give "
+                f"column '{column.label}' of {source} holds {field.dataType.simpleString()}; give "
                 "one plain value a row"
             )
         text = cell.cast("string")
@@ -48,7 +48,8 @@ def by_name(frame: DataFrame, schema: Schema, options: ReadOptions, source: str)
             exact = F.abs(cell) < (2**24 if isinstance(field.dataType, T.FloatType) else 2**53)
             whole = F.when(exact, F.when(cell == F.floor(cell), cell.cast("long").cast("string")))
             text = F.when(~F.isnan(cell), F.coalesce(whole, text))
-            inexact.append(F.when(~exact & ~F.isnan(cell), text))
+            if column.heading is None:  # the others hold measurements, not ids
+                inexact.append(F.when(~exact & ~F.isnan(cell), text))
         is_number = column.kind == "number" and isinstance(field.dataType, T.NumericType)
         cells.append((cell.cast("double") if is_number else text).alias(column.name))
     return numbered.select(*cells, F.coalesce(*inexact, _no_text()).alias("_inexact"))
@@ -90,7 +91,7 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
             faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.name}'"))
         if "_delimiter" in raw.columns:
             message = (
-                f"unreadable characters in '{column.name}' (name the file's encoding, such as "
+                f"unreadable characters in '{column.label}' (name the file's encoding, such as "
                 "--encoding windows-1252)"
             )
             faults.append(Fault(text.contains("\ufffd"), text, message))
@@ -98,6 +99,12 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
             delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
             text, more = _number(text, delimiter, column.name, options)
             faults += more
+        elif column.kind == "bit":
+            word = F.regexp_replace(F.lower(text), r"(?<=^[01])[.,]0*$", "")
+            bit = F.when(word.isin(list(BITS)), word.isin([w for w in BITS if BITS[w]]).cast("int"))
+            message = f"a '{column.label}' that is neither 0 nor 1"
+            faults.append(Fault(text.isNotNull() & bit.isNull(), text, message))
+            text = bit
         typed.append(text.alias(column.name))
     return typed, faults
 
@@ -155,3 +162,10 @@ def refusal(raw: DataFrame, faults: list[Fault], source: str) -> InputError:
         rows = "1 row has" if count == 1 else f"{count:,} rows have"
         parts.append(f"{rows} {fault.message}, such as {quoted([row[0] for row in found])}{where}")
     return InputError(f"in {source}, {'; '.join(parts)}. Correct or remove such rows.")
+
+
+def refuse_rows(examples: DataFrame, problem: str, remedy: str) -> None:
+    """Refuse the input if this table of one column of text has any rows."""
+    if found := examples.orderBy(examples.columns).head(EXAMPLES):
+        shown = quoted([row[0] for row in found])
+        raise InputError(f"some {problem} ({examples.count():,}), such as {shown}. {remedy}")

@@ -50,8 +50,7 @@ class Layout:
 
 def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str) -> Layout | None:
     """The layout of a file that starts with `head`, or None if it holds nothing."""
-    encoding = options.encoding or json.detect_encoding(head)  # by its byte-order mark, else UTF-8
-    text = _decode(head, encoding, source)
+    text, encoding = decode(head, options, source)
     lines = re.split(r"\r\n|\r|\n", text)
     if len(head) == HEAD_BYTES and len(lines) > 1:
         lines.pop()  # it is cut short
@@ -124,9 +123,13 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
     return layout(0, delimiter, {"src": 0, "dst": 1}, named)
 
 
-def _decode(head: bytes, encoding: str, source: str) -> str:
+def decode(head: bytes, options: ReadOptions, source: str) -> tuple[str, str]:
+    """A file's first bytes as text, and its encoding."""
+    encoding = options.encoding or json.detect_encoding(head)  # by its byte-order mark, else UTF-8
     try:
-        return codecs.getincrementaldecoder(encoding)().decode(head).removeprefix("\ufeff")
+        return codecs.getincrementaldecoder(encoding)().decode(head).removeprefix(
+            "\ufeff"
+        ), encoding
     except UnicodeError as error:
         raise InputError(
             f"{source} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as "

@@ -18,10 +18,11 @@ from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
 from leakgauge.tables import checks, text
-from leakgauge.tables.layout import HEAD_BYTES, Layout, detect_layout
+from leakgauge.tables.layout import HEAD_BYTES, Layout, decode, detect_layout
 from leakgauge.tables.schema import ReadOptions, Schema, match_columns
 
 PARQUET_MAGIC = b"PAR1"
+MAX_LINES_BYTES = 16 << 20
 
 # What Java calls the faults of a file that only show while Spark reads it.
 _UNREADABLE = {
@@ -56,6 +57,10 @@ class Table:
         source, options = f"the {schema.name} table", ReadOptions()
         raw = checks.by_name(frame, schema, options, source)
         return cls(schema, source, options, raw, may_be_empty=schema.dispensable)
+
+    @classmethod
+    def if_given(cls, frame: DataFrame | None, schema: Schema) -> Table | None:
+        return None if frame is None else cls.of(frame, schema)
 
     def load(self, workspace: Workspace) -> tuple[DataFrame, int]:
         """The checked and typed rows, and their number. Text is parsed once, into Parquet."""
@@ -111,6 +116,17 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
             frame = _open_parquet(Location.of(spark, path), files, schema, options)
             return Table(schema, source, options, checks.by_name(frame, schema, options, source))
         return Table(schema, source, options, _open_text(files, schema, options, source), True)
+
+
+def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str]:
+    """The lines of a small text file that is no table."""
+    lines = []
+    for entry in data_files(spark, path):
+        content = entry.location.read_bytes(MAX_LINES_BYTES + 1)
+        if len(content) > MAX_LINES_BYTES:
+            raise InputError(f"{entry.location} is past the limit of {MAX_LINES_BYTES >> 20} MB")
+        lines += decode(content, options, str(entry.location))[0].splitlines()
+    return lines
 
 
 def _open_parquet(

@@ -12,9 +12,14 @@ from leakgauge.errors import InputError
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["text", "number"] = "text"
+    kind: Literal["text", "number", "bit"] = "text"
     optional: bool = False  # the table may lack the column
     may_be_empty: bool = False
+    heading: str | None = None  # the user's own name for it, which Spark never sees
+
+    @property
+    def label(self) -> str:
+        return self.heading or self.name
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,11 @@ ATTRIBUTES = Schema(
     "attributes", (Column("user"), Column("attribute"), Column("value", may_be_empty=True))
 )
 TARGETS = Schema("targets", (Column("user"),))
+PUSHES = Schema("pushes", (Column("article"), Column("user")))
+COUNTS = Schema("counts", (Column("article"), Column("count", "number")))
+TRUTH = Schema("truth", (Column("user"), Column("value", "bit")))
+
+BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 
 
 @dataclass(frozen=True)
@@ -60,9 +70,9 @@ class ReadOptions:
 
     def names_for(self, schema: Schema, column: Column) -> list[str]:
         """The headings that may stand for a column, the preferred one first."""
-        if exact := self.columns.get(f"{schema.name}.{column.name}"):
+        if exact := self.columns.get(f"{schema.name}.{column.label}"):
             return [exact]
-        return [name for name in (self.columns.get(column.name), column.name) if name]
+        return [name for name in (self.columns.get(column.label), column.label) if name]
 
 
 def plain(heading: str) -> str:
@@ -99,8 +109,8 @@ def match_columns(
     if missing:
         wanted = ", ".join(f"'{options.names_for(schema, column)[0]}'" for column in missing)
         raise InputError(
-            f"{source} has no column {wanted}; its columns are {quoted(headings)}. Name yours with "
-            f"--columns {schema.name}.{missing[0].name}=NAME."
+            f"{source} has no column {wanted}; its columns are {quoted(headings, most=50)}. If "
+            f"it has another name there, give --columns {schema.name}.{missing[0].label}=NAME."
         )
     if len(set(positions.values())) < len(positions):
         raise InputError(f"--columns gives one column of {source} two roles")

@@ -49,14 +49,14 @@ def one_row_at_a_time(spark: SparkSession, partitions: int = 1) -> AbstractConte
     )
 
 
-def pack(**cells: int | NDArray[Any]) -> pa.RecordBatch:
+def pack(**cells: int | str | NDArray[Any]) -> pa.RecordBatch:
     """One row, whose numbers become int cells and whose arrays become binary cells."""
     return pa.RecordBatch.from_pydict({name: _cell(value) for name, value in cells.items()})
 
 
-def _cell(value: int | NDArray[Any]) -> pa.Array:
+def _cell(value: int | str | NDArray[Any]) -> pa.Array:
     if not isinstance(value, np.ndarray):
-        return pa.array([value], pa.int32())
+        return pa.array([value], pa.string() if isinstance(value, str) else pa.int32())
     ends = np.array([0, value.nbytes], np.int32)
     buffers = [None, pa.py_buffer(ends), pa.py_buffer(np.ascontiguousarray(value).reshape(-1))]
     return pa.Array.from_buffers(pa.binary(), 1, buffers)

@@ -1,0 +1,6 @@
+"""spark-submit entry file of the recover job."""
+
+from leakgauge.cli import run_job
+
+if __name__ == "__main__":
+    run_job("recover")

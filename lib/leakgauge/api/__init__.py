@@ -1,0 +1,1 @@
+"""The jobs as functions on a caller's own DataFrames."""

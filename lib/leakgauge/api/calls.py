@@ -1,0 +1,98 @@
+"""What the functions share: a session, settings from keywords, scratch space and a result."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from typing import Any, Generic, TypeVar
+
+from pyspark.sql import DataFrame, SparkSession
+
+from leakgauge.errors import InputError
+from leakgauge.runs.installation import check_java, graphframes_jars
+from leakgauge.runs.session import check_workers
+from leakgauge.runs.storage import Location, is_local_master, skip_local_checksums
+from leakgauge.runs.submission import default_properties
+from leakgauge.runs.workspace import Workspace
+
+Path = str | PathLike[str]
+Findings = TypeVar("Findings", covariant=True)
+Settings = TypeVar("Settings")
+
+
+@dataclass(frozen=True)
+class Result(Generic[Findings]):
+    """A job's figures and tables. The tables lie in scratch files until `close` or exit."""
+
+    findings: Findings
+    tables: dict[str, DataFrame]
+    _scratch: Location = field(repr=False)
+
+    def close(self) -> None:
+        self._scratch.delete()
+
+    def __enter__(self) -> Result[Findings]:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def local_session() -> SparkSession:
+    """A local session with the GraphFrames jars and the jobs' Spark properties."""
+    check_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    jars = ",".join(jar.as_uri() for jar in graphframes_jars())
+    properties: dict[str, Any] = default_properties("local") | {"spark.jars": jars}
+    spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
+    skip_local_checksums(spark)
+    return spark
+
+
+def settings_of(kind: type[Settings], keywords: Mapping[str, Any]) -> Settings:
+    """Where several values are due, takes a list, one value, or text as on the command line."""
+    several = {f.name for f in fields(kind) if str(f.type).startswith("tuple")}  # type: ignore[arg-type]
+
+    def convert(name: str, value: Any) -> Any:
+        if name not in several:
+            return value
+        if isinstance(value, str):
+            return (value,) if name == "defense" else tuple(map(str.strip, value.split(",")))
+        return (value,) if isinstance(value, int | float) else tuple(value)
+
+    return kind(**{name: convert(name, value) for name, value in keywords.items()})
+
+
+def call(
+    spark: SparkSession, scratch: Path | None, job: Callable[[Location, Workspace], Findings]
+) -> Result[Findings]:
+    """Run a job that writes its tables into the folder that it is given."""
+    check_workers(spark)
+    if scratch is None and not is_local_master(spark.sparkContext.master):
+        raise InputError("on a cluster, give scratch: a folder that every executor can reach")
+    base = f"file:{tempfile.gettempdir()}" if scratch is None else str(scratch)
+    with private_folder(Location.of(spark, base) / f"leakgauge-{uuid.uuid4().hex}") as folder:
+        folder.delete_at_exit()
+        findings = job(folder, Workspace(folder / "_work"))
+        (folder / "_work").delete()
+        tables = {entry.location.name: entry.location.read_table() for entry in folder.entries()}
+    return Result(findings, tables, folder)
+
+
+@contextmanager
+def private_folder(location: Location) -> Iterator[Location]:
+    """A folder for per-person data, which goes again if the work in it fails."""
+    location.make_folder()
+    location.keep_private()
+    try:
+        yield location
+    except BaseException:
+        location.delete()
+        raise

@@ -1,0 +1,65 @@
+"""reidentify, reconstruct and membership. Their keywords are the jobs' options."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from leakgauge.api.calls import Path, Result, call, settings_of
+from leakgauge.microdata import reconstruction, reidentification
+from leakgauge.microdata.membership import Membership, trace_members
+from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings, ReidentifySettings
+from leakgauge.tables.reader import Table
+
+
+def reidentify(
+    *,
+    table: DataFrame,
+    auxiliary: DataFrame | None = None,
+    scratch: Path | None = None,
+    **options: Any,
+) -> Result[reidentification.Reidentification]:
+    """Measure who stands out on the keys. Gives `records`, and with an auxiliary table `links`."""
+    settings = settings_of(ReidentifySettings, options)
+    tables = Table.of(table, settings.schemas[0]), Table.if_given(auxiliary, settings.schemas[1])
+    return call(
+        table.sparkSession,
+        scratch,
+        lambda out, workspace: reidentification.reidentify(*tables, settings, out, workspace),
+    )
+
+
+def reconstruct(
+    *,
+    table: DataFrame,
+    reference: DataFrame | None = None,
+    predicates: Sequence[str] | None = None,
+    scratch: Path | None = None,
+    **options: Any,
+) -> Result[reconstruction.Reconstruction]:
+    """Rebuild the secret from counts; `predicates` are SQL conditions. Gives `trials`."""
+    settings = settings_of(ReconstructSettings, options)
+    tables = Table.of(table, settings.schemas[0]), Table.if_given(reference, settings.schemas[1])
+    lines = predicates.splitlines() if isinstance(predicates, str) else predicates
+    return call(
+        table.sparkSession,
+        scratch,
+        lambda out, workspace: reconstruction.reconstruct(
+            *tables, lines, settings, out / "trials", workspace
+        ),
+    )
+
+
+def membership(
+    *, table: DataFrame, population: DataFrame, scratch: Path | None = None, **options: Any
+) -> Result[Membership]:
+    """Tell the table's members from the rest of the population. Gives `trials`."""
+    settings = settings_of(MembershipSettings, options)
+    tables = Table.of(table, settings.schemas[0]), Table.of(population, settings.schemas[1])
+    return call(
+        table.sparkSession,
+        scratch,
+        lambda out, workspace: trace_members(*tables, settings, out / "trials", workspace),
+    )

@@ -1,0 +1,74 @@
+"""How many users an attacker who keeps only confident guesses can be nearly sure of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.attributes.breakdown import SCORE_STEPS
+from leakgauge.runs.workspace import Record
+from leakgauge.statistics import Estimate, wilson
+
+PRECISIONS = (0.9, 0.99)
+CURVE_POINTS = 20
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Confident:
+    """The scored users with at least some score, and all predicted users who have that score."""
+
+    least_score: float
+    scored_users: int
+    coverage: Estimate
+    precision: Estimate
+    predicted_users: int
+
+
+@dataclass(frozen=True)
+class Exposure:
+    calibration_error: float
+    reliability: list[tuple[float, Estimate]]  # a bin's mean score, and how often it is right
+    at_precision: dict[str, Confident | None]  # the widest coverage that reaches each
+    curve: list[Confident]
+
+
+def measure_exposure(tallied: Record) -> Exposure | None:
+    """From the first guesses of `stacked`, if it was scored."""
+    cells = pd.DataFrame([cell for cell in tallied["groups"] if cell["kind"] == "score"])
+    if cells.empty:
+        return None
+    cells = cells.assign(step=cells.key.astype(int), hits=cells.users * cells.hit)
+    steps = cells.groupby("step")[["users", "hits", "scores"]].sum().sort_index(ascending=False)
+    running, total = steps.cumsum(), int(steps.users.sum())
+
+    def confident(step: int) -> Confident:
+        users, hits = int(running.users[step]), int(running.hits[step])
+        predicted = sum(count for own, count in tallied["score_steps"] if own >= step)
+        least = 1 / (1 + np.exp(-step / SCORE_STEPS))
+        return Confident(
+            float(least),
+            users,
+            wilson(users / total, total),
+            wilson(hits / users, users),
+            predicted,
+        )
+
+    reached = {
+        f"{least:g}": running.index[running.hits >= least * running.users] for least in PRECISIONS
+    }
+    marks = np.searchsorted(running.users, total * np.arange(1, CURVE_POINTS + 1) / CURVE_POINTS)
+    bins = steps.groupby(
+        (steps.scores / steps.users * CALIBRATION_BINS).astype(int).clip(upper=CALIBRATION_BINS - 1)
+    ).sum()
+    return Exposure(
+        float((bins.hits - bins.scores).abs().sum() / total),
+        [
+            (float(scores / users), wilson(hits / users, users))
+            for users, hits, scores in bins.to_numpy().tolist()
+        ],
+        {name: confident(found[-1]) if len(found) else None for name, found in reached.items()},
+        [confident(step) for step in running.index[np.unique(marks)]],
+    )

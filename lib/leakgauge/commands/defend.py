@@ -1,0 +1,45 @@
+"""The defend job."""
+
+from __future__ import annotations
+
+from leakgauge.attributes.settings import REMEDY_NAMES, DefendSettings
+from leakgauge.commands import graphs
+from leakgauge.commands.job import Job, Options, Outcome, Run, defense_option, switch
+from leakgauge.errors import require
+
+
+def _settings(options: Options) -> DefendSettings:
+    graphs.check_graph(options)
+    wanted = not (options["write_tables"] and options["summary_only"])
+    require({"--write-tables writes about persons, which --summary-only rules out": wanted})
+    return graphs.settings_of(DefendSettings, options)
+
+
+def _run(run: Run) -> Outcome:
+    from leakgauge.attributes.defending import try_remedies
+    from leakgauge.report.defence import page
+
+    settings = _settings(run.options)
+    found = try_remedies(*graphs.open_inputs(run), settings, run.result, run.workspace)
+    return Outcome.of(found, page(found, settings.attribute, settings.max_risk))
+
+
+JOB = Job(
+    name="defend",
+    help="Try remedies on a graph, with the attacker trained anew each time, and name the cheapest "
+    "that gets under --max-risk.",
+    example="--graph store --attribute city --defense hide-edges:50%,90% --max-risk 0.2 --out remedies",
+    options=(
+        *graphs.INPUT_OPTIONS,
+        defense_option(
+            f"One of {', '.join(REMEDY_NAMES)}, with shares as in decoys:50%,200%. By default, all "
+            "at a few shares."
+        ),
+        switch("write-tables", "Write the tables as the cheapest remedy that passes leaves them."),
+        *graphs.ATTACK_OPTIONS,
+    ),
+    check=_settings,
+    run=_run,
+    is_audit=True,
+    subject=("attribute",),
+)

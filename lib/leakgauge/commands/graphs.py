@@ -1,0 +1,104 @@
+"""The options of jobs that attack a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+from pyspark.sql import DataFrame
+
+from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_NAMES, InferSettings
+from leakgauge.attributes.split import check_attribute
+from leakgauge.commands import ingest
+from leakgauge.commands.job import (
+    InputPath,
+    Names,
+    Number,
+    Options,
+    Run,
+    Settings,
+    option,
+    options_of,
+    settings_from,
+    switch,
+)
+from leakgauge.commands.tables import open_given, read_options, table_option
+from leakgauge.errors import InputError
+from leakgauge.graph.ingest import LIKE_VALUE, build_store
+from leakgauge.graph.store import GraphStore, open_graph
+from leakgauge.tables.schema import TARGETS
+
+SCHEMAS = (*ingest.SCHEMAS, TARGETS)
+
+_setting = options_of(InferSettings)
+
+INPUT_OPTIONS = (
+    option(
+        "--graph", "A store that ingest wrote, in place of the next three tables.", type=InputPath()
+    ),
+    *ingest.SOURCE_OPTIONS,
+    option("--attribute", "The attribute to infer.", required=True, metavar="NAME"),
+    table_option(TARGETS, "Users to predict for, whose labels are hidden from the attack."),
+)
+ATTACK_OPTIONS = (
+    option(
+        "--methods",
+        f"Of {', '.join(METHOD_NAMES)}, or all.",
+        type=Names(),
+        default=",".join(InferSettings.methods),
+    ),
+    _setting("--top-k", "Values to predict for each user."),
+    _setting("--top-values", "Model this many of the commonest values."),
+    _setting(
+        "--homophily",
+        f"{', '.join(HOMOPHILY_RULES)}, or the residual strength itself.",
+        metavar="RULE|NUMBER",
+    ),
+    switch("clip", "Keep residuals within 0.5 of zero at each step."),
+    switch("as-published", "Run the paper's printed version, which diverges."),
+    _setting("--engine", "The propagation engine.", type=click.Choice(ENGINE_NAMES)),
+    _setting(
+        "--holdout", "Without --targets, the share of labelled users to score on.", type=Number()
+    ),
+    _setting("--min-behaviors", "Hold out only users with this many behaviors."),
+    _setting(
+        "--tolerance", "Stop when every value's relative change is below this.", type=Number()
+    ),
+    _setting("--max-steps", "The most propagation steps."),
+    _setting("--prior-c", "LIBLINEAR's C for the priors; smaller penalises more.", type=Number()),
+    _setting("--prior-iterations", "The most iterations for a prior."),
+)
+
+
+def settings_of(kind: type[Settings], options: Options, **overrides: Any) -> Settings:
+    try:
+        strength = float(options["homophily"])
+    except ValueError:
+        strength = options["homophily"]
+    return settings_from(kind, options, homophily=strength, **overrides)
+
+
+def check_graph(options: Options) -> None:
+    read_options(options, SCHEMAS)
+    if options["graph"] is None:
+        if not any(options[schema.name] for schema in ingest.SCHEMAS):
+            raise InputError("give --graph, or else --edges and --attributes")
+        ingest.check_sources(options)
+    elif (
+        any(options[schema.name] for schema in ingest.SCHEMAS)
+        or options["like_value"] != LIKE_VALUE
+    ):
+        raise InputError(
+            "--graph already holds the tables and the like value; give either it or them"
+        )
+
+
+def open_inputs(run: Run) -> tuple[GraphStore, DataFrame | None]:
+    """The given store, or one built from the given tables; and any targets."""
+    workspace, tables = run.workspace, open_given(run, SCHEMAS)
+    store = open_graph(workspace.spark, run.options["graph"]) if run.options["graph"] else None
+    targets = tables["targets"].load(workspace)[0] if "targets" in tables else None
+    if store is None:
+        check_attribute(tables["attributes"].load(workspace)[0], run.options["attribute"])
+        store = build_store(ingest.sources_of(tables, run.options), workspace / "store", workspace)
+    return store, targets

@@ -1,0 +1,96 @@
+"""The membership job."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import click
+
+from leakgauge.commands.job import (
+    InputPath,
+    Job,
+    Number,
+    Numbers,
+    Options,
+    Outcome,
+    Run,
+    defense_option,
+    option,
+    options_of,
+    settings_from,
+)
+from leakgauge.commands.reconstruct import QUERY_OPTIONS
+from leakgauge.commands.tables import open_given, read_options
+from leakgauge.errors import InputError
+from leakgauge.microdata.settings import PROBABILITY_RULES, THRESHOLD_RULES, MembershipSettings
+from leakgauge.runs.results import read_summary
+from leakgauge.runs.storage import Location
+
+_setting = options_of(MembershipSettings)
+
+
+def _settings(options: Options) -> MembershipSettings:
+    settings = settings_from(MembershipSettings, options)
+    read_options(options, settings.schemas)
+    return settings
+
+
+def _common_levels(folder: Location) -> list[str]:
+    summary = read_summary(folder)
+    if summary["job"] != "reconstruct":
+        raise InputError(
+            f"--reconstruction {folder} is a result of {summary['job']}, not of reconstruct"
+        )
+    if summary["common"] is None:
+        raise InputError(
+            f"in {folder}, rounding, noise and subsampling do not all have a level that stops the "
+            "attack. Run reconstruct without --defense, or give --defense here."
+        )
+    return list(summary["common"]["specs"])
+
+
+def _run(run: Run) -> Outcome:
+    from leakgauge.microdata.membership import trace_members
+    from leakgauge.report.membership import page
+
+    settings = _settings(run.options)
+    if run.options["reconstruction"] is not None:
+        levels = _common_levels(Location.of(run.workspace.spark, run.options["reconstruction"]))
+        settings = replace(settings, defense=(*settings.defense, *levels))
+    tables = open_given(run, settings.schemas)
+    found = trace_members(
+        tables["table"], tables["population"], settings, run.result / "trials", run.workspace
+    )
+    return Outcome.of(found, page(found, run.options["max_risk"]))
+
+
+JOB = Job(
+    name="membership",
+    help="Measure whether counts over a table's public columns show who is in it.",
+    example="--table study.csv --population town.csv --public sex,age,zip --defense noise:10 --out audit",
+    options=(
+        option("--table", "A row for each member.", type=InputPath(), required=True),
+        option("--population", "Everyone, the members included.", type=InputPath(), required=True),
+        option("--id", "The column by which to find the members there.", metavar="NAME"),
+        defense_option("Such as none (the default), round:40, noise:10,20 or subsample:5."),
+        option(
+            "--reconstruction",
+            "A reconstruct result, whose common levels to add.",
+            type=InputPath(),
+        ),
+        _setting("--queries", "The numbers of queries to try.", type=Numbers(click.INT)),
+        option(
+            "--fpr", "The nominal false-positive rate.  [default: 1 / (10 members)]", type=Number()
+        ),
+        _setting("--threshold", "How inner-product's is set.", type=click.Choice(THRESHOLD_RULES)),
+        _setting(
+            "--probabilities",
+            "Where a query's share of people comes from.",
+            type=click.Choice(PROBABILITY_RULES),
+        ),
+        *QUERY_OPTIONS,
+    ),
+    check=_settings,
+    run=_run,
+    is_audit=True,
+)

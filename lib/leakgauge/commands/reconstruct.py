@@ -1,0 +1,98 @@
+"""The reconstruct job."""
+
+from __future__ import annotations
+
+from leakgauge.commands.job import (
+    InputPath,
+    Job,
+    Names,
+    Number,
+    Options,
+    Outcome,
+    Run,
+    defense_option,
+    option,
+    options_of,
+    settings_from,
+    switch,
+)
+from leakgauge.commands.tables import TEXT_OPTIONS, open_given, read_options
+from leakgauge.errors import require
+from leakgauge.microdata.settings import ATTACK_NAMES, ReconstructSettings
+from leakgauge.tables.reader import read_lines
+
+_setting = options_of(ReconstructSettings)
+
+QUERY_OPTIONS = (
+    option("--public", "The columns that the attacker knows.", type=Names(), required=True),
+    _setting("--trials", "Trials at each level."),
+    _setting("--prime", "The modulus of the hash predicates."),
+    switch("as-published", "Hash as the homework prints it, without a random offset."),
+    *TEXT_OPTIONS,
+)
+
+
+def _settings(options: Options) -> ReconstructSettings:
+    require(
+        {
+            "give either --queries or --predicates": None
+            in (options["queries"], options["predicates"])
+        }
+    )
+    settings = settings_from(ReconstructSettings, options)
+    read_options(options, settings.schemas)
+    return settings
+
+
+def _run(run: Run) -> Outcome:
+    from leakgauge.microdata.reconstruction import reconstruct
+    from leakgauge.report.reconstruction import page
+
+    options, settings = run.options, _settings(run.options)
+    tables, lines = open_given(run, settings.schemas), None
+    if options["predicates"] is not None:
+        lines = read_lines(
+            run.workspace.spark, options["predicates"], read_options(options, settings.schemas)
+        )
+    trials = run.result / "trials"
+    found = reconstruct(
+        tables["table"], tables.get("reference"), lines, settings, trials, run.workspace
+    )
+    return Outcome.of(found, page(found, settings.secret, options["max_risk"]))
+
+
+JOB = Job(
+    name="reconstruct",
+    help="Measure how much of a secret column can be rebuilt from counts over the public columns, "
+    "under each level of each defense.",
+    example="--table people.csv --public sex,age,zip --secret smoker --defense noise:1..10 --out audit",
+    options=(
+        option("--table", "A row for each person.", type=InputPath(), required=True),
+        option("--secret", "A column with two values.", required=True, metavar="NAME"),
+        defense_option(
+            "Such as none, round:1..100, noise:1,2.5 or subsample:10%. By default, a sweep of all."
+        ),
+        option("--queries", "Random queries to ask.  [default: twice the rows]", type=int),
+        option(
+            "--predicates",
+            "A file of your own queries, one SQL condition a line.",
+            type=InputPath(),
+        ),
+        option(
+            "--reference", "A like table of other people, for a second baseline.", type=InputPath()
+        ),
+        _setting("--attacks", f"Of {', '.join(ATTACK_NAMES)}.", type=Names()),
+        _setting(
+            "--margin", "An attack fails where its risk's upper bound is under this.", type=Number()
+        ),
+        switch(
+            "refine", "Add levels around the transition; by default, only without --defense.", None
+        ),
+        switch("single-target", "Also run the homework's bonus attack, on up to 300 rows.", True),
+        *QUERY_OPTIONS,
+    ),
+    check=_settings,
+    run=_run,
+    is_audit=True,
+    subject=("secret",),
+)

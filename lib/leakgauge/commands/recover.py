@@ -1,0 +1,72 @@
+"""The recover job."""
+
+from __future__ import annotations
+
+import click
+
+from leakgauge.commands.job import (
+    Job,
+    Options,
+    Outcome,
+    Run,
+    defense_option,
+    options_of,
+    settings_from,
+)
+from leakgauge.commands.tables import READ_OPTIONS, open_given, read_options, table_option
+from leakgauge.counts.settings import DECODER_NAMES, ENGINE_NAMES, RecoverSettings
+from leakgauge.tables.schema import COUNTS, PUSHES, TRUTH
+
+SCHEMAS = (PUSHES, COUNTS, TRUTH)
+SPECS = "none, round:5, noise:1.5, subsample:90, subsample:10% or subsample-fixed:10%"
+
+_setting = options_of(RecoverSettings)
+
+
+def _settings(options: Options) -> RecoverSettings:
+    read_options(options, SCHEMAS)
+    settings = settings_from(RecoverSettings, options)
+    settings.check_tables(options["counts"] is not None, options["truth"] is not None)
+    return settings
+
+
+def _run(run: Run) -> Outcome:
+    from leakgauge.counts.recovery import recover
+    from leakgauge.report.recovery import page
+
+    tables, out = open_given(run, SCHEMAS), run.per_person
+    found = recover(
+        tables["pushes"],
+        tables.get("counts"),
+        tables.get("truth"),
+        _settings(run.options),
+        out / "estimates" if out else None,
+        run.workspace,
+    )
+    return Outcome.of(found, page(found, run.options["max_risk"]))
+
+
+JOB = Job(
+    name="recover",
+    help="Recover each user's bit from published counts. With --truth and no --counts, make the "
+    "counts under each defense, and show which level protects them.",
+    example="--pushes pushes.csv --truth readers.csv --defense none noise:1,2,4 --out audit",
+    options=(
+        table_option(PUSHES, "Which article went to which user.", required=True),
+        table_option(COUNTS, "A release to decode."),
+        _setting("--released-with", f"How the counts were made: {SPECS}.", metavar="SPEC"),
+        table_option(TRUTH, "Each user's bit, which only the scoring sees."),
+        defense_option("Releases to simulate; a level may be a list or range, as in round:2..5."),
+        _setting("--decoder", "bayes is the strongest.", type=click.Choice(DECODER_NAMES)),
+        _setting(
+            "--engine",
+            "Decode in one task, or in sweeps on Spark; auto goes by size.",
+            type=click.Choice(ENGINE_NAMES),
+        ),
+        _setting("--max-sweeps", "The most sweeps of messages."),
+        *READ_OPTIONS,
+    ),
+    check=_settings,
+    run=_run,
+    is_audit=True,
+)

@@ -1,0 +1,66 @@
+"""The reidentify job."""
+
+from __future__ import annotations
+
+from leakgauge.commands.job import (
+    InputPath,
+    Job,
+    Names,
+    Number,
+    Options,
+    Outcome,
+    Run,
+    option,
+    options_of,
+    settings_from,
+)
+from leakgauge.commands.tables import TEXT_OPTIONS, open_given, read_options
+from leakgauge.microdata.settings import ReidentifySettings
+
+
+def _settings(options: Options) -> ReidentifySettings:
+    settings = settings_from(ReidentifySettings, options)
+    read_options(options, settings.schemas)
+    return settings
+
+
+def _run(run: Run) -> Outcome:
+    from leakgauge.microdata.reidentification import reidentify
+    from leakgauge.report.reidentification import page
+
+    settings = _settings(run.options)
+    tables = open_given(run, settings.schemas)
+    found = reidentify(
+        tables["table"], tables.get("auxiliary"), settings, run.per_person, run.workspace
+    )
+    return Outcome.of(found, page(found))
+
+
+JOB = Job(
+    name="reidentify",
+    help="Measure who in a table stands out on the columns that an outsider could know.",
+    example="--table people.csv --keys zip,sex,age --sensitive diagnosis --out audit",
+    options=(
+        option("--table", "A row for each person.", type=InputPath(), required=True),
+        option("--keys", "The columns that an outsider could know.", type=Names(), required=True),
+        option("--sensitive", "Columns to measure l-diversity and t-closeness of.", type=Names()),
+        option(
+            "--sampling-fraction",
+            "The share of the population that the table holds.",
+            type=Number(),
+        ),
+        option(
+            "--region", "The key for each of whose values to make a rough estimate.", metavar="NAME"
+        ),
+        option("--id", "A column to carry into the per-record results.", metavar="NAME"),
+        option("--auxiliary", "Known people with the same keys, to link.", type=InputPath()),
+        option("--auxiliary-id", "Its column to carry into the links.", metavar="NAME"),
+        options_of(ReidentifySettings)(
+            "--combination-size", "Rank combinations of up to this many keys."
+        ),
+        *TEXT_OPTIONS,
+    ),
+    check=_settings,
+    run=_run,
+    is_audit=True,
+)

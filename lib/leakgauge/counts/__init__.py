@@ -1,0 +1,1 @@
+"""Bits from noisy subset sums: query designs, defenses, decoders and density evolution."""

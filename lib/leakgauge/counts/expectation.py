@@ -1,0 +1,105 @@
+"""Expectation propagation, for designs so dense that belief propagation fails.
+
+Each bit's prior and each count's likelihood is stood in for by a normal curve, a site. With those
+the problem is linear, and its solution tells each site what all the others believe: its cavity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit, log_ndtr, logit
+
+from leakgauge.counts.defenses import Evidence, Reals, base_rate
+from leakgauge.counts.design import Design
+
+MAX_ROUNDS = 100
+TOLERANCE = 2e-3
+LASTING_SWING = 0.02  # of the users with the rarer value
+WEIGHT = 0.5  # of a site's new form
+LEAST_NOISE = 1e-4
+MAX_OWN_VARIANCES_COST = 1e9  # multiplications a round; past it, all sites share one variance
+
+# With S = A diag(d) Aᵀ + diag(w) and a residual e: S⁻¹e, and the diagonals of AᵀS⁻¹A and S⁻¹.
+Solution = tuple[Reals, Reals, Reals]
+
+
+def _solve_own(design: Design, d: Reals, w: Reals, residual: Reals) -> Solution:
+    from scipy.linalg import cholesky, lapack
+
+    scaled = design.array * np.sqrt(d)
+    factor = cholesky(scaled @ scaled.T + np.diag(w), lower=True, check_finite=False)
+    root = lapack.dtrtri(factor, lower=True)[0]
+    whitened = root @ design.array
+    return root.T @ (root @ residual), (whitened**2).sum(axis=0), (root**2).sum(axis=0)
+
+
+def _solve_shared(design: Design, d: Reals, w: Reals, residual: Reals) -> Solution:
+    values, vectors = design.spectrum
+    gain = 1 / (d[0] * values + w[0])
+    step = vectors @ (d[0] * gain * (residual @ design.array @ vectors))
+    trace = gain.sum() + (design.articles - len(values)) / w[0]
+    return (
+        (residual - design.array @ step) / w[0],
+        np.full(design.users, values @ gain / design.users),
+        np.full(design.articles, trace / design.articles),
+    )
+
+
+def _within(mean: Reals, variance: Reals, low: Reals, high: Reals) -> tuple[Reals, Reals]:
+    """The mean and variance of a normal curve cut to an interval."""
+    deviation = np.sqrt(variance)
+    side = np.where(2 * mean > low + high, 1.0, -1.0)  # mirror it into the lower tail
+    first, second = side * (low - mean) / deviation, side * (high - mean) / deviation
+    shift = np.minimum(np.maximum(first, second) + 30, 0)
+    a, b = np.minimum(first, second) - shift, np.maximum(first, second) - shift
+    log_mass = log_ndtr(b) + np.log1p(-np.exp(log_ndtr(a) - log_ndtr(b)))
+    at_a, at_b = (np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi) for end in (a, b))
+    spread = np.clip(1 + a * at_a - b * at_b - (at_a - at_b) ** 2, 1e-6, 1)
+    return mean + side * deviation * (at_a - at_b + shift), variance * spread
+
+
+def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, int, bool]:
+    """Each user's probability, the rounds taken, and whether they settled."""
+    queries, users = design.articles, design.users
+    is_own = queries**2 * (queries + 2 * users) <= MAX_OWN_VARIANCES_COST
+    solve = _solve_own if is_own else _solve_shared
+    pool: Callable[[Reals], Reals] = lambda v: v if is_own else np.full(len(v), v.mean())  # noqa: E731
+    is_rounded = evidence.kind == "interval" and bool(evidence.variance.any())
+
+    rate = base_rate(evidence.mean.sum(), len(design.members))
+    rate = min(max(rate, 1 / (users + 1)), users / (users + 1))
+    chances = bit_mean = np.full(users, rate)
+    bit_variance = bit_mean * (1 - bit_mean)
+    count_mean, count_variance = evidence.mean, pool(np.maximum(evidence.variance, LEAST_NOISE))
+    for step in range(1, MAX_ROUNDS + 1):
+        residual = count_mean - design.array @ bit_mean
+        pull, seen, inverse = solve(design, bit_variance, count_variance, residual)
+
+        rest = np.maximum(1 - bit_variance * seen, 1e-9)
+        precision = seen / rest
+        field = bit_mean * precision + pull @ design.array / rest
+        chances, before = expit(logit(rate) + field - precision / 2), chances
+        if step > 2 and np.abs(chances - before).max() < TOLERANCE:
+            return chances, step, True
+        rate = base_rate(chances.sum(), users)
+        spread = pool(np.maximum(chances * (1 - chances), 1e-8))
+        variance = 1 / np.maximum(1 / spread - precision, 0.5)
+        bit_mean = bit_mean + WEIGHT * (
+            chances + variance * (chances * precision - field) - bit_mean
+        )
+        bit_variance = bit_variance + WEIGHT * (variance - bit_variance)
+
+        if is_rounded:
+            cavity = np.maximum(1 / inverse - count_variance, 1e-2)
+            centre = count_mean - pull / inverse
+            mean, spread = _within(centre, cavity, evidence.low - 0.5, evidence.high + 0.5)
+            sharpness = np.clip(1 / pool(spread) - 1 / cavity, 1e-6, 1 / LEAST_NOISE)
+            field = mean * sharpness + (mean - centre) / cavity
+            field = WEIGHT * field + (1 - WEIGHT) * count_mean / count_variance
+            count_variance = 1 / (WEIGHT * sharpness + (1 - WEIGHT) / count_variance)
+            count_mean = field * count_variance
+    # Rows that no query parts can swing for ever. A few such cannot move the risk.
+    swing = np.abs(chances - before).sum()
+    return chances, MAX_ROUNDS, bool(swing <= LASTING_SWING * users * min(rate, 1 - rate))

@@ -1,0 +1,126 @@
+"""Decoding numbered releases on Spark: each in a task if it fits one, and otherwise in sweeps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass
+from functools import reduce
+from math import ceil
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from leakgauge.counts import blocks
+from leakgauge.counts.blocks import FIGURES, Arrays, named, send
+from leakgauge.counts.decoders import Course, Release, decode
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.degrees import Degrees
+from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
+from leakgauge.counts.sweeps import Layout, decode_on_spark
+from leakgauge.errors import InputError
+from leakgauge.runs.workspace import Record, Workspace
+
+BLOCK_PUSHES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Pushes:
+    """A design on Spark, whose users and articles are numbered from 0 and all have a push."""
+
+    table: DataFrame  # article, user
+    users: int
+    articles: int
+    count: int
+    user_degrees: Degrees
+
+
+@dataclass(frozen=True)
+class Solution:
+    table: DataFrame  # case, id, probability, state
+    courses: list[Course]
+    sweep_seconds: list[list[float]]  # for each case; none for one that ran in a task
+    blocks: int
+
+
+def choose_blocks(pushes: int, settings: RecoverSettings) -> int:
+    """One block means one task. The number follows the data alone, as the result must."""
+    fits = pushes <= MAX_TASK_PUSHES
+    if not fits and (settings.decoder == "box" or settings.engine == "task"):
+        raise InputError(
+            f"{pushes:,} pushes are past one task's limit of {MAX_TASK_PUSHES:,}, which box and "
+            "--engine task are held to; use bayes or bounds with --engine auto"
+        )
+    return 1 if fits and settings.engine != "spark" else max(2, ceil(pushes / BLOCK_PUSHES))
+
+
+def solve(
+    pushes: Pushes,
+    releases: DataFrame,
+    defenses: Sequence[Defense],
+    settings: RecoverSettings,
+    workspace: Workspace,
+) -> Solution:
+    """Decode the releases: rows of `case` (a place among the defenses), `article` and `count`."""
+    count = choose_blocks(pushes.count, settings)
+    degrees = pushes.user_degrees
+    layout = Layout(
+        workspace / "design",
+        workspace / "block-counts",
+        count,
+        pushes.users,
+        pushes.count,
+        float(degrees.shares @ degrees.degrees),
+    )
+
+    def lay_out() -> None:
+        blocks.save_design(pushes.table, count, layout.design)
+        blocks.save_counts(releases, len(defenses), count, layout.counts)
+
+    def run() -> Record:
+        method = _in_tasks if count == 1 else _in_sweeps
+        results, courses, seconds = method(layout, defenses, settings, workspace)
+        blocks.save_per_user(results, count, workspace / "decoded")
+        return {"courses": list(map(asdict, courses)), "seconds": seconds}
+
+    workspace.stage("lay out pushes", lay_out)
+    record = workspace.stage("decode", run)
+    courses = [Course(**course) for course in record["courses"]]
+    return Solution((workspace / "decoded").read_table(), courses, record["seconds"], count)
+
+
+def _in_tasks(
+    layout: Layout, defenses: Sequence[Defense], settings: RecoverSettings, workspace: Workspace
+) -> tuple[DataFrame, list[Course], list[list[float]]]:
+    def work(task: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
+        design = blocks.design_of(arrays)
+        for case, counts in arrays["counts"].items():
+            release = Release(design, counts.copy(), defenses[case])
+            found = decode(settings.decoder, release, settings.seed, settings.max_sweeps)
+            yield send(0, "result", np.stack([found.probabilities, found.states]), case)
+            yield send(0, FIGURES, np.array(astuple(found.course), float), case)
+
+    tasks = min(len(defenses), 2 * workspace.spark.sparkContext.defaultParallelism)
+    every_task = F.explode(F.sequence(F.lit(0), F.lit(tasks - 1)))
+    tables = [
+        named(layout.design, "starts", "members", "cuts").withColumn("block", every_task),
+        named(layout.counts, "counts").withColumn("block", F.col("source") % tasks),
+    ]
+    figures = blocks.save(blocks.gather(tables, tasks, work), workspace / "results")
+    courses = [
+        Course(float(rate), int(sweeps), bool(converged), int(contradictions))
+        for rate, sweeps, converged, contradictions in figures.values()
+    ]
+    return named(workspace / "results", "result"), courses, [[] for _ in courses]
+
+
+def _in_sweeps(
+    layout: Layout, defenses: Sequence[Defense], settings: RecoverSettings, workspace: Workspace
+) -> tuple[DataFrame, list[Course], list[list[float]]]:
+    runs = [
+        decode_on_spark(layout, case, defense, settings.decoder, settings.max_sweeps, workspace)
+        for case, defense in enumerate(defenses)
+    ]
+    results, courses, seconds = zip(*runs, strict=True)
+    return reduce(lambda left, right: left.union(right), results), list(courses), list(seconds)

@@ -1,0 +1,106 @@
+"""What all audits have in common: a judged risk, and perhaps a sweep over defenses' levels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from leakgauge.errors import InputError
+from leakgauge.statistics import Estimate, strongest, verdict
+
+MAX_LEVELS = 2_000
+
+_NUMBER = r"\d{1,12}(?:\.\d+)?|\.\d+"
+_ITEM = re.compile(rf"(?:(?P<first>\d{{1,12}})%?\.\.(?P<last>\d{{1,12}})|(?P<only>{_NUMBER}))%?")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One level of one defense, as the user wrote it."""
+
+    kind: str
+    level: float = 0.0
+    is_percent: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    """The risk that one level of one defense leaves, and what it costs."""
+
+    defense: str
+    level: float
+    cost: float | None  # the counts' RMSE, or the share of data changed
+    risk: Estimate | None
+    trusted: bool
+
+    @property
+    def spec(self) -> str:
+        return spec_text(self.defense, self.level)
+
+
+Kind = TypeVar("Kind", bound=Level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judged:
+    """The head of an audit's findings."""
+
+    risk: Estimate | None
+    trusted: bool  # whether a low risk may pass a gate
+    warnings: list[str]
+    levels: Sequence[Level] = field(default_factory=list)
+
+
+def spec_text(kind: str, level: float) -> str:
+    return kind if kind == "none" else f"{kind}:{level:.12g}"
+
+
+def worst_risk(levels: Sequence[Level]) -> Estimate | None:
+    risks = [level.risk for level in levels if level.risk]
+    return strongest(risks) if risks else None
+
+
+def split_specs(texts: Sequence[str]) -> list[str]:
+    """One text may name several defenses, with commas or spaces between them."""
+    return [part for text in texts for part in re.split(r"[,\s]+(?=[A-Za-z])", text.strip())]
+
+
+def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
+    """Each level of texts such as `none`, `noise:1,2.5`, `round:1..100` or `subsample:10%`."""
+    specs: list[Spec] = []
+    for text in split_specs(texts):
+        kind, _, levels = "".join(text.lower().split()).partition(":")
+        if kind not in kinds:
+            raise InputError(f"'{text}' is no defense; the defenses are {', '.join(kinds)}")
+        if kind == "none" and not levels.strip("0"):
+            specs.append(Spec(kind))
+            continue
+        for item in levels.split(","):
+            found = _ITEM.fullmatch(item)
+            if not found or kind == "none":
+                raise InputError(
+                    f"the defense '{text}' has no usable level: none takes no level, and the "
+                    "others take numbers of 0 or more, such as 5 or 1,2,5 or 1..100"
+                )
+            numbers: Sequence[float] = (
+                [float(found["only"])]
+                if found["only"]
+                else range(int(found["first"]), int(found["last"]) + 1)
+            )
+            if not numbers:
+                raise InputError(f"the range in the defense '{text}' must rise")
+            if len(specs) + len(numbers) > MAX_LEVELS:
+                raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
+            specs += [
+                Spec(kind, float(number), levels.endswith("%") or item.endswith("%"))
+                for number in numbers
+            ]
+    return list(dict.fromkeys(specs))
+
+
+def passing(levels: Sequence[Kind], limit: float) -> list[Kind]:
+    """The levels that would pass a gate, the cheapest first."""
+    passed = (level for level in levels if verdict(level.risk, limit, level.trusted) == "pass")
+    return sorted(passed, key=lambda level: level.cost or 0)

@@ -1,0 +1,1 @@
+"""Audits of a table and its statistics: re-identification, reconstruction and membership."""

@@ -1,0 +1,182 @@
+"""The audit of statistics about a table: whether they show who is in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.counts.defenses import defenses_for
+from leakgauge.errors import InputError
+from leakgauge.levels import Judged, Level, worst_risk
+from leakgauge.microdata.cells import Cells, collect_classes, load_cells
+from leakgauge.microdata.predicates import hash_inputs
+from leakgauge.microdata.settings import MAX_CLASSES, MembershipSettings, column_name, names_of
+from leakgauge.microdata.tracing import Tracing, roc_rates
+from leakgauge.runs.storage import Location
+from leakgauge.runs.tasks import run_tasks
+from leakgauge.runs.workspace import Workspace, shuffles_for
+from leakgauge.statistics import Estimate, change, share_over_trials, strongest
+from leakgauge.tables.checks import refuse_rows
+from leakgauge.tables.reader import Table
+
+MAX_MEMBERS = 100_000
+MAX_LEVELS = 100
+
+
+@dataclass(frozen=True)
+class Rates:
+    """One attack at one number of queries. Calibrated rates have the threshold set on half of the
+    non-members, and the false positives counted on the other half."""
+
+    attack: str
+    queries: int
+    tpr: Estimate
+    fpr: Estimate
+    calibrated_tpr: Estimate
+    calibrated_fpr: Estimate
+    breaks_nominal_fpr: bool
+
+    @property
+    def risk(self) -> Estimate:
+        gap = change(self.tpr, self.fpr)
+        return Estimate(*(min(1.0, max(0.0, end)) for end in (gap.estimate, gap.low, gap.high)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MembershipLevel(Level):
+    cost: float
+    rates: list[Rates]
+    roc: dict[
+        str, list[float]
+    ]  # each attack's true-positive rates at `roc_fprs`, with most queries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Membership(Judged):
+    levels: Sequence[MembershipLevel]
+    members: int
+    non_members: int
+    look_alikes: int  # non-members who share all public columns with a member
+    nominal_fpr: float
+    roc_fprs: list[float]
+
+
+def trace_members(
+    table: Table,
+    population: Table,
+    settings: MembershipSettings,
+    trials: Location,
+    workspace: Workspace,
+) -> Membership:
+    """Run every trial as a Spark task, and save a row for each attack and number of queries."""
+    inside, everyone = load_cells([table, population], workspace)
+    if inside.rows > MAX_MEMBERS:
+        raise InputError(
+            f"the table has {inside.rows:,} rows, past the limit of {MAX_MEMBERS:,} members"
+        )
+    defenses = defenses_for(settings.defense or ["none"], inside.rows)
+    if len(defenses) > MAX_LEVELS:
+        raise InputError(f"{len(defenses):,} levels of defense are past the limit of {MAX_LEVELS}")
+    with shuffles_for(workspace.spark, everyone.rows):
+        classes = _part(inside, everyone, settings)
+    members, others = (classes.pop(name).to_numpy(np.int64) for name in ("members", "others"))
+    if others.sum() < 2:
+        raise InputError("the population has no non-members to measure false positives on")
+
+    fpr = settings.fpr or 1 / (10 * inside.rows)
+    work = Tracing(hash_inputs(classes, settings), members, others, defenses, fpr, settings)
+    found = workspace.stage(
+        "run trials", lambda: {"rows": run_tasks(workspace.spark, work, range(settings.trials))}
+    )
+    rows = pd.DataFrame([row for trial in found["rows"] for row in trial])
+    trials.write_rows(rows.drop(columns="roc"))
+    levels = [
+        _level(own, inside.rows, fpr) for _, own in rows.groupby(["defense", "level"], sort=False)
+    ]
+    look_alikes = int(others @ (members > 0))
+    return Membership(
+        risk=worst_risk(levels),
+        trusted=True,
+        warnings=list(_warnings(levels, int(others.sum()), look_alikes, fpr)),
+        levels=levels,
+        members=inside.rows,
+        non_members=int(others.sum()),
+        look_alikes=look_alikes,
+        nominal_fpr=fpr,
+        roc_fprs=roc_rates(int(others.sum())),
+    )
+
+
+def _part(inside: Cells, everyone: Cells, settings: MembershipSettings) -> pd.DataFrame:
+    """Each distinct public row, with its numbers of `members` and `others`."""
+    public, population = names_of(settings.public), everyone.frame
+    if settings.id:
+        person = column_name(settings.id)
+        for cells, what in [(inside, "table"), (everyone, "population")]:
+            repeated = cells.frame.groupBy(person).count().where("count > 1").select(person)
+            refuse_rows(repeated, f"ids are repeated in the {what}", "Give each person one row.")
+        strangers = inside.frame.join(population, person, "left_anti").select(person)
+        refuse_rows(strangers, "members are not in the population", "It must include them.")
+        population = population.join(inside.frame, person, "left_anti").unionByName(inside.frame)
+    classes = collect_classes(population, public, MAX_CLASSES, "the population").merge(
+        collect_classes(inside.frame, public, MAX_CLASSES, "the table").rename(
+            columns={"count": "members"}
+        ),
+        how="outer",
+    )
+    classes = classes.fillna(0).assign(others=lambda rows: rows["count"] - rows.members)
+    if lacking := -int(classes.others.clip(upper=0).sum()):
+        raise InputError(
+            f"{lacking:,} of the {inside.rows:,} members have no matching row in the population. It "
+            "must include the members, with their public columns written alike."
+        )
+    return classes.drop(columns="count")
+
+
+def _level(rows: pd.DataFrame, members: int, nominal: float) -> MembershipLevel:
+    rates = []
+    for (attack, queries), trials in rows.groupby(["attack", "queries"]):
+        shares = {}
+        for prefix in ("", "calibrated_"):
+            for rate, people in [("tpr", members), ("fpr", trials[f"{prefix}non_members"])]:
+                shares[prefix + rate] = share_over_trials(
+                    np.rint(trials[prefix + rate] * people), people
+                )
+        rates.append(
+            Rates(attack, int(queries), **shares, breaks_nominal_fpr=shares["fpr"].low > nominal)
+        )
+    curves = rows.dropna(subset="roc").groupby("attack").roc
+    return MembershipLevel(
+        defense=rows.defense.iloc[0],
+        level=float(rows.level.iloc[0]),
+        cost=float(rows.rmse[rows.queries == rows.queries.max()].mean()),
+        risk=strongest([rate.risk for rate in rates]),
+        trusted=True,
+        rates=rates,
+        roc={str(attack): np.mean(list(roc), axis=0).tolist() for attack, roc in curves},
+    )
+
+
+def _warnings(
+    levels: Sequence[MembershipLevel], others: int, look_alikes: int, nominal: float
+) -> Iterator[str]:
+    broken = [(rate, level) for level in levels for rate in level.rates if rate.breaks_nominal_fpr]
+    if broken:
+        rate, level = max(broken, key=lambda pair: pair[0].fpr.estimate)
+        yield (
+            f"The measured false-positive rate breaks the nominal {nominal:.2g} in {len(broken)} "
+            f"settings, by up to {rate.fpr.estimate / nominal:.1f} times ({rate.attack}, {level.spec}, "
+            f"{rate.queries:,} queries). {look_alikes:,} non-members share all their public columns "
+            "with a member."
+        )
+    if others // 2 * nominal < 1:
+        yield (
+            f"{others:,} non-members are too few to set a threshold for a rate of {nominal:.2g}; give "
+            "a larger population or raise --fpr."
+        )
+    for level in levels:
+        if level.risk and level.risk.low == 0:
+            yield f"No attack clearly beats chance under {level.spec}. With more queries, one may."

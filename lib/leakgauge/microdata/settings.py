@@ -1,0 +1,175 @@
+"""What a user may choose about the three audits of a table, and their limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from leakgauge.counts.defenses import parse_defenses
+from leakgauge.counts.settings import MAX_TRIALS
+from leakgauge.errors import require
+from leakgauge.tables.schema import Column, Schema, plain
+
+ATTACK_NAMES = ("least-squares", "box", "bayes")
+THRESHOLD_RULES = ("normal", "resampling", "measured")
+PROBABILITY_RULES = ("population", "analytic")
+MAX_COLUMNS = 100
+MAX_RECONSTRUCTED_ROWS = 4_000
+MAX_RECONSTRUCTION_QUERIES = 8_000
+MAX_MEMBERSHIP_QUERIES = 100_000
+MAX_CLASSES = 200_000  # of a population or a reference table
+
+
+def column_name(heading: str) -> str:
+    """The name under which Spark knows one of the user's columns, whatever characters it has."""
+    return f"c{plain(heading).encode().hex()}"
+
+
+def distinct(headings: Sequence[str | None]) -> tuple[str, ...]:
+    first = {column_name(heading): heading for heading in reversed(headings) if heading}
+    return tuple(dict.fromkeys(first[column_name(heading)] for heading in headings if heading))
+
+
+def names_of(headings: Sequence[str | None]) -> list[str]:
+    return [column_name(heading) for heading in distinct(headings)]
+
+
+def _schema(name: str, *headings: str | None) -> Schema:
+    columns = (Column(column_name(h), may_be_empty=True, heading=h) for h in distinct(headings))
+    return Schema(name, tuple(columns))
+
+
+def _is_among(heading: str | None, headings: Sequence[str]) -> bool:
+    return heading is not None and column_name(heading) in names_of(headings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReidentifySettings:
+    """The options of `reidentify`, under the same names."""
+
+    keys: tuple[str, ...]
+    sensitive: tuple[str, ...] = ()
+    sampling_fraction: float | None = None
+    region: str | None = None
+    id: str | None = None
+    auxiliary_id: str | None = None
+    combination_size: int = 3
+
+    def __post_init__(self) -> None:
+        fraction = self.sampling_fraction
+        require(
+            {
+                f"--keys takes from 1 to {MAX_COLUMNS} columns": 1 <= len(self.keys) <= MAX_COLUMNS,
+                "a --sensitive column cannot be one of the --keys": not any(
+                    _is_among(heading, self.keys) for heading in self.sensitive
+                ),
+                "--sampling-fraction must be from 1e-9 to 1, such as 0.05 for 5%": (
+                    fraction is None or 1e-9 <= fraction <= 1
+                ),
+                "--region must be one of the --keys": not self.region
+                or _is_among(self.region, self.keys),
+                "--combination-size must not be negative": self.combination_size >= 0,
+            }
+        )
+
+    @property
+    def schemas(self) -> tuple[Schema, Schema]:
+        table = _schema("table", *self.keys, *self.sensitive, self.id)
+        return table, _schema("auxiliary", *self.keys, self.auxiliary_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuerySettings:
+    """What `reconstruct` and `membership` share: hash predicates, defenses and trials."""
+
+    public: tuple[str, ...]
+    defense: tuple[str, ...] = ()
+    trials: int = 10
+    prime: int = 503
+    as_published: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        parse_defenses(self.defense)
+        require(
+            {
+                f"--public takes from 1 to {MAX_COLUMNS} columns": 1
+                <= len(self.public)
+                <= MAX_COLUMNS,
+                f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
+                "--prime must be a prime below 10,000": self.prime < 10_000
+                and is_prime(self.prime),
+            }
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReconstructSettings(QuerySettings):
+    """The options of `reconstruct`, under the same names."""
+
+    secret: str
+    queries: int | None = None
+    attacks: tuple[str, ...] = ATTACK_NAMES
+    margin: float = 0.2
+    refine: bool | None = None
+    single_target: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            {
+                "--secret cannot be one of the --public columns": not _is_among(
+                    self.secret, self.public
+                ),
+                "--secret takes a column's name": bool(self.secret.strip()),
+                f"--queries must be from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,}": (
+                    self.queries is None or 1 <= self.queries <= MAX_RECONSTRUCTION_QUERIES
+                ),
+                f"--attacks takes some of {', '.join(ATTACK_NAMES)}": (
+                    bool(self.attacks) and set(self.attacks) <= set(ATTACK_NAMES)
+                ),
+                "--margin must be between 0 and 1": 0 < self.margin < 1,
+            }
+        )
+
+    @property
+    def schemas(self) -> tuple[Schema, Schema]:
+        columns = *self.public, self.secret
+        return _schema("table", *columns), _schema("reference", *columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MembershipSettings(QuerySettings):
+    """The options of `membership`, under the same names."""
+
+    id: str | None = None
+    queries: tuple[int, ...] = (100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000)
+    fpr: float | None = None
+    threshold: str = "normal"
+    probabilities: str = "population"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            {
+                f"--queries takes up to 100 numbers, from 2 to the limit of {MAX_MEMBERSHIP_QUERIES:,}": (
+                    1 <= len(self.queries) <= 100
+                    and all(2 <= count <= MAX_MEMBERSHIP_QUERIES for count in self.queries)
+                ),
+                "--fpr must be between 0 and 1": self.fpr is None or 0 < self.fpr < 1,
+                f"--threshold takes {', '.join(THRESHOLD_RULES)}": self.threshold
+                in THRESHOLD_RULES,
+                f"--probabilities takes {' or '.join(PROBABILITY_RULES)}": (
+                    self.probabilities in PROBABILITY_RULES
+                ),
+            }
+        )
+
+    @property
+    def schemas(self) -> tuple[Schema, Schema]:
+        columns = *self.public, self.id
+        return _schema("table", *columns), _schema("population", *columns)
+
+
+def is_prime(number: int) -> bool:
+    return number > 1 and all(number % factor for factor in range(2, int(number**0.5) + 1))

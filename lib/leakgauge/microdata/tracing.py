@@ -1,0 +1,189 @@
+"""One trial of the membership attacks, on classes of people who share their public columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln, logsumexp, ndtri, xlogy
+
+from leakgauge.counts.defenses import Defense, Reals
+from leakgauge.microdata.predicates import hash_predicates
+from leakgauge.microdata.settings import MembershipSettings
+from leakgauge.runs.workspace import Record
+
+Counts = NDArray[np.int64]
+
+CELLS_PER_PASS = 1 << 20
+NULL_DRAWS_PER_FALSE_POSITIVE = 10
+MAX_NULL_DRAWS = 200_000
+ROC_POINTS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """What an attacker makes of m published answers: all that either statistic needs."""
+
+    excess: Reals  # d: each answer less what the population would give
+    chances: Reals  # rho
+    products: Reals  # <y - rho, d> for each class
+    sums: Reals  # <y - rho, 1> for each class
+
+    def standardised(self, centred: bool = False) -> Reals:
+        """The inner product over its deviation for a person of independent bits."""
+        centre = self.excess.mean() if centred else 0.0
+        variance = (self.excess - centre) ** 2 @ (self.chances * (1 - self.chances))
+        return np.asarray((self.products - centre * self.sums) / max(sqrt(variance), 1e-9))
+
+    def shift(self, gain: float) -> float:
+        """By how much one member of a class raises its centred statistic."""
+        spread = self.chances * (1 - self.chances)
+        variance = (self.excess - self.excess.mean()) ** 2 @ spread
+        return float(gain * spread.sum() / max(sqrt(variance), 1e-9))
+
+
+def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: Defense) -> Reals:
+    """The log-odds for a person of each class being a member, whose look-alikes may be members too."""
+    seen = defense.level if defense.is_fixed_sample else members
+    shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
+    expected = (people - 1) * seen / people.sum()
+    others = np.arange(ceil(expected.max() + 8 * sqrt(expected.max()) + 8))[:, None]
+    prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
+    z = answers.standardised(centred=True)
+    within, without = (
+        logsumexp(prior - (z - shift * (others + own)) ** 2 / 2, axis=0) for own in (1, 0)
+    )
+    return np.asarray(within - without)
+
+
+def _gain(defense: Defense, members: int, chance: float) -> float:
+    """By how much one more member in a count raises what is published, on average."""
+    if defense.is_fixed_sample:
+        return members / defense.level
+    if defense.kind != "round":
+        return 1.0
+    counts = np.arange(members)
+    logs = xlogy(counts, chance) + xlogy(members - 1 - counts, 1 - chance)
+    logs -= gammaln(counts + 1) + gammaln(members - counts)
+    steps = np.diff(defense.publish(np.arange(members + 1), members, defense.random()))
+    return max(1e-3, float(np.exp(logs - logsumexp(logs)) @ steps))
+
+
+def thresholds_for(scores: Reals, weights: Counts, rates: Sequence[float]) -> Reals:
+    """For each rate, the lowest score that at most that share of the weight lies above."""
+    order = np.argsort(-scores)
+    places = np.searchsorted(np.cumsum(weights[order]), np.multiply(rates, weights.sum()), "right")
+    return np.append(scores[order], -np.inf)[places]
+
+
+def roc_rates(others: int) -> list[float]:
+    return [float(rate) for rate in np.geomspace(1 / others, 1, ROC_POINTS)]
+
+
+@dataclass(frozen=True, eq=False)
+class Tracing:
+    inputs: Reals  # to the hashes, a row for each class
+    members: Counts  # in each class; only publishing and scoring see these two apart
+    others: Counts
+    defenses: Sequence[Defense]
+    fpr: float
+    settings: MembershipSettings
+
+    def __call__(self, trial: int) -> list[Record]:
+        random = np.random.default_rng([self.settings.seed, trial, 1])
+        people, members = self.members + self.others, int(self.members.sum())
+        setting = random.multivariate_hypergeometric(self.others, int(self.others.sum()) // 2)
+        rows = []
+        for queries, defense, answers, null, rmse in self._publish(trial):
+            z = answers.standardised()
+            nominal = -ndtri(self.fpr)
+            if null is not None:
+                draws = null.standardised()
+                nominal = thresholds_for(draws, np.ones(len(draws), int), [self.fpr])[0]
+            for name, scores in [
+                ("inner-product", z),
+                ("likelihood-ratio", likelihood_ratio(answers, people, members, defense)),
+            ]:
+                measured = thresholds_for(scores, setting, [self.fpr])[0]
+                fair = self._rates(scores > measured, self.others - setting)
+                is_nominal = name == "inner-product" and self.settings.threshold != "measured"
+                own = self._rates(scores > nominal, self.others) if is_nominal else fair
+                row: Record = {
+                    "defense": defense.kind,
+                    "level": defense.level,
+                    "attack": name,
+                    "queries": queries,
+                }
+                row |= {"trial": trial, **own, **{f"calibrated_{key}": fair[key] for key in fair}}
+                row["rmse"] = rmse
+                if queries == max(self.settings.queries):
+                    limits = thresholds_for(scores, self.others, roc_rates(int(self.others.sum())))
+                    row["roc"] = [
+                        float(self.members @ (scores > limit) / members) for limit in limits
+                    ]
+                rows.append(row)
+        return rows
+
+    def _rates(self, is_accused: NDArray[np.bool_], others: Counts) -> dict[str, float]:
+        return {
+            "tpr": float(self.members @ is_accused / self.members.sum()),
+            "fpr": float(others @ is_accused / others.sum()),
+            "non_members": int(others.sum()),
+        }
+
+    def _publish(self, trial: int) -> Iterator[tuple[int, Defense, Answers, Answers | None, float]]:
+        """At each number of queries and under each defense: the attacker's view of the classes,
+        that of resampled people if wanted, and the answers' RMSE."""
+        settings, defenses, classes = self.settings, self.defenses, len(self.inputs)
+        members, people = int(self.members.sum()), self.members + self.others
+        hashing, resampling = (np.random.default_rng([settings.seed, trial, use]) for use in (2, 3))
+        draws = [defense.random(settings.seed, trial) for defense in defenses]
+        homes = np.repeat(np.arange(classes), self.members)
+        samples = [
+            np.bincount(homes[defense.sample(members, random)], minlength=classes)
+            for defense, random in zip(defenses, draws, strict=True)
+        ]
+        weights = np.column_stack([people / people.sum(), self.members, *samples]).astype(
+            np.float32
+        )
+        nulls = 0
+        if settings.threshold == "resampling":
+            nulls = min(MAX_NULL_DRAWS, max(1_000, ceil(NULL_DRAWS_PER_FALSE_POSITIVE / self.fpr)))
+
+        totals = np.zeros((classes + nulls, len(defenses) + 1))
+        excess, chances, errors = [], [], np.zeros(len(defenses))
+        step = max(1, CELLS_PER_PASS // (classes + nulls))
+        for start, stop in pairwise([0, *sorted(set(settings.queries))]):
+            for first in range(start, stop, step):
+                bits = hash_predicates(
+                    self.inputs, min(step, stop - first), settings.prime, hashing
+                )
+                rho, exact, *counted = (bits @ weights).T.astype(float)
+                if settings.probabilities == "analytic":
+                    rho = np.full(len(rho), settings.prime // 2 / settings.prime)
+                published = np.column_stack(
+                    [
+                        defense.publish(np.rint(counts).astype(int), members, random)
+                        for defense, counts, random in zip(defenses, counted, draws, strict=True)
+                    ]
+                )
+                errors += ((published - exact[:, None]) ** 2).sum(axis=0)
+                excess.append(
+                    np.column_stack([published - members * rho[:, None], np.ones(len(rho))])
+                )
+                chances.append(np.clip(rho, 0, 1))
+                totals[:classes] += bits.T @ excess[-1].astype(np.float32)
+                fresh = resampling.random((len(rho), nulls), np.float32) < rho[:, None]
+                totals[classes:] += fresh.T.astype(np.float32) @ excess[-1].astype(np.float32)
+            d, rho = np.vstack(excess), np.concatenate(chances)
+            products = totals - rho @ d
+            for at, defense in enumerate(defenses):
+                real, null = (
+                    Answers(d[:, at], rho, part[:, at], part[:, -1])
+                    for part in np.split(products, [classes])
+                )
+                yield stop, defense, real, null if nulls else None, sqrt(errors[at] / stop)

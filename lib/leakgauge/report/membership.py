@@ -1,0 +1,100 @@
+"""A membership audit in words, tables and charts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from leakgauge.levels import passing
+from leakgauge.microdata.membership import Membership, MembershipLevel, Rates
+from leakgauge.report import wording
+from leakgauge.report.page import Line, Lines, Page, TextTable, flat
+
+ATTACKS = ("inner-product", "likelihood-ratio")
+MOST_DRAWN_LEVELS = 8
+
+
+def page(found: Membership, max_risk: float | None) -> Page:
+    most = max(rate.queries for rate in found.levels[0].rates)
+    rows = [
+        [
+            level.spec,
+            rate.attack,
+            rate.tpr.percent(),
+            rate.fpr.percent(2) + " !" * rate.breaks_nominal_fpr,
+            f"{rate.calibrated_tpr.estimate:.1%} at {rate.calibrated_fpr.estimate:.2%}",
+        ]
+        for level in found.levels
+        for rate in level.rates
+        if rate.queries == most
+    ]
+    rates = TextTable(
+        f"With {most:,} queries (! breaks the nominal {found.nominal_fpr:.2%})",
+        ["defense", "attack", "members found", "non-members accused", "with a measured threshold"],
+        rows,
+        printed=len(rows) <= wording.MOST_PRINTED_LEVELS,
+    )
+    costs = {"RMSE": lambda level: f"{level.cost:.3g}"}
+    return Page(
+        f"Telling {found.members:,} members from {found.non_members:,} other people",
+        list(_verdict(found, max_risk)),
+        list(_charts(found, most)),
+        [rates, wording.levels_table("Each level", found.levels, costs, max_risk)],
+        [
+            "The target's public columns, and those of the whole population, but not who is a member.",
+            f"The answers to up to {most:,} random counting queries, and the defense and its level.",
+            "For a measured threshold, half of the non-members. Rates are then counted on the other half.",
+        ],
+    )
+
+
+def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
+    assert found.risk is not None
+    worst = wording.riskiest(found.levels)
+    best = max(worst.rates, key=lambda rate: rate.risk.estimate)
+    answers = f"answers under {worst.spec}" if worst.level else "exact answers"
+    yield (
+        f"From {best.queries:,} {answers}, {best.attack} finds {best.tpr.estimate:.1%} of the members "
+        f"while it accuses {best.fpr.estimate:.2%} of the others. Guessing finds only as many as it accuses."
+    )
+    yield f"Risk: {found.risk}, the first rate less the second."
+    limit = wording.LOW_RISK if max_risk is None else max_risk
+    if passed := passing(found.levels, limit):
+        yield f"The most accurate level tried that keeps the risk within {limit:g} is {passed[0].spec}."
+        return
+    leaking = [
+        rate.queries for level in found.levels for rate in level.rates if rate.risk.high > limit
+    ]
+    fewer = [rate.queries for rate in worst.rates if rate.queries < min(leaking)]
+    advice = (
+        f"Answer at most {max(fewer):,} queries, or raise the level."
+        if fewer
+        else "Answer fewer queries, or raise the level."
+    )
+    yield f"No level tried keeps the risk within {limit:g}. {advice}"
+
+
+def _charts(found: Membership, most: int) -> Iterator[Lines]:
+    levels = found.levels[:: -(-len(found.levels) // MOST_DRAWN_LEVELS)]
+
+    def over_queries(level: MembershipLevel, attack: str, figure: str) -> Line:
+        rates: list[Rates] = [rate for rate in level.rates if rate.attack == attack]
+        return Line(
+            level.spec, [rate.queries for rate in rates], [getattr(rate, figure) for rate in rates]
+        )
+
+    for attack in ATTACKS:
+        lines = [over_queries(level, attack, "tpr") for level in levels]
+        yield Lines(f"Members found: {attack}", "queries", "true-positive rate", lines, log_x=True)
+    for attack in ATTACKS:
+        lines = [over_queries(level, attack, "fpr") for level in levels]
+        lines.append(flat("nominal", lines, found.nominal_fpr))
+        yield Lines(
+            f"Non-members accused: {attack}", "queries", "false-positive rate", lines, log_x=True
+        )
+    for attack in ATTACKS:
+        lines = [Line(level.spec, found.roc_fprs, level.roc[attack]) for level in levels]
+        lines.append(Line("guessing", found.roc_fprs, found.roc_fprs, dashed=True))
+        title = f"ROC with {most:,} queries: {attack}"
+        yield Lines(
+            title, "false-positive rate", "true-positive rate", lines, log_x=True, log_y=True
+        )

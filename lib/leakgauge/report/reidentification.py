@@ -1,0 +1,142 @@
+"""An audit of a table's keys in words, tables and charts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from leakgauge.microdata.keys import Exposure
+from leakgauge.microdata.reidentification import Reidentification
+from leakgauge.report.page import Bars, Line, Lines, Page, TextTable
+from leakgauge.report.wording import number
+from leakgauge.statistics import wilson
+
+SHOWN = 10
+
+
+def page(found: Reidentification) -> Page:
+    rows = found.rows
+    sizes = [size for size, _ in found.class_sizes]
+    shares = [
+        total / rows for total in accumulate(size * count for size, count in found.class_sizes)
+    ]
+    remedies = {"as it is": found.unique_rows} | {
+        remedy.change or "": remedy.unique_rows for remedy in found.remedies[:SHOWN]
+    }
+    charts: list[Bars | Lines] = [
+        Lines(
+            "Rows in classes up to each size",
+            "class size",
+            "share of rows",
+            [Line("", sizes, shares)],
+            log_x=True,
+        ),
+        Bars(
+            "Unique rows after one change",
+            "share of rows",
+            {name: wilson(unique / rows, rows) for name, unique in remedies.items()},
+            "as it is",
+        ),
+    ]
+    return Page(
+        f"Re-identifying {rows:,} rows by {', '.join(found.keys)}",
+        list(_verdict(found)),
+        charts,
+        [table for table in _tables(found) if table.rows],
+        [
+            "Each person's keys, exactly as the table writes them, and no other column.",
+            "The prosecutor knows that the person is in the table. The journalist does not, and wants "
+            "any one person. The marketer wants as many as possible.",
+            "A missing or suppressed key is a value of its own, which the attacker knows too.",
+        ],
+    )
+
+
+def _verdict(found: Reidentification) -> Iterator[str]:
+    assert found.risk is not None
+    yield (
+        f"{found.unique_rows:,} of the {found.rows:,} rows are unique on the keys, and the smallest "
+        f"class has {found.k_anonymity:,}. With the keys, an attacker picks a person's row "
+        f"{found.prosecutor_risk.average:.1%} of the time; without them, {found.baseline:.2g}."
+    )
+    yield f"Risk: {found.risk}, the share of rows that are unique."
+    estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
+    if shown := [f"{share:.2%} ({name})" for name, share in estimates.items() if share is not None]:
+        yield f"Of the whole population, an estimated {' or '.join(shown)} are unique."
+    if found.linkage:
+        linkage = found.linkage
+        secrets = "".join(
+            f"; {name} is disclosed for {count:,}"
+            for name, count in linkage.secrets_disclosed.items()
+        )
+        yield (
+            f"Of the {linkage.people:,} people in the auxiliary table, {linkage.unique_matches:,} "
+            f"match uniquely and {linkage.ambiguous_matches:,} ambiguously{secrets}."
+        )
+    if not found.unique_rows:
+        yield "No row stands alone on these keys. An attacker who knows more columns may still find some."
+    elif found.remedies:
+        best = found.remedies[0]
+        yield f"The change that helps most is to {best.change}, which leaves {best.unique_rows:,} unique rows."
+
+
+def _tables(found: Reidentification) -> Iterator[TextTable]:
+    small = [[str(under.k), f"{under.rows:,}", f"{under.classes:,}"] for under in found.under_k]
+    yield TextTable(
+        f"Classes smaller than k, of {found.classes:,}", ["k", "rows", "classes"], small, True
+    )
+    risks = {"prosecutor": found.prosecutor_risk, "journalist": found.journalist_risk}
+    chances = [[name, f"{risk.highest:.4f}", f"{risk.average:.4f}"] for name, risk in risks.items()]
+    chances += [
+        ["marketer", "-", f"{found.marketer_risk:.4f}"],
+        ["no keys", "-", f"{found.baseline:.2g}"],
+    ]
+    yield TextTable(
+        "The chance of picking the right row", ["attacker", "highest", "average"], chances, True
+    )
+    yield TextTable(
+        "Sensitive columns",
+        ["column", "distinct l", "entropy l", "t-closeness", "rows whose class has one value"],
+        [
+            [
+                name,
+                str(d.distinct_l),
+                f"{d.entropy_l:.2f}",
+                number(d.t_closeness),
+                f"{d.rows_with_one_secret:,}",
+            ]
+            for name, d in found.sensitive.items()
+        ],
+        True,
+    )
+    yield _exposures("The combinations that expose most", "keys", found.combinations[:SHOWN])
+    yield _exposures("The changes that help most", "change", found.remedies[:SHOWN])
+    yield TextTable(
+        "Back-of-the-envelope share of people who are unique",
+        ["region", "rows", "unique rows", "people", "if uniform", "if independent"],
+        [
+            [
+                "all" if region.region is None else region.region,
+                f"{region.rows:,}",
+                f"{region.unique_rows:,}",
+                f"{region.population:,.0f}",
+                f"{region.if_uniform:.2%}",
+                f"{region.if_independent:.2%}",
+            ]
+            for region in found.regions
+        ],
+        printed=1 < len(found.regions) <= SHOWN,
+    )
+
+
+def _exposures(title: str, heading: str, exposures: Sequence[Exposure]) -> TextTable:
+    rows = [
+        [
+            e.change or ", ".join(e.keys),
+            f"{e.unique_rows:,}",
+            f"{e.rows_under_5:,}",
+            f"{e.classes:,}",
+        ]
+        for e in exposures
+    ]
+    return TextTable(title, [heading, "unique rows", "rows in classes under 5", "classes"], rows)

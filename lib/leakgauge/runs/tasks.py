@@ -1,0 +1,78 @@
+"""Running numpy code as Spark tasks: on independent items, or on the groups of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+Columns = dict[str, NDArray[Any]]
+
+TASKS_PER_CORE = 4
+
+
+def run_tasks(
+    spark: SparkSession, work: Callable[[Item], Answer], items: Sequence[Item]
+) -> list[Answer]:
+    """The small answer for each item. Items are dealt out in turn, as neighbours cost alike."""
+    context = spark.sparkContext
+    count = max(1, min(len(items), TASKS_PER_CORE * context.defaultParallelism))
+    hands = context.parallelize([items[first::count] for first in range(count)], count)
+    answers = hands.map(lambda hand: [work(item) for item in hand]).collect()
+    return [answers[place % count][place // count] for place in range(len(items))]
+
+
+def deal(frame: DataFrame, key: Column, tasks: int) -> DataFrame:
+    """Send the rows of key k to task k mod `tasks`. Hashed, a few keys would crowd together."""
+    tokens: dict[int, int] = {}
+    token = 0
+    while len(tokens) < tasks:
+        tokens.setdefault(_spark_hash(token) % tasks, token)
+        token += 1
+    chosen = F.lit([tokens[task] for task in range(tasks)])
+    return frame.repartition(tasks, F.get(chosen, F.pmod(key, F.lit(tasks)).cast("int")))
+
+
+def _spark_hash(number: int) -> int:
+    """Murmur3 of one int with Spark's seed. Were Spark's to differ, tasks would only be uneven."""
+
+    def turn(word: int, bits: int) -> int:
+        word %= 2**32
+        return (word << bits | word >> 32 - bits) % 2**32
+
+    word = (turn(42 ^ turn(number * 0xCC9E2D51, 15) * 0x1B873593, 13) * 5 + 0xE6546B64) % 2**32 ^ 4
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        word = (word ^ word >> shift) * factor % 2**32
+    return word - (word >> 31 << 32)
+
+
+def map_groups(
+    frame: DataFrame,
+    key: Column,
+    tasks: int,
+    work: Callable[[int, Columns], Iterable[pa.RecordBatch]],
+    schema: str,
+) -> DataFrame:
+    """Call `work` on each key and its rows, which are numbers and come in no set order."""
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if not (received := list(batches)):
+            return
+        table = pa.Table.from_batches(received)
+        columns = {name: table[name].to_numpy() for name in table.column_names}
+        del table, received
+        keys = columns.pop("_key")
+        order = np.argsort(keys, kind="stable")
+        present, starts = np.unique(keys[order], return_index=True)
+        for number, rows in zip(present, np.split(order, starts[1:]), strict=True):
+            yield from work(int(number), {name: cells[rows] for name, cells in columns.items()})
+
+    keyed = frame.withColumn("_key", key.cast("int"))
+    return deal(keyed, F.col("_key"), tasks).mapInArrow(run, schema)

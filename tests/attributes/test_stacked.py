@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from leakgauge import InputError
+from leakgauge.attributes.stacked import content, descent, views
+from running import predictions_of, run_here, summary_of
+
+
+def test_the_softmax_fit_equals_scikit_learns(monkeypatch):
+    monkeypatch.setattr(descent, "TOLERANCE", 1e-8)
+    random = np.random.default_rng(0)
+    features = sparse.random_array((600, 30), density=0.2, rng=random, dtype=np.float32).tocsr()
+    labels = (features @ random.normal(size=(30, 3)) + random.gumbel(size=(600, 3))).argmax(axis=1)
+    rows, shares = content.with_intercept(features), np.eye(3, dtype=np.float32)[labels]
+    weights, converged = content._fit(rows, shares, 2.0, np.zeros((31, 3), np.float32))
+    expected = LogisticRegression(C=2, tol=1e-8).fit(features, labels).predict_proba(features)
+    assert converged
+    assert np.exp(descent.log_softmax(rows @ weights)) == pytest.approx(expected, abs=0.003)
+
+
+def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
+    spark, tmp_path, monkeypatch
+):
+    """Nine in ten friendships join the two values. The first user also likes a telling item."""
+    monkeypatch.setattr(views, "SHARED_PASS_CELLS", 0)  # a pass for each view, as on a large graph
+    random = np.random.default_rng(0)
+    src, dst = random.integers(4_000, size=(2, 10_000))
+    dst += (src + dst + (random.random(10_000) < 0.9)) % 2
+    fans = [0, *range(2, 800, 2)]
+    tables = {
+        "edges": pd.DataFrame({"src": src, "dst": dst % 4_000}),
+        "behaviors": pd.DataFrame(
+            {"user": [*fans, *range(900)], "item": ["telling"] * 400 + ["bland"] * 900}
+        ),
+        "attributes": pd.DataFrame(
+            {"user": range(4_000), "attribute": "x", "value": ["even", "odd"] * 2_000}
+        ),
+        "targets": pd.DataFrame({"user": range(0, 4_000, 3)}),
+    }
+    for name, table in tables.items():
+        table.map(lambda cell: f"user-{cell}" if isinstance(cell, int) else cell).to_csv(
+            tmp_path / name, index=False
+        )
+    options = [
+        *(f"--{name}={tmp_path / name}" for name in tables),
+        "--attribute=x",
+        "--methods=social,stacked",
+    ]
+    assert run_here(spark, "infer", *options, "--explain", "user-0", "--out", tmp_path / "out") == 0
+
+    summary = summary_of(tmp_path / "out")
+    right = {
+        name: own["top_k"][0]["precision"]["estimate"] for name, own in summary["methods"].items()
+    }
+    assert right["social"] < 0.5 < 0.92 < right["stacked"]
+    assert summary["exposure"]["calibration_error"] < 0.05
+    reasons = pd.read_parquet(tmp_path / "out/explanations")
+    guess = (
+        predictions_of(tmp_path / "out").query("method == 'stacked' and user == 'user-0'").iloc[0]
+    )
+    assert (reasons.value[0], reasons.probability[0]) == (
+        "even",
+        pytest.approx(guess.score, abs=1e-5),
+    )
+    assert list(reasons.query("kind == 'item'").name) == ["telling", "bland"]
+    friends = {f"user-{user}" for user in [*dst[src == 0] % 4_000, *src[dst % 4_000 == 0]]}
+    assert set() < set(reasons.query("kind == 'friend'").name) <= friends
+    for shared in ("summary.json", "report.html", "_leakgauge.json"):
+        assert "user-0" not in (tmp_path / "out" / shared).read_text()
+
+
+def test_only_a_predicted_user_can_be_explained(spark, town_store, tmp_path):
+    with pytest.raises(InputError, match="--explain names 'nobody'"):
+        run_here(
+            spark,
+            "infer",
+            "--graph",
+            town_store.location,
+            "--attribute=city",
+            "--explain=nobody",
+            "--out",
+            tmp_path / "out",
+        )
