@@ -4,12 +4,14 @@
 #   ./submit.sh [spark-submit options] JOB [job options]
 #   ./submit.sh test [pytest options]
 #   ./submit.sh pack ARCHIVE.tar.gz      the Python environment, for a cluster's --archives
+#
+# With LEAKGAUGE_SPARK=3.5 it installs Spark 3.5 in place of Spark 4.1.
 set -euo pipefail
 
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")" && pwd)
 venv=$root/.venv
 jdk=$root/.jdk
-pins=$root/conf/constraints.txt
+pins=$root/conf/constraints${LEAKGAUGE_SPARK:+-spark$LEAKGAUGE_SPARK}.txt
 
 fail() {
     echo "error: $*" >&2
@@ -51,6 +53,7 @@ find_python() {
 # The stamp changes when the pins do, or when the checkout has moved.
 set_up_python() {
     local extras=$1 stamp=$venv/leakgauge$1.stamp wanted python
+    [[ -f $pins ]] || fail "LEAKGAUGE_SPARK can be 3.5, or unset for Spark 4.1"
     wanted=$(cat "$root/pyproject.toml" "$pins" <(echo "$root") | cksum)
     if [[ -x $venv/bin/python && $(cat "$stamp" 2>/dev/null) == "$wanted" ]]; then return; fi
     echo "Installing the Python packages in $venv (once; it takes a few minutes)" >&2
@@ -58,7 +61,7 @@ set_up_python() {
         python=$(find_python)
         "$python" -m venv --clear "$venv" >&2 || fail "could not make $venv. On Debian or Ubuntu: sudo apt-get install python3-venv"
     fi
-    (cd "$root" && "$venv/bin/python" -m pip install --quiet --constraint conf/constraints.txt --editable ".$extras") >&2 ||
+    (cd "$root" && "$venv/bin/python" -m pip install --quiet --constraint "conf/${pins##*/}" --editable ".$extras") >&2 ||
         fail "pip could not install the packages; its message is above."
     echo "$wanted" | tee "$venv/leakgauge.stamp" >"$stamp"
 }

@@ -1,35 +1,16 @@
 """The commands as users type them, through submit.sh and spark-submit."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from leakgauge.commands import JOBS
 from leakgauge.runs import installation
-from running import ROOT, SUBMIT, predictions_of, submit, summary_of
-
-
-def test_the_demo_from_another_folder_with_a_gate_that_survives_a_retry(tmp_path):
-    folder = tmp_path / "my audits"
-    folder.mkdir()
-    first = submit("demo", "--max-risk", 0.05, cwd=folder)
-    assert first.returncode == 3, first.stderr
-    assert "generated network" in first.stdout
-    assert "Verdict at --max-risk 0.05: fail" in first.stdout
-    assert not any(
-        noise in first.stdout + first.stderr for noise in ("\r", "\x1b", " WARN ", "Exception")
-    )
-    assert [path.name for path in folder.iterdir()] == ["demo-result"]
-
-    out = folder / "demo-result"
-    assert list(predictions_of(out))[:5] == ["method", "user", "value", "score", "rank"]
-    assert summary_of(out)["risk"]["low"] > 0.2
-    assert (out / "run.log").stat().st_mode & 0o077 == 0
-    again = submit("demo", "--max-risk", 0.05, cwd=folder)
-    assert (again.returncode, again.stdout) == (3, first.stdout)
-    assert "nothing was computed" in again.stderr
+from running import ROOT, SUBMIT, submit
 
 
 @pytest.mark.parametrize(
@@ -48,12 +29,14 @@ def test_bad_input_is_one_message_and_code_2(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_help_needs_no_java(tmp_path):
-    command = [sys.executable, "-m", "leakgauge", "infer", "--help"]
+@pytest.mark.parametrize("job", JOBS)
+def test_help_needs_no_java_and_none_of_the_slow_libraries(tmp_path, job):
+    command = [sys.executable, "-X", "importtime", "-m", "leakgauge", job, "--help"]
     done = subprocess.run(
         command, env={"JAVA_HOME": str(tmp_path)}, capture_output=True, text=True, check=True
     )
-    assert "leakgauge infer --edges" in done.stdout
+    assert f"Example:\n    leakgauge {job} " in done.stdout
+    assert not re.search(r"\| +(numba|sklearn|matplotlib|scipy)$", done.stderr, re.MULTILINE)
 
 
 def test_plain_spark_submit_without_the_jar_names_the_remedy(tmp_path):

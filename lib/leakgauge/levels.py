@@ -93,10 +93,7 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
                 raise InputError(f"the range in the defense '{text}' must rise")
             if len(specs) + len(numbers) > MAX_LEVELS:
                 raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
-            specs += [
-                Spec(kind, float(number), levels.endswith("%") or item.endswith("%"))
-                for number in numbers
-            ]
+            specs += [Spec(kind, float(number), item.endswith("%")) for number in numbers]
     return list(dict.fromkeys(specs))
 
 

@@ -109,7 +109,7 @@ def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audi
     attributes.loc[hidden, "value"] = np.resize(
         [*CITIES[::-1], "only targets have it"], hidden.sum()
     )
-    before = dict(spark.conf.getAll)
+    before = set(map(tuple, spark.sql("set").collect()))
     result, predictions = infer(
         spark, replace(town(), attributes=attributes).shuffled(1), 7, methods="all"
     )
@@ -119,7 +119,7 @@ def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audi
     assert result.counts["targets_left_out"] > 0
     assert result.risk.low == 0
     assert any("No attack clearly beats guessing" in warning for warning in result.warnings)
-    assert dict(spark.conf.getAll) == before
+    assert set(map(tuple, spark.sql("set").collect())) == before
     assert not spark.sparkContext._jsc.getPersistentRDDs()
 
 

@@ -85,15 +85,12 @@ def test_the_cheapest_passing_remedy_is_written_as_it_was_audited(spark, town_st
         name: pd.read_parquet(tmp_path / "out" / name)
         for name in ("edges", "behaviors", "attributes")
     }
-    is_hidden = town().attributes.user.isin(town().targets.user) & (
-        town().attributes.attribute == "city"
+    cities = town().attributes.query("attribute == 'city'")
+    is_hidden = cities.user.isin(town().targets.user)
+    assert sorted(written["attributes"].to_numpy().tolist()) == sorted(
+        cities[~is_hidden].to_numpy().tolist()
     )
-    assert (
-        len(written["attributes"].merge(town().attributes[~is_hidden]))
-        == len(written["attributes"])
-        == (~is_hidden).sum()
-    )
-    written["attributes"] = pd.concat([written["attributes"], town().attributes[is_hidden]])
+    written["attributes"] = cities
     frames = {
         name: spark.createDataFrame(table)
         for name, table in {**written, "targets": town().targets}.items()

@@ -76,3 +76,20 @@ def test_every_job_has_an_entry_file_and_a_working_example(name):
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_settings_are_valid(path):
     assert parse(load_job(path.stem.split("-")[0]), ["--config", str(path)])["out"]
+
+
+def test_defenses_may_follow_one_flag_or_several_or_come_from_a_file(tmp_path):
+    (tmp_path / "job.toml").write_text('defense = ["none", "noise:1,2", "round:3"]')
+    forms = ["--defense none noise:1,2 round:3", "--defense=none noise:1,2 --defense round:3"]
+    for form in [*forms, f"--config {tmp_path / 'job.toml'}"]:
+        options = parse(load_job("recover"), f"{form} --pushes p --truth t --out o".split())
+        assert options["defense"] == ("none", "noise:1,2", "round:3")
+
+
+@given(st.lists(st.text('ab, ."', min_size=1).map(str.strip).filter(bool), min_size=1))
+def test_any_names_can_be_given_by_quoting_them(names):
+    text = ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
+    assert (
+        parse(load_job("reidentify"), ["--table", "t", "--keys", text, "--out", "o"])["keys"]
+        == names
+    )

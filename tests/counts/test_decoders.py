@@ -34,7 +34,7 @@ def peel(matrix, counts):
 
 
 def printed_messages(matrix, counts):
-    """Odd rounds give upper bounds, even rounds lower ones; a message leaves out its own article."""
+    """Odd rounds give upper bounds, even ones lower; a message leaves out its own article."""
     to_articles, bounds = np.zeros(matrix.shape), [None, None]
     for step in range(1, 2 * matrix.shape[1] + 3):
         sums = (to_articles * matrix).sum(axis=1, keepdims=True)

@@ -13,7 +13,8 @@ def test_levels_come_as_lists_ranges_and_shares():
         ["None", "noise: 0.5, 2,round:1..3", "subsample:10%,50% subsample-fixed:7"], 200
     )
     assert " ".join(map(str, found)) == (
-        "none noise:0.5 noise:2 round:1 round:2 round:3 subsample:20 subsample:100 subsample-fixed:7"
+        "none noise:0.5 noise:2 round:1 round:2 round:3 subsample:20 subsample:100 "
+        "subsample-fixed:7"
     )
 
 

@@ -88,7 +88,8 @@ def test_sweeps_on_spark_decide_as_one_task_does(spark, log, decoder, defense):
         with leakgauge.recover(
             pushes=pushes.repartition(1 + 6 * len(found)), truth=truth, **options
         ) as result:
-            assert result.findings.trusted
+            assert result.findings.trusted == (decoder == "bayes")
+            assert result.findings.levels[0].converged
             assert result.findings.blocks == 1 + len(found)
             found.append(
                 result.tables["estimates"].toPandas().sort_values("user", ignore_index=True)
@@ -133,3 +134,11 @@ def test_thresholds_sets_simulation_beside_theory(spark, tmp_path):
     for point in bounds["points"]:
         assert point["error"]["estimate"] == pytest.approx(point["theory"], abs=0.03)
     assert len(pd.read_parquet(tmp_path / "out/trials")) == 16
+
+
+def test_a_truth_that_the_counts_deny_is_refused(spark):
+    pushes = spark.createDataFrame(pd.DataFrame({"article": "a", "user": ["1", "2"]}))
+    counts = spark.createDataFrame([("a", 2)], ["article", "count"])
+    truth = spark.createDataFrame([("1", 1), ("2", 0)], ["user", "value"])
+    with pytest.raises(InputError, match="prove 1 users' bits"):
+        leakgauge.recover(pushes=pushes, counts=counts, truth=truth)

@@ -72,3 +72,13 @@ def test_the_census_sample(spark, data, tmp_path):
     ratio = means.loc["likelihood-ratio", 20_000]
     assert ratio.fpr <= 0.0015
     assert ratio.tpr >= max(0.45, 4 * means.calibrated_tpr["inner-product", 20_000])
+
+
+def test_coarse_columns_and_a_low_nominal_rate_cannot_hide_a_leak(spark):
+    people = spark.range(2_000).selectExpr("id % 20 as street", "id")
+    settings = {"public": "street", "queries": 500, "trials": 2, "threshold": "measured"}
+    with leakgauge.membership(
+        table=people.where("street = 0 and id < 1000"), population=people, **settings
+    ) as result:
+        assert result.findings.risk.estimate < 0.1 < 0.5 < result.findings.risk.high
+        assert any("accepts more false positives" in text for text in result.findings.warnings)

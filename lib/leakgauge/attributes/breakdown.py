@@ -15,7 +15,7 @@ from leakgauge.runs.workspace import Record
 from leakgauge.statistics import Estimate, Z, gain_over_baseline, wilson
 
 BANDS = (0, 1, 2, 5, 10, 20, 50, 100)  # the least number of friends, or behaviors, in each
-LEAST_GUESSES = 5  # of a value whose precision counts in the correlation
+LEAST_USERS = 5  # in a group that is shown: a smaller one could point at a person
 SCORE_STEPS = 50  # in each unit of a probability's log-odds
 
 
@@ -42,6 +42,10 @@ class Breakdown:
     correlation: Estimate | None  # Pearson's, of a value's precision with its training users
     by_friends: list[Band]
     by_behaviors: list[Band]
+
+
+def shown_values(holders: Mapping[str, int]) -> dict[str, int]:
+    return {value: count for value, count in holders.items() if count >= LEAST_USERS}
 
 
 def _band(count: Column) -> Column:
@@ -101,17 +105,18 @@ def break_down(tallied: Record, values: Mapping[str, int]) -> dict[str, Breakdow
     for method, cells in pd.DataFrame(tallied["groups"]).groupby("method"):
         groups = dict(iter(cells.groupby(["kind", "key"])))
         scores, points = [], []
-        for value, holders in values.items():
+        for value, holders in shown_values(values).items():
             guessed, held = groups.get(("guess", value)), groups.get(("holder", value))
             precision, found = (None if own is None else _share(own) for own in (guessed, held))
             scores.append(ValueScore(value, holders, precision, found))
-            if precision and guessed is not None and guessed.users.sum() >= LEAST_GUESSES:
+            if precision and guessed is not None and guessed.users.sum() >= LEAST_USERS:
                 points.append((holders, precision.estimate))
         by_friends, by_behaviors = (
             [
                 _score_band(least, groups[kind, str(least)])
                 for least in BANDS
                 if (kind, str(least)) in groups
+                and groups[kind, str(least)].users.sum() >= LEAST_USERS
             ]
             for kind in ("friends", "behaviors")
         )

@@ -89,6 +89,11 @@ def _remarks(findings: Findings) -> Iterator[str]:
             yield "stacked was not run, and is usually the strongest attack."
         if counts["scored_users"] < FEW_SCORED_USERS:
             yield f"Only {counts['scored_users']} users were scored, so the intervals are wide."
+    if findings.stacking and findings.stacking.capped:
+        yield (
+            "stacked reached its limit on features or training users, so an attacker with more "
+            "memory may do better. Fewer --top-values leave room for more."
+        )
     for value in list(findings.values)[1:]:
         if value.casefold() in MISSING_MARKS:
             yield _mark_warning(value)

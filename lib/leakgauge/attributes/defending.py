@@ -23,6 +23,8 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 from leakgauge.statistics import Estimate
 
+LEAST_TRAINING_USERS = 20  # that a level of the default sweep leaves
+
 
 @dataclass(frozen=True, kw_only=True)
 class RemedyLevel(Level):
@@ -68,48 +70,57 @@ def try_remedies(
         tried = [
             pair for pair in settings.remedies if all(sizes[name] for name in tables_of(pair[0]))
         ]
-        if settings.defense and (
-            useless := [kind for kind, _ in set(settings.remedies) - set(tried)]
-        ):
+        if not settings.defense:
+            least = 1 - LEAST_TRAINING_USERS / split.training.users
+            tried = [
+                (kind, share)
+                for kind, share in tried
+                if "disclosures" not in kind or share <= least
+            ]
+        elif useless := [kind for kind, _ in set(settings.remedies) - set(tried)]:
             raise InputError(f"the defense {min(useless)} changes a table that this graph lacks")
         if not split.counts["scored_users"]:
             raise InputError("no target has a known value, so no remedy could be judged")
 
         remedies = Remedies(store, split.training, disclosers, settings.seed, workspace)
-        records = [
-            workspace.stage(
-                f"try {spec_text(kind, share).replace(':', ' ')}",
-                partial(_try, kind, share, remedies, split, sizes, settings),
-            )
-            for kind, share in [("none", 0.0), *tried]
-        ]
+        records = []
+        for kind, share in [("none", 0.0), *tried]:
+            name = f"try {spec_text(kind, share).replace(':', ' ')}"
+            own = Workspace(workspace / name.replace(" ", "-"), guard=workspace.guard)
+            trial = partial(_try, kind, share, remedies, split, sizes, settings, own)
+            records.append(workspace.stage(name, trial))
+            own.root.delete()
         levels = [_level(record["level"], not records[0]["doubts"]) for record in records]
-        passed = [] if settings.max_risk is None else passing(levels, settings.max_risk)
-        best = (
-            passed[0]
-            if passed
-            else min(levels, key=lambda level: level.risk.estimate if level.risk else 2)
-        )
-        written = best if passed else levels[-1] if settings.max_risk is None else None
-        if written and settings.write_tables:
+        best, is_written = _choose(levels, settings)
+        if is_written:
             workspace.stage(
-                "write tables", lambda: _write_tables(written, remedies, settings.attribute, out)
+                "write tables", lambda: _write_tables(best, remedies, settings.attribute, out)
             )
-    (out / "trials").write_rows(pd.DataFrame([row for level in levels for row in _rows(level)]))
+    baseline = levels[0].precision["random"].estimate
+    (out / "trials").write_rows(pd.DataFrame([_row(level, baseline) for level in levels]))
     return Defence(
         risk=best.risk,
         trusted=best.trusted,
         warnings=[
             *store.warnings,
             *records[0]["caveats"],
-            *_warnings(levels, records, written, settings),
+            *_warnings(levels, records, is_written, settings),
         ],
         levels=levels,
         remedy=best.spec,
         undefended_risk=levels[0].risk,
-        written=written.spec if written and settings.write_tables else None,
+        written=best.spec if is_written else None,
         counts=store.counts | split.counts,
     )
+
+
+def _choose(levels: Sequence[RemedyLevel], settings: DefendSettings) -> tuple[RemedyLevel, bool]:
+    """The remedy that the result is about, and whether to write its tables."""
+    if settings.max_risk is None and settings.write_tables:
+        return levels[-1], True  # the only one
+    if settings.max_risk is not None and (passed := passing(levels, settings.max_risk)):
+        return passed[0], settings.write_tables
+    return min(levels, key=lambda level: level.risk.estimate if level.risk else 2), False
 
 
 def _try(
@@ -119,9 +130,8 @@ def _try(
     split: Split,
     sizes: dict[str, int],
     settings: DefendSettings,
+    workspace: Workspace,
 ) -> Record:
-    outer = remedies.workspace
-    workspace = Workspace(outer / f"trial-{kind}-{share:.12g}", guard=outer.guard)
     changed = {} if kind == "none" else remedies.apply(kind, share)
     links = {name: table for name, table in changed.items() if name != "disclosures"}
     needs_radius = settings.is_linear or "basic" in settings.method_names
@@ -136,7 +146,6 @@ def _try(
         name: getattr(store.shape, name) if name in links else table.count()
         for name, table in changed.items()
     }
-    workspace.root.delete()
     rows = sum(abs(count - sizes[name]) for name, count in left.items())
     level = RemedyLevel(
         defense=kind,
@@ -161,16 +170,16 @@ def _level(saved: Record, is_sound: bool) -> RemedyLevel:
     return RemedyLevel(**saved | estimates | {"trusted": saved["trusted"] and is_sound})
 
 
-def _rows(level: RemedyLevel) -> Iterator[Record]:
+def _row(level: RemedyLevel, baseline: float) -> Record:
     risk = level.risk
-    yield {
+    return {
         "defense": level.defense,
         "level": level.level,
         "share_changed": level.cost,
         "changed_rows": level.changed_rows,
         "method": level.strongest_method,
         "precision": level.precision[level.strongest_method or "random"].estimate,
-        "baseline": level.precision["random"].estimate,
+        "baseline": baseline,
         "risk": risk and risk.estimate,
         "risk_low": risk and risk.low,
         "risk_high": risk and risk.high,
@@ -178,7 +187,7 @@ def _rows(level: RemedyLevel) -> Iterator[Record]:
 
 
 def _write_tables(level: RemedyLevel, remedies: Remedies, attribute: str, out: Location) -> None:
-    """Write just what was audited, so without the targets' own values of the attribute."""
+    """Write just what was audited, so without other attributes or the targets' own values."""
     store = remedies.store
     changed = {} if level.defense == "none" else remedies.apply(level.defense, level.level)
     users, items = store.table("vertices").select("id", "user"), store.table("items")
@@ -197,18 +206,17 @@ def _write_tables(level: RemedyLevel, remedies: Remedies, attribute: str, out: L
         (out / "behaviors").write_table(
             rows.repartition("user").sortWithinPartitions("user", "item")
         )
-    attributes, is_audited = store.table("attributes"), F.col("attribute") == F.lit(attribute)
-    kept = attributes.where(is_audited).join(
-        changed.get("disclosures", remedies.disclosers), "id", "left_semi"
+    values = store.table("attributes").where(F.col("attribute") == F.lit(attribute))
+    kept = values.join(changed.get("disclosures", remedies.disclosers), "id", "left_semi")
+    (out / "attributes").write_table(
+        kept.join(users, "id", "inner").select("user", "attribute", "value")
     )
-    shown = attributes.where(~is_audited).unionByName(kept).join(users, "id", "inner")
-    (out / "attributes").write_table(shown.select("user", "attribute", "value"))
 
 
 def _warnings(
     levels: Sequence[RemedyLevel],
     records: Sequence[Record],
-    written: RemedyLevel | None,
+    is_written: bool,
     settings: DefendSettings,
 ) -> Iterator[str]:
     if restless := [
@@ -216,11 +224,15 @@ def _warnings(
         for level, record in zip(levels, records, strict=True)
         if not record["level"]["trusted"]
     ]:
-        yield f"An attack did not converge under {', '.join(restless)}, so a low risk there means nothing."
-    if settings.write_tables and written is None:
+        yield (
+            f"An attack did not converge under {', '.join(restless)}, so a low risk there means "
+            "nothing."
+        )
+    if settings.write_tables and not is_written:
         yield "No remedy passes, so no tables were written."
     elif settings.write_tables:
         yield (
-            f"The written tables are those that were audited: they lack {settings.attribute!r} for the "
-            "targets or held-out users. Putting it back gives an attacker more to learn from."
+            f"The written tables are those that were audited. They lack {settings.attribute!r} for "
+            "the targets or held-out users, and all other attributes. Putting either back gives an "
+            "attacker more to go on."
         )

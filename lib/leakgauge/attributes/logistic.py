@@ -63,15 +63,13 @@ def fit_models(
             return int(saved["iterations"])
 
         spark = workspace.spark
+        is_spark_3 = spark.version.startswith("3.")
+        in_thread = inheritable_thread_target if is_spark_3 else inheritable_thread_target(spark)
         pool = ThreadPoolExecutor(min(2 * spark.sparkContext.defaultParallelism, 16))
         try:
             examples.count()
             with sql_settings(spark, {"spark.sql.adaptive.enabled": "false"}):
-                return {
-                    "iterations": list(
-                        pool.map(inheritable_thread_target(spark)(fit), range(width))
-                    )
-                }
+                return {"iterations": list(pool.map(in_thread(fit), range(width)))}
         finally:
             pool.shutdown(cancel_futures=True)
             examples.unpersist()

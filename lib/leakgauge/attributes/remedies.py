@@ -118,7 +118,7 @@ class Remedies:
         )
 
     def _behaviors(self) -> DataFrame:
-        """Items go by how far their users' values are from everyone's: chi-squared, for each user."""
+        """Items go by how unusual their users' values are: chi-squared, for each user."""
         behaviors, training = self.store.table("behaviors"), self.training
         held = training.labels.where(self._chooses()).select("id", F.explode("held").alias("place"))
         shares = F.lit([count / sum(training.holders) for count in training.holders])
@@ -143,11 +143,15 @@ class Remedies:
         )
 
     def _with_decoys(self, share: float) -> DataFrame:
-        """A decoy is some other behavior's item and value, so popular items stay popular."""
-        real, chance = self.store.table("behaviors"), self._luck("behaviors")
-        pools = F.pmod(
-            F.xxhash64("id", "item"), F.lit(1 + self.store.shape.behaviors // DECOY_POOL)
-        )
+        """A decoy is some other behavior's item and value, so popular items stay popular.
+
+        The draw is seeded with a digest of the real table. From the seed alone, which is no secret,
+        an attacker could replay it on the published rows and tell the decoys apart.
+        """
+        real = self.store.table("behaviors")
+        secret = real.agg(F.bit_xor(F.xxhash64(F.lit(self.seed), *real.columns))).collect()[0][0]
+        pool, chance, taking = (luck(secret, F.lit(use), "id", "item") for use in range(3))
+        pools = F.floor(pool * (1 + self.store.shape.behaviors // DECOY_POOL))
         order = Window.partitionBy(pools).orderBy(chance, "id", "item")
         others = [
             F.lead(F.struct("item", "value"), step + 1).over(order) for step in range(ceil(share))
@@ -155,9 +159,7 @@ class Remedies:
         drawn = real.withColumn("others", F.array(*others)).select(
             "id", "item", F.posexplode("others")
         )
-        taken = drawn.where(
-            F.col("col").isNotNull() & (F.col("pos") + luck(self.seed, "id", "item") < share)
-        )
+        taken = drawn.where(F.col("col").isNotNull() & (F.col("pos") + taking < share))
         decoys = (
             taken.select("id", "col.*").groupBy("id", "item").agg(F.max("value").alias("value"))
         )

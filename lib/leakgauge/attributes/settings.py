@@ -114,6 +114,7 @@ class DefendSettings(InferSettings):
                 "--write-tables needs --max-risk, or a single level of --defense": (
                     is_chosen or not self.write_tables
                 ),
+                "--max-risk must be from 0 to 1": self.max_risk is None or 0 <= self.max_risk <= 1,
                 "only infer takes --explain": not self.explain,
             }
         )
@@ -130,8 +131,8 @@ class DefendSettings(InferSettings):
             most = MAX_DECOYS if spec.kind == "decoys" else 1
             if share > most or (share == 1 and "disclosures" in spec.kind):
                 raise InputError(
-                    f"the defense {spec.kind} takes a share up to {most}, such as 0.5 or 50%, and some "
-                    "users must still disclose"
+                    f"the defense {spec.kind} takes a share up to {most}, such as 0.5 or 50%, and "
+                    "some users must still disclose"
                 )
             if share:
                 remedies.append((spec.kind, share))

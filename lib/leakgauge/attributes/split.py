@@ -46,7 +46,7 @@ class Split:
 
 
 def luck(seed: int, *columns: Column | str) -> Column:
-    """A number from 0 to 1 for each row. Unlike a random draw, it does not depend on partitioning."""
+    """A number from 0 to 1 for each row. Unlike a random draw, partitioning cannot move it."""
     return F.pmod(F.xxhash64(F.lit(seed).cast("long"), *columns), F.lit(2**32)) / 2**32
 
 
@@ -108,7 +108,9 @@ def _split(
     values = [row["value"] for row in commonest]
     listed = F.array(*map(F.lit, values))
     in_list = F.array_intersect("own", listed)
-    places = F.transform(in_list, lambda value: (F.array_position(listed, value) - 1).cast("int"))
+    places = F.transform(
+        in_list, lambda value: (F.call_function("array_position", listed, value) - 1).cast("int")
+    )
     has_listed = F.size(in_list) > 0
     (workspace / "training").write_table(known.where(has_listed).select("id", places.alias("held")))
     hidden = labelled.where(F.col("is_target") & has_listed)

@@ -71,7 +71,10 @@ def compare(rows: int, seed: int, workspace: Workspace) -> Measured:
     title = "Generated people. pyCANON is not installed, so it was not run"
     if find_spec("pycanon"):
         results["pyCANON: k, l and t only"] = peer = _pycanon(found, seed, workspace)
-        title = f"Generated people. pyCANON agrees, in {peer['seconds'] / small['seconds']:.1f} times our time"
+        title = (
+            f"Generated people. pyCANON agrees, in {peer['seconds'] / small['seconds']:.1f} times "
+            "our time"
+        )
     lines = [
         [
             name,

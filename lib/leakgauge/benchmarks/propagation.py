@@ -162,7 +162,10 @@ def compare_steps(
         ]
         for name, run in results.items()
     ]
-    title = f"One step of {values} values on {shape.users:,} users and {shape.edges:,} edges. The results agree"
+    title = (
+        f"One step of {values} values on {shape.users:,} users and {shape.edges:,} edges. The "
+        "results agree"
+    )
     table = TextTable(
         title, ["contender", "seconds", "times tiled", "peak MB", "measured as"], rows
     )

@@ -87,8 +87,8 @@ def compare(store: GraphStore, settings: InferSettings, workspace: Workspace) ->
         Line("crossing points", list(crossings.values()), list(seconds.values()), joined=False)
     )
     table = TextTable(
-        f"On {store.shape.users:,} users one walk takes {each:.4f} s (SciPy, in memory, mean of {len(walks)}), "
-        "and agrees with vial",
+        f"On {store.shape.users:,} users one walk takes {each:.4f} s (SciPy, in memory, mean of "
+        f"{len(walks)}), and agrees with vial",
         [
             "on Spark, with its priors",
             "seconds for all users",

@@ -28,7 +28,7 @@ JOB = Job(
     name="defend",
     help="Try remedies on a graph, with the attacker trained anew each time, and name the cheapest "
     "that gets under --max-risk.",
-    example="--graph store --attribute city --defense hide-edges:50%,90% --max-risk 0.2 --out remedies",
+    example="--graph store --attribute city --defense hide-edges --max-risk 0.2 --out remedies",
     options=(
         *graphs.INPUT_OPTIONS,
         defense_option(

@@ -13,6 +13,7 @@ from leakgauge.commands.runner import run_within
 from leakgauge.graph.generator import NetworkSize, write_network
 from leakgauge.graph.ingest import build_store, parquet_sources
 from leakgauge.report.page import Link, Page
+from leakgauge.report.wording import UNJUDGED
 from leakgauge.runs.results import REPORT
 from leakgauge.statistics import Estimate
 
@@ -42,14 +43,15 @@ def _run(run: Run) -> Outcome:
         Link(
             REPORT if name == "infer" else f"{name}/{REPORT}",
             QUESTIONS[name],
-            f"{name} finds a risk of {risk}.",
+            f"{name} finds a risk of {risk}." if risk else UNJUDGED,
         )
         for name, risk in risks.items()
     ]
     index = Page(
         "Five audits of generated data",
         [
-            "A risk runs from 0, where a release gives nothing away, to 1. Each report says for whom, and what helps."
+            "A risk runs from 0, where a release gives nothing away, to 1. Each report says for "
+            "whom, and what helps."
         ],
         links=links,
     )

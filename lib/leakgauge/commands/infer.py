@@ -55,12 +55,14 @@ def audit_store(
 
 def _figures(findings: Findings) -> dict[str, Any]:
     from leakgauge.attributes import homophily
+    from leakgauge.attributes.breakdown import shown_values
 
     return {
         "counts": findings.counts,
         "graph": findings.shape.describe(),
         "values": [
-            {"value": value, "training_users": count} for value, count in findings.values.items()
+            {"value": value, "training_users": count}
+            for value, count in shown_values(findings.values).items()
         ],
         "strongest_method": findings.strongest_method,
         "methods": {name: asdict(score) for name, score in findings.methods.items()},

@@ -67,7 +67,7 @@ def _run(run: Run) -> Outcome:
 JOB = Job(
     name="membership",
     help="Measure whether counts over a table's public columns show who is in it.",
-    example="--table study.csv --population town.csv --public sex,age,zip --defense noise:10 --out audit",
+    example="--table study.csv --population town.csv --public sex,age,zip --out audit",
     options=(
         option("--table", "A row for each member.", type=InputPath(), required=True),
         option("--population", "Everyone, the members included.", type=InputPath(), required=True),

@@ -65,7 +65,7 @@ JOB = Job(
     name="reconstruct",
     help="Measure how much of a secret column can be rebuilt from counts over the public columns, "
     "under each level of each defense.",
-    example="--table people.csv --public sex,age,zip --secret smoker --defense noise:1..10 --out audit",
+    example="--table people.csv --public sex,age,zip --secret smoker --out audit",
     options=(
         option("--table", "A row for each person.", type=InputPath(), required=True),
         option("--secret", "A column with two values.", required=True, metavar="NAME"),

@@ -32,9 +32,14 @@ LOG = "run.log"
 def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
     """A job's checked options."""
     words: list[str] = []
+    takes_several = any(option.multiple for option in job.options)
     for word in arguments:  # click wants a flag before each of several defenses
         follows_spec = words[-2:-1] == ["--defense"] or "".join(words[-1:]).startswith("--defense=")
-        words += ["--defense", word] if follows_spec and not word.startswith("-") else [word]
+        words += (
+            ["--defense", word]
+            if takes_several and follows_spec and not word.startswith("-")
+            else [word]
+        )
     options = job.command().make_context(f"leakgauge {job.name}", words).params
     job.check(options)
     return options

@@ -33,7 +33,11 @@ def _run(run: Run) -> Outcome:
 
     found = sweep_thresholds(_settings(run.options), run.result / "trials", run.workspace)
     shown = page(found)
-    return Outcome({"generated": True, **asdict(found)}, shown.as_text(), page=shown)
+    restless = found.unconverged_trials
+    warnings = (
+        [f"{restless:,} trials did not converge, and count as they stood."] if restless else []
+    )
+    return Outcome({"generated": True, **asdict(found)}, shown.as_text(), warnings, shown)
 
 
 JOB = Job(

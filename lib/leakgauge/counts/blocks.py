@@ -94,7 +94,7 @@ def design_of(arrays: Arrays) -> Design:
 
 
 def save_counts(releases: DataFrame, cases: int, blocks: int, location: Location) -> None:
-    """Save rows of `case`, `article` and `count` as each block's counts, with the case as source."""
+    """Save rows of `case`, `article` and `count` by block, with the case as their source."""
 
     def lay_out(key: int, columns: Columns) -> Iterator[pa.RecordBatch]:
         counts = columns["count"][np.argsort(columns["article"])]

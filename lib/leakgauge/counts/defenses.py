@@ -69,7 +69,7 @@ class Defense:
             variance += self.level**2
         elif kind == "subsample" and self.level < rows:
             low = np.rint(published * self.level / rows)
-            high = np.minimum(high, rows - (self.level - low))
+            high = np.minimum(high, rows - np.maximum(self.level - low, 0))
             typical = (published + sizes * published.sum() / sizes.sum()) / 2
             typical = np.clip(typical, 0.5, rows - 0.5)
             variance = typical * (rows - typical) / (rows - 1) * (rows / self.level - 1)
@@ -101,7 +101,7 @@ class Evidence:
     variance: Reals
 
     def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
-        """Of what was published for each query, had its true count, within its limits, been this."""
+        """Of what each query published, for true counts within its limits."""
         from scipy.special import gammaln
 
         if self.kind == "noise":
@@ -135,11 +135,16 @@ def parse_defenses(texts: Sequence[str]) -> list[Spec]:
     return specs
 
 
-def defenses_for(texts: Sequence[str], rows: int) -> list[Defense]:
-    """The defenses that the texts name, for data of so many rows."""
+def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> list[Defense]:
+    """The defenses that the texts name, for data of so many rows.
+
+    A sample that we draw has whole rows. One that a holder drew keeps its share, and so its scale.
+    """
     defenses = []
     for spec in parse_defenses(texts):
-        level = max(1, round(spec.level * rows / 100)) if spec.is_percent else spec.level
+        level = spec.level * rows / 100 if spec.is_percent else spec.level
+        if spec.is_percent and whole_rows:
+            level = max(1, round(level))
         defenses.append(Defense(spec.kind, float(level)))
         if spec.kind.startswith("subsample") and level > rows:
             raise InputError(f"the defense {defenses[-1]} is impossible: there are {rows:,} rows")

@@ -81,7 +81,7 @@ def given_release(log: Log, counts: DataFrame, defense: Defense) -> DataFrame:
         is_sample = defense.kind.startswith("subsample")
         unit = log.pushes.users / defense.level if is_sample else max(defense.level, 1)
         steps = F.round(count / unit)
-        most = F.least(size, F.lit(defense.level)) if is_sample else F.floor(size / unit + 0.5)
+        most = size if is_sample else F.floor(size / unit + 0.5)
         impossible["are negative"] = count < 0
         impossible["are above what their audience could give"] = steps > most
         if is_rounded:

@@ -85,10 +85,10 @@ def recover(
             if truth
             else None
         )
-        texts = [settings.released_with] if counts else settings.defense or ["none"]
-        defenses = defenses_for(texts, log.pushes.users)
+        defenses = defenses_for(settings.defense or ["none"], log.pushes.users)
         costs: Sequence[float | None] = [None]
         if published is not None:
+            defenses = defenses_for([settings.released_with], log.pushes.users, whole_rows=False)
             releases = logs.given_release(log, published, defenses[0])
         else:
             assert bits is not None
@@ -189,8 +189,14 @@ def _tally(found: DataFrame, truth: DataFrame | None) -> Record:
         F.sum(F.least(belief, 1 - belief)).alias("expected_errors"),
         F.count_if(F.col("state") != UNRESOLVED).alias("certain"),
         F.count(one).alias("scored"),
+        F.count_if((F.col("state") != UNRESOLVED) & (belief != one)).alias("denied"),
     )
     tallies = [row.asDict() for row in sorted(cases.collect())]
+    if denied := tallies[0]["denied"]:
+        raise InputError(
+            f"the counts prove {denied:,} users' bits to be other than the truth says; give the "
+            "truth that the counts were made from, and say how with --released-with"
+        )
     if truth is not None:
         ones, scored = (
             round(tallies[0]["ones_found"] + tallies[0]["ones_missed"]),
@@ -214,13 +220,15 @@ def _level(
     rare, common = sorted([ones, zeros], key=sum)
     users = tally["scored"]
     risk = gain_over_baseline(common[0], rare[0], common[1], rare[1])
-    is_blind = decoder == "bounds" and bool(defense.level)
+    # A decoder that is far more often wrong than it expects was given the wrong truth or defense.
+    is_misled = cost is None and rare[1] + common[1] > 2 * tally["expected_errors"] + FEW_RARE_USERS
+    is_sound = is_scored and decoder == "bayes" and course.converged and not is_misled
     return RecoveryLevel(
         defense=defense.kind,
         level=defense.level,
         cost=cost,
         risk=risk,
-        trusted=is_scored and course.converged and risk is not None and not is_blind,
+        trusted=is_sound and risk is not None,
         accuracy=wilson(min(1.0, (rare[0] + common[0]) / users), users),
         baseline=wilson(min(1.0, sum(common) / users), users),
         rare_recall=wilson(rare[0] / sum(rare), sum(rare)) if sum(rare) else None,
@@ -302,10 +310,13 @@ def _warnings(
             f"{decoder} did not converge under {', '.join(restless)}, so a low risk there means "
             "nothing. Raise --max-sweeps, and check how the counts were made."
         )
-    if decoder == "bounds" and any(level.level for level in levels):
-        yield "bounds needs exact counts, so its failure under a defense means nothing. Use bayes."
-    elif decoder != "bayes":
-        yield "bayes was not run, and is the strongest decoder."
+    if decoder != "bayes":
+        yield f"Only bayes can pass a gate: it succeeds where {decoder} fails, and under defenses."
+    elif is_scored and levels[0].risk and levels[0].converged and not levels[0].trusted:
+        yield (
+            "bayes is wrong far more often than it expects. Check that the truth and "
+            "--released-with are those that the counts were made with."
+        )
     if is_scored and (unscored := counts["users"] - counts["scored_users"]):
         yield f"{unscored:,} users of the pushes are not in the truth, and were not scored."
     if absent := counts.get("users_without_pushes"):

@@ -67,7 +67,7 @@ def _gain(rising: Any, falling: Any, up: Any, down: Any) -> float:
 def _walk(
     rows: Any, table: Any, places: Any, low: Any, high: Any, bits: Any, start: float, random: Any
 ) -> tuple[Any, int, float]:
-    """Sums over the states that fit, after a burn-in: of the bits, of 1, and of the log-posterior."""
+    """Sums of the bits, of 1, and of the log-posterior, over the later states that fit."""
     users, queries = rows.shape
     order = np.argsort(~bits, kind="mergesort")  # the ones come first
     count = int(bits.sum())

@@ -56,6 +56,8 @@ class Curve:
 class Thresholds:
     users: int
     trials: int
+    defense: str
+    unconverged_trials: int
     curves: list[Curve]
 
 
@@ -79,7 +81,9 @@ def sweep_thresholds(
     rows = pd.DataFrame(workspace.stage("run trials", run)["rows"])
     trials.write_rows(rows)
     curves = [curve for sweep in sweeps for curve in _curves(sweep, rows, settings)]
-    return Thresholds(settings.users, settings.trials, curves)
+    return Thresholds(
+        settings.users, settings.trials, settings.defense, int((~rows.converged).sum()), curves
+    )
 
 
 def _trial(
@@ -91,7 +95,7 @@ def _trial(
     design, bits = draw_design(shape, random), random.permutation(users) < ones
     release = simulate(design, bits, defenses_for([settings.defense], users)[0], random)[0]
     rows = []
-    for decoder in settings.decoders:
+    for decoder in dict.fromkeys(settings.decoders):
         found = decode(decoder, release, trial)
         wrong, unresolved = int((found.guesses != bits).sum()), int((found.states == 0).sum())
         rows.append(
@@ -124,7 +128,7 @@ def _curves(sweep: Sweep, rows: pd.DataFrame, settings: ThresholdSettings) -> It
         theory = evolution.threshold_rate(degrees, articles(first.articles / first.users))
         optimum = None
     own = rows[(rows.experiment == sweep.experiment) & (rows.design == sweep.label)]
-    for decoder in settings.decoders:
+    for decoder in dict.fromkeys(settings.decoders):
         points = [
             Point(
                 float(beta),

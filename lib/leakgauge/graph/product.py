@@ -29,9 +29,11 @@ Sums = NDArray[np.float64]
 
 # Every projection would copy every cell twice, so both inputs are read in the joined rows' shape,
 # with nulls for the columns that they lack. A side row is known by its null in the first place.
-_TILE = "tile int, rows binary, columns binary, weights binary"
-_OPERAND = "slice int, chunk int, data binary, absent int"
-_SIDE = f"absent int, chunk int, data binary, slice int, {_TILE}"
+# The bytes are read as strings, which Spark never decodes here: it hands a string on by reference,
+# but copies a binary cell each time that it is touched.
+_CELLS = "rows string, columns string, weights string"
+_OPERAND = "slice int, chunk int, data string, absent int"
+_SIDE = f"absent int, chunk int, data string, slice int, tile int, {_CELLS}"
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,19 @@ def multiply(
     )
     operand_rows = operand.location.read_table(_OPERAND)
     side_rows = side.location.read_table(_SIDE) if side else None
-    is_its_tile = F.col("chunk") == F.col("tile")
     cells = []
     for block in range(grid.blocks):
         own = grid.block_chunks(block)
         is_own = F.col("chunk").between(own.start, own.stop - 1)
-        block_tiles = tiles.frame(block).withColumnRenamed("chunk", "tile").coalesce(1)
+        block_tiles = (
+            tiles[block].read_table(f"chunk int, {_CELLS}").withColumnRenamed("chunk", "tile")
+        )
         for index in range(grid.slices):
             in_slice = F.col("slice") == index
             chunks = operand_rows.where(in_slice).coalesce(1)
-            rows = chunks.join(block_tiles.hint("shuffle_hash"), is_its_tile, "left")
+            rows = chunks.join(
+                block_tiles.coalesce(1).hint("shuffle_hash"), F.expr("chunk = tile"), "left"
+            )
             if side_rows is not None:
                 rows = rows.union(side_rows.where(in_slice & is_own))
             aggregate = partial(_sum_cell, grid, operand.grid, block, index, bool(side), finish)

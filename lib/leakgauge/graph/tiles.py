@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
@@ -22,14 +21,7 @@ TILE_ENTRIES = 1 << 20  # a hub's entries are spread over several tiles of at mo
 TASK_ENTRIES = 4 << 20
 
 
-@dataclass(frozen=True)
-class Tiles:
-    """The tiles of each block of rows."""
-
-    blocks: tuple[Location, ...]
-
-    def frame(self, block: int) -> DataFrame:
-        return self.blocks[block].read_table(SCHEMA)
+Tiles = tuple[Location, ...]  # for each block of rows
 
 
 def both_ways(edges: DataFrame) -> DataFrame:
@@ -119,5 +111,5 @@ def cut_tiles(whole: Location, grid: Grid, location: Location) -> None:
 
 def open_tiles(whole: Location, grid: Grid, cut: Location) -> Tiles:
     if grid.blocks == 1:
-        return Tiles((whole,))
-    return Tiles(tuple(cut / f"block={block}" for block in range(grid.blocks)))
+        return (whole,)
+    return tuple(cut / f"block={block}" for block in range(grid.blocks))

@@ -33,6 +33,7 @@ class Cells:
     frame: DataFrame
     rows: int
     numbers: frozenset[str]  # the columns that hold numbers
+    merged: dict[str, int]  # in each, the spellings that were taken for another of the same number
 
 
 def load_cells(tables: Sequence[Table], workspace: Workspace) -> list[Cells]:
@@ -54,7 +55,19 @@ def load_cells(tables: Sequence[Table], workspace: Workspace) -> list[Cells]:
         cell = _one_spelling(F.col(name)) if kinds[name] == _NUMBERS else F.col(name)
         return F.coalesce(cell, F.lit(MISSING)).alias(name)
 
-    return [Cells(frame.select(*map(tidy, frame.columns)), rows, numbers) for frame, rows in loaded]
+    def count_merged() -> dict[str, int]:
+        losses = [
+            (F.count_distinct(name) - F.count_distinct(_one_spelling(F.col(name)))).alias(name)
+            for name in loaded[0][0].columns
+            if kinds[name] == _NUMBERS
+        ]
+        return loaded[0][0].agg(*losses).collect()[0].asDict() if losses else {}
+
+    merged = workspace.stage("compare spellings", count_merged)
+    return [
+        Cells(frame.select(*map(tidy, frame.columns)), rows, numbers, merged)
+        for frame, rows in loaded
+    ]
 
 
 def _kind(cell: Column) -> Column:
@@ -84,11 +97,11 @@ def as_number(name: str) -> Column:
 def as_given(name: str, heading: str, ours: Sequence[str]) -> Column:
     """A column for the user's eyes: under their heading, unless one of ours has taken that."""
     label = f"table_{heading}" if heading.casefold() in ours else heading
-    return F.nullif(F.col(name), F.lit(MISSING)).alias(label)
+    return F.when(F.col(name) != MISSING, F.col(name)).alias(label)
 
 
 def collect_classes(frame: DataFrame, names: Sequence[str], limit: int, what: str) -> pd.DataFrame:
-    """Each distinct row of the columns with its `count`, in an order that the file's cannot change."""
+    """Each distinct row of the columns with its `count`, in sorted order."""
     classes = frame.groupBy(*names).count().limit(limit + 1).toPandas()
     if len(classes) > limit:
         raise InputError(

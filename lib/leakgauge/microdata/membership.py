@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from leakgauge.tables.reader import Table
 
 MAX_MEMBERS = 100_000
 MAX_LEVELS = 100
+NOTABLE_GAP = 0.05
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,19 @@ class Rates:
 
     @property
     def risk(self) -> Estimate:
-        gap = change(self.tpr, self.fpr)
-        return Estimate(*(min(1.0, max(0.0, end)) for end in (gap.estimate, gap.low, gap.high)))
+        return _gap(self.tpr, self.fpr)
+
+
+def _gap(tpr: Estimate, fpr: Estimate) -> Estimate:
+    gap = change(tpr, fpr)
+    return Estimate(*(min(1.0, max(0.0, end)) for end in (gap.estimate, gap.low, gap.high)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class MembershipLevel(Level):
     cost: float
     rates: list[Rates]
+    even_odds_risk: Estimate  # of an attacker who accuses whoever is likelier in than out
     roc: dict[
         str, list[float]
     ]  # each attack's true-positive rates at `roc_fprs`, with most queries
@@ -92,7 +98,7 @@ def trace_members(
         "run trials", lambda: {"rows": run_tasks(workspace.spark, work, range(settings.trials))}
     )
     rows = pd.DataFrame([row for trial in found["rows"] for row in trial])
-    trials.write_rows(rows.drop(columns="roc"))
+    trials.write_rows(rows.drop(columns=["roc", "even_odds"]))
     levels = [
         _level(own, inside.rows, fpr) for _, own in rows.groupby(["defense", "level"], sort=False)
     ]
@@ -130,8 +136,8 @@ def _part(inside: Cells, everyone: Cells, settings: MembershipSettings) -> pd.Da
     classes = classes.fillna(0).assign(others=lambda rows: rows["count"] - rows.members)
     if lacking := -int(classes.others.clip(upper=0).sum()):
         raise InputError(
-            f"{lacking:,} of the {inside.rows:,} members have no matching row in the population. It "
-            "must include the members, with their public columns written alike."
+            f"{lacking:,} of the {inside.rows:,} members have no matching row in the population. "
+            "It must include the members, with their public columns written alike."
         )
     return classes.drop(columns="count")
 
@@ -149,11 +155,20 @@ def _level(rows: pd.DataFrame, members: int, nominal: float) -> MembershipLevel:
             Rates(attack, int(queries), **shares, breaks_nominal_fpr=shares["fpr"].low > nominal)
         )
     curves = rows.dropna(subset="roc").groupby("attack").roc
+    most = rows[rows.queries == rows.queries.max()]
+    bold = pd.DataFrame(list(most.even_odds.dropna()))
+    even_odds = _gap(
+        share_over_trials(np.rint(bold.tpr * members), members),
+        share_over_trials(np.rint(bold.fpr * bold.non_members), bold.non_members),
+    )
+    # A low --fpr must not pass a release that a bolder attacker could read.
+    risk = strongest([rate.risk for rate in rates])
     return MembershipLevel(
         defense=rows.defense.iloc[0],
         level=float(rows.level.iloc[0]),
-        cost=float(rows.rmse[rows.queries == rows.queries.max()].mean()),
-        risk=strongest([rate.risk for rate in rates]),
+        cost=float(most.rmse.mean()),
+        risk=replace(risk, high=max(risk.high, even_odds.high)),
+        even_odds_risk=even_odds,
         trusted=True,
         rates=rates,
         roc={str(attack): np.mean(list(roc), axis=0).tolist() for attack, roc in curves},
@@ -168,15 +183,20 @@ def _warnings(
         rate, level = max(broken, key=lambda pair: pair[0].fpr.estimate)
         yield (
             f"The measured false-positive rate breaks the nominal {nominal:.2g} in {len(broken)} "
-            f"settings, by up to {rate.fpr.estimate / nominal:.1f} times ({rate.attack}, {level.spec}, "
-            f"{rate.queries:,} queries). {look_alikes:,} non-members share all their public columns "
-            "with a member."
+            f"settings, by up to {rate.fpr.estimate / nominal:.1f} times ({rate.attack}, "
+            f"{level.spec}, {rate.queries:,} queries). {look_alikes:,} non-members share all "
+            "their public columns with a member."
         )
     if others // 2 * nominal < 1:
         yield (
-            f"{others:,} non-members are too few to set a threshold for a rate of {nominal:.2g}; give "
-            "a larger population or raise --fpr."
+            f"{others:,} non-members are too few to set a threshold for a rate of {nominal:.2g}; "
+            "give a larger population or raise --fpr."
         )
     for level in levels:
-        if level.risk and level.risk.low == 0:
+        if level.risk and level.even_odds_risk.low > level.risk.estimate + NOTABLE_GAP:
+            yield (
+                f"Under {level.spec}, an attacker who accepts more false positives reaches a risk "
+                f"of {level.even_odds_risk}. The interval's upper end covers that."
+            )
+        elif level.risk and level.risk.low == 0:
             yield f"No attack clearly beats chance under {level.spec}. With more queries, one may."

@@ -73,12 +73,13 @@ def sql_predicates(
     numbers: frozenset[str],
     lines: Sequence[str],
 ) -> NDArray[np.bool_]:
-    """Whether each line's condition (rows) holds of each person (columns). As in WHERE, null is no."""
+    """Whether each line's condition (rows) holds of each person (columns); null is no."""
     stripped = (line.strip().removesuffix(";") for line in lines)
     conditions = [line for line in stripped if line and not line.startswith(("#", "--"))]
     if not 1 <= len(conditions) <= MAX_RECONSTRUCTION_QUERIES:
         raise InputError(
-            f"give from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,} predicates, not {len(conditions):,}"
+            f"give from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,} predicates, not "
+            f"{len(conditions):,}"
         )
     named = {column_name(heading): heading for heading in distinct(headings)}
     # Spark works a small local table out on the spot, in order, and compiles nothing.

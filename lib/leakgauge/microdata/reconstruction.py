@@ -160,7 +160,7 @@ def _levels(
             for name, own in rows.groupby("attack", sort=False)
         }
         risk = strongest([score.risk for score in attacks.values() if score.risk])
-        trusted = bool(rows.converged.all())
+        trusted = "bayes" in attacks and bool(rows.converged.all())
         levels.append(
             ReconstructionLevel(
                 defense=kind,
@@ -223,10 +223,13 @@ def _warnings(
                 f"{advice.spec} stops the attack, but {len(advice.leaks_again)} higher levels leak "
                 f"again: {_listed(advice.leaks_again)}. Do not take a higher level to be safer."
             )
-    if restless := [level.spec for level in levels if not level.trusted]:
-        yield f"An attack did not converge under {_listed(restless)}, so a low risk there means nothing."
     if "bayes" not in settings.attacks:
-        yield "bayes was not run, and is the strongest attack."
+        yield "bayes was not run. It is the strongest attack, so without it no level can pass."
+    elif restless := [level.spec for level in levels if not level.trusted]:
+        yield (
+            f"An attack did not converge under {_listed(restless)}, so a low risk there means "
+            "nothing."
+        )
     if twins := secrets.public.duplicated(keep=False).sum():
         yield f"{twins:,} rows share all their public columns with another, so no query parts them."
 

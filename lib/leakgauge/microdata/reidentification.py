@@ -140,7 +140,7 @@ def reidentify(
     return Reidentification(
         risk=wilson(unique / rows, rows),
         trusted=True,
-        warnings=list(_warnings(counted, settings, model is not None, secrets, linkage)),
+        warnings=list(_warnings(counted, cells, settings, model is not None, secrets, linkage)),
         keys=list(headings),
         rows=rows,
         classes=count,
@@ -189,7 +189,7 @@ def _population_unique(
     in_sample, zayatz = sizes.get(1, 0) / rows, uniqueness.zayatz(sizes, rows / fraction)
     if model is None:
         return PopulationUnique(in_sample if fraction == 1 or not in_sample else None, zayatz)
-    # Whoever is unique in the population is so in a sample, which the large-population form forgets.
+    # Whoever is unique in the population is so in a sample too, which Hoshino's form forgets.
     pitman = in_sample if fraction == 1 else min(in_sample, model.unique_share(rows / fraction))
     return PopulationUnique(pitman, zayatz, model.theta, model.alpha)
 
@@ -235,6 +235,7 @@ def _save(
 
 def _warnings(
     counted: Record,
+    cells: Cells,
     settings: ReidentifySettings,
     has_model: bool,
     secrets: Record,
@@ -243,6 +244,12 @@ def _warnings(
     for name, what in [("missing", "a missing key"), ("suppressed", "a key suppressed as *")]:
         if counted[name]:
             yield f"{counted[name]:,} rows have {what}, which counts as a value of its own."
+    for heading in distinct(settings.keys):
+        if merged := cells.merged.get(column_name(heading)):
+            yield (
+                f"In {heading!r}, {merged:,} spellings were taken for the same number as another, "
+                "as 3.0 is for 3. If they are different codes, put a letter before each."
+            )
     if settings.sampling_fraction not in (None, 1) and not has_model:
         yield (
             "Pitman's model cannot be fitted where no row or every row is unique. The journalist's "

@@ -152,7 +152,8 @@ class MembershipSettings(QuerySettings):
         super().__post_init__()
         require(
             {
-                f"--queries takes up to 100 numbers, from 2 to the limit of {MAX_MEMBERSHIP_QUERIES:,}": (
+                "--queries takes up to 100 numbers, from 2 to the limit of "
+                f"{MAX_MEMBERSHIP_QUERIES:,}": (
                     1 <= len(self.queries) <= 100
                     and all(2 <= count <= MAX_MEMBERSHIP_QUERIES for count in self.queries)
                 ),

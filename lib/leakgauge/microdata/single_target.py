@@ -1,4 +1,4 @@
-"""The homework's bonus: one person's secret, for an attacker who knows only their public columns."""
+"""The homework's bonus: one person's secret, knowing only their own public columns."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ class Protection:
 
 @dataclass(frozen=True)
 class Common:
-    """The lowest RMSE at which the homework's three defenses all stop it, and their levels there."""
+    """The lowest RMSE at which rounding, noise and subsampling all stop it, and their levels."""
 
     rmse: float
     specs: list[str]

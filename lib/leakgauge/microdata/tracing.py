@@ -47,17 +47,21 @@ class Answers:
 
 
 def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: Defense) -> Reals:
-    """The log-odds for a person of each class being a member, whose look-alikes may be members too."""
+    """The log-odds that a person of each class is a member, as their look-alikes may be."""
     seen = defense.level if defense.is_fixed_sample else members
     shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
-    expected = (people - 1) * seen / people.sum()
-    others = np.arange(ceil(expected.max() + 8 * sqrt(expected.max()) + 8))[:, None]
-    prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
-    z = answers.standardised(centred=True)
-    within, without = (
-        logsumexp(prior - (z - shift * (others + own)) ** 2 / 2, axis=0) for own in (1, 0)
-    )
-    return np.asarray(within - without)
+    z, odds = answers.standardised(centred=True), np.empty(len(people))
+    for size in np.unique(people):
+        expected, own = (size - 1) * seen / people.sum(), people == size
+        reach = 8 * sqrt(expected) + 8 * (size > 1)
+        others = np.arange(max(0, int(expected - reach)), ceil(expected + reach) + 1)[:, None]
+        prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
+        within, without = (
+            np.logaddexp.reduce(prior - (z[own] - shift * (others + one)) ** 2 / 2)
+            for one in (1, 0)
+        )
+        odds[own] = within - without
+    return odds
 
 
 def _gain(defense: Defense, members: int, chance: float) -> float:
@@ -120,6 +124,8 @@ class Tracing:
                 }
                 row |= {"trial": trial, **own, **{f"calibrated_{key}": fair[key] for key in fair}}
                 row["rmse"] = rmse
+                if name == "likelihood-ratio":  # at even odds, the two rates are furthest apart
+                    row["even_odds"] = self._rates(scores > 0, self.others)
                 if queries == max(self.settings.queries):
                     limits = thresholds_for(scores, self.others, roc_rates(int(self.others.sum())))
                     row["roc"] = [

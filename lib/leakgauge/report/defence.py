@@ -23,7 +23,8 @@ def page(found: Defence, attribute: str, max_risk: float | None) -> Page:
     if lines and max_risk is not None:
         lines.append(flat("--max-risk", lines, max_risk))
     table = wording.levels_table(
-        f"What each remedy leaves, where guessing is right for {undefended.precision['random'].estimate:.1%}",
+        "What each remedy leaves, where guessing is right for "
+        f"{undefended.precision['random'].estimate:.1%}",
         found.levels,
         {
             "changed": lambda level: f"{level.cost:.0%}",
@@ -41,7 +42,8 @@ def page(found: Defence, attribute: str, max_risk: float | None) -> Page:
         * bool(lines),
         [table, wording.counts_table(found.counts)],
         [
-            "All that is left after the remedy, on which the attack is trained anew. No earlier release.",
+            "All that is left after the remedy, on which the attack is trained anew. No earlier "
+            "release.",
             *ASSUMPTIONS,
         ],
     )
@@ -52,12 +54,24 @@ def _verdict(found: Defence, max_risk: float | None) -> Iterator[str]:
     if best.risk is None:
         yield wording.UNJUDGED
         return
-    yield f"Undefended, the risk is {found.undefended_risk}, where 0 is no better than guessing and 1 is always right."
-    effect = f"{best.spec}, which changes {best.changed_rows:,} rows ({best.cost:.0%} of those that it acts on) and leaves {best.risk}"
+    yield (
+        f"Undefended, the risk is {found.undefended_risk}, where 0 is no better than guessing and "
+        "1 is always right."
+    )
+    effect = (
+        f"{best.spec}, which changes {best.changed_rows:,} rows ({best.cost:.0%} of those that it "
+        f"acts on) and leaves {best.risk}"
+    )
     if max_risk is None:
-        yield f"The lowest risk comes from {effect}. Give --max-risk to find the cheapest that is enough."
+        yield (
+            f"The lowest risk comes from {effect}. Give --max-risk to find the cheapest that is "
+            "enough."
+        )
     elif not passing(found.levels, max_risk):
-        yield f"No remedy that was tried gets under {max_risk:g}. The closest is {effect}. Try stronger levels, or do not publish."
+        yield (
+            f"No remedy that was tried gets under {max_risk:g}. The closest is {effect}. Try "
+            "stronger levels, or do not publish."
+        )
     elif best.defense == "none":
         yield f"That is within {max_risk:g}, so no remedy is needed against these attacks."
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leakgauge.attributes.audit import Findings
-from leakgauge.attributes.breakdown import Band
+from leakgauge.attributes.breakdown import Band, shown_values
 from leakgauge.attributes.exposure import Exposure
 from leakgauge.attributes.methods import METHODS
 from leakgauge.report import wording
@@ -13,10 +13,11 @@ from leakgauge.report.page import Bars, Line, Lines, Page, TextTable, flat
 from leakgauge.statistics import wilson
 
 MOST_VALUES = 20
-LEAST_HOLDERS = 5  # a rarer value could point at a person
 ASSUMPTIONS = (
-    "Nothing from outside this data, and no other attribute. An attacker who has more can do better.",
-    "The score comes from users who disclosed the attribute, who may differ from those who did not.",
+    "Nothing from outside this data, and no other attribute. An attacker who has more can do "
+    "better.",
+    "The score comes from users who disclosed the attribute, who may differ from those who did "
+    "not.",
 )
 
 
@@ -46,16 +47,16 @@ def _verdict(findings: Findings) -> Iterator[str]:
         f"for {guess.estimate:.1%}."
     )
     yield wording.risk_sentence(risk)
-    if findings.exposure:
-        parts = [
-            f"{found.coverage.estimate:.0%} of users ({found.predicted_users:,} of those predicted for) at {float(least):.0%} precision"
-            for least, found in findings.exposure.at_precision.items()
-            if found
-        ]
-        yield f"Keeping only its surest guesses, stacked infers {', and '.join(parts) or 'nobody at 90% precision'}."
+    for least, found in findings.exposure.at_precision.items() if findings.exposure else ():
+        if found and float(least) > guess.estimate:
+            yield (
+                f"Keeping its surest guesses, stacked infers {found.coverage.percent(0)} of users "
+                f"at {float(least):.0%} precision: {found.predicted_users:,} of those predicted "
+                "for."
+            )
     yield (
-        f"Publishing this data gives away {findings.settings.attribute!r} for users who hid it. The "
-        "defend job finds how much must be withheld."
+        f"Publishing this data gives away {findings.settings.attribute!r} for users who hid it. "
+        "The defend job finds how much must be withheld."
         if risk.low > 0
         else wording.NO_PROOF
     )
@@ -110,9 +111,7 @@ def _confidence(exposure: Exposure, baseline: float) -> Iterator[Lines]:
 
 def _for_whom(findings: Findings) -> Iterator[Bars | Lines]:
     users = findings.counts["training_users"]
-    shown = [value for value, count in findings.values.items() if count >= LEAST_HOLDERS][
-        :MOST_VALUES
-    ]
+    shown = list(shown_values(findings.values))[:MOST_VALUES]
     if shown:
         shares = {value: wilson(findings.values[value] / users, users) for value in shown}
         yield Bars("The commonest values", "share of training users", shares)

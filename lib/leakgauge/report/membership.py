@@ -40,9 +40,12 @@ def page(found: Membership, max_risk: float | None) -> Page:
         list(_charts(found, most)),
         [rates, wording.levels_table("Each level", found.levels, costs, max_risk)],
         [
-            "The target's public columns, and those of the whole population, but not who is a member.",
-            f"The answers to up to {most:,} random counting queries, and the defense and its level.",
-            "For a measured threshold, half of the non-members. Rates are then counted on the other half.",
+            "The target's public columns, and those of the whole population, but not who is a "
+            "member.",
+            f"The answers to up to {most:,} random counting queries, and the defense and its "
+            "level.",
+            "For a measured threshold, half of the non-members. Rates are then counted on the "
+            "other half.",
         ],
     )
 
@@ -53,24 +56,21 @@ def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
     best = max(worst.rates, key=lambda rate: rate.risk.estimate)
     answers = f"answers under {worst.spec}" if worst.level else "exact answers"
     yield (
-        f"From {best.queries:,} {answers}, {best.attack} finds {best.tpr.estimate:.1%} of the members "
-        f"while it accuses {best.fpr.estimate:.2%} of the others. Guessing finds only as many as it accuses."
+        f"From {best.queries:,} {answers}, {best.attack} finds {best.tpr.estimate:.1%} of the "
+        f"members while it accuses {best.fpr.estimate:.2%} of the others. Guessing finds only as "
+        "many as it accuses."
     )
     yield f"Risk: {found.risk}, the first rate less the second."
     limit = wording.LOW_RISK if max_risk is None else max_risk
     if passed := passing(found.levels, limit):
-        yield f"The most accurate level tried that keeps the risk within {limit:g} is {passed[0].spec}."
+        yield (
+            f"The most accurate level tried that keeps the risk within {limit:g} is "
+            f"{passed[0].spec}."
+        )
         return
-    leaking = [
-        rate.queries for level in found.levels for rate in level.rates if rate.risk.high > limit
-    ]
-    fewer = [rate.queries for rate in worst.rates if rate.queries < min(leaking)]
-    advice = (
-        f"Answer at most {max(fewer):,} queries, or raise the level."
-        if fewer
-        else "Answer fewer queries, or raise the level."
+    yield (
+        f"No level tried keeps the risk within {limit:g}. Answer fewer queries, or raise the level."
     )
-    yield f"No level tried keeps the risk within {limit:g}. {advice}"
 
 
 def _charts(found: Membership, most: int) -> Iterator[Lines]:

@@ -20,7 +20,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Line:
-    """Estimates are drawn with their intervals. A line without a label is left out of the legend."""
+    """Estimates are drawn with their intervals. One without a label is not in the legend."""
 
     label: str
     x: Sequence[float]
@@ -80,7 +80,7 @@ class Page:
 
 
 def printable(text: str) -> str:
-    """A user's text without the control characters that would steer a terminal or break an image."""
+    """A user's text without the control characters that steer terminals and break images."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

@@ -23,7 +23,8 @@ def page(found: Reconstruction, secret: str, max_risk: float | None) -> Page:
             f"Every row's public columns, and the answers to {found.queries:,} of {queries}. More "
             "queries would average a defense away.",
             "The defense and its level, and which rows a fixed sample holds; not the noise drawn.",
-            "Nothing of how the secret goes with the public columns. --reference measures that apart.",
+            "Nothing of how the secret goes with the public columns. --reference measures that "
+            "apart.",
         ],
     )
 
@@ -37,9 +38,9 @@ def _verdict(found: Reconstruction) -> Iterator[str]:
     worst = wording.riskiest(found.levels)
     answers = f"answers under {worst.spec}" if worst.level else "exact answers"
     yield (
-        f"From {answers}, {worst.strongest_attack} gets {_best(worst).accuracy.estimate:.1%} of the "
-        f"secrets right, and finds {_best(worst).rare_recall.estimate:.0%} of the {found.rare_rows:,} "
-        f"rows with the rarer value. Always guessing the commoner one gets "
+        f"From {answers}, {worst.strongest_attack} gets {_best(worst).accuracy.estimate:.1%} of "
+        f"the secrets right, and finds {_best(worst).rare_recall.estimate:.0%} of the "
+        f"{found.rare_rows:,} rows with the rarer value. Always guessing the commoner one gets "
         f"{found.baselines['commoner value'].accuracy.estimate:.1%}, and finds none."
     )
     yield wording.risk_sentence(found.risk)
@@ -50,11 +51,14 @@ def _verdict(found: Reconstruction) -> Iterator[str]:
             f"{', '.join(stopping)}. Use only a level that was run."
         )
     else:
-        yield f"No level tried holds the risk's upper bound under {found.margin:g}. Try higher ones, or more --trials."
+        yield (
+            f"No level tried holds the risk's upper bound under {found.margin:g}. Try higher "
+            "ones, or more --trials."
+        )
     if found.common:
         yield (
-            f"Rounding, noise and subsampling all stop the attack at an RMSE of {found.common.rmse:.3g}: "
-            f"{', '.join(found.common.specs)}."
+            "Rounding, noise and subsampling all stop the attack at an RMSE of "
+            f"{found.common.rmse:.3g}: {', '.join(found.common.specs)}."
         )
 
 
@@ -111,8 +115,8 @@ def _tables(found: Reconstruction, max_risk: float | None) -> Iterator[TextTable
     )
     if bonus := found.single_target:
         yield TextTable(
-            f"One target at a time, from {bonus.queries:,} exact answers; {bonus.colliding.estimate:.0%} "
-            "share their hash with another row",
+            f"One target at a time, from {bonus.queries:,} exact answers; "
+            f"{bonus.colliding.estimate:.0%} share their hash with another row",
             ["form", "right"],
             [[form, accuracy.percent()] for form, accuracy in bonus.accuracy.items()],
             printed=True,

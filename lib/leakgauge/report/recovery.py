@@ -49,23 +49,29 @@ def _verdict(found: Recovery, max_risk: float | None) -> Iterator[str]:
     counts = "exact counts" if not worst.level else f"counts under {worst.spec}"
     yield (
         f"From {counts}, {found.decoder} {'gets' if found.scored else 'expects to get'} "
-        f"{worst.accuracy.estimate:.2%} of the bits right, and is certain of {worst.certain_users:,}; "
-        f"guessing gets {worst.baseline.estimate:.2%}."
+        f"{worst.accuracy.estimate:.2%} of the bits right, and is certain of "
+        f"{worst.certain_users:,}; guessing gets {worst.baseline.estimate:.2%}."
     )
     yield wording.risk_sentence(found.risk)
     yield _side(found.threshold)
     limit = wording.LOW_RISK if max_risk is None else max_risk
     if worst.cost is not None and (passed := passing(found.levels, limit)):
         yield (
-            f"The most accurate level tried that keeps the risk within {limit:g} is {passed[0].spec}, "
-            f"which changes a count by {passed[0].cost:.3g} (RMSE)."
+            f"The most accurate level tried that keeps the risk within {limit:g} is "
+            f"{passed[0].spec}, which changes a count by {passed[0].cost:.3g} (RMSE)."
         )
     elif found.risk.low == 0:
         yield wording.NO_PROOF
     elif worst.cost is None:
-        yield "Publish fewer counts or noisier ones. --truth with --defense shows which level is enough."
+        yield (
+            "Publish fewer counts or noisier ones. --truth with --defense shows which level is "
+            "enough."
+        )
     else:
-        yield f"No level tried keeps the risk within {limit:g}. Try higher ones, such as --defense noise:1,2,4,8."
+        yield (
+            f"No level tried keeps the risk within {limit:g}. Try higher ones, such as --defense "
+            "noise:1,2,4,8."
+        )
 
 
 def _side(threshold: Threshold) -> str:
@@ -79,8 +85,9 @@ def _side(threshold: Threshold) -> str:
             f"The design lies on the recoverable side of the threshold for exact counts: {figures}."
         )
     return (
-        f"The design lies beyond the threshold of bounds, which should leave {threshold.unresolved_share:.1%} "
-        f"unresolved: {figures}. That threshold does not hold for bayes."
+        "The design lies beyond the threshold of bounds, which should leave "
+        f"{threshold.unresolved_share:.1%} unresolved: {figures}. That threshold does not hold "
+        "for bayes."
     )
 
 

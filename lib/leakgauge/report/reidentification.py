@@ -44,9 +44,9 @@ def page(found: Reidentification) -> Page:
         charts,
         [table for table in _tables(found) if table.rows],
         [
-            "Each person's keys, exactly as the table writes them, and no other column.",
-            "The prosecutor knows that the person is in the table. The journalist does not, and wants "
-            "any one person. The marketer wants as many as possible.",
+            "Each person's keys, as exactly as the table has them, and no other column.",
+            "The prosecutor knows that the person is in the table. The journalist does not, and "
+            "wants any one person. The marketer wants as many as possible.",
             "A missing or suppressed key is a value of its own, which the attacker knows too.",
         ],
     )
@@ -55,9 +55,9 @@ def page(found: Reidentification) -> Page:
 def _verdict(found: Reidentification) -> Iterator[str]:
     assert found.risk is not None
     yield (
-        f"{found.unique_rows:,} of the {found.rows:,} rows are unique on the keys, and the smallest "
-        f"class has {found.k_anonymity:,}. With the keys, an attacker picks a person's row "
-        f"{found.prosecutor_risk.average:.1%} of the time; without them, {found.baseline:.2g}."
+        f"{found.unique_rows:,} of the {found.rows:,} rows are unique on the keys, and the "
+        f"smallest class has {found.k_anonymity:,}. With the keys, an attacker picks a person's "
+        f"row {found.prosecutor_risk.average:.1%} of the time; without them, {found.baseline:.2g}."
     )
     yield f"Risk: {found.risk}, the share of rows that are unique."
     estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
@@ -74,10 +74,16 @@ def _verdict(found: Reidentification) -> Iterator[str]:
             f"match uniquely and {linkage.ambiguous_matches:,} ambiguously{secrets}."
         )
     if not found.unique_rows:
-        yield "No row stands alone on these keys. An attacker who knows more columns may still find some."
+        yield (
+            "No row stands alone on these keys. An attacker who knows more columns may still "
+            "find some."
+        )
     elif found.remedies:
         best = found.remedies[0]
-        yield f"The change that helps most is to {best.change}, which leaves {best.unique_rows:,} unique rows."
+        yield (
+            f"The change that helps most is to {best.change}, which leaves {best.unique_rows:,} "
+            "unique rows."
+        )
 
 
 def _tables(found: Reidentification) -> Iterator[TextTable]:

@@ -55,7 +55,8 @@ def page(found: Thresholds) -> Page:
         header = ["design", "decoder", "β", "ε", "mean errors", "trials without an error"]
         tables.append(TextTable("Each point", header, points, printed=True))
     return Page(
-        f"Recovery on generated designs of {found.users:,} users, {found.trials} trials a point",
+        f"Recovery on generated designs of {found.users:,} users, {found.trials} trials a point, "
+        f"under the defense {found.defense}",
         [
             "A measured threshold is the hardest point up to which 9 trials in 10 have no error "
             "(exact), or one in 1,000 users at most (nearly exact).",

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from typing import Any
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.errors import PySparkException
-from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
@@ -59,7 +59,8 @@ def start_session(job: str, log_file: Path) -> SparkSession:
     logging.getLogger("leakgauge").setLevel(logging.INFO)
     logging.captureWarnings(True)
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-        PySparkLogger.getLogger(name).handlers = [handler]
+        if find_spec("pyspark.logger"):  # Spark 4 prints every error of a query through these
+            import_module("pyspark.logger").PySparkLogger.getLogger(name).handlers = [handler]
 
     SparkContext._ensure_initialized()
     jvm: Any = SparkContext._jvm

@@ -84,7 +84,8 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
                 faults.append(Fault(number.isNull(), whole_row, f"an empty '{column.name}'"))
             continue
         text = F.col(column.name) if column.name in present else _no_text()
-        text = F.nullif(F.btrim(text, F.lit(" \t\r\n\u00a0")), F.lit(""))
+        text = F.btrim(text, F.lit(" \t\r\n\u00a0"))
+        text = F.when(text != "", text)
         if column.may_be_empty:
             text = F.when(~text.isin(list(options.missing)), text) if options.missing else text
         else:

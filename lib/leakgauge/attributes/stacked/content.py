@@ -108,6 +108,6 @@ def fit_content(features: Any, examples: Examples) -> Content:
 
 
 def first_state(logits: Floats, known: Floats) -> Floats:
-    """What a view passes along the edges: its labels; and its labels or else the model's chances."""
+    """What a view passes along edges: its labels; and its labels or else the model's chances."""
     chances = np.exp(log_softmax(logits))
     return np.hstack([known, np.where(known.any(axis=1, keepdims=True), known, chances)])

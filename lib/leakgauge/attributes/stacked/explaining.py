@@ -1,4 +1,4 @@
-"""Why a user got their prediction: what it would lose without each friend, and without each item."""
+"""Why a user got their prediction: what it would lose without each friend or item."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def find_users(wanted: DataFrame, names: Sequence[str]) -> dict[int, str]:
     found: dict[int, str] = dict(named.select("id", "user").collect())
     if lacking := [name for name in names if name not in found.values()]:
         raise InputError(
-            f"--explain names {quoted(lacking)}, but takes only users of the graph who are predicted "
-            "for: targets, or without --targets those who are undisclosed or held out"
+            f"--explain names {quoted(lacking)}, but takes only users of the graph who are "
+            "predicted for: targets, or without --targets those who are undisclosed or held out"
         )
     return found
 
@@ -52,7 +52,7 @@ class _Subject:
     def losses(
         self, combiner: Combiner, features: Sequence[int], states: Sequence[Floats] = ()
     ) -> NDArray[np.float64]:
-        """The fall in the value's log-odds without each feature, and each friend with these states."""
+        """The fall in the value's log-odds without each feature, and any friend's states."""
         own, count = self.evidence, len(features)
         logits = own.logits - np.array([self.terms.get(at, 0 * own.logits[0]) for at in features])
         degrees, hops = (
@@ -71,7 +71,7 @@ class _Subject:
             ]
             degrees = degrees - 1
         without = combiner.probabilities(Evidence(degrees, logits, hops))[:, self.value]
-        return np.asarray(logit(self.probability) - logit(without))
+        return np.asarray(logit(combiner.probabilities(own)[0, self.value]) - logit(without))
 
 
 def _subjects(
@@ -111,7 +111,9 @@ def _subjects(
         terms = dict(
             zip(features.tolist(), amounts[:, None] * stack.weights[features], strict=True)
         )
-        chances = stack.combiner.probabilities(evidence)[0]
+        chances = (
+            stack.scorer.residuals(np.array([row.degree]), list(states))[0] + stack.scorer.shares
+        )
         subjects[row.id] = _Subject(evidence, terms, int(chances.argmax()), float(chances.max()))
     return subjects
 
@@ -125,7 +127,7 @@ def explain(
     workspace: Workspace,
 ) -> None:
     """Save and tell, for each user, the friends and items that weigh most for their first guess."""
-    scratch, combiner, shape = workspace / "explaining", stack.combiner, stack.profiles.shape
+    scratch, combiner, shape = workspace / "explaining", stack.scorer.combiner, stack.profiles.shape
     subjects = _subjects(list(users), stack, store, scratch / "subjects")
 
     def weigh(links: pa.StructArray, parts: dict[str, Floats]) -> Iterator[pa.RecordBatch]:
@@ -186,5 +188,6 @@ def explain(
             for kind, name, weight in own_rows[["kind", "name", "weight"]].to_numpy()
         )
         workspace.progress.say(
-            f"{user!r} is guessed to have {value!r} ({probability:.1%}). What weighs most, in log-odds: {reasons or 'nothing'}."
+            f"{user!r} is guessed to have {value!r} ({probability:.1%}). What weighs most, in "
+            f"log-odds: {reasons or 'nothing'}."
         )

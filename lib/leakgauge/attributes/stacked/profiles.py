@@ -1,4 +1,4 @@
-"""Each user's items and friends as unit-length TF-IDF features, kept as a sparse matrix by chunk."""
+"""Each user's items and friends as unit-length TF-IDF features, in a sparse matrix by chunk."""
 
 from __future__ import annotations
 
@@ -35,6 +35,14 @@ UNLABELLED_EXAMPLES = 20_000
 SCHEMA = "chunk int, starts binary, columns binary, data binary"
 # The matrix's first columns. The shares of the user's values follow, and then the features.
 DEGREE, FOLD, IS_EXAMPLE, VALIDATES, LABELS = range(5)
+
+
+def most_features(values: int) -> int:
+    return min(MAX_FEATURES, MAX_WEIGHTS // values)
+
+
+def most_examples(values: int) -> int:
+    return min(MAX_EXAMPLES, MAX_EXAMPLE_CELLS // values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +110,7 @@ class Profiles:
         return (self.folder / "chunks").read_table(SCHEMA)
 
     def features(self) -> DataFrame:
-        """Each `feature`, and its `key`: an item's id, or a friend's counted on from the last item."""
+        """Each `feature`, and its `key`: an item's id, or a friend's plus the number of items."""
         return (self.folder / "features").read_table()
 
     def training(self) -> DataFrame:
@@ -119,7 +127,7 @@ def build_profiles(
         (folder / "users").write_table(_users(store, training, seed))
         users, links = (folder / "users").read_table(), _links(store)
         counts = (folder / "features").write_counting(
-            _features(store, links, users, min(MAX_FEATURES, MAX_WEIGHTS // grid.width)),
+            _features(store, links, users, most_features(grid.width)),
             F.count("*").alias("features"),
             F.count_if(F.col("key") < store.shape.items).alias("item_features"),
         )
@@ -158,7 +166,7 @@ def _users(store: GraphStore, training: Training, seed: int) -> DataFrame:
     folded = training.labels.withColumn(
         "fold", (F.row_number().over(order) + F.array_min("held")) % FOLDS
     )
-    most = min(MAX_EXAMPLES, MAX_EXAMPLE_CELLS // len(training.values))
+    most = most_examples(len(training.values))
     others = UNLABELLED_EXAMPLES * (training.users < UNLABELLED_EXAMPLES)
     share = F.when(F.col("held").isNotNull(), most / training.users).otherwise(
         others / max(1, store.shape.users - training.users)
@@ -168,8 +176,9 @@ def _users(store: GraphStore, training: Training, seed: int) -> DataFrame:
 
 
 def _links(store: GraphStore) -> DataFrame:
-    value = F.col("value")
-    often = F.when(value < 0, -1).otherwise(1) * (1 + F.log(F.greatest(F.abs(value), F.lit(1.0))))
+    size = F.abs("value")  # below 1, a value still differs from another, and 0 from none
+    often = F.when(size < 1, (1 + size) / 2).otherwise(1 + F.log(size))
+    often = F.when(F.col("value") < 0, -often).otherwise(often)
     friends = both_ways(store.table("edges")).select(
         "row", F.col("column").cast("long") + store.shape.items, F.lit(1.0)
     )

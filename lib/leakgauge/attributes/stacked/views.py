@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from leakgauge.attributes.split import Training
 from leakgauge.attributes.stacked import FOLDS, HOPS
 from leakgauge.attributes.stacked.combiner import Combiner, Evidence
-from leakgauge.attributes.stacked.content import Content, first_state, with_intercept
+from leakgauge.attributes.stacked.content import first_state, with_intercept
 from leakgauge.attributes.stacked.descent import log_softmax
 from leakgauge.attributes.stacked.fitting import Judges, learn_combiner, learn_content
-from leakgauge.attributes.stacked.profiles import Profiles, build_profiles
+from leakgauge.attributes.stacked.profiles import (
+    Profiles,
+    build_profiles,
+    most_examples,
+    most_features,
+)
 from leakgauge.graph import dense
 from leakgauge.graph.dense import Dense, Floats
 from leakgauge.graph.grid import Grid, saved_grid
@@ -35,14 +42,37 @@ class Stacking:
     self_trained: bool
     crosses_values: bool
     features: int
+    capped: bool  # some features or training users were left out of the content model
     converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    combiner: Combiner
+    blank: Floats  # the content model's chances for a user without features
+    shares: Floats
+
+    def __call__(self, users: pa.StructArray, parts: dict[str, Floats]) -> Floats:
+        return self.residuals(users.field("degree").to_numpy(), last_view(parts, len(self.shares)))
+
+    def residuals(self, degrees: NDArray[Any], states: Sequence[Floats]) -> Floats:
+        """Probabilities less the shares; zero for a user whom no state sets apart from a blank."""
+        is_informed = np.zeros(len(degrees), bool)
+        for hop, state in enumerate(states):
+            labels, chances = np.hsplit(state, 2)
+            is_own = (np.abs(chances - self.blank) > 1e-5).any(axis=1) & (
+                (degrees > 0) | (hop == 0)
+            )
+            is_informed |= is_own | labels.any(axis=1)
+        residuals = self.combiner.probabilities(Evidence.of(degrees, states)) - self.shares
+        return np.asarray(residuals * is_informed[:, None], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
     profiles: Profiles
     weights: Floats  # of the content model, averaged over the folds
-    combiner: Combiner
+    scorer: Scorer
     states: dict[str, Dense]  # by hop; their last columns are the view that hides no label
     figures: Stacking
 
@@ -92,17 +122,19 @@ def stack(
     )
     by_hop = {f"hop{hop}": state for hop, state in enumerate(states)}
     blank = np.exp(log_softmax(weights[-1][-1:]))
-    score = partial(_score, combiner, blank, np.array(training.shares, np.float32))
+    scorer = Scorer(combiner, blank, np.array(training.shares, np.float32))
     users, scores = store.table("vertices").select("id", "degree"), Dense(folder / "scores", grid)
-    workspace.stage("score stacked", lambda: dense.combine(users, by_hop, score, scores))
-    return scores, Stack(stored, weights[-1], combiner, by_hop, _figures(content, combiner, stored))
-
-
-def _figures(content: Content, combiner: Combiner, stored: Profiles) -> Stacking:
-    converged = content.converged and combiner.converged
-    return Stacking(
-        content.c, content.self_trained, combiner.crossed > 0, stored.shape.features, converged
+    workspace.stage("score stacked", lambda: dense.combine(users, by_hop, scorer, scores))
+    figures = Stacking(
+        c=content.c,
+        self_trained=content.self_trained,
+        crosses_values=combiner.crossed > 0,
+        features=stored.shape.features,
+        capped=stored.shape.features == most_features(values)
+        or training.users > most_examples(values),
+        converged=content.converged and combiner.converged,
     )
+    return scores, Stack(stored, weights[-1], scorer, by_hop, figures)
 
 
 def _mean_over_friends(piece: Piece) -> tuple[Floats, Sums]:
@@ -137,21 +169,3 @@ def _save_first_state(
         dense.from_table(stored.frame(), make, state.grid, state.location)
     finally:
         sent.destroy()
-
-
-def _score(
-    combiner: Combiner,
-    blank: Floats,
-    shares: Floats,
-    users: pa.StructArray,
-    parts: dict[str, Floats],
-) -> Floats:
-    """A user whom nothing sets apart from one without friends or features gets the shares."""
-    states, degrees = last_view(parts, len(shares)), users.field("degree").to_numpy()
-    is_informed = np.zeros(len(degrees), bool)
-    for hop, state in enumerate(states):
-        labels, chances = np.hsplit(state, 2)
-        is_own = (np.abs(chances - blank) > 1e-5).any(axis=1) & ((degrees > 0) | (hop == 0))
-        is_informed |= is_own | labels.any(axis=1)
-    residuals = combiner.probabilities(Evidence.of(degrees, states)) - shares
-    return np.asarray(residuals * is_informed[:, None], np.float32)

@@ -1,0 +1,73 @@
+"""The wheel, in a new environment outside the checkout."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+
+from leakgauge.runs import installation
+from running import ROOT, predictions_of, summary_of
+
+
+def test_the_demo_of_all_audits_from_a_wheel_with_a_gate_that_survives_a_retry(tmp_path):
+    def run(*command, check=True, **details):
+        return subprocess.run(command, capture_output=True, text=True, check=check, **details)
+
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        "-w",
+        tmp_path,
+        ROOT,
+    )
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        tmp_path / "env/bin/python",
+        "install",
+        "--no-deps",
+        "--no-index",
+        *tmp_path.glob("*.whl"),
+    )
+    # It borrows the other packages, but not the path file by which pip linked in the checkout.
+    packages = next((tmp_path / "env").glob("lib/*/site-packages"))
+    (packages / "others.pth").write_text(sysconfig.get_path("purelib"))
+    jars = ",".join(map(str, installation.graphframes_jars()))
+    folder = tmp_path / "my audits"
+    folder.mkdir()
+    details = {"cwd": folder, "env": os.environ | {"LEAKGAUGE_JARS": jars, "PYTHONPATH": ""}}
+    assert (
+        str(packages)
+        in run(
+            tmp_path / "env/bin/python", "-c", "import leakgauge as l; print(l)", **details
+        ).stdout
+    )
+
+    command = tmp_path / "env/bin/leakgauge", "demo", "--all", "--max-risk", "0.05"
+    first = run(*command, check=False, **details)
+    assert first.returncode == 3, first.stderr
+    assert "generated network" in first.stdout
+    assert "Verdict at --max-risk 0.05: fail" in first.stdout
+    assert not any(
+        noise in first.stdout + first.stderr for noise in ("\r", "\x1b", " WARN ", "Exception")
+    )
+    assert [path.name for path in folder.iterdir()] == ["demo-result"]
+
+    out = folder / "demo-result"
+    assert list(predictions_of(out))[:5] == ["method", "user", "value", "score", "rank"]
+    assert list(summary_of(out)["methods"]) == ["random", "attriinfer", "stacked"]
+    assert (out / "run.log").stat().st_mode & 0o077 == 0
+    for job in ("", "recover/", "reidentify/", "reconstruct/", "membership/"):
+        assert f'href="{job}report.html"' in (out / "index.html").read_text()
+        assert "This is generated data" in (out / job / "report.html").read_text()
+        assert summary_of(out / job)["risk"]["low"] > 0.2
+    again = run(*command, check=False, **details)
+    assert (again.returncode, again.stdout) == (3, first.stdout)
+    assert "nothing was computed" in again.stderr
