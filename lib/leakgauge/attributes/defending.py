@@ -163,11 +163,12 @@ def _try(
 
 
 def _level(saved: Record, is_sound: bool) -> RemedyLevel:
-    estimates = {
+    revised: Record = {
         "risk": saved["risk"] and Estimate(**saved["risk"]),
         "precision": {name: Estimate(**share) for name, share in saved["precision"].items()},
+        "trusted": saved["trusted"] and is_sound,
     }
-    return RemedyLevel(**saved | estimates | {"trusted": saved["trusted"] and is_sound})
+    return RemedyLevel(**saved | revised)
 
 
 def _row(level: RemedyLevel, baseline: float) -> Record:

@@ -38,7 +38,7 @@ def log_odds(residuals: Floats) -> Floats:
 
 def equation_3(homophily: float, belief: Floats, received: Floats) -> Floats:
     """What a user tells a friend: their belief, less what that friend told them."""
-    return log_odds(homophily * np.tanh((belief - received) / 2))
+    return log_odds(np.asarray(homophily * np.tanh((belief - received) / 2)))
 
 
 def _lists(matrix: Floats) -> pa.Array:

@@ -77,7 +77,7 @@ def correct_and_smooth(graph: MemoryGraph, features: Any, seed: int) -> Matrix:
             model = LogisticRegression(C=c, max_iter=200).fit(
                 features[users], values, labels[users, values]
             )
-        chances = np.zeros_like(labels)
+        chances: Matrix = np.zeros_like(labels)
         chances[:, model.classes_] = model.predict_proba(features)
         return chances
 
@@ -86,7 +86,7 @@ def correct_and_smooth(graph: MemoryGraph, features: Any, seed: int) -> Matrix:
         corrected = chances + np.abs(errors).sum() / known.sum() * normalize(
             _spread(matrix, errors, strength), "l1"
         )
-        return np.where(known[:, None], labels, corrected)
+        return np.asarray(np.where(known[:, None], labels, corrected))
 
     def precision(scores: Matrix) -> float:
         return float(graph.labels[validates, scores[validates].argmax(axis=1)].mean())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pyspark.sql import functions as F
 from scipy import sparse
@@ -15,7 +16,8 @@ from leakgauge.graph.store import GraphStore
 
 
 def adjacency(store: GraphStore) -> Any:
-    edges, users = store.table("edges").toPandas(), store.shape.users
+    edges: pd.DataFrame = store.table("edges").toPandas()
+    users = store.shape.users
     upper = sparse.csr_array(
         (np.ones(len(edges), np.float32), (edges.src, edges.dst)), (users, users)
     )
@@ -35,8 +37,11 @@ class MemoryGraph:
 
     @classmethod
     def of(cls, store: GraphStore, training: Training) -> MemoryGraph:
-        shape, rated = store.shape, store.table("behaviors").toPandas()
-        held = training.labels.select("id", F.explode("held").alias("place")).toPandas()
+        shape = store.shape
+        rated: pd.DataFrame = store.table("behaviors").toPandas()
+        held: pd.DataFrame = training.labels.select(
+            "id", F.explode("held").alias("place")
+        ).toPandas()
         labels = np.zeros((shape.users, len(training.values)))
         labels[held.id, held.place] = 1
         places = rated.id.astype(int), rated["item"].astype(int)

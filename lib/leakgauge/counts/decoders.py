@@ -71,7 +71,7 @@ def _box(problem: _Problem) -> tuple[Reals, Course]:
 
     def loss(bits: Reals) -> tuple[float, Reals]:
         residual = matrix @ bits - problem.counts
-        return residual @ residual / 2, matrix.T @ residual
+        return float(residual @ residual) / 2, matrix.T @ residual
 
     most = BOX_ITERATIONS_PER_SWEEP * problem.max_sweeps
     found = minimize(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from leakgauge.errors import InputError
 from leakgauge.levels import Spec, parse_specs, spec_text
 
-Reals = NDArray[np.float64]
+Reals = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
 KINDS = ("none", "round", "noise", "subsample", "subsample-fixed")

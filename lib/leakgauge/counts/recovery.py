@@ -116,16 +116,17 @@ def recover(
             )
 
     levels = [
-        _level(*parts, settings.decoder, bits is not None)
-        for parts in zip(
-            defenses,
-            costs,
-            rates,
-            solution.courses,
-            solution.sweep_seconds,
-            tallied["cases"],
-            strict=True,
+        _level(
+            defense,
+            costs[case],
+            rates[case],
+            solution.courses[case],
+            solution.sweep_seconds[case],
+            tallied["cases"][case],
+            settings.decoder,
+            bits is not None,
         )
+        for case, defense in enumerate(defenses)
     ]
     totals = log.counts | tallied["counts"]
     least_defended = min(levels, key=lambda level: level.cost or 0)

@@ -73,7 +73,7 @@ def _add_up(sweep: _Sweep, home: int, arrays: Arrays) -> Iterator[pa.RecordBatch
 
 def _answer(sweep: _Sweep, block: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
     """A block of articles. It also measures, and passes on, the block of users of its number."""
-    figures = dict.fromkeys(_FIGURE_NAMES, 0.0)
+    figures: Record = dict.fromkeys(_FIGURE_NAMES, 0.0)
     chances, known = (latest := arrays["latest"][sweep.case]).reshape(2, -1)
     before = arrays["result"].get(sweep.case, latest)[: len(chances)]
     figures["resolved"], figures["ones"] = np.count_nonzero(known), chances.sum()

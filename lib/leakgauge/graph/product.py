@@ -184,7 +184,9 @@ def _sum_cell(
     for chunk, side in summed():
         output, figures[chunk] = finish(Piece(total[span(chunk)], operand[span(chunk)], side))
         is_last = len(figures) == len(own)
-        sums = np.sum([figures[at] for at in own], 0, np.float64) if is_last else blobs.NO_BYTES
+        sums = (
+            np.array([figures[at] for at in own], float).sum(axis=0) if is_last else blobs.NO_BYTES
+        )
         yield blobs.pack(slice=index, chunk=chunk, data=output, sums=sums)
     if len(figures) < len(own):
         raise RuntimeError("chunks of a saved matrix are missing")

@@ -102,7 +102,7 @@ def as_given(name: str, heading: str, ours: Sequence[str]) -> Column:
 
 def collect_classes(frame: DataFrame, names: Sequence[str], limit: int, what: str) -> pd.DataFrame:
     """Each distinct row of the columns with its `count`, in sorted order."""
-    classes = frame.groupBy(*names).count().limit(limit + 1).toPandas()
+    classes: pd.DataFrame = frame.groupBy(*names).count().limit(limit + 1).toPandas()
     if len(classes) > limit:
         raise InputError(
             f"{what} has more distinct rows in these columns than the limit of {limit:,}; give a "

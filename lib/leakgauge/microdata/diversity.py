@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import pandas_udf
 
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, Cells, as_number
 
@@ -43,7 +44,9 @@ def measure_diversity(
     pairs = known.groupBy(*keys, secret).count()
     share = F.col("count") / F.sum("count").over(Window.partitionBy(*keys))
     if is_ordered:
-        ordered = overall.select(as_number(secret).alias("value"), "overall").toPandas()
+        ordered: pd.DataFrame = overall.select(
+            as_number(secret).alias("value"), "overall"
+        ).toPandas()
         pairs = pairs.withColumn("share", share)
         gap = _ordered_gap(ordered.sort_values("value"), keys, as_number(secret))
     else:
@@ -91,5 +94,5 @@ def _ordered_gap(overall: pd.DataFrame, keys: Sequence[str], value: Column) -> C
         F.sum("share").over(rising).alias("height"),
         (F.row_number().over(rising) == 1).alias("is_first"),
     )
-    gap: Column = F.pandas_udf(area, "double")(cells)  # type: ignore[call-overload]
+    gap: Column = pandas_udf(area, "double")(cells)  # type: ignore[call-overload]
     return gap

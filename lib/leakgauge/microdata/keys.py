@@ -67,10 +67,10 @@ def rank_keys(
     """Combinations of a few keys, the most exposing first; and single changes, the best first."""
     cells = {key.heading: F.col(column_name(key.heading)) for key in keys}
     variants: list[tuple[dict[str, Column], str | None]] = []
-    for size in range(1, min(largest, len(keys)) + 1):
-        if len(variants) + comb(len(keys), size) > MAX_COMBINATIONS:
+    for count in range(1, min(largest, len(keys)) + 1):
+        if len(variants) + comb(len(keys), count) > MAX_COMBINATIONS:
             break
-        variants += [(dict(chosen), None) for chosen in combinations(cells.items(), size)]
+        variants += [(dict(chosen), None) for chosen in combinations(cells.items(), count)]
     for key in keys:
         others = {heading: cell for heading, cell in cells.items() if heading != key.heading}
         variants.append((others, f"remove {key.heading}"))

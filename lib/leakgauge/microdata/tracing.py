@@ -81,7 +81,7 @@ def thresholds_for(scores: Reals, weights: Counts, rates: Sequence[float]) -> Re
     """For each rate, the lowest score that at most that share of the weight lies above."""
     order = np.argsort(-scores)
     places = np.searchsorted(np.cumsum(weights[order]), np.multiply(rates, weights.sum()), "right")
-    return np.append(scores[order], -np.inf)[places]
+    return np.asarray(np.append(scores[order], -np.inf)[places])
 
 
 def roc_rates(others: int) -> list[float]:

@@ -86,7 +86,7 @@ def _draw_lines(figure: Figure, chart: Lines) -> None:
         (chart.log_x, axes.set_xscale, axes.xaxis),
         (chart.log_y, axes.set_yscale, axes.yaxis),
     ]:
-        if is_log and axis.get_data_interval().max() > 0:
+        if is_log and max(axis.get_data_interval()) > 0:
             scale("log", nonpositive="mask")
             low, high = axis.get_view_interval()
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))

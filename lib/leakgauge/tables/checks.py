@@ -167,6 +167,6 @@ def refusal(raw: DataFrame, faults: list[Fault], source: str) -> InputError:
 
 def refuse_rows(examples: DataFrame, problem: str, remedy: str) -> None:
     """Refuse the input if this table of one column of text has any rows."""
-    if found := examples.orderBy(examples.columns).head(EXAMPLES):
+    if found := examples.orderBy(*examples.columns).head(EXAMPLES):
         shown = quoted([row[0] for row in found])
         raise InputError(f"some {problem} ({examples.count():,}), such as {shown}. {remedy}")

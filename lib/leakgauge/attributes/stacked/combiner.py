@@ -93,7 +93,7 @@ def _logits(signals: Floats, wide: Floats, weights: Floats) -> Floats:
 
 
 def _log_odds(logits: Floats) -> NDArray[np.float64]:
-    logs = np.minimum(log_softmax(logits.astype(np.float64)), -1e-12)  # type: ignore[arg-type]
+    logs = np.minimum(log_softmax(logits.astype(np.float64)), -1e-12)
     return np.asarray(logs - np.log(-np.expm1(logs)))
 
 
@@ -177,5 +177,5 @@ def _calibrate(logits: Floats, held: NDArray[np.bool_]) -> tuple[float, float]:
         value = (np.logaddexp(0, scores) - is_right * scores).sum() + pull @ (link - usual) / 2
         return float(value), inputs.T @ (expit(scores) - is_right) + pull
 
-    slope, offset = descend(loss, usual, (inputs**2).sum(axis=0) / 8 + penalty)[0]  # type: ignore[arg-type]
+    slope, offset = descend(loss, usual, (inputs**2).sum(axis=0) / 8 + penalty)[0]
     return max(float(slope), 0.1), float(offset)

@@ -61,7 +61,7 @@ class _Subject:
         )
         if states:
             hops = [
-                (hop * degrees - state) / np.maximum(degrees - 1, 1)
+                np.asarray((hop * degrees - state) / np.maximum(degrees - 1, 1))
                 for hop, state in zip(hops, states, strict=False)
             ]
             # What is left of the only labelled friend is rounding, and no label.
