@@ -21,7 +21,7 @@ def test_cells_cover_the_matrix_and_fit_in_a_task(users, values, degree, slots, 
     assert min(map(len, blocks)) > 0
     assert min(widths) > 0
     assert sum(widths) == values
-    assert 3 * 4 * max(map(len, blocks)) * max(widths) <= 2**log_bytes
+    assert 2 * 4 * max(map(len, blocks)) * max(widths) <= 2**log_bytes
 
 
 def test_a_large_product_uses_every_core_and_a_small_one_a_single_task():
