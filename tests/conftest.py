@@ -11,6 +11,7 @@ from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
 from networks import town
+from running import QUICK_JAVA
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -18,8 +19,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def spark():
-    # The tests' tables are tiny, so the JVM's slow optimising compiler would only take a core.
-    os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"
+    os.environ["JAVA_TOOL_OPTIONS"] = QUICK_JAVA
     session = leakgauge.local_session()
     del os.environ["JAVA_TOOL_OPTIONS"]
     session.conf.set("spark.sql.shuffle.partitions", 2)

@@ -93,7 +93,7 @@ class Cluster:
         command = [installation.spark_home() / "bin/spark-class", f"org.apache.spark.deploy.{kind}"]
         command += ["--host", "127.0.0.1", "--webui-port", "0", *arguments]
         options = {
-            "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"
+            "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JAVA} -Dspark.master.rest.enabled=false"
         }
         log = self.folder / f"daemon-{len(self.daemons)}.log"
         with log.open("w") as output:
@@ -117,11 +117,12 @@ class Cluster:
             "1g",
             "--executor-cores",
             "1",
-            *QUICK_JAVA,
+            "--driver-java-options",
+            QUICK_JAVA,
         ]
         for setting in (
             "driver.host=127.0.0.1",
-            "executor.extraJavaOptions=-XX:TieredStopAtLevel=1",
+            f"executor.extraJavaOptions={QUICK_JAVA}",
             f"pyspark.python={self.python}",
             f"pyspark.driver.python={sys.executable}",
         ):

@@ -130,7 +130,7 @@ def command(
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
     java = [f"-Dlog4j2.configurationFile={quiet}", os.environ.get("SPARK_SUBMIT_OPTS", "")]
     if job == "demo":  # it is over before the JVM's optimising compiler has paid for itself
-        java.append("-XX:TieredStopAtLevel=1")
+        java.append("-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
     environment["SPARK_SUBMIT_OPTS"] = " ".join(java)
     entry = installation.bundled("jobs") / f"{job}.py"
     return [
