@@ -5,7 +5,7 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.tables.reader import open_table
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, ReadOptions
+from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, TRUTH, ReadOptions
 
 CLEAN = "user,item,value\n001,Zoë,2.5\n1,東京,100000\n"
 ROWS = [("001", "Zoë", 2.5), ("1", "東京", 100000.0)]
@@ -45,6 +45,16 @@ SAME_AS_CLEAN = {
 @pytest.mark.parametrize("form", SAME_AS_CLEAN)
 def test_forms_of_one_table(read, form):
     assert read(SAME_AS_CLEAN[form]) == ROWS
+
+
+def test_bits_as_numpy_and_spreadsheets_write_them(read):
+    rows = read("user,value\na,1.000000e+00\nb,0E+00\nc,1.0\n", TRUTH)
+    assert rows == [("a", 1), ("b", 0), ("c", 1)]
+
+
+def test_ten_with_an_exponent_is_no_bit(read):
+    with pytest.raises(InputError, match="neither 0 nor 1"):
+        read("user,value\na,1e+01\n", TRUTH)
 
 
 def test_gzip_under_an_awkward_name(read):

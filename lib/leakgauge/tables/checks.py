@@ -101,7 +101,7 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
             text, more = _number(text, delimiter, column.name, options)
             faults += more
         elif column.kind == "bit":
-            word = F.regexp_replace(F.lower(text), r"(?<=^[01])[.,]0*$", "")
+            word = F.regexp_replace(F.lower(text), r"(?<=^[01])([.,]0*)?(e[+-]?0+)?$", "")
             bit = F.when(word.isin(list(BITS)), word.isin([w for w in BITS if BITS[w]]).cast("int"))
             message = f"a '{column.label}' that is neither 0 nor 1"
             faults.append(Fault(text.isNotNull() & bit.isNull(), text, message))
