@@ -50,7 +50,9 @@ def local_session() -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     jars = ",".join(jar.as_uri() for jar in graphframes_jars())
-    properties: dict[str, Any] = default_properties("local") | {"spark.jars": jars}
+    properties: dict[str, Any] = default_properties("local")
+    # Spark would warn of every CSV header and every large row group.
+    properties |= {"spark.jars": jars, "spark.log.level": "ERROR"}
     spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
     skip_local_checksums(spark)
     return spark
