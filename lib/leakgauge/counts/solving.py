@@ -98,7 +98,8 @@ def _in_tasks(
         for case, counts in arrays["counts"].items():
             release = Release(design, counts.copy(), defenses[case])
             found = decode(settings.decoder, release, settings.seed, settings.max_sweeps)
-            yield send(0, "result", np.stack([found.probabilities, found.states]), case)
+            result = np.stack([found.probabilities, found.states], dtype=float)
+            yield send(0, "result", result, case)
             yield send(0, FIGURES, np.array(astuple(found.course), float), case)
 
     tasks = min(len(defenses), 2 * workspace.spark.sparkContext.defaultParallelism)

@@ -68,7 +68,7 @@ def _add_up(sweep: _Sweep, home: int, arrays: Arrays) -> Iterator[pa.RecordBatch
             yield send(source, "totals", totals[users], home)
     chances = np.full(size, 0.5) if sweep.rate is None else expit(logit(sweep.rate) + totals)
     chances = np.where(states == UNRESOLVED, chances, states == ONE)
-    yield send(home, "latest", np.stack([chances, states]), sweep.case)
+    yield send(home, "latest", np.stack([chances, states], dtype=float), sweep.case)
 
 
 def _answer(sweep: _Sweep, block: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
