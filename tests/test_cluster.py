@@ -92,9 +92,7 @@ class Cluster:
     def _start(self, kind, *arguments):
         command = [installation.spark_home() / "bin/spark-class", f"org.apache.spark.deploy.{kind}"]
         command += ["--host", "127.0.0.1", "--webui-port", "0", *arguments]
-        options = {
-            "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JAVA} -Dspark.master.rest.enabled=false"
-        }
+        options = {"SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JAVA} -Dspark.master.rest.enabled=false"}
         log = self.folder / f"daemon-{len(self.daemons)}.log"
         with log.open("w") as output:
             self.daemons.append(
