@@ -57,7 +57,8 @@ def _verdict(found: Reidentification) -> Iterator[str]:
     yield (
         f"{found.unique_rows:,} of the {found.rows:,} rows are unique on the keys, and the "
         f"smallest class has {found.k_anonymity:,}. With the keys, an attacker picks a person's "
-        f"row {found.prosecutor_risk.average:.1%} of the time; without them, {found.baseline:.2g}."
+        f"row {found.prosecutor_risk.average:.1%} of the time; without them, once in "
+        f"{1 / found.baseline:,.0f}."
     )
     yield f"Risk: {found.risk}, the share of rows that are unique."
     estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
