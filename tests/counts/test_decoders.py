@@ -107,6 +107,18 @@ def test_bayes_is_close_to_enumeration_on_a_dense_design(defense):
     assert decode("bayes", release).probabilities == pytest.approx(expected, abs=0.1)
 
 
+@pytest.mark.parametrize("defense", [Defense(), Defense("noise", 1), Defense("round", 8)])
+def test_bayes_gives_users_whom_no_count_parts_their_share_of_ones(defense):
+    random = np.random.default_rng(0)
+    group = np.unique(random.integers(0, 3_000, 800), return_inverse=True)[1]
+    design = Design.of((random.random((1_600, group.max() + 1)) < 0.5)[:, group])
+    bits = random.random(800) < 0.3
+    found = decode("bayes", simulate(design, bits, defense, random)[0])
+    assert found.course.converged
+    shares = np.bincount(group, bits) / np.bincount(group)
+    assert found.probabilities == pytest.approx(shares[group], abs=0.01)
+
+
 def test_box_and_least_squares_equal_scipys_solvers():
     random = np.random.default_rng(0)
     matrix = (random.random((80, 40)) < 0.5).astype(float)

@@ -2,6 +2,9 @@
 
 Each bit's prior and each count's likelihood is stood in for by a normal curve, a site. With those
 the problem is linear, and its solution tells each site what all the others believe: its cavity.
+
+Twins, the users who are in the same counts, share one site. With one each, they would pass a bit
+back and forth, and unsettle the rest.
 """
 
 from __future__ import annotations
@@ -9,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit, log_ndtr, logit
+from scipy.special import gammaln, log_ndtr, logit
 
 from leakgauge.counts.defenses import Evidence, Reals, base_rate
 from leakgauge.counts.design import Design
@@ -60,6 +63,41 @@ def _within(mean: Reals, variance: Reals, low: Reals, high: Reals) -> tuple[Real
     return mean + side * deviation * (at_a - at_b + shift), variance * spread
 
 
+class _Twins:
+    """The groups of twins. Each has one unknown: its number of ones, over the root of its size.
+
+    On that scale every unknown has one bit's prior variance, and AAᵀ is the design's own.
+    """
+
+    def __init__(self, design: Design) -> None:
+        columns = np.packbits(design.array.T > 0, axis=1)
+        self.group = np.unique(columns, axis=0, return_inverse=True)[1].reshape(-1)
+        sizes = np.bincount(self.group)
+        self.roots = np.sqrt(sizes)
+        # A state is a group with a number of ones, from none to all.
+        self._owner = np.repeat(np.arange(len(sizes)), sizes + 1)
+        self._starts = np.searchsorted(self._owner, np.arange(len(sizes)))
+        self._ones = np.arange(len(self._owner)) - self._starts[self._owner]
+        self._log_ways = -gammaln(self._ones + 1) - gammaln(sizes[self._owner] - self._ones + 1)
+
+    def total(self, of_users: Reals) -> Reals:
+        return np.asarray(np.bincount(self.group, of_users), float)
+
+    def bits(self, unknowns: Reals) -> Reals:
+        return np.asarray((unknowns / self.roots)[self.group])
+
+    def moments(self, rate: float, field: Reals, precision: Reals) -> tuple[Reals, Reals]:
+        """Each unknown's mean and variance, under its binomial prior and its cavity."""
+        owner = self._owner
+        value = self._ones / self.roots[owner]
+        logs = self._log_ways + self._ones * logit(rate)
+        logs += value * (field[owner] - precision[owner] * value / 2)
+        weights = np.exp(logs - np.maximum.reduceat(logs, self._starts)[owner])
+        weights /= np.bincount(owner, weights)[owner]
+        mean = np.add.reduceat(weights * value, self._starts)
+        return mean, np.add.reduceat(weights * (value - mean[owner]) ** 2, self._starts)
+
+
 def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, int, bool]:
     """Each user's probability, the rounds taken, and whether they settled."""
     queries, users = design.articles, design.users
@@ -70,25 +108,24 @@ def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, i
 
     rate = base_rate(evidence.mean.sum(), len(design.members))
     rate = min(max(rate, 1 / (users + 1)), users / (users + 1))
-    chances = bit_mean = np.full(users, rate)
-    bit_variance = bit_mean * (1 - bit_mean)
+    twins, chances = _Twins(design), np.full(users, rate)
+    bit_mean, bit_variance = rate * twins.roots, np.full(len(twins.roots), rate * (1 - rate))
     count_mean, count_variance = evidence.mean, pool(np.maximum(evidence.variance, LEAST_NOISE))
     for step in range(1, MAX_ROUNDS + 1):
-        residual = count_mean - design.array @ bit_mean
-        pull, seen, inverse = solve(design, bit_variance, count_variance, residual)
+        residual = count_mean - design.array @ twins.bits(bit_mean)
+        pull, seen, inverse = solve(design, bit_variance[twins.group], count_variance, residual)
 
+        seen = pool(twins.total(seen))
         rest = np.maximum(1 - bit_variance * seen, 1e-9)
         precision = seen / rest
-        field = bit_mean * precision + pull @ design.array / rest
-        chances, before = expit(logit(rate) + field - precision / 2), chances
+        field = bit_mean * precision + twins.total(pull @ design.array) / twins.roots / rest
+        mean, spread = twins.moments(rate, field, precision)
+        chances, before = twins.bits(mean).clip(0, 1), chances
         if step > 2 and np.abs(chances - before).max() < TOLERANCE:
             return chances, step, True
         rate = base_rate(chances.sum(), users)
-        spread = pool(np.maximum(chances * (1 - chances), 1e-8))
-        variance = 1 / np.maximum(1 / spread - precision, 0.5)
-        bit_mean = bit_mean + WEIGHT * (
-            chances + variance * (chances * precision - field) - bit_mean
-        )
+        variance = 1 / np.maximum(1 / pool(np.maximum(spread, 1e-8)) - precision, 0.5)
+        bit_mean = bit_mean + WEIGHT * (mean + variance * (mean * precision - field) - bit_mean)
         bit_variance = bit_variance + WEIGHT * (variance - bit_variance)
 
         if is_rounded:
@@ -100,6 +137,6 @@ def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, i
             field = WEIGHT * field + (1 - WEIGHT) * count_mean / count_variance
             count_variance = 1 / (WEIGHT * sharpness + (1 - WEIGHT) / count_variance)
             count_mean = field * count_variance
-    # Rows that no query parts can swing for ever. A few such cannot move the risk.
+    # Rows that few queries part can swing for ever. A few such cannot move the risk.
     swing = np.abs(chances - before).sum()
     return chances, MAX_ROUNDS, bool(swing <= LASTING_SWING * users * min(rate, 1 - rate))
