@@ -6,6 +6,7 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.counts import solving
 from running import run_here, summary_of
 
 USERS = 2_000
@@ -97,6 +98,15 @@ def test_sweeps_on_spark_decide_as_one_task_does(spark, log, decoder, defense):
     assert found[1].probability.to_numpy() == pytest.approx(found[0].probability, abs=0.01)
     is_clear = (found[0].probability - 0.5).abs() > 0.01
     assert found[0].status[is_clear].equals(found[1].status[is_clear])
+
+
+def test_box_is_held_to_one_tasks_limit_of_distinct_pushes(spark, monkeypatch):
+    monkeypatch.setattr(solving, "MAX_TASK_PUSHES", 2)
+    rows = [("a", "x"), ("a", "y"), ("a", "y"), ("b", "y"), ("unpublished", "x")]
+    pushes = spark.createDataFrame(rows, "article string, user string")
+    counts = spark.createDataFrame([("a", 1), ("b", 1)], "article string, count int")
+    with pytest.raises(leakgauge.InputError, match=r"^3 pushes are past one task's limit of 2"):
+        leakgauge.recover(pushes=pushes, counts=counts, decoder="box")
 
 
 def test_a_run_that_did_not_converge_cannot_pass(spark, log, tmp_path):

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.graph.grid import CHUNK_ROWS, Capacity, plan_grid
+from leakgauge.graph.dense import Dense
+from leakgauge.graph.grid import CHUNK_ROWS, Capacity, Grid, plan_grid
 
 
 @given(
@@ -34,3 +35,11 @@ def test_a_large_product_uses_every_core_and_a_small_one_a_single_task():
 def test_too_little_memory_is_named():
     with pytest.raises(InputError, match="taskMemory"):
         plan_grid(10**6, 50, 10**7, CHUNK_ROWS, Capacity(2, 1000))
+
+
+@given(st.integers(1, 40), st.integers(0, 200), st.integers(0, 200))
+def test_an_ending_is_the_fewest_slices_that_hold_the_last_columns(slices, more, left_out):
+    grid = Grid(rows=1, width=slices + more, slices=slices)
+    first_wanted = left_out % grid.width
+    first = grid.slice_columns(Dense(None, grid).ending(grid.width - first_wanted).first_slice)
+    assert first.start <= first_wanted < first.stop

@@ -15,7 +15,7 @@ from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.degrees import optimal_beta
 from leakgauge.counts.releases import simulate_releases
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.counts.solving import Solution, choose_blocks, solve
+from leakgauge.counts.solving import Solution, refuse_early, solve
 from leakgauge.errors import InputError
 from leakgauge.levels import Judged, Level, worst_risk
 from leakgauge.runs.storage import Location
@@ -78,8 +78,8 @@ def recover(
     pushed, rows = pushes.load(workspace)
     published = counts.load(workspace)[0] if counts else None
     with shuffles_for(workspace.spark, rows):
+        refuse_early(pushed, rows, published, settings)
         log = logs.number_log(pushed, rows, published, workspace)
-        choose_blocks(log.pushes.count, settings)
         bits = (
             logs.match_truth(log, truth.load(workspace)[0], not counts, workspace)
             if truth

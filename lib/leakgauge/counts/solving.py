@@ -44,10 +44,23 @@ class Solution:
     blocks: int
 
 
+def refuse_early(
+    pushes: DataFrame, rows: int, counts: DataFrame | None, settings: RecoverSettings
+) -> None:
+    """Refuse what one task cannot hold before the slow work of numbering it."""
+    if rows > MAX_TASK_PUSHES and _needs_one_task(settings):
+        counted = pushes if counts is None else pushes.join(counts, "article", "left_semi")
+        choose_blocks(counted.select("article", "user").distinct().count(), settings)
+
+
+def _needs_one_task(settings: RecoverSettings) -> bool:
+    return settings.decoder == "box" or settings.engine == "task"
+
+
 def choose_blocks(pushes: int, settings: RecoverSettings) -> int:
     """One block means one task. The number follows the data alone, as the result must."""
     fits = pushes <= MAX_TASK_PUSHES
-    if not fits and (settings.decoder == "box" or settings.engine == "task"):
+    if not fits and _needs_one_task(settings):
         raise InputError(
             f"{pushes:,} pushes are past one task's limit of {MAX_TASK_PUSHES:,}, which box and "
             "--engine task are held to; use bayes or bounds with --engine auto"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +25,17 @@ _PARQUET_OPTIONS = {**blobs.PARQUET_OPTIONS, "parquet.block.size": str(1 << 18)}
 class Dense:
     location: Location
     grid: Grid
+    first_slice: int = 0
 
     def frame(self) -> DataFrame:
-        return self.location.read_table(SCHEMA)
+        table = self.location.read_table(SCHEMA)
+        return table.where(F.col("slice") >= self.first_slice) if self.first_slice else table
+
+    def ending(self, columns: int) -> Dense:
+        """For `export`: only the slices that hold the last columns, which keeps its rows small."""
+        grid = self.grid
+        ends = (grid.slice_columns(index).stop for index in range(grid.slices))
+        return replace(self, first_slice=sum(end <= grid.width - columns for end in ends))
 
     def collect(self) -> Floats:
         """The whole matrix on the driver: for tests and single-machine peers, never for jobs."""

@@ -140,7 +140,8 @@ def _number(
 
 def _not_finite(number: Column, text: Column, name: str, hint: str = "") -> Fault:
     usable = F.coalesce(F.abs(number) <= LARGEST_NUMBER, F.lit(False))
-    return Fault(~usable & text.isNotNull(), text, f"a '{name}' that is not a finite number{hint}")
+    problem = f"a '{name}' that is not a finite number within ±{LARGEST_NUMBER:g}{hint}"
+    return Fault(~usable & text.isNotNull(), text, problem)
 
 
 def first_fault(faults: list[Fault]) -> Column:

@@ -120,7 +120,7 @@ def stack(
     combiner = learn_combiner(
         judges, judged, (holders / holders.sum()).astype(np.float32), workspace
     )
-    by_hop = {f"hop{hop}": state for hop, state in enumerate(states)}
+    by_hop = {f"hop{hop}": state.ending(2 * values) for hop, state in enumerate(states)}
     blank = np.exp(log_softmax(weights[-1][-1:]))
     scorer = Scorer(combiner, blank, np.array(training.shares, np.float32))
     users, scores = store.table("vertices").select("id", "degree"), Dense(folder / "scores", grid)
