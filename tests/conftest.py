@@ -5,13 +5,11 @@ import pytest
 from hypothesis import settings
 
 import leakgauge
-from leakgauge.graph.ingest import Sources, build_store
+from leakgauge.graph import chunks
 from leakgauge.runs.storage import Location
+from leakgauge.runs.submission import QUICK_JAVA
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
 from networks import town
-from running import QUICK_JAVA
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -38,11 +36,10 @@ def workspace(spark, tmp_path):
 @pytest.fixture(scope="session")
 def town_store(spark, tmp_path_factory):
     """The test network, stored in chunks so small that it has several."""
-    folder = Location.of(spark, str(tmp_path_factory.mktemp("town")))
-    tables = map(Table.of, town().frames(spark), (EDGES, BEHAVIORS, ATTRIBUTES))
-    store = build_store(Sources(*tables), folder / "store", Workspace(folder / "work"), 64)
-    (store.location / "_SUCCESS").write_bytes(b"")
-    return store
+    tables = dict(zip(("edges", "behaviors", "attributes"), town().frames(spark), strict=True))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "CHUNK_ROWS", 64)
+        return leakgauge.ingest(**tables, out=tmp_path_factory.mktemp("town") / "store")
 
 
 @pytest.fixture(scope="session")

@@ -13,9 +13,6 @@ from leakgauge.runs.progress import Progress
 
 ROOT = Path(__file__).resolve().parent.parent
 SUBMIT = ROOT / "submit.sh"
-# The tests' tables are tiny, so the JVM's slow optimising compiler would only take a core. Leaving
-# it out also shrinks the code cache to 48 MB, which Spark's generated code would overflow.
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 # The homework's public columns.
 PUBLIC = ["sex", "age", "educ", "married", "divorced", "latino", "black", "asian", "children"]
 PUBLIC += ["employed", "militaryservice", "disability", "englishability"]

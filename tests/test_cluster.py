@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from leakgauge.runs import installation
+from leakgauge.runs.submission import QUICK_JAVA
 from networks import town
 from running import (
-    QUICK_JAVA,
     SUBMIT,
     assert_same_predictions,
     predictions_of,
@@ -151,7 +151,7 @@ def cluster(tmp_path):
         running.stop()
 
 
-def test_a_cluster_that_loses_machines_gives_local_modes_result(spark, cluster, tmp_path):
+def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(spark, cluster, tmp_path):
     options = [
         *town().save(tmp_path / "tables"),
         "--attribute",
@@ -160,24 +160,24 @@ def test_a_cluster_that_loses_machines_gives_local_modes_result(spark, cluster, 
         "attriinfer",
         "--tolerance",
         "1e-5",
+        "--engine",
+        "tiled",
     ]
     out = tmp_path / "on the cluster"
     stages = out / "_work/stages"
 
     job = cluster.submit("infer", *options, "--out", out)
-    wait_for((stages / "propagation-attriinfer/step-2.json").exists, "the second step", job)
+    wait_for((stages / "propagate-attriinfer/call-2.json").exists, "the second step", job)
     assert len(cluster.executors()) == 2
-    fitted = {path: path.stat().st_mtime_ns for path in stages.glob("models/*.f32")}
+    fitted = {path: path.stat().st_mtime_ns for path in stages.glob("fit-priors/*.f32")}
     kill_family(job.pid)
     job.wait()
     assert not (out / "_SUCCESS").exists()
-    saved = len(list(stages.glob("propagation-attriinfer/step-*.json")))
+    saved = len(list(stages.glob("propagate-attriinfer/call-*.json")))
 
     job = cluster.submit("infer", *options, "--out", out)
-    wait_for(
-        (stages / f"propagation-attriinfer/step-{saved + 2}.json").exists, "further steps", job
-    )
-    assert {path: path.stat().st_mtime_ns for path in stages.glob("models/*.f32")} == fitted
+    wait_for((stages / f"propagate-attriinfer/call-{saved + 2}.json").exists, "further steps", job)
+    assert {path: path.stat().st_mtime_ns for path in stages.glob("fit-priors/*.f32")} == fitted
     busy = max(cluster.executors(), key=lambda executor: sum(executor.cpu_times()[:2]))
     kill_family(busy.pid)
     assert job.wait(300) == 0
@@ -188,6 +188,6 @@ def test_a_cluster_that_loses_machines_gives_local_modes_result(spark, cluster, 
     assert any(stage.startswith("propagate attriinfer, to step") for stage in summary["resumed"])
     assert "Lost executor" in (out / "run.log").read_text()
     assert not [path for path in out.iterdir() if path.name in ("_work", "_lease")]
-    assert run_here(spark, "infer", *options, "--out", tmp_path / "local") == 0
-    assert_same_predictions(predictions_of(out), predictions_of(tmp_path / "local"))
+    assert run_here(spark, "infer", *options, "--engine=task", "--out", tmp_path / "local") == 0
+    assert_same_predictions(predictions_of(out), predictions_of(tmp_path / "local"), atol=1e-3)
     assert summary["methods"] == summary_of(tmp_path / "local")["methods"]

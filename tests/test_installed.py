@@ -6,7 +6,7 @@ import sys
 import sysconfig
 
 from leakgauge.runs import installation
-from running import QUICK_JAVA, ROOT, predictions_of, summary_of
+from running import ROOT, predictions_of, summary_of
 
 
 def test_the_demo_of_all_audits_from_a_wheel_with_a_gate_that_survives_a_retry(tmp_path):
@@ -50,8 +50,7 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate_that_survives_a_retry(t
         ).stdout
     )
 
-    command = [tmp_path / "env/bin/leakgauge", "--driver-java-options", QUICK_JAVA]
-    command += ["demo", "--all", "--max-risk", "0.05"]
+    command = [tmp_path / "env/bin/leakgauge", "demo", "--all", "--max-risk", "0.05"]
     first = run(*command, check=False, **details)
     assert first.returncode == 3, first.stderr
     assert "generated network" in first.stdout

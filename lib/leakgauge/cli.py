@@ -8,17 +8,20 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import click
 
 from leakgauge import __version__
 from leakgauge.commands import JOBS, load_job
+from leakgauge.commands.launch import submit_command
 from leakgauge.commands.runner import execute, parse
 from leakgauge.errors import InputError
-from leakgauge.runs import installation, submission
+from leakgauge.runs import submission
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.session import start_session, to_stderr
 
@@ -41,7 +44,7 @@ _PLAIN_CAUSES = {
 
 
 def main() -> None:
-    """Check the options, which needs no Java, and become spark-submit."""
+    """Check the options and local inputs, which needs no Java, and become spark-submit."""
     spark_options, rest = submission.split_arguments(sys.argv[1:])
     with _bad_input_exits():
         if rest == ["--version"]:
@@ -56,9 +59,7 @@ def main() -> None:
                 f"{problem}; the jobs are {', '.join(JOBS)}. A job's options follow its name."
             )
         else:
-            parse(load_job(rest[0]), rest[1:])
-            installation.check_java()
-            arguments, environment = submission.command(spark_options, rest[0], rest[1:])
+            arguments, environment = submit_command(spark_options, rest[0], rest[1:])
             os.execve(arguments[0], arguments, environment)
 
 
@@ -69,7 +70,8 @@ def run_job(name: str) -> None:
         options = parse(job, sys.argv[1:])
         log_file = Path(tempfile.mkdtemp(prefix="leakgauge-")) / "run.log"
         try:
-            spark = start_session(name, log_file)
+            with _importing(job.slow_imports):
+                spark = start_session(name, log_file)
             progress = Progress(to_stderr, live=bool(os.environ.get(submission.TERMINAL_VARIABLE)))
             code = execute(job, options, spark, progress, log_file)
         except InputError:
@@ -85,6 +87,17 @@ def run_job(name: str) -> None:
         spark.stop()
         shutil.rmtree(log_file.parent)
         sys.exit(code)
+
+
+@contextmanager
+def _importing(modules: Sequence[str]) -> Iterator[None]:
+    """Load modules on another core, while this thread only waits for Java."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(usual / 20)  # or each of the many calls to Java would wait its turn
+    with ThreadPoolExecutor(1) as pool:
+        pool.map(import_module, modules)
+        yield
+    sys.setswitchinterval(usual)
 
 
 def _cause(error: BaseException) -> str:

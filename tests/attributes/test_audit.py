@@ -1,13 +1,14 @@
 """The whole audit through the Python interface, against the dense reference in networks.py."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.graph.grid import Capacity
+from leakgauge.engines import choice
 from networks import CITIES, town
 from running import assert_same_predictions
 
@@ -22,20 +23,21 @@ def infer(spark, network, partitions=1, **options):
         return result, result.predictions.toPandas()
 
 
+def audit_all(spark, store, **options):
+    targets = spark.createDataFrame(town().targets)
+    with leakgauge.infer(
+        graph=store, attribute="city", targets=targets, methods="all", **options
+    ) as result:
+        return result, result.predictions.toPandas()
+
+
 @pytest.fixture(scope="module")
 def audited(spark, town_store):
-    """Run in so little task memory that the grid has several blocks."""
-    targets = spark.createDataFrame(town().targets)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Capacity, "of", lambda spark: Capacity(2, 30_000))
-        with leakgauge.infer(
-            graph=town_store, attribute="city", targets=targets, methods="all"
-        ) as result:
-            return result, result.predictions.toPandas()
+    return audit_all(spark, town_store)
 
 
-@pytest.fixture(scope="module")
-def expected(town_store):
+@cache
+def expected():
     homophily = 0.25 / np.linalg.eigvalsh(town().adjacency())[-1]
     behavior, social = town().priors(True) + 0.5, town().posteriors(False, homophily)
     return {
@@ -48,19 +50,37 @@ def expected(town_store):
     }
 
 
-@pytest.mark.parametrize(
-    "method", ["random", "behavior", "social", "ensemble", "attriinfer", "vial"]
-)
-def test_scores_match_liblinear_and_a_dense_solve(audited, expected, method):
-    rows = audited[1].query("method == @method")
-    scores = rows.pivot(index="user", columns="value", values="score")
-    assert sorted(scores.index) == sorted(town().targets.user)
-    np.testing.assert_allclose(
-        scores,
-        expected[method].loc[scores.index, scores.columns],
-        atol=1e-6 if method == "vial" else 4e-3,
-    )
-    assert rows.sort_values("rank").groupby("user").score.diff().max() <= 1e-6
+def assert_scores_are_expected(predictions):
+    for method, reference in expected().items():
+        rows = predictions[predictions.method == method]
+        scores = rows.pivot(index="user", columns="value", values="score")
+        assert sorted(scores.index) == sorted(town().targets.user)
+        np.testing.assert_allclose(
+            scores,
+            reference.loc[scores.index, scores.columns],
+            atol=1e-6 if method == "vial" else 4e-3,
+            err_msg=method,
+        )
+        assert rows.sort_values("rank").groupby("user").score.diff().max() <= 1e-6
+
+
+def test_one_task_matches_liblinear_and_a_dense_solve(audited):
+    assert audited[0].findings.engine["name"] == "task"
+    assert_scores_are_expected(audited[1])
+
+
+def test_a_graph_too_wide_for_one_task_is_tiled_and_gives_the_same(
+    spark, town_store, audited, monkeypatch
+):
+    monkeypatch.setattr(choice, "MAX_TASK_CELLS", 2_000)  # one value would fit, but not three
+    before = set(map(tuple, spark.sql("set").collect()))
+    result, predictions = audit_all(spark, town_store)
+    assert (result.findings.engine["name"], result.findings.engine["chunks"]) == ("tiled", 4)
+    assert_scores_are_expected(predictions)
+    assert_same_predictions(predictions, audited[1], atol=1e-3)
+    assert (result.methods, result.counts) == (audited[0].methods, audited[0].counts)
+    assert set(map(tuple, spark.sql("set").collect())) == before
+    assert not spark.sparkContext._jsc.getPersistentRDDs()
 
 
 def test_figures_follow_the_papers_definitions(audited):
@@ -113,9 +133,7 @@ def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audi
     result, predictions = infer(
         spark, replace(town(), attributes=attributes).shuffled(1), 7, methods="all"
     )
-    is_fitted = [rows.method == "stacked" for rows in (predictions, audited[1])]
-    assert_same_predictions(predictions[~is_fitted[0]], audited[1][~is_fitted[1]])
-    assert_same_predictions(predictions[is_fitted[0]], audited[1][is_fitted[1]], atol=0.01)
+    assert_same_predictions(predictions, audited[1])
     assert result.counts["targets_left_out"] > 0
     assert result.risk.low == 0
     assert any("No attack clearly beats guessing" in warning for warning in result.warnings)
@@ -188,7 +206,8 @@ def test_ids_that_match_nothing_cannot_pass(spark):
     assert "write ids differently" in result.warnings[0]
 
 
-def test_an_unknown_attribute_is_refused_with_those_that_exist(town_store, tmp_path):
+@pytest.mark.parametrize("engine", ["task", "tiled"])
+def test_an_unknown_attribute_is_refused_with_those_that_exist(town_store, tmp_path, engine):
     with pytest.raises(leakgauge.InputError, match="can be 'city', 'pet'"):
-        leakgauge.infer(graph=town_store, attribute="x' or 1=1", scratch=tmp_path)
+        leakgauge.infer(graph=town_store, attribute="x' or 1=1", engine=engine, scratch=tmp_path)
     assert not list(tmp_path.iterdir())

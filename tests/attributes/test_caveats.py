@@ -3,9 +3,8 @@ from dataclasses import replace
 import pytest
 
 from leakgauge import Estimate
-from leakgauge.attributes.audit import Findings
 from leakgauge.attributes.caveats import doubts
-from leakgauge.attributes.evaluation import MethodScore
+from leakgauge.attributes.evaluation import Measurement, MethodScore
 from leakgauge.attributes.settings import InferSettings
 
 COUNTS = {
@@ -19,20 +18,17 @@ COUNTS = {
     "targets_left_out": 10,
 }
 HARMLESS = MethodScore([], Estimate(0, 0, 0.01), 0, 0.0)
-SOUND = Findings(
+SOUND = Measurement(
     InferSettings(attribute="a"),
-    shape=None,
     counts=COUNTS,
     values={"x": 9, "NA": 1},
-    rule=None,
-    grid=None,
+    guesses=None,
+    tallies={},
     prior_iterations=[5, 5],
     propagation={},
     methods={"random": HARMLESS, "behavior": HARMLESS},
     informed_users=900,
-    breakdowns={},
     stacking=None,
-    exposure=None,
 )
 
 

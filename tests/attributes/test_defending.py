@@ -1,102 +1,163 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.attributes.remedies import Remedies
-from leakgauge.attributes.settings import REMEDY_NAMES, DefendSettings
-from leakgauge.attributes.split import split_labels
+from leakgauge.attributes import signals
+from leakgauge.attributes.remedies import REMEDIES
+from leakgauge.attributes.settings import DefendSettings
+from leakgauge.attributes.setups import load
+from leakgauge.attributes.trials import Trials
 from networks import town
 from running import run_here, summary_of
 
 
-def test_each_remedy_changes_its_share_and_the_revealing_ones_choose_well(
-    spark, town_store, workspace
-):
-    split = split_labels(town_store, None, DefendSettings(attribute="city"), workspace)
-    remedies = Remedies(
-        town_store, split.training, split.training.labels.select("id"), 0, workspace
-    )
-    whole = {
-        name: remedies._table(name).toPandas() for name in ("edges", "behaviors", "disclosures")
-    }
+def defend(spark, store, **options):
+    targets = spark.createDataFrame(town().targets)
+    with leakgauge.defend(graph=store, attribute="city", targets=targets, **options) as result:
+        return result.findings, {name: table.toPandas() for name, table in result.tables.items()}
+
+
+def test_each_remedy_changes_its_share_and_the_revealing_ones_choose_well(town_store, workspace):
+    settings = DefendSettings(attribute="city")
+    trials = Trials(load(town_store, None, settings, workspace), settings)
+
+    def rows(kind, name):
+        trials.rank(kind)
+        chunks = trials.engine.fetch(trials.tables(trials.engine, kind, 0.5)[name])
+        return {pair for own in chunks for pair in zip(own.ids, own.columns, strict=True)}
+
     left = {}
-    for kind in (kind for kind in REMEDY_NAMES if "both" not in kind):
-        ((name, table),) = remedies.apply(kind, 0.5).items()
-        left[kind] = rows = table.toPandas()
-        assert len(rows) / len(whole[name]) == pytest.approx(
-            1.45 if kind == "decoys" else 0.5, abs=0.09
-        )
-        assert len(rows.merge(whole[name])) == min(len(rows), len(whole[name]))
-    assert not left["decoys"].duplicated(["id", "item"]).any()
+    for kind, remedy in REMEDIES.items():
+        for name in remedy.tables:
+            left[kind], whole = rows(kind, name), rows("none", name)
+            assert len(left[kind]) / len(whole) == pytest.approx(
+                1.45 if kind == "decoys" else 0.5, abs=0.09
+            )
+            assert left[kind] > whole if kind == "decoys" else left[kind] < whole
+            assert name != "edges" or left[kind] == {pair[::-1] for pair in left[kind]}
 
     friends = town().adjacency() + np.eye(len(town().users))
     shared, sizes = friends @ friends, friends.sum(0)
     overlap = shared / (sizes[:, None] + sizes - shared)
     kept = [
-        overlap[left[kind].src, left[kind].dst].mean()
+        np.mean([overlap[pair] for pair in left[kind]])
         for kind in ("hide-revealing-edges", "hide-edges")
     ]
     assert kept[0] < 0.85 * kept[1]
-    assert (
-        left["hide-revealing-behaviors"]["item"].nunique()
-        < 30
-        < left["hide-behaviors"]["item"].nunique()
-    )
-    validates = (
-        remedies.training_for("hide-revealing-behaviors", {"behaviors": None})
-        .labels.toPandas()
-        .validates
-    )
-    assert validates.mean() == pytest.approx(0.5, abs=0.1)
-
-
-def test_the_cheapest_passing_remedy_is_written_as_it_was_audited(spark, town_store, tmp_path):
-    town().targets.to_csv(tmp_path / "targets.csv", index=False)
-    options = [
-        "--graph",
-        town_store.location,
-        "--targets",
-        tmp_path / "targets.csv",
-        "--attribute=city",
+    items = [
+        len({item for _, item in left[kind]})
+        for kind in ("hide-revealing-behaviors", "hide-behaviors")
     ]
-    options += ["--methods=social", "--defense", "hide-edges:95%", "hide-revealing-disclosures:0.2"]
-    assert (
-        run_here(
-            spark,
-            "defend",
-            *options,
-            "--max-risk=0.35",
-            "--write-tables",
-            "--out",
-            tmp_path / "out",
-        )
-        == 0
-    )
-    summary = summary_of(tmp_path / "out")
-    assert [level["verdict"] == "pass" for level in summary["levels"]] == [False, True, False]
-    assert (
-        summary["remedy"] == summary["written"] == summary["cheapest_passing"] == "hide-edges:0.95"
-    )
-    assert len(pd.read_parquet(tmp_path / "out/trials")) == 3
+    assert items[0] < 30 < items[1]
 
-    written = {
-        name: pd.read_parquet(tmp_path / "out" / name)
-        for name in ("edges", "behaviors", "attributes")
-    }
-    cities = town().attributes.query("attribute == 'city'")
-    is_hidden = cities.user.isin(town().targets.user)
-    assert sorted(written["attributes"].to_numpy().tolist()) == sorted(
-        cities[~is_hidden].to_numpy().tolist()
+
+@pytest.mark.parametrize(
+    "defense", ["hide-edges:0.6", "hide-behaviors:0.6", "hide-disclosures:0.5", "decoys:1"]
+)
+def test_a_level_with_stacked_is_the_audit_of_the_tables_that_it_writes(spark, town_store, defense):
+    """So nothing that it took over from the undefended audit was out of date."""
+    found, tables = defend(spark, town_store, defense=defense, write_tables=True, methods="all")
+    assert (found.remedy, found.written, len(tables.pop("trials"))) == (defense, defense, 2)
+    cities, written = town().attributes.query("attribute == 'city'"), tables["attributes"]
+    assert len(written.merge(cities)) == len(written)
+    assert not written.user.isin(town().targets.user).any()
+    # The targets' values are needed to score, and a row for everyone keeps the ids the same.
+    everyone = pd.DataFrame({"user": town().users, "attribute": "exists", "value": "yes"})
+    tables["attributes"] = pd.concat(
+        [written, cities[cities.user.isin(town().targets.user)], everyone]
     )
-    written["attributes"] = cities
     frames = {
-        name: spark.createDataFrame(table)
-        for name, table in {**written, "targets": town().targets}.items()
+        name: spark.createDataFrame(t) for name, t in {**tables, "targets": town().targets}.items()
     }
-    with leakgauge.infer(**frames, attribute="city", methods="social") as again:
-        assert vars(again.risk) == pytest.approx(summary["risk"])
+    with leakgauge.infer(**frames, attribute="city", methods="all") as again:
+        precision = {name: score.top_k[0].precision for name, score in again.methods.items()}
+    assert (precision, again.risk) == (found.levels[1].precision, found.risk)
+    assert precision["stacked"] != found.levels[0].precision["stacked"]
+
+
+def test_a_level_repeats_only_the_work_that_it_changes(spark, town_store, monkeypatch):
+    computed = []
+    for name, signal in signals.SIGNALS.items():
+
+        def compute(*inputs, name=name, signal=signal):
+            computed.append(name)
+            return signal.compute(*inputs)
+
+        monkeypatch.setitem(signals.SIGNALS, name, replace(signal, compute=compute))
+    defend(
+        spark,
+        town_store,
+        defense="hide-edges:0.3,0.6 decoys:1",
+        methods="social,attriinfer,stacked",
+    )
+    times = {name: computed.count(name) for name in ("folds", "models", "social", "stacked")}
+    assert times == {"folds": 1, "models": 2, "social": 3, "stacked": 4}
+
+
+def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, town_store):
+    found, _ = defend(
+        spark, town_store, defense="hide-edges,decoys", methods="social", max_risk=0.4
+    )
+    ladder = REMEDIES["hide-edges"].ladder
+    passes = {
+        own.level: own.risk.high <= 0.4 for own in found.levels if own.defense == "hide-edges"
+    }
+    cheapest = min(share for share in passes if passes[share])
+    assert found.remedy == f"hide-edges:{cheapest}"
+    assert not passes[ladder[ladder.index(cheapest) - 1]]
+    assert len(passes) <= 5
+    # Decoys do nothing against friendships, which their strongest level alone shows.
+    assert [own.spec for own in found.levels if own.defense == "decoys"] == ["decoys:3"]
+
+
+def test_a_graph_that_is_safe_needs_no_search(spark, town_store):
+    with leakgauge.defend(graph=town_store, attribute="pet", holdout=0.5, max_risk=0.4) as result:
+        assert (
+            [level.spec for level in result.findings.levels] == [result.findings.remedy] == ["none"]
+        )
+        assert result.trusted
+
+
+def test_a_refused_level_leaves_the_others_and_cannot_pass(spark, town_store, tmp_path):
+    town().targets.to_csv(tmp_path / "targets.csv", index=False)
+    options = ["--graph", town_store.location, "--targets", tmp_path / "targets.csv"]
+    options += ["--attribute=city", "--methods=social", "--max-risk=0.35", "--write-tables"]
+    options += ["--defense", "hide-edges:95%", "hide-disclosures:99.999%", "decoys:1"]
+    assert run_here(spark, "defend", *options, "--out", tmp_path / "out") == 0
+    summary = summary_of(tmp_path / "out")
+    assert [level["verdict"] for level in summary["levels"]] == [
+        "fail",
+        "pass",
+        "inconclusive",
+        "fail",
+    ]
+    assert "no training user" in summary["levels"][2]["refused"]
+    assert any(
+        "hide-disclosures:0.99999 could not be audited" in own for own in summary["warnings"]
+    )
+    assert summary["written"] == summary["cheapest_passing"] == "hide-edges:0.95"
+    assert len(pd.read_parquet(tmp_path / "out/trials")) == 4
+
+
+def test_the_tiled_engine_finds_and_writes_the_same(spark, town_store):
+    options = {
+        "methods": "social",
+        "holdout": 0.3,
+        "tolerance": 0.1,
+        "max_risk": 0.5,
+        "write_tables": True,
+    }
+    options["defense"] = "hide-revealing-both:0.95"
+    (task, ours), (tiled, theirs) = (
+        defend(spark, town_store, engine=name, **options) for name in ("task", "tiled")
+    )
+    assert (tiled.levels, tiled.written) == (task.levels, "hide-revealing-both:0.95")
+    for name, table in ours.items():
+        assert sorted(table.to_numpy().tolist()) == sorted(theirs[name].to_numpy().tolist())
 
 
 @pytest.mark.parametrize(
@@ -105,6 +166,7 @@ def test_the_cheapest_passing_remedy_is_written_as_it_was_audited(spark, town_st
         {"defense": ("hide-edges:50",)},
         {"defense": ("hide-disclosures:100%",)},
         {"write_tables": True},
+        {"write_tables": True, "defense": ("decoys",)},
     ],
 )
 def test_impossible_remedies_are_refused(options):

@@ -3,8 +3,8 @@ import pytest
 from leakgauge import InputError
 from leakgauge.attributes.homophily import choose_rule, choose_stopping
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.graph.engines import Rule
-from leakgauge.graph.store import GraphShape
+from leakgauge.graph.network import GraphShape
+from leakgauge.graph.propagation import Rule
 
 # A star with 100 leaves.
 STAR = GraphShape(101, 101, 100, 0, 0, max_degree=100, spectral_radius=10.0, chunk_rows=64)

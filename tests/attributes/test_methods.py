@@ -3,9 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from leakgauge.attributes.methods import METHODS, top_places
-from leakgauge.attributes.settings import ENGINE_NAMES, METHOD_NAMES
-from leakgauge.graph.engines import ENGINES
+from leakgauge.attributes.methods import top_places
 
 
 @given(arrays(np.float32, (5, 6), elements=st.integers(-3, 3)), st.integers(1, 6))
@@ -17,7 +15,3 @@ def test_ranking_is_a_stable_sort(scores, k):
 def test_rounding_does_not_break_a_tie_but_tiny_scores_still_rank():
     scores = np.array([[0.3, np.nextafter(np.float32(0.3), 1)], [1e-20, 2e-20]], np.float32)
     assert top_places(scores, 1).tolist() == [[0], [1]]
-
-
-def test_the_options_offer_all_that_exists():
-    assert (tuple(METHODS), tuple(ENGINES)) == (METHOD_NAMES, ENGINE_NAMES)

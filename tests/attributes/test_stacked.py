@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+import leakgauge
 from leakgauge import InputError
 from leakgauge.attributes.stacked import content, descent, views
 from running import predictions_of, run_here, summary_of
@@ -14,8 +15,9 @@ def test_the_softmax_fit_equals_scikit_learns(monkeypatch):
     random = np.random.default_rng(0)
     features = sparse.random_array((600, 30), density=0.2, rng=random, dtype=np.float32).tocsr()
     labels = (features @ random.normal(size=(30, 3)) + random.gumbel(size=(600, 3))).argmax(axis=1)
-    rows, shares = content.with_intercept(features), np.eye(3, dtype=np.float32)[labels]
-    weights, converged = content._fit(rows, shares, 2.0, np.zeros((31, 3), np.float32))
+    rows = sparse.hstack([features, np.ones((600, 1), np.float32)], "csr")
+    shares = np.eye(3, dtype=np.float32)[labels]
+    weights, converged = content.fit_softmax(rows, shares, 2.0, np.zeros((31, 3), np.float32))
     expected = LogisticRegression(C=2, tol=1e-8).fit(features, labels).predict_proba(features)
     assert converged
     assert np.exp(descent.log_softmax(rows @ weights)) == pytest.approx(expected, abs=0.003)
@@ -70,6 +72,23 @@ def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
     assert set() < set(reasons.query("kind == 'friend'").name) <= friends
     for shared in ("summary.json", "report.html", "_leakgauge.json"):
         assert "user-0" not in (tmp_path / "out" / shared).read_text()
+
+
+def test_self_training_that_does_not_converge_cannot_pass(town_store, monkeypatch):
+    """Most users are held out, so the content model also learns from its own guesses."""
+    options = {"graph": town_store, "attribute": "city", "methods": "stacked", "holdout": 0.7}
+    with leakgauge.infer(**options) as result:
+        assert result.trusted
+    fit, labelled = content.fit_softmax, result.counts["training_users"]
+
+    def stop_short_on_guesses(rows, *details):
+        weights, converged = fit(rows, *details)
+        return weights, converged and rows.shape[0] <= labelled
+
+    monkeypatch.setattr(content, "fit_softmax", stop_short_on_guesses)
+    with leakgauge.infer(**options) as result:
+        assert not result.trusted
+        assert "The models of stacked did not converge." in result.warnings
 
 
 def test_only_a_predicted_user_can_be_explained(spark, town_store, tmp_path):

@@ -3,20 +3,25 @@
 import numpy as np
 import pytest
 
+from leakgauge.attributes.audit import prepare
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.split import split_labels
+from leakgauge.attributes.setups import load
 from leakgauge.benchmarks import accuracy, decoding
 from leakgauge.benchmarks.memory_graph import MemoryGraph
 from leakgauge.benchmarks.targets import Walker
+from leakgauge.tables.reader import Table
+from leakgauge.tables.schema import TARGETS
 from networks import town
 
 
 def test_the_graph_peers(spark, town_store, workspace):
-    targets = spark.createDataFrame(town().targets)
-    training = split_labels(
-        town_store, targets, InferSettings(attribute="city"), workspace
-    ).training
-    graph, walks = MemoryGraph.of(town_store, training), town().walks()[training.values]
+    targets, settings = (
+        Table.of(spark.createDataFrame(town().targets), TARGETS),
+        InferSettings(attribute="city"),
+    )
+    attacker, _ = prepare(load(town_store, targets, settings, workspace), settings)
+    training = attacker.training
+    graph, walks = MemoryGraph.of(attacker), town().walks()[training.values]
     assert np.array([Walker(graph).votes(user) for user in range(20)]) == pytest.approx(
         walks[:20].to_numpy(), abs=1e-6
     )

@@ -1,10 +1,13 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.graph import chunks
+from leakgauge.graph.store import TABLES
 from networks import town
 from running import run_here, summary_of
 
@@ -67,10 +70,28 @@ def test_degrees_match_the_adjacency_matrix(town_store):
     assert list(vertices.degree) == list(town().adjacency().sum(0))
 
 
+def test_both_engines_write_the_same_store(spark, town_store, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 64)
+    frames = (frame.repartition(3) for frame in town().shuffled(0).frames(spark))
+    tables = dict(zip(("edges", "behaviors", "attributes"), frames, strict=True))
+    tiled = leakgauge.ingest(**tables, engine="tiled", out=tmp_path / "store")
+    assert tiled.describe() == town_store.describe()
+    for name in TABLES:
+        ours, theirs = (
+            pd.read_parquet(str(store.location / name)) for store in (town_store, tiled)
+        )
+        pd.testing.assert_frame_equal(ours, theirs)
+
+
 def test_stores_that_cannot_be_used_are_refused(spark, folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    shutil.rmtree(copy / "tiles")
-    with pytest.raises(InputError, match="has lost tiles"):
+    for part in (copy / "behaviors").iterdir():
+        part.unlink()
+    pd.read_parquet(folder / "behaviors").head(1).to_parquet(copy / "behaviors/part.parquet")
+    with pytest.raises(InputError, match="behaviors has 1 rows in place of 3"):
+        leakgauge.infer(graph=leakgauge.open_graph(spark, copy), attribute="x")
+    shutil.rmtree(copy / "edges")
+    with pytest.raises(InputError, match="has lost edges"):
         leakgauge.open_graph(spark, copy)
     (copy / "graph.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="upgrade leakgauge"):

@@ -1,25 +1,29 @@
 import numpy as np
 import pytest
-from pyspark.sql import functions as F
 
+from leakgauge.engines.task import TaskEngine
+from leakgauge.graph.chunks import Cut, Entries
 from leakgauge.graph.spectral import spectral_radius
-from leakgauge.graph.tiles import build_tiles
 from networks import town
 
 
 @pytest.mark.parametrize(
-    ("edges", "other_end", "users", "expected"),
+    ("ends", "expected"),
     [
-        pytest.param(1_200_000, "1200000", 1_200_001, 1_200_000**0.5, id="star of several tiles"),
-        pytest.param(49_999, "id + 1", 50_000, 2.0, id="path"),
-        pytest.param(100, "(id + 1) % 100", 100, 2.0, id="ring"),
+        pytest.param((np.arange(100_000), np.full(100_000, 100_000)), 100_000**0.5, id="star"),
+        pytest.param((np.arange(49_999), np.arange(1, 50_000)), 2.0, id="path"),
+        pytest.param((np.arange(100), np.roll(np.arange(100), 1)), 2.0, id="ring"),
     ],
 )
-def test_bipartite_graphs(spark, workspace, edges, other_end, users, expected):
-    pairs = spark.range(edges).select(F.col("id").alias("row"), F.expr(other_end).alias("column"))
-    entries = pairs.union(pairs.select("column", "row"))
-    build_tiles(entries, 2 * edges, (users, users), 16_384, workspace / "tiles")
-    radius = spectral_radius(workspace / "tiles", users, 2 * edges, 16_384, workspace)
+def test_bipartite_graphs(workspace, ends, expected):
+    rows, columns = np.concatenate(ends), np.concatenate(ends[::-1])
+    engine, cut = TaskEngine(workspace), Cut.of(int(rows.max()) + 1, len(rows))
+
+    def entries(chunk):
+        own = rows // cut.chunk_rows == chunk
+        return Entries.of(cut.span(chunk), rows[own], columns[own])
+
+    radius = spectral_radius(engine, engine.map(entries, cut.chunks), cut)
     assert radius == pytest.approx(expected, rel=2e-3)
 
 

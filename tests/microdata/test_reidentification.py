@@ -5,6 +5,7 @@ from scipy.stats import entropy, wasserstein_distance
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.engines import choice, tables, task
 from running import PUBLIC, run_here, summary_of
 
 KEYS = ["first name", "a.b", "count", "risk"]
@@ -26,7 +27,13 @@ def people():
     )
 
 
-def test_a_table_as_people_save_it_gives_what_pandas_counts(spark, people, tmp_path):
+@pytest.mark.parametrize("engine", ["task", "tiled"])
+def test_a_table_as_people_save_it_gives_what_pandas_counts(
+    spark, people, tmp_path, monkeypatch, engine
+):
+    monkeypatch.setattr(tables, "BATCH_ROWS", 250)  # so that the classes lie in three parts
+    monkeypatch.setattr(task, "BATCH_ROWS", 100)
+    monkeypatch.setattr(choice, "MAX_TASK_ROWS", {"task": 10_000, "tiled": 0}[engine])
     spelt = people["count"].astype(str) + np.where(people.id % 2, ",0", "")
     people.assign(count=spelt).to_csv(
         tmp_path / "people.csv", sep=";", index=False, encoding="utf-8-sig"
@@ -49,6 +56,7 @@ def test_a_table_as_people_save_it_gives_what_pandas_counts(spark, people, tmp_p
     assert [under["rows"] for under in summary["under_k"]] == [(size < k).sum() for k in (2, 3, 5)]
     assert summary["rows_with_missing_key"] == people["first name"].isna().sum()
     assert summary["population_unique"]["pitman"] is None
+    assert any("In 'count', 20 spellings" in warning for warning in summary["warnings"])
     records = pd.read_parquet(tmp_path / "out/records").astype({"id": int}).sort_values("id")
     assert list(records.risk) == list(1 / size)
     assert list(records["first name"]) == list(people["first name"])

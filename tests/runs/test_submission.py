@@ -14,7 +14,9 @@ def test_the_users_properties_win(tmp_path):
         "# ours\nspark.master = yarn\nspark.ui.enabled true\n"
     )
     options = ["--properties-file", str(tmp_path / "site.properties"), "--py-files=extra.zip"]
-    arguments, _ = submission.command(options, "infer", ["--seed", "1"])
+    arguments, _ = submission.command(
+        options, installation.bundled("jobs") / "infer.py", ["--seed", "1"]
+    )
     assert "spark.ui.enabled=false" not in arguments
     assert not any("127.0.0.1" in argument for argument in arguments)
     shipped = arguments[arguments.index("--py-files") + 1].split(",")
@@ -23,7 +25,7 @@ def test_the_users_properties_win(tmp_path):
 
 
 def test_local_mode_binds_to_loopback_and_sizes_its_heap():
-    arguments, environment = submission.command([], "demo", [])
+    arguments, environment = submission.command([], "demo.py", [])
     assert {"spark.master=local[*]", f"spark.driver.memory={submission.local_heap_mb()}m"} <= {
         *arguments
     }

@@ -6,24 +6,25 @@ import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.errors import InputError
+from leakgauge.levels import Judged
 from leakgauge.runs.installation import check_java, graphframes_jars
 from leakgauge.runs.session import check_workers
 from leakgauge.runs.storage import Location, is_local_master, skip_local_checksums
 from leakgauge.runs.submission import default_properties
 from leakgauge.runs.workspace import Workspace
+from leakgauge.statistics import Estimate
 
 Path = str | PathLike[str]
 Findings = TypeVar("Findings", covariant=True)
-Settings = TypeVar("Settings")
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,29 @@ class Result(Generic[Findings]):
     tables: dict[str, DataFrame]
     _scratch: Location = field(repr=False)
 
+    @property
+    def _judged(self) -> Judged:
+        if not isinstance(self.findings, Judged):
+            raise AttributeError("only an audit's result has a risk, trust and warnings")
+        return self.findings
+
+    @property
+    def risk(self) -> Estimate | None:
+        return self._judged.risk
+
+    @property
+    def trusted(self) -> bool:
+        """Whether a low risk may be believed. If not, the warnings say why."""
+        return self._judged.trusted
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._judged.warnings
+
     def close(self) -> None:
         self._scratch.delete()
 
-    def __enter__(self) -> Result[Findings]:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -56,20 +76,6 @@ def local_session() -> SparkSession:
     spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
     skip_local_checksums(spark)
     return spark
-
-
-def settings_of(kind: type[Settings], keywords: Mapping[str, Any]) -> Settings:
-    """Where several values are due, takes a list, one value, or text as on the command line."""
-    several = {f.name for f in fields(kind) if str(f.type).startswith("tuple")}  # type: ignore[arg-type]
-
-    def convert(name: str, value: Any) -> Any:
-        if name not in several:
-            return value
-        if isinstance(value, str):
-            return (value,) if name == "defense" else tuple(map(str.strip, value.split(",")))
-        return (value,) if isinstance(value, int | float) else tuple(value)
-
-    return kind(**{name: convert(name, value) for name, value in keywords.items()})
 
 
 def call(

@@ -6,18 +6,19 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from leakgauge.api.calls import Path, Result, call, settings_of
+from leakgauge.api.calls import Path, Result, call
 from leakgauge.counts import recovery
 from leakgauge.counts.drawing import design_pushes
 from leakgauge.counts.settings import DesignSettings, RecoverSettings, ThresholdSettings
 from leakgauge.counts.thresholds import Thresholds, sweep_thresholds
+from leakgauge.options import make_settings
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import COUNTS, PUSHES, TRUTH
 
 
 def design(spark: SparkSession, **options: Any) -> DataFrame:
     """A random push design's `article` and `user`, as text."""
-    pushes = design_pushes(spark, settings_of(DesignSettings, options))
+    pushes = design_pushes(spark, make_settings(DesignSettings, options))
     return pushes.select(*(pushes[name].cast("string") for name in pushes.columns))
 
 
@@ -30,7 +31,7 @@ def recover(
     **options: Any,
 ) -> Result[recovery.Recovery]:
     """Decode the counts, or those that the truth gives under each defense. Gives `estimates`."""
-    settings = settings_of(RecoverSettings, options)
+    settings = make_settings(RecoverSettings, options)
     tables = Table.of(pushes, PUSHES), Table.if_given(counts, COUNTS), Table.if_given(truth, TRUTH)
     return call(
         pushes.sparkSession,
@@ -43,7 +44,7 @@ def thresholds(
     spark: SparkSession, *, scratch: Path | None = None, **options: Any
 ) -> Result[Thresholds]:
     """Simulate recovery on random designs. Gives `trials`."""
-    settings = settings_of(ThresholdSettings, options)
+    settings = make_settings(ThresholdSettings, options)
     return call(
         spark, scratch, lambda out, workspace: sweep_thresholds(settings, out / "trials", workspace)
     )

@@ -3,57 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
-from leakgauge.api.calls import Findings, Path, Result, call, private_folder, settings_of
-from leakgauge.attributes.audit import audit
-from leakgauge.attributes.breakdown import Breakdown
-from leakgauge.attributes.caveats import caveats, doubts
+from leakgauge.api.calls import Path, Result, call, private_folder
+from leakgauge.attributes.audit import Findings, audit
 from leakgauge.attributes.defending import Defence, try_remedies
-from leakgauge.attributes.evaluation import MethodScore
-from leakgauge.attributes.exposure import Exposure
 from leakgauge.attributes.settings import DefendSettings, InferSettings
 from leakgauge.errors import InputError
 from leakgauge.graph.generator import Network, NetworkSize, generate_network
-from leakgauge.graph.ingest import LIKE_VALUE, Sources, build_store
-from leakgauge.graph.propagation import Trace
-from leakgauge.graph.store import GraphStore
+from leakgauge.graph.ingest import LIKE_VALUE, Sources
+from leakgauge.graph.store import GraphStore, build_store
+from leakgauge.options import make_settings
 from leakgauge.runs.session import check_session
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.statistics import Estimate
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS
 
+Found = TypeVar("Found")
 
-@dataclass(frozen=True)
-class Inference:
-    """The result of `infer`. Its predictions lie in scratch files until `close` or exit."""
 
-    risk: Estimate | None
-    trusted: bool
-    strongest_method: str | None
-    methods: dict[str, MethodScore]
-    propagation: dict[str, Trace]
-    counts: dict[str, int]
-    warnings: list[str]
-    breakdowns: dict[str, Breakdown]
-    exposure: Exposure | None
-    predictions: DataFrame
-    explanations: DataFrame | None
-    _scratch: Location = field(repr=False)
+def _finding(name: str) -> Any:
+    return property(lambda result: getattr(result.findings, name))
 
-    def close(self) -> None:
-        self._scratch.delete()
 
-    def __enter__(self) -> Inference:
-        return self
+class Inference(Result[Findings]):
+    """The result of `infer`, with its main findings and its tables as attributes too."""
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    strongest_method = _finding("strongest_method")
+    methods = _finding("methods")
+    propagation = _finding("propagation")
+    counts = _finding("counts")
+    breakdowns = _finding("breakdowns")
+    exposure = _finding("exposure")
+
+    @property
+    def predictions(self) -> DataFrame:
+        return self.tables["predictions"]
+
+    @property
+    def explanations(self) -> DataFrame | None:
+        return self.tables.get("explanations")
 
 
 def generate(spark: SparkSession, *, seed: int = 0, **size: Any) -> Network:
@@ -68,6 +61,7 @@ def ingest(
     attributes: DataFrame,
     out: Path,
     like_value: float = LIKE_VALUE,
+    engine: str = "auto",
 ) -> GraphStore:
     """Save a graph store in a new folder, and return it."""
     spark = attributes.sparkSession
@@ -77,7 +71,8 @@ def ingest(
     if location.entries():
         raise InputError(f"{location} already holds something; choose a new folder")
     with private_folder(location):
-        store = build_store(sources, location, Workspace(location / "_work"))
+        workspace = Workspace(location / "_work")
+        store, _ = build_store(sources.save(workspace), like_value, engine, location, workspace)
         (location / "_work").delete()
         (location / "_SUCCESS").write_bytes(b"")
     return store
@@ -98,31 +93,10 @@ def infer(
 
     On a cluster, `scratch` must be a folder that every executor can reach.
     """
-    settings = settings_of(InferSettings, options)
-    result = _on_graph(
-        _source(graph, edges, behaviors, attributes, like_value),
-        targets,
-        scratch,
-        lambda store, wanted, out, workspace: (
-            audit(store, wanted, settings, out, workspace),
-            store.warnings,
-        ),
-    )
-    findings, warnings = result.findings
-    return Inference(
-        findings.risk,
-        not doubts(findings),
-        findings.strongest_method,
-        findings.methods,
-        findings.propagation,
-        findings.counts,
-        [*warnings, *caveats(findings)],
-        findings.breakdowns,
-        findings.exposure,
-        result.tables["predictions"],
-        result.tables.get("explanations"),
-        result._scratch,
-    )
+    settings = make_settings(InferSettings, options)
+    source = _source(graph, edges, behaviors, attributes, like_value)
+    result = _on_graph(audit, source, targets, settings, scratch)
+    return Inference(result.findings, result.tables, result._scratch)
 
 
 def defend(
@@ -137,37 +111,25 @@ def defend(
     **options: Any,
 ) -> Result[Defence]:
     """Try remedies. Gives `trials`, and with `write_tables` the defended tables."""
-    settings = settings_of(DefendSettings, options)
-    return _on_graph(
-        _source(graph, edges, behaviors, attributes, like_value),
-        targets,
-        scratch,
-        lambda store, wanted, out, workspace: try_remedies(store, wanted, settings, out, workspace),
-    )
+    settings = make_settings(DefendSettings, options)
+    source = _source(graph, edges, behaviors, attributes, like_value)
+    return _on_graph(try_remedies, source, targets, settings, scratch)
 
 
 def _on_graph(
+    job: Callable[..., Found],
     source: GraphStore | Sources,
     targets: DataFrame | None,
+    settings: InferSettings,
     scratch: Path | None,
-    job: Callable[[GraphStore, DataFrame | None, Location, Workspace], Findings],
-) -> Result[Findings]:
-    def run(out: Location, workspace: Workspace) -> Findings:
-        wanted = None if targets is None else Table.of(targets, TARGETS).load(workspace)[0]
-        store = (
-            source
-            if isinstance(source, GraphStore)
-            else build_store(source, workspace / "store", workspace)
-        )
-        return job(store, wanted, out, workspace)
-
+) -> Result[Found]:
     spark = (
         source.location.spark
         if isinstance(source, GraphStore)
         else source.attributes.raw.sparkSession
     )
     check_session(spark)
-    return call(spark, scratch, run)
+    return call(spark, scratch, partial(job, source, Table.if_given(targets, TARGETS), settings))
 
 
 def _source(

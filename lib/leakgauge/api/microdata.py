@@ -7,10 +7,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from leakgauge.api.calls import Path, Result, call, settings_of
+from leakgauge.api.calls import Path, Result, call
 from leakgauge.microdata import reconstruction, reidentification
 from leakgauge.microdata.membership import Membership, trace_members
 from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings, ReidentifySettings
+from leakgauge.options import make_settings
 from leakgauge.tables.reader import Table
 
 
@@ -22,7 +23,7 @@ def reidentify(
     **options: Any,
 ) -> Result[reidentification.Reidentification]:
     """Measure who stands out on the keys. Gives `records`, and with an auxiliary table `links`."""
-    settings = settings_of(ReidentifySettings, options)
+    settings = make_settings(ReidentifySettings, options)
     tables = Table.of(table, settings.schemas[0]), Table.if_given(auxiliary, settings.schemas[1])
     return call(
         table.sparkSession,
@@ -40,7 +41,7 @@ def reconstruct(
     **options: Any,
 ) -> Result[reconstruction.Reconstruction]:
     """Rebuild the secret from counts; `predicates` are SQL conditions. Gives `trials`."""
-    settings = settings_of(ReconstructSettings, options)
+    settings = make_settings(ReconstructSettings, options)
     tables = Table.of(table, settings.schemas[0]), Table.if_given(reference, settings.schemas[1])
     lines = predicates.splitlines() if isinstance(predicates, str) else predicates
     return call(
@@ -56,7 +57,7 @@ def membership(
     *, table: DataFrame, population: DataFrame, scratch: Path | None = None, **options: Any
 ) -> Result[Membership]:
     """Tell the table's members from the rest of the population. Gives `trials`."""
-    settings = settings_of(MembershipSettings, options)
+    settings = make_settings(MembershipSettings, options)
     tables = Table.of(table, settings.schemas[0]), Table.of(population, settings.schemas[1])
     return call(
         table.sparkSession,

@@ -1,16 +1,21 @@
-"""Scoring predictions against the hidden labels, which no other code of the audit sees."""
+"""Scoring an attack: the paper's figures and the risk, for each method."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from leakgauge.runs.workspace import Record
-from leakgauge.statistics import Estimate, gain_over_baseline, pooled_share
+from leakgauge.attributes.ranking import Guesses, rank_values
+from leakgauge.attributes.settings import InferSettings
+from leakgauge.attributes.signals import SIGNALS, Attacker
+from leakgauge.attributes.split import Split
+from leakgauge.attributes.stacked.views import Stacking
+from leakgauge.attributes.tally import Counts, Tally, add_tallies, tally_chunk
+from leakgauge.engines.engine import Pieces
+from leakgauge.graph.propagation import Trace
+from leakgauge.statistics import Estimate, gain_over_baseline, pooled_share, strongest
 
 
 @dataclass(frozen=True)
@@ -31,59 +36,89 @@ class MethodScore:
     saturated_share: float
 
 
-def tally(predictions: DataFrame, truth: DataFrame, commonest: str) -> Record:
-    """Count users by their pattern of hits, which is all that the figures depend on."""
-    hit = F.when(F.array_contains("truth", F.col("value")), F.col("rank"))
-    per_user = (
-        predictions.where("is_target")
-        .join(truth, "user", "inner")
-        .groupBy(
-            "method",
-            "user",
-            "has_evidence",
-            F.size("truth").alias("owned"),
-            F.array_contains("truth", F.lit(commonest)).alias("baseline_hit"),
-        )
-        .agg(F.sort_array(F.collect_list(hit)).alias("hit_ranks"))
-        .drop("user")
-    )
-    patterns = sorted(per_user.groupBy(per_user.columns).count().collect())
-    informed: Counter[str] = Counter()
-    for pattern in patterns:
-        informed[pattern.method] += pattern.has_evidence * pattern["count"]
-    coverage = (
-        predictions.where("rank = 1")
-        .groupBy("method")
-        .agg(
-            F.count_if(~F.col("has_evidence")).alias("no_evidence"),
-            F.avg(F.col("saturated").cast("int")).alias("saturated"),
-        )
-    )
-    return {
-        "patterns": [row.asDict() for row in patterns],
-        "informed_users": max(informed.values(), default=0),
-        "coverage": {row.method: [row.no_evidence, row.saturated] for row in coverage.collect()},
-    }
+@dataclass(frozen=True)
+class Measurement:
+    """One attack on one graph, scored."""
+
+    settings: InferSettings
+    counts: dict[str, int]
+    values: dict[str, int]  # training users with each value, the commonest first
+    guesses: Pieces[dict[str, Guesses]]
+    tallies: dict[str, Tally]
+    methods: dict[str, MethodScore]
+    informed_users: int  # scored users whom the best-informed attack had any evidence on
+    prior_iterations: list[int]  # for each value; empty if no model was fitted
+    propagation: dict[str, Trace]
+    stacking: Stacking | None
+
+    @property
+    def attack_risks(self) -> dict[str, Estimate]:
+        return {
+            name: score.risk
+            for name, score in self.methods.items()
+            if name != "random" and score.risk
+        }
+
+    @property
+    def strongest_method(self) -> str | None:
+        risks = self.attack_risks
+        return max(reversed(risks), key=lambda name: risks[name].estimate, default=None)
+
+    @property
+    def risk(self) -> Estimate | None:
+        risks = list(self.attack_risks.values())
+        return strongest(risks[::-1]) if risks else None
+
+    @property
+    def unconverged_priors(self) -> int:
+        return sum(count >= self.settings.prior_iterations for count in self.prior_iterations)
 
 
-def score_method(name: str, tallied: Record, most: int) -> MethodScore:
-    patterns = [pattern for pattern in tallied["patterns"] if pattern["method"] == name]
-    no_evidence, saturated = tallied["coverage"].get(name, (0, 0.0))
-    if not patterns:
-        return MethodScore([], None, no_evidence, saturated)
-    users = [pattern["count"] for pattern in patterns]
-    owned = np.array([pattern["owned"] for pattern in patterns])
+def measure(
+    attacker: Attacker, signals: dict[str, Any], split: Split, counts: dict[str, int]
+) -> Measurement:
+    links, training = attacker.links, attacker.training
+    with attacker.engine.stage("rank values") as engine:
+        guesses = rank_values(replace(attacker, engine=engine), signals, split.roles)
+    with attacker.engine.stage("evaluate") as engine:
+        inputs = guesses, split.truth, split.roles, links.friends, links.behaviors
+        tallies = engine.reduce(tally_chunk, add_tallies, *inputs)
+    has_models = "models" in signals and links.shape.behaviors
+    return Measurement(
+        attacker.settings,
+        counts | split.counts,
+        dict(zip(training.values, training.holders, strict=True)),
+        guesses,
+        tallies,
+        {name: score_method(tally) for name, tally in tallies.items()},
+        max(tally.informed for tally in tallies.values()),
+        signals["models"].iterations if has_models else [],
+        {
+            name: signals[name].trace
+            for name in SIGNALS
+            if name in signals and SIGNALS[name].propagates
+        },
+        signals["stacked"].figures if "stacked" in signals else None,
+    )
+
+
+def score_method(tally: Tally) -> MethodScore:
+    saturated = tally.saturated / max(1, tally.predicted)
+    if not tally.patterns:
+        return MethodScore([], None, tally.without_evidence, saturated)
+    patterns = np.array([(*pattern, users) for pattern, users in sorted(tally.patterns.items())])
     top_k = []
-    for k in range(1, most + 1):
-        hits = np.array([sum(rank <= k for rank in pattern["hit_ranks"]) for pattern in patterns])
+    for k in np.unique(patterns[:, 0]).tolist():
+        _, hits, owned, users = patterns[patterns[:, 0] == k].T
         precision = pooled_share(hits, np.full(len(hits), k), users)
         recall = pooled_share(hits, owned, users)
         harmonic_mean = pooled_share(hits, (k + owned) / 2, users)
         top_k.append(TopK(k, precision, recall, harmonic_mean))
-    pairs: Counter[tuple[bool, bool]] = Counter()
-    for pattern in patterns:
-        pairs[1 in pattern["hit_ranks"], pattern["baseline_hit"]] += pattern["count"]
-    risk = gain_over_baseline(
-        pairs[True, True], pairs[True, False], pairs[False, True], pairs[False, False]
-    )
-    return MethodScore(top_k, risk, no_evidence, saturated)
+    risk = risk_of(tally.by_friends.sum(axis=0))
+    return MethodScore(top_k, risk, tally.without_evidence, saturated)
+
+
+def risk_of(pairs: Counts) -> Estimate | None:
+    """From the users counted by the attack's hit and by the baseline's."""
+    (neither, baseline_only), (attack_only, both) = pairs.tolist()
+    return gain_over_baseline(both, attack_only, baseline_only, neither)

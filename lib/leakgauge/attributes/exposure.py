@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leakgauge.attributes.breakdown import SCORE_STEPS
-from leakgauge.runs.workspace import Record
+from leakgauge.attributes.tally import LARGEST_STEP, SCORE_STEPS, Tally
 from leakgauge.statistics import Estimate, wilson
 
 PRECISIONS = (0.9, 0.99)
@@ -35,18 +34,19 @@ class Exposure:
     curve: list[Confident]
 
 
-def measure_exposure(tallied: Record) -> Exposure | None:
-    """From the first guesses of `stacked`, if it was scored."""
-    cells = pd.DataFrame([cell for cell in tallied["groups"] if cell["kind"] == "score"])
-    if cells.empty:
-        return None
-    cells = cells.assign(step=cells.key.astype(int), hits=cells.users * cells.hit)
-    steps = cells.groupby("step")[["users", "hits", "scores"]].sum().sort_index(ascending=False)
+def measure_exposure(tally: Tally) -> Exposure:
+    """From the first guesses of a calibrated method that was scored."""
+    columns = {
+        "users": tally.by_score.sum(axis=1),
+        "hits": tally.by_score[:, 1],
+        "scores": tally.score_sums,
+    }
+    steps = pd.DataFrame(columns, range(-LARGEST_STEP, LARGEST_STEP + 1)).query("users > 0")[::-1]
     running, total = steps.cumsum(), int(steps.users.sum())
 
     def confident(step: int) -> Confident:
         users, hits = int(running.users[step]), int(running.hits[step])
-        predicted = sum(count for own, count in tallied["score_steps"] if own >= step)
+        predicted = int(tally.predicted_by_score[step + LARGEST_STEP :].sum())
         least = 1 / (1 + np.exp(-step / SCORE_STEPS))
         return Confident(
             float(least),

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from leakgauge.attributes.settings import InferSettings
+from typing import TYPE_CHECKING
+
 from leakgauge.errors import InputError
-from leakgauge.graph.engines import Rule
-from leakgauge.graph.propagation import Stopping
-from leakgauge.graph.store import GraphShape
+from leakgauge.graph.network import GraphShape
+from leakgauge.graph.propagation import Rule, Stopping
+
+if TYPE_CHECKING:
+    from leakgauge.attributes.settings import InferSettings
 
 PUBLISHED_STEPS = 10
 
@@ -39,7 +42,8 @@ def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
     }
     if isinstance(settings.homophily, str):
         return rules[rule_name(settings)]
-    if settings.homophily >= necessary * (1 - 1e-6) and settings.is_linear and not settings.clip:
+    is_unbounded = "linearly" in settings.propagates and not settings.clip
+    if is_unbounded and settings.homophily >= necessary * (1 - 1e-6):
         raise InputError(
             f"--homophily {settings.homophily:g} would diverge: Theorem 2 needs it below "
             f"{necessary:.6g} on this graph (spectral radius {shape.spectral_radius:.4g}). Lower "

@@ -1,8 +1,8 @@
-"""The methods: each is a function of some users' rows of the signals that it needs.
+"""The methods: each is a function of some users' rows of the signals that it names.
 
-A signal is a matrix of users by values that is zero where nothing is known: `prior` from behaviors
-alone; `social` and `attriinfer` from Equation 8, without and with behaviors; `vial`'s votes;
-`basic`'s log-odds; and `stacked`'s probabilities less the values' shares.
+`prior` holds residuals from behaviors alone, and `social` and `attriinfer` those of Equation 8
+without and with behaviors. `vial` holds votes, `basic` log-odds, and `stacked` probabilities less
+the values' `shares`.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ class Method:
     residual: Callable[[Mapping[str, Scores]], Scores]
     knows: str
     score: Callable[[Scores], Scores] = lambda residuals: residuals  # as it is reported
+    can_saturate: bool = False  # its scores are those that --clip holds within bounds
+    is_calibrated: bool = False  # its scores are the chances of being right
 
 
 def _plus_half(residuals: Scores) -> Scores:
@@ -33,7 +35,7 @@ def _plus_half(residuals: Scores) -> Scores:
 METHODS = {
     "random": Method((), lambda rows: rows["shares"], "how common each value is"),
     "behavior": Method(("prior",), lambda rows: rows["prior"], "behaviors", _plus_half),
-    "social": Method(("social",), lambda rows: rows["social"], "friendships"),
+    "social": Method(("social",), lambda rows: rows["social"], "friendships", can_saturate=True),
     "ensemble": Method(
         ("prior", "social"),
         lambda rows: np.maximum(rows["prior"], rows["social"]),
@@ -47,12 +49,15 @@ METHODS = {
         "both, by messages",
         lambda log_odds: (1 + np.tanh(log_odds / 2)) / 2,
     ),
-    "attriinfer": Method(("attriinfer",), lambda rows: rows["attriinfer"], "both, together"),
+    "attriinfer": Method(
+        ("attriinfer",), lambda rows: rows["attriinfer"], "both, together", can_saturate=True
+    ),
     "stacked": Method(
         ("stacked",),
         lambda rows: rows["stacked"] + rows["shares"],
         "both, as far as each proves useful",
         lambda chances: np.clip(chances, 0, 1),
+        is_calibrated=True,
     ),
 }
 

@@ -2,65 +2,100 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import log
+from typing import Any
 
 import numpy as np
-from pyspark.sql import functions as F
+from numpy.typing import NDArray
 
-from leakgauge.attributes.logistic import Models
-from leakgauge.attributes.split import Training
-from leakgauge.graph import dense
-from leakgauge.graph.dense import Dense, Floats
-from leakgauge.graph.grid import Grid
-from leakgauge.graph.product import Piece, Sums, multiply, no_sums
-from leakgauge.graph.store import GraphStore
-from leakgauge.graph.tiles import tile_matrix
-from leakgauge.runs.workspace import Workspace
+from leakgauge.attributes.split import Training, has_label
+from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids
 
 LABEL_RESIDUAL = 0.4  # a training user's prior is 0.9 for their own values and 0.1 for the rest
 
 
-def label_prior(training: Training, grid: Grid, workspace: Workspace) -> Dense:
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """A chunk's training users who have behaviors."""
+
+    ids: NDArray[np.intp]
+    ratings: Any  # a SciPy array of users by features
+    held: Flags
+
+
+@dataclass(frozen=True)
+class Problem:
+    """For each value: LIBLINEAR's L2 logistic regression, with an unpenalised intercept."""
+
+    examples: Pieces[Examples]
+    users: int
+    features: int
+    entries: int
+    c: float
+    max_iterations: int
+
+
+Fit = tuple[Floats, int]  # the coefficients and then the intercept; and the iterations taken
+Solver = Callable[[Engine, Problem, Sequence[int]], Sequence[Fit]]  # for the values at some places
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    items: Ids  # those that training users have, which are the features
+    coefficients: Floats  # features by values, with the intercepts as a last row
+    iterations: list[int]
+
+
+def fit_models(
+    engine: Engine,
+    solve: Solver,
+    behaviors: Pieces[Entries],
+    training: Training,
+    c: float,
+    max_iterations: int,
+) -> Models:
+    def rated(behaviors: Entries, held: Flags) -> Ids:
+        return np.unique(behaviors.columns[has_label(held)[behaviors.rows]])
+
+    def examples_of(behaviors: Entries, held: Flags) -> Answered[Examples]:
+        rows = np.flatnonzero(has_label(held) & (behaviors.counts() > 0))
+        ratings = behaviors.among(items).matrix(len(items)).tocsr()[rows].astype(float)
+        sizes = np.array([len(rows), ratings.nnz, *held[rows].sum(axis=0)])
+        return Answered(Examples(rows + behaviors.span.start, ratings, held[rows]), sizes)
+
+    items = engine.reduce(rated, np.union1d, behaviors, training.held)
+    examples = engine.map(examples_of, behaviors, training.held)
+    users, entries, *holders = np.sum(examples.answers, axis=0).tolist()
+    coefficients = np.zeros((len(items) + 1, len(holders)), np.float32)
+    # For a value that all of them have, or none, a solver would give an infinite intercept.
+    coefficients[-1] = [log((count + 0.5) / (users - count + 0.5)) for count in holders]
+    iterations = [0] * len(holders)
+    if places := [place for place, count in enumerate(holders) if 0 < count < users]:
+        problem = Problem(examples, users, len(items), entries, c, max_iterations)
+        for place, fit in zip(places, solve(engine, problem, places), strict=True):
+            coefficients[:, place], iterations[place] = fit
+    return Models(items, coefficients, iterations)
+
+
+def label_prior(held: Flags) -> Floats:
     """The prior that knows the training users' labels, and nothing of anyone else."""
-    location = workspace / "label-prior"
-
-    def save() -> None:
-        rows = training.vectors(F.lit(LABEL_RESIDUAL), -LABEL_RESIDUAL)
-        dense.from_rows(rows, grid, location)
-
-    workspace.stage("label priors", save)
-    return Dense(location, grid)
+    residuals = np.where(held, np.float32(LABEL_RESIDUAL), np.float32(-LABEL_RESIDUAL))
+    residuals[~has_label(held)] = 0
+    return residuals
 
 
-def logistic_residual(piece: Piece) -> tuple[Floats, Sums]:
-    """q - 0.5 for q = 1 / (1 + exp(-h)), except for training users, whose labels stand."""
-    residual = piece.product
-    residual *= np.float32(0.5)
-    np.tanh(residual, out=residual)
-    residual *= np.float32(0.5)
-    np.copyto(residual, piece.side, where=piece.side != 0)
-    return no_sums(residual)
+def behavior_prior(
+    engine: Engine, behaviors: Pieces[Entries], training: Training, models: Models
+) -> Dense:
+    def residuals(behaviors: Entries, held: Flags) -> Floats:
+        """q - 0.5 for q = 1 / (1 + exp(-h)). Without behaviors h is 0, and labels stand."""
+        h = behaviors.among(models.items).matrix(len(models.items)) @ models.coefficients[:-1]
+        h[behaviors.counts() > 0] += models.coefficients[-1]
+        prior, trains = np.tanh(h / 2) / 2, has_label(held)
+        prior[trains] = label_prior(held[trains])
+        return np.asarray(prior)
 
-
-def behavior_prior(store: GraphStore, models: Models, labels: Dense, workspace: Workspace) -> Dense:
-    """All users' and values' priors, in one product of behaviors and stacked coefficients."""
-    location, scratch = workspace / "behavior-prior", workspace / "scoring"
-    grid, features = labels.grid, len(models.coefficients)
-
-    def save() -> None:
-        rated = store.table("behaviors").join(models.features, "item", "inner")
-        # The intercept is an item that all users with behaviors have. For the rest h = 0: q = 0.5.
-        active = store.table("vertices").where("behaviors > 0")
-        entries = rated.select("id", "feature", "value").union(
-            active.select("id", F.lit(features - 1), F.lit(1.0).cast("float"))
-        )
-        count = store.shape.behaviors + store.counts["users_with_behaviors"]
-        tiles = tile_matrix(entries.toDF("row", "column", "weight"), count, features, grid, scratch)
-        coefficients = dense.from_array(
-            models.coefficients, replace(grid, rows=features, blocks=1), scratch / "coefficients"
-        )
-        multiply(tiles, coefficients, logistic_residual, location, side=labels)
-        scratch.delete()
-
-    workspace.stage("score priors", save)
-    return Dense(location, grid)
+    return engine.map(residuals, behaviors, training.held)

@@ -1,89 +1,89 @@
-"""From scores to predictions that carry the users' own ids and values."""
+"""From signals to each method's best guesses, and from those to the predictions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from numpy.typing import NDArray
 
-from leakgauge.attributes.methods import METHODS, Scores, top_places
-from leakgauge.attributes.split import Training
-from leakgauge.graph import dense
-from leakgauge.graph.dense import Dense
-from leakgauge.graph.engines import BOUND
-from leakgauge.graph.grid import Grid
-from leakgauge.runs.storage import Location
+from leakgauge.attributes.methods import METHODS, top_places
+from leakgauge.attributes.signals import Attacker
+from leakgauge.attributes.split import Roles
+from leakgauge.engines.engine import Pieces
+from leakgauge.graph.chunks import Flags, Floats
+from leakgauge.graph.propagation import BOUND
 
-SCHEMA = (
-    "method string, user string, value string, score double, rank int, "
-    "is_target boolean, has_evidence boolean, saturated boolean"
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(["method", "user", "value"], pa.string()),
+        "score": pa.float64(),
+        "rank": pa.int32(),
+        **dict.fromkeys(["is_target", "has_evidence", "saturated"], pa.bool_()),
+    }
 )
 
 
-@dataclass(frozen=True)
-class _Ranker:
-    methods: tuple[str, ...]
-    values: list[str]
-    shares: list[float]
-    k: int
-    clipped: bool
+@dataclass(frozen=True, eq=False)
+class Guesses:
+    """One method's, for a chunk's predicted users and then for its strangers."""
 
-    def __call__(
-        self, users: pa.StructArray, signals: Mapping[str, Scores]
-    ) -> Iterator[pa.RecordBatch]:
-        count = len(users)
-        rows = {**signals, "shares": np.tile(self.shares, (count, 1))}
-        repeated = np.repeat(np.arange(count), self.k)
-        shared = users.take(repeated)
-        ranks = np.tile(np.arange(1, self.k + 1, dtype=np.int32), count)
-        for name in self.methods:
-            method = METHODS[name]
-            residuals = method.residual(rows)
-            places = top_places(residuals, self.k)
-            scores = method.score(np.take_along_axis(residuals, places, axis=1).astype(float))
-            informed = np.zeros(count, bool)
-            for signal in method.signals:
-                informed |= rows[signal].any(axis=1)
-            saturated = np.zeros(count, bool)
-            if self.clipped and name in ("social", "attriinfer"):
-                saturated = np.abs(residuals).min(axis=1) >= BOUND
-            columns = [
-                pa.repeat(name, len(repeated)),
-                shared.field("user"),
-                pa.array(self.values).take(places.ravel()),
-                scores.ravel(),
-                ranks,
-                shared.field("is_target"),
-                informed[repeated],
-                saturated[repeated],
-            ]
-            yield pa.record_batch(columns, [part.split()[0] for part in SCHEMA.split(",")])
+    places: NDArray[np.int16]  # users by ranks
+    scores: NDArray[np.float64]
+    has_evidence: Flags
+    saturated: Flags
 
 
-def save_predictions(
-    wanted: DataFrame,
-    training: Training,
-    signals: Mapping[str, Dense],
-    grid: Grid,
-    methods: tuple[str, ...],
-    k: int,
-    clipped: bool,
-    location: Location,
-) -> None:
-    """Write each method's k best values for each wanted user."""
-    rank = _Ranker(methods, training.values, training.shares, k, clipped)
-    dense.export(wanted.where("id is not null"), signals, grid, rank, SCHEMA, location)
+def rank_values(
+    attacker: Attacker, signals: Mapping[str, Any], roles: Pieces[Roles]
+) -> Pieces[dict[str, Guesses]]:
+    methods, shares = attacker.settings.method_names, np.array(attacker.training.shares)
+    k, clipped = min(attacker.settings.top_k, len(shares)), attacker.rule.clipped
+    names = sorted({signal for name in methods for signal in METHODS[name].signals})
 
-    names = list(signals)
+    def rank(roles: Roles, *matrices: Floats) -> dict[str, Guesses]:
+        nothing = np.zeros((len(roles.strangers), len(shares)), np.float32)
+        wanted = (np.vstack([matrix[roles.is_predicted], nothing]) for matrix in matrices)
+        rows: dict[str, Any] = dict(zip(names, wanted, strict=True))
+        count = int(roles.is_predicted.sum()) + len(nothing)
+        rows["shares"] = np.broadcast_to(shares, (count, len(shares)))
+        return {name: _guess(name, rows, k, clipped) for name in methods}
 
-    def rank_strangers(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            nothing = np.zeros((batch.num_rows, grid.width), np.float32)
-            yield from rank(batch.to_struct_array(), dict.fromkeys(names, nothing))
+    return attacker.engine.map(rank, roles, *(signals[name].scores for name in names))
 
-    strangers = wanted.where("id is null")
-    if not strangers.isEmpty():
-        strangers.mapInArrow(rank_strangers, SCHEMA).write.parquet(location.uri, mode="append")
+
+def _guess(name: str, rows: Mapping[str, Any], k: int, clipped: bool) -> Guesses:
+    method = METHODS[name]
+    residuals = method.residual(rows)
+    places = top_places(residuals, k)
+    scores = method.score(np.take_along_axis(residuals, places, axis=1).astype(float))
+    informed, saturated = np.zeros((2, len(places)), bool)
+    for signal in method.signals:
+        informed |= rows[signal].any(axis=1)
+    if clipped and method.can_saturate:
+        saturated = np.abs(residuals).min(axis=1) >= BOUND
+    return Guesses(places.astype(np.int16), np.asarray(scores, float), informed, saturated)
+
+
+def prediction_rows(
+    values: list[str], guesses: Mapping[str, Guesses], roles: Roles, users: pa.Table
+) -> Iterator[pa.Table]:
+    """A chunk's guesses, with the users' own ids and values."""
+    names = pa.concat_tables([users.filter(roles.is_predicted), roles.strangers])["user"]
+    is_target = np.append(roles.is_target[roles.is_predicted], np.ones(len(roles.strangers), bool))
+    for method, own in guesses.items():
+        rows, ranks = (grid.ravel() for grid in np.indices(own.places.shape))
+        columns = [
+            pa.repeat(method, len(rows)),
+            names.take(rows),
+            pa.array(values).take(own.places.ravel()),
+            own.scores.ravel(),
+            ranks + 1,
+            is_target[rows],
+            own.has_evidence[rows],
+            own.saturated[rows],
+        ]
+        yield pa.table(columns, schema=SCHEMA)

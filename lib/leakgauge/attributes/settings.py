@@ -5,30 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import isfinite
 
+from leakgauge.attributes.methods import METHODS
+from leakgauge.attributes.remedies import REMEDIES
+from leakgauge.attributes.setups import SETUPS
+from leakgauge.attributes.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
-from leakgauge.levels import parse_specs, split_specs
+from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
 
-METHOD_NAMES = (
-    "random",
-    "behavior",
-    "social",
-    "ensemble",
-    "vial",
-    "basic",
-    "attriinfer",
-    "stacked",
-)
+METHOD_NAMES = tuple(METHODS)
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
-ENGINE_NAMES = ("tiled", "pregel")
-REMEDY_NAMES = (
-    *(
-        f"hide-{choice}{what}"
-        for what in ("edges", "behaviors", "disclosures", "both")
-        for choice in ("", "revealing-")
-    ),
-    "decoys",
-)
-MAX_DECOYS = 10  # for each behavior
+ENGINE_NAMES = ("auto", *SETUPS)
 MAX_VALUES = 1_000
 MAX_EXPLAINED = 100
 
@@ -44,7 +30,7 @@ class InferSettings:
     homophily: str | float = "spectral"
     clip: bool = False
     as_published: bool = False
-    engine: str = "tiled"
+    engine: str = "auto"
     holdout: float = 0.25
     min_behaviors: int = 0
     tolerance: float = 1e-3
@@ -69,7 +55,7 @@ class InferSettings:
                 f"0.5, not '{strength}'": known_strength,
                 "--as-published sets its own homophily and never clips; leave out --homophily and "
                 "--clip": not self.as_published or (strength == "spectral" and not self.clip),
-                f"--engine takes {' or '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
+                f"--engine takes {', '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
                 "--explain needs the method stacked": not self.explain
                 or "stacked" in self.method_names,
                 f"--explain takes up to {MAX_EXPLAINED} users": len(self.explain) <= MAX_EXPLAINED,
@@ -93,9 +79,14 @@ class InferSettings:
         return tuple(name for name in METHOD_NAMES if name in chosen)
 
     @property
-    def is_linear(self) -> bool:
-        """Whether Equation 8 is run, and so Theorem 2 applies."""
-        return not {"social", "ensemble", "attriinfer"}.isdisjoint(self.method_names)
+    def signal_names(self) -> list[str]:
+        """All that the chosen methods need, in an order in which it can be computed."""
+        return with_needs(*(own for name in self.method_names for own in METHODS[name].signals))
+
+    @property
+    def propagates(self) -> set[str]:
+        """The ways in which they propagate with the homophily: `linearly` or `by messages`."""
+        return {way for name in self.signal_names if (way := SIGNALS[name].propagates)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +99,8 @@ class DefendSettings(InferSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_chosen = self.max_risk is not None or len(self.remedies) == 1
+        shares = [share for _, share in self.remedies]
+        is_chosen = self.max_risk is not None or (len(shares) == 1 and None not in shares)
         require(
             {
                 "--write-tables needs --max-risk, or a single level of --defense": (
@@ -120,20 +112,26 @@ class DefendSettings(InferSettings):
         )
 
     @property
-    def remedies(self) -> list[tuple[str, float]]:
-        """Each remedy and the share that it changes. A bare name stands for a few levels."""
-        texts = split_specs(self.defense or REMEDY_NAMES)
-        usual = {"none": "", "decoys": ":1,3"}
-        texts = [text if ":" in text else text + usual.get(text, ":0.3,0.6,0.9") for text in texts]
-        remedies = []
-        for spec in parse_specs(texts, ("none", *REMEDY_NAMES)):
-            share = spec.level / 100 if spec.is_percent else spec.level
-            most = MAX_DECOYS if spec.kind == "decoys" else 1
-            if share > most or (share == 1 and "disclosures" in spec.kind):
-                raise InputError(
-                    f"the defense {spec.kind} takes a share up to {most}, such as 0.5 or 50%, and "
-                    "some users must still disclose"
-                )
-            if share:
-                remedies.append((spec.kind, share))
+    def remedies(self) -> list[tuple[str, float | None]]:
+        """Each remedy and the share that it changes, or None where that is left to the job."""
+        remedies: list[tuple[str, float | None]] = []
+        for text in split_specs(self.defense or tuple(REMEDIES)):
+            if text.lower() in REMEDIES:
+                remedies.append((text.lower(), None))
+                continue
+            for spec in parse_specs([text], ("none", *REMEDIES)):
+                if share := spec.level / 100 if spec.is_percent else spec.level:
+                    _check_share(spec.kind, share)
+                    remedies.append((spec.kind, share))
+        if len(remedies) > MAX_LEVELS:
+            raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
         return list(dict.fromkeys(remedies))
+
+
+def _check_share(kind: str, share: float) -> None:
+    remedy = REMEDIES[kind]
+    if share > remedy.most or (share == 1 and "disclosures" in remedy.tables):
+        raise InputError(
+            f"the defense {kind} takes a share up to {remedy.most:g}, such as 0.5 or 50%, and "
+            "some users must still disclose"
+        )

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.exceptions import ConvergenceWarning
@@ -23,15 +22,18 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from leakgauge.attributes.audit import audit_split
+from leakgauge.attributes.audit import prepare
+from leakgauge.attributes.evaluation import measure
+from leakgauge.attributes.exposure import measure_exposure
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.split import split_labels
-from leakgauge.benchmarks.memory_graph import MemoryGraph
+from leakgauge.attributes.setups import Source, load
+from leakgauge.attributes.signals import compute_signals
+from leakgauge.benchmarks.memory_graph import MemoryGraph, dense_matrix
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.errors import InputError
-from leakgauge.graph.store import GraphStore
 from leakgauge.report.page import TextTable
-from leakgauge.runs.workspace import Workspace, shuffles_for
+from leakgauge.runs.workspace import Workspace
+from leakgauge.tables.reader import Table
 
 Matrix = NDArray[np.float64]
 
@@ -103,37 +105,32 @@ def correct_and_smooth(graph: MemoryGraph, features: Any, seed: int) -> Matrix:
 
 
 def compare(
-    store: GraphStore, targets: DataFrame | None, settings: InferSettings, workspace: Workspace
+    source: Source, targets: Table | None, settings: InferSettings, workspace: Workspace
 ) -> Measured:
     """Both see the same split. The seeds vary their folds."""
-    with shuffles_for(workspace.spark, store.shape.users):
-        split = split_labels(store, targets, settings, workspace)
+    settings = replace(settings, methods=("stacked",))
+    loaded = load(source, targets, settings, workspace)
+    attacker, split = prepare(loaded, settings)
     if not split.counts["scored_users"]:
         raise InputError("no target has a known value to score on")
-    split = replace(split, wanted=split.wanted.where("is_target"))
-    graph, values = MemoryGraph.of(store, split.training), split.training.values
-    truth = split.truth.join(split.wanted, "user", "inner").select("id", "truth").collect()
-    features = _features(graph)
+    graph, truth = MemoryGraph.of(attacker), dense_matrix(loaded.engine, split.truth)
+    features, scored = _features(graph), np.flatnonzero(truth.any(axis=1))
 
     runs: dict[str, list[dict[str, float]]] = {"stacked": [], "correct-and-smooth": []}
     for seed in range(settings.seed, settings.seed + SEEDS):
-        own, place = (
-            replace(settings, methods=("stacked",), seed=seed),
-            Workspace(workspace / f"seed-{seed}", workspace.progress),
-        )
-        place.root.delete()
-        found, seconds = timed(partial(audit_split, store, split, own, place.root, place))
-        assert found.exposure is not None
-        precision, error = (
-            found.methods["stacked"].top_k[0].precision.estimate,
-            found.exposure.calibration_error,
-        )
+        engine = replace(loaded.engine, workspace=workspace.within(f"seed {seed}"))
+        engine.workspace.root.delete()
+        own = replace(attacker, engine=engine, settings=replace(settings, seed=seed))
+        signals, seconds = timed(partial(compute_signals, own, {}))
+        found = measure(own, signals, split, {})
+        precision = found.methods["stacked"].top_k[0].precision.estimate
+        error = measure_exposure(found.tallies["stacked"]).calibration_error
         runs["stacked"].append(
             {"precision": precision, "seconds": seconds, "calibration_error": error}
         )
         scores, seconds = timed(partial(correct_and_smooth, graph, features, seed))
-        precision = mean(values[scores[row.id].argmax()] in row.truth for row in truth)
-        runs["correct-and-smooth"].append({"precision": float(precision), "seconds": seconds})
+        precision = float(truth[scored, scores[scored].argmax(axis=1)].mean())
+        runs["correct-and-smooth"].append({"precision": precision, "seconds": seconds})
 
     rows = [
         [
@@ -148,5 +145,5 @@ def compare(
     header = ["method", "mean", "each seed", "calibration error", "seconds"]
     return Measured(
         {"results": runs, "counts": split.counts},
-        [TextTable(f"Top-1 precision on {len(truth):,} users", header, rows)],
+        [TextTable(f"Top-1 precision on {len(scored):,} users", header, rows)],
     )

@@ -1,4 +1,4 @@
-"""A stored graph as SciPy matrices on the driver, for single-machine peers. No job does this."""
+"""A graph as SciPy matrices on the driver, for single-machine peers."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from pyspark.sql import functions as F
 from scipy import sparse
 
-from leakgauge.attributes.split import Training
-from leakgauge.graph.store import GraphStore
+from leakgauge.attributes.signals import Attacker
+from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.graph.chunks import Entries
 
 
-def adjacency(store: GraphStore) -> Any:
-    edges: pd.DataFrame = store.table("edges").toPandas()
-    users = store.shape.users
-    upper = sparse.csr_array(
-        (np.ones(len(edges), np.float32), (edges.src, edges.dst)), (users, users)
-    )
-    return (upper + upper.T).tocsr()
+def dense_matrix(engine: Engine, chunks: Pieces[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(engine.fetch(chunks))
+
+
+def sparse_matrix(engine: Engine, chunks: Pieces[Entries], width: int) -> Any:
+    parts = [entries.matrix(width).tocsr() for entries in engine.fetch(chunks)]
+    return sparse.vstack(parts, "csr")
 
 
 def row_means(matrix: Any) -> Any:
@@ -36,16 +35,10 @@ class MemoryGraph:
     labels: NDArray[np.float64]  # users by values, for the training users
 
     @classmethod
-    def of(cls, store: GraphStore, training: Training) -> MemoryGraph:
-        shape = store.shape
-        rated: pd.DataFrame = store.table("behaviors").toPandas()
-        held: pd.DataFrame = training.labels.select(
-            "id", F.explode("held").alias("place")
-        ).toPandas()
-        labels = np.zeros((shape.users, len(training.values)))
-        labels[held.id, held.place] = 1
-        places = rated.id.astype(int), rated["item"].astype(int)
-        behaviors = sparse.csr_array(
-            (rated.value.astype(float), places), (shape.users, shape.items)
+    def of(cls, attacker: Attacker) -> MemoryGraph:
+        engine, links = attacker.engine, attacker.links
+        return cls(
+            sparse_matrix(engine, links.friends, links.shape.users),
+            sparse_matrix(engine, links.behaviors, links.shape.items).astype(float),
+            dense_matrix(engine, attacker.training.held).astype(float),
         )
-        return cls(adjacency(store), behaviors, labels)

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
 import numpy as np
 
-from leakgauge.benchmarks.memory_graph import adjacency
+from leakgauge.benchmarks.memory_graph import dense_matrix, sparse_matrix
 from leakgauge.benchmarks.timing import Measured, timed
-from leakgauge.graph import dense
-from leakgauge.graph.dense import Dense, Floats
-from leakgauge.graph.engines import PregelEngine, Rule, TiledEngine
-from leakgauge.graph.grid import Capacity, plan_grid
-from leakgauge.graph.store import GraphStore
+from leakgauge.engines.tiled import TiledEngine
+from leakgauge.graph.chunks import Dense, Floats
+from leakgauge.graph.network import Links, describe_engine
+from leakgauge.graph.pregel import pregel_step
+from leakgauge.graph.propagation import Rule, product_step
+from leakgauge.graph.store import GraphStore, load_graph
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
@@ -28,36 +29,34 @@ from leakgauge.runs.workspace import Record, Workspace
 AGREEMENT = 1e-4  # the largest difference allowed in any residual
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trial:
     """Each contender runs `steps` timed steps, after one that is not timed."""
 
-    store: GraphStore
+    engine: TiledEngine
+    links: Links
     prior: Dense
+    values: int
     rule: Rule
     steps: int
-    workspace: Workspace
-
-    def tiled_state(self) -> Dense:
-        return Dense(self.workspace / f"tiled-{self.steps + 1}", self.prior.grid)
+    reached: Dense  # by the tiled engine
 
 
 def _tiled(trial: Trial) -> Record:
-    engine = TiledEngine(trial.store, trial.prior.grid, trial.workspace)
-    prior = state = trial.prior.location
+    step = product_step(trial.engine, trial.links, trial.prior, trial.rule, trial.values)
     seconds = []
-    for step in range(1, trial.steps + 2):
-        following = trial.workspace / f"tiled-{step}"
-        seconds.append(timed(partial(engine.step, prior, state, trial.rule, following))[1])
-        if state is not prior:
-            state.delete()
-        state = following
+    for _ in range(trial.steps + 1):
+        before = trial.reached
+        trial.reached, spent = timed(partial(step, before))
+        seconds.append(spent)
+        if before is not trial.prior:
+            trial.engine.drop(before)
     return {"step_seconds": median(seconds[1:]), "all_seconds": seconds, "basis": "median step"}
 
 
 def _scipy(trial: Trial) -> Record:
-    matrix = adjacency(trial.store)
-    prior = state = trial.prior.collect()
+    matrix = sparse_matrix(trial.engine, trial.links.friends, trial.links.shape.users)
+    prior = state = dense_matrix(trial.engine, trial.prior)
     seconds = []
     for _ in range(trial.steps + 1):
         started = time.perf_counter()
@@ -74,17 +73,14 @@ def _scipy(trial: Trial) -> Record:
     }
 
 
-def _pregel(trial: Trial, prior: Dense) -> Record:
+def _pregel(trial: Trial, prior: Dense, values: int) -> Record:
     """The time that further supersteps add to one run, which leaves out Pregel's set-up."""
-    folder = trial.workspace / "pregel"
-    engine = PregelEngine(trial.store, prior.grid, trial.workspace)
-    start = engine.start(prior, folder / "prior")
-    seconds = [
-        timed(partial(engine.step, start, start, trial.rule, folder / "state", count))[1]
-        for count in (1, trial.steps + 1)
-    ]
-    state = engine.finish(folder / "state", folder / "matrix").collect()
-    folder.delete()
+    seconds = []
+    for count in (1, trial.steps + 1):
+        step = pregel_step(trial.engine, trial.links, prior, trial.rule, values, count)
+        reached, spent = timed(partial(step, prior))
+        seconds.append(spent)
+    state = dense_matrix(trial.engine, reached)
     return {
         "step_seconds": (seconds[1] - seconds[0]) / trial.steps,
         "all_seconds": seconds,
@@ -94,18 +90,15 @@ def _pregel(trial: Trial, prior: Dense) -> Record:
 
 
 def _pregel_per_value(trial: Trial) -> Record:
-    grid = trial.prior.grid
-    first = trial.prior.collect()[:, :1].copy()
-    single = dense.from_array(first, replace(grid, width=1, slices=1), trial.workspace / "first")
-    record = _pregel(trial, single)
+    record = _pregel(trial, trial.engine.map(lambda rows: rows[:, :1].copy(), trial.prior), 1)
     return record | {
-        "step_seconds": record["step_seconds"] * grid.width,
-        "basis": f"one value, multiplied by {grid.width}: {record['basis']}",
+        "step_seconds": record["step_seconds"] * trial.values,
+        "basis": f"one value, multiplied by {trial.values}: {record['basis']}",
     }
 
 
 def _difference(state: Floats, trial: Trial) -> float:
-    state -= trial.tiled_state().collect()[:, : state.shape[1]]
+    state -= dense_matrix(trial.engine, trial.reached)[:, : state.shape[1]]
     largest = float(np.abs(state, out=state).max())
     if not largest <= AGREEMENT:
         raise RuntimeError(f"a peer's state differs from the tiled engine's by {largest:.3g}")
@@ -115,7 +108,7 @@ def _difference(state: Floats, trial: Trial) -> float:
 PEERS: dict[str, Callable[[Trial], Record]] = {
     "scipy": _scipy,
     "pregel-per-value": _pregel_per_value,
-    "pregel-columns": lambda trial: _pregel(trial, trial.prior),
+    "pregel-columns": lambda trial: _pregel(trial, trial.prior, trial.values),
 }
 
 
@@ -128,16 +121,16 @@ def compare_steps(
     workspace: Workspace,
 ) -> Measured:
     """Each contender's seconds for a step of all values, its ratio to ours, and its peak memory."""
-    shape = store.shape
-    capacity = Capacity.of(workspace.spark)
-    grid = plan_grid(shape.users, values, 2 * shape.edges, shape.chunk_rows, capacity)
+    shape, engine = store.shape, TiledEngine(workspace.within("steps"))
+    engine.workspace.root.delete()
+    links, cut = load_graph(engine, store).links, shape.cut
 
     def residuals(chunk: int) -> Floats:
-        size = len(grid.chunk_range(chunk)), values
+        size = len(cut.span(chunk)), values
         return np.random.default_rng([seed, chunk]).random(size, np.float32) - np.float32(0.5)
 
-    prior = dense.from_chunks(residuals, grid, workspace / "prior")
-    trial = Trial(store, prior, Rule(0.25 / shape.spectral_radius, False), steps, workspace)
+    prior, rule = engine.map(residuals, cut.chunks), Rule(0.25 / shape.spectral_radius, False)
+    trial = Trial(engine, links, prior, values, rule, steps, prior)
 
     def measure(contender: Callable[[Trial], Record]) -> Record:
         with MemoryWatch(workspace.spark) as memory:
@@ -151,7 +144,7 @@ def compare_steps(
         results[name]["ratio_to_tiled"] = (
             results[name]["step_seconds"] / results["tiled"]["step_seconds"]
         )
-    results["tiled"] |= {"blocks": grid.blocks, "slices": grid.slices}
+    results["tiled"] |= describe_engine("tiled", engine, shape)
     rows = [
         [
             name,

@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from leakgauge.attributes.attack import run_attack
-from leakgauge.attributes.homophily import choose_rule
+from leakgauge.attributes.audit import prepare
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.split import split_labels
+from leakgauge.attributes.setups import Source, load
+from leakgauge.attributes.signals import compute_signals
 from leakgauge.attributes.vial import RESTART, walk_steps
-from leakgauge.benchmarks.memory_graph import MemoryGraph, row_means
+from leakgauge.benchmarks.memory_graph import MemoryGraph, dense_matrix, row_means
 from leakgauge.benchmarks.timing import Measured, timed
-from leakgauge.graph.store import GraphStore
 from leakgauge.report.page import Line, Lines, TextTable
-from leakgauge.runs.workspace import Workspace, shuffles_for
+from leakgauge.runs.workspace import Workspace
 
 WALKED_TARGETS = 100
 
@@ -52,25 +51,20 @@ class Walker:
         return np.asarray(self._votes @ mass)
 
 
-def compare(store: GraphStore, settings: InferSettings, workspace: Workspace) -> Measured:
-    seconds, attacks = {}, {}
-    with shuffles_for(workspace.spark, store.shape.users):
-        split = split_labels(store, None, settings, workspace)
-        for name in ("vial", "basic", "attriinfer"):
-            own, place = (
-                replace(settings, methods=(name,)),
-                Workspace(workspace / name, workspace.progress),
-            )
-            place.root.delete()
-            rule = choose_rule(own, store.shape)
-            attacks[name], seconds[name] = timed(
-                partial(run_attack, store, split.training, rule, own, place)
-            )
-    walker, together = (
-        Walker(MemoryGraph.of(store, split.training)),
-        attacks["vial"].signals["vial"].collect(),
-    )
-    targets = [row.id for row in split.wanted.orderBy("id").head(WALKED_TARGETS)]
+def compare(source: Source, settings: InferSettings, workspace: Workspace) -> Measured:
+    settings = replace(settings, methods=("vial", "basic", "attriinfer"))
+    loaded = load(source, None, settings, workspace)
+    attacker, split = prepare(loaded, settings)
+    seconds, signals = {}, {}
+    for name in settings.methods:
+        engine = replace(loaded.engine, workspace=workspace.within(name))
+        engine.workspace.root.delete()
+        own = replace(attacker, engine=engine, settings=replace(settings, methods=(name,)))
+        signals[name], seconds[name] = timed(partial(compute_signals, own, {}))
+    walker = Walker(MemoryGraph.of(attacker))
+    together = dense_matrix(loaded.engine, signals["vial"]["vial"].scores)
+    is_predicted = loaded.engine.map(lambda roles: roles.is_predicted, split.roles)
+    targets = np.flatnonzero(dense_matrix(loaded.engine, is_predicted))[:WALKED_TARGETS]
     walks = [timed(partial(walker.votes, target)) for target in targets]
     difference = float(np.abs([votes for votes, _ in walks] - together[targets]).max())
     if not difference < 1e-4:
@@ -87,10 +81,10 @@ def compare(store: GraphStore, settings: InferSettings, workspace: Workspace) ->
         Line("crossing points", list(crossings.values()), list(seconds.values()), joined=False)
     )
     table = TextTable(
-        f"On {store.shape.users:,} users one walk takes {each:.4f} s (SciPy, in memory, mean of "
-        f"{len(walks)}), and agrees with vial",
+        f"On {attacker.links.shape.users:,} users one walk takes {each:.4f} s (SciPy, in memory, "
+        f"mean of {len(walks)}), and agrees with vial",
         [
-            "on Spark, with its priors",
+            f"on the {loaded.engine_name} engine, with its priors",
             "seconds for all users",
             "faster than walks from this many targets",
         ],

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
 from leakgauge.attributes.settings import MAX_VALUES, InferSettings
+from leakgauge.benchmarks import small
 from leakgauge.benchmarks.timing import Measured
 from leakgauge.commands.job import InputPath, Job, Names, Number, Options, Outcome, Run, option
 from leakgauge.commands.runner import run_within
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
-from leakgauge.graph.ingest import build_store, parquet_sources
-from leakgauge.graph.store import GraphStore, open_graph
+from leakgauge.graph.ingest import LIKE_VALUE
+from leakgauge.graph.store import GraphStore, build_store, open_graph
 from leakgauge.report.page import Page, TextTable
-from leakgauge.tables.reader import open_table
+from leakgauge.runs.workspace import Workspace
+from leakgauge.tables.reader import Table, open_table
 from leakgauge.tables.schema import TARGETS, ReadOptions
 
 PEER_NAMES = ("scipy", "pregel-per-value", "pregel-columns")
-ON_A_GRAPH = ("propagation", "targets", "accuracy")
+ON_A_GRAPH = ("propagation", "targets", "accuracy", "engines")
 FULL_RECONSTRUCTED_ROWS = 2_000
 
 
@@ -37,7 +40,10 @@ def _check(options: Options) -> None:
             <= set(PEER_NAMES),
             f"only {', '.join(ON_A_GRAPH)} take --graph": not options["graph"]
             or name in ON_A_GRAPH,
-            "only accuracy takes --targets": not options["targets"] or name == "accuracy",
+            "only accuracy and engines take --targets": not options["targets"]
+            or name in ("accuracy", "engines"),
+            f"--cases takes some of {', '.join(small.CASES)}": set(options["cases"])
+            <= set(small.CASES),
             "this benchmark takes a --scale of at most 2": name in (*ON_A_GRAPH, "scaling")
             or options["scale"] <= 2,
         }
@@ -51,8 +57,8 @@ def _store(run: Run) -> GraphStore:
     if options["graph"]:
         store = open_graph(workspace.spark, options["graph"])
     else:
-        write_network(_size(options), options["seed"], workspace / "network", workspace)
-        store = build_store(parquet_sources(workspace / "network"), workspace / "store", workspace)
+        tables = write_network(_size(options), options["seed"], workspace / "network", workspace)
+        store, _ = build_store(tables, LIKE_VALUE, "auto", workspace / "store", workspace)
     if not store.shape.edges:
         raise InputError("the graph has no edges to propagate along")
     return store
@@ -79,16 +85,28 @@ def _targets(run: Run) -> Measured:
     return targets.compare(_store(run), _settings(run.options), run.workspace)
 
 
+def _scored(run: Run) -> tuple[GraphStore, Table | None, InferSettings, Workspace]:
+    path, spark = run.options["targets"], run.workspace.spark
+    targets = open_table(spark, path, TARGETS, ReadOptions()) if path else None
+    return _store(run), targets, _settings(run.options), run.workspace
+
+
 def _accuracy(run: Run) -> Measured:
     from leakgauge.benchmarks import accuracy
 
-    path, workspace = run.options["targets"], run.workspace
-    targets = (
-        open_table(workspace.spark, path, TARGETS, ReadOptions()).load(workspace)[0]
-        if path
-        else None
-    )
-    return accuracy.compare(_store(run), targets, _settings(run.options), workspace)
+    return accuracy.compare(*_scored(run))
+
+
+def _engines(run: Run) -> Measured:
+    from leakgauge.benchmarks import agreement
+
+    return agreement.compare(*_scored(run))
+
+
+def _small(run: Run) -> Measured:
+    options = run.options
+    data = Path(options["data"]).resolve() if options["data"] else None
+    return small.compare(options["cases"], data, options["seed"], run.workspace)
 
 
 def _recover(run: Run) -> Measured:
@@ -121,9 +139,18 @@ def _time_jobs(run: Run, users: int, values: int) -> dict[str, Any]:
 
     job("generate", "--preset", "paper", "--users", users, "--values", values)
     tables = ("edges", "behaviors", "attributes")
-    ingested = job("ingest", *(f"--{table}={folder / 'generate' / table}" for table in tables))
+    ingested = job(
+        "ingest",
+        "--engine=tiled",
+        *(f"--{table}={folder / 'generate' / table}" for table in tables),
+    )
     inferred = job(
-        "infer", "--graph", folder / "ingest", "--attribute=city", "--methods=attriinfer"
+        "infer",
+        "--graph",
+        folder / "ingest",
+        "--attribute=city",
+        "--methods=attriinfer",
+        "--engine=tiled",
     )
     total = ingested["timings"]["total"] + inferred["timings"]["total"]
     stages = {**ingested["timings"], **inferred["timings"]}
@@ -159,6 +186,8 @@ def _scaling(run: Run) -> Measured:
 
 
 BENCHMARKS = {
+    "small": (_small, "whole commands on small data, beside starting Spark and counting"),
+    "engines": (_engines, "the task engine's guesses beside the tiled one's"),
     "propagation": (_propagation, "one step beside SciPy and GraphFrames' Pregel"),
     "scaling": (_scaling, "every stage of ingest and infer, at two sizes"),
     "targets": (_targets, "VIAL's walk for each target beside basic and attriinfer"),
@@ -172,6 +201,7 @@ BENCHMARKS = {
 def _run(run: Run) -> Outcome:
     measure, about = BENCHMARKS[run.options["name"]]
     found, is_generated = measure(run), not run.options["graph"]
+    is_generated &= not (measure is _small and run.options["data"])
     page = Page(
         f"Benchmark{' on generated data' * is_generated}: {about}",
         ["Times compare only within one run."],
@@ -199,9 +229,11 @@ JOB = Job(
         ),
         option("--graph", "A graph store to use in its place.", type=InputPath()),
         option("--attribute", "The attribute to infer.", default="city", metavar="NAME"),
-        option("--targets", "For accuracy, the users to score on.", type=InputPath()),
+        option("--targets", "For accuracy and engines, the users to score on.", type=InputPath()),
         option("--values", "Values to propagate.", type=click.IntRange(2, MAX_VALUES), default=50),
         option("--steps", "Steps to time.", type=click.IntRange(1), default=5),
+        option("--cases", "What small times.", type=Names(), default=",".join(small.CASES)),
+        option("--data", "For small, a local folder of the public data sets.", metavar="DIR"),
         option("--peers", "propagation's peers.", type=Names(), default=",".join(PEER_NAMES)),
     ),
     check=_check,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from leakgauge.attributes.settings import REMEDY_NAMES, DefendSettings
+from leakgauge.attributes.remedies import REMEDIES
+from leakgauge.attributes.settings import DefendSettings
 from leakgauge.commands import graphs
-from leakgauge.commands.job import Job, Options, Outcome, Run, defense_option, switch
+from leakgauge.commands.job import Job, Options, Outcome, Run, defense_option, settings_from, switch
 from leakgauge.errors import require
 
 
@@ -12,7 +13,7 @@ def _settings(options: Options) -> DefendSettings:
     graphs.check_graph(options)
     wanted = not (options["write_tables"] and options["summary_only"])
     require({"--write-tables writes about persons, which --summary-only rules out": wanted})
-    return graphs.settings_of(DefendSettings, options)
+    return settings_from(DefendSettings, options)
 
 
 def _run(run: Run) -> Outcome:
@@ -32,14 +33,16 @@ JOB = Job(
     options=(
         *graphs.INPUT_OPTIONS,
         defense_option(
-            f"One of {', '.join(REMEDY_NAMES)}, with shares as in decoys:50%,200%. By default, all "
-            "at a few shares."
+            f"One of {', '.join(REMEDIES)}, with shares as in decoys:50%,200%. By default, all. "
+            "Without a share, it searches for the least that passes --max-risk, or tries a few."
         ),
         switch("write-tables", "Write the tables as the cheapest remedy that passes leaves them."),
         *graphs.ATTACK_OPTIONS,
     ),
     check=_settings,
     run=_run,
+    tables=lambda _: graphs.SCHEMAS,
+    slow_imports=graphs.SLOW_IMPORTS,
     is_audit=True,
     subject=("attribute",),
 )

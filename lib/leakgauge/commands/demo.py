@@ -8,16 +8,14 @@ from functools import partial
 
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.commands import graphs, infer
-from leakgauge.commands.job import Job, Options, Outcome, Run, switch
+from leakgauge.commands.job import Job, Options, Outcome, Run, settings_from, switch
 from leakgauge.commands.runner import run_within
-from leakgauge.graph.generator import NetworkSize, write_network
-from leakgauge.graph.ingest import build_store, parquet_sources
+from leakgauge.graph.generator import DEMO_SIZE, write_network
 from leakgauge.report.page import Link, Page
 from leakgauge.report.wording import UNJUDGED
 from leakgauge.runs.results import REPORT
 from leakgauge.statistics import Estimate
 
-SIZE = NetworkSize(users=5_000, edges=20_000, behaviors=30_000, values=5)
 QUESTIONS = {
     "infer": "Do friendships and likes give away a hidden city?",
     "recover": "Do reads per article give away who read?",
@@ -28,14 +26,13 @@ QUESTIONS = {
 
 
 def _settings(options: Options) -> InferSettings:
-    return graphs.settings_of(InferSettings, options, attribute="city")
+    return settings_from(InferSettings, options, attribute="city")
 
 
 def _run(run: Run) -> Outcome:
-    workspace = run.workspace
-    write_network(SIZE, run.options["seed"], workspace / "network", workspace)
-    store = build_store(parquet_sources(workspace / "network"), workspace / "store", workspace)
-    outcome = infer.audit_store(run, store, None, _settings(run.options), generated=True)
+    tables = write_network(DEMO_SIZE, run.options["seed"], run.workspace / "network", run.workspace)
+    outcome = infer.run_audit(run, tables, None, _settings(run.options), generated=True)
+    outcome = replace(outcome, figures=outcome.figures | {"generated": True})
     if not run.options["all"]:
         return outcome
     risks = {"infer": outcome.risk} | dict(_other_audits(run))
@@ -98,6 +95,7 @@ JOB = Job(
     ),
     check=_settings,
     run=_run,
+    slow_imports=graphs.SLOW_IMPORTS,
     is_audit=True,
     default_out="demo-result",
 )

@@ -37,7 +37,8 @@ def size_of(options: Options) -> NetworkSize:
 
 def _run(run: Run) -> Outcome:
     size = size_of(run.options)
-    counts = write_network(size, run.options["seed"], run.result, run.workspace)
+    tables = write_network(size, run.options["seed"], run.result, run.workspace)
+    counts = {f"{table.name.removesuffix('s')}_rows": table.count for table in tables}
     line = (
         f"Generated {size.users:,} users in {size.values} cities, with "
         f"{counts['edge_rows']:,} edges, "

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
-from pyspark.sql import DataFrame
 
 from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_NAMES, InferSettings
-from leakgauge.attributes.split import check_attribute
 from leakgauge.commands import ingest
 from leakgauge.commands.job import (
     InputPath,
@@ -16,19 +12,19 @@ from leakgauge.commands.job import (
     Number,
     Options,
     Run,
-    Settings,
     option,
     options_of,
-    settings_from,
     switch,
 )
 from leakgauge.commands.tables import open_given, read_options, table_option
 from leakgauge.errors import InputError
-from leakgauge.graph.ingest import LIKE_VALUE, build_store
+from leakgauge.graph.ingest import LIKE_VALUE, Sources
 from leakgauge.graph.store import GraphStore, open_graph
+from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import TARGETS
 
 SCHEMAS = (*ingest.SCHEMAS, TARGETS)
+SLOW_IMPORTS = ("sklearn.linear_model", "leakgauge.attributes.audit", "leakgauge.report.charts")
 
 _setting = options_of(InferSettings)
 
@@ -56,7 +52,12 @@ ATTACK_OPTIONS = (
     ),
     switch("clip", "Keep residuals within 0.5 of zero at each step."),
     switch("as-published", "Run the paper's printed version, which diverges."),
-    _setting("--engine", "The propagation engine.", type=click.Choice(ENGINE_NAMES)),
+    _setting(
+        "--engine",
+        "Run in one task, or tiled on Spark; auto goes by size. pregel is tiled, with "
+        "GraphFrames' Pregel for the steps.",
+        type=click.Choice(ENGINE_NAMES),
+    ),
     _setting(
         "--holdout", "Without --targets, the share of labelled users to score on.", type=Number()
     ),
@@ -68,14 +69,6 @@ ATTACK_OPTIONS = (
     _setting("--prior-c", "LIBLINEAR's C for the priors; smaller penalises more.", type=Number()),
     _setting("--prior-iterations", "The most iterations for a prior."),
 )
-
-
-def settings_of(kind: type[Settings], options: Options, **overrides: Any) -> Settings:
-    try:
-        strength = float(options["homophily"])
-    except ValueError:
-        strength = options["homophily"]
-    return settings_from(kind, options, homophily=strength, **overrides)
 
 
 def check_graph(options: Options) -> None:
@@ -93,12 +86,12 @@ def check_graph(options: Options) -> None:
         )
 
 
-def open_inputs(run: Run) -> tuple[GraphStore, DataFrame | None]:
-    """The given store, or one built from the given tables; and any targets."""
-    workspace, tables = run.workspace, open_given(run, SCHEMAS)
-    store = open_graph(workspace.spark, run.options["graph"]) if run.options["graph"] else None
-    targets = tables["targets"].load(workspace)[0] if "targets" in tables else None
-    if store is None:
-        check_attribute(tables["attributes"].load(workspace)[0], run.options["attribute"])
-        store = build_store(ingest.sources_of(tables, run.options), workspace / "store", workspace)
-    return store, targets
+def open_inputs(run: Run) -> tuple[GraphStore | Sources, Table | None]:
+    """The given store or tables, and any targets."""
+    tables, stored = open_given(run, SCHEMAS), run.options["graph"]
+    source = (
+        open_graph(run.workspace.spark, stored)
+        if stored
+        else ingest.sources_of(tables, run.options)
+    )
+    return source, tables.get("targets")

@@ -14,8 +14,10 @@ from leakgauge.commands.tables import (
     read_options,
     table_option,
 )
+from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
-from leakgauge.graph.ingest import LIKE_VALUE, Sources, build_store
+from leakgauge.graph.ingest import LIKE_VALUE, Sources
+from leakgauge.graph.store import build_store
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
 
@@ -54,8 +56,9 @@ def _check(options: Options) -> None:
 
 
 def _run(run: Run) -> Outcome:
-    store = build_store(
-        sources_of(open_given(run, SCHEMAS), run.options), run.result, run.workspace
+    sources, workspace = sources_of(open_given(run, SCHEMAS), run.options), run.workspace
+    store, engine = build_store(
+        sources.save(workspace), sources.like_value, run.options["engine"], run.result, workspace
     )
     shape, counts = store.shape, store.counts
     lines = [
@@ -66,14 +69,24 @@ def _run(run: Run) -> Outcome:
         f"Dropped: {counts['self_loops']:,} self-loops, {counts['empty_attribute_values']:,} "
         "empty attribute values.",
     ]
-    return Outcome({"counts": counts, "graph": shape.describe()}, lines, list(store.warnings))
+    figures = {"counts": counts, "graph": shape.describe(), "engine": engine}
+    return Outcome(figures, lines, list(store.warnings))
 
 
 JOB = Job(
     name="ingest",
     help="Turn edges, behaviors and attributes (CSV, TSV or Parquet) into a graph store.",
     example="--edges friends.csv --behaviors likes.csv --attributes profiles.csv --out store",
-    options=SOURCE_OPTIONS,
+    options=(
+        *SOURCE_OPTIONS,
+        option(
+            "--engine",
+            "Run in one task, or tiled on Spark; auto goes by size. The store is the same.",
+            type=click.Choice(["auto", *ENGINES]),
+            default="auto",
+        ),
+    ),
     check=_check,
     run=_run,
+    tables=lambda _: SCHEMAS,
 )

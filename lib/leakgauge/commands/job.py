@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import csv
 import difflib
 import math
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from leakgauge.levels import Judged, Level
+from leakgauge.options import Settings, make_settings, split_names
 from leakgauge.report.page import Page
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate
+from leakgauge.tables.schema import Schema
 
 Options = Mapping[str, Any]
-Settings = TypeVar("Settings")
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,16 @@ class Job:
     options: Sequence[click.Parameter]
     check: Callable[[Options], object]  # raises on bad options, before Spark starts
     run: Callable[[Run], Outcome]
+    tables: Callable[[Options], Sequence[Schema]] = lambda _: ()  # that its options may name
+    slow_imports: Sequence[str] = ()  # modules that it will need, to load while Spark starts
     is_audit: bool = False
     default_out: str | None = None
     subject: tuple[str, ...] = ()  # the options that two results must share to be compared
+
+    def inputs(self, options: Options) -> dict[str, str]:
+        """The paths that the options give it to read."""
+        names = [str(option.name) for option in self.options if isinstance(option.type, InputPath)]
+        return {name: options[name] for name in names if options[name] is not None}
 
     def command(self) -> click.Command:
         out = (
@@ -100,8 +107,8 @@ class Names(click.ParamType[list[str]]):
     ) -> list[str]:
         if isinstance(value, dict):
             value = [f"{key}={text}" for key, text in value.items()]
-        if not isinstance(value, list | tuple):  # a name with a comma goes in double quotes
-            value = next(csv.reader([" ".join(str(value).splitlines())], skipinitialspace=True), [])
+        if not isinstance(value, list | tuple):
+            return split_names(str(value))
         return [str(part).strip() for part in value if str(part).strip()]
 
 
@@ -162,11 +169,7 @@ def switch(name: str, help: str, default: bool | None = False) -> click.Option:
 def settings_from(kind: type[Settings], options: Options, **overrides: Any) -> Settings:
     """A dataclass of settings, from the options that bear its fields' names."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    given = {name: options[name] for name in names if options.get(name) is not None}
-    frozen = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in given.items()
-    }
-    return kind(**(frozen | overrides))
+    return make_settings(kind, {name: options.get(name) for name in names} | overrides)
 
 
 def _read_config(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:

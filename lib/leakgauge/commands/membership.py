@@ -92,5 +92,6 @@ JOB = Job(
     ),
     check=_settings,
     run=_run,
+    tables=lambda options: _settings(options).schemas,
     is_audit=True,
 )

@@ -93,6 +93,7 @@ JOB = Job(
     ),
     check=_settings,
     run=_run,
+    tables=lambda options: _settings(options).schemas,
     is_audit=True,
     subject=("secret",),
 )

@@ -68,5 +68,6 @@ JOB = Job(
     ),
     check=_settings,
     run=_run,
+    tables=lambda _: SCHEMAS,
     is_audit=True,
 )

@@ -62,5 +62,7 @@ JOB = Job(
     ),
     check=_settings,
     run=_run,
+    tables=lambda options: _settings(options).schemas,
+    slow_imports=("leakgauge.report.reidentification", "leakgauge.report.charts"),
     is_audit=True,
 )

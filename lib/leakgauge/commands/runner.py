@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 
 from leakgauge import __version__
 from leakgauge.commands import gate, load_job
-from leakgauge.commands.job import InputPath, Job, Options, Outcome, People, Run
+from leakgauge.commands.job import Job, Options, Outcome, People, Run
 from leakgauge.errors import InputError
 from leakgauge.report.render import render_page
 from leakgauge.runs import results
@@ -108,10 +108,7 @@ def run_within(run: Run, out: Location, name: str, *arguments: object) -> dict[s
 
 def _identity(job: Job, options: Options, out: Location) -> Identity:
     settings = {name: value for name, value in options.items() if name not in ("out", "overwrite")}
-    names = [str(option.name) for option in job.options if isinstance(option.type, InputPath)]
-    inputs = {
-        name: Location.of(out.spark, options[name]) for name in names if options[name] is not None
-    }
+    inputs = {name: Location.of(out.spark, path) for name, path in job.inputs(options).items()}
     fingerprints = {}
     for name, location in inputs.items():
         files = data_files(out.spark, options[name])

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from leakgauge.compiling import compiled
-from leakgauge.counts.defenses import Evidence, Reals, base_rate
+from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Evidence, Reals
 
 CERTAIN = 25.0  # the largest log-odds in a message
 # An exact factor costs its article's size times the counts that it could have.

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
-from leakgauge.counts.defenses import Reals
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import Columns, deal, map_groups

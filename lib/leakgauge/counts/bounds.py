@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.compiling import compiled
-from leakgauge.counts.defenses import Evidence
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Evidence
 
 States = NDArray[np.int8]
 UNRESOLVED, ZERO, ONE = 0, 1, 2

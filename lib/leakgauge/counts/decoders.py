@@ -12,9 +12,10 @@ from scipy.optimize import Bounds, minimize
 from leakgauge.counts import sampling
 from leakgauge.counts.beliefs import propagate_beliefs
 from leakgauge.counts.bounds import ONE, UNRESOLVED, States, tighten
-from leakgauge.counts.defenses import Defense, Evidence, Reals, base_rate
+from leakgauge.counts.defenses import Defense, base_rate
 from leakgauge.counts.design import Design
 from leakgauge.counts.expectation import propagate_expectations
+from leakgauge.counts.mechanisms import Evidence, Reals
 from leakgauge.counts.settings import MAX_SWEEPS
 
 BOX_ITERATIONS_PER_SWEEP = 10

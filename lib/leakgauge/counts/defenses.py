@@ -1,23 +1,19 @@
-"""The defenses of a count: how each publishes it, and what an attacker can read from the result."""
+"""A level of a defense of counts, and the texts that name some."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.counts.mechanisms import MECHANISMS, Evidence, Exact, Integers, Reals
 from leakgauge.errors import InputError
 from leakgauge.levels import Spec, parse_specs, spec_text
 
-Reals = NDArray[np.floating[Any]]
-Integers = NDArray[np.integer[Any]]
-
-KINDS = ("none", "round", "noise", "subsample", "subsample-fixed")
-SLACK = 1e-6  # by which a published number may miss the one that it stands for
+KINDS = tuple(MECHANISMS)
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,11 @@ class Defense:
 
     @property
     def is_fixed_sample(self) -> bool:
-        return self.kind == "subsample-fixed"
+        return MECHANISMS[self.kind].is_fixed_sample
+
+    def mechanism(self, rows: int) -> Exact:
+        """For data of so many rows. The level 0 of any kind is no defense."""
+        return (MECHANISMS[self.kind] if self.level else Exact)(self.level, rows)
 
     def random(self, *seed: int) -> np.random.Generator:
         """Draws that do not depend on which other levels a sweep has."""
@@ -40,13 +40,7 @@ class Defense:
 
     def publish(self, counts: Integers, rows: int, random: np.random.Generator) -> Reals:
         """The numbers released. For a fixed sample, `counts` are those within the sample."""
-        if self.kind == "round" and self.level:
-            return np.floor(counts / self.level + 0.5) * self.level
-        if self.kind == "noise":
-            return counts + self.level * random.standard_normal(len(counts))
-        if self.kind == "subsample":
-            counts = random.hypergeometric(counts, rows - counts, int(self.level))
-        return counts * (rows / self.level if self.kind.startswith("subsample") else 1.0)
+        return self.mechanism(rows).publish(counts, random)
 
     def sample(self, rows: int, random: np.random.Generator) -> NDArray[np.bool_]:
         """The rows that all counts are taken over."""
@@ -62,56 +56,7 @@ class Defense:
 
     def read(self, published: Reals, sizes: Integers, rows: int) -> Evidence:
         """What the published numbers say of the true counts, or of those within a fixed sample."""
-        mean, variance = published, np.zeros(len(published))
-        low, high = np.zeros(len(published)), sizes.astype(float)
-        kind = self.kind if self.level else "none"
-        if kind == "noise":
-            variance += self.level**2
-        elif kind == "subsample" and self.level < rows:
-            low = np.rint(published * self.level / rows)
-            high = np.minimum(high, rows - np.maximum(self.level - low, 0))
-            typical = (published + sizes * published.sum() / sizes.sum()) / 2
-            typical = np.clip(typical, 0.5, rows - 0.5)
-            variance = typical * (rows - typical) / (rows - 1) * (rows / self.level - 1)
-        else:
-            if kind == "round":
-                centre, reach = np.rint(published / self.level) * self.level, self.level / 2
-            else:
-                scale = self.level / rows if kind == "subsample-fixed" else 1.0
-                centre, reach = np.rint(published * scale), 0.5
-            low = np.maximum(low, np.ceil(centre - reach))
-            high = np.minimum(high, np.ceil(centre + reach) - 1)
-            mean, variance = (low + high) / 2, ((high - low + 1) ** 2 - 1) / 12
-            kind = "interval"
-        return Evidence(
-            kind, self.level, rows, low.astype(np.int64), high.astype(np.int64), mean, variance
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """For each true count: limits that surely hold, and a normal curve that is close."""
-
-    kind: str  # noise, subsample, or interval: all counts within the limits are equally likely
-    level: float
-    rows: int
-    low: NDArray[np.int64]
-    high: NDArray[np.int64]
-    mean: Reals
-    variance: Reals
-
-    def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
-        """Of what each query published, for true counts within its limits."""
-        from scipy.special import gammaln
-
-        if self.kind == "noise":
-            return -0.5 * ((counts - self.mean[queries]) / self.level) ** 2
-        if self.kind == "subsample":  # hypergeometric, less what does not depend on the count
-            seen, zeros = self.low[queries], self.rows - counts
-            ways: Reals = gammaln(counts + 1) - gammaln(counts - seen + 1)
-            ways += gammaln(zeros + 1) - gammaln(zeros - (self.level - seen) + 1)
-            return ways
-        return np.zeros(len(counts))
+        return self.mechanism(rows).read(published, sizes)
 
 
 def base_rate(ones: float, pushes: float) -> float:
@@ -124,10 +69,11 @@ def parse_defenses(texts: Sequence[str]) -> list[Spec]:
     specs = parse_specs(texts, KINDS)
     for spec in specs:
         text = spec_text(spec.kind, spec.level) + "%" * spec.is_percent
-        is_sample = spec.kind.startswith("subsample")
+        mechanism = MECHANISMS[spec.kind]
+        is_sample = mechanism.samples_rows
         if spec.is_percent and not is_sample:
             raise InputError(f"the defense {text} is impossible: only a subsample takes a share")
-        if spec.kind != "noise" and not spec.is_percent and not spec.level.is_integer():
+        if mechanism.has_whole_levels and not spec.is_percent and not spec.level.is_integer():
             hint = ", or a share such as 10%" if is_sample else ""
             raise InputError(f"the defense {text} is impossible: give a whole number{hint}")
         if is_sample and (not spec.level or (spec.is_percent and spec.level > 100)):
@@ -146,6 +92,6 @@ def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> li
         if spec.is_percent and whole_rows:
             level = max(1, round(level))
         defenses.append(Defense(spec.kind, float(level)))
-        if spec.kind.startswith("subsample") and level > rows:
+        if MECHANISMS[spec.kind].samples_rows and level > rows:
             raise InputError(f"the defense {defenses[-1]} is impossible: there are {rows:,} rows")
     return list(dict.fromkeys(defenses))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from leakgauge.counts.defenses import Integers, Reals
+from leakgauge.counts.mechanisms import Integers, Reals
 
 MAX_DENSE_USERS = 4_000
 MAX_DENSE_CELLS = 32_000_000

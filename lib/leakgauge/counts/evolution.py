@@ -7,8 +7,8 @@ from bisect import bisect_left
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leakgauge.counts.defenses import Reals
 from leakgauge.counts.degrees import Degrees
+from leakgauge.counts.mechanisms import Reals
 
 RESOLUTION = 10**5
 MAX_ROUNDS = 5_000

@@ -14,8 +14,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import gammaln, log_ndtr, logit
 
-from leakgauge.counts.defenses import Evidence, Reals, base_rate
+from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Evidence, Reals
 
 MAX_ROUNDS = 100
 TOLERANCE = 2e-3
@@ -104,7 +105,7 @@ def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, i
     is_own = queries**2 * (queries + 2 * users) <= MAX_OWN_VARIANCES_COST
     solve = _solve_own if is_own else _solve_shared
     pool: Callable[[Reals], Reals] = lambda v: v if is_own else np.full(len(v), v.mean())  # noqa: E731
-    is_rounded = evidence.kind == "interval" and bool(evidence.variance.any())
+    is_rounded = evidence.likelihood is None and bool(evidence.variance.any())
 
     rate = base_rate(evidence.mean.sum(), len(design.members))
     rate = min(max(rate, 1 / (users + 1)), users / (users + 1))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.counts.defenses import SLACK, Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.degrees import Degrees
 from leakgauge.counts.solving import Pushes
 from leakgauge.errors import InputError
@@ -76,20 +76,15 @@ def given_release(log: Log, counts: DataFrame, defense: Defense) -> DataFrame:
     rows = counts.join(log.articles, "article", "inner")
     count, size = F.col("count"), F.col("size")
     impossible: dict[str, Column] = {}
-    if defense.kind != "noise" or not defense.level:
-        is_rounded = defense.kind == "round" and defense.level > 0
-        is_sample = defense.kind.startswith("subsample")
-        unit = log.pushes.users / defense.level if is_sample else max(defense.level, 1)
-        steps = F.round(count / unit)
-        most = size if is_sample else F.floor(size / unit + 0.5)
-        impossible["are negative"] = count < 0
-        impossible["are above what their audience could give"] = steps > most
-        if is_rounded:
-            impossible[f"are no multiple of {unit:g}"] = F.abs(count / unit - steps) > SLACK
-        elif is_sample:
-            impossible[f"are no multiple of {unit:.6g}"] = F.abs(count - steps * unit) > 0.5 + SLACK
-        else:
-            impossible["are not whole numbers"] = F.abs(count - steps) > SLACK
+    if grid := defense.mechanism(log.pushes.users).grid():
+        steps = F.round(count / grid.unit)
+        off_grid = "not whole numbers" if grid.unit == 1 else f"no multiple of {grid.unit:.6g}"
+        impossible = {
+            "are negative": count < 0,
+            "are above what their audience could give": steps
+            > F.floor(size / grid.users_per_unit + 0.5),
+            f"are {off_grid}": F.abs(count - steps * grid.unit) > grid.slack,
+        }
     remedy = (
         f"They were taken to be released with '{defense}'; if not, say so with --released-with."
     )

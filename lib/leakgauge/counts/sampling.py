@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from leakgauge.compiling import compiled, vectorised
-from leakgauge.counts.defenses import Evidence, Reals
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Evidence, Reals
 
 ROUNDS = 1_000  # each of as many moves as there are users
 LEAST_MOVES = 100_000

@@ -1,1 +1,1 @@
-"""The graph store, its tiles, the propagation step and the generator."""
+"""A graph in chunks of users, its store, the sparse product, propagation and the generator."""

@@ -7,7 +7,7 @@ made in fixed batches, each with its own seeded generator, so partitioning chang
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, isqrt
@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 
+from leakgauge.engines.choice import engine_for
+from leakgauge.engines.engine import Answered, Rows, numbers
 from leakgauge.errors import require
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -35,6 +37,11 @@ LOCAL_ITEM_SHARE = 0.3
 SECOND_CITY_SHARE = 0.15  # of users; such a user spends a third of their local draws there
 RATING_SHARES = (0.05, 0.05, 0.1, 0.2, 0.6)  # of the ratings 1 to 5
 MAX_USERS = 2**31 - 1
+SCHEMAS = {
+    "edges": pa.schema({"src": pa.string(), "dst": pa.string()}),
+    "behaviors": pa.schema({"user": pa.string(), "item": pa.string(), "value": pa.float64()}),
+    "attributes": pa.schema(dict.fromkeys(["user", "attribute", "value"], pa.string())),
+}
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,7 @@ class NetworkSize:
         return replace(self, **(scaled | given))
 
 
+DEMO_SIZE = NetworkSize(users=5_000, edges=20_000, behaviors=30_000, values=5)
 PRESETS = {"paper": NetworkSize(5_735_175, 30_644_909, 35_528_322, 50, 300_000, 0.0325)}
 
 
@@ -88,48 +96,66 @@ class Network(NamedTuple):
     attributes: DataFrame
 
 
+@dataclass(frozen=True)
+class _Drawing:
+    """One table of a network, as numbered batches of rows."""
+
+    name: str
+    size: NetworkSize
+    seed: int
+
+    @property
+    def rows(self) -> int:
+        return self.size.users if self.name == "attributes" else int(getattr(self.size, self.name))
+
+    @property
+    def batches(self) -> int:
+        return max(1, ceil(self.rows / BATCH_ROWS))
+
+    def draw(self, number: int) -> pa.Table:
+        model, stream = _Model(self.size, self.seed), list(SCHEMAS).index(self.name) + 1
+        places = np.arange(number * BATCH_ROWS, min((number + 1) * BATCH_ROWS, self.rows))
+        random = np.random.default_rng([self.seed % 2**64, stream, number])
+        make = {
+            "edges": model.friendships,
+            "behaviors": model.likes,
+            "attributes": model.disclosures,
+        }
+        schema = SCHEMAS[self.name]
+        return pa.table(list(make[self.name](places, random)), schema.names).cast(schema)
+
+
 def generate_network(spark: SparkSession, size: NetworkSize, seed: int) -> Network:
-    def table(stream: int, rows: int, make: _Maker, schema: str) -> DataFrame:
+    def table(drawing: _Drawing) -> DataFrame:
         def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            model = _Model(size, seed)
-            for batch in batches:
-                for number in batch.column(0).to_pylist():
-                    places = np.arange(number * BATCH_ROWS, min((number + 1) * BATCH_ROWS, rows))
-                    made = make(
-                        model, places, np.random.default_rng([seed % 2**64, stream, number])
-                    )
-                    yield pa.record_batch(
-                        list(made), [part.split()[0] for part in schema.split(",")]
-                    )
+            for number in (number for batch in batches for number in batch.column(0).to_pylist()):
+                yield from drawing.draw(number).to_batches()
 
-        count = ceil(rows / BATCH_ROWS)
-        return spark.range(count, numPartitions=max(1, ceil(count / 8))).mapInArrow(build, schema)
+        batches = spark.range(drawing.batches, numPartitions=ceil(drawing.batches / 8))
+        return batches.mapInArrow(build, from_arrow_schema(SCHEMAS[drawing.name]))
 
-    def text(name: str) -> Column:
-        return F.col(name).cast("string")
-
-    edges = table(1, size.edges, _Model.friendships, "src long, dst long")
-    behaviors = table(2, size.behaviors, _Model.likes, "user long, item long, value long")
-    homes = table(3, size.users, _Model.disclosures, "user long, city long")
-    city = F.format_string(f"city-%0{len(str(size.values))}d", F.col("city") + 1)
-    return Network(
-        edges.select(text("src"), text("dst")),
-        behaviors.select(text("user"), text("item"), F.col("value").cast("double")),
-        homes.select(text("user"), F.lit("city").alias("attribute"), city.alias("value")),
-    )
+    return Network(*(table(_Drawing(name, size, seed)) for name in SCHEMAS))
 
 
 def write_network(
     size: NetworkSize, seed: int, folder: Location, workspace: Workspace
-) -> dict[str, int]:
-    """Save the three tables, and return their numbers of rows."""
-    counts: dict[str, int] = {}
-    for name, table in generate_network(workspace.spark, size, seed)._asdict().items():
-        rows = F.count("*").alias(f"{name.removesuffix('s')}_rows")
-        counts |= workspace.stage(
-            f"generate {name}", partial((folder / name).write_counting, table, rows)
-        )
-    return counts
+) -> list[Rows]:
+    """Save the three tables."""
+    engine, saved = engine_for(workspace, size.users + size.edges + size.behaviors), []
+    for name, schema in SCHEMAS.items():
+        drawing, location = _Drawing(name, size, seed), folder / name
+        with engine.stage(f"generate {name}") as stage:
+            batches = stage.map(partial(_counted, drawing), numbers(drawing.batches))
+            stage.save(lambda table: [table], batches, schema=schema, location=location)
+            stage.drop(batches)
+        frame = location.read_table(from_arrow_schema(schema))
+        saved.append(Rows(name, location, frame, sum(batches.answers)))
+    return saved
+
+
+def _counted(drawing: _Drawing, number: int) -> Answered[pa.Table]:
+    table = drawing.draw(number)
+    return Answered(table, len(table))
 
 
 def _mix(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
@@ -200,13 +226,15 @@ class _Model:
         ratings = 1 + random.choice(len(RATING_SHARES), len(places), p=RATING_SHARES)
         return self._user_ids(users), shuffle(items, self.size.item_count, self.key + 2), ratings
 
-    def disclosures(self, places: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
+    def disclosures(self, places: Ints, random: np.random.Generator) -> tuple[Any, ...]:
         chosen = places[random.random(len(places)) < self.size.disclosed]
         users = shuffle(chosen, self.size.users, self.key + 3)
         home, second = self.users.home(users), self._second_city(users)
         moved = home != second
         ids = self._user_ids(users)
-        return np.concatenate([ids, ids[moved]]), np.concatenate([home, second[moved]])
+        cities, count = np.concatenate([home, second[moved]]), self.size.values
+        names = pa.array([f"city-{city + 1:0{len(str(count))}d}" for city in range(count)])
+        return np.concatenate([ids, ids[moved]]), pa.repeat("city", len(cities)), names.take(cities)
 
     def _user_ids(self, users: Ints) -> Ints:
         return shuffle(users, self.size.users, self.key + 4)
@@ -224,6 +252,3 @@ class _Model:
         luck = random.random(len(users))
         own = np.where(luck < local_share / 3, self._second_city(users), self.users.home(users))
         return np.where(luck < local_share, own, self._any_city(len(users), random))
-
-
-_Maker = Callable[[_Model, Ints, np.random.Generator], tuple[Ints, ...]]

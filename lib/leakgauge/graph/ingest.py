@@ -1,29 +1,32 @@
-"""Building the graph store from checked tables."""
+"""Building a graph from checked tables: numbering its users and items, and merging repeats."""
 
 from __future__ import annotations
 
 import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 
-from graphframes import GraphFrame
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
 
+from leakgauge.engines.engine import DRIVER, Engine, Pieces, Rows
 from leakgauge.errors import require
-from leakgauge.graph.grid import CHUNK_ROWS
+from leakgauge.graph import assembly
+from leakgauge.graph.chunks import Cut, Entries
+from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
+from leakgauge.graph.numbering import Coded, code_names, ids_of, number_names, send_names
 from leakgauge.graph.spectral import spectral_radius
-from leakgauge.graph.store import MANIFEST, TABLES, TILES, GraphShape, GraphStore
-from leakgauge.graph.tiles import both_ways, build_tiles
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.checks import LARGEST_NUMBER
-from leakgauge.tables.numbering import number_names, with_ids
-from leakgauge.tables.reader import Table
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, quoted
+from leakgauge.tables.reader import Table, save_together
+from leakgauge.tables.schema import quoted
 
 log = logging.getLogger("leakgauge")
 
+NAME_COLUMNS = {"user": ("src", "dst", "user"), "item": ("item",)}
+EXAMPLES = 5
 LIKE_VALUE = 5.0
 
 
@@ -42,173 +45,114 @@ class Sources:
             }
         )
 
-
-def parquet_sources(folder: Location) -> Sources:
-    """The three tables of a folder that the generator wrote."""
-    schemas = (EDGES, BEHAVIORS, ATTRIBUTES)
-    edges, behaviors, attributes = (Table.of((folder / s.name).read_table(), s) for s in schemas)
-    return Sources(edges, behaviors, attributes)
+    def save(self, workspace: Workspace) -> list[Rows]:
+        """Check the rows, and keep them in the workspace."""
+        links = [table for table in (self.edges, self.behaviors) if table]
+        return [self.attributes.save(workspace), *save_together(links, workspace)]
 
 
-def build_store(
-    sources: Sources, location: Location, workspace: Workspace, chunk_rows: int = CHUNK_ROWS
-) -> GraphStore:
-    """Write the store's tables and manifest into a folder."""
-    spark = workspace.spark
+def build_graph(engine: Engine, tables: Sequence[Rows], like_value: float = LIKE_VALUE) -> Graph:
+    given = Counter({rows.name: rows.count for rows in tables})
+    with engine.stage("number users") as stage:
+        batches = stage.map(lambda own: code_names(own.name, own.table, NAME_COLUMNS), tables)
+        users = number_names(stage, batches, "user")
+        cut = Cut.of(users.count, max(2 * given["edges"], given["behaviors"]))
+        user_names = assembly.gather_names(stage, cut, send_names(stage, users, cut), "user")
+    with engine.stage("number items") as stage:
+        items = number_names(stage, batches, "item")
+        by_item = Cut.of(items.count, 0)
+        item_names = assembly.gather_names(
+            stage, by_item, send_names(stage, items, by_item), "item"
+        )
+    with engine.stage("merge rows") as stage:
+        address = partial(_address, cut, like_value)
+        mail = stage.send(address, batches, users.replies, items.replies)
+        stage.drop(batches, users.replies, users.ranges, items.replies, items.ranges)
+        friends = assembly.gather_links(stage, cut, mail, assembly.FRIENDS)
+        behaviors = assembly.gather_links(stage, cut, mail, assembly.BEHAVIORS)
+        attributes = assembly.gather_attributes(stage, cut, mail)
+        stage.drop(mail)
+        sizes = measure_links(stage, friends, behaviors)
+        found = _match_ids(stage, user_names, friends, behaviors, attributes)
+    with engine.stage("spectral radius") as stage:
+        radius = spectral_radius(stage, friends, cut) if sizes["edges"] else 0.0
 
-    def load(table: Table | None, schema: str) -> tuple[DataFrame, int]:
-        return table.load(workspace) if table else (spark.createDataFrame([], schema).limit(0), 0)
-
-    attributes, attribute_rows = sources.attributes.load(workspace)
-    edges, edge_rows = load(sources.edges, "src string, dst string")
-    behaviors, behavior_rows = load(sources.behaviors, "user string, item string, value double")
+    dropped: Counter[str] = sum(mail.answers, Counter())
     counts = {
-        "edge_rows": edge_rows,
-        "behavior_rows": behavior_rows,
-        "attribute_rows": attribute_rows,
+        "users": users.count,
+        "items": items.count,
+        "edge_rows": given["edges"],
+        "behavior_rows": given["behaviors"],
+        "attribute_rows": given["attributes"],
+        **{name: sizes[name] for name in ("edges", "behaviors")},
+        **{name: dropped[name] for name in ("self_loops", "bare_likes", "empty_attribute_values")},
+        **found,
+        "repeated_edges": given["edges"] - dropped["self_loops"] - sizes["edges"],
+        "repeated_behaviors": given["behaviors"] - sizes["behaviors"],
+        "repeated_attributes": (
+            given["attributes"] - dropped["empty_attribute_values"] - found["attributes"]
+        ),
     }
-
-    with shuffles_for(spark, max(2 * edge_rows + behavior_rows, attribute_rows)):
-        ends = edges.select(F.explode(F.array("src", "dst")).alias("user"))
-        named = [ends, behaviors.select("user"), attributes.select("user")]
-        everyone = reduce(lambda left, right: left.union(right), named)
-        user_ids = workspace / "user-ids"
-        users = workspace.stage("number users", lambda: number_names(everyone, user_ids, workspace))
-        ids = user_ids.read_table("id int, user string")
-        items = workspace.stage(
-            "number items",
-            lambda: number_names(behaviors.select("item"), location / "items", workspace),
-        )
-        counts |= workspace.stage("merge edges", lambda: _merge_edges(edges, ids, location))
-        counts |= workspace.stage(
-            "merge behaviors",
-            lambda: _merge_behaviors(behaviors, ids, sources.like_value, location),
-        )
-        counts |= workspace.stage(
-            "merge attributes", lambda: _merge_attributes(attributes, ids, location)
-        )
-        counts["repeated_edges"] = edge_rows - counts["self_loops"] - counts["edges"]
-        counts["repeated_behaviors"] = behavior_rows - counts["behaviors"]
-        counts["repeated_attributes"] = (
-            attribute_rows - counts["empty_attribute_values"] - counts["attributes"]
-        )
-        structure = workspace.stage(
-            "count degrees",
-            lambda: save_vertices(
-                ids, _read(location, "edges"), _read(location, "behaviors"), location
-            ),
-        )
-        counts |= workspace.stage("match ids", lambda: _match_ids(location))
-
-        size, entries = users["count"], 2 * counts["edges"]
-        workspace.stage(
-            "build tiles",
-            lambda: build_tiles(
-                both_ways(_read(location, "edges")),
-                entries,
-                (size, size),
-                chunk_rows,
-                location / TILES,
-            ),
-        )
-    radius = workspace.stage(
-        "spectral radius",
-        lambda: {"radius": spectral_radius(location / TILES, size, entries, chunk_rows, workspace)},
-    )["radius"]
-
     shape = GraphShape(
-        users=size,
-        edges=counts["edges"],
-        items=items["count"],
-        behaviors=counts["behaviors"],
-        spectral_radius=radius,
-        chunk_rows=chunk_rows,
-        **structure,
+        users.count, items=items.count, spectral_radius=radius, chunk_rows=cut.chunk_rows, **sizes
     )
-    counts = {"users": size, "items": items["count"], **counts}
-    store = GraphStore(location, shape, counts, tuple(_warnings(counts, shape.linked_users)))
-    (location / MANIFEST).write_json(store.describe())
-    return store
+    warnings = tuple(_warnings(counts, shape.linked_users))
+    links = Links(shape, friends, behaviors)
+    return Graph(links, user_names, item_names, attributes, counts, warnings)
 
 
-def _read(location: Location, name: str) -> DataFrame:
-    return (location / name).read_table(TABLES[name])
+def _address(
+    cut: Cut, like_value: float, batch: Coded, users: list[pa.Table], items: list[pa.Table]
+) -> Iterator[tuple[int, pa.Table | Counter[str]]]:
+    """Put ids in place of a batch's names. The answer counts what was dropped or filled in."""
+    table, user_ids = batch.table, ids_of(users)
+    if batch.name == "edges":
+        src, dst = (user_ids[table[end].to_numpy()] for end in ("src", "dst"))
+        rows = pa.table({"src": src, "dst": dst}).filter(src != dst)
+        yield DRIVER, Counter(self_loops=len(table) - len(rows))
+    elif batch.name == "behaviors":
+        ids, liked = user_ids[table["user"].to_numpy()], ids_of(items)[table["item"].to_numpy()]
+        values = table["value"].fill_null(like_value).to_numpy().astype(np.float32)
+        rows = pa.table({"id": ids, "item": liked, "value": values})
+        yield DRIVER, Counter(bare_likes=table["value"].null_count)
+    else:
+        ids = pa.array(user_ids[table["user"].to_numpy()])
+        rows = table.select(["attribute", "value"]).append_column("id", ids).drop_null()
+        yield DRIVER, Counter(empty_attribute_values=len(table) - len(rows))
+    yield from assembly.address(cut, rows)
 
 
-def _merge_edges(edges: DataFrame, ids: DataFrame, location: Location) -> Record:
-    pairs = with_ids(with_ids(edges, ids, "src", "a"), ids, "dst", "b")
-    ordered = pairs.select(F.least("a", "b").alias("src"), F.greatest("a", "b").alias("dst"))
-    # Repeats are rare, so merging before the shuffle, as Spark would, only costs time.
-    merged = ordered.repartition("src", "dst").where("src < dst").distinct()
-    counts = (location / "edges").write_counting(merged, F.count("*").alias("edges"))
-    return counts | {"self_loops": edges.where("src = dst").count()}
-
-
-def _merge_behaviors(
-    behaviors: DataFrame, ids: DataFrame, like_value: float, location: Location
-) -> Record:
-    """Of several rows for one user and item, the largest value stays."""
-    rows = with_ids(behaviors, _read(location, "items"), "item", "item")
-    rows = rows.select(
-        "user", "item", F.coalesce("value", F.lit(like_value)).cast("float").alias("value")
-    )
-    merged = rows.repartition("user").groupBy("user", "item").agg(F.max("value").alias("value"))
-    final = with_ids(merged, ids, "user", "id").select("id", "item", "value")
-    counts = (location / "behaviors").write_counting(final, F.count("*").alias("behaviors"))
-    return counts | {"bare_likes": behaviors.where(F.col("value").isNull()).count()}
-
-
-def _merge_attributes(attributes: DataFrame, ids: DataFrame, location: Location) -> Record:
-    disclosed = with_ids(attributes.where(F.col("value").isNotNull()), ids, "user", "id")
-    merged = disclosed.select("id", "attribute", "value").distinct()
-    counts = (location / "attributes").write_counting(merged, F.count("*").alias("attributes"))
-    return counts | {"empty_attribute_values": attributes.where(F.col("value").isNull()).count()}
-
-
-def save_vertices(
-    ids: DataFrame, edges: DataFrame, behaviors: DataFrame, location: Location
-) -> Record:
-    degrees = GraphFrame(ids, edges).degrees
-    activity = behaviors.groupBy("id").agg(F.count("*").alias("behaviors"))
-    vertices = ids.join(degrees, "id", "left").join(activity, "id", "left")
-    counted = (
-        F.coalesce(name, F.lit(0)).cast("int").alias(name) for name in ("degree", "behaviors")
-    )
-    return (location / "vertices").write_counting(
-        vertices.select("id", "user", *counted),
-        F.count_if((F.col("degree") > 0) | (F.col("behaviors") > 0)).alias("linked_users"),
-        F.max("degree").alias("max_degree"),
-    )
-
-
-def _match_ids(location: Location) -> Record:
+def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, int]:
     """Count the users whom one table knows and the others do not: the sign of mismatched ids."""
-    vertices = _read(location, "vertices")
-    disclosing = vertices.join(_read(location, "attributes"), "id", "left_semi")
-    unlinked = (F.col("degree") == 0) & (F.col("behaviors") == 0)
-    counts = (
-        disclosing.agg(
-            F.count("*").alias("users_with_attributes"),
-            F.count_if(unlinked).alias("users_only_in_attributes"),
+
+    def match(
+        users: pa.Table, friends: Entries, behaviors: Entries, attributes: pa.Table
+    ) -> tuple[dict[str, int], list[str], list[str]]:
+        has_friends, is_active = friends.counts() > 0, behaviors.counts() > 0
+        discloses = np.isin(friends.span, attributes["id"].to_numpy())
+        is_linked = has_friends | is_active
+        counts = {
+            "attributes": len(attributes),
+            "users_with_attributes": int(discloses.sum()),
+            "users_only_in_attributes": int((discloses & ~is_linked).sum()),
+            "users_with_behaviors": int(is_active.sum()),
+            "users_with_friends": int(has_friends.sum()),
+        }
+        apart, linked = (
+            users["user"].filter(chosen)[:EXAMPLES].to_pylist()
+            for chosen in (discloses & ~is_linked, is_linked)
         )
-        .collect()[0]
-        .asDict()
-    )
-    counts |= (
-        vertices.agg(
-            F.count_if(F.col("behaviors") > 0).alias("users_with_behaviors"),
-            F.count_if(F.col("degree") > 0).alias("users_with_friends"),
-        )
-        .collect()[0]
-        .asDict()
-    )
-    if counts["users_only_in_attributes"]:
-        for description, users in [
-            ("only in attributes", disclosing.where(unlinked)),
-            ("in edges or behaviors", vertices.where(~unlinked)),
+        return counts, apart, linked
+
+    parts, apart, linked = zip(*engine.ask(match, *graph), strict=True)
+    if any(apart):
+        for description, names in [
+            ("only in attributes", apart),
+            ("in edges or behaviors", linked),
         ]:
-            log.warning("ids %s: %s", description, quoted([row.user for row in users.head(5)]))
-    return counts
+            examples = [name for own in names for name in own][:EXAMPLES]
+            log.warning("ids %s: %s", description, quoted(examples))
+    return {name: sum(part[name] for part in parts) for name in parts[0]}
 
 
 def _warnings(counts: dict[str, int], linked_users: int) -> list[str]:

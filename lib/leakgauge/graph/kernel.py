@@ -1,91 +1,94 @@
-"""The compiled loop of the sparse product. Only workers import it, as numba loads slowly."""
+"""The compiled loop of the sparse product. It is imported late, as numba loads slowly."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-LOOKAHEAD = 16  # entries between asking for a row of the sum and using it
+from leakgauge.graph.chunks import Entries, Floats, starts_of
+
+LOOKAHEAD = 16  # entries between asking for a row and using it
 FLOATS_PER_CACHE_LINE = 16
 
 
-def add_tile(
-    total: NDArray[Any],
-    first_row: int,
-    rows: NDArray[Any],
-    columns: NDArray[Any],
-    weights: NDArray[Any],
-    chunk: NDArray[Any],
-) -> None:
-    """For each entry e: total[rows[e] - first_row] += weights[e] * chunk[columns[e]].
-
-    An empty `weights` stands for ones.
-    """
-    if not len(rows):
+def add_product(total: Floats, entries: Entries, band: Sequence[Floats], first_row: int) -> None:
+    """Add entries times band to the total. The band's chunks hold the rows from `first_row` on."""
+    if not len(entries):
         return
-    # The loop checks no bounds, and a damaged store must not make it write outside the sum.
-    in_range = first_row <= rows.min() <= rows.max() < first_row + len(total)
+    rows, columns, width = entries.rows, entries.columns, total.shape[1]
+    starts = first_row + starts_of(band)
+    # The loop checks no bounds, and damaged data must not make it read or write outside them.
     if not (
-        in_range
-        and len(columns) == len(rows)
-        and len(weights) in (0, len(rows))
-        and columns.max() < len(chunk)
+        0 <= rows.min() <= rows.max() < len(total)
+        and first_row <= columns[0] <= columns[-1] < starts[-1]
+        and (columns[:-1] <= columns[1:]).all()
+        and len(columns) == len(rows) == len(entries.amounts)
+        and all(_is_packed(array, width) for array in (total, *band))
     ):
-        raise IndexError("a tile does not fit the graph's shape; ingest the graph again")
-    _compile(total.shape[1])(
-        total.reshape(-1), first_row, rows, columns, weights, chunk.reshape(-1)
-    )
+        raise IndexError("the entries of a sparse product do not fit its shape")
+    # Where each chunk's row 0 would lie, were its rows numbered as the columns are.
+    origins = np.array([chunk.ctypes.data for chunk in band]) - 4 * width * starts[:-1]
+    arrays = [array.view() for array in (rows, columns, entries.amounts)]
+    for array in arrays:
+        array.flags.writeable = False  # or numba would compile once for each mix of flags
+    _compile(width)(total.ctypes.data, *arrays, origins, starts[1:])
+
+
+def _is_packed(array: Floats, width: int) -> bool:
+    return array.dtype == np.float32 and array.flags.c_contiguous and array.shape[1] == width
 
 
 @cache
 def _compile(width: int) -> Any:
-    def add(total: Any, first_row: int, rows: Any, columns: Any, weights: Any, chunk: Any) -> None:
-        last = len(rows) - 1
+    def add(total: int, rows: Any, columns: Any, weights: Any, origins: Any, ends: Any) -> None:
+        last, chunk, chunk_ahead = len(rows) - 1, 0, 0
         for entry in range(len(rows)):
             # Rows lie far apart, so the loop waits on memory unless it asks ahead.
             ahead = min(entry + LOOKAHEAD, last)
-            prefetch_row(total, (rows[ahead] - first_row) * width)
-            prefetch_row(chunk, columns[ahead] * width)
-            weight = weights[entry] if len(weights) else numba.float32(1)
-            add_row(total, (rows[entry] - first_row) * width, chunk, columns[entry] * width, weight)
+            while columns[ahead] >= ends[chunk_ahead]:
+                chunk_ahead += 1
+            prefetch_row(total + row_bytes * rows[ahead])
+            prefetch_row(origins[chunk_ahead] + row_bytes * columns[ahead])
+            while columns[entry] >= ends[chunk]:
+                chunk += 1
+            source = origins[chunk] + row_bytes * columns[entry]
+            add_row(total + row_bytes * rows[entry], source, weights[entry])
 
+    row_bytes = 4 * width
     prefetch_row, add_row = _row_operations(width)
     return numba.njit(add, nogil=True)
 
 
 def _row_operations(width: int) -> tuple[Any, Any]:
     """Whole-row operations in LLVM's own terms: numba would add the floats one at a time."""
-    int32 = ir.IntType(32)
-
-    def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-        return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    int32, floats = ir.IntType(32), ir.FloatType().as_pointer()
 
     @intrinsic
-    def prefetch_row(typing: Any, array: Any, start: Any) -> Any:
+    def prefetch_row(typing: Any, address: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            row = address(context, builder, array, *arguments)
+            row = builder.inttoptr(arguments[0], floats)
             shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
             hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
             for offset in {*range(0, width, FLOATS_PER_CACHE_LINE), width - 1}:
                 line = builder.bitcast(builder.gep(row, [int32(offset)]), cgutils.voidptr_t)
                 builder.call(hint, [line, int32(0), int32(3), int32(1)])  # read, keep, data
 
-        return numba.void(array, numba.int64), emit
+        return numba.void(numba.int64), emit
 
     @intrinsic
-    def add_row(typing: Any, total: Any, target: Any, chunk: Any, source: Any, weight: Any) -> Any:
+    def add_row(typing: Any, target: Any, source: Any, weight: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            into = address(context, builder, total, *arguments[:2])
-            out_of = address(context, builder, chunk, *arguments[2:4])
+            into, out_of = (builder.inttoptr(address, floats) for address in arguments[:2])
             for offset in range(0, width, FLOATS_PER_CACHE_LINE):
                 vector = ir.VectorType(ir.FloatType(), min(FLOATS_PER_CACHE_LINE, width - offset))
                 factor = vector(ir.Undefined)
                 for lane in range(vector.count):
-                    factor = builder.insert_element(factor, arguments[4], int32(lane))
+                    factor = builder.insert_element(factor, arguments[2], int32(lane))
                 sums, terms = (
                     builder.bitcast(builder.gep(row, [int32(offset)]), vector.as_pointer())
                     for row in (into, out_of)
@@ -93,6 +96,6 @@ def _row_operations(width: int) -> tuple[Any, Any]:
                 added = builder.fmul(factor, builder.load(terms, align=1))
                 builder.store(builder.fadd(builder.load(sums, align=4), added), sums, align=4)
 
-        return numba.void(total, numba.int64, chunk, numba.int64, numba.float32), emit
+        return numba.void(numba.int64, numba.int64, numba.float32), emit
 
     return prefetch_row, add_row

@@ -1,19 +1,33 @@
-"""Iterating Equation 8 to its stopping rule, saving each step so that a run can resume."""
+"""Equation 8, and iterating any such step to the stopping rule."""
 
 from __future__ import annotations
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
+from leakgauge.engines.engine import Answered, Engine
 from leakgauge.errors import InputError
-from leakgauge.graph.dense import Dense
-from leakgauge.graph.engines import Engine, Rule
-from leakgauge.graph.product import Sums
-from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.graph.chunks import Dense, Floats
+from leakgauge.graph.network import Links
+from leakgauge.graph.product import multiply
 
+BOUND = 0.5  # of a clipped residual
 LARGEST_NORM = 1e25  # past this, one more step could overflow a 32-bit float
+
+# From a state to the next, whose answers are each chunk's `change_and_norm`.
+Step = Callable[[Dense], Dense]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The residual homophily strength, and whether residuals are clipped at each step."""
+
+    homophily: float
+    clipped: bool
 
 
 @dataclass(frozen=True)
@@ -32,55 +46,43 @@ class Trace:
     converged: bool
 
 
-def relative_error(sums: Sums) -> float:
-    """The stopping rule's |p(t) - p(t-1)| / |p(t)| in L1, for the value that is furthest off."""
-    change, norm = sums
-    return float(np.max(change / np.where(norm > 0, norm, 1.0)))
+def equation_8(rule: Rule, friends_sum: Floats, prior: Floats, before: Floats) -> Answered[Floats]:
+    """p(t) = q + 2 w M p(t-1), on residuals."""
+    state = friends_sum
+    state *= np.float32(2 * rule.homophily)
+    state += prior
+    if rule.clipped:
+        np.clip(state, -BOUND, BOUND, out=state)
+    return Answered(state, change_and_norm(state, before))
 
 
-def propagate(
-    name: str, engine: Engine, prior: Dense, rule: Rule, stopping: Stopping, workspace: Workspace
-) -> tuple[Dense, Trace]:
-    """The residual posteriors, from the residual priors."""
-    folder = workspace / f"propagation-{name}"
-
-    def iterate() -> Record:
-        start = engine.start(prior, folder / "prior")
-        steps: list[Record] = []
-        while saved := (folder / f"step-{len(steps) + 1}.json").read_json():
-            steps.append(saved)
-        if steps:
-            workspace.resumed.append(f"propagate {name}, to step {len(steps)}")
-            workspace.progress.say(f"propagate {name}: resuming after step {len(steps)}")
-        while len(steps) < stopping.max_steps and not _should_stop(steps, stopping):
-            done = len(steps)
-            started = time.perf_counter()
-            state = folder / f"state-{done}" if done else start
-            sums = engine.step(start, state, rule, folder / f"state-{done + 1}")
-            if not np.isfinite(sums).all():
-                raise InputError(f"the residuals overflowed at step {done + 1}; lower --homophily")
-            steps.append(
-                {
-                    "error": relative_error(sums),
-                    "norm": float(sums[1].max()),
-                    "seconds": round(time.perf_counter() - started, 3),
-                }
-            )
-            workspace.record(folder / f"step-{done + 1}.json", steps[-1])
-            (folder / f"state-{done}").delete()
-            workspace.progress.advance(f"step {done + 1}, error {steps[-1]['error']:.2g}")
-        result = engine.finish(folder / f"state-{len(steps)}", folder / "posterior")
-        return {"steps": steps, "result": result.location.name}
-
-    record = workspace.stage(f"propagate {name}", iterate)
-    errors = [step["error"] for step in record["steps"]]
-    seconds = [step["seconds"] for step in record["steps"]]
-    posterior = Dense(folder / record["result"], prior.grid)
-    return posterior, Trace(errors, seconds, errors[-1] < stopping.tolerance)
+def change_and_norm(state: Floats, before: Floats) -> NDArray[np.float64]:
+    """Two rows: each value's change in L1, and its L1 norm."""
+    ones, scratch = np.ones(len(state), np.float32), state - before
+    change = ones @ np.abs(scratch, out=scratch)
+    return np.array([change, ones @ np.abs(state, out=scratch)], np.float64)
 
 
-def _should_stop(steps: list[Record], stopping: Stopping) -> bool:
-    if not steps:
-        return False
-    settled = stopping.early and steps[-1]["error"] < stopping.tolerance
-    return bool(settled or steps[-1]["norm"] > LARGEST_NORM)
+def product_step(engine: Engine, links: Links, prior: Dense, rule: Rule, width: int) -> Step:
+    finish, cut = partial(equation_8, rule), links.shape.cut
+    return lambda state: multiply(
+        engine, links.friends, [state], finish, prior, state, cut=cut, width=width
+    )
+
+
+def propagate(engine: Engine, step: Step, start: Dense, stopping: Stopping) -> tuple[Dense, Trace]:
+    """The last state. The rule is |p(t) - p(t-1)| / |p(t)| in L1, for the value furthest off."""
+    state, errors, seconds = start, [], []
+    for number in range(1, stopping.max_steps + 1):
+        before, state = state, step(state)
+        if before is not start:
+            engine.drop(before)
+        change, norm = sums = np.sum(state.answers, axis=0)
+        if not np.isfinite(sums).all():
+            raise InputError(f"the residuals overflowed at step {number}; lower --homophily")
+        errors.append(float(np.max(change / np.where(norm > 0, norm, 1.0))))
+        seconds.append(round(state.seconds, 6))
+        engine.tell(f"step {number}, error {errors[-1]:.2g}")
+        if (stopping.early and errors[-1] < stopping.tolerance) or norm.max() > LARGEST_NORM:
+            break
+    return state, Trace(errors, seconds, errors[-1] < stopping.tolerance)

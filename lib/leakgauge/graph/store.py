@@ -2,50 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
-from graphframes import GraphFrame
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 
-from leakgauge.errors import InputError
-from leakgauge.graph.grid import Grid
-from leakgauge.graph.tiles import Tiles, cut_tiles, open_tiles
+from leakgauge.engines.choice import ENGINES, choose_engine
+from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, Rows
+from leakgauge.errors import InputError, require
+from leakgauge.graph import assembly
+from leakgauge.graph.chunks import Cut, Entries
+from leakgauge.graph.ingest import build_graph
+from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from graphframes import GraphFrame
+
+FORMAT_VERSION = 2  # format 1 also had the adjacency matrix as `tiles`, which is not read
 MANIFEST = "graph.json"
-TILES = "tiles"  # the adjacency matrix, in the form of graph.tiles
 
 # Ids are dense, and follow the order of the users' and items' own text.
 TABLES = {
-    "vertices": "id int, user string, degree int, behaviors int",
-    "edges": "src int, dst int",  # each friendship once, with src < dst
-    "items": "id int, item string",
-    "behaviors": "id int, item int, value float",
-    "attributes": "id int, attribute string, value string",
+    "vertices": pa.schema(
+        {"id": pa.int32(), "user": pa.string(), "degree": pa.int32(), "behaviors": pa.int32()}
+    ),
+    "edges": pa.schema({"src": pa.int32(), "dst": pa.int32()}),  # each once, with src < dst
+    "items": pa.schema({"id": pa.int32(), "item": pa.string()}),
+    "behaviors": assembly.BEHAVIORS,
+    "attributes": assembly.ATTRIBUTES,
 }
-
-
-@dataclass(frozen=True)
-class GraphShape:
-    users: int
-    linked_users: int  # those with a friend or a behavior
-    edges: int
-    items: int
-    behaviors: int
-    max_degree: int
-    spectral_radius: float
-    chunk_rows: int
-
-    @property
-    def average_degree(self) -> float:
-        return 2 * self.edges / max(1, self.linked_users)
-
-    def describe(self) -> dict[str, Any]:
-        return {**asdict(self), "average_degree": self.average_degree}
 
 
 @dataclass(frozen=True)
@@ -56,20 +48,18 @@ class GraphStore:
     shape: GraphShape
     counts: dict[str, int]
     warnings: tuple[str, ...]
-    _elsewhere: Mapping[str, Location] = field(default_factory=dict, repr=False)
-
-    def _path(self, name: str) -> Location:
-        return self._elsewhere.get(name) or self.location / name
 
     def table(self, name: str) -> DataFrame:
         """One of vertices, edges, items, behaviors and attributes."""
-        return self._path(name).read_table(TABLES[name])
+        return (self.location / name).read_table(from_arrow_schema(TABLES[name]))
 
     def graphframe(self) -> GraphFrame:
         """The users and their friendships, each friendship once."""
+        from graphframes import GraphFrame
+
         return GraphFrame(self.table("vertices"), self.table("edges"))
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {
             "format_version": FORMAT_VERSION,
             "shape": asdict(self.shape),
@@ -85,10 +75,6 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
         raise InputError(f"the graph store {location} does not exist; make it with the ingest job")
     if not (location / "_SUCCESS").exists():
         raise InputError(f"{location} is not a finished graph store; run ingest to its end")
-    return read_manifest(location)
-
-
-def read_manifest(location: Location) -> GraphStore:
     manifest = (location / MANIFEST).read_json()
     if manifest is None or "format_version" not in manifest:
         raise InputError(f"{location} is not a graph store; give a folder that ingest wrote")
@@ -97,15 +83,86 @@ def read_manifest(location: Location) -> GraphStore:
             f"{location} has store format {manifest['format_version']}, and this leakgauge reads "
             f"up to {FORMAT_VERSION}; upgrade leakgauge"
         )
-    if missing := [name for name in (*TABLES, TILES) if not (location / name).exists()]:
+    if missing := [name for name in TABLES if not (location / name).exists()]:
         raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
     shape = GraphShape(**manifest["shape"])
     return GraphStore(location, shape, manifest["counts"], tuple(manifest["warnings"]))
 
 
-def adjacency_tiles(store: GraphStore, grid: Grid, workspace: Workspace) -> Tiles:
-    """The store's tiles, cut into the grid's blocks once for each workspace."""
-    whole, cut = store._path(TILES), workspace / f"tiles-{grid.blocks}"
-    if grid.blocks > 1:
-        workspace.stage(f"cut tiles in {grid.blocks}", lambda: cut_tiles(whole, grid, cut))
-    return open_tiles(whole, grid, cut)
+def build_store(
+    tables: Sequence[Rows],
+    like_value: float,
+    engine_name: str,
+    location: Location,
+    workspace: Workspace,
+) -> tuple[GraphStore, dict[str, Any]]:
+    """The store, which is the same from either engine, and a description of the one that ran."""
+    require({f"--engine takes auto, {', '.join(ENGINES)}": engine_name in ("auto", *ENGINES)})
+    name = choose_engine(engine_name, sum(table.count for table in tables))
+    engine = ENGINES[name](workspace)
+    store = save_graph(engine, build_graph(engine, tables, like_value), location)
+    return store, describe_engine(name, engine, store.shape)
+
+
+def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
+    """Write the store's tables and manifest into a folder."""
+    links, by_item = graph.links, Cut.of(graph.links.shape.items, 0)
+
+    def vertices(users: pa.Table, friends: Entries, behaviors: Entries) -> Iterator[pa.Table]:
+        columns = [np.array(friends.span), users["user"], friends.counts(), behaviors.counts()]
+        yield pa.table(columns, schema=TABLES["vertices"])
+
+    def edges(friends: Entries) -> Iterator[pa.Table]:
+        once = friends[friends.ids < friends.columns]
+        yield pa.table([once.ids, once.columns], schema=TABLES["edges"])
+
+    def items(chunk: int, names: pa.Table) -> Iterator[pa.Table]:
+        yield pa.table([np.array(by_item.span(chunk), int), names["item"]], schema=TABLES["items"])
+
+    def behaviors(own: Entries) -> Iterator[pa.Table]:
+        yield pa.table([own.ids, own.columns, own.amounts], schema=TABLES["behaviors"])
+
+    with engine.stage("save store") as stage:
+
+        def save(name: str, rows: Callable[..., Iterable[pa.Table]], *inputs: Pieces[Any]) -> None:
+            stage.save(rows, *inputs, schema=TABLES[name], location=location / name)
+
+        save("vertices", vertices, graph.users, links.friends, links.behaviors)
+        save("edges", edges, links.friends)
+        save("items", items, by_item.chunks, graph.items)
+        save("behaviors", behaviors, links.behaviors)
+        save("attributes", lambda own: [own], graph.attributes)
+    store = GraphStore(location, links.shape, graph.counts, graph.warnings)
+    (location / MANIFEST).write_json(store.describe())
+    return store
+
+
+def load_graph(engine: Engine, store: GraphStore) -> Graph:
+    """Cut the store's GraphFrame, and the tables beside it, into chunks."""
+    shape, frame = store.shape, store.graphframe()
+    cut, by_item = shape.cut, Cut.of(shape.items, 0)
+    frames = {"vertices": frame.vertices.select("id", "user"), "edges": frame.edges}
+    frames |= {name: store.table(name) for name in TABLES if name not in frames}
+    expected = {name: store.counts[{"vertices": "users"}.get(name, name)] for name in TABLES}
+    tables = [Rows(name, store.location / name, frames[name], expected[name]) for name in TABLES]
+
+    def address(batch: Batch) -> Iterator[tuple[int, object]]:
+        yield DRIVER, Counter({batch.name: len(batch.table)})
+        yield from assembly.address(by_item if batch.name == "items" else cut, batch.table)
+
+    with engine.stage("load store") as stage:
+        mail = stage.send(address, tables)
+        found: Counter[str] = sum(mail.answers, Counter())
+        if damaged := [name for name in TABLES if found[name] != expected[name]]:
+            raise InputError(
+                f"the graph store {store.location} is damaged: its table {damaged[0]} has "
+                f"{found[damaged[0]]:,} rows in place of {expected[damaged[0]]:,}; ingest again"
+            )
+        friends = assembly.gather_links(stage, cut, mail, assembly.FRIENDS)
+        behaviors = assembly.gather_links(stage, cut, mail, assembly.BEHAVIORS)
+        users = assembly.gather_names(stage, cut, mail, "user")
+        items = assembly.gather_names(stage, by_item, mail, "item")
+        attributes = assembly.gather_attributes(stage, cut, mail)
+        stage.drop(mail)
+    links = Links(shape, friends, behaviors)
+    return Graph(links, users, items, attributes, store.counts, store.warnings)

@@ -6,106 +6,125 @@ A missing cell equals other missing cells and nothing else. In a column that hol
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
-import pandas as pd
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import compute as pc
 
-from leakgauge.errors import InputError
+from leakgauge.engines.choice import engine_for
+from leakgauge.engines.engine import Batch, Engine, Rows, numbers
+from leakgauge.engines.tables import Tables, by_keys, distinct_texts, parts_for
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
 
 MISSING = ""
 SUPPRESSED = "*"
 
-_WHOLE = r"^(0|-?[1-9]\d*)$"
-_NUMBER = r"^(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
+_WHOLE = r"^(0|-?[1-9][0-9]*)$"
+_NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
+_GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # which could hold thousands or decimals
 _EMPTY, _WHOLE_NUMBERS, _NUMBERS, _TEXT = range(4)
 
 
 @dataclass(frozen=True)
-class Cells:
+class TidyTable:
     """A table whose equal cells have equal text."""
 
-    frame: DataFrame
-    rows: int
+    saved: Rows  # as it was read
+    batches: Tables
     numbers: frozenset[str]  # the columns that hold numbers
-    merged: dict[str, int]  # in each, the spellings that were taken for another of the same number
+    respelt: list[str]  # those of them whose cells were given one spelling
+
+    @property
+    def rows(self) -> int:
+        return self.saved.count
 
 
-def load_cells(tables: Sequence[Table], workspace: Workspace) -> list[Cells]:
-    """Load tables whose like-named columns are to be compared."""
-    loaded = [table.load(workspace) for table in tables]
-    frames = (frame for frame, _ in loaded)
-    together = reduce(lambda left, right: left.unionByName(right, True), frames)
-    kinds = workspace.stage(
-        "find numbers",
-        lambda: (
-            together.agg(*(F.max(_kind(F.col(name))).alias(name) for name in together.columns))
-            .collect()[0]
-            .asDict()
-        ),
-    )
-    numbers = frozenset(name for name, kind in kinds.items() if kind in (_WHOLE_NUMBERS, _NUMBERS))
+def tidy_tables(tables: Sequence[Table], workspace: Workspace) -> tuple[Engine, list[TidyTable]]:
+    """Load tables whose like-named columns are to be compared, on the engine that suits them."""
+    saved = [table.save(workspace) for table in tables]
+    cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
+    engine = engine_for(workspace, sum(rows.count for rows in saved), cells)
 
-    def tidy(name: str) -> Column:
-        cell = _one_spelling(F.col(name)) if kinds[name] == _NUMBERS else F.col(name)
-        return F.coalesce(cell, F.lit(MISSING)).alias(name)
+    def kinds_in(batch: Batch) -> Counter[str]:
+        return Counter({name: _kind(batch.table[name]) for name in batch.table.column_names})
 
-    def count_merged() -> dict[str, int]:
-        losses = [
-            (F.count_distinct(name) - F.count_distinct(_one_spelling(F.col(name)))).alias(name)
-            for name in loaded[0][0].columns
-            if kinds[name] == _NUMBERS
-        ]
-        return loaded[0][0].agg(*losses).collect()[0].asDict() if losses else {}
+    def tidy(batch: Batch) -> pa.Table:
+        columns = {name: batch.table[name].fill_null(MISSING) for name in batch.table.column_names}
+        spelt = {name: respell(columns[name], _one_spelling) for name in respelt if name in columns}
+        return pa.table(columns | spelt)
 
-    merged = workspace.stage("compare spellings", count_merged)
-    return [
-        Cells(frame.select(*map(tidy, frame.columns)), rows, numbers, merged)
-        for frame, rows in loaded
-    ]
+    with engine.stage("find numbers") as stage:
+        kinds = stage.reduce(kinds_in, lambda first, second: first | second, saved)
+        found = frozenset(name for name in kinds if kinds[name] in (_WHOLE_NUMBERS, _NUMBERS))
+        respelt = [name for name in sorted(found) if kinds[name] == _NUMBERS]
+        return engine, [TidyTable(rows, stage.map(tidy, [rows]), found, respelt) for rows in saved]
 
 
-def _kind(cell: Column) -> Column:
-    return (
-        F.when(cell.isNull() | (cell == SUPPRESSED), _EMPTY)
-        .when(cell.rlike(_WHOLE), _WHOLE_NUMBERS)
-        .when(cell.rlike(_NUMBER), _NUMBERS)
-        .otherwise(_TEXT)
-    )
+def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> Counter[str]:
+    """In each column, the spellings that were taken for another of the same number."""
+    names, parts = [name for name in names if name in table.respelt], parts_for(table.rows)
+
+    def send(batch: Batch) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
+        for name in names:
+            typed = pa.chunked_array([batch.table[name].drop_null().unique()])
+            pairs = pa.table({"typed": typed, "tidy": respell(typed, _one_spelling)})
+            yield from ((part, (name, own)) for part, own in by_keys(pairs, ["tidy"], parts))
+
+    def count(_: int, received: list[tuple[str, pa.Table]]) -> Counter[str]:
+        merged: Counter[str] = Counter()
+        for name in {name for name, _ in received}:
+            pairs = pa.concat_tables(own for column, own in received if column == name)
+            merged[name] = len(pairs["typed"].unique()) - len(pairs["tidy"].unique())
+        return merged
+
+    if not names:
+        return Counter()
+    return sum(engine.ask(count, numbers(parts), engine.send(send, [table.saved])), Counter())
 
 
-def _one_spelling(cell: Column) -> Column:
-    number = F.translate(cell, ",", ".").cast("double")
-    is_whole = (F.abs(number) < 2**53) & (number % 1 == 0)
-    return (
-        F.when((cell == SUPPRESSED) | cell.rlike(_WHOLE), cell)
-        .when(is_whole, number.cast("long").cast("string"))
-        .otherwise(number.cast("string"))
-    )
+def _kind(cells: pa.ChunkedArray) -> int:
+    texts = cells.drop_null().unique()
+    texts = texts.filter(pc.not_equal(texts, SUPPRESSED))
+
+    def matching(pattern: str) -> int:
+        return int(pc.match_substring_regex(texts, pattern).true_count)
+
+    if matching(_WHOLE) == len(texts):
+        return _WHOLE_NUMBERS if len(texts) else _EMPTY
+    return _NUMBERS if matching(_NUMBER) == len(texts) and not matching(_GROUPED) else _TEXT
 
 
-def as_number(name: str) -> Column:
-    """A column of numbers as such; null where a cell is missing or suppressed."""
-    return F.when(~F.col(name).isin(MISSING, SUPPRESSED), F.col(name).cast("double"))
+def _one_spelling(text: str) -> str:
+    if text in (MISSING, SUPPRESSED) or re.fullmatch(_WHOLE, text):
+        return text
+    number = float(text.replace(",", "."))
+    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
 
 
-def as_given(name: str, heading: str, ours: Sequence[str]) -> Column:
-    """A column for the user's eyes: under their heading, unless one of ours has taken that."""
-    label = f"table_{heading}" if heading.casefold() in ours else heading
-    return F.when(F.col(name) != MISSING, F.col(name)).alias(label)
+def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedArray:
+    texts, places = distinct_texts(cells)
+    return pa.chunked_array([pa.array(map(change, texts.to_pylist()), pa.string()).take(places)])
 
 
-def collect_classes(frame: DataFrame, names: Sequence[str], limit: int, what: str) -> pd.DataFrame:
-    """Each distinct row of the columns with its `count`, in sorted order."""
-    classes: pd.DataFrame = frame.groupBy(*names).count().limit(limit + 1).toPandas()
-    if len(classes) > limit:
-        raise InputError(
-            f"{what} has more distinct rows in these columns than the limit of {limit:,}; give a "
-            "random sample of it"
-        )
-    return classes.sort_values(list(names), ignore_index=True)
+def is_known(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
+    return ~np.asarray(pc.is_in(cells, pa.array([MISSING, SUPPRESSED])))
+
+
+def as_numbers(cells: pa.ChunkedArray) -> NDArray[np.float64]:
+    """A tidy column of numbers as such; NaN where a cell is missing or suppressed."""
+    return np.asarray(pc.if_else(is_known(cells), cells, "nan").cast(pa.float64()))
+
+
+def shown_heading(heading: str, ours: Sequence[str]) -> str:
+    """The user's heading, unless a column of ours has taken it."""
+    return f"table_{heading}" if heading.casefold() in ours else heading
+
+
+def shown_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(cells, MISSING), None, cells)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pandas as pd
-from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.functions import pandas_udf
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, Cells, as_number
+from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.tables import Tables, by_keys, count_by, inner_join, join, summed, with_size
+from leakgauge.microdata.cells import TidyTable, as_numbers, is_known
 
 MAX_ORDERED_VALUES = 100_000
+
+Reals = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -29,70 +32,104 @@ class Diversity:
     missing_secrets: int
 
 
-def known_secrets(table: Cells, secret: str) -> DataFrame:
-    return table.frame.where(~F.col(secret).isin(MISSING, SUPPRESSED))
+@dataclass(frozen=True, eq=False)
+class _Overall:
+    """The known secrets of the whole table."""
+
+    rows: int
+    numbers: Reals | None  # ascending, if distances go by their ranks
+    curve: Reals | None  # the share of the rows up to each of them
 
 
 def measure_diversity(
-    table: Cells, classes: DataFrame, keys: Sequence[str], secret: str
-) -> Diversity:
-    known = known_secrets(table, secret)
-    overall = known.groupBy(secret).agg(F.count("*").alias("overall"))
-    values, total = overall.agg(F.count("*"), F.coalesce(F.sum("overall"), F.lit(0))).collect()[0]
-    is_ordered = secret in table.numbers and 2 < values <= MAX_ORDERED_VALUES
+    engine: Engine, table: TidyTable, keys: Sequence[str], secret: str, parts: int
+) -> tuple[Diversity, Tables]:
+    """Also, in parts: each class's keys, and its secret if it has just one."""
+    counted = count_by(engine, table.batches, [secret], parts)
+    overall = _overall(engine, counted, secret, secret in table.numbers)
+    lookup = engine.map(lambda own: own.rename_columns([secret, "overall"]), counted)
+    columns = [*keys, secret, "overall"]
 
-    pairs = known.groupBy(*keys, secret).count()
-    share = F.col("count") / F.sum("count").over(Window.partitionBy(*keys))
-    if is_ordered:
-        ordered: pd.DataFrame = overall.select(
-            as_number(secret).alias("value"), "overall"
-        ).toPandas()
-        pairs = pairs.withColumn("share", share)
-        gap = _ordered_gap(ordered.sort_values("value"), keys, as_number(secret))
+    def send(rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        return by_keys(summed([with_size(rows.select(columns))], columns, "size"), keys, parts)
+
+    pairs = engine.send(send, join(engine, table.batches, lookup, [secret], parts))
+    classes = engine.map(partial(_measure, keys, secret, overall), pairs)
+    least, entropy_l, t, uniform, empty = zip(*classes.answers, strict=True)
+    diversity = Diversity(
+        min(least),
+        min(entropy_l),
+        max(t) if overall.rows else None,
+        "equal" if overall.numbers is None else "ordered",
+        sum(uniform),
+        sum(empty),
+        table.rows - overall.rows,
+    )
+    return diversity, classes
+
+
+def _overall(engine: Engine, counted: Tables, secret: str, holds_numbers: bool) -> _Overall:
+    def known(own: pa.Table) -> pa.Table:
+        return own.filter(is_known(own[secret]))
+
+    def sizes(own: pa.Table) -> NDArray[np.int64]:
+        return np.array([len(known(own)), known(own)["size"].to_numpy().sum()])
+
+    values, rows = engine.reduce(sizes, np.add, counted).tolist()
+    if not (holds_numbers and 2 < values <= MAX_ORDERED_VALUES):
+        return _Overall(rows, None, None)
+    every = pa.concat_tables(engine.ask(known, counted))
+    order = np.argsort(numbers := as_numbers(every[secret]))
+    return _Overall(rows, numbers[order], every["size"].to_numpy()[order].cumsum() / rows)
+
+
+def _measure(
+    keys: Sequence[str], secret: str, overall: _Overall, received: list[pa.Table]
+) -> Answered[pa.Table]:
+    pairs = summed(received, [*keys, secret, "overall"], "size")
+    classes = summed([pairs], keys, "size")
+    numbered = classes.select(keys).append_column("class", pa.array(np.arange(len(classes))))
+    known = inner_join(pairs.filter(is_known(pairs[secret])), numbered, keys)
+    owners, counts = known["class"].to_numpy(), known["size"].to_numpy()
+
+    def per_class(amounts: NDArray[np.number] | None) -> NDArray[np.number]:
+        return np.bincount(owners, amounts, len(classes))
+
+    values, shares = per_class(None), counts / per_class(counts)[owners]
+    entropy_l = np.exp(-per_class(shares * np.log(shares))) * (values > 0)
+    if overall.numbers is None or overall.curve is None:
+        gaps = np.maximum(shares - known["overall"].to_numpy() / max(overall.rows, 1), 0)
     else:
-        pairs = pairs.join(overall, secret, "inner").withColumn("share", share)
-        gap = F.greatest(F.col("share") - F.col("overall") / max(total, 1), F.lit(0.0))
-    per_class = (
-        pairs.withColumn("gap", gap)
-        .groupBy(*keys)
-        .agg(
-            F.count("*").alias("values"),
-            F.exp(-F.sum(F.col("share") * F.log("share"))).alias("entropy_l"),
-            F.sum("gap").alias("t"),
-        )
+        ranks = np.searchsorted(overall.numbers, as_numbers(known[secret]))
+        gaps = _ordered_gaps(overall.curve, owners, ranks, counts)
+    only = np.zeros(len(classes), int)
+    only[owners] = np.arange(len(known))
+    secrets = known[secret].take(pa.array(only, mask=values != 1))
+    figures = (
+        int(values.min()),
+        float(entropy_l.min()),
+        float(per_class(gaps).max()),
+        int(classes["size"].to_numpy()[values == 1].sum()),
+        int((values == 0).sum()),
     )
-    every = classes.join(per_class, list(keys), "left").fillna(0, ["values", "entropy_l"])
-    least, entropy_l, t, uniform, empty = every.agg(
-        F.min("values"),
-        F.min("entropy_l"),
-        F.max("t"),
-        F.sum(F.when(F.col("values") == 1, F.col("size")).otherwise(0)),
-        F.count_if(F.col("values") == 0),
-    ).collect()[0]
-    distance = "ordered" if is_ordered else "equal"
-    return Diversity(least, entropy_l, t, distance, uniform, empty, table.rows - total)
+    return Answered(classes.select(keys).append_column(secret, secrets), figures)
 
 
-def _ordered_gap(overall: pd.DataFrame, keys: Sequence[str], value: Column) -> Column:
+def _ordered_gaps(
+    curve: Reals, owners: NDArray[np.int64], ranks: NDArray[np.intp], counts: NDArray[np.int64]
+) -> Reals:
     """A value's part of its class's earth mover's distance: from it to the class's next value."""
-    values = overall.value.to_numpy()
-    curve = overall.overall.cumsum().to_numpy() / overall.overall.sum()
+    order = np.lexsort([ranks, owners])
+    owners, first, counts = owners[order], ranks[order], counts[order]
+    is_first, is_last = np.diff(owners, prepend=-1) > 0, np.diff(owners, append=-1) != 0
+    last = np.where(is_last, len(curve), np.roll(first, -1))
+    totals = np.bincount(owners, counts)
+    height = (counts.cumsum() - (totals.cumsum() - totals)[owners]) / totals[owners]
     areas = np.concatenate([[0], np.cumsum(curve)])
-
-    def area(cells: pd.DataFrame) -> pd.Series:
-        first, last = (np.searchsorted(values, cells[name]) for name in ("value", "next"))
-        height = cells["height"].to_numpy()
-        crossing = np.clip(np.searchsorted(curve, height), first, last)
-        between = height * (2 * crossing - first - last)
-        between += areas[first] + areas[last] - 2 * areas[crossing]
-        return pd.Series((between + cells["is_first"] * areas[first]) / (len(values) - 1))
-
-    rising = Window.partitionBy(*keys).orderBy(value)
-    cells = F.struct(
-        value.alias("value"),
-        F.lead(value, 1, float("inf")).over(rising).alias("next"),
-        F.sum("share").over(rising).alias("height"),
-        (F.row_number().over(rising) == 1).alias("is_first"),
+    crossing = np.clip(np.searchsorted(curve, height), first, last)
+    between = (
+        height * (2 * crossing - first - last) + areas[first] + areas[last] - 2 * areas[crossing]
     )
-    gap: Column = pandas_udf(area, "double")(cells)  # type: ignore[call-overload]
-    return gap
+    gaps = np.empty(len(order))
+    gaps[order] = (between + is_first * areas[first]) / (len(curve) - 1)
+    return gaps

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations
 from math import comb, floor, log10
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import compute as pc
 
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_number
+from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.engines.tables import Tables, by_keys, scatter, summed, text_hashes
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_numbers, respell
 from leakgauge.microdata.settings import column_name
 
 MAX_COMBINATIONS = 200
 MOST_BANDS = 16
 RARE = 0.05  # of the rows; rarer texts are merged in coarsening
 VARIANTS_PER_PASS = 40
+
+Values = Pieces[dict[str, pa.Table]]  # in parts, for each key: `value`, `size` and `unique` rows
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,31 @@ class Key:
     heading: str
     values: int
     collision: float  # the chance that two rows share it
-    missing: int
-    suppressed: int
     span: float | None  # of a key that holds numbers
     common: list[str]
+
+    @property
+    def band_width(self) -> float | None:
+        """A round width of bands for its numbers."""
+        if self.values < 6 or not self.span:
+            return None
+        least = self.span / min(MOST_BANDS, self.values // 2)
+        unit = 10.0 ** floor(log10(least))
+        return next(step * unit for step in (1, 2, 5, 10) if step * unit >= least)
+
+    @property
+    def coarsening(self) -> str | None:
+        """In words: numbers go into bands, and rare texts together."""
+        if self.band_width:
+            return f"put {self.heading} in bands of {self.band_width:,.12g}"
+        if self.span is None and self.common and self.values - len(self.common) >= 2:
+            return f"merge the values of {self.heading} under {RARE:.0%}"
+        return None
+
+    def coarsen(self, text: str) -> str:
+        if not (width := self.band_width):
+            return text if text in self.common else "\0"
+        return text if text in (MISSING, SUPPRESSED) else str(floor(float(text) / width))
 
 
 @dataclass(frozen=True)
@@ -41,55 +69,73 @@ class Exposure:
     rows_under_5: int
 
 
+@dataclass(frozen=True)
+class _Variant:
+    keys: Sequence[Key]
+    change: str | None = None
+    coarsened: Key | None = None
+
+
+def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: int) -> Values:
+    def send(classes: pa.Table) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
+        unique = pc.equal(classes["size"], 1).cast(pa.int64())
+        for name in names:
+            rows = pa.table({"value": classes[name], "size": classes["size"], "unique": unique})
+            counted = summed([rows], ["value"], "size", "unique")
+            yield from ((part, (name, own)) for part, own in by_keys(counted, ["value"], parts))
+
+    def add(received: list[tuple[str, pa.Table]]) -> dict[str, pa.Table]:
+        return {
+            name: summed([own for key, own in received if key == name], ["value"], "size", "unique")
+            for name in {name for name, _ in received}
+        }
+
+    return engine.map(add, engine.send(send, classes))
+
+
 def describe_keys(
-    classes: DataFrame, headings: Sequence[str], numbers: frozenset[str], rows: int
+    engine: Engine, values: Values, headings: Sequence[str], numbers: frozenset[str], rows: int
 ) -> list[Key]:
-    names = [column_name(heading) for heading in headings]
-    cells = classes.select(F.posexplode(F.array(*names)).alias("key", "value"), "size")
-    values = cells.groupBy("key", "value").agg(F.sum("size").alias("size"))
-    size, value = F.col("size"), F.col("value")
-    is_number = F.col("key").isin([at for at, name in enumerate(names) if name in numbers])
-    number = F.when(is_number, as_number("value"))
-    described = values.groupBy("key").agg(
-        F.count("*"),
-        F.sum((size / rows) ** 2),
-        F.sum(F.when(value == MISSING, size).otherwise(0)),
-        F.sum(F.when(value == SUPPRESSED, size).otherwise(0)),
-        F.max(number) - F.min(number),
-        F.sort_array(F.collect_list(F.when(size >= RARE * rows, value))),
-    )
-    return [Key(headings[row[0]], *row[1:]) for row in sorted(described.collect())]
+    def describe(name: str, counted: pa.Table) -> tuple[int, float, list[float], list[str]]:
+        sizes = counted["size"].to_numpy()
+        known = as_numbers(counted["value"]) if name in numbers else np.empty(0)
+        known = known[~np.isnan(known)]
+        ends = [float(known.min()), float(known.max())] if len(known) else []
+        common = counted["value"].filter(sizes >= RARE * rows).to_pylist()
+        return len(sizes), float(((sizes / rows) ** 2).sum()), ends, common
+
+    parts = engine.ask(lambda own: {name: describe(name, own[name]) for name in own}, values)
+    keys = []
+    for heading, name in zip(headings, map(column_name, headings), strict=True):
+        counts, collisions, ends, common = zip(*(p[name] for p in parts if name in p), strict=True)
+        span = float(np.ptp(np.concatenate(ends))) if any(ends) else None
+        texts = sorted(text for own in common for text in own)
+        keys.append(Key(heading, sum(counts), sum(collisions), span, texts))
+    return keys
 
 
 def rank_keys(
-    classes: DataFrame, keys: Sequence[Key], largest: int
+    engine: Engine, classes: Tables, keys: Sequence[Key], largest: int, parts: int
 ) -> tuple[list[Exposure], list[Exposure]]:
     """Combinations of a few keys, the most exposing first; and single changes, the best first."""
-    cells = {key.heading: F.col(column_name(key.heading)) for key in keys}
-    variants: list[tuple[dict[str, Column], str | None]] = []
+    variants: list[_Variant] = []
     for count in range(1, min(largest, len(keys)) + 1):
         if len(variants) + comb(len(keys), count) > MAX_COMBINATIONS:
             break
-        variants += [(dict(chosen), None) for chosen in combinations(cells.items(), count)]
+        variants += map(_Variant, combinations(keys, count))
     for key in keys:
-        others = {heading: cell for heading, cell in cells.items() if heading != key.heading}
-        variants.append((others, f"remove {key.heading}"))
-        if coarse := _coarsen(key):
-            variants.append((cells | {key.heading: coarse[0]}, coarse[1]))
+        variants.append(_Variant([own for own in keys if own is not key], f"remove {key.heading}"))
+        if key.coarsening:
+            variants.append(_Variant(keys, key.coarsening, key))
 
     found = []
     for first in range(0, len(variants), VARIANTS_PER_PASS):
-        part = variants[first : first + VARIANTS_PER_PASS]
-        # Among a billion classes, 64-bit hashes would merge less than one pair.
-        hashes = F.array(*(F.xxhash64(F.lit(0), *columns.values()) for columns, _ in part))
-        merged = classes.select(F.posexplode(hashes).alias("variant", "hash"), "size")
-        sizes = merged.groupBy("variant", "hash").agg(F.sum("size").alias("size"))
-        size = F.col("size")
-        counted = sizes.groupBy("variant").agg(
-            F.count("*"), F.count_if(size == 1), F.sum(F.when(size < 5, size).otherwise(0))
-        )
-        for (columns, change), row in zip(part, sorted(counted.collect()), strict=True):
-            found.append(Exposure(list(columns), change, *row[1:]))
+        some = variants[first : first + VARIANTS_PER_PASS]
+        merged = engine.send(partial(_merge_classes, some, parts), classes)
+        counts = engine.reduce(partial(_count_classes, len(some)), np.add, merged)
+        engine.drop(merged)
+        for variant, own in zip(some, counts.tolist(), strict=True):
+            found.append(Exposure([key.heading for key in variant.keys], variant.change, *own))
 
     def exposure(variant: Exposure) -> tuple[int, int, int]:
         return variant.unique_rows, variant.rows_under_5, variant.classes
@@ -100,20 +146,33 @@ def rank_keys(
     )
 
 
-def _coarsen(key: Key) -> tuple[Column, str] | None:
-    """Numbers go into round bands, and rare texts together."""
-    name = column_name(key.heading)
-    if key.span is None:
-        if key.values - len(key.common) < 2 or not key.common:
-            return None
-        merged = F.when(F.col(name).isin(key.common), F.col(name))
-        return F.coalesce(
-            merged, F.lit("\0")
-        ), f"merge the values of {key.heading} under {RARE:.0%}"
-    if key.values < 6 or not key.span:
-        return None
-    least = key.span / min(MOST_BANDS, key.values // 2)
-    unit = 10.0 ** floor(log10(least))
-    width = next(step * unit for step in (1, 2, 5, 10) if step * unit >= least)
-    band = F.floor(as_number(name) / width).cast("string")
-    return F.coalesce(band, F.col(name)), f"put {key.heading} in bands of {width:,.12g}"
+def _merge_classes(
+    variants: Sequence[_Variant], parts: int, classes: pa.Table
+) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+    """Among a billion classes, 64-bit hashes would merge less than one pair by mistake."""
+
+    @cache
+    def hashes_of(heading: str) -> NDArray[np.uint64]:
+        return text_hashes(heading, classes[column_name(heading)])
+
+    for at, variant in enumerate(variants):
+        hashes = np.zeros(len(classes), np.uint64)
+        for key in variant.keys:
+            if key is variant.coarsened:
+                coarse = respell(classes[column_name(key.heading)], key.coarsen)
+                hashes += text_hashes(key.heading, coarse)
+            else:
+                hashes += hashes_of(key.heading)
+        rows = summed([pa.table({"hash": hashes, "size": classes["size"]})], ["hash"], "size")
+        places = (rows["hash"].to_numpy() % np.uint64(parts)).astype(np.intp)
+        yield from ((part, (at, own)) for part, own in scatter(places, rows))
+
+
+def _count_classes(variants: int, received: list[tuple[int, pa.Table]]) -> NDArray[np.int64]:
+    counts = np.zeros((variants, 3), np.int64)
+    for at in {at for at, _ in received}:
+        sizes = summed([own for key, own in received if key == at], ["hash"], "size")[
+            "size"
+        ].to_numpy()
+        counts[at] = len(sizes), (sizes == 1).sum(), sizes[sizes < 5].sum()
+    return counts

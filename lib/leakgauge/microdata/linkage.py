@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
 
-from leakgauge.microdata.cells import Cells, as_given
-from leakgauge.microdata.diversity import known_secrets
+from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.tables import Tables, by_keys, inner_join, join, summed, with_size
+from leakgauge.microdata.cells import TidyTable, shown_cells, shown_heading
 from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
 from leakgauge.runs.storage import Location
 
@@ -29,52 +31,80 @@ class Linkage:
 
 
 def link(
-    table: Cells,
-    classes: DataFrame,
-    auxiliary: Cells,
+    engine: Engine,
+    table: TidyTable,
+    classes: Sequence[Tables],
+    auxiliary: TidyTable,
     settings: ReidentifySettings,
-    links: Location | None,
-) -> Linkage:
+    parts: int,
+) -> tuple[Linkage, Tables]:
+    """Also gives the classes that match.
+
+    `classes` has the table's classes with their sizes, and then with any one value of each secret.
+    """
     keys, secrets = names_of(settings.keys), distinct(settings.sensitive)
-    known = auxiliary.frame.groupBy(keys).agg(F.count("*").alias("auxiliary_rows"))
-    matched = known.join(classes.withColumnRenamed("size", "table_rows"), keys, "inner")
-    for at, secret in enumerate(map(column_name, secrets)):
-        only = F.when(F.min(secret) == F.max(secret), F.min(secret)).alias(f"secret{at}")
-        matched = matched.join(known_secrets(table, secret).groupBy(keys).agg(only), keys, "left")
 
-    people, rows = F.col("auxiliary_rows"), F.col("table_rows")
-    is_unique = (people == 1) & (rows == 1)
-    chance = 1 / F.greatest(people, rows)
-    highest, *sums = matched.agg(
-        F.max(chance),
-        F.sum(rows * chance),
-        F.count_if(is_unique),
-        F.sum(people),
-        *(F.sum(F.when(F.col(f"secret{at}").isNotNull(), people)) for at in range(len(secrets))),
-    ).collect()[0]
-    expected, unique, found, *disclosed = (total or 0 for total in sums)
+    def send(people: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        return by_keys(summed([with_size(people.select(keys))], keys, "size"), keys, parts)
 
-    if links is not None:
-        shown = {f"secret{at}": f"disclosed_{heading}" for at, heading in enumerate(secrets)}
-        ours = [*OUR_COLUMNS, *map(str.casefold, shown.values())]
-        links.write_table(
-            auxiliary.frame.join(matched, keys, "inner").select(
-                *(
-                    as_given(column_name(heading), heading, ours)
-                    for heading in distinct([settings.auxiliary_id, *settings.keys])
-                ),
-                F.when(is_unique, "unique").otherwise("ambiguous").alias("match"),
-                rows,
-                people,
-                *(F.col(name).alias(label) for name, label in shown.items()),
-            )
+    def match(sizes: pa.Table, known: list[pa.Table], *only: pa.Table) -> Answered[pa.Table]:
+        matched = summed([sizes.slice(0, 0), *known], keys, "size")
+        matched = matched.rename_columns([*keys, "auxiliary_rows"])
+        matched = inner_join(matched, sizes.rename_columns([*keys, "table_rows"]), keys)
+        for at, own in enumerate(only):
+            matched = inner_join(matched, own.rename_columns([*keys, f"secret{at}"]), keys)
+        people, rows = matched["auxiliary_rows"].to_numpy(), matched["table_rows"].to_numpy()
+        chances = 1 / np.maximum(people, rows)
+        disclosed = (
+            people[np.asarray(matched[f"secret{at}"].is_valid())] for at in range(len(only))
         )
-    return Linkage(
+        counts = [int(np.sum(own)) for own in (chances == 1, people, *disclosed)]
+        return Answered(matched, (float(chances.max(initial=0)), float(rows @ chances), *counts))
+
+    known = engine.send(send, auxiliary.batches)
+    matched = engine.map(match, classes[0], known, *classes[1:])
+    highest, *sums = zip(*matched.answers, strict=True)
+    expected, unique, found, *disclosed = map(sum, sums)
+    linkage = Linkage(
         auxiliary.rows,
         unique,
         found - unique,
         auxiliary.rows - found,
         dict(zip(secrets, disclosed, strict=True)),
-        highest,
+        max(highest) or None,
         expected / table.rows,
     )
+    return linkage, matched
+
+
+def save_links(
+    engine: Engine,
+    auxiliary: TidyTable,
+    matched: Tables,
+    settings: ReidentifySettings,
+    parts: int,
+    location: Location,
+) -> None:
+    secrets = [f"disclosed_{heading}" for heading in distinct(settings.sensitive)]
+    given = distinct([settings.auxiliary_id, *settings.keys])
+    ours = [*OUR_COLUMNS, *map(str.casefold, secrets)]
+    schema = pa.schema(
+        [
+            *((shown_heading(heading, ours), pa.string()) for heading in given),
+            *zip(OUR_COLUMNS, [pa.string(), pa.int64(), pa.int64()], strict=True),
+            *((name, pa.string()) for name in secrets),
+        ]
+    )
+
+    def rows(people: pa.Table) -> Iterator[pa.Table]:
+        sizes = people["table_rows"], people["auxiliary_rows"]
+        columns = [
+            *(shown_cells(people[column_name(heading)]) for heading in given),
+            np.where(np.maximum(*sizes) == 1, "unique", "ambiguous"),
+            *sizes,
+            *(people[f"secret{at}"] for at in range(len(secrets))),
+        ]
+        yield pa.table(columns, schema=schema)
+
+    linked = join(engine, auxiliary.batches, matched, names_of(settings.keys), parts)
+    engine.save(rows, linked, schema=schema, location=location)

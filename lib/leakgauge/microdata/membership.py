@@ -11,7 +11,7 @@ import pandas as pd
 from leakgauge.counts.defenses import defenses_for
 from leakgauge.errors import InputError
 from leakgauge.levels import Judged, Level, worst_risk
-from leakgauge.microdata.cells import Cells, collect_classes, load_cells
+from leakgauge.microdata.frames import Cells, collect_classes, load_cells
 from leakgauge.microdata.predicates import hash_inputs
 from leakgauge.microdata.settings import MAX_CLASSES, MembershipSettings, column_name, names_of
 from leakgauge.microdata.tracing import Tracing, roc_rates

@@ -14,9 +14,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.compiling import vectorised
-from leakgauge.counts.defenses import Reals
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import as_given, as_number
+from leakgauge.microdata.frames import as_number, as_text
 from leakgauge.microdata.settings import (
     MAX_RECONSTRUCTION_QUERIES,
     QuerySettings,
@@ -89,7 +89,7 @@ def sql_predicates(
     ):
         people = spark.createDataFrame(public).select(
             *(
-                as_number(name).alias(heading) if name in numbers else as_given(name, heading, ())
+                (as_number if name in numbers else as_text)(name).alias(heading)
                 for name, heading in named.items()
             )
         )

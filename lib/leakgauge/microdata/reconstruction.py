@@ -10,12 +10,13 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses import KINDS, Defense, Reals, defenses_for
+from leakgauge.counts.defenses import KINDS, Defense, defenses_for
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.errors import InputError
 from leakgauge.levels import Judged, worst_risk
 from leakgauge.microdata import single_target, sweep
-from leakgauge.microdata.cells import load_cells
+from leakgauge.microdata.frames import load_cells
 from leakgauge.microdata.predicates import hash_inputs, sql_predicates
 from leakgauge.microdata.secrets import Secrets, collect_secrets, guess_from_reference
 from leakgauge.microdata.settings import ReconstructSettings

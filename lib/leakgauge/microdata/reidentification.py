@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
 
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import Tables, count_by, join, parts_for
 from leakgauge.levels import Judged
 from leakgauge.microdata import uniqueness
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, Cells, as_given, load_cells
+from leakgauge.microdata.cells import (
+    MISSING,
+    SUPPRESSED,
+    merged_spellings,
+    shown_cells,
+    shown_heading,
+    tidy_tables,
+)
 from leakgauge.microdata.diversity import Diversity, measure_diversity
-from leakgauge.microdata.keys import Exposure, Key, describe_keys, rank_keys
-from leakgauge.microdata.linkage import Linkage, link
+from leakgauge.microdata.keys import Exposure, Key, Values, count_values, describe_keys, rank_keys
+from leakgauge.microdata.linkage import Linkage, link, save_links
 from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import wilson
 from leakgauge.tables.reader import Table
 
@@ -94,44 +105,40 @@ def reidentify(
     workspace: Workspace,
 ) -> Reidentification:
     """Measure the table, and write `records` and any `links` into `out`."""
-    cells, *outside = load_cells([table, *filter(None, [auxiliary])], workspace)
+    engine, (cells, *outside) = tidy_tables([table, *filter(None, [auxiliary])], workspace)
     headings, keys, rows = distinct(settings.keys), names_of(settings.keys), cells.rows
-    with shuffles_for(workspace.spark, max(part.rows for part in [cells, *outside])):
-        counted = workspace.stage("count classes", lambda: _count(cells, keys, workspace))
-        sizes: dict[int, int] = dict(counted["sizes"])
-        classes = (workspace / "classes").read_table()
-        population = rows / (settings.sampling_fraction or 1)
-        model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
-        chances = [1 / size for size in sizes]
-        if model:
-            chances = model.match_chances(list(sizes), rows, population)
+    parts = parts_for(max(own.rows for own in [cells, *outside]))
+    with engine.stage("count classes") as stage:
+        classes = count_by(stage, cells.batches, keys, parts)
+        sizes, marked = _count(stage, classes, keys)
+        merged = merged_spellings(stage, cells, keys)
+    model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
+    chances = [1 / size for size in sizes]
+    if model:
+        chances = model.match_chances(list(sizes), rows, rows / (settings.sampling_fraction or 1))
 
-        def rank() -> Record:
-            described = describe_keys(classes, headings, cells.numbers, rows)
-            exposing, helping = rank_keys(classes, described, settings.combination_size)
-            regions = _regions(classes, described, settings)
-            lists = {"combinations": exposing, "remedies": helping, "regions": regions}
-            return {name: list(map(asdict, items)) for name, items in lists.items()}  # type: ignore[call-overload]
-
-        def diversify() -> Record:
-            return {
-                heading: asdict(measure_diversity(cells, classes, keys, column_name(heading)))
-                for heading in distinct(settings.sensitive)
-            }
-
-        ranked = workspace.stage("rank keys", rank)
-        secrets = workspace.stage("measure diversity", diversify) if settings.sensitive else {}
-        linkage = None
-        if outside:
-            links = out / "links" if out else None
-            linkage = Linkage(
-                **workspace.stage(
-                    "link", lambda: asdict(link(cells, classes, outside[0], settings, links))
+    with engine.stage("rank keys") as stage:
+        values = count_values(stage, classes, keys, parts)
+        described = describe_keys(stage, values, headings, cells.numbers, rows)
+        exposing, helping = rank_keys(stage, classes, described, settings.combination_size, parts)
+        regions = _regions(stage, values, described, sizes, settings)
+    secrets, by_class, linkage = {}, [classes], None
+    if settings.sensitive:
+        with engine.stage("measure diversity") as stage:
+            for heading in distinct(settings.sensitive):
+                secrets[heading], only = measure_diversity(
+                    stage, cells, keys, column_name(heading), parts
                 )
-            )
-        if out is not None:
-            by_size = dict(zip(sizes, chances, strict=True))
-            workspace.stage("save records", lambda: _save(cells, classes, by_size, settings, out))
+                by_class.append(only)
+    if outside:
+        with engine.stage("link") as stage:
+            linkage, matched = link(stage, cells, by_class, outside[0], settings, parts)
+            if out is not None:
+                save_links(stage, outside[0], matched, settings, parts, out / "links")
+    if out is not None:
+        with engine.stage("save records") as stage:
+            records = join(stage, cells.batches, classes, keys, parts)
+            _save(stage, records, list(sizes), chances, settings, out / "records")
 
     count, unique = sum(sizes.values()), sizes.get(1, 0)
     marketer = (
@@ -140,7 +147,7 @@ def reidentify(
     return Reidentification(
         risk=wilson(unique / rows, rows),
         trusted=True,
-        warnings=list(_warnings(counted, cells, settings, model is not None, secrets, linkage)),
+        warnings=list(_warnings(marked, merged, settings, model is not None, secrets, linkage)),
         keys=list(headings),
         rows=rows,
         classes=count,
@@ -153,27 +160,31 @@ def reidentify(
         journalist_risk=MatchRisk(max(chances), marketer),
         marketer_risk=marketer,
         population_unique=_population_unique(sizes, rows, settings.sampling_fraction, model),
-        regions=[Region(**region) for region in ranked["regions"]],
-        sensitive={heading: Diversity(**figures) for heading, figures in secrets.items()},
-        combinations=[Exposure(**figures) for figures in ranked["combinations"]],
-        remedies=[Exposure(**figures) for figures in ranked["remedies"]],
+        regions=regions,
+        sensitive=secrets,
+        combinations=exposing,
+        remedies=helping,
         linkage=linkage,
-        rows_with_missing_key=counted["missing"],
-        rows_with_suppressed_key=counted["suppressed"],
+        rows_with_missing_key=marked[MISSING],
+        rows_with_suppressed_key=marked[SUPPRESSED],
     )
 
 
-def _count(table: Cells, keys: Sequence[str], workspace: Workspace) -> Record:
-    marked = (
-        F.sum(F.when(F.array_contains(F.array(*keys), mark), F.col("size")).otherwise(0)).alias(
-            name
-        )
-        for name, mark in [("missing", MISSING), ("suppressed", SUPPRESSED)]
-    )
-    classes = table.frame.groupBy(*keys).agg(F.count("*").alias("size"))
-    counts = (workspace / "classes").write_counting(classes, *marked)
-    sizes = (workspace / "classes").read_table().groupBy("size").count()
-    return counts | {"sizes": sorted(sizes.collect())}
+def _count(
+    engine: Engine, classes: Tables, keys: Sequence[str]
+) -> tuple[dict[int, int], Counter[str]]:
+    """The classes of each size, and the rows that have each mark in some key."""
+
+    def count(own: pa.Table) -> tuple[Counter[int], Counter[str]]:
+        sizes, marked = own["size"].to_numpy(), Counter[str]()
+        for mark in (MISSING, SUPPRESSED):
+            marked[mark] = int(
+                sizes[np.any([pc.equal(own[key], mark) for key in keys], axis=0)].sum()
+            )
+        return Counter(sizes.tolist()), marked
+
+    sizes, marked = zip(*engine.ask(count, classes), strict=True)
+    return dict(sorted(sum(sizes, Counter()).items())), sum(marked, Counter())
 
 
 def _under(k: int, sizes: uniqueness.Sizes) -> Under:
@@ -194,15 +205,31 @@ def _population_unique(
     return PopulationUnique(pitman, zayatz, model.theta, model.alpha)
 
 
-def _regions(classes: DataFrame, keys: Sequence[Key], settings: ReidentifySettings) -> list[Region]:
+def _regions(
+    engine: Engine,
+    values: Values,
+    keys: Sequence[Key],
+    sizes: uniqueness.Sizes,
+    settings: ReidentifySettings,
+) -> list[Region]:
     region = column_name(settings.region) if settings.region else None
     others = [key for key in keys if column_name(key.heading) != region]
-    counted = classes.groupBy(
-        (F.col(region) if region else F.lit(None).cast("string")).alias("region")
-    ).agg(F.sum("size").alias("rows"), F.count_if(F.col("size") == 1))
-    shown = counted.where(F.col("rows") >= (LEAST_REGION_ROWS if region else 0))
+
+    def largest(own: dict[str, pa.Table]) -> list[tuple[str, int, int]]:
+        if region not in own:
+            return []
+        shown = own[region].filter(pc.field("size") >= LEAST_REGION_ROWS)
+        top = shown.sort_by([("size", "descending"), ("value", "ascending")])[:MAX_REGIONS]
+        return [tuple(row.values()) for row in top.to_pylist()]
+
+    counted: list[tuple[str | None, int, int]]
+    if region:
+        found = (row for part in engine.ask(largest, values) for row in part)
+        counted = [*sorted(found, key=lambda row: (-row[1], row[0]))[:MAX_REGIONS]]
+    else:
+        counted = [(None, sum(size * count for size, count in sizes.items()), sizes.get(1, 0))]
     regions = []
-    for name, rows, unique in shown.orderBy(F.desc("rows"), "region").head(MAX_REGIONS):
+    for name, rows, unique in counted:
         people = rows / (settings.sampling_fraction or 1)
         shares = uniqueness.envelope(
             people, [k.values for k in others], [k.collision for k in others]
@@ -212,43 +239,46 @@ def _regions(classes: DataFrame, keys: Sequence[Key], settings: ReidentifySettin
 
 
 def _save(
-    table: Cells,
-    classes: DataFrame,
-    chances: dict[int, float],
+    engine: Engine,
+    records: Tables,
+    sizes: list[int],
+    chances: list[float],
     settings: ReidentifySettings,
-    out: Location,
+    location: Location,
 ) -> None:
-    risks = out.spark.createDataFrame(list(chances.items()), "size long, population_risk double")
-    rows = table.frame.join(classes.hint("shuffle_hash"), names_of(settings.keys), "inner")
-    (out / "records").write_table(
-        rows.join(F.broadcast(risks), "size", "inner").select(
-            *(
-                as_given(column_name(heading), heading, OUR_COLUMNS)
-                for heading in distinct([settings.id, *settings.keys])
-            ),
-            F.col("size").alias("class_size"),
-            (1 / F.col("size")).alias("risk"),
-            "population_risk",
-        )
+    given = distinct([settings.id, *settings.keys])
+    schema = pa.schema(
+        [
+            *((shown_heading(heading, OUR_COLUMNS), pa.string()) for heading in given),
+            *zip(OUR_COLUMNS, [pa.int64(), pa.float64(), pa.float64()], strict=True),
+        ]
     )
+
+    def rows(people: pa.Table) -> Iterator[pa.Table]:
+        size = people["size"].to_numpy()
+        cells = [shown_cells(people[column_name(heading)]) for heading in given]
+        risks = 1 / size, np.take(chances, np.searchsorted(sizes, size))
+        yield pa.table([*cells, size, *risks], schema=schema)
+
+    engine.save(rows, records, schema=schema, location=location)
 
 
 def _warnings(
-    counted: Record,
-    cells: Cells,
+    marked: Mapping[str, int],
+    merged: Mapping[str, int],
     settings: ReidentifySettings,
     has_model: bool,
-    secrets: Record,
+    secrets: Mapping[str, Diversity],
     linkage: Linkage | None,
 ) -> Iterator[str]:
-    for name, what in [("missing", "a missing key"), ("suppressed", "a key suppressed as *")]:
-        if counted[name]:
-            yield f"{counted[name]:,} rows have {what}, which counts as a value of its own."
+    for mark, what in [(MISSING, "a missing key"), (SUPPRESSED, "a key suppressed as *")]:
+        if marked[mark]:
+            yield f"{marked[mark]:,} rows have {what}, which counts as a value of its own."
     for heading in distinct(settings.keys):
-        if merged := cells.merged.get(column_name(heading)):
+        if spellings := merged.get(column_name(heading)):
             yield (
-                f"In {heading!r}, {merged:,} spellings were taken for the same number as another, "
-                "as 3.0 is for 3. If they are different codes, put a letter before each."
+                f"In {heading!r}, {spellings:,} spellings were taken for the same number as "
+                "another, as 3.0 is for 3. If they are different codes, put a letter before each."
             )
     if settings.sampling_fraction not in (None, 1) and not has_model:
         yield (
@@ -256,9 +286,9 @@ def _warnings(
             "and marketer's risks are given as the prosecutor's, which bounds them."
         )
     for heading, figures in secrets.items():
-        if figures["rows_with_one_secret"]:
+        if figures.rows_with_one_secret:
             yield (
-                f"{figures['rows_with_one_secret']:,} rows are in classes with a single value of "
+                f"{figures.rows_with_one_secret:,} rows are in classes with a single value of "
                 f"{heading!r}, which the keys give away. The gate counts unique rows only."
             )
     if linkage and linkage.unmatched == linkage.people:

@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import MISSING, Cells, collect_classes
+from leakgauge.microdata.cells import MISSING
+from leakgauge.microdata.frames import Cells, collect_classes
 from leakgauge.microdata.settings import (
     MAX_CLASSES,
     MAX_RECONSTRUCTED_ROWS,

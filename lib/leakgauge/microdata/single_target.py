@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lstsq
 
-from leakgauge.counts.defenses import Reals
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.microdata.settings import is_prime
 
 MAX_ROWS = 300  # the regression has five unknowns for each row

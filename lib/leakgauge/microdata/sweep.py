@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from leakgauge.counts.defenses import KINDS, Defense
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.levels import Level
 from leakgauge.statistics import Estimate
 
@@ -65,7 +66,7 @@ def homework_levels(rows: int) -> list[Defense]:
     return [Defense()] + [
         Defense(kind, float(level))
         for kind in KINDS[1:]
-        for level in (sampled if kind.startswith("subsample") else rising)
+        for level in (sampled if MECHANISMS[kind].samples_rows else rising)
     ]
 
 
@@ -86,7 +87,9 @@ def transition_levels(levels: Sequence[ReconstructionLevel]) -> list[Defense]:
         ).max(axis=1)
         gaps = []
         for fall, (lower, upper) in zip(falls, pairwise(own), strict=True):
-            middle = round((lower.level + upper.level) / 2, 3 if kind == "noise" else 0)
+            middle = round(
+                (lower.level + upper.level) / 2, 0 if MECHANISMS[kind].has_whole_levels else 3
+            )
             turns = lower.stops_attack != upper.stops_attack
             if lower.level < middle < upper.level and (turns or fall > STEEP):
                 gaps.append((fall + STEEP * turns, middle))
@@ -105,7 +108,7 @@ def advise(levels: Sequence[ReconstructionLevel]) -> tuple[dict[str, Protection]
             protections[kind] = Protection(None, None, [])
             continue
         best = stopping[kind][0]
-        sign = -1 if kind.startswith("subsample") else 1  # a smaller sample is the higher level
+        sign = -1 if MECHANISMS[kind].samples_rows else 1  # a smaller sample is the higher level
         leaking = [
             level
             for level in own

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, logsumexp, ndtri, xlogy
 
-from leakgauge.counts.defenses import Defense, Reals
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.microdata.predicates import hash_predicates
 from leakgauge.microdata.settings import MembershipSettings
 from leakgauge.runs.workspace import Record
@@ -68,7 +69,7 @@ def _gain(defense: Defense, members: int, chance: float) -> float:
     """By how much one more member in a count raises what is published, on average."""
     if defense.is_fixed_sample:
         return members / defense.level
-    if defense.kind != "round":
+    if not defense.mechanism(members).is_deterministic:
         return 1.0
     counts = np.arange(members)
     logs = xlogy(counts, chance) + xlogy(members - 1 - counts, 1 - chance)

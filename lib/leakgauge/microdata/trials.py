@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.counts.decoders import Release, decode, least_squares, simulate
-from leakgauge.counts.defenses import Defense, Reals
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.design import Design
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.microdata.predicates import hash_predicates
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.runs.workspace import Record

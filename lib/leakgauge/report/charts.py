@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
@@ -44,6 +45,7 @@ def image_uri(chart: Bars | Lines) -> str:
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(5.6, 3.5), layout="constrained")
+        FigureCanvasSVG(figure)
         if isinstance(chart, Bars):
             figure.set_figheight(max(2.2, 0.9 + 0.25 * len(chart.bars)))
             _draw_bars(figure.subplots(), chart)

@@ -30,7 +30,9 @@ def page(found: Defence, attribute: str, max_risk: float | None) -> Page:
             "changed": lambda level: f"{level.cost:.0%}",
             "strongest": lambda level: level.strongest_method or "-",
             "right": lambda level: (
-                f"{level.precision[level.strongest_method or 'random'].estimate:.1%}"
+                "-"
+                if level.refused
+                else f"{level.precision[level.strongest_method or 'random'].estimate:.1%}"
             ),
         },
         max_risk,

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leakgauge.attributes.audit import Findings
-from leakgauge.attributes.breakdown import Band, shown_values
+from leakgauge.attributes.breakdown import Band
 from leakgauge.attributes.exposure import Exposure
 from leakgauge.attributes.methods import METHODS
+from leakgauge.attributes.settings import InferSettings
 from leakgauge.report import wording
 from leakgauge.report.page import Bars, Line, Lines, Page, TextTable, flat
 from leakgauge.statistics import wilson
@@ -21,22 +22,22 @@ ASSUMPTIONS = (
 )
 
 
-def page(findings: Findings, generated: bool) -> Page:
-    shape, origin = findings.shape, "a generated network" if generated else "a network"
+def page(findings: Findings, settings: InferSettings, generated: bool) -> Page:
+    shape, origin = findings.graph, "a generated network" if generated else "a network"
     return Page(
-        f"Inferring {findings.settings.attribute!r} in {origin} of {shape.users:,} users",
-        list(_verdict(findings)),
-        [*_scores(findings), *_for_whom(findings), *_convergence(findings)],
+        f"Inferring {settings.attribute!r} in {origin} of {shape['users']:,} users",
+        list(_verdict(findings, settings.attribute)),
+        [*_scores(findings), *_for_whom(findings), *_convergence(findings, settings.tolerance)],
         [table for table in _tables(findings) if table.rows],
         [
-            f"All {shape.edges:,} friendships and all {shape.behaviors:,} behaviors.",
+            f"All {shape['edges']:,} friendships and all {shape['behaviors']:,} behaviors.",
             f"The attribute of {findings.counts['training_users']:,} users who disclosed it.",
             *ASSUMPTIONS,
         ],
     )
 
 
-def _verdict(findings: Findings) -> Iterator[str]:
+def _verdict(findings: Findings, attribute: str) -> Iterator[str]:
     risk, name = findings.risk, findings.strongest_method
     if risk is None or name is None:
         yield wording.UNJUDGED
@@ -55,7 +56,7 @@ def _verdict(findings: Findings) -> Iterator[str]:
                 "for."
             )
     yield (
-        f"Publishing this data gives away {findings.settings.attribute!r} for users who hid it. "
+        f"Publishing this data gives away {attribute!r} for users who hid it. "
         "The defend job finds how much must be withheld."
         if risk.low > 0
         else wording.NO_PROOF
@@ -111,9 +112,9 @@ def _confidence(exposure: Exposure, baseline: float) -> Iterator[Lines]:
 
 def _for_whom(findings: Findings) -> Iterator[Bars | Lines]:
     users = findings.counts["training_users"]
-    shown = list(shown_values(findings.values))[:MOST_VALUES]
+    shown = {own["value"]: own["training_users"] for own in findings.values[:MOST_VALUES]}
     if shown:
-        shares = {value: wilson(findings.values[value] / users, users) for value in shown}
+        shares = {value: wilson(holders / users, users) for value, holders in shown.items()}
         yield Bars("The commonest values", "share of training users", shares)
     name = findings.strongest_method
     if name is None:
@@ -137,14 +138,14 @@ def _for_whom(findings: Findings) -> Iterator[Bars | Lines]:
             yield Bars(f"Risk by number of {what}", f"risk under {name} (guessing is 0)", risks)
 
 
-def _convergence(findings: Findings) -> Iterator[Lines]:
+def _convergence(findings: Findings, tolerance: float) -> Iterator[Lines]:
     lines = [
         Line(name, list(range(1, len(trace.errors) + 1)), trace.errors)
         for name, trace in findings.propagation.items()
         if any(trace.errors)
     ]
     if lines:
-        limit = flat("stopping rule", lines, findings.settings.tolerance)
+        limit = flat("stopping rule", lines, tolerance)
         yield Lines("Convergence", "step", "relative change", [*lines, limit], log_y=True)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.microdata.reconstruction import Reconstruction
 from leakgauge.microdata.sweep import AttackScore, ReconstructionLevel
 from leakgauge.report import wording
@@ -80,7 +81,10 @@ def _charts(found: Reconstruction) -> Iterator[Bars | Lines]:
         label: str, levels: Sequence[ReconstructionLevel], attack: str | None, figure: str
     ) -> Line:
         scores = [level.attacks[attack] if attack else _best(level) for level in levels]
-        costs, is_monotone = [level.cost for level in levels], levels[0].defense != "round"
+        costs, is_monotone = (
+            [level.cost for level in levels],
+            MECHANISMS[levels[0].defense].is_monotone,
+        )
         return Line(label, costs, [getattr(score, figure) for score in scores], joined=is_monotone)
 
     def chart(title: str, lines: list[Line]) -> Lines:

@@ -28,6 +28,10 @@ PARQUET_OPTIONS = {
 }
 
 NO_BYTES = np.empty(0, np.uint8)
+ONE_ROW_AT_A_TIME = {
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "1",
+    "spark.sql.parquet.columnarReaderBatchSize": "1",
+}
 
 
 def one_row_at_a_time(spark: SparkSession, partitions: int = 1) -> AbstractContextManager[None]:
@@ -35,8 +39,7 @@ def one_row_at_a_time(spark: SparkSession, partitions: int = 1) -> AbstractConte
     return sql_settings(
         spark,
         {
-            "spark.sql.execution.arrow.maxRecordsPerBatch": "1",
-            "spark.sql.parquet.columnarReaderBatchSize": "1",
+            **ONE_ROW_AT_A_TIME,
             "spark.sql.codegen.wholeStage": "false",  # its buffers would copy each row again
             "spark.sql.autoBroadcastJoinThreshold": "-1",
             # Keeps Spark from shuffling a join whose sides we have already put in one task.
@@ -71,10 +74,10 @@ def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, pa.Scalar]]
     for batch in batches:
         for index in range(batch.num_rows):
             yield {name: batch.column(name)[index] for name in batch.schema.names}
-    _forget_archives()
+    forget_archives()
 
 
-def _forget_archives() -> None:
+def forget_archives() -> None:
     """Save a reused worker a fifth of a second a task.
 
     Before each task pyspark has every importer refresh itself, and until Python 3.13 each package

@@ -68,7 +68,7 @@ class Lease:
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
-            with suppress(Py4JError):  # a passing fault; the next renewal may succeed
+            with suppress(Py4JError, OSError):  # a passing fault; the next renewal may succeed
                 if self._file.exists():
                     self._file.write_bytes(b"")
 

@@ -24,6 +24,8 @@ RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
+# By release, the defaults that have changed since. A command that leaves one out is still the same.
+FORMER_DEFAULTS = {"0.1.0": {"engine": "tiled"}}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class Identity:
         if earlier["job"] != self.job:
             return [f"the job, which was {earlier['job']}"]
         settings = {**defaults, **earlier["settings"]}
+        for name, former in FORMER_DEFAULTS.get(earlier["version"], {}).items():
+            if settings.get(name) == former and self.settings.get(name) == defaults.get(name):
+                settings[name] = self.settings.get(name)
         changed = [name for name, value in self.settings.items() if settings.get(name) != value]
         touched = [
             name

@@ -29,6 +29,8 @@ WORKER_PACKAGES = (
     "numba",
     "scipy",
     "psutil",
+    "xxhash",
+    "threadpoolctl",
     "graphframes",
 )
 

@@ -6,17 +6,24 @@ import io
 import json
 import os
 import re
+import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql.types import StructType
 
 from leakgauge.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+
+PY4J_BYTES = 1 << 18  # in one call; py4j sends bytes as text, which is slow and fills the heap
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Location:
     def of(cls, spark: SparkSession, text: str) -> Location:
         """Resolve a path or URI as Spark would."""
         try:
-            path = jvm_of(spark).org.apache.hadoop.fs.Path(text)
+            path = _java_path(spark, text)
             system = path.getFileSystem(_hadoop_settings(spark))
         except Exception as error:  # py4j and pyspark each wrap Java's errors in their own classes
             cause = error.java_exception.getMessage() if isinstance(error, Py4JJavaError) else error
@@ -53,8 +60,7 @@ class Location:
         return cls(spark, system, system.makeQualified(path))
 
     def __truediv__(self, name: str) -> Location:
-        path = jvm_of(self.spark).org.apache.hadoop.fs.Path(f"{self.uri}/{name}")
-        return Location(self.spark, self._system, path)
+        return Location(self.spark, self._system, _java_path(self.spark, f"{self.uri}/{name}"))
 
     def __str__(self) -> str:
         return self.uri.removeprefix("file:")
@@ -148,9 +154,14 @@ class Location:
             stream.close()
 
     def write_bytes(self, content: bytes) -> None:
+        if self.is_local:
+            Path(str(self)).parent.mkdir(parents=True, exist_ok=True)
+            Path(str(self)).write_bytes(content)
+            return
         stream = self._system.create(self._path, True)
         try:
-            stream.write(content)
+            for start in range(0, len(content), PY4J_BYTES):
+                stream.write(content[start : start + PY4J_BYTES])
         finally:
             stream.close()
 
@@ -174,7 +185,7 @@ class Location:
         footer = reader.readFooter(self._system.getConf(), self._path)
         return [field.getName() for field in footer.getFileMetaData().getSchema().getFields()]
 
-    def read_table(self, schema: str | None = None) -> DataFrame:
+    def read_table(self, schema: StructType | str | None = None) -> DataFrame:
         """Open the Parquet table here. Giving its schema saves Spark a job."""
         reader = self.spark.read.schema(schema) if schema else self.spark.read
         return reader.parquet(self.pattern)
@@ -186,6 +197,26 @@ class Location:
         """Write a small table that the driver holds, as one Parquet file."""
         content = io.BytesIO()
         rows.to_parquet(content, index=False)
+        (self / "part-0.parquet").write_bytes(content.getvalue())
+
+    def read_arrow(self, columns: Sequence[str]) -> pa.Table:
+        """Some columns of the Parquet table here, in the driver's memory."""
+        from pyarrow import parquet
+
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = str(self) if self.is_local else f"{scratch}/table"
+            if not self.is_local:
+                copy = _java_path(self.spark, f"file:{folder}")
+                self._system.copyToLocalFile(False, self._path, copy, True)
+            return parquet.read_table(folder, columns=list(columns), partitioning=None)
+
+    def write_arrow(self, table: pa.Table) -> None:
+        """Write a table that the driver holds, as a folder with one Parquet file."""
+        from pyarrow import parquet
+
+        content = io.BytesIO()
+        parquet.write_table(table, content)
+        self.delete()
         (self / "part-0.parquet").write_bytes(content.getvalue())
 
     def write_counting(self, frame: DataFrame, *aggregates: Column) -> dict[str, Any]:
@@ -213,6 +244,11 @@ def skip_local_checksums(spark: SparkSession) -> None:
 def jvm_of(spark: SparkSession) -> Any:
     """The driver's Java virtual machine."""
     return spark.sparkContext._jvm
+
+
+def _java_path(spark: SparkSession, text: str) -> Any:
+    """Each dot of a name written out would be one more call to Java."""
+    return getattr(jvm_of(spark), "org.apache.hadoop.fs.Path")(text)
 
 
 def _hadoop_settings(spark: SparkSession) -> Any:

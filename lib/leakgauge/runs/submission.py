@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,6 +17,10 @@ from leakgauge.runs.storage import is_local_master
 
 TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"  # spark-submit gives Python a pipe, whatever it has itself
 _SWITCHES = ("--verbose", "-v", "--supervise", "--load-spark-defaults")
+_SITE_VARIABLES = ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_DIST_CLASSPATH")
+_SITE_FILES = ("spark-defaults.conf", "spark-env.sh", "core-site.xml")
+# On little data, a run is over before the JVM's optimising compiler has paid for itself.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 _PROFILES = {"local": "local", "spark": "standalone", "yarn": "yarn", "k8s": "kubernetes"}
 _FLAG_PROPERTIES = {
     "--master": "spark.master",
@@ -24,6 +28,7 @@ _FLAG_PROPERTIES = {
     "--packages": "spark.jars.packages",
     "--py-files": "spark.submit.pyFiles",
     "--archives": "spark.archives",
+    "--driver-class-path": "spark.driver.extraClassPath",
     "--deploy-mode": "spark.submit.deployMode",
 }
 
@@ -68,6 +73,21 @@ def _given_properties(options: Sequence[str]) -> dict[str, str]:
     return filed | flagged
 
 
+def is_disk_default(options: Sequence[str]) -> bool:
+    """Whether a path without a scheme surely means this machine's disk, and not HDFS, say."""
+    given, site = _given_properties(options), installation.spark_home() / "conf"
+    return not (
+        any(name in os.environ for name in _SITE_VARIABLES)
+        or any((site / name).exists() for name in _SITE_FILES)
+        or any("fs.default" in key or "extraClassPath" in key for key in given)
+    )
+
+
+def runs_here(options: Sequence[str]) -> bool:
+    """Whether the driver starts on this machine."""
+    return _given_properties(options).get("spark.submit.deployMode") != "cluster"
+
+
 def local_heap_mb() -> int:
     """A quarter of the memory of the machine or container; Python workers need as much again."""
     total = psutil.virtual_memory().total
@@ -90,7 +110,11 @@ def default_properties(master: str) -> dict[str, str]:
 
 
 def command(
-    options: Sequence[str], job: str, job_options: Sequence[str]
+    options: Sequence[str],
+    entry: Path,
+    job_options: Sequence[str],
+    is_small: bool = False,
+    variables: Mapping[str, str] = os.environ,
 ) -> tuple[list[str], dict[str, str]]:
     """The arguments and environment of spark-submit. Whatever the user set wins."""
     given = _given_properties(options)
@@ -116,10 +140,10 @@ def command(
 
     environment = {
         "PYSPARK_PYTHON": sys.executable,
-        **os.environ,
+        **variables,
         "SPARK_HOME": str(installation.spark_home()),
     }
-    if given.get("spark.submit.deployMode") != "cluster":
+    if runs_here(options):
         environment["PYSPARK_DRIVER_PYTHON"] = sys.executable
     if is_local:
         environment["PYSPARK_PYTHON"] = sys.executable
@@ -128,11 +152,10 @@ def command(
     environment[TERMINAL_VARIABLE] = "1" if sys.stderr.isatty() else ""
     # Until the job opens its own log, Spark may only speak of errors.
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
-    java = [f"-Dlog4j2.configurationFile={quiet}", os.environ.get("SPARK_SUBMIT_OPTS", "")]
-    if job == "demo":  # it is over before the JVM's optimising compiler has paid for itself
-        java.append("-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
+    java = [f"-Dlog4j2.configurationFile={quiet}", variables.get("SPARK_SUBMIT_OPTS", "")]
+    if is_small:
+        java.insert(0, QUICK_JAVA)
     environment["SPARK_SUBMIT_OPTS"] = " ".join(java)
-    entry = installation.bundled("jobs") / f"{job}.py"
     return [
         str(installation.spark_submit()),
         *added,

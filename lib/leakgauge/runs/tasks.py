@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+
+from leakgauge.runs.hashing import murmur3
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -23,34 +26,18 @@ def run_tasks(
 ) -> list[Answer]:
     """The small answer for each item. Items are dealt out in turn, as neighbours cost alike."""
     context = spark.sparkContext
-    count = max(1, min(len(items), TASKS_PER_CORE * context.defaultParallelism))
-    hands = context.parallelize([items[first::count] for first in range(count)], count)
+    tasks = max(1, min(len(items), TASKS_PER_CORE * context.defaultParallelism))
+    hands = context.parallelize([items[first::tasks] for first in range(tasks)], tasks)
     answers = hands.map(lambda hand: [work(item) for item in hand]).collect()
-    return [answers[place % count][place // count] for place in range(len(items))]
+    return [answers[place % tasks][place // tasks] for place in range(len(items))]
 
 
 def deal(frame: DataFrame, key: Column, tasks: int) -> DataFrame:
     """Send the rows of key k to task k mod `tasks`. Hashed, a few keys would crowd together."""
-    tokens: dict[int, int] = {}
-    token = 0
-    while len(tokens) < tasks:
-        tokens.setdefault(_spark_hash(token) % tasks, token)
-        token += 1
+    # Numbers that Spark's own hash sends to each task. Were it to differ, tasks would be uneven.
+    tokens = dict(zip((murmur3(np.arange(40 * tasks)) % tasks).tolist(), count(), strict=False))
     chosen = F.lit([tokens[task] for task in range(tasks)])
     return frame.repartition(tasks, F.get(chosen, F.pmod(key, F.lit(tasks)).cast("int")))
-
-
-def _spark_hash(number: int) -> int:
-    """Murmur3 of one int with Spark's seed. Were Spark's to differ, tasks would only be uneven."""
-
-    def turn(word: int, bits: int) -> int:
-        word %= 2**32
-        return (word << bits | word >> 32 - bits) % 2**32
-
-    word = (turn(42 ^ turn(number * 0xCC9E2D51, 15) * 0x1B873593, 13) * 5 + 0xE6546B64) % 2**32 ^ 4
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-        word = (word ^ word >> shift) * factor % 2**32
-    return word - (word >> 31 << 32)
 
 
 def map_groups(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any
 
@@ -38,6 +38,10 @@ class Workspace:
 
     def __truediv__(self, name: str) -> Location:
         return self.root / name
+
+    def within(self, name: str) -> Workspace:
+        """The same run's workspace, in a folder of its own."""
+        return replace(self, root=self.root / name.replace(" ", "-").replace(":", "-"))
 
     def record(self, marker: Location, content: Record) -> None:
         """Note that a piece of work is whole."""

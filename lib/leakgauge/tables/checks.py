@@ -59,8 +59,16 @@ def _no_text() -> Column:
     return F.lit(None).cast("string")
 
 
-def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Column], list[Fault]]:
-    """The schema's typed columns of a raw table, and the faults to look for in it."""
+def parse(
+    raw: DataFrame, schema: Schema, options: ReadOptions
+) -> tuple[DataFrame, list[Column], list[Fault]]:
+    """A raw table with its cells tidied; the schema's typed columns of that; and its faults.
+
+    Spark would work out an expression again wherever it is used, so each is a column of its own.
+    """
+    texts = [column for column in schema.columns if (column.name, "double") not in raw.dtypes]
+    rows = raw.withColumns({c.name: _trimmed(c.name, raw) for c in texts})
+    rows = rows.withColumns({c.name: F.when(F.col(c.name) != "", F.col(c.name)) for c in texts})
     faults = []
     if "_malformed" in raw.columns:
         row = F.col("_malformed")
@@ -76,20 +84,15 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
 
     typed = []
     for column in schema.columns:
-        if (column.name, "double") in raw.dtypes:
-            number = F.col(column.name)
-            typed.append(number)
-            faults.append(_not_finite(number, number.cast("string"), column.name))
-            if not column.may_be_empty:
-                faults.append(Fault(number.isNull(), whole_row, f"an empty '{column.name}'"))
-            continue
-        text = F.col(column.name) if column.name in present else _no_text()
-        text = F.btrim(text, F.lit(" \t\r\n\u00a0"))
-        text = F.when(text != "", text)
-        if column.may_be_empty:
-            text = F.when(~text.isin(list(options.missing)), text) if options.missing else text
-        else:
+        text = F.col(column.name)
+        if not column.may_be_empty:
             faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.name}'"))
+        if column not in texts:
+            typed.append(text)
+            faults.append(_not_finite(text, text.cast("string"), column.name))
+            continue
+        if column.may_be_empty and options.missing:
+            text = F.when(~text.isin(list(options.missing)), text)
         if "_delimiter" in raw.columns:
             message = (
                 f"unreadable characters in '{column.label}' (name the file's encoding, such as "
@@ -98,8 +101,13 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
             faults.append(Fault(text.contains("\ufffd"), text, message))
         if column.kind == "number":
             delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
-            text, more = _number(text, delimiter, column.name, options)
-            faults += more
+            number, unclear = _number(text, delimiter, column.name, options)
+            rows, number = rows.withColumn(f"_{column.name}", number), F.col(f"_{column.name}")
+            hint = (
+                "" if options.decimal else " (for grouped thousands, give --decimal point or comma)"
+            )
+            faults += [*unclear, _not_finite(number, text, column.name, hint)]
+            text = number
         elif column.kind == "bit":
             word = F.regexp_replace(F.lower(text), r"(?<=^[01])([.,]0*)?(e[+-]?0+)?$", "")
             bit = F.when(word.isin(list(BITS)), word.isin([w for w in BITS if BITS[w]]).cast("int"))
@@ -107,7 +115,15 @@ def parse(raw: DataFrame, schema: Schema, options: ReadOptions) -> tuple[list[Co
             faults.append(Fault(text.isNotNull() & bit.isNull(), text, message))
             text = bit
         typed.append(text.alias(column.name))
-    return typed, faults
+    return rows, typed, faults
+
+
+def _trimmed(name: str, raw: DataFrame) -> Column:
+    if name not in raw.columns:
+        return _no_text()
+    cell = F.col(name)  # Spark trims slowly, and few cells need it
+    may_be_padded = (cell < "!") | (F.substring(cell, -1, 1) < "!") | cell.contains("\u00a0")
+    return F.when(may_be_padded, F.btrim(cell, F.lit(" \t\r\n\u00a0"))).otherwise(cell)
 
 
 def _number(
@@ -125,17 +141,15 @@ def _number(
             "--decimal comma)"
         )
         faults.append(Fault(either, text, message))
-        pointed = F.translate(text, ",", ".")
+        pointed = F.replace(text, F.lit(","), F.lit("."))
     else:
         mark, group = (",", ".") if options.decimal == "comma" else (".", ",")
         in_groups = text.rlike(rf"^[+-]?\d{{1,3}}([{group}]\d{{3}})+([{mark}]\d*)?$")
-        ungrouped = F.when(in_groups, F.translate(text, group, "")).when(
-            ~text.contains(group), text
+        ungrouped = F.when(~text.contains(group), text).when(
+            in_groups, F.replace(text, F.lit(group))
         )
-        pointed = F.translate(ungrouped, mark, ".")
-    number = F.when(pointed.rlike(_PLAIN_NUMBER), pointed.cast("double"))
-    hint = "" if options.decimal else " (for grouped thousands, give --decimal point or comma)"
-    return number, [*faults, _not_finite(number, text, name, hint)]
+        pointed = F.replace(ungrouped, F.lit(mark), F.lit("."))
+    return F.when(pointed.rlike(_PLAIN_NUMBER), pointed.cast("double")), faults
 
 
 def _not_finite(number: Column, text: Column, name: str, hint: str = "") -> Fault:

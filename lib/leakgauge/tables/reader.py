@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from typing import TypeVar
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
 from leakgauge.tables import checks, text
 from leakgauge.tables.layout import HEAD_BYTES, Layout, decode, detect_layout
 from leakgauge.tables.schema import ReadOptions, Schema, match_columns
+
+File = TypeVar("File")
 
 PARQUET_MAGIC = b"PAR1"
 MAX_LINES_BYTES = 16 << 20
@@ -64,25 +69,41 @@ class Table:
 
     def load(self, workspace: Workspace) -> tuple[DataFrame, int]:
         """The checked and typed rows, and their number. Text is parsed once, into Parquet."""
-        typed, faults = checks.parse(self.raw, self.schema, self.options)
+        return self._check(
+            workspace, workspace / f"{self.schema.name}-rows" if self.is_text else None
+        )
+
+    def save(self, workspace: Workspace) -> Rows:
+        """The checked and typed rows as Parquet in the workspace, where an engine can read them."""
         copy = workspace / f"{self.schema.name}-rows"
+        return Rows(self.schema.name, copy, *self._check(workspace, copy))
+
+    def _check(self, workspace: Workspace, copy: Location | None) -> tuple[DataFrame, int]:
+        tidied, typed, faults = checks.parse(self.raw, self.schema, self.options)
+        marked = tidied.select(*typed, checks.first_fault(faults).alias("_fault"))
 
         def check() -> Record:
-            marked = self.raw.select(*typed, checks.first_fault(faults).alias("_fault"))
             counts = F.count("*").alias("rows"), F.count("_fault").alias("bad")
-            if self.is_text:
+            if copy:
                 counted = copy.write_counting(marked, *counts)
             else:
                 counted = marked.agg(*counts).collect()[0].asDict()
             if counted["bad"]:
-                raise checks.refusal(self.raw, faults, self.source)
+                raise checks.refusal(tidied, faults, self.source)
             if not counted["rows"] and not self.may_be_empty:
                 raise _empty(self.source, "has no rows", self.schema)
             return {"rows": counted["rows"]}
 
         with sql_settings(workspace.spark, text.SQL_SETTINGS), _naming_faults(self.source):
             rows = workspace.stage(f"read {self.schema.name}", check)["rows"]
-        return copy.read_table().drop("_fault") if self.is_text else self.raw.select(*typed), rows
+        frame = marked.drop("_fault")
+        return copy.read_table(frame.schema) if copy else frame, rows
+
+
+def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
+    """Save tables at the same time, as Spark reads each text file with one core."""
+    with sql_settings(workspace.spark, text.SQL_SETTINGS), ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda table: table.save(workspace), tables))
 
 
 def data_files(spark: SparkSession, path: str) -> list[Entry]:
@@ -153,19 +174,27 @@ def _open_parquet(
 def _open_text(
     files: list[Location], schema: Schema, options: ReadOptions, source: str
 ) -> DataFrame:
-    alike: dict[Layout, list[Location]] = defaultdict(list)
-    for file in files:
-        layout = detect_layout(file.read_bytes(HEAD_BYTES), schema, options, str(file))
-        if layout is not None:
-            alike[layout].append(file)
-    if not any(layout.has_rows for layout in alike):
-        raise _empty(source, "has a header but no rows" if alike else "is empty", schema)
+    heads = ((file, file.read_bytes(HEAD_BYTES)) for file in files)
+    alike = group_by_layout(heads, schema, options, source)
     frames = [
         text.read_text(group, layout, schema)
         for layout, members in alike.items()
         for group in ([[file] for file in members] if layout.lines_above else [members])
     ]
     return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
+
+def group_by_layout(
+    heads: Iterable[tuple[File, bytes]], schema: Schema, options: ReadOptions, source: str
+) -> dict[Layout, list[File]]:
+    """Check the header in each text file's first bytes."""
+    alike: dict[Layout, list[File]] = defaultdict(list)
+    for file, head in heads:
+        if (layout := detect_layout(head, schema, options, str(file))) is not None:
+            alike[layout].append(file)
+    if not any(layout.has_rows for layout in alike):
+        raise _empty(source, "has a header but no rows" if alike else "is empty", schema)
+    return alike
 
 
 def _empty(source: str, state: str, schema: Schema) -> InputError:

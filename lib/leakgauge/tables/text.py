@@ -79,10 +79,13 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
 
 def _holds_rows(field: Column, layout: Layout) -> Column:
     """Whether a field has further lines, all with as many delimiters as a row."""
-    lines = F.filter(F.split(field, "\n"), lambda line, at: (at > 0) & line.rlike(r"\S"))
-    cut = re.escape(layout.delimiter)
-    rows = F.forall(lines, lambda line: F.size(F.split(line, cut)) >= layout.width)
-    return F.when(field.contains("\n"), (F.size(lines) > 0) & rows).otherwise(False)
+    cut = rf"\x{{{ord(layout.delimiter):x}}}"
+    has_lines = field.contains("\n") & field.rlike(r"(?s)\n.*\S")
+    if layout.width == 1:
+        return has_lines
+    cell = rf"[^{cut}\n]*+"
+    short_line = rf"\n(?=[^\n]*\S){cell}(?:{cut}{cell}){{0,{layout.width - 2}}}+(?:\n|\z)"
+    return has_lines & ~field.rlike(short_line)
 
 
 def _java_name(encoding: str) -> str:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.attributes.stacked.descent import descend, log_loss, log_softmax
-from leakgauge.graph.dense import Floats
+from leakgauge.graph.chunks import Floats
 
 FEW_VALUES = 10  # up to which each value's score may draw on all signals of all values
 MAX_CROSSED_VALUES = 100
@@ -77,7 +76,11 @@ class Combiner:
         signals = evidence.signals(self.base) / self.scales
         logits = _logits(signals, _side_by_side(signals, self.crossed), self.weights)
         slope, offset = self.link
-        return np.asarray(expit(slope * _log_odds(logits + np.log(self.base)) + offset))
+        return np.asarray(_logistic(slope * _log_odds(logits + np.log(self.base)) + offset))
+
+
+def _logistic(log_odds: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 def _side_by_side(signals: Floats, crossed: int) -> Floats:
@@ -121,7 +124,7 @@ def _fit(
 
 
 def fit_combiner(
-    evidence: Evidence, held: NDArray[np.bool_], folds: NDArray[np.int64], base: Floats
+    evidence: Evidence, held: NDArray[np.bool_], folds: NDArray[np.int8], base: Floats
 ) -> Combiner:
     """Learn from training users whose signals do not hold their own labels.
 
@@ -146,7 +149,9 @@ def fit_combiner(
         logits = np.zeros_like(shares)
         for fold in range(FOLDS):
             own = folds == fold
-            starts[fold] = _fit(signals[:, ~own], shares[~own], base, *option, starts[fold])[0]
+            starts[fold] = _fit(
+                signals.compress(~own, axis=1), shares[~own], base, *option, starts[fold]
+            )[0]
             if own.any():
                 logits[own] = _logits(
                     signals[:, own], _side_by_side(signals[:, own], option[0]), starts[fold]
@@ -157,13 +162,15 @@ def fit_combiner(
         elif loss > least:
             break
     weights, converged = _fit(signals, shares, base, *chosen, np.zeros(0, np.float32))
-    combiner = Combiner(base, scales, weights, chosen[0], converged=converged)
-    return replace(combiner, link=_calibrate(held_out, held))
+    link, is_calibrated = calibrate(held_out, held)
+    return Combiner(base, scales, weights, chosen[0], link, converged and is_calibrated)
 
 
-def _calibrate(logits: Floats, held: NDArray[np.bool_]) -> tuple[float, float]:
-    """Platt's scaling of held-out first guesses. It lets the chances of one who has several values
-    add up to more than 1."""
+def calibrate(logits: Floats, held: NDArray[np.bool_]) -> tuple[tuple[float, float], bool]:
+    """Platt's scaling of held-out first guesses, and whether its fit settled.
+
+    It lets the chances of one who has several values add up to more than 1.
+    """
     first = logits.argmax(axis=1)[:, None]
     odds = np.take_along_axis(_log_odds(logits), first, axis=1)
     inputs, is_right = (
@@ -175,7 +182,7 @@ def _calibrate(logits: Floats, held: NDArray[np.bool_]) -> tuple[float, float]:
     def loss(link: Floats) -> tuple[float, Floats]:
         scores, pull = inputs @ link, penalty * (link - usual)
         value = (np.logaddexp(0, scores) - is_right * scores).sum() + pull @ (link - usual) / 2
-        return float(value), inputs.T @ (expit(scores) - is_right) + pull
+        return float(value), inputs.T @ (_logistic(scores) - is_right) + pull
 
-    slope, offset = descend(loss, usual, (inputs**2).sum(axis=0) / 8 + penalty)[0]
-    return max(float(slope), 0.1), float(offset)
+    (slope, offset), converged = descend(loss, usual, (inputs**2).sum(axis=0) / 8 + penalty)
+    return (max(float(slope), 0.1), float(offset)), converged

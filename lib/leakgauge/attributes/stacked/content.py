@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
+from leakgauge.attributes.split import shares_of
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.attributes.stacked.descent import descend, log_loss, log_softmax
-from leakgauge.graph.dense import Floats
+from leakgauge.attributes.stacked.profiles import Profiles, Sample
+from leakgauge.engines.engine import Answered, Pieces, numbers
+from leakgauge.graph.chunks import Flags, Floats
+
+if TYPE_CHECKING:
+    from leakgauge.attributes.signals import Attacker
 
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # as LIBLINEAR's C, the strongest first
 SELF_TRAINING_ROUNDS = 2
@@ -23,24 +30,31 @@ _TEMPERATURES = np.geomspace(0.25, 16, 19, dtype=np.float32)
 class Examples:
     """Users to learn from. Those without a label have no shares, and the fold -1."""
 
+    features: Any
     shares: Floats  # of each value among the user's own
-    folds: NDArray[np.int64]
-    validates: NDArray[np.bool_]  # whether the user may judge between models
+    folds: NDArray[np.int8]
+    validates: Flags  # whether the user may judge between models
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """How one fold's model does on that fold's users."""
+
+    logits: Floats
+    shares: Floats
+    converged: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Content:
-    weights: Floats  # folds by features by values, with the intercepts as a last feature
+    weights: Pieces[Floats]  # for each view: features by values. The last is the folds' mean
     c: float
     self_trained: bool
     converged: bool
 
 
-def with_intercept(features: Any) -> Any:
-    return sparse.hstack([features, np.ones((features.shape[0], 1), np.float32)], "csr")
-
-
-def _fit(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Floats, bool]:
+def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Floats, bool]:
+    """The last feature is the constant."""
     penalty = np.full((rows.shape[1], 1), 1 / c, np.float32)
     penalty[-1] = 0.1  # only enough to keep the intercept of an absent value finite
     columns = rows.T.tocsr()
@@ -54,60 +68,89 @@ def _fit(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Floats, bo
     return descend(loss, start, squares / (2 * shares.shape[1]) + penalty)
 
 
-def _held_out_loss(rows: Any, examples: Examples, weights: Floats) -> float:
-    """At the best temperature, since the combiner will find that."""
-    judges = [examples.validates & (examples.folds == fold) for fold in range(FOLDS)]
-    logits = np.vstack([rows[judge] @ own for judge, own in zip(judges, weights, strict=True)])
-    shares = np.vstack([examples.shares[judge] for judge in judges])
-    base = np.log(shares.sum(axis=0) + 1)
-    return min(log_loss(base + heat * (logits - base), shares)[0] for heat in _TEMPERATURES)
+def _fit_fold(c: float, fold: int, joined: list[Examples], *start: Floats) -> Answered[Floats]:
+    (own,) = joined
+    known = (own.folds >= 0) & (own.folds != fold)
+    zeros = np.zeros((own.features.shape[1], own.shares.shape[1]), np.float32)
+    fitted = fit_softmax(own.features[known], own.shares[known], c, start[0] if start else zeros)
+    return _judged(fold, own, *fitted)
 
 
-def _self_train(rows: Any, examples: Examples, fold: int, c: float, weights: Floats) -> Floats:
+def _self_train(c: float, fold: int, joined: list[Examples], weights: Floats) -> Answered[Floats]:
     """Refit with the more confident half of each value's predictions taken as labels."""
-    is_known = (examples.folds >= 0) & (examples.folds != fold)
+    (own,), converged = joined, True
+    is_known = (own.folds >= 0) & (own.folds != fold)
     for _ in range(SELF_TRAINING_ROUNDS):
-        logs = log_softmax(rows @ weights)
+        logs = log_softmax(own.features @ weights)
         guesses, confidence = logs.argmax(axis=1), logs.max(axis=1)
-        shares = examples.shares * is_known[:, None]
+        shares = own.shares * is_known[:, None]
         for value in np.unique(guesses[~is_known]):
             users = np.flatnonzero(~is_known & (guesses == value))
             shares[users[confidence[users] > np.median(confidence[users])], value] = 1
         taken = shares.any(axis=1)
-        weights = _fit(rows[taken], shares[taken], c, weights)[0]
-    return weights
+        weights, has_settled = fit_softmax(own.features[taken], shares[taken], c, weights)
+        converged &= has_settled
+    return _judged(fold, own, weights, converged)
 
 
-def fit_content(features: Any, examples: Examples) -> Content:
+def _judged(fold: int, own: Examples, weights: Floats, converged: bool) -> Answered[Floats]:
+    judges = own.validates & (own.folds == fold)
+    return Answered(weights, HeldOut(own.features[judges] @ weights, own.shares[judges], converged))
+
+
+def _held_out_loss(fits: Pieces[Floats]) -> float:
+    """At the best temperature, since the combiner will find that."""
+    logits = np.vstack([fold.logits for fold in fits.answers])
+    shares = np.vstack([fold.shares for fold in fits.answers])
+    base = np.log(shares.sum(axis=0) + 1)
+    return min(log_loss(base + heat * (logits - base), shares)[0] for heat in _TEMPERATURES)
+
+
+def _send_examples(
+    sample: Sample, features: Any, held: Flags, validates: Flags
+) -> Iterator[tuple[int, tuple[int, Examples]]]:
+    kept = sample.is_example
+    own = Examples(features[kept], shares_of(held[kept]), sample.folds[kept], validates[kept])
+    yield 0, (sample.span.start, own)
+
+
+def _join(received: list[tuple[int, Examples]]) -> Answered[Examples]:
+    """The answer is the share of the examples that have a label."""
+    from scipy import sparse
+
+    parts = [part for _, part in sorted(received, key=lambda pair: pair[0])]
+    shares, folds, validates = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("shares", "folds", "validates")
+    )
+    features = sparse.vstack([part.features for part in parts], "csr")
+    return Answered(Examples(features, shares, folds, validates), float((folds >= 0).mean()))
+
+
+def fit_content(attacker: Attacker, profiles: Profiles) -> Content:
     """Cross-validation chooses the penalty, and whether unlabelled users help."""
-    rows, is_labelled = with_intercept(features), examples.folds >= 0
-    weights = np.zeros((FOLDS, rows.shape[1], examples.shares.shape[1]), np.float32)
-    best, least = Content(weights, PENALTIES[0], False, True), np.inf
-    for c in PENALTIES:
-        taken = [is_labelled & (examples.folds != fold) for fold in range(FOLDS)]
-        fits = [
-            _fit(rows[users], examples.shares[users], c, start)
-            for users, start in zip(taken, best.weights, strict=True)
-        ]
-        weights = np.stack([own for own, _ in fits])
-        loss, before = _held_out_loss(rows, examples, weights), least
+    engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
+    inputs = profiles.sample, profiles.features, training.held, training.validates
+    examples = engine.map(_join, engine.send(_send_examples, *inputs))
+    best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.whole())
+    chosen, least = PENALTIES[0], _held_out_loss(best)
+    for c in PENALTIES[1:]:
+        fits = engine.map(partial(_fit_fold, c), folds, examples.whole(), best)
+        loss, before = _held_out_loss(fits), least
         if loss < least:
-            best, least = Content(weights, c, False, all(settled for _, settled in fits)), loss
-        if loss > (1 - LEAST_GAIN) * before:
+            best, chosen, least = fits, c, loss
+        if not loss <= (1 - LEAST_GAIN) * before:
             break
-    if is_labelled.mean() < 0.5:
-        weights = np.stack(
-            [
-                _self_train(rows, examples, fold, best.c, own)
-                for fold, own in enumerate(best.weights)
-            ]
-        )
-        if _held_out_loss(rows, examples, weights) < least:
-            return Content(weights, best.c, True, best.converged)
-    return best
+    converged, self_trained = all(fold.converged for fold in best.answers), False
+    if examples.answers[0] < 0.5:
+        fits = engine.map(partial(_self_train, chosen), folds, examples.whole(), best)
+        # A fit that stopped short may have lost the comparison for that reason alone.
+        converged &= all(fold.converged for fold in fits.answers)
+        if _held_out_loss(fits) < least:
+            best, self_trained = fits, True
+    views = engine.map(_for_view, numbers(FOLDS + 1), best.whole())
+    return Content(views, chosen, self_trained, converged)
 
 
-def first_state(logits: Floats, known: Floats) -> Floats:
-    """What a view passes along edges: its labels; and its labels or else the model's chances."""
-    chances = np.exp(log_softmax(logits))
-    return np.hstack([known, np.where(known.any(axis=1, keepdims=True), known, chances)])
+def _for_view(view: int, weights: list[Floats]) -> Floats:
+    return weights[view] if view < FOLDS else np.mean(weights, axis=0)

@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
+from pyarrow import compute as pc
 from scipy.special import logit
 
+from leakgauge.attributes.split import Roles
 from leakgauge.attributes.stacked.combiner import Combiner, Evidence
-from leakgauge.attributes.stacked.views import Stack, last_view
+from leakgauge.attributes.stacked.views import NUMBERS_PER_CELL, Stack, last_view
+from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.errors import InputError
-from leakgauge.graph import dense
-from leakgauge.graph.dense import Floats
-from leakgauge.graph.store import GraphStore
-from leakgauge.graph.tiles import both_ways
-from leakgauge.runs import blobs
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
+from leakgauge.graph.chunks import Entries, Floats, batches, find, names_at, take_rows
+from leakgauge.graph.network import Graph
 from leakgauge.tables.schema import quoted
 
 SHOWN = 5  # friends, and as many items
-_WEIGHTS = "owner int, kind string, id int, weight double"
+SCHEMA = pa.schema(
+    {
+        "user": pa.string(),
+        "value": pa.string(),
+        "probability": pa.float64(),
+        "kind": pa.string(),
+        "name": pa.string(),
+        "weight": pa.float64(),
+        "rank": pa.int32(),
+    }
+)
 
 
-def find_users(wanted: DataFrame, names: Sequence[str]) -> dict[int, str]:
-    if not names:
-        return {}
-    named = wanted.where(F.col("user").isin(list(names)) & F.col("id").isNotNull())
-    found: dict[int, str] = dict(named.select("id", "user").collect())
+def find_users(
+    engine: Engine, graph: Graph, roles: Pieces[Roles], names: Sequence[str]
+) -> dict[int, str]:
+    def search(users: pa.Table, roles: Roles) -> dict[int, str]:
+        is_named = pc.is_in(users["user"], pa.array(names)).to_numpy()
+        rows = np.flatnonzero(is_named & roles.is_predicted).tolist()
+        return {roles.span[row]: users["user"][row].as_py() for row in rows}
+
+    found = {
+        id_: name for own in engine.ask(search, graph.users, roles) for id_, name in own.items()
+    }
     if lacking := [name for name in names if name not in found.values()]:
         raise InputError(
             f"--explain names {quoted(lacking)}, but takes only users of the graph who are "
@@ -42,152 +53,78 @@ def find_users(wanted: DataFrame, names: Sequence[str]) -> dict[int, str]:
     return found
 
 
-@dataclass(frozen=True, eq=False)
-class _Subject:
-    evidence: Evidence  # one row
-    terms: dict[int, Floats]  # what each of their features adds to the logits
-    value: int
-    probability: float
-
-    def losses(
-        self, combiner: Combiner, features: Sequence[int], states: Sequence[Floats] = ()
-    ) -> NDArray[np.float64]:
-        """The fall in the value's log-odds without each feature, and any friend's states."""
-        own, count = self.evidence, len(features)
-        logits = own.logits - np.array([self.terms.get(at, 0 * own.logits[0]) for at in features])
-        degrees, hops = (
-            own.degrees.repeat(count, axis=0),
-            [hop.repeat(count, axis=0) for hop in own.hops],
-        )
-        if states:
-            hops = [
-                np.asarray((hop * degrees - state) / np.maximum(degrees - 1, 1))
-                for hop, state in zip(hops, states, strict=False)
-            ]
-            # What is left of the only labelled friend is rounding, and no label.
-            hops = [
-                np.where(hop > 1e-5 * before, hop, 0)
-                for hop, before in zip(hops, own.hops, strict=True)
-            ]
-            degrees = degrees - 1
-        without = combiner.probabilities(Evidence(degrees, logits, hops))[:, self.value]
-        return np.asarray(logit(combiner.probabilities(own)[0, self.value]) - logit(without))
-
-
-def _subjects(
-    ids: Sequence[int], stack: Stack, store: GraphStore, scratch: Location
-) -> dict[int, _Subject]:
-    shape, grid = stack.profiles.shape, stack.states["hop0"].grid
-
-    def read_states(users: pa.StructArray, parts: dict[str, Floats]) -> Iterator[pa.RecordBatch]:
-        states = np.stack(last_view(parts, shape.values), axis=1)
-        for user, own in zip(users.to_pylist(), states, strict=True):
-            yield blobs.pack(**user, states=own)
-
-    def read_features(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for row in blobs.rows_of(batches):
-            users = grid.chunk_range(row["chunk"].as_py())
-            for user in (user for user in ids if user in users):
-                own = shape.unpack(row).features[[user - users.start]]
-                yield blobs.pack(id=user, features=own.indices.astype(np.int32), data=own.data)
-
-    named = store.table("vertices").where(F.col("id").isin(list(ids))).select("id", "degree")
-    dense.export(
-        named, stack.states, grid, read_states, "id int, degree int, states binary", scratch
-    )
-    with blobs.one_row_at_a_time(scratch.spark):
-        profiles = stack.profiles.frame().mapInArrow(
-            read_features, "id int, features binary, data binary"
-        )
-        rows = scratch.read_table().join(profiles, "id", "inner").collect()
-    subjects = {}
-    for row in rows:
-        states = np.frombuffer(row.states, np.float32).reshape(-1, 1, 2 * shape.values)
-        evidence = Evidence.of(np.array([row.degree]), list(states))
-        features, amounts = (
-            np.frombuffer(row.features, np.int32),
-            np.frombuffer(row.data, np.float32),
-        )
-        terms = dict(
-            zip(features.tolist(), amounts[:, None] * stack.weights[features], strict=True)
-        )
-        chances = (
-            stack.scorer.residuals(np.array([row.degree]), list(states))[0] + stack.scorer.shares
-        )
-        subjects[row.id] = _Subject(evidence, terms, int(chances.argmax()), float(chances.max()))
-    return subjects
+def _falls(
+    combiner: Combiner, own: Evidence, value: int, terms: Floats, states: Sequence[Floats] = ()
+) -> NDArray[np.float64]:
+    """The fall in a user's log-odds without each term of their logits and any friend's states."""
+    degrees, *hops = (row.repeat(len(terms), axis=0) for row in (own.degrees, *own.hops))
+    if states:
+        hops = [
+            np.asarray((hop * degrees - state) / np.maximum(degrees - 1, 1))
+            for hop, state in zip(hops, states, strict=False)
+        ]
+        # What is left of the only labelled friend is rounding, and no label.
+        hops = [np.where(hop > 1e-5 * old, hop, 0) for hop, old in zip(hops, own.hops, strict=True)]
+        degrees = degrees - 1
+    without = combiner.probabilities(Evidence(degrees, own.logits - terms, hops))[:, value]
+    return np.asarray(logit(combiner.probabilities(own)[0, value]) - logit(without))
 
 
 def explain(
-    users: Mapping[int, str],
-    stack: Stack,
-    store: GraphStore,
-    values: Sequence[str],
-    location: Location,
-    workspace: Workspace,
-) -> None:
-    """Save and tell, for each user, the friends and items that weigh most for their first guess."""
-    scratch, combiner, shape = workspace / "explaining", stack.scorer.combiner, stack.profiles.shape
-    subjects = _subjects(list(users), stack, store, scratch / "subjects")
+    engine: Engine, graph: Graph, users: dict[int, str], stack: Stack, values: Sequence[str]
+) -> pa.Table:
+    """Tell and return the friends and items that weigh most for each user's first guess."""
+    scorer, items, known = stack.scorer, stack.profiles.items, stack.profiles.friends
 
-    def weigh(links: pa.StructArray, parts: dict[str, Floats]) -> Iterator[pa.RecordBatch]:
-        owners, ids, features = (
-            links.field(name).to_numpy() for name in ("owner", "id", "feature")
-        )
-        for owner in np.unique(owners):
-            own = owners == owner
-            states = [state[own] for state in last_view(parts, shape.values)]
-            losses = subjects[owner].losses(combiner, features[own].tolist(), states)
-            cells = [owners[own], pa.repeat("friend", len(losses)), ids[own], losses]
-            yield pa.record_batch(cells, ["owner", "kind", "id", "weight"])
+    def weigh(friends: Entries, features: Any, *wholes: list[Any]) -> list[tuple[Any, ...]]:
+        names, item_names, models, *hops = wholes
 
-    features = stack.profiles.features()
-    friends = (
-        both_ways(store.table("edges")).toDF("owner", "id").where(F.col("owner").isin(list(users)))
-    )
-    friends = friends.join(features, F.col("key") == F.col("id") + store.shape.items, "left")
-    links = friends.select("owner", "id", "feature").fillna(-1)
-    dense.export(
-        links, stack.states, stack.states["hop0"].grid, weigh, _WEIGHTS, scratch / "friends"
-    )
+        def states_of(ids: NDArray[Any]) -> list[Floats]:
+            return last_view([take_rows(hop, ids) for hop in hops], len(values))
 
-    liked = [
-        (owner, "item", feature, float(loss))
-        for owner, subject in subjects.items()
-        if (own := [feature for feature in subject.terms if feature < shape.item_features])
-        for feature, loss in zip(own, subject.losses(combiner, own), strict=True)
-    ]
-    items = workspace.spark.createDataFrame(liked, _WEIGHTS).join(
-        features, F.col("id") == F.col("feature"), "inner"
-    )
-    weights = [(scratch / "friends").read_table(_WEIGHTS), items.withColumn("id", F.col("key"))]
-    names = [store.table("vertices").select("id", "user"), store.table("items")]
-    named = [
-        table.join(known.toDF("id", "name"), "id", "inner").select(
-            "owner", "kind", "name", "weight"
-        )
-        for table, known in zip(weights, names, strict=True)
-    ]
-    order = Window.partitionBy("owner", "kind").orderBy(F.desc("weight"), "name")
-    top = (
-        named[0]
-        .union(named[1])
-        .withColumn("rank", F.row_number().over(order))
-        .where(F.col("rank") <= SHOWN)
-    )
-    guesses = pd.DataFrame(
-        [(owner, users[owner], values[s.value], s.probability) for owner, s in subjects.items()],
-        columns=["owner", "user", "value", "probability"],
-    )
-    rows = guesses.merge(top.toPandas()).drop(columns="owner").sort_values(["user", "kind", "rank"])
-    location.write_rows(rows)
-    for user, value, probability in guesses.drop(columns="owner").itertuples(index=False):
-        own_rows = rows[rows.user == user].sort_values("weight", ascending=False)
-        reasons = ", ".join(
-            f"{kind} {name!r} ({weight:+.2f})"
-            for kind, name, weight in own_rows[["kind", "name", "weight"]].to_numpy()
-        )
-        workspace.progress.say(
+        found = []
+        for user in (user for user in users if user in friends.span):
+            row = user - friends.span.start
+            circle, states = friends.columns[friends.rows == row], states_of(np.array([user]))
+            own, degree = features[[row]].sorted_indices(), np.array([len(circle)])
+            chances, evidence = (
+                scorer.residuals(degree, states)[0] + scorer.shares,
+                Evidence.of(degree, states),
+            )
+            value, terms = int(chances.argmax()), own.data[:, None] * models[-1][own.indices]
+
+            liked, befriended = np.split(own.indices[:-1], [(own.indices < len(items)).sum()])
+            places, is_feature = find(known[befriended - len(items)], circle)
+            friend_terms = terms[len(liked) + places] * is_feature[:, None]
+            by_friend = [
+                _falls(scorer.combiner, evidence, value, friend_terms[at], states_of(circle[at]))
+                for at in batches(len(circle), NUMBERS_PER_CELL * len(values))
+            ]
+            by_item = _falls(scorer.combiner, evidence, value, terms[: len(liked)])
+            reasons = [
+                *_leading("friend", circle, np.concatenate(by_friend), names),
+                *_leading("item", items[liked], by_item, item_names),
+            ]
+            found.append((users[user], values[value], float(chances.max()), reasons))
+        return found
+
+    wholes = graph.users, graph.items, stack.content.weights, *stack.views.states
+    inputs = graph.links.friends, stack.profiles.features, *(own.whole() for own in wholes)
+    guesses = [guess for own in engine.ask(weigh, *inputs) for guess in own]
+    for user, value, probability, reasons in guesses:
+        heaviest = sorted(reasons, key=lambda reason: -reason[2])
+        words = ", ".join(f"{kind} {name!r} ({weight:+.2f})" for kind, name, weight, _ in heaviest)
+        engine.workspace.progress.say(
             f"{user!r} is guessed to have {value!r} ({probability:.1%}). What weighs most, in "
-            f"log-odds: {reasons or 'nothing'}."
+            f"log-odds: {words or 'nothing'}."
         )
+    rows = [(*guess, *reason) for *guess, reasons in guesses for reason in reasons]
+    return pa.Table.from_pylist([dict(zip(SCHEMA.names, row, strict=True)) for row in rows], SCHEMA)
+
+
+def _leading(
+    kind: str, ids: NDArray[Any], weights: NDArray[np.float64], names: list[pa.Table]
+) -> list[tuple[str, str, float, int]]:
+    top = np.argsort(-weights, kind="stable")[:SHOWN]
+    pairs = zip(names_at(names, ids[top]).to_pylist(), weights[top].tolist(), strict=True)
+    return [(kind, name, weight, rank) for rank, (name, weight) in enumerate(pairs, 1)]

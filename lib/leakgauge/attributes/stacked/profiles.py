@@ -1,28 +1,23 @@
-"""Each user's items and friends as unit-length TF-IDF features, in a sparse matrix by chunk."""
+"""Each user's fold, and their items and friends as unit-length TF-IDF features."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql import functions as F
-from scipy import sparse
 
-from leakgauge.attributes.split import Training, luck
 from leakgauge.attributes.stacked import FOLDS
-from leakgauge.graph.dense import Floats
-from leakgauge.graph.grid import Grid
-from leakgauge.graph.store import GraphStore
-from leakgauge.graph.tiles import TASK_ENTRIES, both_ways
-from leakgauge.runs import blobs
-from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks import Columns, map_groups
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.engines.engine import Pieces
+from leakgauge.engines.tables import scatter
+from leakgauge.graph.chunks import Entries, Flags, Ids
+from leakgauge.runs.hashing import chances
+
+if TYPE_CHECKING:
+    from leakgauge.attributes.signals import Attacker
 
 FRIEND_WEIGHT = 0.6  # beside the items
 # The models are fitted in one task, on a sample where these limits would be passed.
@@ -32,193 +27,113 @@ MAX_EXAMPLE_CELLS = 7_500_000  # training users times values
 MAX_EXAMPLES = 300_000
 UNLABELLED_EXAMPLES = 20_000
 
-SCHEMA = "chunk int, starts binary, columns binary, data binary"
-# The matrix's first columns. The shares of the user's values follow, and then the features.
-DEGREE, FOLD, IS_EXAMPLE, VALIDATES, LABELS = range(5)
+KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
-def most_features(values: int) -> int:
-    return min(MAX_FEATURES, MAX_WEIGHTS // values)
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """How the models use each user of a chunk."""
+
+    span: range
+    folds: NDArray[np.int8]  # -1 for a user without a label
+    draws: NDArray[np.float64]  # a seeded number from 0 to 1
+    is_example: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    sample: Pieces[Sample]
+    features: Pieces[Any]  # SciPy arrays of users by the items, the friends, and a constant 1
+    items: Ids
+    friends: Ids
+    capped: bool  # some features or training users were left out
 
 
 def most_examples(values: int) -> int:
     return min(MAX_EXAMPLES, MAX_EXAMPLE_CELLS // values)
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
-    """Some users' rows."""
-
-    matrix: Any
-    values: int
-
-    def _column(self, column: int) -> Floats:
-        return np.asarray(self.matrix[:, [column]].toarray()[:, 0])
-
-    @property
-    def degrees(self) -> Floats:
-        return self._column(DEGREE)
-
-    @property
-    def folds(self) -> NDArray[np.int64]:
-        """-1 for a user without a label."""
-        return self._column(FOLD).astype(np.int64) - 1
-
-    @property
-    def validates(self) -> NDArray[np.bool_]:
-        return self._column(VALIDATES) > 0
-
-    @property
-    def shares(self) -> Floats:
-        return np.asarray(self.matrix[:, LABELS : LABELS + self.values].toarray())
-
-    @property
-    def features(self) -> Any:
-        return self.matrix[:, LABELS + self.values :]
-
-    @property
-    def examples(self) -> Any:
-        return self.matrix[self._column(IS_EXAMPLE) > 0]
-
-
-def pack(chunk: int, matrix: Any) -> pa.RecordBatch:
-    starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
-    return blobs.pack(chunk=chunk, starts=starts, columns=columns, data=matrix.data)
-
-
-@dataclass(frozen=True)
-class Shape:
-    values: int
-    features: int
-    item_features: int  # which come first
-
-    def unpack(self, row: dict[str, pa.Scalar]) -> Profile:
-        data, columns, starts = (
-            blobs.unpack(row[name], kind).copy()
-            for name, kind in [("data", np.float32), ("columns", np.int32), ("starts", np.int64)]
-        )
-        size = len(starts) - 1, LABELS + self.values + self.features
-        return Profile(sparse.csr_array((data, columns, starts), size), self.values)
-
-
-@dataclass(frozen=True)
-class Profiles:
-    folder: Location
-    shape: Shape
-
-    def frame(self) -> DataFrame:
-        return (self.folder / "chunks").read_table(SCHEMA)
-
-    def features(self) -> DataFrame:
-        """Each `feature`, and its `key`: an item's id, or a friend's plus the number of items."""
-        return (self.folder / "features").read_table()
-
-    def training(self) -> DataFrame:
-        """id, degree, held, validates, fold and luck."""
-        return (self.folder / "users").read_table().where("held is not null")
-
-
-def build_profiles(
-    store: GraphStore, training: Training, grid: Grid, seed: int, workspace: Workspace
-) -> Profiles:
-    folder, size = workspace / "profiles", store.shape.behaviors + 2 * store.shape.edges
-
-    def save() -> Record:
-        (folder / "users").write_table(_users(store, training, seed))
-        users, links = (folder / "users").read_table(), _links(store)
-        counts = (folder / "features").write_counting(
-            _features(store, links, users, most_features(grid.width)),
-            F.count("*").alias("features"),
-            F.count_if(F.col("key") < store.shape.items).alias("item_features"),
-        )
-        shape, first = Shape(grid.width, **counts), LABELS + grid.width
-        chosen = links.join(F.broadcast((folder / "features").read_table()), "key", "inner")
-        entries = chosen.select("id", F.col("feature") + first, F.col("often") * F.col("rare"))
-
-        def build(chunk: int, columns: Columns) -> Iterator[pa.RecordBatch]:
-            height, places = len(grid.chunk_range(chunk)), columns["column"]
-            rows, weights = columns["id"] - chunk * grid.chunk_rows, columns["weight"].copy()
-            are_friends = places >= first + shape.item_features
-            for part, length in [
-                ((places >= first) & ~are_friends, 1.0),
-                (are_friends, FRIEND_WEIGHT),
-            ]:
-                norms = np.sqrt(np.bincount(rows[part], weights[part].astype(float) ** 2, height))
-                weights[part] *= length / norms[rows[part]]
-            yield pack(
-                chunk, sparse.csr_array((weights, (rows, places)), (height, first + shape.features))
-            )
-
-        cells = _facts(users).union(entries).withColumn("weight", F.col("weight").cast("float"))
-        tasks = min(grid.chunks, 1 + (size + grid.rows) // TASK_ENTRIES)
-        chunks = map_groups(cells, F.floor(F.col("id") / grid.chunk_rows), tasks, build, SCHEMA)
-        (folder / "chunks").write_table(chunks, **blobs.PARQUET_OPTIONS)
-        return counts
-
-    with shuffles_for(workspace.spark, size):
-        return Profiles(folder, Shape(grid.width, **workspace.stage("build profiles", save)))
-
-
-def _users(store: GraphStore, training: Training, seed: int) -> DataFrame:
+def deal_folds(attacker: Attacker) -> Pieces[Sample]:
     """Each value's users are dealt out evenly among the folds."""
-    chance = luck(seed, F.lit("stacked"), "id")
-    order = Window.partitionBy(F.array_min("held")).orderBy(chance, "id")
-    folded = training.labels.withColumn(
-        "fold", (F.row_number().over(order) + F.array_min("held")) % FOLDS
-    )
-    most = most_examples(len(training.values))
-    others = UNLABELLED_EXAMPLES * (training.users < UNLABELLED_EXAMPLES)
-    share = F.when(F.col("held").isNotNull(), most / training.users).otherwise(
-        others / max(1, store.shape.users - training.users)
-    )
-    users = store.table("vertices").select("id", "degree").join(folded, "id", "left")
-    return users.withColumns({"luck": chance, "is_example": chance < share})
-
-
-def _links(store: GraphStore) -> DataFrame:
-    size = F.abs("value")  # below 1, a value still differs from another, and 0 from none
-    often = F.when(size < 1, (1 + size) / 2).otherwise(1 + F.log(size))
-    often = F.when(F.col("value") < 0, -often).otherwise(often)
-    friends = both_ways(store.table("edges")).select(
-        "row", F.col("column").cast("long") + store.shape.items, F.lit(1.0)
-    )
-    return (
-        store.table("behaviors")
-        .select("id", "item", often)
-        .union(friends)
-        .toDF("id", "key", "often")
+    engine, training, seed = attacker.engine, attacker.training, attacker.settings.seed
+    cut, unlabelled = attacker.links.shape.cut, attacker.links.shape.users - training.users
+    labelled_share = most_examples(len(training.values)) / training.users
+    other_share = (
+        UNLABELLED_EXAMPLES / max(1, unlabelled) if training.users < UNLABELLED_EXAMPLES else 0
     )
 
+    def by_value(chunk: int, held: Flags) -> Iterator[tuple[int, pa.Table]]:
+        rows = np.flatnonzero(held.any(axis=1))
+        ids = (rows + cut.span(chunk).start).astype(np.int32)
+        return scatter(held[rows].argmax(axis=1), pa.table({"id": ids}))
 
-def _features(store: GraphStore, links: DataFrame, users: DataFrame, most: int) -> DataFrame:
-    """The items and friends that two or more examples have, the commonest first, with their IDF."""
-    seen = links.join(F.broadcast(users.where("is_example").select("id")), "id", "left_semi")
-    common = (
-        seen.groupBy("key").count().where("count > 1").orderBy(F.desc("count"), "key").limit(most)
+    def deal(value: int, parts: list[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+        ids = pa.concat_tables(parts)["id"].to_numpy()
+        ids = ids[np.lexsort([ids, chances(seed, "stacked", ids)])]
+        return cut.scatter(
+            ids, pa.table({"id": ids, "fold": (np.arange(len(ids)) + 1 + value) % FOLDS})
+        )
+
+    def sample(chunk: int, parts: list[pa.Table]) -> Sample:
+        span = cut.span(chunk)
+        folds, draws = (
+            np.full(len(span), -1, np.int8),
+            chances(seed, "stacked", np.array(span, np.int32)),
+        )
+        for part in parts:
+            folds[part["id"].to_numpy() - span.start] = part["fold"].to_numpy()
+        return Sample(span, folds, draws, draws < np.where(folds >= 0, labelled_share, other_share))
+
+    holders = engine.send(by_value, cut.chunks, training.held)
+    return engine.map(sample, cut.chunks, engine.send(deal, holders.numbers(), holders))
+
+
+def build_profiles(attacker: Attacker, sample: Pieces[Sample]) -> Profiles:
+    """The features are the commonest items and friends that two or more examples have."""
+    engine, links, values = attacker.engine, attacker.links, len(attacker.training.values)
+    shape, most = links.shape, min(MAX_FEATURES, MAX_WEIGHTS // values)
+
+    def seen(sample: Sample, behaviors: Entries, friends: Entries) -> KeyCounts:
+        liked, known = (own.columns[sample.is_example[own.rows]] for own in (behaviors, friends))
+        return np.unique(np.append(liked, known + np.int64(shape.items)), return_counts=True)
+
+    keys, counts = engine.reduce(seen, _add_counts, sample, links.behaviors, links.friends)
+    chosen = np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])
+    items = chosen[chosen < shape.items].astype(np.int32)
+    friends = (chosen[len(items) :] - shape.items).astype(np.int32)
+
+    def audiences(liked: Entries, known: Entries) -> NDArray[np.intp]:
+        columns = np.append(liked.among(items).columns, known.among(friends).columns + len(items))
+        return np.bincount(columns, minlength=len(chosen))
+
+    users = engine.reduce(audiences, np.add, links.behaviors, links.friends)
+    rarities = np.split(1 + np.log((1 + shape.users) / (1 + users)), [len(items)])
+
+    def features(liked: Entries, known: Entries) -> Any:
+        from scipy import sparse
+
+        parts = [
+            _tf_idf(liked.among(items), rarities[0], 1.0),
+            _tf_idf(known.among(friends), rarities[1], FRIEND_WEIGHT),
+            np.ones((len(liked.span), 1), np.float32),
+        ]
+        return sparse.csr_array(sparse.hstack(parts, "csr"))
+
+    capped = len(chosen) == most or attacker.training.users > most_examples(values)
+    return Profiles(
+        sample, engine.map(features, links.behaviors, links.friends), items, friends, capped
     )
-    audiences = store.table("behaviors").groupBy("item").count()
-    friends = store.table("vertices").select(F.col("id").cast("long") + store.shape.items, "degree")
-    chosen = (
-        audiences.union(friends).toDF("key", "users").join(F.broadcast(common), "key", "left_semi")
-    )
-    rare = 1 + F.log((1 + store.shape.users) / (1 + F.col("users")))
-    ordered = chosen.repartition(1).sortWithinPartitions("key")
-    return ordered.select(
-        "key", F.monotonically_increasing_id().cast("int").alias("feature"), rare.alias("rare")
-    )
 
 
-def _facts(users: DataFrame) -> DataFrame:
-    def cell(column: Column, weight: Column) -> Column:
-        return F.struct(column.alias("column"), weight.cast("double").alias("weight"))
+def _add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
+    keys, places = np.unique(np.append(first[0], second[0]), return_inverse=True)
+    return keys, np.bincount(places, np.append(first[1], second[1])).astype(np.int64)
 
-    facts = {
-        DEGREE: F.col("degree"),
-        FOLD: F.col("fold") + 1,
-        IS_EXAMPLE: F.col("is_example"),
-        VALIDATES: F.col("validates"),
-    }
-    labels = F.transform("held", lambda place: cell(place + LABELS, 1 / F.size("held")))
-    own = F.array(*(cell(F.lit(column), fact) for column, fact in facts.items()))
-    cells = F.when(F.col("held").isNull(), own).otherwise(F.concat(own, labels))
-    return users.select("id", F.inline(cells)).where(f"weight > 0 or column = {DEGREE}")
+
+def _tf_idf(entries: Entries, rarities: NDArray[np.float64], length: float) -> Any:
+    size = np.abs(entries.amounts, dtype=float)
+    # Below 1, a value still differs from another, and 0 from none.
+    often = np.where(size < 1, (1 + size) / 2, 1 + np.log(np.maximum(size, 1)))
+    weights = np.where(entries.amounts < 0, -often, often) * rarities[entries.columns]
+    norms = np.sqrt(np.bincount(entries.rows, weights**2, len(entries.span)))
+    return entries.weighted(weights * length / norms[entries.rows]).matrix(len(rarities))

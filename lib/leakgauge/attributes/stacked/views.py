@@ -1,37 +1,50 @@
-"""The stacked attack on Spark: each view's signals by the shared product, and then the scores."""
+"""From each view's labels and chances, spread over friends, to the stacked attack's scores."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import Training
+from leakgauge.attributes.split import shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS
-from leakgauge.attributes.stacked.combiner import Combiner, Evidence
-from leakgauge.attributes.stacked.content import first_state, with_intercept
+from leakgauge.attributes.stacked.combiner import Combiner, Evidence, fit_combiner
+from leakgauge.attributes.stacked.content import Content
 from leakgauge.attributes.stacked.descent import log_softmax
-from leakgauge.attributes.stacked.fitting import Judges, learn_combiner, learn_content
-from leakgauge.attributes.stacked.profiles import (
-    Profiles,
-    build_profiles,
-    most_examples,
-    most_features,
-)
-from leakgauge.graph import dense
-from leakgauge.graph.dense import Dense, Floats
-from leakgauge.graph.grid import Grid, saved_grid
-from leakgauge.graph.product import Piece, Sums, multiply, no_sums
-from leakgauge.graph.store import GraphStore, adjacency_tiles
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
+from leakgauge.attributes.stacked.profiles import Profiles, Sample
+from leakgauge.engines.engine import Pieces
+from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, batches
+from leakgauge.graph.product import mean_over_entries, multiply
 
-SHARED_PASS_CELLS = 50_000_000  # up to which all views go through one product, side by side
+if TYPE_CHECKING:
+    from leakgauge.attributes.signals import Attacker
+
+SHARED_PASS_CELLS = 25_000_000  # up to which all views go through one product, side by side
+# The combiner learns from a sample of the training users, where these limits would be passed.
+MAX_VALIDATION_CELLS = 1_000_000  # users times values
+MAX_VALIDATION_USERS = 50_000
+NUMBERS_PER_CELL = 32  # in the temporary arrays of scoring
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Some training users, with their states in the view that hides their own fold."""
+
+    ids: NDArray[np.intp]
+    degrees: NDArray[np.intp]
+    folds: NDArray[np.int8]
+    held: Flags
+    states: Floats  # users by hops by columns
+
+
+@dataclass(frozen=True)
+class Views:
+    states: list[Dense]  # by hop; their last columns are the view that hides no label
+    validation: list[Pieces[list[Validation]]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +65,10 @@ class Scorer:
     blank: Floats  # the content model's chances for a user without features
     shares: Floats
 
-    def __call__(self, users: pa.StructArray, parts: dict[str, Floats]) -> Floats:
-        return self.residuals(users.field("degree").to_numpy(), last_view(parts, len(self.shares)))
+    def __call__(self, friends: Entries, *states: Floats) -> Floats:
+        degrees, last = friends.counts(), last_view(states, len(self.shares))
+        parts = batches(len(degrees), NUMBERS_PER_CELL * len(self.shares))
+        return np.vstack([self.residuals(degrees[at], [s[at] for s in last]) for at in parts])
 
     def residuals(self, degrees: NDArray[Any], states: Sequence[Floats]) -> Floats:
         """Probabilities less the shares; zero for a user whom no state sets apart from a blank."""
@@ -70,102 +85,108 @@ class Scorer:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    profiles: Profiles
-    weights: Floats  # of the content model, averaged over the folds
-    scorer: Scorer
-    states: dict[str, Dense]  # by hop; their last columns are the view that hides no label
-    figures: Stacking
-
-
-def last_view(parts: dict[str, Floats], values: int) -> list[Floats]:
-    return [part[:, -2 * values :] for part in parts.values()]
-
-
-def stack(
-    store: GraphStore, training: Training, grid: Grid, seed: int, workspace: Workspace
-) -> tuple[Dense, Stack]:
     """Each user's probabilities less the values' shares, and what they were made from."""
-    shape, values = store.shape, grid.width
-    stored = build_profiles(store, training, grid, seed, workspace)
-    content, judges = learn_content(stored, workspace), Judges.of(stored)
-    weights = [*content.weights, content.weights.mean(axis=0)]
 
-    together = FOLDS + 1 if shape.users * 2 * values * (FOLDS + 1) <= SHARED_PASS_CELLS else 1
-    wide = saved_grid(
-        "views", shape.users, together * 2 * values, 2 * shape.edges, shape.chunk_rows, workspace
-    )
-    folder, judged = workspace / "views", []
-    states = [Dense(folder / f"hop-{hop}", wide) for hop in range(HOPS + 1)]
-    tiles = adjacency_tiles(store, wide, workspace)
-    divisors = Dense(folder / "divisors", replace(wide, width=wide.slices))
+    scores: Dense
+    figures: Stacking
+    profiles: Profiles
+    content: Content
+    views: Views
+    scorer: Scorer
 
-    def spread(views: range, rows: Location) -> None:
-        if not views.start:
-            _save_divisors(stored, divisors)
-        _save_first_state(stored, views, [weights[view] for view in views], states[0])
-        for hop in range(HOPS):
-            workspace.progress.advance(f"hop {hop + 1} of {HOPS}")
-            multiply(tiles, states[hop], _mean_over_friends, states[hop + 1].location, divisors)
-        if views.start < FOLDS:
-            judges.save_rows(states, views.start * 2 * values, rows)
 
+def last_view(states: Sequence[Floats], values: int) -> list[Floats]:
+    return [state[:, -2 * values :] for state in states]
+
+
+def _first_state(
+    views: range, sample: Sample, features: Any, held: Flags, weights: list[Floats]
+) -> Floats:
+    """What each view passes along edges: its labels; and its labels or else the model's chances."""
+    shares, columns = shares_of(held), []
+    for view in views:
+        is_known = ((sample.folds >= 0) & (sample.folds != view))[:, None]
+        chances = np.exp(log_softmax(features @ weights[view]))
+        columns += [shares * is_known, np.where(is_known, shares, chances)]
+    return np.hstack(columns)
+
+
+def spread_views(attacker: Attacker, profiles: Profiles, content: Content) -> Views:
+    engine, training, shape = attacker.engine, attacker.training, attacker.links.shape
+    friends, width = attacker.links.friends, 2 * len(training.values)
+    chosen = _validation_users(attacker, profiles.sample)
+
+    def pick(
+        views: range, sample: Sample, friends: Entries, held: Flags, *states: Floats
+    ) -> Iterator[tuple[int, Validation]]:
+        rows = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, views))
+        ids, folds = rows + sample.span.start, sample.folds[rows]
+        own = [s.reshape(len(s), len(views), width)[rows, folds - views.start] for s in states]
+        yield 0, Validation(ids, friends.counts()[rows], folds, held[rows], np.stack(own, axis=1))
+
+    together = FOLDS + 1 if shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS else 1
+    hop = partial(multiply, engine, friends, cut=shape.cut, width=together * width)
+    inputs = profiles.sample, profiles.features, training.held, content.weights.whole()
+    states: list[Dense] = []
+    validation = []
     for first in range(0, FOLDS + 1, together):
-        name = f"spread view {first + 1}" if together == 1 else "spread views"
-        workspace.stage(
-            name, partial(spread, range(first, first + together), folder / f"judged-{first}")
-        )
-        judged += [folder / f"judged-{first}"] * (first < FOLDS)
+        engine.tell(f"view {first + 1} of {FOLDS + 1}")
+        engine.drop(*states)
+        views = range(first, first + together)
+        states = [engine.map(partial(_first_state, views), *inputs)]
+        for _ in range(HOPS):
+            states.append(hop([states[-1]], mean_over_entries, friends))
+        if first < FOLDS:
+            picking = partial(pick, views)
+            validation.append(
+                engine.send(picking, profiles.sample, friends, training.held, *states)
+            )
+    return Views(states, validation)
 
-    holders = np.array(training.holders) + 0.5
-    combiner = learn_combiner(
-        judges, judged, (holders / holders.sum()).astype(np.float32), workspace
-    )
-    by_hop = {f"hop{hop}": state.ending(2 * values) for hop, state in enumerate(states)}
-    blank = np.exp(log_softmax(weights[-1][-1:]))
-    scorer = Scorer(combiner, blank, np.array(training.shares, np.float32))
-    users, scores = store.table("vertices").select("id", "degree"), Dense(folder / "scores", grid)
-    workspace.stage("score stacked", lambda: dense.combine(users, by_hop, scorer, scores))
+
+def _validation_users(attacker: Attacker, sample: Pieces[Sample]) -> NDArray[np.intp]:
+    """The ids of those with the lowest draws."""
+    training = attacker.training
+    most = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS // len(training.values))
+
+    def lowest(*parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        pairs = np.vstack(parts)
+        return pairs[np.lexsort(pairs.T)[:most]]
+
+    def candidates(sample: Sample, validates: Flags) -> NDArray[np.float64]:
+        return lowest(np.column_stack([sample.span, sample.draws])[validates & (sample.folds >= 0)])
+
+    return attacker.engine.reduce(candidates, lowest, sample, training.validates)[:, 0].astype(int)
+
+
+def learn_combiner(attacker: Attacker, views: Views) -> Combiner:
+    holders = np.array(attacker.training.holders) + 0.5
+    base = (holders / holders.sum()).astype(np.float32)
+
+    def fit(*mail: list[Validation]) -> Combiner:
+        columns = zip(*(vars(part).values() for parts in mail for part in parts), strict=True)
+        ids, *others = map(np.concatenate, columns)
+        degrees, folds, held, states = (column[np.argsort(ids)] for column in others)
+        return fit_combiner(Evidence.of(degrees, list(states.swapaxes(0, 1))), held, folds, base)
+
+    return attacker.engine.ask(fit, *views.validation)[0]
+
+
+def score(
+    attacker: Attacker, profiles: Profiles, content: Content, views: Views, combiner: Combiner
+) -> Stack:
+    engine, shares = attacker.engine, np.array(attacker.training.shares, np.float32)
+    intercepts = engine.ask(lambda weights: weights[-1:].copy(), content.weights)[-1]
+    scorer = Scorer(combiner, np.exp(log_softmax(intercepts)), shares)
+    scores = engine.map(scorer, attacker.links.friends, *views.states)
+    if not attacker.settings.explain:
+        engine.drop(*views.states)
     figures = Stacking(
         c=content.c,
         self_trained=content.self_trained,
         crosses_values=combiner.crossed > 0,
-        features=stored.shape.features,
-        capped=stored.shape.features == most_features(values)
-        or training.users > most_examples(values),
+        features=len(profiles.items) + len(profiles.friends),
+        capped=profiles.capped,
         converged=content.converged and combiner.converged,
     )
-    return scores, Stack(stored, weights[-1], scorer, by_hop, figures)
-
-
-def _mean_over_friends(piece: Piece) -> tuple[Floats, Sums]:
-    return no_sums(np.divide(piece.product, piece.side, out=piece.product))
-
-
-def _save_divisors(stored: Profiles, divisors: Dense) -> None:
-    shape, width = stored.shape, divisors.grid.width
-
-    def make(row: dict[str, pa.Scalar]) -> Floats:
-        return np.maximum(shape.unpack(row).degrees, 1)[:, None].repeat(width, axis=1)
-
-    dense.from_table(stored.frame(), make, divisors.grid, divisors.location)
-
-
-def _save_first_state(
-    stored: Profiles, views: range, weights: Sequence[Floats], state: Dense
-) -> None:
-    shape, sent = stored.shape, state.location.spark.sparkContext.broadcast(weights)
-
-    def make(row: dict[str, pa.Scalar]) -> Floats:
-        users = shape.unpack(row)
-        features, shares, folds = with_intercept(users.features), users.shares, users.folds[:, None]
-        return np.hstack(
-            [
-                first_state(features @ own, shares * (folds != view))
-                for view, own in zip(views, sent.value, strict=True)
-            ]
-        )
-
-    try:
-        dense.from_table(stored.frame(), make, state.grid, state.location)
-    finally:
-        sent.destroy()
+    return Stack(scores, figures, profiles, content, views, scorer)

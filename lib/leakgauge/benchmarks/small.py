@@ -1,0 +1,150 @@
+"""Whole commands on small data, each beside starting Spark and counting the same files.
+
+Every command is a new process in local mode. The yardstick gets the same Spark properties and the
+same Java options as the job.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from pyarrow import csv
+
+from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.engines.choice import MAX_TASK_ROWS
+from leakgauge.graph.generator import DEMO_SIZE, NetworkSize, write_network
+from leakgauge.report.page import TextTable
+from leakgauge.runs import submission
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.tables.local import is_small
+
+MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values=10)
+# Rows of edges, behaviors and attributes are about 11.4 for each user.
+AT_THE_SWITCH = NetworkSize().resized(users=int(MAX_TASK_ROWS / 11.4))
+CENSUS_KEYS = "puma,sex,age,educ,married,divorced,latino,black,asian,children,employed"
+CENSUS_KEYS += ",militaryservice,disability,englishability"
+REPEATS = 3  # of the quick cases
+
+
+@dataclass(frozen=True)
+class Case:
+    about: str
+    words: str  # the job, and its options but for the files
+    data: NetworkSize | Mapping[str, str]  # to generate, or public files by option
+    repeats: int = 1
+    exit_codes: Sequence[int] = (0,)
+
+
+_BLOGCATALOG = {
+    "edges": "blogcatalog/edges.csv",
+    "behaviors": "blogcatalog/behaviors.csv.gz",
+    "attributes": "blogcatalog/attributes.csv",
+}
+
+CASES = {
+    "infer": Case("infer, BlogCatalog", "infer --attribute=group", _BLOGCATALOG, REPEATS),
+    "demo": Case("demo", "demo", DEMO_SIZE, REPEATS),
+    "reidentify": Case(
+        "reidentify, census file",
+        f"reidentify --keys={CENSUS_KEYS} --sensitive=income --sampling-fraction=0.05",
+        {"table": "pums/FultonPUMS5full.csv"},
+        REPEATS,
+    ),
+    "refusal": Case(
+        "a wrong header", "infer --attribute=city --columns=item=film", DEMO_SIZE, REPEATS, (2,)
+    ),
+    "medium": Case("infer, 200,000 generated users", "infer --attribute=city", MEDIUM),
+    "defend": Case("defend, BlogCatalog", "defend --attribute=group", _BLOGCATALOG),
+    "search": Case(
+        "the same at --max-risk 0.2",
+        "defend --attribute=group --max-risk=0.2",
+        _BLOGCATALOG,
+        1,
+        (0, 3, 4),
+    ),
+    **{
+        f"switch-{engine}": Case(
+            f"infer at the switch, {engine}",
+            f"infer --attribute=city --engine={engine}",
+            AT_THE_SWITCH,
+        )
+        for engine in ("task", "tiled")
+    },
+}
+
+
+def _generated(size: NetworkSize, folder: Path, seed: int, workspace: Workspace) -> dict[str, Path]:
+    paths = {name: folder / f"{name}.csv" for name in _BLOGCATALOG}
+    if not folder.exists():
+        location = Location.of(workspace.spark, folder.as_uri())
+        for rows in write_network(size, seed, location, Workspace(location / "work")):
+            table = rows.location.read_arrow(rows.frame.columns)
+            csv.write_csv(table, paths[rows.name], csv.WriteOptions(quoting_style="none"))
+    return paths
+
+
+def _run(command: Sequence[object], environment: Mapping[str, str], codes: Sequence[int]) -> None:
+    done = subprocess.run(
+        list(map(str, command)), env=environment, capture_output=True, text=True, check=False
+    )
+    if done.returncode not in codes:
+        raise RuntimeError(f"a timed command exited with {done.returncode}: {done.stderr[-300:]}")
+
+
+def _time(case: Case, files: Mapping[str, Path], scratch: Path) -> Record:
+    # Without what spark-submit set for this run.
+    ours = ("SPARK_", "PYSPARK_", "PYTHONPATH")
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "SPARK_HOME"}
+    paths = list(map(str, files.values()))
+    script = Path(__file__).with_name("counting.py")
+    counting = submission.command([], script, paths, is_small(list(files.values())), clean)
+    options = [] if case.words == "demo" else [f"--{name}={path}" for name, path in files.items()]
+    job = [sys.executable, "-P", "-m", "leakgauge", *case.words.split(), *options, "--out"]
+    seconds: dict[str, list[float]] = {"seconds": [], "counting_seconds": []}
+    for repeat in range(case.repeats):
+        seconds["counting_seconds"].append(timed(partial(_run, *counting, (0,)))[1])
+        out = scratch / str(repeat)
+        seconds["seconds"].append(timed(partial(_run, [*job, out], clean, case.exit_codes))[1])
+    summary = json.loads((out / "summary.json").read_text()) if out.exists() else {}
+    return {
+        **seconds,
+        "ratio": median(seconds["seconds"]) / median(seconds["counting_seconds"]),
+        **{name: summary.get(name) for name in ("engine", "timings", "peak_memory_mb", "risk")},
+    }
+
+
+def compare(names: Sequence[str], data: Path | None, seed: int, workspace: Workspace) -> Measured:
+    """`data` is the folder of the public data sets, for the cases that need them."""
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in names:
+            case = CASES[name]
+            if isinstance(case.data, NetworkSize):
+                files = _generated(case.data, Path(scratch) / str(case.data.users), seed, workspace)
+            elif data is None:
+                workspace.progress.say(f"{name} is left out, as --data names no public data")
+                continue
+            else:
+                files = {option: data / path for option, path in case.data.items()}
+            with workspace.progress.stage(f"time {name}"):
+                results[name] = _time(case, files, Path(scratch) / name)
+    rows = [
+        [
+            CASES[name].about,
+            *(f"{median(run[key]):.1f}" for key in ("seconds", "counting_seconds")),
+            f"{run['ratio']:.2f}",
+        ]
+        for name, run in results.items()
+    ]
+    header = ["command", "seconds", "starting and counting", "ratio"]
+    return Measured({"results": results}, [TextTable("From the files to the report", header, rows)])

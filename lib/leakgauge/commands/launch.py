@@ -1,0 +1,37 @@
+"""Checking a job before Java starts, and making its spark-submit command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from leakgauge.commands import load_job
+from leakgauge.commands.job import Job, Options
+from leakgauge.commands.runner import parse
+from leakgauge.commands.tables import read_options
+from leakgauge.runs import installation, submission
+from leakgauge.tables import local
+
+
+def submit_command(
+    spark_options: Sequence[str], name: str, arguments: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    job = load_job(name)
+    is_small = _check_local_inputs(job, parse(job, list(arguments)), spark_options)
+    installation.check_java()
+    entry = installation.bundled("jobs") / f"{name}.py"
+    return submission.command(spark_options, entry, arguments, is_small or name == "demo")
+
+
+def _check_local_inputs(job: Job, options: Options, spark_options: Sequence[str]) -> bool:
+    """Refuse a missing file or a wrong header. Tells whether all inputs are local and small."""
+    if not submission.runs_here(spark_options):
+        return False
+    is_disk_default, schemas = submission.is_disk_default(spark_options), job.tables(options)
+    paths = {
+        name: local.local_path(text, is_disk_default) for name, text in job.inputs(options).items()
+    }
+    for schema in schemas:
+        if path := paths.get(schema.name):
+            local.check_headers(path, schema, read_options(options, schemas))
+    found = [path for path in paths.values() if path]
+    return 0 < len(found) == len(paths) and local.is_small(found)

@@ -1,0 +1,165 @@
+"""The kinds of defense: how each publishes a count, and what an attacker can read from that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Reals = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
+
+SLACK = 1e-6  # by which a published number may miss the one that it stands for
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """For each true count: limits that surely hold, and a normal curve that is close."""
+
+    low: NDArray[np.int64]
+    high: NDArray[np.int64]
+    mean: Reals
+    variance: Reals
+    # From queries and true counts. Without it, all counts within the limits are equally likely.
+    likelihood: Callable[[Integers, Integers], Reals] | None = None
+
+    @classmethod
+    def around(cls, centre: Reals, reach: float, sizes: Integers) -> Evidence:
+        low = np.maximum(0, np.ceil(centre - reach))
+        high = np.minimum(sizes, np.ceil(centre + reach) - 1)
+        variance = ((high - low + 1) ** 2 - 1) / 12
+        return cls(low.astype(np.int64), high.astype(np.int64), (low + high) / 2, variance)
+
+    def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
+        """Of what each query published, for true counts within its limits."""
+        return self.likelihood(queries, counts) if self.likelihood else np.zeros(len(counts))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The numbers that a defense can publish: multiples of a unit, give or take some slack."""
+
+    unit: float
+    slack: float
+    users_per_unit: float  # so that an audience's size bounds its count
+
+
+@dataclass(frozen=True)
+class Exact:
+    """No defense. Every other kind overrides what it does differently."""
+
+    level: float
+    rows: int  # of the data
+
+    has_whole_levels: ClassVar[bool] = True
+    samples_rows: ClassVar[bool] = False  # its level is a number of rows, and fewer protect more
+    is_fixed_sample: ClassVar[bool] = False  # all counts are over one sample
+    is_monotone: ClassVar[bool] = True  # a level that costs more never leaks more
+    is_deterministic: ClassVar[bool] = True
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        return counts * 1.0
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        return Evidence.around(np.rint(published), 0.5, sizes)
+
+    def grid(self) -> Grid | None:
+        """None if it could publish any number."""
+        return Grid(1, SLACK, 1)
+
+
+class Round(Exact):
+    """To the nearest multiple of the level, with halves going up."""
+
+    is_monotone = False
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        return np.floor(counts / self.level + 0.5) * self.level
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        return Evidence.around(np.rint(published / self.level) * self.level, self.level / 2, sizes)
+
+    def grid(self) -> Grid:
+        return Grid(self.level, SLACK * self.level, self.level)
+
+
+class Noise(Exact):
+    """Normal noise, whose standard deviation is the level."""
+
+    has_whole_levels = False
+    is_deterministic = False
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        return counts + self.level * random.standard_normal(len(counts))
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        def likelihood(queries: Integers, counts: Integers) -> Reals:
+            return -0.5 * ((counts - published[queries]) / self.level) ** 2
+
+        low, variance = np.zeros(len(sizes), np.int64), np.full(len(sizes), float(self.level) ** 2)
+        return Evidence(low, sizes.astype(np.int64), published, variance, likelihood)
+
+    def grid(self) -> None:
+        return None
+
+
+class _Scaled(Exact):
+    """A count within a sample of `level` rows, scaled up to all the rows."""
+
+    samples_rows = True
+    is_deterministic = False
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        return counts * (self.rows / self.level)
+
+    def grid(self) -> Grid:
+        return Grid(self.rows / self.level, 0.5 + SLACK, 1)  # a holder may have rounded it
+
+
+class FixedSubsample(_Scaled):
+    """The counts that it is given, and those that it reads, are the ones within the sample."""
+
+    is_fixed_sample = True
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        return super().read(published * (self.level / self.rows), sizes)
+
+
+class Subsample(_Scaled):
+    """A new sample for each count."""
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        seen = random.hypergeometric(counts, self.rows - counts, int(self.level))
+        return super().publish(seen, random)
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        from scipy.special import gammaln
+
+        rows, level = self.rows, self.level
+        if level >= rows:
+            return super().read(published, sizes)
+        seen = np.rint(published * level / rows).astype(np.int64)
+
+        def likelihood(queries: Integers, counts: Integers) -> Reals:
+            """Hypergeometric, less what does not depend on the count."""
+            ones, zeros = seen[queries], rows - counts
+            ways: Reals = gammaln(counts + 1) - gammaln(counts - ones + 1)
+            ways += gammaln(zeros + 1) - gammaln(zeros - (level - ones) + 1)
+            return ways
+
+        high = np.minimum(sizes, rows - np.maximum(level - seen, 0)).astype(np.int64)
+        typical = np.clip((published + sizes * published.sum() / sizes.sum()) / 2, 0.5, rows - 0.5)
+        variance = typical * (rows - typical) / (rows - 1) * (rows / level - 1)
+        return Evidence(seen, high, published, variance, likelihood)
+
+
+MECHANISMS: dict[str, type[Exact]] = {
+    "none": Exact,
+    "round": Round,
+    "noise": Noise,
+    "subsample": Subsample,
+    "subsample-fixed": FixedSubsample,
+}

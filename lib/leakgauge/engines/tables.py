@@ -1,0 +1,102 @@
+"""Counting and joining Arrow tables that lie in pieces.
+
+Rows with equal keys meet in one part, chosen by a hash. Only distinct keys travel, so a key that
+most rows share crowds no task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
+from leakgauge.runs.hashing import xxhash64
+
+Tables = Pieces[pa.Table]
+
+
+def parts_for(rows: int) -> int:
+    return 1 + rows // BATCH_ROWS
+
+
+def scatter(keys: NDArray[Any], table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    """Each key that occurs, with its rows."""
+    sizes = np.bincount(keys)
+    ordered = table.take(np.argsort(keys.astype(np.min_scalar_type(len(sizes))), kind="stable"))
+    for key, end in zip(np.flatnonzero(sizes), np.cumsum(sizes[sizes > 0]), strict=True):
+        yield int(key), ordered.slice(end - sizes[key], sizes[key])
+
+
+def distinct_texts(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The different texts of a column, and each row's place among them."""
+    coded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
+    return coded.dictionary, coded.indices.to_numpy()
+
+
+def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """Those of columns with different salts can be added up, to hash whole rows."""
+    texts, places = distinct_texts(cells)
+    return xxhash64(salt, texts)[places]
+
+
+def by_keys(table: pa.Table, keys: Sequence[str], parts: int) -> Iterator[tuple[int, pa.Table]]:
+    """Address rows to the parts of their keys."""
+    if parts == 1:
+        return iter([(0, table)])
+    hashes = np.sum([text_hashes(key, table[key]) for key in keys], axis=0)
+    return scatter((hashes % np.uint64(parts)).astype(np.intp), table)
+
+
+def summed(tables: Sequence[pa.Table], keys: Sequence[str], *amounts: str) -> pa.Table:
+    """A row for each of the keys' combinations, with the sum of each amount."""
+    groups = pa.concat_tables(tables).group_by(list(keys), use_threads=False)
+    sums = groups.aggregate([(amount, "sum") for amount in amounts])
+    return sums.select([*keys, *(f"{name}_sum" for name in amounts)]).rename_columns(
+        [*keys, *amounts]
+    )
+
+
+def with_size(table: pa.Table) -> pa.Table:
+    return table.append_column("size", pa.array(np.ones(len(table), np.int64)))
+
+
+def count_by(engine: Engine, tables: Tables, keys: Sequence[str], parts: int) -> Tables:
+    """In parts: the keys' combinations, and the `size` of each."""
+
+    def send(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        return by_keys(summed([with_size(table.select(keys))], keys, "size"), keys, parts)
+
+    return engine.map(lambda own: summed(own, keys, "size"), engine.send(send, tables))
+
+
+def join(engine: Engine, tables: Tables, lookup: Tables, keys: Sequence[str], parts: int) -> Tables:
+    """The rows whose keys the lookup has, with its other columns. It is in parts by those keys."""
+
+    def request(sender: int, table: pa.Table) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+        return ((part, (sender, own)) for part, own in by_keys(summed([table], keys), keys, parts))
+
+    def reply(
+        known: pa.Table, requests: list[tuple[int, pa.Table]]
+    ) -> Iterator[tuple[int, pa.Table]]:
+        numbered = [
+            own.append_column("_at", pa.repeat(at, len(own)))
+            for at, (_, own) in enumerate(requests)
+        ]
+        if numbered:
+            found = inner_join(pa.concat_tables(numbered), known, keys)
+            for at, own in scatter(found["_at"].to_numpy(), found.drop_columns("_at")):
+                yield requests[at][0], own
+
+    def attach(replies: list[pa.Table], table: pa.Table) -> pa.Table:
+        return inner_join(table, pa.concat_tables(replies), keys)
+
+    replies = engine.send(reply, lookup, engine.send(request, tables.numbers(), tables))
+    return engine.map(attach, replies, tables)
+
+
+def inner_join(left: pa.Table, right: pa.Table, keys: Sequence[str]) -> pa.Table:
+    return left.join(right, list(keys), join_type="inner", use_threads=False)

@@ -1,0 +1,76 @@
+"""The engine for data that fits one task: pieces lie in a dict, in the driver's Python process.
+
+Nothing is saved on the way, since starting again takes seconds.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Self
+
+import psutil
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from leakgauge.engines.engine import (
+    BATCH_ROWS,
+    DRIVER,
+    Batch,
+    BlockWork,
+    Engine,
+    Input,
+    Pieces,
+    Rows,
+    cut_evenly,
+)
+from leakgauge.runs.storage import Location
+
+MOST_THREADS = 4  # each holds one piece's temporary arrays
+
+
+class TaskEngine(Engine):
+    def blocks(self, keys: int, key_bytes: int = 0) -> int:
+        return min(keys, MOST_THREADS, psutil.cpu_count() or 1)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Self]:
+        # As in Spark's workers: BLAS's own threads would compete, and change the order of sums.
+        with threadpool_limits(1), super().stage(name) as engine:
+            yield engine
+
+    def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
+        started = time.perf_counter()
+        opened = [given if isinstance(given, Pieces) else _read(given) for given in inputs]
+        stored: list[Mapping[int, list[Any]]] = [given.stored or {} for given in opened]
+        blocks = cut_evenly(opened[0].keys, self.blocks(len(opened[0].keys)))
+        made: dict[int, list[Any]] = {}
+        with ThreadPoolExecutor(max(1, len(blocks))) as pool:
+            for block in pool.map(lambda keys: list(work(keys, stored)), blocks):
+                for key, piece in block:
+                    made.setdefault(key, []).append(piece)
+        answers = made.pop(DRIVER, [])
+        return Pieces(sorted(made), "piece", made, answers, time.perf_counter() - started)
+
+    def write(
+        self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location
+    ) -> None:
+        tables = [table for own in self.run(work, inputs).stored.values() for table in own]
+        location.write_arrow(pa.concat_tables([schema.empty_table(), *tables]))
+
+    def drop(self, *unwanted: Pieces[Any]) -> None:
+        for pieces in unwanted:
+            pieces.stored.clear()
+
+
+def _read(tables: Sequence[Rows]) -> Pieces[Batch]:
+    def batches() -> Iterator[Batch]:
+        for rows in tables:
+            table = rows.location.read_arrow(rows.frame.columns)
+            for start in range(0, len(table), BATCH_ROWS):
+                yield Batch(rows.name, table.slice(start, BATCH_ROWS))
+
+    stored = {key: [batch] for key, batch in enumerate(batches())}
+    return Pieces(list(stored), "piece", stored)

@@ -1,0 +1,185 @@
+"""The engine for data of any size: pieces lie in the work folder, and Spark tasks compute them.
+
+Every call is a join and an aggregate. Spark joins each block of keys to the pieces that it needs,
+and a Python worker turns the joined rows into new pieces. The calls of a stage are numbered, and
+each leaves a record. A run that resumes makes the same calls, and the finished ones return at once.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from math import ceil
+from typing import Any, Self
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from leakgauge.engines.capacity import Capacity
+from leakgauge.engines.encoding import decode, encode
+from leakgauge.engines.engine import BATCH_ROWS, Batch, BlockWork, Engine, Input, Pieces, cut_evenly
+from leakgauge.engines.transport import AsBytes, ByReference, Transport
+from leakgauge.runs import blobs
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import sql_settings
+
+MOST_BLOCK_KEYS = 64  # so that a lost executor loses little
+ARROW_ROWS = 1 << 16  # of a table, in one message between the JVM and a worker
+PARTITION_BITS = 20  # in a batch's key, for its place in a partition and for the partition
+
+Made = Iterable[tuple[int, Any]]
+Output = Callable[[int, Made], Iterator[pa.RecordBatch]]  # from a task's number and its pieces
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Location
+    files: list[Any]  # for each task: its number, its file, and its pieces' keys and offsets
+
+
+@dataclass(frozen=True)
+class TiledEngine(Engine):
+    _kept: list[bool] = field(default_factory=list, init=False)  # each call, from an earlier try?
+
+    @property
+    def _transport(self) -> Transport:
+        return ByReference() if self.workspace.root.is_local else AsBytes()
+
+    def blocks(self, keys: int, key_bytes: int = 0) -> int:
+        capacity = Capacity.of(self.workspace.spark)
+        needed = max(keys / MOST_BLOCK_KEYS, keys * key_bytes / capacity.task_bytes)
+        return max(1, min(keys, capacity.slots * ceil(needed / capacity.slots)))
+
+    def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
+        transport = self._transport
+
+        def compute(folder: Location) -> list[Any]:
+            keep = partial(transport.keep, folder=str(folder))
+            with self._settings(inputs):
+                output = self._tasks(work, inputs, key_bytes, keep, transport.schema)
+                return transport.finish(output, folder)
+
+        folder, reports, seconds = self.once(compute)
+        files = [file for file, _ in reports]
+        keys = sorted({key for _, _, own, _ in files for key in own.tolist()})
+        answers = [answer for _, own in reports for answer in own]
+        return Pieces(keys, "piece", Stored(folder, files), answers, seconds)
+
+    def write(
+        self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location
+    ) -> None:
+        def compute(_: Location) -> None:
+            with self._settings(inputs):
+                columns = from_arrow_schema(schema)
+                location.write_table(self._tasks(work, inputs, 0, _as_rows, columns))
+
+        self.once(compute)
+
+    def drop(self, *unwanted: Pieces[Any]) -> None:
+        for pieces in unwanted:
+            pieces.stored.folder.delete()
+
+    def once(self, compute: Callable[[Location], Any]) -> tuple[Location, Any, float]:
+        """Fill a new folder, unless an earlier try did. Returns it, the answer and the seconds."""
+        workspace, name = self.workspace, f"call-{len(self._kept) + 1}"
+        folder, marker, answers = (workspace / f"{name}{end}" for end in ("", ".json", ".answer"))
+        record = marker.read_json()
+        self._kept.append(record is not None)
+        if record is not None:
+            return folder, decode(answers.read_bytes()), record["seconds"]
+        started = time.perf_counter()
+        workspace.guard()
+        folder.delete()
+        answer = compute(folder)
+        answers.write_bytes(b"".join(encode(answer)))
+        seconds = time.perf_counter() - started
+        workspace.record(marker, {"seconds": seconds})
+        return folder, answer, seconds
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Self]:
+        with super().stage(name) as engine:
+            yield engine
+        if kept := sum(engine._kept):
+            part = name if all(engine._kept) else f"{name}, to step {kept}"
+            self.workspace.resumed.append(part)
+            self.workspace.progress.say(f"{part}: kept from the earlier try")
+
+    def _settings(self, inputs: Sequence[Input]) -> AbstractContextManager[None]:
+        settings = {
+            "spark.sql.execution.arrow.maxRecordsPerBatch": str(ARROW_ROWS),
+            "spark.sql.execution.arrow.pyspark.enabled": "true",
+            "spark.sql.adaptive.enabled": "false",
+            # Spark 4.1 would run a union of one-task tables as a single task.
+            "spark.sql.unionOutputPartitioning": "false",
+        }
+        if isinstance(inputs[0], Pieces):
+            settings["spark.sql.codegen.wholeStage"] = "false"  # few rows, so it cannot pay
+            if not self.workspace.root.is_local:
+                settings |= blobs.ONE_ROW_AT_A_TIME
+        return sql_settings(self.workspace.spark, settings)
+
+    def _tasks(
+        self, work: BlockWork, inputs: Sequence[Input], key_bytes: int, output: Output, schema: Any
+    ) -> DataFrame:
+        if not isinstance(inputs[0], Pieces):
+            frames = [
+                rows.frame.mapInArrow(partial(_on_batches, work, output, at, rows.name), schema)
+                for at, rows in enumerate(inputs[0])
+            ]
+            return reduce(DataFrame.union, frames)
+        given = [pieces for pieces in inputs if isinstance(pieces, Pieces)]
+        blocks = cut_evenly(given[0].keys, self.blocks(len(given[0].keys), key_bytes))
+        joined = self._transport.join(self.workspace.spark, given, blocks)
+        aggregate = partial(_on_blocks, work, output, self._transport, blocks, len(given))
+        return joined.mapInArrow(aggregate, schema)
+
+
+def _on_blocks(
+    work: BlockWork,
+    output: Output,
+    transport: Transport,
+    blocks: Sequence[Sequence[int]],
+    inputs: int,
+    rows: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    own, received = transport.receive(rows)
+    for block in own:
+        pieces = [received.get(at, {}) for at in range(inputs)]
+        yield from output(block, work(blocks[block], pieces) if blocks[block] else ())
+    blobs.forget_archives()
+
+
+def _on_batches(
+    work: BlockWork, output: Output, table: int, name: str, rows: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    context = TaskContext.get()
+    task = table << PARTITION_BITS | (context.partitionId() if context else 0)
+
+    def made() -> Iterator[tuple[int, Any]]:
+        for key, batch in enumerate(_gathered(rows), task << PARTITION_BITS):
+            yield from work([key], [{key: [Batch(name, batch)]}])
+
+    yield from output(task, made())
+    blobs.forget_archives()
+
+
+def _gathered(rows: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    for batch in rows:
+        held.append(batch)
+        if sum(map(len, held)) >= BATCH_ROWS:
+            yield pa.Table.from_batches(held)
+            held = []
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _as_rows(task: int, made: Made) -> Iterator[pa.RecordBatch]:
+    for _, table in made:
+        yield from table.to_batches(ARROW_ROWS)

@@ -1,0 +1,81 @@
+"""A graph as an engine holds it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.graph.chunks import Cut, Entries
+
+
+@dataclass(frozen=True)
+class GraphShape:
+    users: int
+    linked_users: int  # those with a friend or a behavior
+    edges: int
+    items: int
+    behaviors: int
+    max_degree: int
+    spectral_radius: float
+    chunk_rows: int
+
+    @property
+    def average_degree(self) -> float:
+        return 2 * self.edges / max(1, self.linked_users)
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(self.users, self.chunk_rows)
+
+    def describe(self) -> dict[str, Any]:
+        return {**asdict(self), "average_degree": self.average_degree}
+
+
+@dataclass(frozen=True)
+class Links:
+    """What an attacker sees of a graph, apart from the attributes."""
+
+    shape: GraphShape
+    friends: Pieces[Entries]  # users by users; each friendship is there in both directions
+    behaviors: Pieces[Entries]  # users by items
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`counts` tells what was read, merged and dropped on the way in."""
+
+    links: Links
+    users: Pieces[pa.Table]  # by chunk: `user`, the names in the order of their ids
+    items: Pieces[pa.Table]  # likewise, by chunks of items: `item`
+    attributes: Pieces[pa.Table]  # by chunk: `id`, `attribute` and `value`, sorted
+    counts: dict[str, int]
+    warnings: tuple[str, ...]
+
+
+def measure_links(
+    engine: Engine, friends: Pieces[Entries], behaviors: Pieces[Entries]
+) -> dict[str, int]:
+    """The fields of a shape that follow from the links alone, but for the spectral radius."""
+
+    def measure(friends: Entries, behaviors: Entries) -> list[int]:
+        degrees = friends.counts()
+        linked = np.count_nonzero(degrees + behaviors.counts())
+        return [len(friends), len(behaviors), int(linked), int(degrees.max())]
+
+    ends, rated, linked, degrees = zip(*engine.ask(measure, friends, behaviors), strict=True)
+    return {
+        "edges": sum(ends) // 2,
+        "behaviors": sum(rated),
+        "linked_users": sum(linked),
+        "max_degree": max(degrees),
+    }
+
+
+def describe_engine(name: str, engine: Engine, shape: GraphShape) -> dict[str, Any]:
+    """For a summary. A task has all of the values, so there is one slice of them."""
+    chunks = len(shape.cut.chunks.keys)
+    return {"name": name, "chunks": chunks, "blocks": engine.blocks(chunks), "slices": 1}

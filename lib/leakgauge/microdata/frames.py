@@ -1,0 +1,55 @@
+"""Tidy tables as DataFrames, for the audits that query them with Spark SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from leakgauge.errors import InputError
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, tidy_tables
+from leakgauge.runs.workspace import Workspace
+from leakgauge.tables.reader import Table
+
+
+@dataclass(frozen=True)
+class Cells:
+    frame: DataFrame
+    rows: int
+    numbers: frozenset[str]  # the columns that hold numbers
+
+
+def load_cells(tables: Sequence[Table], workspace: Workspace) -> list[Cells]:
+    engine, tidied = tidy_tables(tables, workspace)
+    loaded = []
+    with engine.stage("tidy cells") as stage:
+        for table in tidied:
+            location, typed = workspace / f"{table.saved.name}-cells", table.saved.frame
+            schema = pa.schema(dict.fromkeys(typed.columns, pa.string()))
+            stage.save(lambda own: [own], table.batches, schema=schema, location=location)
+            loaded.append(Cells(location.read_table(typed.schema), table.rows, table.numbers))
+    return loaded
+
+
+def as_number(name: str) -> Column:
+    """A column of numbers as such; null where a cell is missing or suppressed."""
+    return F.when(~F.col(name).isin(MISSING, SUPPRESSED), F.col(name).cast("double"))
+
+
+def as_text(name: str) -> Column:
+    return F.when(F.col(name) != MISSING, F.col(name))
+
+
+def collect_classes(frame: DataFrame, names: Sequence[str], limit: int, what: str) -> pd.DataFrame:
+    """Each distinct row of the columns with its `count`, in sorted order."""
+    classes: pd.DataFrame = frame.groupBy(*names).count().limit(limit + 1).toPandas()
+    if len(classes) > limit:
+        raise InputError(
+            f"{what} has more distinct rows in these columns than the limit of {limit:,}; give a "
+            "random sample of it"
+        )
+    return classes.sort_values(list(names), ignore_index=True)

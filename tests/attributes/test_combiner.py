@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
+
+from leakgauge.attributes.stacked import FOLDS, HOPS, descent
+from leakgauge.attributes.stacked.combiner import Evidence, calibrate, fit_combiner
+
+USERS = 8_000
+BASE = np.full(3, 1 / 3, np.float32)
+
+
+def drawn(chances, random):
+    return np.eye(chances.shape[1], dtype=bool)[
+        (chances.cumsum(axis=1) < random.random((len(chances), 1))).sum(axis=1)
+    ]
+
+
+def learn(truth_of, seed=0):
+    """The chances learnt from the content model's logits alone, and the true ones."""
+    random = np.random.default_rng(seed)
+    logits = random.normal(size=(USERS, 3)).astype(np.float32)
+    evidence = Evidence(
+        np.zeros((USERS, 1), np.float32), logits, [np.zeros((USERS, 6), np.float32)] * HOPS
+    )
+    truth = softmax(truth_of(logits), axis=1)
+    combiner = fit_combiner(evidence, drawn(truth, random), np.arange(USERS) % FOLDS, BASE)
+    return combiner, combiner.probabilities(evidence), truth
+
+
+@pytest.mark.parametrize(
+    ("truth_of", "crosses"),
+    [
+        pytest.param(lambda logits: 0.4 * logits, False, id="overconfident evidence"),
+        pytest.param(lambda logits: 0 * logits, False, id="useless evidence"),
+        pytest.param(
+            lambda logits: 2 * np.roll(logits, 1, axis=1), True, id="evidence on another value"
+        ),
+    ],
+)
+def test_the_combiner_recovers_the_true_chances(truth_of, crosses):
+    combiner, chances, truth = learn(truth_of)
+    assert np.abs(chances - truth).mean() < 0.015
+    assert (bool(combiner.crossed), combiner.converged) == (crosses, True)
+
+
+def test_calibration_is_a_logistic_regression_on_the_first_guesses_log_odds():
+    random = np.random.default_rng(0)
+    odds = np.abs(random.normal(0, 3, USERS))
+    is_right = random.random(USERS) < expit(0.5 * odds - 0.3)
+    logits = np.column_stack([odds, 0 * odds]).astype(np.float32)
+    link, converged = calibrate(logits, np.column_stack([is_right, ~is_right]))
+    expected = LogisticRegression(C=1e6).fit(odds[:, None], is_right)
+    assert converged
+    assert link == pytest.approx((expected.coef_[0, 0], expected.intercept_[0]), abs=0.02)
+
+
+def test_a_combiner_that_runs_out_of_iterations_says_so(monkeypatch):
+    monkeypatch.setattr(descent, "MAX_ITERATIONS", 1)
+    assert not learn(lambda logits: logits)[0].converged
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        pytest.param(lambda x: (float("nan"), x), id="no number at the start"),
+        pytest.param(lambda x: (float("inf"), x), id="infinite"),
+        pytest.param(
+            lambda x: (2.0 if (x == 1).all() else float("nan"), x), id="no number beyond it"
+        ),
+        pytest.param(lambda x: (float(x @ x), -2 * x), id="a slope that points uphill"),
+    ],
+)
+def test_a_failed_line_search_is_not_convergence(loss):
+    assert not descent.descend(loss, np.ones(2, np.float32), np.ones(2, np.float32))[1]
+
+
+def test_starting_at_the_minimum_is_convergence():
+    point, converged = descent.descend(lambda x: (float(x @ x) + 5, 2 * x), np.zeros(2), np.ones(2))
+    assert (point.tolist(), converged) == ([0, 0], True)

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge.engines.task import TaskEngine
+from leakgauge.graph import product
+from leakgauge.graph.chunks import CHUNK_ENTRIES, MOST_CHUNKS, Cut, Entries
+from leakgauge.graph.kernel import add_product
+
+
+@pytest.mark.parametrize("least_kernel_cells", [0, 10**9], ids=["kernel", "scipy"])
+@given(
+    st.sampled_from([1, 25]),
+    st.integers(0, 200),
+    st.booleans(),
+    st.integers(1, 30),
+    st.integers(0, 99),
+)
+def test_the_product_equals_a_dense_one(
+    least_kernel_cells, width, count, weighted, chunk_rows, seed
+):
+    """The operand has two parts, and is read in several bands."""
+    random, engine, cut = np.random.default_rng(seed), TaskEngine(None), Cut(30, chunk_rows)
+    rows, columns = random.integers(30, size=count), random.integers(60, size=count)
+    weights = random.random(count, np.float32) if weighted else np.ones(count, np.float32)
+    dense, operands = np.zeros((30, 60)), random.random((2, 30, width), np.float32)
+    np.maximum.at(dense, (rows, columns), weights)
+
+    def entries(chunk):
+        own = np.isin(rows, cut.span(chunk))
+        return Entries.of(
+            cut.span(chunk), rows[own], columns[own], weights[own] if weighted else None
+        )
+
+    matrix = engine.map(entries, cut.chunks)
+    parts = [engine.map(lambda at, own=own: own[cut.span(at)], cut.chunks) for own in operands]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(product, "LEAST_KERNEL_CELLS", least_kernel_cells)
+        for name in ("BAND_BYTES", "SCIPY_BAND_BYTES"):
+            patch.setattr(product, name, 100 * width)
+        found = product.multiply(engine, matrix, parts, np.add, parts[0], cut=cut, width=width)
+    expected = dense @ np.vstack(operands) + operands[0]
+    np.testing.assert_allclose(np.vstack(engine.fetch(found)), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"), [([-1], [0]), ([4], [0]), ([0], [4]), ([0], [-1]), ([0, 0, 0], [0, 9, 1])]
+)
+def test_the_kernel_refuses_entries_that_are_out_of_place(rows, columns):
+    square, entries = (
+        np.zeros((4, 1), np.float32),
+        Entries(range(4), np.int32(rows), np.int32(columns)),
+    )
+    with pytest.raises(IndexError, match="do not fit"):
+        add_product(square, entries, [square], 0)
+
+
+@given(st.integers(1, 2**31 - 1), st.integers(0, 2_000))
+def test_chunks_cover_the_rows_and_stay_small(rows, degree):
+    cut = Cut.of(rows, rows * degree)
+    last = cut.span(len(cut.chunks.keys) - 1)
+    assert last.start < last.stop == rows
+    assert cut.chunk_rows * degree <= CHUNK_ENTRIES
+    assert degree or len(cut.chunks.keys) <= MOST_CHUNKS

@@ -1,0 +1,124 @@
+"""The two promises to users of the first release: their folders open, and their programs run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import leakgauge
+from leakgauge.runs.results import fingerprint
+from leakgauge.tables.reader import data_files
+from running import run_here, summary_of
+
+FIRST = Path(__file__).parent / "first"
+COMMANDS = {
+    line.split()[0]: line.split()[1:-2]
+    for line in (FIRST / "commands.txt").read_text().splitlines()
+}
+EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+# What a run says of itself, and not of the data. The priors now have a solver for one task too.
+INCIDENTAL = {"leakgauge_version", "finished_at", "settings", "timings", "peak_memory_mb", "spark"}
+INCIDENTAL |= {"text", "engine", "step_seconds", "iterations"}
+
+
+def options_in(folder, job):
+    return [folder / word if word == "store" or "/" in word else word for word in COMMANDS[job]]
+
+
+def assert_still_holds(then, now, place="summary"):
+    """Keys may have been added."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), place
+        for key in then.keys() - INCIDENTAL:
+            assert_still_holds(then[key], now[key], f"{place}.{key}")
+    elif isinstance(then, list):
+        assert len(then) == len(now), place
+        for pair in zip(then, now, strict=True):
+            assert_still_holds(*pair, place)
+    else:
+        assert now == pytest.approx(then, rel=1e-3, abs=1e-5), place
+
+
+def table_in(folder):
+    table = pd.read_parquet(folder)
+    return table.sort_values(
+        [name for name in table if table[name].dtype != float], ignore_index=True
+    )
+
+
+@pytest.mark.parametrize("job", COMMANDS)
+def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job):
+    earlier = FIRST / ("store" if job == "ingest" else job)
+    comparing = [] if job == "ingest" else ["--compare", earlier]
+    code = run_here(spark, job, *options_in(FIRST, job), *comparing, "--out", tmp_path / "out")
+    then, now = summary_of(earlier), summary_of(tmp_path / "out")
+    assert code == EXIT_CODES[then.get("verdict", "pass")]
+    assert_still_holds(then, now)
+    if comparing:
+        assert now["comparison"]["change"]["estimate"] == pytest.approx(0, abs=1e-9)
+    for name in (path.name for path in earlier.iterdir() if path.is_dir() and path.name != "tiles"):
+        expected = table_in(earlier / name)
+        found = table_in(tmp_path / "out" / name)[list(expected)]
+        pd.testing.assert_frame_equal(found, expected, atol=2e-3, obj=name)
+
+
+def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path):
+    """It did not name --engine, whose default has changed."""
+    folder = shutil.copytree(FIRST, tmp_path / "first")
+    record = json.loads((folder / "defend/_leakgauge.json").read_text())
+    record["settings"]["graph"] = str(folder / "store")
+    record["inputs"]["graph"] = fingerprint(data_files(spark, str(folder / "store")))
+    (folder / "defend/_leakgauge.json").write_text(json.dumps(record))
+    options = [*options_in(folder, "defend"), "--out", folder / "defend"]
+    assert run_here(spark, "defend", *options) == 0
+    assert summary_of(folder / "defend") == summary_of(FIRST / "defend")
+    with pytest.raises(leakgauge.InputError, match="differs in --engine"):
+        run_here(spark, "defend", *options, "--engine=task")
+
+
+def test_the_store_opens_whole(spark):
+    store = leakgauge.open_graph(spark, FIRST / "store")
+    graph, counts = store.graphframe(), store.counts
+    assert (graph.vertices.count(), graph.edges.count()) == (counts["users"], counts["edges"])
+    for name in ("items", "behaviors", "attributes"):
+        assert store.table(name).count() == counts[name]
+    assert store.warnings == ()
+
+
+def test_a_program_for_its_python_interface_runs(spark, tmp_path):
+    edges, behaviors, attributes = leakgauge.generate(
+        spark, users=300, edges=900, behaviors=1200, values=3, disclosed=0.8, seed=5
+    )
+    store = leakgauge.ingest(
+        edges=edges, behaviors=behaviors, attributes=attributes, out=tmp_path / "store"
+    )
+    assert isinstance(store, leakgauge.GraphStore)
+    assert store.counts == summary_of(FIRST / "store")["counts"]
+    then = summary_of(FIRST / "infer")
+    options = {"graph": store, "attribute": "city", "holdout": 0.4, "homophily": "spectral"}
+    with leakgauge.infer(**options, top_k=2, explain=["17"], scratch=tmp_path) as result:
+        assert isinstance(result, leakgauge.Inference)
+        assert isinstance(result.risk, leakgauge.Estimate)
+        assert vars(result.methods["stacked"].risk) == then["methods"]["stacked"]["risk"]
+        assert (result.strongest_method, result.trusted, result.warnings) == (
+            "stacked",
+            True,
+            then["warnings"],
+        )
+        assert result.counts == then["counts"]
+        assert result.propagation["attriinfer"].converged
+        assert result.breakdowns["stacked"].by_friends
+        assert result.exposure.calibration_error < 0.2
+        firsts = result.predictions.where("method = 'stacked' and rank = 1")
+        assert firsts.count() == then["counts"]["predicted_users"]
+        assert result.explanations.first().user == "17"
+    result = leakgauge.defend(**options, methods=["attriinfer"], defense=["decoys:1.5"], seed=0)
+    assert isinstance(result, leakgauge.Result)
+    assert (
+        vars(result.findings.levels[1].risk) == summary_of(FIRST / "defend")["levels"][-1]["risk"]
+    )
+    assert result.tables["trials"].count() == 2
+    result.close()
+    assert [path.name for path in tmp_path.iterdir()] == ["store"]
