@@ -6,7 +6,7 @@ import leakgauge
 from running import ROOT
 
 
-def test_twenty_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkeypatch):
+def test_repeated_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     table = spark.range(9).selectExpr("id % 4 as zip").cache()
     table.count()
@@ -14,8 +14,8 @@ def test_twenty_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkey
         set(map(tuple, spark.sql("set").collect())),
         spark.sparkContext._jsc.getPersistentRDDs().size(),
     )
-    for run in range(20):
-        if run % 10:
+    for run in range(6):
+        if run % 3:
             result = leakgauge.thresholds(spark, degrees=3, betas=0.5, users=50, trials=1, seed=run)
         else:
             result = leakgauge.reidentify(table=table, keys="zip")

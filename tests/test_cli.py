@@ -11,6 +11,7 @@ import pytest
 
 from leakgauge.commands import JOBS
 from leakgauge.runs import installation
+from leakgauge.runs.submission import QUICK_JAVA
 from running import ROOT, SUBMIT, submit
 
 
@@ -30,13 +31,24 @@ def test_bad_input_is_one_message_and_code_2(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_help_needs_no_java_and_none_of_the_slow_libraries(tmp_path, job):
-    command = [sys.executable, "-X", "importtime", "-m", "leakgauge", job, "--help"]
+def test_help_needs_no_java_and_none_of_the_slow_libraries(tmp_path):
+    program = f"""
+import contextlib, sys
+from leakgauge.cli import main
+for job in {list(JOBS)}:
+    sys.argv[1:] = [job, "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+"""
     done = subprocess.run(
-        command, env={"JAVA_HOME": str(tmp_path)}, capture_output=True, text=True, check=True
+        [sys.executable, "-X", "importtime", "-c", program],
+        env={"JAVA_HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        check=True,
     )
-    assert f"Example:\n    leakgauge {job} " in done.stdout
+    for job in JOBS:
+        assert f"Example:\n    leakgauge {job} " in done.stdout
     slow = "numba|sklearn|matplotlib"
     if not pyspark.__version__.startswith("3."):  # there, GraphFrames itself imports SciPy
         slow += "|scipy"
@@ -48,6 +60,7 @@ def test_plain_spark_submit_without_the_jar_names_the_remedy(tmp_path):
     environment = {
         "PYSPARK_PYTHON": sys.executable,
         "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_SUBMIT_OPTS": QUICK_JAVA,
         "SPARK_HOME": str(installation.spark_home()),
     }
     done = subprocess.run(

@@ -14,7 +14,6 @@ import pytest
 
 from leakgauge.runs import installation
 from leakgauge.runs.submission import QUICK_JAVA
-from networks import town
 from running import (
     SUBMIT,
     assert_same_predictions,
@@ -22,6 +21,8 @@ from running import (
     run_here,
     summary_of,
 )
+
+JAVA = f"{QUICK_JAVA} -Xverify:none"  # most of this test is Java starting, nine times
 
 
 def wait_for(condition, what, process=None):
@@ -60,17 +61,8 @@ class Cluster:
 
     def start(self):
         self._start("master.Master", "--port", self.port)
-        for name in ("first", "second"):
-            self._start(
-                "worker.Worker",
-                "--cores",
-                "1",
-                "--memory",
-                "1g",
-                "--work-dir",
-                self.folder / name,
-                self.url,
-            )
+        room = "--cores", "2", "--memory", "2g"  # for two executors
+        self._start("worker.Worker", *room, "--work-dir", self.folder / "worker", self.url)
 
     def _python_without_leakgauge(self):
         """It sees our other packages, but not the path file by which pip installed leakgauge."""
@@ -92,7 +84,7 @@ class Cluster:
     def _start(self, kind, *arguments):
         command = [installation.spark_home() / "bin/spark-class", f"org.apache.spark.deploy.{kind}"]
         command += ["--host", "127.0.0.1", "--webui-port", "0", *arguments]
-        options = {"SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JAVA} -Dspark.master.rest.enabled=false"}
+        options = {"SPARK_DAEMON_JAVA_OPTS": f"{JAVA} -Dspark.master.rest.enabled=false"}
         log = self.folder / f"daemon-{len(self.daemons)}.log"
         with log.open("w") as output:
             self.daemons.append(
@@ -116,11 +108,11 @@ class Cluster:
             "--executor-cores",
             "1",
             "--driver-java-options",
-            QUICK_JAVA,
+            JAVA,
         ]
         for setting in (
             "driver.host=127.0.0.1",
-            f"executor.extraJavaOptions={QUICK_JAVA}",
+            f"executor.extraJavaOptions={JAVA}",
             f"pyspark.python={self.python}",
             f"pyspark.driver.python={sys.executable}",
         ):
@@ -129,10 +121,8 @@ class Cluster:
         return self.jobs[-1]
 
     def executors(self):
-        workers = [psutil.Process(daemon.pid) for daemon in self.daemons[1:]]
-        return [
-            child for worker in workers for child in worker.children() if child.name() == "java"
-        ]
+        worker = psutil.Process(self.daemons[1].pid)
+        return [child for child in worker.children() if child.name() == "java"]
 
     def stop(self):
         for process in self.jobs + self.daemons:
@@ -151,18 +141,11 @@ def cluster(tmp_path):
         running.stop()
 
 
-def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(spark, cluster, tmp_path):
-    options = [
-        *town().save(tmp_path / "tables"),
-        "--attribute",
-        "city",
-        "--methods",
-        "attriinfer",
-        "--tolerance",
-        "1e-5",
-        "--engine",
-        "tiled",
-    ]
+def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(
+    spark, town_store, cluster, tmp_path
+):
+    options = ["--graph", town_store.location, "--attribute=city", "--methods=attriinfer"]
+    options += ["--top-values=2", "--tolerance=1e-5", "--engine=tiled"]
     out = tmp_path / "on the cluster"
     stages = out / "_work/stages"
 
@@ -183,7 +166,7 @@ def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(spark, clust
     assert job.wait(300) == 0
 
     summary = summary_of(out)
-    assert len(fitted) == 3
+    assert len(fitted) == 2
     assert "fit priors" in summary["resumed"]
     assert any(stage.startswith("propagate attriinfer, to step") for stage in summary["resumed"])
     assert "Lost executor" in (out / "run.log").read_text()

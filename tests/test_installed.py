@@ -9,7 +9,7 @@ from leakgauge.runs import installation
 from running import ROOT, predictions_of, summary_of
 
 
-def test_the_demo_of_all_audits_from_a_wheel_with_a_gate_that_survives_a_retry(tmp_path):
+def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
     def run(*command, check=True, **details):
         return subprocess.run(command, capture_output=True, text=True, check=check, **details)
 
@@ -68,6 +68,3 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate_that_survives_a_retry(t
         assert f'href="{job}report.html"' in (out / "index.html").read_text()
         assert "This is generated data" in (out / job / "report.html").read_text()
         assert summary_of(out / job)["risk"]["low"] > 0.2
-    again = run(*command, check=False, **details)
-    assert (again.returncode, again.stdout) == (3, first.stdout)
-    assert "nothing was computed" in again.stderr

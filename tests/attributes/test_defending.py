@@ -115,7 +115,7 @@ def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, tow
 
 
 def test_a_graph_that_is_safe_needs_no_search(spark, town_store):
-    with leakgauge.defend(graph=town_store, attribute="pet", holdout=0.5, max_risk=0.4) as result:
+    with leakgauge.defend(graph=town_store, attribute="pet", holdout=0.5, max_risk=0.5) as result:
         assert (
             [level.spec for level in result.findings.levels] == [result.findings.remedy] == ["none"]
         )

@@ -7,6 +7,8 @@ import pytest
 import leakgauge
 from leakgauge import InputError
 from leakgauge.counts import solving
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.logs import given_release, number_log
 from running import run_here, summary_of
 
 USERS = 2_000
@@ -78,26 +80,30 @@ def test_a_sweep_names_the_cheapest_level_that_passes_and_exits_by_the_worst(spa
     assert (certain.status.str[-1].astype(int) == certain.value).all()
 
 
-@pytest.mark.parametrize(
-    ("decoder", "defense"), [("bounds", "none"), ("bayes", "none"), ("bayes", "noise:1")]
-)
-def test_sweeps_on_spark_decide_as_one_task_does(spark, log, decoder, defense):
-    pushes, truth = (spark.createDataFrame(table) for table in log[:2])
+@pytest.mark.parametrize(("decoder", "defense"), [("bounds", "none"), ("bayes", "none noise:0.5")])
+def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder, defense):
+    """With so many articles, each decoder needs only a few sweeps."""
+    random = np.random.default_rng(0)
+    users = np.arange(400).astype(str)
+    articles = {"bounds": 110, "bayes": 330}[decoder]
+    log = pd.DataFrame({"article": random.integers(0, articles, 1_200), "user": users.repeat(3)})
+    pushes = spark.createDataFrame(log)
+    truth = spark.createDataFrame(pd.DataFrame({"user": users, "value": np.arange(400) < 40}))
     found = []
     for engine in ("task", "spark"):
         options = {"decoder": decoder, "defense": defense, "engine": engine}
         with leakgauge.recover(
-            pushes=pushes.repartition(1 + 6 * len(found)), truth=truth, **options
+            pushes=pushes.repartition(1 + 2 * len(found)), truth=truth, **options
         ) as result:
             assert result.findings.trusted == (decoder == "bayes")
-            assert result.findings.levels[0].converged
+            assert all(level.converged for level in result.findings.levels)
             assert result.findings.blocks == 1 + len(found)
-            found.append(
-                result.tables["estimates"].toPandas().sort_values("user", ignore_index=True)
-            )
+            estimates = result.tables["estimates"].toPandas()
+            found.append(estimates.sort_values(["defense", "user"], ignore_index=True))
     assert found[1].probability.to_numpy() == pytest.approx(found[0].probability, abs=0.01)
     is_clear = (found[0].probability - 0.5).abs() > 0.01
     assert found[0].status[is_clear].equals(found[1].status[is_clear])
+    assert found[0].status.nunique() > 2
 
 
 def test_box_is_held_to_one_tasks_limit_of_distinct_pushes(spark, monkeypatch):
@@ -117,21 +123,31 @@ def test_a_run_that_did_not_converge_cannot_pass(spark, log, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("counts", "options", "message"),
+    ("counts", "message"),
     [
-        ([("a", 1), ("z", 1)], {}, "the pushes lack.*'z'"),
-        ([("a", 1), ("a", 1)], {}, "more than one count"),
-        ([("a", 3)], {}, "above what their audience.*--released-with"),
-        ([("a", 0.5)], {}, "not whole numbers"),
-        ([("a", 1)], {"released_with": "round:2"}, "no multiple of 2"),
-        ([("a", 2), ("b", 0)], {}, "contradicts.*bayes"),
+        ([("a", 1), ("z", 1)], "the pushes lack.*'z'"),
+        ([("a", 1), ("a", 1)], "more than one count"),
+        ([("a", 3)], "above what their audience.*--released-with"),
+        ([("a", 2), ("b", 0)], "contradicts.*bayes"),
     ],
 )
-def test_impossible_counts_are_refused(spark, counts, options, message):
+def test_impossible_counts_are_refused(spark, counts, message):
     pushes = spark.createDataFrame(pd.DataFrame({"article": list("aabb"), "user": list("1223")}))
     given = spark.createDataFrame(pd.DataFrame(counts, columns=["article", "count"]))
     with pytest.raises(InputError, match=message):
-        leakgauge.recover(pushes=pushes, counts=given, **options)
+        leakgauge.recover(pushes=pushes, counts=given)
+
+
+def test_counts_that_the_defense_could_not_publish_are_refused(spark, workspace):
+    pushes = spark.createDataFrame(pd.DataFrame({"article": "a", "user": ["1", "2"]}))
+    log = number_log(pushes, 2, None, workspace)
+    for count, defense, message in [
+        (0.5, Defense("none"), "not whole numbers"),
+        (1, Defense("round", 2), "no multiple of 2"),
+    ]:
+        counts = spark.createDataFrame(pd.DataFrame({"article": ["a"], "count": float(count)}))
+        with pytest.raises(InputError, match=message):
+            given_release(log, counts, defense)
 
 
 def test_thresholds_sets_simulation_beside_theory(spark, tmp_path):

@@ -37,8 +37,10 @@ def assert_still_holds(then, now, place="summary"):
         assert len(then) == len(now), place
         for pair in zip(then, now, strict=True):
             assert_still_holds(*pair, place)
-    else:
+    elif isinstance(then, float):
         assert now == pytest.approx(then, rel=1e-3, abs=1e-5), place
+    else:
+        assert now == then, place
 
 
 def table_in(folder):
