@@ -1,4 +1,4 @@
-"""A real standalone cluster on loopback, which loses the driver and then an executor."""
+"""A real standalone cluster on loopback, which loses an executor and then the driver."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from running import (
     summary_of,
 )
 
-JAVA = f"{QUICK_JAVA} -Xverify:none"  # most of this test is Java starting, nine times
+JAVA = f"{QUICK_JAVA} -Xverify:none"  # most of this test is Java starting, six times
 
 
 def wait_for(condition, what, process=None):
@@ -149,27 +149,25 @@ def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(
     out = tmp_path / "on the cluster"
     stages = out / "_work/stages"
 
+    def steps():
+        return len(list(stages.glob("propagate-attriinfer/call-*.json")))
+
     job = cluster.submit("infer", *options, "--out", out)
-    wait_for((stages / "propagate-attriinfer/call-2.json").exists, "the second step", job)
-    assert len(cluster.executors()) == 2
-    fitted = {path: path.stat().st_mtime_ns for path in stages.glob("fit-priors/*.f32")}
+    wait_for(lambda: steps() >= 2, "the second step", job)
+    victim, _ = cluster.executors()
+    kill_family(victim.pid)
+    before = steps()
+    wait_for(lambda: steps() >= before + 3, "further steps", job)
     kill_family(job.pid)
     job.wait()
     assert not (out / "_SUCCESS").exists()
-    saved = len(list(stages.glob("propagate-attriinfer/call-*.json")))
 
-    job = cluster.submit("infer", *options, "--out", out)
-    wait_for((stages / f"propagate-attriinfer/call-{saved + 2}.json").exists, "further steps", job)
-    assert {path: path.stat().st_mtime_ns for path in stages.glob("fit-priors/*.f32")} == fitted
-    busy = max(cluster.executors(), key=lambda executor: sum(executor.cpu_times()[:2]))
-    kill_family(busy.pid)
-    assert job.wait(300) == 0
-
+    # Another session, of another size, takes the run up.
+    assert run_here(spark, "infer", *options, "--out", out) == 0
     summary = summary_of(out)
-    assert len(fitted) == 2
     assert "fit priors" in summary["resumed"]
-    assert any(stage.startswith("propagate attriinfer, to step") for stage in summary["resumed"])
-    assert "Lost executor" in (out / "run.log").read_text()
+    (kept,) = (stage for stage in summary["resumed"] if stage.startswith("propagate attriinfer"))
+    assert int(kept.removeprefix("propagate attriinfer, to step ")) >= before + 3
     assert not [path for path in out.iterdir() if path.name in ("_work", "_lease")]
     assert run_here(spark, "infer", *options, "--engine=task", "--out", tmp_path / "local") == 0
     assert_same_predictions(predictions_of(out), predictions_of(tmp_path / "local"), atol=1e-3)

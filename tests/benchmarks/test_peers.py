@@ -12,6 +12,7 @@ from leakgauge.benchmarks.targets import Walker
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import TARGETS
 from networks import town
+from running import run_here, summary_of
 
 
 def test_the_graph_peers(spark, town_store, workspace):
@@ -37,3 +38,11 @@ def test_box_and_the_linear_program_are_about_as_accurate():
     (result,) = decoding.box_beside_highs(40, 0).figures["results"].values()
     assert result["highs"]["accuracy"] == pytest.approx(result["box"]["accuracy"], abs=0.06)
     assert result["box"]["accuracy"] > 0.9
+
+
+def test_the_accuracy_benchmark_scores_stacked_and_its_peer(spark, town_store, tmp_path):
+    options = "--graph", town_store.location, "--out", tmp_path / "out"
+    assert run_here(spark, "benchmark", "accuracy", *options) == 0
+    results = summary_of(tmp_path / "out")["results"]
+    assert list(results) == ["stacked", "correct-and-smooth"]
+    assert all(0.75 < run["precision"] < 1 for runs in results.values() for run in runs)

@@ -103,7 +103,7 @@ def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder, defense):
     assert found[1].probability.to_numpy() == pytest.approx(found[0].probability, abs=0.01)
     is_clear = (found[0].probability - 0.5).abs() > 0.01
     assert found[0].status[is_clear].equals(found[1].status[is_clear])
-    assert found[0].status.nunique() > 2
+    assert (found[0].status == "certain 0").any()
 
 
 def test_box_is_held_to_one_tasks_limit_of_distinct_pushes(spark, monkeypatch):

@@ -38,7 +38,9 @@ def assert_still_holds(then, now, place="summary"):
         for pair in zip(then, now, strict=True):
             assert_still_holds(*pair, place)
     elif isinstance(then, float):
-        assert now == pytest.approx(then, rel=1e-3, abs=1e-5), place
+        # On the curve, a processor's rounding can move one of 80 members past a threshold.
+        slack = 0.02 if ".roc." in place else 1e-5
+        assert now == pytest.approx(then, rel=1e-3, abs=slack), place
     else:
         assert now == then, place
 
