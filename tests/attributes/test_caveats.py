@@ -25,6 +25,7 @@ SOUND = Measurement(
     guesses=None,
     tallies={},
     prior_iterations=[5, 5],
+    unconverged_priors=0,
     propagation={},
     methods={"random": HARMLESS, "behavior": HARMLESS},
     informed_users=900,

@@ -6,7 +6,7 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.attributes import signals
+from leakgauge.attributes import defending, signals
 from leakgauge.attributes.remedies import REMEDIES
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import load
@@ -112,6 +112,33 @@ def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, tow
     assert len(passes) <= 5
     # Decoys do nothing against friendships, which their strongest level alone shows.
     assert [own.spec for own in found.levels if own.defense == "decoys"] == ["decoys:3"]
+
+
+def test_the_search_goes_on_below_a_level_that_is_refused(spark, town_store, monkeypatch):
+    remedy = replace(REMEDIES["hide-disclosures"], ladder=(0.9, 0.99999))
+    monkeypatch.setitem(REMEDIES, "hide-disclosures", remedy)
+    monkeypatch.setattr(defending, "LEAST_TRAINING_USERS", 0)
+    found, _ = defend(spark, town_store, methods="social", defense="hide-disclosures", max_risk=0.5)
+    assert [bool(level.refused) for level in found.levels] == [False, False, True]
+
+
+def test_tables_cannot_be_written_for_a_level_that_is_refused(spark, town_store):
+    with pytest.raises(InputError, match="no training user"):
+        defend(spark, town_store, defense="hide-disclosures:0.99999", write_tables=True)
+
+
+def test_a_level_that_changes_the_homophily_propagates_again(town_store, monkeypatch):
+    """Users without friends leave the average degree when their behaviors are hidden."""
+    strengths, social = [], signals.SIGNALS["social"]
+
+    def compute(attacker, *needs):
+        strengths.append(attacker.rule.homophily)
+        return social.compute(attacker, *needs)
+
+    monkeypatch.setitem(signals.SIGNALS, "social", replace(social, compute=compute))
+    options = {"attribute": "city", "methods": "social", "homophily": "average-degree"}
+    leakgauge.defend(graph=town_store, **options, defense="hide-behaviors:1").close()
+    assert strengths[1] < strengths[0]
 
 
 def test_a_graph_that_is_safe_needs_no_search(spark, town_store):

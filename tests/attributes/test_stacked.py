@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.attributes.stacked import content, descent, views
+from leakgauge.attributes.stacked import combiner, content, descent, views
 from running import predictions_of, run_here, summary_of
 
 
@@ -89,6 +89,27 @@ def test_self_training_that_does_not_converge_cannot_pass(town_store, monkeypatc
     with leakgauge.infer(**options) as result:
         assert not result.trusted
         assert "The models of stacked did not converge." in result.warnings
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "is_loser"),
+    [
+        (content, "fit_softmax", lambda rows, shares, c, start: c == content.PENALTIES[1]),
+        (combiner, "_fit", lambda signals, shares, base, crossed, *_: crossed > 0),
+    ],
+)
+def test_a_model_that_may_have_lost_by_stopping_short_cannot_pass(
+    town_store, monkeypatch, module, name, is_loser
+):
+    fit = getattr(module, name)
+
+    def stop_short(*details):
+        weights, converged = fit(*details)
+        return (0 * weights, False) if is_loser(*details) else (weights, converged)
+
+    monkeypatch.setattr(module, name, stop_short)
+    with leakgauge.infer(graph=town_store, attribute="city", methods="stacked") as result:
+        assert not result.trusted
 
 
 def test_only_a_predicted_user_can_be_explained(spark, town_store, tmp_path):

@@ -81,7 +81,7 @@ def audit(
         if settings.explain:
             with engine.stage("explain") as stage:
                 rows = explain(stage, graph, explained, signals["stacked"], split.training.values)
-                (out / "explanations").write_arrow(rows)
+                (out / "explanations").write_arrow([rows], rows.schema)
     return _findings(measured, attacker, loaded)
 
 

@@ -99,14 +99,22 @@ def _explore(
         tried.append(trials.run(kind, share))
         return bool(passing(tried[-1:], limit))
 
-    if shares and not passing([undefended], limit) and passes(shares[-1]):
-        bisect_left(shares[:-1], True, key=passes)
+    if not passing([undefended], limit):
+        for top in reversed(range(len(shares))):
+            if passes(shares[top]):
+                bisect_left(shares[:top], True, key=passes)
+                break
+            # A level that was refused or did not converge says nothing of the lighter ones.
+            if tried[-1].trusted or not undefended.trusted:
+                break
     return sorted(tried, key=lambda level: level.level)
 
 
 def _choose(levels: Sequence[RemedyLevel], settings: DefendSettings) -> tuple[RemedyLevel, bool]:
     """The remedy that the result is about, and whether to write its tables."""
-    if settings.max_risk is None and settings.write_tables and not levels[-1].refused:
+    if settings.max_risk is None and settings.write_tables:
+        if levels[-1].refused:
+            raise InputError(f"{levels[-1].spec} could not be audited: {levels[-1].refused}")
         return levels[-1], True  # the only one
     if settings.max_risk is not None and (passed := passing(levels, settings.max_risk)):
         return passed[0], settings.write_tables

@@ -48,6 +48,7 @@ class Measurement:
     methods: dict[str, MethodScore]
     informed_users: int  # scored users whom the best-informed attack had any evidence on
     prior_iterations: list[int]  # for each value; empty if no model was fitted
+    unconverged_priors: int
     propagation: dict[str, Trace]
     stacking: Stacking | None
 
@@ -69,10 +70,6 @@ class Measurement:
         risks = list(self.attack_risks.values())
         return strongest(risks[::-1]) if risks else None
 
-    @property
-    def unconverged_priors(self) -> int:
-        return sum(count >= self.settings.prior_iterations for count in self.prior_iterations)
-
 
 def measure(
     attacker: Attacker, signals: dict[str, Any], split: Split, counts: dict[str, int]
@@ -93,6 +90,7 @@ def measure(
         {name: score_method(tally) for name, tally in tallies.items()},
         max(tally.informed for tally in tallies.values()),
         signals["models"].iterations if has_models else [],
+        signals["models"].unconverged if has_models else 0,
         {
             name: signals[name].trace
             for name in SIGNALS

@@ -14,7 +14,7 @@ TOLERANCE = 1e-6  # of the mean loss's gradient
 
 
 def fit_in_memory(engine: Engine, problem: Problem, places: Sequence[int]) -> list[Fit]:
-    from scipy import sparse, special
+    from scipy import sparse
     from sklearn.linear_model import LogisticRegression
 
     def join(_: int, parts: list[Examples]) -> Examples:
@@ -26,12 +26,7 @@ def fit_in_memory(engine: Engine, problem: Problem, places: Sequence[int]) -> li
         model = LogisticRegression(
             C=problem.c, solver="newton-cg", tol=TOLERANCE, max_iter=problem.max_iterations
         ).fit(ratings, labels)
-        # It also stops when a line search fails, which must not look like convergence.
-        errors = special.expit(model.decision_function(ratings)) - labels
-        slope = (errors @ ratings + model.coef_[0] / problem.c) / problem.users
-        has_settled = max(np.abs(slope).max(), abs(errors.mean())) <= 100 * TOLERANCE
-        iterations = int(model.n_iter_[0]) if has_settled else problem.max_iterations
-        return np.append(model.coef_, model.intercept_).astype(np.float32), iterations
+        return np.append(model.coef_, model.intercept_).astype(np.float32), int(model.n_iter_[0])
 
     joined = engine.map(join, numbers(1), problem.examples.whole())
     with warnings.catch_warnings():

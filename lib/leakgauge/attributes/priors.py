@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.attributes.split import Training, has_label
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Answered, Engine, Pieces, numbers
 from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids
 
 LABEL_RESIDUAL = 0.4  # a training user's prior is 0.9 for their own values and 0.1 for the rest
+MOST_LEFT = 1e-3  # of the loss, that a Newton step in one coefficient may promise at a minimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Models:
     items: Ids  # those that training users have, which are the features
     coefficients: Floats  # features by values, with the intercepts as a last row
     iterations: list[int]
+    unconverged: int  # how many of the values' fits
 
 
 def fit_models(
@@ -72,12 +74,35 @@ def fit_models(
     coefficients = np.zeros((len(items) + 1, len(holders)), np.float32)
     # For a value that all of them have, or none, a solver would give an infinite intercept.
     coefficients[-1] = [log((count + 0.5) / (users - count + 0.5)) for count in holders]
-    iterations = [0] * len(holders)
+    iterations, unconverged = [0] * len(holders), 0
     if places := [place for place, count in enumerate(holders) if 0 < count < users]:
         problem = Problem(examples, users, len(items), entries, c, max_iterations)
         for place, fit in zip(places, solve(engine, problem, places), strict=True):
             coefficients[:, place], iterations[place] = fit
-    return Models(items, coefficients, iterations)
+
+        def has_converged(at: int, parts: list[Examples]) -> bool:
+            place = places[at]
+            return iterations[place] < max_iterations and is_minimum(
+                parts, place, coefficients[:, place], c
+            )
+
+        unconverged = engine.ask(has_converged, numbers(len(places)), examples.whole()).count(False)
+    return Models(items, coefficients, iterations, unconverged)
+
+
+def is_minimum(parts: Sequence[Examples], place: int, fitted: Floats, c: float) -> bool:
+    """Whether no coefficient has much left to gain. Solvers also stop when a line search fails."""
+    weights = fitted[:-1].astype(float)
+    loss = weights @ weights / c / 2
+    slope, curvature = np.append(weights / c, 0), np.append(np.full(len(weights), 1 / c), 1e-12)
+    for own in parts:
+        odds, labels = own.ratings @ weights + fitted[-1], own.held[:, place]
+        chances = (1 + np.tanh(odds / 2)) / 2
+        errors, spread = chances - labels, chances * (1 - chances)
+        loss += np.logaddexp(0, np.where(labels, -odds, odds)).sum()
+        slope += np.append(errors @ own.ratings, errors.sum())
+        curvature += np.append(spread @ own.ratings.power(2), spread.sum())
+    return bool((slope**2 / curvature / 2).max() <= MOST_LEFT * max(loss, 1))
 
 
 def label_prior(held: Flags) -> Floats:
@@ -96,6 +121,6 @@ def behavior_prior(
         h[behaviors.counts() > 0] += models.coefficients[-1]
         prior, trains = np.tanh(h / 2) / 2, has_label(held)
         prior[trains] = label_prior(held[trains])
-        return np.asarray(prior)
+        return np.ascontiguousarray(prior)  # older SciPy gives the product in Fortran's order
 
     return engine.map(residuals, behaviors, training.held)

@@ -17,7 +17,7 @@ from leakgauge.attributes.evaluation import Measurement, measure
 from leakgauge.attributes.remedies import REMEDIES, Original, Priorities, Table, chooses_items
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import Loaded
-from leakgauge.attributes.signals import compute_signals, untouched
+from leakgauge.attributes.signals import SIGNALS, compute_signals, untouched
 from leakgauge.attributes.split import Roles, Training
 from leakgauge.engines.engine import Answered, Engine
 from leakgauge.errors import InputError
@@ -112,7 +112,10 @@ class Trials:
         try:
             training = self._training(engine, tables["disclosures"], changed)
             attacker = replace(self._attacker, engine=engine, links=links, training=training)
-            signals = compute_signals(attacker, untouched(self._signals, changed))
+            known = untouched(self._signals, changed)
+            if attacker.rule != self._attacker.rule:  # the average degree counts active users
+                known = {name: own for name, own in known.items() if not SIGNALS[name].propagates}
+            signals = compute_signals(attacker, known)
             level = _level(kind, share, measure(attacker, signals, self.split, self._counts))
         except InputError as refusal:
             level = RemedyLevel(

@@ -49,4 +49,5 @@ def compare(
         f"The task engine took {seconds['task']:.1f} s, and the tiled one {seconds['tiled']:.1f} s"
     )
     figures = {"agreement": shares.to_dict(), "precision": precisions, "seconds": seconds}
+    figures["trusted"] = {engine: own.trusted for engine, own in found.items()}
     return Measured(figures, [TextTable(title, header, lines)])

@@ -61,7 +61,11 @@ CASES = {
         REPEATS,
     ),
     "refusal": Case(
-        "a wrong header", "infer --attribute=city --columns=item=film", DEMO_SIZE, REPEATS, (2,)
+        "a wrong header",
+        "infer --attribute=city --columns=behaviors.item=film",
+        DEMO_SIZE,
+        REPEATS,
+        (2,),
     ),
     "medium": Case("infer, 200,000 generated users", "infer --attribute=city", MEDIUM),
     "defend": Case("defend, BlogCatalog", "defend --attribute=group", _BLOGCATALOG),
@@ -136,8 +140,8 @@ def compare(names: Sequence[str], data: Path | None, seed: int, workspace: Works
                 continue
             else:
                 files = {option: data / path for option, path in case.data.items()}
-            with workspace.progress.stage(f"time {name}"):
-                results[name] = _time(case, files, Path(scratch) / name)
+            timing = partial(_time, case, files, Path(scratch) / name)
+            results[name] = workspace.stage(f"time {name}", timing)
     rows = [
         [
             CASES[name].about,

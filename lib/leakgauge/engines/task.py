@@ -43,9 +43,8 @@ class TaskEngine(Engine):
 
     def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
         started = time.perf_counter()
-        opened = [given if isinstance(given, Pieces) else _read(given) for given in inputs]
-        stored: list[Mapping[int, list[Any]]] = [given.stored or {} for given in opened]
-        blocks = cut_evenly(opened[0].keys, self.blocks(len(opened[0].keys)))
+        wanted, stored = _open(inputs)
+        blocks = cut_evenly(wanted, self.blocks(len(wanted)))
         made: dict[int, list[Any]] = {}
         with ThreadPoolExecutor(max(1, len(blocks))) as pool:
             for block in pool.map(lambda keys: list(work(keys, stored)), blocks):
@@ -57,12 +56,17 @@ class TaskEngine(Engine):
     def write(
         self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location
     ) -> None:
-        tables = [table for own in self.run(work, inputs).stored.values() for table in own]
-        location.write_arrow(pa.concat_tables([schema.empty_table(), *tables]))
+        location.write_arrow((table for _, table in work(*_open(inputs))), schema)
 
     def drop(self, *unwanted: Pieces[Any]) -> None:
         for pieces in unwanted:
             pieces.stored.clear()
+
+
+def _open(inputs: Sequence[Input]) -> tuple[Sequence[int], list[Mapping[int, list[Any]]]]:
+    """The keys to run for, and each input's pieces."""
+    opened = [given if isinstance(given, Pieces) else _read(given) for given in inputs]
+    return opened[0].keys, [given.stored or {} for given in opened]
 
 
 def _read(tables: Sequence[Rows]) -> Pieces[Batch]:

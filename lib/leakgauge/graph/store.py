@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -143,26 +142,28 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
     cut, by_item = shape.cut, Cut.of(shape.items, 0)
     frames = {"vertices": frame.vertices.select("id", "user"), "edges": frame.edges}
     frames |= {name: store.table(name) for name in TABLES if name not in frames}
-    expected = {name: store.counts[{"vertices": "users"}.get(name, name)] for name in TABLES}
-    tables = [Rows(name, store.location / name, frames[name], expected[name]) for name in TABLES]
 
     def address(batch: Batch) -> Iterator[tuple[int, object]]:
-        yield DRIVER, Counter({batch.name: len(batch.table)})
+        yield DRIVER, len(batch.table)
         yield from assembly.address(by_item if batch.name == "items" else cut, batch.table)
 
-    with engine.stage("load store") as stage:
-        mail = stage.send(address, tables)
-        found: Counter[str] = sum(mail.answers, Counter())
-        if damaged := [name for name in TABLES if found[name] != expected[name]]:
+    def send(name: str) -> Pieces[Any]:
+        expected = store.counts["users" if name == "vertices" else name]
+        mail = stage.send(address, [Rows(name, store.location / name, frames[name], expected)])
+        if (found := sum(mail.answers)) != expected:
             raise InputError(
-                f"the graph store {store.location} is damaged: its table {damaged[0]} has "
-                f"{found[damaged[0]]:,} rows in place of {expected[damaged[0]]:,}; ingest again"
+                f"the graph store {store.location} is damaged: its table {name} has {found:,} "
+                f"rows in place of {expected:,}; ingest again"
             )
-        friends = assembly.gather_links(stage, cut, mail, assembly.FRIENDS)
-        behaviors = assembly.gather_links(stage, cut, mail, assembly.BEHAVIORS)
-        users = assembly.gather_names(stage, cut, mail, "user")
-        items = assembly.gather_names(stage, by_item, mail, "item")
-        attributes = assembly.gather_attributes(stage, cut, mail)
-        stage.drop(mail)
+        return mail
+
+    with engine.stage("load store") as stage:
+        mail = {name: send(name) for name in TABLES}
+        friends = assembly.gather_links(stage, cut, mail["edges"], assembly.FRIENDS)
+        behaviors = assembly.gather_links(stage, cut, mail["behaviors"], assembly.BEHAVIORS)
+        users = assembly.gather_names(stage, cut, mail["vertices"], "user")
+        items = assembly.gather_names(stage, by_item, mail["items"], "item")
+        attributes = assembly.gather_attributes(stage, cut, mail["attributes"])
+        stage.drop(*mail.values())
     links = Links(shape, friends, behaviors)
     return Graph(links, users, items, attributes, store.counts, store.warnings)

@@ -27,7 +27,6 @@ PARQUET_OPTIONS = {
     },
 }
 
-NO_BYTES = np.empty(0, np.uint8)
 ONE_ROW_AT_A_TIME = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "1",
     "spark.sql.parquet.columnarReaderBatchSize": "1",

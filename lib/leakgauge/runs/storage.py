@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -210,12 +210,14 @@ class Location:
                 self._system.copyToLocalFile(False, self._path, copy, True)
             return parquet.read_table(folder, columns=list(columns), partitioning=None)
 
-    def write_arrow(self, table: pa.Table) -> None:
-        """Write a table that the driver holds, as a folder with one Parquet file."""
+    def write_arrow(self, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
+        """Write rows that the driver makes, part by part, as a folder with one Parquet file."""
         from pyarrow import parquet
 
         content = io.BytesIO()
-        parquet.write_table(table, content)
+        with parquet.ParquetWriter(content, schema) as writer:
+            for table in tables:
+                writer.write_table(table)
         self.delete()
         (self / "part-0.parquet").write_bytes(content.getvalue())
 

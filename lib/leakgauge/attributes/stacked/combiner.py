@@ -142,16 +142,17 @@ def fit_combiner(
         len(signals) if values <= FEW_VALUES else _CROSSED_SIGNALS * (values <= MAX_CROSSED_VALUES)
     )
 
-    starts = [np.zeros(0, np.float32)] * FOLDS
+    starts, converged = [np.zeros(0, np.float32)] * FOLDS, True
     least, chosen, held_out = np.inf, (0, 0.0), np.zeros_like(shares)
     for penalty in CROSS_PENALTIES if most else CROSS_PENALTIES[:1]:
         option = (most, penalty) if np.isfinite(penalty) else (0, 0.0)
         logits = np.zeros_like(shares)
         for fold in range(FOLDS):
             own = folds == fold
-            starts[fold] = _fit(
+            starts[fold], has_settled = _fit(
                 signals.compress(~own, axis=1), shares[~own], base, *option, starts[fold]
-            )[0]
+            )
+            converged &= has_settled  # or an option could lose because its fit stopped short
             if own.any():
                 logits[own] = _logits(
                     signals[:, own], _side_by_side(signals[:, own], option[0]), starts[fold]
@@ -161,9 +162,11 @@ def fit_combiner(
             least, chosen, held_out = loss, option, logits
         elif loss > least:
             break
-    weights, converged = _fit(signals, shares, base, *chosen, np.zeros(0, np.float32))
+    weights, is_fitted = _fit(signals, shares, base, *chosen, np.zeros(0, np.float32))
     link, is_calibrated = calibrate(held_out, held)
-    return Combiner(base, scales, weights, chosen[0], link, converged and is_calibrated)
+    return Combiner(
+        base, scales, weights, chosen[0], link, converged and is_fitted and is_calibrated
+    )
 
 
 def calibrate(logits: Floats, held: NDArray[np.bool_]) -> tuple[tuple[float, float], bool]:

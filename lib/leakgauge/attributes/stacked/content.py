@@ -133,23 +133,24 @@ def fit_content(attacker: Attacker, profiles: Profiles) -> Content:
     inputs = profiles.sample, profiles.features, training.held, training.validates
     examples = engine.map(_join, engine.send(_send_examples, *inputs))
     best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.whole())
-    chosen, least = PENALTIES[0], _held_out_loss(best)
+    chosen, least, tried = PENALTIES[0], _held_out_loss(best), list(best.answers)
     for c in PENALTIES[1:]:
         fits = engine.map(partial(_fit_fold, c), folds, examples.whole(), best)
+        tried += fits.answers
         loss, before = _held_out_loss(fits), least
         if loss < least:
             best, chosen, least = fits, c, loss
         if not loss <= (1 - LEAST_GAIN) * before:
             break
-    converged, self_trained = all(fold.converged for fold in best.answers), False
+    self_trained = False
     if examples.answers[0] < 0.5:
         fits = engine.map(partial(_self_train, chosen), folds, examples.whole(), best)
-        # A fit that stopped short may have lost the comparison for that reason alone.
-        converged &= all(fold.converged for fold in fits.answers)
+        tried += fits.answers
         if _held_out_loss(fits) < least:
             best, self_trained = fits, True
     views = engine.map(_for_view, numbers(FOLDS + 1), best.whole())
-    return Content(views, chosen, self_trained, converged)
+    # A fit that stopped short may have lost its comparison for that reason alone.
+    return Content(views, chosen, self_trained, all(fold.converged for fold in tried))
 
 
 def _for_view(view: int, weights: list[Floats]) -> Floats:
