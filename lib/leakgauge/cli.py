@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import re
@@ -86,6 +87,7 @@ def run_job(name: str) -> None:
             sys.exit(1)
         spark.stop()
         shutil.rmtree(log_file.parent)
+        gc.freeze()  # or Python spends half a second on freeing its modules
         sys.exit(code)
 
 
@@ -94,9 +96,12 @@ def _importing(modules: Sequence[str]) -> Iterator[None]:
     """Load modules on another core, while this thread only waits for Java."""
     usual = sys.getswitchinterval()
     sys.setswitchinterval(usual / 20)  # or each of the many calls to Java would wait its turn
+    gc.disable()  # modules leave no garbage, and looking for it takes a fifth of their time
     with ThreadPoolExecutor(1) as pool:
         pool.map(import_module, modules)
         yield
+    gc.freeze()
+    gc.enable()
     sys.setswitchinterval(usual)
 
 

@@ -33,7 +33,7 @@ MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values
 AT_THE_SWITCH = NetworkSize().resized(users=int(MAX_TASK_ROWS / 11.4))
 CENSUS_KEYS = "puma,sex,age,educ,married,divorced,latino,black,asian,children,employed"
 CENSUS_KEYS += ",militaryservice,disability,englishability"
-REPEATS = 3  # of the quick cases
+REPEATS = 5  # of the quick cases
 
 
 @dataclass(frozen=True)

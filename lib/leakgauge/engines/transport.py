@@ -12,10 +12,9 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -25,6 +24,9 @@ from leakgauge.engines.engine import DRIVER, Pieces
 from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import deal
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PART_BYTES = 2 << 20  # the most of a piece in one Spark row
 EVERY_BLOCK = -1
@@ -56,6 +58,8 @@ class Transport(Protocol):
 
 def _routes(inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]) -> pd.DataFrame:
     """Where each piece lies that some block needs, its `input`, and the block it is `for`."""
+    import pandas as pd  # which the checks before Java starts can do without
+
     owners = {key: block for block, keys in enumerate(blocks) for key in keys}
     rows = [
         (at, EVERY_BLOCK if given.view == "whole" else owners[key], key, task, file, offset)

@@ -47,8 +47,8 @@ class Sources:
 
     def save(self, workspace: Workspace) -> list[Rows]:
         """Check the rows, and keep them in the workspace."""
-        links = [table for table in (self.edges, self.behaviors) if table]
-        return [self.attributes.save(workspace), *save_together(links, workspace)]
+        tables = (self.attributes, self.edges, self.behaviors)
+        return save_together([table for table in tables if table], workspace)
 
 
 def build_graph(engine: Engine, tables: Sequence[Rows], like_value: float = LIKE_VALUE) -> Graph:
