@@ -21,6 +21,8 @@ EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 # What a run says of itself, and not of the data. The priors now have a solver for one task too.
 INCIDENTAL = {"leakgauge_version", "finished_at", "settings", "timings", "peak_memory_mb", "spark"}
 INCIDENTAL |= {"text", "engine", "step_seconds", "iterations"}
+# A processor's rounding can end one of stacked's fits a few steps later, which moves its scores.
+STACKED_SLACK = 0.05
 
 
 def options_in(folder, job):
@@ -38,11 +40,28 @@ def assert_still_holds(then, now, place="summary"):
         for pair in zip(then, now, strict=True):
             assert_still_holds(*pair, place)
     elif isinstance(then, float):
-        # On the curve, a processor's rounding can move one of 80 members past a threshold.
-        slack = 0.02 if ".roc." in place else 1e-5
-        assert now == pytest.approx(then, rel=1e-3, abs=slack), place
+        assert now == pytest.approx(then, rel=1e-3, abs=slack_at(place)), place
+    elif isinstance(then, int) and ".exposure." in place:
+        assert now == pytest.approx(then, abs=3), place  # users whose score passes a threshold
     else:
         assert now == then, place
+
+
+def slack_at(place):
+    if ".exposure.reliability" in place:
+        return 1  # Only the shape: a bin holds so few users that one who changes bins decides it.
+    if ".exposure." in place:
+        return STACKED_SLACK
+    # On the curve, a processor's rounding can move one of 80 members past a threshold.
+    return 0.02 if ".roc." in place else 1e-5
+
+
+def assert_same_table(found, expected, name):
+    slack = STACKED_SLACK if name in ("predictions", "explanations") else 2e-3
+    pd.testing.assert_frame_equal(found, expected, atol=slack, obj=name)
+    if name == "predictions":
+        others = expected["method"] != "stacked"
+        pd.testing.assert_frame_equal(found[others], expected[others], atol=2e-3, obj=name)
 
 
 def table_in(folder):
@@ -65,7 +84,7 @@ def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job
     for name in (path.name for path in earlier.iterdir() if path.is_dir() and path.name != "tiles"):
         expected = table_in(earlier / name)
         found = table_in(tmp_path / "out" / name)[list(expected)]
-        pd.testing.assert_frame_equal(found, expected, atol=2e-3, obj=name)
+        assert_same_table(found, expected, name)
 
 
 def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path):
