@@ -72,6 +72,7 @@ class Rows:
     location: Location
     frame: DataFrame
     count: int
+    headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -14,6 +15,7 @@ from leakgauge.tables.schema import BITS, ReadOptions, Schema, match_columns, qu
 
 LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats
 EXAMPLES = 3
+NAME_ENCODING = "(name the file's encoding, such as --encoding windows-1252)"
 
 _PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
@@ -27,32 +29,55 @@ class Fault:
     message: str
 
 
-def by_name(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> DataFrame:
-    """The schema's columns of a typed table (Parquet, or a caller's own), as text or numbers."""
+def by_name(
+    frame: DataFrame,
+    schema: Schema,
+    options: ReadOptions,
+    source: str,
+    beside: Mapping[str, Column] | None = None,
+) -> DataFrame:
+    """The schema's columns of a typed table (Parquet, or a caller's own), as text or numbers.
+
+    `beside` adds columns, which know the table's own as _0, _1 and so on.
+    """
     positions = match_columns(frame.columns, schema, options, source)
     numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
-    cells, inexact = [], []
+    cells, inexact = [cell.alias(name) for name, cell in (beside or {}).items()], []
     for column in schema.columns:
         if column.name not in positions:
             continue
         field = numbered.schema[positions[column.name]]
         cell = F.col(field.name)
-        if isinstance(field.dataType, T.ArrayType | T.MapType | T.StructType):
+        if is_nested(field.dataType):
             raise InputError(
                 f"column '{column.label}' of {source} holds {field.dataType.simpleString()}; give "
                 "one plain value a row"
             )
-        text = cell.cast("string")
-        if column.kind == "text" and isinstance(field.dataType, T.FloatType | T.DoubleType):
-            # pandas turns whole numbers into floats beside a gap: 7.0 is user 7, and NaN the gap.
-            exact = F.abs(cell) < (2**24 if isinstance(field.dataType, T.FloatType) else 2**53)
-            whole = F.when(exact, F.when(cell == F.floor(cell), cell.cast("long").cast("string")))
-            text = F.when(~F.isnan(cell), F.coalesce(whole, text))
-            if column.heading is None:  # the others hold measurements, not ids
-                inexact.append(F.when(~exact & ~F.isnan(cell), text))
+        text = as_text(cell, field.dataType) if column.kind == "text" else cell.cast("string")
+        is_id = column.kind == "text" and column.heading is None  # the others hold measurements
+        if is_id and isinstance(field.dataType, T.FloatType | T.DoubleType):
+            inexact.append(F.when(~_is_exact(cell, field.dataType), text))
         is_number = column.kind == "number" and isinstance(field.dataType, T.NumericType)
         cells.append((cell.cast("double") if is_number else text).alias(column.name))
     return numbered.select(*cells, F.coalesce(*inexact, _no_text()).alias("_inexact"))
+
+
+def is_nested(kind: T.DataType) -> bool:
+    return isinstance(kind, T.ArrayType | T.MapType | T.StructType)
+
+
+def as_text(cell: Column, kind: T.DataType) -> Column:
+    """A typed cell as a text file would hold it."""
+    text = cell.cast("string")
+    if not isinstance(kind, T.FloatType | T.DoubleType):
+        return text
+    # pandas turns whole numbers into floats beside a gap: 7.0 is user 7, and NaN the gap.
+    whole = F.when(cell == F.floor(cell), cell.cast("long").cast("string"))
+    return F.when(~F.isnan(cell), F.coalesce(F.when(_is_exact(cell, kind), whole), text))
+
+
+def _is_exact(cell: Column, kind: T.DataType) -> Column:
+    return F.abs(cell) < (2**24 if isinstance(kind, T.FloatType) else 2**53)
 
 
 def _no_text() -> Column:
@@ -94,10 +119,7 @@ def parse(
         if column.may_be_empty and options.missing:
             text = F.when(~text.isin(list(options.missing)), text)
         if "_delimiter" in raw.columns:
-            message = (
-                f"unreadable characters in '{column.label}' (name the file's encoding, such as "
-                "--encoding windows-1252)"
-            )
+            message = f"unreadable characters in '{column.label}' {NAME_ENCODING}"
             faults.append(Fault(text.contains("\ufffd"), text, message))
         if column.kind == "number":
             delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
@@ -119,9 +141,11 @@ def parse(
 
 
 def _trimmed(name: str, raw: DataFrame) -> Column:
-    if name not in raw.columns:
-        return _no_text()
-    cell = F.col(name)  # Spark trims slowly, and few cells need it
+    return trimmed(F.col(name)) if name in raw.columns else _no_text()
+
+
+def trimmed(cell: Column) -> Column:
+    # Spark trims slowly, and few cells need it.
     may_be_padded = (cell < "!") | (F.substring(cell, -1, 1) < "!") | cell.contains("\u00a0")
     return F.when(may_be_padded, F.btrim(cell, F.lit(" \t\r\n\u00a0"))).otherwise(cell)
 

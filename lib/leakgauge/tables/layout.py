@@ -22,10 +22,13 @@ from leakgauge.tables.schema import (
 
 HEAD_BYTES = 1 << 18
 HEADER_WITHIN_LINES = 100
+DELIMITERS = ",;\t|"
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 COMMENT_MARKS = ("#", "%")
 EDGE_DATA = r"[ \t]+\{('.*)?\}\s*$"  # NetworkX ends each line with the edge's attributes
 _BLANK = string.whitespace + ',;"'
+_FIELD = rf'(?: *+"(?:[^"]|"")*+" *+|[^{DELIMITERS}\n]*+)'
+_ROW = re.compile(rf"(?>{_FIELD}[{DELIMITERS}])*+{_FIELD}(?=\n|\Z)")
 
 # Without case, punctuation or a final 'id'. Pairs such as user1,user2 could as well be two users.
 _EDGE_HEADINGS = re.compile(
@@ -61,6 +64,8 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
     ]
     if not filled:
         return None
+    if schema.wide:  # a spreadsheet's headings may hold line breaks
+        filled = [(at, _whole_row(lines, at)) for at, _ in filled[:HEADER_WITHIN_LINES]]
 
     def layout(at: int, delimiter: str, positions: dict[str, int], named: bool) -> Layout:
         number, line = filled[at]
@@ -83,11 +88,15 @@ def detect_layout(head: bytes, schema: Schema, options: ReadOptions, source: str
     above: list[list[str]] = []
     if not (schema.edge_list and options.edges_header is False):
         for at, line in enumerate(texts[:HEADER_WITHIN_LINES]):
-            delimiter = options.delimiter or _delimiter([line], schema)
+            delimiter = options.delimiter or _header_delimiter(line, schema, options)
             fields = split(line, delimiter)
             found = find_columns(fields, schema, options)
             after_data = any(_is_data(row, len(fields)) for row in above)
             if is_complete(found, schema):
+                if schema.wide:  # 'user' may be a value, below a header that lacks it
+                    full = [row for row in above if len(row) == len(fields) > 1 and all(row[1:])]
+                    if full and not _is_data(full[0], len(fields)):
+                        match_columns(full[0], schema, options, source)
                 if after_data:
                     raise InputError(
                         f"{source} seems to have rows above its header on line "
@@ -138,9 +147,24 @@ def decode(head: bytes, options: ReadOptions, source: str) -> tuple[str, str]:
         ) from error
 
 
+def _whole_row(lines: list[str], start: int) -> str:
+    """A line, with those below it that its quoted fields run on into."""
+    text = "\n".join(lines[start : start + HEADER_WITHIN_LINES])
+    row = _ROW.match(text)
+    return row[0] if row else lines[start]
+
+
+def _header_delimiter(line: str, schema: Schema, options: ReadOptions) -> str:
+    if schema.wide:  # its headings may hold any of the other delimiters
+        cuts = {delimiter: split(line, delimiter) for delimiter in DELIMITERS}
+        if fitting := [own for own in cuts if find_columns(cuts[own], schema, options)]:
+            return max(fitting, key=lambda own: len(cuts[own]))
+    return _delimiter([line], schema)
+
+
 def _delimiter(lines: list[str], schema: Schema) -> str:
     try:
-        return csv.Sniffer().sniff("\n".join(line[:4096] for line in lines), ",;\t|").delimiter
+        return csv.Sniffer().sniff("\n".join(line[:4096] for line in lines), DELIMITERS).delimiter
     except csv.Error:  # no delimiter runs through the lines
         return WHITESPACE if schema.edge_list else ","
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from leakgauge.errors import InputError
 from leakgauge.tables.layout import HEAD_BYTES
+from leakgauge.tables.profiles import attribute_columns
 from leakgauge.tables.reader import PARQUET_MAGIC, group_by_layout
 from leakgauge.tables.schema import ReadOptions, Schema, match_columns
 
@@ -64,6 +65,8 @@ def check_headers(path: Path, schema: Schema, options: ReadOptions) -> None:
             names = [parquet.read_schema(file).names for file in files]
             if all(own == names[0] for own in names):
                 match_columns(names[0], schema, options, str(path))
+                if schema.wide:
+                    attribute_columns(names[0], options, str(path))
         else:
             group_by_layout(((file, _head(file)) for file in files), schema, options, str(path))
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeVar
 
@@ -20,9 +20,9 @@ from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
-from leakgauge.tables import checks, text
+from leakgauge.tables import checks, profiles, text
 from leakgauge.tables.layout import HEAD_BYTES, Layout, decode, detect_layout
-from leakgauge.tables.schema import ReadOptions, Schema, match_columns
+from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, find_columns, match_columns
 
 File = TypeVar("File")
 
@@ -37,6 +37,7 @@ _UNREADABLE = {
     "EOFException": "is cut short",
     "CANNOT_READ_FILE_FOOTER": "holds a file that is not whole Parquet",
     "CANNOT_MERGE_SCHEMAS": "holds Parquet files that give one column different types",
+    "COLUMN_ALREADY_EXISTS": "has two columns with one name; rename one",
     "PARQUET_TYPE_ILLEGAL": "holds a Parquet type that Spark cannot read, such as nanoseconds",
     "UnsupportedEncodingException": "needs an --encoding that Java knows by that name",
     "Permission denied|AccessDenied": "may not be read by this user",
@@ -55,13 +56,20 @@ class Table:
     raw: DataFrame
     is_text: bool = False
     may_be_empty: bool = False
+    headings: tuple[str, ...] = ()  # the user's own, for the schema's columns
+
+    @property
+    def name(self) -> str:
+        """That of its checked rows."""
+        return ATTRIBUTES.name if self.schema.wide else self.schema.name
 
     @classmethod
     def of(cls, frame: DataFrame, schema: Schema) -> Table:
         """A caller's own DataFrame, which gets the same checks as a file."""
         source, options = f"the {schema.name} table", ReadOptions()
-        raw = checks.by_name(frame, schema, options, source)
-        return cls(schema, source, options, raw, may_be_empty=schema.dispensable)
+        return replace(
+            _typed_table(frame, schema, options, source), may_be_empty=schema.dispensable
+        )
 
     @classmethod
     def if_given(cls, frame: DataFrame | None, schema: Schema) -> Table | None:
@@ -73,14 +81,18 @@ class Table:
             workspace, workspace / f"{self.schema.name}-rows" if self.is_text else None
         )
 
-    def save(self, workspace: Workspace) -> Rows:
+    def save(self, workspace: Workspace, copy: Location | None = None) -> Rows:
         """The checked and typed rows as Parquet in the workspace, where an engine can read them."""
-        copy = workspace / f"{self.schema.name}-rows"
-        return Rows(self.schema.name, copy, *self._check(workspace, copy))
+        copy = copy or workspace / f"{self.schema.name}-rows"
+        return Rows(self.name, copy, *self._check(workspace, copy), self.headings)
 
     def _check(self, workspace: Workspace, copy: Location | None) -> tuple[DataFrame, int]:
-        tidied, typed, faults = checks.parse(self.raw, self.schema, self.options)
-        marked = tidied.select(*typed, checks.first_fault(faults).alias("_fault"))
+        if self.schema.wide:
+            tidied, faults = profiles.parse(self.raw, self.options)
+            marked = profiles.by_value(tidied, checks.first_fault(faults))
+        else:
+            tidied, typed, faults = checks.parse(self.raw, self.schema, self.options)
+            marked = tidied.select(*typed, checks.first_fault(faults).alias("_fault"))
 
         def check() -> Record:
             counts = F.count("*").alias("rows"), F.count("_fault").alias("bad")
@@ -101,9 +113,24 @@ class Table:
 
 
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
-    """Save tables at the same time, as Spark reads each text file with one core."""
+    """Save tables at the same time, as Spark reads each text file with one core.
+
+    Those whose rows have one name are united, by lying in one folder.
+    """
+    names = Counter(table.name for table in tables)
+
+    def save(table: Table) -> Rows:
+        if names[table.name] == 1:
+            return table.save(workspace)
+        folder = workspace / f"{table.name}-rows"
+        return replace(table.save(workspace, folder / table.schema.name), location=folder)
+
+    def unite(one: Rows, other: Rows) -> Rows:
+        return replace(one, frame=one.frame.unionByName(other.frame), count=one.count + other.count)
+
     with sql_settings(workspace.spark, text.SQL_SETTINGS), ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda table: table.save(workspace), tables))
+        saved = list(pool.map(save, tables))
+    return [reduce(unite, (rows for rows in saved if rows.name == name)) for name in names]
 
 
 def data_files(spark: SparkSession, path: str) -> list[Entry]:
@@ -135,8 +162,8 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
     with sql_settings(spark, text.SQL_SETTINGS), _naming_faults(source):
         if files and files[0].read_bytes(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
             frame = _open_parquet(Location.of(spark, path), files, schema, options)
-            return Table(schema, source, options, checks.by_name(frame, schema, options, source))
-        return Table(schema, source, options, _open_text(files, schema, options, source), True)
+            return _typed_table(frame, schema, options, source)
+        return _text_table(files, schema, options, source)
 
 
 def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str]:
@@ -171,17 +198,33 @@ def _open_parquet(
     return frame
 
 
-def _open_text(
-    files: list[Location], schema: Schema, options: ReadOptions, source: str
-) -> DataFrame:
+def _typed_table(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> Table:
+    if schema.wide:
+        raw = profiles.of_typed(frame, options, source)
+    else:
+        raw = checks.by_name(frame, schema, options, source)
+    names = frame.columns
+    headings = tuple(names[at] for at in find_columns(names, schema, options).values())
+    return Table(schema, source, options, raw, headings=headings)
+
+
+def _text_table(files: list[Location], schema: Schema, options: ReadOptions, source: str) -> Table:
     heads = ((file, file.read_bytes(HEAD_BYTES)) for file in files)
     alike = group_by_layout(heads, schema, options, source)
+    attributes = profiles.text_attributes(list(alike), options, source) if schema.wide else {}
+
+    def read(group: list[Location], layout: Layout) -> DataFrame:
+        rows = text.read_text(group, layout, schema)
+        return profiles.of_text(rows, attributes[layout]) if schema.wide else rows
+
     frames = [
-        text.read_text(group, layout, schema)
+        read(group, layout)
         for layout, members in alike.items()
         for group in ([[file] for file in members] if layout.lines_above else [members])
     ]
-    return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+    raw = reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+    headings = tuple(own.header[at] for own in alike if own.header for _, at in own.positions)
+    return Table(schema, source, options, raw, is_text=True, headings=headings)
 
 
 def group_by_layout(
@@ -191,6 +234,8 @@ def group_by_layout(
     alike: dict[Layout, list[File]] = defaultdict(list)
     for file, head in heads:
         if (layout := detect_layout(head, schema, options, str(file))) is not None:
+            if schema.wide and layout not in alike:
+                profiles.attribute_columns(layout.header or (), options, str(file))
             alike[layout].append(file)
     if not any(layout.has_rows for layout in alike):
         raise _empty(source, "has a header but no rows" if alike else "is empty", schema)

@@ -16,6 +16,7 @@ class Column:
     optional: bool = False  # the table may lack the column
     may_be_empty: bool = False
     heading: str | None = None  # the user's own name for it, which Spark never sees
+    advice: str = ""  # for a table that lacks it
 
     @property
     def label(self) -> str:
@@ -28,6 +29,7 @@ class Schema:
     columns: tuple[Column, ...]
     edge_list: bool = False  # may come as networks are published: comments, spaces, no header
     dispensable: bool = False  # a job can do without it
+    wide: bool = False  # every other column is an attribute, and it is read as a table of those
 
 
 EDGES = Schema("edges", (Column("src"), Column("dst")), edge_list=True, dispensable=True)
@@ -37,8 +39,14 @@ BEHAVIORS = Schema(
     dispensable=True,
 )
 ATTRIBUTES = Schema(
-    "attributes", (Column("user"), Column("attribute"), Column("value", may_be_empty=True))
+    "attributes",
+    (
+        Column("user"),
+        Column("attribute", advice=" Give a table with a column for each attribute as --profiles."),
+        Column("value", may_be_empty=True),
+    ),
 )
+PROFILES = Schema("profiles", (Column("user"),), wide=True)
 TARGETS = Schema("targets", (Column("user"),))
 PUSHES = Schema("pushes", (Column("article"), Column("user")))
 COUNTS = Schema("counts", (Column("article"), Column("count", "number")))
@@ -111,6 +119,7 @@ def match_columns(
         raise InputError(
             f"{source} has no column {wanted}; its columns are {quoted(headings, most=50)}. If "
             f"it has another name there, give --columns {schema.name}.{missing[0].label}=NAME."
+            + "".join(column.advice for column in missing)
         )
     if len(set(positions.values())) < len(positions):
         raise InputError(f"--columns gives one column of {source} two roles")

@@ -14,6 +14,7 @@ from leakgauge.tables.layout import EDGE_DATA, WHITESPACE, Layout
 from leakgauge.tables.schema import Schema
 
 MAX_FIELD_CHARACTERS = 100_000
+FIELDS = "_fields"  # of a wide table: all of a row's fields, as an array
 
 # While these hold, Spark counts every field of a row and knows every encoding that Java does.
 SQL_SETTINGS = {
@@ -67,10 +68,15 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
     blank &= ~F.coalesce("_malformed", F.lit("")).rlike(rf'[^\s"{re.escape(layout.delimiter)}]')
     kept = ~blank & ~_is_comment(fields[0], layout) if schema.edge_list else ~blank
     # Spark lets a quote that is never closed take the rest of the file into one field.
-    unclosed = reduce(or_, (_holds_rows(field, layout) for field in fields))
+    if schema.wide:  # one expression serves its many fields
+        beside = [F.array(*fields).alias(FIELDS)]
+        unclosed = F.exists(F.array(*fields), lambda field: _holds_rows(field, layout))
+    else:
+        beside, unclosed = [], reduce(or_, (_holds_rows(field, layout) for field in fields))
     swallowed = F.when(unclosed, F.concat_ws(layout.delimiter, *fields))
     return rows.where(kept).select(
         *(fields[position].alias(name) for name, position in layout.positions),
+        *beside,
         F.coalesce("_malformed", swallowed).alias("_malformed"),
         "_file",
         F.lit(layout.delimiter).alias("_delimiter"),
