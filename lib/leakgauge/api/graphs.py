@@ -21,7 +21,7 @@ from leakgauge.runs.session import check_session
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS
+from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES, TARGETS
 
 Found = TypeVar("Found")
 
@@ -58,21 +58,23 @@ def ingest(
     *,
     edges: DataFrame | None = None,
     behaviors: DataFrame | None = None,
-    attributes: DataFrame,
+    attributes: DataFrame | None = None,
+    profiles: DataFrame | None = None,
     out: Path,
     like_value: float = LIKE_VALUE,
+    directed: bool = False,
     engine: str = "auto",
 ) -> GraphStore:
     """Save a graph store in a new folder, and return it."""
-    spark = attributes.sparkSession
-    check_session(spark)
-    sources = _sources(edges, behaviors, attributes, like_value)
-    location = Location.of(spark, str(out))
+    sources = _sources(edges, behaviors, attributes, like_value, profiles, directed)
+    check_session(sources.spark)
+    location = Location.of(sources.spark, str(out))
     if location.entries():
         raise InputError(f"{location} already holds something; choose a new folder")
     with private_folder(location):
         workspace = Workspace(location / "_work")
-        store, _ = build_store(sources.save(workspace), like_value, engine, location, workspace)
+        tables = sources.save(workspace)
+        store, _ = build_store(tables, like_value, engine, location, workspace, directed)
         (location / "_work").delete()
         (location / "_SUCCESS").write_bytes(b"")
     return store
@@ -84,8 +86,10 @@ def infer(
     edges: DataFrame | None = None,
     behaviors: DataFrame | None = None,
     attributes: DataFrame | None = None,
+    profiles: DataFrame | None = None,
     targets: DataFrame | None = None,
     like_value: float = LIKE_VALUE,
+    directed: bool = False,
     scratch: Path | None = None,
     **options: Any,
 ) -> Inference:
@@ -94,7 +98,7 @@ def infer(
     On a cluster, `scratch` must be a folder that every executor can reach.
     """
     settings = make_settings(InferSettings, options)
-    source = _source(graph, edges, behaviors, attributes, like_value)
+    source = _source(graph, edges, behaviors, attributes, like_value, profiles, directed)
     result = _on_graph(audit, source, targets, settings, scratch)
     return Inference(result.findings, result.tables, result._scratch)
 
@@ -105,14 +109,16 @@ def defend(
     edges: DataFrame | None = None,
     behaviors: DataFrame | None = None,
     attributes: DataFrame | None = None,
+    profiles: DataFrame | None = None,
     targets: DataFrame | None = None,
     like_value: float = LIKE_VALUE,
+    directed: bool = False,
     scratch: Path | None = None,
     **options: Any,
 ) -> Result[Defence]:
     """Try remedies. Gives `trials`, and with `write_tables` the defended tables."""
     settings = make_settings(DefendSettings, options)
-    source = _source(graph, edges, behaviors, attributes, like_value)
+    source = _source(graph, edges, behaviors, attributes, like_value, profiles, directed)
     return _on_graph(try_remedies, source, targets, settings, scratch)
 
 
@@ -123,11 +129,7 @@ def _on_graph(
     settings: InferSettings,
     scratch: Path | None,
 ) -> Result[Found]:
-    spark = (
-        source.location.spark
-        if isinstance(source, GraphStore)
-        else source.attributes.raw.sparkSession
-    )
+    spark = source.location.spark if isinstance(source, GraphStore) else source.spark
     check_session(spark)
     return call(spark, scratch, partial(job, source, Table.if_given(targets, TARGETS), settings))
 
@@ -138,16 +140,28 @@ def _source(
     behaviors: DataFrame | None,
     attributes: DataFrame | None,
     like_value: float,
+    profiles: DataFrame | None = None,
+    directed: bool = False,
 ) -> GraphStore | Sources:
-    if graph is None and attributes is not None:
-        return _sources(edges, behaviors, attributes, like_value)
-    if graph is not None and all(table is None for table in (edges, behaviors, attributes)):
+    if graph is None and (attributes is not None or profiles is not None):
+        return _sources(edges, behaviors, attributes, like_value, profiles, directed)
+    if graph is not None and all(
+        table is None for table in (edges, behaviors, attributes, profiles)
+    ):
+        if directed:
+            graph.require_direction()
         return graph
-    raise InputError("give either graph, or attributes with edges, behaviors or both")
+    raise InputError("give either graph, or attributes or profiles with edges, behaviors or both")
 
 
 def _sources(
-    edges: DataFrame | None, behaviors: DataFrame | None, attributes: DataFrame, like_value: float
+    edges: DataFrame | None,
+    behaviors: DataFrame | None,
+    attributes: DataFrame | None,
+    like_value: float,
+    profiles: DataFrame | None = None,
+    directed: bool = False,
 ) -> Sources:
     links = Table.if_given(edges, EDGES), Table.if_given(behaviors, BEHAVIORS)
-    return Sources(*links, Table.of(attributes, ATTRIBUTES), like_value)
+    long, wide = Table.if_given(attributes, ATTRIBUTES), Table.if_given(profiles, PROFILES)
+    return Sources(*links, long, like_value, wide, directed)

@@ -17,7 +17,7 @@ from leakgauge.engines.choice import choose_engine, fits_one_task
 from leakgauge.engines.engine import Engine, Rows
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
-from leakgauge.graph.ingest import LIKE_VALUE, Sources, build_graph
+from leakgauge.graph.ingest import Sources, build_graph
 from leakgauge.graph.network import Graph, GraphShape
 from leakgauge.graph.pregel import pregel_step
 from leakgauge.graph.propagation import Step, product_step
@@ -76,14 +76,16 @@ def load(
         name = _choose(store.shape, rows, attributes, settings)
     else:
         engine = SETUPS[name].engine(workspace)
-        graph = build_graph(
-            engine, tables, source.like_value if isinstance(source, Sources) else LIKE_VALUE
-        )
+        if isinstance(source, Sources):
+            graph = build_graph(engine, tables, source.like_value, source.directed)
+        else:
+            graph = build_graph(engine, tables)
         name = _choose(graph.links.shape, rows, attributes, settings)
         if name == "task":
             return Loaded(name, engine, graph, wanted)
         store = save_graph(engine, graph, workspace / "store")
         engine.drop(graph.links.friends, graph.links.behaviors, graph.users, graph.attributes)
+        engine.drop(*graph.order_of_ends)
     engine = SETUPS[name].engine(workspace)
     return Loaded(name, engine, load_graph(engine, store), wanted)
 

@@ -30,7 +30,7 @@ _setting = options_of(InferSettings)
 
 INPUT_OPTIONS = (
     option(
-        "--graph", "A store that ingest wrote, in place of the next three tables.", type=InputPath()
+        "--graph", "A store that ingest wrote, in place of the next four tables.", type=InputPath()
     ),
     *ingest.SOURCE_OPTIONS,
     option("--attribute", "The attribute to infer.", required=True, metavar="NAME"),
@@ -75,7 +75,7 @@ def check_graph(options: Options) -> None:
     read_options(options, SCHEMAS)
     if options["graph"] is None:
         if not any(options[schema.name] for schema in ingest.SCHEMAS):
-            raise InputError("give --graph, or else --edges and --attributes")
+            raise InputError("give --graph, or else --edges with --attributes or --profiles")
         ingest.check_sources(options)
     elif (
         any(options[schema.name] for schema in ingest.SCHEMAS)
@@ -89,9 +89,9 @@ def check_graph(options: Options) -> None:
 def open_inputs(run: Run) -> tuple[GraphStore | Sources, Table | None]:
     """The given store or tables, and any targets."""
     tables, stored = open_given(run, SCHEMAS), run.options["graph"]
-    source = (
-        open_graph(run.workspace.spark, stored)
-        if stored
-        else ingest.sources_of(tables, run.options)
-    )
-    return source, tables.get("targets")
+    if not stored:
+        return ingest.sources_of(tables, run.options), tables.get("targets")
+    store = open_graph(run.workspace.spark, stored)
+    if run.options["directed"]:
+        store.require_direction()
+    return store, tables.get("targets")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import click
 
-from leakgauge.commands.job import Job, Number, Options, Outcome, Run, option
+from leakgauge.commands.job import Job, Number, Options, Outcome, Run, option, switch
 from leakgauge.commands.tables import (
     EDGES_HEADER,
     READ_OPTIONS,
@@ -19,14 +19,16 @@ from leakgauge.errors import require
 from leakgauge.graph.ingest import LIKE_VALUE, Sources
 from leakgauge.graph.store import build_store
 from leakgauge.tables.reader import Table
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
+from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES
 
-SCHEMAS = (EDGES, BEHAVIORS, ATTRIBUTES)
+SCHEMAS = (EDGES, BEHAVIORS, ATTRIBUTES, PROFILES)
 
 SOURCE_OPTIONS: tuple[click.Option, ...] = (
-    table_option(EDGES, "Friendships, undirected."),
+    table_option(EDGES, "Friendships, undirected unless --directed."),
     table_option(BEHAVIORS, "Likes, ratings or counts."),
-    table_option(ATTRIBUTES, "What users have disclosed."),
+    table_option(ATTRIBUTES, "What users have disclosed, with a row for each value."),
+    table_option(PROFILES, "The same with a row for each user; beside --attributes or instead."),
+    switch("directed", "In the edges, src follows dst. A store remembers it."),
     option(
         "--like-value", "The value of a behavior that has none.", type=Number(), default=LIKE_VALUE
     ),
@@ -39,14 +41,22 @@ def check_sources(options: Options) -> None:
     require(
         {
             "give --edges, --behaviors or both": bool(options["edges"] or options["behaviors"]),
-            "give --attributes": bool(options["attributes"]),
+            "give --attributes, --profiles or both": bool(
+                options["attributes"] or options["profiles"]
+            ),
+            "--directed needs --edges": bool(options["edges"] or not options["directed"]),
         }
     )
 
 
 def sources_of(tables: Mapping[str, Table], options: Options) -> Sources:
     return Sources(
-        tables.get("edges"), tables.get("behaviors"), tables["attributes"], options["like_value"]
+        tables.get("edges"),
+        tables.get("behaviors"),
+        tables.get("attributes"),
+        options["like_value"],
+        tables.get("profiles"),
+        options["directed"],
     )
 
 
@@ -57,8 +67,9 @@ def _check(options: Options) -> None:
 
 def _run(run: Run) -> Outcome:
     sources, workspace = sources_of(open_given(run, SCHEMAS), run.options), run.workspace
+    tables, wanted = sources.save(workspace), run.options["engine"]
     store, engine = build_store(
-        sources.save(workspace), sources.like_value, run.options["engine"], run.result, workspace
+        tables, sources.like_value, wanted, run.result, workspace, sources.directed
     )
     shape, counts = store.shape, store.counts
     lines = [
@@ -69,6 +80,9 @@ def _run(run: Run) -> Outcome:
         f"Dropped: {counts['self_loops']:,} self-loops, {counts['empty_attribute_values']:,} "
         "empty attribute values.",
     ]
+    if store.directed:
+        mutual = f"{counts['mutual_edges']:,} of the edges go both ways"
+        lines.insert(1, f"Directed: {counts['follows']:,} follows; {mutual}.")
     figures = {"counts": counts, "graph": shape.describe(), "engine": engine}
     return Outcome(figures, lines, list(store.warnings))
 
@@ -76,7 +90,7 @@ def _run(run: Run) -> Outcome:
 JOB = Job(
     name="ingest",
     help="Turn edges, behaviors and attributes (CSV, TSV or Parquet) into a graph store.",
-    example="--edges friends.csv --behaviors likes.csv --attributes profiles.csv --out store",
+    example="--edges friends.csv --behaviors likes.csv --profiles profiles.csv --out store",
     options=(
         *SOURCE_OPTIONS,
         option(

@@ -44,6 +44,8 @@ def table_option(schema: Schema, help: str, required: bool = False) -> click.Opt
     columns = ", ".join(
         f"[{column.name}]" if column.optional else column.name for column in schema.columns
     )
+    if schema.wide:
+        columns += ", and one for each attribute"
     return option(
         f"--{schema.name}", f"{help} Columns: {columns}.", type=InputPath(), required=required
     )

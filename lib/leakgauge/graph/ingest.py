@@ -10,10 +10,11 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import SparkSession
 
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, Rows
 from leakgauge.errors import require
-from leakgauge.graph import assembly
+from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Cut, Entries
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
 from leakgauge.graph.numbering import Coded, code_names, ids_of, number_names, send_names
@@ -34,24 +35,38 @@ LIKE_VALUE = 5.0
 class Sources:
     edges: Table | None
     behaviors: Table | None
-    attributes: Table
+    attributes: Table | None
     like_value: float = LIKE_VALUE
+    profiles: Table | None = None
+    directed: bool = False
 
     def __post_init__(self) -> None:
         require(
             {
                 "give edges, behaviors or both": bool(self.edges or self.behaviors),
+                "give attributes, profiles or both": bool(self.attributes or self.profiles),
+                "--directed needs edges": bool(self.edges or not self.directed),
                 "--like-value must be a finite number": abs(self.like_value) <= LARGEST_NUMBER,
             }
         )
 
+    @property
+    def _tables(self) -> list[Table]:
+        tables = (self.attributes, self.profiles, self.edges, self.behaviors)
+        return [table for table in tables if table]
+
+    @property
+    def spark(self) -> SparkSession:
+        return self._tables[0].raw.sparkSession
+
     def save(self, workspace: Workspace) -> list[Rows]:
-        """Check the rows, and keep them in the workspace."""
-        tables = (self.attributes, self.edges, self.behaviors)
-        return save_together([table for table in tables if table], workspace)
+        """Check the rows, and keep them in the workspace. Profiles become rows of attributes."""
+        return save_together(self._tables, workspace)
 
 
-def build_graph(engine: Engine, tables: Sequence[Rows], like_value: float = LIKE_VALUE) -> Graph:
+def build_graph(
+    engine: Engine, tables: Sequence[Rows], like_value: float = LIKE_VALUE, directed: bool = False
+) -> Graph:
     given = Counter({rows.name: rows.count for rows in tables})
     with engine.stage("number users") as stage:
         batches = stage.map(lambda own: code_names(own.name, own.table, NAME_COLUMNS), tables)
@@ -71,13 +86,24 @@ def build_graph(engine: Engine, tables: Sequence[Rows], like_value: float = LIKE
         friends = assembly.gather_links(stage, cut, mail, assembly.FRIENDS)
         behaviors = assembly.gather_links(stage, cut, mail, assembly.BEHAVIORS)
         attributes = assembly.gather_attributes(stage, cut, mail)
-        stage.drop(mail)
         sizes = measure_links(stage, friends, behaviors)
+        dropped: Counter[str] = sum(mail.answers, Counter())
+        edges, edge_rows = sizes["edges"], given["edges"] - dropped["self_loops"]
+        follows, followers, first_shares, doubts = None, None, None, []
+        if directed:
+            follows, followers = directions.gather_follows(stage, cut, mail)
+        elif edges:
+            first_shares, mutual = directions.gather_first_shares(
+                stage, cut, mail, edges, edge_rows
+            )
+            headings = next(rows.headings for rows in tables if rows.name == "edges")
+            doubts = directions.warn_of_direction(edges, mutual, edge_rows, headings)
+        stage.drop(mail)
         found = _match_ids(stage, user_names, friends, behaviors, attributes)
     with engine.stage("spectral radius") as stage:
         radius = spectral_radius(stage, friends, cut) if sizes["edges"] else 0.0
 
-    dropped: Counter[str] = sum(mail.answers, Counter())
+    distinct = sum(follows.answers) if follows else edges
     counts = {
         "users": users.count,
         "items": items.count,
@@ -87,7 +113,8 @@ def build_graph(engine: Engine, tables: Sequence[Rows], like_value: float = LIKE
         **{name: sizes[name] for name in ("edges", "behaviors")},
         **{name: dropped[name] for name in ("self_loops", "bare_likes", "empty_attribute_values")},
         **found,
-        "repeated_edges": given["edges"] - dropped["self_loops"] - sizes["edges"],
+        **({"follows": distinct, "mutual_edges": distinct - edges} if directed else {}),
+        "repeated_edges": edge_rows - distinct,
         "repeated_behaviors": given["behaviors"] - sizes["behaviors"],
         "repeated_attributes": (
             given["attributes"] - dropped["empty_attribute_values"] - found["attributes"]
@@ -96,9 +123,9 @@ def build_graph(engine: Engine, tables: Sequence[Rows], like_value: float = LIKE
     shape = GraphShape(
         users.count, items=items.count, spectral_radius=radius, chunk_rows=cut.chunk_rows, **sizes
     )
-    warnings = tuple(_warnings(counts, shape.linked_users))
-    links = Links(shape, friends, behaviors)
-    return Graph(links, user_names, item_names, attributes, counts, warnings)
+    warnings = (*_warnings(counts, shape.linked_users), *doubts)
+    links = Links(shape, friends, behaviors, follows, followers)
+    return Graph(links, user_names, item_names, attributes, counts, warnings, first_shares)
 
 
 def _address(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.graph.chunks import Cut, Entries
+from leakgauge.graph.chunks import Cut, Entries, Floats
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ class Links:
     shape: GraphShape
     friends: Pieces[Entries]  # users by users; each friendship is there in both directions
     behaviors: Pieces[Entries]  # users by items
+    # Only of a directed graph, whose `friends` are the union of these two.
+    follows: Pieces[Entries] | None = None  # the row's user follows the column's
+    followers: Pieces[Entries] | None = None  # the row's user is followed by the column's
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,15 @@ class Graph:
     attributes: Pieces[pa.Table]  # by chunk: `id`, `attribute` and `value`, sorted
     counts: dict[str, int]
     warnings: tuple[str, ...]
+    # By chunk: the share of a user's edge rows in which they are `src`, or 0.5 if they have none.
+    # Only of an undirected graph with edges, and not of a store that was written without them.
+    first_shares: Pieces[Floats] | None = None
+
+    @property
+    def order_of_ends(self) -> list[Pieces[Any]]:
+        """Whichever pieces it has of `follows`, `followers` and `first_shares`."""
+        pieces = (self.links.follows, self.links.followers, self.first_shares)
+        return [own for own in pieces if own is not None]
 
 
 def measure_links(

@@ -14,8 +14,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, Rows
 from leakgauge.errors import InputError, require
-from leakgauge.graph import assembly
-from leakgauge.graph.chunks import Cut, Entries
+from leakgauge.graph import assembly, directions
+from leakgauge.graph.chunks import Cut, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
 from leakgauge.runs.storage import Location
@@ -30,13 +30,20 @@ MANIFEST = "graph.json"
 # Ids are dense, and follow the order of the users' and items' own text.
 TABLES = {
     "vertices": pa.schema(
-        {"id": pa.int32(), "user": pa.string(), "degree": pa.int32(), "behaviors": pa.int32()}
+        {
+            "id": pa.int32(),
+            "user": pa.string(),
+            "degree": pa.int32(),
+            "behaviors": pa.int32(),
+            "first_share": pa.float32(),  # null, unless the store `has_first_shares`
+        }
     ),
     "edges": pa.schema({"src": pa.int32(), "dst": pa.int32()}),  # each once, with src < dst
     "items": pa.schema({"id": pa.int32(), "item": pa.string()}),
     "behaviors": assembly.BEHAVIORS,
     "attributes": assembly.ATTRIBUTES,
 }
+DIRECTED_TABLES = TABLES | {"follows": TABLES["edges"]}  # src follows dst
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,21 @@ class GraphStore:
     shape: GraphShape
     counts: dict[str, int]
     warnings: tuple[str, ...]
+    directed: bool = False
+    has_first_shares: bool = False
 
     def table(self, name: str) -> DataFrame:
-        """One of vertices, edges, items, behaviors and attributes."""
-        return (self.location / name).read_table(from_arrow_schema(TABLES[name]))
+        """One of vertices, edges, items, behaviors and attributes, or follows."""
+        if name == "follows":
+            self.require_direction()
+        return (self.location / name).read_table(from_arrow_schema(DIRECTED_TABLES[name]))
+
+    def require_direction(self) -> None:
+        if not self.directed:
+            raise InputError(
+                f"the graph store {self.location} does not hold the direction of its edges; ingest "
+                "again with --directed"
+            )
 
     def graphframe(self) -> GraphFrame:
         """The users and their friendships, each friendship once."""
@@ -64,6 +82,8 @@ class GraphStore:
             "shape": asdict(self.shape),
             "counts": self.counts,
             "warnings": list(self.warnings),
+            "directed": self.directed,
+            "has_first_shares": self.has_first_shares,
         }
 
 
@@ -82,10 +102,12 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
             f"{location} has store format {manifest['format_version']}, and this leakgauge reads "
             f"up to {FORMAT_VERSION}; upgrade leakgauge"
         )
-    if missing := [name for name in TABLES if not (location / name).exists()]:
+    holds = {name: manifest.get(name, False) for name in ("directed", "has_first_shares")}
+    tables = DIRECTED_TABLES if holds["directed"] else TABLES
+    if missing := [name for name in tables if not (location / name).exists()]:
         raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
     shape = GraphShape(**manifest["shape"])
-    return GraphStore(location, shape, manifest["counts"], tuple(manifest["warnings"]))
+    return GraphStore(location, shape, manifest["counts"], tuple(manifest["warnings"]), **holds)
 
 
 def build_store(
@@ -94,26 +116,34 @@ def build_store(
     engine_name: str,
     location: Location,
     workspace: Workspace,
+    directed: bool = False,
 ) -> tuple[GraphStore, dict[str, Any]]:
     """The store, which is the same from either engine, and a description of the one that ran."""
     require({f"--engine takes auto, {', '.join(ENGINES)}": engine_name in ("auto", *ENGINES)})
     name = choose_engine(engine_name, sum(table.count for table in tables))
     engine = ENGINES[name](workspace)
-    store = save_graph(engine, build_graph(engine, tables, like_value), location)
+    store = save_graph(engine, build_graph(engine, tables, like_value, directed), location)
     return store, describe_engine(name, engine, store.shape)
 
 
 def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     """Write the store's tables and manifest into a folder."""
     links, by_item = graph.links, Cut.of(graph.links.shape.items, 0)
+    shares = [graph.first_shares] if graph.first_shares else []
 
-    def vertices(users: pa.Table, friends: Entries, behaviors: Entries) -> Iterator[pa.Table]:
+    def vertices(
+        users: pa.Table, friends: Entries, behaviors: Entries, firsts: Floats | None = None
+    ) -> Iterator[pa.Table]:
         columns = [np.array(friends.span), users["user"], friends.counts(), behaviors.counts()]
+        columns.append(pa.nulls(len(users), pa.float32()) if firsts is None else firsts)
         yield pa.table(columns, schema=TABLES["vertices"])
 
     def edges(friends: Entries) -> Iterator[pa.Table]:
         once = friends[friends.ids < friends.columns]
         yield pa.table([once.ids, once.columns], schema=TABLES["edges"])
+
+    def follows(own: Entries) -> Iterator[pa.Table]:
+        yield pa.table([own.ids, own.columns], schema=DIRECTED_TABLES["follows"])
 
     def items(chunk: int, names: pa.Table) -> Iterator[pa.Table]:
         yield pa.table([np.array(by_item.span(chunk), int), names["item"]], schema=TABLES["items"])
@@ -124,14 +154,17 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     with engine.stage("save store") as stage:
 
         def save(name: str, rows: Callable[..., Iterable[pa.Table]], *inputs: Pieces[Any]) -> None:
-            stage.save(rows, *inputs, schema=TABLES[name], location=location / name)
+            stage.save(rows, *inputs, schema=DIRECTED_TABLES[name], location=location / name)
 
-        save("vertices", vertices, graph.users, links.friends, links.behaviors)
+        save("vertices", vertices, graph.users, links.friends, links.behaviors, *shares)
         save("edges", edges, links.friends)
         save("items", items, by_item.chunks, graph.items)
         save("behaviors", behaviors, links.behaviors)
         save("attributes", lambda own: [own], graph.attributes)
-    store = GraphStore(location, links.shape, graph.counts, graph.warnings)
+        if links.follows:
+            save("follows", follows, links.follows)
+    directed = links.follows is not None
+    store = GraphStore(location, links.shape, graph.counts, graph.warnings, directed, bool(shares))
     (location / MANIFEST).write_json(store.describe())
     return store
 
@@ -140,8 +173,12 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
     """Cut the store's GraphFrame, and the tables beside it, into chunks."""
     shape, frame = store.shape, store.graphframe()
     cut, by_item = shape.cut, Cut.of(shape.items, 0)
-    frames = {"vertices": frame.vertices.select("id", "user"), "edges": frame.edges}
-    frames |= {name: store.table(name) for name in TABLES if name not in frames}
+    pairs = "follows" if store.directed else "edges"  # the friendships follow from either
+    frames = {
+        "vertices": frame.vertices.select("id", "user", *["first_share"] * store.has_first_shares),
+        pairs: store.table("follows") if store.directed else frame.edges,
+        **{name: store.table(name) for name in ("items", "behaviors", "attributes")},
+    }
 
     def address(batch: Batch) -> Iterator[tuple[int, object]]:
         yield DRIVER, len(batch.table)
@@ -158,12 +195,22 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
         return mail
 
     with engine.stage("load store") as stage:
-        mail = {name: send(name) for name in TABLES}
-        friends = assembly.gather_links(stage, cut, mail["edges"], assembly.FRIENDS)
+        mail = {name: send(name) for name in frames}
+        friends = assembly.gather_links(stage, cut, mail[pairs], assembly.FRIENDS)
         behaviors = assembly.gather_links(stage, cut, mail["behaviors"], assembly.BEHAVIORS)
         users = assembly.gather_names(stage, cut, mail["vertices"], "user")
         items = assembly.gather_names(stage, by_item, mail["items"], "item")
         attributes = assembly.gather_attributes(stage, cut, mail["attributes"])
+        follows, followers, shares = None, None, None
+        if store.directed:
+            follows, followers = directions.gather_follows(stage, cut, mail[pairs])
+        if store.has_first_shares:
+            shares = stage.map(_first_shares, cut.chunks, mail["vertices"])
         stage.drop(*mail.values())
-    links = Links(shape, friends, behaviors)
-    return Graph(links, users, items, attributes, store.counts, store.warnings)
+    links = Links(shape, friends, behaviors, follows, followers)
+    return Graph(links, users, items, attributes, store.counts, store.warnings, shares)
+
+
+def _first_shares(_: int, parts: list[pa.Table]) -> Floats:
+    shares: Floats = pa.concat_tables(parts).sort_by("id")["first_share"].to_numpy()
+    return shares
