@@ -79,3 +79,10 @@ def test_the_strongest_risk_covers_every_attacks_upper_end():
 def test_the_gate(limit, trusted, expected):
     assert verdict(Estimate(0.3, 0.2, 0.4), limit, trusted) == expected
     assert verdict(None, limit, trusted) == "inconclusive"
+
+
+def test_a_risk_that_chance_could_explain_fails_only_by_the_average_alone():
+    unproven, proven = Estimate(0.3, 0, 0.6), Estimate(0.3, 0.01, 0.6)
+    assert verdict(unproven, 0.2, True, ["average"]) == "fail"
+    assert verdict(unproven, 0.2, True, ["average", "value"]) == "inconclusive"
+    assert verdict(proven, 0.2, True, ["average", "value"]) == "fail"

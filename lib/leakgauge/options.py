@@ -41,6 +41,8 @@ def _convert(name: str, value: Any, kind: str) -> Any:
             return value
     if not kind.startswith("tuple"):
         return value
+    if name == "protect":  # a value may hold a comma
+        return tuple(map(str, [value] if isinstance(value, str | Real) else value))
     if isinstance(value, Real) or (isinstance(value, str) and name == "defense"):
         return (value,)  # a defense's own commas part its levels
     if not isinstance(value, str):

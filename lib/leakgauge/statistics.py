@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import hypot, sqrt
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+ERROR = 0.05  # of an interval, both ends together
 Z = 1.959963984540054
 RESOLUTION = 10**7  # of an interval's end that is found by bisection
 
@@ -39,6 +41,16 @@ def wilson(share: float, trials: float) -> Estimate:
     return Estimate(share, min(share, max(0.0, centre - half)), max(share, min(1.0, centre + half)))
 
 
+def clopper_pearson(hits: float, trials: float, error: float = ERROR) -> Estimate:
+    """The exact interval for a proportion."""
+    from scipy.special import betaincinv
+
+    misses = trials - hits
+    low = float(betaincinv(hits, misses + 1, error / 2)) if hits > 1e-9 else 0.0
+    high = float(betaincinv(hits + 1, misses, 1 - error / 2)) if misses > 1e-9 else 1.0
+    return Estimate(hits / trials, low, high)
+
+
 def pooled_share(hits: ArrayLike, chances: ArrayLike, counts: ArrayLike) -> Estimate:
     """Sum of hits over sum of chances, where each (hits, chances) pair stands for `counts` users.
 
@@ -54,7 +66,7 @@ def pooled_share(hits: ArrayLike, chances: ArrayLike, counts: ArrayLike) -> Esti
 
 
 def gain_over_baseline(
-    both: float, attack_only: float, baseline_only: float, neither: float
+    both: float, attack_only: float, baseline_only: float, neither: float, error: float = ERROR
 ) -> Estimate | None:
     """(attack - baseline) / (1 - baseline), from how often each was right on the same people.
 
@@ -78,7 +90,8 @@ def gain_over_baseline(
         return (attack_misses - ratio * baseline_misses) / sqrt(max(variance, 1e-30))
 
     estimate = max(0.0, 1 - attack_misses / baseline_misses)
-    low, high = (bisect_left(range(RESOLUTION), z, key=score) / RESOLUTION for z in (-Z, Z))
+    z = -NormalDist().inv_cdf(error / 2)
+    low, high = (bisect_left(range(RESOLUTION), end, key=score) / RESOLUTION for end in (-z, z))
     return Estimate(estimate, min(low, estimate), max(high, estimate))
 
 
@@ -120,10 +133,15 @@ def change(now: Estimate, before: Estimate) -> Estimate:
     )
 
 
-def verdict(risk: Estimate | None, max_risk: float, trusted: bool) -> Verdict:
-    """A pass needs the whole interval within the limit, and attacks that all ran to their end."""
+def verdict(
+    risk: Estimate | None, max_risk: float, trusted: bool, views: Collection[str] = ()
+) -> Verdict:
+    """A pass needs the whole interval within the limit, and attacks that all ran to their end.
+
+    In any `views` but `average` alone, a risk fails only if chance cannot explain it.
+    """
     if risk is None:
         return "inconclusive"
-    if risk.estimate > max_risk:
+    if risk.estimate > max_risk and (risk.low > 0 or set(views) <= {"average"}):
         return "fail"
     return "pass" if trusted and risk.high <= max_risk else "inconclusive"

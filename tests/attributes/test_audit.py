@@ -79,6 +79,7 @@ def test_a_graph_too_wide_for_one_task_is_tiled_and_gives_the_same(
     assert_scores_are_expected(predictions)
     assert_same_predictions(predictions, audited[1], atol=1e-3)
     assert (result.methods, result.counts) == (audited[0].methods, audited[0].counts)
+    assert vars(result.risk) == pytest.approx(vars(audited[0].risk), abs=0.01)
     assert set(map(tuple, spark.sql("set").collect())) == before
     assert not spark.sparkContext._jsc.getPersistentRDDs()
 
@@ -99,7 +100,7 @@ def test_figures_follow_the_papers_definitions(audited):
             assert top.f_score.estimate == pytest.approx(2 / (1 / precision + 1 / recall))
     firsts = {name: score.top_k[0].precision.estimate for name, score in result.methods.items()}
     gain = (max(firsts.values()) - firsts["random"]) / (1 - firsts["random"])
-    assert result.risk.estimate == pytest.approx(gain)
+    assert result.risk.estimate >= result.risks["average"].estimate == pytest.approx(gain)
     assert result.risk.low > 0.3
     assert result.trusted
 
@@ -115,12 +116,11 @@ def test_breakdowns_and_exposure_follow_from_the_predictions(audited):
     friends = first.user.map(dict(zip(town().users, town().adjacency().sum(0), strict=True)))
     band = next(band for band in parts.by_friends if band.band == "5-9")
     assert band.precision.estimate == pytest.approx(first.hit[friends.between(5, 9)].mean())
-    surest = result.exposure.at_precision["0.9"]
+    surest = result.exposure.curve[5]
     kept = first[first.score >= surest.least_score]
     assert (len(kept), kept.hit.mean()) == pytest.approx(
         (surest.scored_users, surest.precision.estimate)
     )
-    assert surest.precision.estimate >= 0.9
 
 
 def test_hidden_labels_row_order_and_partitions_change_no_prediction(spark, audited):

@@ -2,50 +2,47 @@ from dataclasses import replace
 
 import pytest
 
-from leakgauge import Estimate
+from leakgauge.attributes.attacking import attack_case
 from leakgauge.attributes.caveats import doubts
-from leakgauge.attributes.evaluation import Measurement, MethodScore
+from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
+from leakgauge.attributes.setups import load
+from leakgauge.attributes.signals import compute_signals
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
 
-COUNTS = {
-    "users": 10_000,
-    "users_with_friends": 9_000,
-    "users_with_behaviors": 500,
-    "labelled_users": 4_000,
-    "labelled_users_with_friends": 3_500,
-    "labelled_users_with_behaviors": 150,
-    "scored_users": 1_000,
-    "targets_left_out": 10,
-}
-HARMLESS = MethodScore([], Estimate(0, 0, 0.01), 0, 0.0)
-SOUND = Measurement(
-    InferSettings(attribute="a"),
-    counts=COUNTS,
-    values={"x": 9, "NA": 1},
-    guesses=None,
-    tallies={},
-    prior_iterations=[5, 5],
-    unconverged_priors=0,
-    propagation={},
-    methods={"random": HARMLESS, "behavior": HARMLESS},
-    informed_users=900,
-    stacking=None,
-)
+
+@pytest.fixture(scope="module")
+def sound(spark, town_store, tmp_path_factory):
+    settings = InferSettings(attribute="city", methods=("social",))
+    workspace = Workspace(Location.of(spark, str(tmp_path_factory.mktemp("work"))))
+    (case,) = plan_cases(load(town_store, None, settings, workspace), settings)
+    return attack_case(case, lambda own: compute_signals(own, {}), town_store.counts)
+
+
+def counted(**counts):
+    return lambda own: {"counts": own.counts | counts}
+
+
+def uninformed(own):
+    return {"tallies": {name: replace(tally, informed=0) for name, tally in own.tallies.items()}}
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"informed_users": 0}, "evidence on only 0"),
-        ({"counts": COUNTS | {"labelled_users_with_friends": 3}}, "appear in the edges"),
-        ({"counts": COUNTS | {"labelled_users_with_behaviors": 1}}, "appear in the behaviors"),
-        ({"counts": COUNTS | {"targets_left_out": 5_000}}, "raise --top-values"),
-        ({"counts": COUNTS | {"scored_users": 0, "targets_left_out": 0}}, "cannot be judged"),
-        ({"values": {"\\N": 9, "x": 1}}, "--missing"),
-        ({"methods": {"random": HARMLESS}}, "Only the baseline"),
+        (uninformed, "evidence on only 0"),
+        (counted(labelled_users_with_friends=3), "appear in the edges"),
+        (counted(labelled_users_with_behaviors=1), "appear in the behaviors"),
+        (counted(targets_left_out=30), "raise --top-values"),
+        (counted(scored_users=0), "No target has a known value"),
+        (counted(scored_users=4), "Under 5 targets"),
+        (lambda _: {"values": {"\\N": 9, "x": 1}}, "--missing"),
+        (lambda own: {"tallies": {"random": own.tallies["random"]}}, "Only the baseline"),
     ],
 )
-def test_a_low_risk_is_doubted_when_it_means_nothing(change, reason):
-    assert not doubts(SOUND)
-    (doubt,) = doubts(replace(SOUND, **change))
+def test_a_low_risk_is_doubted_when_it_means_nothing(sound, change, reason):
+    assert not doubts(sound)
+    changed = replace(sound.categories, **change(sound.categories))
+    (doubt,) = doubts(replace(sound, categories=changed))
     assert reason in doubt

@@ -4,7 +4,8 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from leakgauge.attributes.stacked import FOLDS, HOPS, descent
-from leakgauge.attributes.stacked.combiner import Evidence, calibrate, fit_combiner
+from leakgauge.attributes.stacked.evidence import Evidence
+from leakgauge.attributes.stacked.model import calibrate, fit_model
 
 USERS = 8_000
 BASE = np.full(3, 1 / 3, np.float32)
@@ -24,8 +25,8 @@ def learn(truth_of, seed=0):
         np.zeros((USERS, 1), np.float32), logits, [np.zeros((USERS, 6), np.float32)] * HOPS
     )
     truth = softmax(truth_of(logits), axis=1)
-    combiner = fit_combiner(evidence, drawn(truth, random), np.arange(USERS) % FOLDS, BASE)
-    return combiner, combiner.probabilities(evidence), truth
+    model = fit_model(evidence, drawn(truth, random), np.arange(USERS) % FOLDS, BASE, [])
+    return model, model.predict(evidence)[0], truth
 
 
 @pytest.mark.parametrize(
@@ -39,23 +40,20 @@ def learn(truth_of, seed=0):
     ],
 )
 def test_the_combiner_recovers_the_true_chances(truth_of, crosses):
-    combiner, chances, truth = learn(truth_of)
-    errors = np.abs(chances - truth)
-    # The first guesses are what is calibrated.
-    assert errors[np.arange(USERS), chances.argmax(axis=1)].mean() < 0.015
-    assert errors.mean() < 0.03
-    assert (bool(combiner.crossed), combiner.converged) == (crosses, True)
+    model, chances, truth = learn(truth_of)
+    assert np.abs(chances - truth).mean() < 0.015
+    assert (bool(model.combiner.crossed), model.converged) == (crosses, True)
 
 
-def test_calibration_is_a_logistic_regression_on_the_first_guesses_log_odds():
+def test_calibration_is_a_logistic_regression_on_each_values_log_odds():
     random = np.random.default_rng(0)
-    odds = np.abs(random.normal(0, 3, USERS))
-    is_right = random.random(USERS) < expit(0.5 * odds - 0.3)
+    odds = random.normal(0, 3, USERS)
+    holds = random.random(USERS) < expit(0.5 * odds - 0.3)
     logits = np.column_stack([odds, 0 * odds]).astype(np.float32)
-    link, converged = calibrate(logits, np.column_stack([is_right, ~is_right]))
-    expected = LogisticRegression(C=1e6).fit(odds[:, None], is_right)
+    links, converged = calibrate(logits, np.column_stack([holds, ~holds]), np.full(2, 0.5))
+    expected = LogisticRegression(C=1e6).fit(odds[:, None], holds)
     assert converged
-    assert link == pytest.approx((expected.coef_[0, 0], expected.intercept_[0]), abs=0.02)
+    assert links[:, 0] == pytest.approx((expected.coef_[0, 0], expected.intercept_[0]), abs=0.02)
 
 
 def test_a_combiner_that_runs_out_of_iterations_says_so(monkeypatch):

@@ -65,11 +65,9 @@ def test_a_level_with_stacked_is_the_audit_of_the_tables_that_it_writes(spark, t
     cities, written = town().attributes.query("attribute == 'city'"), tables["attributes"]
     assert len(written.merge(cities)) == len(written)
     assert not written.user.isin(town().targets.user).any()
-    # The targets' values are needed to score, and a row for everyone keeps the ids the same.
-    everyone = pd.DataFrame({"user": town().users, "attribute": "exists", "value": "yes"})
-    tables["attributes"] = pd.concat(
-        [written, cities[cities.user.isin(town().targets.user)], everyone]
-    )
+    # The targets' values are needed to score, and the pets were published too.
+    rest = town().attributes.query("attribute == 'pet' or user in @town().targets.user")
+    tables["attributes"] = pd.concat([written, rest])
     frames = {
         name: spark.createDataFrame(t) for name, t in {**tables, "targets": town().targets}.items()
     }
@@ -175,7 +173,6 @@ def test_the_tiled_engine_finds_and_writes_the_same(spark, town_store):
         "methods": "social",
         "holdout": 0.3,
         "tolerance": 0.1,
-        "max_risk": 0.5,
         "write_tables": True,
     }
     options["defense"] = "hide-revealing-both:0.95"

@@ -1,12 +1,15 @@
 """The peers must be sound, or beating them would mean nothing."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
-from leakgauge.attributes.audit import prepare
+from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import load
-from leakgauge.benchmarks import accuracy, decoding
+from leakgauge.benchmarks import boosting, decoding
+from leakgauge.benchmarks.correct_and_smooth import correct_and_smooth, spectral_features
 from leakgauge.benchmarks.memory_graph import MemoryGraph
 from leakgauge.benchmarks.targets import Walker
 from leakgauge.tables.reader import Table
@@ -20,14 +23,14 @@ def test_the_graph_peers(spark, town_store, workspace):
         Table.of(spark.createDataFrame(town().targets), TARGETS),
         InferSettings(attribute="city"),
     )
-    attacker, _ = prepare(load(town_store, targets, settings, workspace), settings)
+    attacker, _ = plan_cases(load(town_store, targets, settings, workspace), settings)[0].rounds[0]
     training = attacker.training
     graph, walks = MemoryGraph.of(attacker), town().walks()[training.values]
     assert np.array([Walker(graph).votes(user) for user in range(20)]) == pytest.approx(
         walks[:20].to_numpy(), abs=1e-6
     )
 
-    best = accuracy.correct_and_smooth(graph, accuracy._features(graph), 0).argmax(axis=1)
+    best = correct_and_smooth(graph, spectral_features(graph), 0).argmax(axis=1)
     guesses = town().targets.assign(
         value=[training.values[best[town().users.index(u)]] for u in town().targets.user]
     )
@@ -44,5 +47,27 @@ def test_the_accuracy_benchmark_scores_stacked_and_its_peer(spark, town_store, t
     options = "--graph", town_store.location, "--out", tmp_path / "out"
     assert run_here(spark, "benchmark", "accuracy", *options) == 0
     results = summary_of(tmp_path / "out")["results"]
-    assert list(results) == ["stacked", "correct-and-smooth"]
-    assert all(0.75 < run["precision"] < 1 for runs in results.values() for run in runs)
+    assert list(results) == ["stacked", "correct-and-smooth", "boosted-trees"]
+    assert all(0.75 < run["auc"] < 1 for runs in results.values() for run in runs)
+
+
+def test_boosted_trees_find_a_number_in_the_profile_and_the_friends_means():
+    random = np.random.default_rng(0)
+    friends, own = (
+        sparse.random_array((2_000, 2_000), density=0.002, rng=random) > 0,
+        random.random(2_000),
+    )
+    numbers = own + friends @ own / np.maximum(friends.sum(axis=1), 1)
+    rows = pd.DataFrame({"id": range(2_000), "attribute": "x", "value": own.astype(str)})
+    graph, known = (
+        MemoryGraph(friends.astype(float), None, None),
+        np.r_[[np.nan] * 500, numbers[500:]],
+    )
+    found = boosting.boosted_numbers(graph, boosting.profile_columns(rows, 2_000), known, 0)
+    assert np.abs(found - numbers)[:500].mean() < 0.05
+
+
+def test_the_shuffled_benchmark_removes_the_leak(spark, town_store, tmp_path):
+    options = "--graph", town_store.location, "--scored=120", "--seeds=3", "--out", tmp_path / "out"
+    assert run_here(spark, "benchmark", "shuffled", *options) == 0
+    assert [run["risk"]["low"] for run in summary_of(tmp_path / "out")["results"]["120"]] == [0] * 3

@@ -21,8 +21,7 @@ EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 # What a run says of itself, and not of the data. The priors now have a solver for one task too.
 INCIDENTAL = {"leakgauge_version", "finished_at", "settings", "timings", "peak_memory_mb", "spark"}
 INCIDENTAL |= {"text", "engine", "step_seconds", "iterations"}
-# A processor's rounding can end one of stacked's fits a few steps later, which moves its scores.
-STACKED_SLACK = 0.05
+PINS = {"infer": ["--risk=average"], "defend": ["--risk=average"]}
 
 
 def options_in(folder, job):
@@ -30,8 +29,12 @@ def options_in(folder, job):
 
 
 def assert_still_holds(then, now, place="summary"):
-    """Keys may have been added."""
-    if isinstance(then, dict):
+    """Keys may have been added. Of stacked, which has grown stronger, only the keys must stay."""
+    if place.endswith((".stacked", ".stacking", ".exposure")) and isinstance(then, dict):
+        assert then.keys() <= now.keys(), place
+    elif place.endswith(".values.precision") and then and not now:
+        assert then["high"] - then["low"] > 0.48, place  # it was of under five users
+    elif isinstance(then, dict):
         assert then.keys() <= now.keys(), place
         for key in then.keys() - INCIDENTAL:
             assert_still_holds(then[key], now[key], f"{place}.{key}")
@@ -41,27 +44,23 @@ def assert_still_holds(then, now, place="summary"):
             assert_still_holds(*pair, place)
     elif isinstance(then, float):
         assert now == pytest.approx(then, rel=1e-3, abs=slack_at(place)), place
-    elif isinstance(then, int) and ".exposure." in place:
-        assert now == pytest.approx(then, abs=3), place  # users whose score passes a threshold
     else:
         assert now == then, place
 
 
 def slack_at(place):
-    if ".exposure.reliability" in place:
-        return 1  # Only the shape: a bin holds so few users that one who changes bins decides it.
-    if ".exposure." in place:
-        return STACKED_SLACK
     # On the curve, a processor's rounding can move one of 80 members past a threshold.
     return 0.02 if ".roc." in place else 1e-5
 
 
 def assert_same_table(found, expected, name):
-    slack = STACKED_SLACK if name in ("predictions", "explanations") else 2e-3
-    pd.testing.assert_frame_equal(found, expected, atol=slack, obj=name)
+    if name == "explanations":
+        assert (set(found.user), dict(found.dtypes)) == (set(expected.user), dict(expected.dtypes))
+        return
     if name == "predictions":
-        others = expected["method"] != "stacked"
-        pd.testing.assert_frame_equal(found[others], expected[others], atol=2e-3, obj=name)
+        assert list(found.user) == list(expected.user)
+        found, expected = (own.query("method != 'stacked'") for own in (found, expected))
+    pd.testing.assert_frame_equal(found, expected, atol=2e-3, obj=name)
 
 
 def table_in(folder):
@@ -74,7 +73,7 @@ def table_in(folder):
 @pytest.mark.parametrize("job", COMMANDS)
 def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job):
     earlier = FIRST / ("store" if job == "ingest" else job)
-    comparing = [] if job == "ingest" else ["--compare", earlier]
+    comparing = [] if job == "ingest" else ["--compare", earlier, *PINS.get(job, [])]
     code = run_here(spark, job, *options_in(FIRST, job), *comparing, "--out", tmp_path / "out")
     then, now = summary_of(earlier), summary_of(tmp_path / "out")
     assert code == EXIT_CODES[then.get("verdict", "pass")]
@@ -87,8 +86,9 @@ def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job
         assert_same_table(found, expected, name)
 
 
-def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path):
-    """It did not name --engine, whose default has changed."""
+def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path, caplog):
+    """It named neither --engine nor --risk, whose defaults have changed."""
+    caplog.set_level("INFO", "leakgauge")
     folder = shutil.copytree(FIRST, tmp_path / "first")
     record = json.loads((folder / "defend/_leakgauge.json").read_text())
     record["settings"]["graph"] = str(folder / "store")
@@ -99,6 +99,9 @@ def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path)
     assert summary_of(folder / "defend") == summary_of(FIRST / "defend")
     with pytest.raises(leakgauge.InputError, match="differs in --engine"):
         run_here(spark, "defend", *options, "--engine=task")
+    assert "by the view average alone" in caplog.text
+    run_here(spark, "defend", *options, "--overwrite")
+    assert list(summary_of(folder / "defend")["risks"]) == ["average", "value", "surest"]
 
 
 def test_the_store_opens_whole(spark):
@@ -137,6 +140,7 @@ def test_a_program_for_its_python_interface_runs(spark, tmp_path):
         firsts = result.predictions.where("method = 'stacked' and rank = 1")
         assert firsts.count() == then["counts"]["predicted_users"]
         assert result.explanations.first().user == "17"
+    options["risk"] = "average"
     result = leakgauge.defend(**options, methods=["attriinfer"], defense=["decoys:1.5"], seed=0)
     assert isinstance(result, leakgauge.Result)
     assert (

@@ -39,6 +39,9 @@ class Inference(Result[Findings]):
     counts = _finding("counts")
     breakdowns = _finding("breakdowns")
     exposure = _finding("exposure")
+    risks = _finding("risks")
+    headline = _finding("headline")
+    attributes = _finding("attributes")
 
     @property
     def predictions(self) -> DataFrame:
@@ -93,7 +96,7 @@ def infer(
     scratch: Path | None = None,
     **options: Any,
 ) -> Inference:
-    """Audit an attribute of a stored graph, or of DataFrames.
+    """Audit one or more attributes of a stored graph, or of DataFrames.
 
     On a cluster, `scratch` must be a folder that every executor can reach.
     """

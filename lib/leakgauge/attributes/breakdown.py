@@ -11,9 +11,8 @@ import numpy as np
 
 from leakgauge.attributes.evaluation import risk_of
 from leakgauge.attributes.tally import BANDS, Counts, Tally
+from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Estimate, Z, wilson
-
-LEAST_USERS = 5  # in a group that is shown: a smaller one could point at a person
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,12 @@ class Breakdown:
 
 
 def shown_values(holders: Mapping[str, int]) -> dict[str, int]:
-    return {value: count for value, count in holders.items() if count >= LEAST_USERS}
+    return {value: count for value, count in holders.items() if count >= LEAST_PEOPLE}
 
 
 def _share(hits: Counts) -> Estimate | None:
     wrong, right = hits.tolist()
-    return wilson(right / (wrong + right), wrong + right) if wrong + right else None
+    return wilson(right / (wrong + right), wrong + right) if wrong + right >= LEAST_PEOPLE else None
 
 
 def break_down(tally: Tally, values: Mapping[str, int]) -> Breakdown:
@@ -55,9 +54,9 @@ def break_down(tally: Tally, values: Mapping[str, int]) -> Breakdown:
     for (value, holders), guessed, held in zip(
         values.items(), tally.by_guess, tally.by_holder, strict=True
     ):
-        if holders >= LEAST_USERS:
+        if holders >= LEAST_PEOPLE:
             scores.append(ValueScore(value, holders, precision := _share(guessed), _share(held)))
-            if precision and guessed.sum() >= LEAST_USERS:
+            if precision:
                 points.append((holders, precision.estimate))
     return Breakdown(
         scores, _correlation(points), _bands(tally.by_friends), _bands(tally.by_behaviors)
@@ -69,7 +68,7 @@ def _bands(counts: Counts) -> list[Band]:
     bands = []
     for name, pairs in zip([*names, f"{BANDS[-1]}+"], counts, strict=True):
         precision, baseline = _share(pairs.sum(axis=1)), _share(pairs.sum(axis=0))
-        if precision and baseline and pairs.sum() >= LEAST_USERS:
+        if precision and baseline:
             bands.append(Band(name, int(pairs.sum()), precision, baseline, risk_of(pairs)))
     return bands
 

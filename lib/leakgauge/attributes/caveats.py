@@ -2,40 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from leakgauge.attributes.evaluation import Measurement
+from leakgauge.attributes.judging import Judgement
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.tables.schema import quoted
 
 FEW_SCORED_USERS = 100
 LEAST_OVERLAP = 0.1  # of a table's reach among labelled users, relative to its reach among all
+MOST_BEYOND = 0.2  # the share of labelled targets with no modelled value, up to which one may pass
 MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}
 
 
-def doubts(measured: Measurement) -> list[str]:
+def doubts(judged: Judgement) -> list[str]:
     """Reasons why a low risk would mean nothing. With any of them, the gate cannot pass."""
-    return [*_unjudged(measured), *_misread(measured), *unconverged(measured)]
+    misread = [*_misread(judged.categories), *_direction(judged)]
+    return [*_unjudged(judged), *misread, *unconverged(judged)]
 
 
-def caveats(measured: Measurement) -> list[str]:
+def caveats(judged: Judgement) -> list[str]:
     """The doubts, and then all lesser warnings."""
-    return [*doubts(measured), *_remarks(measured)]
+    return [*doubts(judged), *_remarks(judged)]
 
 
-def _unjudged(measured: Measurement) -> Iterator[str]:
+def all_caveats(judgements: Sequence[Judgement]) -> list[str]:
+    """With several attributes, each names its own."""
+    several = len(judgements) > 1
+    return [
+        f"On {quoted([own.attribute])}: " * several + caveat
+        for own in judgements
+        for caveat in caveats(own)
+    ]
+
+
+def _unjudged(judged: Judgement) -> Iterator[str]:
+    measured = judged.widest
     scored, left_out = measured.counts["scored_users"], measured.counts["targets_left_out"]
     if not scored:
         yield "No target has a known value to check against, so the attack cannot be judged."
-    elif list(measured.methods) == ["random"]:
+    elif scored < LEAST_PEOPLE:
+        yield f"Under {LEAST_PEOPLE} targets have a known value, so the attack cannot be judged."
+    elif list(measured.tallies) == ["random"]:
         yield "Only the baseline was run, so the risk cannot be judged."
-    elif measured.risk is None:
-        yield "Every scored user has the commonest value, so no attack can be judged against it."
+    elif judged.assessment.risk is None:
+        yield (
+            "Every scored user has the commonest value, or too few were scored for the views in "
+            "--risk, so no attack can be judged."
+        )
     elif 2 * measured.informed_users < scored:
         yield (
             f"The attacks had evidence on only {measured.informed_users:,} of the {scored:,} "
             "scored users, so a low risk says little about users who leave more."
         )
-    if left_out > scored:
-        yield f"Most labelled targets ({left_out:,}) could not be scored; raise --top-values."
+    if measured.settings.views == ("average",):  # which has no cuts, and keeps its first rule
+        scored, left_out = (
+            judged.categories.counts[n] for n in ("scored_users", "targets_left_out")
+        )
+        if left_out > scored:
+            yield f"Most labelled targets ({left_out:,}) could not be scored; raise --top-values."
+    elif left_out > MOST_BEYOND * (scored + left_out):
+        yield (
+            f"{left_out:,} of the {scored + left_out:,} labelled targets have no value that was "
+            "modelled, and only simple lookups were tried on them; raise --top-values."
+        )
+    if judged.unprotected:
+        yield (
+            f"--protect names {quoted(judged.unprotected)}, but under {LEAST_PEOPLE} scored users "
+            "have that value, or lack it, so it cannot be judged."
+        )
+
+
+def _direction(judged: Judgement) -> Iterator[str]:
+    """Edges that were read as undirected are still published with one end first."""
+    leak, risk = judged.by_direction, judged.assessment.risk
+    if leak and risk and leak.low > 0 and leak.estimate > risk.estimate:
+        yield (
+            f"The edges look directed: the share of a user's edges in which they stand first gives "
+            f"a risk of {leak}. Give --directed, or shuffle each edge's two ends before you "
+            "publish."
+        )
 
 
 def _misread(measured: Measurement) -> Iterator[str]:
@@ -59,7 +105,11 @@ def _mark_warning(value: str) -> str:
     )
 
 
-def unconverged(measured: Measurement) -> Iterator[str]:
+def unconverged(judged: Judgement) -> list[str]:
+    return list(dict.fromkeys(text for own in judged.measurements for text in _unconverged(own)))
+
+
+def _unconverged(measured: Measurement) -> Iterator[str]:
     if measured.settings.as_published:
         yield (
             "--as-published uses the paper's homophily without clipping, which breaks its own "
@@ -80,15 +130,25 @@ def unconverged(measured: Measurement) -> Iterator[str]:
             )
 
 
-def _remarks(measured: Measurement) -> Iterator[str]:
-    counts = measured.counts
-    if measured.risk is not None:
-        if measured.risk.low == 0:
+def _tried(judged: Judgement) -> str:
+    """What was tried on the values beyond those that were modelled."""
+    if judged.numbers and judged.numbers.separations:
+        return "Their values were judged as numbers, and by simple lookups."
+    if judged.categories.tail:
+        return "Only simple lookups were tried on their values."
+    return "They were neither trained on nor scored."
+
+
+def _remarks(judged: Judgement) -> Iterator[str]:
+    measured, risk = judged.categories, judged.assessment.risk
+    counts, scored = measured.counts, judged.widest.counts["scored_users"]
+    if risk is not None:
+        if risk.low == 0:
             yield "No attack clearly beats guessing. That is no proof: a stronger one may."
-        if "stacked" not in measured.methods:
+        if "stacked" not in measured.tallies:
             yield "stacked was not run, and is usually the strongest attack."
-        if counts["scored_users"] < FEW_SCORED_USERS:
-            yield f"Only {counts['scored_users']} users were scored, so the intervals are wide."
+        if scored < FEW_SCORED_USERS:
+            yield f"Only {scored} users were scored, so the intervals are wide."
     if measured.stacking and measured.stacking.capped:
         yield (
             "stacked reached its limit on features or training users, so an attacker with more "
@@ -100,8 +160,7 @@ def _remarks(measured: Measurement) -> Iterator[str]:
     if counts["labelled_users_left_out"]:
         yield (
             f"{counts['labelled_users_left_out']:,} labelled users have none of the "
-            f"{len(measured.values)} values that were modelled, and were neither trained on nor "
-            "scored (see --top-values)."
+            f"{len(measured.values)} values that were modelled (see --top-values). {_tried(judged)}"
         )
     if counts["targets_not_in_graph"]:
         yield (

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.attributes.defended import among_friends
+from leakgauge.attributes.judging import Coverage
 from leakgauge.attributes.remedies import REMEDIES
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import Source, load
@@ -20,12 +22,25 @@ from leakgauge.graph.chunks import Entries, names_at
 from leakgauge.graph.generator import SCHEMAS
 from leakgauge.graph.network import Graph, describe_engine
 from leakgauge.levels import Judged, passing
+from leakgauge.risk.candidates import Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate
 from leakgauge.tables.reader import Table
+from leakgauge.tables.schema import quoted
 
 LEAST_TRAINING_USERS = 20  # that a level leaves, unless the user names it
+
+
+@dataclass(frozen=True)
+class Defended:
+    """One attribute, under the remedy that was chosen for all."""
+
+    risk: Estimate | None
+    trusted: bool
+    undefended_risk: Estimate | None
+    not_covered: Coverage
+    counts: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +48,14 @@ class Defence(Judged):
     """The risk is that of `remedy`: the cheapest that passes, or else the one that leaves least."""
 
     levels: Sequence[RemedyLevel]
+    risks: dict[str, Estimate | None]
+    headline: Group | None
     remedy: str
     undefended_risk: Estimate | None
     written: str | None  # the remedy whose tables were written
     counts: dict[str, int]
     engine: dict[str, Any]
+    attributes: dict[str, Defended]  # each one's own, if there are several
 
 
 def try_remedies(
@@ -66,19 +84,29 @@ def try_remedies(
     levels = list(found.values())
     best, is_written = _choose(levels, settings)
     if is_written:
-        _write_tables(best, trials, loaded.graph, settings.attribute, out)
-    baseline = levels[0].precision["random"].estimate
-    (out / "trials").write_rows(pd.DataFrame([_row(level, baseline) for level in levels]))
+        _write_tables(best, trials, loaded.graph, settings.attributes, out)
+    (out / "trials").write_rows(pd.DataFrame([_row(level, levels[0]) for level in levels]))
+    each = {
+        name: Defended(
+            risk, best.trusted, levels[0].attribute_risks[name], best.not_covered[name], counts
+        )
+        for (name, risk), counts in zip(
+            best.attribute_risks.items(), trials.counts.values(), strict=True
+        )
+    }
     return Defence(
         risk=best.risk,
+        risks=best.risks,
+        headline=best.headline,
         trusted=best.trusted,
         warnings=[*loaded.graph.warnings, *trials.warnings, *_on_tables(is_written, settings)],
         levels=levels,
         remedy=best.spec,
         undefended_risk=levels[0].risk,
         written=best.spec if is_written else None,
-        counts=loaded.graph.counts | trials.split.counts,
+        counts=trials.counts[best.attribute or settings.attributes[0]],
         engine=describe_engine(loaded.engine_name, loaded.engine, loaded.graph.links.shape),
+        attributes=each if len(each) > 1 else {},
     )
 
 
@@ -89,7 +117,8 @@ def _explore(
     remedy, limit = REMEDIES[kind], settings.max_risk
     shares = remedy.usual if limit is None else remedy.ladder
     if "disclosures" in remedy.tables:
-        most = 1 - LEAST_TRAINING_USERS / trials.split.training.users
+        users = min(max(own.split.training.users for own in case.rounds) for case in trials.cases)
+        most = 1 - LEAST_TRAINING_USERS / users
         shares = tuple(share for share in shares if share <= most)
     if limit is None:
         return [trials.run(kind, share) for share in shares]
@@ -121,8 +150,10 @@ def _choose(levels: Sequence[RemedyLevel], settings: DefendSettings) -> tuple[Re
     return min(levels, key=lambda level: level.risk.estimate if level.risk else 2), False
 
 
-def _row(level: RemedyLevel, baseline: float) -> Record:
+def _row(level: RemedyLevel, undefended: RemedyLevel) -> Record:
     risk, precision = level.risk, level.precision.get(level.strongest_method or "random")
+    is_alike = level.attribute in (None, undefended.attribute)
+    baseline = (undefended if is_alike else level).precision.get("random")
     return {
         "defense": level.defense,
         "level": level.level,
@@ -130,23 +161,27 @@ def _row(level: RemedyLevel, baseline: float) -> Record:
         "changed_rows": level.changed_rows,
         "method": level.strongest_method,
         "precision": precision and precision.estimate,
-        "baseline": baseline,
+        "baseline": baseline and baseline.estimate,
         "risk": risk and risk.estimate,
         "risk_low": risk and risk.low,
         "risk_high": risk and risk.high,
+        "view": level.headline and level.headline.view,
+        **(asdict(level.utility) if level.utility else {}),
     }
 
 
 def _write_tables(
-    level: RemedyLevel, trials: Trials, graph: Graph, attribute: str, out: Location
+    level: RemedyLevel, trials: Trials, graph: Graph, audited: Sequence[str], out: Location
 ) -> None:
-    """Write just what was audited, so without other attributes or the targets' own values.
+    """Write the tables that remedies change, so no other attribute and no target's own value.
 
     Rows are in the order of their ids, which does not tell decoys from the rest.
     """
 
+    is_directed = graph.links.follows is not None
+
     def edges(own: Entries, users: pa.Table, everyone: list[pa.Table]) -> Iterator[pa.Table]:
-        once = own[own.ids < own.columns]
+        once = own if is_directed else own[own.ids < own.columns]
         ends = [users["user"].take(once.rows), names_at(everyone, once.columns)]
         yield pa.table(ends, schema=SCHEMAS["edges"])
 
@@ -155,7 +190,7 @@ def _write_tables(
         yield pa.table(columns, SCHEMAS["behaviors"].names).cast(floats)
 
     def attributes(own: Entries, users: pa.Table, rows: pa.Table) -> Iterator[pa.Table]:
-        rows = rows.filter((pc.field("attribute") == attribute) & pc.field("id").isin(own.ids))
+        rows = rows.filter(pc.field("attribute").isin(list(audited)) & pc.field("id").isin(own.ids))
         names = users["user"].take(rows["id"].to_numpy() - own.span.start)
         yield pa.table([names, rows["attribute"], rows["value"]], schema=SCHEMAS["attributes"])
 
@@ -168,6 +203,8 @@ def _write_tables(
     trials.rank(level.defense)
     with trials.engine.stage("write tables") as stage:
         tables = trials.tables(stage, level.defense, level.level)
+        if graph.links.follows:
+            tables["edges"] = stage.map(among_friends, graph.links.follows, tables["edges"])
         for name, (table, rows, names, schema) in outputs.items():
             if trials.sizes[table]:
                 stage.save(
@@ -180,7 +217,8 @@ def _on_tables(is_written: bool, settings: DefendSettings) -> Iterator[str]:
         yield "No remedy passes, so no tables were written."
     elif settings.write_tables:
         yield (
-            f"The written tables are those that were audited. They lack {settings.attribute!r} for "
-            "the targets or held-out users, and all other attributes. Putting either back gives an "
-            "attacker more to go on."
+            f"The written tables are those that were audited. They lack the values of "
+            f"{quoted(settings.attributes)} for any targets or held-out users, and putting those "
+            "back gives an attacker more to go on. They also lack all other attributes, which the "
+            "audit took to be published unless --withheld names them."
         )

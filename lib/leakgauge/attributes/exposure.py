@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.attributes.tally import LARGEST_STEP, SCORE_STEPS, Tally
-from leakgauge.statistics import Estimate, wilson
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.statistics import ERROR, Estimate, clopper_pearson, wilson
 
 PRECISIONS = (0.9, 0.99)
-CURVE_POINTS = 20
+COVERAGES = (0.01, 0.02, *(twentieth / 20 for twentieth in range(1, 21)))
 CALIBRATION_BINS = 10
 
 
@@ -30,7 +31,7 @@ class Confident:
 class Exposure:
     calibration_error: float
     reliability: list[tuple[float, Estimate]]  # a bin's mean score, and how often it is right
-    at_precision: dict[str, Confident | None]  # the widest coverage that reaches each
+    at_precision: dict[str, Confident | None]  # the widest coverage that is shown to reach each
     curve: list[Confident]
 
 
@@ -56,10 +57,15 @@ def measure_exposure(tally: Tally) -> Exposure:
             predicted,
         )
 
-    reached = {
-        f"{least:g}": running.index[running.hits >= least * running.users] for least in PRECISIONS
-    }
-    marks = np.searchsorted(running.users, total * np.arange(1, CURVE_POINTS + 1) / CURVE_POINTS)
+    def proves(found: Confident, least: float) -> bool:
+        """The bound allows for the number of coverages that are tried."""
+        hits = found.precision.estimate * found.scored_users
+        return clopper_pearson(hits, found.scored_users, ERROR / len(COVERAGES)).low >= least
+
+    marks = np.unique(np.searchsorted(running.users, total * np.array(COVERAGES)))
+    curve = [
+        confident(step) for step in running.index[marks] if running.users[step] >= LEAST_PEOPLE
+    ]
     bins = steps.groupby(
         (steps.scores / steps.users * CALIBRATION_BINS).astype(int).clip(upper=CALIBRATION_BINS - 1)
     ).sum()
@@ -68,7 +74,11 @@ def measure_exposure(tally: Tally) -> Exposure:
         [
             (float(scores / users), wilson(hits / users, users))
             for users, hits, scores in bins.to_numpy().tolist()
+            if users >= LEAST_PEOPLE
         ],
-        {name: confident(found[-1]) if len(found) else None for name, found in reached.items()},
-        [confident(step) for step in running.index[np.unique(marks)]],
+        {
+            f"{least:g}": next((own for own in reversed(curve) if proves(own, least)), None)
+            for least in PRECISIONS
+        },
+        curve,
     )

@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from leakgauge.attributes.methods import METHODS, top_places
+from leakgauge.attributes.numbers import Numbers, Scale
+from leakgauge.attributes.roles import Roles
 from leakgauge.attributes.signals import Attacker
-from leakgauge.attributes.split import Roles
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Flags, Floats
 from leakgauge.graph.propagation import BOUND
@@ -35,6 +36,7 @@ class Guesses:
     scores: NDArray[np.float64]
     has_evidence: Flags
     saturated: Flags
+    numbers: Numbers  # the estimates, if the values are a number's bands; otherwise empty
 
 
 def rank_values(
@@ -42,20 +44,26 @@ def rank_values(
 ) -> Pieces[dict[str, Guesses]]:
     methods, shares = attacker.settings.method_names, np.array(attacker.training.shares)
     k, clipped = min(attacker.settings.top_k, len(shares)), attacker.rule.clipped
-    names = sorted({signal for name in methods for signal in METHODS[name].signals})
+    needed = sorted({signal for name in methods for signal in METHODS[name].signals})
+    matrices, scale = {name: signals[name].scores for name in needed}, attacker.training.scale
+    if scale and "stacked" in methods:
+        matrices["ranks"] = signals["stacked"].ranks
+    names = list(matrices)
 
-    def rank(roles: Roles, *matrices: Floats) -> dict[str, Guesses]:
-        nothing = np.zeros((len(roles.strangers), len(shares)), np.float32)
-        wanted = (np.vstack([matrix[roles.is_predicted], nothing]) for matrix in matrices)
+    def rank(roles: Roles, *pieces: Floats) -> dict[str, Guesses]:
+        strangers = (0, len(roles.strangers)), (0, 0)
+        wanted = (np.pad(piece[roles.is_predicted], strangers) for piece in pieces)
         rows: dict[str, Any] = dict(zip(names, wanted, strict=True))
-        count = int(roles.is_predicted.sum()) + len(nothing)
+        count = int(roles.is_predicted.sum()) + len(roles.strangers)
         rows["shares"] = np.broadcast_to(shares, (count, len(shares)))
-        return {name: _guess(name, rows, k, clipped) for name in methods}
+        return {name: _guess(name, rows, k, clipped, scale) for name in methods}
 
-    return attacker.engine.map(rank, roles, *(signals[name].scores for name in names))
+    return attacker.engine.map(rank, roles, *matrices.values())
 
 
-def _guess(name: str, rows: Mapping[str, Any], k: int, clipped: bool) -> Guesses:
+def _guess(
+    name: str, rows: Mapping[str, Any], k: int, clipped: bool, scale: Scale | None
+) -> Guesses:
     method = METHODS[name]
     residuals = method.residual(rows)
     places = top_places(residuals, k)
@@ -65,15 +73,26 @@ def _guess(name: str, rows: Mapping[str, Any], k: int, clipped: bool) -> Guesses
         informed |= rows[signal].any(axis=1)
     if clipped and method.can_saturate:
         saturated = np.abs(residuals).min(axis=1) >= BOUND
-    return Guesses(places.astype(np.int16), np.asarray(scores, float), informed, saturated)
+    numbers = np.zeros(0)
+    if scale:  # without evidence, the estimate is the median
+        ranks = rows["ranks"][:, 0] + 0.5 if name == "stacked" else scale.middles[places[:, 0]]
+        numbers = scale.numbers(np.where(informed, ranks, 0.5))
+    return Guesses(places.astype(np.int16), np.asarray(scores, float), informed, saturated, numbers)
+
+
+def predicted_users(roles: Roles, users: pa.Table) -> tuple[pa.ChunkedArray, Flags]:
+    """Their own ids in the order of `Guesses`, and whether each is a target."""
+    names = pa.concat_tables([users.filter(roles.is_predicted), roles.strangers])["user"]
+    return names, np.append(
+        roles.is_target[roles.is_predicted], np.ones(len(roles.strangers), bool)
+    )
 
 
 def prediction_rows(
     values: list[str], guesses: Mapping[str, Guesses], roles: Roles, users: pa.Table
 ) -> Iterator[pa.Table]:
     """A chunk's guesses, with the users' own ids and values."""
-    names = pa.concat_tables([users.filter(roles.is_predicted), roles.strangers])["user"]
-    is_target = np.append(roles.is_target[roles.is_predicted], np.ones(len(roles.strangers), bool))
+    names, is_target = predicted_users(roles, users)
     for method, own in guesses.items():
         rows, ranks = (grid.ravel() for grid in np.indices(own.places.shape))
         columns = [

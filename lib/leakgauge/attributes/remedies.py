@@ -12,12 +12,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import Training
 from leakgauge.engines.engine import Answered, Engine, Pieces
 from leakgauge.engines.tables import scatter
 from leakgauge.graph import assembly
@@ -35,12 +35,20 @@ Priorities = Pieces[Ids]  # for each entry of a table; the answers count each pr
 
 
 @dataclass(frozen=True)
+class Labels:
+    """Of one audited attribute."""
+
+    held: Pieces[Flags]
+    holders: list[int]
+
+
+@dataclass(frozen=True)
 class Original:
     """What remedies start from. A discloser is an entry in column 0 of `disclosures`."""
 
     tables: Mapping[str, Table]  # edges, behaviors and disclosures
     shape: GraphShape
-    training: Training
+    labels: list[Labels]
     seed: int
 
 
@@ -98,12 +106,19 @@ def rank_edges(engine: Engine, original: Original) -> Priorities:
 
 
 def rank_behaviors(engine: Engine, original: Original) -> Priorities:
-    """Items go by how unusual their users' values are: chi-squared, for each user."""
-    behaviors, training, seed = original.tables["behaviors"], original.training, original.seed
-    by_item, shares = (
-        Cut.of(original.shape.items, 0),
-        np.divide(training.holders, sum(training.holders)),
-    )
+    """Items go by how unusual their users' values are, of whichever attribute they tell most."""
+
+    def rank(own: Entries, *strengths: list[NDArray[np.float64]]) -> Answered[Ids]:
+        return _counted(np.max([take_rows(each, own.columns) for each in strengths], axis=0))
+
+    items = [_item_strengths(engine, original, labels).whole() for labels in original.labels]
+    return engine.map(rank, original.tables["behaviors"], *items)
+
+
+def _item_strengths(engine: Engine, original: Original, labels: Labels) -> Pieces[Any]:
+    """Chi-squared, for each user of an item."""
+    by_item, seed = Cut.of(original.shape.items, 0), original.seed
+    shares = np.divide(labels.holders, sum(labels.holders))
 
     def send(own: Entries, held: Flags) -> Iterator[tuple[int, pa.Table]]:
         from scipy import sparse
@@ -124,10 +139,8 @@ def rank_behaviors(engine: Engine, original: Original) -> Priorities:
         strength = (chi_squared - (len(shares) - 1)) / (users + ITEM_SHRINKAGE)
         return np.where(users > 0, 100 * np.arcsinh(20 * strength), 0)
 
-    items = engine.map(judge, by_item.chunks, engine.send(send, behaviors, training.held))
-    return engine.map(
-        lambda own, all_: _counted(take_rows(all_, own.columns)), behaviors, items.whole()
-    )
+    mail = engine.send(send, original.tables["behaviors"], labels.held)
+    return engine.map(judge, by_item.chunks, mail)
 
 
 def rank_disclosures(engine: Engine, original: Original) -> Priorities:

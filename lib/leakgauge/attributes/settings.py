@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
 
@@ -11,19 +12,22 @@ from leakgauge.attributes.setups import SETUPS
 from leakgauge.attributes.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
+from leakgauge.risk import VIEWS
 
 METHOD_NAMES = tuple(METHODS)
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
 ENGINE_NAMES = ("auto", *SETUPS)
 MAX_VALUES = 1_000
 MAX_EXPLAINED = 100
+MAX_FOLDS = 20
+MAX_PROTECTED = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferSettings:
     """The options of `infer`, under the same names."""
 
-    attribute: str
+    attribute: str | Sequence[str]
     methods: tuple[str, ...] = ("attriinfer", "stacked")
     top_k: int = 3
     top_values: int = 50
@@ -38,6 +42,10 @@ class InferSettings:
     prior_c: float = 1.0
     prior_iterations: int = 1_000
     explain: tuple[str, ...] = ()
+    risk: tuple[str, ...] = VIEWS
+    protect: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    folds: int | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -59,6 +67,17 @@ class InferSettings:
                 "--explain needs the method stacked": not self.explain
                 or "stacked" in self.method_names,
                 f"--explain takes up to {MAX_EXPLAINED} users": len(self.explain) <= MAX_EXPLAINED,
+                "--attribute must name an attribute": bool(self.attributes),
+                f"--risk takes {', '.join(VIEWS)} or all, not '{','.join(self.risk)}'": (
+                    bool(self.risk) and set(self.risk) <= {*VIEWS, "all"}
+                ),
+                "--protect needs the view value in --risk": not self.protect
+                or "value" in self.views,
+                f"--protect takes up to {MAX_PROTECTED} values": len(self.protect) <= MAX_PROTECTED,
+                f"--folds must be from 2 to the limit of {MAX_FOLDS}": self.folds is None
+                or self.folds in range(2, MAX_FOLDS + 1),
+                "--folds holds out each fold in turn, so leave out --holdout": not self.folds
+                or self.holdout == InferSettings.holdout,
                 "--top-k must be at least 1": self.top_k >= 1,
                 f"--top-values must be from 2 to the limit of {MAX_VALUES:,}": (
                     2 <= self.top_values <= MAX_VALUES
@@ -71,6 +90,15 @@ class InferSettings:
                 "--prior-iterations must be at least 1": self.prior_iterations >= 1,
             }
         )
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        several = isinstance(self.attribute, Iterable) and not isinstance(self.attribute, str)
+        return tuple(dict.fromkeys(map(str, self.attribute if several else [self.attribute])))
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return tuple(view for view in VIEWS if {view, "all"} & set(self.risk))
 
     @property
     def method_names(self) -> tuple[str, ...]:

@@ -12,11 +12,11 @@ from pyspark.sql import functions as F
 from leakgauge.attributes.logistic import fit_in_memory
 from leakgauge.attributes.mllib import fit_with_mllib
 from leakgauge.attributes.priors import Solver
-from leakgauge.attributes.split import LISTED_ATTRIBUTES, unknown_attribute
 from leakgauge.engines.choice import choose_engine, fits_one_task
 from leakgauge.engines.engine import Engine, Rows
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
+from leakgauge.errors import InputError
 from leakgauge.graph.ingest import Sources, build_graph
 from leakgauge.graph.network import Graph, GraphShape
 from leakgauge.graph.pregel import pregel_step
@@ -24,9 +24,12 @@ from leakgauge.graph.propagation import Step, product_step
 from leakgauge.graph.store import GraphStore, load_graph, save_graph
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
+from leakgauge.tables.schema import quoted
 
 if TYPE_CHECKING:
     from leakgauge.attributes.settings import InferSettings
+
+LISTED_ATTRIBUTES = 50
 
 Source = GraphStore | Sources | Sequence[Rows]  # the last are generated, and need no checks
 
@@ -107,9 +110,18 @@ def _choose(shape: GraphShape, rows: int, attributes: DataFrame, settings: Infer
 
 def _count_values(attributes: DataFrame, settings: InferSettings) -> int:
     """The most values that could be modelled."""
-    rows = attributes.where(F.col("value").isNotNull())
-    own = rows.where(F.col("attribute") == F.lit(settings.attribute))
-    if count := own.select("value").distinct().limit(settings.top_values).count():
-        return count
-    names = rows.select("attribute").distinct().orderBy("attribute").head(LISTED_ATTRIBUTES + 1)
-    raise unknown_attribute(settings.attribute, [row.attribute for row in names])
+    rows, counts = attributes.where(F.col("value").isNotNull()), []
+    for name in settings.attributes:
+        values = rows.where(F.col("attribute") == F.lit(name)).select("value").distinct()
+        counts.append(values.limit(settings.top_values).count())
+        if not counts[-1]:
+            names = rows.select("attribute").distinct().orderBy("attribute")
+            raise unknown_attribute(name, [row[0] for row in names.head(LISTED_ATTRIBUTES + 1)])
+    return max(counts)
+
+
+def unknown_attribute(name: str, known: Sequence[str], flag: str = "--attribute") -> InputError:
+    return InputError(
+        f"no user has the attribute {quoted([name])}; {flag} can be "
+        f"{quoted(sorted(known), most=LISTED_ATTRIBUTES)}"
+    )

@@ -5,13 +5,15 @@ Those that methods read are `Scores`: matrices of users by values, zero where no
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from leakgauge.attributes import homophily, loopy, priors, vial
 from leakgauge.attributes.split import Training
-from leakgauge.attributes.stacked import content, profiles, views
+from leakgauge.attributes.stacked import content, context, features, lookups, scoring, views
+from leakgauge.attributes.traits import Traits
 from leakgauge.engines.engine import Engine
 from leakgauge.graph.chunks import Dense
 from leakgauge.graph.network import Links
@@ -31,10 +33,17 @@ class Attacker:
     links: Links
     training: Training
     settings: InferSettings
+    traits: Traits | None = None
+    label: str = ""  # sets its stages apart from those of other rounds
 
     @property
     def rule(self) -> Rule:
         return homophily.choose_rule(self.settings, self.links.shape)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Attacker]:
+        with self.engine.stage(self.label + name) as engine:
+            yield replace(self, engine=engine)
 
 
 @dataclass(frozen=True)
@@ -92,14 +101,18 @@ SIGNALS = {
         lambda own: Scores(vial.votes(own.engine, own.links, own.training)),
         reads=("edges", "behaviors", "disclosures"),
     ),
-    "folds": Signal("deal folds", profiles.deal_folds, reads=("disclosures",)),
-    "profiles": Signal(
-        "build profiles", profiles.build_profiles, ("folds",), ("edges", "behaviors")
+    "folds": Signal("deal folds", features.deal_folds, reads=("disclosures",)),
+    "context": Signal("build context", context.build_context, reads=("edges", "behaviors")),
+    "lookups": Signal("fit lookups", lookups.fit_lookups, ("folds", "context")),
+    "features": Signal(
+        "build features", features.build_features, ("folds",), ("edges", "behaviors")
     ),
-    "content": Signal("fit content", content.fit_content, ("profiles",), ("validation",)),
-    "views": Signal("spread views", views.spread_views, ("profiles", "content")),
-    "combiner": Signal("fit combiner", views.learn_combiner, ("views",)),
-    "stacked": Signal("score stacked", views.score, ("profiles", "content", "views", "combiner")),
+    "content": Signal("fit content", content.fit_content, ("features",), ("validation",)),
+    "views": Signal("spread views", views.spread_views, ("features", "content", "context")),
+    "combiner": Signal("fit combiner", scoring.learn_model, ("views", "lookups")),
+    "stacked": Signal(
+        "score stacked", scoring.score, ("features", "content", "context", "views", "combiner")
+    ),
 }
 
 
@@ -115,9 +128,9 @@ def compute_signals(attacker: Attacker, known: dict[str, Any]) -> dict[str, Any]
     for name in attacker.settings.signal_names:
         if name not in signals:
             signal = SIGNALS[name]
-            with attacker.engine.stage(signal.stage) as engine:
+            with attacker.stage(signal.stage) as own:
                 needed = (signals[need] for need in signal.needs)
-                signals[name] = signal.compute(replace(attacker, engine=engine), *needed)
+                signals[name] = signal.compute(own, *needed)
     return signals
 
 

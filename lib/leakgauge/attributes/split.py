@@ -2,54 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute as pc
+from numpy.typing import NDArray
 
-from leakgauge.engines.engine import Answered, Batch, Engine, Pieces, Rows
-from leakgauge.engines.tables import count_by, parts_for, scatter
-from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Entries, Flags, Floats
-from leakgauge.graph.network import Graph
-from leakgauge.graph.numbering import range_of
-from leakgauge.runs.hashing import chances
-from leakgauge.tables.schema import quoted
+from leakgauge.attributes.numbers import Numbers, Scale, numbers_of, places_among
+from leakgauge.attributes.roles import Roles
+from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.graph.chunks import Entries, Flags, Floats, Ids
+from leakgauge.graph.network import Links
 
-if TYPE_CHECKING:
-    from leakgauge.attributes.settings import InferSettings
 
-LISTED_ATTRIBUTES = 50
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """The values beyond those that are modelled. One more place stands for any other value."""
+
+    shares: NDArray[np.float64]  # of each value, among the labelled users
+    places: Pieces[Ids]  # of each user's commonest such value; -1 for one who discloses nothing
 
 
 @dataclass(frozen=True)
 class Training:
-    """All that the attack knows of the attribute."""
+    """All that the attack knows of the attribute. A number's values are the bands of its scale."""
 
-    values: list[str]  # the commonest first
+    values: list[str]
     holders: list[int]  # training users with each value
     users: int
     held: Pieces[Flags]  # users by values; all false but for the training users
+    labels: Pieces[Any]  # the same or, for a number, its blend of bands
     validates: Pieces[Flags]  # the users by whom models may be judged
+    scale: Scale | None = None
+    tail: Tail | None = None
 
     @property
     def shares(self) -> list[float]:
         return [count / self.users for count in self.holders]
 
-
-@dataclass(frozen=True, eq=False)
-class Roles:
-    """What the audit does with each user of a chunk."""
-
-    span: range
-    discloses: Flags
-    is_target: Flags
-    is_predicted: Flags
-    strangers: pa.Table  # the `user` of targets that the graph lacks
+    @property
+    def base(self) -> Floats:
+        """Each value's share of the labels, which is never 0."""
+        holders = np.array(self.holders) + 0.5
+        return np.asarray(holders / holders.sum(), np.float32)
 
 
 @dataclass(frozen=True)
@@ -58,115 +56,92 @@ class Split:
     roles: Pieces[Roles]
     truth: Pieces[Flags]  # users by values; all false but for the targets
     counts: dict[str, int]
+    numbers: Pieces[Numbers] | None = None  # the targets' own, with a scale
+    tail_truth: Pieces[Entries] | None = None  # targets by the tail's places
 
 
-def unknown_attribute(name: str, known: Sequence[str]) -> InputError:
-    return InputError(
-        f"no user has the attribute {quoted([name])}; --attribute can be "
-        f"{quoted(sorted(set(known)), most=LISTED_ATTRIBUTES)}"
-    )
-
-
-def split_labels(
-    engine: Engine, graph: Graph, targets: Rows | None, settings: InferSettings
+def split_categories(
+    engine: Engine,
+    links: Links,
+    disclosed: Pieces[pa.Table],
+    roles: Pieces[Roles],
+    values: list[str],
+    beyond: pa.Table,
 ) -> Split:
-    links, attribute = graph.links, settings.attribute
+    """`beyond` has the `value` and `size` of others, or no rows if there are no others."""
 
-    def select(rows: pa.Table) -> Answered[pa.Table]:
-        own = rows.filter(pc.equal(rows["attribute"], attribute)).select(["id", "value"])
-        names = rows["attribute"].unique().sort()[: LISTED_ATTRIBUTES + 1].to_pylist()
-        return Answered(own, [attribute] if len(own) else names)
+    def labels(of_targets: bool, roles: Roles, rows: pa.Table) -> Flags:
+        places, users = places_among(rows["value"], values), roles.rows_of(rows)
+        kept = (places >= 0) & (roles.is_target[users] == of_targets)
+        held = np.zeros((len(roles.span), len(values)), bool)
+        held[users[kept], places[kept]] = True
+        return held
 
-    disclosed = engine.map(select, graph.attributes)
-    if [attribute] not in disclosed.answers:
-        raise unknown_attribute(attribute, [name for own in disclosed.answers for name in own])
-    if targets is None:
-        roles = engine.map(partial(_hold_out, settings), graph.users, links.behaviors, disclosed)
-    else:
-        named = _send_targets(engine, graph, targets)
-        roles = engine.map(_match_targets, graph.users, links.behaviors, disclosed, named)
+    held, truth, validates, counts, holders = _part(engine, links, labels, roles, disclosed)
+    tail = tail_truth = None
+    if len(beyond):
+        known = counts["labelled_users"] - counts["scored_users"] - counts["targets_left_out"]
+        others = beyond["value"].combine_chunks()
+        tail_truth = engine.map(partial(_in_tail, values, others, True), roles, disclosed)
+        places = engine.map(partial(_tail_places, values, others), roles, disclosed)
+        tail = Tail(beyond["size"].to_numpy() / max(1, known), places)
+    training = Training(values, holders, counts["training_users"], held, held, validates, tail=tail)
+    return Split(training, roles, truth, counts, tail_truth=tail_truth)
 
-    parts = parts_for(graph.counts["attributes"])
-    values, holders = _commonest(engine, roles, disclosed, settings.top_values, parts)
-    if not values:
-        raise InputError(
-            f"every user with {quoted([attribute])} is a target, so the attack has "
-            "nothing to learn from; name fewer --targets or lower --holdout"
-        )
+
+def split_numbers(
+    engine: Engine, links: Links, disclosed: Pieces[pa.Table], roles: Pieces[Roles], scale: Scale
+) -> Split:
+    def numbers(of_targets: bool, roles: Roles, rows: pa.Table) -> Numbers:
+        return np.where(roles.is_target == of_targets, numbers_of(rows, roles.span), np.nan)
+
+    held, truth, validates, counts, holders = _part(
+        engine, links, lambda *inputs: scale.bands(numbers(*inputs)), roles, disclosed
+    )
+    blends = engine.map(lambda *inputs: scale.blend(numbers(False, *inputs)), roles, disclosed)
+    bands = [f"band {at + 1}" for at in range(len(holders))]
+    training = Training(bands, holders, counts["training_users"], held, blends, validates, scale)
+    hidden = engine.map(partial(numbers, True), roles, disclosed)
+    return Split(training, roles, truth, counts, numbers=hidden)
+
+
+def _part(
+    engine: Engine,
+    links: Links,
+    labels: Callable[[bool, Roles, pa.Table], Flags],
+    roles: Pieces[Roles],
+    disclosed: Pieces[pa.Table],
+) -> tuple[Pieces[Flags], Pieces[Flags], Pieces[Flags], dict[str, int], list[int]]:
+    """The training labels, the hidden ones, who trains, the counts, and each value's holders."""
     held, truth = (
-        engine.map(partial(_labels, values, of_targets), roles, disclosed)
-        for of_targets in (False, True)
+        engine.map(partial(labels, of_targets), roles, disclosed) for of_targets in (False, True)
     )
-    validates = engine.map(_count, held, truth, roles, links.friends, links.behaviors)
-    counts = {name: sum(own[name] for own in validates.answers) for name in validates.answers[0]}
-    training = Training(values, holders, counts["training_users"], held, validates)
-    return Split(training, roles, truth, counts)
+    trains = engine.map(_count, held, truth, roles, links.friends, links.behaviors)
+    counts, holders = zip(*trains.answers, strict=True)
+    totals = {name: sum(own[name] for own in counts) for name in counts[0]}
+    return held, truth, trains, totals, np.sum(holders, axis=0).tolist()
 
 
-def _hold_out(
-    settings: InferSettings, users: pa.Table, behaviors: Entries, disclosed: pa.Table
-) -> Roles:
-    discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
-    is_target = discloses & (behaviors.counts() >= settings.min_behaviors)
-    is_target[is_target] = (
-        chances(settings.seed, users["user"].filter(is_target)) < settings.holdout
-    )
-    return Roles(behaviors.span, discloses, is_target, is_target | ~discloses, users.slice(0, 0))
+def _in_tail(
+    values: Sequence[str], others: pa.Array, of_targets: bool, roles: Roles, rows: pa.Table
+) -> Entries:
+    is_wanted = roles.is_target[roles.rows_of(rows)] == of_targets
+    rows = rows.filter(is_wanted & (places_among(rows["value"], values) < 0))
+    places = places_among(rows["value"], others)
+    return Entries.of(roles.span, rows["id"].to_numpy(), np.where(places < 0, len(others), places))
 
 
-def _send_targets(engine: Engine, graph: Graph, targets: Rows) -> Pieces[list[pa.Table]]:
-    """Chunks are ranges of the sorted names, so a name tells the one chunk that could hold it."""
-    firsts = pa.concat_tables(first for _, first in graph.users.answers)["user"][1:]
-
-    def send(batch: Batch) -> Iterator[tuple[int, pa.Table]]:
-        return scatter(range_of(firsts, batch.table["user"]), batch.table)
-
-    return engine.send(send, [targets])
-
-
-def _match_targets(
-    users: pa.Table, behaviors: Entries, disclosed: pa.Table, named: list[pa.Table]
-) -> Roles:
-    names = pa.concat_tables([users.slice(0, 0), *named])["user"].unique().sort()
-    is_target = pc.is_in(users["user"], names).to_numpy()
-    strangers = names.filter(pc.invert(pc.is_in(names, users["user"].combine_chunks())))
-    discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
-    return Roles(behaviors.span, discloses, is_target, is_target, pa.table({"user": strangers}))
-
-
-def _commonest(
-    engine: Engine, roles: Pieces[Roles], disclosed: Pieces[pa.Table], most: int, parts: int
-) -> tuple[list[str], list[int]]:
-    """Each value is counted in one place, since there may be as many values as users."""
-
-    def known(roles: Roles, rows: pa.Table) -> pa.Table:
-        return rows.filter(~roles.is_target[rows["id"].to_numpy() - roles.span.start])
-
-    def leading(*tables: pa.Table) -> pa.Table:
-        return pa.concat_tables(tables).sort_by([("size", "descending"), ("value", "ascending")])[
-            :most
-        ]
-
-    counted = count_by(engine, engine.map(known, roles, disclosed), ["value"], parts)
-    if not counted.keys:
-        return [], []
-    top = engine.reduce(leading, leading, counted)
-    return top["value"].to_pylist(), top["size"].to_pylist()
-
-
-def _labels(values: list[str], of_targets: bool, roles: Roles, disclosed: pa.Table) -> Flags:
-    places = pc.index_in(disclosed["value"], pa.array(values)).fill_null(-1).to_numpy()
-    rows = disclosed["id"].to_numpy() - roles.span.start
-    kept = (places >= 0) & (roles.is_target[rows] == of_targets)
-    held = np.zeros((len(roles.span), len(values)), bool)
-    held[rows[kept], places[kept]] = True
-    return held
+def _tail_places(values: Sequence[str], others: pa.Array, roles: Roles, rows: pa.Table) -> Ids:
+    places = np.where(roles.discloses & ~roles.is_target, len(others), -1).astype(np.int32)
+    own = _in_tail(values, others, False, roles, rows)
+    np.minimum.at(places, own.rows, own.columns)
+    return places
 
 
 def _count(
     held: Flags, truth: Flags, roles: Roles, friends: Entries, behaviors: Entries
 ) -> Answered[Flags]:
-    """Who the training users are, and the chunk's counts."""
+    """Who the training users are; and the chunk's counts, and holders of each value."""
     trains, is_scored = has_label(held), has_label(truth)
     is_left_out, strangers = roles.discloses & ~trains & ~is_scored, len(roles.strangers)
     groups = {
@@ -183,13 +158,13 @@ def _count(
         "targets": int(roles.is_target.sum()) + strangers,
         "targets_not_in_graph": strangers,
     }
-    return Answered(trains, counts)
+    return Answered(trains, (counts, held.sum(axis=0)))
 
 
 def has_label(held: Flags) -> Flags:
     return np.asarray(held.any(axis=1))
 
 
-def shares_of(held: Flags) -> Floats:
+def shares_of(labels: NDArray[Any]) -> Floats:
     """Each value's share among a user's own."""
-    return np.asarray(held / np.maximum(held.sum(axis=1, keepdims=True), 1), np.float32)
+    return np.asarray(labels / np.maximum(labels.sum(axis=1, keepdims=True), 1), np.float32)

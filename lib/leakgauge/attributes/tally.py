@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.attributes.ranking import Guesses
-from leakgauge.attributes.split import Roles, has_label
+from leakgauge.attributes.roles import Roles
+from leakgauge.attributes.split import has_label
 from leakgauge.graph.chunks import Entries, Flags
 
 Counts = NDArray[np.int64]
@@ -37,28 +39,45 @@ class Tally:
     score_sums: NDArray[np.float64]  # of the scored users at each step
     predicted_by_score: Counts  # step
 
+    @property
+    def pairs(self) -> Counts:
+        """Scored users by hit, and by the baseline's hit."""
+        return np.asarray(self.by_friends.sum(axis=0))
+
     def __add__(self, other: Tally) -> Tally:
         return Tally(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
 
-def add_tallies(first: Mapping[str, Tally], second: Mapping[str, Tally]) -> dict[str, Tally]:
+def add_tallies(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
     return {name: first[name] + second[name] for name in first}
 
 
 def tally_chunk(
-    guesses: Mapping[str, Guesses], truth: Flags, roles: Roles, friends: Entries, behaviors: Entries
+    commonest: int,
+    guesses: Mapping[str, Guesses],
+    truth: Flags,
+    roles: Roles,
+    friends: Entries,
+    behaviors: Entries,
 ) -> dict[str, Tally]:
+    """The baseline guesses the value at the place `commonest`."""
     is_scored = has_label(truth)
     scored = np.flatnonzero(is_scored[roles.is_predicted])
     bands = [np.digitize(links.counts()[is_scored], BANDS) - 1 for links in (friends, behaviors)]
-    return {name: _tally(own, scored, truth[is_scored], *bands) for name, own in guesses.items()}
+    known = truth[is_scored], truth[is_scored, commonest]
+    return {name: _tally(own, scored, *known, *bands) for name, own in guesses.items()}
 
 
 def _tally(
-    own: Guesses, scored: NDArray[np.intp], truth: Flags, friends: Counts, behaviors: Counts
+    own: Guesses,
+    scored: NDArray[np.intp],
+    truth: Flags,
+    baseline_hit: Flags,
+    friends: Counts,
+    behaviors: Counts,
 ) -> Tally:
     hits = np.take_along_axis(truth, own.places[scored], axis=1)
-    hit, baseline_hit, owned = hits[:, 0], truth[:, 0], truth.sum(axis=1).tolist()
+    hit, owned = hits[:, 0], truth.sum(axis=1).tolist()
     holders, held = np.nonzero(truth)
     chance = own.scores[:, 0].clip(1e-9, 1 - 1e-9)
     steps = np.floor(SCORE_STEPS * np.log(chance / (1 - chance))).astype(int)

@@ -1,149 +1,151 @@
-"""`stacked` beside Correct and Smooth (Huang, He, Singh, Lim and Benson, ICLR 2021).
-
-The peer has a linear base model on TF-IDF behaviors and a spectral embedding, and the autoscaled
-correction. Its penalty and both of its strengths are tuned on a fifth of the training users.
-"""
+"""`stacked` beside its peers. All see the same split, and the seeds vary their own folds."""
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from statistics import mean
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, eigsh
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
+from sklearn.metrics import r2_score, roc_auc_score
 
-from leakgauge.attributes.audit import prepare
 from leakgauge.attributes.evaluation import measure
 from leakgauge.attributes.exposure import measure_exposure
+from leakgauge.attributes.numbers import numbers_of
+from leakgauge.attributes.rounds import Round, plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Source, load
-from leakgauge.attributes.signals import compute_signals
+from leakgauge.attributes.signals import Attacker, compute_signals
+from leakgauge.benchmarks import boosting
+from leakgauge.benchmarks.correct_and_smooth import correct_and_smooth, spectral_features
 from leakgauge.benchmarks.memory_graph import MemoryGraph, dense_matrix
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable
+from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
 
 Matrix = NDArray[np.float64]
+Figures = dict[str, float]
+Runs = dict[str, list[Figures]]
 
 SEEDS = 3
-EMBEDDING = 64
-STEPS = 30
-PENALTIES = (0.1, 1.0, 10.0)
-STRENGTHS = (0.0, 0.3, 0.6, 0.8, 0.95)
-
-
-def _features(graph: MemoryGraph) -> Any:
-    """Behaviors, and the leading eigenvectors of the regularised adjacency matrix."""
-    users, degrees = graph.friends.shape[0], graph.friends.sum(axis=1).astype(float)
-    tau = max(degrees.mean(), 1)
-    scale = (degrees + tau) ** -0.5
-
-    def apply(vector: Matrix) -> Any:
-        return scale * (graph.friends @ (scale * vector) + tau * (scale @ vector) / users)
-
-    operator = LinearOperator((users, users), apply, dtype=float)
-    vectors = eigsh(operator, min(EMBEDDING, users - 2), which="LA", v0=np.ones(users), tol=1e-3)[1]
-    liked = [TfidfTransformer().fit_transform(graph.behaviors)] if graph.behaviors.nnz else []
-    return sparse.hstack([*liked, sparse.csr_array(normalize(vectors))], "csr")
-
-
-def _spread(matrix: Any, start: Matrix, strength: float) -> Matrix:
-    state = start
-    for _ in range(STEPS if strength else 0):
-        state = (1 - strength) * start + strength * (matrix @ state)
-    return state
-
-
-def correct_and_smooth(graph: MemoryGraph, features: Any, seed: int) -> Matrix:
-    scale = sparse.diags_array(np.maximum(graph.friends.sum(axis=1), 1) ** -0.5)
-    matrix, labels = scale @ graph.friends @ scale, normalize(graph.labels, "l1")
-    is_labelled = labels.any(axis=1)
-    validates = is_labelled & (np.random.default_rng(seed).random(len(labels)) < 0.2)
-
-    def base(known: NDArray[np.bool_], c: float) -> Matrix:
-        users, values = np.nonzero(labels * known[:, None])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model = LogisticRegression(C=c, max_iter=200).fit(
-                features[users], values, labels[users, values]
-            )
-        chances: Matrix = np.zeros_like(labels)
-        chances[:, model.classes_] = model.predict_proba(features)
-        return chances
-
-    def correct(chances: Matrix, known: NDArray[np.bool_], strength: float) -> Matrix:
-        errors = (labels - chances) * known[:, None]
-        corrected = chances + np.abs(errors).sum() / known.sum() * normalize(
-            _spread(matrix, errors, strength), "l1"
-        )
-        return np.asarray(np.where(known[:, None], labels, corrected))
-
-    def precision(scores: Matrix) -> float:
-        return float(graph.labels[validates, scores[validates].argmax(axis=1)].mean())
-
-    fitted = is_labelled & ~validates
-    bases = {c: base(fitted, c) for c in PENALTIES}
-    c = max(bases, key=lambda c: precision(bases[c]))
-    corrected = {strength: correct(bases[c], fitted, strength) for strength in STRENGTHS}
-    first, second = max(
-        product(STRENGTHS, repeat=2),
-        key=lambda pair: precision(_spread(matrix, corrected[pair[0]], pair[1])),
-    )
-    return _spread(matrix, correct(base(is_labelled, c), is_labelled, first), second)
 
 
 def compare(
     source: Source, targets: Table | None, settings: InferSettings, workspace: Workspace
 ) -> Measured:
-    """Both see the same split. The seeds vary their folds."""
-    settings = replace(settings, methods=("stacked",))
+    settings = replace(settings, methods=("stacked",), risk=("average",))
     loaded = load(source, targets, settings, workspace)
-    attacker, split = prepare(loaded, settings)
-    if not split.counts["scored_users"]:
-        raise InputError("no target has a known value to score on")
-    graph, truth = MemoryGraph.of(attacker), dense_matrix(loaded.engine, split.truth)
-    features, scored = _features(graph), np.flatnonzero(truth.any(axis=1))
+    (case,) = plan_cases(loaded, settings)
+    counts = case.categories[0].split.counts
+    is_number = bool(case.numbers) and case.few_numbers is None
+    if case.rounds[-1].split.counts["scored_users"] < LEAST_PEOPLE:
+        raise InputError(f"under {LEAST_PEOPLE} targets have a known value to score on")
+    graph, users = MemoryGraph.of(case.categories[0].attacker), loaded.graph.links.shape.users
+    rows = pa.concat_tables(loaded.engine.fetch(loaded.graph.attributes)).to_pandas()
+    profiles = boosting.profile_columns(rows[rows.attribute != case.attribute], users)
 
-    runs: dict[str, list[dict[str, float]]] = {"stacked": [], "correct-and-smooth": []}
-    for seed in range(settings.seed, settings.seed + SEEDS):
-        engine = replace(loaded.engine, workspace=workspace.within(f"seed {seed}"))
-        engine.workspace.root.delete()
-        own = replace(attacker, engine=engine, settings=replace(settings, seed=seed))
-        signals, seconds = timed(partial(compute_signals, own, {}))
-        found = measure(own, signals, split, {})
-        precision = found.methods["stacked"].top_k[0].precision.estimate
-        error = measure_exposure(found.tallies["stacked"]).calibration_error
-        runs["stacked"].append(
-            {"precision": precision, "seconds": seconds, "calibration_error": error}
+    figures: dict[str, Any] = {"counts": counts}
+    tables = []
+    if not is_number or counts["scored_users"] > counts["targets_left_out"]:
+        figures["results"] = runs = _on_categories(case.categories[0], graph, profiles)
+        tables.append(
+            _table(f"First guesses for {counts['scored_users']:,} users", runs, "precision")
         )
-        scores, seconds = timed(partial(correct_and_smooth, graph, features, seed))
-        precision = float(truth[scored, scores[scored].argmax(axis=1)].mean())
-        runs["correct-and-smooth"].append({"precision": precision, "seconds": seconds})
+    if is_number:
+        audited = pa.Table.from_pandas(rows[rows.attribute == case.attribute])
+        runs = _on_numbers(case.numbers[0], graph, profiles, numbers_of(audited, range(users)))
+        scored = case.numbers[0].split.counts["scored_users"]
+        figures["as_a_number"] = runs
+        tables.append(_table(f"Estimates for {scored:,} users", runs, "mean_absolute_error"))
+    return Measured(figures, tables)
 
+
+def _on_categories(own: Round, graph: MemoryGraph, profiles: Matrix) -> Runs:
+    engine, features = own.attacker.engine, spectral_features(graph)
+    truth = dense_matrix(engine, own.split.truth)
+    scored = np.flatnonzero(truth.any(axis=1))
+    truth = truth[scored]
+    varies = truth.any(axis=0) & ~truth.all(axis=0)
+
+    def judged(scores: Matrix) -> Figures:
+        hits = truth[np.arange(len(truth)), scores[scored].argmax(axis=1)]
+        pair = truth[:, varies], scores[scored][:, varies]
+        auc = {"auc": float(roc_auc_score(*pair, average="weighted"))} if varies.any() else {}
+        return {"precision": float(hits.mean()), **auc}
+
+    def stacked(seed: int) -> Figures:
+        attacker = _seeded(own.attacker, seed)
+        signals = compute_signals(attacker, {})
+        exposure = measure_exposure(measure(attacker, signals, own.split, {}).tallies["stacked"])
+        chances = dense_matrix(engine, signals["stacked"].scores) + attacker.training.shares
+        return judged(chances) | {"calibration_error": exposure.calibration_error}
+
+    def smoothed(seed: int) -> Figures:
+        scores = correct_and_smooth(graph, features, seed)
+        return judged(scores / np.maximum(np.abs(scores).sum(axis=1, keepdims=True), 1e-30))
+
+    methods: dict[str, Callable[..., Figures]] = {"stacked": stacked}
+    methods["correct-and-smooth"] = smoothed
+    if profiles.size:
+        methods["boosted-trees"] = lambda at: judged(boosting.boosted_chances(graph, profiles, at))
+    return _run(methods, own.attacker.settings.seed)
+
+
+def _on_numbers(own: Round, graph: MemoryGraph, profiles: Matrix, numbers: Matrix) -> Runs:
+    engine, scale = own.attacker.engine, own.attacker.training.scale
+    assert scale is not None
+    is_scored = dense_matrix(engine, own.split.truth).any(axis=1)
+    known = np.where(is_scored, np.nan, numbers)
+
+    def judged(estimates: Matrix) -> Figures:
+        truth, found = numbers[is_scored], estimates[is_scored]
+        error = float(np.abs(truth - found).mean())
+        return {"mean_absolute_error": error, "r_squared": float(r2_score(truth, found))}
+
+    def stacked(seed: int) -> Figures:
+        ranks = compute_signals(_seeded(own.attacker, seed), {})["stacked"].ranks
+        return judged(scale.numbers(dense_matrix(engine, ranks)[:, 0] + 0.5))
+
+    methods = {
+        "stacked": stacked,
+        "boosted-trees": lambda at: judged(boosting.boosted_numbers(graph, profiles, known, at)),
+        "median": lambda _: judged(np.full(len(numbers), np.nanmedian(known))),
+    }
+    return _run(methods, own.attacker.settings.seed)
+
+
+def _seeded(attacker: Attacker, seed: int) -> Attacker:
+    workspace = attacker.engine.workspace.within(f"{attacker.label}seed {seed}")
+    workspace.root.delete()
+    engine = replace(attacker.engine, workspace=workspace)
+    return replace(attacker, engine=engine, settings=replace(attacker.settings, seed=seed))
+
+
+def _run(methods: Mapping[str, Callable[..., Figures]], first_seed: int) -> Runs:
+    runs: Runs = {name: [] for name in methods}
+    for seed in range(first_seed, first_seed + SEEDS):
+        for name, method in methods.items():
+            figures, seconds = timed(partial(method, seed))
+            runs[name].append(figures | {"seconds": seconds})
+    return runs
+
+
+def _table(title: str, runs: Runs, main: str) -> TextTable:
+    names = list(runs["stacked"][0])
     rows = [
         [
-            name,
-            f"{mean(run['precision'] for run in own):.3f}",
-            " ".join(f"{run['precision']:.3f}" for run in own),
-            f"{mean(run['calibration_error'] for run in own):.3f}" if name == "stacked" else "-",
-            f"{mean(run['seconds'] for run in own):.1f}",
+            method,
+            *(f"{mean(run[name] for run in own):.4g}" if name in own[0] else "-" for name in names),
+            " ".join(f"{run[main]:.4g}" for run in own),
         ]
-        for name, own in runs.items()
+        for method, own in runs.items()
     ]
-    header = ["method", "mean", "each seed", "calibration error", "seconds"]
-    return Measured(
-        {"results": runs, "counts": split.counts},
-        [TextTable(f"Top-1 precision on {len(scored):,} users", header, rows)],
-    )
+    header = [name.replace("_", " ") for name in ["method", *names, "each seed"]]
+    return TextTable(f"{title}, as means of {SEEDS} seeds", header, rows)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from leakgauge.attributes.audit import prepare
+from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Source, load
 from leakgauge.attributes.signals import compute_signals
@@ -54,7 +54,7 @@ class Walker:
 def compare(source: Source, settings: InferSettings, workspace: Workspace) -> Measured:
     settings = replace(settings, methods=("vial", "basic", "attriinfer"))
     loaded = load(source, None, settings, workspace)
-    attacker, split = prepare(loaded, settings)
+    attacker, split = plan_cases(loaded, settings)[0].categories[0]
     seconds, signals = {}, {}
     for name in settings.methods:
         engine = replace(loaded.engine, workspace=workspace.within(name))

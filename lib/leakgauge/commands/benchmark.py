@@ -11,7 +11,17 @@ import click
 from leakgauge.attributes.settings import MAX_VALUES, InferSettings
 from leakgauge.benchmarks import small
 from leakgauge.benchmarks.timing import Measured
-from leakgauge.commands.job import InputPath, Job, Names, Number, Options, Outcome, Run, option
+from leakgauge.commands.job import (
+    InputPath,
+    Job,
+    Names,
+    Number,
+    Numbers,
+    Options,
+    Outcome,
+    Run,
+    option,
+)
 from leakgauge.commands.runner import run_within
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
@@ -23,7 +33,7 @@ from leakgauge.tables.reader import Table, open_table
 from leakgauge.tables.schema import TARGETS, ReadOptions
 
 PEER_NAMES = ("scipy", "pregel-per-value", "pregel-columns")
-ON_A_GRAPH = ("propagation", "targets", "accuracy", "engines")
+ON_A_GRAPH = ("propagation", "targets", "accuracy", "engines", "shuffled")
 FULL_RECONSTRUCTED_ROWS = 2_000
 
 
@@ -42,6 +52,7 @@ def _check(options: Options) -> None:
             or name in ON_A_GRAPH,
             "only accuracy and engines take --targets": not options["targets"]
             or name in ("accuracy", "engines"),
+            "--scored needs a number": bool(options["scored"]),
             f"--cases takes some of {', '.join(small.CASES)}": set(options["cases"])
             <= set(small.CASES),
             "this benchmark takes a --scale of at most 2": name in (*ON_A_GRAPH, "scaling")
@@ -101,6 +112,13 @@ def _engines(run: Run) -> Measured:
     from leakgauge.benchmarks import agreement
 
     return agreement.compare(*_scored(run))
+
+
+def _shuffled(run: Run) -> Measured:
+    from leakgauge.benchmarks.shuffled import count_verdicts
+
+    sizes, seeds = run.options["scored"], run.options["seeds"]
+    return count_verdicts(_store(run), _settings(run.options), sizes, seeds, run.workspace)
 
 
 def _small(run: Run) -> Measured:
@@ -191,7 +209,8 @@ BENCHMARKS = {
     "propagation": (_propagation, "one step beside SciPy and GraphFrames' Pregel"),
     "scaling": (_scaling, "every stage of ingest and infer, at two sizes"),
     "targets": (_targets, "VIAL's walk for each target beside basic and attriinfer"),
-    "accuracy": (_accuracy, "stacked beside Correct and Smooth"),
+    "accuracy": (_accuracy, "stacked beside Correct and Smooth, and boosted trees"),
+    "shuffled": (_shuffled, "the gate's verdicts on a graph whose values are shuffled"),
     "recover": (_recover, "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": (_reidentify, "a large table, and a small one beside pyCANON"),
     "reconstruct": (_reconstruct, "box beside HiGHS"),
@@ -231,6 +250,13 @@ JOB = Job(
         option("--attribute", "The attribute to infer.", default="city", metavar="NAME"),
         option("--targets", "For accuracy and engines, the users to score on.", type=InputPath()),
         option("--values", "Values to propagate.", type=click.IntRange(2, MAX_VALUES), default=50),
+        option(
+            "--scored",
+            "For shuffled, the numbers of users to score.",
+            type=Numbers(click.IntRange(1)),
+            default="100,500,2000",
+        ),
+        option("--seeds", "For shuffled, the shuffles.", type=click.IntRange(1), default=20),
         option("--steps", "Steps to time.", type=click.IntRange(1), default=5),
         option("--cases", "What small times.", type=Names(), default=",".join(small.CASES)),
         option("--data", "For small, a local folder of the public data sets.", metavar="DIR"),

@@ -22,7 +22,7 @@ def _run(run: Run) -> Outcome:
 
     settings = _settings(run.options)
     found = try_remedies(*graphs.open_inputs(run), settings, run.result, run.workspace)
-    return Outcome.of(found, page(found, settings.attribute, settings.max_risk))
+    return Outcome.of(found, page(found, settings))
 
 
 JOB = Job(

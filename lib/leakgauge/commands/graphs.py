@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import click
 
 from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_NAMES, InferSettings
 from leakgauge.commands import ingest
 from leakgauge.commands.job import (
+    RISK_OPTIONS,
     InputPath,
     Names,
     Number,
@@ -28,15 +32,35 @@ SLOW_IMPORTS = ("sklearn.linear_model", "leakgauge.attributes.audit", "leakgauge
 
 _setting = options_of(InferSettings)
 
+
+def _one_or_several(_: click.Context, __: click.Parameter, names: Sequence[str] | None) -> Any:
+    """A result's settings hold a lone attribute as text, and several as a list."""
+    distinct = list(dict.fromkeys(names or ()))
+    return distinct if len(distinct) > 1 else next(iter(distinct), None)
+
+
 INPUT_OPTIONS = (
     option(
         "--graph", "A store that ingest wrote, in place of the next four tables.", type=InputPath()
     ),
     *ingest.SOURCE_OPTIONS,
-    option("--attribute", "The attribute to infer.", required=True, metavar="NAME"),
+    option(
+        "--attribute",
+        "The attribute to infer. Repeat it to audit several under one gate.",
+        required=True,
+        multiple=True,
+        callback=_one_or_several,
+        metavar="NAME",
+    ),
+    option(
+        "--withheld",
+        "Attributes that will not be published, and that the attack may not use.",
+        type=Names(),
+    ),
     table_option(TARGETS, "Users to predict for, whose labels are hidden from the attack."),
 )
 ATTACK_OPTIONS = (
+    *RISK_OPTIONS,
     option(
         "--methods",
         f"Of {', '.join(METHOD_NAMES)}, or all.",
@@ -60,6 +84,13 @@ ATTACK_OPTIONS = (
     ),
     _setting(
         "--holdout", "Without --targets, the share of labelled users to score on.", type=Number()
+    ),
+    option(
+        "--folds",
+        "In place of --holdout, score every labelled user: hold out each of this many folds in "
+        "turn.",
+        type=int,
+        metavar="N",
     ),
     _setting("--min-behaviors", "Hold out only users with this many behaviors."),
     _setting(

@@ -32,7 +32,7 @@ def run_audit(
     from leakgauge.report.inference import page
 
     found = audit(source, targets, settings, run.per_person, run.workspace)
-    return Outcome.of(found, page(found, settings, generated))
+    return Outcome.of(found, page(found, settings, generated, run.options["max_risk"]))
 
 
 JOB = Job(

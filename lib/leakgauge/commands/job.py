@@ -15,6 +15,7 @@ import click
 from leakgauge.levels import Judged, Level
 from leakgauge.options import Settings, make_settings, split_names
 from leakgauge.report.page import Page
+from leakgauge.risk import VIEWS
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate
@@ -214,6 +215,21 @@ COMMON_OPTIONS = (
         callback=_read_config,
         is_eager=True,
         expose_value=False,
+    ),
+)
+
+RISK_OPTIONS = (
+    option(
+        "--risk",
+        f"The views whose worst is the risk: of {', '.join(VIEWS)}, or all.",
+        type=Names(),
+        default="all",
+    ),
+    option(
+        "--protect",
+        "A value that a pass must cover, however few hold it. It may be repeated.",
+        multiple=True,
+        metavar="VALUE",
     ),
 )
 

@@ -13,7 +13,7 @@ import click
 from pyspark.sql import SparkSession
 
 from leakgauge import __version__
-from leakgauge.commands import gate, load_job
+from leakgauge.commands import comparison, gate, load_job
 from leakgauge.commands.job import Job, Options, Outcome, People, Run
 from leakgauge.errors import InputError
 from leakgauge.report.render import render_page
@@ -56,6 +56,11 @@ def execute(
     summary = finish(job, options, spark, progress, log_file)
     for warning in summary["warnings"]:
         progress.say(f"warning: {warning}")
+    if options.get("risk") == ["all"] and "risks" not in summary:
+        progress.say(
+            "warning: An earlier release judged this result by the view average alone, which can "
+            "pass data that leaks. Add --overwrite to judge it by all views."
+        )
     out = Location.of(spark, options["out"])
     pages = [out / name for name in (results.INDEX, results.REPORT) if (out / name).exists()]
     shown = f"Report: {pages[0]}" if pages else f"Result: {out}"
@@ -79,7 +84,7 @@ def finish(
     folder.check_ours()
     computed = False
     # A finished folder is only read, so that a retry works on one that was made read-only.
-    if folder.work.exists() or not folder.is_finished_by(identity, defaults):
+    if folder.work.exists() or not folder.is_finished_by(identity, defaults, options["overwrite"]):
         is_new = not folder.out.exists()
         try:
             with Lease(folder.out) as lease:
@@ -137,7 +142,7 @@ def _compute(
     is_resumed = workspace.root.exists()
     started = time.perf_counter()
     try:
-        earlier = gate.read_earlier(job, options, spark)
+        earlier = comparison.read_earlier(job, options, spark)
         with MemoryWatch(spark) as memory:
             outcome = job.run(Run(options, workspace, folder.staged))
     except InputError:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute as pc
 
 from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
 from leakgauge.runs.hashing import xxhash64
@@ -71,6 +72,22 @@ def count_by(engine: Engine, tables: Tables, keys: Sequence[str], parts: int) ->
         return by_keys(summed([with_size(table.select(keys))], keys, "size"), keys, parts)
 
     return engine.map(lambda own: summed(own, keys, "size"), engine.send(send, tables))
+
+
+def commonest(
+    engine: Engine, tables: Tables, keys: Sequence[str], parts: int, most: int
+) -> pa.Table:
+    """On the driver: the `most` commonest of the keys' combinations, and the `size` of each."""
+    order = [("size", "descending"), *((key, "ascending") for key in keys)]
+
+    def leading(*counted: pa.Table) -> pa.Table:
+        rows = pa.concat_tables(counted)
+        return rows.take(pc.sort_indices(rows, order)[:most])
+
+    counted = count_by(engine, tables, keys, parts)
+    if not counted.keys:
+        return with_size(pa.schema(dict.fromkeys(keys, pa.string())).empty_table())
+    return engine.reduce(leading, leading, counted)
 
 
 def join(engine: Engine, tables: Tables, lookup: Tables, keys: Sequence[str], parts: int) -> Tables:

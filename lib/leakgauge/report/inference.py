@@ -2,65 +2,141 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, replace
 
 from leakgauge.attributes.audit import Findings
 from leakgauge.attributes.breakdown import Band
 from leakgauge.attributes.exposure import Exposure
 from leakgauge.attributes.methods import METHODS
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.report import wording
+from leakgauge.report import coverage, views, wording
 from leakgauge.report.page import Bars, Line, Lines, Page, TextTable, flat
-from leakgauge.statistics import wilson
+from leakgauge.statistics import verdict, wilson
+from leakgauge.tables.schema import quoted
 
 MOST_VALUES = 20
-ASSUMPTIONS = (
-    "Nothing from outside this data, and no other attribute. An attacker who has more can do "
-    "better.",
-    "The score comes from users who disclosed the attribute, who may differ from those who did "
-    "not.",
-)
+NAMED_KINDS = 3
 
 
-def page(findings: Findings, settings: InferSettings, generated: bool) -> Page:
+def page(
+    findings: Findings, settings: InferSettings, generated: bool, max_risk: float | None
+) -> Page:
+    """With several attributes each has its tables, and the riskiest has the charts."""
     shape, origin = findings.graph, "a generated network" if generated else "a network"
+    each = findings.attributes or {findings.attribute: findings}
+    riskiest, several = each[findings.attribute], len(each) > 1
+    charts = [*_scores(riskiest), *_for_whom(riskiest), *_convergence(riskiest, settings.tolerance)]
+    tables = [
+        replace(table, title=f"{name!r}: {table.title}", printed=False) if several else table
+        for name, own in each.items()
+        for table in _tables(own)
+        if table.rows
+    ]
+    not_covered = {name: own.not_covered for name, own in each.items()}
     return Page(
-        f"Inferring {settings.attribute!r} in {origin} of {shape['users']:,} users",
-        list(_verdict(findings, settings.attribute)),
-        [*_scores(findings), *_for_whom(findings), *_convergence(findings, settings.tolerance)],
-        [table for table in _tables(findings) if table.rows],
-        [
-            f"All {shape['edges']:,} friendships and all {shape['behaviors']:,} behaviors.",
-            f"The attribute of {findings.counts['training_users']:,} users who disclosed it.",
-            *ASSUMPTIONS,
-        ],
+        f"Inferring {quoted(list(each))} in {origin} of {shape['users']:,} users",
+        list(_verdict(findings)),
+        [replace(own, title=f"{findings.attribute!r}: " * several + own.title) for own in charts],
+        [_attributes_table(each, max_risk), *tables] if several else tables,
+        list(_assumptions(each, settings)),
+        on_verdict=coverage.on_verdict(not_covered, settings, findings.risk, max_risk),
     )
 
 
-def _verdict(findings: Findings, attribute: str) -> Iterator[str]:
-    risk, name = findings.risk, findings.strongest_method
-    if risk is None or name is None:
+def _assumptions(each: Mapping[str, Findings], settings: InferSettings) -> Iterator[str]:
+    first = next(iter(each.values()))
+    edges = "links, and who follows whom," if first.directed else "friendships"
+    yield f"All {first.graph['edges']:,} {edges} and all {first.graph['behaviors']:,} behaviors."
+    for name, own in each.items():
+        hidden = own.counts["scored_users"] + own.counts["targets_left_out"]
+        users = own.counts["labelled_users"] - hidden // (settings.folds or 1)
+        others = quoted(own.other_attributes)
+        yield (
+            f"The {name!r} of {users:,} users who disclosed it, and "
+            + (f"everyone's other attributes: {others}." if others else "no other attribute.")
+        )
+    yield from coverage.ASSUMPTIONS
+
+
+def _verdict(findings: Findings) -> Iterator[str]:
+    if findings.risk is None:
         yield wording.UNJUDGED
         return
-    attack, guess = (findings.methods[method].top_k[0].precision for method in (name, "random"))
+    riskiest = findings.attributes.get(findings.attribute, findings)
+    yield from _headline(riskiest)
+    yield wording.risk_sentence(findings.risk)
+    yield from _details(riskiest)
+    for name, own in findings.attributes.items():
+        if own is not riskiest:
+            said = [*_headline(own), *_typical_error(own), *_evidence(own)]
+            yield f"On {name!r}: {' '.join(said)}"
+    each = findings.attributes or {findings.attribute: findings}
+    leaking = [name for name, own in each.items() if own.risk and own.risk.low > 0]
     yield (
-        f"The strongest attack, {name}, is right for {attack.estimate:.1%} of users; guessing, "
-        f"for {guess.estimate:.1%}."
-    )
-    yield wording.risk_sentence(risk)
-    for least, found in findings.exposure.at_precision.items() if findings.exposure else ():
-        if found and float(least) > guess.estimate:
-            yield (
-                f"Keeping its surest guesses, stacked infers {found.coverage.percent(0)} of users "
-                f"at {float(least):.0%} precision: {found.predicted_users:,} of those predicted "
-                "for."
-            )
-    yield (
-        f"Publishing this data gives away {attribute!r} for users who hid it. "
+        f"Publishing this data gives away {quoted(leaking)} for users who hid it. "
         "The defend job finds how much must be withheld."
-        if risk.low > 0
+        if leaking
         else wording.NO_PROOF
     )
+
+
+def _headline(findings: Findings) -> Iterator[str]:
+    if findings.risk and findings.headline:
+        yield views.headline_sentence(findings.headline, findings.risk, repr(findings.attribute))
+    else:
+        yield wording.UNJUDGED
+
+
+def _details(findings: Findings) -> Iterator[str]:
+    yield from _typical_error(findings)
+    if name := findings.strongest_method:
+        attack, guess = (findings.methods[own].top_k[0].precision for own in (name, "random"))
+        if findings.headline and findings.headline.view != "average":
+            yield (
+                f"On average the strongest attack, {name}, names the exact value for "
+                f"{attack.estimate:.1%} of users; guessing, for {guess.estimate:.1%}."
+            )
+        for least, found in findings.exposure.at_precision.items() if findings.exposure else ():
+            if found and float(least) > guess.estimate:
+                yield (
+                    f"Keeping its surest guesses, stacked infers {found.coverage.percent(0)} of "
+                    f"users at {float(least):.0%} precision or more, as {found.scored_users:,} "
+                    f"scored users show. That is {found.predicted_users:,} of those predicted for."
+                )
+    yield from _evidence(findings)
+
+
+def _typical_error(findings: Findings) -> Iterator[str]:
+    errors = dict(findings.numbers.typical_error) if findings.numbers else {}
+    if len(errors) > 1:
+        guessing = errors.pop("random").estimate
+        name = min(errors, key=lambda own: errors[own].estimate)
+        yield (
+            f"Read as a number, the estimate of {name} is typically off by "
+            f"{_amount(errors[name].estimate)}; guessing the median, by {_amount(guessing)}."
+        )
+
+
+def _amount(number: float) -> str:
+    return f"{number:,.0f}" if 100 <= number < 1e15 else f"{number:.3g}"
+
+
+def _evidence(findings: Findings) -> Iterator[str]:
+    if heaviest := findings.evidence[:NAMED_KINDS]:
+        kinds = ", ".join(f"{own.kind} ({own.share:.0%})" for own in heaviest)
+        yield f"The evidence that gives most away: {kinds}."
+
+
+def _attributes_table(each: Mapping[str, Findings], max_risk: float | None) -> TextTable:
+    header = ["attribute", "worst view", "risk (95% interval)"]
+    rows = [
+        [name, own.headline.view if own.headline else "-", str(own.risk or "-")]
+        + ([] if max_risk is None else [verdict(own.risk, max_risk, own.trusted, own.risks)])
+        for name, own in each.items()
+    ]
+    header += ["verdict"] * (max_risk is not None)
+    return TextTable("The risk for each attribute", header, rows, printed=True)
 
 
 def _scores(findings: Findings) -> Iterator[Bars | Lines]:
@@ -86,6 +162,8 @@ def _scores(findings: Findings) -> Iterator[Bars | Lines]:
 
 
 def _confidence(exposure: Exposure, baseline: float) -> Iterator[Lines]:
+    if not (exposure.curve and exposure.reliability):
+        return
     curve = [
         Line(
             "stacked",
@@ -151,6 +229,21 @@ def _convergence(findings: Findings, tolerance: float) -> Iterator[Lines]:
 
 def _tables(findings: Findings) -> Iterator[TextTable]:
     methods, scored = findings.methods.items(), findings.counts["scored_users"]
+    yield views.views_table(findings.risks, findings.groups)
+    if number := findings.numbers:
+        yield TextTable(
+            f"Estimates of the number, for {number.scored_users:,} users",
+            ["method", "mean absolute error (95% interval)"],
+            [
+                [name, "{} ({} to {})".format(*map(_amount, astuple(error)))]
+                for name, error in number.typical_error.items()
+            ],
+        )
+    yield TextTable(
+        "What stacked loses when one kind of evidence is shuffled",
+        ["evidence", "share of all that it loses"],
+        [[own.kind, f"{own.share:.0%}"] for own in findings.evidence],
+    )
     yield TextTable(
         f"First guesses for {scored:,} users whose answer was hidden from the attack",
         ["method", "what it uses", "right (95% interval)"],

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from leakgauge.statistics import Estimate
 
@@ -72,6 +72,7 @@ class Page:
     tables: Sequence[TextTable] = ()
     assumptions: Sequence[str] = ()  # what the attacker is taken to know
     links: Sequence[Link] = ()
+    on_verdict: Mapping[str, Sequence[str]] = field(default_factory=dict)  # said after a gate's
 
     def as_text(self) -> list[str]:
         tables = [table for table in self.tables if table.printed and table.rows]

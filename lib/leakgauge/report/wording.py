@@ -31,11 +31,12 @@ def levels_table(
     levels: Sequence[Kind],
     columns: Mapping[str, Callable[[Kind], str]],
     max_risk: float | None,
+    views: Sequence[str] = (),
 ) -> TextTable:
     """A row for each level of a sweep, with its own verdict if there is a gate."""
     cells = {**columns, "risk (95% interval)": lambda level: str(level.risk or "-")}
     if max_risk is not None:
-        cells["verdict"] = lambda level: verdict(level.risk, max_risk, level.trusted)
+        cells["verdict"] = lambda level: verdict(level.risk, max_risk, level.trusted, views)
     rows = [[level.spec, *(cell(level) for cell in cells.values())] for level in levels]
     return TextTable(title, ["defense", *cells], rows, len(rows) <= MOST_PRINTED_LEVELS)
 

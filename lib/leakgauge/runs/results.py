@@ -25,7 +25,10 @@ WORK = "_work"
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
 # By release, the defaults that have changed since. A command that leaves one out is still the same.
-FORMER_DEFAULTS = {"0.1.0": {"engine": "tiled"}}
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "0.1.0": {"engine": "tiled", "risk": ["average"]},
+    "0.2.0": {"risk": ["average"]},
+}
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,10 @@ class Identity:
         """What changed since an earlier run. An option that it did not know had its default."""
         if earlier["job"] != self.job:
             return [f"the job, which was {earlier['job']}"]
-        settings = {**defaults, **earlier["settings"]}
-        for name, former in FORMER_DEFAULTS.get(earlier["version"], {}).items():
-            if settings.get(name) == former and self.settings.get(name) == defaults.get(name):
+        formers = FORMER_DEFAULTS.get(earlier["version"], {})
+        settings = {**defaults, **formers, **earlier["settings"]}
+        for name, former in formers.items():
+            if settings[name] == former and self.settings.get(name) == defaults.get(name):
                 settings[name] = self.settings.get(name)
         changed = [name for name, value in self.settings.items() if settings.get(name) != value]
         touched = [
@@ -86,10 +90,17 @@ class ResultFolder:
                 "leaves such a folder alone; choose a new or empty one"
             )
 
-    def is_finished_by(self, identity: Identity, defaults: Mapping[str, Any]) -> bool:
-        """Whether a whole result of this very command is here."""
+    def is_finished_by(
+        self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool
+    ) -> bool:
+        """Whether a whole result of this very command is here, and is to stay.
+
+        With `overwrite` the result of another release does not, since its attacks differ.
+        """
         record = (self.out / RECORD).read_json()
         if record is None or not (self.out / SUCCESS).exists():
+            return False
+        if overwrite and record["version"] != identity.version:
             return False
         return not identity.differences(record, defaults)
 
@@ -97,7 +108,7 @@ class ResultFolder:
         """Ready the folder, under its lease. Returns False if the result is already here."""
         self._move_up()
         unfinished = (self.work / RECORD).read_json()
-        if self.is_finished_by(identity, defaults):
+        if self.is_finished_by(identity, defaults, overwrite):
             if unfinished in (None, asdict(identity)):  # left by a run killed while it tidied up
                 self.discard_work()
             return False

@@ -1,4 +1,4 @@
-"""The model of what users like and whom they know: a softmax regression for each fold."""
+"""The model of what users like, whom they know and what else they disclose, for each fold."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from leakgauge.attributes.split import shares_of
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.attributes.stacked.descent import descend, log_loss, log_softmax
-from leakgauge.attributes.stacked.profiles import Profiles, Sample
+from leakgauge.attributes.stacked.features import Features, Sample
 from leakgauge.engines.engine import Answered, Pieces, numbers
 from leakgauge.graph.chunks import Flags, Floats
 
@@ -48,6 +48,7 @@ class HeldOut:
 @dataclass(frozen=True, eq=False)
 class Content:
     weights: Pieces[Floats]  # for each view: features by values. The last is the folds' mean
+    intercepts: Floats  # the last row of the last
     c: float
     self_trained: bool
     converged: bool
@@ -127,10 +128,10 @@ def _join(received: list[tuple[int, Examples]]) -> Answered[Examples]:
     return Answered(Examples(features, shares, folds, validates), float((folds >= 0).mean()))
 
 
-def fit_content(attacker: Attacker, profiles: Profiles) -> Content:
+def fit_content(attacker: Attacker, features: Features) -> Content:
     """Cross-validation chooses the penalty, and whether unlabelled users help."""
     engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
-    inputs = profiles.sample, profiles.features, training.held, training.validates
+    inputs = features.sample, features.rows, training.labels, training.validates
     examples = engine.map(_join, engine.send(_send_examples, *inputs))
     best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.whole())
     chosen, least, tried = PENALTIES[0], _held_out_loss(best), list(best.answers)
@@ -150,8 +151,11 @@ def fit_content(attacker: Attacker, profiles: Profiles) -> Content:
             best, self_trained = fits, True
     views = engine.map(_for_view, numbers(FOLDS + 1), best.whole())
     # A fit that stopped short may have lost its comparison for that reason alone.
-    return Content(views, chosen, self_trained, all(fold.converged for fold in tried))
+    return Content(
+        views, views.answers[-1], chosen, self_trained, all(fold.converged for fold in tried)
+    )
 
 
-def _for_view(view: int, weights: list[Floats]) -> Floats:
-    return weights[view] if view < FOLDS else np.mean(weights, axis=0)
+def _for_view(view: int, weights: list[Floats]) -> Answered[Floats]:
+    own = weights[view] if view < FOLDS else np.mean(weights, axis=0)
+    return Answered(own, own[-1:].copy())

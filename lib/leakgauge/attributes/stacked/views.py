@@ -1,4 +1,4 @@
-"""From each view's labels and chances, spread over friends, to the stacked attack's scores."""
+"""Each view's labels and chances, spread over friends."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.attributes.split import shares_of
-from leakgauge.attributes.stacked import FOLDS, HOPS
-from leakgauge.attributes.stacked.combiner import Combiner, Evidence, fit_combiner
+from leakgauge.attributes.stacked import FOLDS, HOPS, smoothing
 from leakgauge.attributes.stacked.content import Content
+from leakgauge.attributes.stacked.context import Context, Facts
 from leakgauge.attributes.stacked.descent import log_softmax
-from leakgauge.attributes.stacked.profiles import Profiles, Sample
+from leakgauge.attributes.stacked.features import Features, Sample
 from leakgauge.engines.engine import Pieces
-from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, batches
+from leakgauge.graph.chunks import Dense, Entries, Flags, Floats
 from leakgauge.graph.product import mean_over_entries, multiply
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ SHARED_PASS_CELLS = 25_000_000  # up to which all views go through one product, 
 # The combiner learns from a sample of the training users, where these limits would be passed.
 MAX_VALIDATION_CELLS = 1_000_000  # users times values
 MAX_VALIDATION_USERS = 50_000
-NUMBERS_PER_CELL = 32  # in the temporary arrays of scoring
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,62 +36,40 @@ class Validation:
     ids: NDArray[np.intp]
     degrees: NDArray[np.intp]
     folds: NDArray[np.int8]
-    held: Flags
-    states: Floats  # users by hops by columns
+    labels: NDArray[Any]
+    features: Any
+    facts: Facts
+    states: list[Floats]
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> Validation:
+        *columns, states = vars(self).values()
+        return Validation(*(own[rows] for own in columns), states=[own[rows] for own in states])  # type: ignore[misc]
+
+    @classmethod
+    def joined(cls, mail: Sequence[list[Validation]]) -> Validation:
+        """In the order of their ids."""
+        from scipy import sparse
+
+        parts = (vars(part).values() for own in mail for part in own)
+        ids, degrees, folds, labels, features, facts, states = zip(*parts, strict=True)
+        whole = cls(
+            np.concatenate(ids),
+            np.concatenate(degrees),
+            np.concatenate(folds),
+            np.concatenate(labels),
+            sparse.vstack(features, "csr"),
+            Facts(*map(np.concatenate, zip(*(vars(own).values() for own in facts), strict=True))),
+            list(map(np.concatenate, zip(*states, strict=True))),
+        )
+        return whole[np.argsort(whole.ids)]
 
 
 @dataclass(frozen=True)
 class Views:
-    states: list[Dense]  # by hop; their last columns are the view that hides no label
+    """The states are the users' own, each hop's, any of each direction, and any smoothed one."""
+
+    states: list[Dense]  # their last columns are the view that hides no label
     validation: list[Pieces[list[Validation]]]
-
-
-@dataclass(frozen=True)
-class Stacking:
-    """What cross-validation chose."""
-
-    c: float
-    self_trained: bool
-    crosses_values: bool
-    features: int
-    capped: bool  # some features or training users were left out of the content model
-    converged: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Scorer:
-    combiner: Combiner
-    blank: Floats  # the content model's chances for a user without features
-    shares: Floats
-
-    def __call__(self, friends: Entries, *states: Floats) -> Floats:
-        degrees, last = friends.counts(), last_view(states, len(self.shares))
-        parts = batches(len(degrees), NUMBERS_PER_CELL * len(self.shares))
-        return np.vstack([self.residuals(degrees[at], [s[at] for s in last]) for at in parts])
-
-    def residuals(self, degrees: NDArray[Any], states: Sequence[Floats]) -> Floats:
-        """Probabilities less the shares; zero for a user whom no state sets apart from a blank."""
-        is_informed = np.zeros(len(degrees), bool)
-        for hop, state in enumerate(states):
-            labels, chances = np.hsplit(state, 2)
-            is_own = (np.abs(chances - self.blank) > 1e-5).any(axis=1) & (
-                (degrees > 0) | (hop == 0)
-            )
-            is_informed |= is_own | labels.any(axis=1)
-        residuals = self.combiner.probabilities(Evidence.of(degrees, states)) - self.shares
-        return np.asarray(residuals * is_informed[:, None], np.float32)
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """Each user's probabilities less the values' shares, and what they were made from."""
-
-    scores: Dense
-    figures: Stacking
-    profiles: Profiles
-    content: Content
-    views: Views
-    scorer: Scorer
 
 
 def last_view(states: Sequence[Floats], values: int) -> list[Floats]:
@@ -111,36 +88,49 @@ def _first_state(
     return np.hstack(columns)
 
 
-def spread_views(attacker: Attacker, profiles: Profiles, content: Content) -> Views:
-    engine, training, shape = attacker.engine, attacker.training, attacker.links.shape
-    friends, width = attacker.links.friends, 2 * len(training.values)
-    chosen = _validation_users(attacker, profiles.sample)
+def spread_views(
+    attacker: Attacker, features: Features, content: Content, context: Context
+) -> Views:
+    engine, training, links = attacker.engine, attacker.training, attacker.links
+    width, chosen = 2 * len(training.values), _validation_users(attacker, features.sample)
 
     def pick(
-        views: range, sample: Sample, friends: Entries, held: Flags, *states: Floats
+        views: range,
+        sample: Sample,
+        rows: Any,
+        labels: NDArray[Any],
+        friends: Entries,
+        facts: Facts,
+        *states: Floats,
     ) -> Iterator[tuple[int, Validation]]:
-        rows = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, views))
-        ids, folds = rows + sample.span.start, sample.folds[rows]
-        own = [s.reshape(len(s), len(views), width)[rows, folds - views.start] for s in states]
-        yield 0, Validation(ids, friends.counts()[rows], folds, held[rows], np.stack(own, axis=1))
+        at = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, views))
+        ids, degrees, folds = at + sample.span.start, friends.counts()[at], sample.folds[at]
+        own = [s.reshape(len(s), len(views), width)[at, folds - views.start] for s in states]
+        yield 0, Validation(ids, degrees, folds, labels[at], rows[at], facts[at], own)
 
-    together = FOLDS + 1 if shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS else 1
-    hop = partial(multiply, engine, friends, cut=shape.cut, width=together * width)
-    inputs = profiles.sample, profiles.features, training.held, content.weights.whole()
+    is_small = links.shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS
+    together = FOLDS + 1 if is_small else 1
+
+    def hop(entries: Pieces[Entries], state: Dense) -> Dense:
+        sizes: dict[str, Any] = {"cut": links.shape.cut, "width": together * width}
+        return multiply(engine, entries, [state], mean_over_entries, entries, **sizes)
+
+    inputs = features.sample, features.rows, training.labels
     states: list[Dense] = []
     validation = []
     for first in range(0, FOLDS + 1, together):
         engine.tell(f"view {first + 1} of {FOLDS + 1}")
         engine.drop(*states)
         views = range(first, first + together)
-        states = [engine.map(partial(_first_state, views), *inputs)]
+        states = [engine.map(partial(_first_state, views), *inputs, content.weights.whole())]
         for _ in range(HOPS):
-            states.append(hop([states[-1]], mean_over_entries, friends))
+            states.append(hop(links.friends, states[-1]))
+        states += [hop(own, states[0]) for own in (links.follows, links.followers) if own]
+        if is_small and smoothing.fits_one_task(links, together * width):
+            states.append(smoothing.smooth(engine, links, states[0]))
         if first < FOLDS:
-            picking = partial(pick, views)
-            validation.append(
-                engine.send(picking, profiles.sample, friends, training.held, *states)
-            )
+            picked = links.friends, context.facts, *states
+            validation.append(engine.send(partial(pick, views), *inputs, *picked))
     return Views(states, validation)
 
 
@@ -157,36 +147,3 @@ def _validation_users(attacker: Attacker, sample: Pieces[Sample]) -> NDArray[np.
         return lowest(np.column_stack([sample.span, sample.draws])[validates & (sample.folds >= 0)])
 
     return attacker.engine.reduce(candidates, lowest, sample, training.validates)[:, 0].astype(int)
-
-
-def learn_combiner(attacker: Attacker, views: Views) -> Combiner:
-    holders = np.array(attacker.training.holders) + 0.5
-    base = (holders / holders.sum()).astype(np.float32)
-
-    def fit(*mail: list[Validation]) -> Combiner:
-        columns = zip(*(vars(part).values() for parts in mail for part in parts), strict=True)
-        ids, *others = map(np.concatenate, columns)
-        degrees, folds, held, states = (column[np.argsort(ids)] for column in others)
-        return fit_combiner(Evidence.of(degrees, list(states.swapaxes(0, 1))), held, folds, base)
-
-    return attacker.engine.ask(fit, *views.validation)[0]
-
-
-def score(
-    attacker: Attacker, profiles: Profiles, content: Content, views: Views, combiner: Combiner
-) -> Stack:
-    engine, shares = attacker.engine, np.array(attacker.training.shares, np.float32)
-    intercepts = engine.ask(lambda weights: weights[-1:].copy(), content.weights)[-1]
-    scorer = Scorer(combiner, np.exp(log_softmax(intercepts)), shares)
-    scores = engine.map(scorer, attacker.links.friends, *views.states)
-    if not attacker.settings.explain:
-        engine.drop(*views.states)
-    figures = Stacking(
-        c=content.c,
-        self_trained=content.self_trained,
-        crosses_values=combiner.crossed > 0,
-        features=len(profiles.items) + len(profiles.friends),
-        capped=profiles.capped,
-        converged=content.converged and combiner.converged,
-    )
-    return Stack(scores, figures, profiles, content, views, scorer)

@@ -1,0 +1,85 @@
+"""How often the gate passes a graph that leaks nothing, because its values are shuffled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.attributes.attacking import attack_case
+from leakgauge.attributes.caveats import doubts
+from leakgauge.attributes.rounds import plan_cases
+from leakgauge.attributes.settings import InferSettings
+from leakgauge.attributes.setups import Loaded, Source, load
+from leakgauge.attributes.signals import compute_signals
+from leakgauge.benchmarks.timing import Measured
+from leakgauge.errors import InputError
+from leakgauge.report.page import TextTable
+from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.statistics import verdict
+
+MAX_RISK = 0.2
+MOST_HELD_OUT = 0.8
+VERDICTS = ("pass", "inconclusive", "fail")
+
+
+def count_verdicts(
+    source: Source, settings: InferSettings, sizes: Sequence[int], seeds: int, workspace: Workspace
+) -> Measured:
+    """`sizes` are the numbers of users to hold out, on average."""
+    loaded = load(source, None, settings, workspace)
+    rows = pa.concat_tables(loaded.engine.fetch(loaded.graph.attributes))
+    labelled = len(rows["id"].filter(pc.equal(rows["attribute"], settings.attribute)).unique())
+    if max(sizes) > MOST_HELD_OUT * labelled:
+        raise InputError(
+            f"{labelled:,} users have the attribute, and --scored may take {MOST_HELD_OUT:.0%}"
+        )
+    results: dict[int, list[Record]] = {size: [] for size in sizes}
+    for size, runs in results.items():
+        for seed in range(settings.seed, settings.seed + seeds):
+            name, own = f"score {size} with seed {seed}", replace(settings, holdout=size / labelled)
+            scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
+            shuffled = replace(loaded, engine=replace(loaded.engine, workspace=scratch))
+            runs.append(
+                workspace.stage(name, partial(_audit, shuffled, rows, replace(own, seed=seed)))
+            )
+            scratch.root.delete()
+    table = [
+        [
+            f"{size:,}",
+            *(str(sum(run["verdict"] == own for run in runs)) for own in VERDICTS),
+            f"{median(run['risk']['high'] if run['risk'] else 1 for run in runs):.3f}",
+        ]
+        for size, runs in results.items()
+    ]
+    title = f"Verdicts at --max-risk {MAX_RISK} on {seeds} shuffles of {settings.attribute!r}"
+    header = ["users scored", *VERDICTS, "median upper end"]
+    return Measured({"results": results}, [TextTable(title, header, table)])
+
+
+def _audit(loaded: Loaded, rows: pa.Table, settings: InferSettings) -> Record:
+    """Each labelled user gets all the values of another."""
+    ids, cut = rows["id"].to_numpy().copy(), loaded.graph.links.shape.cut
+    is_audited = pc.equal(rows["attribute"], settings.attribute).to_numpy()
+    users, places = np.unique(ids[is_audited], return_inverse=True)
+    ids[is_audited] = np.random.default_rng(settings.seed).permutation(users)[places]
+    rows = rows.set_column(rows.column_names.index("id"), "id", pa.array(ids)).sort_by("id")
+    with loaded.engine.stage("shuffle") as stage:
+        attributes = stage.map(
+            lambda chunk: rows.filter(np.isin(rows["id"], cut.span(chunk))), cut.chunks
+        )
+    graph = replace(loaded.graph, attributes=attributes)
+    (case,) = plan_cases(replace(loaded, graph=graph), settings)
+    judged = attack_case(case, partial(compute_signals, known={}), graph.counts, graph.first_shares)
+    risk, doubted = judged.assessment.risk, doubts(judged)
+    return {
+        "verdict": verdict(risk, MAX_RISK, not doubted, settings.views),
+        "risk": risk and asdict(risk),
+        "headline": judged.assessment.headline and asdict(judged.assessment.headline),
+        "doubts": doubted,
+    }

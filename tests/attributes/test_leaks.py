@@ -1,0 +1,153 @@
+"""Releases that an average would pass, each of which must fail; and safe ones, which must pass."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import leakgauge
+import leaks
+from leakgauge import InputError
+from running import run_here, summary_of
+
+
+@pytest.fixture
+def audit(spark):
+    def infer(make, **options):
+        tables = make(np.random.default_rng(0))
+        frames = {name: spark.createDataFrame(table) for name, table in tables.items()}
+        with leakgauge.infer(**frames, **{"attribute": "secret", **options}) as result:
+            return result.findings
+
+    return infer
+
+
+def safe(make):
+    return lambda random: leaks.shuffled(make(random), random)
+
+
+def passes(found):
+    return found.trusted and found.risk.high <= 0.2
+
+
+def test_a_rare_value_that_one_like_reveals(spark, tmp_path, capsys):
+    options = leaks.saved(leaks.rare_value(np.random.default_rng(0)), tmp_path)
+    options += ["--attribute=secret", "--max-risk=0.2"]
+    assert run_here(spark, "infer", *options, "--out", tmp_path / "out") == 3
+    summary = summary_of(tmp_path / "out")
+    headline = summary["headline"]
+    assert (headline["view"], headline["value"]) == ("value", "rare")
+    assert (headline["right"], headline["baseline"]) == pytest.approx((0.95, 0.045), abs=0.04)
+    assert headline["people"] == pytest.approx(0.95 * 0.03 * 12_000, rel=0.2)
+    assert summary["risks"]["average"]["estimate"] < 0.2
+    assert summary["evidence"][0]["kind"] == "behaviors"
+    assert "of the users whose 'secret' is 'rare' (about " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "view", "least"),
+    [
+        (leaks.second_language, {}, "value", 0.95),
+        (leaks.film_ratings, {"top_values": 10}, "value", 0.4),
+        (leaks.exposed_few, {}, "surest", 0.6),
+        (leaks.small_villages, {"top_values": 3}, "surest", 0.9),
+    ],
+)
+def test_leaks_that_the_average_hides(audit, make, options, view, least):
+    found = audit(make, **options)
+    assert found.risk.low > 0.2
+    assert found.risks[view].estimate > least
+    assert found.risks["average"].estimate < 0.1
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "ratio"),
+    [(leaks.friends_near_in_age, {"top_values": 25}, 0.25), (leaks.incomes, {}, 0.35)],
+)
+def test_numbers_that_friends_give_away(spark, make, options, ratio):
+    tables = make(np.random.default_rng(0))
+    frames = {name: spark.createDataFrame(table) for name, table in tables.items()}
+    with leakgauge.infer(**frames, attribute="secret", **options) as result:
+        found, estimates = result.findings, result.tables["estimates"].toPandas()
+    assert found.risk.low > 0.7
+    assert found.groups["value"].value.startswith(("above", "at most"))
+    truth = tables["profiles"].secret.replace("[$,]", "", regex=True).astype(float)
+    misses = (estimates.estimate - truth[estimates.user.astype(int)].to_numpy()).abs()
+    errors = {name: own.estimate for name, own in found.numbers.typical_error.items()}
+    assert errors == pytest.approx(misses.groupby(estimates.method).mean().to_dict())
+    assert errors["random"] == pytest.approx((truth - truth.median()).abs().mean(), rel=0.1)
+    assert errors["stacked"] < ratio * errors["random"]
+
+
+def test_a_few_numbers_are_judged_in_order_without_a_second_attack(audit):
+    def grades(random):
+        tables = leaks.friends_near_in_age(random)
+        return tables | {"profiles": tables["profiles"].eval("secret = secret // 5")}
+
+    found = audit(grades)
+    errors = found.numbers.typical_error
+    assert errors["stacked"].high < 0.3 * errors["random"].low
+    assert not found.groups["value"].is_one_value
+
+
+@pytest.mark.parametrize(
+    ("make", "kinds"),
+    [
+        (leaks.city_by_postcode, {"own attribute 'postcode'"}),
+        (leaks.two_attributes_together, {"own attribute 'height'", "own attribute 'weight'"}),
+        (leaks.friends_jobs, {"friends' other attributes"}),
+    ],
+)
+def test_other_attributes_give_it_away(audit, make, kinds):
+    found = audit(make)
+    assert found.risks["average"].estimate > 0.9
+    assert {own.kind for own in found.evidence if own.share > 0.1} == kinds
+
+
+def test_an_attribute_that_is_withheld_gives_nothing_away(audit):
+    found = audit(leaks.city_by_postcode, withheld="postcode", holdout=0.7)
+    assert passes(found)
+    assert found.other_attributes == []
+
+
+def test_who_follows_whom(audit):
+    found = audit(leaks.followers_and_followed, directed=True)
+    assert found.risks["average"].low > 0.6
+    assert found.evidence[0].kind == "who follows whom"
+    unaware = audit(leaks.followers_and_followed)
+    assert not unaware.trusted
+    assert any("Give --directed" in warning for warning in unaware.warnings)
+
+
+def test_a_store_whose_behaviors_were_cut_is_refused(spark, town_store, tmp_path):
+    folder = shutil.copytree(town_store.location.uri.removeprefix("file:"), tmp_path / "store")
+    for part in (folder / "behaviors").glob("*.parquet"):
+        pd.read_parquet(part).head(0).to_parquet(part)
+    with pytest.raises(InputError, match="is damaged: its table behaviors has 0 rows"):
+        leakgauge.infer(graph=leakgauge.open_graph(spark, folder), attribute="city")
+
+
+@pytest.mark.parametrize("make", [leaks.incomes, leaks.two_attributes_together])
+def test_the_same_releases_pass_once_they_are_shuffled(audit, make):
+    assert passes(audit(safe(make), holdout=0.6))
+
+
+def test_a_long_tail_that_was_not_modelled_cannot_pass(audit):
+    found = audit(safe(leaks.city_by_postcode), top_values=3, holdout=0.7)
+    assert not found.trusted
+    assert any("raise --top-values" in warning for warning in found.warnings)
+
+
+def test_defend_judges_by_the_same_risk_and_tells_the_cost(spark):
+    tables = leaks.rare_value(np.random.default_rng(0))
+    options = {name: spark.createDataFrame(table) for name, table in tables.items()}
+    options |= {"attribute": "secret", "max_risk": 0.2}
+    defense = "hide-edges:0.9 hide-revealing-behaviors:0.2"
+    with leakgauge.defend(**options, defense=defense) as result:
+        found = result.findings
+    _, useless, useful = found.levels
+    assert (found.undefended_risk.low > 0.7, useless.headline.value) == (True, "rare")
+    assert (found.remedy, passes(found)) == (useful.spec, True)
+    assert useless.utility.degrees < 0.5 < useful.utility.nearest_items < 1
+    assert useless.utility.nearest_items == useful.utility.degrees == 1

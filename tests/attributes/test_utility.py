@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from sklearn.metrics.pairwise import cosine_similarity
+
+from leakgauge.attributes import utility
+from leakgauge.attributes.settings import DefendSettings
+from leakgauge.attributes.setups import load
+from leakgauge.attributes.trials import Trials
+from leakgauge.benchmarks.memory_graph import sparse_matrix
+
+
+def test_the_figures_of_use_equal_those_of_dense_matrices(town_store, workspace, monkeypatch):
+    monkeypatch.setattr(utility, "SAMPLED_USERS", 1_000)
+    settings = DefendSettings(attribute="city", methods=("social",))
+    trials = Trials(load(town_store, None, settings, workspace), settings)
+    trials.undefended()
+    found, shape = trials.run("hide-both", 0.4).utility, town_store.shape
+    versions = [trials.tables(trials.engine, kind, 0.4) for kind in ("none", "hide-both")]
+    friends, likes = (
+        [sparse_matrix(trials.engine, own[name], width).toarray() != 0 for own in versions]
+        for name, width in [("edges", shape.users), ("behaviors", shape.items)]
+    )
+
+    def correlation(pair):
+        return np.corrcoef(np.log1p([own.sum(axis=0) for own in pair]))[0, 1]
+
+    def nearest(liked):
+        scores = liked @ cosine_similarity(liked.T)
+        return (scores >= np.sort(scores)[:, [-10]]) & (scores > 0)
+
+    assert (found.degrees, found.item_popularity) == pytest.approx(
+        (correlation(friends), correlation(likes))
+    )
+    before, after = map(nearest, likes)
+    assert found.nearest_items == pytest.approx((before & after).sum() / before.sum(), abs=0.01)
+    assert found.value_shares == 1
