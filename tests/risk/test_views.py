@@ -29,7 +29,7 @@ def judged(chances, truth, shares):
         [
             *average_candidates("attack", pairs, 1),
             *value_candidates("attack", counted.flags, list(names), 1),
-            *surest_candidates("attack", counted.guesses, 1),
+            *surest_candidates("attack", counted, 1),
         ]
     )
 
@@ -86,9 +86,7 @@ def test_surest_follows_its_definition():
     random, shares = np.random.default_rng(0), np.array([0.7, 0.2, 0.1])
     chances = random.dirichlet(3 * shares, 20_000)
     truth, gains = drawn(chances, random), (chances - shares) / np.maximum(1 - shares, 0.5)
-    candidates = list(
-        surest_candidates("", count_lifts(chances - shares, truth, shares).guesses, 1)
-    )
+    candidates = list(surest_candidates("", count_lifts(chances - shares, truth, shares), 1))
     assert [own.group.scored for own in candidates] == [200, 1_000, 4_000]
     for own in candidates:
         surest = np.argsort(-gains.max(axis=1))[: own.group.scored]

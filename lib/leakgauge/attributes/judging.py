@@ -78,15 +78,15 @@ def judge(
     beyond = [f"beyond the {len(categories.values)} commonest"] * len(LEAST_CONFIDENCES)
     for attack, own in categories.separations.items():
         candidates += value_candidates(attack, own.flags, list(categories.values), population)
-        candidates += surest_candidates(attack, own.guesses, population)
+        candidates += surest_candidates(attack, own, population)
     for attack, own in categories.tail.items():
         candidates += value_candidates(attack, own.flags, beyond, population, is_one_value=False)
-        candidates += surest_candidates(attack, own.guesses, population)
+        candidates += surest_candidates(attack, own, population)
     if numbers and numbers.scale:
         sides, people = numbers.scale.sides, _population(numbers)
         for attack, own in numbers.separations.items():
             candidates += value_candidates(attack, own.flags, sides, people, is_one_value=False)
-            candidates += surest_candidates(attack, own.guesses, people, is_one_value=False)
+            candidates += surest_candidates(attack, own, people, is_one_value=False)
 
     def is_protected(group: Group) -> bool:
         return group.is_one_value and group.value in protected

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def separate(
     settings, scale, values = attacker.settings, split.training.scale, len(split.training.values)
     methods = [name for name in settings.method_names if name != "random"]
     matrices = {own: signals[own].scores for name in methods for own in METHODS[name].signals}
-    if scale and "stacked" in methods:
+    if scale and "stacked" in methods and signals["stacked"].figures.trees:  # which only it has
         matrices[BY_ESTIMATE] = signals["stacked"].ranks
     if first_shares:
         matrices[BY_DIRECTION] = first_shares
@@ -43,16 +44,14 @@ def separate(
     most = min(MAX_CALIBRATION_USERS, MAX_CALIBRATION_CELLS // values)
     sampled = most / max(1, split.counts["scored_users"])
     # The lifts of a calibrated method are its residuals as they are.
-    ready = [name for name in methods if METHODS[name].is_calibrated and not scale]
+    ready = [name for name in methods if METHODS[name].is_calibrated]
 
     def gather(share: float, truth: Flags, roles: Roles, *pieces: Floats) -> list[Any]:
         """For a share of the scored users: their halves, their truth, and each attack's scores."""
         draws = chances(seed, "calibration", np.array(roles.span, np.int32))
         kept = np.flatnonzero(has_label(truth) & (2 * draws % 1 < share))
         rows = {name: piece[kept] for name, piece in zip(names, pieces, strict=True)}
-        scores = {
-            name: rows[name] if name in ready else _contrast(name, rows, scale) for name in methods
-        }
+        scores = {name: _contrast(name, rows, scale) for name in methods}
         width = len(scale.cuts) if scale else values
         for name in (name for name in (BY_ESTIMATE, BY_DIRECTION) if name in rows):
             scores[name] = np.repeat(rows[name].reshape(-1, 1), width, axis=1)
@@ -71,7 +70,10 @@ def separate(
         if scale:
             truth = np.hstack([truth, ~truth])
             lifts = {name: np.hstack([own, -own]) for name, own in lifts.items()}
-        return {name: count_lifts(own, truth, shares) for name, own in lifts.items()}
+        return {
+            name: replace(count_lifts(own, truth, shares), is_crossed=name not in ready)
+            for name, own in lifts.items()
+        }
 
     inputs = split.truth, split.roles, *matrices.values()
     halves, truth, scores = attacker.engine.reduce(sample, _join, *inputs)
@@ -86,8 +88,10 @@ def _both_sides(shares: NDArray[np.float64], scale: Scale | None) -> NDArray[np.
 
 
 def _contrast(method: str, rows: Mapping[str, Any], scale: Scale | None) -> NDArray[Any]:
-    """A value's score less the others', since many friends lower all of a user's residuals."""
+    """A lift; or a value's score less the others', since many friends lower all residuals."""
     residuals = METHODS[method].residual({**rows, "shares": np.zeros(1, np.float32)})
+    if METHODS[method].is_calibrated:
+        return np.asarray(residuals @ scale.is_above if scale else residuals)
     if scale:
         above, below = (side / side.sum(axis=0) for side in (scale.is_above, ~scale.is_above))
         return np.asarray(residuals @ (above - below), np.float32)

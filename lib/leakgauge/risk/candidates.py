@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from math import erfc
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.risk.counting import room_above
+from leakgauge.risk.counting import Separation, room_above
 from leakgauge.statistics import Estimate, clopper_pearson, gain_over_baseline
 
 SUREST_SHARES = (0.01, 0.05, 0.2)
@@ -98,9 +100,10 @@ def _rates_apart(found: float, holders: int, accused: float, others: int, error:
 
 
 def surest_candidates(
-    attack: str, guesses: NDArray[np.float64], population: float, is_one_value: bool = True
+    attack: str, counted: Separation, population: float, is_one_value: bool = True
 ) -> Iterator[Candidate]:
     """People who tie at a group's edge count in proportion, as if drawn by lot."""
+    guesses = counted.guesses
     running = np.vstack([np.zeros(3), guesses[guesses[:, 0] > 0].cumsum(axis=0)])
     for share in SUREST_SHARES:
         scored = round(share * running[-1, 0])
@@ -116,10 +119,19 @@ def surest_candidates(
                 baseline=shares / scored,
                 people=round(hits * population),
             )
-            yield Candidate(group, partial(_precision_gain, group), scored >= ENOUGH_SUREST)
+            interval = partial(_precision_gain, group, counted.is_crossed)
+            yield Candidate(group, interval, scored >= ENOUGH_SUREST)
 
 
-def _precision_gain(group: Group, error: float) -> Estimate:
-    precision = clopper_pearson(group.right * group.scored, group.scored, error)
+def _precision_gain(group: Group, is_crossed: bool, error: float) -> Estimate:
+    """Halves that calibrate each other also share their luck, which can double the variance.
+
+    The interval of `value` adds up two margins, and so has that room already.
+    """
+    hits = group.right * group.scored
+    precision = clopper_pearson(hits, group.scored, error)
+    if is_crossed:
+        stricter = erfc(-NormalDist().inv_cdf(error / 2))
+        precision = replace(precision, low=clopper_pearson(hits, group.scored, stricter).low)
     room = float(room_above(group.baseline))
     return Estimate(*((end - group.baseline) / room for end in vars(precision).values()))

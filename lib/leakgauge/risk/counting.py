@@ -22,9 +22,10 @@ class Separation:
 
     flags: NDArray[np.float64]  # people by value, by holding it, and by being flagged for it
     guesses: NDArray[np.float64]  # by step, the surest first: people, hits, and summed shares
+    is_crossed: bool = False  # each half of the people was calibrated on the other
 
     def __add__(self, other: Separation) -> Separation:
-        return Separation(self.flags + other.flags, self.guesses + other.guesses)
+        return Separation(self.flags + other.flags, self.guesses + other.guesses, self.is_crossed)
 
 
 def room_above(shares: Any) -> Any:

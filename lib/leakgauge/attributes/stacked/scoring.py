@@ -124,9 +124,11 @@ def score(
     model: Pieces[Model],
 ) -> Stack:
     engine, shares = attacker.engine, np.array(attacker.training.shares, np.float32)
+    if scale := attacker.training.scale:
+        shares = scale.blend(scale.sample).mean(axis=0)  # of the labels that were learnt from
     scorer, ranks = Scorer(np.exp(log_softmax(content.intercepts)), shares), None
     scores = engine.map(scorer, attacker.links.friends, context.facts, model.whole(), *views.states)
-    if attacker.training.scale:
+    if scale:
         ranks = engine.map(lambda own: own[:, -1:].copy(), scores)
         scores = engine.map(lambda own: own[:, :-1].copy(), scores)
     if not attacker.settings.explain:
