@@ -68,6 +68,15 @@ def city_by_postcode(random, users=3_000):
     return background(random, users) | {"profiles": rows}
 
 
+def city_by_whole_postcode(random, users=3_000):
+    """Hardly any two users share a postcode. Its first part tells the city."""
+    districts = random.integers(60, size=users)
+    cities = np.char.add("city ", random.integers(8, size=60).astype(str))
+    postcodes = [f"D{district} {random.integers(10**6)}" for district in districts]
+    rows = profiles(secret=cities[districts], postcode=postcodes)
+    return background(random, users) | {"profiles": rows}
+
+
 def followers_and_followed(random, users=4_000):
     """Everyone has as many links, and links to either kind as often."""
     is_fan = random.random(users) < 0.5
@@ -86,6 +95,16 @@ def film_ratings(random, users=943, films=800):
     odds = np.exp(random.normal(-2.8, 1, films) + appeal + taste)
     user, item = np.nonzero(random.random(odds.shape) < odds / (1 + odds))
     rated = pd.DataFrame({"user": user, "item": item, "value": random.integers(1, 6, len(user))})
+    return {"behaviors": rated, "profiles": profiles(secret=ages)}
+
+
+def stars_alone(random, users=943, films=800):
+    """Which films a user rates tells nothing. How many stars they give tells their age."""
+    ages, user = random.integers(15, 65, users), np.repeat(np.arange(users), 60)
+    item = random.integers(films, size=len(user))
+    quality, lean = random.normal([[3.4], [0]], [[0.4], [0.02]], (2, films))
+    stars = np.rint(random.normal(quality[item] + lean[item] * (ages[user] - 40), 0.85)).clip(1, 5)
+    rated = pd.DataFrame({"user": user, "item": item, "value": stars})
     return {"behaviors": rated, "profiles": profiles(secret=ages)}
 
 

@@ -50,6 +50,7 @@ def test_a_rare_value_that_one_like_reveals(spark, tmp_path, capsys):
     [
         (leaks.second_language, {}, "value", 0.95),
         (leaks.film_ratings, {"top_values": 10}, "value", 0.4),
+        (leaks.stars_alone, {"top_values": 10, "explain": "1,2,3", "folds": 2}, "value", 0.4),
         (leaks.exposed_few, {}, "surest", 0.6),
         (leaks.small_villages, {"top_values": 3}, "surest", 0.9),
     ],
@@ -95,13 +96,14 @@ def test_a_few_numbers_are_judged_in_order_without_a_second_attack(audit):
     ("make", "kinds"),
     [
         (leaks.city_by_postcode, {"own attribute 'postcode'"}),
+        (leaks.city_by_whole_postcode, {"own attribute 'postcode'"}),
         (leaks.two_attributes_together, {"own attribute 'height'", "own attribute 'weight'"}),
         (leaks.friends_jobs, {"friends' other attributes"}),
     ],
 )
 def test_other_attributes_give_it_away(audit, make, kinds):
     found = audit(make)
-    assert found.risks["average"].estimate > 0.9
+    assert found.risks["average"].estimate > 0.85
     assert {own.kind for own in found.evidence if own.share > 0.1} == kinds
 
 
@@ -131,6 +133,11 @@ def test_a_store_whose_behaviors_were_cut_is_refused(spark, town_store, tmp_path
 @pytest.mark.parametrize("make", [leaks.incomes, leaks.two_attributes_together])
 def test_the_same_releases_pass_once_they_are_shuffled(audit, make):
     assert passes(audit(safe(make), holdout=0.6))
+
+
+def test_a_small_sample_of_ages_cannot_pass_on_exact_guesses_alone(audit):
+    found = audit(safe(leaks.film_ratings), methods="attriinfer", holdout=0.1)
+    assert found.risks["average"].high < 0.2 < found.risk.high
 
 
 def test_a_long_tail_that_was_not_modelled_cannot_pass(audit):

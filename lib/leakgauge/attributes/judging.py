@@ -88,8 +88,10 @@ def judge(
             candidates += value_candidates(attack, own.flags, sides, people, is_one_value=False)
             candidates += surest_candidates(attack, own, people, is_one_value=False)
 
+    sides = [numbers.scale.deciding_side or ""] if numbers and numbers.scale else []
+
     def is_protected(group: Group) -> bool:
-        return group.is_one_value and group.value in protected
+        return group.value in (protected if group.is_one_value else sides)
 
     attacks = [own for own in candidates if own.group.attack != BY_DIRECTION]
     assessment = assess(attacks, categories.settings.views, is_protected)

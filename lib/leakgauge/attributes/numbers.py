@@ -17,10 +17,12 @@ from leakgauge.runs.hashing import chances
 
 Numbers = NDArray[np.float64]
 
-QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+QUANTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+LEAST_BEYOND = 20  # sampled people past a cut other than the median, so that it shows no extreme
 SAMPLED_ROWS = 10_000  # of an attribute, from which its scale is taken
 LEAST_NUMERIC_SHARE = 0.5  # of those rows; the rest may be marks such as "unknown"
 LEAST_DISTINCT = 3
+FEW_NUMBERS = 20  # up to which the attack on the categories serves for their order as well
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
@@ -36,7 +38,10 @@ class Scale:
     def cuts(self) -> Numbers:
         """The largest number of each band but the last."""
         below_top = self.sample[self.sample < self.sample[-1]][-1]
-        return np.unique(np.minimum(np.quantile(self.sample, QUANTILES, method="lower"), below_top))
+        shares = [
+            q for q in QUANTILES if q == 0.5 or min(q, 1 - q) * len(self.sample) >= LEAST_BEYOND
+        ]
+        return np.unique(np.minimum(np.quantile(self.sample, shares, method="lower"), below_top))
 
     @property
     def middles(self) -> Numbers:
@@ -57,6 +62,13 @@ class Scale:
     @property
     def sides(self) -> list[str]:
         return [f"{side} {cut:.12g}" for side in ("above", "at most") for cut in self.cuts]
+
+    @property
+    def deciding_side(self) -> str | None:
+        """The most even cut of many numbers, where guessing the exact one would show too little."""
+        below = np.searchsorted(self.sample, self.cuts, "right") / len(self.sample)
+        is_many = len(np.unique(self.sample)) > FEW_NUMBERS
+        return self.sides[int(np.abs(below - 0.5).argmin())] if is_many else None
 
     def ranks(self, numbers: Numbers) -> Floats:
         ends = sum(np.searchsorted(self.sample, numbers, side) for side in ("left", "right"))
@@ -100,27 +112,33 @@ def numbers_of(rows: pa.Table, span: range) -> Numbers:
     return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
 
 
-def find_scales(
+def sample_values(
     engine: Engine, tables: Pieces[pa.Table], names: Sequence[str], seed: int
-) -> dict[str, Scale]:
-    """The scales of those among the named attributes that are numbers."""
+) -> dict[str, pa.ChunkedArray]:
+    """The values in a seeded sample of each named attribute's rows."""
+    order = [("draw", "ascending"), ("value", "ascending")]
 
-    def lowest(*parts: dict[str, Numbers]) -> dict[str, Numbers]:
-        joined = {name: np.vstack([part[name] for part in parts]) for name in names}
-        return {name: own[np.lexsort(own.T)[:SAMPLED_ROWS]] for name, own in joined.items()}
+    def lowest(*parts: dict[str, pa.Table]) -> dict[str, pa.Table]:
+        joined = {name: pa.concat_tables(part[name] for part in parts) for name in names}
+        return {
+            n: own.take(pc.sort_indices(own, order)[:SAMPLED_ROWS]) for n, own in joined.items()
+        }
 
-    def sample(rows: pa.Table) -> dict[str, Numbers]:
+    def sample(rows: pa.Table) -> dict[str, pa.Table]:
         draws = chances(seed, "scale", rows["id"].to_numpy())
-        pairs = np.column_stack([parse_numbers(rows["value"]), draws])
+        drawn = pa.table({"value": rows["value"], "draw": draws})
         places = places_among(rows["attribute"], names)
-        return lowest({name: pairs[places == at] for at, name in enumerate(names)})
+        return lowest({name: drawn.filter(places == at) for at, name in enumerate(names)})
 
-    scales = {}
-    for name, pairs in engine.reduce(sample, lowest, tables).items():
-        numbers = np.sort(pairs[~np.isnan(pairs[:, 0]), 0])
-        if len(numbers) >= LEAST_NUMERIC_SHARE * len(pairs):
-            scales[name] = Scale(numbers)
-    return {name: own for name, own in scales.items() if len(set(own.sample)) >= LEAST_DISTINCT}
+    return {name: own["value"] for name, own in engine.reduce(sample, lowest, tables).items()}
+
+
+def scale_of(sample: pa.ChunkedArray) -> Scale | None:
+    """None, unless the values are numbers."""
+    parsed = parse_numbers(sample)
+    numbers = np.sort(parsed[~np.isnan(parsed)])
+    is_number = len(numbers) >= LEAST_NUMERIC_SHARE * len(parsed)
+    return Scale(numbers) if is_number and len(set(numbers)) >= LEAST_DISTINCT else None
 
 
 def places_among(texts: pa.ChunkedArray, known: Sequence[str] | pa.Array) -> NDArray[np.int32]:

@@ -12,7 +12,15 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from leakgauge.attributes import homophily
-from leakgauge.attributes.numbers import Numbers, Scale, find_scales, parse_numbers, places_among
+from leakgauge.attributes.numbers import (
+    FEW_NUMBERS,
+    Numbers,
+    Scale,
+    parse_numbers,
+    places_among,
+    sample_values,
+    scale_of,
+)
 from leakgauge.attributes.roles import Roles, cast_roles
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import SETUPS, Loaded, unknown_attribute
@@ -26,7 +34,6 @@ from leakgauge.graph.network import Graph
 from leakgauge.tables.schema import quoted
 
 MOST_TAIL_VALUES = 100_000
-FEW_NUMBERS = 20  # up to which the attack on the categories serves for their order as well
 
 
 class Round(NamedTuple):
@@ -158,7 +165,11 @@ def _choose_values(
     beyond = counted.filter(places_among(counted["value"], values) < 0)
     if np.isnan(parse_numbers(counted["value"])).all():
         return values, beyond, None
-    return values, beyond, find_scales(engine, known, [attribute], settings.seed).get(attribute)
+    return (
+        values,
+        beyond,
+        scale_of(sample_values(engine, known, [attribute], settings.seed)[attribute]),
+    )
 
 
 def _nothing_to_learn(attribute: str) -> InputError:

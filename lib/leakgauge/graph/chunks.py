@@ -22,6 +22,8 @@ Ids = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 Dense = Pieces[Floats]
 
+KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]
+
 CHUNK_ROWS = 16_384  # a chunk's sums for 50 values take 3 MB, which stays in cache
 CHUNK_ENTRIES = 4 << 20  # on average, at most
 MOST_CHUNKS = 512
@@ -147,3 +149,8 @@ def batches(count: int, width: int) -> Iterator[slice]:
     """Slices of rows whose temporary arrays, of so many numbers a row, stay small."""
     step = max(1, (1 << 20) // width)
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
+
+
+def add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
+    keys, places = np.unique(np.append(first[0], second[0]), return_inverse=True)
+    return keys, np.bincount(places, np.append(first[1], second[1])).astype(np.int64)

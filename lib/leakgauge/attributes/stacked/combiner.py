@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ MAX_CROSSED_VALUES = 100
 SHARED_PENALTY = 3.0
 CROSS_PENALTIES = (np.inf, 1_000.0, 100.0, 10.0)
 LEAST_GAIN = 0.002  # of the held-out loss, for which a freer model is taken
+THREADS = 2  # for the folds' fits; no other task runs beside this one
 _CROSSED_SIGNALS = 2  # the first few, where there are many values
 
 
@@ -89,21 +92,23 @@ def fit_combiner(
         len(signals) if values <= FEW_VALUES else _CROSSED_SIGNALS * (values <= MAX_CROSSED_VALUES)
     )
 
+    def without(option: tuple[int, float], fold: int, start: Floats) -> tuple[Floats, bool]:
+        others = folds != fold
+        return _fit(signals.compress(others, axis=1), shares[others], base, *option, start)
+
     starts, converged = [np.zeros(0, np.float32)] * FOLDS, True
     least, chosen, held_out = np.inf, (0, 0.0), np.zeros_like(shares)
     for penalty in CROSS_PENALTIES if most else CROSS_PENALTIES[:1]:
         option = (most, penalty) if np.isfinite(penalty) else (0, 0.0)
+        with ThreadPoolExecutor(THREADS) as pool:
+            fits = list(pool.map(partial(without, option), range(FOLDS), starts))
+        starts = [weights for weights, _ in fits]
+        # An option could otherwise lose because its fit stopped short.
+        converged &= all(has_settled for _, has_settled in fits)
         logits = np.zeros_like(shares)
-        for fold in range(FOLDS):
-            own = folds == fold
-            starts[fold], has_settled = _fit(
-                signals.compress(~own, axis=1), shares[~own], base, *option, starts[fold]
-            )
-            converged &= has_settled  # or an option could lose because its fit stopped short
-            if own.any():
-                logits[own] = _logits(
-                    signals[:, own], _side_by_side(signals[:, own], option[0]), starts[fold]
-                )
+        for fold in np.unique(folds):
+            own = signals[:, folds == fold]
+            logits[folds == fold] = _logits(own, _side_by_side(own, option[0]), starts[fold])
         logits += np.log(base)
         if (loss := log_loss(logits, shares)[0]) < (1 - LEAST_GAIN) * least:
             least, chosen, held_out = loss, option, logits

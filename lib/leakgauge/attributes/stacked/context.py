@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from leakgauge.attributes.signals import Attacker
 
 BANDS = 16  # into which a rank or a share is cut, to make a key
+FINE_BANDS = 256  # for a rank's second key
 # What is averaged over friends: the commonest marks, and the most disclosed numbers.
 SPREAD_MARKS = 48
 SPREAD_NUMBERS = 24
@@ -76,6 +77,7 @@ def build_context(attacker: Attacker) -> Context:
 class _Describer:
     names: list[str]
     numbers: list[str]
+    spelled: list[str]
     marks: Ids  # that are spread
     counts: int  # friends and behaviors, and then those followed and followers
 
@@ -83,10 +85,10 @@ class _Describer:
     def of(cls, traits: Traits | None, directed: bool) -> _Describer:
         counts = 4 if directed else 2
         if traits is None:
-            return cls([], [], np.zeros(0, np.int32), counts)
+            return cls([], [], [], np.zeros(0, np.int32), counts)
         is_number = np.isin(traits.owners, [traits.names.index(name) for name in traits.numbers])
         marks = np.flatnonzero(~is_number)[:SPREAD_MARKS].astype(np.int32)
-        return cls(traits.names, traits.numbers, marks, counts)
+        return cls(traits.names, traits.numbers, traits.spelled, marks, counts)
 
     @property
     def width(self) -> int:
@@ -97,7 +99,7 @@ class _Describer:
         """The counts; whether there is any attribute; the marks; the ranks; and which are given."""
         columns = [np.log1p(own.counts()) for own in links]
         if self.names:
-            ranks = profile.ranks[:, :SPREAD_NUMBERS]
+            ranks = profile.ranks[:, : len(self.numbers[:SPREAD_NUMBERS])]
             marks = profile.marks.among(self.marks).matrix(len(self.marks)).toarray()
             has_any = (profile.codes != MISSING).any(axis=1)
             columns += [has_any, marks, np.nan_to_num(ranks), ~np.isnan(ranks)]
@@ -112,10 +114,14 @@ class _Describer:
         if self.names:
             own = [kinds.own_attribute(name) for name in self.names]
             codes, ranks = profile.codes.T, profile.ranks.T
-            ranked = [kinds.own_attribute(name) for name in self.numbers]
-            keys += [*zip(own, codes - RARE, strict=True), *zip(ranked, _bands(ranks), strict=True)]
+            ranked = [kinds.own_attribute(name) for name in [*self.numbers, *self.spelled]]
+            keys += zip(own, codes - RARE, strict=True)
+            for bands in (BANDS, FINE_BANDS):
+                keys += zip(ranked, _bands(ranks, bands), strict=True)
             numbers += zip(ranked, ranks, strict=True)
-            numbers += [pair for pair in zip(own, codes, strict=True) if pair[0] not in ranked]
+            numbers += [
+                (own[at], codes[at]) for at, n in enumerate(self.names) if n not in self.numbers
+            ]
             is_known = (codes != MISSING).any(axis=0) | (means[0][:, self.counts] > 0)
         numbers *= bool(means)
         facts = Facts(
@@ -149,6 +155,6 @@ class _Describer:
         return columns
 
 
-def _bands(shares: NDArray[Any]) -> NDArray[Any]:
+def _bands(shares: NDArray[Any], bands: int = BANDS) -> NDArray[Any]:
     """The first is for NaN."""
-    return np.asarray(np.nan_to_num(1 + np.floor(shares * BANDS)))
+    return np.asarray(np.nan_to_num(1 + np.floor(shares * bands)))

@@ -92,6 +92,7 @@ def explain(attacker: Attacker, graph: Graph, users: dict[int, str], stack: Stac
     """Tell and return the friends, items and attributes that weigh most for each first guess."""
     engine, values = attacker.engine, attacker.training.values
     scorer, items, known = stack.scorer, stack.features.items, stack.features.friends
+    rated, starts = stack.features.rated, np.cumsum([len(items), len(known)])
     attributes = attacker.traits.names if attacker.traits else []
     of_features, of_keys, of_numbers = (
         np.array(own, object)
@@ -125,8 +126,10 @@ def explain(attacker: Attacker, graph: Graph, users: dict[int, str], stack: Stac
             evidence = evidence_of(model.lookups, degree, facts[[row]], states, FOLDS)
             value, terms = int(chances.argmax()), own.data[:, None] * weights[-1][own.indices]
 
-            ends = np.searchsorted(own.indices, [len(items), len(items) + len(known)])
-            liked, befriended, _ = np.split(own.indices, ends)
+            ends = np.searchsorted(own.indices, [*starts, starts[1] + len(rated)])
+            liked, befriended, ratings, _ = np.split(own.indices, ends)
+            places, is_rated = find(rated[ratings - starts[1]], items[liked])
+            item_terms = terms[: len(liked)] + terms[ends[1] + places] * is_rated[:, None]
             places, is_feature = find(known[befriended - len(items)], circle)
             friend_terms = terms[len(liked) + places] * is_feature[:, None]
             falls = partial(_falls, model, evidence, value=value)
@@ -134,7 +137,7 @@ def explain(attacker: Attacker, graph: Graph, users: dict[int, str], stack: Stac
                 falls(_without(evidence, friend_terms[at], states_of(circle[at])))
                 for at in batches(len(circle), NUMBERS_PER_CELL * len(values))
             ]
-            by_item = falls(_without(evidence, terms[: len(liked)]))
+            by_item = falls(_without(evidence, item_terms))
             by_attribute = [
                 falls(without_attribute(name, model, evidence, terms, own.indices))[0]
                 for name in attributes

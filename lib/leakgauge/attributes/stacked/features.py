@@ -12,10 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from leakgauge.attributes.stacked import FOLDS, kinds
+from leakgauge.attributes.stacked.ratings import rating_deviations
 from leakgauge.attributes.traits import MOST_MARKS, Profile, Traits
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Entries, Flags, Ids, batches, take_rows
+from leakgauge.graph.chunks import Entries, Flags, Ids, KeyCounts, add_counts, batches, take_rows
 from leakgauge.runs.hashing import chances
 
 if TYPE_CHECKING:
@@ -35,8 +36,6 @@ MAX_EXAMPLE_CELLS = 7_500_000  # training users times values
 MAX_EXAMPLES = 300_000
 UNLABELLED_EXAMPLES = 20_000
 
-KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -54,16 +53,17 @@ class Block:
 
     entries: Pieces[Entries]
     width: int
-    weight: float
+    weight: float | None  # the length of its TF-IDF rows; None takes the entries as they are
     kind: str | list[str]  # of evidence: for all columns, or for each
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
     sample: Pieces[Sample]
-    rows: Pieces[Any]  # SciPy arrays of users by the items, the friends, the rest, and a constant 1
+    rows: Pieces[Any]  # SciPy arrays of users by items, friends, rated items, the rest, and a 1
     items: Ids
     friends: Ids
+    rated: Ids
     kinds: list[str]  # of each feature but the constant
     capped: bool  # some features or training users were left out
 
@@ -114,7 +114,8 @@ def build_features(attacker: Attacker, sample: Pieces[Sample]) -> Features:
         len(attacker.training.values),
         attacker.links.shape.users,
     )
-    blocks, most = list(_blocks(attacker)), min(MAX_FEATURES, MAX_WEIGHTS // values)
+    deviations = rating_deviations(attacker, sample)
+    blocks, most = list(_blocks(attacker, deviations)), min(MAX_FEATURES, MAX_WEIGHTS // values)
     inputs, weights = [block.entries for block in blocks], [block.weight for block in blocks]
     starts = np.cumsum([0, *(block.width for block in blocks)], dtype=np.int64)
 
@@ -124,7 +125,7 @@ def build_features(attacker: Attacker, sample: Pieces[Sample]) -> Features:
         ]
         return np.unique(np.concatenate(keys), return_counts=True)
 
-    keys, counts = engine.reduce(seen, _add_counts, sample, *inputs)
+    keys, counts = engine.reduce(seen, add_counts, sample, *inputs)
     chosen = np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])
     ends = np.searchsorted(chosen, starts[1:-1])
     columns = [(own - starts[at]).astype(np.int32) for at, own in enumerate(np.split(chosen, ends))]
@@ -152,13 +153,16 @@ def build_features(attacker: Attacker, sample: Pieces[Sample]) -> Features:
     ]
     capped = len(chosen) == most or attacker.training.users > most_examples(values)
     capped |= bool(attacker.traits and attacker.traits.capped)
-    return Features(sample, engine.map(rows, *inputs), columns[0], columns[1], named, capped)
+    rated = columns[2] if deviations else np.zeros(0, np.int32)
+    return Features(sample, engine.map(rows, *inputs), columns[0], columns[1], rated, named, capped)
 
 
-def _blocks(attacker: Attacker) -> Iterator[Block]:
+def _blocks(attacker: Attacker, deviations: Pieces[Entries] | None) -> Iterator[Block]:
     engine, links, traits = attacker.engine, attacker.links, attacker.traits
     yield Block(links.behaviors, links.shape.items, 1.0, kinds.BEHAVIORS)
     yield Block(links.friends, links.shape.users, FRIEND_WEIGHT, kinds.FRIENDS)
+    if deviations:
+        yield Block(deviations, links.shape.items, None, kinds.BEHAVIORS)
     for entries in filter(None, [links.follows, links.followers]):
         yield Block(entries, links.shape.users, FRIEND_WEIGHT, kinds.DIRECTION)
     if traits and len(traits.owners):
@@ -191,12 +195,9 @@ def _friends_marks(attributes: int, friends: Entries, everyone: Sequence[Profile
     return Entries.of(friends.span, cells.row + friends.span.start, cells.col, cells.data)
 
 
-def _add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
-    keys, places = np.unique(np.append(first[0], second[0]), return_inverse=True)
-    return keys, np.bincount(places, np.append(first[1], second[1])).astype(np.int64)
-
-
-def _tf_idf(entries: Entries, rarities: NDArray[np.float64], length: float) -> Any:
+def _tf_idf(entries: Entries, rarities: NDArray[np.float64], length: float | None) -> Any:
+    if length is None:
+        return entries.matrix(len(rarities))
     size = np.abs(entries.amounts, dtype=float)
     # Below 1, a value still differs from another, and 0 from none.
     often = np.where(size < 1, (1 + size) / 2, 1 + np.log(np.maximum(size, 1)))

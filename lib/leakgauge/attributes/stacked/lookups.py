@@ -86,7 +86,10 @@ def screen(keys: Ids, shares: Floats, base: Floats) -> dict[tuple[int, ...], flo
         return max((float(weight @ np.log((alike + s) / (others + s))), s) for s in SHRINKAGES)
 
     varied = np.flatnonzero((keys != keys[:1]).any(axis=0)).tolist()
-    singles = {(column,): gain((column,)) for column in varied}
+    # Columns that gain just as much part the users alike, and one of them is enough.
+    distinct = {round(own[0], 6): (at, own) for at in varied[::-1] for own in [gain((at,))]}
+    singles = {(column,): own for column, own in sorted(distinct.values())}
+    varied = [column for (column,) in singles]
     ranked = sorted(varied, key=lambda column: -singles[column,][0])
     step = 1 + len(keys) // SCREENED_USERS
     alone = {at: max(0.0, (gain((at,), step) if step > 1 else singles[at,])[0]) for at in varied}

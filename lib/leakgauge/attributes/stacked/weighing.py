@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge.attributes.split import shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, kinds
 from leakgauge.attributes.stacked.model import Model
 from leakgauge.attributes.stacked.scoring import Stack, evidence_of
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 MOST_USERS = 5_000
 MOST_KINDS = 40
+LEAST_RISE = 0.01  # of the error; the combiner has learnt from these users, and so gains a little
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,9 @@ def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
             for fold, rows in ((fold, rows) for fold, rows in enumerate(folds) if len(rows)):
                 chances, ranks = model.predict(evidence[rows], fold)
                 labels = users.labels[rows]
-                misses = (
-                    ranks - shares_of(labels) @ model.reading if ranks.size else chances - labels
-                )
-                squares[rows] = (misses**2).sum(axis=1)
+                squares[rows] = ((chances - labels) ** 2).sum(axis=1)
+                if ranks.size:
+                    squares[rows] += ((ranks - labels @ model.reading) ** 2)[:, 0]
             return squares
 
         looked_up = [of_keys[column] for own in model.lookups for column in own.columns]
@@ -84,7 +83,8 @@ def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
         return {
             kind: float(own.mean())
             for kind, own in rises.items()
-            if own.mean() > max(1e-6, 1.5 * Z * own.std() / np.sqrt(len(own)))
+            if own.mean()
+            > max(1e-6, LEAST_RISE * usual.mean(), 1.5 * Z * own.std() / np.sqrt(len(own)))
         }
 
     inputs = stack.model, stack.content.weights.whole(), *stack.views.validation
