@@ -16,7 +16,7 @@ from leakgauge.graph.chunks import Floats
 
 FEW_VALUES = 10  # up to which each value's score may draw on all signals of all values
 MAX_CROSSED_VALUES = 100
-SHARED_PENALTY = 3.0
+SHARED_PENALTY = 15.0
 CROSS_PENALTIES = (np.inf, 1_000.0, 100.0, 10.0)
 LEAST_GAIN = 0.002  # of the held-out loss, for which a freer model is taken
 THREADS = 2  # for the folds' fits; no other task runs beside this one
