@@ -77,6 +77,14 @@ def city_by_whole_postcode(random, users=3_000):
     return background(random, users) | {"profiles": rows}
 
 
+def decade_by_birthday(random, users=3_000):
+    born = pd.Timestamp("1955-01-01") + pd.to_timedelta(random.integers(18_000, size=users), "D")
+    rows = profiles(
+        secret=[f"the {year // 10}0s" for year in born.year], born=born.strftime("%d/%m/%Y")
+    )
+    return background(random, users) | {"profiles": rows}
+
+
 def followers_and_followed(random, users=4_000):
     """Everyone has as many links, and links to either kind as often."""
     is_fan = random.random(users) < 0.5

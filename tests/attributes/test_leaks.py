@@ -97,6 +97,7 @@ def test_a_few_numbers_are_judged_in_order_without_a_second_attack(audit):
     [
         (leaks.city_by_postcode, {"own attribute 'postcode'"}),
         (leaks.city_by_whole_postcode, {"own attribute 'postcode'"}),
+        (leaks.decade_by_birthday, {"own attribute 'born'"}),
         (leaks.two_attributes_together, {"own attribute 'height'", "own attribute 'weight'"}),
         (leaks.friends_jobs, {"friends' other attributes"}),
     ],

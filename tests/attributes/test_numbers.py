@@ -4,15 +4,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.attributes.numbers import Scale, parse_numbers
+from leakgauge.attributes.numbers import Scale, scale_of
 
 
-def test_numbers_as_people_type_them():
-    typed = {"20,500": 20_500, "$1,234.50": 1_234.5, "1.234,5 €": 1_234.5, "3,5": 3.5, "12%": 12}
-    typed |= {"-7": -7, "1e3": 1_000, "20 500": 20_500, "007": 7}
-    typed |= dict.fromkeys(["unknown", "nan", "inf", "2020-01-02", "1e999"], np.nan)
-    found = parse_numbers(pa.chunked_array([list(typed)]))
-    assert found == pytest.approx(list(typed.values()), nan_ok=True)
+@pytest.mark.parametrize(
+    "typed",
+    [
+        ["-300", "3.5", "1200", "1234567.25"],
+        ["($300)", "$3.50", "$1,200", "$1,234,567.25"],
+        ["300-", "3,5 €", "1.200 €", "1.234.567,25 €"],
+        ["\u2212300", "3,5%", "1 200", "1 234 567,25"],
+        ["-3e2", "03.5", "1'200", "1'234'567.25"],
+    ],
+)
+def test_numbers_as_people_type_them(typed):
+    scale = scale_of(pa.chunked_array([[*typed, "unknown", "inf", "2020-01-02", "1e999"]]))
+    assert list(scale.sample) == [-300, 3.5, 1_200, 1_234_567.25]
+
+
+def test_mostly_text_is_no_number():
+    assert scale_of(pa.chunked_array([["1", "2", "3", "a", "b", "c", "d"]])) is None
 
 
 @given(st.lists(st.integers(-50, 50), min_size=3).filter(lambda own: len(set(own)) > 2))

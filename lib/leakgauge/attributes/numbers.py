@@ -25,7 +25,9 @@ LEAST_DISTINCT = 3
 FEW_NUMBERS = 20  # up to which the attack on the categories serves for their order as well
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+# What only a decimal comma explains, and what only a decimal point does.
+_BY_COMMA = r",(\d{1,2}|\d{4,})$|\.\d{3}[.,]|^-?0,"
+_BY_POINT = r"\.(\d{1,2}|\d{4,})$|,\d{3}[.,]|^-?0\."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Scale:
     """A number's rank is the share of people below it. Cuts at the quantiles part it into bands."""
 
     sample: Numbers  # ascending
+    decimal_comma: bool = False  # as in 1.234,5
 
     @property
     def cuts(self) -> Numbers:
@@ -90,22 +93,26 @@ class Scale:
         return np.nan_to_num(np.column_stack(shares)).astype(np.float32)
 
 
-def parse_numbers(texts: pa.ChunkedArray) -> Numbers:
-    """NaN for any other text. A comma before three digits groups; another is a decimal mark."""
+def _bare(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without signs of currency and spaces, and with any kind of minus as a plain one."""
     bare = pc.replace_substring_regex(texts, r"[\p{Sc}%'\s\p{Zs}]", "")
-    plain = pc.if_else(
-        pc.match_substring_regex(bare, _GROUPED),
-        pc.replace_substring(bare, ",", ""),
-        pc.replace_substring(pc.replace_substring_regex(bare, r"\.(\d{3}[.,])", r"\1"), ",", "."),
+    return pc.replace_substring_regex(bare, r"^\x{2212}(.*)$|^\((.*)\)$|^(.*)-$", r"-\1\2\3")
+
+
+def parse_numbers(texts: pa.ChunkedArray, decimal_comma: bool = False) -> Numbers:
+    """NaN for any other text."""
+    grouping = r"\.(\d{3})" if decimal_comma else r",(\d{3})"
+    plain = pc.replace_substring(
+        pc.replace_substring_regex(_bare(texts), grouping, r"\1"), ",", "."
     )
     numbers = pc.if_else(pc.match_substring_regex(plain, _NUMBER), plain, None).cast(pa.float64())
     found = numbers.fill_null(np.nan).to_numpy()
     return np.where(np.abs(found) < 1e100, found, np.nan)
 
 
-def numbers_of(rows: pa.Table, span: range) -> Numbers:
+def numbers_of(rows: pa.Table, span: range, scale: Scale) -> Numbers:
     """Each user's number in the rows of one attribute: the mean of several, or NaN."""
-    numbers = parse_numbers(rows["value"])
+    numbers = parse_numbers(rows["value"], scale.decimal_comma)
     is_number = ~np.isnan(numbers)
     users = rows["id"].to_numpy()[is_number] - span.start
     sums, counts = (np.bincount(users, own, len(span)) for own in (numbers[is_number], None))
@@ -134,11 +141,16 @@ def sample_values(
 
 
 def scale_of(sample: pa.ChunkedArray) -> Scale | None:
-    """None, unless the values are numbers."""
-    parsed = parse_numbers(sample)
+    """None, unless the values are numbers. Where nothing tells, the decimal mark is a point."""
+    by_comma, by_point = (
+        len(sample.filter(pc.match_substring_regex(_bare(sample), sign)))
+        for sign in (_BY_COMMA, _BY_POINT)
+    )
+    parsed = parse_numbers(sample, by_comma > by_point)
     numbers = np.sort(parsed[~np.isnan(parsed)])
     is_number = len(numbers) >= LEAST_NUMERIC_SHARE * len(parsed)
-    return Scale(numbers) if is_number and len(set(numbers)) >= LEAST_DISTINCT else None
+    is_number &= len(set(numbers)) >= LEAST_DISTINCT
+    return Scale(numbers, by_comma > by_point) if is_number else None
 
 
 def places_among(texts: pa.ChunkedArray, known: Sequence[str] | pa.Array) -> NDArray[np.int32]:

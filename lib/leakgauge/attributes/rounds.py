@@ -139,8 +139,9 @@ def _plan(
     categories, numbers = (
         [round_of(kind, *pair) for pair in enumerate(own)] for kind, own in splits.items()
     )
-    are_few = numbers and len(values) <= FEW_NUMBERS and not len(beyond)
-    few_numbers = parse_numbers(pa.chunked_array([values])) if are_few else None
+    few_numbers = None
+    if scale and len(values) <= FEW_NUMBERS and not len(beyond):
+        few_numbers = parse_numbers(pa.chunked_array([values]), scale.decimal_comma)
     return Case(attribute, protected, categories, numbers, few_numbers)
 
 
@@ -163,8 +164,8 @@ def _choose_values(
         raise _nothing_to_learn(attribute)
     values = list(dict.fromkeys([*counted["value"][:most].to_pylist(), *protected]))
     beyond = counted.filter(places_among(counted["value"], values) < 0)
-    if np.isnan(parse_numbers(counted["value"])).all():
-        return values, beyond, None
+    if not pc.any(pc.match_substring_regex(counted["value"], r"^\PL*\d")).as_py():
+        return values, beyond, None  # which spares the sample
     return (
         values,
         beyond,

@@ -93,7 +93,7 @@ def split_numbers(
     engine: Engine, links: Links, disclosed: Pieces[pa.Table], roles: Pieces[Roles], scale: Scale
 ) -> Split:
     def numbers(of_targets: bool, roles: Roles, rows: pa.Table) -> Numbers:
-        return np.where(roles.is_target == of_targets, numbers_of(rows, roles.span), np.nan)
+        return np.where(roles.is_target == of_targets, numbers_of(rows, roles.span, scale), np.nan)
 
     held, truth, validates, counts, holders = _part(
         engine, links, lambda *inputs: scale.bands(numbers(*inputs)), roles, disclosed

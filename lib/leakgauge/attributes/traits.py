@@ -62,7 +62,7 @@ def read_traits(
     samples = sample_values(engine, tables, names, seed)
     scales = {name: scale for name, own in samples.items() if (scale := scale_of(own))}
     alphabets = {
-        name: own.sort().combine_chunks()
+        name: _year_first(own).sort().combine_chunks()
         for name, own in samples.items()
         if name not in scales and len(own.unique()) >= MANY_TEXTS
     }
@@ -78,9 +78,9 @@ def read_traits(
         for at, name in enumerate([*scales, *alphabets]):
             own = rows.filter(columns == names.index(name))
             if name in scales:
-                ranks[:, at] = scales[name].ranks(numbers_of(own, span))
+                ranks[:, at] = scales[name].ranks(numbers_of(own, span, scales[name]))
             else:
-                rank = range_of(alphabets[name], own["value"]) / len(alphabets[name])
+                rank = range_of(alphabets[name], _year_first(own["value"])) / len(alphabets[name])
                 np.fmin.at(ranks[:, at], own["id"].to_numpy() - span.start, rank)
         held = Entries.of(span, ids[places >= 0], places[places >= 0])
         return Profile(held, codes.astype(np.int32), ranks)
@@ -89,6 +89,11 @@ def read_traits(
     engine.drop(tables)
     capped = len(marks) == MOST_MARKS or len(names) < len(published)
     return Traits(names, list(scales), list(alphabets), owners, profiles, capped)
+
+
+def _year_first(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """So that dates sort by their year, whichever of day and month comes first."""
+    return pc.replace_substring_regex(texts, r"^(\w{1,9}[-./ ]\w{1,9}[-./, ]+)(\d{4})\b", r"\2 \1")
 
 
 def _joined(rows: pa.Table) -> pa.ChunkedArray:

@@ -60,7 +60,7 @@ def compare(
         )
     if is_number:
         audited = pa.Table.from_pandas(rows[rows.attribute == case.attribute])
-        runs = _on_numbers(case.numbers[0], graph, profiles, numbers_of(audited, range(users)))
+        runs = _on_numbers(case.numbers[0], graph, profiles, audited)
         scored = case.numbers[0].split.counts["scored_users"]
         figures["as_a_number"] = runs
         tables.append(_table(f"Estimates for {scored:,} users", runs, "mean_absolute_error"))
@@ -98,9 +98,10 @@ def _on_categories(own: Round, graph: MemoryGraph, profiles: Matrix) -> Runs:
     return _run(methods, own.attacker.settings.seed)
 
 
-def _on_numbers(own: Round, graph: MemoryGraph, profiles: Matrix, numbers: Matrix) -> Runs:
+def _on_numbers(own: Round, graph: MemoryGraph, profiles: Matrix, rows: pa.Table) -> Runs:
     engine, scale = own.attacker.engine, own.attacker.training.scale
     assert scale is not None
+    numbers = numbers_of(rows, range(len(profiles)), scale)
     is_scored = dense_matrix(engine, own.split.truth).any(axis=1)
     known = np.where(is_scored, np.nan, numbers)
 

@@ -89,8 +89,8 @@ def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
 
     inputs = stack.model, stack.content.weights.whole(), *stack.views.validation
     (rises,) = attacker.engine.ask(weigh, *inputs)
-    heaviest = sorted(rises, key=lambda kind: -rises[kind])
-    return [Weight(kind, rises[kind] / sum(rises.values())) for kind in heaviest]
+    weights = [Weight(kind, rise / sum(rises.values())) for kind, rise in rises.items()]
+    return sorted((own for own in weights if own.share >= 0.01), key=lambda own: -own.share)
 
 
 def _shuffled(hop: Floats, order: Any, at: int) -> Floats:
