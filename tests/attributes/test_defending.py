@@ -56,7 +56,7 @@ def test_each_remedy_changes_its_share_and_the_revealing_ones_choose_well(town_s
 
 
 @pytest.mark.parametrize(
-    "defense", ["hide-edges:0.6", "hide-behaviors:0.6", "hide-disclosures:0.5", "decoys:1"]
+    "defense", ["hide-edges:0.6", "hide-behaviors:0.8", "hide-disclosures:0.5", "decoys:1"]
 )
 def test_a_level_with_stacked_is_the_audit_of_the_tables_that_it_writes(spark, town_store, defense):
     """So nothing that it took over from the undefended audit was out of date."""
