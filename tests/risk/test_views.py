@@ -75,6 +75,12 @@ def test_scores_that_leak_about_a_few_fail(simulate):
     assert (verdicts(simulate, 500) == "fail").mean() >= 0.9
 
 
+def test_an_attack_that_names_nobody_does_not_lead_its_view():
+    idle = value_candidates("idle", np.array([[[5_000, 0], [5_000, 0]]]), ["a"], 1)
+    blind = value_candidates("blind", np.array([[[250, 250], [250, 250]]]), ["a"], 1)
+    assert assess([*idle, *blind]).headline.attack == "blind"
+
+
 def test_value_is_the_best_point_of_the_roc_curve():
     chances, truth, shares = rare_value(np.random.default_rng(0), 200_000)
     false, true, _ = roc_curve(truth[:, 1], chances[:, 1])

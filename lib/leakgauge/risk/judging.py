@@ -71,7 +71,11 @@ def _leader(figures: Sequence[_Figure]) -> _Figure:
 
 
 def _best_proven(figures: Sequence[_Figure]) -> _Figure:
-    return max(reversed(figures), key=lambda own: (round(own.low, 9), -own.group.scored))
+    """An attack that names nobody has a bound of 0, above others' by chance, but tells nothing."""
+    return max(
+        reversed(figures),
+        key=lambda own: (own.group.right > 0, round(own.low, 9), -own.group.scored),
+    )
 
 
 def _headline(leaders: dict[str, _Figure]) -> _Figure:
