@@ -88,10 +88,12 @@ def judge(
             candidates += value_candidates(attack, own.flags, sides, people, is_one_value=False)
             candidates += surest_candidates(attack, own, people, is_one_value=False)
 
-    sides = [numbers.scale.deciding_side or ""] if numbers and numbers.scale else []
+    deciding_side = numbers.scale.deciding_side if numbers and numbers.scale else None
 
     def is_protected(group: Group) -> bool:
-        return group.value in (protected if group.is_one_value else sides)
+        if group.is_one_value:
+            return group.value in protected
+        return deciding_side is not None and group.value == deciding_side
 
     attacks = [own for own in candidates if own.group.attack != BY_DIRECTION]
     assessment = assess(attacks, categories.settings.views, is_protected)

@@ -142,15 +142,16 @@ def sample_values(
 
 def scale_of(sample: pa.ChunkedArray) -> Scale | None:
     """None, unless the values are numbers. Where nothing tells, the decimal mark is a point."""
+    bare = _bare(sample)
     by_comma, by_point = (
-        len(sample.filter(pc.match_substring_regex(_bare(sample), sign)))
-        for sign in (_BY_COMMA, _BY_POINT)
+        len(bare.filter(pc.match_substring_regex(bare, sign))) for sign in (_BY_COMMA, _BY_POINT)
     )
-    parsed = parse_numbers(sample, by_comma > by_point)
+    decimal_comma = by_comma > by_point
+    parsed = parse_numbers(sample, decimal_comma)
     numbers = np.sort(parsed[~np.isnan(parsed)])
     is_number = len(numbers) >= LEAST_NUMERIC_SHARE * len(parsed)
     is_number &= len(set(numbers)) >= LEAST_DISTINCT
-    return Scale(numbers, by_comma > by_point) if is_number else None
+    return Scale(numbers, decimal_comma) if is_number else None
 
 
 def places_among(texts: pa.ChunkedArray, known: Sequence[str] | pa.Array) -> NDArray[np.int32]:

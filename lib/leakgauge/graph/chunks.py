@@ -154,3 +154,9 @@ def batches(count: int, width: int) -> Iterator[slice]:
 def add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
     keys, places = np.unique(np.append(first[0], second[0]), return_inverse=True)
     return keys, np.bincount(places, np.append(first[1], second[1])).astype(np.int64)
+
+
+def commonest_keys(counted: KeyCounts, most: int) -> NDArray[np.int64]:
+    """Up to so many of the keys that were counted twice or more, ascending."""
+    keys, counts = counted
+    return np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])

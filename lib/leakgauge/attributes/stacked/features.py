@@ -16,7 +16,16 @@ from leakgauge.attributes.stacked.ratings import rating_deviations
 from leakgauge.attributes.traits import MOST_MARKS, Profile, Traits
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Entries, Flags, Ids, KeyCounts, add_counts, batches, take_rows
+from leakgauge.graph.chunks import (
+    Entries,
+    Flags,
+    Ids,
+    KeyCounts,
+    add_counts,
+    batches,
+    commonest_keys,
+    take_rows,
+)
 from leakgauge.runs.hashing import chances
 
 if TYPE_CHECKING:
@@ -125,8 +134,7 @@ def build_features(attacker: Attacker, sample: Pieces[Sample]) -> Features:
         ]
         return np.unique(np.concatenate(keys), return_counts=True)
 
-    keys, counts = engine.reduce(seen, add_counts, sample, *inputs)
-    chosen = np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])
+    chosen = commonest_keys(engine.reduce(seen, add_counts, sample, *inputs), most)
     ends = np.searchsorted(chosen, starts[1:-1])
     columns = [(own - starts[at]).astype(np.int32) for at, own in enumerate(np.split(chosen, ends))]
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from leakgauge.attributes.split import shares_of
 from leakgauge.engines.engine import Pieces
-from leakgauge.graph.chunks import Entries, Flags, KeyCounts, add_counts, find
+from leakgauge.graph.chunks import Entries, Flags, KeyCounts, add_counts, commonest_keys, find
 
 if TYPE_CHECKING:
     from leakgauge.attributes.signals import Attacker
@@ -37,12 +37,12 @@ def rating_deviations(attacker: Attacker, sample: Pieces[Sample]) -> Pieces[Entr
     def rated(own: Entries, sample: Sample) -> KeyCounts:
         return np.unique(learnt_from(own, sample).columns.astype(np.int64), return_counts=True)
 
-    least = engine.ask(lambda own: np.unique(own.amounts)[:2].tolist(), behaviors)
-    if len({value for own in least for value in own}) < 2:
+    if len(set().union(*engine.ask(_extremes, behaviors))) < 2:
         return None
-    keys, counts = engine.reduce(rated, add_counts, behaviors, sample)
-    most = min(MOST_CELLS // len(training.values), int((counts > 1).sum()))
-    items = np.sort(keys[np.argsort(-counts, kind="stable")[:most]]).astype(np.int32)
+    counted = engine.reduce(rated, add_counts, behaviors, sample)
+    items = commonest_keys(counted, MOST_CELLS // len(training.values)).astype(np.int32)
+    if not len(items):
+        return None
 
     def add_up(own: Entries, sample: Sample, labels: Flags) -> Sums:
         """By power of the value, and item: the raters, their labels, and those squared."""
@@ -51,8 +51,6 @@ def rating_deviations(attacker: Attacker, sample: Pieces[Sample]) -> Pieces[Entr
         powers = (own.weighted(_damped(own) ** power).matrix(len(items)) for power in range(3))
         return np.array([matrix.T @ columns for matrix in powers])
 
-    if not most:
-        return None
     sums = engine.reduce(add_up, np.add, behaviors, sample, training.labels)
     raters, totals, squares = sums[:, :, 0]
     means, spreads = totals / raters, squares - totals**2 / raters
@@ -66,6 +64,10 @@ def rating_deviations(attacker: Attacker, sample: Pieces[Sample]) -> Pieces[Entr
         return own.weighted((_damped(own) - means[places]) / unit / np.sqrt(own.counts()[own.rows]))
 
     return engine.map(deviations, behaviors)
+
+
+def _extremes(own: Entries) -> list[float]:
+    return [float(own.amounts.min()), float(own.amounts.max())] if len(own) else []
 
 
 def _damped(own: Entries) -> NDArray[Any]:
