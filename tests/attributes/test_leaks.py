@@ -93,19 +93,35 @@ def test_a_few_numbers_are_judged_in_order_without_a_second_attack(audit):
 
 
 @pytest.mark.parametrize(
-    ("make", "kinds"),
+    ("make", "least", "kinds"),
     [
-        (leaks.city_by_postcode, {"own attribute 'postcode'"}),
-        (leaks.city_by_whole_postcode, {"own attribute 'postcode'"}),
-        (leaks.decade_by_birthday, {"own attribute 'born'"}),
-        (leaks.two_attributes_together, {"own attribute 'height'", "own attribute 'weight'"}),
-        (leaks.friends_jobs, {"friends' other attributes"}),
+        (leaks.city_by_postcode, 0.9, {"own attribute 'postcode'"}),
+        (leaks.city_by_whole_postcode, 0.85, {"own attribute 'postcode'"}),
+        (leaks.decade_by_birthday, 0.85, {"own attribute 'born'"}),
+        (leaks.two_attributes_together, 0.9, {"own attribute 'height'", "own attribute 'weight'"}),
+        (leaks.friends_jobs, 0.9, {"friends' other attributes"}),
     ],
 )
-def test_other_attributes_give_it_away(audit, make, kinds):
+def test_other_attributes_give_it_away(audit, make, least, kinds):
     found = audit(make)
-    assert found.risks["average"].estimate > 0.85
+    assert found.risks["average"].estimate > least
     assert {own.kind for own in found.evidence if own.share > 0.1} == kinds
+
+
+def test_the_targets_own_numbers_change_no_guess_and_no_estimate(spark):
+    tables = leaks.stars_alone(np.random.default_rng(0), users=400, films=100)
+    rows = tables["profiles"].assign(side=lambda own: own.user % 3)
+    is_target = rows.user % 4 == 0
+    tables["targets"] = rows.loc[is_target, ["user"]]
+    found = []
+    for secret in (rows.secret, rows.secret.mask(is_target, 500 - rows.secret)):
+        tables["profiles"] = rows.assign(secret=secret)
+        frames = {name: spark.createDataFrame(table) for name, table in tables.items()}
+        with leakgauge.infer(**frames, attribute="secret", top_values=5) as result:
+            found.append([result.tables[name].toPandas() for name in ("predictions", "estimates")])
+    for first, second in zip(*found, strict=True):
+        assert len(first) >= is_target.sum()
+        pd.testing.assert_frame_equal(first, second)
 
 
 def test_an_attribute_that_is_withheld_gives_nothing_away(audit):

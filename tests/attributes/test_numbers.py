@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.attributes.numbers import Scale, scale_of
+from leakgauge.attributes.numbers import Scale, parse_numbers, scale_of
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,12 @@ from leakgauge.attributes.numbers import Scale, scale_of
 def test_numbers_as_people_type_them(typed):
     scale = scale_of(pa.chunked_array([[*typed, "unknown", "inf", "2020-01-02", "1e999"]]))
     assert list(scale.sample) == [-300, 3.5, 1_200, 1_234_567.25]
+
+
+def test_where_nothing_tells_a_comma_before_three_digits_groups():
+    typed = {"20,500": 20_500, "3,5": 3.5, "12%": 12, "007": 7, "nan": np.nan}
+    found = parse_numbers(pa.chunked_array([list(typed)]))
+    assert found == pytest.approx(list(typed.values()), nan_ok=True)
 
 
 def test_mostly_text_is_no_number():
