@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from leakgauge.errors import InputError
-from leakgauge.statistics import Estimate, strongest, verdict
+from leakgauge.risk.candidates import Group
+from leakgauge.risk.judging import Assessment
+from leakgauge.statistics import Estimate, strongest_known, verdict
 
 MAX_LEVELS = 2_000
 
@@ -40,6 +42,41 @@ class Level:
         return spec_text(self.defense, self.level)
 
 
+@dataclass(frozen=True)
+class Uncovered:
+    """What a pass on a secret with two values leaves out, for want of people."""
+
+    values: list[str]
+    least_surest_share: float | None  # the smallest of the surest groups that is covered
+
+
+@dataclass(frozen=True, kw_only=True)
+class BitLevel(Level):
+    """A level of a defense of a secret with two values."""
+
+    risks: dict[str, Estimate | None]
+    groups: dict[str, Group]
+    headline: Group | None
+    not_covered: Uncovered
+    certain: int  # people whose value the release proves
+    certain_rare: int  # those of them who have the rarer value
+
+
+def in_views(assessment: Assessment, rare_value: str) -> dict[str, Any]:
+    """The fields of a `BitLevel` that follow from its assessment."""
+    covered = assessment.covered
+    return {
+        "risk": assessment.risk,
+        "risks": assessment.risks,
+        "groups": assessment.groups,
+        "headline": assessment.headline,
+        "not_covered": Uncovered(
+            [] if any(group.value for group in covered) else [rare_value],
+            min((group.share for group in covered if group.share), default=None),
+        ),
+    }
+
+
 Kind = TypeVar("Kind", bound=Level)
 
 
@@ -53,13 +90,39 @@ class Judged:
     levels: Sequence[Level] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
+class JudgedBits(Judged):
+    """The risks are the worst of all levels, and the headline is the riskiest level's."""
+
+    risks: dict[str, Estimate | None]
+    headline: Group | None
+    certain: int  # the most at any level
+    rare_value: str
+
+
+def over_levels(levels: Sequence[BitLevel]) -> dict[str, Any]:
+    """The fields of `JudgedBits` that follow from its levels."""
+    risks = {view: [level.risks[view] for level in levels] for view in levels[0].risks}
+    return {
+        "levels": levels,
+        "risk": worst_risk(levels),
+        "risks": {view: strongest_known(own) for view, own in risks.items()},
+        "headline": riskiest(levels).headline,
+        "trusted": all(level.trusted for level in levels),
+        "certain": max(level.certain for level in levels),
+    }
+
+
+def riskiest(levels: Sequence[Kind]) -> Kind:
+    return max(levels, key=lambda level: level.risk.estimate if level.risk else -1)
+
+
 def spec_text(kind: str, level: float) -> str:
     return kind if kind == "none" else f"{kind}:{level:.12g}"
 
 
 def worst_risk(levels: Sequence[Level]) -> Estimate | None:
-    risks = [level.risk for level in levels if level.risk]
-    return strongest(risks) if risks else None
+    return strongest_known([level.risk for level in levels])
 
 
 def split_specs(texts: Sequence[str]) -> list[str]:

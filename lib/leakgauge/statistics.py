@@ -95,7 +95,7 @@ def gain_over_baseline(
     return Estimate(estimate, min(low, estimate), max(high, estimate))
 
 
-def over_trials(pooled: Estimate, figures: ArrayLike) -> Estimate:
+def over_trials(pooled: Estimate, figures: ArrayLike, error: float = ERROR) -> Estimate:
     """Widen a pooled share's interval to Student's for the trials' own figures, if that is wider.
 
     Pooling takes all people in all trials as independent, but an attack often succeeds or fails
@@ -106,7 +106,7 @@ def over_trials(pooled: Estimate, figures: ArrayLike) -> Estimate:
     each = np.asarray(figures, float)
     if len(each) < 2:
         return pooled
-    half = float(stdtrit(len(each) - 1, 0.975) * each.std(ddof=1) / sqrt(len(each)))
+    half = float(stdtrit(len(each) - 1, 1 - error / 2) * each.std(ddof=1) / sqrt(len(each)))
     low, high = max(0.0, float(each.mean()) - half), min(1.0, float(each.mean()) + half)
     return Estimate(pooled.estimate, min(pooled.low, low), max(pooled.high, high))
 
@@ -121,6 +121,10 @@ def strongest(risks: Sequence[Estimate]) -> Estimate:
     """The largest risk. Its upper end covers every attack, since any of them may be the best."""
     best = max(risks, key=lambda risk: risk.estimate)
     return Estimate(best.estimate, best.low, max(risk.high for risk in risks))
+
+
+def strongest_known(risks: Sequence[Estimate | None]) -> Estimate | None:
+    return strongest(known) if (known := [risk for risk in risks if risk]) else None
 
 
 def change(now: Estimate, before: Estimate) -> Estimate:

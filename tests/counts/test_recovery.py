@@ -59,7 +59,16 @@ def test_a_sweep_names_the_cheapest_level_that_passes_and_exits_by_the_worst(spa
     worded = truth.assign(value=truth.value.map({0: "No", 1: "yes"}))
     defenses = ["none", "noise:4,8", "subsample-fixed:50%"]
     code, summary, estimates = recover(
-        spark, tmp_path, "--defense", *defenses, "--max-risk", 0.1, pushes=pushes, truth=worded
+        spark,
+        tmp_path,
+        "--defense",
+        *defenses,
+        "--max-risk",
+        0.1,
+        "--risk",
+        "average",
+        pushes=pushes,
+        truth=worded,
     )
     levels = {level["spec"]: level for level in summary["levels"]}
     assert [level["verdict"] for level in levels.values()] == ["fail", "pass", "pass", "fail"]

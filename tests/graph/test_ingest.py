@@ -88,7 +88,9 @@ def test_stores_that_cannot_be_used_are_refused(spark, folder, tmp_path):
     for part in (copy / "behaviors").iterdir():
         part.unlink()
     pd.read_parquet(folder / "behaviors").head(1).to_parquet(copy / "behaviors/part.parquet")
-    with pytest.raises(InputError, match="behaviors has 1 rows in place of 3"):
+    with pytest.raises(
+        InputError, match=r"damaged: in its table behaviors, the file .* is missing"
+    ):
         leakgauge.infer(graph=leakgauge.open_graph(spark, copy), attribute="x")
     shutil.rmtree(copy / "edges")
     with pytest.raises(InputError, match="has lost edges"):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge import InputError
+from leakgauge.microdata.membership import NOMINAL_ATTACKS
 from leakgauge.microdata.tracing import thresholds_for
 from running import PUBLIC, run_here, summary_of
 
@@ -41,7 +42,9 @@ def test_where_nobody_has_a_twin_the_nominal_rate_holds(town, options):
         found = result.findings
     assert (found.members, found.non_members, found.look_alikes) == (40, 3_960, 0)
     for level, share in zip(found.levels, [1, 0.01, 0.26], strict=True):
-        for rates in (rates for rates in level.rates if rates.queries == 3_000):
+        nominal = [rates for rates in level.rates if rates.attack in NOMINAL_ATTACKS]
+        assert len(nominal) == 4
+        for rates in (rates for rates in nominal if rates.queries == 3_000):
             assert rates.tpr.estimate == pytest.approx(share, abs=0.05)
             assert rates.fpr.estimate == pytest.approx(0.01, abs=0.005)
 
@@ -80,5 +83,5 @@ def test_coarse_columns_and_a_low_nominal_rate_cannot_hide_a_leak(spark):
     with leakgauge.membership(
         table=people.where("street = 0 and id < 1000"), population=people, **settings
     ) as result:
-        assert result.findings.risk.estimate < 0.1 < 0.5 < result.findings.risk.high
-        assert any("accepts more false positives" in text for text in result.findings.warnings)
+        rates = {own.attack: own.risk.estimate for own in result.findings.levels[0].rates}
+        assert rates["likelihood-ratio"] < 0.1 < 0.9 < result.risk.low

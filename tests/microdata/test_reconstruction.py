@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import leakgauge
 from leakgauge import Estimate, InputError
 from leakgauge.counts.defenses import Defense
+from leakgauge.levels import Uncovered
 from leakgauge.microdata import sweep
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates, sql_predicates
 from leakgauge.microdata.settings import QuerySettings, column_name
@@ -81,7 +82,10 @@ def conditions_on(spark, people, *conditions):
 
 def test_conditions_mean_what_they_do_in_sql(spark, people):
     found = conditions_on(
-        spark, people, "age / (age - 30) > 4", "`home town` like 'Å%' or age between 9 and 25"
+        spark,
+        people,
+        "try_divide(age, age - 30) > 4",
+        "`home town` like 'Å%' or age between 9 and 25",
     )
     assert list(found[0]) == list((people.age > 30) & (people.age < 40))
     assert list(found[1]) == list((people["home town"] == "Århus") | (people.age <= 25))
@@ -128,6 +132,13 @@ def level(kind, number, rmse, risk):
         cost=rmse,
         risk=share,
         trusted=True,
+        converged=True,
+        risks={},
+        groups={},
+        headline=None,
+        not_covered=Uncovered([], None),
+        certain=0,
+        certain_rare=0,
         attacks={"bayes": AttackScore(share, share, share)},
         strongest_attack="bayes",
         stops_attack=risk < 0.15,
@@ -162,6 +173,7 @@ def test_the_census_sample_beside_a_separate_implementation(spark, data, tmp_pat
         20,
     ]
     options += ["--defense", "noise:2,20", "round:20,40,100", "subsample:90", "--max-risk", 0.2]
+    options += ["--queries", 200, "--margin", 0.01]  # --max-risk takes the margin's place
     assert run_here(spark, "reconstruct", *options, "--out", tmp_path / "out") == 3
     summary = summary_of(tmp_path / "out")
     expected = {  # least-squares, box, bayes
@@ -172,7 +184,10 @@ def test_the_census_sample_beside_a_separate_implementation(spark, data, tmp_pat
         "subsample:90": (0.936, 0.990, 0.995),
     }
     found = {
-        level["spec"]: [score["accuracy"]["estimate"] for score in level["attacks"].values()]
+        level["spec"]: [
+            level["attacks"][name]["accuracy"]["estimate"]
+            for name in ("least-squares", "box", "bayes")
+        ]
         for level in summary["levels"]
     }
     for spec, accuracies in expected.items():
@@ -183,6 +198,7 @@ def test_the_census_sample_beside_a_separate_implementation(spark, data, tmp_pat
         "rmse": 0,
         "leaks_again": ["round:100"],
     }
+    assert (summary["cheapest_passing"], summary["margin"]) == ("round:40", 0.2)
     assert summary["baselines"]["commoner value"]["accuracy"]["estimate"] == 0.96
     bonus = [form["estimate"] for form in summary["single_target"]["accuracy"].values()]
     assert bonus == pytest.approx([0.859, 0.994], abs=0.04)

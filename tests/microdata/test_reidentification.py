@@ -106,7 +106,13 @@ def test_one_key_with_large_classes(spark, people):
     options = {"keys": ["a.b", "empty"], "sensitive": "income", "sampling_fraction": 1e-6}
     with leakgauge.reidentify(table=spark.createDataFrame(table), **options) as result:
         found = result.findings
-    assert (found.classes, found.risk.estimate, found.population_unique.pitman) == (3, 0, 0)
+    assert (found.classes, found.risk.estimate, found.k_anonymity) == (
+        3,
+        0,
+        table["a.b"].value_counts().min(),
+    )
+    unfitted = found.population_unique.pitman, found.population_unique.zayatz, found.marketer_risk
+    assert {*unfitted, found.journalist_risk.highest} == {None}
     least = min(np.exp(entropy(own.value_counts())) for _, own in table.groupby("a.b").income)
     assert (
         found.sensitive["income"].distinct_l,

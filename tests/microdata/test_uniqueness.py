@@ -38,6 +38,12 @@ def test_pitman_recovers_a_generated_population_from_a_tenth_of_it():
     assert model.match_chances([1, 2, 3], 10_000, 100_000) == pytest.approx(expected, rel=0.1)
 
 
+def test_pitman_is_the_exact_expectation_where_theta_nears_the_population():
+    random = np.random.default_rng(0)
+    shares = [sizes_of(seat(2_000, 600, 0.2, random))[1] / 2_000 for _ in range(20)]
+    assert Pitman(600, 0.2).unique_share(2_000) == pytest.approx(np.mean(shares), rel=0.02)
+
+
 @pytest.mark.parametrize("population", [29, 30, 200, 3_000_000_000])
 def test_zayatz_equals_its_definition(population):
     sizes = {1: 10, 2: 5, 9: 1}

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.runs.results import fingerprint
+from leakgauge.runs.results import ResultFolder, fingerprint
+from leakgauge.runs.storage import Location
 from leakgauge.tables.reader import data_files
 from running import run_here, summary_of
 
@@ -21,11 +22,31 @@ EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 # What a run says of itself, and not of the data. The priors now have a solver for one task too.
 INCIDENTAL = {"leakgauge_version", "finished_at", "settings", "timings", "peak_memory_mb", "spark"}
 INCIDENTAL |= {"text", "engine", "step_seconds", "iterations"}
-PINS = {"infer": ["--risk=average"], "defend": ["--risk=average"]}
+PINS = {job: ["--risk=average"] for job in ("infer", "defend", "recover")}
+PINS["reconstruct"] = ["--risk=average", "--queries=80"]
+# These have more attacks now, or a gate that catches more. Their risks may rise, but not fall.
+STRONGER = ("recover", "reconstruct", "membership", "reidentify")
+FIRST_ATTACKS = {"least-squares", "box", "bayes", "inner-product", "likelihood-ratio"}
 
 
 def options_in(folder, job):
     return [folder / word if word == "store" or "/" in word else word for word in COMMANDS[job]]
+
+
+def without_risks(then, now):
+    """Check the risks, and take them and the new attacks out of what is to be the same."""
+    for before, after in [
+        (then, now),
+        *zip(then.get("levels", ()), now.get("levels", ()), strict=True),
+    ]:
+        assert after["risk"]["estimate"] >= before.pop("risk")["estimate"] - 1e-9
+        assert after["verdict"] in (before.pop("verdict"), "fail")
+        before.pop("strongest_attack", None)
+        if "rates" in after:
+            after["rates"] = [own for own in after["rates"] if own["attack"] in FIRST_ATTACKS]
+    del then["warnings"]
+    if "population_unique" in then:  # the form for a large population overstated it
+        assert 0.14 < now["population_unique"]["pitman"] < then["population_unique"].pop("pitman")
 
 
 def assert_still_holds(then, now, place="summary"):
@@ -77,12 +98,16 @@ def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job
     code = run_here(spark, job, *options_in(FIRST, job), *comparing, "--out", tmp_path / "out")
     then, now = summary_of(earlier), summary_of(tmp_path / "out")
     assert code == EXIT_CODES[then.get("verdict", "pass")]
+    if job in STRONGER:
+        without_risks(then, now)
     assert_still_holds(then, now)
-    if comparing:
+    if comparing and job not in STRONGER:
         assert now["comparison"]["change"]["estimate"] == pytest.approx(0, abs=1e-9)
     for name in (path.name for path in earlier.iterdir() if path.is_dir() and path.name != "tiles"):
         expected = table_in(earlier / name)
         found = table_in(tmp_path / "out" / name)[list(expected)]
+        if "attack" in found:
+            found = found[found.attack.isin(FIRST_ATTACKS)].reset_index(drop=True)
         assert_same_table(found, expected, name)
 
 
@@ -99,7 +124,7 @@ def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path,
     assert summary_of(folder / "defend") == summary_of(FIRST / "defend")
     with pytest.raises(leakgauge.InputError, match="differs in --engine"):
         run_here(spark, "defend", *options, "--engine=task")
-    assert "by the view average alone" in caplog.text
+    assert "stale: leakgauge 0.1.0 judged it by the view average alone" in caplog.text
     run_here(spark, "defend", *options, "--overwrite")
     assert list(summary_of(folder / "defend")["risks"]) == ["average", "value", "surest"]
 
@@ -149,3 +174,26 @@ def test_a_program_for_its_python_interface_runs(spark, tmp_path):
     assert result.tables["trials"].count() == 2
     result.close()
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
+
+
+@pytest.mark.parametrize("kept", [0, 200])
+def test_a_store_whose_file_was_cut_is_refused(spark, tmp_path, town_store, kept):
+    for name, source in {"first": FIRST / "store", "now": str(town_store.location)}.items():
+        store = shutil.copytree(source, tmp_path / name)
+        part = next((store / "behaviors").glob("*.parquet"))
+        part.write_bytes(part.read_bytes()[:kept])
+        with pytest.raises(leakgauge.InputError, match=r"is damaged.*behaviors"):
+            leakgauge.open_graph(spark, store)
+    next((tmp_path / "first/behaviors").glob("*.parquet")).unlink()
+    with pytest.raises(leakgauge.InputError, match="behaviors has 0 rows in place of"):
+        leakgauge.open_graph(spark, tmp_path / "first")
+
+
+@pytest.mark.parametrize("pattern", ["summary.json", "report.html", "records/*.parquet"])
+def test_its_results_are_whole_until_a_file_is_cut(spark, tmp_path, pattern):
+    copy = shutil.copytree(FIRST / "reidentify", tmp_path / "copy")
+    folder = ResultFolder(Location.of(spark, str(copy)))
+    assert folder.damage() == []
+    file = next(copy.glob(pattern))
+    file.write_bytes(file.read_bytes()[:300])
+    assert folder.damage()[0].startswith(pattern.partition("/")[0])

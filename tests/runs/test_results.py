@@ -195,3 +195,32 @@ def test_comparing_with_no_result_is_refused_before_the_work(copier, tmp_path):
     with pytest.raises(InputError, match="not a finished leakgauge result"):
         copier("--compare", tmp_path)
     assert copier.copies == 0
+
+
+def remove_part(out):
+    (out / "people/a").unlink()
+
+
+def cut_part(out):
+    (out / "people/a").write_text("fi")
+
+
+def change_verdict(out):
+    summary = (out / "summary.json").read_text()
+    (out / "summary.json").write_text(summary.replace('"fail"', '"pass"') + " ")
+
+
+@pytest.mark.parametrize("damage", [remove_part, cut_part, change_verdict])
+@pytest.mark.parametrize(("limit", "code"), [(0.4, 0), (0.1, 3)])
+def test_a_damaged_result_never_exits_0_and_overwrite_mends_it(copier, caplog, damage, limit, code):
+    caplog.set_level("INFO", "leakgauge")
+    copier("--max-risk", limit)
+    damage(copier.out)
+    if code and damage is not change_verdict:
+        assert copier("--max-risk", limit) == code
+        assert "is damaged, and so stale: the file people/a" in caplog.text
+    else:
+        with pytest.raises(InputError, match=r"is damaged.*--overwrite"):
+            copier("--max-risk", limit)
+    assert (copier("--max-risk", limit, "--overwrite"), copier.copies) == (code, 2)
+    assert copier.contents()["people/a"] == b"first"

@@ -40,7 +40,10 @@ def reconstruct(
     scratch: Path | None = None,
     **options: Any,
 ) -> Result[reconstruction.Reconstruction]:
-    """Rebuild the secret from counts; `predicates` are SQL conditions. Gives `trials`."""
+    """Rebuild the secret from counts; `predicates` are SQL conditions.
+
+    Gives `trials` and `estimates`.
+    """
     settings = make_settings(ReconstructSettings, options)
     tables = Table.of(table, settings.schemas[0]), Table.if_given(reference, settings.schemas[1])
     lines = predicates.splitlines() if isinstance(predicates, str) else predicates
@@ -48,7 +51,7 @@ def reconstruct(
         table.sparkSession,
         scratch,
         lambda out, workspace: reconstruction.reconstruct(
-            *tables, lines, settings, out / "trials", workspace
+            *tables, lines, settings, out / "trials", out / "estimates", workspace
         ),
     )
 

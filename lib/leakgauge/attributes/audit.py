@@ -98,7 +98,7 @@ def audit(
         risk=overall.risk,
         risks=overall.risks,
         trusted=all(own.trusted for own in each.values()),
-        warnings=[*loaded.graph.warnings, *all_caveats(judgements)],
+        warnings=[*loaded.warnings, *all_caveats(judgements)],
         attributes=each if len(each) > 1 else {},
     )
 
@@ -142,7 +142,7 @@ def _findings(judged: Judgement, attack: _Attack, loaded: Loaded) -> Findings:
         headline=judged.assessment.headline,
         groups=judged.assessment.groups,
         not_covered=judged.not_covered,
-        trusted=not doubts(judged),
+        trusted=not (doubts(judged) or loaded.doubts),
         warnings=caveats(judged),
         counts=measured.counts,
         graph=shape.describe(),

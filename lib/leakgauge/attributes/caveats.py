@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from leakgauge.attributes.evaluation import Measurement
 from leakgauge.attributes.judging import Judgement
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.tables.schema import quoted
+from leakgauge.tables.schema import MISSING_MARKS, quoted
 
 FEW_SCORED_USERS = 100
 LEAST_OVERLAP = 0.1  # of a table's reach among labelled users, relative to its reach among all
 MOST_BEYOND = 0.2  # the share of labelled targets with no modelled value, up to which one may pass
-MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}
 
 
 def doubts(judged: Judgement) -> list[str]:

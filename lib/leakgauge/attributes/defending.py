@@ -99,7 +99,7 @@ def try_remedies(
         risks=best.risks,
         headline=best.headline,
         trusted=best.trusted,
-        warnings=[*loaded.graph.warnings, *trials.warnings, *_on_tables(is_written, settings)],
+        warnings=[*loaded.warnings, *trials.warnings, *_on_tables(is_written, settings)],
         levels=levels,
         remedy=best.spec,
         undefended_risk=levels[0].risk,

@@ -17,7 +17,7 @@ from leakgauge.risk.candidates import (
     value_candidates,
 )
 from leakgauge.risk.judging import Assessment, assess
-from leakgauge.statistics import Estimate, strongest
+from leakgauge.statistics import Estimate, strongest_known
 
 
 @dataclass(frozen=True)
@@ -111,16 +111,12 @@ def _population(measured: Measurement) -> float:
 
 def worst_of(judgements: Sequence[Judgement]) -> tuple[Judgement, Assessment]:
     """The riskiest attribute, and the risk of all together."""
-
-    def over_all(risks: Sequence[Estimate | None]) -> Estimate | None:
-        return strongest(known) if (known := [risk for risk in risks if risk]) else None
-
     each = [own.assessment for own in judgements]
     worst = max(judgements, key=lambda own: r.estimate if (r := own.assessment.risk) else -1)
     return worst, Assessment(
-        over_all([own.risk for own in each]),
+        strongest_known([own.risk for own in each]),
         worst.assessment.headline,
-        {view: over_all([own.risks[view] for own in each]) for view in each[0].risks},
+        {view: strongest_known([own.risks[view] for own in each]) for view in each[0].risks},
         worst.assessment.groups,
         worst.assessment.covered,
     )

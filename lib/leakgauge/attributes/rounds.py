@@ -116,7 +116,12 @@ def _plan(
         known = disclosed if settings.folds else stage.map(_of_training, folds[0], disclosed)
         values, beyond, scale = _choose_values(stage, graph, known, attribute, protected, settings)
         splits = {
-            "": [split_categories(stage, graph.links, disclosed, r, values, beyond) for r in folds],
+            "": [
+                split_categories(
+                    stage, graph.links, disclosed, r, values, beyond, bool(settings.folds)
+                )
+                for r in folds
+            ],
             "as a number: ": [
                 split_numbers(stage, graph.links, disclosed, r, scale) for r in folds if scale
             ],

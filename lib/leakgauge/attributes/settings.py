@@ -12,7 +12,7 @@ from leakgauge.attributes.setups import SETUPS
 from leakgauge.attributes.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
-from leakgauge.risk import VIEWS
+from leakgauge.risk import VIEWS, chosen_views, view_rules
 
 METHOD_NAMES = tuple(METHODS)
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
@@ -68,11 +68,7 @@ class InferSettings:
                 or "stacked" in self.method_names,
                 f"--explain takes up to {MAX_EXPLAINED} users": len(self.explain) <= MAX_EXPLAINED,
                 "--attribute must name an attribute": bool(self.attributes),
-                f"--risk takes {', '.join(VIEWS)} or all, not '{','.join(self.risk)}'": (
-                    bool(self.risk) and set(self.risk) <= {*VIEWS, "all"}
-                ),
-                "--protect needs the view value in --risk": not self.protect
-                or "value" in self.views,
+                **view_rules(self.risk, self.protect),
                 f"--protect takes up to {MAX_PROTECTED} values": len(self.protect) <= MAX_PROTECTED,
                 f"--folds must be from 2 to the limit of {MAX_FOLDS}": self.folds is None
                 or self.folds in range(2, MAX_FOLDS + 1),
@@ -98,7 +94,7 @@ class InferSettings:
 
     @property
     def views(self) -> tuple[str, ...]:
-        return tuple(view for view in VIEWS if {view, "all"} & set(self.risk))
+        return chosen_views(self.risk)
 
     @property
     def method_names(self) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from leakgauge.graph.pregel import pregel_step
 from leakgauge.graph.propagation import Step, product_step
 from leakgauge.graph.store import GraphStore, load_graph, save_graph
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import Table, doubts_of
 from leakgauge.tables.schema import quoted
 
 if TYPE_CHECKING:
@@ -56,6 +56,15 @@ class Loaded:
     engine: Engine
     graph: Graph
     targets: Rows | None
+
+    @property
+    def doubts(self) -> list[str]:
+        """About the files that were read. With any, the gate cannot pass."""
+        return [*self.graph.doubts, *doubts_of(self.targets)]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.graph.warnings, *doubts_of(self.targets)]
 
 
 def load(

@@ -67,8 +67,9 @@ def split_categories(
     roles: Pieces[Roles],
     values: list[str],
     beyond: pa.Table,
+    counts_targets: bool,
 ) -> Split:
-    """`beyond` has the `value` and `size` of others, or no rows if there are no others."""
+    """`beyond` has the `value` and `size` of any others, perhaps counting the targets too."""
 
     def labels(of_targets: bool, roles: Roles, rows: pa.Table) -> Flags:
         places, users = places_among(rows["value"], values), roles.rows_of(rows)
@@ -80,7 +81,8 @@ def split_categories(
     held, truth, validates, counts, holders = _part(engine, links, labels, roles, disclosed)
     tail = tail_truth = None
     if len(beyond):
-        known = counts["labelled_users"] - counts["scored_users"] - counts["targets_left_out"]
+        hidden = 0 if counts_targets else counts["scored_users"] + counts["targets_left_out"]
+        known = counts["labelled_users"] - hidden
         others = beyond["value"].combine_chunks()
         tail_truth = engine.map(partial(_in_tail, values, others, True), roles, disclosed)
         places = engine.map(partial(_tail_places, values, others), roles, disclosed)

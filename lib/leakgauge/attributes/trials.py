@@ -70,7 +70,7 @@ class Trials:
         self._reference: utility.Reference | None = None
         self._levels: dict[str, RemedyLevel] = {}
         self._signals: dict[str, Signals] = {}  # by a round's label
-        self._is_sound = False
+        self._is_sound = not loaded.doubts
 
     def undefended(self) -> RemedyLevel:
         """To be called first."""
@@ -81,7 +81,7 @@ class Trials:
         counts, first_shares = self._graph.counts, self._graph.first_shares
         judgements = [attack_case(case, signals_of, counts, first_shares) for case in self.cases]
         # Lack of evidence casts doubt on the data as given, but is what a remedy is for.
-        self._is_sound = not any(map(doubts, judgements))
+        self._is_sound &= not any(map(doubts, judgements))
         self.warnings += all_caveats(judgements)
         self.counts = {own.attribute: own.categories.counts for own in judgements}
         level, whole = _level("none", 0.0, judgements), utility.untouched_utility(self.original)

@@ -118,7 +118,7 @@ def _on_spark(decoder: str, users: int, seed: int, outer: Workspace) -> Record:
         F.col("id").cast("int"), is_interested.cast("int").alias("value")
     )
     with shuffles_for(workspace.spark, pushes.count):
-        releases, _ = simulate_releases(pushes, bits, [Defense()], seed, workspace)
+        releases = simulate_releases(pushes, bits, [Defense()], seed, workspace).table
         with MemoryWatch(workspace.spark) as memory:
             settings = RecoverSettings(decoder=decoder, engine="spark")
             solution, seconds = timed(

@@ -11,7 +11,7 @@ from leakgauge.commands.job import Job, Options
 from leakgauge.errors import InputError
 from leakgauge.runs.results import read_summary
 from leakgauge.runs.storage import Location
-from leakgauge.statistics import Estimate, change, strongest
+from leakgauge.statistics import Estimate, change, strongest_known
 
 Summary = dict[str, Any]
 
@@ -41,7 +41,7 @@ def compare(summary: Summary, earlier: Summary) -> Summary:
         ours, theirs = (_by_view(own) for own in (summary, earlier))
         views = [view for view in ours if view in theirs]
         if set(ours) != set(theirs):
-            now, before = (_worst([own[view] for view in views]) for own in (ours, theirs))
+            now, before = (strongest_known([own[view] for view in views]) for own in (ours, theirs))
         changes = {view: _change(ours[view], theirs[view]) for view in views}
         by_view = {"views": views, "changes": changes}
     return {
@@ -66,10 +66,6 @@ def _estimate(saved: dict[str, float] | None) -> Estimate | None:
 def _by_view(summary: Summary) -> dict[str, Estimate | None]:
     risks = summary.get("risks", {"average": summary["risk"]})
     return {view: _estimate(risk) for view, risk in risks.items()}
-
-
-def _worst(risks: list[Estimate | None]) -> Estimate | None:
-    return strongest(known) if (known := [risk for risk in risks if risk]) else None
 
 
 def _change(now: Estimate | None, before: Estimate | None) -> dict[str, float] | None:

@@ -76,6 +76,7 @@ def _other_audits(run: Run) -> Iterator[tuple[str, Estimate]]:
         "reconstruct": [
             *study,
             "--secret=smoker",
+            "--queries=200",
             "--defense=none noise:1,2,4,8,16,32 round:4,8,16,64 subsample:5,20,50,80,95",
         ],
         "membership": [*study, f"--population={data / 'town'}", "--defense=none noise:10,40"],

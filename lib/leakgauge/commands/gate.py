@@ -17,11 +17,17 @@ EXIT_CODES = {None: 0, "pass": 0, "fail": 3, "inconclusive": 4}
 def judge(summary: Summary, outcome: Outcome, earlier: Summary | None) -> None:
     risk, limit = outcome.risk, summary["settings"]["max_risk"]
 
+    views = summary.get("risks", ()) if outcome.needs_proof else ()
+
     def decide(own: Estimate | None, trusted: bool) -> Verdict | None:
-        return None if limit is None else verdict(own, limit, trusted, summary.get("risks", ()))
+        return None if limit is None else verdict(own, limit, trusted, views)
 
     summary["risk"] = asdict(risk) if risk else None
     summary["verdict"] = decide(risk, outcome.trusted)
+    if outcome.rules:
+        summary["rules"] = outcome.rules
+        otherwise = summary["verdict"] or ("pass" if outcome.trusted else "inconclusive")
+        summary["verdict"] = otherwise if all(outcome.rules.values()) else "fail"
     summary["trusted"] = outcome.trusted
     if outcome.levels:
         summary["levels"] = [
@@ -44,7 +50,8 @@ def sentences(summary: Summary) -> list[str]:
     lines = []
     if summary.get("verdict"):
         limit = summary["settings"]["max_risk"]
-        lines.append(f"Verdict at --max-risk {limit:g}: {summary['verdict']}. {_reason(summary)}")
+        gates = [*([] if limit is None else [f"--max-risk {limit:g}"]), *summary.get("rules", ())]
+        lines.append(f"Verdict at {' and '.join(gates)}: {summary['verdict']}. {_reason(summary)}")
         if len(summary.get("levels", ())) > 1:
             cheapest = summary["cheapest_passing"]
             lines[-1] += (
@@ -59,12 +66,15 @@ def sentences(summary: Summary) -> list[str]:
 
 
 def _reason(summary: Summary) -> str:
+    if broken := [rule for rule, is_met in summary.get("rules", {}).items() if not is_met]:
+        return f"The data does not meet {' or '.join(broken)}."
     if summary["verdict"] == "pass":
-        return "The whole interval is within the limit."
+        is_count = summary["risk"]["low"] == summary["risk"]["high"]
+        return f"The {'data' if is_count else 'whole interval'} is within the limit."
     if summary["verdict"] == "fail":
         return "The risk is above the limit."
     if summary["risk"] is None or not summary["trusted"]:
-        return "The attacks could not all be judged; see the warnings."
+        return "A low risk cannot be trusted here; see the warnings."
     if summary["risk"]["estimate"] > summary["settings"]["max_risk"]:
         return "The estimate is above the limit, but chance could explain it."
     return "The interval reaches past the limit."

@@ -6,13 +6,13 @@ import difflib
 import math
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from leakgauge.levels import Judged, Level
+from leakgauge.levels import Judged, JudgedBits, Level
 from leakgauge.options import Settings, make_settings, split_names
 from leakgauge.report.page import Page
 from leakgauge.risk import VIEWS
@@ -48,6 +48,8 @@ class Outcome:
     trusted: bool = True  # whether the risk may pass a gate
     levels: Sequence[Level] = ()
     index: Page | None = None
+    needs_proof: bool = True  # a risk in several views fails only if chance cannot explain it
+    rules: dict[str, bool] = field(default_factory=dict)  # other gates, and whether each is met
 
     @classmethod
     def of(cls, findings: Judged, page: Page) -> Outcome:
@@ -55,7 +57,8 @@ class Outcome:
         shared = [field.name for field in fields(Judged)]
         figures = {name: value for name, value in asdict(findings).items() if name not in shared}
         lines, risk, trusted = page.as_text(), findings.risk, findings.trusted
-        return cls(figures, lines, findings.warnings, page, risk, trusted, findings.levels)
+        outcome = cls(figures, lines, findings.warnings, page, risk, trusted, findings.levels)
+        return replace(outcome, needs_proof=not isinstance(findings, JudgedBits))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import click
+
 from leakgauge.commands.job import (
+    RISK_OPTIONS,
     InputPath,
     Job,
     Names,
@@ -18,7 +21,7 @@ from leakgauge.commands.job import (
 )
 from leakgauge.commands.tables import TEXT_OPTIONS, open_given, read_options
 from leakgauge.errors import require
-from leakgauge.microdata.settings import ATTACK_NAMES, ReconstructSettings
+from leakgauge.microdata.settings import ATTACK_NAMES, BASELINE_NAMES, ReconstructSettings
 from leakgauge.tables.reader import read_lines
 
 _setting = options_of(ReconstructSettings)
@@ -54,9 +57,9 @@ def _run(run: Run) -> Outcome:
         lines = read_lines(
             run.workspace.spark, options["predicates"], read_options(options, settings.schemas)
         )
-    trials = run.result / "trials"
+    out = run.result / "trials", run.per_person and run.per_person / "estimates"
     found = reconstruct(
-        tables["table"], tables.get("reference"), lines, settings, trials, run.workspace
+        tables["table"], tables.get("reference"), lines, settings, *out, run.workspace
     )
     return Outcome.of(found, page(found, settings.secret, options["max_risk"]))
 
@@ -72,18 +75,33 @@ JOB = Job(
         defense_option(
             "Such as none, round:1..100, noise:1,2.5 or subsample:10%. By default, a sweep of all."
         ),
-        option("--queries", "Random queries to ask.  [default: twice the rows]", type=int),
+        option(
+            "--queries",
+            "The most queries that will be answered. Without it, twice the rows are asked, "
+            "and then more, and no level can pass.",
+            type=int,
+        ),
         option(
             "--predicates",
             "A file of your own queries, one SQL condition a line.",
             type=InputPath(),
         ),
-        option(
-            "--reference", "A like table of other people, for a second baseline.", type=InputPath()
+        _setting(
+            "--baseline",
+            "What is known without the release: the commoner value, or the secret's pattern in "
+            "the public columns.",
+            type=click.Choice(BASELINE_NAMES),
         ),
+        option(
+            "--reference", "A like table of other people, to fit the pattern on.", type=InputPath()
+        ),
+        option("--id", "A column to carry into the estimates.", metavar="NAME"),
+        *RISK_OPTIONS,
         _setting("--attacks", f"Of {', '.join(ATTACK_NAMES)}.", type=Names()),
         _setting(
-            "--margin", "An attack fails where its risk's upper bound is under this.", type=Number()
+            "--margin",
+            "Without --max-risk, the risk within which a level is advised.",
+            type=Number(),
         ),
         switch(
             "refine", "Add levels around the transition; by default, only without --defense.", None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import click
 
 from leakgauge.commands.job import (
+    RISK_OPTIONS,
     Job,
     Options,
     Outcome,
     Run,
     defense_option,
+    option,
     options_of,
     settings_from,
 )
@@ -64,6 +66,12 @@ JOB = Job(
             type=click.Choice(ENGINE_NAMES),
         ),
         _setting("--max-sweeps", "The most sweeps of messages."),
+        option(
+            "--trials",
+            "Draws of each simulated release. By default one, or more where few audiences decide.",
+            type=int,
+        ),
+        *RISK_OPTIONS,
         *READ_OPTIONS,
     ),
     check=_settings,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from leakgauge.commands.job import (
     InputPath,
     Job,
@@ -33,7 +35,8 @@ def _run(run: Run) -> Outcome:
     found = reidentify(
         tables["table"], tables.get("auxiliary"), settings, run.per_person, run.workspace
     )
-    return Outcome.of(found, page(found))
+    rules = {f"--min-k {k}": found.k_anonymity >= k for k in [settings.min_k] if k}
+    return replace(Outcome.of(found, page(found)), rules=rules)
 
 
 JOB = Job(
@@ -41,7 +44,7 @@ JOB = Job(
     help="Measure who in a table stands out on the columns that an outsider could know.",
     example="--table people.csv --keys zip,sex,age --sensitive diagnosis --out audit",
     options=(
-        option("--table", "A row for each person.", type=InputPath(), required=True),
+        option("--table", "A row for each person, or give --id.", type=InputPath(), required=True),
         option("--keys", "The columns that an outsider could know.", type=Names(), required=True),
         option("--sensitive", "Columns to measure l-diversity and t-closeness of.", type=Names()),
         option(
@@ -52,9 +55,16 @@ JOB = Job(
         option(
             "--region", "The key for each of whose values to make a rough estimate.", metavar="NAME"
         ),
-        option("--id", "A column to carry into the per-record results.", metavar="NAME"),
+        option("--min-k", "Gate: exit 3 if a class has fewer people.", type=int, metavar="K"),
+        option(
+            "--id",
+            "The column that tells people apart, where one may have several rows. It is carried "
+            "into the per-record results.",
+            metavar="NAME",
+        ),
         option("--auxiliary", "Known people with the same keys, to link.", type=InputPath()),
         option("--auxiliary-id", "Its column to carry into the links.", metavar="NAME"),
+        option("--ignore-zeros", "Keys in which 007 and 7 are the same.", type=Names()),
         options_of(ReidentifySettings)(
             "--combination-size", "Rank combinations of up to this many keys."
         ),

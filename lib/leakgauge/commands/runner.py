@@ -22,11 +22,11 @@ from leakgauge.runs.lease import Lease
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results import Identity, ResultFolder
+from leakgauge.runs.soundness import LOG, SUMMARY
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
+from leakgauge.tables.lakes import log_files
 from leakgauge.tables.reader import data_files
-
-LOG = "run.log"
 
 
 def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
@@ -56,10 +56,12 @@ def execute(
     summary = finish(job, options, spark, progress, log_file)
     for warning in summary["warnings"]:
         progress.say(f"warning: {warning}")
-    if options.get("risk") == ["all"] and "risks" not in summary:
+    if job.is_audit and (version := summary["leakgauge_version"]) != __version__:
+        has_one_view = "risk" in options and "risks" not in summary
         progress.say(
-            "warning: An earlier release judged this result by the view average alone, which can "
-            "pass data that leaks. Add --overwrite to judge it by all views."
+            f"warning: This result is stale: leakgauge {version} judged it"
+            f"{' by the view average alone' * has_one_view}, and {__version__} may find leaks that "
+            "it did not. Add --overwrite to judge it again."
         )
     out = Location.of(spark, options["out"])
     pages = [out / name for name in (results.INDEX, results.REPORT) if (out / name).exists()]
@@ -99,9 +101,15 @@ def finish(
             if is_new:
                 folder.out.delete_if_empty()
 
+    summary = results.read_summary(folder.out)
     if not computed:
+        if damage := folder.damage():
+            fault = f"is damaged, and so stale: {damage[0]}; add --overwrite to compute it again"
+            if not gate.EXIT_CODES[summary.get("verdict")]:
+                raise InputError(f"the result {folder.out} {fault}")
+            progress.say(f"warning: This result {fault}.")
         progress.say("This result is already finished; nothing was computed.")
-    return results.read_summary(folder.out)
+    return summary
 
 
 def run_within(run: Run, out: Location, name: str, *arguments: object) -> dict[str, Any]:
@@ -118,7 +126,7 @@ def _identity(job: Job, options: Options, out: Location) -> Identity:
     for name, location in inputs.items():
         files = data_files(out.spark, options[name])
         results.check_apart(out, name, [location, *(file.location for file in files)])
-        fingerprints[name] = results.fingerprint(files)
+        fingerprints[name] = results.fingerprint(files + log_files(location))
     settings |= {name: str(location) for name, location in inputs.items()}
     for option in job.options:
         if isinstance(option.type, People) and (people := options[str(option.name)]):
@@ -172,7 +180,7 @@ def _compute(
 
 
 def _write(summary: dict[str, Any], outcome: Outcome, staged: Location) -> None:
-    (staged / results.SUMMARY).write_json(summary)
+    (staged / SUMMARY).write_json(summary)
     for name, page in {results.REPORT: outcome.page, results.INDEX: outcome.index}.items():
         if page is not None:
             html = render_page(page, summary, gate.sentences(summary))

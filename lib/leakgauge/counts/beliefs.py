@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from leakgauge.compiling import compiled
-from leakgauge.counts.defenses import base_rate
+from leakgauge.counts.audiences import Spread
+from leakgauge.counts.defenses import base_rate, common_rate
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Evidence, Reals
 
@@ -21,6 +22,8 @@ MAX_EXACT_COUNTS = 256
 MAX_EXACT_CELLS = 1 << 22
 TOLERANCE = 1e-3
 UNDAMPED_SWEEPS = 100
+RATE_SWEEPS = 30  # after which the rate stays; under heavy noise it would drift for ever
+MAX_EXACT_RANGE = 600  # of the logarithms of the weights of counts, past which they underflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +34,10 @@ class Factors:
     evidence: Evidence
     offsets: NDArray[np.int64]
     table: Reals
+    pulls: Reals  # see `Spread.pulls`
 
     @classmethod
-    def of(cls, design: Design, evidence: Evidence) -> Factors:
+    def of(cls, design: Design, evidence: Evidence, spread: Spread | None = None) -> Factors:
         reach = np.ceil(np.maximum(evidence.mean, 0) + 8 * np.sqrt(evidence.variance)) + 1
         widths = np.clip(reach, evidence.low, evidence.high).astype(np.int64) + 1
         widths[(widths > MAX_EXACT_COUNTS) | (widths * design.sizes > MAX_EXACT_CELLS)] = 0
@@ -47,7 +51,8 @@ class Factors:
             logs -= np.repeat(
                 np.maximum.reduceat(logs, offsets[:-1][widths > 0]), widths[widths > 0]
             )
-        return cls(design, evidence, offsets, np.exp(logs))
+        pulls = spread.pulls(evidence, design.sizes) if spread else np.zeros(design.articles)
+        return cls(design, evidence, offsets, np.exp(logs), pulls)
 
     def sweep(
         self, rate: float, totals: Reals, messages: NDArray[np.float32], weight: float
@@ -62,6 +67,7 @@ class Factors:
             self.table,
             evidence.mean,
             evidence.variance,
+            self.pulls,
             float(logit(rate)),
             totals,
             messages,
@@ -76,22 +82,33 @@ def has_settled(change: float, errors: float, rare_users: float) -> bool:
     return change <= TOLERANCE * (errors + 0.01 * rare_users)
 
 
+def is_nearly_solved(errors: float, rare_users: float) -> bool:
+    """Whether a decoder expects so few errors that no better prior could help it."""
+    return bool(errors <= 0.02 * rare_users)
+
+
 def propagate_beliefs(
-    design: Design, evidence: Evidence, max_sweeps: int, known_rate: float | None = None
+    design: Design,
+    evidence: Evidence,
+    max_sweeps: int,
+    spread: Spread | None = None,
+    priors: Reals | None = None,
 ) -> tuple[Reals, float, int, bool]:
     """Each user's probability, the base rate, the sweeps taken, and whether they settled.
 
-    Unless it is known, the rate follows the mean probability, as in expectation maximisation.
+    The rate follows the mean probability, as in expectation maximisation. `priors` are each user's
+    log-odds beside it.
     """
-    factors = Factors.of(design, evidence)
-    rate = known_rate or base_rate(evidence.mean.sum(), len(design.members))
-    totals, messages = np.zeros(design.users), np.zeros(len(design.members), np.float32)
+    factors = Factors.of(design, evidence, spread)
+    rate = base_rate(evidence.mean.sum(), len(design.members))
+    totals = np.zeros(design.users) if priors is None else priors.copy()
+    messages = np.zeros(len(design.members), np.float32)
     chances = np.full(design.users, np.inf)
     for sweep in range(1, max_sweeps + 1):
         weight = 1.0 if sweep <= UNDAMPED_SWEEPS else 0.5
         factors.sweep(rate, totals, messages, weight)
         chances, before = expit(logit(rate) + totals), chances
-        rate = known_rate or base_rate(chances.sum(), design.users)
+        rate = common_rate(chances, priors, rate) if sweep <= RATE_SWEEPS else rate
         change, errors = np.abs(chances - before).sum(), np.minimum(chances, 1 - chances).sum()
         if has_settled(change / weight, errors, design.users * min(rate, 1 - rate)):
             return chances, rate, sweep, True
@@ -106,6 +123,7 @@ def _sweep(
     table: Any,
     mean: Any,
     variance: Any,
+    pulls: Any,
     prior: float,
     totals: Any,
     messages: Any,
@@ -119,14 +137,37 @@ def _sweep(
         for at in range(size):
             others = prior + totals[members[first + at]] - messages[first + at]
             odds[at] = exp(min(max(others, -CERTAIN), CERTAIN))
-        if offsets[article + 1] > offsets[article]:
-            _exact_factor(odds, table[offsets[article] : offsets[article + 1]], cells)
+        pull = pulls[article] * _openness(odds, exp(prior)) if pulls[article] else 0.0
+        likelihood = table[offsets[article] : offsets[article + 1]]
+        if not len(likelihood) or len(likelihood) * abs(prior) > MAX_EXACT_RANGE:
+            _gaussian_factor(odds, mean[article], variance[article] / (1 + pull))
         else:
-            _gaussian_factor(odds, mean[article], variance[article])
+            if pull:
+                likelihood = _pulled(likelihood, mean[article], pull / variance[article])
+            _exact_factor(odds, likelihood, cells)
         for at in range(size):
             old = messages[first + at]
             messages[first + at] = old + weight * (min(max(odds[at], -CERTAIN), CERTAIN) - old)
             totals[members[first + at]] += np.float64(messages[first + at]) - old
+
+
+@compiled
+def _openness(odds: Any, prior_odds: float) -> float:
+    """How much of their doubt an article's users have left. Known users need no audience's rate."""
+    variance = 0.0
+    for own in odds:
+        variance += own / (1 + own) ** 2
+    return min(1.0, variance / len(odds) * (1 + prior_odds) ** 2 / prior_odds)
+
+
+@compiled
+def _pulled(likelihood: Any, centre: float, precision: float) -> Any:
+    """The likelihood times a normal curve."""
+    pulled, nearest = np.empty(len(likelihood)), min(max(centre, 0.0), len(likelihood) - 1.0)
+    for count in range(len(likelihood)):
+        distance = (count - centre) ** 2 - (round(nearest) - centre) ** 2
+        pulled[count] = likelihood[count] * exp(-precision * distance / 2)
+    return pulled
 
 
 @compiled

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
+from leakgauge.counts.attacks import RESULT_ROWS
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.runs import blobs
@@ -106,16 +107,15 @@ def save_counts(releases: DataFrame, cases: int, blocks: int, location: Location
 
 
 def save_per_user(results: DataFrame, blocks: int, location: Location) -> None:
-    """Save `result` rows, each a block's probabilities and then its states, as a row per user."""
+    """Save `result` rows, each a block's `RESULT_ROWS`, as a row per user."""
 
     def unfold(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in blobs.rows_of(batches):
-            chances, states = blobs.unpack(row["data"], float).reshape(2, -1)
-            ids = np.arange(len(chances), dtype=np.int32) * blocks + row["block"].as_py()
+            result = blobs.unpack(row["data"], float).reshape(len(RESULT_ROWS), -1)
+            ids = np.arange(result.shape[1], dtype=np.int32) * blocks + row["block"].as_py()
             case = np.full(len(ids), row["source"].as_py(), np.int32)
-            columns = {"case": case, "id": ids, "probability": chances}
-            yield pa.RecordBatch.from_pydict(columns | {"state": states.astype(np.int32)})
+            yield pa.record_batch([case, ids, *result], ["case", "id", *RESULT_ROWS])
 
-    schema = "case int, id int, probability double, state int"
+    schema = ", ".join(["case int", "id int", *(f"`{name}` double" for name in RESULT_ROWS)])
     with blobs.one_row_at_a_time(location.spark):
         location.write_table(results.mapInArrow(unfold, schema))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, minimize
 
 from leakgauge.counts import sampling
-from leakgauge.counts.beliefs import propagate_beliefs
+from leakgauge.counts.audiences import Spread
+from leakgauge.counts.beliefs import is_nearly_solved, propagate_beliefs
 from leakgauge.counts.bounds import ONE, UNRESOLVED, States, tighten
+from leakgauge.counts.certainty import prove
 from leakgauge.counts.defenses import Defense, base_rate
 from leakgauge.counts.design import Design
 from leakgauge.counts.expectation import propagate_expectations
@@ -27,6 +30,15 @@ class Release:
     published: Reals
     defense: Defense
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.defense.read(self.published, self.design.sizes, self.design.users)
+
+    @property
+    def rate(self) -> float:
+        """The share of ones among the pushes."""
+        return base_rate(self.evidence.mean.sum(), len(self.design.members))
+
 
 @dataclass(frozen=True)
 class Course:
@@ -36,6 +48,7 @@ class Course:
     sweeps: int
     converged: bool
     contradictions: int = 0
+    audiences_differ: bool = False  # and the decoder made use of that
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +63,14 @@ class Decoded:
         is_open = self.probabilities == 0.5
         return np.where(is_open, self.course.rate > 0.5, self.probabilities > 0.5)
 
+    @property
+    def is_nearly_solved(self) -> bool:
+        chances, rate = self.probabilities, self.course.rate
+        errors = np.minimum(chances, 1 - chances).sum()
+        return self.course.converged and is_nearly_solved(
+            errors, len(chances) * min(rate, 1 - rate)
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class _Problem:
@@ -59,6 +80,8 @@ class _Problem:
     rate: float
     max_sweeps: int
     seed: int
+    spread: Spread | None
+    priors: Reals | None
 
 
 def _bounds(problem: _Problem) -> tuple[Reals, Course]:
@@ -88,18 +111,22 @@ def _box(problem: _Problem) -> tuple[Reals, Course]:
 
 def _bayes(problem: _Problem) -> tuple[Reals, Course]:
     """Each bit's posterior, by the method that suits the design."""
-    design, evidence = problem.design, problem.evidence
+    design, evidence, priors = problem.design, problem.evidence, problem.priors
     if not design.is_small_and_dense:
-        chances, rate, sweeps, settled = propagate_beliefs(design, evidence, problem.max_sweeps)
+        chances, rate, sweeps, settled = propagate_beliefs(
+            design, evidence, problem.max_sweeps, problem.spread, priors
+        )
         return chances, Course(rate, sweeps, settled)
     if not evidence.variance.any() and len(design.spectrum[0]) == design.users:
-        bits = least_squares(Release(design, evidence.mean, Defense())) > 0.5  # the one solution
+        bits = design.solve(evidence.mean) > 0.5  # the one solution
         wrong = int((design.counts(bits) != evidence.low).sum())
         return bits.astype(float), Course(float(bits.mean()), 1, not wrong, wrong)
-    chances, sweeps, settled = propagate_expectations(design, evidence)
+    if problem.spread:
+        evidence = evidence.pulled(problem.spread.pulls(evidence, design.sizes))
+    chances, sweeps, settled = propagate_expectations(design, evidence, priors)
     if design.users * design.articles <= sampling.MAX_CELLS:
         random = np.random.default_rng(problem.seed)
-        if (sampled := sampling.sample_bits(design, evidence, chances, random)) is not None:
+        if (sampled := sampling.sample_bits(design, evidence, chances, random, priors)) is not None:
             chances, settled = sampled, True
     return chances, Course(base_rate(chances.sum(), design.users), sweeps, settled)
 
@@ -111,31 +138,40 @@ DECODERS: dict[str, Callable[[_Problem], tuple[Reals, Course]]] = {
 }
 
 
-def decode(name: str, release: Release, seed: int = 0, max_sweeps: int = MAX_SWEEPS) -> Decoded:
+def decode(
+    name: str,
+    release: Release,
+    seed: int = 0,
+    max_sweeps: int = MAX_SWEEPS,
+    *,
+    spread: Spread | None = None,
+    priors: Reals | None = None,
+) -> Decoded:
     """Run `bounds`, whose certain answers stand, and then the named decoder for the rest.
 
-    For a fixed subsample, a one means a user whose bit is 1 and who is in the sample.
+    For a fixed subsample, a one means a user whose bit is 1 and who is in the sample. `bayes` takes
+    users to be alike, unless it is given the audiences' spread, or log-odds for each user.
     """
-    design, defense = release.design, release.defense
-    evidence = defense.read(release.published, design.sizes, design.users)
+    design, evidence, rate = release.design, release.evidence, release.rate
     states = np.zeros(design.users, np.int8)
     contradictions = tighten(design, evidence, states)
-    rate = base_rate(evidence.mean.sum(), len(design.members))
     if contradictions:
         course = Course(rate, 1, False, contradictions)
         return Decoded(np.full(design.users, 0.5), np.zeros_like(states), course)
     if states.all():
         chances = (states == ONE).astype(float)
         return Decoded(chances, states, Course(float(chances.mean()), 1, True))
-    counts = evidence.mean if defense.is_fixed_sample else release.published
-    chances, course = DECODERS[name](_Problem(design, evidence, counts, rate, max_sweeps, seed))
+    counts = evidence.mean if release.defense.is_fixed_sample else release.published
+    problem = _Problem(design, evidence, counts, rate, max_sweeps, seed, spread, priors)
+    chances, course = DECODERS[name](problem)
+    if name == "bayes" and design.is_small_and_dense and course.converged:
+        states = prove(design, evidence)
     return Decoded(np.where(states == UNRESOLVED, chances, states == ONE), states, course)
 
 
 def least_squares(release: Release) -> Reals:
-    """The homework's regression; of many solutions, the shortest."""
-    values, vectors = release.design.spectrum
-    return np.asarray(vectors @ (release.published @ release.design.array @ vectors / values))
+    """The homework's regression."""
+    return release.design.solve(release.published)
 
 
 def simulate(

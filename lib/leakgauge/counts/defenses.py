@@ -34,6 +34,10 @@ class Defense:
         """For data of so many rows. The level 0 of any kind is no defense."""
         return (MECHANISMS[self.kind] if self.level else Exact)(self.level, rows)
 
+    def draws_noise(self, rows: int) -> bool:
+        """Whether each count gets an error of its own, which another draw would change."""
+        return not (self.mechanism(rows).is_deterministic or self.is_fixed_sample)
+
     def random(self, *seed: int) -> np.random.Generator:
         """Draws that do not depend on which other levels a sweep has."""
         return np.random.default_rng([zlib.crc32(str(self).encode()), *seed])
@@ -62,6 +66,17 @@ class Defense:
 def base_rate(ones: float, pushes: float) -> float:
     """The share of ones that counts imply, kept off 0 and 1."""
     return float((np.clip(ones, 0, pushes) + 0.5) / (pushes + 1))
+
+
+def common_rate(chances: Reals, priors: Reals | None, rate: float) -> float:
+    """The next rate in expectation maximisation, where people's log-odds may differ from it."""
+    from scipy.special import expit, logit
+
+    found = base_rate(chances.sum(), len(chances))
+    if priors is None:
+        return found
+    expected = base_rate(expit(logit(rate) + priors).sum(), len(chances))
+    return float(expit(logit(rate) + logit(found) - logit(expected)))
 
 
 def parse_defenses(texts: Sequence[str]) -> list[Spec]:

@@ -75,5 +75,16 @@ class Design:
         degrees = self.transposed.sizes
         return bool(degrees @ (degrees - 1) > self.articles * (self.articles - 1))
 
+    @cached_property
+    def twins(self) -> NDArray[np.intp]:
+        """A number for each user, which those who are in the same counts share."""
+        columns = np.packbits(self.array.T > 0, axis=1)
+        return np.unique(columns, axis=0, return_inverse=True)[1].reshape(-1)
+
+    def solve(self, counts: Reals) -> Reals:
+        """The least-squares solution; of many, the shortest."""
+        values, vectors = self.spectrum
+        return np.asarray(vectors @ (counts @ self.array @ vectors / values))
+
     def counts(self, bits: NDArray[np.bool_]) -> NDArray[np.int64]:
         return np.asarray(self.matrix @ bits.astype(float)).astype(np.int64)

@@ -12,9 +12,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaln, log_ndtr, logit
+from scipy.special import expit, gammaln, log_ndtr, logit
 
-from leakgauge.counts.defenses import base_rate
+from leakgauge.counts.defenses import base_rate, common_rate
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Evidence, Reals
 
@@ -70,9 +70,8 @@ class _Twins:
     On that scale every unknown has one bit's prior variance, and AAᵀ is the design's own.
     """
 
-    def __init__(self, design: Design) -> None:
-        columns = np.packbits(design.array.T > 0, axis=1)
-        self.group = np.unique(columns, axis=0, return_inverse=True)[1].reshape(-1)
+    def __init__(self, design: Design, priors: Reals | None) -> None:
+        self.group = design.twins
         sizes = np.bincount(self.group)
         self.roots = np.sqrt(sizes)
         # A state is a group with a number of ones, from none to all.
@@ -80,6 +79,9 @@ class _Twins:
         self._starts = np.searchsorted(self._owner, np.arange(len(sizes)))
         self._ones = np.arange(len(self._owner)) - self._starts[self._owner]
         self._log_ways = -gammaln(self._ones + 1) - gammaln(sizes[self._owner] - self._ones + 1)
+        self._lifts = np.zeros(len(sizes))  # of the log-odds, which a group's users share
+        if priors is not None:
+            self._lifts = logit(self.total(expit(priors)) / sizes)
 
     def total(self, of_users: Reals) -> Reals:
         return np.asarray(np.bincount(self.group, of_users), float)
@@ -91,7 +93,7 @@ class _Twins:
         """Each unknown's mean and variance, under its binomial prior and its cavity."""
         owner = self._owner
         value = self._ones / self.roots[owner]
-        logs = self._log_ways + self._ones * logit(rate)
+        logs = self._log_ways + self._ones * (logit(rate) + self._lifts[owner])
         logs += value * (field[owner] - precision[owner] * value / 2)
         weights = np.exp(logs - np.maximum.reduceat(logs, self._starts)[owner])
         weights /= np.bincount(owner, weights)[owner]
@@ -99,8 +101,13 @@ class _Twins:
         return mean, np.add.reduceat(weights * (value - mean[owner]) ** 2, self._starts)
 
 
-def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, int, bool]:
-    """Each user's probability, the rounds taken, and whether they settled."""
+def propagate_expectations(
+    design: Design, evidence: Evidence, priors: Reals | None = None
+) -> tuple[Reals, int, bool]:
+    """Each user's probability, the rounds taken, and whether they settled.
+
+    `priors` are each user's log-odds, less those of a rate that is estimated along the way.
+    """
     queries, users = design.articles, design.users
     is_own = queries**2 * (queries + 2 * users) <= MAX_OWN_VARIANCES_COST
     solve = _solve_own if is_own else _solve_shared
@@ -109,7 +116,7 @@ def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, i
 
     rate = base_rate(evidence.mean.sum(), len(design.members))
     rate = min(max(rate, 1 / (users + 1)), users / (users + 1))
-    twins, chances = _Twins(design), np.full(users, rate)
+    twins, chances = _Twins(design, priors), np.full(users, rate)
     bit_mean, bit_variance = rate * twins.roots, np.full(len(twins.roots), rate * (1 - rate))
     count_mean, count_variance = evidence.mean, pool(np.maximum(evidence.variance, LEAST_NOISE))
     for step in range(1, MAX_ROUNDS + 1):
@@ -124,7 +131,7 @@ def propagate_expectations(design: Design, evidence: Evidence) -> tuple[Reals, i
         chances, before = twins.bits(mean).clip(0, 1), chances
         if step > 2 and np.abs(chances - before).max() < TOLERANCE:
             return chances, step, True
-        rate = base_rate(chances.sum(), users)
+        rate = common_rate(chances, priors, rate)
         variance = 1 / np.maximum(1 / pool(np.maximum(spread, 1e-8)) - precision, 0.5)
         bit_mean = bit_mean + WEIGHT * (mean + variance * (mean * precision - field) - bit_mean)
         bit_variance = bit_variance + WEIGHT * (variance - bit_variance)

@@ -94,10 +94,13 @@ def given_release(log: Log, counts: DataFrame, defense: Defense) -> DataFrame:
     return rows.select(F.lit(0).alias("case"), F.col("id").alias("article"), "count")
 
 
-def match_truth(log: Log, truth: DataFrame, is_needed: bool, workspace: Workspace) -> DataFrame:
-    """Rows of `user`, `value` and `id`, which is null for a user in no published count."""
+def match_truth(
+    log: Log, truth: DataFrame, is_needed: bool, workspace: Workspace
+) -> tuple[DataFrame, Record]:
+    """Rows of `user`, `value` and `id`, which is null for a user in no published count; and how
+    many those are."""
 
-    def match() -> None:
+    def match() -> Record:
         values = truth.groupBy("user").agg(
             F.min("value").alias("value"), F.max("value").alias("top")
         )
@@ -111,7 +114,23 @@ def match_truth(log: Log, truth: DataFrame, is_needed: bool, workspace: Workspac
             raise InputError(
                 "no user of the truth is in the pushes; check that both write users alike"
             )
-        (workspace / "truth").write_table(values.drop("top").join(log.users, "user", "left"))
+        rows = values.drop("top").join(log.users, "user", "left")
+        absent = F.count_if(F.col("id").isNull()).alias("users_without_pushes")
+        return (workspace / "truth").write_counting(rows, absent)
 
-    workspace.stage("match truth", match)
-    return (workspace / "truth").read_table()
+    counts = workspace.stage("match truth", match)
+    return (workspace / "truth").read_table(), counts
+
+
+def compare_with_truth(log: Log, releases: DataFrame, bits: DataFrame) -> Record:
+    """Over the articles whose users are all in the truth: how many they are, their mean true
+    count, and the mean squared error of the given counts."""
+    known = bits.select(F.col("id").alias("user"), "value")
+    reads = log.pushes.table.join(known, "user", "left").groupBy("article")
+    exact = reads.agg(
+        F.sum("value").alias("exact"), (F.count("value") == F.count("*")).alias("all")
+    )
+    squares = (F.col("count") - F.col("exact")) ** 2
+    figures = F.count("*").alias("articles"), F.avg("exact").alias("count")
+    rows = exact.where("all").join(releases, "article", "inner")
+    return rows.agg(*figures, F.avg(squares).alias("squared_error")).collect()[0].asDict()

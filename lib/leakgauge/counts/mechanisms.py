@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,6 +36,16 @@ class Evidence:
     def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
         """Of what each query published, for true counts within its limits."""
         return self.likelihood(queries, counts) if self.likelihood else np.zeros(len(counts))
+
+    def pulled(self, pulls: Reals) -> Evidence:
+        """With each count believed so many more times."""
+        precision = pulls / np.maximum(self.variance, SLACK)
+
+        def likelihood(queries: Integers, counts: Integers) -> Reals:
+            extra = precision[queries] * (counts - self.mean[queries]) ** 2 / 2
+            return np.asarray(self.log_likelihood(queries, counts) - extra)
+
+        return replace(self, variance=self.variance / (1 + pulls), likelihood=likelihood)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,11 @@ class Exact:
         """None if it could publish any number."""
         return Grid(1, SLACK, 1)
 
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        """The least and the most that the mean squared error can be expected to be, where the true
+        counts have this mean."""
+        return 0.0, 0.0
+
 
 class Round(Exact):
     """To the nearest multiple of the level, with halves going up."""
@@ -84,6 +99,9 @@ class Round(Exact):
 
     def grid(self) -> Grid:
         return Grid(self.level, SLACK * self.level, self.level)
+
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        return 0.0, self.level**2 / 4
 
 
 class Noise(Exact):
@@ -105,6 +123,9 @@ class Noise(Exact):
     def grid(self) -> None:
         return None
 
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        return self.level**2, self.level**2 + 1 / 12  # a holder may have rounded it
+
 
 class _Scaled(Exact):
     """A count within a sample of `level` rows, scaled up to all the rows."""
@@ -117,6 +138,10 @@ class _Scaled(Exact):
 
     def grid(self) -> Grid:
         return Grid(self.rows / self.level, 0.5 + SLACK, 1)  # a holder may have rounded it
+
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        most = count * (self.rows / self.level - 1)
+        return 0.0 if self.is_fixed_sample else most * (1 - count / self.rows), most + 1 / 4
 
 
 class FixedSubsample(_Scaled):

@@ -2,41 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+from pyspark.sql import DataFrame
 
-from leakgauge.counts import evolution, logs
-from leakgauge.counts.bounds import ONE, UNRESOLVED, ZERO
+from leakgauge.counts import caveats, differences, evolution, logs, scoring
 from leakgauge.counts.decoders import Course
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.degrees import optimal_beta
 from leakgauge.counts.releases import simulate_releases
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.counts.solving import Solution, refuse_early, solve
+from leakgauge.counts.solving import Pushes, Solution, refuse_early, solve
 from leakgauge.errors import InputError
-from leakgauge.levels import Judged, Level, worst_risk
+from leakgauge.levels import BitLevel, JudgedBits, in_views, over_levels
+from leakgauge.risk import chosen_views
+from leakgauge.risk.bits import TALLY_SHAPE, assess_bits
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
-from leakgauge.statistics import Estimate, gain_over_baseline, wilson
-from leakgauge.tables.reader import Table
+from leakgauge.statistics import Estimate, wilson
+from leakgauge.tables.reader import Table, doubts_of
 
-FEW_RARE_USERS = 30
+# A simulated release is drawn again until the luck of its noise is this small, within limits.
+TOLERABLE_LUCK = 0.02
+LEAST_DRAWS, MOST_DRAWS = 5, 30
+MOST_DRAWN_PUSHES = 200_000_000  # over all levels
+PLAIN_LEAK = 0.5  # an average risk that no luck explains
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecoveryLevel(Level):
-    """Without the truth, the risk and accuracies are what the decoder itself expects."""
+class RecoveryLevel(BitLevel):
+    """Without the truth, the risk and accuracies are what the decoder itself expects.
+
+    The risks are over all attacks and trials. The rest is of the decoder, in the first trial.
+    """
 
     accuracy: Estimate
     baseline: Estimate
     rare_recall: Estimate | None
     wrong_bits: int | None
     expected_errors: float
-    certain_users: int
+    certain_users: int  # the same as `certain`
     estimated_rate: float
+    audiences_differ: bool
+    trials: int
     sweeps: int
     converged: bool
     sweep_seconds: list[float]
@@ -56,13 +68,24 @@ class Threshold:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recovery(Judged):
+class Recovery(JudgedBits):
     levels: Sequence[RecoveryLevel]
     decoder: str
     scored: bool  # against the truth
     counts: dict[str, int]
     threshold: Threshold
     blocks: int
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One release, decoded and tallied."""
+
+    defense: Defense
+    cost: float | None
+    course: Course
+    seconds: list[float]
+    sums: Record
 
 
 def recover(
@@ -80,21 +103,25 @@ def recover(
     with shuffles_for(workspace.spark, rows):
         refuse_early(pushed, rows, published, settings)
         log = logs.number_log(pushed, rows, published, workspace)
-        bits = (
-            logs.match_truth(log, truth.load(workspace)[0], not counts, workspace)
-            if truth
-            else None
-        )
-        defenses = defenses_for(settings.defense or ["none"], log.pushes.users)
+        users, bits, totals = log.pushes.users, None, dict(log.counts)
+        if truth:
+            bits, matched = logs.match_truth(log, truth.load(workspace)[0], not counts, workspace)
+            totals |= matched
+        doubts, luck = doubts_of(pushes, counts, truth), 0.0
         costs: Sequence[float | None] = [None]
         if published is not None:
-            defenses = defenses_for([settings.released_with], log.pushes.users, whole_rows=False)
+            defenses = defenses_for([settings.released_with], users, whole_rows=False)
             releases = logs.given_release(log, published, defenses[0])
+            if bits is not None and defenses[0].level:
+                compare = partial(logs.compare_with_truth, log, releases, bits)
+                doubts += caveats.misdescribed(
+                    defenses[0], users, workspace.stage("compare", compare)
+                )
         else:
             assert bits is not None
-            releases, costs = simulate_releases(
-                log.pushes, bits, defenses, settings.seed, workspace
-            )
+            defenses = defenses_for(settings.defense or ["none"], users)
+            made = simulate_releases(log.pushes, bits, defenses, settings.seed, workspace)
+            releases, costs, luck = made.table, made.rmse, made.luck
 
         solution = solve(log.pushes, releases, defenses, settings, workspace)
         if contradicted := solution.courses[0].contradictions:
@@ -103,38 +130,47 @@ def recover(
                 "which a single wrong count can cause. If they are not exact, say how with "
                 "--released-with (such as noise:0.5; in rounding, halves go up), and use bayes."
             )
-        rates = [
-            _rate(*pair, log.pushes.users) for pair in zip(defenses, solution.courses, strict=True)
-        ]
-        found = _conclude(solution, defenses, rates, log.pushes.users)
-        tallied = workspace.stage("evaluate", lambda: _tally(found, bits))
+        pairs = None
+        if settings.decoder == "bayes":
+            pairs = differences.find_pairs(log.pushes, workspace)
+        if pairs is not None:
+            solution = differences.use_pairs(solution, pairs, releases, defenses, log.pushes)
+        found = scoring.conclude(solution, defenses, users)
+        cases = _score(found, solution, defenses, costs, bits, settings.decoder, workspace)
         if estimates is not None:
             everyone = pushed.select("user") if log.counts["articles_without_count"] else None
-            workspace.stage(
-                "save estimates",
-                lambda: _save(found, log.users, [everyone, bits], defenses, rates, estimates),
+            rates = [scoring.true_rate(case.defense, case.course, users) for case in cases]
+            save = partial(scoring.save_estimates, found, log.users, [everyone, bits])
+            workspace.stage("save estimates", partial(save, defenses, rates, estimates))
+        if bits is not None and (again := _to_draw_again(cases, luck, log.pushes, settings)):
+            cases += _draw_again(
+                log.pushes, pairs, bits, again, settings, workspace.within("again")
             )
 
-    levels = [
-        _level(
-            defense,
-            costs[case],
-            rates[case],
-            solution.courses[case],
-            solution.sweep_seconds[case],
-            tallied["cases"][case],
-            settings.decoder,
-            bits is not None,
-        )
-        for case, defense in enumerate(defenses)
-    ]
-    totals = log.counts | tallied["counts"]
+    ones, zeros = cases[0].sums["ones"], cases[0].sums["zeros"]
+    if bits is not None:
+        totals |= {
+            "scored_users": round(ones + zeros),
+            "users_with_rare_value": round(min(ones, zeros)),
+        }
+    trials: dict[Defense, list[_Case]] = {defense: [] for defense in defenses}
+    for case in cases:
+        trials[case.defense].append(case)
+    levels = [_level(own, users, settings, bits is not None) for own in trials.values()]
+    doubts += caveats.doubts(
+        totals, settings, levels[0].expected_errors, levels[0].wrong_bits if counts else None
+    )
+    levels = [replace(level, trusted=level.trusted and not doubts) for level in levels]
+    restless = [level.spec for level in levels if not level.converged]
     least_defended = min(levels, key=lambda level: level.cost or 0)
     return Recovery(
-        risk=worst_risk(levels),
-        trusted=all(level.trusted for level in levels),
-        warnings=list(_warnings(levels, totals, settings.decoder, bits is not None)),
-        levels=levels,
+        **over_levels(levels),
+        warnings=[
+            *caveats.unconverged(settings.decoder, restless),
+            *doubts,
+            *caveats.remarks(totals),
+        ],
+        rare_value=_rare_value(cases[0]),
         decoder=settings.decoder,
         scored=bits is not None,
         counts=totals,
@@ -143,137 +179,107 @@ def recover(
     )
 
 
-def _rate(defense: Defense, course: Course, users: int) -> float:
-    return min(1.0, course.rate * users / defense.level) if defense.is_fixed_sample else course.rate
+def _score(
+    found: DataFrame,
+    solution: Solution,
+    defenses: Sequence[Defense],
+    costs: Sequence[float | None],
+    bits: DataFrame | None,
+    decoder: str,
+    workspace: Workspace,
+) -> list[_Case]:
+    tally = partial(scoring.tally_cases, found, bits, decoder, len(defenses))
+    sums = workspace.stage("evaluate", tally)["cases"]
+    parts = zip(defenses, costs, solution.courses, solution.sweep_seconds, sums, strict=True)
+    return [_Case(*own) for own in parts]
 
 
-def _by_case(values: Sequence[object]) -> Column:
-    return F.get(F.lit(list(values)), F.col("case"))
+def _to_draw_again(
+    cases: Sequence[_Case], luck: float, pushes: Pushes, settings: RecoverSettings
+) -> list[Defense]:
+    """Each defense with noise of its own, once for each further trial that it needs."""
+    drawn = [case for case in cases if case.defense.draws_noise(pushes.users)]
+    if settings.trials:
+        return [case.defense for case in drawn] * (settings.trials - 1)
+    if luck <= TOLERABLE_LUCK:
+        return []
+    average = replace(settings, risk=("average",), protect=())
+    risks = {case.defense: _level([case], pushes.users, average, True).risk for case in drawn}
+    unsure = [defense for defense, risk in risks.items() if risk and risk.low < PLAIN_LEAK]
+    affordable = MOST_DRAWN_PUSHES // (pushes.count * max(1, len(unsure)))
+    trials = min(ceil((luck / TOLERABLE_LUCK) ** 2), MOST_DRAWS, affordable)
+    return unsure * (max(LEAST_DRAWS, trials) - 1)
 
 
-def _conclude(
-    solution: Solution, defenses: Sequence[Defense], rates: Sequence[float], users: int
-) -> DataFrame:
-    """From what was decoded to each user's own bit, which a fixed sample may have left out."""
-    chance, state = F.col("probability"), F.col("state")
-    hidden = [
-        defense.hidden_ones(course.rate, users)
-        for defense, course in zip(defenses, solution.courses, strict=True)
-    ]
-    unseen, is_open = _by_case(hidden), (chance == 0.5) & (state == UNRESOLVED)
-    chance = F.when(is_open, 0.5).otherwise(chance + (1 - chance) * unseen)
-    state = F.when((state == ZERO) & (unseen > 0), UNRESOLVED).otherwise(state)
-    belief = F.when(is_open, _by_case(rates)).otherwise(chance)
-    return solution.table.select(
-        "case", "id", chance.alias("probability"), state.alias("state"), belief.alias("belief")
-    )
+def _draw_again(
+    pushes: Pushes,
+    pairs: DataFrame | None,
+    bits: DataFrame,
+    defenses: Sequence[Defense],
+    settings: RecoverSettings,
+    workspace: Workspace,
+) -> list[_Case]:
+    """On whichever engine suits the size, as these releases are many."""
+    made = simulate_releases(pushes, bits, defenses, settings.seed + 1, workspace)
+    solution = solve(pushes, made.table, defenses, replace(settings, engine="auto"), workspace)
+    if pairs is not None:
+        solution = differences.use_pairs(solution, pairs, made.table, defenses, pushes)
+    found = scoring.conclude(solution, defenses, pushes.users)
+    return _score(found, solution, defenses, made.rmse, bits, settings.decoder, workspace)
 
 
-def _tally(found: DataFrame, truth: DataFrame | None) -> Record:
-    """For each case, the ones and zeros among the users guessed to be each."""
-    counts = {}
-    if truth is None:
-        rows = found.withColumn("value", F.col("belief"))
-    else:
-        rows = found.join(truth.select("id", "value"), "id", "left")
-        counts["users_without_pushes"] = truth.where("id is null").count()
-    guess, one, belief = F.col("belief") > 0.5, F.col("value"), F.col("belief")
-
-    def total(name: str, is_guessed: Column, term: Column) -> Column:
-        return F.coalesce(F.sum(F.when(is_guessed, term.cast("double"))), F.lit(0.0)).alias(name)
-
-    cases = rows.groupBy("case").agg(
-        total("ones_found", guess, one),
-        total("ones_missed", ~guess, one),
-        total("zeros_found", ~guess, 1 - one),
-        total("zeros_missed", guess, 1 - one),
-        F.sum(F.least(belief, 1 - belief)).alias("expected_errors"),
-        F.count_if(F.col("state") != UNRESOLVED).alias("certain"),
-        F.count(one).alias("scored"),
-        F.count_if((F.col("state") != UNRESOLVED) & (belief != one)).alias("denied"),
-    )
-    tallies = [row.asDict() for row in sorted(cases.collect())]
-    if denied := tallies[0]["denied"]:
-        raise InputError(
-            f"the counts prove {denied:,} users' bits to be other than the truth says; give the "
-            "truth that the counts were made from, and say how with --released-with"
-        )
-    if truth is not None:
-        ones, scored = (
-            round(tallies[0]["ones_found"] + tallies[0]["ones_missed"]),
-            tallies[0]["scored"],
-        )
-        counts |= {"scored_users": scored, "users_with_rare_value": min(ones, scored - ones)}
-    return {"cases": tallies, "counts": counts}
+def _rare_value(case: _Case) -> str:
+    return "1" if case.sums["ones"] <= case.sums["zeros"] else "0"
 
 
 def _level(
-    defense: Defense,
-    cost: float | None,
-    rate: float,
-    course: Course,
-    seconds: list[float],
-    tally: Record,
-    decoder: str,
-    is_scored: bool,
+    trials: Sequence[_Case], users: int, settings: RecoverSettings, is_scored: bool
 ) -> RecoveryLevel:
-    ones, zeros = ([tally[f"{bit}_found"], tally[f"{bit}_missed"]] for bit in ("ones", "zeros"))
-    rare, common = sorted([ones, zeros], key=sum)
-    users = tally["scored"]
-    risk = gain_over_baseline(common[0], rare[0], common[1], rare[1])
-    # A decoder that is far more often wrong than it expects was given the wrong truth or defense.
-    is_misled = cost is None and rare[1] + common[1] > 2 * tally["expected_errors"] + FEW_RARE_USERS
-    is_sound = is_scored and decoder == "bayes" and course.converged and not is_misled
+    first, rare_value = trials[0], _rare_value(trials[0])
+    sums, defense = first.sums, first.defense
+    # Where bayes found the audiences alike, it was bayes-alike itself.
+    tallies = {
+        name: np.reshape(
+            [
+                own.sums["tallies"].get(name, own.sums["tallies"][settings.decoder])
+                for own in trials
+            ],
+            (-1, *TALLY_SHAPE),
+        )
+        for name in sorted(
+            {name for own in trials for name in own.sums["tallies"]},
+            key=lambda name: (name == settings.decoder, name),
+        )
+    }
+    rare, common = sorted([sums["ones"], sums["zeros"]])
+    views = chosen_views(settings.risk)
+    assessment = assess_bits(
+        tallies, rare, common, rare_value, views, bool(settings.protect), counts_repeats=False
+    )
+    missed, accused, found, _ = tallies[settings.decoder][0, 0].tolist()
+    scored, certain = round(rare + common), round(sums["certain"])
+    certain_ones = round(sums["certain_ones"])
+    converged = all(own.course.converged for own in trials)
     return RecoveryLevel(
         defense=defense.kind,
         level=defense.level,
-        cost=cost,
-        risk=risk,
-        trusted=is_sound and risk is not None,
-        accuracy=wilson(min(1.0, (rare[0] + common[0]) / users), users),
-        baseline=wilson(min(1.0, sum(common) / users), users),
-        rare_recall=wilson(rare[0] / sum(rare), sum(rare)) if sum(rare) else None,
-        wrong_bits=round(rare[1] + common[1]) if is_scored else None,
-        expected_errors=tally["expected_errors"],
-        certain_users=tally["certain"],
-        estimated_rate=rate,
-        sweeps=course.sweeps,
-        converged=course.converged,
-        sweep_seconds=seconds,
-    )
-
-
-def _save(
-    found: DataFrame,
-    users: DataFrame,
-    others: Sequence[DataFrame | None],
-    defenses: Sequence[Defense],
-    rates: Sequence[float],
-    location: Location,
-) -> None:
-    """Write each user's estimate. One who is in no published count keeps the base rate."""
-    chance, state = F.col("probability"), F.col("state")
-    status = (
-        F.when(state == ONE, "certain 1")
-        .when(state == ZERO, "certain 0")
-        .when(chance > 0.5, "likely 1")
-        .when(chance < 0.5, "likely 0")
-        .otherwise("unresolved")
-    )
-    rows = found.join(users, "id", "inner").select("case", "user", chance, status.alias("status"))
-    if tables := [table.select("user") for table in others if table is not None]:
-        absent = tables[0].union(tables[-1]).join(users, "user", "left_anti").distinct()
-        case = F.explode(F.sequence(F.lit(0), F.lit(len(defenses) - 1))).alias("case")
-        each = absent.select(case, "user")
-        rows = rows.union(each.select("case", "user", _by_case(rates), F.lit("unresolved")))
-    location.write_table(
-        rows.select(
-            _by_case([defense.kind for defense in defenses]).alias("defense"),
-            _by_case([defense.level for defense in defenses]).alias("level"),
-            "user",
-            "probability",
-            "status",
-        )
+        cost=first.cost,
+        **in_views(assessment, rare_value),
+        trusted=converged and assessment.risk is not None,
+        certain=certain,
+        certain_rare=certain_ones if rare_value == "1" else certain - certain_ones,
+        accuracy=wilson(max(0.0, 1 - (missed + accused) / scored), scored),
+        baseline=wilson(min(1.0, common / scored), scored),
+        rare_recall=wilson(min(1.0, found / rare), rare) if rare else None,
+        wrong_bits=round(missed + accused) if is_scored else None,
+        expected_errors=sums["errors"],
+        certain_users=certain,
+        estimated_rate=scoring.true_rate(defense, first.course, users),
+        audiences_differ=first.course.audiences_differ,
+        trials=len(trials),
+        sweeps=first.course.sweeps,
+        converged=converged,
+        sweep_seconds=first.seconds,
     )
 
 
@@ -289,41 +295,3 @@ def _threshold(log: logs.Log, rate: float) -> Threshold:
         evolution.unresolved_share(users, articles, inner),
         evolution.recovers(users, articles, inner),
     )
-
-
-def _warnings(
-    levels: Sequence[RecoveryLevel], counts: dict[str, int], decoder: str, is_scored: bool
-) -> Iterator[str]:
-    if not is_scored:
-        yield (
-            "Without --truth the figures are the decoder's own expectation, which can fail a gate "
-            "but not pass one."
-        )
-    elif not counts["users_with_rare_value"]:
-        yield "All scored users have the same bit, so no attack can be judged against guessing."
-    elif counts["users_with_rare_value"] < FEW_RARE_USERS:
-        yield (
-            f"Only {counts['users_with_rare_value']} users have the rarer value, so the intervals "
-            "are wide."
-        )
-    if restless := [level.spec for level in levels if not level.converged]:
-        yield (
-            f"{decoder} did not converge under {', '.join(restless)}, so a low risk there means "
-            "nothing. Raise --max-sweeps, and check how the counts were made."
-        )
-    if decoder != "bayes":
-        yield f"Only bayes can pass a gate: it succeeds where {decoder} fails, and under defenses."
-    elif is_scored and levels[0].risk and levels[0].converged and not levels[0].trusted:
-        yield (
-            "bayes is wrong far more often than it expects. Check that the truth and "
-            "--released-with are those that the counts were made with."
-        )
-    if is_scored and (unscored := counts["users"] - counts["scored_users"]):
-        yield f"{unscored:,} users of the pushes are not in the truth, and were not scored."
-    if absent := counts.get("users_without_pushes"):
-        yield (
-            f"{absent:,} users of the truth are in no published count. They are left out of the "
-            "risk, which they would dilute."
-        )
-    if silent := counts["articles_without_count"]:
-        yield f"{silent:,} articles have no count, and were taken as unpublished."

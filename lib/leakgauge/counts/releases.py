@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import gcd
+from dataclasses import dataclass
+from math import gcd, sqrt
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from leakgauge.counts.audiences import luck_of_one_draw
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.solving import Pushes
 from leakgauge.runs.tasks import Columns, map_groups
@@ -18,20 +20,30 @@ from leakgauge.runs.workspace import Record, Workspace
 GROUP_ARTICLES = 1 << 18  # that share one random generator
 
 
+@dataclass(frozen=True)
+class Simulated:
+    table: DataFrame  # case, article, count
+    rmse: list[float]  # for each case
+    luck: float  # see `luck_of_one_draw`
+
+
 def simulate_releases(
     pushes: Pushes, bits: DataFrame, defenses: Sequence[Defense], seed: int, workspace: Workspace
-) -> tuple[DataFrame, list[float]]:
-    """Rows of `case`, `article` and `count` from rows of `id` and `value`; and each case's RMSE."""
+) -> Simulated:
+    """From rows of `id` and `value`. A defense that is named again gets new noise."""
     users = pushes.users
 
     def publish(group: int, columns: Columns) -> Iterator[pa.RecordBatch]:
         order = np.argsort(columns["article"])
-        exact = columns["exact"][order]
+        exact, sizes = columns["exact"][order], columns["size"][order]
+        draws = {defense: defense.random(seed, group) for defense in defenses}
         for case, defense in enumerate(defenses):
             counted = columns[f"sample{case}"][order] if defense.is_fixed_sample else exact
-            counts = defense.publish(counted, users, defense.random(seed, group))
+            counts = defense.publish(counted, users, draws[defense])
             cells = [np.full(len(order), case, np.int32), columns["article"][order], counts]
-            yield pa.record_batch([*cells, counts - exact], ["case", "article", "count", "error"])
+            yield pa.record_batch(
+                [*cells, exact, sizes], ["case", "article", "count", "exact", "size"]
+            )
 
     def save() -> Record:
         place = _shuffled(F.col("user"), users, seed)
@@ -42,19 +54,30 @@ def simulate_releases(
         ]
         known = bits.select(F.col("id").alias("user"), "value").hint("shuffle_hash")
         reads = pushes.table.join(known, "user", "inner")
-        exact = reads.groupBy("article").agg(F.sum("value").alias("exact"), *in_samples)
+        sums = F.sum("value").alias("exact"), F.count("*").alias("size")
+        exact = reads.groupBy("article").agg(*sums, *in_samples)
         group, tasks = (
             F.floor(F.col("article") / GROUP_ARTICLES),
             1 + pushes.articles // GROUP_ARTICLES,
         )
-        schema = "case int, article int, count double, error double"
+        schema = "case int, article int, count double, exact long, size long"
         (workspace / "releases").write_table(map_groups(exact, group, tasks, publish, schema))
-        errors = (workspace / "releases").read_table().groupBy("case")
-        rmse = errors.agg(F.sqrt(F.avg(F.col("error") ** 2)))
-        return {"rmse": [row[1] for row in sorted(rmse.collect())]}
+        ones, size = F.col("exact").cast("double"), F.col("size").cast("double")
+        terms = (F.col("count") - ones) ** 2, ones, ones**2, ones * size, size**2, ones**2 / size
+        cases = (workspace / "releases").read_table(schema).groupBy("case")
+        rows = sorted(cases.agg(*map(F.sum, terms)).collect())
+        total, squares, products, size_squares, ratios = rows[0][2:]
+        rate = total / pushes.count
+        squares += rate**2 * size_squares - 2 * rate * products
+        return {
+            "rmse": [sqrt(row[1] / pushes.articles) for row in rows],
+            "luck": luck_of_one_draw(
+                pushes.articles, pushes.count, total, squares, ratios - rate * total
+            ),
+        }
 
-    rmse = workspace.stage("make counts", save)["rmse"]
-    return (workspace / "releases").read_table().drop("error"), rmse
+    record = workspace.stage("make counts", save)
+    return Simulated((workspace / "releases").read_table().drop("exact", "size"), **record)
 
 
 def _shuffled(number: Column, count: int, seed: int) -> Column:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import lgamma, log
+from math import log
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,16 @@ RIVAL = 8.0  # a chain whose mean log-posterior is this far below the other's is
 
 
 def sample_bits(
-    design: Design, evidence: Evidence, guess: Reals, random: np.random.Generator
+    design: Design,
+    evidence: Evidence,
+    guess: Reals,
+    random: np.random.Generator,
+    priors: Reals | None = None,
 ) -> Reals | None:
     """Each user's probability, or None if no chain found bits that fit the counts.
 
     One chain starts from the guess. The other starts from the commoner value, and is annealed.
+    `priors` are log-odds that say who the ones are, and not how many.
     """
     widths = design.sizes + 3  # from -1 to size + 1, so that a step off either end can be read
     offsets = np.cumsum(widths) - widths + 1
@@ -34,6 +39,11 @@ def sample_bits(
     table = evidence.log_likelihood(queries, nearest) - PENALTY * np.abs(counts - nearest)
     rows = np.ascontiguousarray(design.array.T, np.float32)
 
+    lifts = np.zeros(design.users) if priors is None else priors
+    ways = np.append(0.0, np.full(design.users, -np.inf))  # the weight of each count of ones
+    for lift in lifts:
+        ways[1:] = np.logaddexp(ways[1:], ways[:-1] + lift)
+
     chains = []
     for bits, start in [
         (guess > 0.5, 1.0),
@@ -41,7 +51,7 @@ def sample_bits(
     ]:
         limits = offsets + evidence.low, offsets + evidence.high
         places = offsets + design.counts(bits)
-        ones, kept, fit = _walk(rows, table, places, *limits, bits, start, random)
+        ones, kept, fit = _walk(rows, table, places, *limits, lifts, ways, bits, start, random)
         if kept:
             chains.append((fit / kept, ones / kept))
     if not chains:
@@ -65,7 +75,16 @@ def _gain(rising: Any, falling: Any, up: Any, down: Any) -> float:
 
 @compiled
 def _walk(
-    rows: Any, table: Any, places: Any, low: Any, high: Any, bits: Any, start: float, random: Any
+    rows: Any,
+    table: Any,
+    places: Any,
+    low: Any,
+    high: Any,
+    lifts: Any,
+    ways: Any,
+    bits: Any,
+    start: float,
+    random: Any,
 ) -> tuple[Any, int, float]:
     """Sums of the bits, of 1, and of the log-posterior, over the later states that fit."""
     users, queries = rows.shape
@@ -86,12 +105,13 @@ def _walk(
                     continue
                 fall = int(random.random() * count)
                 rise = count + int(random.random() * (users - count))
+                prior = lifts[order[rise]] - lifts[order[fall]]
             else:
                 place = int(random.random() * users)
                 if place < count:
-                    fall, prior = place, log((users - count + 1) / count)
+                    fall, prior = place, ways[count] - ways[count - 1] - lifts[order[place]]
                 else:
-                    rise, prior = place, log((count + 1) / (users - count))
+                    rise, prior = place, ways[count] - ways[count + 1] + lifts[order[place]]
             rising = rows[order[rise]] if rise >= 0 else nobody
             falling = rows[order[fall]] if fall >= 0 else nobody
             odds = coldness * _gain(rising, falling, up, down) + prior
@@ -111,5 +131,5 @@ def _walk(
         if step >= 0.4 * rounds and ((low <= places) & (places <= high)).all():
             ones[order[:count]] += 1
             kept += 1
-            fit += table[places].sum() + lgamma(count + 1) + lgamma(users - count + 1)
+            fit += table[places].sum() + lifts[order[:count]].sum() - ways[count]
     return ones, kept, fit

@@ -8,6 +8,8 @@ from math import ceil
 from leakgauge.counts.defenses import parse_defenses
 from leakgauge.counts.degrees import Degrees, capacity_achieving
 from leakgauge.errors import InputError, require
+from leakgauge.risk import VIEWS, view_rules
+from leakgauge.tables.schema import BITS
 
 DECODER_NAMES = ("bounds", "box", "bayes")
 ENGINE_NAMES = ("auto", "task", "spark")
@@ -16,6 +18,7 @@ MAX_TASK_PUSHES = 10_000_000
 MAX_DEGREE = 1_000
 MAX_SWEEPS = 500
 MAX_TRIALS = 10_000
+MAX_DRAWS = 1_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +102,9 @@ class RecoverSettings:
     defense: tuple[str, ...] = ()
     engine: str = "auto"
     max_sweeps: int = MAX_SWEEPS
+    trials: int | None = None
+    risk: tuple[str, ...] = VIEWS
+    protect: tuple[str, ...] = ()
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -110,6 +116,12 @@ class RecoverSettings:
                 f"--engine takes {', '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
                 "box runs in one task only": (self.decoder, self.engine) != ("box", "spark"),
                 "--max-sweeps must be at least 1": self.max_sweeps >= 1,
+                f"--trials must be from 1 to {MAX_DRAWS:,}": self.trials is None
+                or 1 <= self.trials <= MAX_DRAWS,
+                **view_rules(self.risk, self.protect),
+                "--protect takes the value 0 or 1": all(
+                    value.casefold() in BITS for value in self.protect
+                ),
             }
         )
 
@@ -123,6 +135,9 @@ class RecoverSettings:
                 "--released-with": not (has_counts and self.defense),
                 "--released-with describes --counts; to simulate a release, use --defense": (
                     has_counts or self.released_with == "none"
+                ),
+                "--trials repeats simulated releases, and --counts is one release": not (
+                    has_counts and self.trials
                 ),
             }
         )

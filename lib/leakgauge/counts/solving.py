@@ -13,12 +13,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.counts import blocks
+from leakgauge.counts.attacks import attack_release
 from leakgauge.counts.blocks import FIGURES, Arrays, named, send
-from leakgauge.counts.decoders import Course, Release, decode
+from leakgauge.counts.decoders import Course, Release
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.degrees import Degrees
 from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
-from leakgauge.counts.sweeps import Layout, decode_on_spark
+from leakgauge.counts.sweeps import Layout, attack_on_spark
 from leakgauge.errors import InputError
 from leakgauge.runs.workspace import Record, Workspace
 
@@ -38,7 +39,7 @@ class Pushes:
 
 @dataclass(frozen=True)
 class Solution:
-    table: DataFrame  # case, id, probability, state
+    table: DataFrame  # case, id, and the RESULT_ROWS
     courses: list[Course]
     sweep_seconds: list[list[float]]  # for each case; none for one that ran in a task
     blocks: int
@@ -110,10 +111,11 @@ def _in_tasks(
         design = blocks.design_of(arrays)
         for case, counts in arrays["counts"].items():
             release = Release(design, counts.copy(), defenses[case])
-            found = decode(settings.decoder, release, settings.seed, settings.max_sweeps)
-            result = np.stack([found.probabilities, found.states], dtype=float)
+            result, course = attack_release(
+                settings.decoder, release, settings.seed, settings.max_sweeps
+            )
             yield send(0, "result", result, case)
-            yield send(0, FIGURES, np.array(astuple(found.course), float), case)
+            yield send(0, FIGURES, np.array(astuple(course), float), case)
 
     tasks = min(len(defenses), 2 * workspace.spark.sparkContext.defaultParallelism)
     every_task = F.explode(F.sequence(F.lit(0), F.lit(tasks - 1)))
@@ -123,8 +125,8 @@ def _in_tasks(
     ]
     figures = blocks.save(blocks.gather(tables, tasks, work), workspace / "results")
     courses = [
-        Course(float(rate), int(sweeps), bool(converged), int(contradictions))
-        for rate, sweeps, converged, contradictions in figures.values()
+        Course(float(rate), int(sweeps), bool(converged), int(contradictions), bool(differ))
+        for rate, sweeps, converged, contradictions, differ in figures.values()
     ]
     return named(workspace / "results", "result"), courses, [[] for _ in courses]
 
@@ -133,7 +135,7 @@ def _in_sweeps(
     layout: Layout, defenses: Sequence[Defense], settings: RecoverSettings, workspace: Workspace
 ) -> tuple[DataFrame, list[Course], list[list[float]]]:
     runs = [
-        decode_on_spark(layout, case, defense, settings.decoder, settings.max_sweeps, workspace)
+        attack_on_spark(layout, case, defense, settings.decoder, settings.max_sweeps, workspace)
         for case, defense in enumerate(defenses)
     ]
     results, courses, seconds = zip(*runs, strict=True)

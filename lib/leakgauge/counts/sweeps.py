@@ -18,11 +18,20 @@ from pyspark.sql import functions as F
 from scipy.special import expit, logit
 
 from leakgauge.counts import blocks
-from leakgauge.counts.beliefs import UNDAMPED_SWEEPS, Factors, has_settled
+from leakgauge.counts.attacks import stack_result
+from leakgauge.counts.audiences import Spread, audience_rule, rate_sums, spread_gains
+from leakgauge.counts.beliefs import (
+    RATE_SWEEPS,
+    UNDAMPED_SWEEPS,
+    Factors,
+    has_settled,
+    is_nearly_solved,
+)
 from leakgauge.counts.blocks import FIGURES, Arrays, named, send
 from leakgauge.counts.bounds import ONE, UNRESOLVED, tighten
 from leakgauge.counts.decoders import Course
 from leakgauge.counts.defenses import Defense, base_rate
+from leakgauge.counts.mechanisms import Evidence
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 
@@ -40,6 +49,10 @@ class Layout:
     pushes: int
     articles_per_user: float  # of the user of a typical push
 
+    def articles(self, case: int) -> list[DataFrame]:
+        counts = named(self.counts, "counts").where(F.col("source") == case)
+        return [named(self.design, "starts", "members", "cuts"), counts]
+
 
 @dataclass(frozen=True)
 class _Sweep:
@@ -50,6 +63,21 @@ class _Sweep:
     tightens: bool = True
     rate: float | None = None  # beliefs are passed once the counts have given a rate
     weight: float = 1.0
+    spread: Spread | None = None
+
+    def evidence(self, arrays: Arrays) -> Evidence:
+        counts, sizes = arrays["counts"][self.case].copy(), np.diff(arrays["starts"][0])
+        return self.defense.read(counts, sizes, self.users)
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Sweeps that have ended."""
+
+    state: Location
+    course: Course
+    seconds: list[float]
+    figures: Record  # of the last one
 
 
 def _add_up(sweep: _Sweep, home: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
@@ -90,9 +118,7 @@ def _answer(sweep: _Sweep, block: int, arrays: Arrays) -> Iterator[pa.RecordBatc
 
     if arrays["starts"]:
         design, states = blocks.design_of(arrays), joined("states")
-        evidence = sweep.defense.read(
-            arrays["counts"][sweep.case].copy(), design.sizes, sweep.users
-        )
+        evidence = sweep.evidence(arrays)
         figures["counted"] = evidence.mean.sum()
         if sweep.tightens:
             resolved = np.count_nonzero(states)
@@ -102,7 +128,8 @@ def _answer(sweep: _Sweep, block: int, arrays: Arrays) -> Iterator[pa.RecordBatc
         if sweep.rate is not None:
             messages = arrays["messages"].get(0, np.zeros(len(design.members), np.float32)).copy()
             totals = joined("totals").astype(float)
-            Factors.of(design, evidence).sweep(sweep.rate, totals, messages, sweep.weight)
+            factors = Factors.of(design, evidence, sweep.spread)
+            factors.sweep(sweep.rate, totals, messages, sweep.weight)
             yield send(block, "messages", messages)
             sums = np.bincount(design.members, messages, design.users)
             yield from scattered("sums", sums.astype(np.float32))
@@ -116,8 +143,7 @@ def _run(layout: Layout, sweep: _Sweep, state: Location | None, location: Locati
     for_users = [named(layout.design, "slots"), *earlier("sums", "bounds")]
     for_articles = [
         blocks.gather(for_users, layout.blocks, partial(_add_up, sweep)),
-        named(layout.design, "starts", "members", "cuts"),
-        named(layout.counts, "counts").where(F.col("source") == sweep.case),
+        *layout.articles(sweep.case),
         *earlier("messages", "result"),
     ]
     started = time.perf_counter()
@@ -127,15 +153,65 @@ def _run(layout: Layout, sweep: _Sweep, state: Location | None, location: Locati
     return {**dict(zip(_FIGURE_NAMES, figures.tolist(), strict=True)), "seconds": seconds}
 
 
-def decode_on_spark(
+def attack_on_spark(
     layout: Layout, case: int, defense: Defense, decoder: str, max_sweeps: int, workspace: Workspace
 ) -> tuple[DataFrame, Course, list[float]]:
-    """The `result` rows of one case, how its run went, and each sweep's seconds.
-
-    Every sweep is saved, so that a run can resume.
-    """
+    """The `result` rows of one case, as `attack_release` gives them; how its run went; and each
+    sweep's seconds."""
     folder = workspace / f"sweeps-{case}"
-    sweep = _Sweep(layout.blocks, layout.users, defense, case)
+    first = _Sweep(layout.blocks, layout.users, defense, case)
+    run = _sweep_to_end(layout, first, decoder, max_sweeps, folder / "alike", workspace)
+    rate, others = base_rate(run.figures["counted"], layout.pushes), []
+    if decoder == "bayes" and not run.course.contradictions:
+        surveyed = blocks.gather(
+            layout.articles(case), layout.blocks, partial(_survey, first, rate)
+        )
+        gains = np.sum(list(blocks.save(surveyed, folder / "audiences").values()), axis=0)
+        others = [named(folder / "audiences", "rates"), named(layout.design, "slots")]
+        rare_users = layout.users * min(run.course.rate, 1 - run.course.rate)
+        is_solved = run.course.converged and is_nearly_solved(run.figures["errors"], rare_users)
+        if (spread := Spread.likeliest(gains, rate)) and not is_solved:
+            others.append(named(run.state, "result").withColumn("name", F.lit("bayes-alike")))
+            first = replace(first, spread=spread)
+            run = _sweep_to_end(layout, first, decoder, max_sweeps, folder / "spread", workspace)
+    tables = [named(run.state, "result"), *others]
+    results = blocks.gather(tables, layout.blocks, partial(_stack, case, rate))
+    return results, run.course, run.seconds
+
+
+def _survey(sweep: _Sweep, rate: float, block: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
+    """A block of articles: what it says of the audiences' spread, and of each user's audiences."""
+    if arrays["starts"]:
+        design, evidence = blocks.design_of(arrays), sweep.evidence(arrays)
+        yield send(block, FIGURES, spread_gains(evidence, design.sizes, rate), block)
+        sums = np.split(rate_sums(design, evidence), arrays["cuts"][0][1:-1], axis=1)
+        for home, part in enumerate(sums):
+            yield send(home, "rates", part.reshape(-1), block)
+
+
+def _stack(case: int, rate: float, home: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
+    """A block of users: the results of all attacks."""
+    chances, states = arrays["result"][case].reshape(2, -1)
+    others = {}
+    if arrays["rates"]:
+        sums = np.zeros((2, len(chances)))
+        for source, part in sorted(arrays["rates"].items()):
+            sums[:, arrays["slots"][source]] += part.reshape(2, -1)
+        others["audience"] = audience_rule(sums, rate)
+    if arrays["bayes-alike"]:
+        others["bayes-alike"] = arrays["bayes-alike"][case][: len(chances)]
+    yield send(home, "result", stack_result(chances, states, others), case)
+
+
+def _sweep_to_end(
+    layout: Layout,
+    sweep: _Sweep,
+    decoder: str,
+    max_sweeps: int,
+    folder: Location,
+    workspace: Workspace,
+) -> _Run:
+    """Every sweep is saved, so that a run can resume."""
     # Blocks work at once, and each corrects the whole of an error that several of them see.
     weight = min(1.0, 1.4 / min(layout.blocks, layout.articles_per_user))
     seconds: list[float] = []
@@ -154,8 +230,8 @@ def decode_on_spark(
         is_solved = figures["resolved"] == layout.users
         if sweep.rate is None and not is_solved:
             rate = base_rate(figures["counted"], layout.pushes)
-        else:
-            rate = base_rate(figures["ones"], layout.users) if number > 2 or is_solved else rate
+        elif 2 < number <= RATE_SWEEPS or is_solved:
+            rate = base_rate(figures["ones"], layout.users)
         rare_users = layout.users * min(rate, 1 - rate)
         is_settled = number > 2 and has_settled(
             figures["change"] / sweep.weight, figures["errors"], rare_users
@@ -172,5 +248,6 @@ def decode_on_spark(
     assert state is not None
     assert figures is not None
     contradictions = int(figures["contradictions"])
-    course = Course(rate, len(seconds), has_ended and not contradictions, contradictions)
-    return named(state, "result"), course, seconds
+    converged = has_ended and not contradictions
+    course = Course(rate, len(seconds), converged, contradictions, sweep.spread is not None)
+    return _Run(state, course, seconds, figures)

@@ -73,6 +73,7 @@ class Rows:
     frame: DataFrame
     count: int
     headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
+    doubts: tuple[str, ...] = ()  # about the files that it was read from
 
 
 @dataclass(frozen=True)

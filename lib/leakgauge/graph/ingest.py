@@ -21,7 +21,7 @@ from leakgauge.graph.numbering import Coded, code_names, ids_of, number_names, s
 from leakgauge.graph.spectral import spectral_radius
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.checks import LARGEST_NUMBER
-from leakgauge.tables.reader import Table, save_together
+from leakgauge.tables.reader import Table, doubts_of, save_together
 from leakgauge.tables.schema import quoted
 
 log = logging.getLogger("leakgauge")
@@ -123,9 +123,12 @@ def build_graph(
     shape = GraphShape(
         users.count, items=items.count, spectral_radius=radius, chunk_rows=cut.chunk_rows, **sizes
     )
-    warnings = (*_warnings(counts, shape.linked_users), *doubts)
+    of_files = tuple(doubts_of(*tables))
+    warnings = (*of_files, *_warnings(counts, shape.linked_users), *doubts)
     links = Links(shape, friends, behaviors, follows, followers)
-    return Graph(links, user_names, item_names, attributes, counts, warnings, first_shares)
+    return Graph(
+        links, user_names, item_names, attributes, counts, warnings, first_shares, of_files
+    )
 
 
 def _address(

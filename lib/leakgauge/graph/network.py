@@ -60,6 +60,7 @@ class Graph:
     # By chunk: the share of a user's edge rows in which they are `src`, or 0.5 if they have none.
     # Only of an undirected graph with edges, and not of a store that was written without them.
     first_shares: Pieces[Floats] | None = None
+    doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
 
     @property
     def order_of_ends(self) -> list[Pieces[Any]]:

@@ -18,6 +18,7 @@ from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Cut, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
+from leakgauge.runs.inventory import count_rows, losses, take_inventory
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
@@ -56,6 +57,7 @@ class GraphStore:
     warnings: tuple[str, ...]
     directed: bool = False
     has_first_shares: bool = False
+    doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
 
     def table(self, name: str) -> DataFrame:
         """One of vertices, edges, items, behaviors and attributes, or follows."""
@@ -76,6 +78,12 @@ class GraphStore:
 
         return GraphFrame(self.table("vertices"), self.table("edges"))
 
+    @property
+    def _rows(self) -> dict[str, int]:
+        """How many rows each table should have."""
+        names = DIRECTED_TABLES if self.directed else TABLES
+        return {name: self.counts["users" if name == "vertices" else name] for name in names}
+
     def describe(self) -> dict[str, object]:
         return {
             "format_version": FORMAT_VERSION,
@@ -84,6 +92,7 @@ class GraphStore:
             "warnings": list(self.warnings),
             "directed": self.directed,
             "has_first_shares": self.has_first_shares,
+            "doubts": list(self.doubts),
         }
 
 
@@ -95,6 +104,8 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
     if not (location / "_SUCCESS").exists():
         raise InputError(f"{location} is not a finished graph store; run ingest to its end")
     manifest = (location / MANIFEST).read_json()
+    if manifest is None and (location / MANIFEST).exists():
+        raise _damaged(location, f"{MANIFEST} was cut short")
     if manifest is None or "format_version" not in manifest:
         raise InputError(f"{location} is not a graph store; give a folder that ingest wrote")
     if manifest["format_version"] > FORMAT_VERSION:
@@ -103,11 +114,38 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
             f"up to {FORMAT_VERSION}; upgrade leakgauge"
         )
     holds = {name: manifest.get(name, False) for name in ("directed", "has_first_shares")}
-    tables = DIRECTED_TABLES if holds["directed"] else TABLES
-    if missing := [name for name in tables if not (location / name).exists()]:
-        raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
+    notes = {name: tuple(manifest.get(name, ())) for name in ("warnings", "doubts")}
     shape = GraphShape(**manifest["shape"])
-    return GraphStore(location, shape, manifest["counts"], tuple(manifest["warnings"]), **holds)
+    store = GraphStore(location, shape, manifest["counts"], **holds, **notes)  # type: ignore[arg-type]
+    if missing := [name for name in store._rows if not (location / name).exists()]:
+        raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
+    for name, rows in store._rows.items():
+        _check_table(location, name, rows, manifest.get("tables", {}).get(name))
+    return store
+
+
+def _check_table(store: Location, name: str, rows: int, record: dict[str, Any] | None) -> None:
+    """A store from before version 0.4 has no record of its files, so their footers are read."""
+    if record is not None:
+        found = take_inventory(store / name)
+        extra = (f"the file {path} was added" for path in found if path not in record["files"])
+        if faults := [*losses(record["files"], found), *extra]:
+            raise _damaged(store, f"in its table {name}, {faults[0]}")
+    elif (counted := count_rows(store / name)) is None:
+        raise _damaged(store, f"its table {name} has a file that was cut short")
+    else:
+        _check_rows(store, name, counted, rows)
+
+
+def _check_rows(store: Location, name: str, found: int, expected: int) -> None:
+    if found != expected:
+        raise _damaged(store, f"its table {name} has {found:,} rows in place of {expected:,}")
+
+
+def _damaged(store: Location, fault: str) -> InputError:
+    return InputError(
+        f"the graph store {store} is damaged: {fault}; ingest again, with --overwrite"
+    )
 
 
 def build_store(
@@ -164,8 +202,14 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         if links.follows:
             save("follows", follows, links.follows)
     directed = links.follows is not None
-    store = GraphStore(location, links.shape, graph.counts, graph.warnings, directed, bool(shares))
-    (location / MANIFEST).write_json(store.describe())
+    store = GraphStore(
+        location, links.shape, graph.counts, graph.warnings, directed, bool(shares), graph.doubts
+    )
+    tables = {
+        name: {"rows": rows, "files": take_inventory(location / name)}
+        for name, rows in store._rows.items()
+    }
+    (location / MANIFEST).write_json(store.describe() | {"tables": tables})
     return store
 
 
@@ -185,13 +229,9 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
         yield from assembly.address(by_item if batch.name == "items" else cut, batch.table)
 
     def send(name: str) -> Pieces[Any]:
-        expected = store.counts["users" if name == "vertices" else name]
+        expected = store._rows[name]
         mail = stage.send(address, [Rows(name, store.location / name, frames[name], expected)])
-        if (found := sum(mail.answers)) != expected:
-            raise InputError(
-                f"the graph store {store.location} is damaged: its table {name} has {found:,} "
-                f"rows in place of {expected:,}; ingest again"
-            )
+        _check_rows(store.location, name, sum(mail.answers), expected)
         return mail
 
     with engine.stage("load store") as stage:
@@ -208,7 +248,9 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
             shares = stage.map(_first_shares, cut.chunks, mail["vertices"])
         stage.drop(*mail.values())
     links = Links(shape, friends, behaviors, follows, followers)
-    return Graph(links, users, items, attributes, store.counts, store.warnings, shares)
+    return Graph(
+        links, users, items, attributes, store.counts, store.warnings, shares, store.doubts
+    )
 
 
 def _first_shares(_: int, parts: list[pa.Table]) -> Floats:

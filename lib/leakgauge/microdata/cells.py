@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,7 @@ from leakgauge.tables.reader import Table
 MISSING = ""
 SUPPRESSED = "*"
 
+LEADING_ZEROS = r"^0+(\d)"
 _WHOLE = r"^(0|-?[1-9][0-9]*)$"
 _NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # which could hold thousands or decimals
@@ -45,17 +46,27 @@ class TidyTable:
         return self.saved.count
 
 
-def tidy_tables(tables: Sequence[Table], workspace: Workspace) -> tuple[Engine, list[TidyTable]]:
+def tidy_tables(
+    tables: Sequence[Table], workspace: Workspace, without_zeros: Collection[str] = ()
+) -> tuple[Engine, list[TidyTable]]:
     """Load tables whose like-named columns are to be compared, on the engine that suits them."""
     saved = [table.save(workspace) for table in tables]
     cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
     engine = engine_for(workspace, sum(rows.count for rows in saved), cells)
 
+    def cells_of(batch: Batch, name: str) -> pa.ChunkedArray:
+        own = batch.table[name]
+        return (
+            pc.replace_substring_regex(own, LEADING_ZEROS, r"\1") if name in without_zeros else own
+        )
+
     def kinds_in(batch: Batch) -> Counter[str]:
-        return Counter({name: _kind(batch.table[name]) for name in batch.table.column_names})
+        return Counter({name: _kind(cells_of(batch, name)) for name in batch.table.column_names})
 
     def tidy(batch: Batch) -> pa.Table:
-        columns = {name: batch.table[name].fill_null(MISSING) for name in batch.table.column_names}
+        columns = {
+            name: cells_of(batch, name).fill_null(MISSING) for name in batch.table.column_names
+        }
         spelt = {name: respell(columns[name], _one_spelling) for name in respelt if name in columns}
         return pa.table(columns | spelt)
 

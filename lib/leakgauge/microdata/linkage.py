@@ -40,7 +40,7 @@ def link(
 ) -> tuple[Linkage, Tables]:
     """Also gives the classes that match.
 
-    `classes` has the table's classes with their sizes, and then with any one value of each secret.
+    `classes` has the table's classes with their people, and then with any one value of each secret.
     """
     keys, secrets = names_of(settings.keys), distinct(settings.sensitive)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -12,19 +13,23 @@ from leakgauge.counts.defenses import defenses_for
 from leakgauge.errors import InputError
 from leakgauge.levels import Judged, Level, worst_risk
 from leakgauge.microdata.frames import Cells, collect_classes, load_cells
+from leakgauge.microdata.groupings import find_groupings
+from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import hash_inputs
 from leakgauge.microdata.settings import MAX_CLASSES, MembershipSettings, column_name, names_of
-from leakgauge.microdata.tracing import Tracing, roc_rates
+from leakgauge.microdata.tracing import SURE_PATTERN, Tracing, learn_pattern, roc_rates
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Workspace, shuffles_for
 from leakgauge.statistics import Estimate, change, share_over_trials, strongest
 from leakgauge.tables.checks import refuse_rows
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import Table, doubts_of
 
 MAX_MEMBERS = 100_000
 MAX_LEVELS = 100
-NOTABLE_GAP = 0.05
+MOST_CELLS = 5_000  # of one grouping
+MOST_SUMS = 20_000_000  # classes times releases, which a task holds
+NOMINAL_ATTACKS = ("inner-product", "likelihood-ratio")  # that aim at --fpr
 
 
 @dataclass(frozen=True)
@@ -93,20 +98,27 @@ def trace_members(
         raise InputError("the population has no non-members to measure false positives on")
 
     fpr = settings.fpr or 1 / (10 * inside.rows)
-    work = Tracing(hash_inputs(classes, settings), members, others, defenses, fpr, settings)
+    people, doubts = members + others, doubts_of(table, population)
+    groupings = find_groupings(classes, everyone.numbers, people, MOST_CELLS)
+    draws = 1
+    if learn_pattern(groupings, people, inside.rows, members * 1.0, 0).chance > SURE_PATTERN:
+        draws = min(PATTERN_DRAWS, ceil(MOST_SUMS / len(classes) / len(defenses)))
+    inputs = hash_inputs(classes, settings)
+    work = Tracing(inputs, members, others, defenses, draws, groupings, fpr, settings)
     found = workspace.stage(
         "run trials", lambda: {"rows": run_tasks(workspace.spark, work, range(settings.trials))}
     )
     rows = pd.DataFrame([row for trial in found["rows"] for row in trial])
-    trials.write_rows(rows.drop(columns=["roc", "even_odds"]))
+    trials.write_rows(rows.drop(columns="roc"))
     levels = [
-        _level(own, inside.rows, fpr) for _, own in rows.groupby(["defense", "level"], sort=False)
+        _level(own, inside.rows, fpr, not doubts)
+        for _, own in rows.groupby(["defense", "level"], sort=False)
     ]
     look_alikes = int(others @ (members > 0))
     return Membership(
         risk=worst_risk(levels),
-        trusted=True,
-        warnings=list(_warnings(levels, int(others.sum()), look_alikes, fpr)),
+        trusted=not doubts,
+        warnings=[*doubts, *_warnings(levels, int(others.sum()), look_alikes, fpr)],
         levels=levels,
         members=inside.rows,
         non_members=int(others.sum()),
@@ -142,34 +154,29 @@ def _part(inside: Cells, everyone: Cells, settings: MembershipSettings) -> pd.Da
     return classes.drop(columns="count")
 
 
-def _level(rows: pd.DataFrame, members: int, nominal: float) -> MembershipLevel:
+def _level(rows: pd.DataFrame, members: int, nominal: float, trusted: bool) -> MembershipLevel:
     rates = []
     for (attack, queries), trials in rows.groupby(["attack", "queries"]):
         shares = {}
         for prefix in ("", "calibrated_"):
             for rate, people in [("tpr", members), ("fpr", trials[f"{prefix}non_members"])]:
                 shares[prefix + rate] = share_over_trials(
-                    np.rint(trials[prefix + rate] * people), people
+                    np.round(trials[prefix + rate] * people, 6), people
                 )
-        rates.append(
-            Rates(attack, int(queries), **shares, breaks_nominal_fpr=shares["fpr"].low > nominal)
-        )
+        breaks = attack in NOMINAL_ATTACKS and shares["fpr"].low > nominal
+        rates.append(Rates(attack, int(queries), **shares, breaks_nominal_fpr=breaks))
+    rates.sort(key=lambda own: own.attack not in NOMINAL_ATTACKS)
     curves = rows.dropna(subset="roc").groupby("attack").roc
     most = rows[rows.queries == rows.queries.max()]
-    bold = pd.DataFrame(list(most.even_odds.dropna()))
-    even_odds = _gap(
-        share_over_trials(np.rint(bold.tpr * members), members),
-        share_over_trials(np.rint(bold.fpr * bold.non_members), bold.non_members),
-    )
-    # A low --fpr must not pass a release that a bolder attacker could read.
-    risk = strongest([rate.risk for rate in rates])
+    risks = [rate.risk for rate in rates]
+    bold = [own for own in rates if own.attack == "even-odds"]
     return MembershipLevel(
         defense=rows.defense.iloc[0],
         level=float(rows.level.iloc[0]),
         cost=float(most.rmse.mean()),
-        risk=replace(risk, high=max(risk.high, even_odds.high)),
-        even_odds_risk=even_odds,
-        trusted=True,
+        risk=replace(strongest(risks), low=max(risk.low for risk in risks)),
+        even_odds_risk=bold[-1].risk,
+        trusted=trusted,
         rates=rates,
         roc={str(attack): np.mean(list(roc), axis=0).tolist() for attack, roc in curves},
     )
@@ -193,10 +200,5 @@ def _warnings(
             "give a larger population or raise --fpr."
         )
     for level in levels:
-        if level.risk and level.even_odds_risk.low > level.risk.estimate + NOTABLE_GAP:
-            yield (
-                f"Under {level.spec}, an attacker who accepts more false positives reaches a risk "
-                f"of {level.even_odds_risk}. The interval's upper end covers that."
-            )
-        elif level.risk and level.risk.low == 0:
+        if level.risk and level.risk.low == 0:
             yield f"No attack clearly beats chance under {level.spec}. With more queries, one may."

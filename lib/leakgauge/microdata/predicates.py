@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,19 @@ from leakgauge.runs.workspace import sql_settings
 from leakgauge.tables.schema import quoted
 
 CONDITIONS_PER_PASS = 200
+
+
+@dataclass(frozen=True)
+class Predicates:
+    """The holder's own queries, by whether they part anybody from anybody."""
+
+    count: int
+    matching_nobody: int
+    matching_everybody: int
+
+    @classmethod
+    def of(cls, answers: NDArray[np.bool_]) -> Predicates:
+        return cls(len(answers), int((~answers.any(axis=1)).sum()), int(answers.all(axis=1).sum()))
 
 
 def hash_inputs(public: pd.DataFrame, settings: QuerySettings) -> Reals:
@@ -73,7 +87,10 @@ def sql_predicates(
     numbers: frozenset[str],
     lines: Sequence[str],
 ) -> NDArray[np.bool_]:
-    """Whether each line's condition (rows) holds of each person (columns); null is no."""
+    """Whether each line's condition (rows) holds of each person (columns).
+
+    One that is null, as on a missing cell, does not. One that fails on a cell is an error.
+    """
     stripped = (line.strip().removesuffix(";") for line in lines)
     conditions = [line for line in stripped if line and not line.startswith(("#", "--"))]
     if not 1 <= len(conditions) <= MAX_RECONSTRUCTION_QUERIES:
@@ -85,7 +102,11 @@ def sql_predicates(
     # Spark works a small local table out on the spot, in order, and compiles nothing.
     with sql_settings(
         spark,
-        {"spark.sql.ansi.enabled": "false", "spark.sql.execution.arrow.pyspark.enabled": "true"},
+        {
+            "spark.sql.ansi.enabled": "true",
+            "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+            "spark.sql.execution.arrow.pyspark.enabled": "true",
+        },
     ):
         people = spark.createDataFrame(public).select(
             *(
@@ -99,17 +120,37 @@ def sql_predicates(
             if _fault(people, " AND ".join(f"({condition}\n)" for condition in part)):
                 _refuse(people, part)
             try:
-                holds = F.array(
-                    *(F.coalesce(F.expr(condition), F.lit(False)) for condition in part)
-                )
-                parts.append(np.array([row[0] for row in people.select(holds).collect()], bool).T)
+                parts.append(_work_out(people, part))
             except PySparkException as error:
                 _refuse(people, part)
-                raise InputError(f"a predicate cannot be worked out: {_cause(error)}") from error
+                raise _failure(people, part, error) from error
     answers = np.vstack(parts)
     if not answers.any():
         raise InputError("no predicate holds for any row, so there is nothing to audit")
     return answers
+
+
+def _work_out(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:
+    holds = F.array(*(F.coalesce(F.expr(condition), F.lit(False)) for condition in conditions))
+    return np.array([row[0] for row in people.select(holds).collect()], bool).T
+
+
+def _failure(people: DataFrame, conditions: Sequence[str], error: PySparkException) -> InputError:
+    """Names the first of the conditions that fails."""
+    while len(conditions) > 1:
+        half = len(conditions) // 2
+        try:
+            _work_out(people, conditions[:half])
+            conditions = conditions[half:]
+        except PySparkException:
+            conditions = conditions[:half]
+    cause = _cause(error).partition(". ")[0]
+    return InputError(
+        f"the predicate {quoted(conditions)} fails on a cell: {cause}. A column with any text, "
+        "such as NA or 20,500, is text: name its marks with --missing, or convert it in the "
+        "predicate, as in double(replace(income, ',', '')). Where a divisor can be 0, use "
+        "try_divide(a, b)."
+    )
 
 
 def _refuse(people: DataFrame, conditions: Sequence[str]) -> None:

@@ -5,47 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import ceil
 
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses import KINDS, Defense, defenses_for
+from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.errors import InputError
-from leakgauge.levels import Judged, worst_risk
+from leakgauge.levels import JudgedBits, over_levels
 from leakgauge.microdata import single_target, sweep
+from leakgauge.microdata.attacks import Bits
+from leakgauge.microdata.baselines import Baseline, guess_by_regression, pattern_chances
+from leakgauge.microdata.estimates import estimates_table
 from leakgauge.microdata.frames import load_cells
-from leakgauge.microdata.predicates import hash_inputs, sql_predicates
-from leakgauge.microdata.secrets import Secrets, collect_secrets, guess_from_reference
+from leakgauge.microdata.groupings import find_groupings
+from leakgauge.microdata.growth import grow
+from leakgauge.microdata.predicates import Predicates, hash_inputs, sql_predicates
+from leakgauge.microdata.scoring import Scorer
+from leakgauge.microdata.secrets import Secrets, collect_reference, collect_secrets
 from leakgauge.microdata.settings import ReconstructSettings
-from leakgauge.microdata.sweep import AttackScore, Common, Protection, ReconstructionLevel
-from leakgauge.microdata.trials import Bits, Trials
+from leakgauge.microdata.sweep import Common, Protection, ReconstructionLevel
+from leakgauge.microdata.trials import Trials
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.risk.bits import Truth
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.statistics import (
-    Estimate,
-    gain_over_baseline,
-    over_trials,
-    share_over_trials,
-    strongest,
-    wilson,
-)
-from leakgauge.tables.reader import Table
+from leakgauge.statistics import Estimate, share_over_trials
+from leakgauge.tables.reader import Table, doubts_of
+from leakgauge.tables.schema import MISSING_MARKS, quoted
 
 FEW_RARE_ROWS = 30
 REFINING_ROUNDS = 2
-LEVELS_PER_ITEM = 100
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """What can be had without any release."""
-
-    accuracy: Estimate
-    rare_recall: Estimate
+MOST_CELLS = 300  # of one grouping, whose cost is their cube
 
 
 @dataclass(frozen=True)
@@ -57,15 +50,18 @@ class SingleTarget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reconstruction(Judged):
+class Reconstruction(JudgedBits):
     levels: Sequence[ReconstructionLevel]
     rows: int
-    rare_value: str
     rare_rows: int
     queries: int
+    queries_limited: bool
     own_queries: bool
+    predicates: Predicates | None
+    baseline: str
     baselines: dict[str, Baseline]
-    margin: float
+    pattern_risks: dict[str, float | None]  # of the pattern alone, in each view; none without one
+    margin: float  # the threshold of the advice
     protection: dict[str, Protection]
     common: Common | None
     single_target: SingleTarget | None
@@ -77,57 +73,63 @@ def reconstruct(
     conditions: Sequence[str] | None,
     settings: ReconstructSettings,
     trials: Location,
+    estimates: Location | None,
     workspace: Workspace,
 ) -> Reconstruction:
     """Run every trial as part of a Spark task, and save a row for each attack in it."""
     if conditions is not None and settings.queries is not None:
         raise InputError("give either --queries or --predicates")
     cells, *others = load_cells([table, *filter(None, [reference])], workspace)
-    secrets = collect_secrets(cells, settings)
-    rows, is_rare = cells.rows, secrets.bits != secrets.commoner
+    secrets, rows = collect_secrets(cells, settings), cells.rows
     defenses = defenses_for(settings.defense, rows) or sweep.homework_levels(rows)
-    guesses = {"commoner value": np.full(rows, secrets.commoner)}
-    if others:
-        guesses["public columns"] = guess_from_reference(
-            others[0], secrets.public, secrets.values, settings
-        )
-    given = None
+    given, predicates = None, None
     if conditions is not None:
         spark = workspace.spark
-        given = Design.of(
-            sql_predicates(spark, secrets.public, settings.public, cells.numbers, conditions)
-        )
+        holds = sql_predicates(spark, secrets.public, settings.public, cells.numbers, conditions)
+        given, predicates = Design.of(holds), Predicates.of(holds)
+
+    groupings = find_groupings(secrets.public, secrets.numbers, np.ones(rows), MOST_CELLS)
+    outsiders = collect_reference(others[0], secrets, settings) if others else None
+    pattern = pattern_chances(secrets, groupings, outsiders, settings.seed)
+    guesses = {"commoner value": np.full(rows, secrets.commoner)}
+    if outsiders:
+        guesses["public columns"] = guess_by_regression(secrets, outsiders)
+    if pattern is not None:
+        guesses["pattern"] = pattern > 0.5
+    known = pattern if settings.baseline == "pattern" else None
+    truth = Truth(secrets.bits * 1.0, ~secrets.bits * 1.0, known)
+
     inputs = hash_inputs(secrets.public, settings)
     queries = given.articles if given else settings.queries or 2 * rows
-    run = Trials(inputs, given, queries, secrets.bits, secrets.commoner, settings)
-
-    found = workspace.stage("run trials", partial(_run, run, defenses, workspace))["rows"]
-    levels = _levels(found, is_rare, settings)
-    refines = not settings.defense if settings.refine is None else settings.refine
-    for number in range(1, 1 + REFINING_ROUNDS * refines):
-        if added := sweep.transition_levels(levels):
-            found += workspace.stage(f"refine {number}", partial(_run, run, added, workspace))[
-                "rows"
-            ]
-            levels = _levels(found, is_rare, settings)
-    trials.write_rows(pd.DataFrame(found).sort_values(["defense", "level", "attack", "trial"]))
+    run = Trials(inputs, given, queries, groupings, truth, pattern is not None, settings)
+    doubts = [*doubts_of(table, reference), *_doubts(secrets, predicates, settings)]
+    scorer = Scorer(truth, secrets.rare_value, settings, not doubts)
+    levels = _sweep(run, scorer, defenses, secrets, trials, estimates, workspace)
+    is_limited = bool(given or settings.queries or settings.as_published)
+    if not is_limited:
+        levels = grow(levels, run, scorer, workspace)
+        doubts.append(
+            f"Nothing limits the queries, and an attacker who asks more than these {queries:,} "
+            "learns more, so no level can pass. State your limit with --queries, or give your own "
+            "with --predicates."
+        )
 
     protection, common = sweep.advise(levels)
     is_small = given is None and rows <= single_target.MAX_ROWS
     return Reconstruction(
-        risk=worst_risk(levels),
-        trusted=all(level.trusted for level in levels),
-        warnings=list(_warnings(levels, protection, secrets, settings)),
-        levels=levels,
+        **over_levels(levels),
+        warnings=[*doubts, *_warnings(levels, protection, secrets, predicates)],
         rows=rows,
-        rare_value=secrets.values[not secrets.commoner],
-        rare_rows=int(is_rare.sum()),
+        rare_value=secrets.rare_value,
+        rare_rows=round(truth.rare.sum()),
         queries=queries,
+        queries_limited=is_limited,
         own_queries=given is not None,
-        baselines={
-            name: _baseline(guess == secrets.bits, is_rare) for name, guess in guesses.items()
-        },
-        margin=settings.margin,
+        predicates=predicates,
+        baseline=settings.baseline,
+        baselines={name: Baseline.of(guess, secrets) for name, guess in guesses.items()},
+        pattern_risks={} if pattern is None else scorer.of_pattern(pattern),
+        margin=settings.threshold,
         protection=protection,
         common=common,
         single_target=(
@@ -138,58 +140,35 @@ def reconstruct(
     )
 
 
-def _run(trials: Trials, defenses: Sequence[Defense], workspace: Workspace) -> Record:
-    count, slots = trials.settings.trials, workspace.spark.sparkContext.defaultParallelism
-    parts = min(len(defenses), max(ceil(len(defenses) / LEVELS_PER_ITEM), ceil(slots / count)))
-    items = [(trial, defenses[part::parts]) for trial in range(count) for part in range(parts)]
-    return {"rows": [row for rows in run_tasks(workspace.spark, trials, items) for row in rows]}
-
-
-def _baseline(is_right: Bits, is_rare: Bits) -> Baseline:
-    return Baseline(
-        *(wilson(float(hits.mean()), len(hits)) for hits in (is_right, is_right[is_rare]))
-    )
-
-
-def _levels(
-    found: list[Record], is_rare: Bits, settings: ReconstructSettings
+def _sweep(
+    run: Trials,
+    scorer: Scorer,
+    defenses: Sequence[Defense],
+    secrets: Secrets,
+    trials: Location,
+    estimates: Location | None,
+    workspace: Workspace,
 ) -> list[ReconstructionLevel]:
-    levels = []
-    for (kind, level), rows in pd.DataFrame(found).groupby(["defense", "level"]):
-        attacks = {
-            str(name): _score(own, int(is_rare.sum()), len(is_rare))
-            for name, own in rows.groupby("attack", sort=False)
-        }
-        risk = strongest([score.risk for score in attacks.values() if score.risk])
-        trusted = "bayes" in attacks and bool(rows.converged.all())
-        levels.append(
-            ReconstructionLevel(
-                defense=kind,
-                level=float(level),
-                cost=float(rows.rmse.mean()),
-                risk=risk,
-                trusted=trusted,
-                attacks=attacks,
-                strongest_attack=max(
-                    reversed(attacks), key=lambda name: attacks[name].accuracy.estimate
-                ),
-                stops_attack=trusted and risk.high < settings.margin,
-            )
-        )
-    return sorted(levels, key=lambda level: (KINDS.index(level.defense), level.level))
+    """The given levels and any that refine them, whose trials and estimates are saved."""
 
+    def attack(number: int, defenses: Sequence[Defense]) -> Record:
+        rows = run.run(workspace.spark, defenses)
+        if estimates is not None:
+            shown = [row for row in rows if "estimates" in row]
+            shown.sort(key=lambda row: (row["defense"], row["level"]))
+            estimates.write_rows(estimates_table(shown, secrets.people), number)
+        return {"rows": [row | {"estimates": None} for row in rows]}
 
-def _score(trials: pd.DataFrame, rare: int, rows: int) -> AttackScore:
-    """The table is the one to be published, so the intervals are over trials, not over people."""
-    found, kept = np.rint(trials.rare_recall * rare), np.rint(trials.common_recall * (rows - rare))
-    pooled = gain_over_baseline(
-        kept.sum(), found.sum(), (rows - rare - kept).sum(), (rare - found).sum()
-    )
-    return AttackScore(
-        share_over_trials(found + kept, rows),
-        share_over_trials(found, rare),
-        pooled and over_trials(pooled, 1 - (rows - found - kept) / rare),
-    )
+    found = workspace.stage("run trials", partial(attack, 0, defenses))["rows"]
+    levels, settings = scorer.levels(found), run.settings
+    refines = not settings.defense if settings.refine is None else settings.refine
+    for number in range(1, 1 + REFINING_ROUNDS * refines):
+        if added := sweep.transition_levels(levels):
+            found += workspace.stage(f"refine {number}", partial(attack, number, added))["rows"]
+            levels = scorer.levels(found)
+    table = pd.DataFrame(found).drop(columns=["tally", "estimates"])
+    trials.write_rows(table.sort_values(["defense", "level", "attack", "trial"]))
+    return levels
 
 
 def _single_target(
@@ -207,12 +186,41 @@ def _single_target(
     return SingleTarget(prime, 2 * prime, shares, colliding)
 
 
+def _doubts(
+    secrets: Secrets, predicates: Predicates | None, settings: ReconstructSettings
+) -> Iterator[str]:
+    """Reasons why a low risk would mean nothing."""
+    if "bayes" not in settings.attacks:
+        yield "bayes was not run. It is the strongest attack, so without it no level can pass."
+    if marks := [value for value in secrets.values if value in MISSING_MARKS]:
+        yield (
+            f"{quoted(marks)} was taken for a value of the secret. If it means no answer, remove "
+            "those rows; if not, give it a plainer name."
+        )
+    rare = (secrets.bits != secrets.commoner).sum()
+    if settings.protect and rare * settings.trials < LEAST_PEOPLE:
+        yield "The rarer value was scored too seldom for --protect; raise --trials."
+    if predicates:
+        idle = predicates.matching_nobody + predicates.matching_everybody
+        if idle > 1 and 2 * idle >= predicates.count:
+            yield (
+                "At least half of the predicates match nobody or everybody, so they may not mean "
+                "what they should. Check that they write values as the table does; if they are "
+                "right, remove those that match nobody, and all but one that match everybody."
+            )
+
+
 def _warnings(
     levels: Sequence[ReconstructionLevel],
     protection: dict[str, Protection],
     secrets: Secrets,
-    settings: ReconstructSettings,
+    predicates: Predicates | None,
 ) -> Iterator[str]:
+    if predicates and (predicates.matching_nobody or predicates.matching_everybody):
+        yield (
+            f"Of the {predicates.count:,} predicates, {predicates.matching_nobody:,} match nobody "
+            f"and {predicates.matching_everybody:,} match everybody."
+        )
     if (rare := (secrets.bits != secrets.commoner).sum()) < FEW_RARE_ROWS:
         yield (
             f"Only {rare} of the {len(secrets.bits):,} rows have the rarer value, so the intervals "
@@ -224,9 +232,7 @@ def _warnings(
                 f"{advice.spec} stops the attack, but {len(advice.leaks_again)} higher levels leak "
                 f"again: {_listed(advice.leaks_again)}. Do not take a higher level to be safer."
             )
-    if "bayes" not in settings.attacks:
-        yield "bayes was not run. It is the strongest attack, so without it no level can pass."
-    elif restless := [level.spec for level in levels if not level.trusted]:
+    if restless := [level.spec for level in levels if not level.converged]:
         yield (
             f"An attack did not converge under {_listed(restless)}, so a low risk there means "
             "nothing."

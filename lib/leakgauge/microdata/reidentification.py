@@ -13,7 +13,7 @@ from pyarrow import compute as pc
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, count_by, join, parts_for
 from leakgauge.levels import Judged
-from leakgauge.microdata import uniqueness
+from leakgauge.microdata import misreads, uniqueness
 from leakgauge.microdata.cells import (
     MISSING,
     SUPPRESSED,
@@ -25,11 +25,12 @@ from leakgauge.microdata.cells import (
 from leakgauge.microdata.diversity import Diversity, measure_diversity
 from leakgauge.microdata.keys import Exposure, Key, Values, count_values, describe_keys, rank_keys
 from leakgauge.microdata.linkage import Linkage, link, save_links
+from leakgauge.microdata.people import Exposed, People, count_classes, count_exposed, find_people
 from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.statistics import wilson
-from leakgauge.tables.reader import Table
+from leakgauge.statistics import Estimate
+from leakgauge.tables.reader import Table, doubts_of
 
 SMALL_CLASSES = (2, 3, 5)
 MAX_REGIONS = 100
@@ -46,10 +47,10 @@ class Under:
 
 @dataclass(frozen=True)
 class MatchRisk:
-    """The chance that an attacker picks the right row."""
+    """The chance that an attacker picks the right row; None where a model has no fit."""
 
-    highest: float
-    average: float
+    highest: float | None
+    average: float | None
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,12 @@ class Region:
 
 @dataclass(frozen=True, kw_only=True)
 class Reidentification(Judged):
+    """Where an id repeats, a person's rows in one class count as one, except in `rows`."""
+
     keys: list[str]
     rows: int
+    people: int
+    exposed: Exposed
     classes: int
     unique_rows: int
     k_anonymity: int
@@ -86,7 +91,7 @@ class Reidentification(Judged):
     baseline: float  # the chance of the right row without any key
     prosecutor_risk: MatchRisk
     journalist_risk: MatchRisk
-    marketer_risk: float
+    marketer_risk: float | None
     population_unique: PopulationUnique
     regions: list[Region]
     sensitive: dict[str, Diversity]
@@ -105,17 +110,25 @@ def reidentify(
     workspace: Workspace,
 ) -> Reidentification:
     """Measure the table, and write `records` and any `links` into `out`."""
-    engine, (cells, *outside) = tidy_tables([table, *filter(None, [auxiliary])], workspace)
-    headings, keys, rows = distinct(settings.keys), names_of(settings.keys), cells.rows
+    engine, (cells, *outside) = tidy_tables(
+        [table, *filter(None, [auxiliary])], workspace, names_of(settings.ignore_zeros)
+    )
+    headings, keys = distinct(settings.keys), names_of(settings.keys)
     parts = parts_for(max(own.rows for own in [cells, *outside]))
     with engine.stage("count classes") as stage:
-        classes = count_by(stage, cells.batches, keys, parts)
+        people = People(cells.rows, 0, None)
+        if settings.id:
+            people = find_people(stage, cells.batches, keys, column_name(settings.id), parts)
+        visits = people.visits if people.count < cells.rows else None
+        if visits is None:
+            classes = count_by(stage, cells.batches, keys, parts)
+        else:
+            classes = count_classes(stage, visits, keys, parts)
         sizes, marked = _count(stage, classes, keys)
         merged = merged_spellings(stage, cells, keys)
+    rows = sum(size * count for size, count in sizes.items())
     model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
-    chances = [1 / size for size in sizes]
-    if model:
-        chances = model.match_chances(list(sizes), rows, rows / (settings.sampling_fraction or 1))
+    chances = _match_chances(sizes, rows, settings.sampling_fraction or 1, model)
 
     with engine.stage("rank keys") as stage:
         values = count_values(stage, classes, keys, parts)
@@ -130,9 +143,14 @@ def reidentify(
                     stage, cells, keys, column_name(heading), parts
                 )
                 by_class.append(only)
+    doubts = doubts_of(table, auxiliary)
+    with engine.stage("count exposed people") as stage:
+        exposed = count_exposed(stage, visits, by_class, keys, parts)
+        doubts += misreads.of_secrets(stage, cells, distinct(settings.sensitive), parts)
     if outside:
         with engine.stage("link") as stage:
             linkage, matched = link(stage, cells, by_class, outside[0], settings, parts)
+            doubts += misreads.of_auxiliary(stage, cells, outside[0], headings, parts)
             if out is not None:
                 save_links(stage, outside[0], matched, settings, parts, out / "links")
     if out is not None:
@@ -141,23 +159,28 @@ def reidentify(
             _save(stage, records, list(sizes), chances, settings, out / "records")
 
     count, unique = sum(sizes.values()), sizes.get(1, 0)
-    marketer = (
-        sum(size * sizes[size] * chance for size, chance in zip(sizes, chances, strict=True)) / rows
-    )
+    marketer = None
+    if chances:
+        pairs = zip(sizes, chances, strict=True)
+        marketer = sum(size * sizes[size] * chance for size, chance in pairs) / rows
+    doubts += _doubts(people, cells.rows, linkage)
+    risk = max(exposed.unique, exposed.with_one_secret) / people.count
     return Reidentification(
-        risk=wilson(unique / rows, rows),
-        trusted=True,
-        warnings=list(_warnings(marked, merged, settings, model is not None, secrets, linkage)),
+        risk=Estimate(risk, risk, risk),
+        trusted=not doubts,
+        warnings=[*doubts, *_warnings(marked, merged, settings, bool(chances), secrets, exposed)],
+        people=people.count,
+        exposed=exposed,
         keys=list(headings),
-        rows=rows,
+        rows=cells.rows,
         classes=count,
         unique_rows=unique,
         k_anonymity=min(sizes),
         class_sizes=list(sizes.items()),
         under_k=[_under(k, sizes) for k in SMALL_CLASSES],
-        baseline=1 / rows,
+        baseline=1 / people.count,
         prosecutor_risk=MatchRisk(1 / min(sizes), count / rows),
-        journalist_risk=MatchRisk(max(chances), marketer),
+        journalist_risk=MatchRisk(max(chances, default=None), marketer),
         marketer_risk=marketer,
         population_unique=_population_unique(sizes, rows, settings.sampling_fraction, model),
         regions=regions,
@@ -168,6 +191,15 @@ def reidentify(
         rows_with_missing_key=marked[MISSING],
         rows_with_suppressed_key=marked[SUPPRESSED],
     )
+
+
+def _match_chances(
+    sizes: uniqueness.Sizes, rows: int, fraction: float, model: uniqueness.Pitman | None
+) -> list[float]:
+    """Of the right person in the population, for each size of class; none without a model."""
+    if fraction == 1:
+        return [1 / size for size in sizes]
+    return model.match_chances(list(sizes), rows, rows / fraction) if model else []
 
 
 def _count(
@@ -199,7 +231,9 @@ def _population_unique(
         return PopulationUnique()
     in_sample, zayatz = sizes.get(1, 0) / rows, uniqueness.zayatz(sizes, rows / fraction)
     if model is None:
-        return PopulationUnique(in_sample if fraction == 1 or not in_sample else None, zayatz)
+        return (
+            PopulationUnique(*[in_sample] * 2) if fraction == 1 else PopulationUnique(None, zayatz)
+        )
     # Whoever is unique in the population is so in a sample too, which Hoshino's form forgets.
     pitman = in_sample if fraction == 1 else min(in_sample, model.unique_share(rows / fraction))
     return PopulationUnique(pitman, zayatz, model.theta, model.alpha)
@@ -257,10 +291,22 @@ def _save(
     def rows(people: pa.Table) -> Iterator[pa.Table]:
         size = people["size"].to_numpy()
         cells = [shown_cells(people[column_name(heading)]) for heading in given]
-        risks = 1 / size, np.take(chances, np.searchsorted(sizes, size))
+        risks = [1 / size, pa.nulls(len(size), pa.float64())]
+        if chances:
+            risks[1] = np.take(chances, np.searchsorted(sizes, size))
         yield pa.table([*cells, size, *risks], schema=schema)
 
     engine.save(rows, records, schema=schema, location=location)
+
+
+def _doubts(people: People, rows: int, linkage: Linkage | None) -> Iterator[str]:
+    if people.rows_without_id and people.count < rows:
+        yield (
+            f"Ids repeat, and {people.rows_without_id:,} rows have none. Each was taken for "
+            "another person, which can hide a unique one. Fill in their ids."
+        )
+    if linkage and linkage.unmatched == linkage.people:
+        yield "Nobody in the auxiliary table matches. Check that both tables write the keys alike."
 
 
 def _warnings(
@@ -269,7 +315,7 @@ def _warnings(
     settings: ReidentifySettings,
     has_model: bool,
     secrets: Mapping[str, Diversity],
-    linkage: Linkage | None,
+    exposed: Exposed,
 ) -> Iterator[str]:
     for mark, what in [(MISSING, "a missing key"), (SUPPRESSED, "a key suppressed as *")]:
         if marked[mark]:
@@ -282,14 +328,18 @@ def _warnings(
             )
     if settings.sampling_fraction not in (None, 1) and not has_model:
         yield (
-            "Pitman's model cannot be fitted where no row or every row is unique. The journalist's "
-            "and marketer's risks are given as the prosecutor's, which bounds them."
+            "Pitman's model cannot be fitted where no row or every row is unique. So the "
+            "journalist's and marketer's risks are unknown; the prosecutor's bounds them."
         )
     for heading, figures in secrets.items():
         if figures.rows_with_one_secret:
             yield (
                 f"{figures.rows_with_one_secret:,} rows are in classes with a single value of "
-                f"{heading!r}, which the keys give away. The gate counts unique rows only."
+                f"{heading!r}, which the keys give away."
             )
-    if linkage and linkage.unmatched == linkage.people:
-        yield "Nobody in the auxiliary table matches. Check that both tables write the keys alike."
+    if exposed.unique_by_all_rows > exposed.unique:
+        yield (
+            f"{exposed.unique_by_all_rows:,} people are unique by the keys of all their rows "
+            "together. The risk leaves that out, so publish nothing that ties a person's rows to "
+            "each other, such as an id."
+        )

@@ -16,11 +16,10 @@ from leakgauge.microdata.settings import (
     MAX_RECONSTRUCTED_ROWS,
     ReconstructSettings,
     column_name,
+    distinct,
     names_of,
 )
 from leakgauge.tables.schema import BITS, quoted
-
-MOST_CATEGORIES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +27,25 @@ class Secrets:
     public: pd.DataFrame
     bits: NDArray[np.bool_]
     values: tuple[str, str]  # that 0 and 1 stand for
+    numbers: frozenset[str]  # the public columns that hold numbers
+    people: pd.DataFrame  # any id and the public columns, under the user's own headings
 
     @property
     def commoner(self) -> bool:
         return bool(self.bits.mean() > 0.5)
+
+    @property
+    def rare_value(self) -> str:
+        return self.values[not self.commoner]
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Other people, by class."""
+
+    public: pd.DataFrame
+    bits: NDArray[np.bool_]
+    people: NDArray[np.int64]
 
 
 def _spelt_alike(cells: pd.Series) -> pd.Series:
@@ -48,7 +62,9 @@ def collect_secrets(table: Cells, settings: ReconstructSettings) -> Secrets:
             "to, such as a region, or give the counts to recover."
         )
     public, secret = names_of(settings.public), column_name(settings.secret)
-    classes = collect_classes(table.frame, [*public, secret], table.rows, "the table")
+    shown = distinct([settings.id, *settings.public])
+    names = list(dict.fromkeys([*public, secret, *names_of(shown)]))
+    classes = collect_classes(table.frame, names, table.rows, "the table")
     rows = classes.loc[classes.index.repeat(classes["count"])].reset_index(drop=True)
     name = quoted([settings.secret])
     if missing := (rows[secret] == MISSING).sum():
@@ -60,18 +76,19 @@ def collect_secrets(table: Cells, settings: ReconstructSettings) -> Secrets:
             f"the secret {name} must be binary, but has {len(values):,} "
             f"value{'s' * (len(values) > 1)}: {quoted(values, most=5)}"
         )
-    return Secrets(rows[public], (words == values[1]).to_numpy(), (values[0], values[1]))
+    for value in settings.protect:
+        if value.casefold() not in values and str(BITS.get(value.casefold())) not in values:
+            raise InputError(
+                f"--protect names {quoted([value])}, but the secret's values are {quoted(values)}"
+            )
+    bits, people = (words == values[1]).to_numpy(), rows[names_of(shown)].set_axis(shown, axis=1)
+    return Secrets(rows[public], bits, (values[0], values[1]), table.numbers, people)
 
 
-def guess_from_reference(
-    reference: Cells, public: pd.DataFrame, values: tuple[str, str], settings: ReconstructSettings
-) -> NDArray[np.bool_]:
-    """What the public columns alone tell: a logistic regression that is fitted on other people."""
-    from scipy import sparse
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import OneHotEncoder
-
-    names, secret = list(public), column_name(settings.secret)
+def collect_reference(
+    reference: Cells, secrets: Secrets, settings: ReconstructSettings
+) -> Reference:
+    names, secret, values = list(secrets.public), column_name(settings.secret), secrets.values
     known = collect_classes(reference.frame, [*names, secret], MAX_CLASSES, "the reference table")
     known = known[known[secret] != MISSING]
     words = _spelt_alike(known[secret])
@@ -80,11 +97,4 @@ def guess_from_reference(
             f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "
             f"not {quoted(values)}"
         )
-    both = pd.concat([known[names], public], ignore_index=True)
-    numbers = both[[name for name in names if name in reference.numbers]]
-    ranks = numbers.apply(pd.to_numeric, errors="coerce").rank(pct=True).fillna(0.5)
-    categories = OneHotEncoder(max_categories=MOST_CATEGORIES).fit_transform(both)
-    features = sparse.hstack([categories, ranks.to_numpy(float)], "csr")
-    model = LogisticRegression(max_iter=1_000)
-    model.fit(features[: len(known)], words == values[1], known["count"])
-    return np.asarray(model.predict(features[len(known) :]), bool)
+    return Reference(known[names], (words == values[1]).to_numpy(), known["count"].to_numpy())

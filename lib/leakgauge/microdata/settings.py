@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from leakgauge.counts.defenses import parse_defenses
 from leakgauge.counts.settings import MAX_TRIALS
 from leakgauge.errors import require
+from leakgauge.risk import VIEWS, view_rules
 from leakgauge.tables.schema import Column, Schema, plain
 
-ATTACK_NAMES = ("least-squares", "box", "bayes")
+ATTACK_NAMES = ("least-squares", "box", "pattern", "bayes-alike", "bayes")
+BASELINE_NAMES = ("common", "pattern")
 THRESHOLD_RULES = ("normal", "resampling", "measured")
 PROBABILITY_RULES = ("population", "analytic")
 MAX_COLUMNS = 100
@@ -36,7 +38,7 @@ def names_of(headings: Sequence[str | None]) -> list[str]:
 
 def _schema(name: str, *headings: str | None) -> Schema:
     columns = (Column(column_name(h), may_be_empty=True, heading=h) for h in distinct(headings))
-    return Schema(name, tuple(columns))
+    return Schema(name, tuple(columns), counts_repeats=name == "table")
 
 
 def _is_among(heading: str | None, headings: Sequence[str]) -> bool:
@@ -54,6 +56,8 @@ class ReidentifySettings:
     id: str | None = None
     auxiliary_id: str | None = None
     combination_size: int = 3
+    min_k: int | None = None
+    ignore_zeros: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         fraction = self.sampling_fraction
@@ -69,6 +73,10 @@ class ReidentifySettings:
                 "--region must be one of the --keys": not self.region
                 or _is_among(self.region, self.keys),
                 "--combination-size must not be negative": self.combination_size >= 0,
+                "--min-k must be at least 1": self.min_k is None or self.min_k >= 1,
+                "--ignore-zeros takes some of the --keys": all(
+                    _is_among(heading, self.keys) for heading in self.ignore_zeros
+                ),
             }
         )
 
@@ -113,6 +121,11 @@ class ReconstructSettings(QuerySettings):
     margin: float = 0.2
     refine: bool | None = None
     single_target: bool = True
+    id: str | None = None
+    baseline: str = "common"
+    risk: tuple[str, ...] = VIEWS
+    protect: tuple[str, ...] = ()
+    max_risk: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,13 +142,22 @@ class ReconstructSettings(QuerySettings):
                     bool(self.attacks) and set(self.attacks) <= set(ATTACK_NAMES)
                 ),
                 "--margin must be between 0 and 1": 0 < self.margin < 1,
+                "--max-risk must be from 0 to 1": 0 <= self.threshold <= 1,
+                f"--baseline takes {' or '.join(BASELINE_NAMES)}": self.baseline in BASELINE_NAMES,
+                "--id cannot be the --secret": not _is_among(self.id, [self.secret]),
+                **view_rules(self.risk, self.protect),
             }
         )
 
     @property
+    def threshold(self) -> float:
+        """The risk within which a level stops the attack."""
+        return self.margin if self.max_risk is None else self.max_risk
+
+    @property
     def schemas(self) -> tuple[Schema, Schema]:
         columns = *self.public, self.secret
-        return _schema("table", *columns), _schema("reference", *columns)
+        return _schema("table", *columns, self.id), _schema("reference", *columns)
 
 
 @dataclass(frozen=True, kw_only=True)

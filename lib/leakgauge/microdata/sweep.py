@@ -7,14 +7,14 @@ bisects, and only levels that were run are advised.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
 from leakgauge.counts.defenses import KINDS, Defense
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.levels import Level
+from leakgauge.levels import BitLevel
 from leakgauge.statistics import Estimate
 
 HOMEWORK_DEFENSES = ("round", "noise", "subsample")
@@ -28,15 +28,27 @@ STEEP = 0.15  # of an attack's whole fall in accuracy, between two neighbouring 
 class AttackScore:
     accuracy: Estimate
     rare_recall: Estimate
+    risk: Estimate | None  # in the view average
+
+
+@dataclass(frozen=True)
+class Growth:
+    """A level's risk at some number of queries."""
+
+    queries: int
     risk: Estimate | None
+    holds: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReconstructionLevel(Level):
+class ReconstructionLevel(BitLevel):
     cost: float
     attacks: dict[str, AttackScore]
     strongest_attack: str
-    stops_attack: bool  # the risk's upper bound is under the margin
+    stops_attack: bool  # the risk's upper bound is within the threshold, at these queries
+    converged: bool
+    growth: list[Growth] = field(default_factory=list)  # unless the queries have a limit
+    holds_up_to: int | None = None  # queries, of those in `growth`
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil, sqrt
@@ -13,6 +13,8 @@ from scipy.special import gammaln, logsumexp, ndtri, xlogy
 
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import Reals
+from leakgauge.microdata.groupings import Groupings
+from leakgauge.microdata.patterns import Learner, Pattern, kept_in_range, rate_variances
 from leakgauge.microdata.predicates import hash_predicates
 from leakgauge.microdata.settings import MembershipSettings
 from leakgauge.runs.workspace import Record
@@ -23,6 +25,7 @@ CELLS_PER_PASS = 1 << 20
 NULL_DRAWS_PER_FALSE_POSITIVE = 10
 MAX_NULL_DRAWS = 200_000
 ROC_POINTS = 25
+SURE_PATTERN = 0.99  # the chance of a pattern, from which it serves as a prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +50,34 @@ class Answers:
         return float(gain * spread.sum() / max(sqrt(variance), 1e-9))
 
 
+def learn_pattern(
+    groupings: Groupings, people: Counts, members: int, excess: Reals, variance: float
+) -> Pattern:
+    """How the share of members goes with the public columns, from each class's excess of members,
+    which is seen with this variance."""
+    rate = members / people.sum()
+    weights = people / (variance + people * rate * (1 - rate))
+    pattern = Learner(groupings, weights * people, rate_variances(rate)).fit(weights * excess)
+    return Pattern(
+        np.round(pattern.lifts - people @ pattern.lifts / people.sum(), 12), pattern.chance
+    )
+
+
+def find_pattern(
+    answers: Answers, groupings: Groupings, people: Counts, members: int, defense: Defense
+) -> Pattern:
+    shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
+    seen = answers.standardised(centred=True) / shift
+    return learn_pattern(groupings, people, _seen(defense, members), seen, shift**-2)
+
+
+def _seen(defense: Defense, members: int) -> int:
+    return round(defense.level) if defense.is_fixed_sample else members
+
+
 def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: Defense) -> Reals:
     """The log-odds that a person of each class is a member, as their look-alikes may be."""
-    seen = defense.level if defense.is_fixed_sample else members
+    seen = _seen(defense, members)
     shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
     z, odds = answers.standardised(centred=True), np.empty(len(people))
     for size in np.unique(people):
@@ -95,45 +123,64 @@ class Tracing:
     members: Counts  # in each class; only publishing and scoring see these two apart
     others: Counts
     defenses: Sequence[Defense]
+    draws: int  # of the noise, that the attack by pattern is scored on
+    groupings: Groupings
     fpr: float
     settings: MembershipSettings
 
     def __call__(self, trial: int) -> list[Record]:
         random = np.random.default_rng([self.settings.seed, trial, 1])
-        people, members = self.members + self.others, int(self.members.sum())
         setting = random.multivariate_hypergeometric(self.others, int(self.others.sum()) // 2)
         rows = []
-        for queries, defense, answers, null, rmse in self._publish(trial):
-            z = answers.standardised()
-            nominal = -ndtri(self.fpr)
-            if null is not None:
-                draws = null.standardised()
-                nominal = thresholds_for(draws, np.ones(len(draws), int), [self.fpr])[0]
-            for name, scores in [
-                ("inner-product", z),
-                ("likelihood-ratio", likelihood_ratio(answers, people, members, defense)),
-            ]:
-                measured = thresholds_for(scores, setting, [self.fpr])[0]
-                fair = self._rates(scores > measured, self.others - setting)
-                is_nominal = name == "inner-product" and self.settings.threshold != "measured"
-                own = self._rates(scores > nominal, self.others) if is_nominal else fair
-                row: Record = {
-                    "defense": defense.kind,
-                    "level": defense.level,
-                    "attack": name,
-                    "queries": queries,
-                }
-                row |= {"trial": trial, **own, **{f"calibrated_{key}": fair[key] for key in fair}}
-                row["rmse"] = rmse
-                if name == "likelihood-ratio":  # at even odds, the two rates are furthest apart
-                    row["even_odds"] = self._rates(scores > 0, self.others)
+        for queries, defense, draws, null, rmse in self._publish(trial):
+            found = self._attack(defense, draws, null, setting)
+            for name, (scores, rates) in found.items():
+                row: Record = {"defense": defense.kind, "level": defense.level, "attack": name}
+                row |= {"queries": queries, "trial": trial, **rates, "rmse": rmse}
                 if queries == max(self.settings.queries):
                     limits = thresholds_for(scores, self.others, roc_rates(int(self.others.sum())))
-                    row["roc"] = [
-                        float(self.members @ (scores > limit) / members) for limit in limits
-                    ]
+                    found_at = (self.members @ (scores > limit) for limit in limits)
+                    row["roc"] = [float(own / self.members.sum()) for own in found_at]
                 rows.append(row)
         return rows
+
+    def _attack(
+        self, defense: Defense, draws: Sequence[Answers], null: Answers | None, setting: Counts
+    ) -> dict[str, tuple[Reals, Record]]:
+        """Each attack's scores and rates. A measured threshold is set on the non-members in
+        `setting`."""
+        people, members = self.members + self.others, int(self.members.sum())
+
+        def rates(scores: Reals, threshold: float | None) -> Record:
+            measured = thresholds_for(scores, setting, [self.fpr])[0]
+            fair = self._rates(scores > measured, self.others - setting)
+            own = fair if threshold is None else self._rates(scores > threshold, self.others)
+            return own | {f"calibrated_{key}": fair[key] for key in fair}
+
+        nominal = None if self.settings.threshold == "measured" else -ndtri(self.fpr)
+        if null is not None:
+            nulls = null.standardised()
+            nominal = thresholds_for(nulls, np.ones(len(nulls), int), [self.fpr])[0]
+        z, odds = draws[0].standardised(), likelihood_ratio(draws[0], people, members, defense)
+        patterns = [find_pattern(own, self.groupings, people, members, defense) for own in draws]
+        if patterns[0].chance > SURE_PATTERN:
+            rate = _seen(defense, members) / people.sum()
+            odds = odds + np.log(kept_in_range(rate + patterns[0].lifts, rate) / rate)
+
+        def by_pattern(threshold: Callable[[Reals], float]) -> tuple[Reals, Record]:
+            each = [rates(own.lifts, threshold(own.lifts)) for own in patterns]
+            shares = (key for key in each[0] if not key.endswith("non_members"))
+            means = {key: float(np.mean([own[key] for own in each])) for key in shares}
+            return patterns[0].lifts, each[0] | means
+
+        share = members / people.sum()
+        return {
+            "inner-product": (z, rates(z, nominal)),
+            "likelihood-ratio": (odds, rates(odds, None)),
+            "even-odds": (odds, rates(odds, 0.0)),  # where the two rates are furthest apart
+            "pattern": by_pattern(lambda _: 0.0),
+            "pattern-top": by_pattern(lambda lifts: thresholds_for(lifts, people, [share])[0]),
+        }
 
     def _rates(self, is_accused: NDArray[np.bool_], others: Counts) -> dict[str, float]:
         return {
@@ -142,13 +189,19 @@ class Tracing:
             "non_members": int(others.sum()),
         }
 
-    def _publish(self, trial: int) -> Iterator[tuple[int, Defense, Answers, Answers | None, float]]:
-        """At each number of queries and under each defense: the attacker's view of the classes,
-        that of resampled people if wanted, and the answers' RMSE."""
-        settings, defenses, classes = self.settings, self.defenses, len(self.inputs)
+    def _publish(
+        self, trial: int
+    ) -> Iterator[tuple[int, Defense, list[Answers], Answers | None, float]]:
+        """At each number of queries and under each defense: the attacker's view of the classes in
+        each draw, that of resampled people if wanted, and the answers' RMSE."""
+        settings, classes, rows = self.settings, len(self.inputs), int(self.members.sum())
+        cases = [(defense, 0) for defense in self.defenses]
+        noisy = [defense for defense in self.defenses if defense.draws_noise(rows)]
+        cases += [(defense, draw) for defense in noisy for draw in range(1, self.draws)]
+        defenses = [defense for defense, _ in cases]
         members, people = int(self.members.sum()), self.members + self.others
         hashing, resampling = (np.random.default_rng([settings.seed, trial, use]) for use in (2, 3))
-        draws = [defense.random(settings.seed, trial) for defense in defenses]
+        draws = [own.random(settings.seed, trial, *[draw] * bool(draw)) for own, draw in cases]
         homes = np.repeat(np.arange(classes), self.members)
         samples = [
             np.bincount(homes[defense.sample(members, random)], minlength=classes)
@@ -188,9 +241,9 @@ class Tracing:
                 totals[classes:] += fresh.T.astype(np.float32) @ excess[-1].astype(np.float32)
             d, rho = np.vstack(excess), np.concatenate(chances)
             products = totals - rho @ d
-            for at, defense in enumerate(defenses):
-                real, null = (
-                    Answers(d[:, at], rho, part[:, at], part[:, -1])
-                    for part in np.split(products, [classes])
-                )
-                yield stop, defense, real, null if nulls else None, sqrt(errors[at] / stop)
+            real, fresh = np.split(products, [classes])
+            for at, defense in enumerate(self.defenses):
+                own = [place for place, other in enumerate(defenses) if other == defense]
+                views = [Answers(d[:, place], rho, real[:, place], real[:, -1]) for place in own]
+                null = Answers(d[:, at], rho, fresh[:, at], fresh[:, -1]) if nulls else None
+                yield stop, defense, views, null, sqrt(errors[at] / stop)

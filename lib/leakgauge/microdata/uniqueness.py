@@ -16,6 +16,7 @@ Sizes = Mapping[int, int]  # classes of each size
 
 LEAST_ALPHA = 1e-4
 MOST_ALPHA = 1 - 1e-7
+LARGE_POPULATION_ERROR = 0.01  # up to which Hoshino's form stands
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,14 @@ class Pitman:
         return cls(best_theta(alpha), alpha)
 
     def unique_share(self, population: float) -> float:
-        """Hoshino's form for a large population."""
-        share = poch(self.theta + self.alpha, 1 - self.alpha) * population ** (self.alpha - 1)
-        return min(1.0, float(share))
+        """Hoshino's form for a large population, as in ARX, while it is near the expectation.
+
+        It overstates as theta nears the population, and the exact expectation then takes over.
+        """
+        rising = poch(self.theta + self.alpha, 1 - self.alpha)
+        large = rising * population ** (self.alpha - 1)
+        exact = rising / poch(self.theta + self.alpha + population - 1, 1 - self.alpha)
+        return min(1.0, float(large if abs(large / exact - 1) <= LARGE_POPULATION_ERROR else exact))
 
     def match_chances(self, sizes: Sequence[int], rows: int, population: float) -> list[float]:
         """E[1 / F] for a class of each size in the sample, where F is its size in the population.
@@ -82,12 +88,15 @@ def _columns(sizes: Sizes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     return np.array(list(sizes), float), np.array(list(sizes.values()), float)
 
 
-def zayatz(sizes: Sizes, population: float) -> float:
-    """The share that is unique, if the population's class sizes are spread as the sample's are."""
+def zayatz(sizes: Sizes, population: float) -> float | None:
+    """The share that is unique, if the population's class sizes are spread as the sample's are.
+
+    A sample without a unique row says nothing of it.
+    """
     size, count = _columns(sizes)
     rows, uniques = size @ count, sizes.get(1, 0)
     if not uniques:
-        return 0.0
+        return None
     # The chance that the sample has just one of a class, over that chance for a class of one.
     possible = size - 1 <= population - rows
     size, count = size[possible], count[possible]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from leakgauge.attributes.judging import Coverage
 from leakgauge.attributes.settings import InferSettings
+from leakgauge.report.wording import NO_PASS_COVERS
 from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import ENOUGH_HOLDERS
 from leakgauge.statistics import Estimate
@@ -35,7 +36,7 @@ def on_verdict(
         left_out.append(f"The pass does not cover what --risk leaves out: {', '.join(unjudged)}.")
     if "value" in settings.views and any(own.values for own in not_covered.values()):
         left_out.append("Name a value with --protect to demand that a pass covers it.")
-    left_out.append("No pass covers an attacker who has other data, or a stronger attack.")
+    left_out.append(NO_PASS_COVERS)
     is_narrow = risk is not None and max_risk is not None and risk.high <= max_risk
     return {"pass": left_out, "inconclusive": [] if is_narrow else [_advice(settings)]}
 

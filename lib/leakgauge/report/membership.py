@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leakgauge.levels import passing
+from leakgauge.levels import passing, riskiest
 from leakgauge.microdata.membership import Membership, MembershipLevel, Rates
 from leakgauge.report import wording
 from leakgauge.report.page import Line, Lines, Page, TextTable, flat
 
 ATTACKS = ("inner-product", "likelihood-ratio")
+CURVES = (*ATTACKS, "pattern")
 MOST_DRAWN_LEVELS = 8
 
 
@@ -33,6 +34,7 @@ def page(found: Membership, max_risk: float | None) -> Page:
         rows,
         printed=len(rows) <= wording.MOST_PRINTED_LEVELS,
     )
+    reach = f"The pass is for up to {most:,} random queries. More would give more away."
     costs = {"RMSE": lambda level: f"{level.cost:.3g}"}
     return Page(
         f"Telling {found.members:,} members from {found.non_members:,} other people",
@@ -46,13 +48,15 @@ def page(found: Membership, max_risk: float | None) -> Page:
             "level.",
             "For a measured threshold, half of the non-members. Rates are then counted on the "
             "other half.",
+            "Of how membership goes with the public columns, only what the answers teach.",
         ],
+        on_verdict={"pass": [reach, wording.NO_PASS_COVERS]},
     )
 
 
 def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
     assert found.risk is not None
-    worst = wording.riskiest(found.levels)
+    worst = riskiest(found.levels)
     best = max(worst.rates, key=lambda rate: rate.risk.estimate)
     answers = f"answers under {worst.spec}" if worst.level else "exact answers"
     yield (
@@ -60,6 +64,8 @@ def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
         f"members while it accuses {best.fpr.estimate:.2%} of the others. Guessing finds only as "
         "many as it accuses."
     )
+    if best.attack.startswith("pattern") and best.risk.low > 0:
+        yield "The answers show what kinds of people are members, and that attack names them all."
     yield f"Risk: {found.risk}, the first rate less the second."
     limit = wording.LOW_RISK if max_risk is None else max_risk
     if passed := passing(found.levels, limit):
@@ -82,6 +88,11 @@ def _charts(found: Membership, most: int) -> Iterator[Lines]:
             level.spec, [rate.queries for rate in rates], [getattr(rate, figure) for rate in rates]
         )
 
+    for attack in ("even-odds", "pattern", "pattern-top"):
+        lines = [over_queries(level, attack, "risk") for level in levels]
+        yield Lines(
+            f"Risk: {attack}", "queries", "true- less false-positive rate", lines, log_x=True
+        )
     for attack in ATTACKS:
         lines = [over_queries(level, attack, "tpr") for level in levels]
         yield Lines(f"Members found: {attack}", "queries", "true-positive rate", lines, log_x=True)
@@ -91,7 +102,7 @@ def _charts(found: Membership, most: int) -> Iterator[Lines]:
         yield Lines(
             f"Non-members accused: {attack}", "queries", "false-positive rate", lines, log_x=True
         )
-    for attack in ATTACKS:
+    for attack in CURVES:
         lines = [Line(level.spec, found.roc_fprs, level.roc[attack]) for level in levels]
         lines.append(Line("guessing", found.roc_fprs, found.roc_fprs, dashed=True))
         title = f"ROC with {most:,} queries: {attack}"

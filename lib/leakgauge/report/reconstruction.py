@@ -5,28 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.levels import riskiest
 from leakgauge.microdata.reconstruction import Reconstruction
 from leakgauge.microdata.sweep import AttackScore, ReconstructionLevel
-from leakgauge.report import wording
+from leakgauge.report import bits, wording
 from leakgauge.report.page import Bars, Line, Lines, Page, TextTable, flat
 
 RMSE = "RMSE of the answers"
+NARROWER = "To narrow the interval, raise --trials."
 
 
 def page(found: Reconstruction, secret: str, max_risk: float | None) -> Page:
     queries = "the holder's own queries" if found.own_queries else "random queries"
+    reach = f"The pass is for {found.queries:,} answers. More would give more away."
+    if found.baseline == "pattern":
+        reach += " It does not cover the pattern, which was taken to be known."
     return Page(
         f"Reconstructing {secret!r} for {found.rows:,} rows from {found.queries:,} answers",
-        list(_verdict(found)),
+        list(_verdict(found, secret)),
         list(_charts(found)),
         [table for table in _tables(found, max_risk) if table.rows],
         [
             f"Every row's public columns, and the answers to {found.queries:,} of {queries}. More "
             "queries would average a defense away.",
             "The defense and its level, and which rows a fixed sample holds; not the noise drawn.",
-            "Nothing of how the secret goes with the public columns. --reference measures that "
-            "apart.",
+            "How the secret goes with the public columns, as far as other people show it."
+            if found.baseline == "pattern"
+            else "Of how the secret goes with the public columns, only what the answers teach.",
         ],
+        on_verdict=bits.on_verdict(found, found.levels, reach, [NARROWER] * found.trusted),
     )
 
 
@@ -34,9 +41,8 @@ def _best(level: ReconstructionLevel) -> AttackScore:
     return level.attacks[level.strongest_attack]
 
 
-def _verdict(found: Reconstruction) -> Iterator[str]:
-    assert found.risk is not None
-    worst = wording.riskiest(found.levels)
+def _verdict(found: Reconstruction, secret: str) -> Iterator[str]:
+    worst = riskiest(found.levels)
     answers = f"answers under {worst.spec}" if worst.level else "exact answers"
     yield (
         f"From {answers}, {worst.strongest_attack} gets {_best(worst).accuracy.estimate:.1%} of "
@@ -44,16 +50,18 @@ def _verdict(found: Reconstruction) -> Iterator[str]:
         f"{found.rare_rows:,} rows with the rarer value. Always guessing the commoner one gets "
         f"{found.baselines['commoner value'].accuracy.estimate:.1%}, and finds none."
     )
-    yield wording.risk_sentence(found.risk)
+    yield from bits.risk_sentences(found, found.levels, repr(secret))
+    yield from _pattern(found)
+    yield from _growth(found)
     stopping = [f"{p.spec} (RMSE {p.rmse:.3g})" for p in found.protection.values() if p.spec]
     if stopping:
         yield (
-            f"The most accurate levels at which the risk's upper bound is under {found.margin:g}: "
-            f"{', '.join(stopping)}. Use only a level that was run."
+            f"With {found.queries:,} answers, the most accurate levels that keep the risk within "
+            f"{found.margin:g} are {', '.join(stopping)}. Use only a level that was run."
         )
     else:
         yield (
-            f"No level tried holds the risk's upper bound under {found.margin:g}. Try higher "
+            f"No level tried keeps the risk within {found.margin:g}. Try higher "
             "ones, or more --trials."
         )
     if found.common:
@@ -63,7 +71,53 @@ def _verdict(found: Reconstruction) -> Iterator[str]:
         )
 
 
+def _pattern(found: Reconstruction) -> Iterator[str]:
+    """How much of the risk anyone could have who knew only how the columns go together."""
+    alone = {view: risk for view, risk in found.pattern_risks.items() if risk is not None}
+    figures = ", ".join(f"{risk:.2f} in {view}" for view, risk in alone.items())
+    if not alone:
+        yield "The public columns show no pattern in the secret, so none of the risk is pattern."
+    elif found.baseline == "pattern":
+        yield (
+            f"The pattern of the secret in the public columns alone has a risk of {figures}. It is "
+            "taken to be known, so the risk above is what the answers add about individuals."
+        )
+    else:
+        view, risk = found.headline and found.headline.view, found.risk
+        part = ""
+        if view in alone and risk and risk.low > 0:
+            part = f", which is {min(1, alone[view] / risk.estimate):.0%} of the risk above"
+        yield (
+            f"The pattern of the secret in the public columns alone has a risk of {figures}{part}. "
+            "If you mean to publish that pattern, --baseline pattern measures the rest."
+        )
+
+
+def _growth(found: Reconstruction) -> Iterator[str]:
+    grown = [level for level in found.levels if len(level.growth) > 1]
+    if holding := [
+        f"{level.spec} up to {level.holds_up_to:,}"
+        + " (the most tried)" * (level.holds_up_to == level.growth[-1].queries)
+        for level in grown
+        if level.holds_up_to
+    ]:
+        yield (
+            f"More queries give more away. The risk stays within {found.margin:g} for so many: "
+            f"{', '.join(holding)}."
+        )
+    elif grown:
+        yield f"With no number of queries tried does a level keep the risk within {found.margin:g}."
+
+
 def _charts(found: Reconstruction) -> Iterator[Bars | Lines]:
+    curves = [
+        Line(level.spec, [own.queries for own in points], [own.risk for own in points if own.risk])
+        for level in found.levels
+        if len(points := [own for own in level.growth if own.risk]) > 1
+    ]
+    if curves:
+        curves.append(flat("threshold", curves, found.margin))
+        yield Lines("How the risk grows with the queries", "queries", "risk", curves, log_x=True)
     baseline = found.baselines["commoner value"].accuracy
     if len(found.levels) <= 12:
         bars = {"guessing": baseline} | {
@@ -129,4 +183,24 @@ def _tables(found: Reconstruction, max_risk: float | None) -> Iterator[TextTable
     for name in found.levels[0].attacks:
         columns[name] = lambda level, name=name: f"{level.attacks[name].accuracy.estimate:.3f}"  # type: ignore[misc]
     columns["rarer found"] = lambda level: f"{_best(level).rare_recall.estimate:.2f}"
+    columns["certain"] = lambda level: f"{level.certain:,}"
     yield wording.levels_table("Share of secrets recovered", found.levels, columns, max_risk)
+    yield bits.views_table(found.levels)
+    yield _growth_table(found)
+
+
+def _growth_table(found: Reconstruction) -> TextTable:
+    grown = [level for level in found.levels if len(level.growth) > 1]
+    asked = sorted({own.queries for level in grown for own in level.growth})
+    rows = []
+    for level in grown:
+        cells = {
+            own.queries: f"{risk.estimate:.2f}" + "?" * (risk.estimate <= found.margin < risk.high)
+            for own in level.growth
+            if (risk := own.risk)
+        }
+        most = wording.number(level.holds_up_to, ",")
+        rows.append([level.spec, *(cells.get(queries, "-") for queries in asked), most])
+    title = f"The risk with each number of queries (? may be above {found.margin:g})"
+    header = ["defense", *(f"{queries:,}" for queries in asked), "holds up to"]
+    return TextTable(title, header, rows, printed=True)

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leakgauge.counts.recovery import Recovery, RecoveryLevel, Threshold
-from leakgauge.levels import passing
-from leakgauge.report import wording
+from leakgauge.levels import passing, riskiest
+from leakgauge.report import bits, wording
 from leakgauge.report.page import Bars, Line, Lines, Page, flat
 from leakgauge.report.wording import number
+
+REACH = "The pass is for these pushes, each count published once. Later counts add to the leak."
+NARROWER = "To narrow the interval of a defense that draws noise, raise --trials."
 
 
 def page(found: Recovery, max_risk: float | None) -> Page:
     levels, counts = found.levels, found.counts
+    is_wide = bool(found.risk and found.trusted and levels[0].cost is not None)
     table = wording.levels_table(
         f"What {found.decoder} recovers"
         if found.scored
@@ -23,7 +27,7 @@ def page(found: Recovery, max_risk: float | None) -> Page:
             "right": lambda level: f"{level.accuracy.estimate:.2%}",
             "wrong bits": lambda level: number(level.wrong_bits, ","),
             "expected": lambda level: f"{level.expected_errors:,.0f}",
-            "certain": lambda level: f"{level.certain_users:,}",
+            "certain": lambda level: f"{level.certain:,}",
         },
         max_risk,
     )
@@ -31,28 +35,33 @@ def page(found: Recovery, max_risk: float | None) -> Page:
         f"Recovering {counts['users']:,} users' bits from {counts['articles']:,} counts",
         list(_verdict(found, max_risk)),
         list(_charts(found)),
-        [table, wording.counts_table(counts)],
+        [table, bits.views_table(levels), wording.counts_table(counts)],
         [
             "Which articles went to which users, and each article's published count.",
             "How the counts were made, but not the noise drawn or the rows sampled.",
             "Each user has one bit, and reads all or none of their articles accordingly.",
             "Nothing of any user's bit beforehand. An attacker who knows some can do better.",
+            "That audiences may differ in their rates, but not which do or by how much.",
         ],
+        on_verdict=bits.on_verdict(found, levels, REACH, [NARROWER] * is_wide),
     )
 
 
 def _verdict(found: Recovery, max_risk: float | None) -> Iterator[str]:
-    worst = wording.riskiest(found.levels)
+    worst = riskiest(found.levels)
     if found.risk is None:
         yield wording.UNJUDGED
+        yield bits.certainty(found.levels)
         return
     counts = "exact counts" if not worst.level else f"counts under {worst.spec}"
     yield (
         f"From {counts}, {found.decoder} {'gets' if found.scored else 'expects to get'} "
-        f"{worst.accuracy.estimate:.2%} of the bits right, and is certain of "
-        f"{worst.certain_users:,}; guessing gets {worst.baseline.estimate:.2%}."
+        f"{worst.accuracy.estimate:.2%} of the bits right; guessing gets "
+        f"{worst.baseline.estimate:.2%}."
     )
-    yield wording.risk_sentence(found.risk)
+    if worst.audiences_differ:
+        yield "The counts show that audiences differ in their rates, and the attack uses that."
+    yield from bits.risk_sentences(found, found.levels, "the bit")
     yield _side(found.threshold)
     limit = wording.LOW_RISK if max_risk is None else max_risk
     if worst.cost is not None and (passed := passing(found.levels, limit)):

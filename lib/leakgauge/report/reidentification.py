@@ -8,14 +8,16 @@ from itertools import accumulate
 from leakgauge.microdata.keys import Exposure
 from leakgauge.microdata.reidentification import Reidentification
 from leakgauge.report.page import Bars, Line, Lines, Page, TextTable
-from leakgauge.report.wording import number
-from leakgauge.statistics import wilson
+from leakgauge.report.wording import NO_PASS_COVERS, number
+from leakgauge.statistics import Estimate
 
 SHOWN = 10
+REACH = "The pass is for these keys and sensitive columns only."
+ONE_ROW = "Each row was counted as another person. If one can have several, name their --id."
 
 
 def page(found: Reidentification) -> Page:
-    rows = found.rows
+    rows = sum(size * count for size, count in found.class_sizes)
     sizes = [size for size, _ in found.class_sizes]
     shares = [
         total / rows for total in accumulate(size * count for size, count in found.class_sizes)
@@ -34,12 +36,12 @@ def page(found: Reidentification) -> Page:
         Bars(
             "Unique rows after one change",
             "share of rows",
-            {name: wilson(unique / rows, rows) for name, unique in remedies.items()},
+            {name: Estimate(*[unique / rows] * 3) for name, unique in remedies.items()},
             "as it is",
         ),
     ]
     return Page(
-        f"Re-identifying {rows:,} rows by {', '.join(found.keys)}",
+        f"Re-identifying {found.people:,} people by {', '.join(found.keys)}",
         list(_verdict(found)),
         charts,
         [table for table in _tables(found) if table.rows],
@@ -49,18 +51,25 @@ def page(found: Reidentification) -> Page:
             "wants any one person. The marketer wants as many as possible.",
             "A missing or suppressed key is a value of its own, which the attacker knows too.",
         ],
+        on_verdict={"pass": [REACH, *[ONE_ROW] * (found.people == found.rows), NO_PASS_COVERS]},
     )
 
 
 def _verdict(found: Reidentification) -> Iterator[str]:
     assert found.risk is not None
+    exposed, people = found.exposed, f"{found.people:,} people"
+    if found.people < found.rows:
+        people += f", who have {found.rows:,} rows,"
     yield (
-        f"{found.unique_rows:,} of the {found.rows:,} rows are unique on the keys, and the "
-        f"smallest class has {found.k_anonymity:,}. With the keys, an attacker picks a person's "
-        f"row {found.prosecutor_risk.average:.1%} of the time; without them, once in "
+        f"{exposed.unique:,} of the {people} are unique on the keys, and the smallest class has "
+        f"{found.k_anonymity:,}. With the keys, an attacker picks the right person "
+        f"{found.prosecutor_risk.average:.1%} of the time; without them, once in "
         f"{1 / found.baseline:,.0f}."
     )
-    yield f"Risk: {found.risk}, the share of rows that are unique."
+    counted = "who are unique"
+    if exposed.with_one_secret > exposed.unique:
+        counted = f"whose class has a single secret ({exposed.with_one_secret:,})"
+    yield f"Risk: {found.risk.estimate:.3g}, the share of people {counted}. It is an exact count."
     estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
     if shown := [f"{share:.2%} ({name})" for name, share in estimates.items() if share is not None]:
         yield f"Of the whole population, an estimated {' or '.join(shown)} are unique."
@@ -93,9 +102,12 @@ def _tables(found: Reidentification) -> Iterator[TextTable]:
         f"Classes smaller than k, of {found.classes:,}", ["k", "rows", "classes"], small, True
     )
     risks = {"prosecutor": found.prosecutor_risk, "journalist": found.journalist_risk}
-    chances = [[name, f"{risk.highest:.4f}", f"{risk.average:.4f}"] for name, risk in risks.items()]
+    chances = [
+        [name, number(risk.highest, ".4f"), number(risk.average, ".4f")]
+        for name, risk in risks.items()
+    ]
     chances += [
-        ["marketer", "-", f"{found.marketer_risk:.4f}"],
+        ["marketer", "-", number(found.marketer_risk, ".4f")],
         ["no keys", "-", f"{found.baseline:.2g}"],
     ]
     yield TextTable(

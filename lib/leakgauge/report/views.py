@@ -26,8 +26,9 @@ def describe(group: Group, secret: str) -> str:
     right, baseline, people = f"{group.right:.1%}", f"{group.baseline:.1%}", about(group.people)
     if group.view == "value":
         value = repr(group.value) if group.is_one_value else group.value
+        name = secret.removeprefix("the ")
         return (
-            f"{group.attack} finds {right} of the users whose {secret} is {value} ({people}), and "
+            f"{group.attack} finds {right} of the users whose {name} is {value} ({people}), and "
             f"wrongly flags {baseline} of the rest"
         )
     whom = f"the {group.share:.0%} of users whom it is surest of" if group.share else "all users"
@@ -44,7 +45,9 @@ def headline_sentence(group: Group, risk: Estimate, secret: str) -> str:
     return f"No view shows a clear leak. In the view {group.view}, {describe(group, secret)}."
 
 
-def views_table(risks: Mapping[str, Estimate | None], groups: Mapping[str, Group]) -> TextTable:
+def views_table(
+    risks: Mapping[str, Estimate | None], groups: Mapping[str, Group], where: str = ""
+) -> TextTable:
     rows = [
         [view, QUESTIONS[view], _whom(groups[view]), f"{groups[view].scored:,}", str(risk)]
         if risk
@@ -52,7 +55,7 @@ def views_table(risks: Mapping[str, Estimate | None], groups: Mapping[str, Group
         for view, risk in risks.items()
     ]
     header = ["view", "question", "about", "scored", "risk (95% interval)"]
-    return TextTable("The risk in each view", header, rows, printed=True)
+    return TextTable(f"The risk in each view{where}", header, rows, printed=True)
 
 
 def _whom(group: Group) -> str:

@@ -10,6 +10,7 @@ from leakgauge.statistics import Estimate, verdict
 
 UNJUDGED = "The risk could not be judged; see the warnings. That does not make the data safe."
 NO_PROOF = "No attack clearly beats guessing, which does not prove the data safe."
+NO_PASS_COVERS = "No pass covers an attacker who has other data, or a stronger attack."
 LOW_RISK = 0.05  # what advice aims for without --max-risk
 MOST_PRINTED_LEVELS = 30
 
@@ -20,10 +21,6 @@ def risk_sentence(risk: Estimate) -> str:
 
 def number(value: float | None, form: str = ".3g") -> str:
     return "-" if value is None else format(value, form)
-
-
-def riskiest(levels: Sequence[Kind]) -> Kind:
-    return max(levels, key=lambda level: level.risk.estimate if level.risk else -1)
 
 
 def levels_table(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import erfc
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,21 +45,25 @@ class Candidate:
 
 
 def average_candidates(
-    attack: str, pairs: NDArray[np.int64], population: float, is_large: bool = True
+    attack: str,
+    pairs: NDArray[Any],
+    population: float,
+    is_large: bool = True,
+    least: int = LEAST_PEOPLE,
 ) -> Iterator[Candidate]:
     """From the people counted by the attack's hit and by the baseline's.
 
     Here and below, each scored person stands for `population` people.
     """
     (neither, baseline_only), (attack_only, both) = pairs.tolist()
-    scored, hits = int(pairs.sum()), attack_only + both
+    scored, hits = round(pairs.sum()), attack_only + both
 
     def interval(error: float) -> Estimate:
         gain = gain_over_baseline(both, attack_only, baseline_only, neither, error)
         assert gain is not None
         return gain
 
-    if scored >= LEAST_PEOPLE and attack_only + neither:
+    if scored >= least and attack_only + neither:
         group = Group(
             view="average",
             attack=attack,
@@ -107,20 +112,34 @@ def surest_candidates(
     running = np.vstack([np.zeros(3), guesses[guesses[:, 0] > 0].cumsum(axis=0)])
     for share in SUREST_SHARES:
         scored = round(share * running[-1, 0])
-        if scored >= LEAST_PEOPLE:
-            hits, shares = (float(np.interp(scored, running[:, 0], own)) for own in running.T[1:])
-            group = Group(
-                view="surest",
-                attack=attack,
-                is_one_value=is_one_value,
-                share=share,
-                scored=scored,
-                right=hits / scored,
-                baseline=shares / scored,
-                people=round(hits * population),
-            )
-            interval = partial(_precision_gain, group, counted.is_crossed)
-            yield Candidate(group, interval, scored >= ENOUGH_SUREST)
+        sums = [np.interp(scored, running[:, 0], own) for own in running.T[1:]]
+        yield from surest_candidate(
+            attack, share, np.array([*sums, scored]), population, is_one_value, counted.is_crossed
+        )
+
+
+def surest_candidate(
+    attack: str,
+    share: float,
+    sums: NDArray[Any],
+    population: float,
+    is_one_value: bool = True,
+    is_crossed: bool = False,
+) -> Iterator[Candidate]:
+    """From one group's hits, its baseline's hits and its people, unless they are too few."""
+    hits, shares, people = sums.tolist()
+    if (scored := round(people)) >= LEAST_PEOPLE:
+        group = Group(
+            view="surest",
+            attack=attack,
+            is_one_value=is_one_value,
+            share=share,
+            scored=scored,
+            right=hits / scored,
+            baseline=shares / scored,
+            people=round(hits * population),
+        )
+        yield Candidate(group, partial(_precision_gain, group, is_crossed), scored >= ENOUGH_SUREST)
 
 
 def _precision_gain(group: Group, is_crossed: bool, error: float) -> Estimate:

@@ -13,21 +13,23 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from leakgauge.errors import InputError
-from leakgauge.runs import lease
+from leakgauge.runs import lease, soundness
+from leakgauge.runs.soundness import SUMMARY
 from leakgauge.runs.storage import Entry, Location
 
 FORMAT_VERSION = 1
 SUCCESS = "_SUCCESS"
-SUMMARY = "summary.json"
 REPORT = "report.html"
 RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
 # By release, the defaults that have changed since. A command that leaves one out is still the same.
+_FIRST_ATTACKS = {"attacks": ["least-squares", "box", "bayes"]}
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "0.1.0": {"engine": "tiled", "risk": ["average"]},
-    "0.2.0": {"risk": ["average"]},
+    "0.1.0": {"engine": "tiled", "risk": ["average"], **_FIRST_ATTACKS},
+    "0.2.0": {"risk": ["average"], **_FIRST_ATTACKS},
+    "0.3.0": _FIRST_ATTACKS,
 }
 
 
@@ -93,16 +95,20 @@ class ResultFolder:
     def is_finished_by(
         self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool
     ) -> bool:
-        """Whether a whole result of this very command is here, and is to stay.
+        """Whether a finished result of this very command is here, and is to stay.
 
-        With `overwrite` the result of another release does not, since its attacks differ.
+        With `overwrite` a damaged one does not, nor that of another release, whose attacks differ.
         """
         record = (self.out / RECORD).read_json()
         if record is None or not (self.out / SUCCESS).exists():
             return False
-        if overwrite and record["version"] != identity.version:
+        if overwrite and (record["version"] != identity.version or self.damage()):
             return False
         return not identity.differences(record, defaults)
+
+    def damage(self) -> list[str]:
+        """What is wrong with the finished result's files."""
+        return list(soundness.damage(self.out, (self.out / RECORD).read_json() or {"files": {}}))
 
     def begin(self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
         """Ready the folder, under its lease. Returns False if the result is already here."""
@@ -136,7 +142,9 @@ class ResultFolder:
     def publish(self, identity: Identity) -> None:
         """Replace any earlier result by the staged one."""
         entries = [entry.location.name for entry in self.staged.entries()]
-        (self.staged / RECORD).write_json({**asdict(identity), "entries": entries})
+        (self.staged / RECORD).write_json(
+            {**asdict(identity), "entries": entries, **soundness.seal(self.staged)}
+        )
         earlier = (self.out / RECORD).read_json() or {"entries": []}
         files = [
             file.location.uri.removeprefix(f"{self.staged.uri}/") for file in self.staged.files()
@@ -169,7 +177,13 @@ class ResultFolder:
 
 
 def read_summary(folder: Location) -> dict[str, Any]:
-    summary = (folder / SUMMARY).read_json() if (folder / SUCCESS).exists() else None
+    is_finished, record = (folder / SUCCESS).exists(), (folder / RECORD).read_json()
+    if is_finished and record and not soundness.has_sound_summary(folder, record):
+        raise InputError(
+            f"the result {folder} is damaged: {SUMMARY} is missing or has been changed; run its "
+            "command again with --overwrite"
+        )
+    summary = (folder / SUMMARY).read_json() if is_finished else None
     if summary is None or "format_version" not in summary:
         raise InputError(f"{folder} is not a finished leakgauge result")
     if summary["format_version"] > FORMAT_VERSION:

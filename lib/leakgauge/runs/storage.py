@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+PARQUET_MAGIC = b"PAR1"
 PY4J_BYTES = 1 << 18  # in one call; py4j sends bytes as text, which is slow and fills the heap
 
 
@@ -60,7 +61,8 @@ class Location:
         return cls(spark, system, system.makeQualified(path))
 
     def __truediv__(self, name: str) -> Location:
-        return Location(self.spark, self._system, _java_path(self.spark, f"{self.uri}/{name}"))
+        path = _java_path(self.spark, f"{self.uri.removesuffix('/')}/{name}")
+        return Location(self.spark, self._system, path)
 
     def __str__(self) -> str:
         return self.uri.removeprefix("file:")
@@ -82,6 +84,12 @@ class Location:
     def pattern(self) -> str:
         """The URI for Spark's readers, which take brackets and stars for wildcards."""
         return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.uri)
+
+    def parents(self) -> Iterator[Location]:
+        """The folders above it, the nearest first."""
+        path = self._path
+        while (path := path.getParent()) is not None:
+            yield Location(self.spark, self._system, path)
 
     def exists(self) -> bool:
         return bool(self._system.exists(self._path))
@@ -181,9 +189,19 @@ class Location:
 
     def parquet_columns(self) -> list[str]:
         """The columns of one Parquet file, from its footer."""
-        reader = jvm_of(self.spark).org.apache.parquet.hadoop.ParquetFileReader
-        footer = reader.readFooter(self._system.getConf(), self._path)
-        return [field.getName() for field in footer.getFileMetaData().getSchema().getFields()]
+        fields = self._footer().getFileMetaData().getSchema().getFields()
+        return [field.getName() for field in fields]
+
+    def parquet_rows(self) -> int | None:
+        """The rows of one Parquet file, or None if it has no sound footer."""
+        try:
+            return sum(block.getRowCount() for block in self._footer().getBlocks())
+        except Py4JJavaError:
+            return None
+
+    def _footer(self) -> Any:
+        reader = getattr(jvm_of(self.spark), "org.apache.parquet.hadoop.ParquetFileReader")
+        return reader.readFooter(self._system.getConf(), self._path)
 
     def read_table(self, schema: StructType | str | None = None) -> DataFrame:
         """Open the Parquet table here. Giving its schema saves Spark a job."""
@@ -193,11 +211,11 @@ class Location:
     def write_table(self, frame: DataFrame, **options: str) -> None:
         frame.write.options(**options).parquet(self.uri, mode="overwrite")
 
-    def write_rows(self, rows: pd.DataFrame) -> None:
+    def write_rows(self, rows: pd.DataFrame, part: int = 0) -> None:
         """Write a small table that the driver holds, as one Parquet file."""
         content = io.BytesIO()
         rows.to_parquet(content, index=False)
-        (self / "part-0.parquet").write_bytes(content.getvalue())
+        (self / f"part-{part}.parquet").write_bytes(content.getvalue())
 
     def read_arrow(self, columns: Sequence[str]) -> pa.Table:
         """Some columns of the Parquet table here, in the driver's memory."""

@@ -16,9 +16,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from leakgauge.errors import InputError
+from leakgauge.runs.storage import PARQUET_MAGIC
 from leakgauge.tables.layout import HEAD_BYTES
 from leakgauge.tables.profiles import attribute_columns
-from leakgauge.tables.reader import PARQUET_MAGIC, group_by_layout
+from leakgauge.tables.reader import group_by_layout
 from leakgauge.tables.schema import ReadOptions, Schema, match_columns
 
 MOST_FILES = 200  # of a folder

@@ -18,15 +18,14 @@ from pyspark.sql import functions as F
 
 from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
-from leakgauge.runs.storage import Entry, Location
+from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
-from leakgauge.tables import checks, profiles, text
+from leakgauge.tables import checks, lakes, parts, profiles, text
 from leakgauge.tables.layout import HEAD_BYTES, Layout, decode, detect_layout
 from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, find_columns, match_columns
 
 File = TypeVar("File")
 
-PARQUET_MAGIC = b"PAR1"
 MAX_LINES_BYTES = 16 << 20
 
 # What Java calls the faults of a file that only show while Spark reads it.
@@ -57,6 +56,7 @@ class Table:
     is_text: bool = False
     may_be_empty: bool = False
     headings: tuple[str, ...] = ()  # the user's own, for the schema's columns
+    doubts: tuple[str, ...] = ()  # about its files, which keep an audit from passing
 
     @property
     def name(self) -> str:
@@ -84,7 +84,7 @@ class Table:
     def save(self, workspace: Workspace, copy: Location | None = None) -> Rows:
         """The checked and typed rows as Parquet in the workspace, where an engine can read them."""
         copy = copy or workspace / f"{self.schema.name}-rows"
-        return Rows(self.name, copy, *self._check(workspace, copy), self.headings)
+        return Rows(self.name, copy, *self._check(workspace, copy), self.headings, self.doubts)
 
     def _check(self, workspace: Workspace, copy: Location | None) -> tuple[DataFrame, int]:
         if self.schema.wide:
@@ -112,6 +112,10 @@ class Table:
         return copy.read_table(frame.schema) if copy else frame, rows
 
 
+def doubts_of(*tables: Table | Rows | None) -> list[str]:
+    return [doubt for table in tables if table for doubt in table.doubts]
+
+
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
     """Save tables at the same time, as Spark reads each text file with one core.
 
@@ -126,7 +130,8 @@ def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
         return replace(table.save(workspace, folder / table.schema.name), location=folder)
 
     def unite(one: Rows, other: Rows) -> Rows:
-        return replace(one, frame=one.frame.unionByName(other.frame), count=one.count + other.count)
+        frame, doubts = one.frame.unionByName(other.frame), one.doubts + other.doubts
+        return replace(one, frame=frame, count=one.count + other.count, doubts=doubts)
 
     with sql_settings(workspace.spark, text.SQL_SETTINGS), ThreadPoolExecutor() as pool:
         saved = list(pool.map(save, tables))
@@ -157,13 +162,19 @@ def _visible(entries: list[Entry], named: Location) -> list[Entry]:
 
 def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOptions) -> Table:
     """Check a table's files and headers, without heavy work."""
-    files = [entry.location for entry in data_files(spark, path) if entry.size]
-    source = str(Location.of(spark, path))
+    location, entries = Location.of(spark, path), data_files(spark, path)
+    files, source = [entry.location for entry in entries if entry.size], str(location)
     with sql_settings(spark, text.SQL_SETTINGS), _naming_faults(source):
-        if files and files[0].read_bytes(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
-            frame = _open_parquet(Location.of(spark, path), files, schema, options)
+        if (frame := lakes.open_lake(location, files)) is not None:
             return _typed_table(frame, schema, options, source)
-        return _text_table(files, schema, options, source)
+        if files and files[0].read_bytes(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+            if empty := [entry.location for entry in entries if not entry.size]:
+                raise InputError(f"{empty[0]} is empty, and so not whole Parquet; restore it")
+            frame = _open_parquet(location, files, schema, options)
+            table = _typed_table(frame, schema, options, source)
+        else:
+            table = _text_table(files, schema, options, source)
+        return replace(table, doubts=tuple(parts.doubts_about(location, entries, schema)))
 
 
 def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str]:

@@ -30,6 +30,7 @@ class Schema:
     edge_list: bool = False  # may come as networks are published: comments, spaces, no header
     dispensable: bool = False  # a job can do without it
     wide: bool = False  # every other column is an attribute, and it is read as a table of those
+    counts_repeats: bool = False  # a row that is there twice counts twice
 
 
 EDGES = Schema("edges", (Column("src"), Column("dst")), edge_list=True, dispensable=True)
@@ -52,6 +53,7 @@ PUSHES = Schema("pushes", (Column("article"), Column("user")))
 COUNTS = Schema("counts", (Column("article"), Column("count", "number")))
 TRUTH = Schema("truth", (Column("user"), Column("value", "bit")))
 
+MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}  # in lower case
 BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 
 

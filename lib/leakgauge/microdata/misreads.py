@@ -1,0 +1,94 @@
+"""Signs that a table's cells were not read as they were meant, in a way that looks safe."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import by_keys, summed
+from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable
+from leakgauge.microdata.settings import column_name
+from leakgauge.tables.schema import MISSING_MARKS, quoted
+
+# Also those of Stata, SAS, spreadsheets and pandas.
+_MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
+NAMED_MARKS = 30
+
+
+def of_secrets(
+    engine: Engine, table: TidyTable, headings: Sequence[str], parts: int
+) -> Iterator[str]:
+    """Each of these passes for another value, and so makes a class look diverse."""
+    for heading in headings:
+        name = column_name(heading)
+
+        def marks(own: pa.Table, name: str = name) -> list[str]:
+            texts = own[name].unique()
+            lower = pc.utf8_lower(texts)
+            is_word = pc.is_in(lower, pa.array(sorted(MISSING_MARKS)))
+            is_mark = pc.or_(is_word, pc.match_substring_regex(lower, _MARK))
+            return sorted(texts.filter(is_mark).to_pylist())[:NAMED_MARKS]
+
+        if found := sorted({mark for own in engine.ask(marks, table.batches) for mark in own}):
+            yield (
+                f"In {heading!r}, {quoted(found, NAMED_MARKS)} counted as a value. If that means "
+                f"no answer, add --missing '{','.join(found)}'; if not, give it a plainer name."
+            )
+        if _differences(engine, [table], name, parts)["case"]:
+            yield (
+                f"In {heading!r}, some values differ only in upper and lower case, and counted as "
+                "different secrets. Write each in one way."
+            )
+
+
+def of_auxiliary(
+    engine: Engine, table: TidyTable, auxiliary: TidyTable, headings: Sequence[str], parts: int
+) -> Iterator[str]:
+    """Keys that the two tables write differently, so that people do not match."""
+    for heading in headings:
+        found = _differences(engine, [table, auxiliary], column_name(heading), parts)
+        if found["zeros"]:
+            yield (
+                f"In {heading!r}, {found['zeros']:,} values of the auxiliary table match only "
+                "without leading zeros, which one of the tables seems to have lost. Add "
+                f"--ignore-zeros '{heading}', or restore them."
+            )
+        if found["case"]:
+            yield (
+                f"In {heading!r}, {found['case']:,} values of the auxiliary table match only if "
+                "upper and lower case are the same. Write them alike in both tables."
+            )
+
+
+def _differences(
+    engine: Engine, tables: Sequence[TidyTable], name: str, parts: int
+) -> Counter[str]:
+    """By `case` and by `zeros`: the last table's values that the first has in another spelling.
+
+    With two tables, those that the first also has in the same spelling do not count.
+    """
+
+    def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        typed = own[name].unique()
+        lower = pc.utf8_lower(typed)
+        loose = pc.replace_substring_regex(lower, LEADING_ZEROS, r"\1")
+        return by_keys(pa.table({"typed": typed, "lower": lower, "loose": loose}), ["loose"], parts)
+
+    def count(*received: list[pa.Table]) -> Counter[str]:
+        if not all(received):
+            return Counter()
+        first, last = (summed(received[at], ["typed", "lower", "loose"]) for at in (0, -1))
+        if len(received) == 1:
+            return Counter(case=len(first) - len(first["lower"].unique()))
+        typed, lower, loose = (
+            pc.is_in(last[form], first[form].combine_chunks()).combine_chunks().true_count
+            for form in ("typed", "lower", "loose")
+        )
+        return Counter(case=lower - typed, zeros=loose - lower)
+
+    mail = [engine.send(send, own.batches) for own in tables]
+    return sum(engine.ask(count, *mail), Counter())

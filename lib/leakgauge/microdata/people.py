@@ -1,0 +1,130 @@
+"""People, where a table may have several rows for each: a class's size counts them, not rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import (
+    Tables,
+    by_keys,
+    inner_join,
+    join,
+    summed,
+    text_hashes,
+    with_size,
+)
+from leakgauge.microdata.cells import is_known
+
+PERSON = "person"
+
+
+@dataclass(frozen=True)
+class People:
+    count: int
+    rows_without_id: int  # each of which is taken for a person
+    visits: Tables | None  # where ids repeat, in parts by id: PERSON, the keys, and `size`
+
+
+@dataclass(frozen=True)
+class Exposed:
+    """Counts of people."""
+
+    unique: int  # alone in a class
+    with_one_secret: int  # in a class that has a single value of some sensitive column
+    unique_by_all_rows: int  # with a set of keys, over all their rows, that nobody else has
+
+
+def find_people(
+    engine: Engine, rows: Tables, keys: Sequence[str], person: str, parts: int
+) -> People:
+    """A visit is a person's rows in one class. Its `size` is 1, or the rows if they have no id."""
+
+    def send(own: pa.Table) -> list[tuple[int, pa.Table]]:
+        table = with_size(own.select(keys).append_column(PERSON, own[person]))
+        table = summed([table], [PERSON, *keys], "size")
+        has_id = is_known(table[PERSON])  # the others are spread out, or they would crowd a task
+        return [
+            *by_keys(table.filter(has_id), [PERSON], parts),
+            *by_keys(table.filter(~has_id), keys, parts),
+        ]
+
+    def merge(received: list[pa.Table]) -> pa.Table:
+        table = summed(received, [PERSON, *keys], "size")
+        sizes = np.where(is_known(table[PERSON]), 1, table["size"])
+        return table.drop_columns("size").append_column("size", pa.array(sizes, pa.int64()))
+
+    def count(visits: pa.Table) -> np.ndarray:
+        has_id = is_known(visits[PERSON])
+        nameless = visits["size"].to_numpy()[~has_id].sum()
+        return np.array([len(visits[PERSON].filter(has_id).unique()), nameless])
+
+    visits = engine.map(merge, engine.send(send, rows))
+    named, nameless = engine.reduce(count, np.add, visits).tolist()
+    return People(named + nameless, nameless, visits)
+
+
+def count_classes(engine: Engine, visits: Tables, keys: Sequence[str], parts: int) -> Tables:
+    """As `count_by`, but a class's `size` is its people."""
+
+    def send(own: pa.Table) -> list[tuple[int, pa.Table]]:
+        return list(by_keys(summed([own], keys, "size"), keys, parts))
+
+    return engine.map(lambda own: summed(own, keys, "size"), engine.send(send, visits))
+
+
+def count_exposed(
+    engine: Engine,
+    visits: Tables | None,
+    classes: Sequence[Tables],
+    keys: Sequence[str],
+    parts: int,
+) -> Exposed:
+    """`classes` has the classes with their sizes, and then with any one value of each secret."""
+
+    def mark(sizes: pa.Table, *secrets: pa.Table) -> pa.Table:
+        has_one = np.zeros(len(sizes), bool)
+        numbered = sizes.select(keys).append_column("at", pa.array(np.arange(len(sizes))))
+        for own in secrets:
+            shown = own.filter(own.columns[-1].is_valid()).select(keys)
+            has_one[inner_join(numbered, shown, keys)["at"].to_numpy()] = True
+        marked = sizes.append_column("alone", pc.equal(sizes["size"], 1))
+        return marked.append_column("has_one", pa.array(has_one))
+
+    marked = engine.map(mark, *classes)
+    if visits is None:
+        unique, with_one = engine.reduce(_marked_sizes, np.add, marked).tolist()
+        return Exposed(unique, with_one, unique)
+
+    def of_each(own: pa.Table) -> pa.Table:
+        """A row for each person: their marks, and a hash of all their classes."""
+        hashes = np.sum([text_hashes(key, own[key]) for key in keys], axis=0)
+        hashes = (hashes ^ hashes >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
+        who = np.where(is_known(own[PERSON]), -1, np.arange(len(own)))
+        own = own.append_column("who", pa.array(who)).append_column("all", pa.array(hashes))
+        each = own.group_by([PERSON, "who"], use_threads=False).aggregate(
+            [("alone", "any"), ("has_one", "any"), ("size", "max"), ("all", "sum")]
+        )
+        columns = [each[name] for name in ("alone_any", "has_one_any", "size_max")]
+        columns.append(each["all_sum"].cast(pa.string()))
+        return pa.table(columns, ["alone", "has_one", "size", "all"])
+
+    lookup = engine.map(lambda own: own.drop_columns("size"), marked)
+    each = engine.map(of_each, join(engine, visits, lookup, keys, parts))
+    unique, with_one = engine.reduce(_marked_sizes, np.add, each).tolist()
+    sets = count_classes(engine, each, ["all"], parts)
+    return Exposed(
+        unique,
+        with_one,
+        sum(engine.ask(lambda own: pc.equal(own["size"], 1).combine_chunks().true_count, sets)),
+    )
+
+
+def _marked_sizes(marked: pa.Table) -> np.ndarray:
+    sizes = marked["size"].to_numpy()
+    return np.array([sizes[np.asarray(marked[name], bool)].sum() for name in ("alone", "has_one")])

@@ -1,0 +1,30 @@
+"""Lists of files and their sizes, by which a store or a result is known to be whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from leakgauge.runs.storage import Location
+
+
+def take_inventory(folder: Location) -> dict[str, int]:
+    """The size of each file, by its path in the folder. Checksums and markers do not count."""
+    return {
+        file.location.uri.removeprefix(f"{folder.uri}/"): file.size
+        for file in folder.files()
+        if not file.location.name.startswith((".", "_"))
+    }
+
+
+def losses(recorded: Mapping[str, int], found: Mapping[str, int]) -> Iterator[str]:
+    for path, size in recorded.items():
+        if path not in found:
+            yield f"the file {path} is missing"
+        elif found[path] != size:
+            yield f"the file {path} has {found[path]:,} bytes in place of {size:,}"
+
+
+def count_rows(table: Location) -> int | None:
+    """The rows of a Parquet table by its files' footers; None if one of them is not whole."""
+    rows = [(table / path).parquet_rows() for path in take_inventory(table)]
+    return None if None in rows else sum(filter(None, rows))

@@ -1,0 +1,69 @@
+"""Delta, Iceberg and Hudi tables. Their folders keep the files of rows that have been replaced or
+deleted, so only their own connectors can read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame
+
+from leakgauge.errors import InputError
+from leakgauge.runs.storage import Entry, Location
+
+LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie"}
+
+
+def log_files(location: Location) -> list[Entry]:
+    """The hidden files by which a table can change while its data files do not."""
+    return [file for name in LOGS.values() for file in (location / name).files()]
+
+
+def open_lake(location: Location, files: Sequence[Location]) -> DataFrame | None:
+    """The table at a path, or None if its files belong to none. A file named alone is just that."""
+    if [file.uri for file in files] == [location.uri]:
+        return None
+    for folder in _folders_around(location, files):
+        if kind := _kind_of(folder):
+            if folder.uri != location.uri:
+                raise InputError(
+                    f"{location} has files of the {kind} table {folder}, which cannot be read as "
+                    "plain Parquet; give that table's own folder"
+                )
+            return _load(folder, kind)
+    return None
+
+
+def _folders_around(location: Location, files: Sequence[Location]) -> Iterator[Location]:
+    """The path itself, and then every folder above one of its files."""
+    seen = {location.uri}
+    yield location
+    for file in {file.uri.rpartition("/")[0]: file for file in files}.values():
+        for folder in file.parents():
+            if folder.uri not in seen:
+                seen.add(folder.uri)
+                yield folder
+
+
+def _kind_of(folder: Location) -> str | None:
+    try:
+        if any(".metadata.json" in own.location.name for own in (folder / "metadata").entries()):
+            return "Iceberg"
+        return next((kind for kind, name in LOGS.items() if (folder / name).exists()), None)
+    except Py4JJavaError:  # a folder above the input need not be this user's to read
+        return None
+
+
+def _load(folder: Location, kind: str) -> DataFrame:
+    try:
+        return folder.spark.read.format(kind.lower()).load(folder.uri)
+    except (Py4JJavaError, PySparkException) as error:
+        cause = error.java_exception.getMessage() if isinstance(error, Py4JJavaError) else error
+        fault = f"its connector says: {str(cause).strip().splitlines()[0][:300]}"
+        if "DATA_SOURCE_NOT_FOUND" in str(error):
+            fault = f"this session has no {kind} connector (add it with --packages)"
+        raise InputError(
+            f"{folder} is a table in the {kind} format. Read as plain Parquet it would give old "
+            f"rows too, and {fault}. Or export its rows to a new folder, and give that."
+        ) from error

@@ -1,0 +1,58 @@
+"""Signs that a table in several files is not all there, or is there twice."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
+from leakgauge.tables.layout import HEAD_BYTES
+from leakgauge.tables.schema import Schema, quoted
+
+NAMED_FILES = 3
+UNFINISHED = "_temporary"  # where Spark and Hadoop keep the parts that they are still writing
+
+
+def doubts_about(location: Location, files: Sequence[Entry], schema: Schema) -> Iterator[str]:
+    """Reasons why an audit of these files cannot pass."""
+
+    def named(some: Sequence[Entry]) -> str:
+        return quoted([file.location.name for file in some], most=NAMED_FILES)
+
+    if empty := [file for file in files if not file.size]:
+        yield (
+            f"Of the {len(files):,} files of --{schema.name}, {len(empty):,} "
+            f"{'is' if len(empty) == 1 else 'are'} empty ({named(empty)}), so rows may have been "
+            "lost. Restore them, or remove them if they never had rows."
+        )
+    if (location / UNFINISHED).exists():
+        yield (
+            f"The folder of --{schema.name} holds {UNFINISHED}, so whatever wrote it may not have "
+            "finished. Write it again, or remove that if the table is whole."
+        )
+    if schema.counts_repeats and (copies := _copies(files)):
+        yield (
+            f"Some files of --{schema.name} look like copies of each other ({named(copies)}), and "
+            "a person who is read twice is never unique. Keep one of each."
+        )
+
+
+def _copies(files: Sequence[Entry]) -> list[Entry]:
+    """Files with rows that have the same size and the same start."""
+    by_size: dict[int, list[Entry]] = defaultdict(list)
+    for file in files:
+        by_size[file.size].append(file)
+    for same_size in (own for size, own in by_size.items() if size and len(own) > 1):
+        seen: dict[int, Entry] = {}
+        for file in same_size:
+            head = file.location.read_bytes(HEAD_BYTES)
+            first = seen.setdefault(hash(head), file)
+            if first is not file and _has_rows(file.location, head):
+                return [first, file]
+    return []
+
+
+def _has_rows(file: Location, head: bytes) -> bool:
+    if head.startswith(PARQUET_MAGIC):
+        return bool(file.parquet_rows())
+    return len(head.strip().splitlines()) > 1

@@ -1,0 +1,76 @@
+"""Generated counts and tables that leak where an average over like people shows little."""
+
+import numpy as np
+import pandas as pd
+
+
+def log_of(articles, users, bits):
+    pushes = pd.DataFrame({"article": articles, "user": users})
+    return {"pushes": pushes, "truth": pd.DataFrame({"user": range(len(bits)), "value": bits * 1})}
+
+
+def audiences(random, count=100, size=200, keen=0.2, rates=(0.95, 0.01)):
+    """Each user is in one audience, and a share of the audiences is keen."""
+    article = np.arange(count).repeat(size)
+    bits = random.random(len(article)) < np.where(article < keen * count, *rates)
+    return log_of(article, np.arange(len(bits)), bits)
+
+
+def clusters(random, users=6_000, degree=4, size=100):
+    """Each user is in several audiences, all from their own cluster; one article goes to all."""
+    cluster = np.arange(users) * 10 // users
+    bits = random.random(users) < np.where(cluster < 2, 0.9, 0.02)
+    each = users // 10 // size
+    articles = [
+        (turn * 10 + cluster) * each + random.integers(each, size=users) for turn in range(degree)
+    ]
+    return log_of(
+        np.concatenate([*articles, [-1] * users]), np.tile(range(users), degree + 1), bits
+    )
+
+
+def loners(random, users=20_000, alone=3_000):
+    article = np.where(np.arange(users) < alone, np.arange(users), alone + np.arange(users) // 500)
+    return log_of(article, np.arange(users), random.random(users) < 0.5)
+
+
+def rare_ones(random):
+    return audiences(random, count=2_000, size=10, rates=(0.03, 0.03))
+
+
+def one_more_user(random, pairs=400, size=60):
+    """Each audience gets two articles, and the second goes to one more user."""
+    users = np.arange(pairs * size)
+    fewer = users[users % size > 0]
+    articles = np.concatenate([users // size, pairs + fewer // size])
+    return log_of(articles, np.concatenate([users, fewer]), random.random(len(users)) < 0.5)
+
+
+def residents(random, rows=400):
+    return pd.DataFrame(
+        {
+            "postcode": [f"P{code}" for code in random.permutation(rows) % 8],
+            "age": random.integers(18, 90, rows),
+            "sex": random.choice(["f", "m"], rows),
+            "income": 500 * random.permutation(rows) + 20_000,
+        }
+    )
+
+
+PATTERNS = {
+    "postcodes": lambda people: people.postcode.isin(["P2", "P5"]),
+    "ages": lambda people: people.age.between(40, 58),
+    "two columns": lambda people: (people.sex == "f") == (people.age > 54),
+    "none": lambda people: np.random.default_rng(1).random(len(people)) < 0.25,
+}
+
+
+def with_secret(random, pattern, rows=400):
+    people = residents(random, rows)
+    chances = np.where(PATTERNS[pattern](people), 0.95, 0.02)
+    return people.assign(secret=(random.random(rows) < chances) * 1)
+
+
+def clinics(random, people=10_000):
+    columns = {"age": random.integers(18, 90, people), "street": random.integers(400, size=people)}
+    return pd.DataFrame({"clinic": [f"C{at % 20}" for at in range(people)], **columns})

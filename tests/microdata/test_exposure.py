@@ -1,0 +1,96 @@
+"""What reidentify's gate counts, and what keeps it from passing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import leakgauge
+from leakgauge.engines import tables, task
+from running import run_here, summary_of
+
+
+@pytest.fixture
+def audit(spark, tmp_path):
+    def reidentify(*options, **frames):
+        for name, frame in frames.items():
+            frame.to_csv(tmp_path / f"{name}.csv", index=False)
+            options += (f"--{name}", tmp_path / f"{name}.csv")
+        options += ("--keys=zip,sex", "--combination-size=0", "--summary-only", "--overwrite")
+        code = run_here(spark, "reidentify", *options, "--out", tmp_path / "out")
+        return code, summary_of(tmp_path / "out")
+
+    return reidentify
+
+
+def pairs(**columns):
+    """Classes of two, with different diagnoses."""
+    zips = [f"{number // 2:05}" for number in range(20)]
+    return pd.DataFrame(
+        {"id": range(20), "zip": zips, "sex": "f", "diagnosis": ["flu", "gout"] * 10} | columns
+    )
+
+
+def test_a_safe_table_passes_at_zero_and_min_k_is_a_gate_of_its_own(audit):
+    options = "--sensitive=diagnosis", "--id=id", "--max-risk=0", "--min-k=2"
+    code, summary = audit(*options, table=pairs(), auxiliary=pairs())
+    assert (code, set(summary["risk"].values())) == (0, {0})
+    code, summary = audit("--min-k=3", table=pairs())
+    assert (code, summary["verdict"], summary["rules"]) == (3, "fail", {"--min-k 3": False})
+
+
+def test_people_with_two_rows_are_unique(audit):
+    code, summary = audit("--id=id", "--max-risk=0.2", table=pairs(id=np.arange(20) // 2))
+    assert (code, summary["risk"]["estimate"], summary["k_anonymity"]) == (3, 1, 1)
+    assert (summary["rows"], summary["people"]) == (20, 10)
+
+
+def test_classes_with_one_secret_fail(audit):
+    table = pairs(diagnosis=["flu", "flu", "gout", "gout"] * 5)
+    code, summary = audit("--sensitive=diagnosis", "--max-risk=0.2", table=table, auxiliary=table)
+    assert (code, summary["risk"]["estimate"], summary["unique_rows"]) == (3, 1, 0)
+
+
+def test_people_are_counted_as_pandas_counts_them(spark, monkeypatch):
+    monkeypatch.setattr(tables, "BATCH_ROWS", 150)
+    monkeypatch.setattr(task, "BATCH_ROWS", 100)
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {
+            name: random.integers(size, size=400)
+            for name, size in [("id", 220), ("a", 15), ("b", 12), ("x", 2), ("y", 6)]
+        }
+    )
+    nameless = rows.index % 20 == 0
+    table = spark.createDataFrame(rows.assign(id=rows.id.astype(str).mask(nameless, None)))
+    with leakgauge.reidentify(table=table, keys="a,b", sensitive="x,y", id="id") as result:
+        found = result.findings
+    rows["id"] = np.where(nameless, -1 - rows.index, rows.id)
+    classes = rows.groupby(["a", "b"])
+    has_one = classes[["x", "y"]].transform("nunique").min(axis=1) == 1
+    sets = classes.ngroup().groupby(rows.id).agg(frozenset)
+    assert vars(found.exposed) == {
+        "unique": rows.id[classes.id.transform("nunique") == 1].nunique(),
+        "with_one_secret": rows.id[has_one].nunique(),
+        "unique_by_all_rows": (~sets.duplicated(keep=False)).sum(),
+    }
+    assert found.risk.estimate == found.exposed.with_one_secret / rows.id.nunique()
+    assert not found.trusted
+
+
+def test_marks_among_the_secrets_keep_it_from_passing_until_they_are_named(audit):
+    table = pairs(diagnosis=["flu", "NA", "flu", ".a", "flu", "Flu"] + ["flu", "gout"] * 7)
+    options = "--sensitive=diagnosis", "--max-risk=0.1"
+    code, summary = audit(*options, table=table)
+    assert code == 4
+    assert "add --missing '.a,NA'" in summary["warnings"][0]
+    assert "only in upper and lower case" in summary["warnings"][1]
+    assert audit(*options, "--missing=.a,NA", table=table)[1]["risk"]["estimate"] == 0.2
+
+
+def test_lost_zeros_keep_it_from_passing_until_they_are_ignored(audit):
+    frames = {"table": pairs(), "auxiliary": pairs(zip=["00000", "00000", *np.arange(2, 20) // 2])}
+    code, summary = audit("--max-risk=0.1", **frames)
+    assert (code, summary["linkage"]["unmatched"]) == (4, 18)
+    assert "--ignore-zeros 'zip'" in summary["warnings"][0]
+    code, summary = audit("--max-risk=0.1", "--ignore-zeros=zip", **frames)
+    assert (code, summary["linkage"]["unmatched"]) == (0, 0)
