@@ -20,7 +20,7 @@ def spark():
     # On tiny tables, compiling a query takes longer than running it. Jobs that the tests submit
     # keep Spark's own code generation.
     compile_less = "-Dspark.sql.codegen.wholeStage=false -Dspark.sql.codegen.cache.maxEntries=3000"
-    os.environ["JAVA_TOOL_OPTIONS"] = f"{QUICK_JAVA} {compile_less}"
+    os.environ["JAVA_TOOL_OPTIONS"] = f"{QUICK_JAVA} -Xverify:none {compile_less}"
     session = leakgauge.local_session()
     del os.environ["JAVA_TOOL_OPTIONS"]
     session.conf.set("spark.sql.shuffle.partitions", 2)

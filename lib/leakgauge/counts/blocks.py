@@ -25,6 +25,7 @@ from leakgauge.counts.mechanisms import Reals
 from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import Columns, deal, map_groups
+from leakgauge.runs.workers import keep_quick
 
 SCHEMA = "block int, source int, name string, kind string, data binary"
 FIGURES = "figures"  # the name of the few numbers that go to the driver
@@ -45,6 +46,7 @@ def gather(tables: Iterable[DataFrame], blocks: int, work: Work) -> DataFrame:
     """Join the tables on the block, and let `work` reduce each block's arrays to new rows."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        keep_quick()
         for block, rows in groupby(blobs.rows_of(batches), lambda row: row["block"].as_py()):
             arrays: Arrays = defaultdict(dict)
             for row in rows:
@@ -110,6 +112,7 @@ def save_per_user(results: DataFrame, blocks: int, location: Location) -> None:
     """Save `result` rows, each a block's `RESULT_ROWS`, as a row per user."""
 
     def unfold(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        keep_quick()
         for row in blobs.rows_of(batches):
             result = blobs.unpack(row["data"], float).reshape(len(RESULT_ROWS), -1)
             ids = np.arange(result.shape[1], dtype=np.int32) * blocks + row["block"].as_py()

@@ -26,6 +26,7 @@ from leakgauge.engines.engine import BATCH_ROWS, Batch, BlockWork, Engine, Input
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
 from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
+from leakgauge.runs.workers import keep_quick
 from leakgauge.runs.workspace import sql_settings
 
 MOST_BLOCK_KEYS = 64  # so that a lost executor loses little
@@ -148,16 +149,17 @@ def _on_blocks(
     inputs: int,
     rows: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
+    keep_quick()
     own, received = transport.receive(rows)
     for block in own:
         pieces = [received.get(at, {}) for at in range(inputs)]
         yield from output(block, work(blocks[block], pieces) if blocks[block] else ())
-    blobs.forget_archives()
 
 
 def _on_batches(
     work: BlockWork, output: Output, table: int, name: str, rows: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    keep_quick()
     context = TaskContext.get()
     task = table << PARTITION_BITS | (context.partitionId() if context else 0)
 
@@ -166,7 +168,6 @@ def _on_batches(
             yield from work([key], [{key: [Batch(name, batch)]}])
 
     yield from output(task, made())
-    blobs.forget_archives()
 
 
 def _gathered(rows: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

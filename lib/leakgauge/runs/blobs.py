@@ -1,10 +1,8 @@
 """Arrays as binary cells of Spark rows, moved with as few copies as Spark allows."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
-from zipimport import zipimporter
 
 import numpy as np
 import pyarrow as pa
@@ -73,15 +71,3 @@ def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, pa.Scalar]]
     for batch in batches:
         for index in range(batch.num_rows):
             yield {name: batch.column(name)[index] for name in batch.schema.names}
-    forget_archives()
-
-
-def forget_archives() -> None:
-    """Save a reused worker a fifth of a second a task.
-
-    Before each task pyspark has every importer refresh itself, and until Python 3.13 each package
-    in pyspark.zip then reads the archive's whole index again. Python remakes those that it needs.
-    """
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimporter) and path != importer.archive:
-            del sys.path_importer_cache[path]

@@ -13,6 +13,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.runs.hashing import murmur3
+from leakgauge.runs.workers import keep_quick
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -28,7 +29,12 @@ def run_tasks(
     context = spark.sparkContext
     tasks = max(1, min(len(items), TASKS_PER_CORE * context.defaultParallelism))
     hands = context.parallelize([items[first::tasks] for first in range(tasks)], tasks)
-    answers = hands.map(lambda hand: [work(item) for item in hand]).collect()
+
+    def run(hand: Sequence[Item]) -> list[Answer]:
+        keep_quick()
+        return [work(item) for item in hand]
+
+    answers = hands.map(run).collect()
     return [answers[place % tasks][place // tasks] for place in range(len(items))]
 
 
@@ -50,6 +56,7 @@ def map_groups(
     """Call `work` on each key and its rows, which are numbers and come in no set order."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        keep_quick()
         if not (received := list(batches)):
             return
         table = pa.Table.from_batches(received)
