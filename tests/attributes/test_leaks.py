@@ -143,7 +143,7 @@ def test_a_store_whose_behaviors_were_cut_is_refused(spark, town_store, tmp_path
     folder = shutil.copytree(town_store.location.uri.removeprefix("file:"), tmp_path / "store")
     for part in (folder / "behaviors").glob("*.parquet"):
         pd.read_parquet(part).head(0).to_parquet(part)
-    with pytest.raises(InputError, match="is damaged: its table behaviors has 0 rows"):
+    with pytest.raises(InputError, match="is damaged: in its table behaviors"):
         leakgauge.infer(graph=leakgauge.open_graph(spark, folder), attribute="city")
 
 

@@ -18,12 +18,16 @@ from leaks import saved
 from running import run_here, summary_of
 
 
-def attacked(tables, defense):
-    """Each attack's chances, the decoder's course, and the assessment, without Spark."""
+def release_of(tables, defense):
     pushes, bits = tables["pushes"], tables["truth"].value.to_numpy(bool)
     articles = pd.factorize(pushes.article)[0]
     design = Design.of_pushes(articles, pushes.user, (articles.max() + 1, len(bits)))
-    release, _ = simulate(design, bits, defense, np.random.default_rng(1))
+    return simulate(design, bits, defense, np.random.default_rng(1))[0], bits
+
+
+def attacked(tables, defense):
+    """Each attack's chances, the decoder's course, and the assessment, without Spark."""
+    release, bits = release_of(tables, defense)
     rows, course = attack_release("bayes", release, 0, 500)
     chances = dict(zip(RESULT_ROWS, rows, strict=True))
     truth = Truth(bits * 1.0, ~bits * 1.0)
@@ -133,3 +137,20 @@ def test_a_truth_may_be_a_sample_but_not_have_other_ids(absent, doubts):
     counts = {"users": 1_000, "scored_users": 100, "users_with_rare_value": 40}
     counts["users_without_pushes"] = absent
     assert len(list(caveats.doubts(counts, RecoverSettings(), 40, 40))) == doubts
+
+
+def test_sweeps_on_spark_learn_the_audiences_rates_as_one_task_does(spark):
+    tables = generated.audiences(np.random.default_rng(0), count=100, size=20)
+    frames = {name: spark.createDataFrame(table) for name, table in tables.items()}
+    published = release_of(tables, Defense("noise", 2))[0].published
+    counts = spark.createDataFrame(pd.DataFrame({"article": range(100), "count": published}))
+    with leakgauge.recover(
+        **frames, counts=counts, released_with="noise:2", engine="spark"
+    ) as result:
+        found, estimates = result.findings, result.tables["estimates"].toPandas()
+    chances, _, expected = attacked(tables, Defense("noise", 2))
+    assert (found.blocks, found.levels[0].audiences_differ, found.trusted) == (2, True, True)
+    in_order = estimates.astype({"user": int}).sort_values("user").probability.to_numpy()
+    assert in_order == pytest.approx(chances["probability"], abs=0.01)
+    for view in VIEWS:
+        assert found.risks[view].estimate == pytest.approx(expected.risks[view].estimate, abs=0.03)
