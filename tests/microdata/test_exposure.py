@@ -50,6 +50,12 @@ def test_classes_with_one_secret_fail(audit):
     assert (code, summary["risk"]["estimate"], summary["unique_rows"]) == (3, 1, 0)
 
 
+def test_a_secret_that_all_of_a_class_share_fails_whatever_else_they_have(audit):
+    table = pd.concat([pairs(), pairs(diagnosis="asthma")])
+    code, summary = audit("--sensitive=diagnosis", "--id=id", "--max-risk=0.2", table=table)
+    assert (code, summary["risk"]["estimate"], summary["k_anonymity"]) == (3, 1, 2)
+
+
 def test_people_are_counted_as_pandas_counts_them(spark, monkeypatch):
     monkeypatch.setattr(tables, "BATCH_ROWS", 150)
     monkeypatch.setattr(task, "BATCH_ROWS", 100)
@@ -67,6 +73,11 @@ def test_people_are_counted_as_pandas_counts_them(spark, monkeypatch):
     rows["id"] = np.where(nameless, -1 - rows.index, rows.id)
     classes = rows.groupby(["a", "b"])
     has_one = classes[["x", "y"]].transform("nunique").min(axis=1) == 1
+    for secret in "xy":
+        holders = rows.groupby(["a", "b", secret]).id.transform("nunique")
+        has_one |= holders.groupby(classes.ngroup()).transform("max") == classes.id.transform(
+            "nunique"
+        )
     sets = classes.ngroup().groupby(rows.id).agg(frozenset)
     assert vars(found.exposed) == {
         "unique": rows.id[classes.id.transform("nunique") == 1].nunique(),

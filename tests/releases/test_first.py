@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.runs.results import ResultFolder, fingerprint
+from leakgauge.commands import load_job
+from leakgauge.runs.results import Identity, ResultFolder, fingerprint
 from leakgauge.runs.storage import Location
 from leakgauge.tables.reader import data_files
 from running import run_here, summary_of
@@ -127,6 +128,16 @@ def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path,
     assert "stale: leakgauge 0.1.0 judged it by the view average alone" in caplog.text
     run_here(spark, "defend", *options, "--overwrite")
     assert list(summary_of(folder / "defend")["risks"]) == ["average", "value", "surest"]
+
+
+@pytest.mark.parametrize("job", STRONGER)
+def test_a_command_that_names_no_newer_option_is_still_the_same_run(job):
+    record = json.loads((FIRST / job / "_leakgauge.json").read_text())
+    blank = load_job(job).command().make_context(job, [], resilient_parsing=True).params
+    blank = json.loads(json.dumps(blank))
+    given = {word[2:].replace("-", "_") for word in COMMANDS[job] if word.startswith("--")}
+    now = blank | {name: record["settings"][name] for name in given}
+    assert Identity(job, now, record["inputs"], "now").differences(record, blank) == []
 
 
 def test_the_store_opens_whole(spark):

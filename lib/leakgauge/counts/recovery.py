@@ -7,23 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 
-import numpy as np
 from pyspark.sql import DataFrame
 
 from leakgauge.counts import caveats, differences, evolution, logs, scoring
-from leakgauge.counts.decoders import Course
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.degrees import optimal_beta
+from leakgauge.counts.judging import Case, RecoveryLevel, judge_level, rare_value_of
 from leakgauge.counts.releases import simulate_releases
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.solving import Pushes, Solution, refuse_early, solve
 from leakgauge.errors import InputError
-from leakgauge.levels import BitLevel, JudgedBits, in_views, over_levels
-from leakgauge.risk import chosen_views
-from leakgauge.risk.bits import TALLY_SHAPE, assess_bits
+from leakgauge.levels import JudgedBits, over_levels
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
-from leakgauge.statistics import Estimate, wilson
+from leakgauge.runs.workspace import Workspace, shuffles_for
 from leakgauge.tables.reader import Table, doubts_of
 
 # A simulated release is drawn again until the luck of its noise is this small, within limits.
@@ -31,27 +27,6 @@ TOLERABLE_LUCK = 0.02
 LEAST_DRAWS, MOST_DRAWS = 5, 30
 MOST_DRAWN_PUSHES = 200_000_000  # over all levels
 PLAIN_LEAK = 0.5  # an average risk that no luck explains
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecoveryLevel(BitLevel):
-    """Without the truth, the risk and accuracies are what the decoder itself expects.
-
-    The risks are over all attacks and trials. The rest is of the decoder, in the first trial.
-    """
-
-    accuracy: Estimate
-    baseline: Estimate
-    rare_recall: Estimate | None
-    wrong_bits: int | None
-    expected_errors: float
-    certain_users: int  # the same as `certain`
-    estimated_rate: float
-    audiences_differ: bool
-    trials: int
-    sweeps: int
-    converged: bool
-    sweep_seconds: list[float]
 
 
 @dataclass(frozen=True)
@@ -75,17 +50,6 @@ class Recovery(JudgedBits):
     counts: dict[str, int]
     threshold: Threshold
     blocks: int
-
-
-@dataclass(frozen=True)
-class _Case:
-    """One release, decoded and tallied."""
-
-    defense: Defense
-    cost: float | None
-    course: Course
-    seconds: list[float]
-    sums: Record
 
 
 def recover(
@@ -153,10 +117,10 @@ def recover(
             "scored_users": round(ones + zeros),
             "users_with_rare_value": round(min(ones, zeros)),
         }
-    trials: dict[Defense, list[_Case]] = {defense: [] for defense in defenses}
+    trials: dict[Defense, list[Case]] = {defense: [] for defense in defenses}
     for case in cases:
         trials[case.defense].append(case)
-    levels = [_level(own, users, settings, bits is not None) for own in trials.values()]
+    levels = [judge_level(own, users, settings, bits is not None) for own in trials.values()]
     doubts += caveats.doubts(
         totals, settings, levels[0].expected_errors, levels[0].wrong_bits if counts else None
     )
@@ -170,7 +134,7 @@ def recover(
             *doubts,
             *caveats.remarks(totals),
         ],
-        rare_value=_rare_value(cases[0]),
+        rare_value=rare_value_of(cases[0]),
         decoder=settings.decoder,
         scored=bits is not None,
         counts=totals,
@@ -187,15 +151,15 @@ def _score(
     bits: DataFrame | None,
     decoder: str,
     workspace: Workspace,
-) -> list[_Case]:
+) -> list[Case]:
     tally = partial(scoring.tally_cases, found, bits, decoder, len(defenses))
     sums = workspace.stage("evaluate", tally)["cases"]
     parts = zip(defenses, costs, solution.courses, solution.sweep_seconds, sums, strict=True)
-    return [_Case(*own) for own in parts]
+    return [Case(*own) for own in parts]
 
 
 def _to_draw_again(
-    cases: Sequence[_Case], luck: float, pushes: Pushes, settings: RecoverSettings
+    cases: Sequence[Case], luck: float, pushes: Pushes, settings: RecoverSettings
 ) -> list[Defense]:
     """Each defense with noise of its own, once for each further trial that it needs."""
     drawn = [case for case in cases if case.defense.draws_noise(pushes.users)]
@@ -204,7 +168,7 @@ def _to_draw_again(
     if luck <= TOLERABLE_LUCK:
         return []
     average = replace(settings, risk=("average",), protect=())
-    risks = {case.defense: _level([case], pushes.users, average, True).risk for case in drawn}
+    risks = {case.defense: judge_level([case], pushes.users, average, True).risk for case in drawn}
     unsure = [defense for defense, risk in risks.items() if risk and risk.low < PLAIN_LEAK]
     affordable = MOST_DRAWN_PUSHES // (pushes.count * max(1, len(unsure)))
     trials = min(ceil((luck / TOLERABLE_LUCK) ** 2), MOST_DRAWS, affordable)
@@ -218,7 +182,7 @@ def _draw_again(
     defenses: Sequence[Defense],
     settings: RecoverSettings,
     workspace: Workspace,
-) -> list[_Case]:
+) -> list[Case]:
     """On whichever engine suits the size, as these releases are many."""
     made = simulate_releases(pushes, bits, defenses, settings.seed + 1, workspace)
     solution = solve(pushes, made.table, defenses, replace(settings, engine="auto"), workspace)
@@ -226,61 +190,6 @@ def _draw_again(
         solution = differences.use_pairs(solution, pairs, made.table, defenses, pushes)
     found = scoring.conclude(solution, defenses, pushes.users)
     return _score(found, solution, defenses, made.rmse, bits, settings.decoder, workspace)
-
-
-def _rare_value(case: _Case) -> str:
-    return "1" if case.sums["ones"] <= case.sums["zeros"] else "0"
-
-
-def _level(
-    trials: Sequence[_Case], users: int, settings: RecoverSettings, is_scored: bool
-) -> RecoveryLevel:
-    first, rare_value = trials[0], _rare_value(trials[0])
-    sums, defense = first.sums, first.defense
-    # Where bayes found the audiences alike, it was bayes-alike itself.
-    tallies = {
-        name: np.reshape(
-            [
-                own.sums["tallies"].get(name, own.sums["tallies"][settings.decoder])
-                for own in trials
-            ],
-            (-1, *TALLY_SHAPE),
-        )
-        for name in sorted(
-            {name for own in trials for name in own.sums["tallies"]},
-            key=lambda name: (name == settings.decoder, name),
-        )
-    }
-    rare, common = sorted([sums["ones"], sums["zeros"]])
-    views = chosen_views(settings.risk)
-    assessment = assess_bits(
-        tallies, rare, common, rare_value, views, bool(settings.protect), counts_repeats=False
-    )
-    missed, accused, found, _ = tallies[settings.decoder][0, 0].tolist()
-    scored, certain = round(rare + common), round(sums["certain"])
-    certain_ones = round(sums["certain_ones"])
-    converged = all(own.course.converged for own in trials)
-    return RecoveryLevel(
-        defense=defense.kind,
-        level=defense.level,
-        cost=first.cost,
-        **in_views(assessment, rare_value),
-        trusted=converged and assessment.risk is not None,
-        certain=certain,
-        certain_rare=certain_ones if rare_value == "1" else certain - certain_ones,
-        accuracy=wilson(max(0.0, 1 - (missed + accused) / scored), scored),
-        baseline=wilson(min(1.0, common / scored), scored),
-        rare_recall=wilson(min(1.0, found / rare), rare) if rare else None,
-        wrong_bits=round(missed + accused) if is_scored else None,
-        expected_errors=sums["errors"],
-        certain_users=certain,
-        estimated_rate=scoring.true_rate(defense, first.course, users),
-        audiences_differ=first.course.audiences_differ,
-        trials=len(trials),
-        sweeps=first.course.sweeps,
-        converged=converged,
-        sweep_seconds=first.seconds,
-    )
 
 
 def _threshold(log: logs.Log, rate: float) -> Threshold:

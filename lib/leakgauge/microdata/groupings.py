@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from leakgauge.counts.mechanisms import Reals
 
 Codes = NDArray[np.intp]  # each row's cell
 
-BANDS = (2, 4, 8, 16, 32)
+BANDS = (4, 8, 2, 16, 32)  # the most useful first
 MOST_PAIRS = 100
 MOST_PAIRED_VALUES = 30  # a column with more is paired by its quarters
+MOST_ENTRIES = 20_000_000  # rows times groupings; past it the pairs go, and then some bands
+FULL_COLUMNS = 10  # more columns than these, and all the pairs, share as many cells as they get
 LEAST_PAIRED_PEOPLE = 4  # in a pair's average cell
 # How likely a pattern is taken to be in one column, in a single value of one, and in two columns.
 OF_COLUMN, OF_VALUE, OF_PAIR = 0.55, 0.25, 0.2
@@ -40,34 +42,46 @@ def find_groupings(
 
     Each row stands for so many `people`. Text is put in bands too, for codes that share a start.
     """
-    parts: list[tuple[Any, float, bool]] = []  # cells, their chance, and whether each stands alone
-    coarse = []
-    for name, texts in public.items():
-        ranks = _ranks(texts, name in numbers)
-        if not ranks.any():
-            continue
-        values, bands = _commonest(ranks, people, most_cells), dict(_bands(ranks, people))
-        own = [codes for codes in (values, *bands.values()) if codes.any()]
-        parts += [(_indicators(codes), OF_COLUMN / len(own), False) for codes in own]
-        if values.max() > 1:
-            parts.append((_indicators(values), OF_VALUE / (values.max() + 1), True))
-        coarse.append(ranks if ranks.max() < MOST_PAIRED_VALUES else bands[4])
+    ranked = (_ranks(texts, name in numbers) for name, texts in public.items())
+    columns = [ranks for ranks in ranked if ranks.any()] or [np.zeros(len(public), np.intp)]
+    room = MOST_ENTRIES // len(public)
+    most_values = most_cells * FULL_COLUMNS // max(FULL_COLUMNS, len(columns))
+    most_bands = max(1, room // len(columns) - 2)
 
-    paired = sorted(
-        combinations(coarse, 2), key=lambda two: (two[0].max() + 1) * (two[1].max() + 1)
-    )
-    pairs = [_dense(one * (other.max() + 1) + other) for one, other in paired[:MOST_PAIRS]]
-    pairs = [codes for codes in pairs if codes.max() < people.sum() / LEAST_PAIRED_PEOPLE]
-    parts += [(_indicators(codes), OF_PAIR * len(coarse) / len(pairs), False) for codes in pairs]
-    if not parts:
-        parts = [(_indicators(np.zeros(len(public), np.intp)), 1.0, False)]
+    parts: list[tuple[Codes, float, bool]] = []  # with their chance, and whether cells stand alone
+    for ranks in columns:
+        values = _commonest(ranks, people, most_values)
+        counts = [count for count in BANDS if 2 * count <= ranks.max() + 1][:most_bands]
+        own = [values, *(_bands(ranks, people, count) for count in counts)]
+        own = [codes for codes in own if codes.any()] or [values]
+        parts += [(codes, OF_COLUMN / len(own), False) for codes in own]
+        if values.max() > 1:
+            parts.append((values, OF_VALUE / (values.max() + 1), True))
+    most_pairs = min(MOST_PAIRS, max(0, room - len(parts)))
+    pairs = list(islice(_pairs(columns, people, most_cells * FULL_COLUMNS), most_pairs))
+    parts += [(codes, OF_PAIR * len(columns) / len(pairs), False) for codes in pairs]
 
     widths, chances = [], []
-    for cells, chance, is_apart in parts:
-        widths += [1] * cells.shape[1] if is_apart else [cells.shape[1]]
-        chances += [chance] * (cells.shape[1] if is_apart else 1)
-    matrix = sparse.hstack([cells for cells, _, _ in parts], "csr")
+    for codes, chance, is_apart in parts:
+        cells = int(codes.max()) + 1
+        widths += [1] * cells if is_apart else [cells]
+        chances += [chance] * (cells if is_apart else 1)
+    matrix = sparse.hstack([_indicators(codes) for codes, _, _ in parts], "csr")
     return Groupings(matrix, np.cumsum([0, *widths[:-1]]), np.divide(chances, sum(chances)))
+
+
+def _pairs(columns: Sequence[Codes], people: NDArray[Any], cells: int) -> Iterator[Codes]:
+    """Those with the fewest cells first, until they have so many in all."""
+    coarse = [own if own.max() < MOST_PAIRED_VALUES else _bands(own, people, 4) for own in columns]
+    sized = [(int(own.max()) + 1, own) for own in coarse]
+    for (_, one), (size, other) in sorted(
+        combinations(sized, 2), key=lambda two: two[0][0] * two[1][0]
+    ):
+        codes = _dense(one * size + other)
+        if codes.max() < people.sum() / LEAST_PAIRED_PEOPLE:
+            if (cells := cells - codes.max() - 1) < 0:
+                return
+            yield codes
 
 
 def _ranks(texts: pd.Series, holds_numbers: bool) -> Codes:
@@ -88,12 +102,10 @@ def _commonest(ranks: Codes, people: NDArray[Any], most: int) -> Codes:
     return _dense(np.where((places < most) & (sizes > 1), places, most)[ranks])
 
 
-def _bands(ranks: Codes, people: NDArray[Any]) -> Iterator[tuple[int, Codes]]:
+def _bands(ranks: Codes, people: NDArray[Any], count: int) -> Codes:
     sizes = np.bincount(ranks, people)
     middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
-    for count in BANDS:
-        if 2 * count <= len(sizes):
-            yield count, _dense((middles * count).astype(np.intp)[ranks])
+    return _dense((middles * count).astype(np.intp)[ranks])
 
 
 def _dense(codes: Codes) -> Codes:

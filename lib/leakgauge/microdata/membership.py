@@ -17,7 +17,8 @@ from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import hash_inputs
 from leakgauge.microdata.settings import MAX_CLASSES, MembershipSettings, column_name, names_of
-from leakgauge.microdata.tracing import SURE_PATTERN, Tracing, learn_pattern, roc_rates
+from leakgauge.microdata.signs import learn_pattern
+from leakgauge.microdata.tracing import SURE_PATTERN, Tracing, roc_rates
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Workspace, shuffles_for

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +28,6 @@ PERSON = "person"
 class People:
     count: int
     rows_without_id: int  # each of which is taken for a person
-    visits: Tables | None  # where ids repeat, in parts by id: PERSON, the keys, and `size`
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,19 @@ class Exposed:
     """Counts of people."""
 
     unique: int  # alone in a class
-    with_one_secret: int  # in a class that has a single value of some sensitive column
+    with_one_secret: (
+        int  # in a class that has one value of a sensitive column, or one that all share
+    )
     unique_by_all_rows: int  # with a set of keys, over all their rows, that nobody else has
 
 
 def find_people(
     engine: Engine, rows: Tables, keys: Sequence[str], person: str, parts: int
-) -> People:
-    """A visit is a person's rows in one class. Its `size` is 1, or the rows if they have no id."""
+) -> tuple[People, Tables]:
+    """Also their visits, in parts by id: PERSON, the keys and `size`.
+
+    A visit is a person's rows in one class. Its size is 1, or the rows if they have no id.
+    """
 
     def send(own: pa.Table) -> list[tuple[int, pa.Table]]:
         table = with_size(own.select(keys).append_column(PERSON, own[person]))
@@ -66,7 +70,7 @@ def find_people(
 
     visits = engine.map(merge, engine.send(send, rows))
     named, nameless = engine.reduce(count, np.add, visits).tolist()
-    return People(named + nameless, nameless, visits)
+    return People(named + nameless, nameless), visits
 
 
 def count_classes(engine: Engine, visits: Tables, keys: Sequence[str], parts: int) -> Tables:
@@ -76,6 +80,29 @@ def count_classes(engine: Engine, visits: Tables, keys: Sequence[str], parts: in
         return list(by_keys(summed([own], keys, "size"), keys, parts))
 
     return engine.map(lambda own: summed(own, keys, "size"), engine.send(send, visits))
+
+
+def shared_secrets(
+    engine: Engine, rows: Tables, classes: Tables, names: Sequence[str], person: str, parts: int
+) -> Tables:
+    """Each class with any secret that all its people have, whatever else they have.
+
+    `names` are the keys, and then the secret.
+    """
+    *keys, secret = names
+    _, visits = find_people(engine, rows, names, person, parts)
+
+    def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        return by_keys(summed([own.filter(is_known(own[secret]))], names, "size"), keys, parts)
+
+    def keep(sizes: pa.Table, received: list[pa.Table]) -> pa.Table:
+        if not received:
+            return sizes.slice(0, 0)
+        holders = summed(received, names, "size").rename_columns([*names, "holders"])
+        both = inner_join(holders, sizes, keys)
+        return both.filter(pc.equal(both["holders"], both["size"])).select(names)
+
+    return engine.map(keep, classes, engine.send(send, visits))
 
 
 def count_exposed(

@@ -23,9 +23,23 @@ from leakgauge.microdata.cells import (
     tidy_tables,
 )
 from leakgauge.microdata.diversity import Diversity, measure_diversity
-from leakgauge.microdata.keys import Exposure, Key, Values, count_values, describe_keys, rank_keys
+from leakgauge.microdata.keys import Exposure, count_values, describe_keys, rank_keys
 from leakgauge.microdata.linkage import Linkage, link, save_links
-from leakgauge.microdata.people import Exposed, People, count_classes, count_exposed, find_people
+from leakgauge.microdata.people import (
+    Exposed,
+    People,
+    count_classes,
+    count_exposed,
+    find_people,
+    shared_secrets,
+)
+from leakgauge.microdata.population import (
+    PopulationUnique,
+    Region,
+    chances_by_size,
+    estimate_regions,
+    estimate_unique,
+)
 from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -33,8 +47,6 @@ from leakgauge.statistics import Estimate
 from leakgauge.tables.reader import Table, doubts_of
 
 SMALL_CLASSES = (2, 3, 5)
-MAX_REGIONS = 100
-LEAST_REGION_ROWS = 10  # a smaller region's name could point at a person
 OUR_COLUMNS = ("class_size", "risk", "population_risk")
 
 
@@ -51,28 +63,6 @@ class MatchRisk:
 
     highest: float | None
     average: float | None
-
-
-@dataclass(frozen=True)
-class PopulationUnique:
-    """Shares of the population; None without a sampling fraction, or where a model has no fit."""
-
-    pitman: float | None = None
-    zayatz: float | None = None
-    theta: float | None = None
-    alpha: float | None = None
-
-
-@dataclass(frozen=True)
-class Region:
-    """The homework's rough shares of a region's people that are unique."""
-
-    region: str | None
-    rows: int
-    unique_rows: int
-    population: float
-    if_uniform: float
-    if_independent: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,12 +104,13 @@ def reidentify(
         [table, *filter(None, [auxiliary])], workspace, names_of(settings.ignore_zeros)
     )
     headings, keys = distinct(settings.keys), names_of(settings.keys)
+    person = column_name(settings.id) if settings.id else ""
     parts = parts_for(max(own.rows for own in [cells, *outside]))
     with engine.stage("count classes") as stage:
-        people = People(cells.rows, 0, None)
-        if settings.id:
-            people = find_people(stage, cells.batches, keys, column_name(settings.id), parts)
-        visits = people.visits if people.count < cells.rows else None
+        people, visits = People(cells.rows, 0), None
+        if person:
+            people, visits = find_people(stage, cells.batches, keys, person, parts)
+        visits = visits if people.count < cells.rows else None
         if visits is None:
             classes = count_by(stage, cells.batches, keys, parts)
         else:
@@ -128,13 +119,13 @@ def reidentify(
         merged = merged_spellings(stage, cells, keys)
     rows = sum(size * count for size, count in sizes.items())
     model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
-    chances = _match_chances(sizes, rows, settings.sampling_fraction or 1, model)
+    chances = chances_by_size(sizes, rows, settings.sampling_fraction or 1, model)
 
     with engine.stage("rank keys") as stage:
         values = count_values(stage, classes, keys, parts)
         described = describe_keys(stage, values, headings, cells.numbers, rows)
         exposing, helping = rank_keys(stage, classes, described, settings.combination_size, parts)
-        regions = _regions(stage, values, described, sizes, settings)
+        regions = estimate_regions(stage, values, described, sizes, settings)
     secrets, by_class, linkage = {}, [classes], None
     if settings.sensitive:
         with engine.stage("measure diversity") as stage:
@@ -145,7 +136,11 @@ def reidentify(
                 by_class.append(only)
     doubts = doubts_of(table, auxiliary)
     with engine.stage("count exposed people") as stage:
-        exposed = count_exposed(stage, visits, by_class, keys, parts)
+        shared = [
+            shared_secrets(stage, cells.batches, classes, [*keys, secret], person, parts)
+            for secret in (names_of(settings.sensitive) if visits else ())
+        ]
+        exposed = count_exposed(stage, visits, [*by_class, *shared], keys, parts)
         doubts += misreads.of_secrets(stage, cells, distinct(settings.sensitive), parts)
     if outside:
         with engine.stage("link") as stage:
@@ -182,7 +177,7 @@ def reidentify(
         prosecutor_risk=MatchRisk(1 / min(sizes), count / rows),
         journalist_risk=MatchRisk(max(chances, default=None), marketer),
         marketer_risk=marketer,
-        population_unique=_population_unique(sizes, rows, settings.sampling_fraction, model),
+        population_unique=estimate_unique(sizes, rows, settings.sampling_fraction, model),
         regions=regions,
         sensitive=secrets,
         combinations=exposing,
@@ -191,15 +186,6 @@ def reidentify(
         rows_with_missing_key=marked[MISSING],
         rows_with_suppressed_key=marked[SUPPRESSED],
     )
-
-
-def _match_chances(
-    sizes: uniqueness.Sizes, rows: int, fraction: float, model: uniqueness.Pitman | None
-) -> list[float]:
-    """Of the right person in the population, for each size of class; none without a model."""
-    if fraction == 1:
-        return [1 / size for size in sizes]
-    return model.match_chances(list(sizes), rows, rows / fraction) if model else []
 
 
 def _count(
@@ -222,54 +208,6 @@ def _count(
 def _under(k: int, sizes: uniqueness.Sizes) -> Under:
     small = {size: count for size, count in sizes.items() if size < k}
     return Under(k, sum(size * count for size, count in small.items()), sum(small.values()))
-
-
-def _population_unique(
-    sizes: uniqueness.Sizes, rows: int, fraction: float | None, model: uniqueness.Pitman | None
-) -> PopulationUnique:
-    if fraction is None:
-        return PopulationUnique()
-    in_sample, zayatz = sizes.get(1, 0) / rows, uniqueness.zayatz(sizes, rows / fraction)
-    if model is None:
-        return (
-            PopulationUnique(*[in_sample] * 2) if fraction == 1 else PopulationUnique(None, zayatz)
-        )
-    # Whoever is unique in the population is so in a sample too, which Hoshino's form forgets.
-    pitman = in_sample if fraction == 1 else min(in_sample, model.unique_share(rows / fraction))
-    return PopulationUnique(pitman, zayatz, model.theta, model.alpha)
-
-
-def _regions(
-    engine: Engine,
-    values: Values,
-    keys: Sequence[Key],
-    sizes: uniqueness.Sizes,
-    settings: ReidentifySettings,
-) -> list[Region]:
-    region = column_name(settings.region) if settings.region else None
-    others = [key for key in keys if column_name(key.heading) != region]
-
-    def largest(own: dict[str, pa.Table]) -> list[tuple[str, int, int]]:
-        if region not in own:
-            return []
-        shown = own[region].filter(pc.field("size") >= LEAST_REGION_ROWS)
-        top = shown.sort_by([("size", "descending"), ("value", "ascending")])[:MAX_REGIONS]
-        return [tuple(row.values()) for row in top.to_pylist()]
-
-    counted: list[tuple[str | None, int, int]]
-    if region:
-        found = (row for part in engine.ask(largest, values) for row in part)
-        counted = [*sorted(found, key=lambda row: (-row[1], row[0]))[:MAX_REGIONS]]
-    else:
-        counted = [(None, sum(size * count for size, count in sizes.items()), sizes.get(1, 0))]
-    regions = []
-    for name, rows, unique in counted:
-        people = rows / (settings.sampling_fraction or 1)
-        shares = uniqueness.envelope(
-            people, [k.values for k in others], [k.collision for k in others]
-        )
-        regions.append(Region(name, rows, unique, people, *shares))
-    return regions
 
 
 def _save(

@@ -9,101 +9,28 @@ from math import ceil, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln, logsumexp, ndtri, xlogy
+from scipy.special import ndtri
 
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.microdata.groupings import Groupings
-from leakgauge.microdata.patterns import Learner, Pattern, kept_in_range, rate_variances
+from leakgauge.microdata.patterns import kept_in_range
 from leakgauge.microdata.predicates import hash_predicates
 from leakgauge.microdata.settings import MembershipSettings
+from leakgauge.microdata.signs import (
+    Answers,
+    Counts,
+    counted_members,
+    find_pattern,
+    likelihood_ratio,
+)
 from leakgauge.runs.workspace import Record
-
-Counts = NDArray[np.int64]
 
 CELLS_PER_PASS = 1 << 20
 NULL_DRAWS_PER_FALSE_POSITIVE = 10
 MAX_NULL_DRAWS = 200_000
 ROC_POINTS = 25
 SURE_PATTERN = 0.99  # the chance of a pattern, from which it serves as a prior
-
-
-@dataclass(frozen=True, eq=False)
-class Answers:
-    """What an attacker makes of m published answers: all that either statistic needs."""
-
-    excess: Reals  # d: each answer less what the population would give
-    chances: Reals  # rho
-    products: Reals  # <y - rho, d> for each class
-    sums: Reals  # <y - rho, 1> for each class
-
-    def standardised(self, centred: bool = False) -> Reals:
-        """The inner product over its deviation for a person of independent bits."""
-        centre = self.excess.mean() if centred else 0.0
-        variance = (self.excess - centre) ** 2 @ (self.chances * (1 - self.chances))
-        return np.asarray((self.products - centre * self.sums) / max(sqrt(variance), 1e-9))
-
-    def shift(self, gain: float) -> float:
-        """By how much one member of a class raises its centred statistic."""
-        spread = self.chances * (1 - self.chances)
-        variance = (self.excess - self.excess.mean()) ** 2 @ spread
-        return float(gain * spread.sum() / max(sqrt(variance), 1e-9))
-
-
-def learn_pattern(
-    groupings: Groupings, people: Counts, members: int, excess: Reals, variance: float
-) -> Pattern:
-    """How the share of members goes with the public columns, from each class's excess of members,
-    which is seen with this variance."""
-    rate = members / people.sum()
-    weights = people / (variance + people * rate * (1 - rate))
-    pattern = Learner(groupings, weights * people, rate_variances(rate)).fit(weights * excess)
-    return Pattern(
-        np.round(pattern.lifts - people @ pattern.lifts / people.sum(), 12), pattern.chance
-    )
-
-
-def find_pattern(
-    answers: Answers, groupings: Groupings, people: Counts, members: int, defense: Defense
-) -> Pattern:
-    shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
-    seen = answers.standardised(centred=True) / shift
-    return learn_pattern(groupings, people, _seen(defense, members), seen, shift**-2)
-
-
-def _seen(defense: Defense, members: int) -> int:
-    return round(defense.level) if defense.is_fixed_sample else members
-
-
-def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: Defense) -> Reals:
-    """The log-odds that a person of each class is a member, as their look-alikes may be."""
-    seen = _seen(defense, members)
-    shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
-    z, odds = answers.standardised(centred=True), np.empty(len(people))
-    for size in np.unique(people):
-        expected, own = (size - 1) * seen / people.sum(), people == size
-        reach = 8 * sqrt(expected) + 8 * (size > 1)
-        others = np.arange(max(0, int(expected - reach)), ceil(expected + reach) + 1)[:, None]
-        prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
-        within, without = (
-            np.logaddexp.reduce(prior - (z[own] - shift * (others + one)) ** 2 / 2)
-            for one in (1, 0)
-        )
-        odds[own] = within - without
-    return odds
-
-
-def _gain(defense: Defense, members: int, chance: float) -> float:
-    """By how much one more member in a count raises what is published, on average."""
-    if defense.is_fixed_sample:
-        return members / defense.level
-    if not defense.mechanism(members).is_deterministic:
-        return 1.0
-    counts = np.arange(members)
-    logs = xlogy(counts, chance) + xlogy(members - 1 - counts, 1 - chance)
-    logs -= gammaln(counts + 1) + gammaln(members - counts)
-    steps = np.diff(defense.publish(np.arange(members + 1), members, defense.random()))
-    return max(1e-3, float(np.exp(logs - logsumexp(logs)) @ steps))
 
 
 def thresholds_for(scores: Reals, weights: Counts, rates: Sequence[float]) -> Reals:
@@ -164,7 +91,7 @@ class Tracing:
         z, odds = draws[0].standardised(), likelihood_ratio(draws[0], people, members, defense)
         patterns = [find_pattern(own, self.groupings, people, members, defense) for own in draws]
         if patterns[0].chance > SURE_PATTERN:
-            rate = _seen(defense, members) / people.sum()
+            rate = counted_members(defense, members) / people.sum()
             odds = odds + np.log(kept_in_range(rate + patterns[0].lifts, rate) / rate)
 
         def by_pattern(threshold: Callable[[Reals], float]) -> tuple[Reals, Record]:

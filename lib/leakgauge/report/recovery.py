@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leakgauge.counts.recovery import Recovery, RecoveryLevel, Threshold
+from leakgauge.counts.judging import RecoveryLevel
+from leakgauge.counts.recovery import Recovery, Threshold
 from leakgauge.levels import passing, riskiest
 from leakgauge.report import bits, wording
 from leakgauge.report.page import Bars, Line, Lines, Page, flat

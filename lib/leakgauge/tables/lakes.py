@@ -17,7 +17,8 @@ LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie"}
 
 def log_files(location: Location) -> list[Entry]:
     """The hidden files by which a table can change while its data files do not."""
-    return [file for name in LOGS.values() for file in (location / name).files()]
+    names = LOGS.values() if location.is_folder() else ()
+    return [file for name in names for file in (location / name).files()]
 
 
 def open_lake(location: Location, files: Sequence[Location]) -> DataFrame | None:

@@ -25,7 +25,7 @@ def doubts_about(location: Location, files: Sequence[Entry], schema: Schema) -> 
             f"{'is' if len(empty) == 1 else 'are'} empty ({named(empty)}), so rows may have been "
             "lost. Restore them, or remove them if they never had rows."
         )
-    if (location / UNFINISHED).exists():
+    if location.is_folder() and (location / UNFINISHED).exists():
         yield (
             f"The folder of --{schema.name} holds {UNFINISHED}, so whatever wrote it may not have "
             "finished. Write it again, or remove that if the table is whole."
