@@ -38,14 +38,6 @@ def rare_ones(random):
     return audiences(random, count=2_000, size=10, rates=(0.03, 0.03))
 
 
-def one_more_user(random, pairs=400, size=60):
-    """Each audience gets two articles, and the second goes to one more user."""
-    users = np.arange(pairs * size)
-    fewer = users[users % size > 0]
-    articles = np.concatenate([users // size, pairs + fewer // size])
-    return log_of(articles, np.concatenate([users, fewer]), random.random(len(users)) < 0.5)
-
-
 def residents(random, rows=400):
     return pd.DataFrame(
         {

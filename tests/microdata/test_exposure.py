@@ -98,6 +98,10 @@ def test_marks_among_the_secrets_keep_it_from_passing_until_they_are_named(audit
     assert audit(*options, "--missing=.a,NA", table=table)[1]["risk"]["estimate"] == 0.2
 
 
+def test_a_sensitive_column_that_is_empty_cannot_pass(audit):
+    assert audit("--sensitive=diagnosis", "--max-risk=0", table=pairs(diagnosis=None))[0] == 4
+
+
 def test_lost_zeros_keep_it_from_passing_until_they_are_ignored(audit):
     frames = {"table": pairs(), "auxiliary": pairs(zip=["00000", "00000", *np.arange(2, 20) // 2])}
     code, summary = audit("--max-risk=0.1", **frames)

@@ -9,10 +9,12 @@ import leakgauge
 import leaky_releases as generated
 from leakgauge import InputError
 from leakgauge.counts.defenses import Defense
+from leakgauge.microdata.baselines import pattern_chances
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS, learn_log_odds
 from leakgauge.microdata.predicates import hash_inputs
 from leakgauge.microdata.scoring import Scorer
+from leakgauge.microdata.secrets import Secrets
 from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings
 from leakgauge.microdata.tracing import Tracing
 from leakgauge.microdata.trials import Trials
@@ -169,3 +171,29 @@ def test_members_who_are_one_clinic_fail_until_the_noise_hides_it(spark):
     assert leaking.risk.estimate > 0.85
     assert safe.trusted
     assert safe.risk.high < 0.2
+
+
+@pytest.mark.parametrize(
+    ("columns", "defense"), [(["country"], Defense()), (["age", "street"], Defense("round", 999))]
+)
+def test_answers_that_say_nothing_accuse_nobody(columns, defense):
+    town = generated.clinics(np.random.default_rng(0), 2_000).assign(country="same")
+    classes = town.assign(member=town.index < 30).groupby(columns).member.agg(["sum", "size"])
+    members, others = classes["sum"].to_numpy(), (classes["size"] - classes["sum"]).to_numpy()
+    settings = MembershipSettings(public=tuple(columns), queries=(200,))
+    texts, groupings = groupings_of(classes.index.to_frame())
+    work = Tracing(
+        hash_inputs(texts, settings), members, others, [defense], 1, groupings, 0.01, settings
+    )
+    assert {row["tpr"] for row in work(0) if row["attack"] != "inner-product"} == {0}
+
+
+def test_what_a_household_shares_is_no_known_pattern():
+    random = np.random.default_rng(0)
+    homes = random.permutation(200) % 40
+    public = pd.DataFrame({"home": homes, "age": random.integers(90, size=200)}).astype(str)
+    secrets = Secrets(
+        public, random.permutation(40)[homes] < 15, ("0", "1"), frozenset(public), public
+    )
+    chances = pattern_chances(secrets, None, 0)
+    assert chances is None or np.mean((chances > 0.5) == secrets.bits) < 0.8

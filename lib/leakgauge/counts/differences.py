@@ -7,7 +7,7 @@ hashes of the audiences, on Spark, so this holds at any size.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -21,47 +21,56 @@ from leakgauge.runs.workspace import Record, Workspace
 LARGEST_LOG_ODDS = 25.0
 
 
-def find_pairs(pushes: Pushes, workspace: Workspace) -> DataFrame | None:
-    """Each such user's `id`, the article `with` them and the one `without`; None if none."""
+@dataclass(frozen=True)
+class Pairs:
+    audiences: DataFrame  # article, hash
+    users: DataFrame  # id, and the hashes of an audience `with` that user and `without`
+
+
+def find_pairs(pushes: Pushes, workspace: Workspace) -> Pairs | None:
+    """None if no two audiences differ by one user."""
+    hashed, paired = workspace / "audience-hashes", workspace / "pairs"
+    schema, own = "article int, hash long", F.xxhash64("user")
 
     def find() -> Record:
-        own = F.xxhash64("user")
-        audiences = pushes.table.groupBy("article").agg(F.bit_xor(own).alias("hash"))
-        first = audiences.groupBy("hash").agg(F.min("article").alias("without"))
+        hashed.write_table(pushes.table.groupBy("article").agg(F.bit_xor(own).alias("hash")))
+        audiences = hashed.read_table(schema)
         less_one = pushes.table.join(audiences, "article", "inner").select(
             F.col("user").alias("id"),
-            F.col("article").alias("with"),
-            F.col("hash").bitwiseXOR(own).alias("hash"),
+            F.col("hash").alias("with"),
+            F.col("hash").bitwiseXOR(own).alias("without"),
         )
-        pairs = less_one.join(first, "hash", "inner")
+        pairs = less_one.join(audiences.toDF("article", "without"), "without", "left_semi")
         one = pairs.groupBy("id").agg(F.min(F.struct("with", "without")).alias("pair"))
-        count = F.count("*").alias("pairs")
-        return (workspace / "pairs").write_counting(one.select("id", "pair.*"), count)
+        return paired.write_counting(one.select("id", "pair.*"), F.count("*").alias("pairs"))
 
     has_pairs = workspace.stage("find differences", find)["pairs"]
-    return (workspace / "pairs").read_table() if has_pairs else None
+    return Pairs(hashed.read_table(schema), paired.read_table()) if has_pairs else None
 
 
 def use_pairs(
     solution: Solution,
-    pairs: DataFrame,
+    pairs: Pairs,
     releases: DataFrame,
     defenses: Sequence[Defense],
     pushes: Pushes,
 ) -> Solution:
     """Take each difference in place of the decoder's answer, where it is the surer of the two."""
+    size = pushes.count / pushes.articles
     variances = [
-        2
-        * defense.mechanism(pushes.users).squared_errors(
-            course.rate * pushes.count / pushes.articles
-        )[1]
+        defense.mechanism(pushes.users).squared_errors(course.rate * size)[1]
         for defense, course in zip(defenses, solution.courses, strict=True)
     ]
-    counts = pairs.join(releases.toDF("case", "with", "more"), "with", "inner").join(
-        releases.toDF("case", "without", "less"), ["case", "without"], "inner"
+    # Articles with one audience repeat a count, which averages its noise away.
+    repeats = F.when(by_case([own.draws_noise(pushes.users) for own in defenses]), F.count("*"))
+    means = releases.join(pairs.audiences, "article", "inner").groupBy("case", "hash")
+    counts = means.agg(F.avg("count"), by_case(variances) / F.coalesce(repeats, F.lit(1)))
+    gaps = (
+        pairs.users.join(counts.toDF("case", "with", "more", "first"), "with", "inner")
+        .join(counts.toDF("case", "without", "less", "second"), ["case", "without"], "inner")
+        .selectExpr("case", "id", "more - less as gap", "first + second as variance")
     )
-    gaps = counts.select("case", "id", (F.col("more") - F.col("less")).alias("gap"))
-    gap, variance, chance = F.col("gap"), by_case(variances), F.col("probability")
+    gap, variance, chance = F.col("gap"), F.col("variance"), F.col("probability")
     rate = by_case([course.rate for course in solution.courses])
     odds = (gap - 0.5) / F.greatest(variance, F.lit(1e-9))
     factor = F.exp(F.greatest(F.least(odds, F.lit(LARGEST_LOG_ODDS)), F.lit(-LARGEST_LOG_ODDS)))
@@ -78,4 +87,4 @@ def use_pairs(
             ),
         }
     )
-    return replace(solution, table=table.drop("gap"))
+    return replace(solution, table=table.drop("gap", "variance"))

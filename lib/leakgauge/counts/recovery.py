@@ -177,7 +177,7 @@ def _to_draw_again(
 
 def _draw_again(
     pushes: Pushes,
-    pairs: DataFrame | None,
+    pairs: differences.Pairs | None,
     bits: DataFrame,
     defenses: Sequence[Defense],
     settings: RecoverSettings,

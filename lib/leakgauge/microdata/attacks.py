@@ -47,9 +47,14 @@ class Attacker:
             return Guessed(fitted.clip(0, 1), fitted > 0.5)
         if name == "pattern":
             return self.by_pattern(self.release.published)
-        if name == "bayes":
-            return self._bayes()
-        return self._of_all_rows(self._alike if name == "bayes-alike" else self._decode(name))
+        if name == "box":
+            return self._of_all_rows(self._decode(name))
+        found = self._bayes() if name == "bayes" else self._of_all_rows(self._alike)
+        is_certain, is_one = self.states != UNRESOLVED, self.states == ONE
+        chances, guesses = (
+            np.where(is_certain, is_one, own) for own in (found.chances, found.guesses)
+        )
+        return Guessed(chances, guesses, found.converged)
 
     @cached_property
     def states(self) -> States:
@@ -100,8 +105,6 @@ class Attacker:
         chances = np.full(len(self.sample), found.course.rate) if rates is None else rates.copy()
         guesses = np.full(len(self.sample), self.commoner) if rates is None else rates > 0.5
         chances[self.sample], guesses[self.sample] = found.probabilities, found.guesses
-        is_certain, is_one = self.states != UNRESOLVED, self.states == ONE
-        chances, guesses = (np.where(is_certain, is_one, own) for own in (chances, guesses))
         return Guessed(chances, guesses, found.course.converged)
 
     @property

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from leakgauge.counts.mechanisms import Reals
-from leakgauge.microdata.groupings import Groupings, find_groupings
+from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.patterns import is_notable, learn_log_odds
 from leakgauge.microdata.secrets import Reference, Secrets
 from leakgauge.statistics import Estimate, wilson
@@ -18,6 +18,7 @@ from leakgauge.statistics import Estimate, wilson
 FOLDS = 10
 MOST_CATEGORIES = 100
 MOST_CELLS = 5_000
+LEAST_PEOPLE = 10  # in a cell of a pattern; what a household shares is not common knowledge
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ class Baseline:
         return cls(*(wilson(float(hits.mean()), len(hits)) for hits in parts))
 
 
-def pattern_chances(
-    secrets: Secrets, groupings: Groupings, reference: Reference | None, seed: int
-) -> Reals | None:
+def pattern_chances(secrets: Secrets, reference: Reference | None, seed: int) -> Reals | None:
     """Each row's chance of a one by a pattern in other people; None if none is found.
 
     Those people are the reference's or, fold by fold, the table's other rows.
@@ -42,6 +41,9 @@ def pattern_chances(
     bits, rows = secrets.bits, len(secrets.bits)
     lifts: Reals = np.zeros(rows)
     if reference is None:
+        groupings = find_groupings(
+            secrets.public, secrets.numbers, np.ones(rows), MOST_CELLS, LEAST_PEOPLE
+        )
         folds = np.random.default_rng([seed, FOLDS]).permutation(rows) % FOLDS
         for fold in range(min(FOLDS, rows)):
             others = folds != fold
@@ -50,7 +52,9 @@ def pattern_chances(
         both = pd.concat([secrets.public, reference.public], ignore_index=True)
         people = np.append(np.zeros(rows), reference.people)
         ones = np.append(np.zeros(rows), reference.people * reference.bits)
-        groupings = find_groupings(both, secrets.numbers, np.maximum(people, 1), MOST_CELLS)
+        groupings = find_groupings(
+            both, secrets.numbers, np.maximum(people, 1), MOST_CELLS, LEAST_PEOPLE
+        )
         lifts = learn_log_odds(groupings, ones, people)[:rows]
     chances = expit(logit(bits.mean()) + lifts)
     is_right = chances[bits].mean() > chances[~bits].mean()

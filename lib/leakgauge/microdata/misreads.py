@@ -40,8 +40,9 @@ def of_secrets(
             )
         if _differences(engine, [table], name, parts)["case"]:
             yield (
-                f"In {heading!r}, some values differ only in upper and lower case or in how an "
-                "accent is encoded, and counted as different secrets. Write each in one way."
+                f"In {heading!r}, some values differ only in upper and lower case, in how an accent "
+                "is encoded, or as 1 does from 1.0, and counted as different secrets. Write each "
+                "in one way."
             )
 
 
@@ -60,8 +61,8 @@ def of_auxiliary(
         if found["case"]:
             yield (
                 f"In {heading!r}, {found['case']:,} values of the auxiliary table match only if "
-                "upper and lower case, and encodings of accents, are the same. "
-                "Write them alike in both tables."
+                "case, the encoding of accents and a final .0 are ignored. Write them alike in "
+                "both tables."
             )
 
 
@@ -76,6 +77,7 @@ def _differences(
     def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         typed = own[name].unique()
         lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
+        lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
         loose = pc.replace_substring_regex(lower, LEADING_ZEROS, r"\1")
         return by_keys(pa.table({"typed": typed, "lower": lower, "loose": loose}), ["loose"], parts)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit, logsumexp
+from scipy.special import expit, logit
 
 from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.mechanisms import Reals
@@ -98,8 +98,10 @@ class Learner:
     def _effect(self, scores: Reals) -> Pattern:
         seen = self._centred(scores) @ self._basis
         gains = np.add.reduceat(self._shrunk * seen[:, None] ** 2 / 2, self._starts)
-        evidence = float(logsumexp(gains + self._log_priors))
-        weights = np.repeat(np.exp(gains + self._log_priors - evidence), self._widths, axis=0)
+        logs = gains + self._log_priors
+        weights = np.exp(logs - logs.max())
+        evidence = logs.max() + np.log(weights.sum())
+        weights = np.repeat(weights / weights.sum(), self._widths, axis=0)
         lifts = self._basis @ (seen * (weights * self._shrunk).sum(axis=1))
         return Pattern(lifts, float(expit(evidence)))
 

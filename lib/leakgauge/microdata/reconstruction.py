@@ -90,7 +90,7 @@ def reconstruct(
 
     groupings = find_groupings(secrets.public, secrets.numbers, np.ones(rows), MOST_CELLS)
     outsiders = collect_reference(others[0], secrets, settings) if others else None
-    pattern = pattern_chances(secrets, groupings, outsiders, settings.seed)
+    pattern = pattern_chances(secrets, outsiders, settings.seed)
     guesses = {"commoner value": np.full(rows, secrets.commoner)}
     if outsiders:
         guesses["public columns"] = guess_by_regression(secrets, outsiders)
@@ -112,6 +112,13 @@ def reconstruct(
             f"Nothing limits the queries, and an attacker who asks more than these {queries:,} "
             "learns more, so no level can pass. State your limit with --queries, or give your own "
             "with --predicates."
+        )
+
+    if scorer.knows_all:
+        doubts.append(
+            "The pattern gets every row right, so the views average and value have nothing left to "
+            "measure, and no level that discloses anybody for certain can pass. If an outsider "
+            "would not know that pattern, leave out --baseline pattern."
         )
 
     protection, common = sweep.advise(levels)
@@ -229,8 +236,9 @@ def _warnings(
     for advice in protection.values():
         if advice.leaks_again:
             yield (
-                f"{advice.spec} stops the attack, but {len(advice.leaks_again)} higher levels leak "
-                f"again: {_listed(advice.leaks_again)}. Do not take a higher level to be safer."
+                f"{advice.spec} stops the attack, but higher levels leak again "
+                f"({len(advice.leaks_again)} of those tried): {_listed(advice.leaks_again)}. "
+                "Do not take a higher level to be safer."
             )
     if restless := [level.spec for level in levels if not level.converged]:
         yield (

@@ -158,7 +158,7 @@ def reidentify(
     if chances:
         pairs = zip(sizes, chances, strict=True)
         marketer = sum(size * sizes[size] * chance for size, chance in pairs) / rows
-    doubts += _doubts(people, cells.rows, linkage)
+    doubts += _doubts(people, cells.rows, secrets, linkage)
     risk = max(exposed.unique, exposed.with_one_secret) / people.count
     return Reidentification(
         risk=Estimate(risk, risk, risk),
@@ -237,7 +237,11 @@ def _save(
     engine.save(rows, records, schema=schema, location=location)
 
 
-def _doubts(people: People, rows: int, linkage: Linkage | None) -> Iterator[str]:
+def _doubts(
+    people: People, rows: int, secrets: Mapping[str, Diversity], linkage: Linkage | None
+) -> Iterator[str]:
+    for heading in (name for name, own in secrets.items() if own.missing_secrets == rows):
+        yield f"{heading!r} is empty in every row. Check the column, or leave it out of --sensitive."
     if people.rows_without_id and people.count < rows:
         yield (
             f"Ids repeat, and {people.rows_without_id:,} rows have none. Each was taken for "
@@ -272,8 +276,8 @@ def _warnings(
     for heading, figures in secrets.items():
         if figures.rows_with_one_secret:
             yield (
-                f"{figures.rows_with_one_secret:,} rows are in classes with a single value of "
-                f"{heading!r}, which the keys give away."
+                f"The keys give {heading!r} away for {figures.rows_with_one_secret:,} of the rows, "
+                "whose classes have a single value of it."
             )
     if exposed.unique_by_all_rows > exposed.unique:
         yield (

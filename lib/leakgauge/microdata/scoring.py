@@ -28,6 +28,12 @@ class Scorer:
     settings: ReconstructSettings
     is_sound: bool  # nothing but the attacks themselves casts doubt
 
+    @property
+    def knows_all(self) -> bool:
+        """Whether the baseline is never wrong, so that even a full leak adds nothing to it."""
+        known = self.truth.known
+        return known is not None and bool(((known > 0.5) == self.truth.ones).all())
+
     def levels(self, found: list[Record]) -> list[ReconstructionLevel]:
         groups = pd.DataFrame(found).groupby(["defense", "level"])
         levels = [self._level(kind, float(level), rows) for (kind, level), rows in groups]
@@ -56,8 +62,9 @@ class Scorer:
         }
         assessment = self._assess(tallies, chosen_views(self.settings.risk))
         converged = bool(rows.converged.all())
-        trusted = self.is_sound and converged and assessment.risk is not None
         most_certain = rows.loc[rows.certain.idxmax()]
+        is_judged = assessment.risk is not None and not (self.knows_all and most_certain.certain)
+        trusted = self.is_sound and converged and is_judged
         return ReconstructionLevel(
             defense=kind,
             level=level,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
 import numpy as np
@@ -16,6 +16,8 @@ from leakgauge.microdata.patterns import Learner, Pattern, rate_variances
 
 Counts = NDArray[np.int64]
 
+LEAST_GAIN = 0.5  # of a count, that its answer is taken to follow
+
 
 @dataclass(frozen=True, eq=False)
 class Answers:
@@ -25,6 +27,7 @@ class Answers:
     chances: Reals  # rho
     products: Reals  # <y - rho, d> for each class
     sums: Reals  # <y - rho, 1> for each class
+    trends: Reals  # <y - rho, rho> for each class
 
     def standardised(self, centred: bool = False) -> Reals:
         """The inner product over its deviation for a person of independent bits."""
@@ -55,9 +58,17 @@ def learn_pattern(
 def find_pattern(
     answers: Answers, groupings: Groupings, people: Counts, members: int, defense: Defense
 ) -> Pattern:
-    shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
+    if says_nothing(answers, members):
+        return Pattern(np.zeros(len(people)), 0.0)
+    answers, shift = _as_seen(answers, members, defense)
     seen = answers.standardised(centred=True) / shift
     return learn_pattern(groupings, people, counted_members(defense, members), seen, shift**-2)
+
+
+def says_nothing(answers: Answers, members: int) -> bool:
+    """Whether all the answers are the same number, or all people give the same ones."""
+    published = answers.excess + members * answers.chances
+    return bool(np.ptp(published) < 1e-3 or len(answers.sums) == 1)
 
 
 def counted_members(defense: Defense, members: int) -> int:
@@ -67,8 +78,10 @@ def counted_members(defense: Defense, members: int) -> int:
 
 def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: Defense) -> Reals:
     """The log-odds that a person of each class is a member, as their look-alikes may be."""
+    if says_nothing(answers, members):
+        return np.zeros(len(people))
     seen = counted_members(defense, members)
-    shift = answers.shift(_gain(defense, members, float(answers.chances.mean())))
+    answers, shift = _as_seen(answers, members, defense)
     z, odds = answers.standardised(centred=True), np.empty(len(people))
     for size in np.unique(people):
         expected, own = (size - 1) * seen / people.sum(), people == size
@@ -81,6 +94,22 @@ def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: De
         )
         odds[own] = within - without
     return odds
+
+
+def _as_seen(answers: Answers, members: int, defense: Defense) -> tuple[Answers, float]:
+    """The answers to judge by, and by how much one member raises a class's statistic.
+
+    Answers that hardly follow the counts would have an excess that is just the population's own,
+    reversed. Accusing by that is right or wrong by luck, and by the same luck in every trial.
+    """
+    gain = _gain(defense, members, float(answers.chances.mean()))
+    if gain < LEAST_GAIN:
+        unseen = (1 - gain) * members
+        excess = answers.excess + unseen * answers.chances
+        answers = replace(
+            answers, excess=excess, products=answers.products + unseen * answers.trends
+        )
+    return answers, max(answers.shift(gain), 1e-9)
 
 
 def _gain(defense: Defense, members: int, chance: float) -> float:

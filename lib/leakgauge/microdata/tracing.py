@@ -141,7 +141,7 @@ class Tracing:
         if settings.threshold == "resampling":
             nulls = min(MAX_NULL_DRAWS, max(1_000, ceil(NULL_DRAWS_PER_FALSE_POSITIVE / self.fpr)))
 
-        totals = np.zeros((classes + nulls, len(defenses) + 1))
+        totals = np.zeros((classes + nulls, len(defenses) + 2))
         excess, chances, errors = [], [], np.zeros(len(defenses))
         step = max(1, CELLS_PER_PASS // (classes + nulls))
         for start, stop in pairwise([0, *sorted(set(settings.queries))]):
@@ -160,7 +160,7 @@ class Tracing:
                 )
                 errors += ((published - exact[:, None]) ** 2).sum(axis=0)
                 excess.append(
-                    np.column_stack([published - members * rho[:, None], np.ones(len(rho))])
+                    np.column_stack([published - members * rho[:, None], rho, np.ones(len(rho))])
                 )
                 chances.append(np.clip(rho, 0, 1))
                 totals[:classes] += bits.T @ excess[-1].astype(np.float32)
@@ -171,6 +171,13 @@ class Tracing:
             real, fresh = np.split(products, [classes])
             for at, defense in enumerate(self.defenses):
                 own = [place for place, other in enumerate(defenses) if other == defense]
-                views = [Answers(d[:, place], rho, real[:, place], real[:, -1]) for place in own]
-                null = Answers(d[:, at], rho, fresh[:, at], fresh[:, -1]) if nulls else None
+                views = [
+                    Answers(d[:, place], rho, real[:, place], real[:, -1], real[:, -2])
+                    for place in own
+                ]
+                null = (
+                    Answers(d[:, at], rho, fresh[:, at], fresh[:, -1], fresh[:, -2])
+                    if nulls
+                    else None
+                )
                 yield stop, defense, views, null, sqrt(errors[at] / stop)

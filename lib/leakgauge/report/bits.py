@@ -43,17 +43,19 @@ def on_verdict(
     found: JudgedBits, levels: Sequence[BitLevel], reach: str, advice: Sequence[str]
 ) -> dict[str, list[str]]:
     """`reach` says what release a pass is about, and `advice` how to narrow an interval."""
-    certain = [certainty(levels)] if found.certain else []
+    certain = [f"Even so, {certainty(levels)}"] if found.certain else []
     return {
         "pass": [*certain, *_left_out(found, levels), reach, wording.NO_PASS_COVERS],
-        "inconclusive": [*certain, *advice],
+        "inconclusive": list(advice),
     }
 
 
 def _left_out(found: JudgedBits, levels: Sequence[BitLevel]) -> Iterator[str]:
     if unjudged := [view for view in VIEWS if view not in found.risks]:
         yield f"The pass does not cover what --risk leaves out: {', '.join(unjudged)}."
-    if "value" in found.risks and any(level.not_covered.values for level in levels):
+    if unmeasured := [view for view, risk in found.risks.items() if risk is None]:
+        yield f"The pass does not cover what could not be judged: {', '.join(unmeasured)}."
+    if found.risks.get("value") and any(level.not_covered.values for level in levels):
         yield (
             f"The pass does not cover the view value, since the value {found.rare_value!r} was "
             f"scored under {ENOUGH_HOLDERS} times. Name it with --protect to demand that."

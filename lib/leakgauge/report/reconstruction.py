@@ -53,7 +53,11 @@ def _verdict(found: Reconstruction, secret: str) -> Iterator[str]:
     yield from bits.risk_sentences(found, found.levels, repr(secret))
     yield from _pattern(found)
     yield from _growth(found)
-    stopping = [f"{p.spec} (RMSE {p.rmse:.3g})" for p in found.protection.values() if p.spec]
+    stopping = [
+        f"{p.spec} (RMSE {p.rmse:.3g})" if p.rmse else "the exact answers"
+        for p in found.protection.values()
+        if p.spec
+    ]
     if stopping:
         yield (
             f"With {found.queries:,} answers, the most accurate levels that keep the risk within "

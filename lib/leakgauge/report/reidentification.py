@@ -68,7 +68,9 @@ def _verdict(found: Reidentification) -> Iterator[str]:
     )
     counted = "who are unique"
     if exposed.with_one_secret > exposed.unique:
-        counted = f"whose class has a single secret ({exposed.with_one_secret:,})"
+        counted = f"whose class gives their secret away ({exposed.with_one_secret:,})"
+    elif found.sensitive:
+        counted += f"; the class gives the secret away for {exposed.with_one_secret:,}"
     yield f"Risk: {found.risk.estimate:.3g}, the share of people {counted}. It is an exact count."
     estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
     if shown := [f"{share:.2%} ({name})" for name, share in estimates.items() if share is not None]:

@@ -51,7 +51,7 @@ def views_table(
     rows = [
         [view, QUESTIONS[view], _whom(groups[view]), f"{groups[view].scored:,}", str(risk)]
         if risk
-        else [view, QUESTIONS[view], "too few were scored", "-", "-"]
+        else [view, QUESTIONS[view], "could not be judged", "-", "-"]
         for view, risk in risks.items()
     ]
     header = ["view", "question", "about", "scored", "risk (95% interval)"]
