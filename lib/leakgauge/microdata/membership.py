@@ -22,7 +22,7 @@ from leakgauge.microdata.tracing import SURE_PATTERN, Tracing, roc_rates
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Workspace, shuffles_for
-from leakgauge.statistics import Estimate, change, share_over_trials, strongest
+from leakgauge.statistics import Estimate, change, over_trials, share_over_trials, strongest, wilson
 from leakgauge.tables.checks import refuse_rows
 from leakgauge.tables.reader import Table, doubts_of
 
@@ -45,14 +45,17 @@ class Rates:
     calibrated_tpr: Estimate
     calibrated_fpr: Estimate
     breaks_nominal_fpr: bool
-
-    @property
-    def risk(self) -> Estimate:
-        return _gap(self.tpr, self.fpr)
+    risk: Estimate
 
 
-def _gap(tpr: Estimate, fpr: Estimate) -> Estimate:
-    gap = change(tpr, fpr)
+def _gap(trials: pd.DataFrame, members: int) -> Estimate:
+    """True- less false-positive rate. The two can rise and fall together from trial to trial."""
+    accused = np.average(trials.fpr, weights=trials.non_members)
+    pooled = change(
+        wilson(float(trials.tpr.mean()), members * len(trials)),
+        wilson(float(accused), float(trials.non_members.sum())),
+    )
+    gap = over_trials(pooled, trials.tpr - trials.fpr)
     return Estimate(*(min(1.0, max(0.0, end)) for end in (gap.estimate, gap.low, gap.high)))
 
 
@@ -165,7 +168,15 @@ def _level(rows: pd.DataFrame, members: int, nominal: float, trusted: bool) -> M
                     np.round(trials[prefix + rate] * people, 6), people
                 )
         breaks = attack in NOMINAL_ATTACKS and shares["fpr"].low > nominal
-        rates.append(Rates(attack, int(queries), **shares, breaks_nominal_fpr=breaks))
+        rates.append(
+            Rates(
+                attack,
+                int(queries),
+                **shares,
+                breaks_nominal_fpr=breaks,
+                risk=_gap(trials, members),
+            )
+        )
     rates.sort(key=lambda own: own.attack not in NOMINAL_ATTACKS)
     curves = rows.dropna(subset="roc").groupby("attack").roc
     most = rows[rows.queries == rows.queries.max()]

@@ -40,9 +40,9 @@ def of_secrets(
             )
         if _differences(engine, [table], name, parts)["case"]:
             yield (
-                f"In {heading!r}, some values differ only in upper and lower case, in how an accent "
-                "is encoded, or as 1 does from 1.0, and counted as different secrets. Write each "
-                "in one way."
+                f"In {heading!r}, some values differ only in upper and lower case, in how an "
+                "accent is encoded, or as 1 does from 1.0, and counted as different secrets. "
+                "Write each in one way."
             )
 
 

@@ -241,7 +241,7 @@ def _doubts(
     people: People, rows: int, secrets: Mapping[str, Diversity], linkage: Linkage | None
 ) -> Iterator[str]:
     for heading in (name for name, own in secrets.items() if own.missing_secrets == rows):
-        yield f"{heading!r} is empty in every row. Check the column, or leave it out of --sensitive."
+        yield f"{heading!r} is empty in every row. Check it, or leave it out of --sensitive."
     if people.rows_without_id and people.count < rows:
         yield (
             f"Ids repeat, and {people.rows_without_id:,} rows have none. Each was taken for "
