@@ -43,7 +43,8 @@ def without_risks(then, now):
         assert after["risk"]["estimate"] >= before.pop("risk")["estimate"] - 1e-9
         assert after["verdict"] in (before.pop("verdict"), "fail")
         before.pop("strongest_attack", None)
-        if "rates" in after:
+        if "rates" in after:  # whose interval now pairs the two rates of each trial
+            before["even_odds_risk"] = {"estimate": before["even_odds_risk"]["estimate"]}
             after["rates"] = [own for own in after["rates"] if own["attack"] in FIRST_ATTACKS]
     del then["warnings"]
     if "population_unique" in then:  # the form for a large population overstated it
