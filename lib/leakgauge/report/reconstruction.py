@@ -53,11 +53,8 @@ def _verdict(found: Reconstruction, secret: str) -> Iterator[str]:
     yield from bits.risk_sentences(found, found.levels, repr(secret))
     yield from _pattern(found)
     yield from _growth(found)
-    stopping = [
-        f"{p.spec} (RMSE {p.rmse:.3g})" if p.rmse else "the exact answers"
-        for p in found.protection.values()
-        if p.spec
-    ]
+    advised = {advice.spec for advice in found.protection.values()}
+    stopping = [_advice(level) for level in found.levels if level.spec in advised]
     if stopping:
         yield (
             f"With {found.queries:,} answers, the most accurate levels that keep the risk within "
@@ -73,6 +70,11 @@ def _verdict(found: Reconstruction, secret: str) -> Iterator[str]:
             "Rounding, noise and subsampling all stop the attack at an RMSE of "
             f"{found.common.rmse:.3g}: {', '.join(found.common.specs)}."
         )
+
+
+def _advice(level: ReconstructionLevel) -> str:
+    certain = f"; it discloses {level.certain:,} for certain" * bool(level.certain)
+    return f"{level.spec if level.level else 'the exact answers'} (RMSE {level.cost:.3g}{certain})"
 
 
 def _pattern(found: Reconstruction) -> Iterator[str]:
