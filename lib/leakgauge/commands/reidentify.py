@@ -35,7 +35,8 @@ def _run(run: Run) -> Outcome:
     found = reidentify(
         tables["table"], tables.get("auxiliary"), settings, run.per_person, run.workspace
     )
-    rules = {f"--min-k {k}": found.k_anonymity >= k for k in [settings.min_k] if k}
+    k = settings.min_k
+    rules = {f"--min-k {k}": found.k_anonymity >= k} if k else {}
     return replace(Outcome.of(found, page(found)), rules=rules)
 
 

@@ -1,4 +1,8 @@
-"""The attacks on answers about a table. They see the public columns and the release alone."""
+"""The attacks on answers about a table.
+
+They see the public columns, the release and what the baseline knows: the commoner value, and under
+--baseline pattern each row's chance.
+"""
 
 from __future__ import annotations
 

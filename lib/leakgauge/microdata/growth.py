@@ -74,7 +74,7 @@ def _queries(point: Growth) -> int:
 
 
 def _holds_up_to(curve: Sequence[Growth]) -> int | None:
-    """The most queries with which a level holds, below any with which it is known to leak."""
+    """The last number of queries in the first run of those with which a level holds."""
     points = sorted(curve, key=_queries)
     start = next((at for at, point in enumerate(points) if point.holds), len(points))
     return max(map(_queries, takewhile(lambda point: point.holds, points[start:])), default=None)

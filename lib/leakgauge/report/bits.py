@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from leakgauge.levels import BitLevel, JudgedBits, riskiest
 from leakgauge.report import views, wording
 from leakgauge.report.page import TextTable
-from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import ENOUGH_HOLDERS
 
 
@@ -51,8 +50,7 @@ def on_verdict(
 
 
 def _left_out(found: JudgedBits, levels: Sequence[BitLevel]) -> Iterator[str]:
-    if unjudged := [view for view in VIEWS if view not in found.risks]:
-        yield f"The pass does not cover what --risk leaves out: {', '.join(unjudged)}."
+    yield from views.left_out_by_choice(found.risks)
     if unmeasured := [view for view, risk in found.risks.items() if risk is None]:
         yield f"The pass does not cover what could not be judged: {', '.join(unmeasured)}."
     if found.risks.get("value") and any(level.not_covered.values for level in levels):

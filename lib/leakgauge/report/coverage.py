@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from leakgauge.attributes.judging import Coverage
 from leakgauge.attributes.settings import InferSettings
+from leakgauge.report.views import left_out_by_choice
 from leakgauge.report.wording import NO_PASS_COVERS
-from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import ENOUGH_HOLDERS
 from leakgauge.statistics import Estimate
 from leakgauge.tables.schema import quoted
@@ -32,8 +32,7 @@ def on_verdict(
         for name, own in not_covered.items()
         if (gaps := list(_gaps(own, settings.views)))
     ]
-    if unjudged := [view for view in VIEWS if view not in settings.views]:
-        left_out.append(f"The pass does not cover what --risk leaves out: {', '.join(unjudged)}.")
+    left_out += left_out_by_choice(settings.views)
     if "value" in settings.views and any(own.values for own in not_covered.values()):
         left_out.append("Name a value with --protect to demand that a pass covers it.")
     left_out.append(NO_PASS_COVERS)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from leakgauge.report.page import TextTable
+from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import Group
 from leakgauge.statistics import Estimate
 
@@ -43,6 +44,11 @@ def headline_sentence(group: Group, risk: Estimate, secret: str) -> str:
     if risk.low > 0:
         return f"The worst view is {group.view}: {describe(group, secret)}."
     return f"No view shows a clear leak. In the view {group.view}, {describe(group, secret)}."
+
+
+def left_out_by_choice(chosen: Collection[str]) -> Iterator[str]:
+    if unjudged := [view for view in VIEWS if view not in chosen]:
+        yield f"The pass does not cover what --risk leaves out: {', '.join(unjudged)}."
 
 
 def views_table(

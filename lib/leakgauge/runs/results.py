@@ -24,8 +24,8 @@ RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
-# By release, the defaults that have changed since. A command that leaves one out is still the same.
 _FIRST_ATTACKS = {"attacks": ["least-squares", "box", "bayes"]}
+# By release, the defaults that have changed since. A command that leaves one out is still the same.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "0.1.0": {"engine": "tiled", "risk": ["average"], **_FIRST_ATTACKS},
     "0.2.0": {"risk": ["average"], **_FIRST_ATTACKS},
