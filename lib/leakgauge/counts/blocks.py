@@ -23,6 +23,7 @@ from leakgauge.counts.attacks import RESULT_ROWS
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.runs import blobs
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import Columns, deal, map_groups
 from leakgauge.runs.workers import keep_quick
@@ -104,7 +105,7 @@ def save_counts(releases: DataFrame, cases: int, blocks: int, location: Location
         yield send(key % blocks, "counts", counts, key // blocks)
 
     key = F.col("case") * blocks + F.col("article") % blocks
-    tasks = min(cases, 4 * releases.sparkSession.sparkContext.defaultParallelism) * blocks
+    tasks = min(cases, 4 * task_slots(releases.sparkSession)) * blocks
     location.write_table(map_groups(releases, key, tasks, lay_out, SCHEMA), **blobs.PARQUET_OPTIONS)
 
 

@@ -17,6 +17,7 @@ from leakgauge.counts.solving import Solution
 from leakgauge.errors import InputError
 from leakgauge.risk.bits import Truth, tally_bits
 from leakgauge.risk.counting import STEPS_PER_UNIT
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import Columns, map_groups
 from leakgauge.runs.workspace import Record
@@ -89,7 +90,7 @@ def tally_cases(found: DataFrame, truth: DataFrame | None, decoder: str, cases: 
         )
     )
     schema = "case int, attack int, sums array<double>, tally array<double>"
-    tasks = min(cases, found.sparkSession.sparkContext.defaultParallelism)
+    tasks = min(cases, task_slots(found.sparkSession))
     records: list[Record] = [{"tallies": {}} for _ in range(cases)]
     for row in sorted(map_groups(steps, F.col("case"), tasks, _tally_steps, schema).collect()):
         records[row.case]["tallies"][[decoder, *others][row.attack]] = row.tally

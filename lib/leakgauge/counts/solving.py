@@ -21,6 +21,7 @@ from leakgauge.counts.degrees import Degrees
 from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
 from leakgauge.counts.sweeps import Layout, attack_on_spark
 from leakgauge.errors import InputError
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.workspace import Record, Workspace
 
 BLOCK_PUSHES = 4_000_000
@@ -117,7 +118,7 @@ def _in_tasks(
             yield send(0, "result", result, case)
             yield send(0, FIGURES, np.array(astuple(course), float), case)
 
-    tasks = min(len(defenses), 2 * workspace.spark.sparkContext.defaultParallelism)
+    tasks = min(len(defenses), 2 * task_slots(workspace.spark))
     every_task = F.explode(F.sequence(F.lit(0), F.lit(tasks - 1)))
     tables = [
         named(layout.design, "starts", "members", "cuts").withColumn("block", every_task),

@@ -20,6 +20,7 @@ from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import hash_predicates
 from leakgauge.microdata.settings import MAX_RECONSTRUCTION_QUERIES, ReconstructSettings
 from leakgauge.risk.bits import Truth, tally_bits
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Record
 
@@ -39,7 +40,7 @@ class Trials:
 
     def run(self, spark: SparkSession, defenses: Sequence[Defense]) -> list[Record]:
         """A row for each defense, attack and trial. One of each defense's has `estimates`."""
-        count, slots = self.settings.trials, spark.sparkContext.defaultParallelism
+        count, slots = self.settings.trials, task_slots(spark)
         parts = min(len(defenses), max(ceil(len(defenses) / LEVELS_PER_ITEM), ceil(slots / count)))
         items = [(trial, defenses[part::parts]) for trial in range(count) for part in range(parts)]
         return [row for rows in run_tasks(spark, self, items) for row in rows]

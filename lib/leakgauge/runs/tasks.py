@@ -13,6 +13,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.runs.hashing import murmur3
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.workers import keep_quick
 
 Item = TypeVar("Item")
@@ -27,7 +28,7 @@ def run_tasks(
 ) -> list[Answer]:
     """The small answer for each item. Items are dealt out in turn, as neighbours cost alike."""
     context = spark.sparkContext
-    tasks = max(1, min(len(items), TASKS_PER_CORE * context.defaultParallelism))
+    tasks = max(1, min(len(items), TASKS_PER_CORE * task_slots(spark)))
     hands = context.parallelize([items[first::tasks] for first in range(tasks)], tasks)
 
     def run(hand: Sequence[Item]) -> list[Answer]:

@@ -12,6 +12,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from leakgauge.runs.progress import Progress
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.storage import Location
 
 Record = dict[str, Any]
@@ -84,6 +85,6 @@ def sql_settings(spark: SparkSession, settings: dict[str, str]) -> Iterator[None
 
 def shuffles_for(spark: SparkSession, rows: int) -> AbstractContextManager[None]:
     """Size shuffles to the data, in whole waves of tasks: Spark's fixed 200 suits no graph."""
-    slots = spark.sparkContext.defaultParallelism
+    slots = task_slots(spark)
     partitions = 1 if rows < 200_000 else slots * ceil(rows / ROWS_PER_TASK / slots)
     return sql_settings(spark, {"spark.sql.shuffle.partitions": str(partitions)})
