@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
+from leakgauge.runs.workspace import sql_settings
+from leakgauge.tables import reader
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, TRUTH, ReadOptions
 
@@ -45,6 +47,29 @@ SAME_AS_CLEAN = {
 @pytest.mark.parametrize("form", SAME_AS_CLEAN)
 def test_forms_of_one_table(read, form):
     assert read(SAME_AS_CLEAN[form]) == ROWS
+
+
+@pytest.fixture
+def in_parts(spark, monkeypatch):
+    """Every file counts as large, and is cut into parts of a few lines."""
+    monkeypatch.setattr(reader, "LEAST_SHARED_BYTES", 1)
+    with sql_settings(spark, {"spark.sql.files.maxPartitionBytes": "32"}):
+        yield
+
+
+@pytest.mark.parametrize("form", SAME_AS_CLEAN)
+def test_forms_of_a_large_table(read, in_parts, form):
+    assert read(SAME_AS_CLEAN[form]) == ROWS
+
+
+@pytest.mark.parametrize(("item", "is_shared"), [('a ""b"", c', True), ("a\nu,b\nc", False)])
+def test_tasks_share_a_large_file_unless_a_quote_spans_lines(
+    read, in_parts, tmp_path, item, is_shared
+):
+    rows = read("user,item\n" + "".join(f'{user},"{item}"\nuser,item\n' for user in range(5)))
+    expected = [(str(user), item.replace('""', '"'), None) for user in range(5)]
+    assert rows == expected + [("user", "item", None)] * 5
+    assert (len(list(tmp_path.glob("work/behaviors-rows/*.parquet"))) > 1) == is_shared
 
 
 def test_bits_as_numpy_and_spreadsheets_write_them(read):

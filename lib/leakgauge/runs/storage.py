@@ -153,13 +153,18 @@ class Location:
 
     def read_bytes(self, limit: int = 2**31 - 9) -> bytes:
         """The file's first bytes, decompressed by its ending as Spark's readers would."""
-        codecs = jvm_of(self.spark).org.apache.hadoop.io.compress.CompressionCodecFactory
-        codec = codecs(self._system.getConf()).getCodec(self._path)
-        stream = self._system.open(self._path)
+        codec, stream = self._codec(), self._system.open(self._path)
         try:
             return bytes((codec.createInputStream(stream) if codec else stream).readNBytes(limit))
         finally:
             stream.close()
+
+    def is_compressed(self) -> bool:
+        return self._codec() is not None
+
+    def _codec(self) -> Any:
+        codecs = jvm_of(self.spark).org.apache.hadoop.io.compress.CompressionCodecFactory
+        return codecs(self._system.getConf()).getCodec(self._path)
 
     def write_bytes(self, content: bytes) -> None:
         if self.is_local:
@@ -239,10 +244,12 @@ class Location:
         self.delete()
         (self / "part-0.parquet").write_bytes(content.getvalue())
 
-    def write_counting(self, frame: DataFrame, *aggregates: Column) -> dict[str, Any]:
+    def write_counting(
+        self, frame: DataFrame, *aggregates: Column, **options: str
+    ) -> dict[str, Any]:
         """Write a table, and return named aggregates of it without a second pass."""
         seen = Observation()
-        self.write_table(frame.observe(seen, *aggregates))
+        self.write_table(frame.observe(seen, *aggregates), **options)
         return dict(seen.get)
 
 

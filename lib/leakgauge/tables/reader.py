@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeVar
 
 from py4j.protocol import Py4JJavaError
@@ -27,6 +27,17 @@ from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, find_column
 File = TypeVar("File")
 
 MAX_LINES_BYTES = 16 << 20
+LEAST_SHARED_BYTES = 32 << 20  # of a text file that is worth sharing among tasks
+
+# Parquet's options for a copy that is read once and whole, and need not be small or searchable.
+_READ_ONCE = {
+    "compression": "none",
+    "parquet.enable.dictionary": "false",
+    "parquet.column.statistics.enabled": "false",
+    "parquet.size.statistics.enabled": "false",
+    "parquet.page.write-checksum.enabled": "false",
+    "parquet.block.size": str(16 << 20),
+}
 
 # What Java calls the faults of a file that only show while Spark reads it.
 _UNREADABLE = {
@@ -57,6 +68,7 @@ class Table:
     may_be_empty: bool = False
     headings: tuple[str, ...] = ()  # the user's own, for the schema's columns
     doubts: tuple[str, ...] = ()  # about its files, which keep an audit from passing
+    shared: Callable[[], DataFrame] | None = None  # `raw` for many tasks, after a pass over it
 
     @property
     def name(self) -> str:
@@ -84,20 +96,19 @@ class Table:
     def save(self, workspace: Workspace, copy: Location | None = None) -> Rows:
         """The checked and typed rows as Parquet in the workspace, where an engine can read them."""
         copy = copy or workspace / f"{self.schema.name}-rows"
-        return Rows(self.name, copy, *self._check(workspace, copy), self.headings, self.doubts)
+        frame, count = self._check(workspace, copy, **(_READ_ONCE if copy.is_local else {}))
+        return Rows(self.name, copy, frame, count, self.headings, self.doubts)
 
-    def _check(self, workspace: Workspace, copy: Location | None) -> tuple[DataFrame, int]:
-        if self.schema.wide:
-            tidied, faults = profiles.parse(self.raw, self.options)
-            marked = profiles.by_value(tidied, checks.first_fault(faults))
-        else:
-            tidied, typed, faults = checks.parse(self.raw, self.schema, self.options)
-            marked = tidied.select(*typed, checks.first_fault(faults).alias("_fault"))
+    def _check(
+        self, workspace: Workspace, copy: Location | None, **options: str
+    ) -> tuple[DataFrame, int]:
+        as_opened = self._marked(self.raw)
 
         def check() -> Record:
+            marked, tidied, faults = self._marked(self.shared()) if self.shared else as_opened
             counts = F.count("*").alias("rows"), F.count("_fault").alias("bad")
             if copy:
-                counted = copy.write_counting(marked, *counts)
+                counted = copy.write_counting(marked, *counts, **options)
             else:
                 counted = marked.agg(*counts).collect()[0].asDict()
             if counted["bad"]:
@@ -108,8 +119,16 @@ class Table:
 
         with sql_settings(workspace.spark, text.SQL_SETTINGS), _naming_faults(self.source):
             rows = workspace.stage(f"read {self.schema.name}", check)["rows"]
-        frame = marked.drop("_fault")
+        frame = as_opened[0].drop("_fault")
         return copy.read_table(frame.schema) if copy else frame, rows
+
+    def _marked(self, raw: DataFrame) -> tuple[DataFrame, DataFrame, list[checks.Fault]]:
+        """The typed rows with each one's `_fault`; the tidied text; and the faults of that."""
+        if self.schema.wide:
+            tidied, faults = profiles.parse(raw, self.options)
+            return profiles.by_value(tidied, checks.first_fault(faults)), tidied, faults
+        tidied, typed, faults = checks.parse(raw, self.schema, self.options)
+        return tidied.select(*typed, checks.first_fault(faults).alias("_fault")), tidied, faults
 
 
 def doubts_of(*tables: Table | Rows | None) -> list[str]:
@@ -117,7 +136,7 @@ def doubts_of(*tables: Table | Rows | None) -> list[str]:
 
 
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
-    """Save tables at the same time, as Spark reads each text file with one core.
+    """Save tables at the same time, as some text files keep only one core busy.
 
     Those whose rows have one name are united, by lying in one folder.
     """
@@ -173,7 +192,7 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
             frame = _open_parquet(location, files, schema, options)
             table = _typed_table(frame, schema, options, source)
         else:
-            table = _text_table(files, schema, options, source)
+            table = _text_table(entries, schema, options, source)
         return replace(table, doubts=tuple(parts.doubts_about(location, entries, schema)))
 
 
@@ -219,23 +238,32 @@ def _typed_table(frame: DataFrame, schema: Schema, options: ReadOptions, source:
     return Table(schema, source, options, raw, headings=headings)
 
 
-def _text_table(files: list[Location], schema: Schema, options: ReadOptions, source: str) -> Table:
-    heads = ((file, file.read_bytes(HEAD_BYTES)) for file in files)
+def _text_table(entries: list[Entry], schema: Schema, options: ReadOptions, source: str) -> Table:
+    heads = ((own.location, own.location.read_bytes(HEAD_BYTES)) for own in entries if own.size)
     alike = group_by_layout(heads, schema, options, source)
     attributes = profiles.text_attributes(list(alike), options, source) if schema.wide else {}
+    large = {
+        own.location
+        for own in entries
+        if own.size >= LEAST_SHARED_BYTES and not own.location.is_compressed()
+    }
 
-    def read(group: list[Location], layout: Layout) -> DataFrame:
-        rows = text.read_text(group, layout, schema)
+    def read(files: list[Location], layout: Layout, shares: bool) -> DataFrame:
+        by_line = shares and not large.isdisjoint(files) and text.has_a_row_a_line(files, layout)
+        rows = text.read_text(files, layout, schema, by_line)
         return profiles.of_text(rows, attributes[layout]) if schema.wide else rows
 
-    frames = [
-        read(group, layout)
-        for layout, members in alike.items()
-        for group in ([[file] for file in members] if layout.lines_above else [members])
-    ]
-    raw = reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+    def read_all(shares: bool) -> DataFrame:
+        frames = [
+            read(files, layout, shares)
+            for layout, members in alike.items()
+            for files in ([[file] for file in members] if layout.lines_above else [members])
+        ]
+        return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
     headings = tuple(own.header[at] for own in alike if own.header for _, at in own.positions)
-    return Table(schema, source, options, raw, is_text=True, headings=headings)
+    table = Table(schema, source, options, read_all(False), is_text=True, headings=headings)
+    return replace(table, shared=partial(read_all, True)) if large else table
 
 
 def group_by_layout(

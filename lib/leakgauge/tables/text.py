@@ -24,10 +24,28 @@ SQL_SETTINGS = {
 }
 
 
-def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFrame:
+def has_a_row_a_line(files: list[Location], layout: Layout) -> bool:
+    """Whether the files may be cut at any line's end. It takes all cores one pass to be sure.
+
+    Every quote must open or close a field within its own line. A line that is too long also
+    counts against it, as only a file that is read whole can give that line's number.
+    """
+    if not '\n",'.encode(layout.encoding).endswith(b'\n",'):  # such as UTF-16
+        return False
+    line, cut = F.col("value"), rf"\x{{{ord(layout.delimiter):x}}}"
+    field = rf'(?: *+"(?:[^"]++|"")*+" *+|[^"{cut}]*+)'
+    is_open = line.contains('"') & ~line.rlike(rf"\A\ufeff?{field}(?:{cut}{field})*+\r?\z")
+    if layout.delimiter == WHITESPACE:  # where quotes join nothing
+        is_open = F.lit(False)
+    lines = files[0].spark.read.text([file.pattern for file in files], lineSep=layout.line_end)
+    return not lines.where((F.octet_length(line) > MAX_FIELD_CHARACTERS) | is_open).count()
+
+
+def read_text(files: list[Location], layout: Layout, schema: Schema, by_line: bool) -> DataFrame:
     """The schema's columns as text, with each row's `_file` and any `_malformed` row's text.
 
-    Files with lines above their header must come one at a time.
+    Files with lines above their header must come one at a time. Unless they are read `by_line`,
+    each file takes one task.
     """
     spaced = layout.delimiter == WHITESPACE
     names = [f"_{position}" for position in range(1 if spaced else layout.width)]
@@ -40,7 +58,7 @@ def read_text(files: list[Location], layout: Layout, schema: Schema) -> DataFram
         quote="\x02" if spaced else '"',
         escape="\x02" if spaced else '"',
         encoding=_java_name(layout.encoding),
-        multiLine=True,
+        multiLine=not by_line,
         lineSep=layout.line_end,
         ignoreLeadingWhiteSpace=True,
         ignoreTrailingWhiteSpace=True,
@@ -106,7 +124,7 @@ def _is_comment(first: Column, layout: Layout) -> Column:
 
 
 def _below_header(rows: DataFrame, layout: Layout, file: Location) -> DataFrame:
-    """Spark reads such a file in one task and in order, so a running number finds the header."""
+    """The file's start is in the first task, so a running number finds the header."""
     numbered = rows.withColumn("_number", F.monotonically_increasing_id())
     for row in numbered.head(layout.lines_above + 1):
         if tuple((field or "").strip() for field in row[: layout.width]) == layout.header:
