@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from leakgauge import InputError
-from leakgauge.engines import transport
+from leakgauge.engines import parquet, transport
 from leakgauge.engines.choice import MAX_TASK_CELLS, MAX_TASK_ROWS, choose_engine
 from leakgauge.engines.engine import Answered, Rows, numbers
 from leakgauge.engines.task import TaskEngine
@@ -71,6 +71,25 @@ def test_two_attempts_at_a_task_write_apart(tmp_path):
     for _ in range(2):
         list(transport.ByReference().keep(0, [(0, np.ones(3))], str(tmp_path)))
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_only_the_accepted_attempt_is_in_a_saved_table(spark, workspace):
+    """A slower attempt at the same task ends before the commit, and another after it."""
+    schema, folder, table = pa.schema({"n": pa.int64()}), workspace / "parts", workspace / "50% é"
+    folder.make_folder()
+
+    def attempt(n):
+        return parquet.write_part(str(folder), schema, 0, rows_of(n))
+
+    def rows_of(n):
+        yield 0, pa.table({"n": [n]})
+        if n == 3:
+            parquet.commit_parts(spark.createDataFrame(accepted.to_pandas()), folder, table)
+
+    (accepted,), _ = attempt(1), list(attempt(2))
+    list(attempt(3))
+    saved = [Rows("saved", table, table.read_table(), 1)]
+    assert TiledEngine(workspace).ask(lambda own: own.table.to_pylist(), saved) == [[{"n": 1}]]
 
 
 def test_less_task_memory_gives_more_blocks(spark, workspace):

@@ -20,21 +20,34 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from leakgauge.engines import parquet
 from leakgauge.engines.capacity import Capacity
 from leakgauge.engines.encoding import decode, encode
-from leakgauge.engines.engine import BATCH_ROWS, Batch, BlockWork, Engine, Input, Pieces, cut_evenly
+from leakgauge.engines.engine import (
+    BATCH_ROWS,
+    Batch,
+    BlockWork,
+    Engine,
+    Input,
+    Pieces,
+    Rows,
+    cut_evenly,
+)
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
 from leakgauge.runs import blobs
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workers import keep_quick
 from leakgauge.runs.workspace import sql_settings
 
 MOST_BLOCK_KEYS = 64  # so that a lost executor loses little
+MOST_TASK_ROWS = 8 * BATCH_ROWS  # likewise
 ARROW_ROWS = 1 << 16  # of a table, in one message between the JVM and a worker
 PARTITION_BITS = 20  # in a batch's key, for its place in a partition and for the partition
 
 Made = Iterable[tuple[int, Any]]
 Output = Callable[[int, Made], Iterator[pa.RecordBatch]]  # from a task's number and its pieces
+UseRows = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 
 @dataclass(frozen=True)
@@ -74,10 +87,15 @@ class TiledEngine(Engine):
     def write(
         self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location
     ) -> None:
-        def compute(_: Location) -> None:
+        def compute(folder: Location) -> None:
             with self._settings(inputs):
-                columns = from_arrow_schema(schema)
-                location.write_table(self._tasks(work, inputs, 0, _as_rows, columns))
+                if folder.is_local and location.is_local:
+                    part = partial(parquet.write_part, str(folder), schema)
+                    written = self._tasks(work, inputs, 0, part, parquet.WRITTEN)
+                    parquet.commit_parts(written, folder, location)
+                else:
+                    columns = from_arrow_schema(schema)
+                    location.write_table(self._tasks(work, inputs, 0, _as_rows, columns))
 
         self.once(compute)
 
@@ -130,7 +148,7 @@ class TiledEngine(Engine):
     ) -> DataFrame:
         if not isinstance(inputs[0], Pieces):
             frames = [
-                rows.frame.mapInArrow(partial(_on_batches, work, output, at, rows.name), schema)
+                self._read(rows, partial(_on_batches, work, output, at, rows.name), schema)
                 for at, rows in enumerate(inputs[0])
             ]
             return reduce(DataFrame.union, frames)
@@ -139,6 +157,15 @@ class TiledEngine(Engine):
         joined = self._transport.join(self.workspace.spark, given, blocks)
         aggregate = partial(_on_blocks, work, output, self._transport, blocks, len(given))
         return joined.mapInArrow(aggregate, schema)
+
+    def _read(self, rows: Rows, use: UseRows, schema: Any) -> DataFrame:
+        if not rows.location.is_local:
+            return rows.frame.mapInArrow(use, schema)
+        spark, groups = self.workspace.spark, parquet.row_groups(rows.frame)
+        slots = task_slots(spark)
+        tasks = max(1, min(len(groups), slots * ceil(rows.count / MOST_TASK_ROWS / slots)))
+        read = partial(_on_groups, use, groups, rows.frame.columns)
+        return spark.range(len(groups), numPartitions=tasks).mapInArrow(read, schema)
 
 
 def _on_blocks(
@@ -156,6 +183,16 @@ def _on_blocks(
         yield from output(block, work(blocks[block], pieces) if blocks[block] else ())
 
 
+def _on_groups(
+    use: UseRows,
+    groups: Sequence[parquet.RowGroup],
+    columns: list[str],
+    places: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    own = [groups[place] for batch in places for place in batch["id"].to_pylist()]
+    return use(parquet.read_groups(own, columns))
+
+
 def _on_batches(
     work: BlockWork, output: Output, table: int, name: str, rows: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
@@ -164,21 +201,11 @@ def _on_batches(
     task = table << PARTITION_BITS | (context.partitionId() if context else 0)
 
     def made() -> Iterator[tuple[int, Any]]:
-        for key, batch in enumerate(_gathered(rows), task << PARTITION_BITS):
+        tables = parquet.gathered((pa.table(batch) for batch in rows), BATCH_ROWS)
+        for key, batch in enumerate(tables, task << PARTITION_BITS):
             yield from work([key], [{key: [Batch(name, batch)]}])
 
     yield from output(task, made())
-
-
-def _gathered(rows: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    for batch in rows:
-        held.append(batch)
-        if sum(map(len, held)) >= BATCH_ROWS:
-            yield pa.Table.from_batches(held)
-            held = []
-    if held:
-        yield pa.Table.from_batches(held)
 
 
 def _as_rows(task: int, made: Made) -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,79 @@
+"""Parquet tables that tasks read and write themselves, on a disk that they can open.
+
+Arrow does either several times faster than the JVM, which would turn the table into rows and back.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from leakgauge.runs.storage import Location
+
+WRITTEN = "task long, file string"
+LEAST_GROUP_ROWS = 1 << 16
+DICTIONARY_BYTES = 1 << 16  # a column with more values than fit is written plain
+
+RowGroup = tuple[str, int]  # a file, and the group's place in it
+
+
+def row_groups(frame: DataFrame) -> list[RowGroup]:
+    """Those of the files that the frame reads."""
+    from pyarrow import parquet
+
+    files = sorted(unquote(urlsplit(uri).path) for uri in frame.inputFiles())
+    return [
+        (file, at) for file in files for at in range(parquet.read_metadata(file).num_row_groups)
+    ]
+
+
+def read_groups(groups: Sequence[RowGroup], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """In a task: their rows, a few at a time."""
+    from pyarrow import parquet
+
+    for path, at in groups:
+        with parquet.ParquetFile(path) as file:
+            yield from file.iter_batches(row_groups=[at], columns=columns, use_threads=False)
+
+
+def write_part(
+    folder: str, schema: pa.Schema, task: int, made: Iterable[tuple[int, Any]]
+) -> Iterator[pa.RecordBatch]:
+    """In a task: write a file that no other attempt shares, and report its name."""
+    from pyarrow import parquet
+
+    name = uuid.uuid4().hex
+    options = {"dictionary_pagesize_limit": DICTIONARY_BYTES}
+    with parquet.ParquetWriter(Path(folder) / name, schema, **options) as writer:
+        for table in gathered((table.cast(schema) for _, table in made), LEAST_GROUP_ROWS):
+            writer.write_table(table)
+    yield pa.record_batch([[task], [name]], ["task", "file"])
+
+
+def commit_parts(written: DataFrame, folder: Location, table: Location) -> None:
+    """Run the tasks. Only the files of the attempts that Spark accepts become the table."""
+    folder.make_folder()
+    parts = sorted(written.collect())
+    table.delete()
+    for number, (_, name) in enumerate(parts):
+        (folder / name).move_to(table / f"part-{number:05}.parquet")
+    (table / "_SUCCESS").write_bytes(b"")
+    folder.delete()
+
+
+def gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The tables, joined until each has so many rows."""
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
+        if sum(map(len, held)) >= rows:
+            yield pa.concat_tables(held)
+            held = []
+    if held:
+        yield pa.concat_tables(held)
