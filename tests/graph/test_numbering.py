@@ -17,6 +17,7 @@ def test_ids_are_places_in_sorted_order_however_the_names_are_shared_out(batches
     engine, tables = TaskEngine(None), [pa.table({"user": names}) for names in batches]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(numbering, "RANGE_NAMES", 4)
+        patch.setattr(numbering, "WINDOW_NAMES", 7)
         patch.setattr(numbering, "SAMPLE_EVERY", 2)
         coded = engine.map(
             lambda at: numbering.code_names("", tables[at], {"user": ["user"]}),

@@ -11,20 +11,21 @@ from leakgauge.graph.kernel import add_product
 
 @pytest.mark.parametrize("least_kernel_cells", [0, 10**9], ids=["kernel", "scipy"])
 @given(
-    st.sampled_from([1, 25]),
+    st.sampled_from([(1, np.float32), (25, np.float32), (9, np.float64)]),
     st.integers(0, 200),
     st.booleans(),
     st.integers(1, 30),
     st.integers(0, 99),
 )
 def test_the_product_equals_a_dense_one(
-    least_kernel_cells, width, count, weighted, chunk_rows, seed
+    least_kernel_cells, form, count, weighted, chunk_rows, seed
 ):
     """The operand has two parts, and is read in several bands."""
+    width, kind = form
     random, engine, cut = np.random.default_rng(seed), TaskEngine(None), Cut(30, chunk_rows)
     rows, columns = random.integers(30, size=count), random.integers(60, size=count)
     weights = random.random(count, np.float32) if weighted else np.ones(count, np.float32)
-    dense, operands = np.zeros((30, 60)), random.random((2, 30, width), np.float32)
+    dense, operands = np.zeros((30, 60)), random.random((2, 30, width), kind)
     np.maximum.at(dense, (rows, columns), weights)
 
     def entries(chunk):
@@ -41,7 +42,9 @@ def test_the_product_equals_a_dense_one(
             patch.setattr(product, name, 100 * width)
         found = product.multiply(engine, matrix, parts, np.add, parts[0], cut=cut, width=width)
     expected = dense @ np.vstack(operands) + operands[0]
-    np.testing.assert_allclose(np.vstack(engine.fetch(found)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        np.vstack(engine.fetch(found)), expected, rtol=80 * np.finfo(kind).eps
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from leakgauge.graph.chunks import Entries, Floats, starts_of
 
 LOOKAHEAD = 16  # entries between asking for a row and using it
-FLOATS_PER_CACHE_LINE = 16
+CACHE_LINE_BYTES = 64
 
 
 def add_product(total: Floats, entries: Entries, band: Sequence[Floats], first_row: int) -> None:
@@ -28,23 +28,25 @@ def add_product(total: Floats, entries: Entries, band: Sequence[Floats], first_r
         and first_row <= columns[0] <= columns[-1] < starts[-1]
         and (columns[:-1] <= columns[1:]).all()
         and len(columns) == len(rows) == len(entries.amounts)
-        and all(_is_packed(array, width) for array in (total, *band))
+        and total.dtype in (np.float32, np.float64)
+        and all(_is_packed_like(array, total) for array in (total, *band))
     ):
         raise IndexError("the entries of a sparse product do not fit its shape")
     # Where each chunk's row 0 would lie, were its rows numbered as the columns are.
-    origins = np.array([chunk.ctypes.data for chunk in band]) - 4 * width * starts[:-1]
+    origins = np.array([chunk.ctypes.data for chunk in band]) - total.itemsize * width * starts[:-1]
     arrays = [array.view() for array in (rows, columns, entries.amounts)]
     for array in arrays:
         array.flags.writeable = False  # or numba would compile once for each mix of flags
-    _compile(width)(total.ctypes.data, *arrays, origins, starts[1:])
+    _compile(width, total.itemsize)(total.ctypes.data, *arrays, origins, starts[1:])
 
 
-def _is_packed(array: Floats, width: int) -> bool:
-    return array.dtype == np.float32 and array.flags.c_contiguous and array.shape[1] == width
+def _is_packed_like(array: Floats, total: Floats) -> bool:
+    is_alike = array.dtype == total.dtype and array.shape[1] == total.shape[1]
+    return is_alike and array.flags.c_contiguous
 
 
 @cache
-def _compile(width: int) -> Any:
+def _compile(width: int, float_bytes: int) -> Any:
     def add(total: int, rows: Any, columns: Any, weights: Any, origins: Any, ends: Any) -> None:
         last, chunk, chunk_ahead = len(rows) - 1, 0, 0
         for entry in range(len(rows)):
@@ -59,14 +61,15 @@ def _compile(width: int) -> Any:
             source = origins[chunk] + row_bytes * columns[entry]
             add_row(total + row_bytes * rows[entry], source, weights[entry])
 
-    row_bytes = 4 * width
-    prefetch_row, add_row = _row_operations(width)
+    row_bytes = float_bytes * width
+    prefetch_row, add_row = _row_operations(width, float_bytes)
     return numba.njit(add, nogil=True)
 
 
-def _row_operations(width: int) -> tuple[Any, Any]:
+def _row_operations(width: int, float_bytes: int) -> tuple[Any, Any]:
     """Whole-row operations in LLVM's own terms: numba would add the floats one at a time."""
-    int32, floats = ir.IntType(32), ir.FloatType().as_pointer()
+    number = ir.FloatType() if float_bytes == 4 else ir.DoubleType()
+    int32, floats, per_line = ir.IntType(32), number.as_pointer(), CACHE_LINE_BYTES // float_bytes
 
     @intrinsic
     def prefetch_row(typing: Any, address: Any) -> Any:
@@ -74,7 +77,7 @@ def _row_operations(width: int) -> tuple[Any, Any]:
             row = builder.inttoptr(arguments[0], floats)
             shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
             hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-            for offset in {*range(0, width, FLOATS_PER_CACHE_LINE), width - 1}:
+            for offset in {*range(0, width, per_line), width - 1}:
                 line = builder.bitcast(builder.gep(row, [int32(offset)]), cgutils.voidptr_t)
                 builder.call(hint, [line, int32(0), int32(3), int32(1)])  # read, keep, data
 
@@ -84,11 +87,12 @@ def _row_operations(width: int) -> tuple[Any, Any]:
     def add_row(typing: Any, target: Any, source: Any, weight: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             into, out_of = (builder.inttoptr(address, floats) for address in arguments[:2])
-            for offset in range(0, width, FLOATS_PER_CACHE_LINE):
-                vector = ir.VectorType(ir.FloatType(), min(FLOATS_PER_CACHE_LINE, width - offset))
+            scale = arguments[2] if float_bytes == 4 else builder.fpext(arguments[2], number)
+            for offset in range(0, width, per_line):
+                vector = ir.VectorType(number, min(per_line, width - offset))
                 factor = vector(ir.Undefined)
                 for lane in range(vector.count):
-                    factor = builder.insert_element(factor, arguments[2], int32(lane))
+                    factor = builder.insert_element(factor, scale, int32(lane))
                 sums, terms = (
                     builder.bitcast(builder.gep(row, [int32(offset)]), vector.as_pointer())
                     for row in (into, out_of)

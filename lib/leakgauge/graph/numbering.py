@@ -20,24 +20,34 @@ from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Cut, Ids
 
 MAX_IDS = 2**31 - 1
-RANGE_NAMES = 2 << 20  # that one range sorts, counting a name once for each batch that has it
+RANGE_NAMES = 2 << 20  # that one range sorts, counting a name once for each window that has it
+WINDOW_NAMES = 1 << 16  # among which repeats are merged; a larger hash table would leave the cache
 SAMPLE_EVERY = 4_096
 
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    """A batch of a table, whose columns of names hold places in its own list of each kind."""
+    """A batch of a table, whose columns of names hold places in its own list of each kind.
+
+    A list may hold a name more than once.
+    """
 
     name: str
     table: pa.Table
     lists: dict[str, pa.Table]
 
 
+@dataclass(frozen=True, eq=False)
+class Range:
+    names: pa.Table  # sorted
+    ranks: dict[int, pa.Table]  # for each batch: `place` in its list, and `rank` among the names
+
+
 @dataclass(frozen=True)
 class Numbering:
     count: int
     replies: Pieces[list[pa.Table]]  # for each batch: `place` in its list, and `id`
-    ranges: Pieces[pa.Table]
+    ranges: Pieces[Range]
     starts: list[int]  # of the ranges
 
 
@@ -45,14 +55,18 @@ def code_names(name: str, table: pa.Table, kinds: Mapping[str, Sequence[str]]) -
     """`kinds` gives the columns that hold each kind of name. The answer is a sample of each."""
     lists = {}
     for kind, possible in kinds.items():
-        columns = [column for column in possible if column in table.column_names]
-        parts = [part for column in columns for part in table[column].chunks]
-        names = pa.chunked_array(parts, pa.string()).cast(pa.large_string())
-        coded = names.combine_chunks().dictionary_encode()
-        lists[kind] = pa.table({"name": coded.dictionary})
-        for at, column in enumerate(columns):
-            places = coded.indices.slice(at * len(table), len(table))
-            table = table.set_column(table.column_names.index(column), column, places)
+        listed = [pa.array([], pa.large_string())]
+        for column in (column for column in possible if column in table.column_names):
+            places = []
+            for start in range(0, len(table), WINDOW_NAMES):
+                coded = (
+                    table[column].slice(start, WINDOW_NAMES).combine_chunks().dictionary_encode()
+                )
+                places.append(coded.indices.to_numpy() + np.int32(sum(map(len, listed))))
+                listed.append(coded.dictionary.cast(pa.large_string()))
+            at = table.column_names.index(column)
+            table = table.set_column(at, column, pa.chunked_array(places, pa.int32()))
+        lists[kind] = pa.table({"name": pa.concat_arrays(listed)})
     samples = {kind: own.take(np.arange(0, len(own), SAMPLE_EVERY)) for kind, own in lists.items()}
     return Answered(Coded(name, table, lists), samples)
 
@@ -67,30 +81,31 @@ def number_names(engine: Engine, batches: Pieces[Coded], kind: str) -> Numbering
         placed = own.append_column("place", pa.array(np.arange(len(own), dtype=np.int32)))
         return ((at, (key, part)) for at, part in scatter(range_of(firsts, own["name"]), placed))
 
-    def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[pa.Table]:
+    def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[Range]:
         parts = [part for _, own in requests for part in own["name"].chunks]
-        names = pa.chunked_array(parts, pa.large_string()).unique()
-        return Answered(pa.table({kind: names.sort()}), len(names))
-
-    def reply(
-        at: int, names: pa.Table, requests: list[tuple[int, pa.Table]]
-    ) -> Iterator[tuple[int, pa.Table]]:
-        if not requests:
-            return
-        asked = pa.concat_tables(own for _, own in requests)
-        ids = pc.index_in(asked["name"], names[kind].combine_chunks()).to_numpy() + starts[at]
-        replies, start = pa.table({"place": asked["place"], "id": ids}), 0
+        coded = pa.chunked_array(parts, pa.large_string()).combine_chunks().dictionary_encode()
+        order = pc.sort_indices(coded.dictionary).to_numpy()
+        ranks = np.argsort(order).astype(np.int32)[coded.indices.to_numpy()]
+        by_batch, start = {}, 0
         for key, own in requests:
-            yield key, replies.slice(start, len(own))
+            by_batch[key] = pa.table(
+                {"place": own["place"], "rank": ranks[start : start + len(own)]}
+            )
             start += len(own)
+        return Answered(Range(pa.table({kind: coded.dictionary.take(order)}), by_batch), len(order))
+
+    def reply(at: int, own: Range) -> Iterator[tuple[int, pa.Table]]:
+        for key, ranked in own.ranks.items():
+            ids = ranked["rank"].to_numpy() + np.int32(starts[at])
+            yield key, pa.table({"place": ranked["place"], "id": ids})
 
     requests = engine.send(request, batches.numbers(), batches)
     ranges = engine.map(sort, numbers(len(firsts) + 1), requests)
+    engine.drop(requests)
     starts = [0, *accumulate(ranges.answers)]
     if starts[-1] > MAX_IDS:
         raise InputError(f"{starts[-1]:,} {kind}s are past the limit of {MAX_IDS:,}")
-    replies = engine.send(reply, ranges.numbers(), ranges, requests)
-    engine.drop(requests)
+    replies = engine.send(reply, ranges.numbers(), ranges)
     return Numbering(starts[-1], replies, ranges, starts)
 
 
@@ -116,8 +131,8 @@ def send_names(engine: Engine, numbering: Numbering, cut: Cut) -> Pieces[list[pa
     """Rows of the name and its `id`, addressed to their chunks."""
     starts = numbering.starts
 
-    def send(at: int, names: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    def send(at: int, own: Range) -> Iterator[tuple[int, pa.Table]]:
         ids = np.arange(starts[at], starts[at + 1], dtype=np.int32)
-        return cut.scatter(ids, names.append_column("id", pa.array(ids)))
+        return cut.scatter(ids, own.names.append_column("id", pa.array(ids)))
 
     return engine.send(send, numbering.ranges.numbers(), numbering.ranges)

@@ -44,7 +44,7 @@ def _multiply_block(
 ) -> Iterator[Any]:
     dense = [chunk for operand in inputs[:operands] for chunk in operand]
     starts, width, kind = starts_of(dense), dense[0].shape[1], dense[0].dtype
-    is_compiled = kind == np.float32 and starts[-1] * width >= LEAST_KERNEL_CELLS
+    is_compiled = starts[-1] * width >= LEAST_KERNEL_CELLS
     add, band_bytes = (_by_kernel, BAND_BYTES) if is_compiled else (_by_scipy, SCIPY_BAND_BYTES)
     bands = np.flatnonzero(np.diff(starts[:-1] * width * kind.itemsize // band_bytes)) + 1
     totals = [np.zeros((len(entries.span), width), kind) for entries in block]
