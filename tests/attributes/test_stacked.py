@@ -23,11 +23,13 @@ def test_the_softmax_fit_equals_scikit_learns(monkeypatch):
     assert np.exp(descent.log_softmax(rows @ weights)) == pytest.approx(expected, abs=0.003)
 
 
+@pytest.mark.parametrize("most_validating", [50_000, 1_000], ids=["all folds", "two folds"])
 def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
-    spark, tmp_path, monkeypatch
+    spark, tmp_path, monkeypatch, most_validating
 ):
     """Nine in ten friendships join the two values. The first user also likes a telling item."""
     monkeypatch.setattr(views, "SHARED_PASS_CELLS", 0)  # a pass for each view, as on a large graph
+    monkeypatch.setattr(views, "MAX_VALIDATION_USERS", most_validating)
     random = np.random.default_rng(0)
     src, dst = random.integers(4_000, size=(2, 10_000))
     dst += (src + dst + (random.random(10_000) < 0.9)) % 2

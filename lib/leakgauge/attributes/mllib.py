@@ -15,9 +15,10 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.attributes.priors import Examples, Fit, Problem
 from leakgauge.engines.engine import Engine
+from leakgauge.runs.slots import task_slots
 from leakgauge.runs.workspace import sql_settings
 
-TOLERANCE = 1e-6
+TOLERANCE = 1e-5  # of the loss, gained over 20 iterations
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
 BALLAST = 1e9
 # The loss curves along a feature by about variance / 1000 at a sharp fit, and the penalty by
@@ -34,7 +35,7 @@ _VECTOR = pa.struct(
     }
 )
 _ROWS = pa.schema(
-    {"id": pa.int64(), "held": pa.list_(pa.bool_()), "weight": pa.float64(), "features": _VECTOR}
+    {"id": pa.int64(), "held": pa.list_(pa.string()), "weight": pa.float64(), "features": _VECTOR}
 )
 
 
@@ -45,17 +46,19 @@ def fit_with_mllib(engine: Engine, problem: Problem, places: Sequence[int]) -> l
 
     def fit(place: int) -> Fit:
         marker, weights = workspace / f"{place}.json", workspace / f"{place}.f32"
-        if (saved := marker.read_json()) is None:
+        if saved := marker.read_json():
+            fitted, iterations = np.frombuffer(weights.read_bytes(), "<f4"), saved["iterations"]
+        else:
             fitted, iterations = _fit(examples, place, problem)
             weights.write_bytes(fitted.astype("<f4").tobytes())
-            workspace.record(marker, saved := {"iterations": iterations})
+            workspace.record(marker, {"iterations": iterations})
         finished.append(place)
         engine.tell(f"{len(finished)} of {len(places)} values")
-        return np.frombuffer(weights.read_bytes(), "<f4"), saved["iterations"]
+        return fitted.astype(np.float32), iterations
 
     is_spark_3 = spark.version.startswith("3.")
     in_thread = inheritable_thread_target if is_spark_3 else inheritable_thread_target(spark)
-    pool = ThreadPoolExecutor(min(2 * spark.sparkContext.defaultParallelism, 16))
+    pool = ThreadPoolExecutor(min(2 * task_slots(spark), 16))
     try:
         examples.count()
         with sql_settings(spark, {"spark.sql.adaptive.enabled": "false"}):
@@ -103,7 +106,8 @@ def _rows(own: Examples, weight: float) -> pa.Table:
     lists = (pa.ListArray.from_arrays(ratings.indptr, p) for p in (ratings.indices, ratings.data))
     fields = [np.zeros(count, np.int8), np.full(count, size), *lists]
     vectors = pa.StructArray.from_arrays(fields, [field.name for field in _VECTOR])
-    held = pa.ListArray.from_arrays(np.arange(count + 1) * own.held.shape[1], own.held.ravel())
+    places = pa.array(np.nonzero(own.held)[1]).cast(pa.string())
+    held = pa.ListArray.from_arrays(np.append(0, own.held.sum(axis=1).cumsum()), places)
     return pa.table([own.ids, held, np.full(count, weight), vectors], _ROWS.names).cast(_ROWS)
 
 
@@ -118,5 +122,7 @@ def _fit(examples: DataFrame, place: int, problem: Problem) -> Fit:
         maxIter=problem.max_iterations,
         tol=TOLERANCE,
     )
-    model = regression.fit(examples.withColumn("label", F.col("held")[place].cast("double")))
+    # Spark writes a number into its generated code, and Java would compile that for every value.
+    label = F.array_contains("held", str(place)).cast("double")
+    model = regression.fit(examples.withColumn("label", label))
     return np.append(model.coefficients.toArray(), model.intercept), model.summary.totalIterations

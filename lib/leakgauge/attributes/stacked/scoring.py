@@ -106,7 +106,7 @@ def learn_model(attacker: Attacker, views: Views, lookups: Pieces[list[Lookup]])
 
     def fit(tables: list[Lookup], *mail: list[Validation]) -> Answered[Model]:
         own = Validation.joined(mail)
-        evidence = evidence_of(tables, own.degrees, own.facts, own.states, own.folds)
+        evidence = evidence_of(tables, own.degrees, own.facts, own.states, own.views)
         knots = scale.knots if scale else None
         model = fit_model(evidence, own.labels, own.folds, base, tables, knots, seed)
         chosen = {"crosses_values": model.combiner.crossed > 0, "lookups": len(tables)}

@@ -35,7 +35,8 @@ class Validation:
 
     ids: NDArray[np.intp]
     degrees: NDArray[np.intp]
-    folds: NDArray[np.int8]
+    views: NDArray[np.int8]
+    folds: NDArray[np.int8]  # for cross-validation; the same, unless these users are a sample
     labels: NDArray[Any]
     features: Any
     facts: Facts
@@ -51,10 +52,11 @@ class Validation:
         from scipy import sparse
 
         parts = (vars(part).values() for own in mail for part in own)
-        ids, degrees, folds, labels, features, facts, states = zip(*parts, strict=True)
+        ids, degrees, views, folds, labels, features, facts, states = zip(*parts, strict=True)
         whole = cls(
             np.concatenate(ids),
             np.concatenate(degrees),
+            np.concatenate(views),
             np.concatenate(folds),
             np.concatenate(labels),
             sparse.vstack(features, "csr"),
@@ -92,7 +94,9 @@ def spread_views(
     attacker: Attacker, features: Features, content: Content, context: Context
 ) -> Views:
     engine, training, links = attacker.engine, attacker.training, attacker.links
-    width, chosen = 2 * len(training.values), _validation_users(attacker, features.sample)
+    width = 2 * len(training.values)
+    most = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS // len(training.values))
+    chosen, last_fold = _validation_users(attacker, features.sample, most)
 
     def pick(
         views: range,
@@ -104,9 +108,10 @@ def spread_views(
         *states: Floats,
     ) -> Iterator[tuple[int, Validation]]:
         at = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, views))
-        ids, degrees, folds = at + sample.span.start, friends.counts()[at], sample.folds[at]
-        own = [s.reshape(len(s), len(views), width)[at, folds - views.start] for s in states]
-        yield 0, Validation(ids, degrees, folds, labels[at], rows[at], facts[at], own)
+        ids, degrees, hidden = at + sample.span.start, friends.counts()[at], sample.folds[at]
+        folds = hidden if len(chosen) < most else (ids % FOLDS).astype(np.int8)
+        own = [s.reshape(len(s), len(views), width)[at, hidden - views.start] for s in states]
+        yield 0, Validation(ids, degrees, hidden, folds, labels[at], rows[at], facts[at], own)
 
     is_small = links.shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS
     together = FOLDS + 1 if is_small else 1
@@ -118,8 +123,9 @@ def spread_views(
     inputs = features.sample, features.rows, training.labels
     states: list[Dense] = []
     validation = []
-    for first in range(0, FOLDS + 1, together):
-        engine.tell(f"view {first + 1} of {FOLDS + 1}")
+    firsts = [0] if is_small else [*range(last_fold + 1), FOLDS]
+    for done, first in enumerate(firsts):
+        engine.tell(f"pass {done + 1} of {len(firsts)}")
         engine.drop(*states)
         views = range(first, first + together)
         states = [engine.map(partial(_first_state, views), *inputs, content.weights.whole())]
@@ -134,16 +140,21 @@ def spread_views(
     return Views(states, validation)
 
 
-def _validation_users(attacker: Attacker, sample: Pieces[Sample]) -> NDArray[np.intp]:
-    """The ids of those with the lowest draws."""
-    training = attacker.training
-    most = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS // len(training.values))
+def _validation_users(
+    attacker: Attacker, sample: Pieces[Sample], most: int
+) -> tuple[NDArray[np.intp], int]:
+    """Their ids, and the last of their folds.
+
+    Each fold costs a pass over the graph, so a fold is used up before the next is drawn from.
+    """
 
     def lowest(*parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        pairs = np.vstack(parts)
-        return pairs[np.lexsort(pairs.T)[:most]]
+        rows = np.vstack(parts)
+        return rows[np.lexsort(rows.T)[:most]]
 
     def candidates(sample: Sample, validates: Flags) -> NDArray[np.float64]:
-        return lowest(np.column_stack([sample.span, sample.draws])[validates & (sample.folds >= 0)])
+        rows = np.column_stack([sample.span, sample.draws, sample.folds])
+        return lowest(rows[validates & (sample.folds >= 0)])
 
-    return attacker.engine.reduce(candidates, lowest, sample, training.validates)[:, 0].astype(int)
+    chosen = attacker.engine.reduce(candidates, lowest, sample, attacker.training.validates)
+    return chosen[:, 0].astype(int), int(chosen[:, 2].max(initial=0))

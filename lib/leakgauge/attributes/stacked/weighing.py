@@ -47,6 +47,7 @@ def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
             return {}
         order = np.random.default_rng(seed).permutation(len(users.ids))
         folds = [np.flatnonzero(users.folds == fold) for fold in range(FOLDS)]
+        views = [np.flatnonzero(users.views == view) for view in range(FOLDS)]
 
         def errors(kind: str | None) -> Any:
             facts = replace(
@@ -56,10 +57,10 @@ def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
                     of_numbers == kind, users.facts.numbers[order], users.facts.numbers
                 ),
             )
-            evidence = evidence_of(model.lookups, users.degrees, facts, users.states, users.folds)
+            evidence = evidence_of(model.lookups, users.degrees, facts, users.states, users.views)
             columns, terms = np.flatnonzero(of_features == kind), np.zeros_like(evidence.logits)
-            for fold, rows in enumerate(folds):
-                terms[rows] = users.features[rows][:, columns] @ weights[fold][columns]
+            for view, rows in enumerate(views):
+                terms[rows] = users.features[rows][:, columns] @ weights[view][columns]
             evidence = replace(evidence, logits=evidence.logits - terms + terms[order])
             hops = [
                 _shuffled(hop, order, at) if kind == _kind_of_hop(at, directed) else hop
