@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
 from leakgauge.attributes.settings import MAX_VALUES, InferSettings
-from leakgauge.benchmarks import small
+from leakgauge.benchmarks import scaling, small
 from leakgauge.benchmarks.timing import Measured
 from leakgauge.commands.job import (
     InputPath,
@@ -27,7 +27,7 @@ from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
 from leakgauge.graph.ingest import LIKE_VALUE
 from leakgauge.graph.store import GraphStore, build_store, open_graph
-from leakgauge.report.page import Page, TextTable
+from leakgauge.report.page import Page
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table, open_table
 from leakgauge.tables.schema import TARGETS, ReadOptions
@@ -148,66 +148,16 @@ def _reconstruct(run: Run) -> Measured:
     return decoding.box_beside_highs(rows, run.options["seed"])
 
 
-def _time_jobs(run: Run, users: int, values: int) -> dict[str, Any]:
-    """Run generate, ingest and infer as a user would, and gather what their summaries measured."""
-    folder = run.workspace / str(users)
-
-    def job(name: str, *arguments: object) -> dict[str, Any]:
-        return run_within(run, folder / name, name, *arguments)
-
-    job("generate", "--preset", "paper", "--users", users, "--values", values)
-    tables = ("edges", "behaviors", "attributes")
-    ingested = job(
-        "ingest",
-        "--engine=tiled",
-        *(f"--{table}={folder / 'generate' / table}" for table in tables),
-    )
-    inferred = job(
-        "infer",
-        "--graph",
-        folder / "ingest",
-        "--attribute=city",
-        "--methods=attriinfer",
-        "--engine=tiled",
-    )
-    total = ingested["timings"]["total"] + inferred["timings"]["total"]
-    stages = {**ingested["timings"], **inferred["timings"]}
-    del stages["total"]
-    return {
-        **{key: inferred[key] for key in ("graph", "counts", "propagation", "priors", "risk")},
-        "seconds": {**stages, "ingest and infer": round(total, 3)},
-        "peak_memory_mb": {
-            key: max(peak, inferred["peak_memory_mb"][key])
-            for key, peak in ingested["peak_memory_mb"].items()
-        },
-    }
-
-
 def _scaling(run: Run) -> Measured:
-    users = _size(run.options).users
-    _time_jobs(run, users // 20, values=2)  # so that neither size pays for warming the JVM
-    full, tenth = (_time_jobs(run, size, run.options["values"]) for size in (users, users // 10))
-    results = {"full": full, "tenth": tenth}
-    growth = {
-        name: full["seconds"][name] / seconds
-        for name, seconds in tenth["seconds"].items()
-        if name in full["seconds"]
-    }
-    rows = [
-        [name, f"{tenth['seconds'][name]:.1f}", f"{full['seconds'][name]:.1f}", f"{ratio:.1f}"]
-        for name, ratio in growth.items()
-    ]
-    header = ["seconds", *(f"{size['graph']['users']:,} users" for size in (tenth, full)), "growth"]
-    peak = full["peak_memory_mb"]["all_processes"]
-    title = f"ingest and infer --methods attriinfer, which peak at {peak:,} MB"
-    return Measured({"results": results, "growth": growth}, [TextTable(title, header, rows)])
+    users, values = _size(run.options).users, run.options["values"]
+    return scaling.compare(partial(run_within, run), users, values, run.workspace)
 
 
 BENCHMARKS = {
     "small": (_small, "whole commands on small data, beside starting Spark and counting"),
     "engines": (_engines, "the task engine's guesses beside the tiled one's"),
     "propagation": (_propagation, "one step beside SciPy and GraphFrames' Pregel"),
-    "scaling": (_scaling, "every stage of ingest and infer, at two sizes"),
+    "scaling": (_scaling, "every stage of ingest and infer, at two sizes, beside a script"),
     "targets": (_targets, "VIAL's walk for each target beside basic and attriinfer"),
     "accuracy": (_accuracy, "stacked beside Correct and Smooth, and boosted trees"),
     "shuffled": (_shuffled, "the gate's verdicts on a graph whose values are shuffled"),

@@ -1,0 +1,142 @@
+"""Every stage of `ingest` and `infer` at two sizes, beside a script for one machine."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+from leakgauge.benchmarks.timing import Measured
+from leakgauge.report.page import TextTable
+from leakgauge.runs.workspace import Record, Workspace
+
+RunJob = Callable[..., Record]  # from a result folder, a job's name and its options to its summary
+
+SCRIPT_INGEST = ("read and number", "merge rows", "spectral radius")
+# LIBLINEAR penalises the intercept and MLlib does not, which matters more with fewer users.
+LEAST_AGREEMENT = 0.95
+
+
+def compare(run_job: RunJob, users: int, values: int, workspace: Workspace) -> Measured:
+    time_jobs(run_job, users // 20, 2, workspace)  # so that neither size pays for warming the JVM
+    tenth, full = (time_jobs(run_job, size, values, workspace) for size in (users // 10, users))
+    if not find_spec("duckdb"):
+        workspace.progress.say("the script is left out, as it needs: pip install duckdb")
+    elif not workspace.root.is_local:
+        workspace.progress.say("the script is left out, as it needs --out on a local disk")
+    else:
+        script = partial(time_script, Path(str(workspace / str(users))), values, full["graph"])
+        full["script"] = workspace.stage("time the script", script)
+    return describe(tenth, full)
+
+
+def time_jobs(run_job: RunJob, users: int, values: int, workspace: Workspace) -> Record:
+    """Run the jobs as a user would, and gather what their summaries measured."""
+    folder = workspace / str(users)
+    data, store = folder / "generate", folder / "ingest"
+    run_job(data, "generate", "--preset=paper", f"--users={users}", f"--values={values}")
+    tables = (f"--{table}={data / table}" for table in ("edges", "behaviors", "attributes"))
+    ingested = run_job(store, "ingest", "--engine=tiled", *tables)
+    infer = f"--graph={store}", "--attribute=city", f"--top-values={values}", "--engine=tiled"
+    inferred = run_job(folder / "infer", "infer", *infer, "--methods=attriinfer")
+    default = run_job(folder / "default", "infer", *infer)
+
+    seconds = {**ingested["timings"], **inferred["timings"]}
+    seconds |= {f"default: {name}": own for name, own in default["timings"].items()}
+    del seconds["total"], seconds["default: total"]
+    seconds["ingest"] = ingested["timings"]["total"]
+    for name, summary in {
+        "ingest and infer": inferred,
+        "ingest and default infer": default,
+    }.items():
+        seconds[name] = round(seconds["ingest"] + summary["timings"]["total"], 3)
+    peaks = [summary["peak_memory_mb"] for summary in (ingested, inferred, default)]
+    return {
+        **{key: inferred[key] for key in ("graph", "counts", "propagation", "priors", "risk")},
+        "seconds": seconds,
+        "peak_memory_mb": {key: max(own[key] for own in peaks) for key in peaks[0]},
+        "precision": {
+            name: own["top_k"][0]["precision"] for name, own in default["methods"].items()
+        },
+    }
+
+
+def time_script(folder: Path, values: int, graph: Record) -> Record:
+    """Run the script in a process of its own, with our held-out users, and check its results."""
+    import duckdb
+
+    out, db = folder / "script", duckdb.connect()
+    out.mkdir(exist_ok=True)
+    ours = db.read_parquet([str(file) for file in (folder / "infer/predictions").glob("*.parquet")])
+    ours = ours.filter("method = 'attriinfer' and rank = 1")
+    ours.filter("is_target").select("user").write_parquet(str(out / "hidden.parquet"))
+    arguments = folder / "generate", out / "hidden.parquet", values, out
+    command = [sys.executable, "-m", "leakgauge.benchmarks.script", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"the script exited with {done.returncode}: {done.stderr[-300:]}")
+    record: Record = json.loads(done.stdout)
+
+    ours.create_view("ours")
+    db.read_parquet(str(out / "predictions.parquet")).filter("rank = 1").create_view("theirs")
+    ((users, same),) = db.sql("""
+        select count(*), count(*) filter (ours.value = theirs.value)
+        from ours full join theirs using ("user")
+    """).fetchall()
+    if any(graph[name] != count for name, count in record["graph"].items()):
+        raise RuntimeError(f"the script read another graph than ours: {record['graph']}")
+    return record | {
+        "predicted_users": users,
+        "same_first_guess": same / users,
+        "agrees": same >= LEAST_AGREEMENT * users,
+    }
+
+
+def describe(tenth: Record, full: Record) -> Measured:
+    growth = {
+        name: full["seconds"][name] / seconds
+        for name, seconds in tenth["seconds"].items()
+        if name in full["seconds"]
+    }
+    rows = [
+        [name, f"{tenth['seconds'][name]:.1f}", f"{full['seconds'][name]:.1f}", f"{ratio:.1f}"]
+        for name, ratio in growth.items()
+    ]
+    header = ["seconds", *(f"{size['graph']['users']:,} users" for size in (tenth, full)), "growth"]
+    peak = full["peak_memory_mb"]["all_processes"]
+    title = f"ingest, infer --methods attriinfer and the default infer, which peak at {peak:,} MB"
+    figures: Record = {"results": {"full": full, "tenth": tenth}, "growth": growth}
+    tables = [TextTable(title, header, rows)]
+    if "script" in full:
+        figures["ratios_to_script"], beside = _beside_script(full)
+        tables.append(beside)
+    return Measured(figures, tables)
+
+
+def _beside_script(full: Record) -> tuple[dict[str, float], TextTable]:
+    ours, script = full["seconds"], full["script"]
+    steps, whole = (
+        full["propagation"]["attriinfer"]["step_seconds"],
+        sum(script["seconds"].values()),
+    )
+    pairs = {
+        "step": (median(steps), median(script["product_seconds"])),
+        "ingest": (ours["ingest"], sum(script["seconds"][name] for name in SCRIPT_INGEST)),
+        **{name: (ours[name], whole) for name in ("ingest and infer", "ingest and default infer")},
+    }
+    ratios = {name: own / theirs for name, (own, theirs) in pairs.items()}
+    rows = [
+        [name, f"{own:.1f}", f"{theirs:.1f}", f"{ratios[name]:.2f}"]
+        for name, (own, theirs) in pairs.items()
+    ]
+    title = (
+        f"Beside the script, which {'agrees' if script['agrees'] else 'DOES NOT AGREE'}: its first "
+        f"guess is attriinfer's for {script['same_first_guess']:.2%} of "
+        f"{script['predicted_users']:,} users. Its step is SciPy's product alone"
+    )
+    return ratios, TextTable(title, ["seconds", "leakgauge", "the script", "ratio"], rows)
