@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from leakgauge.attributes.split import Training, has_label
 from leakgauge.engines.engine import Answered, Engine, Pieces, numbers
 from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids
+from leakgauge.graph.product import times
 
 LABEL_RESIDUAL = 0.4  # a training user's prior is 0.9 for their own values and 0.1 for the rest
 MOST_LEFT = 1e-3  # of the loss, that a Newton step in one coefficient may promise at a minimum
@@ -117,10 +118,11 @@ def behavior_prior(
 ) -> Dense:
     def residuals(behaviors: Entries, held: Flags) -> Floats:
         """q - 0.5 for q = 1 / (1 + exp(-h)). Without behaviors h is 0, and labels stand."""
-        h = behaviors.among(models.items).matrix(len(models.items)) @ models.coefficients[:-1]
-        h[behaviors.counts() > 0] += models.coefficients[-1]
-        prior, trains = np.tanh(h / 2) / 2, has_label(held)
+        h = times(behaviors.among(models.items), models.coefficients[:-1])
+        np.add(h, models.coefficients[-1], out=h, where=behaviors.counts()[:, None] > 0)
+        prior: Floats = np.tanh(h / np.float32(2)) / np.float32(2)
+        trains = has_label(held)
         prior[trains] = label_prior(held[trains])
-        return np.ascontiguousarray(prior)  # older SciPy gives the product in Fortran's order
+        return prior
 
     return engine.map(residuals, behaviors, training.held)

@@ -56,6 +56,14 @@ def _multiply_block(
         yield finish(totals.pop(0), *sides[1:])
 
 
+def times(entries: Entries, dense: Floats) -> Floats:
+    """One chunk's rows of the product with a matrix that the task holds."""
+    total = np.zeros((len(entries.span), dense.shape[1]), dense.dtype)
+    add = _by_kernel if dense.size >= LEAST_KERNEL_CELLS else _by_scipy
+    add([total], [entries], [dense], 0)
+    return total
+
+
 def _by_scipy(
     totals: Sequence[Floats], block: Sequence[Entries], band: Sequence[Floats], first_row: int
 ) -> None:

@@ -56,21 +56,21 @@ class Evidence:
                 shares,
                 lean,
                 excess,
-                np.log1p(0.9 * shares / base),
-                np.log1p(0.9 * lean / base),
+                np.log(1 + 0.9 * shares / base),  # log1p is several times slower without AVX-512
+                np.log(1 + 0.9 * lean / base),
             ]
             if hop == 0:
                 friends = mass * self.degrees  # who are labelled
                 signals += [
                     shares * np.sqrt(friends),
                     lean * root,
-                    np.log1p(labels * self.degrees / base),
+                    np.log(1 + labels * self.degrees / base),
                 ]
         signals += [*self.lifts, content, content / (1 + root)]
         if places is not None:
             signals += [(own @ places)[:, None] * places for own in signals]
             signals += [root * places**2, np.log1p(root) * places**2]
-        return np.stack(signals).astype(np.float32)
+        return np.stack(signals, dtype=np.float32)
 
     def summaries(self, reading: Floats) -> Floats:
         """A few numbers from each source, for the trees. `reading` is values by numbers."""
