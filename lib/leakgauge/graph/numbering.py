@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Answered, Engine, Pieces, numbers
-from leakgauge.engines.tables import scatter
+from leakgauge.engines.tables import distinct_texts, scatter
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Cut, Ids
 
@@ -59,11 +59,9 @@ def code_names(name: str, table: pa.Table, kinds: Mapping[str, Sequence[str]]) -
         for column in (column for column in possible if column in table.column_names):
             places = []
             for start in range(0, len(table), WINDOW_NAMES):
-                coded = (
-                    table[column].slice(start, WINDOW_NAMES).combine_chunks().dictionary_encode()
-                )
-                places.append(coded.indices.to_numpy() + np.int32(sum(map(len, listed))))
-                listed.append(coded.dictionary.cast(pa.large_string()))
+                names, own = distinct_texts(table[column].slice(start, WINDOW_NAMES))
+                places.append(own + np.int32(sum(map(len, listed))))
+                listed.append(names.cast(pa.large_string()))
             at = table.column_names.index(column)
             table = table.set_column(at, column, pa.chunked_array(places, pa.int32()))
         lists[kind] = pa.table({"name": pa.concat_arrays(listed)})
@@ -83,16 +81,16 @@ def number_names(engine: Engine, batches: Pieces[Coded], kind: str) -> Numbering
 
     def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[Range]:
         parts = [part for _, own in requests for part in own["name"].chunks]
-        coded = pa.chunked_array(parts, pa.large_string()).combine_chunks().dictionary_encode()
-        order = pc.sort_indices(coded.dictionary).to_numpy()
-        ranks = np.argsort(order).astype(np.int32)[coded.indices.to_numpy()]
+        names, places = distinct_texts(pa.chunked_array(parts, pa.large_string()))
+        order = pc.sort_indices(names).to_numpy()
+        ranks = np.argsort(order).astype(np.int32)[places]
         by_batch, start = {}, 0
         for key, own in requests:
             by_batch[key] = pa.table(
                 {"place": own["place"], "rank": ranks[start : start + len(own)]}
             )
             start += len(own)
-        return Answered(Range(pa.table({kind: coded.dictionary.take(order)}), by_batch), len(order))
+        return Answered(Range(pa.table({kind: names.take(order)}), by_batch), len(order))
 
     def reply(at: int, own: Range) -> Iterator[tuple[int, pa.Table]]:
         for key, ranked in own.ranks.items():
