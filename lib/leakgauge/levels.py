@@ -42,28 +42,39 @@ class Level:
         return spec_text(self.defense, self.level)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CountLevel(Level):
+    """A level of a defense of counts, with its differential privacy if it has any."""
+
+    epsilon: float | None = None  # of the whole release
+    delta: float | None = None
+    sensitivity: int | None = None  # the most counts that one person moves
+    scale: float | None = None  # of the noise on each count
+    ceiling: float | None = None  # on any test of one person: true- less false-positive rate
+
+
 @dataclass(frozen=True)
 class Uncovered:
-    """What a pass on a secret with two values leaves out, for want of people."""
+    """What a pass leaves out, for want of people."""
 
     values: list[str]
     least_surest_share: float | None  # the smallest of the surest groups that is covered
 
 
 @dataclass(frozen=True, kw_only=True)
-class BitLevel(Level):
-    """A level of a defense of a secret with two values."""
+class BitLevel(CountLevel):
+    """A level of a defense of counts of a secret."""
 
     risks: dict[str, Estimate | None]
     groups: dict[str, Group]
     headline: Group | None
     not_covered: Uncovered
     certain: int  # people whose value the release proves
-    certain_rare: int  # those of them who have the rarer value
+    certain_rare: int  # those of them who lack the commonest value
 
 
-def in_views(assessment: Assessment, rare_value: str) -> dict[str, Any]:
-    """The fields of a `BitLevel` that follow from its assessment."""
+def in_views(assessment: Assessment, values: Sequence[str]) -> dict[str, Any]:
+    """The fields of a `BitLevel` that follow from its assessment of these values."""
     covered = assessment.covered
     return {
         "risk": assessment.risk,
@@ -71,7 +82,7 @@ def in_views(assessment: Assessment, rare_value: str) -> dict[str, Any]:
         "groups": assessment.groups,
         "headline": assessment.headline,
         "not_covered": Uncovered(
-            [] if any(group.value for group in covered) else [rare_value],
+            [value for value in values if all(group.value != value for group in covered)],
             min((group.share for group in covered if group.share), default=None),
         ),
     }
@@ -158,6 +169,12 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
                 raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
             specs += [Spec(kind, float(number), item.endswith("%")) for number in numbers]
     return list(dict.fromkeys(specs))
+
+
+def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> CountLevel | None:
+    counted = [level for level in passing(levels, limit) if isinstance(level, CountLevel)]
+    guaranteed = (level for level in counted if level.epsilon)
+    return max(guaranteed, key=lambda level: level.epsilon or 0, default=None)
 
 
 def passing(levels: Sequence[Kind], limit: float) -> list[Kind]:

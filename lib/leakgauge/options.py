@@ -41,6 +41,9 @@ def _convert(name: str, value: Any, kind: str) -> Any:
             return value
     if not kind.startswith("tuple"):
         return value
+    if name == "crosstab":  # each table is a list of columns
+        tables = [value] if isinstance(value, str) else value
+        return tuple(tuple(split_names(own) if isinstance(own, str) else own) for own in tables)
     if name == "protect":  # a value may hold a comma
         return tuple(map(str, [value] if isinstance(value, str | Real) else value))
     if isinstance(value, Real) or (isinstance(value, str) and name == "defense"):

@@ -6,6 +6,7 @@ from scipy.stats import hypergeom
 
 from leakgauge import InputError
 from leakgauge.counts.defenses import KINDS, Defense, defenses_for
+from leakgauge.counts.privacy import Accountant
 
 
 def test_levels_come_as_lists_ranges_and_shares():
@@ -59,7 +60,10 @@ def test_halves_are_rounded_up_and_level_0_is_no_defense():
 
 @given(st.sampled_from(KINDS[1:]), st.integers(1, 40), st.integers(0, 99))
 def test_the_true_count_lies_within_the_limits_read_from_a_release(kind, level, seed):
-    random, defense = np.random.default_rng(seed), Defense(kind, level)
+    random, defense = (
+        np.random.default_rng(seed),
+        Accountant(3, 1e-6).calibrate(Defense(kind, level)),
+    )
     sizes = random.integers(1, 41, 50)
     counts = random.integers(
         0, (np.minimum(sizes, level) if defense.is_fixed_sample else sizes) + 1

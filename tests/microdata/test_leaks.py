@@ -9,6 +9,7 @@ import leakgauge
 import leaky_releases as generated
 from leakgauge import InputError
 from leakgauge.counts.defenses import Defense
+from leakgauge.counts.privacy import Accountant
 from leakgauge.microdata.baselines import pattern_chances
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS, learn_log_odds
@@ -35,11 +36,10 @@ def reconstructed(pattern, noise, attacks, trials=5):
     settings = ReconstructSettings(public=tuple(PUBLIC), secret="secret", attacks=attacks)
     texts, groupings = groupings_of(people[PUBLIC])
     truth = Truth(people.secret.to_numpy(float), 1.0 - people.secret.to_numpy())
-    run = Trials(
-        hash_inputs(texts, settings), None, 800, groupings, truth, pattern != "none", settings
-    )
+    inputs, accountant = hash_inputs(texts, settings), Accountant(800, 1e-6)
+    run = Trials(inputs, None, 800, groupings, truth, pattern != "none", settings, accountant)
     rows = [row for trial in range(trials) for row in run((trial, [Defense("noise", noise)]))]
-    return Scorer(truth, "1", settings, True).levels(rows)[0]
+    return Scorer(truth, "1", settings, True, accountant).levels(rows)[0]
 
 
 @pytest.mark.parametrize(

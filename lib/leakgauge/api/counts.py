@@ -13,7 +13,6 @@ from leakgauge.counts.settings import DesignSettings, RecoverSettings, Threshold
 from leakgauge.counts.thresholds import Thresholds, sweep_thresholds
 from leakgauge.options import make_settings
 from leakgauge.tables.reader import Table
-from leakgauge.tables.schema import COUNTS, PUSHES, TRUTH
 
 
 def design(spark: SparkSession, **options: Any) -> DataFrame:
@@ -30,13 +29,23 @@ def recover(
     scratch: Path | None = None,
     **options: Any,
 ) -> Result[recovery.Recovery]:
-    """Decode the counts, or those that the truth gives under each defense. Gives `estimates`."""
+    """Decode the counts, or those that the truth gives under each defense.
+
+    Gives `estimates`, and with `write_release` a `release` if a level passes.
+    """
     settings = make_settings(RecoverSettings, options)
-    tables = Table.of(pushes, PUSHES), Table.if_given(counts, COUNTS), Table.if_given(truth, TRUTH)
+    of_pushes, of_counts, of_truth = settings.schemas
+    tables = (
+        Table.of(pushes, of_pushes),
+        Table.if_given(counts, of_counts),
+        Table.if_given(truth, of_truth),
+    )
     return call(
         pushes.sparkSession,
         scratch,
-        lambda out, workspace: recovery.recover(*tables, settings, out / "estimates", workspace),
+        lambda out, workspace: recovery.recover(
+            *tables, settings, out / "estimates", out / "release", workspace
+        ),
     )
 
 

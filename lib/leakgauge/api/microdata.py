@@ -9,9 +9,12 @@ from pyspark.sql import DataFrame
 
 from leakgauge.api.calls import Path, Result, call
 from leakgauge.microdata import reconstruction, reidentification
+from leakgauge.microdata.crosstabs.audit import audit_crosstabs
 from leakgauge.microdata.membership import Membership, trace_members
 from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings, ReidentifySettings
 from leakgauge.options import make_settings
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
 
 
@@ -42,28 +45,39 @@ def reconstruct(
 ) -> Result[reconstruction.Reconstruction]:
     """Rebuild the secret from counts; `predicates` are SQL conditions.
 
-    Gives `trials` and `estimates`.
+    Gives `trials` and `estimates`, and with `write_release` a `release` if a level passes.
     """
     settings = make_settings(ReconstructSettings, options)
     tables = Table.of(table, settings.schemas[0]), Table.if_given(reference, settings.schemas[1])
-    lines = predicates.splitlines() if isinstance(predicates, str) else predicates
-    return call(
-        table.sparkSession,
-        scratch,
-        lambda out, workspace: reconstruction.reconstruct(
-            *tables, lines, settings, out / "trials", out / "estimates", workspace
-        ),
-    )
+    settings.check_queries(predicates is not None)
+
+    def run(out: Location, workspace: Workspace) -> reconstruction.Reconstruction:
+        estimates, lines = out / "estimates", _lines(predicates)
+        if settings.crosstab:
+            return audit_crosstabs(*tables, settings, out, estimates, workspace)
+        return reconstruction.reconstruct(*tables, lines, settings, out, estimates, workspace)
+
+    return call(table.sparkSession, scratch, run)
 
 
 def membership(
-    *, table: DataFrame, population: DataFrame, scratch: Path | None = None, **options: Any
+    *,
+    table: DataFrame,
+    population: DataFrame,
+    predicates: Sequence[str] | None = None,
+    scratch: Path | None = None,
+    **options: Any,
 ) -> Result[Membership]:
     """Tell the table's members from the rest of the population. Gives `trials`."""
-    settings = make_settings(MembershipSettings, options)
+    settings, lines = make_settings(MembershipSettings, options), _lines(predicates)
+    settings.check_queries(predicates is not None)
     tables = Table.of(table, settings.schemas[0]), Table.of(population, settings.schemas[1])
     return call(
         table.sparkSession,
         scratch,
-        lambda out, workspace: trace_members(*tables, settings, out / "trials", workspace),
+        lambda out, workspace: trace_members(*tables, lines, settings, out / "trials", workspace),
     )
+
+
+def _lines(predicates: Sequence[str] | None) -> Sequence[str] | None:
+    return predicates.splitlines() if isinstance(predicates, str) else predicates

@@ -15,7 +15,8 @@ from leakgauge.statistics import Estimate, change, strongest_known
 
 Summary = dict[str, Any]
 
-_BESIDE_THE_POINT = ("compare", "max_risk", "summary_only")  # settings that cannot move a risk
+# Settings that cannot move a risk.
+_BESIDE_THE_POINT = ("compare", "max_risk", "summary_only", "write_release")
 
 
 def read_earlier(job: Job, options: Options, spark: SparkSession) -> Summary | None:

@@ -50,7 +50,7 @@ def _run(run: Run) -> Outcome:
     lines = [
         f"Generated {counts['pushes']:,} pushes of {settings.articles:,} articles to "
         f"{settings.users:,} users (β = {beta:.4g}).",
-        f"With these degrees, uncoupled, bounds recovers every bit up to ε* = {limit:.4f}.",
+        f"With these degrees, uncoupled, bounds recovers every bit up to a rate of {limit:.4f}.",
     ]
     return Outcome(figures, lines)
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from leakgauge.commands import comparison
 from leakgauge.commands.comparison import Summary
 from leakgauge.commands.job import Outcome
-from leakgauge.levels import passing
+from leakgauge.levels import CountLevel, largest_passing_epsilon, passing
 from leakgauge.report.page import printable
 from leakgauge.statistics import Estimate, Verdict, verdict
 
@@ -36,6 +36,9 @@ def judge(summary: Summary, outcome: Outcome, earlier: Summary | None) -> None:
         ]
         passed = [] if limit is None else passing(outcome.levels, limit)
         summary["cheapest_passing"] = passed[0].spec if passed else None
+        if isinstance(outcome.levels[0], CountLevel):
+            best = None if limit is None else largest_passing_epsilon(outcome.levels, limit)
+            summary["largest_passing_epsilon"] = best.epsilon if best else None
     for own in summary.get("attributes", {}).values():
         own["verdict"] = decide(own["risk"] and Estimate(**own["risk"]), own["trusted"])
     if outcome.page and summary["verdict"] in outcome.page.on_verdict:

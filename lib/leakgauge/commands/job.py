@@ -195,7 +195,9 @@ def _read_config(context: click.Context, parameter: click.Parameter, path: Path 
                 f"{path} sets '{key}', which {context.command.name} lacks{hint}"
             )
         if known[name].multiple:
-            value = [str(part) for part in (value if isinstance(value, list) else [value])]
+            parts = value if isinstance(value, list) else [value]
+            takes_lists = isinstance(known[name].type, Names)
+            value = [part if takes_lists else str(part) for part in parts]
         elif isinstance(value, list | dict) and not isinstance(known[name].type, Names):
             raise click.BadParameter(f"'{key}' in {path} takes one value")
         # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.

@@ -19,7 +19,7 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.reconstruct import QUERY_OPTIONS
+from leakgauge.commands.reconstruct import QUERY_OPTIONS, read_predicates
 from leakgauge.commands.tables import open_given, read_options
 from leakgauge.errors import InputError
 from leakgauge.microdata.settings import PROBABILITY_RULES, THRESHOLD_RULES, MembershipSettings
@@ -31,6 +31,7 @@ _setting = options_of(MembershipSettings)
 
 def _settings(options: Options) -> MembershipSettings:
     settings = settings_from(MembershipSettings, options)
+    settings.check_queries(options["predicates"] is not None)
     read_options(options, settings.schemas)
     return settings
 
@@ -58,9 +59,8 @@ def _run(run: Run) -> Outcome:
         levels = _common_levels(Location.of(run.workspace.spark, run.options["reconstruction"]))
         settings = replace(settings, defense=(*settings.defense, *levels))
     tables = open_given(run, settings.schemas)
-    found = trace_members(
-        tables["table"], tables["population"], settings, run.result / "trials", run.workspace
-    )
+    given = tables["table"], tables["population"], read_predicates(run, settings.schemas)
+    found = trace_members(*given, settings, run.result / "trials", run.workspace)
     return Outcome.of(found, page(found, run.options["max_risk"]))
 
 
@@ -72,7 +72,9 @@ JOB = Job(
         option("--table", "A row for each member.", type=InputPath(), required=True),
         option("--population", "Everyone, the members included.", type=InputPath(), required=True),
         option("--id", "The column by which to find the members there.", metavar="NAME"),
-        defense_option("Such as none (the default), round:40, noise:10,20 or subsample:5."),
+        defense_option(
+            "Such as none (the default), round:40, noise:10,20, suppress:5 or laplace:1."
+        ),
         option(
             "--reconstruction",
             "A reconstruct result, whose common levels to add.",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import click
 
 from leakgauge.commands.job import (
@@ -19,15 +21,26 @@ from leakgauge.commands.job import (
     settings_from,
     switch,
 )
+from leakgauge.commands.releasing import DELTA_OPTION, WRITE_OPTION, add_csv
 from leakgauge.commands.tables import TEXT_OPTIONS, open_given, read_options
-from leakgauge.errors import require
 from leakgauge.microdata.settings import ATTACK_NAMES, BASELINE_NAMES, ReconstructSettings
 from leakgauge.tables.reader import read_lines
+from leakgauge.tables.schema import Schema
 
 _setting = options_of(ReconstructSettings)
 
 QUERY_OPTIONS = (
-    option("--public", "The columns that the attacker knows.", type=Names(), required=True),
+    option(
+        "--crosstab",
+        "The public columns of a table that you will publish with its margins. It may be repeated.",
+        type=Names(),
+        multiple=True,
+    ),
+    option(
+        "--predicates", "A file of your own queries, one SQL condition a line.", type=InputPath()
+    ),
+    option("--public", "The columns that the attacker knows. --crosstab needs none.", type=Names()),
+    DELTA_OPTION,
     _setting("--trials", "Trials at each level."),
     _setting("--prime", "The modulus of the hash predicates."),
     switch("as-published", "Hash as the homework prints it, without a random offset."),
@@ -36,44 +49,54 @@ QUERY_OPTIONS = (
 
 
 def _settings(options: Options) -> ReconstructSettings:
-    require(
-        {
-            "give either --queries or --predicates": None
-            in (options["queries"], options["predicates"])
-        }
-    )
     settings = settings_from(ReconstructSettings, options)
+    settings.check_queries(options["predicates"] is not None)
     read_options(options, settings.schemas)
     return settings
 
 
-def _run(run: Run) -> Outcome:
-    from leakgauge.microdata.reconstruction import reconstruct
-    from leakgauge.report.reconstruction import page
+def read_predicates(run: Run, schemas: Sequence[Schema]) -> Sequence[str] | None:
+    if (path := run.options["predicates"]) is None:
+        return None
+    return read_lines(run.workspace.spark, path, read_options(run.options, schemas))
 
-    options, settings = run.options, _settings(run.options)
-    tables, lines = open_given(run, settings.schemas), None
-    if options["predicates"] is not None:
-        lines = read_lines(
-            run.workspace.spark, options["predicates"], read_options(options, settings.schemas)
-        )
-    out = run.result / "trials", run.per_person and run.per_person / "estimates"
-    found = reconstruct(
-        tables["table"], tables.get("reference"), lines, settings, *out, run.workspace
-    )
-    return Outcome.of(found, page(found, settings.secret, options["max_risk"]))
+
+def _run(run: Run) -> Outcome:
+    from leakgauge.microdata.crosstabs.audit import audit_crosstabs
+    from leakgauge.microdata.reconstruction import reconstruct
+    from leakgauge.report import crosstabs, reconstruction
+
+    settings = _settings(run.options)
+    tables = open_given(run, settings.schemas)
+    given = tables["table"], tables.get("reference")
+    estimates = run.per_person and run.per_person / "estimates"
+    if settings.crosstab:
+        audit = audit_crosstabs(*given, settings, run.result, estimates, run.workspace)
+        outcome = Outcome.of(audit, crosstabs.page(audit, settings))
+    else:
+        lines = read_predicates(run, settings.schemas)
+        found = reconstruct(*given, lines, settings, run.result, estimates, run.workspace)
+        outcome = Outcome.of(found, reconstruction.page(found, settings))
+    add_csv(run)
+    return outcome
 
 
 JOB = Job(
     name="reconstruct",
     help="Measure how much of a secret column can be rebuilt from counts over the public columns, "
     "under each level of each defense.",
-    example="--table people.csv --public sex,age,zip --secret smoker --out audit",
+    example="--table people.csv --secret smoker --crosstab sex,age --crosstab zip --out audit",
     options=(
         option("--table", "A row for each person.", type=InputPath(), required=True),
-        option("--secret", "A column with two values.", required=True, metavar="NAME"),
+        option(
+            "--secret",
+            "A column with two values, or with --crosstab up to 100.",
+            required=True,
+            metavar="NAME",
+        ),
         defense_option(
-            "Such as none, round:1..100, noise:1,2.5 or subsample:10%. By default, a sweep of all."
+            "Such as none, round:1..100, noise:1,2.5, subsample:10%, suppress:5, laplace:0.5,1 or "
+            "gaussian:1. By default none for --crosstab, and else a sweep of the first four."
         ),
         option(
             "--queries",
@@ -81,11 +104,7 @@ JOB = Job(
             "and then more, and no level can pass.",
             type=int,
         ),
-        option(
-            "--predicates",
-            "A file of your own queries, one SQL condition a line.",
-            type=InputPath(),
-        ),
+        WRITE_OPTION,
         _setting(
             "--baseline",
             "What is known without the release: the commoner value, or the secret's pattern in "

@@ -15,12 +15,16 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
+from leakgauge.commands.releasing import DELTA_OPTION, RELEASE, WRITE_OPTION, add_csv
 from leakgauge.commands.tables import READ_OPTIONS, open_given, read_options, table_option
 from leakgauge.counts.settings import DECODER_NAMES, ENGINE_NAMES, RecoverSettings
 from leakgauge.tables.schema import COUNTS, PUSHES, TRUTH
 
 SCHEMAS = (PUSHES, COUNTS, TRUTH)
-SPECS = "none, round:5, noise:1.5, subsample:90, subsample:10% or subsample-fixed:10%"
+SPECS = (
+    "none, round:5, noise:1.5, subsample:90, subsample:10%, subsample-fixed:10%, suppress:5, "
+    "laplace:1 or gaussian:1"
+)
 
 _setting = options_of(RecoverSettings)
 
@@ -36,16 +40,19 @@ def _run(run: Run) -> Outcome:
     from leakgauge.counts.recovery import recover
     from leakgauge.report.recovery import page
 
-    tables, out = open_given(run, SCHEMAS), run.per_person
+    settings = _settings(run.options)
+    tables, out = open_given(run, settings.schemas), run.per_person
     found = recover(
         tables["pushes"],
         tables.get("counts"),
         tables.get("truth"),
-        _settings(run.options),
+        settings,
         out / "estimates" if out else None,
+        run.result / RELEASE,
         run.workspace,
     )
-    return Outcome.of(found, page(found, run.options["max_risk"]))
+    add_csv(run)
+    return Outcome.of(found, page(found, settings))
 
 
 JOB = Job(
@@ -59,6 +66,8 @@ JOB = Job(
         _setting("--released-with", f"How the counts were made: {SPECS}.", metavar="SPEC"),
         table_option(TRUTH, "Each user's bit, which only the scoring sees."),
         defense_option("Releases to simulate; a level may be a list or range, as in round:2..5."),
+        DELTA_OPTION,
+        WRITE_OPTION,
         _setting("--decoder", "bayes is the strongest.", type=click.Choice(DECODER_NAMES)),
         _setting(
             "--engine",

@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 from leakgauge import __version__
 from leakgauge.commands import comparison, gate, load_job
 from leakgauge.commands.job import Job, Options, Outcome, People, Run
+from leakgauge.commands.releasing import SPENT_TWICE, overwrites_release
 from leakgauge.errors import InputError
 from leakgauge.report.render import render_page
 from leakgauge.runs import results
@@ -109,6 +110,8 @@ def finish(
                 raise InputError(f"the result {folder.out} {fault}")
             progress.say(f"warning: This result {fault}.")
         progress.say("This result is already finished; nothing was computed.")
+        if overwrites_release(options, folder.out):
+            progress.say(f"warning: Its release is kept, in spite of --overwrite. {SPENT_TWICE}")
     return summary
 
 
@@ -148,6 +151,8 @@ def _compute(
     """Fill the staged result."""
     spark = folder.out.spark
     is_resumed = workspace.root.exists()
+    if replaces_release := overwrites_release(options, folder.out):
+        workspace.progress.say(f"warning: --overwrite will delete the release here. {SPENT_TWICE}")
     started = time.perf_counter()
     try:
         earlier = comparison.read_earlier(job, options, spark)
@@ -173,6 +178,8 @@ def _compute(
         "peak_memory_mb": memory.peaks_mb,
         "spark": {"version": spark.version, "master": spark.sparkContext.master},
     }
+    if replaces_release and summary.get("release"):
+        summary["warnings"].append(f"This release replaces an earlier one. {SPENT_TWICE}")
     if job.is_audit:
         gate.judge(summary, outcome, earlier)
     workspace.guard()

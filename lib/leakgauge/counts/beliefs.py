@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import exp, log
+from math import exp, log, sqrt
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from leakgauge.compiling import compiled
 from leakgauge.counts.audiences import Spread
 from leakgauge.counts.defenses import base_rate, common_rate
 from leakgauge.counts.design import Design
+from leakgauge.counts.laplace import slope_and_bend
 from leakgauge.counts.mechanisms import Evidence, Reals
 
 CERTAIN = 25.0  # the largest log-odds in a message
@@ -24,6 +25,7 @@ TOLERANCE = 1e-3
 UNDAMPED_SWEEPS = 100
 RATE_SWEEPS = 30  # after which the rate stays; under heavy noise it would drift for ever
 MAX_EXACT_RANGE = 600  # of the logarithms of the weights of counts, past which they underflow
+LAPLACE_SHOWS = 0.5  # of a sum's own variance; less noise than this looks normal beside it
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,7 @@ class Factors:
             self.table,
             evidence.mean,
             evidence.variance,
+            float(evidence.laplace_scale),
             self.pulls,
             float(logit(rate)),
             totals,
@@ -123,6 +126,7 @@ def _sweep(
     table: Any,
     mean: Any,
     variance: Any,
+    laplace_scale: float,
     pulls: Any,
     prior: float,
     totals: Any,
@@ -140,7 +144,11 @@ def _sweep(
         pull = pulls[article] * _openness(odds, exp(prior)) if pulls[article] else 0.0
         likelihood = table[offsets[article] : offsets[article + 1]]
         if not len(likelihood) or len(likelihood) * abs(prior) > MAX_EXACT_RANGE:
-            _gaussian_factor(odds, mean[article], variance[article] / (1 + pull))
+            noise, scale = variance[article] / (1 + pull), laplace_scale / sqrt(1 + pull)
+            if scale and noise > LAPLACE_SHOWS * _spread(odds):
+                _laplace_factor(odds, mean[article], scale)
+            else:
+                _gaussian_factor(odds, mean[article], noise)
         else:
             if pull:
                 likelihood = _pulled(likelihood, mean[article], pull / variance[article])
@@ -154,10 +162,7 @@ def _sweep(
 @compiled
 def _openness(odds: Any, prior_odds: float) -> float:
     """How much of their doubt an article's users have left. Known users need no audience's rate."""
-    variance = 0.0
-    for own in odds:
-        variance += own / (1 + own) ** 2
-    return min(1.0, variance / len(odds) * (1 + prior_odds) ** 2 / prior_odds)
+    return min(1.0, _spread(odds) / len(odds) * (1 + prior_odds) ** 2 / prior_odds)
 
 
 @compiled
@@ -201,6 +206,24 @@ def _exact_factor(odds: Any, likelihood: Any, cells: Any) -> None:
         odds[user] = log((if_one + 1e-300) / (if_zero + 1e-300))
         if total > 1e30:
             cells[:width] /= total
+
+
+@compiled
+def _spread(odds: Any) -> float:
+    """The variance of the users' sum."""
+    variance = 0.0
+    for own in odds:
+        variance += own / (1 + own) ** 2
+    return variance
+
+
+@compiled
+def _laplace_factor(odds: Any, count: float, scale: float) -> None:
+    """Replace odds by messages, taking the users' sum as normal and the noise as Laplace's."""
+    chances = odds / (1 + odds)
+    slope, bend = slope_and_bend(count - chances.sum(), max(_spread(odds), 0.25), scale)
+    for user in range(len(odds)):
+        odds[user] = min(max(slope + bend * (chances[user] - 0.5), -1 / scale), 1 / scale)
 
 
 @compiled

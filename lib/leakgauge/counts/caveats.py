@@ -49,6 +49,12 @@ def doubts(
             f"Only bayes can pass a gate: it succeeds where {settings.decoder} fails, and under "
             "defenses."
         )
+    if settings.hides_counts and counts["articles_without_count"]:
+        yield (
+            "Some articles have no row in the counts. If they were suppressed, that tells an "
+            "attacker that they are small: give each a row with an empty count. If they were never "
+            "published, remove them from the pushes."
+        )
     if "scored_users" not in counts:
         yield (
             "Without --truth the figures are the decoder's own expectation, which can fail a gate "

@@ -24,8 +24,9 @@ def prove(design: Design, evidence: Evidence) -> States:
         is_open, known = states == UNRESOLVED, design.counts(states == ONE)
         rest = design if is_open.all() else Design.of(design.matrix[:, is_open])
         found = np.zeros(rest.users, np.int8)
-        if not evidence.variance.any():
-            found = _by_combination(rest, evidence.mean - known)
+        if (is_exact := evidence.variance == 0).any():
+            exact = rest if is_exact.all() else Design.of(rest.matrix[is_exact])
+            found = _by_combination(exact, (evidence.mean - known)[is_exact])
         if not found.any() and design.articles <= MAX_PAIRED_COUNTS:
             found = _by_difference(rest, evidence.low - known, evidence.high - known)
         if not found.any():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +15,29 @@ from leakgauge.errors import InputError
 from leakgauge.levels import Spec, parse_specs, spec_text
 
 KINDS = tuple(MECHANISMS)
+LEAST_EPSILON, MOST_EPSILON = 0.001, 1_000
+DEFAULT_DELTA = 1e-6
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """The differential privacy of a whole release."""
+
+    epsilon: float
+    delta: float
+    sensitivity: int  # the most counts that one person moves
+    scale: float  # of the noise on each count
+    ceiling: float  # on any test of one person: its true- less its false-positive rate
 
 
 @dataclass(frozen=True)
 class Defense:
-    """`level` is the multiple rounded to, the noise's standard deviation, or the rows sampled."""
+    """`level` is the multiple rounded to, the noise's standard deviation, the rows sampled, the
+    least count above 0 that is shown, or ε."""
 
     kind: str = "none"
     level: float = 0.0
+    guarantee: Guarantee | None = field(default=None, compare=False)  # see `Accountant`
 
     def __str__(self) -> str:
         return spec_text(self.kind, self.level)
@@ -30,8 +46,16 @@ class Defense:
     def is_fixed_sample(self) -> bool:
         return MECHANISMS[self.kind].is_fixed_sample
 
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The fields of a `CountLevel` that state its guarantee."""
+        return asdict(self.guarantee) if self.guarantee else {}
+
     def mechanism(self, rows: int) -> Exact:
         """For data of so many rows. The level 0 of any kind is no defense."""
+        if MECHANISMS[self.kind].is_private:
+            assert self.guarantee is not None, "the scale of the noise depends on the queries"
+            return MECHANISMS[self.kind](self.guarantee.scale, rows)
         return (MECHANISMS[self.kind] if self.level else Exact)(self.level, rows)
 
     def draws_noise(self, rows: int) -> bool:
@@ -93,7 +117,30 @@ def parse_defenses(texts: Sequence[str]) -> list[Spec]:
             raise InputError(f"the defense {text} is impossible: give a whole number{hint}")
         if is_sample and (not spec.level or (spec.is_percent and spec.level > 100)):
             raise InputError(f"the defense {text} is impossible: sample from one row to all")
+        if mechanism.is_private and not LEAST_EPSILON <= spec.level <= MOST_EPSILON:
+            raise InputError(
+                f"the defense {text} is impossible: its level is ε, which must be from "
+                f"{LEAST_EPSILON} to {MOST_EPSILON:,}"
+            )
     return specs
+
+
+def privacy_rules(delta: float) -> dict[str, bool]:
+    """What --delta must meet, by the message for when it does not."""
+    return {"--delta must be from 1e-30 to 0.1, such as 1e-6": 1e-30 <= delta <= 0.1}
+
+
+def release_rules(defense: Sequence[str], max_risk: float | None) -> dict[str, bool]:
+    """What --write-release needs, by the message for when it is lacking."""
+    return {
+        "--write-release needs --max-risk, since only a level that passes is written": (
+            max_risk is not None
+        ),
+        "--write-release cannot write subsample-fixed, since the risk depends on who is in the "
+        "sample; draw the sample yourself, and audit that": not any(
+            MECHANISMS[spec.kind].is_fixed_sample for spec in parse_defenses(defense)
+        ),
+    }
 
 
 def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> list[Defense]:

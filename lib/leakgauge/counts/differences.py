@@ -64,7 +64,10 @@ def use_pairs(
     # Articles with one audience repeat a count, which averages its noise away.
     repeats = F.when(by_case([own.draws_noise(pushes.users) for own in defenses]), F.count("*"))
     means = releases.join(pairs.audiences, "article", "inner").groupBy("case", "hash")
-    counts = means.agg(F.avg("count"), by_case(variances) / F.coalesce(repeats, F.lit(1)))
+    shown_from = by_case([own.level if own.kind == "suppress" else 0.0 for own in defenses])
+    is_exact = (shown_from > 0) & ((F.avg("count") == 0) | (F.avg("count") >= shown_from))
+    noise = F.when(is_exact, 0).otherwise(by_case(variances) / F.coalesce(repeats, F.lit(1)))
+    counts = means.agg(F.avg("count"), noise)
     gaps = (
         pairs.users.join(counts.toDF("case", "with", "more", "first"), "with", "inner")
         .join(counts.toDF("case", "without", "less", "second"), ["case", "without"], "inner")

@@ -14,6 +14,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, gammaln, log_ndtr, logit
 
+from leakgauge.counts import laplace
 from leakgauge.counts.defenses import base_rate, common_rate
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Evidence, Reals
@@ -23,6 +24,7 @@ TOLERANCE = 2e-3
 LASTING_SWING = 0.02  # of the users with the rarer value
 WEIGHT = 0.5  # of a site's new form
 LEAST_NOISE = 1e-4
+LEAST_LAPLACE_SCALE = 0.3  # under which a count is nearly exact, whatever the noise's shape
 MAX_OWN_VARIANCES_COST = 1e9  # multiplications a round; past it, all sites share one variance
 
 # With S = A diag(d) Aᵀ + diag(w) and a residual e: S⁻¹e, and the diagonals of AᵀS⁻¹A and S⁻¹.
@@ -113,6 +115,7 @@ def propagate_expectations(
     solve = _solve_own if is_own else _solve_shared
     pool: Callable[[Reals], Reals] = lambda v: v if is_own else np.full(len(v), v.mean())  # noqa: E731
     is_rounded = evidence.likelihood is None and bool(evidence.variance.any())
+    is_laplace = evidence.laplace_scale > LEAST_LAPLACE_SCALE
 
     rate = base_rate(evidence.mean.sum(), len(design.members))
     rate = min(max(rate, 1 / (users + 1)), users / (users + 1))
@@ -136,10 +139,17 @@ def propagate_expectations(
         bit_mean = bit_mean + WEIGHT * (mean + variance * (mean * precision - field) - bit_mean)
         bit_variance = bit_variance + WEIGHT * (variance - bit_variance)
 
-        if is_rounded:
+        if is_rounded or is_laplace:
             cavity = np.maximum(1 / inverse - count_variance, 1e-2)
             centre = count_mean - pull / inverse
-            mean, spread = _within(centre, cavity, evidence.low - 0.5, evidence.high + 0.5)
+            if is_laplace:
+                mean, spread = laplace.moments(
+                    centre, cavity, evidence.mean, evidence.laplace_scale
+                )
+            else:
+                slack = np.where(evidence.variance > 0, 0.5, LEAST_NOISE**0.5)
+                low, high = 1.0 * evidence.low - slack, 1.0 * evidence.high + slack
+                mean, spread = _within(centre, cavity, low, high)
             sharpness = np.clip(1 / pool(spread) - 1 / cavity, 1e-6, 1 / LEAST_NOISE)
             field = mean * sharpness + (mean - centre) / cavity
             field = WEIGHT * field + (1 - WEIGHT) * count_mean / count_variance

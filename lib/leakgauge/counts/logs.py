@@ -85,12 +85,16 @@ def given_release(log: Log, counts: DataFrame, defense: Defense) -> DataFrame:
             > F.floor(size / grid.users_per_unit + 0.5),
             f"are {off_grid}": F.abs(count - steps * grid.unit) > grid.slack,
         }
+    if defense.kind == "suppress":
+        impossible["are small, and yet not empty"] = (count > 0) & (count < defense.level)
     remedy = (
         f"They were taken to be released with '{defense}'; if not, say so with --released-with."
     )
     for problem, applies in impossible.items():
         example = F.format_string("%s: %s, of %d users", "article", count.cast("string"), size)
         refuse_rows(rows.where(applies).select(example), f"counts {problem}", remedy)
+    if defense.kind == "suppress":
+        rows = rows.fillna(defense.level / 2, ["count"])
     return rows.select(F.lit(0).alias("case"), F.col("id").alias("article"), "count")
 
 

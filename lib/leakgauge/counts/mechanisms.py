@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import exp, expm1, floor
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,9 +26,10 @@ class Evidence:
     variance: Reals
     # From queries and true counts. Without it, all counts within the limits are equally likely.
     likelihood: Callable[[Integers, Integers], Reals] | None = None
+    laplace_scale: float = 0.0  # where the noise is Laplace's, which a normal curve fits badly
 
     @classmethod
-    def around(cls, centre: Reals, reach: float, sizes: Integers) -> Evidence:
+    def around(cls, centre: Reals, reach: float | Reals, sizes: Integers) -> Evidence:
         low = np.maximum(0, np.ceil(centre - reach))
         high = np.minimum(sizes, np.ceil(centre + reach) - 1)
         variance = ((high - low + 1) ** 2 - 1) / 12
@@ -45,7 +47,8 @@ class Evidence:
             extra = precision[queries] * (counts - self.mean[queries]) ** 2 / 2
             return np.asarray(self.log_likelihood(queries, counts) - extra)
 
-        return replace(self, variance=self.variance / (1 + pulls), likelihood=likelihood)
+        variance = self.variance / (1 + pulls)
+        return replace(self, variance=variance, likelihood=likelihood, laplace_scale=0.0)
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,16 @@ class Exact:
     is_fixed_sample: ClassVar[bool] = False  # all counts are over one sample
     is_monotone: ClassVar[bool] = True  # a level that costs more never leaks more
     is_deterministic: ClassVar[bool] = True
+    is_private: ClassVar[bool] = False  # the user names its ε, and a lower one protects more
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return counts * 1.0
 
     def read(self, published: Reals, sizes: Integers) -> Evidence:
         return Evidence.around(np.rint(published), 0.5, sizes)
+
+    def is_hidden(self, published: Reals) -> NDArray[np.bool_]:
+        return np.zeros(len(published), bool)
 
     def grid(self) -> Grid | None:
         """None if it could publish any number."""
@@ -104,6 +111,23 @@ class Round(Exact):
         return 0.0, self.level**2 / 4
 
 
+class Suppress(Exact):
+    """Counts from 1 to one less than the level are hidden. Their middle stands for them."""
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        return np.where(self.is_hidden(counts * 1.0), self.level / 2, counts)
+
+    def is_hidden(self, published: Reals) -> NDArray[np.bool_]:
+        return (published >= 1) & (published < self.level)
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        reach = np.where(self.is_hidden(published), (self.level - 1) / 2, 0.5)
+        return Evidence.around(published, reach, sizes)
+
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        return 0.0, (self.level / 2 - 1) ** 2
+
+
 class Noise(Exact):
     """Normal noise, whose standard deviation is the level."""
 
@@ -125,6 +149,54 @@ class Noise(Exact):
 
     def squared_errors(self, count: float) -> tuple[float, float]:
         return self.level**2, self.level**2 + 1 / 12  # a holder may have rounded it
+
+
+class Gaussian(Noise):
+    """Discrete normal noise. Here the level is its scale, which follows from the user's ε."""
+
+    is_private = True
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        """By rejection from Laplace's noise, as in Canonne, Kamath and Steinke (2020)."""
+        noise, width = np.zeros(len(counts)), floor(self.level) + 1
+        lacking = np.arange(len(counts))
+        while len(lacking):
+            noise[lacking] = _discrete_laplace(width, len(lacking), random)
+            distance = np.abs(noise[lacking]) / self.level - self.level / width
+            lacking = lacking[random.random(len(lacking)) >= np.exp(-(distance**2) / 2)]
+        return counts + noise
+
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        return self.level**2 if self.level >= 1 else 0.0, self.level**2
+
+
+class Laplace(Noise):
+    """Discrete Laplace noise. Here the level is its scale, which follows from the user's ε."""
+
+    is_private = True
+
+    def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        return counts + _discrete_laplace(self.level, len(counts), random)
+
+    def read(self, published: Reals, sizes: Integers) -> Evidence:
+        def likelihood(queries: Integers, counts: Integers) -> Reals:
+            return -np.abs(counts - published[queries]) / self.level
+
+        low, variance = np.zeros(len(sizes), np.int64), np.full(len(sizes), self._variance)
+        return Evidence(low, sizes.astype(np.int64), published, variance, likelihood, self.level)
+
+    def squared_errors(self, count: float) -> tuple[float, float]:
+        return self._variance, self._variance
+
+    @property
+    def _variance(self) -> float:
+        """Never 0, which would make a count certain."""
+        return max(2 * exp(-1 / self.level) / expm1(-1 / self.level) ** 2, SLACK)
+
+
+def _discrete_laplace(scale: float, count: int, random: np.random.Generator) -> Reals:
+    up, down = random.geometric(-expm1(-1 / scale), (2, count))
+    return np.asarray(up - down, float)
 
 
 class _Scaled(Exact):
@@ -187,4 +259,7 @@ MECHANISMS: dict[str, type[Exact]] = {
     "noise": Noise,
     "subsample": Subsample,
     "subsample-fixed": FixedSubsample,
+    "suppress": Suppress,
+    "laplace": Laplace,
+    "gaussian": Gaussian,
 }

@@ -13,7 +13,9 @@ from leakgauge.counts import caveats, differences, evolution, logs, scoring
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.degrees import optimal_beta
 from leakgauge.counts.judging import Case, RecoveryLevel, judge_level, rare_value_of
-from leakgauge.counts.releases import simulate_releases
+from leakgauge.counts.privacy import Accountant
+from leakgauge.counts.publishing import Published, Publisher
+from leakgauge.counts.releases import named_parts, simulate_releases
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.solving import Pushes, Solution, refuse_early, solve
 from leakgauge.errors import InputError
@@ -50,6 +52,7 @@ class Recovery(JudgedBits):
     counts: dict[str, int]
     threshold: Threshold
     blocks: int
+    release: Published | None = None
 
 
 def recover(
@@ -58,6 +61,7 @@ def recover(
     truth: Table | None,
     settings: RecoverSettings,
     estimates: Location | None,
+    release: Location,
     workspace: Workspace,
 ) -> Recovery:
     """Decode the given counts, or those that the truth gives under each defense."""
@@ -73,8 +77,10 @@ def recover(
             totals |= matched
         doubts, luck = doubts_of(pushes, counts, truth), 0.0
         costs: Sequence[float | None] = [None]
+        accountant = Accountant(int(log.pushes.user_degrees.degrees[-1]), settings.delta)
         if published is not None:
-            defenses = defenses_for([settings.released_with], users, whole_rows=False)
+            named = defenses_for([settings.released_with], users, whole_rows=False)
+            defenses = [accountant.calibrate(named[0])]
             releases = logs.given_release(log, published, defenses[0])
             if bits is not None and defenses[0].level:
                 compare = partial(logs.compare_with_truth, log, releases, bits)
@@ -83,7 +89,8 @@ def recover(
                 )
         else:
             assert bits is not None
-            defenses = defenses_for(settings.defense or ["none"], users)
+            named = defenses_for(settings.defense or ["none"], users)
+            defenses = [accountant.calibrate(defense) for defense in named]
             made = simulate_releases(log.pushes, bits, defenses, settings.seed, workspace)
             releases, costs, luck = made.table, made.rmse, made.luck
 
@@ -127,6 +134,12 @@ def recover(
     levels = [replace(level, trusted=level.trusted and not doubts) for level in levels]
     restless = [level.spec for level in levels if not level.converged]
     least_defended = min(levels, key=lambda level: level.cost or 0)
+    written = None
+    if settings.write_release:
+        exact = partial(named_parts, made.exact, log.articles, workspace)
+        with shuffles_for(workspace.spark, log.pushes.articles):
+            publisher = Publisher(accountant, users, release, workspace)
+            written = publisher.publish(levels, settings.max_risk, exact)
     return Recovery(
         **over_levels(levels),
         warnings=[
@@ -140,6 +153,7 @@ def recover(
         counts=totals,
         threshold=_threshold(log, least_defended.estimated_rate),
         blocks=solution.blocks,
+        release=written,
     )
 
 

@@ -23,6 +23,7 @@ GROUP_ARTICLES = 1 << 18  # that share one random generator
 @dataclass(frozen=True)
 class Simulated:
     table: DataFrame  # case, article, count
+    exact: DataFrame  # article, count
     rmse: list[float]  # for each case
     luck: float  # see `luck_of_one_draw`
 
@@ -77,7 +78,18 @@ def simulate_releases(
         }
 
     record = workspace.stage("make counts", save)
-    return Simulated((workspace / "releases").read_table().drop("exact", "size"), **record)
+    saved = (workspace / "releases").read_table()
+    exact = saved.where("case = 0").select("article", F.col("exact").alias("count"))
+    return Simulated(saved.drop("exact", "size"), exact, **record)
+
+
+def named_parts(exact: DataFrame, articles: DataFrame, workspace: Workspace) -> Iterator[pa.Table]:
+    """The true counts under the articles' own names, in their order, a part at a time."""
+    named = exact.withColumnRenamed("article", "id").join(articles, "id", "inner")
+    location = workspace / "exact-counts"
+    ordered = named.select("article", "count").orderBy("article")
+    location.write_table(ordered, maxRecordsPerFile=str(GROUP_ARTICLES))
+    return (part.replace_schema_metadata() for part in location.read_parts())
 
 
 def _shuffled(number: Column, count: int, seed: int) -> Column:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
-from leakgauge.counts.defenses import parse_defenses
+from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, privacy_rules, release_rules
 from leakgauge.counts.degrees import Degrees, capacity_achieving
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.errors import InputError, require
 from leakgauge.risk import VIEWS, view_rules
-from leakgauge.tables.schema import BITS
+from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 
 DECODER_NAMES = ("bounds", "box", "bayes")
 ENGINE_NAMES = ("auto", "task", "spark")
@@ -106,6 +107,9 @@ class RecoverSettings:
     risk: tuple[str, ...] = VIEWS
     protect: tuple[str, ...] = ()
     seed: int = 0
+    delta: float = DEFAULT_DELTA
+    max_risk: float | None = None
+    write_release: bool = False
 
     def __post_init__(self) -> None:
         parse_defenses(self.defense)
@@ -122,8 +126,21 @@ class RecoverSettings:
                 "--protect takes the value 0 or 1": all(
                     value.casefold() in BITS for value in self.protect
                 ),
+                "--max-risk must be from 0 to 1": 0 <= (self.max_risk or 0) <= 1,
+                **privacy_rules(self.delta),
+                **(release_rules(self.defense, self.max_risk) if self.write_release else {}),
             }
         )
+
+    @property
+    def hides_counts(self) -> bool:
+        """Whether the given counts were suppressed, so that an empty one means something."""
+        return parse_defenses([self.released_with])[0].kind == "suppress"
+
+    @property
+    def schemas(self) -> tuple[Schema, Schema, Schema]:
+        count = Column("count", "number", may_be_empty=self.hides_counts)
+        return PUSHES, replace(COUNTS, columns=(COUNTS.columns[0], count)), TRUTH
 
     def check_tables(self, has_counts: bool, has_truth: bool) -> None:
         require(
@@ -138,6 +155,9 @@ class RecoverSettings:
                 ),
                 "--trials repeats simulated releases, and --counts is one release": not (
                     has_counts and self.trials
+                ),
+                "--write-release makes counts from --truth, and --counts are made already": not (
+                    has_counts and self.write_release
                 ),
             }
         )
@@ -167,6 +187,10 @@ class ThresholdSettings:
                 f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
                 "--rates must be between 0 and 1": all(0 < rate < 1 for rate in self.rates),
                 "--defense takes one level": len(parse_defenses([self.defense])) == 1,
+                "laplace and gaussian are fitted to a holder's own pushes, so give them to "
+                "recover; here, use noise": not any(
+                    MECHANISMS[spec.kind].is_private for spec in parse_defenses([self.defense])
+                ),
                 "--betas and --rates need --degrees or --capacities": (
                     bool(self.degrees or self.capacities) or not (self.betas or self.rates)
                 ),
@@ -230,7 +254,7 @@ class ThresholdSettings:
                 for beta in betas
             ]
         return [
-            over_betas("chosen", f"{name}, ε = {rate:g}", rate, shape)
+            over_betas("chosen", f"{name}, rate {rate:g}", rate, shape)
             for name, shape in shapes.items()
             for rate in rates
         ]

@@ -44,12 +44,17 @@ def as_text(name: str) -> Column:
     return F.when(F.col(name) != MISSING, F.col(name))
 
 
-def collect_classes(frame: DataFrame, names: Sequence[str], limit: int, what: str) -> pd.DataFrame:
+def collect_classes(
+    frame: DataFrame,
+    names: Sequence[str],
+    limit: int,
+    what: str,
+    remedy: str = "give a random sample of it",
+) -> pd.DataFrame:
     """Each distinct row of the columns with its `count`, in sorted order."""
     classes: pd.DataFrame = frame.groupBy(*names).count().limit(limit + 1).toPandas()
     if len(classes) > limit:
         raise InputError(
-            f"{what} has more distinct rows in these columns than the limit of {limit:,}; give a "
-            "random sample of it"
+            f"{what} has more distinct rows in these columns than the limit of {limit:,}; {remedy}"
         )
     return classes.sort_values(list(names), ignore_index=True)

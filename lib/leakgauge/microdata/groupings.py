@@ -47,7 +47,7 @@ def find_groupings(
     Each row stands for so many `people`. Text is put in bands too, for codes that share a start.
     A value needs `least_people` for a cell of its own, and bands and pairs as many on average.
     """
-    ranked = (_ranks(texts, name in numbers) for name, texts in public.items())
+    ranked = (ranks_of(texts, name in numbers) for name, texts in public.items())
     columns = [ranks for ranks in ranked if ranks.any()] or [np.zeros(len(public), np.intp)]
     room = MOST_ENTRIES // len(public)
     most_values = most_cells * FULL_COLUMNS // max(FULL_COLUMNS, len(columns))
@@ -60,7 +60,7 @@ def find_groupings(
         counts = [count for count in BANDS if 2 * count <= ranks.max() + 1 and count <= fitting][
             :most_bands
         ]
-        own = [values, *(_bands(ranks, people, count) for count in counts)]
+        own = [values, *(bands_of(ranks, people, count) for count in counts)]
         own = [codes for codes in own if codes.any()] or [values]
         parts += [(codes, OF_COLUMN / len(own), False) for codes in own]
         if values.max() > 1:
@@ -82,7 +82,9 @@ def _pairs(
     columns: Sequence[Codes], people: NDArray[Any], fitting: float, cells: int
 ) -> Iterator[Codes]:
     """Those with the fewest cells first, until they have so many in all."""
-    coarse = [own if own.max() < MOST_PAIRED_VALUES else _bands(own, people, 4) for own in columns]
+    coarse = [
+        own if own.max() < MOST_PAIRED_VALUES else bands_of(own, people, 4) for own in columns
+    ]
     sized = [(int(own.max()) + 1, own) for own in coarse]
     for (_, one), (size, other) in sorted(
         combinations(sized, 2), key=lambda two: two[0][0] * two[1][0]
@@ -94,7 +96,7 @@ def _pairs(
             yield codes
 
 
-def _ranks(texts: pd.Series, holds_numbers: bool) -> Codes:
+def ranks_of(texts: pd.Series, holds_numbers: bool) -> Codes:
     """Text without letters, such as 20,500 or a date, sorts by its length first."""
     codes, distinct = pd.factorize(texts, sort=True)
     keys: Any = np.zeros(len(distinct))
@@ -112,7 +114,7 @@ def _commonest(ranks: Codes, people: NDArray[Any], most: int, least: int) -> Cod
     return _dense(np.where((places < most) & (sizes >= least), places, most)[ranks])
 
 
-def _bands(ranks: Codes, people: NDArray[Any], count: int) -> Codes:
+def bands_of(ranks: Codes, people: NDArray[Any], count: int) -> Codes:
     sizes = np.bincount(ranks, people)
     middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
     return _dense((middles * count).astype(np.intp)[ranks])

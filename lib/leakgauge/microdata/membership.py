@@ -9,19 +9,21 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses import defenses_for
+from leakgauge.counts.defenses import Defense, defenses_for
+from leakgauge.counts.privacy import Accountant
 from leakgauge.errors import InputError
-from leakgauge.levels import Judged, Level, worst_risk
+from leakgauge.levels import CountLevel, Judged, worst_risk
+from leakgauge.microdata.crosstabs.members import CellTracing, OwnCounts
 from leakgauge.microdata.frames import Cells, collect_classes, load_cells
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS
-from leakgauge.microdata.predicates import hash_inputs
+from leakgauge.microdata.predicates import Predicates, hash_inputs
 from leakgauge.microdata.settings import MAX_CLASSES, MembershipSettings, column_name, names_of
-from leakgauge.microdata.signs import learn_pattern
+from leakgauge.microdata.signs import Counts, learn_pattern
 from leakgauge.microdata.tracing import SURE_PATTERN, Tracing, roc_rates
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import run_tasks
-from leakgauge.runs.workspace import Workspace, shuffles_for
+from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 from leakgauge.statistics import Estimate, change, over_trials, share_over_trials, strongest, wilson
 from leakgauge.tables.checks import refuse_rows
 from leakgauge.tables.reader import Table, doubts_of
@@ -60,13 +62,14 @@ def _gap(trials: pd.DataFrame, members: int) -> Estimate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MembershipLevel(Level):
+class MembershipLevel(CountLevel):
     cost: float
     rates: list[Rates]
     even_odds_risk: Estimate  # of an attacker who accuses whoever is likelier in than out
     roc: dict[
         str, list[float]
     ]  # each attack's true-positive rates at `roc_fprs`, with most queries
+    certain: int | None = None  # members whom the holder's own counts prove to be such
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,11 +80,14 @@ class Membership(Judged):
     look_alikes: int  # non-members who share all public columns with a member
     nominal_fpr: float
     roc_fprs: list[float]
+    own_queries: bool = False
+    predicates: Predicates | None = None
 
 
 def trace_members(
     table: Table,
     population: Table,
+    conditions: Sequence[str] | None,
     settings: MembershipSettings,
     trials: Location,
     workspace: Workspace,
@@ -103,21 +109,39 @@ def trace_members(
 
     fpr = settings.fpr or 1 / (10 * inside.rows)
     people, doubts = members + others, doubts_of(table, population)
-    groupings = find_groupings(classes, everyone.numbers, people, MOST_CELLS)
-    draws = 1
-    if learn_pattern(groupings, people, inside.rows, members * 1.0, 0).chance > SURE_PATTERN:
-        draws = min(PATTERN_DRAWS, ceil(MOST_SUMS / len(classes) / len(defenses)))
-    inputs = hash_inputs(classes, settings)
-    work = Tracing(inputs, members, others, defenses, draws, groupings, fpr, settings)
-    found = workspace.stage(
-        "run trials", lambda: {"rows": run_tasks(workspace.spark, work, range(settings.trials))}
-    )
+    own, predicates = None, None
+    if settings.crosstab or conditions is not None:
+        own = OwnCounts.of(workspace.spark, classes, everyone.numbers, people, conditions, settings)
+        if not own.is_published.any():
+            raise InputError(
+                "every predicate matches nobody or everybody; there is nothing to audit"
+            )
+        if predicates := own.predicates:
+            doubts += predicates.doubts()
+    # Queries that others will choose may all tell two people apart.
+    accountant = Accountant(own.sensitivity if own else max(settings.queries), settings.delta)
+    defenses = [accountant.calibrate(defense) for defense in defenses]
+
+    def run() -> Record:
+        if own:
+            work = CellTracing(own, members, others, fpr, settings.seed)
+            items = _releases(defenses, inside.rows, settings.trials)
+            return {"rows": run_tasks(workspace.spark, work, items)}
+        tracing = _at_random(classes, everyone.numbers, members, others, defenses, fpr, settings)
+        return {"rows": run_tasks(workspace.spark, tracing, range(settings.trials))}
+
+    found = workspace.stage("run trials", run)
     rows = pd.DataFrame([row for trial in found["rows"] for row in trial])
     trials.write_rows(rows.drop(columns="roc"))
     levels = [
-        _level(own, inside.rows, fpr, not doubts)
-        for _, own in rows.groupby(["defense", "level"], sort=False)
+        _level(part, inside.rows, fpr, not doubts, accountant)
+        for _, part in rows.groupby(["defense", "level"], sort=False)
     ]
+    if restless := [level.spec for level in levels if not (level.trusted or doubts)]:
+        doubts.append(
+            f"An attack did not converge under {', '.join(restless)}, so a low risk there means "
+            "nothing."
+        )
     look_alikes = int(others @ (members > 0))
     return Membership(
         risk=worst_risk(levels),
@@ -129,7 +153,39 @@ def trace_members(
         look_alikes=look_alikes,
         nominal_fpr=fpr,
         roc_fprs=roc_rates(int(others.sum())),
+        own_queries=own is not None,
+        predicates=predicates,
     )
+
+
+def _releases(
+    defenses: Sequence[Defense], members: int, trials: int
+) -> list[tuple[Defense, Sequence[int]]]:
+    """Each release to attack, with the trials that it serves."""
+    found: list[tuple[Defense, Sequence[int]]] = []
+    for defense in defenses:
+        if defense.draws_noise(members):
+            found += [(defense, [trial]) for trial in range(trials)]
+        else:
+            found.append((defense, range(trials)))
+    return found
+
+
+def _at_random(
+    classes: pd.DataFrame,
+    numbers: frozenset[str],
+    members: Counts,
+    others: Counts,
+    defenses: Sequence[Defense],
+    fpr: float,
+    settings: MembershipSettings,
+) -> Tracing:
+    people, draws = members + others, 1
+    groupings = find_groupings(classes, numbers, people, MOST_CELLS)
+    if learn_pattern(groupings, people, int(members.sum()), members * 1.0, 0).chance > SURE_PATTERN:
+        draws = min(PATTERN_DRAWS, ceil(MOST_SUMS / len(classes) / len(defenses)))
+    inputs = hash_inputs(classes, settings)
+    return Tracing(inputs, members, others, defenses, draws, groupings, fpr, settings)
 
 
 def _part(inside: Cells, everyone: Cells, settings: MembershipSettings) -> pd.DataFrame:
@@ -158,7 +214,9 @@ def _part(inside: Cells, everyone: Cells, settings: MembershipSettings) -> pd.Da
     return classes.drop(columns="count")
 
 
-def _level(rows: pd.DataFrame, members: int, nominal: float, trusted: bool) -> MembershipLevel:
+def _level(
+    rows: pd.DataFrame, members: int, nominal: float, trusted: bool, accountant: Accountant
+) -> MembershipLevel:
     rates = []
     for (attack, queries), trials in rows.groupby(["attack", "queries"]):
         shares = {}
@@ -182,13 +240,16 @@ def _level(rows: pd.DataFrame, members: int, nominal: float, trusted: bool) -> M
     most = rows[rows.queries == rows.queries.max()]
     risks = [rate.risk for rate in rates]
     bold = [own for own in rates if own.attack == "even-odds"]
+    kind, level, is_own = rows.defense.iloc[0], float(rows.level.iloc[0]), "certain" in rows
     return MembershipLevel(
-        defense=rows.defense.iloc[0],
-        level=float(rows.level.iloc[0]),
+        defense=kind,
+        level=level,
+        **accountant.figures(kind, level),
+        certain=int(rows.certain.max()) if is_own else None,
         cost=float(most.rmse.mean()),
         risk=replace(strongest(risks), low=max(risk.low for risk in risks)),
         even_odds_risk=bold[-1].risk,
-        trusted=trusted,
+        trusted=trusted and (not is_own or bool(rows.converged.all())),
         rates=rates,
         roc={str(attack): np.mean(list(roc), axis=0).tolist() for attack, roc in curves},
     )

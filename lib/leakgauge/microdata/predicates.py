@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,15 @@ class Predicates:
     @classmethod
     def of(cls, answers: NDArray[np.bool_]) -> Predicates:
         return cls(len(answers), int((~answers.any(axis=1)).sum()), int(answers.all(axis=1).sum()))
+
+    def doubts(self) -> Iterator[str]:
+        idle = self.matching_nobody + self.matching_everybody
+        if idle > 1 and 2 * idle >= self.count:
+            yield (
+                "At least half of the predicates match nobody or everybody, so they may not mean "
+                "what they should. Check that they write values as the table does; if they are "
+                "right, remove those that match nobody, and all but one that match everybody."
+            )
 
 
 def hash_inputs(public: pd.DataFrame, settings: QuerySettings) -> Reals:
@@ -80,6 +89,12 @@ def _parities(sums: Any, prime: float, bits: Any) -> None:
         bits[at] = rest - 2 * np.floor(rest / 2)
 
 
+def conditions_in(lines: Sequence[str]) -> list[str]:
+    """Without the blank lines and comments."""
+    stripped = (line.strip().removesuffix(";") for line in lines)
+    return [line for line in stripped if line and not line.startswith(("#", "--"))]
+
+
 def sql_predicates(
     spark: SparkSession,
     public: pd.DataFrame,
@@ -91,8 +106,7 @@ def sql_predicates(
 
     One that is null, as on a missing cell, does not. One that fails on a cell is an error.
     """
-    stripped = (line.strip().removesuffix(";") for line in lines)
-    conditions = [line for line in stripped if line and not line.startswith(("#", "--"))]
+    conditions = conditions_in(lines)
     if not 1 <= len(conditions) <= MAX_RECONSTRUCTION_QUERIES:
         raise InputError(
             f"give from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,} predicates, not "

@@ -8,22 +8,25 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
-from leakgauge.errors import InputError
+from leakgauge.counts.privacy import Accountant
+from leakgauge.counts.publishing import Published, Publisher
 from leakgauge.levels import JudgedBits, over_levels
 from leakgauge.microdata import single_target, sweep
 from leakgauge.microdata.attacks import Bits
 from leakgauge.microdata.baselines import Baseline, guess_by_regression, pattern_chances
+from leakgauge.microdata.cells import shown_heading
 from leakgauge.microdata.estimates import estimates_table
 from leakgauge.microdata.frames import load_cells
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.growth import grow
-from leakgauge.microdata.predicates import Predicates, hash_inputs, sql_predicates
+from leakgauge.microdata.predicates import Predicates, conditions_in, hash_inputs, sql_predicates
 from leakgauge.microdata.scoring import Scorer
-from leakgauge.microdata.secrets import Secrets, collect_reference, collect_secrets
+from leakgauge.microdata.secrets import Secrets, collect_reference, collect_secrets, secret_doubts
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.microdata.sweep import Common, Protection, ReconstructionLevel
 from leakgauge.microdata.trials import Trials
@@ -34,7 +37,6 @@ from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate, share_over_trials
 from leakgauge.tables.reader import Table, doubts_of
-from leakgauge.tables.schema import MISSING_MARKS, quoted
 
 FEW_RARE_ROWS = 30
 REFINING_ROUNDS = 2
@@ -65,6 +67,7 @@ class Reconstruction(JudgedBits):
     protection: dict[str, Protection]
     common: Common | None
     single_target: SingleTarget | None
+    release: Published | None = None
 
 
 def reconstruct(
@@ -72,13 +75,11 @@ def reconstruct(
     reference: Table | None,
     conditions: Sequence[str] | None,
     settings: ReconstructSettings,
-    trials: Location,
+    out: Location,
     estimates: Location | None,
     workspace: Workspace,
 ) -> Reconstruction:
     """Run every trial as part of a Spark task, and save a row for each attack in it."""
-    if conditions is not None and settings.queries is not None:
-        raise InputError("give either --queries or --predicates")
     cells, *others = load_cells([table, *filter(None, [reference])], workspace)
     secrets, rows = collect_secrets(cells, settings), cells.rows
     defenses = defenses_for(settings.defense, rows) or sweep.homework_levels(rows)
@@ -101,10 +102,14 @@ def reconstruct(
 
     inputs = hash_inputs(secrets.public, settings)
     queries = given.articles if given else settings.queries or 2 * rows
-    run = Trials(inputs, given, queries, groupings, truth, pattern is not None, settings)
+    # Queries that others will choose may all be about one person.
+    accountant = Accountant(int(given.transposed.sizes.max()) if given else queries, settings.delta)
+    run = Trials(
+        inputs, given, queries, groupings, truth, pattern is not None, settings, accountant
+    )
     doubts = [*doubts_of(table, reference), *_doubts(secrets, predicates, settings)]
-    scorer = Scorer(truth, secrets.rare_value, settings, not doubts)
-    levels = _sweep(run, scorer, defenses, secrets, trials, estimates, workspace)
+    scorer = Scorer(truth, secrets.rare_value, settings, not doubts, accountant)
+    levels = _sweep(run, scorer, defenses, secrets, out / "trials", estimates, workspace)
     is_limited = bool(given or settings.queries or settings.as_published)
     if not is_limited:
         levels = grow(levels, run, scorer, workspace)
@@ -114,12 +119,13 @@ def reconstruct(
             "with --predicates."
         )
 
-    if scorer.knows_all:
-        doubts.append(
-            "The pattern gets every row right, so the views average and value have nothing left to "
-            "measure, and no level that discloses anybody for certain can pass. If an outsider "
-            "would not know that pattern, leave out --baseline pattern."
-        )
+    doubts += scorer.doubts()
+
+    release = None
+    if settings.write_release and given and conditions:
+        exact = partial(_exact_counts, given, conditions, secrets, settings.secret)
+        publisher = Publisher(accountant, rows, out / "release", workspace)
+        release = publisher.publish(levels, settings.max_risk, exact)
 
     protection, common = sweep.advise(levels)
     is_small = given is None and rows <= single_target.MAX_ROWS
@@ -144,7 +150,20 @@ def reconstruct(
             if settings.single_target and is_small
             else None
         ),
+        release=release,
     )
+
+
+def _exact_counts(
+    given: Design, conditions: Sequence[str], secrets: Secrets, secret: str
+) -> list[pa.Table]:
+    """For each predicate, how many of its rows have the value that counts as 1."""
+    columns = {
+        "predicate": conditions_in(conditions),
+        shown_heading(secret, ("predicate", "count")): [secrets.values[1]] * given.articles,
+        "count": given.counts(secrets.bits),
+    }
+    return [pa.table(columns)]
 
 
 def _sweep(
@@ -197,24 +216,12 @@ def _doubts(
     secrets: Secrets, predicates: Predicates | None, settings: ReconstructSettings
 ) -> Iterator[str]:
     """Reasons why a low risk would mean nothing."""
-    if "bayes" not in settings.attacks:
-        yield "bayes was not run. It is the strongest attack, so without it no level can pass."
-    if marks := [value for value in secrets.values if value in MISSING_MARKS]:
-        yield (
-            f"{quoted(marks)} was taken for a value of the secret. If it means no answer, remove "
-            "those rows; if not, give it a plainer name."
-        )
+    yield from secret_doubts(secrets.values, settings)
     rare = (secrets.bits != secrets.commoner).sum()
     if settings.protect and rare * settings.trials < LEAST_PEOPLE:
         yield "The rarer value was scored too seldom for --protect; raise --trials."
     if predicates:
-        idle = predicates.matching_nobody + predicates.matching_everybody
-        if idle > 1 and 2 * idle >= predicates.count:
-            yield (
-                "At least half of the predicates match nobody or everybody, so they may not mean "
-                "what they should. Check that they write values as the table does; if they are "
-                "right, remove those that match nobody, and all but one that match everybody."
-            )
+        yield from predicates.doubts()
 
 
 def _warnings(

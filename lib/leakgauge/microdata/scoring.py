@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from leakgauge.counts.defenses import KINDS
 from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.privacy import Accountant
 from leakgauge.levels import in_views
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.microdata.sweep import AttackScore, ReconstructionLevel
@@ -27,12 +29,25 @@ class Scorer:
     rare_value: str
     settings: ReconstructSettings
     is_sound: bool  # nothing but the attacks themselves casts doubt
+    accountant: Accountant
+
+    @property
+    def judged_values(self) -> list[str]:
+        return [self.rare_value]
 
     @property
     def knows_all(self) -> bool:
         """Whether the baseline is never wrong, so that even a full leak adds nothing to it."""
         known = self.truth.known
         return known is not None and bool(((known > 0.5) == self.truth.ones).all())
+
+    def doubts(self) -> Iterator[str]:
+        if self.knows_all:
+            yield (
+                "The pattern gets every row right, so the views average and value have nothing "
+                "left to measure, and no level that discloses anybody for certain can pass. If an "
+                "outsider would not know that pattern, leave out --baseline pattern."
+            )
 
     def levels(self, found: list[Record]) -> list[ReconstructionLevel]:
         groups = pd.DataFrame(found).groupby(["defense", "level"])
@@ -47,7 +62,7 @@ class Scorer:
         risks = assess_bits({"pattern": tally[None]}, *sizes, self.rare_value, views).risks
         return {view: risk.estimate if risk else None for view, risk in risks.items()}
 
-    def _assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
+    def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
         truth, known = self.truth, self.truth.known
         baseline = None if known is None else tally_bits(known, known > 0.5, truth)
         sizes, is_protected = (truth.rare.sum(), truth.common.sum()), bool(self.settings.protect)
@@ -57,10 +72,10 @@ class Scorer:
         by_attack = {str(name): own for name, own in rows.groupby("attack", sort=False)}
         tallies = {name: np.array(list(own.tally)) for name, own in by_attack.items()}
         attacks = {
-            name: self._score(own, self._assess({name: tallies[name]}, ("average",)).risk)
+            name: self._score(own, self.assess({name: tallies[name]}, ("average",)).risk)
             for name, own in by_attack.items()
         }
-        assessment = self._assess(tallies, chosen_views(self.settings.risk))
+        assessment = self.assess(tallies, chosen_views(self.settings.risk))
         converged = bool(rows.converged.all())
         most_certain = rows.loc[rows.certain.idxmax()]
         is_judged = assessment.risk is not None and not (self.knows_all and most_certain.certain)
@@ -69,7 +84,8 @@ class Scorer:
             defense=kind,
             level=level,
             cost=float(rows.rmse.mean()),
-            **in_views(assessment, self.rare_value),
+            **self.accountant.figures(kind, level),
+            **in_views(assessment, self.judged_values),
             trusted=trusted,
             converged=converged,
             certain=int(most_certain.certain),
@@ -80,7 +96,7 @@ class Scorer:
         )
 
     def _score(self, trials: pd.DataFrame, risk: Estimate | None) -> AttackScore:
-        rare, rows = self.truth.rare.sum(), len(self.truth.rare)
+        rare, rows = self.truth.rare.sum(), (self.truth.ones + self.truth.zeros).sum()
         accuracy = share_over_trials(np.round(trials.accuracy * rows, 6), rows)
         return AttackScore(
             accuracy, share_over_trials(np.round(trials.rare_recall * rare, 6), rare), risk

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ from leakgauge.microdata.settings import (
     distinct,
     names_of,
 )
-from leakgauge.tables.schema import BITS, quoted
+from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Reference:
     people: NDArray[np.int64]
 
 
-def _spelt_alike(cells: pd.Series) -> pd.Series:
+def spelt_alike(cells: pd.Series) -> pd.Series:
     words = cells.str.casefold()
     return words.map(BITS).astype(str) if words.isin(BITS).all() else words
 
@@ -59,7 +60,8 @@ def collect_secrets(table: Cells, settings: ReconstructSettings) -> Secrets:
         raise InputError(
             f"the table has {table.rows:,} rows, and reconstruct's limit is "
             f"{MAX_RECONSTRUCTED_ROWS:,}. Audit the smallest group that one query can be confined "
-            "to, such as a region, or give the counts to recover."
+            "to, such as a region; name your tables with --crosstab, which takes any number of "
+            "rows; or give the counts to recover."
         )
     public, secret = names_of(settings.public), column_name(settings.secret)
     shown = distinct([settings.id, *settings.public])
@@ -69,20 +71,40 @@ def collect_secrets(table: Cells, settings: ReconstructSettings) -> Secrets:
     name = quoted([settings.secret])
     if missing := (rows[secret] == MISSING).sum():
         raise InputError(f"the secret {name} is missing in {missing:,} rows; fill or remove them")
-    words = _spelt_alike(rows[secret])
+    words = spelt_alike(rows[secret])
     values = sorted(set(words))
     if len(values) != 2:
         raise InputError(
             f"the secret {name} must be binary, but has {len(values):,} "
             f"value{'s' * (len(values) > 1)}: {quoted(values, most=5)}"
+            + (". Only --crosstab takes a secret with more." if len(values) > 2 else "")
         )
+    protected_values(values, settings)
+    bits, people = (words == values[1]).to_numpy(), rows[names_of(shown)].set_axis(shown, axis=1)
+    return Secrets(rows[public], bits, (values[0], values[1]), table.numbers, people)
+
+
+def protected_values(values: Sequence[str], settings: ReconstructSettings) -> set[str]:
+    """Those of the secret's values that --protect names."""
+    found = set()
     for value in settings.protect:
-        if value.casefold() not in values and str(BITS.get(value.casefold())) not in values:
+        if not (named := {value, value.casefold(), str(BITS.get(value.casefold()))} & {*values}):
             raise InputError(
                 f"--protect names {quoted([value])}, but the secret's values are {quoted(values)}"
             )
-    bits, people = (words == values[1]).to_numpy(), rows[names_of(shown)].set_axis(shown, axis=1)
-    return Secrets(rows[public], bits, (values[0], values[1]), table.numbers, people)
+        found |= named
+    return found
+
+
+def secret_doubts(values: Sequence[str], settings: ReconstructSettings) -> Iterator[str]:
+    """Reasons why a low risk would mean nothing, whatever is published."""
+    if "bayes" not in settings.attacks:
+        yield "bayes was not run. It is the strongest attack, so without it no level can pass."
+    if marks := [value for value in values if value.casefold() in MISSING_MARKS]:
+        yield (
+            f"{quoted(marks)} was taken for a value of the secret. If it means no answer, remove "
+            "those rows; if not, give it a plainer name."
+        )
 
 
 def collect_reference(
@@ -91,7 +113,7 @@ def collect_reference(
     names, secret, values = list(secrets.public), column_name(settings.secret), secrets.values
     known = collect_classes(reference.frame, [*names, secret], MAX_CLASSES, "the reference table")
     known = known[known[secret] != MISSING]
-    words = _spelt_alike(known[secret])
+    words = spelt_alike(known[secret])
     if set(words) != set(values):
         raise InputError(
             f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses import parse_defenses
+from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, privacy_rules, release_rules
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.settings import MAX_TRIALS
 from leakgauge.errors import require
 from leakgauge.risk import VIEWS, view_rules
 from leakgauge.tables.schema import Column, Schema, plain
 
 ATTACK_NAMES = ("least-squares", "box", "pattern", "bayes-alike", "bayes")
+CROSSTAB_ATTACKS = ("pattern", "bayes-alike", "bayes")
 BASELINE_NAMES = ("common", "pattern")
 THRESHOLD_RULES = ("normal", "resampling", "measured")
 PROBABILITY_RULES = ("population", "analytic")
@@ -19,6 +21,8 @@ MAX_COLUMNS = 100
 MAX_RECONSTRUCTED_ROWS = 4_000
 MAX_RECONSTRUCTION_QUERIES = 8_000
 MAX_MEMBERSHIP_QUERIES = 100_000
+MAX_CROSSTABS = 50
+MAX_CROSSTAB_COLUMNS = 6  # each of which doubles a table's margins
 MAX_CLASSES = 200_000  # of a population or a reference table
 
 
@@ -88,27 +92,43 @@ class ReidentifySettings:
 
 @dataclass(frozen=True, kw_only=True)
 class QuerySettings:
-    """What `reconstruct` and `membership` share: hash predicates, defenses and trials."""
+    """What `reconstruct` and `membership` share: queries, defenses and trials."""
 
-    public: tuple[str, ...]
+    public: tuple[str, ...] = ()  # which takes in the columns of the cross-tabulations
+    crosstab: tuple[tuple[str, ...], ...] = ()
     defense: tuple[str, ...] = ()
+    delta: float = DEFAULT_DELTA
     trials: int = 10
     prime: int = 503
     as_published: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:
-        parse_defenses(self.defense)
+        specs = parse_defenses(self.defense)
+        if self.crosstab:
+            object.__setattr__(self, "public", distinct([*self.public, *self.tabulated]))
         require(
             {
-                f"--public takes from 1 to {MAX_COLUMNS} columns": 1
-                <= len(self.public)
-                <= MAX_COLUMNS,
+                f"give up to {MAX_CROSSTABS} of --crosstab, each with from 1 to "
+                f"{MAX_CROSSTAB_COLUMNS} public columns": len(self.crosstab) <= MAX_CROSSTABS
+                and all(1 <= len(distinct(own)) <= MAX_CROSSTAB_COLUMNS for own in self.crosstab),
+                "name the columns that the attacker knows with --public, or your tables with "
+                "--crosstab": bool(self.public),
+                f"--public takes from 1 to {MAX_COLUMNS} columns": len(self.public) <= MAX_COLUMNS,
+                "--crosstab cannot be audited under subsample-fixed; draw the sample yourself, and "
+                "audit that": not self.crosstab
+                or not any(MECHANISMS[spec.kind].is_fixed_sample for spec in specs),
+                **privacy_rules(self.delta),
                 f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
                 "--prime must be a prime below 10,000": self.prime < 10_000
                 and is_prime(self.prime),
             }
         )
+
+    @property
+    def tabulated(self) -> tuple[str, ...]:
+        """The columns of all the cross-tabulations."""
+        return distinct([heading for own in self.crosstab for heading in own])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,8 +146,15 @@ class ReconstructSettings(QuerySettings):
     risk: tuple[str, ...] = VIEWS
     protect: tuple[str, ...] = ()
     max_risk: float | None = None
+    write_release: bool = False
 
     def __post_init__(self) -> None:
+        # Every table is by the secret, whether or not it says so.
+        tables = tuple(
+            tuple(heading for heading in own if not _is_among(heading, [self.secret]))
+            for own in self.crosstab
+        )
+        object.__setattr__(self, "crosstab", tables)
         super().__post_init__()
         require(
             {
@@ -146,6 +173,23 @@ class ReconstructSettings(QuerySettings):
                 f"--baseline takes {' or '.join(BASELINE_NAMES)}": self.baseline in BASELINE_NAMES,
                 "--id cannot be the --secret": not _is_among(self.id, [self.secret]),
                 **view_rules(self.risk, self.protect),
+                f"with --crosstab, --attacks needs one of {', '.join(CROSSTAB_ATTACKS)}": (
+                    not self.crosstab or bool(set(self.attacks) & set(CROSSTAB_ATTACKS))
+                ),
+                **(release_rules(self.defense, self.max_risk) if self.write_release else {}),
+            }
+        )
+
+    def check_queries(self, has_predicates: bool) -> None:
+        is_limited, has_tables = self.queries is not None, bool(self.crosstab)
+        require(
+            {
+                "give either --queries or --predicates": not (is_limited and has_predicates),
+                "--crosstab says what is published, so it takes neither --queries nor "
+                "--predicates": not (has_tables and (is_limited or has_predicates)),
+                "--write-release needs your own counts, from --crosstab or --predicates": (
+                    has_tables or has_predicates or not self.write_release
+                ),
             }
         )
 
@@ -185,6 +229,18 @@ class MembershipSettings(QuerySettings):
                 f"--probabilities takes {' or '.join(PROBABILITY_RULES)}": (
                     self.probabilities in PROBABILITY_RULES
                 ),
+            }
+        )
+
+    def check_queries(self, has_predicates: bool) -> None:
+        is_own = bool(self.crosstab) or has_predicates
+        is_fixed = any(MECHANISMS[own.kind].is_fixed_sample for own in parse_defenses(self.defense))
+        require(
+            {
+                "--queries counts random queries, so it does not go with --crosstab or "
+                "--predicates": not is_own or self.queries == MembershipSettings.queries,
+                "--predicates cannot be audited under subsample-fixed; draw the sample yourself, "
+                "and audit that": not (has_predicates and is_fixed),
             }
         )
 

@@ -12,12 +12,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from leakgauge.counts.defenses import KINDS, Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.levels import BitLevel
 from leakgauge.statistics import Estimate
 
 HOMEWORK_DEFENSES = ("round", "noise", "subsample")
+SWEPT_DEFENSES = (*HOMEWORK_DEFENSES, "subsample-fixed")
 FULL_GRID_ROWS = 200
 COARSE_LEVELS = 10
 ADDED_LEVELS = 3  # for each defense, in each round
@@ -77,7 +78,7 @@ def homework_levels(rows: int) -> list[Defense]:
         sampled = np.unique(np.rint(rows * shares))
     return [Defense()] + [
         Defense(kind, float(level))
-        for kind in KINDS[1:]
+        for kind in SWEPT_DEFENSES
         for level in (sampled if MECHANISMS[kind].samples_rows else rising)
     ]
 
@@ -85,7 +86,7 @@ def homework_levels(rows: int) -> list[Defense]:
 def transition_levels(levels: Sequence[ReconstructionLevel]) -> list[Defense]:
     """New levels halfway between neighbours where the verdict turns, or accuracy falls steeply."""
     added = []
-    for kind in KINDS[1:]:
+    for kind in MECHANISMS:
         own = sorted(
             (level for level in levels if level.defense == kind), key=lambda level: level.level
         )
@@ -120,7 +121,8 @@ def advise(levels: Sequence[ReconstructionLevel]) -> tuple[dict[str, Protection]
             protections[kind] = Protection(None, None, [])
             continue
         best = stopping[kind][0]
-        sign = -1 if MECHANISMS[kind].samples_rows else 1  # a smaller sample is the higher level
+        # A smaller sample, or a smaller ε, is the higher level.
+        sign = -1 if MECHANISMS[kind].samples_rows or MECHANISMS[kind].is_private else 1
         leaking = [
             level
             for level in own

@@ -45,6 +45,42 @@ def roc_rates(others: int) -> list[float]:
 
 
 @dataclass(frozen=True, eq=False)
+class Accusing:
+    """Scores classes in one trial. A measured threshold is set on the non-members in `setting`."""
+
+    members: Counts
+    others: Counts
+    setting: Counts
+    fpr: float
+
+    @classmethod
+    def in_trial(
+        cls, members: Counts, others: Counts, fpr: float, seed: int, trial: int
+    ) -> Accusing:
+        random = np.random.default_rng([seed, trial, 1])
+        half = random.multivariate_hypergeometric(others, int(others.sum()) // 2)
+        return cls(members, others, half, fpr)
+
+    def rates(self, scores: Reals, threshold: float | None) -> Record:
+        """Of accusing above this threshold, or above the measured one."""
+        measured = thresholds_for(scores, self.setting, [self.fpr])[0]
+        fair = self._rates(scores > measured, self.others - self.setting)
+        own = fair if threshold is None else self._rates(scores > threshold, self.others)
+        return own | {f"calibrated_{key}": fair[key] for key in fair}
+
+    def roc(self, scores: Reals) -> list[float]:
+        limits = thresholds_for(scores, self.others, roc_rates(int(self.others.sum())))
+        return [float(self.members @ (scores > limit) / self.members.sum()) for limit in limits]
+
+    def _rates(self, is_accused: NDArray[np.bool_], others: Counts) -> dict[str, float]:
+        return {
+            "tpr": float(self.members @ is_accused / self.members.sum()),
+            "fpr": float(others @ is_accused / others.sum()),
+            "non_members": int(others.sum()),
+        }
+
+
+@dataclass(frozen=True, eq=False)
 class Tracing:
     inputs: Reals  # to the hashes, a row for each class
     members: Counts  # in each class; only publishing and scoring see these two apart
@@ -56,34 +92,24 @@ class Tracing:
     settings: MembershipSettings
 
     def __call__(self, trial: int) -> list[Record]:
-        random = np.random.default_rng([self.settings.seed, trial, 1])
-        setting = random.multivariate_hypergeometric(self.others, int(self.others.sum()) // 2)
+        accusing = Accusing.in_trial(self.members, self.others, self.fpr, self.settings.seed, trial)
         rows = []
         for queries, defense, draws, null, rmse in self._publish(trial):
-            found = self._attack(defense, draws, null, setting)
+            found = self._attack(defense, draws, null, accusing)
             for name, (scores, rates) in found.items():
                 row: Record = {"defense": defense.kind, "level": defense.level, "attack": name}
                 row |= {"queries": queries, "trial": trial, **rates, "rmse": rmse}
                 if queries == max(self.settings.queries):
-                    limits = thresholds_for(scores, self.others, roc_rates(int(self.others.sum())))
-                    found_at = (self.members @ (scores > limit) for limit in limits)
-                    row["roc"] = [float(own / self.members.sum()) for own in found_at]
+                    row["roc"] = accusing.roc(scores)
                 rows.append(row)
         return rows
 
     def _attack(
-        self, defense: Defense, draws: Sequence[Answers], null: Answers | None, setting: Counts
+        self, defense: Defense, draws: Sequence[Answers], null: Answers | None, accusing: Accusing
     ) -> dict[str, tuple[Reals, Record]]:
-        """Each attack's scores and rates. A measured threshold is set on the non-members in
-        `setting`."""
+        """Each attack's scores and rates."""
         people, members = self.members + self.others, int(self.members.sum())
-
-        def rates(scores: Reals, threshold: float | None) -> Record:
-            measured = thresholds_for(scores, setting, [self.fpr])[0]
-            fair = self._rates(scores > measured, self.others - setting)
-            own = fair if threshold is None else self._rates(scores > threshold, self.others)
-            return own | {f"calibrated_{key}": fair[key] for key in fair}
-
+        rates = accusing.rates
         nominal = None if self.settings.threshold == "measured" else -ndtri(self.fpr)
         if null is not None:
             nulls = null.standardised()
@@ -107,13 +133,6 @@ class Tracing:
             "even-odds": (odds, rates(odds, 0.0)),  # where the two rates are furthest apart
             "pattern": by_pattern(lambda _: 0.0),
             "pattern-top": by_pattern(lambda lifts: thresholds_for(lifts, people, [share])[0]),
-        }
-
-    def _rates(self, is_accused: NDArray[np.bool_], others: Counts) -> dict[str, float]:
-        return {
-            "tpr": float(self.members @ is_accused / self.members.sum()),
-            "fpr": float(others @ is_accused / others.sum()),
-            "non_members": int(others.sum()),
         }
 
     def _publish(

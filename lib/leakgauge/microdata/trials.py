@@ -14,6 +14,7 @@ from leakgauge.counts.decoders import simulate
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.privacy import Accountant
 from leakgauge.microdata.attacks import Attacker, Bits, Guessed
 from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS
@@ -37,9 +38,11 @@ class Trials:
     truth: Truth
     has_pattern: bool  # in truth; it sets how often the noise is drawn, and reaches no attack
     settings: ReconstructSettings
+    accountant: Accountant
 
     def run(self, spark: SparkSession, defenses: Sequence[Defense]) -> list[Record]:
         """A row for each defense, attack and trial. One of each defense's has `estimates`."""
+        defenses = [self.accountant.calibrate(defense) for defense in defenses]
         count, slots = self.settings.trials, task_slots(spark)
         parts = min(len(defenses), max(ceil(len(defenses) / LEVELS_PER_ITEM), ceil(slots / count)))
         items = [(trial, defenses[part::parts]) for trial in range(count) for part in range(parts)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.levels import BitLevel, JudgedBits, riskiest
+from leakgauge.levels import BitLevel, JudgedBits, Level, riskiest
 from leakgauge.report import views, wording
 from leakgauge.report.page import TextTable
 from leakgauge.risk.candidates import ENOUGH_HOLDERS
+from leakgauge.tables.schema import quoted
 
 
-def under(level: BitLevel) -> str:
+def under(level: Level) -> str:
     return f"under {level.spec}" if level.level else "without a defense"
 
 
@@ -28,8 +29,8 @@ def certainty(levels: Sequence[BitLevel]) -> str:
         return "No attack discloses anybody for certain."
     people = "1 person is" if most.certain == 1 else f"{most.certain:,} people are"
     return (
-        f"{people} disclosed for certain {under(most)}, {most.certain_rare:,} of them with the "
-        "rarer value."
+        f"{people} disclosed for certain {under(most)}, {most.certain_rare:,} of them with a "
+        "value other than the commonest."
     )
 
 
@@ -53,10 +54,11 @@ def _left_out(found: JudgedBits, levels: Sequence[BitLevel]) -> Iterator[str]:
     yield from views.left_out_by_choice(found.risks)
     if unmeasured := [view for view, risk in found.risks.items() if risk is None]:
         yield f"The pass does not cover what could not be judged: {', '.join(unmeasured)}."
-    if found.risks.get("value") and any(level.not_covered.values for level in levels):
+    values = list(dict.fromkeys(value for level in levels for value in level.not_covered.values))
+    if found.risks.get("value") and values:
         yield (
-            f"The pass does not cover the view value, since the value {found.rare_value!r} was "
-            f"scored under {ENOUGH_HOLDERS} times. Name it with --protect to demand that."
+            f"The pass does not cover the view value for {quoted(values, most=10)}, scored under "
+            f"{ENOUGH_HOLDERS} times. Name a value with --protect to demand that."
         )
     if "surest" in found.risks:
         least = max(level.not_covered.least_surest_share or 1 for level in levels)

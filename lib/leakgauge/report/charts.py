@@ -81,13 +81,20 @@ def _draw_bars(axes: Axes, chart: Bars) -> None:
 def _draw_lines(figure: Figure, chart: Lines) -> None:
     axes = figure.subplots()
     solid = [line for line in chart.lines if not line.dashed]
+    right: Any = axes.twinx() if any(line.on_right for line in chart.lines) else None
     for line in chart.lines:
         number = line.colour if line.dashed or line.colour is not None else solid.index(line)
-        _draw_line(axes, line, GREY if number is None else COLOURS[number % len(COLOURS)])
-    for is_log, scale, axis in [
+        colour = GREY if number is None else COLOURS[number % len(COLOURS)]
+        _draw_line(right if line.on_right else axes, line, colour)
+    scales = [
         (chart.log_x, axes.set_xscale, axes.xaxis),
         (chart.log_y, axes.set_yscale, axes.yaxis),
-    ]:
+    ]
+    if right is not None:
+        right.set_ylabel(chart.right_axis)
+        right.spines["right"].set_visible(True)
+        scales.append((True, right.set_yscale, right.yaxis))
+    for is_log, scale, axis in scales:
         if is_log and max(axis.get_data_interval()) > 0:
             scale("log", nonpositive="mask")
             low, high = axis.get_view_interval()
@@ -106,14 +113,16 @@ def _draw_lines(figure: Figure, chart: Lines) -> None:
 def _draw_line(axes: Axes, line: Line, colour: str) -> None:
     ends = [(y.estimate, y.low, y.high) if isinstance(y, Estimate) else (y, y, y) for y in line.y]
     middle, low, high = zip(*ends, strict=True) if ends else ((), (), ())
+    has_dots = len(middle) == 1 if line.dashed else len(middle) <= 60 or not line.joined
+    style = ":" if line.on_right else "-"
     axes.plot(
         line.x,
         middle,
         label=_short(line.label) or None,
         color=colour,
-        linestyle="--" if line.dashed else "-" if line.joined else "",
+        linestyle="--" if line.dashed else style if line.joined else "",
         linewidth=1.1 if line.dashed else 1.5,
-        marker="" if line.dashed or (line.joined and len(middle) > 60) else "o",
+        marker="o" if has_dots else "",
         markersize=3,
     )
     if low != high and line.joined and len(middle) > 1:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from leakgauge.levels import passing, riskiest
 from leakgauge.microdata.membership import Membership, MembershipLevel, Rates
-from leakgauge.report import wording
+from leakgauge.report import bits, privacy, wording
 from leakgauge.report.page import Line, Lines, Page, TextTable, flat
 
 ATTACKS = ("inner-product", "likelihood-ratio")
@@ -16,6 +16,7 @@ MOST_DRAWN_LEVELS = 8
 
 def page(found: Membership, max_risk: float | None) -> Page:
     most = max(rate.queries for rate in found.levels[0].rates)
+    limit = wording.LOW_RISK if max_risk is None else max_risk
     rows = [
         [
             level.spec,
@@ -34,27 +35,39 @@ def page(found: Membership, max_risk: float | None) -> Page:
         rows,
         printed=len(rows) <= wording.MOST_PRINTED_LEVELS,
     )
-    reach = f"The pass is for up to {most:,} random queries. More would give more away."
-    costs = {"RMSE": lambda level: f"{level.cost:.3g}"}
+    asked = f"your own {most:,} counts" if found.own_queries else f"up to {most:,} random queries"
+    reach = f"The pass is for {asked}. More would give more away."
+    costs = {"RMSE": lambda level: f"{level.cost:.3g}", **privacy.columns(found.levels)}
+    if found.own_queries:
+        costs["certain"] = lambda level: f"{level.certain:,}"
+    certain = [f"Even so, {sentence}" for sentence in _certainty(found)]
     return Page(
         f"Telling {found.members:,} members from {found.non_members:,} other people",
-        list(_verdict(found, max_risk)),
-        list(_charts(found, most)),
+        [
+            *_verdict(found, limit),
+            *privacy.sentences(found.levels, limit, privacy.REPLACED_MEMBER, found.members),
+        ],
+        [*privacy.charts(found.levels, limit), *_charts(found, most)],
         [rates, wording.levels_table("Each level", found.levels, costs, max_risk)],
         [
             "The target's public columns, and those of the whole population, but not who is a "
             "member.",
-            f"The answers to up to {most:,} random counting queries, and the defense and its "
-            "level.",
+            f"The answers to {asked}, the number of members, and the defense and its level.",
             "For a measured threshold, half of the non-members. Rates are then counted on the "
             "other half.",
             "Of how membership goes with the public columns, only what the answers teach.",
         ],
-        on_verdict={"pass": [reach, wording.NO_PASS_COVERS]},
+        on_verdict={"pass": [*certain, reach, wording.NO_PASS_COVERS]},
     )
 
 
-def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
+def _certainty(found: Membership) -> Iterator[str]:
+    most = max(found.levels, key=lambda level: level.certain or 0)
+    if most.certain:
+        yield f"{most.certain:,} of the members are known for certain {bits.under(most)}."
+
+
+def _verdict(found: Membership, limit: float) -> Iterator[str]:
     assert found.risk is not None
     worst = riskiest(found.levels)
     best = max(worst.rates, key=lambda rate: rate.risk.estimate)
@@ -67,7 +80,7 @@ def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
     if best.attack.startswith("pattern") and best.risk.low > 0:
         yield "The answers show what kinds of people are members, and that attack names them all."
     yield f"Risk: {found.risk}, the first rate less the second."
-    limit = wording.LOW_RISK if max_risk is None else max_risk
+    yield from _certainty(found)
     if passed := passing(found.levels, limit):
         yield (
             f"The most accurate level tried that keeps the risk within {limit:g} is "
@@ -81,7 +94,18 @@ def _verdict(found: Membership, max_risk: float | None) -> Iterator[str]:
 
 def _charts(found: Membership, most: int) -> Iterator[Lines]:
     levels = found.levels[:: -(-len(found.levels) // MOST_DRAWN_LEVELS)]
+    if not found.own_queries:
+        yield from _over_queries(found, levels)
+    for attack in (attack for attack in CURVES if attack in levels[0].roc):
+        lines = [Line(level.spec, found.roc_fprs, level.roc[attack]) for level in levels]
+        lines.append(Line("guessing", found.roc_fprs, found.roc_fprs, dashed=True))
+        title = f"ROC with {most:,} queries: {attack}"
+        yield Lines(
+            title, "false-positive rate", "true-positive rate", lines, log_x=True, log_y=True
+        )
 
+
+def _over_queries(found: Membership, levels: Sequence[MembershipLevel]) -> Iterator[Lines]:
     def over_queries(level: MembershipLevel, attack: str, figure: str) -> Line:
         rates: list[Rates] = [rate for rate in level.rates if rate.attack == attack]
         return Line(
@@ -101,11 +125,4 @@ def _charts(found: Membership, most: int) -> Iterator[Lines]:
         lines.append(flat("nominal", lines, found.nominal_fpr))
         yield Lines(
             f"Non-members accused: {attack}", "queries", "false-positive rate", lines, log_x=True
-        )
-    for attack in CURVES:
-        lines = [Line(level.spec, found.roc_fprs, level.roc[attack]) for level in levels]
-        lines.append(Line("guessing", found.roc_fprs, found.roc_fprs, dashed=True))
-        title = f"ROC with {most:,} queries: {attack}"
-        yield Lines(
-            title, "false-positive rate", "true-positive rate", lines, log_x=True, log_y=True
         )

@@ -28,6 +28,7 @@ class Line:
     dashed: bool = False  # theory or a baseline; grey, unless it is given a colour
     colour: int | None = None
     joined: bool = True
+    on_right: bool = False  # measured on the chart's second axis
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Lines:
     lines: Sequence[Line]
     log_x: bool = False
     log_y: bool = False
+    right_axis: str = ""  # which is logarithmic
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,30 @@ from collections.abc import Iterator, Sequence
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.levels import riskiest
 from leakgauge.microdata.reconstruction import Reconstruction
+from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.microdata.sweep import AttackScore, ReconstructionLevel
-from leakgauge.report import bits, wording
+from leakgauge.report import bits, privacy, wording
 from leakgauge.report.page import Bars, Line, Lines, Page, TextTable, flat
 
 RMSE = "RMSE of the answers"
+PATTERN_KNOWN = " It does not cover the pattern, which was taken to be known."
 NARROWER = "To narrow the interval, raise --trials."
 
 
-def page(found: Reconstruction, secret: str, max_risk: float | None) -> Page:
+def page(found: Reconstruction, settings: ReconstructSettings) -> Page:
+    secret, max_risk = settings.secret, settings.max_risk
     queries = "the holder's own queries" if found.own_queries else "random queries"
     reach = f"The pass is for {found.queries:,} answers. More would give more away."
     if found.baseline == "pattern":
-        reach += " It does not cover the pattern, which was taken to be known."
+        reach += PATTERN_KNOWN
     return Page(
         f"Reconstructing {secret!r} for {found.rows:,} rows from {found.queries:,} answers",
-        list(_verdict(found, secret)),
-        list(_charts(found)),
+        [
+            *_verdict(found, secret),
+            *privacy.sentences(found.levels, found.margin, privacy.CHANGED_SECRET, found.rows),
+            *privacy.release_sentences(found.release, settings.write_release),
+        ],
+        [*privacy.charts(found.levels, found.margin), *_charts(found)],
         [table for table in _tables(found, max_risk) if table.rows],
         [
             f"Every row's public columns, and the answers to {found.queries:,} of {queries}. More "
@@ -167,8 +174,8 @@ def _charts(found: Reconstruction) -> Iterator[Bars | Lines]:
         yield chart(f"Under {kind}", [line(attack, own, attack, "accuracy") for attack in attacks])
 
 
-def _tables(found: Reconstruction, max_risk: float | None) -> Iterator[TextTable]:
-    yield TextTable(
+def baselines_table(found: Reconstruction) -> TextTable:
+    return TextTable(
         "Without any release",
         ["guess from", "right", "rarer value found"],
         [
@@ -177,6 +184,10 @@ def _tables(found: Reconstruction, max_risk: float | None) -> Iterator[TextTable
         ],
         printed=True,
     )
+
+
+def _tables(found: Reconstruction, max_risk: float | None) -> Iterator[TextTable]:
+    yield baselines_table(found)
     if bonus := found.single_target:
         yield TextTable(
             f"One target at a time, from {bonus.queries:,} exact answers; "
@@ -190,6 +201,7 @@ def _tables(found: Reconstruction, max_risk: float | None) -> Iterator[TextTable
         columns[name] = lambda level, name=name: f"{level.attacks[name].accuracy.estimate:.3f}"  # type: ignore[misc]
     columns["rarer found"] = lambda level: f"{_best(level).rare_recall.estimate:.2f}"
     columns["certain"] = lambda level: f"{level.certain:,}"
+    columns |= privacy.columns(found.levels)
     yield wording.levels_table("Share of secrets recovered", found.levels, columns, max_risk)
     yield bits.views_table(found.levels)
     yield _growth_table(found)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from leakgauge.counts.judging import RecoveryLevel
 from leakgauge.counts.recovery import Recovery, Threshold
+from leakgauge.counts.settings import RecoverSettings
 from leakgauge.levels import passing, riskiest
-from leakgauge.report import bits, wording
+from leakgauge.report import bits, privacy, wording
 from leakgauge.report.page import Bars, Line, Lines, Page, flat
 from leakgauge.report.wording import number
 
@@ -15,8 +16,9 @@ REACH = "The pass is for these pushes, each count published once. Later counts a
 NARROWER = "To narrow the interval of a defense that draws noise, raise --trials."
 
 
-def page(found: Recovery, max_risk: float | None) -> Page:
-    levels, counts = found.levels, found.counts
+def page(found: Recovery, settings: RecoverSettings) -> Page:
+    levels, counts, max_risk = found.levels, found.counts, settings.max_risk
+    limit = wording.LOW_RISK if max_risk is None else max_risk
     is_wide = bool(found.risk and found.trusted and levels[0].cost is not None)
     table = wording.levels_table(
         f"What {found.decoder} recovers"
@@ -29,13 +31,18 @@ def page(found: Recovery, max_risk: float | None) -> Page:
             "wrong bits": lambda level: number(level.wrong_bits, ","),
             "expected": lambda level: f"{level.expected_errors:,.0f}",
             "certain": lambda level: f"{level.certain:,}",
+            **privacy.columns(levels),
         },
         max_risk,
     )
     return Page(
         f"Recovering {counts['users']:,} users' bits from {counts['articles']:,} counts",
-        list(_verdict(found, max_risk)),
-        list(_charts(found)),
+        [
+            *_verdict(found, limit),
+            *privacy.sentences(levels, limit, privacy.CHANGED_BIT, counts["users"]),
+            *privacy.release_sentences(found.release, settings.write_release),
+        ],
+        [*privacy.charts(levels, limit), *_charts(found)],
         [table, bits.views_table(levels), wording.counts_table(counts)],
         [
             "Which articles went to which users, and each article's published count.",
@@ -48,7 +55,7 @@ def page(found: Recovery, max_risk: float | None) -> Page:
     )
 
 
-def _verdict(found: Recovery, max_risk: float | None) -> Iterator[str]:
+def _verdict(found: Recovery, limit: float) -> Iterator[str]:
     worst = riskiest(found.levels)
     if found.risk is None:
         yield wording.UNJUDGED
@@ -64,7 +71,6 @@ def _verdict(found: Recovery, max_risk: float | None) -> Iterator[str]:
         yield "The counts show that audiences differ in their rates, and the attack uses that."
     yield from bits.risk_sentences(found, found.levels, "the bit")
     yield _side(found.threshold)
-    limit = wording.LOW_RISK if max_risk is None else max_risk
     if worst.cost is not None and (passed := passing(found.levels, limit)):
         yield (
             f"The most accurate level tried that keeps the risk within {limit:g} is "
@@ -86,7 +92,7 @@ def _verdict(found: Recovery, max_risk: float | None) -> Iterator[str]:
 
 def _side(threshold: Threshold) -> str:
     figures = (
-        f"the counts put ε at {threshold.rate:.3f}, and these degrees give ε* = "
+        f"the counts put the rate at {threshold.rate:.3f}, and these degrees give a threshold of "
         f"{threshold.threshold_rate:.3f} (β = {threshold.beta:.3f}; even articles would need "
         f"{threshold.threshold_beta:.3f})"
     )

@@ -10,13 +10,13 @@ from leakgauge.report.page import Line, Lines, Page, TextTable
 from leakgauge.report.wording import number
 
 TITLES = {
-    "capacity": "Capacity-achieving designs at ε = 0.1",
+    "capacity": "Capacity-achieving designs at a rate of 0.1",
     "capacity-transition": "Phase transitions of capacity-achieving designs, N = 30",
-    "regular": "k-regular designs at ε = 0.1",
+    "regular": "k-regular designs at a rate of 0.1",
     "regular-transition": "Phase transitions of 3-regular designs",
     "chosen": "The chosen designs",
 }
-AXES = {"beta": "β, articles per user", "rate": "ε, share of users interested"}
+AXES = {"beta": "β, articles per user", "rate": "rate, share of users interested"}
 MOST_PRINTED_POINTS = 30
 
 
@@ -30,7 +30,7 @@ def page(found: Thresholds) -> Page:
             curve.experiment,
             curve.design,
             curve.decoder,
-            "β" if curve.axis == "beta" else "ε",
+            "β" if curve.axis == "beta" else "rate",
             f"{curve.theory_threshold:.4f}",
             number(curve.nearly_exact_threshold, ".4g"),
             number(curve.exact_threshold, ".4g"),
@@ -52,7 +52,7 @@ def page(found: Thresholds) -> Page:
     header = ["experiment", "design", "decoder", "in", "theory", "nearly exact", "exact"]
     tables = [TextTable("Thresholds", header, thresholds, printed=True)]
     if len(points) <= MOST_PRINTED_POINTS:
-        header = ["design", "decoder", "β", "ε", "mean errors", "trials without an error"]
+        header = ["design", "decoder", "β", "rate", "mean errors", "trials without an error"]
         tables.append(TextTable("Each point", header, points, printed=True))
     return Page(
         f"Recovery on generated designs of {found.users:,} users, {found.trials} trials a point, "
@@ -61,7 +61,8 @@ def page(found: Thresholds) -> Page:
             "A measured threshold is the hardest point up to which 9 trials in 10 have no error "
             "(exact), or one in 1,000 users at most (nearly exact).",
             "Theory is density evolution for bounds, on exact counts and without coupling. At "
-            "ε = 0.1 it allows no design a β below √(ε(1 - ε)) = 0.3; bayes is not held to that.",
+            "a rate r of 0.1 it allows no design a β below √(r(1 - r)) = 0.3; bayes is not held to "
+            "that.",
         ],
         charts,
         tables,

@@ -47,10 +47,11 @@ class Truth:
     ones: Reals
     zeros: Reals
     known: Reals | None = None  # the chance of a one without the release, if it differs by person
+    is_about_ones: bool = False  # they are taken for the rarer value, even if they are not
 
     @property
     def rare_bit(self) -> bool:
-        return bool(self.ones.sum() <= self.zeros.sum())
+        return self.is_about_ones or bool(self.ones.sum() <= self.zeros.sum())
 
     @property
     def rare(self) -> Reals:
@@ -90,11 +91,16 @@ def tally_bits(chances: NDArray[Any], guesses: NDArray[np.bool_], truth: Truth) 
     tally[2, :2] = _sums_of_first(lifts, people, np.array([rare.sum()]), rare, common)[0]
 
     shares = np.where(news > 0, known, 1 - known)
-    sizes = np.maximum(1, np.rint(people.sum() * np.array(SUREST_SHARES)))
     hits = np.where(news > 0, rare, common)
     gains = np.round(np.abs(news) / room_above(shares), DIGITS)
-    tally[3:, :3] = _sums_of_first(gains, people, sizes, hits, shares * people, people)
+    tally[3:, :3] = tally_surest(gains, people, hits, shares)
     return tally
+
+
+def tally_surest(gains: Reals, people: Reals, hits: Reals, shares: Reals) -> Reals:
+    """From each entry's surest guess: how sure it is, its hits, and its chance by guessing."""
+    sizes = np.maximum(1, np.rint(people.sum() * np.array(SUREST_SHARES)))
+    return _sums_of_first(gains, people, sizes, hits, shares * people, people)
 
 
 def _sums_of_first(ranks: Reals, people: Reals, sizes: Reals, *amounts: Reals) -> Reals:
@@ -137,24 +143,40 @@ def _candidates(
     baseline: Reals | None,
 ) -> Iterator[Candidate]:
     for attack, own in tallies.items():
-        trials, pooled = len(own), own.sum(axis=0)
-        misses, baseline_misses = own[:, 0, :2].sum(axis=1), own[:, 0, ::2].sum(axis=1)
-        for candidate in average_candidates(attack, pooled[0].reshape(2, 2), 1 / trials, least=1):
-            yield _over_trials(candidate, 1 - misses / baseline_misses)
+        yield from in_average(attack, own)
+        yield from in_value(attack, own, holders, others, rare_value, baseline)
+        yield from in_surest(attack, own)
 
-        if baseline is not None:
-            yield from _beyond_pattern(attack, own[:, 1], baseline[1], holders, others, rare_value)
-        for cut in (1, 2) if baseline is None else ():
-            found, accused = pooled[cut, :2]
-            flags = [[others * trials - accused, accused], [holders * trials - found, found]]
-            for candidate in value_candidates(attack, np.array([flags]), [rare_value], 1 / trials):
-                yield _over_trials(candidate, own[:, cut, 0] / holders - own[:, cut, 1] / others)
 
-        for at, share in enumerate(SUREST_SHARES, 3):
-            hits, shares, scored = own[:, at, :3].T
-            gains = (hits - shares) / scored / room_above(shares.sum() / scored.sum())
-            for candidate in surest_candidate(attack, share, pooled[at, :3], 1 / trials):
-                yield _over_trials(candidate, gains)
+def in_average(attack: str, tallies: Reals) -> Iterator[Candidate]:
+    pairs = tallies[:, 0]
+    misses, baseline_misses = pairs[:, :2].sum(axis=1), pairs[:, ::2].sum(axis=1)
+    pooled = pairs.sum(axis=0).reshape(2, 2)
+    for candidate in average_candidates(attack, pooled, 1 / len(tallies), least=1):
+        yield _over_trials(candidate, 1 - misses / baseline_misses)
+
+
+def in_value(
+    attack: str, tallies: Reals, holders: float, others: float, value: str, baseline: Reals | None
+) -> Iterator[Candidate]:
+    if baseline is not None:
+        yield from _beyond_pattern(attack, tallies[:, 1], baseline[1], holders, others, value)
+        return
+    trials = len(tallies)
+    for cut in (tallies[:, 1], tallies[:, 2]):
+        found, accused = cut.sum(axis=0)[:2]
+        flags = [[others * trials - accused, accused], [holders * trials - found, found]]
+        for candidate in value_candidates(attack, np.array([flags]), [value], 1 / trials):
+            yield _over_trials(candidate, cut[:, 0] / holders - cut[:, 1] / others)
+
+
+def in_surest(attack: str, tallies: Reals) -> Iterator[Candidate]:
+    pooled = tallies.sum(axis=0)
+    for at, share in enumerate(SUREST_SHARES, 3):
+        hits, shares, scored = tallies[:, at, :3].T
+        gains = (hits - shares) / scored / room_above(shares.sum() / scored.sum())
+        for candidate in surest_candidate(attack, share, pooled[at, :3], 1 / len(tallies)):
+            yield _over_trials(candidate, gains)
 
 
 def _beyond_pattern(

@@ -167,14 +167,20 @@ class Location:
         return codecs(self._system.getConf()).getCodec(self._path)
 
     def write_bytes(self, content: bytes) -> None:
+        self.write_chunks([content])
+
+    def write_chunks(self, chunks: Iterable[bytes]) -> None:
+        """Write one file from its pieces, in turn."""
         if self.is_local:
             Path(str(self)).parent.mkdir(parents=True, exist_ok=True)
-            Path(str(self)).write_bytes(content)
+            with Path(str(self)).open("wb") as file:
+                file.writelines(chunks)
             return
         stream = self._system.create(self._path, True)
         try:
-            for start in range(0, len(content), PY4J_BYTES):
-                stream.write(content[start : start + PY4J_BYTES])
+            for chunk in chunks:
+                for start in range(0, len(chunk), PY4J_BYTES):
+                    stream.write(chunk[start : start + PY4J_BYTES])
         finally:
             stream.close()
 
@@ -221,6 +227,22 @@ class Location:
         content = io.BytesIO()
         rows.to_parquet(content, index=False)
         (self / f"part-{part}.parquet").write_bytes(content.getvalue())
+
+    def write_part(self, table: pa.Table, part: int) -> None:
+        """Write one file of a Parquet table, whose parts `read_parts` gives back in order."""
+        from pyarrow import parquet
+
+        content = io.BytesIO()
+        parquet.write_table(table, content)
+        (self / f"part-{part:05}.parquet").write_bytes(content.getvalue())
+
+    def read_parts(self) -> Iterator[pa.Table]:
+        """The files of the Parquet table here, one at a time."""
+        from pyarrow import parquet
+
+        for entry in self.entries():
+            if entry.location.name.endswith(".parquet"):
+                yield parquet.read_table(io.BytesIO(entry.location.read_bytes()))
 
     def read_arrow(self, columns: Sequence[str]) -> pa.Table:
         """Some columns of the Parquet table here, in the driver's memory."""

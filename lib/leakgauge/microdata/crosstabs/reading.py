@@ -1,0 +1,65 @@
+"""What the published numbers say of each value's count in each cell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakgauge.counts.mechanisms import Evidence, Reals
+from leakgauge.microdata.crosstabs.tables import Counts
+
+UNSEEN = 1e10  # the variance of a count that is not published
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Arrays of cells by values. The limits surely hold, and the normal curve is close."""
+
+    low: Counts
+    high: Counts
+    mean: Reals
+    variance: Reals
+    places: NDArray[np.intp]  # of each count in the evidence; -1 if it is not there
+    evidence: Evidence
+
+    @classmethod
+    def of(
+        cls,
+        evidence: Evidence,
+        is_published: NDArray[np.bool_],
+        sizes: Counts,
+        totals: Counts | None = None,
+    ) -> Reading:
+        """`totals` are the counts of the first cell, if the attacker knows them exactly.
+
+        A cell's size is known, so each count is also held in by the limits of the others.
+        """
+        places = np.where(is_published, is_published.cumsum().reshape(is_published.shape) - 1, -1)
+        low = np.where(is_published, evidence.low[places], 0)
+        high = np.where(is_published, evidence.high[places], sizes[:, None])
+        mean = np.where(is_published, evidence.mean[places], 0.0)
+        variance = np.where(is_published, evidence.variance[places], UNSEEN)
+        if totals is not None:
+            low[0], high[0], mean[0], variance[0] = totals, totals, totals, 0
+        spare = (sizes - low.sum(axis=1))[:, None]
+        excess = (high.sum(axis=1) - sizes)[:, None]
+        low, high = np.maximum(low, high - excess), np.minimum(high, low + spare)
+        return cls(low, high, mean, variance, places, evidence)
+
+    def log_likelihood(self, cells: slice, value: int, counts: Reals) -> Reals:
+        """For some true counts (columns) of each cell, within its limits."""
+        if self.evidence.likelihood is None:
+            return np.zeros(counts.shape)
+        places = self.places[cells, value]
+        logs = np.zeros(counts.shape)
+        seen = places >= 0
+        logs[seen] = self.evidence.likelihood(places[seen, None], counts[seen])  # type: ignore[arg-type]
+        return logs
+
+    def balanced(self, sizes: Counts) -> tuple[Reals, Reals]:
+        """The means and variances, once each cell's counts are made to add up to its size."""
+        shares = self.variance / np.maximum(self.variance.sum(axis=1, keepdims=True), 1e-12)
+        lacking = (sizes - self.mean.sum(axis=1))[:, None]
+        return self.mean + shares * lacking, self.variance * (1 - shares)
