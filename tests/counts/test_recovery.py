@@ -177,3 +177,25 @@ def test_a_truth_that_the_counts_deny_is_refused(spark):
     truth = spark.createDataFrame([("1", 1), ("2", 0)], ["user", "value"])
     with pytest.raises(InputError, match="prove 1 users' bits"):
         leakgauge.recover(pushes=pushes, counts=counts, truth=truth)
+
+
+def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
+    pushes, truth, counts = log
+    options = "--defense", "laplace:0.1,0.2,30", "--max-risk", 0.3, "--write-release"
+    code, summary, _ = recover(spark, tmp_path, *options, "--trials", 1, pushes=pushes, truth=truth)
+    assert code == 3
+    assert summary["release"]["spec"] == "laplace:0.2"
+    assert summary["release"]["scale"] == pytest.approx(6 / 0.2)
+    assert all(level["risk"]["low"] <= level["ceiling"] for level in summary["levels"])
+    release = pd.read_csv(tmp_path / "out/release.csv", dtype={"article": str})
+    assert list(release.article) == list(counts.article)
+    assert (release["count"] - counts["count"]).abs().mean() == pytest.approx(30, rel=0.3)
+
+
+def test_an_empty_count_is_a_hidden_one_under_suppress(spark, log, tmp_path):
+    pushes, truth, counts = log
+    shown = counts.assign(count=counts["count"].mask(counts["count"].between(1, 2)))
+    options = "--released-with", "suppress:3", "--max-risk", 0.5
+    code, summary, _ = recover(spark, tmp_path, *options, pushes=pushes, counts=shown, truth=truth)
+    assert code == 3
+    assert summary["trusted"]

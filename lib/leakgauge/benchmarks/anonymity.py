@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -21,19 +22,23 @@ VALUES = {"postcode": 2_000, "age": 80, "sex": 2, "job": 12, "diagnosis": 20}
 SETTINGS = ReidentifySettings(keys=("postcode", "age", "sex", "job"), sensitive=("diagnosis",))
 
 
-def _people(spark: SparkSession, rows: int, seed: int) -> DataFrame:
+def generated_people(
+    spark: SparkSession, rows: int, seed: int, columns: Mapping[str, int] = VALUES
+) -> DataFrame:
+    """Independent columns with so many values each, of which the first are the commonest."""
+
     def skewed(name: str, values: int) -> Column:
         luck = F.pmod(F.xxhash64(F.lit(seed), F.lit(name), "id"), F.lit(2**30)) / 2**30
         number = F.floor(values * luck**2)
         return (F.concat(F.lit("D"), number) if name == "diagnosis" else number).alias(name)
 
-    return spark.range(rows).select(*(skewed(*pair) for pair in VALUES.items()))
+    return spark.range(rows).select(*(skewed(*pair) for pair in columns.items()))
 
 
 def _ours(rows: int, seed: int, outer: Workspace) -> tuple[Reidentification, Record]:
     workspace = Workspace(outer / str(rows), outer.progress, outer.guard)
     workspace.root.delete()
-    (workspace / "people").write_table(_people(workspace.spark, rows, seed))
+    (workspace / "people").write_table(generated_people(workspace.spark, rows, seed))
     table = Table.of((workspace / "people").read_table(), SETTINGS.schemas[0])
     with MemoryWatch(workspace.spark) as memory:
         found, seconds = timed(lambda: reidentify(table, None, SETTINGS, workspace.root, workspace))
@@ -49,7 +54,7 @@ def _ours(rows: int, seed: int, outer: Workspace) -> tuple[Reidentification, Rec
 def _pycanon(ours: Reidentification, seed: int, workspace: Workspace) -> Record:
     from pycanon import anonymity
 
-    people = _people(workspace.spark, ours.rows, seed).toPandas()
+    people = generated_people(workspace.spark, ours.rows, seed).toPandas()
     keys, secret = list(SETTINGS.keys), list(SETTINGS.sensitive)
     measures = anonymity.l_diversity, anonymity.t_closeness
     (k, distinct_l, t), seconds = timed(

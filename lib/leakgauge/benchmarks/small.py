@@ -33,6 +33,7 @@ MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values
 AT_THE_SWITCH = NetworkSize().resized(users=int(MAX_TASK_ROWS / 11.4))
 CENSUS_KEYS = "puma,sex,age,educ,married,divorced,latino,black,asian,children,employed"
 CENSUS_KEYS += ",militaryservice,disability,englishability"
+CENSUS_TABLES = ("puma,sex", "sex,age", "puma,educ", "age,educ", "puma,latino,asian")
 REPEATS = 5  # of the quick cases
 
 
@@ -57,6 +58,13 @@ CASES = {
     "reidentify": Case(
         "reidentify, census file",
         f"reidentify --keys={CENSUS_KEYS} --sensitive=income --sampling-fraction=0.05",
+        {"table": "pums/FultonPUMS5full.csv"},
+        REPEATS,
+    ),
+    "crosstabs": Case(
+        "five tables, census file",
+        "reconstruct --secret=uscitizen --defense=suppress:5 --defense=laplace:1 "
+        + " ".join(f"--crosstab={columns}" for columns in CENSUS_TABLES),
         {"table": "pums/FultonPUMS5full.csv"},
         REPEATS,
     ),

@@ -148,6 +148,13 @@ def _reconstruct(run: Run) -> Measured:
     return decoding.box_beside_highs(rows, run.options["seed"])
 
 
+def _crosstabs(run: Run) -> Measured:
+    from leakgauge.benchmarks import crosstabs
+
+    rows = max(10_000, round(crosstabs.FULL_ROWS * run.options["scale"]))
+    return crosstabs.compare(rows, run.options["seed"], run.workspace)
+
+
 def _scaling(run: Run) -> Measured:
     users, values = _size(run.options).users, run.options["values"]
     return scaling.compare(partial(run_within, run), users, values, run.workspace)
@@ -164,6 +171,7 @@ BENCHMARKS = {
     "recover": (_recover, "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": (_reidentify, "a large table, and a small one beside pyCANON"),
     "reconstruct": (_reconstruct, "box beside HiGHS"),
+    "crosstabs": (_crosstabs, "five tables, as the rows and then the cells grow"),
 }
 
 
@@ -192,7 +200,7 @@ JOB = Job(
         option(
             "--scale",
             "The generated data's size. 1 is the paper's graph, 10 million users for recover, 20 "
-            "million rows for reidentify, and 2,000 for reconstruct.",
+            "million rows for reidentify, 2,000 for reconstruct, and a million for crosstabs.",
             type=Number(0, min_open=True),
             default=0.1,
         ),

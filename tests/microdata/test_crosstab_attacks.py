@@ -1,0 +1,176 @@
+"""What tables prove, against enumeration; and what they suggest, against exact answers."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.privacy import Accountant
+from leakgauge.microdata.crosstabs import proofs
+from leakgauge.microdata.crosstabs.attacks import attack
+from leakgauge.microdata.crosstabs.certainty import Prover
+from leakgauge.microdata.crosstabs.reading import Reading
+from leakgauge.microdata.crosstabs.tables import Columns, Pool, Tables
+from leakgauge.microdata.settings import CROSSTAB_ATTACKS
+from leakgauge.risk.bits import Truth, tally_bits
+from leakgauge.risk.values import Holders, tally_values
+
+DEFENSES = [Defense(), Defense("suppress", 3), Defense("suppress", 5), Defense("round", 3)]
+
+
+def published(codes, holders, defense=DEFENSES[0], seed=0):
+    holders = np.array(holders)
+    tables = Tables.of(
+        [np.unique(own, return_inverse=True)[1] for own in codes], holders.sum(axis=1)
+    )
+    exact, people = tables.counts(holders), holders.sum()
+    numbers = defense.publish(exact.ravel(), people, defense.random(seed))
+    evidence = defense.read(numbers, np.repeat(tables.sizes, exact.shape[1]), people)
+    return Prover(tables, Reading.of(evidence, np.ones(exact.shape, bool), tables.sizes), holders)
+
+
+def certain_by_enumeration(prover, defense, cells=slice(None)):
+    """The classes that are all one value in every table whose release looks the same."""
+    holders, matrix = prover.holders, prover.tables.matrix().toarray()[cells]
+    splits = [
+        [own for own in product(range(size + 1), repeat=holders.shape[1]) if sum(own) == size]
+        for size in holders.sum(axis=1)
+    ]
+    every = np.array(list(product(*splits)))
+
+    def release(table):
+        counts = matrix @ table
+        if defense.kind == "round":
+            return np.floor(counts / defense.level + 0.5)
+        return np.where((counts > 0) & (counts < defense.level), -1, counts)
+
+    alike = every[(release(every) == release(holders)).all(axis=(1, 2))]
+    return (alike == holders).all(axis=(0, 2)) & ((holders > 0).sum(axis=1) == 1)
+
+
+def check_against_enumeration(prover, defense):
+    certain, reasons = certain_by_enumeration(prover, defense), prover.reasons()
+    assert prover.certainty.is_complete
+    assert list(prover.certainty.is_certain) == list(certain)
+    assert prover.certainty.possible[prover.holders > 0].all()
+    assert sorted(reasons) == list(np.flatnonzero(certain))
+    for own, cells in reasons.items():
+        assert certain_by_enumeration(prover, defense, cells)[own]
+
+
+@settings(max_examples=120)
+@given(st.integers(0, 10**6), st.sampled_from([(8, 2), (5, 3)]), st.sampled_from(DEFENSES))
+def test_certainty_is_sound_and_complete_and_its_cells_are_enough(seed, shape, defense):
+    random, (classes, values) = np.random.default_rng(seed), shape
+    holders = random.multinomial(random.integers(1, 3, classes), random.dirichlet([1] * values))
+    codes = [np.zeros(classes), *random.integers(2, size=(random.integers(2, 6), classes))]
+    check_against_enumeration(published(codes, holders, defense), defense)
+
+
+def test_the_difference_of_two_tables_discloses_people_whom_no_cell_does():
+    ages, adults = [0, 0, 1], [0, 1, 1]  # up to 20 and above; up to 17 and above
+    prover = published([ages, adults], [[6, 7], [0, 3], [8, 9]], Defense("suppress", 5))
+    assert not prover.telling_cells.any()
+    assert prover.reasons() in ({1: [0, 2]}, {1: [1, 3]})
+
+
+def test_a_hidden_count_comes_back_from_its_margin_and_gives_a_person_away():
+    """A row of three hides both its counts, and the other tables give them back."""
+    holders, defense = [[0, 1], [2, 0], [9, 9]], Defense("suppress", 5)
+    rows, total, all_but_first = [0, 0, 1], [0, 0, 0], [0, 1, 1]
+    assert not published([rows], holders, defense).certainty.is_certain.any()
+    prover = published([total, rows, all_but_first], holders, defense)
+    assert list(prover.certainty.is_certain) == [True, True, False]
+    check_against_enumeration(prover, defense)
+
+
+def test_whole_numbers_disclose_what_fractions_would_not():
+    """Three people in pairs: half a holder each would fit as well as a fourth person does."""
+    codes = [[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 0]]
+    prover = published(codes, [[1, 0], [1, 0], [1, 0], [0, 1]])
+    hidden = prover.tables.sizes == 1
+    prover.reading.low[hidden], prover.reading.high[hidden] = 0, 1
+    assert prover.certainty.is_certain.all()
+    assert prover.reasons()[3] == [0, 2, 4]
+
+
+def test_a_program_on_some_of_the_rows_proves_nothing_false(monkeypatch):
+    random = np.random.default_rng(0)
+    holders = random.multinomial(random.integers(1, 3, 900), [0.85, 0.15])
+    codes = random.integers(90, size=(3, 900))
+    whole = published(codes, holders).certainty
+    monkeypatch.setattr(proofs, "MOST_ROWS", 100)
+    part = published(codes, holders).certainty
+    assert not whole.is_complete
+    assert part.is_certain.any()
+    assert (part.possible >= whole.possible).all()
+
+
+def attacked(prover, pools=None):
+    tables = prover.tables
+    whole = [Pool(at, np.arange(own.stop - own.start)) for at, (own, _) in enumerate(tables)]
+    found = attack(
+        CROSSTAB_ATTACKS, tables, pools or whole, prover.reading, prover.certainty.possible
+    )
+    assert all(own.converged for own in found.values())
+    return {name: own.chances for name, own in found.items()}
+
+
+def advantage(chances, holders):
+    flagged = chances[:, 1] > np.average(chances[:, 1], weights=holders.sum(axis=1))
+    others, ones = flagged @ holders / holders.sum(axis=0)
+    return ones - others
+
+
+def test_from_exact_tables_bayes_fits_them_all():
+    random = np.random.default_rng(0)
+    holders, codes = (
+        random.integers(4, size=(200, 3)) + np.eye(3, dtype=int)[0],
+        random.integers(9, size=(3, 200)),
+    )
+    prover = published(codes, holders)
+    expected = attacked(prover)["bayes"] * holders.sum(axis=1, keepdims=True)
+    assert prover.tables.matrix() @ expected == pytest.approx(
+        prover.tables.counts(holders), abs=0.3
+    )
+
+
+@pytest.mark.parametrize(("kind", "epsilon"), [("laplace", 1), ("gaussian", 3)])
+def test_no_attack_on_tables_beats_the_ceiling(kind, epsilon):
+    holders = np.random.default_rng(0).multinomial(1, [0.5, 0.5], 10_000)
+    defense = Accountant(2, 1e-6).calibrate(Defense(kind, epsilon))
+    found = attacked(published([np.arange(10_000)], holders, defense))
+    ceiling = defense.guarantee.ceiling
+    assert max(advantage(own, holders) for own in found.values()) < ceiling + 0.03
+    # Two counts with half of ε each tell less than one count with all of it.
+    best = np.tanh(epsilon / 4) if kind == "laplace" else ceiling
+    assert advantage(found["bayes"], holders) > best - 0.03
+
+
+def test_bands_find_a_pattern_that_noise_hides_in_single_cells():
+    ages = np.arange(400)
+    holders = np.random.default_rng(0).multinomial(
+        10, np.where(ages[:, None] < 100, [0.2, 0.8], [0.8, 0.2])
+    )
+    prover = published([ages], holders, Defense("noise", 20))
+    columns = Columns.of(pd.DataFrame({"age": ages.astype(str)}), {"age"}, holders.sum(axis=1))
+    found = attacked(prover, columns.pools([["age"]], prover.tables))
+    simplest = prover.reading.balanced(prover.tables.sizes)[0]
+    assert advantage(simplest, holders) < 0.15 < 0.4 < advantage(found["bayes"], holders)
+
+
+@given(st.integers(0, 999), st.booleans())
+def test_with_two_values_the_tally_is_that_of_a_bit(seed, is_known):
+    random = np.random.default_rng(seed)
+    counts = random.multinomial(random.integers(1, 9, 60), [0.8, 0.2])
+    chances, known = random.dirichlet([1, 1], (2, 60))
+    known = known if is_known else None
+    truth = Truth(counts[:, 1] * 1.0, counts[:, 0] * 1.0, known[:, 1] if is_known else None)
+    expected = tally_bits(chances[:, 1], chances[:, 1] > 0.5, truth)
+    overall, of_value = tally_values(chances, Holders(counts, {"1": 1}, known))
+    assert of_value == pytest.approx(expected)
+    assert overall[[0, 3, 4, 5]] == pytest.approx(expected[[0, 3, 4, 5]])

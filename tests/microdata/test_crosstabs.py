@@ -1,0 +1,169 @@
+"""reconstruct and membership on a holder's own tables, and the releases that jobs write."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import leakgauge
+from leakgauge import InputError
+from leakgauge.commands import load_job, runner
+from leakgauge.commands.runner import parse
+from running import run_here, summary_of
+
+FORMULA = "=HYPERLINK(1)"
+
+
+@pytest.fixture(scope="module")
+def town():
+    """The secret is independent of all else, but for the hamlet, where everyone has one value."""
+    random, rows = np.random.default_rng(0), 6_000
+    people = pd.DataFrame(
+        {
+            "name": [f"p{number}" for number in range(rows)],
+            "Home town": random.choice(["North", "South", FORMULA], rows),
+            "sex": random.choice(["F", "M"], rows),
+            "vote": random.choice(["Left", "Right", "Neither"], rows),
+        }
+    )
+    people.loc[:59, ["Home town", "vote"]] = "Hamlet", "Left"
+    people.loc[60:62, ["Home town", "sex"]] = "Farm", "F"
+    people.loc[60:62, "vote"] = ["Left", "Right", "Right"]
+    return people
+
+
+def test_from_leaking_tables_to_a_release_that_is_drawn_once(
+    spark, town, tmp_path, monkeypatch, capsys
+):
+    town.to_csv(tmp_path / "town.csv", index=False)
+    out = tmp_path / "out"
+    options = ["--table", tmp_path / "town.csv", "--secret", "vote", "--id", "name", "--out", out]
+    options += ["--crosstab", "Home town,sex,vote", "--max-risk", 0.25, "--write-release"]
+    options += ["--defense", "suppress:5", "laplace:0.05,50"]
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "_write", killed)
+        with pytest.raises(KeyboardInterrupt):
+            run_here(spark, "reconstruct", *options)
+    drawn = (out / "_work/result/release.csv").read_bytes()
+    assert run_here(spark, "reconstruct", *options) == 3
+    assert (out / "release.csv").read_bytes() == drawn
+
+    summary = summary_of(out)
+    hidden, safe, loose = summary["levels"]
+    assert [own["verdict"] for own in summary["levels"]] == ["fail", "pass", "fail"]
+    assert (hidden["certain"], hidden["epsilon"], hidden["hidden"]) == (60, None, 4)
+    assert hidden["at_fault"][0] == {"tables": ["Home town"], "people": 60, "by_one_cell": True}
+    assert (safe["sensitivity"], loose["certain"]) == (8, 0)
+    assert summary["largest_passing_epsilon"] == summary["release"]["epsilon"] == 0.05
+    assert summary["release"]["mechanism"] == "laplace"
+    shared = (out / "report.html").read_text() + (out / "summary.json").read_text()
+    assert "What each ε buys" in shared
+    assert "does not cover patterns" in shared
+    assert "Hamlet" not in shared
+
+    estimates = pd.read_parquet(out / "estimates")
+    certain = estimates[estimates.status == "certain"]
+    assert len(estimates) == 3 * len(town)
+    assert set(certain.name) == set(town.name[:60])
+    assert {(row.guess, *row.cells) for row in certain.itertuples()} == {
+        ("Left", "Home town=Hamlet")
+    }
+
+    release, sheet = pd.read_parquet(out / "release"), pd.read_csv(out / "release.csv")
+    assert list(sheet["count"]) == list(release["count"])
+    assert FORMULA in set(release["Home town"])
+    assert f"'{FORMULA}" in set(sheet["Home town"]) - {FORMULA}
+    exact = town.groupby(["Home town", "sex", "vote"]).size().rename("exact").reset_index()
+    noise = release.merge(exact).eval("count - exact")
+    assert 20 < noise.abs().mean() < 800  # its scale is 160
+
+    capsys.readouterr()
+    run_here(spark, "reconstruct", *options, "--overwrite")
+    assert "budget twice" in capsys.readouterr().err
+    assert (out / "release.csv").read_bytes() == drawn
+    run_here(spark, "reconstruct", *options[:-2], "laplace:0.05", "--overwrite", "--summary-only")
+    assert "budget twice" in summary_of(out)["warnings"][-1]
+    assert (out / "release.csv").read_bytes() != drawn  # under the same seed
+    assert not (out / "estimates").exists()
+
+
+def test_safe_tables_pass_with_their_small_counts_hidden_and_leaking_ones_are_not_written(
+    spark, town
+):
+    options = {"secret": "vote", "crosstab": [["Home town"], "sex"], "defense": "suppress:5"}
+    options |= {"max_risk": 0.2, "write_release": True}
+    with leakgauge.reconstruct(table=spark.createDataFrame(town[60:]), **options) as result:
+        release = result.tables["release"].toPandas().set_index(["Home town", "vote"])["count"]
+        assert (result.findings.certain, result.findings.release.hidden) == (0, 2)
+    assert release["Farm"].fillna(-1).to_dict() == {"Left": -1, "Neither": 0, "Right": -1}
+    assert release["North", "Left"] == len(town.query("`Home town` == 'North' and vote == 'Left'"))
+    with leakgauge.reconstruct(table=spark.createDataFrame(town), **options) as result:
+        assert result.findings.release is None
+        assert "release" not in result.tables
+
+
+def test_a_known_pattern_leaves_what_small_cells_add(spark):
+    random = np.random.default_rng(0)
+    people = pd.DataFrame({"old": np.arange(4_000) % 2, "street": np.arange(4_000) // 4})
+    people["ill"] = np.where(random.random(4_000) < 0.2 + 0.6 * people.old, "Yes", "no")
+    options = {"table": spark.createDataFrame(people), "secret": "ill", "baseline": "pattern"}
+    with leakgauge.reconstruct(**options, crosstab="old") as result:
+        assert result.trusted
+        assert result.findings.levels[0].risk.high < 0.2
+        assert result.findings.baselines["pattern"].accuracy.estimate > 0.75
+    with leakgauge.reconstruct(**options, crosstab="old,street") as result:
+        assert result.risk.low > 0.5
+        statuses = result.tables["estimates"].toPandas().status
+    pure = people.groupby(["old", "street"]).ill.transform("nunique") == 1
+    assert (statuses == "certain 1").sum() == (pure & (people.ill == "Yes")).sum()
+
+
+def test_members_show_in_a_holder_s_own_counts_until_noise_hides_them(spark, town):
+    members = town[(town["Home town"] == "Hamlet") | (town.index % 60 == 5)]
+    options = {"table": spark.createDataFrame(members), "population": spark.createDataFrame(town)}
+    options |= {"crosstab": "sex", "public": "Home town", "defense": ["none", "laplace:0.01"]}
+    predicates = ["`Home town` = 'Hamlet'", "`Home town` = 'North'", "`Home town` = 'South'"]
+    with leakgauge.membership(**options, predicates=predicates) as result:
+        exact, private = result.findings.levels
+    assert exact.certain == 60
+    assert exact.risk.low > 0.3
+    assert private.trusted
+    assert private.sensitivity == 4
+    assert private.risk.high < 0.2
+
+
+def test_predicates_are_released_with_noise_for_their_own_overlap(spark, town):
+    table = spark.createDataFrame(town[100:300].assign(left=town.vote == "Left"))
+    predicates = ["# by sex", "sex = 'F'", "sex = 'M'", "`Home town` = 'North'"]
+    options = {"public": "sex,Home town", "secret": "left", "attacks": "bayes", "trials": 2}
+    options |= {"defense": "gaussian:1", "max_risk": 1, "write_release": True, "delta": 1e-5}
+    with leakgauge.reconstruct(table=table, predicates=predicates, **options) as result:
+        release = result.tables["release"].toPandas()
+    assert list(release.predicate) == predicates[1:]
+    assert (result.findings.release.sensitivity, result.findings.release.delta) == (2, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "--public, or your tables"),
+        ("--crosstab s", "public columns"),
+        ("--crosstab a --queries 5", "neither --queries"),
+        ("--crosstab a --write-release", "needs --max-risk"),
+        ("--public a --write-release --max-risk 0.1", "your own counts"),
+        ("--crosstab a --defense subsample-fixed:5", "draw the sample yourself"),
+        ("--crosstab a --delta 0", "--delta"),
+    ],
+)
+def test_options_that_cannot_go_together_are_refused(words, message):
+    with pytest.raises(InputError, match=message):
+        parse(load_job("reconstruct"), ["--table=t", "--secret=s", "--out=o", *words.split()])
+
+
+def test_a_settings_file_takes_tables_as_lists_or_as_text(tmp_path):
+    (tmp_path / "a.toml").write_text('crosstab = [["a", "b,c"], "d,e"]')
+    words = ["--table=t", "--secret=s", "--out=o", f"--config={tmp_path / 'a.toml'}"]
+    assert parse(load_job("reconstruct"), words)["crosstab"] == (["a", "b,c"], ["d", "e"])
