@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from leakgauge.graph.store import GraphStore, open_graph
     from leakgauge.statistics import Estimate
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Estimate",
     "GraphStore",

@@ -8,6 +8,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.commands import load_job, runner
 from leakgauge.commands.runner import parse
+from leakgauge.runs.progress import Progress
 from running import run_here, summary_of
 
 FORMULA = "=HYPERLINK(1)"
@@ -31,9 +32,7 @@ def town():
     return people
 
 
-def test_from_leaking_tables_to_a_release_that_is_drawn_once(
-    spark, town, tmp_path, monkeypatch, capsys
-):
+def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_path, monkeypatch):
     town.to_csv(tmp_path / "town.csv", index=False)
     out = tmp_path / "out"
     options = ["--table", tmp_path / "town.csv", "--secret", "vote", "--id", "name", "--out", out]
@@ -80,11 +79,13 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(
     noise = release.merge(exact).eval("count - exact")
     assert 20 < noise.abs().mean() < 800  # its scale is 160
 
-    capsys.readouterr()
+    said = []
+    monkeypatch.setattr(Progress, "say", lambda _, text: said.append(text))
     run_here(spark, "reconstruct", *options, "--overwrite")
-    assert "budget twice" in capsys.readouterr().err
+    assert "budget twice" in said[-1]
     assert (out / "release.csv").read_bytes() == drawn
-    run_here(spark, "reconstruct", *options[:-2], "laplace:0.05", "--overwrite", "--summary-only")
+    changed = "laplace:0.05", "--max-risk", 1, "--overwrite", "--summary-only"
+    run_here(spark, "reconstruct", *options[:-2], *changed)
     assert "budget twice" in summary_of(out)["warnings"][-1]
     assert (out / "release.csv").read_bytes() != drawn  # under the same seed
     assert not (out / "estimates").exists()
@@ -96,7 +97,8 @@ def test_safe_tables_pass_with_their_small_counts_hidden_and_leaking_ones_are_no
     options = {"secret": "vote", "crosstab": [["Home town"], "sex"], "defense": "suppress:5"}
     options |= {"max_risk": 0.2, "write_release": True}
     with leakgauge.reconstruct(table=spark.createDataFrame(town[60:]), **options) as result:
-        release = result.tables["release"].toPandas().set_index(["Home town", "vote"])["count"]
+        release = result.tables["release"].where("table = 'Home town'").toPandas()
+        release = release.set_index(["Home town", "vote"])["count"]
         assert (result.findings.certain, result.findings.release.hidden) == (0, 2)
     assert release["Farm"].fillna(-1).to_dict() == {"Left": -1, "Neither": 0, "Right": -1}
     assert release["North", "Left"] == len(town.query("`Home town` == 'North' and vote == 'Left'"))

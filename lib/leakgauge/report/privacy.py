@@ -78,6 +78,11 @@ def sentences(
         f"risk can lie above the ceiling. Nor does it hide {neighbours.left_open}, or cover other "
         "releases, this report, or a choice of ε that was made by looking at the data."
     )
+    if any(level.defense == "gaussian" and isinstance(level, BitLevel) for level in private):
+        yield (
+            "Under gaussian the ceiling holds for the views average and value. The surest few "
+            "guesses can do better."
+        )
     if any((level.delta or 0) * people >= 1 for level in private):
         yield f"δ should be well below 1 in {people:,}, the number of people; lower --delta."
 

@@ -86,10 +86,12 @@ def audit_crosstabs(
     trials = Trials(
         tables, columns.pools(margins, tables), classes.holders, groups, truth, settings
     )
+    doubts = [*doubts_of(table, reference), *secret_doubts(classes.values, settings)]
+    scorer = _scorer(truth, classes, protected, settings, accountant, not doubts)
     by_class = workspace / "class-estimates" if estimates else None
     records = []
     for number, defense in enumerate(map(accountant.calibrate, named)):
-        attack = partial(_attack, trials, defense, naming, by_class, number, workspace)
+        attack = partial(_attack, trials, defense, scorer, naming, by_class, number, workspace)
         records.append(workspace.stage(f"attack {defense}".replace(":", " "), attack))
     rows = pd.DataFrame([row for record in records for row in record["rows"]])
     (out / "trials").write_rows(rows.drop(columns="tally"))
@@ -98,8 +100,6 @@ def audit_crosstabs(
         with shuffles_for(workspace.spark, cells.rows):
             workspace.stage("save estimates", save)
 
-    doubts = [*doubts_of(table, reference), *secret_doubts(classes.values, settings)]
-    scorer = _scorer(truth, classes, protected, settings, accountant, not doubts)
     levels = [_level(record, scorer) for record in records]
     release = None
     if settings.write_release:
@@ -149,12 +149,17 @@ def _judged(classes: Classes, protected: set[str]) -> dict[str, int]:
 def _attack(
     trials: Trials,
     defense: Defense,
+    scorer: ValueScorer,
     naming: Naming,
     by_class: Location | None,
     number: int,
     workspace: Workspace,
 ) -> Record:
     rows, found = trials.run(workspace.spark, defense)
+    first, limit = scorer.levels(rows)[0], trials.settings.threshold
+    is_open = first.trusted and first.risk and first.risk.low <= limit < first.risk.high
+    if is_open and defense.draws_noise(int(trials.holders.sum())) and trials.affordable_draws > 1:
+        rows = trials.run_again(workspace.spark, defense)
     if by_class:
         by_class.write_part(per_person.of_classes(defense, found, naming), number)
     return {

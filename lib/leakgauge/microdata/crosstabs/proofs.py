@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import lsmr
 
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.microdata.crosstabs.reading import Reading
@@ -77,7 +78,7 @@ class Proofs:
         Of very many rows the program first gets those in the smallest cells, and then any others
         that its proof breaks. It may so miss a proof, but a false one is never believed.
         """
-        rows = self._distinct_rows()
+        rows = self._less_spanned(self._distinct_rows())
         members = abs(self.gaps[rows])
         smallness = members @ (1 / np.maximum(members.sum(axis=0), 1))
         chosen = np.sort(rows[np.argsort(-smallness, kind="stable")[:MOST_ROWS]])
@@ -88,6 +89,21 @@ class Proofs:
                 break
             chosen = np.union1d(chosen, broken[:: 1 + 4 * len(broken) // MOST_ROWS])
         return weights
+
+    def _less_spanned(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Without the empty rows whose gap is 0 whenever the held rows' gaps are.
+
+        In well-filled tables that is nearly all of them. Random weights, fitted to the held rows,
+        tell which.
+        """
+        held = self.gaps[rows[self.is_held[rows]]]
+        if held.shape[0] < MOST_ROWS // 10:
+            return rows
+        scales = 1 / np.sqrt(np.maximum(abs(held).sum(axis=0), 1))
+        weights = np.random.default_rng(0).standard_normal(len(self.cells))
+        step = lsmr(held * scales, held @ weights, atol=1e-12, btol=1e-12, maxiter=1_000)[0]
+        is_free = np.abs(self.gaps[rows] @ (weights - scales * step)) > 1e-6
+        return np.compress(self.is_held[rows] | is_free, rows)
 
     def _widest_on(self, rows: NDArray[np.intp]) -> Reals:
         """The program fills as many rows as it can, by moving people about within the limits. Its

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from pyspark.sql import SparkSession
@@ -15,10 +16,16 @@ from leakgauge.microdata.crosstabs.baseline import Groups
 from leakgauge.microdata.crosstabs.certainty import Prover
 from leakgauge.microdata.crosstabs.reading import Reading
 from leakgauge.microdata.crosstabs.tables import Counts, Flags, Pool, Tables, sums
+from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.risk.values import Holders, tally_values
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Record
+
+# What one trial may spend on further draws, and what a draw costs beside its classes: for each
+# table and for each cell. All are in visits to one class and value.
+DRAWING_WORK, TABLE_WORK, CELL_WORK = 8_000_000, 3_000, 30
+AVERAGED = ("rmse", "accuracy", "rare_recall", "common_recall", "tally")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +50,38 @@ class Trials:
     truth: Holders  # of the groups
     settings: ReconstructSettings
 
+    @property
+    def affordable_draws(self) -> int:
+        work = len(self.tables.cells) * (len(self.groups.homes) + TABLE_WORK)
+        work += CELL_WORK * len(self.tables.sizes)
+        return min(PATTERN_DRAWS, DRAWING_WORK // (work * self.holders.shape[1]))
+
     def run(self, spark: SparkSession, defense: Defense) -> tuple[list[Record], Disclosure]:
         """A row for each attack and trial. A defense that draws nothing is attacked once."""
         trials = range(self.settings.trials)
         is_drawn = defense.draws_noise(int(self.holders.sum()))
-        found = run_tasks(spark, self, [(defense, own) for own in (trials if is_drawn else [0])])
+        found = run_tasks(spark, partial(self._attack, defense), trials if is_drawn else [0])
         rows = [row | {"trial": own} for own in trials for row in found[own if is_drawn else 0][0]]
         assert found[0][1] is not None
         return rows, found[0][1]
 
-    def __call__(self, item: tuple[Defense, int]) -> tuple[list[Record], Disclosure | None]:
-        (defense, trial), tables, groups = item, self.tables, self.groups
+    def run_again(self, spark: SparkSession, defense: Defense) -> list[Record]:
+        """New trials, each the mean of several draws. One draw says little where a whole cell is
+        guessed right or wrong by its luck."""
+        trials, draws = self.settings.trials, self.affordable_draws
+        found = run_tasks(
+            spark, partial(self._attack, defense), range(trials, trials * (1 + draws))
+        )
+        rows = []
+        for trial in range(trials):
+            for each in zip(*(own for own, _ in found[trial::trials]), strict=True):
+                means = {name: np.mean([row[name] for row in each], axis=0) for name in AVERAGED}
+                rows.append(each[0] | {name: mean.tolist() for name, mean in means.items()})
+                rows[-1] |= {"trial": trial, "converged": all(row["converged"] for row in each)}
+        return rows
+
+    def _attack(self, defense: Defense, trial: int) -> tuple[list[Record], Disclosure | None]:
+        tables, groups = self.tables, self.groups
         exact, people = tables.counts(self.holders), int(self.holders.sum())
         random = defense.random(self.settings.seed, trial)
         published = defense.publish(exact.ravel(), people, random)
