@@ -197,3 +197,25 @@ def test_what_a_household_shares_is_no_known_pattern():
     )
     chances = pattern_chances(secrets, None, 0)
     assert chances is None or np.mean((chances > 0.5) == secrets.bits) < 0.8
+
+
+@pytest.mark.parametrize("kind", ["laplace", "gaussian"])
+def test_no_attack_on_random_queries_beats_the_ceiling(kind):
+    """The secret and the members are independent of all else."""
+    accountant = Accountant(20, 1e-6)
+    defense = accountant.calibrate(Defense(kind, 1))
+    people = generated.with_secret(np.random.default_rng(0), "none")
+    texts, groupings = groupings_of(people[PUBLIC])
+    ones = people.secret.to_numpy(int)
+
+    settings = ReconstructSettings(public=tuple(PUBLIC), secret="secret")
+    inputs, truth = hash_inputs(texts, settings), Truth(ones * 1.0, 1.0 - ones)
+    run = Trials(inputs, None, 20, groupings, truth, False, settings, accountant)
+    rows = [row for trial in range(4) for row in run((trial, [defense]))]
+    level = Scorer(truth, "1", settings, True, accountant).levels(rows)[0]
+    assert level.risks["value"].low <= level.ceiling == defense.guarantee.ceiling
+
+    settings = MembershipSettings(public=tuple(PUBLIC), queries=(20,))
+    work = Tracing(inputs, ones, 1 - ones, [defense], 1, groupings, 0.01, settings)
+    rows = pd.DataFrame([row for trial in range(10) for row in work(trial)])
+    assert (rows.tpr - rows.fpr).groupby(rows.attack).mean().max() < level.ceiling + 0.03
