@@ -8,6 +8,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.commands import load_job, runner
 from leakgauge.commands.runner import parse
+from leakgauge.microdata import misreads
 from leakgauge.runs.progress import Progress
 from running import run_here, summary_of
 
@@ -123,6 +124,17 @@ def test_a_known_pattern_leaves_what_small_cells_add(spark):
     assert (statuses == "certain 1").sum() == (pure & (people.ill == "Yes")).sum()
 
 
+def test_a_cell_with_one_value_is_neither_taken_for_a_pattern_nor_preferred_for_release(
+    spark, town
+):
+    options = {"table": spark.createDataFrame(town), "secret": "vote", "crosstab": "Home town"}
+    options |= {"defense": ["none", "laplace:1"], "write_release": True, "trials": 1}
+    with leakgauge.reconstruct(**options, baseline="pattern", max_risk=0.99) as result:
+        assert [level.trusted for level in result.findings.levels] == [False, True]
+    with leakgauge.reconstruct(**options, max_risk=1) as result:
+        assert result.findings.release.spec == "laplace:1"
+
+
 def test_members_show_in_a_holder_s_own_counts_until_noise_hides_them(spark, town):
     members = town[(town["Home town"] == "Hamlet") | (town.index % 60 == 5)]
     options = {"table": spark.createDataFrame(members), "population": spark.createDataFrame(town)}
@@ -163,6 +175,14 @@ def test_predicates_are_released_with_noise_for_their_own_overlap(spark, town):
 def test_options_that_cannot_go_together_are_refused(words, message):
     with pytest.raises(InputError, match=message):
         parse(load_job("reconstruct"), ["--table=t", "--secret=s", "--out=o", *words.split()])
+
+
+@pytest.mark.parametrize(
+    ("values", "doubts"),
+    [(["no", "y", "yes"], 1), (["a b", "a\xa0b", "?"], 2), (["a+", "a-", "0"], 0), (["+", "-"], 0)],
+)
+def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
+    assert len(list(misreads.of_values(values))) == doubts
 
 
 def test_a_settings_file_takes_tables_as_lists_or_as_text(tmp_path):

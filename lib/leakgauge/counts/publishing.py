@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,14 @@ class Published:
     scale: float | None
 
 
+def release_warnings(release: Published | None) -> Iterator[str]:
+    if release and release.certain:
+        yield (
+            f"The release passed, but discloses {release.certain:,} of the people for certain. See "
+            "who they are in the estimates before you publish, or add a level such as laplace:1."
+        )
+
+
 @dataclass(frozen=True)
 class Publisher:
     accountant: Accountant
@@ -46,14 +54,14 @@ class Publisher:
         max_risk: float | None,
         exact: Callable[[], Iterable[pa.Table]],
     ) -> Published | None:
-        """Write the most accurate level that passes, if any does.
+        """Write the most accurate level that passes, preferring those that leave nobody certain.
 
         `exact` gives the true counts in parts, as a last column after those that say what they
         count. The draw is a stage, so a resumed run keeps it.
         """
         if max_risk is None or not (passed := passing(levels, max_risk)):
             return None
-        level = passed[0]
+        level = min(passed, key=lambda own: own.certain > 0)
         defense = self.accountant.calibrate(Defense(level.defense, level.level))
         return Published(
             spec=level.spec,

@@ -14,7 +14,7 @@ from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.degrees import optimal_beta
 from leakgauge.counts.judging import Case, RecoveryLevel, judge_level, rare_value_of
 from leakgauge.counts.privacy import Accountant
-from leakgauge.counts.publishing import Published, Publisher
+from leakgauge.counts.publishing import Published, Publisher, release_warnings
 from leakgauge.counts.releases import named_parts, simulate_releases
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.solving import Pushes, Solution, refuse_early, solve
@@ -146,6 +146,7 @@ def recover(
             *caveats.unconverged(settings.decoder, restless),
             *doubts,
             *caveats.remarks(totals),
+            *release_warnings(written),
         ],
         rare_value=rare_value_of(cases[0]),
         decoder=settings.decoder,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +14,7 @@ from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import by_keys, summed
 from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable
 from leakgauge.microdata.settings import column_name
-from leakgauge.tables.schema import MISSING_MARKS, quoted
+from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted
 
 # Also those of Stata, SAS, spreadsheets and pandas.
 _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
@@ -44,6 +46,26 @@ def of_secrets(
                 "accent is encoded, or as 1 does from 1.0, and counted as different secrets. "
                 "Write each in one way."
             )
+
+
+def of_values(values: Sequence[str]) -> Iterator[str]:
+    """The same for a secret's few values, in lower case. Of just two, none is likely a slip."""
+    has_many = len(values) > 2
+    marks = [own for own in values if own in MISSING_MARKS or (has_many and re.match(_MARK, own))]
+    if marks:
+        yield (
+            f"{quoted(marks)} was taken for a value of the secret. If it means no answer, remove "
+            "those rows; if not, give it a plainer name."
+        )
+    spellings: dict[str, list[str]] = {}
+    for value in values if has_many else ():
+        plain = " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".0")
+        spellings.setdefault(str(BITS.get(plain, plain)), []).append(value)
+    for alike in (own for own in spellings.values() if len(own) > 1):
+        yield (
+            f"{quoted(alike)} were taken for different values of the secret, but look like one. "
+            "Write it in one way, or give them names that differ more."
+        )
 
 
 def of_auxiliary(

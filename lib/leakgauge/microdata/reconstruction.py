@@ -14,7 +14,7 @@ from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.privacy import Accountant
-from leakgauge.counts.publishing import Published, Publisher
+from leakgauge.counts.publishing import Published, Publisher, release_warnings
 from leakgauge.levels import JudgedBits, over_levels
 from leakgauge.microdata import single_target, sweep
 from leakgauge.microdata.attacks import Bits
@@ -119,7 +119,12 @@ def reconstruct(
             "with --predicates."
         )
 
-    doubts += scorer.doubts()
+    if scorer.hides_certainty:
+        doubts.append(
+            "The pattern gets every row right, so the views average and value have nothing left to "
+            "measure, and no level that discloses anybody for certain can pass. If an outsider "
+            "would not know that pattern, leave out --baseline pattern."
+        )
 
     release = None
     if settings.write_release and given and conditions:
@@ -131,7 +136,11 @@ def reconstruct(
     is_small = given is None and rows <= single_target.MAX_ROWS
     return Reconstruction(
         **over_levels(levels),
-        warnings=[*doubts, *_warnings(levels, protection, secrets, predicates)],
+        warnings=[
+            *doubts,
+            *_warnings(levels, protection, secrets, predicates),
+            *release_warnings(release),
+        ],
         rows=rows,
         rare_value=secrets.rare_value,
         rare_rows=round(truth.rare.sum()),

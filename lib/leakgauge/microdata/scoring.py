@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,18 +35,10 @@ class Scorer:
         return [self.rare_value]
 
     @property
-    def knows_all(self) -> bool:
+    def hides_certainty(self) -> bool:
         """Whether the baseline is never wrong, so that even a full leak adds nothing to it."""
         known = self.truth.known
         return known is not None and bool(((known > 0.5) == self.truth.ones).all())
-
-    def doubts(self) -> Iterator[str]:
-        if self.knows_all:
-            yield (
-                "The pattern gets every row right, so the views average and value have nothing "
-                "left to measure, and no level that discloses anybody for certain can pass. If an "
-                "outsider would not know that pattern, leave out --baseline pattern."
-            )
 
     def levels(self, found: list[Record]) -> list[ReconstructionLevel]:
         groups = pd.DataFrame(found).groupby(["defense", "level"])
@@ -78,7 +69,9 @@ class Scorer:
         assessment = self.assess(tallies, chosen_views(self.settings.risk))
         converged = bool(rows.converged.all())
         most_certain = rows.loc[rows.certain.idxmax()]
-        is_judged = assessment.risk is not None and not (self.knows_all and most_certain.certain)
+        is_judged = assessment.risk is not None and not (
+            self.hides_certainty and most_certain.certain
+        )
         trusted = self.is_sound and converged and is_judged
         return ReconstructionLevel(
             defense=kind,

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from leakgauge.errors import InputError
+from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import MISSING
 from leakgauge.microdata.frames import Cells, collect_classes
 from leakgauge.microdata.settings import (
@@ -20,7 +21,7 @@ from leakgauge.microdata.settings import (
     distinct,
     names_of,
 )
-from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted
+from leakgauge.tables.schema import BITS, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +101,7 @@ def secret_doubts(values: Sequence[str], settings: ReconstructSettings) -> Itera
     """Reasons why a low risk would mean nothing, whatever is published."""
     if "bayes" not in settings.attacks:
         yield "bayes was not run. It is the strongest attack, so without it no level can pass."
-    if marks := [value for value in values if value.casefold() in MISSING_MARKS]:
-        yield (
-            f"{quoted(marks)} was taken for a value of the secret. If it means no answer, remove "
-            "those rows; if not, give it a plainer name."
-        )
+    yield from misreads.of_values(values)
 
 
 def collect_reference(

@@ -57,8 +57,8 @@ def _left_out(found: JudgedBits, levels: Sequence[BitLevel]) -> Iterator[str]:
     values = list(dict.fromkeys(value for level in levels for value in level.not_covered.values))
     if found.risks.get("value") and values:
         yield (
-            f"The pass does not cover the view value for {quoted(values, most=10)}, scored under "
-            f"{ENOUGH_HOLDERS} times. Name a value with --protect to demand that."
+            f"The pass does not cover the view value for {quoted(values, most=10)}, whose holders "
+            f"were scored under {ENOUGH_HOLDERS} times. Name a value with --protect to demand that."
         )
     if "surest" in found.risks:
         least = max(level.not_covered.least_surest_share or 1 for level in levels)

@@ -131,12 +131,8 @@ def release_sentences(release: Published | None, is_wanted: bool) -> Iterator[st
         return
     hidden = f", of which {release.hidden:,} are hidden" if release.hidden else ""
     guarantee = "no ε" if release.epsilon is None else f"ε = {release.epsilon:.3g}"
+    counts = f"counts under {release.spec}" if release.level else "exact counts"
     yield (
-        f"The release holds {release.counts:,} counts under {release.spec}{hidden}, with "
-        f"{guarantee}. It is in release/ and release.csv."
+        f"The release holds {release.counts:,} {counts}{hidden}, with {guarantee}. It is in "
+        "release/ and release.csv."
     )
-    if release.certain:
-        yield (
-            f"That level passed, but discloses {release.certain:,} of the people for certain. Look "
-            "at the estimates before you publish."
-        )

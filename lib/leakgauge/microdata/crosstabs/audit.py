@@ -11,7 +11,7 @@ import pandas as pd
 
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.privacy import Accountant
-from leakgauge.counts.publishing import Publisher
+from leakgauge.counts.publishing import Publisher, release_warnings
 from leakgauge.errors import InputError
 from leakgauge.levels import over_levels
 from leakgauge.microdata import sweep
@@ -71,7 +71,9 @@ def audit_crosstabs(
     with shuffles_for(workspace.spark, cells.rows):
         classes = collect(cells, settings)
         outsiders = collect_reference(others[0], classes, settings) if others else None
-    protected, margins = protected_values(classes.values, settings), with_margins(settings.crosstab)
+    spelt = dict(zip(classes.values, classes.spellings, strict=True))
+    protected = {spelt[value] for value in protected_values(classes.values, settings)}
+    margins = with_margins(settings.crosstab)
     check_size(len(margins), len(classes.holders))
     columns = Columns.of(classes.public, classes.numbers, classes.people)
     tables = Tables.of([columns.cells(names) for names in margins], classes.people)
@@ -108,7 +110,7 @@ def audit_crosstabs(
     protection, common = sweep.advise(levels)
     return CrosstabAudit(
         **over_levels(levels),
-        warnings=[*doubts, *scorer.doubts(), *_warnings(levels, settings, bool(reference))],
+        warnings=[*doubts, *_warnings(levels, scorer, bool(reference)), *release_warnings(release)],
         rows=cells.rows,
         rare_value=scorer.rare_value,
         rare_rows=round(scorer.truth.ones.sum()),
@@ -129,7 +131,7 @@ def audit_crosstabs(
             for name, (own, _) in zip(naming.names, tables, strict=True)
         ],
         classes=len(classes.holders),
-        values=classes.values,
+        values=classes.spellings,
     )
 
 
@@ -138,10 +140,10 @@ def _judged(classes: Classes, protected: set[str]) -> dict[str, int]:
     totals = classes.holders.sum(axis=0)
     if len(totals) == 2:
         rarer = int(totals[1] <= totals[0])
-        return {classes.values[rarer]: rarer}
+        return {classes.spellings[rarer]: rarer}
     return {
         value: place
-        for place, value in enumerate(classes.values)
+        for place, value in enumerate(classes.spellings)
         if totals[place] >= LEAST_PEOPLE or value in protected
     }
 
@@ -181,10 +183,10 @@ def _scorer(
     totals = classes.holders.sum(axis=0)
     common = truth.counts[:, totals.argmax()] * 1.0
     rest = Truth(truth.counts.sum(axis=1) - common, common, is_about_ones=True)
-    rarest = classes.values[len(totals) - 1 - totals[::-1].argmin()]
+    rarest = classes.spellings[len(totals) - 1 - totals[::-1].argmin()]
     if protected and len(totals) == 2:
-        protected = set(classes.values)
-    named = list(truth.judged) if len(totals) == 2 else classes.values
+        protected = set(classes.spellings)
+    named = list(truth.judged) if len(totals) == 2 else classes.spellings
     return ValueScorer(rest, rarest, settings, is_sound, accountant, truth, named, protected)
 
 
@@ -212,12 +214,17 @@ def _baselines(truth: Holders) -> dict[str, Baseline]:
 
 
 def _warnings(
-    levels: Sequence[CrosstabLevel], settings: ReconstructSettings, has_reference: bool
+    levels: Sequence[CrosstabLevel], scorer: ValueScorer, has_reference: bool
 ) -> Iterator[str]:
     if restless := [level.spec for level in levels if not level.converged]:
         yield (
             f"An attack did not converge under {', '.join(restless)}, so a low risk there means "
             "nothing."
         )
-    if has_reference and settings.baseline != "pattern":
+    if scorer.hides_certainty and any(level.certain for level in levels):
+        yield (
+            "With --baseline pattern, a level that discloses anybody for certain cannot pass: a "
+            "large cell in which everyone has one value would count as a known pattern."
+        )
+    if has_reference and scorer.settings.baseline != "pattern":
         yield "--reference was not used. With --crosstab it serves --baseline pattern alone."

@@ -27,7 +27,7 @@ def of_classes(defense: Defense, found: Disclosure, naming: Naming) -> pa.Table:
     is_binary, is_certain = len(classes.values) == 2, np.zeros(count, bool)
     is_certain[list(found.reasons)] = True
     status = np.where(is_certain, "certain", "likely")
-    if is_binary:
+    if classes.values == ["0", "1"]:
         status = np.char.add(status, np.where(found.guesses, " 1", " 0"))
         status = np.where(found.confidence > 0.5, status, "unresolved")
     cell, homes = cache(naming.cell), naming.tables.homes

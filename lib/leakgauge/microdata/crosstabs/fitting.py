@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, gammaln, logit
 
 from leakgauge.counts.mechanisms import Reals
-from leakgauge.microdata.crosstabs.reading import Reading
+from leakgauge.microdata.crosstabs.reading import UNSEEN, Reading
 from leakgauge.microdata.crosstabs.tables import Tables, sums
 
 MAX_SWEEPS = 300
@@ -36,7 +36,7 @@ def fit(
         for cells, places in tables:
             expected = sums(places, people * chances) + LEAST_SHARE
             steps = np.zeros(expected.shape)
-            for value in range(expected.shape[1]):
+            for value in np.flatnonzero((reading.variance[cells] < UNSEEN).any(axis=0)).tolist():
                 odds = _log_odds(expected[:, value] / expected.sum(axis=1))
                 lift, size = lifts[cells, value], sizes[cells]
                 share = _believed(reading, cells, value, known[cells, value], size, odds, lift)

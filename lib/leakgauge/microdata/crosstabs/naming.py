@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from leakgauge.microdata.cells import MISSING, shown_heading
@@ -14,7 +15,7 @@ from leakgauge.microdata.crosstabs.classes import Classes
 from leakgauge.microdata.crosstabs.tables import Tables
 from leakgauge.microdata.settings import ReconstructSettings, column_name
 
-TOTAL = "total"
+TOTAL, NO_VALUE = "grand total", "(missing)"
 RELEASE_COLUMNS = ("table", "count")
 
 
@@ -30,15 +31,17 @@ class Naming:
         return {column_name(heading): heading for heading in self.settings.tabulated}
 
     @cached_property
+    def _labels(self) -> pd.DataFrame:
+        return self.classes.public.replace(MISSING, NO_VALUE)
+
+    @cached_property
     def names(self) -> list[str]:
         """Of the tables."""
         return [" by ".join(self._headings[name] for name in own) or TOTAL for own in self.columns]
 
     def cell(self, number: int) -> str:
         names, sample = self.columns[self.tables.homes[number]], self.tables.samples[number]
-        parts = (
-            f"{self._headings[name]}={self.classes.public[name].iat[sample]}" for name in names
-        )
+        parts = (f"{self._headings[name]}={self._labels[name].iat[sample]}" for name in names)
         return ", ".join(parts) or TOTAL
 
     def exact_counts(self) -> Iterator[pa.Table]:
@@ -47,9 +50,9 @@ class Naming:
         homes, samples = (np.repeat(own, len(values)) for own in (tables.homes, tables.samples))
         columns = {"table": pa.array(self.names).take(homes)}
         for name, heading in self._headings.items():
-            cells = self.classes.public[name].to_numpy()[samples]
+            cells = self._labels[name].to_numpy()[samples]
             is_lacking = np.array([name not in own for own in self.columns])[homes]
-            shown = pa.array(cells, pa.string(), mask=is_lacking | (cells == MISSING))
+            shown = pa.array(cells, pa.string(), mask=is_lacking)
             columns[shown_heading(heading, RELEASE_COLUMNS)] = shown
         secret = shown_heading(self.settings.secret, RELEASE_COLUMNS)
         columns[secret] = pa.array(values * len(tables.sizes))

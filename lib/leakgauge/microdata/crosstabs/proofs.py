@@ -29,6 +29,9 @@ SLACK = 1e-7
 LEAST_GAP = 1e-4
 MOST_ROWS = 40_000  # that the program starts with
 MOST_ROUNDS = 4
+# Hundreds of overlapping predicates would take a program minutes. Its work goes with the squares of
+# the rows' lengths, unless the rows are few.
+MOST_WORK, FEW_ROWS = 1e8, 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +85,9 @@ class Proofs:
         members = abs(self.gaps[rows])
         smallness = members @ (1 / np.maximum(members.sum(axis=0), 1))
         chosen = np.sort(rows[np.argsort(-smallness, kind="stable")[:MOST_ROWS]])
+        lengths = np.diff(self.gaps.indptr)[chosen] * 1.0
+        if len(chosen) > FEW_ROWS and lengths @ lengths > MOST_WORK:
+            return np.zeros(len(self.cells))
         for _ in range(MOST_ROUNDS):
             weights = self._widest_on(chosen)
             broken = np.setdiff1d(rows[self._faults(weights)[rows] > SLACK], chosen)

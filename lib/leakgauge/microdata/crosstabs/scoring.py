@@ -46,11 +46,9 @@ class ValueScorer(Scorer):
         return self.values
 
     @property
-    def knows_all(self) -> bool:
-        counts, known = self.holders.counts, self.holders.known
-        if known is None:
-            return False
-        return bool(counts[np.arange(len(counts)), known.argmax(axis=1)].sum() == counts.sum())
+    def hides_certainty(self) -> bool:
+        """A pattern takes in any large cell with one value, whose people then add no risk."""
+        return self.holders.known is not None and self.settings.threshold < 1
 
     def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
         return assess_values(tallies, self.holders, views, self.protected)
