@@ -156,7 +156,8 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
             if not found or kind == "none":
                 raise InputError(
                     f"the defense '{text}' has no usable level: none takes no level, and the "
-                    "others take numbers of 0 or more, in plain digits, such as 0.5 or 1,2,5 or 1..100"
+                    "others take numbers of 0 or more, in plain digits, such as 0.5 or 1,2,5 or "
+                    "1..100"
                 )
             numbers: Sequence[float] = (
                 [float(found["only"])]

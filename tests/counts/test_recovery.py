@@ -9,6 +9,8 @@ from leakgauge import InputError
 from leakgauge.counts import solving
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.logs import given_release, number_log
+from leakgauge.counts.settings import RecoverSettings
+from leakgauge.tables.reader import Table
 from running import run_here, summary_of
 
 USERS = 2_000
@@ -192,10 +194,13 @@ def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
     assert (release["count"] - counts["count"]).abs().mean() == pytest.approx(30, rel=0.3)
 
 
-def test_an_empty_count_is_a_hidden_one_under_suppress(spark, log, tmp_path):
-    pushes, truth, counts = log
-    shown = counts.assign(count=counts["count"].mask(counts["count"].between(1, 2)))
-    options = "--released-with", "suppress:3", "--max-risk", 0.5
-    code, summary, _ = recover(spark, tmp_path, *options, pushes=pushes, counts=shown, truth=truth)
-    assert code == 3
-    assert summary["trusted"]
+def test_an_empty_count_is_a_hidden_one_under_suppress(spark, workspace):
+    pushes = spark.createDataFrame(pd.DataFrame({"article": "a", "user": ["1", "2"]}))
+    log, defense = number_log(pushes, 2, None, workspace), Defense("suppress", 3)
+    schema = RecoverSettings(released_with="suppress:3").schemas[1]
+    empty = Table.of(spark.sql("select 'a' as article, '' as count"), schema).load(workspace)[0]
+    published = given_release(log, empty, defense).toPandas()["count"].to_numpy()
+    evidence = defense.read(published, np.array([2]), 2)
+    assert (evidence.low, evidence.high) == (1, 2)
+    with pytest.raises(InputError, match="small, and yet not empty"):
+        given_release(log, empty.fillna(1), defense)

@@ -172,8 +172,8 @@ def _refuse(people: DataFrame, conditions: Sequence[str]) -> None:
         if fault := _fault(people, condition):
             raise InputError(
                 f"the predicate {quoted([condition])} {fault}. Write one SQL condition a line, on "
-                f"the public columns ({quoted(people.columns)}), to which --public can add. Put odd "
-                "names in `backticks`."
+                f"the public columns ({quoted(people.columns)}), to which --public can add. "
+                "Put odd names in `backticks`."
             )
 
 
