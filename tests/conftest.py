@@ -20,9 +20,12 @@ def spark():
     # On tiny tables, compiling a query takes longer than running it. Jobs that the tests submit
     # keep Spark's own code generation.
     compile_less = "-Dspark.sql.codegen.wholeStage=false -Dspark.sql.codegen.cache.maxEntries=3000"
-    os.environ["JAVA_TOOL_OPTIONS"] = f"{QUICK_JAVA} -Xverify:none {compile_less}"
-    session = leakgauge.local_session()
-    del os.environ["JAVA_TOOL_OPTIONS"]
+    # A heap that is left to grow keeps touching new memory, which is slow on a virtual machine.
+    reuse_memory = "-Xms768m -Xmn256m"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", f"{QUICK_JAVA} -Xverify:none {compile_less}")
+        patch.setenv("SPARK_SUBMIT_OPTS", reuse_memory)
+        session = leakgauge.local_session()
     session.conf.set("spark.sql.shuffle.partitions", 2)
     yield session
     session.stop()

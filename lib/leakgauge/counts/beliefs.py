@@ -220,10 +220,13 @@ def _spread(odds: Any) -> float:
 @compiled
 def _laplace_factor(odds: Any, count: float, scale: float) -> None:
     """Replace odds by messages, taking the users' sum as normal and the noise as Laplace's."""
-    chances = odds / (1 + odds)
-    slope, bend = slope_and_bend(count - chances.sum(), max(_spread(odds), 0.25), scale)
+    expected = 0.0
+    for own in odds:
+        expected += own / (1 + own)
+    slope, bend = slope_and_bend(count - expected, max(_spread(odds), 0.25), scale)
     for user in range(len(odds)):
-        odds[user] = min(max(slope + bend * (chances[user] - 0.5), -1 / scale), 1 / scale)
+        chance = odds[user] / (1 + odds[user])
+        odds[user] = min(max(slope + bend * (chance - 0.5), -1 / scale), 1 / scale)
 
 
 @compiled
