@@ -10,9 +10,12 @@ from hypothesis import strategies as st
 
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.privacy import Accountant
-from leakgauge.microdata.crosstabs import proofs
+from leakgauge.errors import InputError
+from leakgauge.microdata.crosstabs import certainty
 from leakgauge.microdata.crosstabs.attacks import attack
 from leakgauge.microdata.crosstabs.certainty import Prover
+from leakgauge.microdata.crosstabs.classes import Classes, check_values
+from leakgauge.microdata.crosstabs.differences import Differences
 from leakgauge.microdata.crosstabs.reading import Reading
 from leakgauge.microdata.crosstabs.tables import Columns, Pool, Tables
 from leakgauge.microdata.settings import CROSSTAB_ATTACKS
@@ -98,16 +101,48 @@ def test_whole_numbers_disclose_what_fractions_would_not():
     assert prover.reasons()[3] == [0, 2, 4]
 
 
-def test_a_program_on_some_of_the_rows_proves_nothing_false(monkeypatch):
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.sampled_from([(8, 2), (5, 3)]), st.sampled_from(DEFENSES))
+def test_differences_rule_out_only_what_their_cells_do(seed, shape, defense):
+    random, (classes, values) = np.random.default_rng(seed), shape
+    holders = random.multinomial(random.integers(1, 3, classes), [1 / values] * values)
+    codes = [np.arange(classes) >= cut for cut in random.permutation(classes)[:4]]
+    prover = published(codes, holders, defense)
+    found = Differences(prover.tables, prover.reading, np.ones(holders.shape, bool))
+    assert found.possible[holders > 0].all()
+    for own in np.flatnonzero(found.possible.sum(axis=1) == 1):
+        cells = sorted(frozenset().union(*found.reasons[own]))
+        assert certain_by_enumeration(prover, defense, cells)[own]
+
+
+def test_tables_too_large_for_a_program_still_give_up_the_difference_of_two_bandings():
     random = np.random.default_rng(0)
-    holders = random.multinomial(random.integers(1, 3, 900), [0.85, 0.15])
-    codes = random.integers(90, size=(3, 900))
-    whole = published(codes, holders).certainty
-    monkeypatch.setattr(proofs, "MOST_ROWS", 100)
-    part = published(codes, holders).certainty
-    assert not whole.is_complete
-    assert part.is_certain.any()
-    assert (part.possible >= whole.possible).all()
+    holders = random.multinomial(np.ones(20_000, int), [0.5, 0.3, 0.2])
+    bands = np.arange(20_000) // 5_000
+    shifted = np.where(np.arange(20_000) == 4_999, 1, bands)
+    codes = [bands, shifted, *random.integers(500, size=(4, 20_000))]
+    prover = published(codes, holders, Defense("suppress", 5))
+    assert prover._widest is None
+    assert not prover.certainty.is_complete
+    assert prover.reasons() in ({4_999: [0, 4]}, {4_999: [1, 5]})
+
+
+def test_a_proof_too_long_to_list_still_discloses_and_names_every_table(monkeypatch):
+    monkeypatch.setattr(certainty, "MOST_LISTED_CELLS", 1)
+    holders = [[6, 7], [0, 3], [8, 9], [3, 0], [7, 7]]
+    prover = published([[0] * 5, [0, 0, 1, 1, 2], [0, 1, 1, 2, 2]], holders)
+    reasons = prover.reasons()
+    assert list(reasons) == list(np.flatnonzero(prover.certainty.is_certain)) == [1, 3]
+    assert len(reasons[1]) > 1
+    assert reasons[3] == []
+    assert prover.tables.of_proof(reasons[3]) == [0, 1, 2]
+
+
+def test_too_many_tables_times_classes_times_values_are_refused():
+    classes = Classes(pd.DataFrame(), np.ones((40_000, 100), int), ["v"] * 100, [], frozenset())
+    check_values(25, classes)
+    with pytest.raises(InputError, match=r"26 tables .* past the limit of 100,000,000"):
+        check_values(26, classes)
 
 
 def attacked(prover, pools=None):

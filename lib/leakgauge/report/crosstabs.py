@@ -80,8 +80,8 @@ def _verdict(found: CrosstabAudit, secret: str) -> Iterator[str]:
     yield from _at_fault(_most_disclosing(found))
     if not all(level.certain_is_complete for level in found.levels):
         yield (
-            "These tables are too large to search in whole numbers, so a few more people may be "
-            "certain than are counted."
+            "These tables are too large to search in full, so more people may be certain than are "
+            "counted."
         )
     if "pattern" in found.baselines:
         yield (

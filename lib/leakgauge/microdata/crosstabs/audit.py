@@ -18,7 +18,7 @@ from leakgauge.microdata import sweep
 from leakgauge.microdata.baselines import Baseline
 from leakgauge.microdata.crosstabs import estimates as per_person
 from leakgauge.microdata.crosstabs.baseline import Groups, with_pattern
-from leakgauge.microdata.crosstabs.classes import Classes, collect, collect_reference
+from leakgauge.microdata.crosstabs.classes import Classes, check_values, collect, collect_reference
 from leakgauge.microdata.crosstabs.naming import Naming
 from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, Fault, ValueScorer, faults
 from leakgauge.microdata.crosstabs.tables import Columns, Tables, check_size, with_margins
@@ -75,6 +75,7 @@ def audit_crosstabs(
     protected = {spelt[value] for value in protected_values(classes.values, settings)}
     margins = with_margins(settings.crosstab)
     check_size(len(margins), len(classes.holders))
+    check_values(len(margins), classes)
     columns = Columns.of(classes.public, classes.numbers, classes.people)
     tables = Tables.of([columns.cells(names) for names in margins], classes.people)
     naming = Naming(tables, margins, classes, settings)

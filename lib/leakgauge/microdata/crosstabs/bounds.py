@@ -32,6 +32,11 @@ class Bounds:
     def possible(self) -> Flags:
         return np.asarray(self._rounds == NEVER)
 
+    @property
+    def last_rounds(self) -> NDArray[np.int32]:
+        """In which each class lost a value."""
+        return np.asarray(self._rounds.max(axis=1, where=~self.possible, initial=0))
+
     def _tighten(self, number: int) -> bool:
         """A count is used up by those who surely hold its value, or needs all who still could."""
         possible, people = self.possible, self._tables.people[:, None]

@@ -1,7 +1,8 @@
 """Who is disclosed for certain, and by which cells.
 
-One count at a time comes first, and then a linear program over all of them. On small tables a
-search in whole numbers settles the rest, so that nobody is missed.
+One count at a time comes first, and then a linear program over all of them or, where that would be
+too large, differences between two tables. On small tables a search in whole numbers settles the
+rest, so that nobody is missed.
 """
 
 from __future__ import annotations
@@ -16,13 +17,17 @@ from scipy.optimize import LinearConstraint, milp
 
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.microdata.crosstabs.bounds import Bounds
+from leakgauge.microdata.crosstabs.differences import Differences
 from leakgauge.microdata.crosstabs.proofs import Proofs
 from leakgauge.microdata.crosstabs.reading import Reading
 from leakgauge.microdata.crosstabs.tables import Counts, Flags, Tables
 
 MAX_SEARCHED_UNKNOWNS = 600  # classes times values
 MAX_NODES = 2_000  # of one search
-SHORTENING_WORK = 50_000  # weights, over all programs; past it classes share one longer proof
+MAX_PROGRAM_ENTRIES = 30_000_000  # tables times classes times values
+# Rows times weights: over all programs, past which classes share one longer proof; and for any one.
+SHORTENING_WORK, LEAST_WORK = 100_000_000, 200_000
+MOST_LISTED_CELLS = 5_000_000  # in all the proofs of several cells
 INFEASIBLE = 2  # SciPy's status
 
 
@@ -44,7 +49,7 @@ class Prover:
 
     @cached_property
     def certainty(self) -> Certainty:
-        possible = self._by_program.copy()
+        possible = self._by_sums.copy()
         found, is_complete = self._by_search
         possible[found] = self.holders[found] > 0
         return Certainty(possible, is_complete)
@@ -55,41 +60,62 @@ class Prover:
         return np.asarray((self.reading.high > 0).sum(axis=1) == 1)
 
     def reasons(self) -> dict[int, list[int]]:
-        """For each certain class, some cells whose published counts are enough to disclose it."""
+        """For each certain class, some cells whose published counts are enough to disclose it.
+
+        The short proofs come first. Once they list very many cells, the rest get an empty list.
+        """
         is_told = self.telling_cells[self.tables.cells]
         reasons = {
             int(own): [int(self.tables.cells[is_told[:, own].argmax(), own])]
             for own in np.flatnonzero(is_told.any(axis=0))
         }
-        is_left = (self._by_program.sum(axis=1) == 1) & ~is_told.any(axis=0)
-        by_program = self._by_program_reasons(is_left) if is_left.any() else {}
-        for own in np.flatnonzero(is_left).tolist():
-            values = np.flatnonzero(~self._bounds.possible[own])
-            cells = self._bounds.reason(np.full(len(values), own), values)
-            reasons[own] = sorted(cells | by_program.get(own, set()))
+        is_left = (self._by_sums.sum(axis=1) == 1) & ~is_told.any(axis=0)
+        if is_left.any():
+            reasons |= self._longer_reasons(is_left)
         if (found := self._by_search[0]).any():
             reasons |= dict.fromkeys(np.flatnonzero(found).tolist(), self._needed_cells(found))
         return reasons
 
-    def _by_program_reasons(self, is_certain: Flags) -> dict[int, set[int]]:
+    def _longer_reasons(self, is_certain: Flags) -> dict[int, list[int]]:
+        if self._widest is None:
+            by_sums = self._differences.reasons
+        else:
+            by_sums = self._by_program_reasons(is_certain, self._widest)
+        classes, possible = np.flatnonzero(is_certain), self._bounds.possible
+        classes = classes[np.argsort(self._bounds.last_rounds[classes], kind="stable")]
+        reasons: dict[int, list[int]] = {own: [] for own in classes.tolist()}
+        listed = 0
+        for own in reasons:
+            values = np.flatnonzero(~possible[own])
+            cells = self._bounds.reason(np.full(len(values), own), values)
+            reasons[own] = sorted(cells.union(*by_sums.get(own, [])))
+            if (listed := listed + len(reasons[own])) > MOST_LISTED_CELLS:
+                break
+        return reasons
+
+    def _by_program_reasons(
+        self, is_certain: Flags, widest: Reals
+    ) -> dict[int, list[frozenset[int]]]:
         """The program's proof falls into parts, and each is shortened for one class at a time."""
         classes, values = self._proofs.classes, self._proofs.values
         is_left = is_certain[classes] & self._proofs.is_open
-        reasons: dict[int, set[int]] = {}
+        reasons: dict[int, list[frozenset[int]]] = {}
         if not is_left.any():
             return reasons
         work = SHORTENING_WORK
-        for part, joint in self._proofs.parts(self._widest):
+        for part, joint in self._proofs.parts(widest):
+            cost = max(part.work, LEAST_WORK)
             while (is_wanted := is_left & part.proved_by(joint)).any():
                 weights = joint
-                if work > len(joint) > 2:
+                if work > cost and len(joint) > 2:
                     is_wanted &= classes == classes[is_wanted.argmax()]
-                    weights, work = part.lightest(is_wanted), work - max(len(joint), 100)
+                    weights, work = part.lightest(is_wanted), work - cost
                 is_done = is_wanted | (is_left & part.proved_by(weights))
                 known = part.relied_on(weights)
                 cells = self._bounds.reason(classes[known], values[known])
-                for own in classes[is_done].tolist():
-                    reasons.setdefault(own, set()).update(cells, part.cells[weights != 0].tolist())
+                cells = cells.union(part.cells[weights != 0].tolist())
+                for own in set(classes[is_done].tolist()):
+                    reasons.setdefault(own, []).append(cells)
                 is_left &= ~is_done
         return reasons
 
@@ -102,17 +128,26 @@ class Prover:
         return Proofs.of(self.tables, self.reading, self.holders, self._bounds.possible)
 
     @cached_property
-    def _widest(self) -> Reals:
+    def _widest(self) -> Reals | None:
+        if len(self.tables.cells) * self.holders.size > MAX_PROGRAM_ENTRIES:
+            return None
         return self._proofs.widest()
+
+    @cached_property
+    def _differences(self) -> Differences:
+        return Differences(self.tables, self.reading, self._bounds.possible)
 
     @cached_property
     def _limiting_cells(self) -> Flags:
         return np.asarray((self.reading.high < self.tables.sizes[:, None]).any(axis=1))
 
     @cached_property
-    def _by_program(self) -> Flags:
+    def _by_sums(self) -> Flags:
+        """What stays possible once counts are added and subtracted."""
         if not self._limiting_cells.any():
             return np.ones(self.holders.shape, bool)
+        if self._widest is None:
+            return self._differences.possible
         possible, proofs = self._bounds.possible, self._proofs
         possible[proofs.classes, proofs.values] &= ~proofs.proved_by(self._widest)
         return possible
@@ -123,7 +158,7 @@ class Prover:
 
         Each other table that fits clears the classes in which it differs.
         """
-        suspects = ((self.holders > 0).sum(axis=1) == 1) & (self._by_program.sum(axis=1) > 1)
+        suspects = ((self.holders > 0).sum(axis=1) == 1) & (self._by_sums.sum(axis=1) > 1)
         nobody = np.zeros(len(suspects), bool)
         if not (suspects.any() and self._limiting_cells.any()):
             return nobody, True

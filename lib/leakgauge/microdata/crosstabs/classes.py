@@ -19,6 +19,7 @@ from leakgauge.tables.schema import quoted
 MAX_DISTINCT_ROWS = 1_000_000
 MAX_VALUES = 100
 MAX_UNKNOWNS = 4_000_000  # classes times values
+MAX_FITTED = 100_000_000  # tables times classes times values
 FEWER = "audit fewer columns at a time, or put one with many values into bands"
 
 
@@ -51,6 +52,15 @@ def collect(table: Cells, settings: ReconstructSettings) -> Classes:
     if len(distinct) > 2 and secret in table.numbers:
         distinct = distinct[np.argsort(ranks_of(distinct, True))]
     return _by_class(rows, words, list(distinct), table, settings)
+
+
+def check_values(tables: int, classes: Classes) -> None:
+    if tables * classes.holders.size > MAX_FITTED:
+        raise InputError(
+            f"{tables:,} tables and margins times {len(classes.holders):,} distinct rows times "
+            f"{len(classes.values)} values of the secret are past the limit of {MAX_FITTED:,}; "
+            f"{FEWER}"
+        )
 
 
 def collect_reference(reference: Cells, classes: Classes, settings: ReconstructSettings) -> Classes:

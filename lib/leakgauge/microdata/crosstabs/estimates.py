@@ -30,9 +30,9 @@ def of_classes(defense: Defense, found: Disclosure, naming: Naming) -> pa.Table:
     if classes.values == ["0", "1"]:
         status = np.char.add(status, np.where(found.guesses, " 1", " 0"))
         status = np.where(found.confidence > 0.5, status, "unresolved")
-    cell, homes = cache(naming.cell), naming.tables.homes
+    cell, used = cache(naming.cell), naming.tables.of_proof
     reasons = [found.reasons.get(own) for own in range(count)]
-    tables = [own and [naming.names[table] for table in np.unique(homes[own])] for own in reasons]
+    tables = [None if own is None else [naming.names[at] for at in used(own)] for own in reasons]
     cells = [[cell(number) for number in own] if own else None for own in reasons]
     texts = pa.list_(pa.string())
     return pa.table(

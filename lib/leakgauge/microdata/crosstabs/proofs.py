@@ -27,11 +27,11 @@ from leakgauge.microdata.crosstabs.tables import Counts, Flags, Tables
 
 SLACK = 1e-7
 LEAST_GAP = 1e-4
-MOST_ROWS = 40_000  # that the program starts with
-MOST_ROUNDS = 4
+MOST_WORK = 100_000_000  # rows times weights, which takes up to half a minute
 # Hundreds of overlapping predicates would take a program minutes. Its work goes with the squares of
 # the rows' lengths, unless the rows are few.
-MOST_WORK, FEW_ROWS = 1e8, 600
+MOST_DENSE_WORK, FEW_ROWS = 1e8, 600
+FEW_HELD_ROWS, MOST_HELD_ENTRIES = 4_000, 10_000_000  # between which it pays to fit them
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,26 +75,22 @@ class Proofs:
             may_fall[is_used],
         )
 
-    def widest(self) -> Reals:
-        """The weights that prove all that can be proved.
-
-        Of very many rows the program first gets those in the smallest cells, and then any others
-        that its proof breaks. It may so miss a proof, but a false one is never believed.
-        """
+    def widest(self) -> Reals | None:
+        """The weights that prove all that can be proved, unless the program is too large."""
         rows = self._less_spanned(self._distinct_rows())
-        members = abs(self.gaps[rows])
-        smallness = members @ (1 / np.maximum(members.sum(axis=0), 1))
-        chosen = np.sort(rows[np.argsort(-smallness, kind="stable")[:MOST_ROWS]])
-        lengths = np.diff(self.gaps.indptr)[chosen] * 1.0
-        if len(chosen) > FEW_ROWS and lengths @ lengths > MOST_WORK:
+        if self.is_held[rows].all():
             return np.zeros(len(self.cells))
-        for _ in range(MOST_ROUNDS):
-            weights = self._widest_on(chosen)
-            broken = np.setdiff1d(rows[self._faults(weights)[rows] > SLACK], chosen)
-            if not len(broken):
-                break
-            chosen = np.union1d(chosen, broken[:: 1 + 4 * len(broken) // MOST_ROWS])
-        return weights
+        lengths = np.diff(self.gaps.indptr)[rows] * 1.0
+        is_dense = len(rows) > FEW_ROWS and lengths @ lengths > MOST_DENSE_WORK
+        return None if is_dense or self._work(rows) > MOST_WORK else self._widest_on(rows)
+
+    @property
+    def work(self) -> int:
+        return self._work(self._distinct_rows())
+
+    def _work(self, rows: NDArray[np.intp]) -> int:
+        """A program's time goes with its rows times its weights."""
+        return len(rows) * int(np.count_nonzero(np.bincount(self.gaps[rows].indices)))
 
     def _less_spanned(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         """Without the empty rows whose gap is 0 whenever the held rows' gaps are.
@@ -103,7 +99,7 @@ class Proofs:
         tell which.
         """
         held = self.gaps[rows[self.is_held[rows]]]
-        if held.shape[0] < MOST_ROWS // 10:
+        if held.shape[0] < FEW_HELD_ROWS or held.nnz > MOST_HELD_ENTRIES:
             return rows
         scales = 1 / np.sqrt(np.maximum(abs(held).sum(axis=0), 1))
         weights = np.random.default_rng(0).standard_normal(len(self.cells))
@@ -115,8 +111,6 @@ class Proofs:
         """The program fills as many rows as it can, by moving people about within the limits. Its
         dual solution is the proof for the rest."""
         held, empty = (self.gaps[rows[self.is_held[rows] == own]].T for own in (True, False))
-        if not empty.nnz:
-            return np.zeros(len(self.cells))
         moves = sparse.hstack([empty, empty, held], "csr")
         is_exact, signs = self.may_rise & self.may_fall, np.where(self.may_rise, 1.0, -1.0)
         kinds = [empty.shape[1], empty.shape[1], held.shape[1]]

@@ -61,8 +61,8 @@ def faults(found: Disclosure, naming: Naming) -> list[Fault]:
     alone = np.add.reduceat(tables.sizes * found.telling_cells, tables.starts[:-1])
     together: Counter[tuple[int, ...]] = Counter()
     for own, cells in found.reasons.items():
-        if len(cells) > 1:
-            together[tuple(np.unique(tables.homes[cells]).tolist())] += int(tables.people[own])
+        if len(cells) != 1:
+            together[tuple(tables.of_proof(cells))] += int(tables.people[own])
     listed = [Fault([naming.names[own]], int(alone[own]), True) for own in np.flatnonzero(alone)]
     for chosen, people in sorted(together.items()):
         listed.append(Fault([naming.names[own] for own in chosen], people, False))

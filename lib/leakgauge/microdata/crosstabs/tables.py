@@ -66,6 +66,10 @@ class Tables:
         """Each cell's table."""
         return np.repeat(np.arange(len(self.cells)), np.diff(self.starts))
 
+    def of_proof(self, cells: Sequence[int]) -> list[int]:
+        """The tables of a proof's cells. One that is too long to list may use any."""
+        return list(np.unique(self.homes[cells]).tolist() if cells else range(len(self.cells)))
+
     @cached_property
     def samples(self) -> NDArray[np.intp]:
         """One class of each cell."""

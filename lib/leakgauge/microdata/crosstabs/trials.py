@@ -35,7 +35,7 @@ class Disclosure:
     guesses: Counts  # the likeliest value
     confidence: Reals  # its chance
     of_last_value: Reals
-    reasons: dict[int, list[int]]  # the cells that make a class certain
+    reasons: dict[int, list[int]]  # the cells that make a class certain; none if too many to list
     telling_cells: Flags  # that disclose all their people without help
     is_complete: bool
     hidden: int  # counts
