@@ -50,7 +50,9 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
         ).stdout
     )
 
-    command = [tmp_path / "env/bin/leakgauge", "demo", "--all", "--max-risk", "0.05"]
+    # A new installation has compiled nothing yet, and a second worker would compile it all again.
+    command = [tmp_path / "env/bin/leakgauge", "--master", "local[1]", "demo", "--all"]
+    command += ["--max-risk", "0.05"]
     first = run(*command, check=False, **details)
     assert first.returncode == 3, first.stderr
     assert "generated network" in first.stdout

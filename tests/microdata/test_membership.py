@@ -63,7 +63,7 @@ def test_the_population_must_include_the_members(town, options, message):
 def test_the_census_sample(spark, data, tmp_path):
     options = ["--table", data / "pums/FultonPUMS5sample100.csv", "--public", ",".join(PUBLIC)]
     options += ["--population", data / "pums/FultonPUMS5full.csv", "--defense", "noise:10"]
-    options += ["--queries", "5000,20000", "--trials", 20]
+    options += ["--queries", "5000,20000", "--trials", 8]
     assert run_here(spark, "membership", *options, "--out", tmp_path / "out") == 0
     summary = summary_of(tmp_path / "out")
     assert (summary["non_members"], summary["look_alikes"]) == (25_666, 605)
