@@ -172,6 +172,10 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
     return list(dict.fromkeys(specs))
 
 
+def unconverged_warning(levels: str) -> str:
+    return f"An attack did not converge under {levels}, so a low risk there means nothing."
+
+
 def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> CountLevel | None:
     counted = [level for level in passing(levels, limit) if isinstance(level, CountLevel)]
     guaranteed = (level for level in counted if level.epsilon)

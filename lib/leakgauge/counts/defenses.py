@@ -125,6 +125,10 @@ def parse_defenses(texts: Sequence[str]) -> list[Spec]:
     return specs
 
 
+def has_fixed_sample(texts: Sequence[str]) -> bool:
+    return any(MECHANISMS[spec.kind].is_fixed_sample for spec in parse_defenses(texts))
+
+
 def privacy_rules(delta: float) -> dict[str, bool]:
     """What --delta must meet, by the message for when it does not."""
     return {"--delta must be from 1e-30 to 0.1, such as 1e-6": 1e-30 <= delta <= 0.1}
@@ -137,9 +141,7 @@ def release_rules(defense: Sequence[str], max_risk: float | None) -> dict[str, b
             max_risk is not None
         ),
         "--write-release cannot write subsample-fixed, since the risk depends on who is in the "
-        "sample; draw the sample yourself, and audit that": not any(
-            MECHANISMS[spec.kind].is_fixed_sample for spec in parse_defenses(defense)
-        ),
+        "sample; draw the sample yourself, and audit that": not has_fixed_sample(defense),
     }
 
 

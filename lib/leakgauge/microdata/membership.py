@@ -12,7 +12,7 @@ import pandas as pd
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.privacy import Accountant
 from leakgauge.errors import InputError
-from leakgauge.levels import CountLevel, Judged, worst_risk
+from leakgauge.levels import CountLevel, Judged, unconverged_warning, worst_risk
 from leakgauge.microdata.crosstabs.members import CellTracing, OwnCounts
 from leakgauge.microdata.frames import Cells, collect_classes, load_cells
 from leakgauge.microdata.groupings import find_groupings
@@ -138,10 +138,7 @@ def trace_members(
         for _, part in rows.groupby(["defense", "level"], sort=False)
     ]
     if restless := [level.spec for level in levels if not (level.trusted or doubts)]:
-        doubts.append(
-            f"An attack did not converge under {', '.join(restless)}, so a low risk there means "
-            "nothing."
-        )
+        doubts.append(unconverged_warning(", ".join(restless)))
     look_alikes = int(others @ (members > 0))
     return Membership(
         risk=worst_risk(levels),

@@ -15,7 +15,7 @@ from leakgauge.counts.design import Design
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.privacy import Accountant
 from leakgauge.counts.publishing import Published, Publisher, release_warnings
-from leakgauge.levels import JudgedBits, over_levels
+from leakgauge.levels import JudgedBits, over_levels, unconverged_warning
 from leakgauge.microdata import single_target, sweep
 from leakgauge.microdata.attacks import Bits
 from leakgauge.microdata.baselines import Baseline, guess_by_regression, pattern_chances
@@ -257,10 +257,7 @@ def _warnings(
                 "Do not take a higher level to be safer."
             )
     if restless := [level.spec for level in levels if not level.converged]:
-        yield (
-            f"An attack did not converge under {_listed(restless)}, so a low risk there means "
-            "nothing."
-        )
+        yield unconverged_warning(_listed(restless))
     if twins := secrets.public.duplicated(keep=False).sum():
         yield f"{twins:,} rows share all their public columns with another, so no query parts them."
 

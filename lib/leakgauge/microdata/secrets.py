@@ -55,6 +55,30 @@ def spelt_alike(cells: pd.Series) -> pd.Series:
     return words.map(BITS).astype(str) if words.isin(BITS).all() else words
 
 
+def refuse_missing(classes: pd.DataFrame, settings: ReconstructSettings) -> None:
+    """`classes` are distinct rows, each with its `count`."""
+    if missing := classes["count"][classes[column_name(settings.secret)] == MISSING].sum():
+        raise InputError(
+            f"the secret {quoted([settings.secret])} is missing in {missing:,} rows; fill or "
+            "remove them"
+        )
+
+
+def known_secrets(
+    reference: pd.DataFrame, values: Sequence[str], settings: ReconstructSettings
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The reference's rows that have a secret, and those secrets, which must take these values."""
+    secret = column_name(settings.secret)
+    known = reference[reference[secret] != MISSING]
+    words = spelt_alike(known[secret])
+    if set(words) != set(values):
+        raise InputError(
+            f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "
+            f"not {quoted(values, most=5)}"
+        )
+    return known, words
+
+
 def collect_secrets(table: Cells, settings: ReconstructSettings) -> Secrets:
     """0 and 1, no and yes, or false and true mean what they say; of other pairs the later is 1."""
     if table.rows > MAX_RECONSTRUCTED_ROWS:
@@ -69,10 +93,8 @@ def collect_secrets(table: Cells, settings: ReconstructSettings) -> Secrets:
     names = list(dict.fromkeys([*public, secret, *names_of(shown)]))
     classes = collect_classes(table.frame, names, table.rows, "the table")
     rows = classes.loc[classes.index.repeat(classes["count"])].reset_index(drop=True)
-    name = quoted([settings.secret])
-    if missing := (rows[secret] == MISSING).sum():
-        raise InputError(f"the secret {name} is missing in {missing:,} rows; fill or remove them")
-    words = spelt_alike(rows[secret])
+    refuse_missing(classes, settings)
+    name, words = quoted([settings.secret]), spelt_alike(rows[secret])
     values = sorted(set(words))
     if len(values) != 2:
         raise InputError(
@@ -108,12 +130,6 @@ def collect_reference(
     reference: Cells, secrets: Secrets, settings: ReconstructSettings
 ) -> Reference:
     names, secret, values = list(secrets.public), column_name(settings.secret), secrets.values
-    known = collect_classes(reference.frame, [*names, secret], MAX_CLASSES, "the reference table")
-    known = known[known[secret] != MISSING]
-    words = spelt_alike(known[secret])
-    if set(words) != set(values):
-        raise InputError(
-            f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "
-            f"not {quoted(values)}"
-        )
+    rows = collect_classes(reference.frame, [*names, secret], MAX_CLASSES, "the reference table")
+    known, words = known_secrets(rows, values, settings)
     return Reference(known[names], (words == values[1]).to_numpy(), known["count"].to_numpy())

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, privacy_rules, release_rules
-from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.defenses import (
+    DEFAULT_DELTA,
+    has_fixed_sample,
+    parse_defenses,
+    privacy_rules,
+    release_rules,
+)
 from leakgauge.counts.settings import MAX_TRIALS
 from leakgauge.errors import require
 from leakgauge.risk import VIEWS, view_rules
@@ -104,7 +109,7 @@ class QuerySettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        specs = parse_defenses(self.defense)
+        parse_defenses(self.defense)
         if self.crosstab:
             object.__setattr__(self, "public", distinct([*self.public, *self.tabulated]))
         require(
@@ -116,8 +121,7 @@ class QuerySettings:
                 "--crosstab": bool(self.public),
                 f"--public takes from 1 to {MAX_COLUMNS} columns": len(self.public) <= MAX_COLUMNS,
                 "--crosstab cannot be audited under subsample-fixed; draw the sample yourself, and "
-                "audit that": not self.crosstab
-                or not any(MECHANISMS[spec.kind].is_fixed_sample for spec in specs),
+                "audit that": not (self.crosstab and has_fixed_sample(self.defense)),
                 **privacy_rules(self.delta),
                 f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
                 "--prime must be a prime below 10,000": self.prime < 10_000
@@ -234,13 +238,12 @@ class MembershipSettings(QuerySettings):
 
     def check_queries(self, has_predicates: bool) -> None:
         is_own = bool(self.crosstab) or has_predicates
-        is_fixed = any(MECHANISMS[own.kind].is_fixed_sample for own in parse_defenses(self.defense))
         require(
             {
                 "--queries counts random queries, so it does not go with --crosstab or "
                 "--predicates": not is_own or self.queries == MembershipSettings.queries,
                 "--predicates cannot be audited under subsample-fixed; draw the sample yourself, "
-                "and audit that": not (has_predicates and is_fixed),
+                "and audit that": not (has_predicates and has_fixed_sample(self.defense)),
             }
         )
 

@@ -13,7 +13,7 @@ from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.privacy import Accountant
 from leakgauge.counts.publishing import Publisher, release_warnings
 from leakgauge.errors import InputError
-from leakgauge.levels import over_levels
+from leakgauge.levels import over_levels, unconverged_warning
 from leakgauge.microdata import sweep
 from leakgauge.microdata.baselines import Baseline
 from leakgauge.microdata.crosstabs import estimates as per_person
@@ -218,10 +218,7 @@ def _warnings(
     levels: Sequence[CrosstabLevel], scorer: ValueScorer, has_reference: bool
 ) -> Iterator[str]:
     if restless := [level.spec for level in levels if not level.converged]:
-        yield (
-            f"An attack did not converge under {', '.join(restless)}, so a low risk there means "
-            "nothing."
-        )
+        yield unconverged_warning(", ".join(restless))
     if scorer.hides_certainty and any(level.certain for level in levels):
         yield (
             "With --baseline pattern, a level that discloses anybody for certain cannot pass: a "

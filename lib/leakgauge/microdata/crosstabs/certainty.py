@@ -25,8 +25,8 @@ from leakgauge.microdata.crosstabs.tables import Counts, Flags, Tables
 MAX_SEARCHED_UNKNOWNS = 600  # classes times values
 MAX_NODES = 2_000  # of one search
 MAX_PROGRAM_ENTRIES = 30_000_000  # tables times classes times values
-# Rows times weights: over all programs, past which classes share one longer proof; and for any one.
-SHORTENING_WORK, LEAST_WORK = 100_000_000, 200_000
+SHORTENING_WORK = 100_000_000  # of all programs together; past it classes share one longer proof
+LEAST_WORK = 200_000  # that even the smallest program counts for
 MOST_LISTED_CELLS = 5_000_000  # in all the proofs of several cells
 INFEASIBLE = 2  # SciPy's status
 

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import MISSING
 from leakgauge.microdata.crosstabs.tables import Counts
 from leakgauge.microdata.frames import Cells, collect_classes
 from leakgauge.microdata.groupings import ranks_of
-from leakgauge.microdata.secrets import spelt_alike
+from leakgauge.microdata.secrets import known_secrets, refuse_missing, spelt_alike
 from leakgauge.microdata.settings import ReconstructSettings, column_name, names_of
 from leakgauge.tables.schema import quoted
 
@@ -38,10 +37,8 @@ class Classes:
 
 def collect(table: Cells, settings: ReconstructSettings) -> Classes:
     rows, secret = _distinct_rows(table, settings, "the table"), column_name(settings.secret)
-    name = quoted([settings.secret])
-    if missing := rows["count"][rows[secret] == MISSING].sum():
-        raise InputError(f"the secret {name} is missing in {missing:,} rows; fill or remove them")
-    words = spelt_alike(rows[secret])
+    refuse_missing(rows, settings)
+    name, words = quoted([settings.secret]), spelt_alike(rows[secret])
     distinct = pd.Series(sorted(set(words)))
     if not 2 <= len(distinct) <= MAX_VALUES:
         raise InputError(
@@ -65,14 +62,8 @@ def check_values(tables: int, classes: Classes) -> None:
 
 def collect_reference(reference: Cells, classes: Classes, settings: ReconstructSettings) -> Classes:
     rows = _distinct_rows(reference, settings, "the reference table")
-    rows = rows[rows[column_name(settings.secret)] != MISSING]
-    words = spelt_alike(rows[column_name(settings.secret)])
-    if set(words) != set(classes.values):
-        raise InputError(
-            f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "
-            f"not {quoted(classes.values, most=5)}"
-        )
-    return _by_class(rows, words, classes.values, reference, settings)
+    known, words = known_secrets(rows, classes.values, settings)
+    return _by_class(known, words, classes.values, reference, settings)
 
 
 def _distinct_rows(table: Cells, settings: ReconstructSettings, what: str) -> pd.DataFrame:
