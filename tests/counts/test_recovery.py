@@ -91,9 +91,9 @@ def test_a_sweep_names_the_cheapest_level_that_passes_and_exits_by_the_worst(spa
     assert (certain.status.str[-1].astype(int) == certain.value).all()
 
 
-@pytest.mark.parametrize("decoder", ["bounds", "bayes"])
-def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder):
-    """With so many articles, each decoder needs only a few sweeps. test_leaks.py adds noise."""
+@pytest.mark.parametrize(("decoder", "defense"), [("bounds", "none"), ("bayes", "none noise:0.5")])
+def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder, defense):
+    """With so many articles, each decoder needs only a few sweeps."""
     random = np.random.default_rng(0)
     users = np.arange(400).astype(str)
     articles = {"bounds": 110, "bayes": 330}[decoder]
@@ -102,7 +102,7 @@ def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder):
     truth = spark.createDataFrame(pd.DataFrame({"user": users, "value": np.arange(400) < 40}))
     found = []
     for engine in ("task", "spark"):
-        options = {"decoder": decoder, "defense": "none", "engine": engine}
+        options = {"decoder": decoder, "defense": defense, "engine": engine}
         with leakgauge.recover(
             pushes=pushes.repartition(1 + 2 * len(found)), truth=truth, **options
         ) as result:
