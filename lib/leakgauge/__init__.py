@@ -10,18 +10,19 @@ if TYPE_CHECKING:
     from leakgauge.api.calls import Result, local_session
     from leakgauge.api.counts import design, recover, thresholds
     from leakgauge.api.graphs import Inference, defend, generate, infer, ingest
-    from leakgauge.api.microdata import membership, reconstruct, reidentify
+    from leakgauge.api.microdata import anonymize, membership, reconstruct, reidentify
     from leakgauge.errors import InputError
     from leakgauge.graph.store import GraphStore, open_graph
     from leakgauge.statistics import Estimate
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "Estimate",
     "GraphStore",
     "Inference",
     "InputError",
     "Result",
+    "anonymize",
     "defend",
     "design",
     "generate",
@@ -43,7 +44,7 @@ _HOMES = {
     "api.calls": ["Result", "local_session"],
     "api.counts": ["design", "recover", "thresholds"],
     "api.graphs": ["Inference", "defend", "generate", "infer", "ingest"],
-    "api.microdata": ["membership", "reconstruct", "reidentify"],
+    "api.microdata": ["anonymize", "membership", "reconstruct", "reidentify"],
 }
 
 

@@ -1,4 +1,4 @@
-"""reidentify, reconstruct and membership. Their keywords are the jobs' options."""
+"""The jobs on a table of people. Their keywords are the jobs' options."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from leakgauge.api.calls import Path, Result, call
-from leakgauge.microdata import reconstruction, reidentification
+from leakgauge.microdata import anonymization, reconstruction, reidentification
 from leakgauge.microdata.crosstabs.audit import audit_crosstabs
 from leakgauge.microdata.membership import Membership, trace_members
+from leakgauge.microdata.recoding.files import read_hierarchies
+from leakgauge.microdata.recoding.settings import AnonymizeSettings
 from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings, ReidentifySettings
 from leakgauge.options import make_settings
 from leakgauge.runs.storage import Location
@@ -32,6 +34,29 @@ def reidentify(
         table.sparkSession,
         scratch,
         lambda out, workspace: reidentification.reidentify(*tables, settings, out, workspace),
+    )
+
+
+def anonymize(
+    *,
+    table: DataFrame,
+    hierarchies: Path | None = None,
+    scratch: Path | None = None,
+    **options: Any,
+) -> Result[anonymization.Anonymization]:
+    """Recode the keys until every class has `k` people. Gives `table`, if that can be done.
+
+    `hierarchies` is a folder with a file for each key.
+    """
+    settings, spark = make_settings(AnonymizeSettings, options), table.sparkSession
+    given, folder = Table.of(table, settings.schemas[0]), hierarchies and str(hierarchies)
+    files = read_hierarchies(spark, folder or None, settings.keys, given.options)
+    return call(
+        spark,
+        scratch,
+        lambda out, workspace: anonymization.anonymize(
+            given, files, settings, out / "table", workspace
+        ),
     )
 
 

@@ -14,6 +14,7 @@ JOBS = {
     "recover": "recover users' bits from published counts, or find a defense for them",
     "thresholds": "simulate recovery on random designs, beside density evolution",
     "reidentify": "measure who in a table stands out on the keys that outsiders know",
+    "anonymize": "generalise a table until nobody stands out, and write it",
     "reconstruct": "measure how much of a secret column published statistics give away",
     "membership": "measure whether published statistics show who is in a table",
     "benchmark": "time leakgauge beside its peers",

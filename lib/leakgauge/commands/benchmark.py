@@ -141,6 +141,15 @@ def _reidentify(run: Run) -> Measured:
     return anonymity.compare(rows, run.options["seed"], run.workspace)
 
 
+def _anonymize(run: Run) -> Measured:
+    from leakgauge.benchmarks import recoding
+
+    options = run.options
+    rows = max(1_000, round(recoding.FULL_ROWS * options["scale"]))
+    adult = Path(options["data"]).resolve() / "adult" if options["data"] else None
+    return recoding.compare(rows, adult, options["seed"], run.workspace)
+
+
 def _reconstruct(run: Run) -> Measured:
     from leakgauge.benchmarks import decoding
 
@@ -170,6 +179,7 @@ BENCHMARKS = {
     "shuffled": (_shuffled, "the gate's verdicts on a graph whose values are shuffled"),
     "recover": (_recover, "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": (_reidentify, "a large table, and a small one beside pyCANON"),
+    "anonymize": (_anonymize, "two sizes of table, twenty keys, and Adult beside anjana"),
     "reconstruct": (_reconstruct, "box beside HiGHS"),
     "crosstabs": (_crosstabs, "five tables, as the rows and then the cells grow"),
 }
@@ -178,7 +188,7 @@ BENCHMARKS = {
 def _run(run: Run) -> Outcome:
     measure, about = BENCHMARKS[run.options["name"]]
     found, is_generated = measure(run), not run.options["graph"]
-    is_generated &= not (measure is _small and run.options["data"])
+    is_generated &= not (measure in (_small, _anonymize) and run.options["data"])
     page = Page(
         f"Benchmark{' on generated data' * is_generated}: {about}",
         ["Times compare only within one run."],
@@ -200,7 +210,8 @@ JOB = Job(
         option(
             "--scale",
             "The generated data's size. 1 is the paper's graph, 10 million users for recover, 20 "
-            "million rows for reidentify, 2,000 for reconstruct, and a million for crosstabs.",
+            "million rows for reidentify, 5 million for anonymize, 2,000 for reconstruct, and a "
+            "million for crosstabs.",
             type=Number(0, min_open=True),
             default=0.1,
         ),
@@ -217,7 +228,11 @@ JOB = Job(
         option("--seeds", "For shuffled, the shuffles.", type=click.IntRange(1), default=20),
         option("--steps", "Steps to time.", type=click.IntRange(1), default=5),
         option("--cases", "What small times.", type=Names(), default=",".join(small.CASES)),
-        option("--data", "For small, a local folder of the public data sets.", metavar="DIR"),
+        option(
+            "--data",
+            "For small and anonymize, a local folder of the public data sets.",
+            metavar="DIR",
+        ),
         option("--peers", "propagation's peers.", type=Names(), default=",".join(PEER_NAMES)),
     ),
     check=_check,

@@ -72,7 +72,12 @@ def _other_audits(run: Run) -> Iterator[tuple[str, Estimate]]:
             f"--truth={data / 'readers'}",
             "--defense=none noise:0.5,1,2,4 round:2,3,5,9",
         ],
-        "reidentify": [f"--table={data / 'town'}", "--keys=postcode,age,sex", "--sensitive=smoker"],
+        "reidentify": [
+            f"--table={data / 'town'}",
+            "--keys=postcode,age,sex",
+            "--ordered=age",
+            "--sensitive=smoker",
+        ],
         "reconstruct": [
             *study,
             "--secret=smoker",

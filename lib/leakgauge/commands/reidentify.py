@@ -16,7 +16,7 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.tables import TEXT_OPTIONS, open_given, read_options
+from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, open_given, read_options
 from leakgauge.microdata.settings import ReidentifySettings
 
 
@@ -35,8 +35,7 @@ def _run(run: Run) -> Outcome:
     found = reidentify(
         tables["table"], tables.get("auxiliary"), settings, run.per_person, run.workspace
     )
-    k = settings.min_k
-    rules = {f"--min-k {k}": found.k_anonymity >= k} if k else {}
+    rules = found.meets("--min-k", settings.min_k) if settings.min_k else {}
     return replace(Outcome.of(found, page(found)), rules=rules)
 
 
@@ -63,13 +62,15 @@ JOB = Job(
             "into the per-record results.",
             metavar="NAME",
         ),
+        *SURVEY_OPTIONS,
+        option("--ordered", "Keys whose numbers have an order, and may go in bands.", type=Names()),
         option("--auxiliary", "Known people with the same keys, to link.", type=InputPath()),
         option("--auxiliary-id", "Its column to carry into the links.", metavar="NAME"),
         option("--ignore-zeros", "Keys in which 007 and 7 are the same.", type=Names()),
         options_of(ReidentifySettings)(
             "--combination-size", "Rank combinations of up to this many keys."
         ),
-        *TEXT_OPTIONS,
+        *READ_OPTIONS,
     ),
     check=_settings,
     run=_run,

@@ -33,6 +33,12 @@ READ_OPTIONS = (
         type=click.Choice(["point", "comma"]),
     ),
 )
+SURVEY_OPTIONS = (
+    option("--weights", "The column of survey weights, for each record's risk.", metavar="NAME"),
+    option(
+        "--household", "The column of household ids, for each household's risk.", metavar="NAME"
+    ),
+)
 EDGES_HEADER = switch(
     "edges-header",
     "Whether an edge list's first line is a header, where that is unclear.",

@@ -174,9 +174,9 @@ class Engine(ABC):
     def stage(self, name: str) -> Iterator[Self]:
         """An engine for one named part of a run, which is timed and shown. Names must differ."""
         workspace, started = self.workspace, time.perf_counter()
-        with workspace.progress.stage(name):
+        with workspace.progress.stage(workspace.prefix + name):
             yield replace(self, workspace=workspace.within(name))
-        workspace.seconds[name] = round(time.perf_counter() - started, 3)
+        workspace.seconds[workspace.prefix + name] = round(time.perf_counter() - started, 3)
 
 
 def cut_evenly(keys: Sequence[int], blocks: int) -> list[Sequence[int]]:

@@ -44,12 +44,33 @@ def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
     return xxhash64(salt, texts)[places]
 
 
+def row_hashes(table: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
+    """Of these columns. They can be added up in turn, to hash a set of rows."""
+    hashes = np.zeros(len(table), np.uint64)
+    for name in names:
+        values, places = distinct_texts(table[name])
+        hashes += xxhash64(name, values.cast(pa.string()).fill_null(""))[places]
+    return mixed(hashes)
+
+
+def mixed(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """A hash of each number."""
+    from pandas.util import hash_array
+
+    return np.asarray(hash_array(numbers.astype(np.uint64)))
+
+
 def by_keys(table: pa.Table, keys: Sequence[str], parts: int) -> Iterator[tuple[int, pa.Table]]:
     """Address rows to the parts of their keys."""
     if parts == 1:
         return iter([(0, table)])
     hashes = np.sum([text_hashes(key, table[key]) for key in keys], axis=0)
     return scatter((hashes % np.uint64(parts)).astype(np.intp), table)
+
+
+def by_hash(table: pa.Table, parts: int) -> Iterator[tuple[int, pa.Table]]:
+    """Address rows to the parts of their column `hash`."""
+    return scatter((table["hash"].to_numpy() % np.uint64(parts)).astype(np.intp), table)
 
 
 def summed(tables: Sequence[pa.Table], keys: Sequence[str], *amounts: str) -> pa.Table:

@@ -125,6 +125,7 @@ class TiledEngine(Engine):
         with super().stage(name) as engine:
             yield engine
         if kept := sum(engine._kept):
+            name = self.workspace.prefix + name
             part = name if all(engine._kept) else f"{name}, to step {kept}"
             self.workspace.resumed.append(part)
             self.workspace.progress.say(f"{part}: kept from the earlier try")

@@ -49,7 +49,11 @@ class TidyTable:
 def tidy_tables(
     tables: Sequence[Table], workspace: Workspace, without_zeros: Collection[str] = ()
 ) -> tuple[Engine, list[TidyTable]]:
-    """Load tables whose like-named columns are to be compared, on the engine that suits them."""
+    """Load tables whose like-named columns are to be compared, on the engine that suits them.
+
+    Weights, and the copies of columns, stay as they were read.
+    """
+    compared = {own.name for table in tables for own in table.schema.columns if own.kind == "text"}
     saved = [table.save(workspace) for table in tables]
     cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
     engine = engine_for(workspace, sum(rows.count for rows in saved), cells)
@@ -61,12 +65,13 @@ def tidy_tables(
         )
 
     def kinds_in(batch: Batch) -> Counter[str]:
-        return Counter({name: _kind(cells_of(batch, name)) for name in batch.table.column_names})
+        names = compared.intersection(batch.table.column_names)
+        return Counter({name: _kind(cells_of(batch, name)) for name in names})
 
     def tidy(batch: Batch) -> pa.Table:
-        columns = {
-            name: cells_of(batch, name).fill_null(MISSING) for name in batch.table.column_names
-        }
+        columns = {name: batch.table[name] for name in batch.table.column_names}
+        for name in compared.intersection(columns):
+            columns[name] = cells_of(batch, name).fill_null(MISSING)
         spelt = {name: respell(columns[name], _one_spelling) for name in respelt if name in columns}
         return pa.table(columns | spelt)
 
@@ -116,6 +121,11 @@ def _one_spelling(text: str) -> str:
         return text
     number = float(text.replace(",", "."))
     return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
+
+
+def as_in_numbers(text: str) -> str:
+    """A text as a column of numbers would hold it."""
+    return _one_spelling(text) if re.fullmatch(_NUMBER, text, re.ASCII) else text
 
 
 def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedArray:

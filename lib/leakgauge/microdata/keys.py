@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.engines.tables import Tables, by_keys, scatter, summed, text_hashes
+from leakgauge.engines.tables import Tables, by_hash, by_keys, summed, text_hashes, with_size
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_numbers, respell
 from leakgauge.microdata.settings import column_name
 
@@ -33,7 +33,7 @@ class Key:
     heading: str
     values: int
     collision: float  # the chance that two rows share it
-    span: float | None  # of a key that holds numbers
+    span: float | None  # of an ordered key that holds numbers
     common: list[str]
 
     @property
@@ -47,7 +47,7 @@ class Key:
 
     @property
     def coarsening(self) -> str | None:
-        """In words: numbers go into bands, and rare texts together."""
+        """In words: ordered numbers go into bands, and other rare values together."""
         if self.band_width:
             return f"put {self.heading} in bands of {self.band_width:,.12g}"
         if self.span is None and self.common and self.values - len(self.common) >= 2:
@@ -67,6 +67,7 @@ class Exposure:
     classes: int
     unique_rows: int
     rows_under_5: int
+    information_loss: float | None = None  # of a change, as `anonymize` measures it
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class _Variant:
     keys: Sequence[Key]
     change: str | None = None
     coarsened: Key | None = None
+    information_loss: float | None = None
 
 
 def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: int) -> Values:
@@ -96,6 +98,8 @@ def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: i
 def describe_keys(
     engine: Engine, values: Values, headings: Sequence[str], numbers: frozenset[str], rows: int
 ) -> list[Key]:
+    """`numbers` names the keys that hold numbers whose order means something."""
+
     def describe(name: str, counted: pa.Table) -> tuple[int, float, list[float], list[str]]:
         sizes = counted["size"].to_numpy()
         known = as_numbers(counted["value"]) if name in numbers else np.empty(0)
@@ -115,7 +119,7 @@ def describe_keys(
 
 
 def rank_keys(
-    engine: Engine, classes: Tables, keys: Sequence[Key], largest: int, parts: int
+    engine: Engine, classes: Tables, values: Values, keys: Sequence[Key], largest: int, parts: int
 ) -> tuple[list[Exposure], list[Exposure]]:
     """Combinations of a few keys, the most exposing first; and single changes, the best first."""
     variants: list[_Variant] = []
@@ -123,10 +127,12 @@ def rank_keys(
         if len(variants) + comb(len(keys), count) > MAX_COMBINATIONS:
             break
         variants += map(_Variant, combinations(keys, count))
+    losses = _coarsening_losses(engine, values, [key for key in keys if key.coarsening])
     for key in keys:
-        variants.append(_Variant([own for own in keys if own is not key], f"remove {key.heading}"))
+        others = [own for own in keys if own is not key]
+        variants.append(_Variant(others, f"remove {key.heading}", None, 1 / len(keys)))
         if key.coarsening:
-            variants.append(_Variant(keys, key.coarsening, key))
+            variants.append(_Variant(keys, key.coarsening, key, losses[key.heading] / len(keys)))
 
     found = []
     for first in range(0, len(variants), VARIANTS_PER_PASS):
@@ -134,8 +140,9 @@ def rank_keys(
         merged = engine.send(partial(_merge_classes, some, parts), classes)
         counts = engine.reduce(partial(_count_classes, len(some)), np.add, merged)
         engine.drop(merged)
-        for variant, own in zip(some, counts.tolist(), strict=True):
-            found.append(Exposure([key.heading for key in variant.keys], variant.change, *own))
+        for variant, (count, unique, small) in zip(some, counts.tolist(), strict=True):
+            headings, loss = [key.heading for key in variant.keys], variant.information_loss
+            found.append(Exposure(headings, variant.change, count, unique, small, loss))
 
     def exposure(variant: Exposure) -> tuple[int, int, int]:
         return variant.unique_rows, variant.rows_under_5, variant.classes
@@ -144,6 +151,29 @@ def rank_keys(
         sorted((variant for variant in found if not variant.change), key=exposure, reverse=True),
         sorted((variant for variant in found if variant.change), key=exposure),
     )
+
+
+def _coarsening_losses(engine: Engine, values: Values, keys: Sequence[Key]) -> dict[str, float]:
+    """The mean loss of each key's cells: the share of its other values that each is merged with."""
+
+    def count(own: dict[str, pa.Table]) -> list[pa.Table]:
+        merged = []
+        for key in keys:
+            if (counted := own.get(column_name(key.heading))) is not None:
+                columns = {"into": respell(counted["value"], key.coarsen), "rows": counted["size"]}
+                table = with_size(pa.table(columns | {"key": [key.heading] * len(counted)}))
+                merged.append(summed([table], ["key", "into"], "size", "rows"))
+        return merged
+
+    if not keys:
+        return {}
+    parts = [table for own in engine.ask(count, values) for table in own]
+    merged, losses = summed(parts, ["key", "into"], "size", "rows"), {}
+    for key in keys:
+        own = merged.filter(pc.field("key") == key.heading)
+        others, rows = own["size"].to_numpy() - 1, own["rows"].to_numpy()
+        losses[key.heading] = float(others @ rows / rows.sum() / (key.values - 1))
+    return losses
 
 
 def _merge_classes(
@@ -164,8 +194,7 @@ def _merge_classes(
             else:
                 hashes += hashes_of(key.heading)
         rows = summed([pa.table({"hash": hashes, "size": classes["size"]})], ["hash"], "size")
-        places = (rows["hash"].to_numpy() % np.uint64(parts)).astype(np.intp)
-        yield from ((part, (at, own)) for part, own in scatter(places, rows))
+        yield from ((part, (at, own)) for part, own in by_hash(rows, parts))
 
 
 def _count_classes(variants: int, received: list[tuple[int, pa.Table]]) -> NDArray[np.int64]:

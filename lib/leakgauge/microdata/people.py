@@ -15,8 +15,8 @@ from leakgauge.engines.tables import (
     by_keys,
     inner_join,
     join,
+    row_hashes,
     summed,
-    text_hashes,
     with_size,
 )
 from leakgauge.microdata.cells import is_known
@@ -130,8 +130,7 @@ def count_exposed(
 
     def of_each(own: pa.Table) -> pa.Table:
         """A row for each person: their marks, and a hash of all their classes."""
-        hashes = np.sum([text_hashes(key, own[key]) for key in keys], axis=0)
-        hashes = (hashes ^ hashes >> np.uint64(31)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes = row_hashes(own, keys)
         who = np.where(is_known(own[PERSON]), -1, np.arange(len(own)))
         own = own.append_column("who", pa.array(who)).append_column("all", pa.array(hashes))
         each = own.group_by([PERSON, "who"], use_threads=False).aggregate(

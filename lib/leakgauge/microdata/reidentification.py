@@ -12,17 +12,18 @@ from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, count_by, join, parts_for
+from leakgauge.errors import InputError
 from leakgauge.levels import Judged
 from leakgauge.microdata import misreads, uniqueness
 from leakgauge.microdata.cells import (
     MISSING,
     SUPPRESSED,
+    TidyTable,
     merged_spellings,
-    shown_cells,
-    shown_heading,
     tidy_tables,
 )
 from leakgauge.microdata.diversity import Diversity, measure_diversity
+from leakgauge.microdata.households import Households, measure_households
 from leakgauge.microdata.keys import Exposure, count_values, describe_keys, rank_keys
 from leakgauge.microdata.linkage import Linkage, link, save_links
 from leakgauge.microdata.people import (
@@ -40,14 +41,15 @@ from leakgauge.microdata.population import (
     estimate_regions,
     estimate_unique,
 )
+from leakgauge.microdata.records import save_records
 from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
+from leakgauge.microdata.weights import IndividualRisk, weigh_classes
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate
 from leakgauge.tables.reader import Table, doubts_of
 
 SMALL_CLASSES = (2, 3, 5)
-OUR_COLUMNS = ("class_size", "risk", "population_risk")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,17 @@ class Reidentification(Judged):
     linkage: Linkage | None
     rows_with_missing_key: int
     rows_with_suppressed_key: int
+    expected_reidentifications: float | None  # the sum of the individual risks
+    individual_risk: IndividualRisk | None
+    household: Households | None
+    doubts: list[str]  # those of the warnings that keep it from passing
+
+    def meets(self, flag: str, k: int) -> dict[str, bool]:
+        """The rules of a gate on the classes' size, and whether each is met."""
+        rules = {f"{flag} {k}": self.k_anonymity >= k}
+        if self.household:
+            rules[f"{flag} {k} for households"] = self.household.fewest_alike >= k
+        return rules
 
 
 def reidentify(
@@ -100,9 +113,21 @@ def reidentify(
     workspace: Workspace,
 ) -> Reidentification:
     """Measure the table, and write `records` and any `links` into `out`."""
-    engine, (cells, *outside) = tidy_tables(
+    engine, tidied = tidy_tables(
         [table, *filter(None, [auxiliary])], workspace, names_of(settings.ignore_zeros)
     )
+    return measure(engine, tidied, settings, out)
+
+
+def measure(
+    engine: Engine,
+    tables: Sequence[TidyTable],
+    settings: ReidentifySettings,
+    out: Location | None = None,
+    ranks_keys: bool = True,
+) -> Reidentification:
+    """Audit the first table. A second one is the auxiliary table."""
+    cells, *outside = tables
     headings, keys = distinct(settings.keys), names_of(settings.keys)
     person = column_name(settings.id) if settings.id else ""
     parts = parts_for(max(own.rows for own in [cells, *outside]))
@@ -110,8 +135,12 @@ def reidentify(
         people, visits = People(cells.rows, 0), None
         if person:
             people, visits = find_people(stage, cells.batches, keys, person, parts)
-        visits = visits if people.count < cells.rows else None
-        if visits is None:
+        visits, individual = visits if people.count < cells.rows else None, None
+        if settings.is_survey:
+            _refuse_repeated_ids(people, cells.rows)
+            weights = column_name(settings.weights) if settings.weights else None
+            individual, classes = weigh_classes(stage, cells.batches, keys, weights, parts)
+        elif visits is None:
             classes = count_by(stage, cells.batches, keys, parts)
         else:
             classes = count_classes(stage, visits, keys, parts)
@@ -121,11 +150,15 @@ def reidentify(
     model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
     chances = chances_by_size(sizes, rows, settings.sampling_fraction or 1, model)
 
-    with engine.stage("rank keys") as stage:
-        values = count_values(stage, classes, keys, parts)
-        described = describe_keys(stage, values, headings, cells.numbers, rows)
-        exposing, helping = rank_keys(stage, classes, described, settings.combination_size, parts)
-        regions = estimate_regions(stage, values, described, sizes, settings)
+    exposing, helping, regions = list[Exposure](), list[Exposure](), list[Region]()
+    if ranks_keys:
+        with engine.stage("rank keys") as stage:
+            values = count_values(stage, classes, keys, parts)
+            ordered = cells.numbers.intersection(names_of(settings.ordered))
+            described = describe_keys(stage, values, headings, ordered, rows)
+            largest = settings.combination_size
+            exposing, helping = rank_keys(stage, classes, values, described, largest, parts)
+            regions = estimate_regions(stage, values, described, sizes, settings)
     secrets, by_class, linkage = {}, [classes], None
     if settings.sensitive:
         with engine.stage("measure diversity") as stage:
@@ -134,7 +167,7 @@ def reidentify(
                     stage, cells, keys, column_name(heading), parts
                 )
                 by_class.append(only)
-    doubts = doubts_of(table, auxiliary)
+    doubts = doubts_of(*(own.saved for own in tables))
     with engine.stage("count exposed people") as stage:
         shared = [
             shared_secrets(stage, cells.batches, classes, [*keys, secret], person, parts)
@@ -148,22 +181,38 @@ def reidentify(
             doubts += misreads.of_auxiliary(stage, cells, outside[0], headings, parts)
             if out is not None:
                 save_links(stage, outside[0], matched, settings, parts, out / "links")
+    households = records = None
+    if settings.household:
+        with engine.stage("measure households") as stage:
+            records = join(stage, cells.batches, classes, keys, parts)
+            column = column_name(settings.household)
+            households, records = measure_households(stage, records, keys, column, parts)
     if out is not None:
         with engine.stage("save records") as stage:
-            records = join(stage, cells.batches, classes, keys, parts)
-            _save(stage, records, list(sizes), chances, settings, out / "records")
+            records = records or join(stage, cells.batches, classes, keys, parts)
+            by_size = dict(zip(sizes, chances, strict=True)) if chances else {}
+            save_records(stage, records, by_size, settings, out / "records")
 
     count, unique = sum(sizes.values()), sizes.get(1, 0)
     marketer = None
     if chances:
         pairs = zip(sizes, chances, strict=True)
         marketer = sum(size * sizes[size] * chance for size, chance in pairs) / rows
-    doubts += _doubts(people, cells.rows, secrets, linkage)
-    risk = max(exposed.unique, exposed.with_one_secret) / people.count
+    doubts += _doubts(people, cells.rows, secrets, linkage, households)
+    warnings = [*_warnings(marked, merged, settings, bool(chances), secrets, exposed)]
+    warnings += _survey_warnings(individual, households, settings)
+    for heading in distinct(settings.ordered):
+        if column_name(heading) not in cells.numbers:
+            warnings.append(
+                f"{heading!r} holds more than plain numbers, so no bands were tried for it. If "
+                "some cells mean no answer, name them with --missing."
+            )
+    by_household = households.people_in_unique if households else 0
+    risk = max(exposed.unique, exposed.with_one_secret, by_household) / people.count
     return Reidentification(
         risk=Estimate(risk, risk, risk),
         trusted=not doubts,
-        warnings=[*doubts, *_warnings(marked, merged, settings, bool(chances), secrets, exposed)],
+        warnings=[*doubts, *warnings],
         people=people.count,
         exposed=exposed,
         keys=list(headings),
@@ -185,7 +234,20 @@ def reidentify(
         linkage=linkage,
         rows_with_missing_key=marked[MISSING],
         rows_with_suppressed_key=marked[SUPPRESSED],
+        expected_reidentifications=individual.average * rows if individual else None,
+        individual_risk=individual,
+        household=households,
+        doubts=doubts,
     )
+
+
+def _refuse_repeated_ids(people: People, rows: int) -> None:
+    if people.count < rows:
+        raise InputError(
+            f"--weights and --household need one row for each person, but by --id the {rows:,} "
+            f"rows belong to {people.count:,} people. If that column numbers the members within "
+            "each household, leave out --id; otherwise keep one row for each person."
+        )
 
 
 def _count(
@@ -210,35 +272,12 @@ def _under(k: int, sizes: uniqueness.Sizes) -> Under:
     return Under(k, sum(size * count for size, count in small.items()), sum(small.values()))
 
 
-def _save(
-    engine: Engine,
-    records: Tables,
-    sizes: list[int],
-    chances: list[float],
-    settings: ReidentifySettings,
-    location: Location,
-) -> None:
-    given = distinct([settings.id, *settings.keys])
-    schema = pa.schema(
-        [
-            *((shown_heading(heading, OUR_COLUMNS), pa.string()) for heading in given),
-            *zip(OUR_COLUMNS, [pa.int64(), pa.float64(), pa.float64()], strict=True),
-        ]
-    )
-
-    def rows(people: pa.Table) -> Iterator[pa.Table]:
-        size = people["size"].to_numpy()
-        cells = [shown_cells(people[column_name(heading)]) for heading in given]
-        risks = [1 / size, pa.nulls(len(size), pa.float64())]
-        if chances:
-            risks[1] = np.take(chances, np.searchsorted(sizes, size))
-        yield pa.table([*cells, size, *risks], schema=schema)
-
-    engine.save(rows, records, schema=schema, location=location)
-
-
 def _doubts(
-    people: People, rows: int, secrets: Mapping[str, Diversity], linkage: Linkage | None
+    people: People,
+    rows: int,
+    secrets: Mapping[str, Diversity],
+    linkage: Linkage | None,
+    households: Households | None,
 ) -> Iterator[str]:
     for heading in (name for name, own in secrets.items() if own.missing_secrets == rows):
         yield f"{heading!r} is empty in every row. Check it, or leave it out of --sensitive."
@@ -249,6 +288,24 @@ def _doubts(
         )
     if linkage and linkage.unmatched == linkage.people:
         yield "Nobody in the auxiliary table matches. Check that both tables write the keys alike."
+    if households and households.households == rows:
+        yield "No two rows share a --household. Check that it names the right column."
+
+
+def _survey_warnings(
+    individual: IndividualRisk | None, households: Households | None, settings: ReidentifySettings
+) -> Iterator[str]:
+    if individual and individual.weights_under_1:
+        yield (
+            f"{individual.weights_under_1:,} weights are under 1, and counted as 1, since each "
+            "person stands at least for themselves. If the weights were scaled to a mean of 1, "
+            "give those that add up to the population; the individual risks here are too high."
+        )
+    if households and households.rows_without_id:
+        yield (
+            f"{households.rows_without_id:,} rows have no {settings.household!r}, and each was "
+            "taken for a household of one."
+        )
 
 
 def _warnings(

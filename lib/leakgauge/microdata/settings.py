@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from leakgauge.counts.defenses import (
     DEFAULT_DELTA,
@@ -50,7 +50,7 @@ def _schema(name: str, *headings: str | None) -> Schema:
     return Schema(name, tuple(columns), counts_repeats=name == "table")
 
 
-def _is_among(heading: str | None, headings: Sequence[str]) -> bool:
+def _is_among(heading: str | None, headings: Sequence[str | None]) -> bool:
     return heading is not None and column_name(heading) in names_of(headings)
 
 
@@ -67,6 +67,9 @@ class ReidentifySettings:
     combination_size: int = 3
     min_k: int | None = None
     ignore_zeros: tuple[str, ...] = ()
+    ordered: tuple[str, ...] = ()
+    weights: str | None = None
+    household: str | None = None
 
     def __post_init__(self) -> None:
         fraction = self.sampling_fraction
@@ -86,12 +89,29 @@ class ReidentifySettings:
                 "--ignore-zeros takes some of the --keys": all(
                     _is_among(heading, self.keys) for heading in self.ignore_zeros
                 ),
+                "--ordered takes some of the --keys": all(
+                    _is_among(heading, self.keys) for heading in self.ordered
+                ),
+                "--weights needs a column that no other option names": not _is_among(
+                    self.weights, [*self.keys, *self.sensitive, self.id, self.household]
+                ),
+                "--household cannot be one of the --keys, nor the --id": not _is_among(
+                    self.household, [*self.keys, self.id]
+                ),
             }
         )
 
     @property
+    def is_survey(self) -> bool:
+        return bool(self.weights or self.household)
+
+    @property
     def schemas(self) -> tuple[Schema, Schema]:
-        table = _schema("table", *self.keys, *self.sensitive, self.id)
+        table = _schema("table", *self.keys, *self.sensitive, self.id, self.household)
+        if self.weights:
+            name = column_name(self.weights)
+            weights = Column(name, "number", heading=self.weights, may_be_negative=False)
+            table = replace(table, columns=(*table.columns, weights))
         return table, _schema("auxiliary", *self.keys, self.auxiliary_id)
 
 

@@ -48,7 +48,7 @@ def image_uri(chart: Bars | Lines) -> str:
         FigureCanvasSVG(figure)
         if isinstance(chart, Bars):
             figure.set_figheight(max(2.2, 0.9 + 0.25 * len(chart.bars)))
-            _draw_bars(figure.subplots(), chart)
+            (_draw_pairs if chart.before else _draw_bars)(figure.subplots(), chart)
         else:
             _draw_lines(figure, chart)
         image = io.BytesIO()
@@ -76,6 +76,16 @@ def _draw_bars(axes: Axes, chart: Bars) -> None:
     widest = max(bar.high for bar in bars)
     axes.set(xlim=(0, 1 if chart.baseline or widest > 0.7 else None), xlabel=chart.axis)
     axes.set_ylim(len(bars) - 0.4, -0.6)
+
+
+def _draw_pairs(axes: Axes, chart: Bars) -> None:
+    places = range(len(chart.bars))
+    before, after = list(chart.before.values()), [bar.estimate for bar in chart.bars.values()]
+    axes.barh(places, before, height=-0.38, align="edge", color=GREY, label="before")
+    axes.barh(places, after, height=0.38, align="edge", color=COLOURS[0], label="after")
+    axes.set_yticks(places, [_short(name) for name in chart.bars])
+    axes.set(xlabel=chart.axis, ylim=(len(places) - 0.4, -0.6))
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
 
 
 def _draw_lines(figure: Figure, chart: Lines) -> None:

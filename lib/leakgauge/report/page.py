@@ -16,6 +16,7 @@ class Bars:
     axis: str
     bars: dict[str, Estimate]
     baseline: str | None = None  # the bar that stands for guessing
+    before: Mapping[str, float] = field(default_factory=dict)  # a grey bar above each
 
 
 @dataclass(frozen=True)

@@ -67,11 +67,15 @@ def _verdict(found: Reidentification) -> Iterator[str]:
         f"{1 / found.baseline:,.0f}."
     )
     counted = "who are unique"
-    if exposed.with_one_secret > exposed.unique:
+    households = found.household
+    if households and households.people_in_unique > max(exposed.unique, exposed.with_one_secret):
+        counted = "whose household is unique by its composition"
+    elif exposed.with_one_secret > exposed.unique:
         counted = f"whose class gives their secret away ({exposed.with_one_secret:,})"
     elif found.sensitive:
         counted += f"; the class gives the secret away for {exposed.with_one_secret:,}"
     yield f"Risk: {found.risk.estimate:.3g}, the share of people {counted}. It is an exact count."
+    yield from _survey_sentences(found)
     estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
     if shown := [f"{share:.2%} ({name})" for name, share in estimates.items() if share is not None]:
         yield f"Of the whole population, an estimated {' or '.join(shown)} are unique."
@@ -93,9 +97,30 @@ def _verdict(found: Reidentification) -> Iterator[str]:
     elif found.remedies:
         best = found.remedies[0]
         yield (
-            f"The change that helps most is to {best.change}, which leaves {best.unique_rows:,} "
-            "unique rows."
+            f"The single change that helps most is to {best.change}, which leaves "
+            f"{best.unique_rows:,} unique rows and loses {best.information_loss:.1%} of the "
+            "information in the keys. Bands are tried only for the keys in --ordered. To write a "
+            "table in which nobody is unique, run anonymize."
         )
+
+
+def _survey_sentences(found: Reidentification) -> Iterator[str]:
+    if own := found.individual_risk:
+        yield (
+            f"Matched against a population of {own.population:,.0f}, an expected "
+            f"{found.expected_reidentifications:,.1f} records would be re-identified, and "
+            f"{own.baseline * found.rows:.2g} without the keys. The highest risk of one record is "
+            f"{own.highest:.3g}."
+        )
+    if households := found.household:
+        yield (
+            f"Whoever finds one member of a household finds them all, which raises that to "
+            f"{households.expected_reidentifications:,.1f}. Of the {households.households:,} "
+            f"households, {households.unique:,} are unique by the keys of all their members, and "
+            f"{households.people_in_unique:,} people live in those."
+        )
+        if households.unique:
+            yield "Publishing the table without the household ids takes that lead away."
 
 
 def _tables(found: Reidentification) -> Iterator[TextTable]:
@@ -160,4 +185,8 @@ def _exposures(title: str, heading: str, exposures: Sequence[Exposure]) -> TextT
         ]
         for e in exposures
     ]
-    return TextTable(title, [heading, "unique rows", "rows in classes under 5", "classes"], rows)
+    header = [heading, "unique rows", "rows in classes under 5", "classes"]
+    if any(exposure.change for exposure in exposures):
+        header.append("information loss")
+        rows = [[*row, number(e.information_loss)] for row, e in zip(rows, exposures, strict=True)]
+    return TextTable(title, header, rows)

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -238,22 +238,40 @@ class Location:
 
     def read_parts(self) -> Iterator[pa.Table]:
         """The files of the Parquet table here, one at a time."""
+        return (file.read() for file in self._parquet_files())
+
+    def read_batches(self) -> Iterator[pa.Table]:
+        """The Parquet table here in its order, a few rows at a time. The first batch is empty."""
+        import pyarrow as pa
+
+        for file in self._parquet_files():
+            yield file.schema_arrow.empty_table()
+            yield from map(pa.table, file.iter_batches())
+
+    def _parquet_files(self) -> Iterator[Any]:
         from pyarrow import parquet
 
         for entry in self.entries():
             if entry.location.name.endswith(".parquet"):
-                yield parquet.read_table(io.BytesIO(entry.location.read_bytes()))
+                with entry.location._on_disk() as path, parquet.ParquetFile(path) as file:
+                    yield file
 
     def read_arrow(self, columns: Sequence[str]) -> pa.Table:
         """Some columns of the Parquet table here, in the driver's memory."""
         from pyarrow import parquet
 
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = str(self) if self.is_local else f"{scratch}/table"
-            if not self.is_local:
-                copy = _java_path(self.spark, f"file:{folder}")
-                self._system.copyToLocalFile(False, self._path, copy, True)
+        with self._on_disk() as folder:
             return parquet.read_table(folder, columns=list(columns), partitioning=None)
+
+    @contextmanager
+    def _on_disk(self) -> Iterator[str]:
+        """Its path on the driver's disk, or that of a passing copy."""
+        with tempfile.TemporaryDirectory() as scratch:
+            path = str(self) if self.is_local else f"{scratch}/copy"
+            if not self.is_local:
+                copy = _java_path(self.spark, f"file:{path}")
+                self._system.copyToLocalFile(False, self._path, copy, True)
+            yield path
 
     def write_arrow(self, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
         """Write rows that the driver makes, part by part, as a folder with one Parquet file."""

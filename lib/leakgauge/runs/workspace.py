@@ -32,6 +32,7 @@ class Workspace:
     guard: Callable[[], None] = lambda: None  # raises if the folder is no longer this run's
     seconds: dict[str, float] = field(default_factory=dict)
     resumed: list[str] = field(default_factory=list)
+    prefix: str = ""  # of its stages' names
 
     @property
     def spark(self) -> SparkSession:
@@ -44,6 +45,10 @@ class Workspace:
         """The same run's workspace, in a folder of its own."""
         return replace(self, root=self.root / name.replace(" ", "-").replace(":", "-"))
 
+    def part(self, name: str) -> Workspace:
+        """For stages that one run goes through more than once."""
+        return replace(self.within(name), prefix=f"{name}: ")
+
     def record(self, marker: Location, content: Record) -> None:
         """Note that a piece of work is whole."""
         self.guard()
@@ -52,7 +57,7 @@ class Workspace:
     def stage(self, name: str, compute: Callable[[], Record | None]) -> Record:
         """Run a stage unless an earlier try finished it, and return what it recorded."""
         marker = self.root / f"{name.replace(' ', '-')}.json"
-        saved = marker.read_json()
+        saved, name = marker.read_json(), self.prefix + name
         if saved is None:
             started = time.perf_counter()
             with self.progress.stage(name):

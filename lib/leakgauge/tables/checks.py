@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
 from leakgauge.tables.schema import BITS, ReadOptions, Schema, match_columns, quoted
+from leakgauge.tables.schema import Column as SchemaColumn
 
 LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats
 EXAMPLES = 3
@@ -44,7 +45,7 @@ def by_name(
     numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
     cells, inexact = [cell.alias(name) for name, cell in (beside or {}).items()], []
     for column in schema.columns:
-        if column.name not in positions:
+        if column.name not in positions or column.kind == "unread":
             continue
         field = numbered.schema[positions[column.name]]
         cell = F.col(field.name)
@@ -91,7 +92,8 @@ def parse(
 
     Spark would work out an expression again wherever it is used, so each is a column of its own.
     """
-    texts = [column for column in schema.columns if (column.name, "double") not in raw.dtypes]
+    wanted = [column for column in schema.columns if column.kind != "unread"]
+    texts = [column for column in wanted if (column.name, "double") not in raw.dtypes]
     rows = raw.withColumns({c.name: _trimmed(c.name, raw) for c in texts})
     rows = rows.withColumns({c.name: F.when(F.col(c.name) != "", F.col(c.name)) for c in texts})
     faults = []
@@ -102,19 +104,20 @@ def parse(
     if "_inexact" in raw.columns:
         message = "an id stored as a float too large to be exact (store ids as text)"
         faults.append(Fault(F.col("_inexact").isNotNull(), F.col("_inexact"), message))
-    present = [column.name for column in schema.columns if column.name in raw.columns]
+    present = [column.name for column in wanted if column.name in raw.columns]
     whole_row = F.concat_ws(
         ",", *(F.coalesce(F.col(name).cast("string"), F.lit("")) for name in present)
     )
 
     typed = []
-    for column in schema.columns:
+    for column in wanted:
         text = F.col(column.name)
         if not column.may_be_empty:
-            faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.name}'"))
+            faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.label}'"))
         if column not in texts:
             typed.append(text)
-            faults.append(_not_finite(text, text.cast("string"), column.name))
+            faults.append(_not_finite(text, text.cast("string"), column.label))
+            faults += _negative(text, text.cast("string"), column)
             continue
         if column.may_be_empty and options.missing:
             text = F.when(~text.isin(list(options.missing)), text)
@@ -123,12 +126,13 @@ def parse(
             faults.append(Fault(text.contains("\ufffd"), text, message))
         if column.kind == "number":
             delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
-            number, unclear = _number(text, delimiter, column.name, options)
+            number, unclear = _number(text, delimiter, column.label, options)
             rows, number = rows.withColumn(f"_{column.name}", number), F.col(f"_{column.name}")
             hint = (
                 "" if options.decimal else " (for grouped thousands, give --decimal point or comma)"
             )
-            faults += [*unclear, _not_finite(number, text, column.name, hint)]
+            faults += [*unclear, _not_finite(number, text, column.label, hint)]
+            faults += _negative(number, text, column)
             text = number
         elif column.kind == "bit":
             word = F.regexp_replace(F.lower(text), r"(?<=^[01])([.,]0*)?(e[+-]?0+)?$", "")
@@ -180,6 +184,12 @@ def _not_finite(number: Column, text: Column, name: str, hint: str = "") -> Faul
     usable = F.coalesce(F.abs(number) <= LARGEST_NUMBER, F.lit(False))
     problem = f"a '{name}' that is not a finite number within ±{LARGEST_NUMBER:g}{hint}"
     return Fault(~usable & text.isNotNull(), text, problem)
+
+
+def _negative(number: Column, text: Column, column: SchemaColumn) -> list[Fault]:
+    if column.may_be_negative:
+        return []
+    return [Fault(number < 0, text, f"a negative '{column.label}'")]
 
 
 def first_fault(faults: list[Fault]) -> Column:

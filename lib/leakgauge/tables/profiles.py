@@ -6,7 +6,6 @@ a bad row counts once, and a heading is always data and never a name that Spark 
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +18,8 @@ from leakgauge.tables import checks, text
 from leakgauge.tables.layout import Layout
 from leakgauge.tables.schema import (
     ATTRIBUTES,
+    INDEX_HEADING,
+    NO_HEADING,
     PROFILES,
     ReadOptions,
     find_columns,
@@ -29,10 +30,6 @@ from leakgauge.tables.schema import (
 
 MAX_ATTRIBUTES = 1_000
 
-# What pandas, Spark and R call a column of row numbers, and any other column without a heading.
-_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
-_UNNAMED = re.compile(r"|Unnamed: \d+")
-
 
 def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str) -> dict[int, str]:
     """The attribute at each position. It is '' where there is no heading, and must be no value."""
@@ -42,12 +39,12 @@ def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str
             f"{source} has the columns {quoted(headings)}, so it holds a row for each value. Give "
             "it as --attributes; --profiles takes a column for each attribute."
         )
-    names = ["" if _UNNAMED.fullmatch(name.strip()) else name.strip() for name in headings]
+    names = ["" if NO_HEADING.fullmatch(name.strip()) else name.strip() for name in headings]
     first = next((at for at, name in enumerate(names) if name), 0)  # any before it are an index
     columns = {
         at: name
         for at, name in enumerate(names)
-        if at >= first and at != user and not _INDEX.fullmatch(name)
+        if at >= first and at != user and not INDEX_HEADING.fullmatch(name)
     }
     named = Counter(plain(name) for name in columns.values() if name)
     if not named:

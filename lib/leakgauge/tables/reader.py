@@ -20,7 +20,7 @@ from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
-from leakgauge.tables import checks, lakes, parts, profiles, text
+from leakgauge.tables import checks, copies, lakes, parts, profiles, text
 from leakgauge.tables.layout import HEAD_BYTES, Layout, decode, detect_layout
 from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, find_columns, match_columns
 
@@ -69,6 +69,7 @@ class Table:
     headings: tuple[str, ...] = ()  # the user's own, for the schema's columns
     doubts: tuple[str, ...] = ()  # about its files, which keep an audit from passing
     shared: Callable[[], DataFrame] | None = None  # `raw` for many tasks, after a pass over it
+    columns: tuple[copies.FileColumn, ...] = ()  # all the user's, if the schema copies others
 
     @property
     def name(self) -> str:
@@ -76,9 +77,9 @@ class Table:
         return ATTRIBUTES.name if self.schema.wide else self.schema.name
 
     @classmethod
-    def of(cls, frame: DataFrame, schema: Schema) -> Table:
+    def of(cls, frame: DataFrame, schema: Schema, options: ReadOptions | None = None) -> Table:
         """A caller's own DataFrame, which gets the same checks as a file."""
-        source, options = f"the {schema.name} table", ReadOptions()
+        source, options = f"the {schema.name} table", options or ReadOptions()
         return replace(
             _typed_table(frame, schema, options, source), may_be_empty=schema.dispensable
         )
@@ -128,6 +129,8 @@ class Table:
             tidied, faults = profiles.parse(raw, self.options)
             return profiles.by_value(tidied, checks.first_fault(faults)), tidied, faults
         tidied, typed, faults = checks.parse(raw, self.schema, self.options)
+        copied, their_faults = copies.checked(tidied)
+        typed, faults = typed + copied, faults + their_faults
         return tidied.select(*typed, checks.first_fault(faults).alias("_fault")), tidied, faults
 
 
@@ -229,19 +232,22 @@ def _open_parquet(
 
 
 def _typed_table(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> Table:
+    names = frame.columns
+    columns = tuple(copies.file_columns(names, schema, options, source))
     if schema.wide:
         raw = profiles.of_typed(frame, options, source)
     else:
-        raw = checks.by_name(frame, schema, options, source)
-    names = frame.columns
+        copied = copies.of_typed(frame, columns, source)
+        raw = checks.by_name(frame, schema, options, source, copied)
     headings = tuple(names[at] for at in find_columns(names, schema, options).values())
-    return Table(schema, source, options, raw, headings=headings)
+    return Table(schema, source, options, raw, headings=headings, columns=columns)
 
 
 def _text_table(entries: list[Entry], schema: Schema, options: ReadOptions, source: str) -> Table:
     heads = ((own.location, own.location.read_bytes(HEAD_BYTES)) for own in entries if own.size)
     alike = group_by_layout(heads, schema, options, source)
     attributes = profiles.text_attributes(list(alike), options, source) if schema.wide else {}
+    columns = {own: copies.file_columns(own.header or (), schema, options, source) for own in alike}
     large = {
         own.location
         for own in entries
@@ -250,7 +256,8 @@ def _text_table(entries: list[Entry], schema: Schema, options: ReadOptions, sour
 
     def read(files: list[Location], layout: Layout, shares: bool) -> DataFrame:
         by_line = shares and not large.isdisjoint(files) and text.has_a_row_a_line(files, layout)
-        rows = text.read_text(files, layout, schema, by_line)
+        copied = [(own.copy, at) for at, own in enumerate(columns[layout]) if own.copy]
+        rows = text.read_text(files, layout, schema, by_line, copied)
         return profiles.of_text(rows, attributes[layout]) if schema.wide else rows
 
     def read_all(shares: bool) -> DataFrame:
@@ -263,6 +270,7 @@ def _text_table(entries: list[Entry], schema: Schema, options: ReadOptions, sour
 
     headings = tuple(own.header[at] for own in alike if own.header for _, at in own.positions)
     table = Table(schema, source, options, read_all(False), is_text=True, headings=headings)
+    table = replace(table, columns=copies.united(list(columns.values())))
     return replace(table, shared=partial(read_all, True)) if large else table
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,11 +13,13 @@ from leakgauge.errors import InputError
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["text", "number", "bit"] = "text"
+    kind: Literal["text", "number", "bit", "unread"] = "text"
     optional: bool = False  # the table may lack the column
     may_be_empty: bool = False
     heading: str | None = None  # the user's own name for it, which Spark never sees
     advice: str = ""  # for a table that lacks it
+    may_be_negative: bool = True
+    is_copied: bool = False  # also read as it was typed, like the others of `copies_others`
 
     @property
     def label(self) -> str:
@@ -31,6 +34,7 @@ class Schema:
     dispensable: bool = False  # a job can do without it
     wide: bool = False  # every other column is an attribute, and it is read as a table of those
     counts_repeats: bool = False  # a row that is there twice counts twice
+    copies_others: bool = False  # every other column is read as it was typed, to be written again
 
 
 EDGES = Schema("edges", (Column("src"), Column("dst")), edge_list=True, dispensable=True)
@@ -52,6 +56,10 @@ TARGETS = Schema("targets", (Column("user"),))
 PUSHES = Schema("pushes", (Column("article"), Column("user")))
 COUNTS = Schema("counts", (Column("article"), Column("count", "number")))
 TRUTH = Schema("truth", (Column("user"), Column("value", "bit")))
+
+# What pandas, Spark and R call a column of row numbers, and any other column without a heading.
+INDEX_HEADING = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
+NO_HEADING = re.compile(r"|Unnamed: \d+")
 
 MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}  # in lower case
 BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}

@@ -16,10 +16,10 @@ _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
 def write_csv(table: Location, file: Location) -> None:
-    """Copy a Parquet table into one CSV file, holding one of its parts at a time."""
+    """Copy a Parquet table into one CSV file, holding a few of its rows at a time."""
 
     def chunks() -> Iterator[bytes]:
-        for number, part in enumerate(table.read_parts()):
+        for number, part in enumerate(table.read_batches()):
             headings = _as_text(pa.array(part.column_names)).to_pylist()
             safe = pa.table([_as_text(column) for column in part.columns], names=headings)
             content = io.BytesIO()

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
@@ -21,6 +22,9 @@ SQL_SETTINGS = {
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     "spark.sql.csv.filterPushdown.enabled": "false",
     "spark.sql.legacy.javaCharsets": "true",
+    # And it saves dates and times in the form in which Arrow reads them, whatever their year.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
 }
 
 
@@ -41,11 +45,17 @@ def has_a_row_a_line(files: list[Location], layout: Layout) -> bool:
     return not lines.where((F.octet_length(line) > MAX_FIELD_CHARACTERS) | is_open).count()
 
 
-def read_text(files: list[Location], layout: Layout, schema: Schema, by_line: bool) -> DataFrame:
+def read_text(
+    files: list[Location],
+    layout: Layout,
+    schema: Schema,
+    by_line: bool,
+    copies: Sequence[tuple[str, int]] = (),
+) -> DataFrame:
     """The schema's columns as text, with each row's `_file` and any `_malformed` row's text.
 
     Files with lines above their header must come one at a time. Unless they are read `by_line`,
-    each file takes one task.
+    each file takes one task. `copies` names further fields by their positions.
     """
     spaced = layout.delimiter == WHITESPACE
     names = [f"_{position}" for position in range(1 if spaced else layout.width)]
@@ -86,14 +96,14 @@ def read_text(files: list[Location], layout: Layout, schema: Schema, by_line: bo
     blank &= ~F.coalesce("_malformed", F.lit("")).rlike(rf'[^\s"{re.escape(layout.delimiter)}]')
     kept = ~blank & ~_is_comment(fields[0], layout) if schema.edge_list else ~blank
     # Spark lets a quote that is never closed take the rest of the file into one field.
-    if schema.wide:  # one expression serves its many fields
-        beside = [F.array(*fields).alias(FIELDS)]
+    if schema.wide or schema.copies_others:  # one expression serves its many fields
+        beside = [F.array(*fields).alias(FIELDS)] if schema.wide else []
         unclosed = F.exists(F.array(*fields), lambda field: _holds_rows(field, layout))
     else:
         beside, unclosed = [], reduce(or_, (_holds_rows(field, layout) for field in fields))
     swallowed = F.when(unclosed, F.concat_ws(layout.delimiter, *fields))
     return rows.where(kept).select(
-        *(fields[position].alias(name) for name, position in layout.positions),
+        *(fields[position].alias(name) for name, position in [*layout.positions, *copies]),
         *beside,
         F.coalesce("_malformed", swallowed).alias("_malformed"),
         "_file",

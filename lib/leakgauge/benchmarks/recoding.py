@@ -1,0 +1,123 @@
+"""`anonymize` on generated tables of two sizes and with many keys, and on Adult beside anjana."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from leakgauge.benchmarks.anonymity import generated_people
+from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.microdata.anonymization import anonymize
+from leakgauge.microdata.recoding.files import HierarchyFiles, read_hierarchies
+from leakgauge.microdata.recoding.settings import RECODINGS, AnonymizeSettings
+from leakgauge.report.page import TextTable
+from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.tables.reader import open_table
+from leakgauge.tables.schema import ReadOptions
+
+FULL_ROWS = 5_000_000
+K = 5
+EIGHT_KEYS = {
+    "postcode": 500,
+    "age": 80,
+    "sex": 2,
+    "job": 12,
+    "education": 16,
+    "marriage": 6,
+    "race": 5,
+    "country": 40,
+}
+TWENTY_KEYS = {f"answer{number}": 2 + number % 7 for number in range(20)}
+ORDERED = ("postcode", "age", "education")
+PEER_PYTHON = "LEAKGAUGE_ANJANA_PYTHON"  # names a Python that has it, since its pins are not ours
+
+
+def _ours(path: str, files: HierarchyFiles, settings: AnonymizeSettings, own: Workspace) -> Record:
+    def run() -> Record:
+        table = open_table(own.spark, path, settings.schemas[0], ReadOptions())
+        found = anonymize(table, files, settings, own / "table", own)
+        if not found.is_met:
+            raise RuntimeError(f"the table misses its target: {found.obstacles}")
+        return {
+            "rows": found.rows,
+            "information_loss": found.information_loss,
+            "dropped_rows": found.dropped_rows,
+            "is_optimal": found.global_levels and found.global_levels.is_optimal,
+        }
+
+    with MemoryWatch(own.spark) as memory:
+        figures, seconds = timed(run)
+    own.root.delete()
+    peak = memory.peaks_mb["all_processes"]
+    return figures | {"seconds": seconds, "stages": own.seconds, "peak_memory_mb": peak}
+
+
+def _both_ways(
+    name: str, path: str, files: HierarchyFiles, settings: AnonymizeSettings, outer: Workspace
+) -> dict[str, Record]:
+    runs = {}
+    for recoding in RECODINGS:
+        own = Workspace(outer / recoding, outer.progress, outer.guard)
+        own.root.delete()
+        runs[f"{name}, {recoding}"] = _ours(path, files, replace(settings, recoding=recoding), own)
+    return runs
+
+
+def _generated(
+    name: str, rows: int, keys: dict[str, int], seed: int, workspace: Workspace
+) -> dict[str, Record]:
+    people = generated_people(workspace.spark, rows, seed, keys | {"diagnosis": 20})
+    (workspace / "people").write_table(people)
+    ordered = tuple(key for key in ORDERED if key in keys)
+    settings = AnonymizeSettings(keys=tuple(keys), k=K, ordered=ordered, seed=seed)
+    return _both_ways(name, (workspace / "people").uri, HierarchyFiles({}), settings, workspace)
+
+
+def _adult(folder: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
+    table, hierarchies = folder / "adult.csv", folder / "hierarchies"
+    keys = tuple(sorted(file.stem for file in hierarchies.glob("*.csv")))
+    files = read_hierarchies(workspace.spark, f"file:{hierarchies}", keys, ReadOptions())
+    settings = AnonymizeSettings(keys=keys, k=K, seed=seed)
+    runs = _both_ways("Adult", f"file:{table}", files, settings, workspace)
+
+    script = Path(__file__).with_name("anjana_script.py")
+    command = [os.environ.get(PEER_PYTHON, sys.executable), "-I", script, table, hierarchies, K]
+    peer = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    runs.update(json.loads(peer.stdout.splitlines()[-1]))
+    return runs
+
+
+def compare(rows: int, adult: Path | None, seed: int, workspace: Workspace) -> Measured:
+    _generated("", 200, EIGHT_KEYS, seed, workspace)  # so that no timed run compiles the search
+    runs = _generated("generated, a tenth", rows // 10, EIGHT_KEYS, seed, workspace)
+    runs |= _generated("generated, full", rows, EIGHT_KEYS, seed, workspace)
+    runs |= _generated("generated, twenty keys", rows // 100, TWENTY_KEYS, seed, workspace)
+    growth = {
+        own: runs[f"generated, full, {own}"]["seconds"]
+        / runs[f"generated, a tenth, {own}"]["seconds"]
+        for own in RECODINGS
+    }
+    grown = " and ".join(f"{times:.1f} ({name})" for name, times in growth.items())
+    title = f"Reaching k = {K}. Ten times the rows take {grown} times as long"
+    if adult:
+        runs |= _adult(adult, seed, workspace)
+        if not any("anjana" in name for name in runs):
+            title += f". anjana was not run, since neither this Python nor ${PEER_PYTHON} has it"
+    lines = [
+        [
+            name,
+            f"{run['rows']:,}",
+            f"{run['information_loss']:.4f}",
+            f"{run['dropped_rows']:,}",
+            f"{run['seconds']:.1f}",
+            str(run.get("peak_memory_mb", "-")),
+        ]
+        for name, run in runs.items()
+    ]
+    header = ["", "rows", "information loss", "dropped rows", "seconds", "peak MB"]
+    return Measured({"results": runs, "growth": growth}, [TextTable(title, header, lines)])

@@ -1,0 +1,183 @@
+"""Making a table that can be released: audit it, recode its keys, write it, and audit that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+from pyspark.sql.pandas.types import to_arrow_type
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import parts_for
+from leakgauge.levels import Judged
+from leakgauge.microdata.cells import TidyTable, tidy_tables
+from leakgauge.microdata.recoding import caveats
+from leakgauge.microdata.recoding.blocks import recode_locally
+from leakgauge.microdata.recoding.changes import KeyChange, describe_changes, nearly_unique
+from leakgauge.microdata.recoding.coding import Target, build_hierarchies, number_keys
+from leakgauge.microdata.recoding.files import HierarchyFiles
+from leakgauge.microdata.recoding.levels import Chosen, check_combinations, recode_globally
+from leakgauge.microdata.recoding.settings import AnonymizeSettings
+from leakgauge.microdata.recoding.writing import shuffle, write_rows
+from leakgauge.microdata.reidentification import Reidentification, measure
+from leakgauge.microdata.settings import ReidentifySettings, column_name, names_of
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
+from leakgauge.tables.reader import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Anonymization(Judged):
+    """The risk is that of the written table. Figures are None if nothing could be recoded."""
+
+    k: int
+    l: int | None  # noqa: E741
+    recoding: str
+    rows: int
+    rules: dict[str, bool]  # the parts of the target, and whether each is met
+    obstacles: list[str]  # why they are not
+    before: Reidentification
+    after: Reidentification | None = None
+    information_loss: float | None = None
+    suppressed_cells: int | None = None  # in the rows that stay
+    dropped_rows: int | None = None
+    changes: list[KeyChange] = field(default_factory=list)
+    global_levels: Chosen | None = None
+    kept_columns: list[str] = field(default_factory=list)
+    nearly_unique_columns: list[str] = field(default_factory=list)
+
+    @property
+    def is_met(self) -> bool:
+        return all(self.rules.values())
+
+
+def anonymize(
+    table: Table,
+    files: HierarchyFiles,
+    settings: AnonymizeSettings,
+    out: Location,
+    workspace: Workspace,
+) -> Anonymization:
+    """Write the recoded table as `out`, unless the target cannot be met."""
+    engine, (cells,) = tidy_tables([table], workspace)
+    with engine.stage("build hierarchies") as stage:
+        hierarchies = build_hierarchies(stage, cells, files, settings)
+    if settings.recoding == "global":
+        check_combinations(list(hierarchies.values()))
+    before = _audit_input(engine, cells, settings)
+    with engine.stage("check target") as stage:
+        obstacles = caveats.obstacles(stage, cells, before.people, settings)
+    found = Anonymization(
+        risk=None,
+        trusted=before.trusted,
+        warnings=[*before.doubts, *caveats.of_input(table, files, list(hierarchies.values()))],
+        k=settings.k,
+        l=settings.l,
+        recoding=settings.recoding,
+        rows=cells.rows,
+        rules=dict.fromkeys(obstacles, False),
+        obstacles=list(obstacles.values()),
+        before=before,
+    )
+    if obstacles:
+        return found
+
+    secrets = dict.fromkeys(names_of(settings.sensitive), settings.l) if settings.l else {}
+    person = column_name(settings.id) if settings.id and before.people < cells.rows else None
+    target, parts = Target(hierarchies, settings.k, secrets, person), parts_for(cells.rows)
+    kept = {own.copy: own.heading for own in table.columns if own.copy}
+    with engine.stage("recode") as stage:
+        rows, chosen = number_keys(stage, cells, target, list(kept)), None
+        if settings.recoding == "global":
+            recoded, chosen = recode_globally(stage, rows, before.classes, target, parts)
+        else:
+            recoded = recode_locally(stage, rows, cells.rows, target, settings.seed)
+    with engine.stage("describe changes") as stage:
+        changes = describe_changes(stage, recoded, hierarchies, settings.k)
+        telling = nearly_unique(stage, recoded, list(kept), before.people, parts)
+    first = changes[0]
+    written = first.exact_cells + first.generalised_cells + first.suppressed_cells
+    if not written:
+        reason = "The table is recoded in blocks, and none has enough different secrets."
+        return replace(found, rules={f"--l {settings.l}": False}, obstacles=[reason])
+
+    with engine.stage("write table") as stage:
+        shuffled, columns = shuffle(stage, recoded, parts), _written_columns(table, cells, target)
+        write_rows(stage, shuffled, hierarchies, columns, out)
+        if person:  # the written file cannot show whose rows they are
+            columns[person] = pa.field(_heading_of(table, person), pa.string())
+            write_rows(stage, shuffled, hierarchies, columns, workspace / "with-ids")
+    after = _audit_written(out, table, settings.after(), workspace.part("after"))
+    rules = _rules(after, settings)
+    if person:
+        own = workspace.part("after, with ids")
+        after = _audit_written(workspace / "with-ids", table, settings.after(with_id=True), own)
+        rules = {rule: is_met and rules[rule] for rule, is_met in _rules(after, settings).items()}
+    if after.rows != written:
+        raise RuntimeError(f"{written:,} rows were written, but {after.rows:,} were read back")
+    if not all(rules.values()):
+        out.delete()
+
+    named, dropped = {kept[name]: count for name, count in telling.items()}, cells.rows - written
+    warnings = [
+        *found.warnings,
+        *caveats.of_output(named, written, dropped, chosen),
+        *after.warnings,
+    ]
+    return replace(
+        found,
+        warnings=list(dict.fromkeys(warnings)),
+        risk=after.risk,
+        trusted=before.trusted and after.trusted,
+        rules=rules,
+        obstacles=[] if all(rules.values()) else list(caveats.shortfalls(after, settings)),
+        after=after,
+        information_loss=sum(own.information_loss for own in changes) / len(changes),
+        suppressed_cells=sum(own.suppressed_cells for own in changes),
+        dropped_rows=dropped,
+        changes=changes,
+        global_levels=chosen,
+        kept_columns=list(kept.values()),
+        nearly_unique_columns=list(named),
+    )
+
+
+def _audit_input(engine: Engine, cells: TidyTable, settings: AnonymizeSettings) -> Reidentification:
+    engine = replace(engine, workspace=engine.workspace.part("before"))
+    names = [column.name for column in settings.before().schemas[0].columns]
+    with engine.stage("select columns") as stage:
+        audited = replace(cells, batches=stage.map(lambda own: own.select(names), cells.batches))
+    return measure(engine, [audited], settings.before(), ranks_keys=False)
+
+
+def _audit_written(
+    location: Location, source: Table, settings: ReidentifySettings, workspace: Workspace
+) -> Reidentification:
+    """As `reidentify` would, from nothing but the files."""
+    schema = settings.schemas[0]
+    columns = {own.label: _heading_of(source, own.name) for own in schema.columns}
+    table = Table.of(location.read_table(), schema, replace(source.options, columns=columns))
+    return measure(*tidy_tables([table], workspace), settings, ranks_keys=False)
+
+
+def _heading_of(table: Table, name: str) -> str:
+    return next(column.heading for column in table.columns if column.role == name)
+
+
+def _written_columns(table: Table, cells: TidyTable, target: Target) -> dict[str, pa.Field]:
+    """In the input's order. Keys become text, and the others keep their types."""
+    types, columns = cells.saved.frame.schema, {}
+    for own in table.columns:
+        if own.copy:
+            columns[own.copy] = pa.field(own.heading, to_arrow_type(types[own.copy].dataType))
+        elif own.role and own.role in target.hierarchies:
+            columns[own.role] = pa.field(own.heading, pa.string())
+    return columns
+
+
+def _rules(after: Reidentification, settings: AnonymizeSettings) -> dict[str, bool]:
+    rules = after.meets("--k", settings.k)
+    if settings.l:
+        least = min(own.distinct_l for own in after.sensitive.values())
+        rules[f"--l {settings.l}"] = least >= settings.l
+    return rules

@@ -1,0 +1,1 @@
+"""Generalising a table's keys until every class is large and diverse enough."""

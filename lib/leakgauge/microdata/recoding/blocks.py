@@ -1,0 +1,117 @@
+"""Local recoding of a whole table: its rows meet in blocks, and a task recodes each.
+
+Every choice follows from the rows' content and the seed, and never from their order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import Tables, mixed, parts_for, row_hashes, scatter, summed
+from leakgauge.errors import InputError
+from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.recoding.coding import Target
+from leakgauge.microdata.recoding.cuts import Cut, blocks_of, plan_cuts
+from leakgauge.microdata.recoding.local import recode
+from leakgauge.microdata.recoding.problem import NO_VALUE, Problem
+
+BLOCK_ROWS = 100_000  # distinct ones, or about so many. A table within it gets a thorough search.
+SAMPLED_PER_BLOCK = 200
+MAX_ROWS = 1_000_000_000  # the driver holds the sample
+LEAST_PARTS = 64  # among which the blocks are shared, if there are so many
+
+
+def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, seed: int) -> Tables:
+    """The rows of `number_keys`, with the node that each key is to be written as."""
+    if count > MAX_ROWS:
+        raise InputError(
+            f"the table is past the limit of {MAX_ROWS:,} rows for local recoding; split it, or "
+            "give --recoding global"
+        )
+    is_small, keys = count <= BLOCK_ROWS, list(target.hierarchies)
+
+    def with_hash(own: pa.Table) -> pa.Table:
+        hashes = row_hashes(own, own.drop_columns("size").column_names)
+        return own.append_column("hash", pa.array(mixed(hashes + np.uint64(seed))))
+
+    def draw(own: pa.Table) -> pa.Table:
+        is_drawn = own["hash"].to_numpy() % np.uint64(BLOCK_ROWS // SAMPLED_PER_BLOCK) == 0
+        return own.select([*keys, *target.secrets, "hash"]).filter(is_drawn)
+
+    hashed = engine.map(with_hash, rows)
+    cuts: Cut | int = 0
+    parts = 1
+    if not is_small:
+        drawn = engine.ask(draw, hashed)
+        cuts, blocks = plan_cuts(summed(drawn, drawn[0].column_names), target, SAMPLED_PER_BLOCK)
+        parts = min(blocks, max(LEAST_PARTS, parts_for(count)))
+
+    def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        block = blocks_of(own.select([*keys, "hash"]), cuts)
+        return scatter(block % parts, own.append_column("block", pa.array(block)))
+
+    def recode_part(received: list[pa.Table]) -> pa.Table:
+        own = summed(received, received[0].drop_columns("size").column_names, "size")
+        each = scatter(own["block"].to_numpy(), own.drop_columns("block"))
+        work = partial(recode_block, target=target, is_thorough=is_small, seed=seed)
+        return pa.concat_tables(work(block) for _, block in each)
+
+    return engine.map(recode_part, engine.send(send, hashed))
+
+
+def recode_block(rows: pa.Table, target: Target, is_thorough: bool, seed: int) -> pa.Table:
+    """Distinct rows with their `size` and `hash`. All are dropped if they cannot form a class."""
+    keys = list(target.hierarchies)
+    rows = rows.sort_by([(name, "ascending") for name in [*keys, *target.needs, "hash"]])
+    rows = rows.drop_columns("hash")
+    values = np.array([rows[name].to_numpy() for name in keys])
+    secrets = np.empty((len(target.needs), len(rows)), np.int32)
+    for own, name in zip(secrets, target.needs, strict=True):
+        own[:] = np.where(is_known(rows[name]), pd.factorize(rows[name].to_numpy())[0], NO_VALUE)
+    firsts = np.flatnonzero(np.diff(np.vstack([values, secrets]), prepend=-1).any(axis=0))
+    sizes = rows["size"].to_numpy()
+    counts = np.add.reduceat(sizes, firsts)
+
+    whole, offsets = _problem(target, values[:, firsts], secrets[:, firsts])
+    problem = whole.among(np.arange(len(firsts)))
+    if not problem.can_be_met(counts):
+        return rows[:0]
+    found = recode(problem, counts, is_thorough, seed)
+    written = found.written_nodes(whole) - offsets[:, None]
+
+    # Laid end to end, a kind's rows and its entries cover the same stretch.
+    order = np.argsort(found.kinds, kind="stable")
+    row_ends, entry_ends = sizes.cumsum(), found.rows[order].cumsum()
+    ends = np.union1d(row_ends, entry_ends)
+    rows, entries = (
+        rows.take(np.searchsorted(row_ends, ends)),
+        order[np.searchsorted(entry_ends, ends)],
+    )
+    changed = dict(zip(keys, written[:, entries].astype(np.int32), strict=True))
+    changed["size"] = np.diff(ends, prepend=0)
+    return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
+
+
+def _problem(target: Target, values: np.ndarray, secrets: np.ndarray) -> tuple[Problem, np.ndarray]:
+    """Also the number at which each key's nodes start in it."""
+    hierarchies = list(target.hierarchies.values())
+    offsets = np.cumsum([0, *(len(own.losses) for own in hierarchies[:-1])])
+    layers = [
+        own.nodes[::-1, column] + offset
+        for own, column, offset in zip(hierarchies, values, offsets, strict=True)
+    ]
+    problem = Problem(
+        np.vstack(layers).astype(np.int32),
+        np.concatenate([own.losses for own in hierarchies]),
+        np.cumsum([0, *map(len, layers)]).astype(np.int32),
+        secrets,
+        np.array(list(target.needs.values()), np.int64),
+        target.k,
+    )
+    return problem, offsets

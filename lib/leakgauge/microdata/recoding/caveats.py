@@ -1,0 +1,100 @@
+"""Why a target cannot be met, and what a recoded table's holder should know before releasing it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import count_by, parts_for
+from leakgauge.microdata.cells import TidyTable, is_known
+from leakgauge.microdata.recoding.files import HierarchyFiles
+from leakgauge.microdata.recoding.hierarchy import Hierarchy
+from leakgauge.microdata.recoding.levels import Chosen
+from leakgauge.microdata.recoding.settings import AnonymizeSettings
+from leakgauge.microdata.reidentification import Reidentification
+from leakgauge.microdata.settings import column_name, distinct
+from leakgauge.tables.reader import Table
+from leakgauge.tables.schema import quoted
+
+
+def obstacles(
+    engine: Engine, cells: TidyTable, people: int, settings: AnonymizeSettings
+) -> dict[str, str]:
+    """By the rule that it breaks, each reason why even the whole table would be no class."""
+
+    def values_of(heading: str) -> int:
+        def count(own: pa.Table) -> int:
+            return int(is_known(own[name]).sum())
+
+        name = column_name(heading)
+        return sum(
+            engine.ask(count, count_by(engine, cells.batches, [name], parts_for(cells.rows)))
+        )
+
+    found = {}
+    if settings.id and people < cells.rows:
+        people = values_of(settings.id)
+    if people < settings.k:
+        found[f"--k {settings.k}"] = (
+            f"A class needs {settings.k:,} people, and the whole table has only {people:,}."
+        )
+    for heading in distinct(settings.sensitive):
+        if settings.l and (values := values_of(heading)) < settings.l:
+            found[f"--l {settings.l}"] = (
+                f"A class needs {settings.l} different values of {heading!r}, and the whole table "
+                f"has only {values}. Lower --l, or leave that column out with --drop."
+            )
+    return found
+
+
+def shortfalls(after: Reidentification, settings: AnonymizeSettings) -> Iterator[str]:
+    """Why a table that was written and read back misses its target."""
+    if after.household and after.household.fewest_alike < settings.k:
+        yield (
+            f"{settings.household!r} ties the members of each household together, and some "
+            f"households then have fewer than {settings.k} like them; {after.household.unique:,} "
+            "are unique. Add that column to --drop."
+        )
+    else:
+        yield "Read back, the written table has a class that is too small or not diverse enough."
+
+
+def of_input(
+    table: Table, files: HierarchyFiles, hierarchies: Sequence[Hierarchy]
+) -> Iterator[str]:
+    if nameless := sum(column.is_nameless for column in table.columns):
+        yield (
+            f"Columns without a heading of their own were left out ({nameless:,}), since row "
+            "numbers would give the input's order away. Give one a heading to keep it."
+        )
+    without = [own.heading for own in hierarchies if own.method != "hierarchy"]
+    if files.unused and without:
+        yield (
+            f"--hierarchies has no file for {quoted(without)}, and no key is named like "
+            f"{quoted(files.unused, most=5)}. If one of those is for such a key, rename it."
+        )
+
+
+def of_output(
+    telling: Mapping[str, int], rows: int, dropped: int, chosen: Chosen | None
+) -> Iterator[str]:
+    """`telling` has the distinct values of each kept column that is nearly unique."""
+    for heading, values in telling.items():
+        yield (
+            f"The kept column {heading!r} is nearly unique, with {values:,} values in {rows:,} "
+            "rows, so whoever knows a person's value can find their row. If an outsider could "
+            "know it, move it to --keys or --drop."
+        )
+    if dropped and not chosen:
+        yield (
+            f"{dropped:,} rows were dropped, because their block of the table has too few "
+            "different people or secrets. A lower --l would keep more."
+        )
+    if chosen and not chosen.is_optimal:
+        yield (
+            f"The search for levels stopped after {chosen.counted:,} of {chosen.combinations:,} "
+            "combinations. The table meets its target, but other levels might lose less, though "
+            f"no less than {chosen.least_loss:.4f}."
+        )

@@ -1,0 +1,127 @@
+"""What recoding did to each key, and which of the other columns could still single people out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import Tables, by_hash, row_hashes, summed
+from leakgauge.microdata.cells import MISSING, SUPPRESSED
+from leakgauge.microdata.recoding.hierarchy import Hierarchy, Method
+from leakgauge.microdata.recoding.problem import Counts
+
+MOST_NAMED = 16  # values in a distribution
+LEAST_NAMED_ROWS = 10  # a rarer value's name could point at a person
+NEARLY_UNIQUE = 0.5  # distinct values for each filled cell, or for each person if they are fewer
+OTHERS, COARSER, DROPPED = "(other values)", "(generalised further)", "(row dropped)"
+
+
+@dataclass(frozen=True)
+class ValueRows:
+    value: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class KeyChange:
+    key: str
+    method: Method
+    information_loss: float
+    exact_cells: int
+    generalised_cells: int
+    suppressed_cells: int
+    distribution: list[ValueRows]
+
+
+def describe_changes(
+    engine: Engine, recoded: Tables, hierarchies: Mapping[str, Hierarchy], k: int
+) -> list[KeyChange]:
+    def count(rows: pa.Table) -> list[Counts]:
+        return [
+            np.bincount(rows[name].to_numpy(), rows["size"], len(own.labels)).astype(np.int64)
+            for name, own in hierarchies.items()
+        ]
+
+    written = engine.reduce(count, lambda one, other: list(map(np.add, one, other)), recoded)
+    return [_change(*pair, k) for pair in zip(hierarchies.values(), written, strict=True)]
+
+
+def _change(hierarchy: Hierarchy, written: Counts, k: int) -> KeyChange:
+    """`written` has the cells that were written as each node."""
+    rows, is_star = int(hierarchy.rows.sum()), np.asarray(pc.equal(hierarchy.labels, SUPPRESSED))
+    dropped, suppressed = rows - int(written.sum()), int(written[is_star].sum())
+    exact = int((written * ~is_star)[: len(hierarchy.rows)].sum())
+    distribution = _distribution(hierarchy, written * ~is_star, max(k, LEAST_NAMED_ROWS))
+    stars_before = int(hierarchy.rows[is_star[: len(hierarchy.rows)]].sum())
+    distribution += [
+        ValueRows(SUPPRESSED, stars_before, suppressed),
+        ValueRows(DROPPED, 0, dropped),
+    ]
+    return KeyChange(
+        hierarchy.heading,
+        hierarchy.method,
+        float(written @ hierarchy.losses + dropped) / rows,
+        exact,
+        rows - dropped - suppressed - exact,
+        suppressed,
+        [own for own in distribution if own.before or own.after],
+    )
+
+
+def _distribution(hierarchy: Hierarchy, written: Counts, least_rows: int) -> list[ValueRows]:
+    """At the finest level that has few nodes, and into which most written cells still fall."""
+    level_of = hierarchy.level_of_nodes()
+    is_few = np.bincount(level_of) <= MOST_NAMED
+    holds_most = np.bincount(level_of, written).cumsum() >= written.sum() / 2
+    level = min(int(np.argmax(is_few & holds_most)), hierarchy.levels - 2)
+
+    above = np.zeros(len(written), np.intp)
+    above[hierarchy.nodes[: level + 1]] = hierarchy.nodes[level]
+    before = np.bincount(hierarchy.nodes[level], hierarchy.rows, len(written)).astype(np.int64)
+    after = np.bincount(above, written * (level_of <= level), len(written)).astype(np.int64)
+    before *= np.asarray(pc.not_equal(hierarchy.labels, SUPPRESSED))
+    named = np.sort(np.argsort(-before, kind="stable")[:MOST_NAMED])
+    named = named[before[named] >= least_rows]
+    labels = hierarchy.labels.take(named).to_pylist()
+    shown = [
+        ValueRows("(missing)" if label == MISSING else label, int(before[at]), int(after[at]))
+        for label, at in zip(labels, named, strict=True)
+    ]
+    others = (int(own.sum() - own[named].sum()) for own in (before, after))
+    coarser = int(written[level_of > level].sum())
+    return [*shown, ValueRows(OTHERS, *others), ValueRows(COARSER, 0, coarser)]
+
+
+def nearly_unique(
+    engine: Engine, recoded: Tables, copies: Sequence[str], people: int, parts: int
+) -> dict[str, int]:
+    """The columns that are, each with its number of distinct values."""
+
+    def send(rows: pa.Table) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+        for at, name in enumerate(copies):
+            filled = summed([rows.select([name, "size"]).drop_null()], [name], "size")
+            hashed = pa.table({"hash": row_hashes(filled, [name]), "size": filled["size"]})
+            yield from ((part, (at, own)) for part, own in by_hash(hashed, parts))
+
+    def count(received: list[tuple[int, pa.Table]]) -> Counts:
+        counts = np.zeros((len(copies), 2), np.int64)
+        for at in {at for at, _ in received}:
+            values = pa.concat_tables(own for column, own in received if column == at)
+            counts[at] = len(values["hash"].unique()), values["size"].to_numpy().sum()
+        return counts
+
+    if not copies or not (mail := engine.send(send, recoded)).keys:
+        return {}
+    return {
+        name: distinct
+        for name, (distinct, filled) in zip(
+            copies, engine.reduce(count, np.add, mail).tolist(), strict=True
+        )
+        if distinct > NEARLY_UNIQUE * min(filled, people)
+    }

@@ -1,0 +1,85 @@
+"""A table made ready for recoding: each key has a hierarchy, and its cells are numbers in that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import Tables, summed, with_size
+from leakgauge.errors import InputError
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable
+from leakgauge.microdata.recoding.files import HierarchyFiles
+from leakgauge.microdata.recoding.hierarchy import Hierarchy, Method
+from leakgauge.microdata.recoding.ranges import range_paths
+from leakgauge.microdata.recoding.settings import MAX_VALUES, AnonymizeSettings
+from leakgauge.microdata.settings import column_name, distinct, names_of
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What every class must have. The columns go by their names in Spark."""
+
+    hierarchies: Mapping[str, Hierarchy]  # for each key
+    k: int
+    secrets: Mapping[str, int]  # distinct values of each
+    person: str | None  # where ids repeat, the column in which a class needs k of them
+
+    @property
+    def needs(self) -> dict[str, int]:
+        return {**self.secrets, **({self.person: self.k} if self.person else {})}
+
+
+def count_values(engine: Engine, cells: TidyTable, headings: Sequence[str]) -> list[dict[str, int]]:
+    """The rows that have each value of each key."""
+
+    def limited(tables: Sequence[pa.Table]) -> pa.Table:
+        return summed(tables, ["value"], "size")[: MAX_VALUES + 1]
+
+    def count(rows: pa.Table) -> list[pa.Table]:
+        columns = (pa.table({"value": rows[name]}) for name in names_of(headings))
+        return [limited([with_size(own)]) for own in columns]
+
+    def add(one: list[pa.Table], other: list[pa.Table]) -> list[pa.Table]:
+        return [limited(pair) for pair in zip(one, other, strict=True)]
+
+    counted = engine.reduce(count, add, cells.batches)
+    for heading, own in zip(headings, counted, strict=True):
+        if len(own) > MAX_VALUES:
+            raise InputError(
+                f"the key {heading!r} has more values than the limit of {MAX_VALUES:,}. Round it "
+                "first, or move it from --keys to --drop."
+            )
+    return [dict(zip(*own.to_pydict().values(), strict=True)) for own in counted]
+
+
+def build_hierarchies(
+    engine: Engine, cells: TidyTable, files: HierarchyFiles, settings: AnonymizeSettings
+) -> dict[str, Hierarchy]:
+    hierarchies, headings = {}, distinct(settings.keys)
+    for heading, rows in zip(headings, count_values(engine, cells, headings), strict=True):
+        name, values = column_name(heading), sorted(rows.keys() - {MISSING, SUPPRESSED})
+        method: Method
+        if file := files.by_key.get(heading):
+            method, paths = "hierarchy", file.paths_for(heading, values, name in cells.numbers)
+        elif name in names_of(settings.ordered):
+            method, paths = "ranges", range_paths(heading, values)
+        else:
+            method, paths = "suppression", pd.DataFrame({0: values}, dtype=object)
+        hierarchies[name] = Hierarchy.of(heading, method, paths, rows)
+    return hierarchies
+
+
+def number_keys(engine: Engine, cells: TidyTable, target: Target, copies: Sequence[str]) -> Tables:
+    """The distinct rows of each batch and their `size`, with the columns that recoding needs."""
+    others = [*target.needs, *copies]
+
+    def number(rows: pa.Table) -> pa.Table:
+        keys = {name: own.number(rows[name]) for name, own in target.hierarchies.items()}
+        table = pa.table(keys | {name: rows[name] for name in others})
+        return summed([with_size(table)], table.column_names, "size")
+
+    return engine.map(number, cells.batches)

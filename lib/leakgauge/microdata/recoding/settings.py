@@ -1,0 +1,91 @@
+"""What a user may choose about `anonymize`, and its limits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from leakgauge.errors import require
+from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
+from leakgauge.tables.schema import Column, Schema
+
+RECODINGS = ("local", "global")
+MAX_KEYS = 32
+MAX_K = 1_000
+MAX_L = 100
+MAX_VALUES = 250_000  # of one key, and of one hierarchy
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnonymizeSettings:
+    """The options of `anonymize`, under the same names."""
+
+    keys: tuple[str, ...]
+    k: int
+    sensitive: tuple[str, ...] = ()
+    l: int | None = None  # noqa: E741
+    ordered: tuple[str, ...] = ()
+    id: str | None = None
+    drop: tuple[str, ...] = ()
+    recoding: str = "local"
+    weights: str | None = None
+    household: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        left_out = set(names_of([self.id, *self.drop]))
+        require(
+            {
+                f"--keys takes from 1 column to the limit of {MAX_KEYS}": (
+                    1 <= len(distinct(self.keys)) <= MAX_KEYS
+                ),
+                f"--k must be a whole number from 2 to the limit of {MAX_K:,}": (
+                    self.k in range(2, MAX_K + 1)
+                ),
+                f"--l must be a whole number from 1 to the limit of {MAX_L}": (
+                    self.l is None or self.l in range(1, MAX_L + 1)
+                ),
+                "--l needs --sensitive": self.l is None or bool(self.sensitive),
+                f"--recoding takes {' or '.join(RECODINGS)}": self.recoding in RECODINGS,
+                "--id and --drop are left out of the table, so they cannot name one of the --keys "
+                "or a --sensitive column": left_out.isdisjoint(
+                    names_of([*self.keys, *self.sensitive])
+                ),
+            }
+        )
+        self.before()
+
+    def before(self) -> ReidentifySettings:
+        """Those of the audit of the input."""
+        return ReidentifySettings(
+            keys=self.keys,
+            sensitive=self.sensitive,
+            id=self.id,
+            ordered=self.ordered,
+            weights=self.weights,
+            household=self.household,
+        )
+
+    def after(self, with_id: bool = False) -> ReidentifySettings:
+        """Those of the audit of what was written."""
+        weights, household = (self._if_kept(own) for own in (self.weights, self.household))
+        person = self.id if with_id else None
+        return replace(self.before(), ordered=(), id=person, weights=weights, household=household)
+
+    def _if_kept(self, heading: str | None) -> str | None:
+        return heading if heading and column_name(heading) not in names_of(self.drop) else None
+
+    @property
+    def schemas(self) -> tuple[Schema]:
+        audited = self.before().schemas[0]
+        uncopied = names_of([*self.keys, self.id, *self.drop])
+        columns = {
+            own.name: replace(own, is_copied=own.name not in uncopied) for own in audited.columns
+        }
+        for heading in distinct(self.drop):
+            columns.setdefault(
+                column_name(heading), Column(column_name(heading), "unread", heading=heading)
+            )
+        if self.id:
+            advice = " --id takes one column; leave out any others with --drop."
+            columns[column_name(self.id)] = replace(columns[column_name(self.id)], advice=advice)
+        return (replace(audited, columns=tuple(columns.values()), copies_others=True),)
