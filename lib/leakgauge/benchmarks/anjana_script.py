@@ -42,6 +42,7 @@ def main(table: Path, folder: Path, k: int) -> dict[str, dict[str, float]]:
             "seconds": time.perf_counter() - started,
             "rows": len(people),
             "information_loss": _mean_loss(written, hierarchies, len(people)),
+            "suppressed_cells": int((written[list(hierarchies)] == "*").sum().sum()),
             "dropped_rows": len(people) - len(written),
         }
     return runs

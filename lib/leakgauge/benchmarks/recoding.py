@@ -1,4 +1,4 @@
-"""`anonymize` on generated tables of two sizes and with many keys, and on Adult beside anjana."""
+"""`anonymize` on generated tables of two sizes and with many keys, and on public ones beside peers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from leakgauge.benchmarks.anonymity import generated_people
+from leakgauge.benchmarks.suppression import fewest_suppressed_cells
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.microdata.anonymization import anonymize
 from leakgauge.microdata.recoding.files import HierarchyFiles, read_hierarchies
@@ -33,6 +36,7 @@ EIGHT_KEYS = {
     "country": 40,
 }
 TWENTY_KEYS = {f"answer{number}": 2 + number % 7 for number in range(20)}
+SURVEY_KEYS = ("urbrur", "water", "sex", "age", "relat")
 ORDERED = ("postcode", "age", "education")
 PEER_PYTHON = "LEAKGAUGE_ANJANA_PYTHON"  # names a Python that has it, since its pins are not ours
 
@@ -46,6 +50,7 @@ def _ours(path: str, files: HierarchyFiles, settings: AnonymizeSettings, own: Wo
         return {
             "rows": found.rows,
             "information_loss": found.information_loss,
+            "suppressed_cells": found.suppressed_cells,
             "dropped_rows": found.dropped_rows,
             "is_optimal": found.global_levels and found.global_levels.is_optimal,
         }
@@ -92,7 +97,22 @@ def _adult(folder: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
     return runs
 
 
-def compare(rows: int, adult: Path | None, seed: int, workspace: Workspace) -> Measured:
+def _survey(table: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
+    settings = AnonymizeSettings(keys=SURVEY_KEYS, k=K, seed=seed)
+    runs = _both_ways("survey", f"file:{table}", HierarchyFiles({}), settings, workspace)
+    people = pd.read_csv(table, dtype=str, usecols=SURVEY_KEYS)
+    cells, seconds = timed(lambda: fewest_suppressed_cells(people, K))
+    runs["survey, HiGHS's optimum"] = {
+        "rows": len(people),
+        "information_loss": cells / people.size,
+        "suppressed_cells": cells,
+        "dropped_rows": 0,
+        "seconds": seconds,
+    }
+    return runs
+
+
+def compare(rows: int, data: Path | None, seed: int, workspace: Workspace) -> Measured:
     _generated("", 200, EIGHT_KEYS, seed, workspace)  # so that no timed run compiles the search
     runs = _generated("generated, a tenth", rows // 10, EIGHT_KEYS, seed, workspace)
     runs |= _generated("generated, full", rows, EIGHT_KEYS, seed, workspace)
@@ -104,8 +124,9 @@ def compare(rows: int, adult: Path | None, seed: int, workspace: Workspace) -> M
     }
     grown = " and ".join(f"{times:.1f} ({name})" for name, times in growth.items())
     title = f"Reaching k = {K}. Ten times the rows take {grown} times as long"
-    if adult:
-        runs |= _adult(adult, seed, workspace)
+    if data:
+        runs |= _survey(data / "household_survey/survey.csv", seed, workspace)
+        runs |= _adult(data / "adult", seed, workspace)
         if not any("anjana" in name for name in runs):
             title += f". anjana was not run, since neither this Python nor ${PEER_PYTHON} has it"
     lines = [
@@ -113,11 +134,20 @@ def compare(rows: int, adult: Path | None, seed: int, workspace: Workspace) -> M
             name,
             f"{run['rows']:,}",
             f"{run['information_loss']:.4f}",
+            f"{run['suppressed_cells']:,}",
             f"{run['dropped_rows']:,}",
             f"{run['seconds']:.1f}",
             str(run.get("peak_memory_mb", "-")),
         ]
         for name, run in runs.items()
     ]
-    header = ["", "rows", "information loss", "dropped rows", "seconds", "peak MB"]
+    header = [
+        "",
+        "rows",
+        "information loss",
+        "suppressed cells",
+        "dropped rows",
+        "seconds",
+        "peak MB",
+    ]
     return Measured({"results": runs, "growth": growth}, [TextTable(title, header, lines)])

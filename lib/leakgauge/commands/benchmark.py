@@ -146,8 +146,8 @@ def _anonymize(run: Run) -> Measured:
 
     options = run.options
     rows = max(1_000, round(recoding.FULL_ROWS * options["scale"]))
-    adult = Path(options["data"]).resolve() / "adult" if options["data"] else None
-    return recoding.compare(rows, adult, options["seed"], run.workspace)
+    data = Path(options["data"]).resolve() if options["data"] else None
+    return recoding.compare(rows, data, options["seed"], run.workspace)
 
 
 def _reconstruct(run: Run) -> Measured:
@@ -179,7 +179,7 @@ BENCHMARKS = {
     "shuffled": (_shuffled, "the gate's verdicts on a graph whose values are shuffled"),
     "recover": (_recover, "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": (_reidentify, "a large table, and a small one beside pyCANON"),
-    "anonymize": (_anonymize, "two sizes of table, twenty keys, and Adult beside anjana"),
+    "anonymize": (_anonymize, "growth and many keys; Adult beside anjana, a survey beside HiGHS"),
     "reconstruct": (_reconstruct, "box beside HiGHS"),
     "crosstabs": (_crosstabs, "five tables, as the rows and then the cells grow"),
 }

@@ -22,7 +22,7 @@ from leakgauge.microdata.recoding.problem import (
 MOST_COMPARED = 24  # kinds, in judging which key to part a branch by
 NEAR = 0.75  # a class is kept if its dearest rows' prices cover this share of their loss
 MOST_MEMBERS = 1 << 25  # of all the classes that one search lists
-NOISE_DRAWS = 509  # which a tree uses in turn; a prime, so that each comes to every key
+NOISE_DRAWS = 131  # which a tree uses in turn; a prime, so that each comes to every key
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -86,9 +86,9 @@ def _grow_tree(
         worth = _worth_of_dearest(problem, kinds, left, prices, is_seen)
         if np.isnan(worth):
             continue
+        _finest_layers(problem, layers_of[waiting], kinds, layers)
         loss, name = 0.0, np.uint64(0)
         for key in range(keys):
-            layers[key] = _finest_layer(problem, key, layers_of[waiting, key], kinds)
             node = problem.nodes[layers[key], kinds[0]]
             loss += problem.losses[node]
             name = (name ^ name >> np.uint64(29) ^ np.uint64(node)) * _MIXER
@@ -105,24 +105,30 @@ def _grow_tree(
         if key < 0:
             continue
         layers[key] += 1
-        first = 0
         for child in range(_part(problem.nodes[layers[key]], kinds, ends, children, spare)):
-            runs[waiting, 0], runs[waiting, 1] = start + first, start + children[child]
-            for key in range(keys):
-                layers_of[waiting, key] = layers[key]
-            waiting, first = waiting + 1, children[child]
+            first, rows = children[child - 1] if child else 0, 0
+            for at in range(first, min(first + problem.k, children[child])):
+                rows += left[kinds[at]]
+            if rows >= problem.k:  # most are too small, and need no further look
+                runs[waiting, 0], runs[waiting, 1] = start + first, start + children[child]
+                for key in range(keys):
+                    layers_of[waiting, key] = layers[key]
+                waiting += 1
     return count
 
 
 @compiled
-def _finest_layer(problem: Problem, key: int, layer: int, kinds: Codes) -> int:
-    """The key's last layer in which the kinds agree, as they do in this one."""
-    while layer + 1 < problem.first_layers[key + 1]:
-        for kind in kinds:
-            if problem.nodes[layer + 1, kind] != problem.nodes[layer + 1, kinds[0]]:
-                return layer
-        layer += 1
-    return layer
+def _finest_layers(problem: Problem, shared: Codes, kinds: Codes, finest: Codes) -> None:
+    """Fill in each key's last layer in which the kinds agree, as they do in its `shared` one."""
+    for key, layer in enumerate(shared):
+        is_shared = True
+        while is_shared and layer + 1 < problem.first_layers[key + 1]:
+            for kind in kinds:
+                if problem.nodes[layer + 1, kind] != problem.nodes[layer + 1, kinds[0]]:
+                    is_shared = False
+                    break
+            layer += is_shared
+        finest[key] = layer
 
 
 @compiled

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from math import floor
 
 import pandas as pd
@@ -17,6 +17,7 @@ SHORT_SCALE = 20  # whole numbers that span less are paired, from the lowest
 MONTHS = (1, 3, 12, 60, 120, 240, 1200)
 MOST_LEFT = 0.8  # of the level below's ranges; a level that merges fewer is left out
 MOST_LEVELS = 8
+EXACT_DIGITS = 300  # enough for any number of the form below
 
 _NUMBER = r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?(e[+-]?[0-9][0-9]?)?"
 _DATE = r"[0-9]{4}-(0[1-9]|1[0-2])-[0-3][0-9]([T ][0-9:.]+)?"
@@ -30,10 +31,11 @@ def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
         return pd.DataFrame({0: texts})
     if is_number.all():
         ordered = sorted(values, key=lambda text: (Decimal(text), text))
-        ladder = _number_ranges(ordered)
+        with localcontext(prec=EXACT_DIGITS):
+            ladder = list(_number_ranges(ordered))
     elif is_date.all():
         ordered = sorted(values)
-        ladder = _date_ranges(ordered)
+        ladder = list(_date_ranges(ordered))
     else:
         odd = sorted(texts[~(is_date if is_date.sum() > is_number.sum() else is_number)])
         raise InputError(

@@ -1,0 +1,151 @@
+"""The anonymize job: what it writes, and when it writes nothing."""
+
+import csv
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import spearmanr
+
+import leakgauge
+from leakgauge import InputError
+from leakgauge.commands import load_job
+from leakgauge.commands.runner import parse
+from running import run_here, summary_of
+
+ROWS = 200
+
+
+@pytest.fixture(scope="module")
+def people():
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "Name": [f"person {number}" for number in range(ROWS)],
+            "Age": random.integers(18, 80, ROWS).astype(str) + random.choice(["", ".0"], ROWS),
+            "a.b": random.choice(["=1+1", "<script>", "NA"], ROWS),
+            "phone": np.arange(ROWS),
+            "case": [f"{number:04}" for number in range(ROWS)],
+            "note": random.choice(["1e+05", "NA", '@Zoë; "x"\nmore', ""], ROWS),
+            "home": np.arange(ROWS) // 2,
+            "illness": np.where(np.arange(ROWS) % 5, "flu", "gout"),
+        }
+    )
+
+
+@pytest.fixture
+def anonymize(spark, tmp_path):
+    def run(table, *options):
+        table.to_csv(tmp_path / "people.csv")
+        given = "--table", tmp_path / "people.csv", "--keys=age,a.b", "--ordered=age", "--overwrite"
+        code = run_here(spark, "anonymize", *given, *options, "--out", tmp_path / "out")
+        return code, summary_of(tmp_path / "out")
+
+    return run
+
+
+def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize, people, tmp_path):
+    options = "--k=4", "--sensitive=illness", "--l=2", "--id=name", "--drop=phone,home"
+    code, summary = anonymize(people, *options, "--household=home", "--missing=NA", "--max-risk=0")
+    assert (code, summary["risk"]["high"], summary["before"]["risk"]["low"]) == (0, 0, 1)
+    written = pd.read_parquet(tmp_path / "out/table")
+    assert list(written) == ["Age", "a.b", "case", "note", "illness"]
+    classes = written.groupby(["Age", "a.b"], dropna=False)
+    assert (classes.size().min(), classes.illness.nunique().min()) == (4, 2)
+    assert (summary["after"]["k_anonymity"], summary["after"]["classes"]) == (
+        4,
+        len(classes.size()),
+    )
+    assert summary["suppressed_cells"] == (written == "*").sum().sum()
+    kept = written.sort_values("case", ignore_index=True).iloc[:, 2:].fillna("")
+    assert kept.equals(people[list(kept)])
+    assert abs(spearmanr(written.case.astype(int), range(ROWS)).statistic) < 0.4
+    assert summary["nearly_unique_columns"] == ["case"]
+    assert "row numbers" in summary["warnings"][0]
+    assert "'case' is nearly unique" in summary["warnings"][1]
+
+    with (tmp_path / "out/table.csv").open(newline="") as file:
+        cells = pd.DataFrame(csv.DictReader(file))
+    assert not cells.stack().str.match("[=@]").any()
+    assert cells.map(lambda cell: cell.removeprefix("'")).equals(written.fillna(""))
+    assert "<script>" not in (tmp_path / "out/report.html").read_text()
+
+    code, summary = anonymize(people, *options[:1], "--household=home")
+    assert (code, summary["rules"]) == (3, {"--k 4": True, "--k 4 for households": False})
+    assert "Add that column to --drop" in summary["obstacles"][0]
+    assert not list((tmp_path / "out").glob("table*"))
+
+
+def test_k_alone_leaves_secrets_that_fail_the_gate_and_counts_people(anonymize, people, tmp_path):
+    visits = pd.concat([people.assign(illness="flu")] * 3)
+    code, summary = anonymize(visits, "--k=3", "--id=name", "--sensitive=illness", "--max-risk=0.5")
+    assert (code, summary["risk"]["estimate"], summary["rules"]) == (3, 1, {"--k 3": True})
+    written = pd.read_parquet(tmp_path / "out/table")
+    assert written.groupby(["Age", "a.b"]).case.nunique().min() == 3
+    assert "Name" not in written
+
+
+def test_a_target_that_cannot_be_met_writes_no_table(anonymize, people, tmp_path):
+    code, summary = anonymize(people, "--k=201", "--sensitive=illness", "--l=3")
+    assert (code, summary["rules"]) == (3, {"--k 201": False, "--l 3": False})
+    assert "The target cannot be met, so no table was written." in summary["text"]
+    assert (summary["information_loss"], summary["after"]) == (None, None)
+    assert not list((tmp_path / "out").glob("table*"))
+
+
+def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people):
+    with pytest.raises(InputError, match="no column 'fone'"):
+        anonymize(people, "--k=2", "--drop=fone")
+
+
+def test_a_typed_table_keeps_its_types_and_no_seed_gives_its_order(spark, tmp_path):
+    columns = "row int, zip long, born date, seen timestamp, paid decimal(9,2), ok boolean"
+    moment, born = datetime.datetime(9000, 1, 2, 3, 4, 5, 6), datetime.date(1400, 1, 1)
+    rows = [(at, at % 4, born, moment, Decimal("1.50"), at % 2 == 0 or None) for at in range(30)]
+    table = spark.createDataFrame(rows, columns)
+    (tmp_path / "people_hierarchy_ZIP.csv").write_text("0;a\n1;a\n2;b\n3;b", encoding="utf-16")
+    orders = []
+    for _ in range(2):
+        with leakgauge.anonymize(table=table, keys="zip", k=9, hierarchies=tmp_path) as result:
+            written = result.tables["table"]
+            assert written.drop("zip").dtypes == table.drop("zip").dtypes
+            orders.append([tuple(row) for row in written.collect()])
+    assert sorted(orders[0]) == [(at, "aabb"[own], *rest) for at, own, *rest in rows]
+    assert orders[0] != orders[1]
+    with pytest.raises(InputError, match=r"'lists'.*array<int>.*--drop"):
+        leakgauge.anonymize(table=table.selectExpr("zip", "array(1) lists"), keys="zip", k=2)
+
+
+def test_global_recoding_of_adult_reaches_the_optimum(spark, data, tmp_path):
+    folder = data / "adult/hierarchies"
+    paths = {file.stem: pd.read_csv(file, sep=";", header=None) for file in folder.iterdir()}
+    options = ["--table", data / "adult/adult.csv", "--hierarchies", folder, "--recoding=global"]
+    options += ["--keys", ",".join(paths), "--k=5", "--out", tmp_path / "out"]
+    assert run_here(spark, "anonymize", *options) == 0
+    summary, written = summary_of(tmp_path / "out"), pd.read_csv(tmp_path / "out/table.csv")
+    assert written.groupby(list(paths)).size().min() == 5
+    lost = 8 * (30_162 - len(written))
+    for key, level in summary["global_levels"]["levels"].items():
+        under = written[key].map(paths[key][level].value_counts())
+        lost += ((under - 1) / (len(paths[key]) - 1)).sum(skipna=False)
+    assert summary["information_loss"] == pytest.approx(lost / 8 / 30_162)
+    assert round(summary["information_loss"], 4) == 0.2271
+    assert summary["global_levels"]["is_optimal"]
+    assert "Holand" not in (tmp_path / "out/summary.json").read_text()  # of one person
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--k 1", "--k must be"),
+        ("--l 2", "--l needs --sensitive"),
+        ("--drop A", "cannot name one of the --keys"),
+        ("--ordered c", "--ordered takes some of the --keys"),
+        (f"--keys {','.join(map(str, range(33)))}", "limit of 32"),
+    ],
+)
+def test_bad_options_are_refused(flags, message):
+    with pytest.raises(InputError, match=message):
+        parse(load_job("anonymize"), f"--table t --keys a,b --k 5 --out o {flags}".split())

@@ -1,0 +1,211 @@
+"""Recoding, from tidy cells to the written file, against properties and exact answers."""
+
+import itertools
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+from leakgauge.benchmarks.suppression import fewest_suppressed_cells
+from leakgauge.engines.engine import Pieces, numbers
+from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.tiled import TiledEngine
+from leakgauge.microdata.recoding import blocks, lattice
+from leakgauge.microdata.recoding.changes import describe_changes
+from leakgauge.microdata.recoding.coding import Target, build_hierarchies, number_keys
+from leakgauge.microdata.recoding.files import HierarchyFiles, parse_hierarchy
+from leakgauge.microdata.recoding.levels import recode_globally
+from leakgauge.microdata.recoding.settings import AnonymizeSettings
+from leakgauge.microdata.recoding.writing import shuffle, write_rows
+from leakgauge.microdata.settings import column_name
+
+PLACES = {"Oslo": "Norway", "Bergen": "Norway", "Lima": "Peru", "Cusco": "Peru", "Ica": "Peru"}
+FILES = {"town": [f"{town};{country};*" for town, country in PLACES.items()]}
+KEYS = ["town", "age", "job"]
+
+
+@pytest.fixture
+def recode(workspace):
+    def run(people, k, recoding="local", keys=KEYS, files=FILES, needs=None, parts=1, tiled=False):
+        table = pa.table({column_name(name): people[name].astype(str) for name in people})
+        ends = np.linspace(0, len(people), parts + 1).astype(int)
+        batches = [table[start:end] for start, end in itertools.pairwise(ends) if end > start]
+        pieces = Pieces(range(len(batches)), "piece", {at: [own] for at, own in enumerate(batches)})
+        engine, cells = TaskEngine(workspace), SimpleNamespace(batches=pieces, numbers=())
+        ordered = ("age",) if keys == KEYS else ()
+        hierarchies = build_hierarchies(
+            engine,
+            cells,
+            HierarchyFiles({key: parse_hierarchy(key, lines) for key, lines in files.items()}),
+            AnonymizeSettings(keys=tuple(keys), k=k, ordered=ordered),
+        )
+        needs = {column_name(name): need for name, need in (needs or {}).items()}
+        person = column_name("id") if needs.pop(column_name("id"), None) else None
+        target = Target(hierarchies, k, needs, person)
+        if tiled:
+            engine = TiledEngine(workspace.within(recoding))
+            cells.batches = engine.map(lambda at: batches[at], numbers(len(batches)))
+        others = [name for name in table.column_names if name not in [*hierarchies, *target.needs]]
+        rows = number_keys(engine, cells, target, others)
+        if recoding == "local":
+            recoded = blocks.recode_locally(engine, rows, len(people), target, 0)
+        else:
+            recoded, _ = recode_globally(engine, rows, len(people), target, parts)
+        changes = describe_changes(engine, recoded, hierarchies, k)
+        columns = {column_name(name): pa.field(name, pa.string()) for name in people}
+        write_rows(engine, shuffle(engine, recoded, parts), hierarchies, columns, workspace / "out")
+        written = pd.read_parquet(str(workspace / "out")).fillna("")
+        return written.sort_values(list(written), ignore_index=True), changes
+
+    return run
+
+
+def loss_of(changes):
+    return np.mean([change.information_loss for change in changes])
+
+
+def town_of(rows, seed):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "town": random.choice(
+                [*PLACES, "", "*"], rows, p=[0.4, 0.2, 0.2, 0.1, 0.04, 0.03, 0.03]
+            ),
+            "age": random.integers(-5, random.choice([3, 90]), rows).astype(str),
+            "job": random.geometric(0.5, rows).astype(str),
+            "illness": random.choice(["flu", "gout", "mumps", ""], rows, p=[0.7, 0.15, 0.05, 0.1]),
+            "id": random.integers(rows, size=rows).astype(str),
+            "row": np.arange(rows).astype(str),
+        }
+    )
+
+
+def covers(key, label, value):
+    if label in ("*", value):
+        return True
+    if key == "age":
+        low, high = re.fullmatch(r"(-?\d+) to (-?\d+)", label).groups()
+        return int(low) <= int(value) <= int(high)
+    return key == "town" and PLACES[value] == label
+
+
+@pytest.mark.parametrize("recoding", ["local", "global"])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    rows=st.integers(2, 70),
+    seed=st.integers(0, 10**6),
+    k=st.integers(2, 7),
+    diverse=st.integers(0, 3),
+    by_id=st.booleans(),
+)
+def test_classes_are_large_cells_are_true_and_the_order_of_the_input_changes_nothing(
+    recode, recoding, rows, seed, k, diverse, by_id
+):
+    people = town_of(rows, seed)
+    needs = {name: need for name, need in [("illness", diverse), ("id", k * by_id)] if need}
+    assume(rows >= k and all(len({*people[own]} - {""}) >= need for own, need in needs.items()))
+    written, changes = recode(people, k, recoding, needs=needs)
+
+    classes = written.groupby(KEYS)
+    assert classes.size().min() >= k
+    for name, need in needs.items():
+        assert min(len({*own} - {""}) for _, own in classes[name]) >= need
+    true = people.set_index("row", drop=False).loc[written.row].reset_index(drop=True)
+    assert written.row.is_unique
+    assert recoding == "global" or len(written) == rows
+    assert written.drop(columns=KEYS).equals(true.drop(columns=KEYS))
+    for key, change in zip(KEYS, changes, strict=True):
+        assert all(covers(key, *pair) for pair in zip(written[key], true[key], strict=True))
+        assert change.suppressed_cells == (written[key] == "*").sum()
+        for side in ("before", "after"):
+            assert sum(getattr(own, side) for own in change.distribution) == rows
+        assert all(own.before >= 10 or own.value[0] in "(*" for own in change.distribution)
+
+    shuffled = people.sample(frac=1, random_state=seed)
+    again, same = recode(shuffled, k, recoding, needs=needs, parts=3)
+    assert same == changes
+    assert again.equals(written)
+
+
+def test_a_table_that_is_safe_already_is_left_as_it_is(recode):
+    people = pd.concat([town_of(40, 1)[KEYS].query("town != '*'")] * 3)
+    for recoding in ("local", "global"):
+        written, changes = recode(people, 3, recoding)
+        assert loss_of(changes) == 0
+        assert written.equals(people.sort_values(KEYS, ignore_index=True))
+
+
+def test_blocks_lose_little_more_than_one_search_and_are_the_same_on_spark(recode, monkeypatch):
+    people, needs = town_of(1_500, 4), {"illness": 2}
+    people = pd.concat([people, people[:1].iloc[[0] * 500]])  # one row, many times
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 1_999)
+    whole = loss_of(recode(people, 4, needs=needs)[1])
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 600)
+    written, changes = recode(people, 4, needs=needs)
+    assert len(written) == len(people)
+    assert written.groupby(KEYS).size().min() >= 4
+    assert whole < loss_of(changes) < 1.25 * whole
+    assert recode(people[::-1], 4, needs=needs, parts=2, tiled=True)[0].equals(written)
+
+
+def test_the_best_levels_are_those_of_an_enumeration_also_on_spark(recode):
+    people = town_of(150, 2).query("town not in ('', '*')")
+    loss = people.town.map(PLACES).map({"Norway": 1 / 4, "Peru": 2 / 4})
+    levels = {
+        "town": [(people.town, 0), (people.town.map(PLACES), loss), ("*", 1)],
+        "job": [(people.job, 0), ("*", 1)],
+        "illness": [(people.illness, 0), ("*", 1)],
+    }
+    losses = []
+    for chosen in itertools.product(*levels.values()):
+        labels = people.assign(**{key: own[0] for key, own in zip(levels, chosen, strict=True)})
+        is_kept = labels.groupby(list(levels)).id.transform("nunique") >= 6
+        losses.append(np.where(is_kept, sum(own[1] for own in chosen) / 3, 1).mean())
+    keys = {"keys": list(levels), "needs": {"id": 6}}
+    changes = recode(people, 6, "global", **keys, parts=2, tiled=True)[1]
+    assert loss_of(changes) == pytest.approx(min(losses))
+
+
+@given(st.lists(st.integers(2, 4), min_size=1, max_size=5), st.integers(0, 10**6))
+def test_the_search_for_levels_finds_the_optimum_or_bounds_it(shape, seed):
+    random = np.random.default_rng(seed)
+    losses = [random.integers(0, 50, size).cumsum() for size in shape]
+    penalties = random.integers(0, 9, shape)
+    penalties.flat[-1] = 0
+    for axis in range(len(shape)):
+        penalties = np.flip(np.flip(penalties, axis).cumsum(axis), axis)
+    totals = penalties + sum(np.ix_(*losses))
+    best = lattice.search(losses, lambda levels: penalties[tuple(levels.T)], 10_000)
+    assert best.least_loss == best.loss == totals[tuple(best.levels)] == totals.min()
+    early = lattice.search(losses, lambda levels: penalties[tuple(levels.T)], 1)
+    assert early.least_loss <= totals.min() <= early.loss
+
+
+def test_it_suppresses_nearly_the_fewest_cells_that_an_integer_program_can(recode):
+    people = pd.DataFrame(np.random.default_rng(0).geometric(0.5, (120, 3)), columns=list("abc"))
+    cells = (recode(people, 4, keys=list(people), files={})[0] == "*").sum().sum()
+    assert 0 <= cells - fewest_suppressed_cells(people.astype(str), 4) <= 1
+
+
+def test_on_the_survey_it_comes_near_the_optimum(recode, data):
+    keys = ["urbrur", "water", "sex", "age", "relat"]
+    people = pd.read_csv(data / "household_survey/survey.csv", dtype=str)[keys]
+    written, _ = recode(people, 5, keys=keys, files={})
+    assert (len(written), written.groupby(keys).size().min()) == (4_580, 5)
+    assert 1_876 <= (written == "*").sum().sum() <= 1.005 * 1_876  # as the benchmark proves
+
+
+def test_on_adult_even_the_quick_search_beats_the_greedy_one(recode, data, monkeypatch):
+    people = pd.read_csv(data / "adult/adult.csv", sep=";").iloc[:, :8]
+    files = {
+        key: (data / f"adult/hierarchies/{key}.csv").read_text().splitlines() for key in people
+    }
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 30_000)
+    written, changes = recode(people, 5, keys=list(people), files=files)
+    assert (len(written), written.value_counts().min()) == (30_162, 5)
+    assert loss_of(changes) < 0.0502
