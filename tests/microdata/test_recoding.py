@@ -205,7 +205,7 @@ def test_on_adult_even_the_quick_search_beats_the_greedy_one(recode, data, monke
     files = {
         key: (data / f"adult/hierarchies/{key}.csv").read_text().splitlines() for key in people
     }
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 30_000)
+    monkeypatch.setattr(blocks, "THOROUGH_CELLS", 0)
     written, changes = recode(people, 5, keys=list(people), files=files)
     assert (len(written), written.value_counts().min()) == (30_162, 5)
     assert loss_of(changes) < 0.0502

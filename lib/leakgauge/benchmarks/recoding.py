@@ -1,4 +1,4 @@
-"""`anonymize` on generated tables of two sizes and with many keys, and on public ones beside peers."""
+"""`anonymize` on generated tables that are long or have many keys, and on public ones."""
 
 from __future__ import annotations
 

@@ -6,7 +6,6 @@ Every choice follows from the rows' content and the seed, and never from their o
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,9 +18,10 @@ from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.recoding.coding import Target
 from leakgauge.microdata.recoding.cuts import Cut, blocks_of, plan_cuts
 from leakgauge.microdata.recoding.local import recode
-from leakgauge.microdata.recoding.problem import NO_VALUE, Problem
+from leakgauge.microdata.recoding.problem import NO_VALUE, Codes, Counts, Problem
 
-BLOCK_ROWS = 100_000  # distinct ones, or about so many. A table within it gets a thorough search.
+BLOCK_ROWS = 100_000  # distinct ones, or about so many
+THOROUGH_CELLS = 800_000  # in the keys of a table of one block, which gets the longer search
 SAMPLED_PER_BLOCK = 200
 MAX_ROWS = 1_000_000_000  # the driver holds the sample
 LEAST_PARTS = 64  # among which the blocks are shared, if there are so many
@@ -35,6 +35,7 @@ def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, see
             "give --recoding global"
         )
     is_small, keys = count <= BLOCK_ROWS, list(target.hierarchies)
+    is_thorough = is_small and count * len(keys) <= THOROUGH_CELLS
 
     def with_hash(own: pa.Table) -> pa.Table:
         hashes = row_hashes(own, own.drop_columns("size").column_names)
@@ -59,8 +60,7 @@ def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, see
     def recode_part(received: list[pa.Table]) -> pa.Table:
         own = summed(received, received[0].drop_columns("size").column_names, "size")
         each = scatter(own["block"].to_numpy(), own.drop_columns("block"))
-        work = partial(recode_block, target=target, is_thorough=is_small, seed=seed)
-        return pa.concat_tables(work(block) for _, block in each)
+        return pa.concat_tables(recode_block(own, target, is_thorough, seed) for _, own in each)
 
     return engine.map(recode_part, engine.send(send, hashed))
 
@@ -98,7 +98,7 @@ def recode_block(rows: pa.Table, target: Target, is_thorough: bool, seed: int) -
     return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
 
 
-def _problem(target: Target, values: np.ndarray, secrets: np.ndarray) -> tuple[Problem, np.ndarray]:
+def _problem(target: Target, values: Codes, secrets: Codes) -> tuple[Problem, Counts]:
     """Also the number at which each key's nodes start in it."""
     hierarchies = list(target.hierarchies.values())
     offsets = np.cumsum([0, *(len(own.losses) for own in hierarchies[:-1])])
