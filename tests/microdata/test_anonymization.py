@@ -47,7 +47,7 @@ def anonymize(spark, tmp_path):
 
 
 def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize, people, tmp_path):
-    options = "--k=4", "--sensitive=illness", "--l=2", "--id=name", "--drop=phone,home"
+    options = "--k=4", "--sensitive=illness", "--l=2", "--id=name", "--drop=phone", "--drop=home"
     code, summary = anonymize(people, *options, "--household=home", "--missing=NA", "--max-risk=0")
     assert (code, summary["risk"]["high"], summary["before"]["risk"]["low"]) == (0, 0, 1)
     written = pd.read_parquet(tmp_path / "out/table")
@@ -62,9 +62,13 @@ def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize,
     kept = written.sort_values("case", ignore_index=True).iloc[:, 2:].fillna("")
     assert kept.equals(people[list(kept)])
     assert abs(spearmanr(written.case.astype(int), range(ROWS)).statistic) < 0.4
-    assert summary["nearly_unique_columns"] == ["case"]
+    for own in summary["kept_columns"]:
+        alone = ~written.duplicated(["Age", "a.b", own["column"]], keep=False)
+        assert own["unique_rows_with_keys"] == alone.sum()
+        assert own["is_nearly_unique"] == (own["column"] == "case")
     assert "row numbers" in summary["warnings"][0]
-    assert "'case' is nearly unique" in summary["warnings"][1]
+    assert "spellings were taken for the same number" in summary["warnings"][1]
+    assert "'case' is nearly unique" in summary["warnings"][2]
 
     with (tmp_path / "out/table.csv").open(newline="") as file:
         cells = pd.DataFrame(csv.DictReader(file))
@@ -93,6 +97,26 @@ def test_a_target_that_cannot_be_met_writes_no_table(anonymize, people, tmp_path
     assert "The target cannot be met, so no table was written." in summary["text"]
     assert (summary["information_loss"], summary["after"]) == (None, None)
     assert not list((tmp_path / "out").glob("table*"))
+
+
+def test_joined_files_gain_no_secret_and_codes_stay_as_typed(spark, tmp_path):
+    part = "\ufeffcode,dose,illness\n250.1,1.50,flu\n250.10,1.50,flu\n"
+    (tmp_path / "people.csv").write_text(part + part)
+    (tmp_path / "code.csv").write_text("250.1;250\n250.10;250")
+    options = ["--table", tmp_path / "people.csv", "--hierarchies", tmp_path / "code.csv", "--k=2"]
+    options += ["--keys=code", "--keys=dose", "--sensitive=illness", "--max-risk=0.5"]
+    assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 3
+    written = pd.read_csv(tmp_path / "out/table.csv", dtype=str).value_counts(["code", "dose"])
+    assert dict(written) == {("250.1", "1.50"): 2, ("250.10", "1.50"): 2}
+
+
+def test_columns_to_drop_add_up_over_flags_and_a_settings_file(tmp_path):
+    (tmp_path / "job.toml").write_text('keys = ["a, b"]\ndrop = ["name"]\nsensitive = "x,y"')
+    words = ["--config", str(tmp_path / "job.toml"), "--table=t", "--k=2", "--out=o"]
+    options = parse(load_job("anonymize"), words)
+    assert (options["keys"], options["drop"], options["ordered"]) == (["a, b"], ["name"], None)
+    options = parse(load_job("anonymize"), [*words, "--drop=c", "--drop=d", "--sensitive=z"])
+    assert (options["drop"], options["sensitive"]) == (["name", "c", "d"], ["z"])
 
 
 def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people):

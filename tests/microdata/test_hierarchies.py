@@ -31,6 +31,7 @@ def losses_of(text, values=("1", "7")):
         CLEAN.replace("1;", "1.0;").replace("7;", "7,0;") + "\n2;[0, 5[;*",
         f"level0;level1;level2\n{CLEAN}",
         f"Age;band;all\n{CLEAN}",
+        f"years;band;all\n{CLEAN}",
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_losses(text):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +13,10 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from leakgauge.benchmarks.suppression import fewest_suppressed_cells
-from leakgauge.engines.engine import Pieces, numbers
+from leakgauge.engines.engine import Pieces, Rows, numbers
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
+from leakgauge.microdata.cells import TidyTable
 from leakgauge.microdata.recoding import blocks, lattice
 from leakgauge.microdata.recoding.changes import describe_changes
 from leakgauge.microdata.recoding.coding import Target, build_hierarchies, number_keys
@@ -36,7 +38,9 @@ def recode(workspace):
         ends = np.linspace(0, len(people), parts + 1).astype(int)
         batches = [table[start:end] for start, end in itertools.pairwise(ends) if end > start]
         pieces = Pieces(range(len(batches)), "piece", {at: [own] for at, own in enumerate(batches)})
-        engine, cells = TaskEngine(workspace), SimpleNamespace(batches=pieces, numbers=())
+        file = SimpleNamespace(read_arrow=lambda _: table)
+        saved = Rows("table", file, SimpleNamespace(columns=()), len(table))
+        engine, cells = TaskEngine(workspace), TidyTable(saved, pieces, frozenset(), [])
         ordered = ("age",) if keys == KEYS else ()
         hierarchies = build_hierarchies(
             engine,
@@ -49,7 +53,7 @@ def recode(workspace):
         target = Target(hierarchies, k, needs, person)
         if tiled:
             engine = TiledEngine(workspace.within(recoding))
-            cells.batches = engine.map(lambda at: batches[at], numbers(len(batches)))
+            cells = replace(cells, batches=engine.map(batches.__getitem__, numbers(len(batches))))
         others = [name for name in table.column_names if name not in [*hierarchies, *target.needs]]
         rows = number_keys(engine, cells, target, others)
         if recoding == "local":

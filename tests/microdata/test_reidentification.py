@@ -41,6 +41,7 @@ def test_a_table_as_people_save_it_gives_what_pandas_counts(
     known = people.iloc[::3].rename(columns={"a.b": "code", "id": "name"})
     pd.concat([known, known.head(1).assign(code="9")]).to_parquet(tmp_path / "voters.parquet")
     options = ["--table", tmp_path / "people.csv", "--keys", ",".join(KEYS), "--id", "id"]
+    options += ["--ordered", "count"]
     options += ["--sensitive", "income,illness", "--auxiliary", tmp_path / "voters.parquet"]
     options += ["--auxiliary-id", "name", "--columns", "auxiliary.a.b=code", "--max-risk", 0.01]
     assert run_here(spark, "reidentify", *options, "--out", tmp_path / "out") == 3

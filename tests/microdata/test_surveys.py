@@ -76,7 +76,8 @@ def test_households_fail_where_no_row_is_unique_and_pass_if_each_has_a_twin(spar
     assert (code, summary["expected_reidentifications"]) == (0, 2)
     assert summary["household"]["highest_risk"] == pytest.approx(1 - (3 / 4) ** 2)
     assert "8 weights are under 1, and counted as 1" in summary["warnings"][0]
-    assert audit(np.arange(8), "--max-risk=0")[0] == 4
+    for misread in (np.arange(8), ["a", "NA"] * 4):
+        assert audit(misread, "--max-risk=0")[0] == 4
 
 
 def test_bad_weights_are_refused_with_examples(spark):

@@ -25,6 +25,7 @@ INCIDENTAL = {"leakgauge_version", "finished_at", "settings", "timings", "peak_m
 INCIDENTAL |= {"text", "engine", "step_seconds", "iterations"}
 PINS = {job: ["--risk=average"] for job in ("infer", "defend", "recover")}
 PINS["reconstruct"] = ["--risk=average", "--queries=80"]
+PINS["reidentify"] = ["--ordered=age"]  # it took any numbers to have an order
 # These have more attacks now, or a gate that catches more. Their risks may rise, but not fall.
 STRONGER = ("recover", "reconstruct", "membership", "reidentify")
 FIRST_ATTACKS = {"least-squares", "box", "bayes", "inner-product", "likelihood-ratio"}

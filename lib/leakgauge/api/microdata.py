@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from leakgauge.api.calls import Path, Result, call
+from leakgauge.errors import require
 from leakgauge.microdata import anonymization, reconstruction, reidentification
 from leakgauge.microdata.crosstabs.audit import audit_crosstabs
 from leakgauge.microdata.membership import Membership, trace_members
@@ -49,8 +51,9 @@ def anonymize(
     `hierarchies` is a folder with a file for each key.
     """
     settings, spark = make_settings(AnonymizeSettings, options), table.sparkSession
-    given, folder = Table.of(table, settings.schemas[0]), hierarchies and str(hierarchies)
-    files = read_hierarchies(spark, folder or None, settings.keys, given.options)
+    require({"hierarchies takes a folder's path": isinstance(hierarchies, str | PathLike | None)})
+    given, folder = Table.of(table, settings.schemas[0]), str(hierarchies) if hierarchies else None
+    files = read_hierarchies(spark, folder, settings.keys, given.options)
     return call(
         spark,
         scratch,

@@ -7,9 +7,9 @@ from dataclasses import replace
 import click
 
 from leakgauge.commands.job import (
+    Columns,
     InputPath,
     Job,
-    Names,
     Options,
     Outcome,
     Run,
@@ -53,7 +53,7 @@ def _run(run: Run) -> Outcome:
         else:
             note = f"No CSV file was written, as the table has over {MAX_CSV_ROWS:,} rows."
             found = replace(found, warnings=[*found.warnings, note])
-    return replace(Outcome.of(found, page(found, written)), rules=found.rules)
+    return replace(Outcome.of(found, page(found, written, bool(settings.id))), rules=found.rules)
 
 
 JOB = Job(
@@ -63,9 +63,9 @@ JOB = Job(
     example="--table people.csv --keys zip,sex,age --ordered age --id name --k 5 --out release",
     options=(
         option("--table", "A row for each person, or give --id.", type=InputPath(), required=True),
-        option("--keys", "The columns that an outsider could know.", type=Names(), required=True),
+        Columns("--keys", "The columns that an outsider could know.", required=True),
         option("--k", "The fewest people who may share their keys.", type=int, required=True),
-        option("--sensitive", "Secret columns. They are kept, and audited.", type=Names()),
+        Columns("--sensitive", "Secret columns. They are kept, and audited."),
         option("--l", "The fewest values of each secret that such a class may have.", type=int),
         option(
             "--hierarchies",
@@ -73,11 +73,10 @@ JOB = Job(
             type=InputPath(),
             metavar="DIR",
         ),
-        option(
+        Columns(
             "--ordered",
             "Keys of numbers or dates, which get ranges if they have no hierarchy. Any other key "
             "without one can only be suppressed.",
-            type=Names(),
         ),
         option(
             "--id",
@@ -85,7 +84,7 @@ JOB = Job(
             "people.",
             metavar="NAME",
         ),
-        option("--drop", "Other columns to leave out. The rest are kept as typed.", type=Names()),
+        Columns("--drop", "Other columns to leave out. The rest are kept as typed.", adds=True),
         options_of(AnonymizeSettings)(
             "--recoding",
             "local generalises each class only as far as it needs; global gives each key one "

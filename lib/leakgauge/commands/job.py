@@ -120,6 +120,23 @@ class People(Names):
     """Users' ids, of which a result keeps only a digest."""
 
 
+class Columns(click.Option):
+    """Names of columns, which add up if the flag is repeated: one that is lost could leak."""
+
+    def __init__(self, flag: str, help: str, required: bool = False, adds: bool = False) -> None:
+        """If it `adds`, the flags do not replace a settings file's names either."""
+        super().__init__(
+            [flag], help=help, type=Names(), multiple=True, required=required, callback=self._unite
+        )
+        self._adds = adds
+
+    def _unite(self, context: click.Context, _: click.Parameter, given: Any) -> list[str] | None:
+        of_file = (context.default_map or {}).get(str(self.name), ()) if self._adds else ()
+        lists = [*(self.type.convert(own, self, context) for own in of_file), *(given or ())]
+        names = [name for own in lists for name in own]
+        return (list(dict.fromkeys(names)) if self._adds else names) if lists else None
+
+
 class Numbers(Names):
     def __init__(self, kind: click.ParamType[Any]) -> None:
         self._kind = kind
@@ -194,7 +211,9 @@ def _read_config(context: click.Context, parameter: click.Parameter, path: Path 
             raise click.BadParameter(
                 f"{path} sets '{key}', which {context.command.name} lacks{hint}"
             )
-        if known[name].multiple:
+        if isinstance(known[name], Columns):
+            value = [value]
+        elif known[name].multiple:
             parts = value if isinstance(value, list) else [value]
             takes_lists = isinstance(known[name].type, Names)
             value = [part if takes_lists else str(part) for part in parts]

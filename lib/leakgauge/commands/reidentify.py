@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from leakgauge.commands.job import (
+    Columns,
     InputPath,
     Job,
     Names,
@@ -45,8 +46,8 @@ JOB = Job(
     example="--table people.csv --keys zip,sex,age --sensitive diagnosis --out audit",
     options=(
         option("--table", "A row for each person, or give --id.", type=InputPath(), required=True),
-        option("--keys", "The columns that an outsider could know.", type=Names(), required=True),
-        option("--sensitive", "Columns to measure l-diversity and t-closeness of.", type=Names()),
+        Columns("--keys", "The columns that an outsider could know.", required=True),
+        Columns("--sensitive", "Columns to measure l-diversity and t-closeness of."),
         option(
             "--sampling-fraction",
             "The share of the population that the table holds.",
@@ -63,7 +64,7 @@ JOB = Job(
             metavar="NAME",
         ),
         *SURVEY_OPTIONS,
-        option("--ordered", "Keys whose numbers have an order, and may go in bands.", type=Names()),
+        Columns("--ordered", "Keys whose numbers have an order, and may go in bands."),
         option("--auxiliary", "Known people with the same keys, to link.", type=InputPath()),
         option("--auxiliary-id", "Its column to carry into the links.", metavar="NAME"),
         option("--ignore-zeros", "Keys in which 007 and 7 are the same.", type=Names()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql.pandas.types import to_arrow_type
@@ -13,9 +14,10 @@ from leakgauge.levels import Judged
 from leakgauge.microdata.cells import TidyTable, tidy_tables
 from leakgauge.microdata.recoding import caveats
 from leakgauge.microdata.recoding.blocks import recode_locally
-from leakgauge.microdata.recoding.changes import KeyChange, describe_changes, nearly_unique
+from leakgauge.microdata.recoding.changes import KeyChange, describe_changes
 from leakgauge.microdata.recoding.coding import Target, build_hierarchies, number_keys
 from leakgauge.microdata.recoding.files import HierarchyFiles
+from leakgauge.microdata.recoding.kept import KeptColumn, describe_kept
 from leakgauge.microdata.recoding.levels import Chosen, check_combinations, recode_globally
 from leakgauge.microdata.recoding.settings import AnonymizeSettings
 from leakgauge.microdata.recoding.writing import shuffle, write_rows
@@ -43,8 +45,7 @@ class Anonymization(Judged):
     dropped_rows: int | None = None
     changes: list[KeyChange] = field(default_factory=list)
     global_levels: Chosen | None = None
-    kept_columns: list[str] = field(default_factory=list)
-    nearly_unique_columns: list[str] = field(default_factory=list)
+    kept_columns: list[KeptColumn] = field(default_factory=list)
 
     @property
     def is_met(self) -> bool:
@@ -59,7 +60,8 @@ def anonymize(
     workspace: Workspace,
 ) -> Anonymization:
     """Write the recoded table as `out`, unless the target cannot be met."""
-    engine, (cells,) = tidy_tables([table], workspace)
+    codes = names_of([key for key, file in files.by_key.items() if file.holds_codes])
+    engine, (cells,) = tidy_tables([table], workspace, codes=codes)
     with engine.stage("build hierarchies") as stage:
         hierarchies = build_hierarchies(stage, cells, files, settings)
     if settings.recoding == "global":
@@ -94,34 +96,36 @@ def anonymize(
             recoded = recode_locally(stage, rows, cells.rows, target, settings.seed)
     with engine.stage("describe changes") as stage:
         changes = describe_changes(stage, recoded, hierarchies, settings.k)
-        telling = nearly_unique(stage, recoded, list(kept), before.people, parts)
     first = changes[0]
     written = first.exact_cells + first.generalised_cells + first.suppressed_cells
     if not written:
         reason = "The table is recoded in blocks, and none has enough different secrets."
         return replace(found, rules={f"--l {settings.l}": False}, obstacles=[reason])
 
+    with engine.stage("describe kept columns") as stage:
+        others = describe_kept(stage, recoded, hierarchies, kept, before.people, parts)
     with engine.stage("write table") as stage:
         shuffled, columns = shuffle(stage, recoded, parts), _written_columns(table, cells, target)
         write_rows(stage, shuffled, hierarchies, columns, out)
         if person:  # the written file cannot show whose rows they are
             columns[person] = pa.field(_heading_of(table, person), pa.string())
             write_rows(stage, shuffled, hierarchies, columns, workspace / "with-ids")
-    after = _audit_written(out, table, settings.after(), workspace.part("after"))
+    read_back = partial(_audit_written, table, codes)
+    after = read_back(out, settings.after(), workspace.part("after"))
     rules = _rules(after, settings)
     if person:
         own = workspace.part("after, with ids")
-        after = _audit_written(workspace / "with-ids", table, settings.after(with_id=True), own)
+        after = read_back(workspace / "with-ids", settings.after(with_id=True), own)
         rules = {rule: is_met and rules[rule] for rule, is_met in _rules(after, settings).items()}
     if after.rows != written:
         raise RuntimeError(f"{written:,} rows were written, but {after.rows:,} were read back")
     if not all(rules.values()):
         out.delete()
 
-    named, dropped = {kept[name]: count for name, count in telling.items()}, cells.rows - written
+    dropped = cells.rows - written
     warnings = [
         *found.warnings,
-        *caveats.of_output(named, written, dropped, chosen),
+        *caveats.of_output(others, dropped, chosen, settings),
         *after.warnings,
     ]
     return replace(
@@ -137,8 +141,7 @@ def anonymize(
         dropped_rows=dropped,
         changes=changes,
         global_levels=chosen,
-        kept_columns=list(kept.values()),
-        nearly_unique_columns=list(named),
+        kept_columns=others,
     )
 
 
@@ -151,13 +154,17 @@ def _audit_input(engine: Engine, cells: TidyTable, settings: AnonymizeSettings) 
 
 
 def _audit_written(
-    location: Location, source: Table, settings: ReidentifySettings, workspace: Workspace
+    source: Table,
+    codes: list[str],
+    location: Location,
+    settings: ReidentifySettings,
+    workspace: Workspace,
 ) -> Reidentification:
     """As `reidentify` would, from nothing but the files."""
     schema = settings.schemas[0]
     columns = {own.label: _heading_of(source, own.name) for own in schema.columns}
     table = Table.of(location.read_table(), schema, replace(source.options, columns=columns))
-    return measure(*tidy_tables([table], workspace), settings, ranks_keys=False)
+    return measure(*tidy_tables([table], workspace, codes=codes), settings, ranks_keys=False)
 
 
 def _heading_of(table: Table, name: str) -> str:

@@ -47,11 +47,14 @@ class TidyTable:
 
 
 def tidy_tables(
-    tables: Sequence[Table], workspace: Workspace, without_zeros: Collection[str] = ()
+    tables: Sequence[Table],
+    workspace: Workspace,
+    without_zeros: Collection[str] = (),
+    codes: Collection[str] = (),
 ) -> tuple[Engine, list[TidyTable]]:
     """Load tables whose like-named columns are to be compared, on the engine that suits them.
 
-    Weights, and the copies of columns, stay as they were read.
+    Weights, and the copies of columns, stay as they were read. `codes` are never numbers.
     """
     compared = {own.name for table in tables for own in table.schema.columns if own.kind == "text"}
     saved = [table.save(workspace) for table in tables]
@@ -78,6 +81,7 @@ def tidy_tables(
     with engine.stage("find numbers") as stage:
         kinds = stage.reduce(kinds_in, lambda first, second: first | second, saved)
         found = frozenset(name for name in kinds if kinds[name] in (_WHOLE_NUMBERS, _NUMBERS))
+        found = found.difference(codes)
         respelt = [name for name in sorted(found) if kinds[name] == _NUMBERS]
         return engine, [TidyTable(rows, stage.map(tidy, [rows]), found, respelt) for rows in saved]
 

@@ -26,26 +26,30 @@ def of_secrets(
 ) -> Iterator[str]:
     """Each of these passes for another value, and so makes a class look diverse."""
     for heading in headings:
-        name = column_name(heading)
-
-        def marks(own: pa.Table, name: str = name) -> list[str]:
-            texts = own[name].unique()
-            lower = pc.utf8_lower(texts)
-            is_word = pc.is_in(lower, pa.array(sorted(MISSING_MARKS)))
-            is_mark = pc.or_(is_word, pc.match_substring_regex(lower, _MARK))
-            return sorted(texts.filter(is_mark).to_pylist())[:NAMED_MARKS]
-
-        if found := sorted({mark for own in engine.ask(marks, table.batches) for mark in own}):
+        yield from of_marks(engine, table, heading)
+        if _differences(engine, [table], column_name(heading), parts)["case"]:
             yield (
-                f"In {heading!r}, {quoted(found, NAMED_MARKS)} counted as a value. If that means "
-                f"no answer, add --missing '{','.join(found)}'; if not, give it a plainer name."
+                f"In {heading!r}, some values differ only in upper and lower case, in spacing, in "
+                "how an accent is encoded, or as 1 does from 1.0, and counted as different "
+                "secrets. Write each in one way."
             )
-        if _differences(engine, [table], name, parts)["case"]:
-            yield (
-                f"In {heading!r}, some values differ only in upper and lower case, in how an "
-                "accent is encoded, or as 1 does from 1.0, and counted as different secrets. "
-                "Write each in one way."
-            )
+
+
+def of_marks(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
+    """Texts that usually mean no answer, in a column of secrets or of ids."""
+
+    def marks(own: pa.Table) -> list[str]:
+        texts = own[column_name(heading)].unique()
+        lower = pc.utf8_lower(texts)
+        is_word = pc.is_in(lower, pa.array(sorted(MISSING_MARKS)))
+        is_mark = pc.or_(is_word, pc.match_substring_regex(lower, _MARK))
+        return sorted(texts.filter(is_mark).to_pylist())[:NAMED_MARKS]
+
+    if found := sorted({mark for own in engine.ask(marks, table.batches) for mark in own}):
+        yield (
+            f"In {heading!r}, {quoted(found, NAMED_MARKS)} counted as a value. If that means "
+            f"no answer, add --missing '{','.join(found)}'; if not, give it a plainer name."
+        )
 
 
 def of_values(values: Sequence[str]) -> Iterator[str]:
@@ -83,8 +87,8 @@ def of_auxiliary(
         if found["case"]:
             yield (
                 f"In {heading!r}, {found['case']:,} values of the auxiliary table match only if "
-                "case, the encoding of accents and a final .0 are ignored. Write them alike in "
-                "both tables."
+                "case, spacing, the encoding of accents and a final .0 are ignored. Write them "
+                "alike in both tables."
             )
 
 
@@ -99,6 +103,7 @@ def _differences(
     def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         typed = own[name].unique()
         lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
+        lower = pc.replace_substring_regex(lower, r"\s+", " ")
         lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
         loose = pc.replace_substring_regex(lower, LEADING_ZEROS, r"\1")
         return by_keys(pa.table({"typed": typed, "lower": lower, "loose": loose}), ["loose"], parts)

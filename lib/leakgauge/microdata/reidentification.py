@@ -175,6 +175,8 @@ def measure(
         ]
         exposed = count_exposed(stage, visits, [*by_class, *shared], keys, parts)
         doubts += misreads.of_secrets(stage, cells, distinct(settings.sensitive), parts)
+        for heading in distinct([settings.id if visits else None, settings.household]):
+            doubts += misreads.of_marks(stage, cells, heading)
     if outside:
         with engine.stage("link") as stage:
             linkage, matched = link(stage, cells, by_class, outside[0], settings, parts)

@@ -11,7 +11,6 @@ from leakgauge.report.page import Bars, Page, TextTable
 from leakgauge.report.reidentification import ONE_ROW
 from leakgauge.report.wording import NO_PASS_COVERS, number
 from leakgauge.statistics import Estimate
-from leakgauge.tables.schema import quoted
 
 REACH = (
     "The pass is for these keys only. An outsider who knows a kept column may still find people."
@@ -19,18 +18,20 @@ REACH = (
 METHODS = {"hierarchy": "its hierarchy", "ranges": "ranges", "suppression": "suppression only"}
 
 
-def page(found: Anonymization, files: Sequence[str]) -> Page:
+def page(found: Anonymization, files: Sequence[str], has_id: bool) -> Page:
     """`files` names those that hold the table, if it was written."""
     before, notes = found.before, [REACH]
     if found.after and (exposed := found.after.exposed.with_one_secret):
         notes.append(f"It does not protect the secrets of {exposed:,} people, whose class has one.")
-    if found.nearly_unique_columns:
+    worst = max(found.kept_columns, key=lambda own: own.unique_rows_with_keys, default=None)
+    if worst and worst.unique_rows_with_keys:
         notes.append(
-            f"These kept columns are nearly unique: {quoted(found.nearly_unique_columns)}."
+            f"Whoever knew {worst.column!r} too could single out "
+            f"{worst.unique_rows_with_keys:,} rows."
         )
-    if before.people == before.rows:
+    if not has_id:
         notes.append(ONE_ROW)
-    tables = [_side_by_side(found), _keys(found), _distributions(found)]
+    tables = [_side_by_side(found), _keys(found), _kept(found), _distributions(found)]
     return Page(
         f"Anonymizing {before.people:,} people on {', '.join(before.keys)}",
         list(_verdict(found, files)),
@@ -65,7 +66,7 @@ def _verdict(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
     )
     if exposed := after.exposed.with_one_secret:
         advice = "" if (found.l or 0) > 1 else " To stop that, add --l 2."
-        yield f"The class of {exposed:,} people still gives their secret away.{advice}"
+        yield f"For {exposed:,} people, the class still gives their secret away.{advice}"
     assert before.risk is not None
     assert after.risk is not None
     yield (
@@ -126,6 +127,15 @@ def _keys(found: Anonymization) -> TextTable:
         rows.append([own.key, METHODS[own.method] + level, loss, *(f"{n:,}" for n in cells)])
     header = ["key", "recoded by", "loss", "exact", "generalised", "suppressed"]
     return TextTable("The cells of each key", header, rows, printed=True)
+
+
+def _kept(found: Anonymization) -> TextTable:
+    rows = [
+        [own.column, f"{own.values:,}", f"{own.unique_rows_with_keys:,}"]
+        for own in found.kept_columns
+    ]
+    header = ["column", "values", "unique rows, if an outsider knew it too"]
+    return TextTable("The columns that are kept as they were", header, rows)
 
 
 def _distribution(change: KeyChange, rows: int) -> Bars:

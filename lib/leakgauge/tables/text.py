@@ -95,6 +95,8 @@ def read_text(
     blank = F.concat_ws("", *fields) == ""
     blank &= ~F.coalesce("_malformed", F.lit("")).rlike(rf'[^\s"{re.escape(layout.delimiter)}]')
     kept = ~blank & ~_is_comment(fields[0], layout) if schema.edge_list else ~blank
+    if schema.counts_repeats and layout.header and layout.width > 1:
+        kept &= ~_is_header(fields, layout.header)
     # Spark lets a quote that is never closed take the rest of the file into one field.
     if schema.wide or schema.copies_others:  # one expression serves its many fields
         beside = [F.array(*fields).alias(FIELDS)] if schema.wide else []
@@ -109,6 +111,13 @@ def read_text(
         "_file",
         F.lit(layout.delimiter).alias("_delimiter"),
     )
+
+
+def _is_header(fields: list[Column], header: Sequence[str]) -> Column:
+    """Files that were joined end to end repeat it, and it would pass for a person and a secret."""
+    line = F.replace(F.concat_ws("\n", *fields), F.lit("\ufeff"))
+    is_last_alike = F.coalesce(fields[-1], F.lit("")) == header[-1]  # which is quick to tell
+    return is_last_alike & (line == "\n".join(filter(None, header)))
 
 
 def _holds_rows(field: Column, layout: Layout) -> Column:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -11,10 +11,11 @@ from leakgauge.engines.tables import count_by, parts_for
 from leakgauge.microdata.cells import TidyTable, is_known
 from leakgauge.microdata.recoding.files import HierarchyFiles
 from leakgauge.microdata.recoding.hierarchy import Hierarchy
+from leakgauge.microdata.recoding.kept import KeptColumn
 from leakgauge.microdata.recoding.levels import Chosen
 from leakgauge.microdata.recoding.settings import AnonymizeSettings
 from leakgauge.microdata.reidentification import Reidentification
-from leakgauge.microdata.settings import column_name, distinct
+from leakgauge.microdata.settings import column_name, distinct, names_of
 from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import quoted
 
@@ -44,7 +45,7 @@ def obstacles(
         if settings.l and (values := values_of(heading)) < settings.l:
             found[f"--l {settings.l}"] = (
                 f"A class needs {settings.l} different values of {heading!r}, and the whole table "
-                f"has only {values}. Lower --l, or leave that column out with --drop."
+                f"has only {values}. Lower --l, or move it from --sensitive to --drop."
             )
     return found
 
@@ -69,6 +70,12 @@ def of_input(
             f"Columns without a heading of their own were left out ({nameless:,}), since row "
             "numbers would give the input's order away. Give one a heading to keep it."
         )
+    for own in (own for own in hierarchies if own.merged):
+        yield (
+            f"In {own.heading!r}, {own.merged:,} spellings were taken for the same number as "
+            "another, as 3.0 is for 3, and written as the commonest. If they are different codes, "
+            "give the key a hierarchy with a line for each."
+        )
     without = [own.heading for own in hierarchies if own.method != "hierarchy"]
     if files.unused and without:
         yield (
@@ -78,14 +85,15 @@ def of_input(
 
 
 def of_output(
-    telling: Mapping[str, int], rows: int, dropped: int, chosen: Chosen | None
+    kept: Sequence[KeptColumn], dropped: int, chosen: Chosen | None, settings: AnonymizeSettings
 ) -> Iterator[str]:
-    """`telling` has the distinct values of each kept column that is nearly unique."""
-    for heading, values in telling.items():
+    for own in (own for own in kept if own.is_nearly_unique):
+        advice = "If an outsider could know it, or if it numbers the rows, add it to --drop."
+        if column_name(own.column) in names_of(settings.sensitive):
+            advice = "If an outsider could know it, round it first."
         yield (
-            f"The kept column {heading!r} is nearly unique, with {values:,} values in {rows:,} "
-            "rows, so whoever knows a person's value can find their row. If an outsider could "
-            "know it, move it to --keys or --drop."
+            f"The kept column {own.column!r} is nearly unique, with {own.values:,} values, so "
+            f"whoever knows a person's value can find their row. {advice}"
         )
     if dropped and not chosen:
         yield (

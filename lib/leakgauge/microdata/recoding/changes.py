@@ -1,8 +1,8 @@
-"""What recoding did to each key, and which of the other columns could still single people out."""
+"""What recoding did to each key."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +10,13 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import Tables, by_hash, row_hashes, summed
+from leakgauge.engines.tables import Tables
 from leakgauge.microdata.cells import MISSING, SUPPRESSED
 from leakgauge.microdata.recoding.hierarchy import Hierarchy, Method
 from leakgauge.microdata.recoding.problem import Counts
 
 MOST_NAMED = 16  # values in a distribution
 LEAST_NAMED_ROWS = 10  # a rarer value's name could point at a person
-NEARLY_UNIQUE = 0.5  # distinct values for each filled cell, or for each person if they are fewer
 OTHERS, COARSER, DROPPED = "(other values)", "(generalised further)", "(row dropped)"
 
 
@@ -96,32 +95,3 @@ def _distribution(hierarchy: Hierarchy, written: Counts, least_rows: int) -> lis
     others = (int(own.sum() - own[named].sum()) for own in (before, after))
     coarser = int(written[level_of > level].sum())
     return [*shown, ValueRows(OTHERS, *others), ValueRows(COARSER, 0, coarser)]
-
-
-def nearly_unique(
-    engine: Engine, recoded: Tables, copies: Sequence[str], people: int, parts: int
-) -> dict[str, int]:
-    """The columns that are, each with its number of distinct values."""
-
-    def send(rows: pa.Table) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
-        for at, name in enumerate(copies):
-            filled = summed([rows.select([name, "size"]).drop_null()], [name], "size")
-            hashed = pa.table({"hash": row_hashes(filled, [name]), "size": filled["size"]})
-            yield from ((part, (at, own)) for part, own in by_hash(hashed, parts))
-
-    def count(received: list[tuple[int, pa.Table]]) -> Counts:
-        counts = np.zeros((len(copies), 2), np.int64)
-        for at in {at for at, _ in received}:
-            values = pa.concat_tables(own for column, own in received if column == at)
-            counts[at] = len(values["hash"].unique()), values["size"].to_numpy().sum()
-        return counts
-
-    if not copies or not (mail := engine.send(send, recoded)).keys:
-        return {}
-    return {
-        name: distinct
-        for name, (distinct, filled) in zip(
-            copies, engine.reduce(count, np.add, mail).tolist(), strict=True
-        )
-        if distinct > NEARLY_UNIQUE * min(filled, people)
-    }

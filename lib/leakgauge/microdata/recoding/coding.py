@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.engines.engine import Engine
+from leakgauge.engines.engine import Batch, Engine, Rows
 from leakgauge.engines.tables import Tables, summed, with_size
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, as_in_numbers
 from leakgauge.microdata.recoding.files import HierarchyFiles
 from leakgauge.microdata.recoding.hierarchy import Hierarchy, Method
 from leakgauge.microdata.recoding.ranges import range_paths
@@ -33,35 +34,41 @@ class Target:
         return {**self.secrets, **({self.person: self.k} if self.person else {})}
 
 
-def count_values(engine: Engine, cells: TidyTable, headings: Sequence[str]) -> list[dict[str, int]]:
-    """The rows that have each value of each key."""
+def _count_spellings(engine: Engine, table: Rows, headings: Sequence[str]) -> list[Counter[str]]:
+    """The rows that have each value of each key, as it was typed."""
 
     def limited(tables: Sequence[pa.Table]) -> pa.Table:
         return summed(tables, ["value"], "size")[: MAX_VALUES + 1]
 
-    def count(rows: pa.Table) -> list[pa.Table]:
-        columns = (pa.table({"value": rows[name]}) for name in names_of(headings))
-        return [limited([with_size(own)]) for own in columns]
+    def count(batch: Batch) -> list[pa.Table]:
+        columns = (batch.table[name].fill_null(MISSING) for name in names_of(headings))
+        return [limited([with_size(pa.table({"value": own}))]) for own in columns]
 
     def add(one: list[pa.Table], other: list[pa.Table]) -> list[pa.Table]:
         return [limited(pair) for pair in zip(one, other, strict=True)]
 
-    counted = engine.reduce(count, add, cells.batches)
+    counted = engine.reduce(count, add, [table])
     for heading, own in zip(headings, counted, strict=True):
         if len(own) > MAX_VALUES:
             raise InputError(
                 f"the key {heading!r} has more values than the limit of {MAX_VALUES:,}. Round it "
                 "first, or move it from --keys to --drop."
             )
-    return [dict(zip(*own.to_pydict().values(), strict=True)) for own in counted]
+    return [Counter(dict(zip(*own.to_pydict().values(), strict=True))) for own in counted]
 
 
 def build_hierarchies(
     engine: Engine, cells: TidyTable, files: HierarchyFiles, settings: AnonymizeSettings
 ) -> dict[str, Hierarchy]:
     hierarchies, headings = {}, distinct(settings.keys)
-    for heading, rows in zip(headings, count_values(engine, cells, headings), strict=True):
-        name, values = column_name(heading), sorted(rows.keys() - {MISSING, SUPPRESSED})
+    for heading, typed in zip(
+        headings, _count_spellings(engine, cells.saved, headings), strict=True
+    ):
+        name, rows, spellings = column_name(heading), Counter[str](), {}
+        for text in sorted(typed, key=lambda text: (typed[text], text)):  # the commonest last
+            value = as_in_numbers(text) if name in cells.numbers else text
+            rows[value], spellings[value] = rows[value] + typed[text], text
+        values = sorted(rows.keys() - {MISSING, SUPPRESSED})
         method: Method
         if file := files.by_key.get(heading):
             method, paths = "hierarchy", file.paths_for(heading, values, name in cells.numbers)
@@ -69,7 +76,8 @@ def build_hierarchies(
             method, paths = "ranges", range_paths(heading, values)
         else:
             method, paths = "suppression", pd.DataFrame({0: values}, dtype=object)
-        hierarchies[name] = Hierarchy.of(heading, method, paths, rows)
+        hierarchy = Hierarchy.of(heading, method, paths, rows)
+        hierarchies[name] = hierarchy.spelt(spellings, merged=len(typed) - len(rows))
     return hierarchies
 
 

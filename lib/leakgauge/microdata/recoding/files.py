@@ -29,6 +29,12 @@ class HierarchyFile:
     name: str
     rows: list[list[str]]
 
+    @property
+    def holds_codes(self) -> bool:
+        """Whether it tells apart what as numbers would be one value, such as 250.1 and 250.10."""
+        values = {row[0] for row in self.rows}
+        return len(set(map(as_in_numbers, values))) < len(values)
+
     def paths_for(self, heading: str, values: Sequence[str], holds_numbers: bool) -> pd.DataFrame:
         """For `Hierarchy.of`, once it is known to be a tree that has all the table's values."""
         paths = pd.DataFrame(self.rows)
@@ -36,7 +42,9 @@ class HierarchyFile:
             paths[0] = paths[0].map(as_in_numbers)
         first = paths[0][0]
         is_heading = plain(first) == plain(heading) or re.fullmatch(_HEADER, plain(first))
-        if is_heading and first not in values:
+        tops = paths.iloc[:, -1]
+        is_odd_one = len(tops) > 2 and tops[1:].nunique() == 1 and tops[0] != tops[1]
+        if (is_heading or is_odd_one) and first not in values:
             paths = paths[1:]
         paths = paths.drop_duplicates(ignore_index=True)
         for level in paths.columns[:-1]:
@@ -51,8 +59,8 @@ class HierarchyFile:
             raise InputError(
                 f"{self.name} lacks {len(lacking):,} of the values of {heading!r}, such as "
                 f"{quoted(lacking, most=5)}; its first column has {quoted(list(paths[0]), most=3)}"
-                ". Add a line for each, spelt as in the table, or name texts that mean no answer "
-                "with --missing."
+                ". Add a line for each, spelt exactly as in the table, or name texts that mean no "
+                "answer with --missing."
             )
         return paths
 
@@ -91,7 +99,8 @@ def read_hierarchies(
 def parse_hierarchy(name: str, lines: Sequence[str]) -> HierarchyFile:
     filled = [line for line in lines if line.strip(f'{DELIMITERS} "')]
     delimiter = next((own for own in DELIMITERS if filled and own in filled[-1]), DELIMITERS[0])
-    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), {}
+    ended = (f"{line}\n" for line in lines)
+    reader, rows = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True), {}
     try:
         for fields in reader:
             cells = [field.strip() for field in fields]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -30,6 +30,8 @@ class Hierarchy:
     labels: pa.Array  # of each node
     losses: Reals  # of a cell that is written as each node
     rows: Counts  # that have each value
+    values: pa.Array  # as tidy cells have them
+    merged: int = 0  # spellings that were taken for another of the same number
 
     @classmethod
     def of(cls, heading: str, method: Method, paths: pd.DataFrame, rows: Mapping[str, int]) -> Self:
@@ -60,8 +62,20 @@ class Hierarchy:
         counts = np.array([rows[value] for value in paths[0][order]], np.int64)
         texts = pa.array(labels, pa.string())
         return cls(
-            heading, method, np.array(nodes, np.int32), texts, np.array(node_losses, float), counts
+            heading,
+            method,
+            np.array(nodes, np.int32),
+            texts,
+            np.array(node_losses, float),
+            counts,
+            texts[: len(counts)],
         )
+
+    def spelt(self, spellings: Mapping[str, str], merged: int) -> Self:
+        """With each exact value written as the table typed it."""
+        exact = pa.array([spellings[value] for value in self.values.to_pylist()], pa.string())
+        labels = pa.concat_arrays([exact, self.labels[len(exact) :]])
+        return replace(self, labels=labels, merged=merged)
 
     @property
     def levels(self) -> int:
@@ -69,7 +83,7 @@ class Hierarchy:
 
     def number(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         """Each cell's value, as its node at level 0."""
-        return pc.index_in(cells, self.labels[: len(self.rows)])
+        return pc.index_in(cells, self.values)
 
     def level_of_nodes(self) -> Counts:
         return np.searchsorted(self.nodes[:, 0], np.arange(len(self.labels)), side="right") - 1
