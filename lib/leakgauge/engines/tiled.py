@@ -36,7 +36,7 @@ from leakgauge.engines.engine import (
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
 from leakgauge.runs import blobs
 from leakgauge.runs.slots import task_slots
-from leakgauge.runs.storage import Location
+from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workers import keep_quick
 from leakgauge.runs.workspace import sql_settings
 
@@ -137,6 +137,7 @@ class TiledEngine(Engine):
             "spark.sql.adaptive.enabled": "false",
             # Spark 4.1 would run a union of one-task tables as a single task.
             "spark.sql.unionOutputPartitioning": "false",
+            **DATES_AS_ARROW,
         }
         if isinstance(inputs[0], Pieces):
             settings["spark.sql.codegen.wholeStage"] = "false"  # few rows, so it cannot pay

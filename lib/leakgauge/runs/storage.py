@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 PARQUET_MAGIC = b"PAR1"
 PY4J_BYTES = 1 << 18  # in one call; py4j sends bytes as text, which is slow and fills the heap
+# While these hold, Spark saves dates and times as Arrow does, whatever their year.
+DATES_AS_ARROW = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+}
 
 
 @dataclass(frozen=True)

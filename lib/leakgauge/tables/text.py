@@ -10,7 +10,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.errors import InputError
-from leakgauge.runs.storage import Location
+from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.tables.layout import EDGE_DATA, WHITESPACE, Layout
 from leakgauge.tables.schema import Schema
 
@@ -22,9 +22,7 @@ SQL_SETTINGS = {
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     "spark.sql.csv.filterPushdown.enabled": "false",
     "spark.sql.legacy.javaCharsets": "true",
-    # And it saves dates and times in the form in which Arrow reads them, whatever their year.
-    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    **DATES_AS_ARROW,
 }
 
 
