@@ -22,7 +22,7 @@ from leakgauge.microdata.recoding.problem import (
 MOST_COMPARED = 24  # kinds, in judging which key to part a branch by
 NEAR = 0.75  # a class is kept if its dearest rows' prices cover this share of their loss
 MOST_MEMBERS = 1 << 25  # of all the classes that one search lists
-NOISE_DRAWS = 131  # which a tree uses in turn; a prime, so that each comes to every key
+NOISE_DRAWS = 131  # random numbers that a tree uses in turn, again and again
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
