@@ -7,6 +7,7 @@ most rows share crowds no task.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -39,18 +40,14 @@ def distinct_texts(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]
 
 
 def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
-    """Those of columns with different salts can be added up, to hash whole rows."""
+    """Of any cells, as text. Those of columns with different salts add up, to hash whole rows."""
     texts, places = distinct_texts(cells)
-    return xxhash64(salt, texts)[places]
+    return xxhash64(salt, texts.cast(pa.string()).fill_null(""))[places]
 
 
 def row_hashes(table: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
     """Of these columns. They can be added up in turn, to hash a set of rows."""
-    hashes = np.zeros(len(table), np.uint64)
-    for name in names:
-        values, places = distinct_texts(table[name])
-        hashes += xxhash64(name, values.cast(pa.string()).fill_null(""))[places]
-    return mixed(hashes)
+    return mixed(reduce(np.add, (text_hashes(name, table[name]) for name in names)))
 
 
 def mixed(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:

@@ -13,7 +13,7 @@ from leakgauge.engines.tables import parts_for
 from leakgauge.levels import Judged
 from leakgauge.microdata.cells import TidyTable, tidy_tables
 from leakgauge.microdata.recoding import caveats
-from leakgauge.microdata.recoding.blocks import recode_locally
+from leakgauge.microdata.recoding.blocks import check_rows, recode_locally
 from leakgauge.microdata.recoding.changes import KeyChange, describe_changes
 from leakgauge.microdata.recoding.coding import Target, build_hierarchies, number_keys
 from leakgauge.microdata.recoding.files import HierarchyFiles
@@ -66,6 +66,8 @@ def anonymize(
         hierarchies = build_hierarchies(stage, cells, files, settings)
     if settings.recoding == "global":
         check_combinations(list(hierarchies.values()))
+    else:
+        check_rows(cells.rows)
     before = _audit_input(engine, cells, settings)
     with engine.stage("check target") as stage:
         obstacles = caveats.obstacles(stage, cells, before.people, settings)

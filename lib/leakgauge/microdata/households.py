@@ -34,9 +34,9 @@ class Households:
 
 
 def measure_households(
-    engine: Engine, records: Tables, keys: Sequence[str], column: str, parts: int
-) -> tuple[Households, Tables]:
-    """Also the records, which have their individual risks, with the COLUMNS."""
+    engine: Engine, records: Tables, keys: Sequence[str], column: str, parts: int, per_record: bool
+) -> tuple[Households, Tables | None]:
+    """The records have their individual risks. `per_record` gives them back with the COLUMNS."""
 
     def name(piece: int, own: pa.Table) -> pa.Table:
         """Rows without an id each get one that starts with a space, as no user's does."""
@@ -53,9 +53,7 @@ def measure_households(
     def compose(received: list[pa.Table]) -> pa.Table:
         own = summed(received, [_OWN], *_SUMS)
         columns = [own[_OWN], own["size"], -np.expm1(own["log_missed"].to_numpy())]
-        return pa.table(
-            [*columns, own["hash"].cast(pa.string())], [_OWN, "people", COLUMNS[0], "hash"]
-        )
+        return pa.table([*columns, own["hash"]], [_OWN, "people", COLUMNS[0], "hash"])
 
     named = engine.map(name, records.numbers(), records)
     composed = engine.map(compose, engine.send(send, named))
@@ -65,14 +63,16 @@ def measure_households(
     found = np.array(engine.ask(_figures, households))
     count, unique, exposed, nameless = (int(own) for own in found[:, :4].sum(axis=0))
     expected, highest, fewest = found[:, 4].sum(), found[:, 5].max(), found[:, 6].min()
+    figures = Households(
+        count, unique, exposed, int(fewest), float(expected), float(highest), nameless
+    )
+    if not per_record:
+        return figures, None
     lookup = engine.map(
         lambda own: own.select([_OWN, COLUMNS[0], "size"]).rename_columns([_OWN, *COLUMNS]),
         households,
     )
-    return (
-        Households(count, unique, exposed, int(fewest), float(expected), float(highest), nameless),
-        join(engine, named, lookup, [_OWN], parts),
-    )
+    return figures, join(engine, named, lookup, [_OWN], parts)
 
 
 def _figures(households: pa.Table) -> NDArray[np.float64]:

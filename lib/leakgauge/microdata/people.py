@@ -136,8 +136,7 @@ def count_exposed(
         each = own.group_by([PERSON, "who"], use_threads=False).aggregate(
             [("alone", "any"), ("has_one", "any"), ("size", "max"), ("all", "sum")]
         )
-        columns = [each[name] for name in ("alone_any", "has_one_any", "size_max")]
-        columns.append(each["all_sum"].cast(pa.string()))
+        columns = [each[name] for name in ("alone_any", "has_one_any", "size_max", "all_sum")]
         return pa.table(columns, ["alone", "has_one", "size", "all"])
 
     lookup = engine.map(lambda own: own.drop_columns("size"), marked)

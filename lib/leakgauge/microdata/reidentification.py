@@ -188,7 +188,9 @@ def measure(
         with engine.stage("measure households") as stage:
             records = join(stage, cells.batches, classes, keys, parts)
             column = column_name(settings.household)
-            households, records = measure_households(stage, records, keys, column, parts)
+            households, records = measure_households(
+                stage, records, keys, column, parts, per_record=out is not None
+            )
     if out is not None:
         with engine.stage("save records") as stage:
             records = records or join(stage, cells.batches, classes, keys, parts)

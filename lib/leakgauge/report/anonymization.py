@@ -52,12 +52,11 @@ def _verdict(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
         yield "The target cannot be met, so no table was written."
         yield from found.obstacles
         return
-    if after.k_anonymity >= found.k:
-        yield (
-            f"Everyone now shares their keys with at least {after.k_anonymity - 1:,} "
-            f"{'other' if after.k_anonymity == 2 else 'others'}. Before, "
-            f"{before.exposed.unique:,} of the {before.people:,} people were unique."
-        )
+    yield (
+        f"Everyone now shares their keys with at least {after.k_anonymity - 1:,} "
+        f"{'other' if after.k_anonymity == 2 else 'others'}. Before, "
+        f"{before.exposed.unique:,} of the {before.people:,} people were unique."
+    )
     yield (
         f"The keys lost {found.information_loss:.2%} of their information, by {found.recoding} "
         f"recoding: {sum(own.generalised_cells for own in found.changes):,} cells were "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from leakgauge.tables.schema import (
     match_columns,
     plain,
     quoted,
+    refuse_repeats,
 )
 
 MAX_COLUMNS = 1_000
@@ -61,9 +61,7 @@ def file_columns(
         else:
             copy = PREFIX + plain(heading).encode().hex()
         columns.append(FileColumn(heading, role.name if role else None, copy))
-    named = Counter(plain(column.heading) for column in columns if column.copy)
-    if repeated := [name for name, count in named.items() if count > 1]:
-        raise InputError(f"{source} has two columns named {quoted(repeated[:1])}; rename one")
+    refuse_repeats([column.heading for column in columns if column.copy], source)
     return columns
 
 

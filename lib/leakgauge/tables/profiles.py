@@ -6,7 +6,6 @@ a bad row counts once, and a heading is always data and never a name that Spark 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame
@@ -26,6 +25,7 @@ from leakgauge.tables.schema import (
     match_columns,
     plain,
     quoted,
+    refuse_repeats,
 )
 
 MAX_ATTRIBUTES = 1_000
@@ -46,14 +46,13 @@ def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str
         for at, name in enumerate(names)
         if at >= first and at != user and not INDEX_HEADING.fullmatch(name)
     }
-    named = Counter(plain(name) for name in columns.values() if name)
+    named = [name for name in columns.values() if name]
     if not named:
         raise InputError(
             f"{source} has no named column beside {quoted([names[user]])}. Give it a column for "
             "each attribute, or name its separator with --delimiter."
         )
-    if repeated := [name for name, count in named.items() if count > 1]:
-        raise InputError(f"{source} has two columns named {quoted(repeated[:1])}; rename one")
+    refuse_repeats(named, source)
     if len(named) > MAX_ATTRIBUTES:
         raise InputError(
             f"{source} has {len(named):,} attribute columns, which is past the limit of "

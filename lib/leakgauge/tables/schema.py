@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -138,6 +139,12 @@ def match_columns(
         if present.count(present[position]) > 1:
             raise InputError(f"{source} has two columns named '{present[position]}'; rename one")
     return positions
+
+
+def refuse_repeats(headings: Sequence[str], source: str) -> None:
+    named = Counter(map(plain, headings))
+    if repeated := [name for name, count in named.items() if count > 1]:
+        raise InputError(f"{source} has two columns named {quoted(repeated[:1])}; rename one")
 
 
 def quoted(texts: Sequence[str], most: int = 20) -> str:

@@ -27,13 +27,16 @@ MAX_ROWS = 1_000_000_000  # the driver holds the sample
 LEAST_PARTS = 64  # among which the blocks are shared, if there are so many
 
 
-def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, seed: int) -> Tables:
-    """The rows of `number_keys`, with the node that each key is to be written as."""
+def check_rows(count: int) -> None:
     if count > MAX_ROWS:
         raise InputError(
             f"the table is past the limit of {MAX_ROWS:,} rows for local recoding; split it, or "
             "give --recoding global"
         )
+
+
+def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, seed: int) -> Tables:
+    """The rows of `number_keys`, with the node that each key is to be written as."""
     is_small, keys = count <= BLOCK_ROWS, list(target.hierarchies)
     is_thorough = is_small and count * len(keys) <= THOROUGH_CELLS
 

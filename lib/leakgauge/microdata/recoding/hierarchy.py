@@ -39,7 +39,7 @@ class Hierarchy:
 
         A missing cell that has no path can only be suppressed, and a suppressed one stays so.
         """
-        if not len(paths) or (paths.iloc[:, -1] != SUPPRESSED).any() or len(paths.columns) == 1:
+        if not len(paths) or (paths.iloc[:, -1] != SUPPRESSED).any():
             paths = paths.reindex(columns=range(len(paths.columns) + 1), fill_value=SUPPRESSED)
         # The number of other values under a node, as a share of all the others.
         others = {level: paths.groupby(level)[0].transform("size") - 1 for level in paths}

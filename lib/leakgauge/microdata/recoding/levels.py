@@ -85,7 +85,7 @@ def recode_globally(
 
     def send_met(received: list[_Counted]) -> Iterator[tuple[int, pa.Table]]:
         own, is_met = _judged(target, received, 0)
-        met = pa.table({"class": own["hash"].filter(is_met).cast(pa.string())})
+        met = pa.table({"class": own["hash"].filter(is_met)})
         return by_keys(met, ["class"], parts)
 
     def recode(own: pa.Table) -> pa.Table:
@@ -95,7 +95,7 @@ def recode_globally(
                 target.hierarchies.items(), best.levels, strict=True
             )
         }
-        hashes = pa.array(_classes_at(target, own, best.levels)[0]).cast(pa.string())
+        hashes = _classes_at(target, own, best.levels)[0]
         return pa.table({name: own[name] for name in own.column_names} | nodes | {"class": hashes})
 
     met = engine.map(pa.concat_tables, engine.send(send_met, count(np.array([best.levels]))))
