@@ -136,6 +136,16 @@ def test_classes_are_large_cells_are_true_and_the_order_of_the_input_changes_not
     assert again.equals(written)
 
 
+def test_the_seed_and_a_class_do_not_tell_which_of_its_rows_hide_an_outlier(recode):
+    people = pd.DataFrame({"a": ["x"] * 40 + ["y"] + ["z"] * 5, "b": ["p"] * 41 + ["q"] * 5})
+    hiding = []
+    for note in ("one", "another"):  # of a person in a class that has nothing to do with them
+        written, _ = recode(people.assign(row=[*range(45), note]), 5, keys=["a", "b"], files={})
+        hiding.append(set(written.row[written.a == "*"]))
+    assert [(len(own), "40" in own) for own in hiding] == [(5, True)] * 2
+    assert hiding[0] != hiding[1]
+
+
 def test_a_table_that_is_safe_already_is_left_as_it_is(recode):
     people = pd.concat([town_of(40, 1)[KEYS].query("town != '*'")] * 3)
     for recoding in ("local", "global"):

@@ -42,13 +42,22 @@ def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, see
 
     def with_hash(own: pa.Table) -> pa.Table:
         hashes = row_hashes(own, own.drop_columns("size").column_names)
-        return own.append_column("hash", pa.array(mixed(hashes + np.uint64(seed))))
+        return own.append_column("hash", pa.array(hashes))
+
+    hashed = engine.map(with_hash, rows)
+    # The hash decides which of equal rows are generalised. Whoever could work it out from the
+    # published seed could tell those from the outlier whom they hide, so the whole input salts it.
+    salt = np.uint64((seed + sum(engine.ask(_digest, hashed))) % 2**64)
+
+    def salted(own: pa.Table) -> pa.Table:
+        hashes = mixed(own["hash"].to_numpy() + salt)
+        return own.drop_columns("hash").append_column("hash", pa.array(hashes))
 
     def draw(own: pa.Table) -> pa.Table:
+        own = salted(own)
         is_drawn = own["hash"].to_numpy() % np.uint64(BLOCK_ROWS // SAMPLED_PER_BLOCK) == 0
         return own.select([*keys, *target.secrets, "hash"]).filter(is_drawn)
 
-    hashed = engine.map(with_hash, rows)
     cuts: Cut | int = 0
     parts = 1
     if not is_small:
@@ -57,6 +66,7 @@ def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, see
         parts = min(blocks, max(LEAST_PARTS, parts_for(count)))
 
     def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        own = salted(own)
         block = blocks_of(own.select([*keys, "hash"]), cuts)
         return scatter(block % parts, own.append_column("block", pa.array(block)))
 
@@ -66,6 +76,11 @@ def recode_locally(engine: Engine, rows: Tables, count: int, target: Target, see
         return pa.concat_tables(recode_block(own, target, is_thorough, seed) for _, own in each)
 
     return engine.map(recode_part, engine.send(send, hashed))
+
+
+def _digest(rows: pa.Table) -> int:
+    """Those of a table's batches add up to the same 64 bits, however its rows are ordered."""
+    return int(rows["hash"].to_numpy() @ rows["size"].to_numpy().astype(np.uint64))
 
 
 def recode_block(rows: pa.Table, target: Target, is_thorough: bool, seed: int) -> pa.Table:
