@@ -1,7 +1,7 @@
 import pytest
 
 from leakgauge import InputError
-from leakgauge.runs import installation, submission
+from leakgauge.runs import defaults, installation, submission
 
 
 def test_spark_options_end_at_the_jobs_name():
@@ -26,7 +26,7 @@ def test_the_users_properties_win(tmp_path):
 
 def test_local_mode_binds_to_loopback_and_sizes_its_heap():
     arguments, environment = submission.command([], "demo.py", [])
-    assert {"spark.master=local[*]", f"spark.driver.memory={submission.local_heap_mb()}m"} <= {
+    assert {"spark.master=local[*]", f"spark.driver.memory={defaults.local_heap_mb()}m"} <= {
         *arguments
     }
     assert environment["SPARK_LOCAL_IP"] == "127.0.0.1"

@@ -9,6 +9,7 @@ from leakgauge.commands.job import Job, Options
 from leakgauge.commands.runner import parse
 from leakgauge.commands.tables import read_options
 from leakgauge.runs import installation, submission
+from leakgauge.runs.settings import Settings
 from leakgauge.tables import local
 
 
@@ -16,17 +17,19 @@ def submit_command(
     spark_options: Sequence[str], name: str, arguments: Sequence[str]
 ) -> tuple[list[str], dict[str, str]]:
     job = load_job(name)
-    is_small = _check_local_inputs(job, parse(job, list(arguments)), spark_options)
+    options = parse(job, list(arguments))
+    settings = Settings.read(spark_options)
+    is_small = _check_local_inputs(job, options, settings) or name == "demo"
     installation.check_java()
     entry = installation.bundled("jobs") / f"{name}.py"
-    return submission.command(spark_options, entry, arguments, is_small or name == "demo")
+    return submission.command(spark_options, entry, arguments, is_small, settings=settings)
 
 
-def _check_local_inputs(job: Job, options: Options, spark_options: Sequence[str]) -> bool:
+def _check_local_inputs(job: Job, options: Options, settings: Settings) -> bool:
     """Refuse a missing file or a wrong header. Tells whether all inputs are local and small."""
-    if not submission.runs_here(spark_options):
+    if not settings.runs_here:
         return False
-    is_disk_default, schemas = submission.is_disk_default(spark_options), job.tables(options)
+    is_disk_default, schemas = submission.is_disk_default(settings), job.tables(options)
     paths = {
         name: local.local_path(text, is_disk_default) for name, text in job.inputs(options).items()
     }

@@ -54,6 +54,12 @@ def graphframes_coordinate() -> str:
     return f"io.graphframes:graphframes-spark{spark}_{scala}:{metadata.version('graphframes-py')}"
 
 
+def may_be_our_graphframes(name: str) -> bool:
+    """Whether a jar or a coordinate is GraphFrames, and shows no version but graphframes-py's."""
+    versions = re.findall(r"[-:](0\.\d+\.\d+)", name)
+    return "graphframes" in name and set(versions) <= {metadata.version("graphframes-py")}
+
+
 def check_java() -> None:
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(str(Path(home) / "bin" / "java") if home else "java")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -13,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark import SparkContext
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.runs import installation
+from leakgauge.runs.defaults import missing_properties
 from leakgauge.runs.storage import is_local_master, jvm_of, skip_local_checksums
 
 WORKER_PACKAGES = (
@@ -76,9 +78,22 @@ def start_session(job: str, log_file: Path) -> SparkSession:
     jvm.java.lang.System.setErr(
         jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True))
     )
-    spark = SparkSession.builder.appName(f"leakgauge {job}").getOrCreate()
-    skip_local_checksums(spark)
+    spark = open_session(f"leakgauge {job}")
     check_session(spark)
+    return spark
+
+
+def open_session(name: str) -> SparkSession:
+    """A new session. Those of our properties that nobody has set are added here at the latest."""
+    SparkContext._ensure_initialized()
+    theirs = dict(SparkConf().getAll())
+    ours: dict[str, Any] = {}
+    if installation.bundled("conf").is_dir():  # a driver in cluster mode has only our code
+        ours |= missing_properties(theirs.get("spark.master", "local"), theirs, os.environ)
+        for too_late in ("spark.driver.memory", "spark.driver.defaultJavaOptions"):
+            ours.pop(too_late, None)
+    spark = SparkSession.builder.appName(name).config(map=ours).getOrCreate()
+    skip_local_checksums(spark)
     return spark
 
 

@@ -1,0 +1,71 @@
+"""The SparkSession of a notebook or a script: the one that it has, or else a new one."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from leakgauge.runs import installation, submission
+from leakgauge.runs.session import open_session
+from leakgauge.runs.settings import Settings
+
+_SHELL = "pyspark-shell"  # what pyspark submits in place of a script
+_starting = threading.Lock()
+
+
+def session() -> SparkSession:
+    """The process's session, unchanged. If there is none, one is started as the command would.
+
+    That is in local mode, unless the site's settings or PYSPARK_SUBMIT_ARGS name another master.
+    """
+    with _starting:
+        if running := _running_session():
+            return running
+        if SparkContext._active_spark_context:
+            return SparkSession.builder.getOrCreate()
+        if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit runs this script
+            return open_session("leakgauge")
+        with _variables_set(_launch_variables()):
+            return open_session("leakgauge")
+
+
+def _running_session() -> SparkSession | None:
+    """A stopped session can linger as a thread's active one."""
+    context = SparkContext._active_spark_context
+    known = (SparkSession._activeSession, SparkSession._instantiatedSession)
+    return next((spark for spark in known if spark and spark.sparkContext is context), None)
+
+
+def _launch_variables() -> dict[str, str]:
+    """The variables by which pyspark starts the spark-submit that the command would."""
+    given = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
+    options = [*(word for word in given if word != _SHELL), "--deploy-mode", "client"]
+    settings = Settings.read(options)
+    installation.check_java()
+    variables = submission.added_variables(settings, os.environ)
+    # Outside spark-submit, pyspark takes the workers' Python from this variable alone.
+    variables["PYSPARK_PYTHON"] = submission.workers_python(settings)
+    variables["PYSPARK_SUBMIT_ARGS"] = shlex.join(
+        [*submission.full_options(options, settings), _SHELL]
+    )
+    return variables
+
+
+@contextmanager
+def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
