@@ -93,3 +93,21 @@ def test_any_names_can_be_given_by_quoting_them(names):
         parse(load_job("reidentify"), ["--table", "t", "--keys", text, "--out", "o"])["keys"]
         == names
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "first", "second"),
+    [
+        ("infer", "withheld", "age,job", "pet"),
+        ("infer", "methods", "social", "stacked"),
+        ("defend", "risk", "value", "average"),
+        ("reconstruct", "public", "sex", "age"),
+        ("reconstruct", "attacks", "bayes", "box"),
+        ("membership", "queries", "2000", "100"),
+        ("reidentify", "ignore-zeros", "zip", "age"),
+    ],
+)
+def test_a_repeated_list_adds_up(name, flag, first, second):
+    job = load_job(name)
+    repeated = parse(job, [*job.example.split(), f"--{flag}={first}", f"--{flag}={second}"])
+    assert repeated == parse(job, [*job.example.split(), f"--{flag}={first},{second}"])

@@ -11,8 +11,8 @@ from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_
 from leakgauge.commands import ingest
 from leakgauge.commands.job import (
     RISK_OPTIONS,
+    Columns,
     InputPath,
-    Names,
     Number,
     Options,
     Run,
@@ -52,20 +52,18 @@ INPUT_OPTIONS = (
         callback=_one_or_several,
         metavar="NAME",
     ),
-    option(
+    Columns(
         "--withheld",
         "Attributes that will not be published, and that the attack may not use.",
-        type=Names(),
     ),
     table_option(TARGETS, "Users to predict for, whose labels are hidden from the attack."),
 )
 ATTACK_OPTIONS = (
     *RISK_OPTIONS,
-    option(
+    Columns(
         "--methods",
-        f"Of {', '.join(METHOD_NAMES)}, or all.",
-        type=Names(),
-        default=",".join(InferSettings.methods),
+        f"The attacks to run: of {', '.join(METHOD_NAMES)}, or all.",
+        default=InferSettings.methods,
     ),
     _setting("--top-k", "Values to predict for each user."),
     _setting("--top-values", "Model this many of the commonest values."),

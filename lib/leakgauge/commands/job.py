@@ -121,19 +121,34 @@ class People(Names):
 
 
 class Columns(click.Option):
-    """Names of columns, which add up if the flag is repeated: one that is lost could leak."""
+    """A list that adds up if its flag is repeated: a lost column or attack could pass a leak."""
 
-    def __init__(self, flag: str, help: str, required: bool = False, adds: bool = False) -> None:
+    def __init__(
+        self,
+        flag: str,
+        help: str,
+        required: bool = False,
+        adds: bool = False,
+        default: Sequence[object] = (),
+        type: Names | None = None,
+    ) -> None:
         """If it `adds`, the flags do not replace a settings file's names either."""
+        shown: dict[str, Any] = {"default": [",".join(map(str, default))], "show_default": True}
         super().__init__(
-            [flag], help=help, type=Names(), multiple=True, required=required, callback=self._unite
+            [flag],
+            help=help,
+            type=type or Names(),
+            multiple=True,
+            required=required,
+            callback=self._unite,
+            **(shown if default else {}),
         )
         self._adds = adds
 
     def _unite(self, context: click.Context, _: click.Parameter, given: Any) -> list[str] | None:
         of_file = (context.default_map or {}).get(str(self.name), ()) if self._adds else ()
         lists = [*(self.type.convert(own, self, context) for own in of_file), *(given or ())]
-        names = [name for own in lists for name in own]
+        names = self.type.convert([name for own in lists for name in own], self, context)
         return (list(dict.fromkeys(names)) if self._adds else names) if lists else None
 
 
@@ -243,11 +258,10 @@ COMMON_OPTIONS = (
 )
 
 RISK_OPTIONS = (
-    option(
+    Columns(
         "--risk",
         f"The views whose worst is the risk: of {', '.join(VIEWS)}, or all.",
-        type=Names(),
-        default="all",
+        default=["all"],
     ),
     option(
         "--protect",

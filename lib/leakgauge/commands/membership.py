@@ -7,6 +7,7 @@ from dataclasses import replace
 import click
 
 from leakgauge.commands.job import (
+    Columns,
     InputPath,
     Job,
     Number,
@@ -80,7 +81,12 @@ JOB = Job(
             "A reconstruct result, whose common levels to add.",
             type=InputPath(),
         ),
-        _setting("--queries", "The numbers of queries to try.", type=Numbers(click.INT)),
+        Columns(
+            "--queries",
+            "The numbers of queries to try.",
+            default=MembershipSettings.queries,
+            type=Numbers(click.INT),
+        ),
         option(
             "--fpr", "The nominal false-positive rate.  [default: 1 / (10 members)]", type=Number()
         ),

@@ -8,6 +8,7 @@ import click
 
 from leakgauge.commands.job import (
     RISK_OPTIONS,
+    Columns,
     InputPath,
     Job,
     Names,
@@ -39,7 +40,7 @@ QUERY_OPTIONS = (
     option(
         "--predicates", "A file of your own queries, one SQL condition a line.", type=InputPath()
     ),
-    option("--public", "The columns that the attacker knows. --crosstab needs none.", type=Names()),
+    Columns("--public", "The columns that the attacker knows. --crosstab needs none."),
     DELTA_OPTION,
     _setting("--trials", "Trials at each level."),
     _setting("--prime", "The modulus of the hash predicates."),
@@ -116,7 +117,9 @@ JOB = Job(
         ),
         option("--id", "A column to carry into the estimates.", metavar="NAME"),
         *RISK_OPTIONS,
-        _setting("--attacks", f"Of {', '.join(ATTACK_NAMES)}.", type=Names()),
+        Columns(
+            "--attacks", f"The attacks to run: of {', '.join(ATTACK_NAMES)}.", default=ATTACK_NAMES
+        ),
         _setting(
             "--margin",
             "Without --max-risk, the risk within which a level is advised.",

@@ -8,7 +8,6 @@ from leakgauge.commands.job import (
     Columns,
     InputPath,
     Job,
-    Names,
     Number,
     Options,
     Outcome,
@@ -67,7 +66,7 @@ JOB = Job(
         Columns("--ordered", "Keys whose numbers have an order, and may go in bands."),
         option("--auxiliary", "Known people with the same keys, to link.", type=InputPath()),
         option("--auxiliary-id", "Its column to carry into the links.", metavar="NAME"),
-        option("--ignore-zeros", "Keys in which 007 and 7 are the same.", type=Names()),
+        Columns("--ignore-zeros", "Keys in which 007 and 7 are the same."),
         options_of(ReidentifySettings)(
             "--combination-size", "Rank combinations of up to this many keys."
         ),
