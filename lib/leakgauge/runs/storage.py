@@ -156,6 +156,13 @@ class Location:
         if not self._system.rename(self._path, target._path):
             raise OSError(f"could not move {self} to {target}")
 
+    def copy_to(self, target: Location) -> None:
+        """Copy a file or a whole folder to a new path, on any file system."""
+        files = getattr(jvm_of(self.spark), "org.apache.hadoop.fs.FileUtil")
+        settings = self._system.getConf()
+        if not files.copy(self._system, self._path, target._system, target._path, False, settings):
+            raise OSError(f"could not copy {self} to {target}")
+
     def read_bytes(self, limit: int = 2**31 - 9) -> bytes:
         """The file's first bytes, decompressed by its ending as Spark's readers would."""
         codec, stream = self._codec(), self._system.open(self._path)
