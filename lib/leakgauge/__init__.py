@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from leakgauge.api.calls import Result, local_session
     from leakgauge.api.counts import design, recover, thresholds
-    from leakgauge.api.graphs import Inference, defend, generate, infer, ingest
+    from leakgauge.api.graphs import Inference, defend, generate, infer, ingest, open_graph
     from leakgauge.api.microdata import anonymize, membership, reconstruct, reidentify
+    from leakgauge.api.results import Result
+    from leakgauge.api.sessions import local_session
     from leakgauge.errors import InputError
-    from leakgauge.graph.store import GraphStore, open_graph
+    from leakgauge.graph.store import GraphStore
     from leakgauge.statistics import Estimate
 
 __version__ = "0.7.0"
@@ -40,10 +41,11 @@ __all__ = [
 _HOMES = {
     "errors": ["InputError"],
     "statistics": ["Estimate"],
-    "graph.store": ["GraphStore", "open_graph"],
-    "api.calls": ["Result", "local_session"],
+    "graph.store": ["GraphStore"],
+    "api.results": ["Result"],
+    "api.sessions": ["local_session"],
     "api.counts": ["design", "recover", "thresholds"],
-    "api.graphs": ["Inference", "defend", "generate", "infer", "ingest"],
+    "api.graphs": ["Inference", "defend", "generate", "infer", "ingest", "open_graph"],
     "api.microdata": ["anonymize", "membership", "reconstruct", "reidentify"],
 }
 
@@ -54,3 +56,8 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"leakgauge.{home}"), name)
     raise AttributeError(f"module 'leakgauge' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    """For help() and for a notebook's completion."""
+    return [*__all__, "__version__"]

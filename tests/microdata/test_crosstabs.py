@@ -44,7 +44,7 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "_write", killed)
+        patch.setattr(runner, "write_summary", killed)
         with pytest.raises(KeyboardInterrupt):
             run_here(spark, "reconstruct", *options)
     drawn = (out / "_work/result/release.csv").read_bytes()

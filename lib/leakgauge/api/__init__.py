@@ -1,1 +1,1 @@
-"""The jobs as functions on a caller's own DataFrames."""
+"""The jobs as Python functions. Each checks its keywords as options, and runs its job's code."""

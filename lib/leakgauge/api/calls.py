@@ -1,106 +1,90 @@
-"""What the functions share: a session, settings from keywords, scratch space and a result."""
+"""Running a job's own code for a Python caller, into a scratch folder."""
 
 from __future__ import annotations
 
-import os
-import sys
+import logging
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from os import PathLike
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, TypeVar
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
+from leakgauge.api.keywords import check_keywords, with_paths_for
+from leakgauge.api.results import Result
+from leakgauge.api.saving import Unsaved
+from leakgauge.api.sessions import path_in, session_for
+from leakgauge.commands.identity import identify
+from leakgauge.commands.job import Job, Run
+from leakgauge.commands.summaries import run_and_judge
 from leakgauge.errors import InputError
-from leakgauge.levels import Judged
-from leakgauge.runs.installation import check_java, graphframes_jars
+from leakgauge.runs.inventory import take_inventory
+from leakgauge.runs.progress import Progress
+from leakgauge.runs.results import WORK
 from leakgauge.runs.session import check_workers
-from leakgauge.runs.storage import Location, is_local_master, skip_local_checksums
-from leakgauge.runs.submission import default_properties
+from leakgauge.runs.storage import Location, is_local_master
 from leakgauge.runs.workspace import Workspace
-from leakgauge.statistics import Estimate
 
-Path = str | PathLike[str]
-Findings = TypeVar("Findings", covariant=True)
-
-
-@dataclass(frozen=True)
-class Result(Generic[Findings]):
-    """A job's figures and tables. The tables lie in scratch files until `close` or exit."""
-
-    findings: Findings
-    tables: dict[str, DataFrame]
-    _scratch: Location = field(repr=False)
-
-    @property
-    def _judged(self) -> Judged:
-        if not isinstance(self.findings, Judged):
-            raise AttributeError("only an audit's result has a risk, trust and warnings")
-        return self.findings
-
-    @property
-    def risk(self) -> Estimate | None:
-        return self._judged.risk
-
-    @property
-    def trusted(self) -> bool:
-        """Whether a low risk may be believed. If not, the warnings say why."""
-        return self._judged.trusted
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._judged.warnings
-
-    def close(self) -> None:
-        self._scratch.delete()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-
-def local_session() -> SparkSession:
-    """A local session with the GraphFrames jars and the jobs' Spark properties."""
-    check_java()
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    jars = ",".join(jar.as_uri() for jar in graphframes_jars())
-    properties: dict[str, Any] = default_properties("local")
-    # Spark would warn of every CSV header and every large row group.
-    properties |= {"spark.jars": jars, "spark.log.level": "ERROR"}
-    spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
-    skip_local_checksums(spark)
-    return spark
+Kind = TypeVar("Kind", bound=Result[Any])
 
 
 def call(
-    spark: SparkSession, scratch: Path | None, job: Callable[[Location, Workspace], Findings]
-) -> Result[Findings]:
-    """Run a job that writes its tables into the folder that it is given."""
-    check_workers(spark)
-    if scratch is None and not is_local_master(spark.sparkContext.master):
-        raise InputError("on a cluster, give scratch: a folder that every executor can reach")
-    base = f"file:{tempfile.gettempdir()}" if scratch is None else str(scratch)
-    with private_folder(Location.of(spark, base) / f"leakgauge-{uuid.uuid4().hex}") as folder:
-        folder.delete_at_exit()
-        findings = job(folder, Workspace(folder / "_work"))
-        (folder / "_work").delete()
-        tables = {entry.location.name: entry.location.read_table() for entry in folder.entries()}
-    return Result(findings, tables, folder)
+    job: Job,
+    keywords: Mapping[str, Any],
+    kind: type[Kind],
+    check: Callable[[SparkSession], None] = check_workers,
+) -> Kind:
+    """Check the keywords and the session, and run the job."""
+    options = check_keywords(job, keywords)
+    spark = session_for(*keywords.values())
+    check(spark)
+    options = with_paths_for(spark, job, options, keywords)
+    identity, input_files = identify(job, options, spark)
+    with _scratch_folder(spark, keywords["scratch"]) as folder, _kept_log() as log:
+        workspace = Workspace(folder / WORK, Progress(log.append))
+        summary, outcome = run_and_judge(job, Run(options, workspace, folder), identity)
+        workspace.root.delete()
+        tables = {
+            entry.location.name: entry.location.read_table()
+            for entry in folder.entries()
+            if entry.is_folder
+        }
+        files = take_inventory(folder)
+    unsaved = Unsaved(job, identity, input_files, summary, outcome, folder, files, "".join(log))
+    return kind(outcome.findings, tables, unsaved)
 
 
 @contextmanager
-def private_folder(location: Location) -> Iterator[Location]:
-    """A folder for per-person data, which goes again if the work in it fails."""
-    location.make_folder()
-    location.keep_private()
+def _scratch_folder(spark: SparkSession, base: object) -> Iterator[Location]:
+    """A folder for per-person data, which goes at exit, or at once if the work in it fails."""
+    if base is None and not is_local_master(spark.sparkContext.master):
+        raise InputError("on a cluster, give scratch: a folder that every executor can reach")
+    path = f"file:{tempfile.gettempdir()}" if base is None else path_in(spark, base)
+    folder = Location.of(spark, path) / f"leakgauge-{uuid.uuid4().hex}"
+    folder.make_folder()
     try:
-        yield location
+        folder.keep_private()
+        folder.delete_at_exit()
+        yield folder
     except BaseException:
-        location.delete()
+        folder.delete()
         raise
+
+
+@contextmanager
+def _kept_log() -> Iterator[list[str]]:
+    """The lines for run.log. A filter, unlike a handler, leaves the caller's logging as it was."""
+    lines: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            lines.append(f"{record.getMessage()}\n")
+        return True
+
+    logger = logging.getLogger("leakgauge")
+    logger.addFilter(keep)
+    try:
+        yield lines
+    finally:
+        logger.removeFilter(keep)

@@ -1,29 +1,39 @@
-"""generate, ingest, infer and defend. Their keywords are the jobs' options."""
+"""The functions on a social network."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from leakgauge.api.calls import Path, Result, call, private_folder
-from leakgauge.attributes.audit import Findings, audit
-from leakgauge.attributes.defending import Defence, try_remedies
-from leakgauge.attributes.settings import DefendSettings, InferSettings
-from leakgauge.errors import InputError
-from leakgauge.graph.generator import Network, NetworkSize, generate_network
-from leakgauge.graph.ingest import LIKE_VALUE, Sources
-from leakgauge.graph.store import GraphStore, build_store
-from leakgauge.options import make_settings
+from leakgauge.api.calls import call
+from leakgauge.api.functions import function_of
+from leakgauge.api.keywords import check_keywords, with_paths_for
+from leakgauge.api.kinds import (
+    Data,
+    Names,
+    Path,
+    Renames,
+    TextByTable,
+    Values,
+)
+from leakgauge.api.messages import KeywordError, warn
+from leakgauge.api.results import Result
+from leakgauge.api.sessions import path_in, session_for
+from leakgauge.attributes.audit import Findings
+from leakgauge.attributes.defending import Defence
+from leakgauge.commands import load_job
+from leakgauge.commands.generate import size_of
+from leakgauge.commands.runner import finish
+from leakgauge.graph import store
+from leakgauge.graph.generator import Network, generate_network
+from leakgauge.graph.ingest import LIKE_VALUE
+from leakgauge.graph.store import GraphStore
+from leakgauge.runs.progress import Progress
 from leakgauge.runs.session import check_session
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES, TARGETS
 
-Found = TypeVar("Found")
+_GENERATE, _INGEST, _INFER, _DEFEND = map(load_job, ("generate", "ingest", "infer", "defend"))
 
 
 def _finding(name: str) -> Any:
@@ -52,119 +62,217 @@ class Inference(Result[Findings]):
         return self.tables.get("explanations")
 
 
-def generate(spark: SparkSession, *, seed: int = 0, **size: Any) -> Network:
-    """A generated network's edges, behaviors and attributes. Takes the generate job's sizes."""
-    return generate_network(spark, NetworkSize().resized(**size), seed)
+@function_of(_GENERATE)
+def generate(
+    spark: SparkSession | None = None,
+    *,
+    preset: str | None = None,
+    users: int | None = None,
+    edges: int | None = None,
+    behaviors: int | None = None,
+    values: int | None = None,
+    items: int | None = None,
+    disclosed: float | None = None,
+    seed: int = 0,
+) -> Network:
+    """Generate a social network, whose attribute `city` shapes friendships and likes.
+
+    Returns
+    -------
+    The Spark DataFrames `edges`, `behaviors` and `attributes`, as a named tuple.
+
+    Examples
+    --------
+    >>> edges, behaviors, attributes = leakgauge.generate(users=2000, values=4)
+    """
+    options = check_keywords(_GENERATE, locals())
+    return generate_network(session_for(spark), size_of(options), options["seed"])
 
 
+@function_of(_INGEST)
 def ingest(
     *,
-    edges: DataFrame | None = None,
-    behaviors: DataFrame | None = None,
-    attributes: DataFrame | None = None,
-    profiles: DataFrame | None = None,
     out: Path,
-    like_value: float = LIKE_VALUE,
+    edges: Data | None = None,
+    behaviors: Data | None = None,
+    attributes: Data | None = None,
+    profiles: Data | None = None,
     directed: bool = False,
+    like_value: float = 5.0,
     engine: str = "auto",
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    decimal: str | None = None,
+    edges_header: bool | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
 ) -> GraphStore:
-    """Save a graph store in a new folder, and return it."""
-    sources = _sources(edges, behaviors, attributes, like_value, profiles, directed)
-    check_session(sources.spark)
-    location = Location.of(sources.spark, str(out))
-    if location.entries():
-        raise InputError(f"{location} already holds something; choose a new folder")
-    with private_folder(location):
-        workspace = Workspace(location / "_work")
-        tables = sources.save(workspace)
-        store, _ = build_store(tables, like_value, engine, location, workspace, directed)
-        (location / "_work").delete()
-        (location / "_SUCCESS").write_bytes(b"")
-    return store
+    """Save a network as a graph store, which many audits can then use.
+
+    Returns
+    -------
+    The `GraphStore`. Its folder is the same as the command's.
+
+    Examples
+    --------
+    >>> store = leakgauge.ingest(edges=friends, profiles="profiles.csv", out="store")
+    """
+    keywords = dict(locals())
+    options = check_keywords(_INGEST, keywords)
+    spark = session_for(*keywords.values())
+    check_session(spark)
+    options = with_paths_for(spark, _INGEST, options, keywords)
+    finish(_INGEST, options, spark, Progress())
+    return store.open_graph(spark, options["out"])
 
 
+def open_graph(spark: SparkSession | Path | None = None, path: Path | None = None) -> GraphStore:
+    """Open the graph store that `ingest` wrote.
+
+    Parameters
+    ----------
+    spark
+        The session to use. It may be left out, for the running one or else a new one.
+    path
+        The store's folder.
+
+    Examples
+    --------
+    >>> store = leakgauge.open_graph("store")
+    >>> store = leakgauge.open_graph(spark, "store")
+    """
+    if path is None and not isinstance(spark, SparkSession):
+        spark, path = None, spark
+    if path is None or not isinstance(spark, SparkSession | None):
+        raise KeywordError("open_graph() takes a store's path, which a SparkSession may precede")
+    session = session_for(spark)
+    return store.open_graph(session, path_in(session, path))
+
+
+@function_of(_INFER)
 def infer(
     *,
-    graph: GraphStore | None = None,
-    edges: DataFrame | None = None,
-    behaviors: DataFrame | None = None,
-    attributes: DataFrame | None = None,
-    profiles: DataFrame | None = None,
-    targets: DataFrame | None = None,
-    like_value: float = LIKE_VALUE,
+    attribute: Names,
+    graph: GraphStore | Path | None = None,
+    edges: Data | None = None,
+    behaviors: Data | None = None,
+    attributes: Data | None = None,
+    profiles: Data | None = None,
+    targets: Data | None = None,
     directed: bool = False,
+    like_value: float = 5.0,
+    withheld: Names | None = None,
+    risk: Names = "all",
+    protect: Values | None = None,
+    methods: Names = ("attriinfer", "stacked"),
+    top_k: int = 3,
+    top_values: int = 50,
+    homophily: str | float = "spectral",
+    clip: bool = False,
+    as_published: bool = False,
+    engine: str = "auto",
+    holdout: float = 0.25,
+    folds: int | None = None,
+    min_behaviors: int = 0,
+    tolerance: float = 0.001,
+    max_steps: int = 50,
+    prior_c: float = 1.0,
+    prior_iterations: int = 1000,
+    explain: Values | None = None,
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    decimal: str | None = None,
+    edges_header: bool | None = None,
+    max_risk: float | None = None,
+    compare: Result[Any] | Path | None = None,
+    summary_only: bool = False,
+    seed: int = 0,
     scratch: Path | None = None,
-    **options: Any,
 ) -> Inference:
-    """Audit one or more attributes of a stored graph, or of DataFrames.
+    """Measure how well a hidden attribute can be inferred, and predict it for each user.
 
-    On a cluster, `scratch` must be a folder that every executor can reach.
+    Give either `graph`, or else `edges` or `behaviors` with `attributes` or `profiles`.
+
+    Returns
+    -------
+    An `Inference`, whose `predictions` are a Spark DataFrame.
+
+    Examples
+    --------
+    >>> result = leakgauge.infer(edges=friends, profiles=people, attribute="city", max_risk=0.2)
     """
-    settings = make_settings(InferSettings, options)
-    source = _source(graph, edges, behaviors, attributes, like_value, profiles, directed)
-    result = _on_graph(audit, source, targets, settings, scratch)
-    return Inference(result.findings, result.tables, result._scratch)
+    return call(_INFER, _keeping_stored_likes(locals()), Inference, check_session)
 
 
+@function_of(_DEFEND)
 def defend(
     *,
-    graph: GraphStore | None = None,
-    edges: DataFrame | None = None,
-    behaviors: DataFrame | None = None,
-    attributes: DataFrame | None = None,
-    profiles: DataFrame | None = None,
-    targets: DataFrame | None = None,
-    like_value: float = LIKE_VALUE,
+    attribute: Names,
+    graph: GraphStore | Path | None = None,
+    edges: Data | None = None,
+    behaviors: Data | None = None,
+    attributes: Data | None = None,
+    profiles: Data | None = None,
+    targets: Data | None = None,
     directed: bool = False,
+    like_value: float = 5.0,
+    withheld: Names | None = None,
+    defense: Names | None = None,
+    write_tables: bool = False,
+    risk: Names = "all",
+    protect: Values | None = None,
+    methods: Names = ("attriinfer", "stacked"),
+    top_k: int = 3,
+    top_values: int = 50,
+    homophily: str | float = "spectral",
+    clip: bool = False,
+    as_published: bool = False,
+    engine: str = "auto",
+    holdout: float = 0.25,
+    folds: int | None = None,
+    min_behaviors: int = 0,
+    tolerance: float = 0.001,
+    max_steps: int = 50,
+    prior_c: float = 1.0,
+    prior_iterations: int = 1000,
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    decimal: str | None = None,
+    edges_header: bool | None = None,
+    max_risk: float | None = None,
+    compare: Result[Any] | Path | None = None,
+    summary_only: bool = False,
+    seed: int = 0,
     scratch: Path | None = None,
-    **options: Any,
 ) -> Result[Defence]:
-    """Try remedies. Gives `trials`, and with `write_tables` the defended tables."""
-    settings = make_settings(DefendSettings, options)
-    source = _source(graph, edges, behaviors, attributes, like_value, profiles, directed)
-    return _on_graph(try_remedies, source, targets, settings, scratch)
+    """Try remedies on a network, and name the cheapest that gets under `max_risk`.
+
+    Give either `graph`, or else `edges` or `behaviors` with `attributes` or `profiles`.
+
+    Returns
+    -------
+    A `Result` with the table `trials`, and with `write_tables` the defended tables. Its verdict is
+    that of the best remedy, and not of the network as it is.
+
+    Examples
+    --------
+    >>> result = leakgauge.defend(graph="store", attribute="city", max_risk=0.2)
+    """
+    return call(_DEFEND, _keeping_stored_likes(locals()), Result, check_session)
 
 
-def _on_graph(
-    job: Callable[..., Found],
-    source: GraphStore | Sources,
-    targets: DataFrame | None,
-    settings: InferSettings,
-    scratch: Path | None,
-) -> Result[Found]:
-    spark = source.location.spark if isinstance(source, GraphStore) else source.spark
-    check_session(spark)
-    return call(spark, scratch, partial(job, source, Table.if_given(targets, TARGETS), settings))
-
-
-def _source(
-    graph: GraphStore | None,
-    edges: DataFrame | None,
-    behaviors: DataFrame | None,
-    attributes: DataFrame | None,
-    like_value: float,
-    profiles: DataFrame | None = None,
-    directed: bool = False,
-) -> GraphStore | Sources:
-    if graph is None and (attributes is not None or profiles is not None):
-        return _sources(edges, behaviors, attributes, like_value, profiles, directed)
-    if graph is not None and all(
-        table is None for table in (edges, behaviors, attributes, profiles)
+def _keeping_stored_likes(keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Beside a `GraphStore`, `like_value` is accepted, although the command refuses it."""
+    if isinstance(keywords["graph"], GraphStore) and keywords["like_value"] not in (
+        LIKE_VALUE,
+        None,
     ):
-        if directed:
-            graph.require_direction()
-        return graph
-    raise InputError("give either graph, or attributes or profiles with edges, behaviors or both")
-
-
-def _sources(
-    edges: DataFrame | None,
-    behaviors: DataFrame | None,
-    attributes: DataFrame | None,
-    like_value: float,
-    profiles: DataFrame | None = None,
-    directed: bool = False,
-) -> Sources:
-    links = Table.if_given(edges, EDGES), Table.if_given(behaviors, BEHAVIORS)
-    long, wide = Table.if_given(attributes, ATTRIBUTES), Table.if_given(profiles, PROFILES)
-    return Sources(*links, long, like_value, wide, directed)
+        warn("like_value= has no effect here, as the store holds the one that ingest was given.")
+        return {**keywords, "like_value": None}
+    return keywords

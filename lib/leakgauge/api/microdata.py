@@ -1,111 +1,203 @@
-"""The jobs on a table of people. Their keywords are the jobs' options."""
+"""The functions on a table of people."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from os import PathLike
+from collections.abc import Iterable
 from typing import Any
 
-from pyspark.sql import DataFrame
+from leakgauge.api.calls import call
+from leakgauge.api.functions import function_of
+from leakgauge.api.kinds import (
+    Data,
+    Names,
+    Numbers,
+    Path,
+    Renames,
+    TextByTable,
+    Values,
+)
+from leakgauge.api.results import Result
+from leakgauge.commands import load_job
+from leakgauge.microdata.anonymization import Anonymization
+from leakgauge.microdata.membership import Membership
+from leakgauge.microdata.reconstruction import Reconstruction
+from leakgauge.microdata.reidentification import Reidentification
+from leakgauge.microdata.settings import ATTACK_NAMES, MembershipSettings
 
-from leakgauge.api.calls import Path, Result, call
-from leakgauge.errors import require
-from leakgauge.microdata import anonymization, reconstruction, reidentification
-from leakgauge.microdata.crosstabs.audit import audit_crosstabs
-from leakgauge.microdata.membership import Membership, trace_members
-from leakgauge.microdata.recoding.files import read_hierarchies
-from leakgauge.microdata.recoding.settings import AnonymizeSettings
-from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings, ReidentifySettings
-from leakgauge.options import make_settings
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+_REIDENTIFY, _ANONYMIZE = map(load_job, ("reidentify", "anonymize"))
+_RECONSTRUCT, _MEMBERSHIP = map(load_job, ("reconstruct", "membership"))
 
 
+@function_of(_REIDENTIFY)
 def reidentify(
     *,
-    table: DataFrame,
-    auxiliary: DataFrame | None = None,
+    table: Data,
+    keys: Names,
+    sensitive: Names | None = None,
+    min_k: int | None = None,
+    id: str | None = None,
+    sampling_fraction: float | None = None,
+    region: str | None = None,
+    weights: str | None = None,
+    household: str | None = None,
+    ordered: Names | None = None,
+    auxiliary: Data | None = None,
+    auxiliary_id: str | None = None,
+    ignore_zeros: Names | None = None,
+    combination_size: int = 3,
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    decimal: str | None = None,
+    max_risk: float | None = None,
+    compare: Result[Any] | Path | None = None,
+    summary_only: bool = False,
+    seed: int = 0,
     scratch: Path | None = None,
-    **options: Any,
-) -> Result[reidentification.Reidentification]:
-    """Measure who stands out on the keys. Gives `records`, and with an auxiliary table `links`."""
-    settings = make_settings(ReidentifySettings, options)
-    tables = Table.of(table, settings.schemas[0]), Table.if_given(auxiliary, settings.schemas[1])
-    return call(
-        table.sparkSession,
-        scratch,
-        lambda out, workspace: reidentification.reidentify(*tables, settings, out, workspace),
-    )
+) -> Result[Reidentification]:
+    """Measure who in a table stands out on the columns that an outsider could know.
+
+    Returns
+    -------
+    A `Result` with the table `records`, and with `auxiliary` also `links`.
+
+    Examples
+    --------
+    >>> result = leakgauge.reidentify(table=people, keys=["zip", "sex", "age"], max_risk=0.05)
+    """
+    return call(_REIDENTIFY, locals(), Result)
 
 
+@function_of(_ANONYMIZE)
 def anonymize(
     *,
-    table: DataFrame,
+    table: Data,
+    keys: Names,
+    k: int,
+    sensitive: Names | None = None,
+    l: int | None = None,  # noqa: E741
     hierarchies: Path | None = None,
+    ordered: Names | None = None,
+    id: str | None = None,
+    drop: Names | None = None,
+    recoding: str = "local",
+    weights: str | None = None,
+    household: str | None = None,
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    decimal: str | None = None,
+    max_risk: float | None = None,
+    compare: Result[Any] | Path | None = None,
+    summary_only: bool = False,
+    seed: int = 0,
     scratch: Path | None = None,
-    **options: Any,
-) -> Result[anonymization.Anonymization]:
-    """Recode the keys until every class has `k` people. Gives `table`, if that can be done.
+) -> Result[Anonymization]:
+    """Generalise and suppress a table's keys until everyone shares theirs with enough others.
 
-    `hierarchies` is a folder with a file for each key.
+    Returns
+    -------
+    A `Result` whose `tables["table"]` is the new table, and whose risk is that table's. If `k` and
+    `l` cannot be met, the verdict is "fail" and there is no table.
+
+    Examples
+    --------
+    >>> result = leakgauge.anonymize(table=people, keys=["zip", "age"], ordered="age", k=5)
     """
-    settings, spark = make_settings(AnonymizeSettings, options), table.sparkSession
-    require({"hierarchies takes a folder's path": isinstance(hierarchies, str | PathLike | None)})
-    given, folder = Table.of(table, settings.schemas[0]), str(hierarchies) if hierarchies else None
-    files = read_hierarchies(spark, folder, settings.keys, given.options)
-    return call(
-        spark,
-        scratch,
-        lambda out, workspace: anonymization.anonymize(
-            given, files, settings, out / "table", workspace
-        ),
-    )
+    return call(_ANONYMIZE, locals(), Result)
 
 
+@function_of(_RECONSTRUCT)
 def reconstruct(
     *,
-    table: DataFrame,
-    reference: DataFrame | None = None,
-    predicates: Sequence[str] | None = None,
+    table: Data,
+    secret: str,
+    public: Names | None = None,
+    crosstab: str | Iterable[Names] | None = None,
+    predicates: Iterable[str] | Path | None = None,
+    queries: int | None = None,
+    defense: Names | None = None,
+    write_release: bool = False,
+    baseline: str = "common",
+    reference: Data | None = None,
+    id: str | None = None,
+    risk: Names = "all",
+    protect: Values | None = None,
+    attacks: Names = ATTACK_NAMES,
+    margin: float = 0.2,
+    refine: bool | None = None,
+    single_target: bool = True,
+    delta: float = 1e-6,
+    trials: int = 10,
+    prime: int = 503,
+    as_published: bool = False,
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    max_risk: float | None = None,
+    compare: Result[Any] | Path | None = None,
+    summary_only: bool = False,
+    seed: int = 0,
     scratch: Path | None = None,
-    **options: Any,
-) -> Result[reconstruction.Reconstruction]:
-    """Rebuild the secret from counts; `predicates` are SQL conditions.
+) -> Result[Reconstruction]:
+    """Measure how much of a secret column can be rebuilt from counts over the public columns.
 
-    Gives `trials` and `estimates`, and with `write_release` a `release` if a level passes.
+    Returns
+    -------
+    A `Result` with the tables `trials` and `estimates`, and with `write_release` a `release` if a
+    level passes. Its verdict is that of the worst level.
+
+    Examples
+    --------
+    >>> result = leakgauge.reconstruct(
+    ...     table=people, secret="smoker", crosstab=[["sex", "age"], ["zip"]], max_risk=0.1
+    ... )
     """
-    settings = make_settings(ReconstructSettings, options)
-    tables = Table.of(table, settings.schemas[0]), Table.if_given(reference, settings.schemas[1])
-    settings.check_queries(predicates is not None)
-
-    def run(out: Location, workspace: Workspace) -> reconstruction.Reconstruction:
-        estimates, lines = out / "estimates", _lines(predicates)
-        if settings.crosstab:
-            return audit_crosstabs(*tables, settings, out, estimates, workspace)
-        return reconstruction.reconstruct(*tables, lines, settings, out, estimates, workspace)
-
-    return call(table.sparkSession, scratch, run)
+    return call(_RECONSTRUCT, locals(), Result)
 
 
+@function_of(_MEMBERSHIP)
 def membership(
     *,
-    table: DataFrame,
-    population: DataFrame,
-    predicates: Sequence[str] | None = None,
+    table: Data,
+    population: Data,
+    public: Names | None = None,
+    crosstab: str | Iterable[Names] | None = None,
+    predicates: Iterable[str] | Path | None = None,
+    queries: Numbers = MembershipSettings.queries,
+    id: str | None = None,
+    defense: Names | None = None,
+    reconstruction: Result[Any] | Path | None = None,
+    fpr: float | None = None,
+    threshold: str = "normal",
+    probabilities: str = "population",
+    delta: float = 1e-6,
+    trials: int = 10,
+    prime: int = 503,
+    as_published: bool = False,
+    columns: Renames | None = None,
+    encoding: TextByTable | None = None,
+    delimiter: TextByTable | None = None,
+    missing: Values | None = None,
+    max_risk: float | None = None,
+    compare: Result[Any] | Path | None = None,
+    summary_only: bool = False,
+    seed: int = 0,
     scratch: Path | None = None,
-    **options: Any,
 ) -> Result[Membership]:
-    """Tell the table's members from the rest of the population. Gives `trials`."""
-    settings, lines = make_settings(MembershipSettings, options), _lines(predicates)
-    settings.check_queries(predicates is not None)
-    tables = Table.of(table, settings.schemas[0]), Table.of(population, settings.schemas[1])
-    return call(
-        table.sparkSession,
-        scratch,
-        lambda out, workspace: trace_members(*tables, lines, settings, out / "trials", workspace),
-    )
+    """Measure whether counts over a table's public columns show who is in it.
 
+    Returns
+    -------
+    A `Result` with the table `trials`. Its verdict is that of the worst level.
 
-def _lines(predicates: Sequence[str] | None) -> Sequence[str] | None:
-    return predicates.splitlines() if isinstance(predicates, str) else predicates
+    Examples
+    --------
+    >>> result = leakgauge.membership(
+    ...     table=study, population=town, public=["sex", "age", "zip"], queries=[100, 200]
+    ... )
+    """
+    return call(_MEMBERSHIP, locals(), Result)

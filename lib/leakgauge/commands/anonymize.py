@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import click
 
+from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     Columns,
     InputPath,
@@ -17,7 +18,7 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, open_given, read_options
+from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
 from leakgauge.microdata.recoding.settings import RECODINGS, AnonymizeSettings
 
 TABLE = "table"
@@ -37,7 +38,7 @@ def _run(run: Run) -> Outcome:
     from leakgauge.tables.spreadsheets import write_csv
 
     settings, workspace = _settings(run.options), run.workspace
-    table = open_given(run, settings.schemas)["table"]
+    table = open_tables(run, settings.schemas)["table"]
     files = read_hierarchies(
         workspace.spark, run.options["hierarchies"], settings.keys, table.options
     )

@@ -7,10 +7,9 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from leakgauge.commands.inputs import read_result
 from leakgauge.commands.job import Job, Options
 from leakgauge.errors import InputError
-from leakgauge.runs.results import read_summary
-from leakgauge.runs.storage import Location
 from leakgauge.statistics import Estimate, change, strongest_known
 
 Summary = dict[str, Any]
@@ -23,8 +22,7 @@ def read_earlier(job: Job, options: Options, spark: SparkSession) -> Summary | N
     """The summary that --compare names, if it measured the same thing."""
     if not options.get("compare"):
         return None
-    folder = Location.of(spark, options["compare"])
-    earlier = read_summary(folder)
+    folder, earlier = read_result(spark, options["compare"])
     if earlier["job"] != job.name:
         raise InputError(f"--compare {folder} is a result of {earlier['job']}, not of {job.name}")
     for name in job.subject:

@@ -9,6 +9,7 @@ import click
 
 from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_NAMES, InferSettings
 from leakgauge.commands import ingest
+from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     RISK_OPTIONS,
     Columns,
@@ -20,7 +21,7 @@ from leakgauge.commands.job import (
     options_of,
     switch,
 )
-from leakgauge.commands.tables import open_given, read_options, table_option
+from leakgauge.commands.tables import read_options, table_option
 from leakgauge.errors import InputError
 from leakgauge.graph.ingest import LIKE_VALUE, Sources
 from leakgauge.graph.store import GraphStore, open_graph
@@ -117,7 +118,7 @@ def check_graph(options: Options) -> None:
 
 def open_inputs(run: Run) -> tuple[GraphStore | Sources, Table | None]:
     """The given store or tables, and any targets."""
-    tables, stored = open_given(run, SCHEMAS), run.options["graph"]
+    tables, stored = open_tables(run, SCHEMAS), run.options["graph"]
     if not stored:
         return ingest.sources_of(tables, run.options), tables.get("targets")
     store = open_graph(run.workspace.spark, stored)

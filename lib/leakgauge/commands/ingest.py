@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import click
 
+from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import Job, Number, Options, Outcome, Run, option, switch
 from leakgauge.commands.tables import (
     EDGES_HEADER,
     READ_OPTIONS,
-    open_given,
     read_options,
     table_option,
 )
@@ -66,7 +66,7 @@ def _check(options: Options) -> None:
 
 
 def _run(run: Run) -> Outcome:
-    sources, workspace = sources_of(open_given(run, SCHEMAS), run.options), run.workspace
+    sources, workspace = sources_of(open_tables(run, SCHEMAS), run.options), run.workspace
     tables, wanted = sources.save(workspace), run.options["engine"]
     store, engine = build_store(
         tables, sources.like_value, wanted, run.result, workspace, sources.directed

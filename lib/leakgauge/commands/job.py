@@ -24,6 +24,14 @@ from leakgauge.tables.schema import Schema
 Options = Mapping[str, Any]
 
 
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """What a Python caller gave in place of a path: a DataFrame, some lines or a summary."""
+
+    content: Any
+    description: str  # which stands for it in a result's settings
+
+
 @dataclass(frozen=True)
 class Run:
     """What a job works with. It writes its tables into `result`."""
@@ -50,6 +58,7 @@ class Outcome:
     index: Page | None = None
     needs_proof: bool = True  # a risk in several views fails only if chance cannot explain it
     rules: dict[str, bool] = field(default_factory=dict)  # other gates, and whether each is met
+    findings: Any = None  # the figures as a dataclass, for a Python caller
 
     @classmethod
     def of(cls, findings: Judged, page: Page) -> Outcome:
@@ -58,7 +67,7 @@ class Outcome:
         figures = {name: value for name, value in asdict(findings).items() if name not in shared}
         lines, risk, trusted = page.as_text(), findings.risk, findings.trusted
         outcome = cls(figures, lines, findings.warnings, page, risk, trusted, findings.levels)
-        return replace(outcome, needs_proof=not isinstance(findings, JudgedBits))
+        return replace(outcome, needs_proof=not isinstance(findings, JudgedBits), findings=findings)
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ class Job:
     def inputs(self, options: Options) -> dict[str, str]:
         """The paths that the options give it to read."""
         names = [str(option.name) for option in self.options if isinstance(option.type, InputPath)]
-        return {name: options[name] for name in names if options[name] is not None}
+        return {name: options[name] for name in names if isinstance(options[name], str)}
 
     def command(self) -> click.Command:
         out = (
@@ -208,6 +217,21 @@ def settings_from(kind: type[Settings], options: Options, **overrides: Any) -> S
     return make_settings(kind, {name: options.get(name) for name in names} | overrides)
 
 
+def takes_several(option: click.Parameter) -> bool:
+    return option.multiple or isinstance(option.type, Names)
+
+
+def as_default(option: click.Parameter, value: Any) -> Any:
+    """A value from a settings file or from Python, in the form in which click checks it."""
+    if isinstance(option, Columns):
+        return [value]
+    if option.multiple:
+        parts = value if isinstance(value, list) else [value]
+        return [part if isinstance(option.type, Names) else str(part) for part in parts]
+    # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.
+    return value if isinstance(value, list | dict) else str(value)
+
+
 def _read_config(context: click.Context, parameter: click.Parameter, path: Path | None) -> None:
     """A settings file supplies defaults, so flags win, and its values are checked as flags are."""
     if path is None:
@@ -226,16 +250,9 @@ def _read_config(context: click.Context, parameter: click.Parameter, path: Path 
             raise click.BadParameter(
                 f"{path} sets '{key}', which {context.command.name} lacks{hint}"
             )
-        if isinstance(known[name], Columns):
-            value = [value]
-        elif known[name].multiple:
-            parts = value if isinstance(value, list) else [value]
-            takes_lists = isinstance(known[name].type, Names)
-            value = [part if takes_lists else str(part) for part in parts]
-        elif isinstance(value, list | dict) and not isinstance(known[name].type, Names):
+        if isinstance(value, list | dict) and not takes_several(known[name]):
             raise click.BadParameter(f"'{key}' in {path} takes one value")
-        # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.
-        context.default_map[name] = value if isinstance(value, list | dict) else str(value)
+        context.default_map[name] = as_default(known[name], value)
 
 
 COMMON_OPTIONS = (

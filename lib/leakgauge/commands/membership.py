@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import click
 
+from leakgauge.commands.inputs import open_tables, read_predicates, read_result
 from leakgauge.commands.job import (
     Columns,
     InputPath,
@@ -20,12 +21,10 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.reconstruct import QUERY_OPTIONS, read_predicates
-from leakgauge.commands.tables import open_given, read_options
+from leakgauge.commands.reconstruct import QUERY_OPTIONS
+from leakgauge.commands.tables import read_options
 from leakgauge.errors import InputError
 from leakgauge.microdata.settings import PROBABILITY_RULES, THRESHOLD_RULES, MembershipSettings
-from leakgauge.runs.results import read_summary
-from leakgauge.runs.storage import Location
 
 _setting = options_of(MembershipSettings)
 
@@ -37,8 +36,8 @@ def _settings(options: Options) -> MembershipSettings:
     return settings
 
 
-def _common_levels(folder: Location) -> list[str]:
-    summary = read_summary(folder)
+def _common_levels(run: Run) -> list[str]:
+    folder, summary = read_result(run.workspace.spark, run.options["reconstruction"])
     if summary["job"] != "reconstruct":
         raise InputError(
             f"--reconstruction {folder} is a result of {summary['job']}, not of reconstruct"
@@ -57,9 +56,8 @@ def _run(run: Run) -> Outcome:
 
     settings = _settings(run.options)
     if run.options["reconstruction"] is not None:
-        levels = _common_levels(Location.of(run.workspace.spark, run.options["reconstruction"]))
-        settings = replace(settings, defense=(*settings.defense, *levels))
-    tables = open_given(run, settings.schemas)
+        settings = replace(settings, defense=(*settings.defense, *_common_levels(run)))
+    tables = open_tables(run, settings.schemas)
     given = tables["table"], tables["population"], read_predicates(run, settings.schemas)
     found = trace_members(*given, settings, run.result / "trials", run.workspace)
     return Outcome.of(found, page(found, run.options["max_risk"]))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import click
 
+from leakgauge.commands.inputs import open_tables, read_predicates
 from leakgauge.commands.job import (
     RISK_OPTIONS,
     Columns,
@@ -23,10 +22,8 @@ from leakgauge.commands.job import (
     switch,
 )
 from leakgauge.commands.releasing import DELTA_OPTION, WRITE_OPTION, add_csv
-from leakgauge.commands.tables import TEXT_OPTIONS, open_given, read_options
+from leakgauge.commands.tables import TEXT_OPTIONS, read_options
 from leakgauge.microdata.settings import ATTACK_NAMES, BASELINE_NAMES, ReconstructSettings
-from leakgauge.tables.reader import read_lines
-from leakgauge.tables.schema import Schema
 
 _setting = options_of(ReconstructSettings)
 
@@ -56,19 +53,13 @@ def _settings(options: Options) -> ReconstructSettings:
     return settings
 
 
-def read_predicates(run: Run, schemas: Sequence[Schema]) -> Sequence[str] | None:
-    if (path := run.options["predicates"]) is None:
-        return None
-    return read_lines(run.workspace.spark, path, read_options(run.options, schemas))
-
-
 def _run(run: Run) -> Outcome:
     from leakgauge.microdata.crosstabs.audit import audit_crosstabs
     from leakgauge.microdata.reconstruction import reconstruct
     from leakgauge.report import crosstabs, reconstruction
 
     settings = _settings(run.options)
-    tables = open_given(run, settings.schemas)
+    tables = open_tables(run, settings.schemas)
     given = tables["table"], tables.get("reference")
     estimates = run.per_person and run.per_person / "estimates"
     if settings.crosstab:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     RISK_OPTIONS,
     Job,
@@ -16,7 +17,7 @@ from leakgauge.commands.job import (
     settings_from,
 )
 from leakgauge.commands.releasing import DELTA_OPTION, RELEASE, WRITE_OPTION, add_csv
-from leakgauge.commands.tables import READ_OPTIONS, open_given, read_options, table_option
+from leakgauge.commands.tables import READ_OPTIONS, read_options, table_option
 from leakgauge.counts.settings import DECODER_NAMES, ENGINE_NAMES, RecoverSettings
 from leakgauge.tables.schema import COUNTS, PUSHES, TRUTH
 
@@ -41,7 +42,7 @@ def _run(run: Run) -> Outcome:
     from leakgauge.report.recovery import page
 
     settings = _settings(run.options)
-    tables, out = open_given(run, settings.schemas), run.per_person
+    tables, out = open_tables(run, settings.schemas), run.per_person
     found = recover(
         tables["pushes"],
         tables.get("counts"),

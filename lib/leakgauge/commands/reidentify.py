@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     Columns,
     InputPath,
@@ -16,7 +17,7 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, open_given, read_options
+from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
 from leakgauge.microdata.settings import ReidentifySettings
 
 
@@ -31,7 +32,7 @@ def _run(run: Run) -> Outcome:
     from leakgauge.report.reidentification import page
 
     settings = _settings(run.options)
-    tables = open_given(run, settings.schemas)
+    tables = open_tables(run, settings.schemas)
     found = reidentify(
         tables["table"], tables.get("auxiliary"), settings, run.per_person, run.workspace
     )

@@ -11,6 +11,7 @@ SPENT_TWICE = (
     "If it was published, a second draw spends the privacy budget twice: the two ε add up, and "
     "the noise can be averaged away."
 )
+REPLACED = f"This release replaces an earlier one. {SPENT_TWICE}"
 
 DELTA_OPTION = option(
     "--delta", "The δ that goes with the ε of gaussian.", type=Number(), default=DEFAULT_DELTA

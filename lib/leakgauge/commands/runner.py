@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-import time
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +9,19 @@ import click
 from pyspark.sql import SparkSession
 
 from leakgauge import __version__
-from leakgauge.commands import comparison, gate, load_job
-from leakgauge.commands.job import Job, Options, Outcome, People, Run
-from leakgauge.commands.releasing import SPENT_TWICE, overwrites_release
+from leakgauge.commands import gate, load_job
+from leakgauge.commands.identity import default_settings, identify
+from leakgauge.commands.job import Job, Options, Run
+from leakgauge.commands.releasing import REPLACED, SPENT_TWICE, overwrites_release
+from leakgauge.commands.summaries import run_and_judge, write_summary
 from leakgauge.errors import InputError
-from leakgauge.report.render import render_page
 from leakgauge.runs import results
 from leakgauge.runs.lease import Lease
-from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results import Identity, ResultFolder
-from leakgauge.runs.soundness import LOG, SUMMARY
+from leakgauge.runs.soundness import LOG
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.lakes import log_files
-from leakgauge.tables.reader import data_files
 
 
 def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
@@ -81,9 +75,9 @@ def finish(
 ) -> dict[str, Any]:
     """Bring the result folder to its finished state, and return its summary."""
     folder = ResultFolder(Location.of(spark, options["out"]))
-    identity = _identity(job, options, folder.out)
-    blank = job.command().make_context(job.name, [], resilient_parsing=True)
-    defaults = json.loads(json.dumps(blank.params))
+    identity, input_files = identify(job, options, spark)
+    defaults = default_settings(job)
+    results.check_apart(folder.out, input_files)
     folder.check_ours()
     computed = False
     # A finished folder is only read, so that a retry works on one that was made read-only.
@@ -122,24 +116,6 @@ def run_within(run: Run, out: Location, name: str, *arguments: object) -> dict[s
     return finish(job, options, out.spark, run.workspace.progress, generated=True)
 
 
-def _identity(job: Job, options: Options, out: Location) -> Identity:
-    settings = {name: value for name, value in options.items() if name not in ("out", "overwrite")}
-    inputs = {name: Location.of(out.spark, path) for name, path in job.inputs(options).items()}
-    fingerprints = {}
-    for name, location in inputs.items():
-        files = data_files(out.spark, options[name])
-        results.check_apart(out, name, [location, *(file.location for file in files)])
-        fingerprints[name] = results.fingerprint(files + log_files(location))
-    settings |= {name: str(location) for name, location in inputs.items()}
-    for option in job.options:
-        if isinstance(option.type, People) and (people := options[str(option.name)]):
-            digest = hashlib.sha256(repr([people, fingerprints]).encode()).hexdigest()
-            settings[str(option.name)] = f"{len(people)} users ({digest[:6]})"
-    return Identity(
-        job.name, json.loads(json.dumps(settings, sort_keys=True)), fingerprints, __version__
-    )
-
-
 def _compute(
     job: Job,
     options: Options,
@@ -149,46 +125,23 @@ def _compute(
     generated: bool,
 ) -> None:
     """Fill the staged result."""
-    spark = folder.out.spark
     is_resumed = workspace.root.exists()
+    if not is_resumed:
+        folder.staged.delete()  # a result's `save` may have been killed while it copied
     if replaces_release := overwrites_release(options, folder.out):
         workspace.progress.say(f"warning: --overwrite will delete the release here. {SPENT_TWICE}")
-    started = time.perf_counter()
     try:
-        earlier = comparison.read_earlier(job, options, spark)
-        with MemoryWatch(spark) as memory:
-            outcome = job.run(Run(options, workspace, folder.staged))
-    except InputError:
-        if not is_resumed:  # the corrected command differs, and should need no --overwrite
+        summary, outcome = run_and_judge(
+            job, Run(options, workspace, folder.staged), identity, generated
+        )
+    except BaseException as error:
+        # A corrected command differs, as does any later call on data in memory. Neither can
+        # resume this work, and neither should need --overwrite.
+        if not is_resumed and (isinstance(error, InputError) or not identity.can_recur):
             workspace.guard()
             folder.discard_work()
         raise
-    summary = {
-        "format_version": results.FORMAT_VERSION,
-        "job": job.name,
-        "leakgauge_version": __version__,
-        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "settings": identity.settings,
-        **({"generated": True} if generated else {}),
-        **outcome.figures,
-        "warnings": list(outcome.warnings),
-        "text": list(outcome.lines),
-        "timings": {"total": round(time.perf_counter() - started, 3), **workspace.seconds},
-        "resumed": workspace.resumed,
-        "peak_memory_mb": memory.peaks_mb,
-        "spark": {"version": spark.version, "master": spark.sparkContext.master},
-    }
     if replaces_release and summary.get("release"):
-        summary["warnings"].append(f"This release replaces an earlier one. {SPENT_TWICE}")
-    if job.is_audit:
-        gate.judge(summary, outcome, earlier)
+        summary["warnings"].append(REPLACED)
     workspace.guard()
-    _write(summary, outcome, folder.staged)
-
-
-def _write(summary: dict[str, Any], outcome: Outcome, staged: Location) -> None:
-    (staged / SUMMARY).write_json(summary)
-    for name, page in {results.REPORT: outcome.page, results.INDEX: outcome.index}.items():
-        if page is not None:
-            html = render_page(page, summary, gate.sentences(summary))
-            (staged / name).write_bytes(html.encode())
+    write_summary(summary, outcome, folder.staged)

@@ -37,7 +37,8 @@ def _run(run: Run) -> Outcome:
     warnings = (
         [f"{restless:,} trials did not converge, and count as they stood."] if restless else []
     )
-    return Outcome({"generated": True, **asdict(found)}, shown.as_text(), warnings, shown)
+    figures = {"generated": True, **asdict(found)}
+    return Outcome(figures, shown.as_text(), warnings, shown, findings=found)
 
 
 JOB = Job(

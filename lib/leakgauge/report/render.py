@@ -11,7 +11,10 @@ import jinja2
 from leakgauge.report.page import Page
 
 
-def render_page(page: Page, summary: Mapping[str, Any], gate: Sequence[str]) -> str:
+def render_page(
+    page: Page, summary: Mapping[str, Any], gate: Sequence[str], in_notebook: bool = False
+) -> str:
+    """A whole page, or for a notebook one element, whose styles apply to itself alone."""
     from leakgauge.report.charts import image_uri  # matplotlib takes most of a second to load
 
     source = resources.files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
@@ -19,5 +22,5 @@ def render_page(page: Page, summary: Mapping[str, Any], gate: Sequence[str]) -> 
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     return environment.from_string(source).render(
-        page=page, summary=summary, gate=gate, image_uri=image_uri
+        page=page, summary=summary, gate=gate, image_uri=image_uri, in_notebook=in_notebook
     )

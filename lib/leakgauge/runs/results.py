@@ -8,6 +8,7 @@ move, so nothing depends on an atomic rename, and there is always one whole resu
 from __future__ import annotations
 
 import hashlib
+import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -24,6 +25,7 @@ RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
+_IN_MEMORY = "in memory "
 _FIRST_ATTACKS = {"attacks": ["least-squares", "box", "bayes"]}
 # By release, the defaults that have changed since. A command that leaves one out is still the same.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -42,6 +44,11 @@ class Identity:
     inputs: dict[str, str]  # a fingerprint for each
     version: str
 
+    @property
+    def can_recur(self) -> bool:
+        """Whether a later run could be this same one."""
+        return not any(own.startswith(_IN_MEMORY) for own in self.inputs.values())
+
     def differences(self, earlier: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
         """What changed since an earlier run. An option that it did not know had its default."""
         if earlier["job"] != self.job:
@@ -57,7 +64,10 @@ class Identity:
             for name, fingerprint in self.inputs.items()
             if name not in changed and earlier["inputs"].get(name) != fingerprint
         ]
-        flags = [f"--{name}" for name in changed] + [f"the files of --{name}" for name in touched]
+        flags = [f"--{name}" for name in changed]
+        for name in touched:
+            held = self.inputs[name].startswith(_IN_MEMORY)
+            flags.append(f"the call that gave --{name}" if held else f"the files of --{name}")
         return [flag.replace("_", "-") for flag in flags]
 
 
@@ -66,12 +76,24 @@ def fingerprint(files: list[Entry]) -> str:
     return hashlib.sha256(repr(listing).encode()).hexdigest()
 
 
-def check_apart(out: Location, name: str, inputs: list[Location]) -> None:
+def unique_fingerprint() -> str:
+    """That of data in memory, which matches no other.
+
+    A DataFrame may give other rows each time that it is read, so no digest taken beside the audit
+    would prove what was audited. And a digest of people's rows could be used to test guesses.
+    """
+    return f"{_IN_MEMORY}{uuid.uuid4().hex}"
+
+
+def check_apart(out: Location, inputs: Mapping[str, list[Location]]) -> None:
     """Refuse a result folder that could replace an input, or become part of one."""
-    for location in inputs:
-        first, second = sorted([f"{out.resolved}/", f"{location.resolved}/"], key=len)
-        if second.startswith(first):
-            raise InputError(f"--out {out} and --{name} {location} overlap; choose another --out")
+    for name, locations in inputs.items():
+        for location in locations:
+            first, second = sorted([f"{out.resolved}/", f"{location.resolved}/"], key=len)
+            if second.startswith(first):
+                raise InputError(
+                    f"--out {out} and --{name} {location} overlap; choose another --out"
+                )
 
 
 class ResultFolder:
@@ -112,7 +134,7 @@ class ResultFolder:
 
     def begin(self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
         """Ready the folder, under its lease. Returns False if the result is already here."""
-        self._move_up()
+        self.move_up()
         unfinished = (self.work / RECORD).read_json()
         if self.is_finished_by(identity, defaults, overwrite):
             if unfinished in (None, asdict(identity)):  # left by a run killed while it tidied up
@@ -126,11 +148,14 @@ class ResultFolder:
                 f"in {', '.join(changed)}; add --overwrite to replace it, or choose another --out"
             )
         if unfinished != asdict(identity):
-            self.discard_work()
-            self.work.make_folder()
-            self.work.keep_private()
-            (self.work / RECORD).write_json(asdict(identity))
+            self.start_afresh(identity)
         return True
+
+    def start_afresh(self, identity: Identity) -> None:
+        self.discard_work()
+        self.work.make_folder()
+        self.work.keep_private()
+        (self.work / RECORD).write_json(asdict(identity))
 
     def discard_work(self) -> None:
         """The record goes last, so that a folder half cleared is still known to be ours."""
@@ -152,9 +177,10 @@ class ResultFolder:
         (self.work / "whole.json").write_json(
             {"replaces": earlier["entries"] + entries, "files": files}
         )
-        self._move_up()
+        self.move_up()
 
-    def _move_up(self) -> None:
+    def move_up(self) -> None:
+        """Put the staged result in place, if it is whole."""
         whole = (self.work / "whole.json").read_json()
         if whole is None:
             return

@@ -1,0 +1,114 @@
+"""What makes a function the face of a job: its help, and its answer to a wrong keyword."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import click
+from pyspark.sql import SparkSession
+
+from leakgauge.api.keywords import forms_of, names_input
+from leakgauge.api.messages import FLAG, KeywordError, did_you_mean, explaining_flags, spellings
+from leakgauge.commands.job import Job, takes_several
+
+Keywords = ParamSpec("Keywords")
+Returned = TypeVar("Returned")
+
+# For the keywords that no option has, or whose option's help only suits the command line.
+_HELP = {
+    "spark": "The session to use. By default the running one, or else a new one.",
+    "scratch": "Where the result's tables lie until it is closed. By default the temporary folder; "
+    "on a cluster, give one that every executor can reach.",
+    "max_risk": "The limit on the risk, from 0 to 1, by which the result gets a verdict.",
+    "min_k": "The verdict is fail if a class has fewer people.",
+    "attribute": "The attribute to infer, or a list of several to audit under one verdict.",
+    "columns": 'Your names for columns, as in {"src": "follower", "targets.user": "id"}.',
+    "crosstab": "The tables that you will publish with their margins, each as a list of public "
+    'columns: [["sex", "age"], ["region"]] is two tables.',
+    "predicates": "Your own queries. Takes a list of SQL conditions, or the path of a file with "
+    "one on each line.",
+    "out": "The folder for the store.",
+}
+_ON_REPEATS = re.compile(r" (It may be repeated|Takes several)\.")
+_NO_KEYWORD = {
+    "out": "; call save(folder) on the result",
+    "overwrite": "; give it to the result's save()",
+    "spark": "; it uses the session of its Spark DataFrames, or else the running one",
+    "config": "; read the file with tomllib, and give its settings as keywords",
+}
+
+
+def function_of(
+    job: Job,
+) -> Callable[[Callable[Keywords, Returned]], Callable[Keywords, Returned]]:
+    """The docstring gains the help of each keyword, before its section Returns."""
+
+    def decorate(function: Callable[Keywords, Returned]) -> Callable[Keywords, Returned]:
+        signature = inspect.signature(function)
+        options = {str(option.name): option for option in job.command().params}
+        written = spellings(options[name] for name in signature.parameters if name in options)
+
+        @wraps(function)
+        def checked(*args: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
+            _check_call(job.name, signature.parameters, args, keywords)
+            with explaining_flags(written):
+                return function(*args, **keywords)
+
+        entries = [_entry(name, options.get(name), written) for name in signature.parameters]
+        section = "\n".join(["Parameters", "----------", *entries, "", "Returns\n"])
+        checked.__doc__ = (inspect.getdoc(function) or "").replace("Returns\n", section, 1)
+        return checked
+
+    return decorate
+
+
+def _check_call(
+    name: str,
+    known: Mapping[str, inspect.Parameter],
+    args: tuple[Any, ...],
+    keywords: Mapping[str, Any],
+) -> None:
+    if unknown := [keyword for keyword in keywords if keyword not in known]:
+        hint = _NO_KEYWORD.get(unknown[0]) or did_you_mean(unknown[0], known, "{}=")
+        raise KeywordError(
+            f"{name}() got an unexpected keyword argument '{unknown[0]}'"
+            + (hint or f"; help(leakgauge.{name}) lists its keywords")
+        )
+    takes_session = "spark" in known
+    spark = args[0] if args else keywords.get("spark")
+    if len(args) > takes_session or not isinstance(spark, SparkSession | None):
+        first = next(keyword for keyword in known if keyword != "spark")
+        besides = "a SparkSession or None, and then " * takes_session
+        raise KeywordError(f"{name}() takes {besides}only keywords, such as {first}=")
+    needed = (keyword for keyword, own in known.items() if own.default is own.empty)
+    if missing := [f"{keyword}=" for keyword in needed if keyword not in keywords]:
+        raise KeywordError(f"{name}() needs {' and '.join(missing)}")
+
+
+def _entry(name: str, option: click.Parameter | None, written: Mapping[str, str]) -> str:
+    text = _HELP.get(name) or _help_of(option, written)
+    return "\n".join(
+        [
+            name,
+            *textwrap.wrap(
+                text, 88, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+            ),
+        ]
+    )
+
+
+def _help_of(option: Any, written: Mapping[str, str]) -> str:
+    text = FLAG.sub(
+        lambda flag: f"`{written.get(flag[0], flag[0]).removesuffix('=')}`", option.help
+    )
+    text = re.sub(r" +\[default: (.*)\]", r" By default \1.", _ON_REPEATS.sub("", text))
+    if names_input(option):
+        return f"{text} Takes {forms_of(option.name)}."
+    if isinstance(option.type, click.Choice):
+        return f"{text} Takes {' or '.join(map(repr, option.type.choices))}."
+    return f"{text} Takes one, or a list." if takes_several(option) else text

@@ -1,0 +1,179 @@
+"""From a function's keywords to its job's options, which check them as they check flags."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from typing import Any
+
+import click
+import pandas as pd
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import DataFrame, SparkSession
+
+from leakgauge.api.messages import KeywordError, did_you_mean, warn
+from leakgauge.api.results import Result
+from leakgauge.api.sessions import path_in
+from leakgauge.commands.job import InMemory, InputPath, Job, Numbers, as_default, takes_several
+from leakgauge.errors import InputError
+from leakgauge.graph.store import GraphStore
+from leakgauge.runs.storage import Location
+
+RESULTS = ("compare", "reconstruction")  # the keywords that take another result
+_NOT_TABLES = {
+    "graph": "a GraphStore or a store's path",
+    "hierarchies": "a folder's path",
+    "predicates": "a list of SQL conditions or a file's path",
+    "out": "a folder's path",
+    **dict.fromkeys(RESULTS, "a Result or a result folder's path"),
+}
+_FILE_NAME = re.compile(r"[\w~:-]*[./][\w~:./-]*")
+
+
+def names_input(option: click.Parameter) -> bool:
+    return isinstance(option.type, InputPath) or option.name in _NOT_TABLES
+
+
+def forms_of(name: str) -> str:
+    """What a keyword that names an input takes."""
+    return _NOT_TABLES.get(name, "a pandas or Spark DataFrame, or a path")
+
+
+def check_keywords(job: Job, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The job's checked options, for which Spark need not run. None stands for a default."""
+    command = job.command()
+    inputs: dict[str, str | InMemory] = {}
+    values: dict[str, Any] = {} if "out" in keywords else {"out": "unused"}
+    for option in command.params:
+        name = str(option.name)
+        if (value := keywords.get(name)) is None:
+            continue
+        if names_input(option):
+            inputs[name], values[name] = _input(name, value), "checked"
+        else:
+            values[name] = as_default(option, _plain(option, value))
+    try:
+        options = command.make_context(job.name, [], default_map=values).params | inputs
+    except click.BadParameter as error:
+        raise _refusal(job, error, keywords) from None
+    job.check(options)
+    return options
+
+
+def with_paths_for(
+    spark: SparkSession, job: Job, options: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options, with each path as this session must be given it."""
+    located = dict(options)
+    for name in (str(option.name) for option in job.command().params if names_input(option)):
+        given = keywords.get(name)
+        if name == "predicates" and isinstance(given, str) and not _names_file(spark, given):
+            located[name] = _conditions(given.splitlines())
+        elif isinstance(given, str | PathLike):
+            located[name] = path_in(spark, given)
+    return located
+
+
+def _input(name: str, value: Any) -> str | InMemory:
+    if isinstance(value, str | PathLike):
+        if not str(value):
+            raise KeywordError(f"{name}= is empty; give {forms_of(name)}")
+        return str(value)
+    if name == "graph" and isinstance(value, GraphStore):
+        return value.location.uri
+    if name in RESULTS and isinstance(value, Result):
+        summary = value.summary
+        return InMemory(summary, f"the {summary['job']} result of {summary['finished_at']}")
+    if isinstance(value, DataFrame | pd.DataFrame):
+        if name not in _NOT_TABLES:
+            library = "Spark" if isinstance(value, DataFrame) else "pandas"
+            return InMemory(value, f"a {library} DataFrame")
+    elif name == "predicates" and isinstance(value, Iterable):
+        lines = list(value)
+        if all(isinstance(line, str) for line in lines):
+            return _conditions(lines)
+    raise KeywordError(f"{name}= takes {forms_of(name)}, not {_kind(value)}{_remedy(name, value)}")
+
+
+def _conditions(lines: list[str]) -> InMemory:
+    return InMemory(lines, "a list of conditions")
+
+
+def _names_file(spark: SparkSession, text: str) -> bool:
+    """Text for `predicates` is the conditions themselves, unless it can only be meant as a path."""
+    if _FILE_NAME.fullmatch(text):
+        return True
+    try:
+        return "\n" not in text and Location.of(spark, path_in(spark, text)).exists()
+    except (InputError, Py4JJavaError):
+        return False
+
+
+def _kind(value: object) -> str:
+    library = type(value).__module__.partition(".")[0]
+    return f"a {'' if library == 'builtins' else f'{library} '}{type(value).__name__}"
+
+
+def _remedy(name: str, value: object) -> str:
+    if name in _NOT_TABLES:
+        return ""
+    ways = (way for way in ("to_spark", "to_pandas", "to_frame") if hasattr(type(value), way))
+    return next((f"; convert it with .{way}()" for way in ways), "")
+
+
+def _plain(option: click.Parameter, value: Any) -> Any:
+    """A value as a settings file would hold it: one thing, or a list."""
+    if _is_single(value):
+        return _single(option, value)
+    if not takes_several(option):
+        raise KeywordError(f"{option.name}= takes one value, not {_kind(value)}")
+    if isinstance(value, Mapping):
+        return list(_pairs(value))
+    parts = _listed(value)
+    if option.name == "crosstab":
+        _warn_of_flat_tables(parts)
+    return [_single(option, part) if _is_single(part) else _listed(part) for part in parts]
+
+
+def _is_single(value: object) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+
+
+def _single(option: click.Parameter, value: Any) -> Any:
+    """1e4 will do where a whole number is due."""
+    counts = isinstance(option.type, click.types.IntParamType | Numbers)
+    return int(value) if counts and isinstance(value, float) and value.is_integer() else value
+
+
+def _listed(values: Iterable[Any]) -> list[Any]:
+    """A set's order changes from one process to the next, and a result must not."""
+    return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)
+
+
+def _pairs(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _pairs(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}={value}"
+
+
+def _warn_of_flat_tables(tables: list[Any]) -> None:
+    """Tables of one column each give away less than the one table that may have been meant."""
+    if len(tables) > 1 and all(isinstance(own, str) and "," not in own for own in tables):
+        warn(
+            f"crosstab={tables} audits {len(tables)} tables of one column each. For one table of "
+            f"all these columns, give crosstab={[tables]}."
+        )
+
+
+def _refusal(job: Job, error: click.BadParameter, keywords: Mapping[str, Any]) -> KeywordError:
+    option = error.param
+    if option is None:
+        return KeywordError(error.message)
+    if isinstance(error, click.MissingParameter):
+        return KeywordError(f"{job.name}() needs {option.name}=")
+    choices = option.type.choices if isinstance(option.type, click.Choice) else ()
+    hint = did_you_mean(str(keywords.get(str(option.name))), map(str, choices), "{!r}")
+    return KeywordError(f"{option.name}= has a wrong value: {error.message.rstrip('.')}{hint}")

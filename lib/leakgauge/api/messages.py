@@ -1,0 +1,58 @@
+"""Errors and warnings in the terms of a Python caller, who gives keywords and not flags."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from leakgauge.errors import InputError
+
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+
+
+class KeywordError(InputError, TypeError):
+    """A keyword that is unknown or missing, or a value of the wrong kind."""
+
+
+def did_you_mean(word: str, known: Iterable[str], form: str) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f"; did you mean {form.format(close[0])}?" if close else ""
+
+
+def spellings(options: Iterable[click.Parameter]) -> dict[str, str]:
+    """How each flag is written in Python."""
+    written: dict[str, str] = {}
+    for option in options:
+        is_switch = bool(option.secondary_opts)
+        written |= dict.fromkeys(option.opts, f"{option.name}={'True' * is_switch}")
+        written |= dict.fromkeys(option.secondary_opts, f"{option.name}=False")
+    return written
+
+
+@contextmanager
+def explaining_flags(written: Mapping[str, str]) -> Iterator[None]:
+    """Messages are shared with the command, so add how the flags that one names are written."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        if flags := [flag for flag in dict.fromkeys(FLAG.findall(message)) if flag in written]:
+            pairs = ", ".join(f"{flag} is {written[flag]}" for flag in flags)
+            error.args = (f"{message} (In Python, {pairs})",)
+        raise
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("leakgauge."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,0 +1,104 @@
+"""Writing a function's result as the folder that its command would have written."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from leakgauge.api.messages import warn
+from leakgauge.commands.comparison import Summary
+from leakgauge.commands.identity import InputFiles, default_settings
+from leakgauge.commands.job import Job, Outcome
+from leakgauge.commands.releasing import RELEASE, REPLACED, SPENT_TWICE
+from leakgauge.commands.summaries import write_summary
+from leakgauge.errors import InputError
+from leakgauge.runs import results
+from leakgauge.runs.inventory import losses, take_inventory
+from leakgauge.runs.lease import Lease
+from leakgauge.runs.results import Identity, ResultFolder
+from leakgauge.runs.soundness import LOG, SUMMARY
+from leakgauge.runs.storage import Location
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """A finished run whose tables lie in a scratch folder, and whose report is not drawn yet."""
+
+    job: Job
+    identity: Identity  # of the inputs as they were when it ran
+    input_files: InputFiles
+    summary: Summary
+    outcome: Outcome
+    scratch: Location
+    files: dict[str, int]  # the inventory of the scratch folder
+    log: str
+
+    def read_summary(self) -> Summary:
+        """A copy, as summary.json would give it."""
+        summary: Summary = json.loads(json.dumps(self.summary))
+        return summary
+
+    def save(self, out: Location, overwrite: bool) -> None:
+        folder = ResultFolder(out)
+        self._check_scratch(out)
+        results.check_apart(out, self.input_files)
+        folder.check_ours()
+        if not folder.work.exists() and self._is_in(folder):
+            return
+        is_new = not out.exists()
+        try:
+            with Lease(out) as lease:
+                folder.move_up()
+                if not self._is_in(folder):
+                    self._begin(folder, overwrite)
+                    self._stage(folder, lease)
+                    folder.publish(self.identity)
+        finally:
+            if is_new:
+                out.delete_if_empty()
+
+    def _check_scratch(self, out: Location) -> None:
+        if not self.scratch.exists() or any(losses(self.files, take_inventory(self.scratch))):
+            raise InputError(
+                "this result was closed, or its scratch files were removed, so its tables are "
+                "gone. Call the function again, and save the result before you close it."
+            )
+        if f"{out.resolved}/".startswith(f"{self.scratch.resolved}/"):
+            raise InputError(f"{out} would go with the result's scratch files; choose another")
+
+    def _is_in(self, folder: ResultFolder) -> bool:
+        """Whether the folder holds this result, or a sound one of the same files and settings."""
+        if not folder.is_finished_by(self.identity, default_settings(self.job), overwrite=True):
+            return False
+        ours, theirs = self.read_summary(), (folder.out / SUMMARY).read_json() or {}
+        keys = ["verdict", "risk", "comparison"]
+        if ours.get("release") or theirs.get("release"):  # which each call draws anew
+            keys += ["release", "finished_at", "timings"]
+        return all(ours.get(key) == theirs.get(key) for key in keys)
+
+    def _begin(self, folder: ResultFolder, overwrite: bool) -> None:
+        if not folder.begin(self.identity, default_settings(self.job), overwrite) and not overwrite:
+            raise InputError(
+                f"{folder.out} holds another result of the same files and settings, or a damaged "
+                "one; add --overwrite to replace it, or choose another --out"
+            )
+        folder.start_afresh(self.identity)  # what a stopped command has left is no part of this
+
+    def _stage(self, folder: ResultFolder, lease: Lease) -> None:
+        summary = self.read_summary()
+        if (folder.out / RELEASE).exists():
+            warn(f"This deletes the release in {folder.out}. {SPENT_TWICE}")
+            if summary.get("release"):
+                summary["warnings"].append(REPLACED)
+        try:
+            folder.staged.make_folder()
+            for entry in self.scratch.entries():
+                entry.location.copy_to(folder.staged / entry.location.name)
+            write_summary(summary, self.outcome, folder.staged)
+            if not summary["settings"].get("summary_only"):
+                (folder.staged / LOG).write_bytes(self.log.encode())
+        except BaseException:
+            lease.confirm()
+            folder.discard_work()
+            raise
+        lease.confirm()

@@ -1,0 +1,62 @@
+"""The SparkSession in which a function runs."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from leakgauge.errors import InputError
+from leakgauge.graph.store import GraphStore
+from leakgauge.runs.installation import check_java, graphframes_jars
+from leakgauge.runs.notebook import session
+from leakgauge.runs.storage import Location, skip_local_checksums
+from leakgauge.runs.submission import default_properties
+
+
+def local_session() -> SparkSession:
+    """A local session with the GraphFrames jars and the jobs' Spark properties."""
+    check_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    jars = ",".join(jar.as_uri() for jar in graphframes_jars())
+    properties: dict[str, Any] = default_properties("local")
+    # Spark would warn of every CSV header and every large row group.
+    properties |= {"spark.jars": jars, "spark.log.level": "ERROR"}
+    spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
+    skip_local_checksums(spark)
+    return spark
+
+
+def session_for(*given: object) -> SparkSession:
+    """That of the first argument that has one. Otherwise the running session, or a new one."""
+    spark = next(filter(None, map(_session_of, given)), None) or session()
+    if type(spark).__module__.startswith("pyspark.sql.connect"):
+        raise InputError("leakgauge needs a classic SparkSession, and this one is Spark Connect's")
+    if spark.sparkContext._jsc is None:
+        raise InputError(
+            "the SparkSession of this data has been stopped; make the data again in a running one"
+        )
+    return spark
+
+
+def _session_of(given: object) -> SparkSession | None:
+    if isinstance(given, DataFrame):
+        return given.sparkSession
+    if isinstance(given, GraphStore):
+        return given.location.spark
+    return given if isinstance(given, SparkSession) else None
+
+
+def path_in(spark: SparkSession, path: object) -> str:
+    """A path for Spark, whose Java knows nothing of ~ and stays in the folder where it started."""
+    text = os.path.expanduser(path if isinstance(path, PathLike) else str(path))  # noqa: PTH111
+    is_relative = text and not re.match(r"/|[\w+.-]+:/|file:", text)
+    if is_relative and Location.of(spark, ".").is_local:
+        return str(Path.cwd() / text)
+    return text
