@@ -93,7 +93,7 @@ def test_marks_among_the_secrets_keep_it_from_passing_until_they_are_named(audit
     options = "--sensitive=diagnosis", "--max-risk=0.1"
     code, summary = audit(*options, table=table)
     assert code == 4
-    assert "add --missing '.a,NA'" in summary["warnings"][0]
+    assert "add --missing .a,NA;" in summary["warnings"][0]
     assert "only in upper and lower case" in summary["warnings"][1]
     assert audit(*options, "--missing=.a,NA", table=table)[1]["risk"]["estimate"] == 0.2
 
@@ -106,6 +106,6 @@ def test_lost_zeros_keep_it_from_passing_until_they_are_ignored(audit):
     frames = {"table": pairs(), "auxiliary": pairs(zip=["00000", "00000", *np.arange(2, 20) // 2])}
     code, summary = audit("--max-risk=0.1", **frames)
     assert (code, summary["linkage"]["unmatched"]) == (4, 18)
-    assert "--ignore-zeros 'zip'" in summary["warnings"][0]
+    assert "--ignore-zeros zip," in summary["warnings"][0]
     code, summary = audit("--max-risk=0.1", "--ignore-zeros=zip", **frames)
     assert (code, summary["linkage"]["unmatched"]) == (0, 0)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
+from leakgauge.tables.head import Head
 from leakgauge.tables.layout import detect_layout
 from leakgauge.tables.schema import ATTRIBUTES, EDGES, ReadOptions
 
@@ -24,7 +25,9 @@ def test_columns_are_found_however_a_file_is_saved(
     text = io.StringIO()
     rows = [["An export"]] * titles + [header, ["a", "b", "c", "d"], row]
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
-    layout = detect_layout(text.getvalue().encode(encoding), ATTRIBUTES, ReadOptions(), "file")
+    layout = detect_layout(
+        Head(text.getvalue().encode(encoding)), ATTRIBUTES, ReadOptions(), "file"
+    )
     assert (layout.delimiter, layout.lines_above, layout.width) == (delimiter, titles, 4)
     assert all(header[at].strip().lower() == name for name, at in layout.positions)
 
@@ -34,7 +37,7 @@ def test_columns_are_found_however_a_file_is_saved(
 )
 def test_any_bytes_give_a_layout_or_a_message(content, schema):
     try:
-        layout = detect_layout(content, schema, ReadOptions(), "the file")
+        layout = detect_layout(Head(content), schema, ReadOptions(), "the file")
         assert layout is None or layout.width >= 2
     except InputError as error:
         assert "the file" in str(error)  # noqa: PT017
@@ -53,13 +56,15 @@ def test_any_bytes_give_a_layout_or_a_message(content, schema):
     ],
 )
 def test_an_edge_lists_first_line(content, has_header):
-    layout = detect_layout(content.encode(), EDGES, ReadOptions(), "file")
-    assert (layout.header is not None, layout.lines_above) == (has_header, 0)
+    layout = detect_layout(Head(content.encode()), EDGES, ReadOptions(), "file")
+    assert (layout.has_header, layout.lines_above) == (has_header, 0)
 
 
 def test_a_first_line_that_could_be_either_needs_the_option():
     with pytest.raises(InputError, match="--edges-header"):
-        detect_layout(b"ann,bob\ncy,di\n", EDGES, ReadOptions(), "file")
+        detect_layout(Head(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(), "file")
     for choice in (True, False):
-        layout = detect_layout(b"ann,bob\ncy,di\n", EDGES, ReadOptions(edges_header=choice), "file")
-        assert (layout.header is not None) == choice
+        layout = detect_layout(
+            Head(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(edges_header=choice), "file"
+        )
+        assert (layout.has_header) == choice

@@ -82,7 +82,7 @@ def test_an_index_is_no_attribute(index):
         (PROFILES, ",user", "no named column beside 'user'"),
         (PROFILES, "id,role", "no column 'user'.*--columns profiles.user="),
         (PROFILES, "user,attribute,value", "as --attributes"),
-        (PROFILES, ",".join(["user", *map(str, range(MAX_ATTRIBUTES + 1))]), "limit of 1,000"),
+        (PROFILES, ",".join(["user", *map(str, range(MAX_ATTRIBUTES + 1))]), "limit of 5,000"),
         (ATTRIBUTES, "user,age,city", "as --profiles"),
     ],
     ids=["twice", "alone", "no user", "long", "too many", "wide"],

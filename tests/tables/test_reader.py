@@ -5,7 +5,7 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.runs.workspace import sql_settings
-from leakgauge.tables import reader
+from leakgauge.tables import text_tables
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, TRUTH, ReadOptions
 
@@ -21,9 +21,9 @@ def read(spark, workspace, tmp_path):
                 content if isinstance(content, bytes) else content.encode()
             )
         table = open_table(spark, str(tmp_path / name), schema, ReadOptions(**options))
-        frame, count = table.load(workspace)
-        rows = sorted(map(tuple, frame.collect()), key=str)
-        assert count == len(rows)
+        checked = table.load(workspace)
+        rows = sorted(map(tuple, checked.frame.collect()), key=str)
+        assert checked.count == len(rows)
         return rows
 
     return read
@@ -52,7 +52,7 @@ def test_forms_of_one_table(read, form):
 @pytest.fixture
 def in_parts(spark, monkeypatch):
     """Every file counts as large, and is cut into parts of a few lines."""
-    monkeypatch.setattr(reader, "LEAST_SHARED_BYTES", 1)
+    monkeypatch.setattr(text_tables, "LEAST_SHARED_BYTES", 1)
     with sql_settings(spark, {"spark.sql.files.maxPartitionBytes": "32"}):
         yield
 
@@ -118,7 +118,7 @@ def test_a_user_named_like_the_header_is_kept(read):
         ),
         ("user;item;value\na;b;1.234,5\n", {"decimal": "comma"}, ("a", "b", 1234.5)),
         ('user,item,value\na,b,"1,234"\n', {"decimal": "point"}, ("a", "b", 1234.0)),
-        ("user,item,value\nNA,b,NA\n", {"missing": ("NA",)}, ("NA", "b", None)),
+        ("user,item,value\na,b,NA\n", {"missing": ("NA",)}, ("a", "b", None)),
         ("user:item\na:b\n", {"delimiter": ":"}, ("a", "b", None)),
     ],
 )

@@ -23,8 +23,8 @@ from leakgauge.graph.pregel import pregel_step
 from leakgauge.graph.propagation import Step, product_step
 from leakgauge.graph.store import GraphStore, load_graph, save_graph
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table, doubts_of
 from leakgauge.tables.schema import quoted
+from leakgauge.tables.table import Table, doubts_of, notes_of
 
 if TYPE_CHECKING:
     from leakgauge.attributes.settings import InferSettings
@@ -64,7 +64,7 @@ class Loaded:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.graph.warnings, *doubts_of(self.targets)]
+        return [*self.graph.warnings, *doubts_of(self.targets), *notes_of(self.targets)]
 
 
 def load(

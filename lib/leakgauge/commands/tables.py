@@ -2,28 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
-from leakgauge.commands.job import InputPath, Names, Options, Run, option, switch
+from leakgauge.commands.job import Columns, InputPath, Options, Run, option, switch
 from leakgauge.errors import InputError
 from leakgauge.tables.reader import Table, open_table
-from leakgauge.tables.schema import ReadOptions, Schema
+from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema
+
+_DELIMITERS = {"tab": "\t", "space": WHITESPACE, r"\s+": WHITESPACE, "comma": ",", "semicolon": ";"}
+_ESCAPES = {"quote": "quote", '"': "quote", "backslash": "backslash", "\\": "backslash"}
+
+
+def _delimiter(text: str) -> str:
+    """Cells are trimmed, so the spaces around a longer delimiter are no part of it."""
+    text = _DELIMITERS.get(text, text.replace(r"\t", "\t"))
+    return text if len(text) <= 1 else text.strip(" \t") or WHITESPACE
+
+
+def _escape(text: str) -> str:
+    if text not in _ESCAPES:
+        raise InputError(f"--escape takes quote or backslash, not {text!r}")
+    return _ESCAPES[text]
+
+
+def _rows(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise InputError(f"--skip-rows takes N or TABLE=N, where N is a number; not {text!r}")
+    return int(text)
+
+
+# The options that may differ from table to table, and how each one's text is read.
+_BY_TABLE: dict[str, Callable[[str], object]] = {
+    "encoding": str,
+    "delimiter": _delimiter,
+    "escape": _escape,
+    "skip_rows": _rows,
+    "sheet": str,
+}
+
+
+def _one_or_several(_: click.Context, __: click.Parameter, given: Sequence[str]) -> object:
+    """A result's settings hold a lone value as text, and several as a list."""
+    return list(given) if len(given) > 1 else next(iter(given), None)
+
+
+def _by_table(flag: str, help: str, value: str) -> click.Option:
+    return option(flag, help, multiple=True, callback=_one_or_several, metavar=f"[TABLE=]{value}")
+
 
 TEXT_OPTIONS = (
-    option(
-        "--columns",
-        "Your names for columns: src=follower,targets.user=id.",
-        type=Names(),
-        metavar="OURS=YOURS,...",
+    Columns("--columns", "Your names for columns, as in src=follower,targets.user=id."),
+    Columns(
+        "--no-header",
+        "Tables that have no header. --columns then takes positions from 1, as in user=2.",
     ),
-    option(
+    _by_table("--skip-rows", "Skip a text file's or sheet's first rows, but not its header.", "N"),
+    _by_table("--sheet", "The sheet of a workbook that has several.", "NAME"),
+    _by_table(
         "--encoding",
         "Of text files, such as windows-1252. By default UTF-8, or UTF-16 with its mark.",
+        "NAME",
     ),
-    option("--delimiter", "Of text files: one character, or tab. By default told from the header."),
-    option("--missing", "Texts that mean no value, such as NA,NULL.", type=Names()),
+    _by_table(
+        "--delimiter",
+        "Of text files, such as tab, space or ::. By default told from the file.",
+        "TEXT",
+    ),
+    _by_table(
+        "--escape", "What precedes a quote within quotes: quote (the default) or backslash.", "MARK"
+    ),
+    Columns("--missing", "Texts that mean no value, such as NA,NULL."),
 )
 READ_OPTIONS = (
     *TEXT_OPTIONS,
@@ -58,35 +111,65 @@ def table_option(schema: Schema, help: str, required: bool = False) -> click.Opt
 
 
 def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
+    tables, headless = [schema.name for schema in schemas], options["no_header"] or ()
+    if unknown := [name for name in headless if name not in tables]:
+        raise InputError(f"--no-header takes some of {', '.join(tables)}; not {unknown[0]!r}")
+    if "edges" in headless and options.get("edges_header"):
+        raise InputError("--edges-header and --no-header edges contradict each other")
+    shared: dict[str, Any] = {}
+    by_table: dict[str, dict[str, Any]] = defaultdict(dict)
+    for table in headless:
+        by_table[table]["no_header"] = True
+    for name, read in _BY_TABLE.items():
+        given = [] if options[name] is None else options[name]
+        for text in given if isinstance(given, list) else [given]:
+            table, sign, value = text.partition("=")
+            if sign and table in tables:
+                by_table[table][name] = read(value)
+            else:
+                shared[name] = read(text)
+    found = ReadOptions(
+        _columns(options["columns"] or (), schemas, headless),
+        decimal=options.get("decimal"),
+        edges_header=options.get("edges_header"),
+        missing=tuple(options["missing"] or ()),
+        by_table=dict(by_table),
+        **shared,
+    )
+    for schema in schemas:
+        found.of(schema)  # which checks them
+    return found
+
+
+def _columns(
+    pairs: Sequence[str], schemas: Sequence[Schema], headless: Sequence[str]
+) -> dict[str, str]:
     known = {
-        prefix + column.label
+        prefix + column.label: column
         for schema in schemas
         for column in schema.columns
         for prefix in ("", f"{schema.name}.")
     }
-    columns, tables = {}, [schema.name for schema in schemas]
-    for pair in options["columns"] or ():
-        ours, _, theirs = (part.strip() for part in pair.partition("="))
-        if ours not in known or not theirs:
-            names = ", ".join(
-                sorted(name for name in known if name.partition(".")[0] not in tables)
-            )
+    optional = {
+        prefix + column.label
+        for schema in schemas
+        for column in schema.columns
+        if column.optional
+        for prefix in ("", f"{schema.name}.")
+    }
+    columns = {}
+    for pair in pairs:
+        ours, sign, theirs = (part.strip() for part in pair.partition("="))
+        # In a table without a header, any column may be given a name.
+        is_known = ours in known or ("." in ours and ours.partition(".")[0] in headless)
+        if not (is_known and sign and (theirs or ours in optional)):
+            names = sorted({column.label for column in known.values()})
             raise InputError(
-                f"--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of "
-                f"{names}; not '{pair}'"
+                "--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of "
+                f"{', '.join(names)}; not '{pair}'"
             )
         columns[ours] = theirs
-    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(
-        options["delimiter"], options["delimiter"]
-    )
-    return ReadOptions(
-        columns,
-        options["encoding"],
-        delimiter,
-        options.get("decimal"),
-        options.get("edges_header"),
-        tuple(options["missing"] or ()),
-    )
+    return columns
 
 
 def open_given(run: Run, schemas: Sequence[Schema]) -> dict[str, Table]:

@@ -22,7 +22,7 @@ from leakgauge.errors import InputError
 from leakgauge.levels import JudgedBits, over_levels
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace, shuffles_for
-from leakgauge.tables.reader import Table, doubts_of
+from leakgauge.tables.table import Table, doubts_of, notes_of
 
 # A simulated release is drawn again until the luck of its noise is this small, within limits.
 TOLERABLE_LUCK = 0.02
@@ -66,16 +66,18 @@ def recover(
 ) -> Recovery:
     """Decode the given counts, or those that the truth gives under each defense."""
     settings.check_tables(counts is not None, truth is not None)
-    pushed, rows = pushes.load(workspace)
-    published = counts.load(workspace)[0] if counts else None
+    of_pushes = pushes.load(workspace)
+    of_counts, of_truth = (table.load(workspace) if table else None for table in (counts, truth))
+    pushed, rows = of_pushes.frame, of_pushes.count
+    published = of_counts.frame if of_counts else None
     with shuffles_for(workspace.spark, rows):
         refuse_early(pushed, rows, published, settings)
         log = logs.number_log(pushed, rows, published, workspace)
         users, bits, totals = log.pushes.users, None, dict(log.counts)
-        if truth:
-            bits, matched = logs.match_truth(log, truth.load(workspace)[0], not counts, workspace)
+        if of_truth:
+            bits, matched = logs.match_truth(log, of_truth.frame, not counts, workspace)
             totals |= matched
-        doubts, luck = doubts_of(pushes, counts, truth), 0.0
+        doubts, luck = doubts_of(of_pushes, of_counts, of_truth), 0.0
         costs: Sequence[float | None] = [None]
         accountant = Accountant(int(log.pushes.user_degrees.degrees[-1]), settings.delta)
         if published is not None:
@@ -147,6 +149,7 @@ def recover(
             *doubts,
             *caveats.remarks(totals),
             *release_warnings(written),
+            *notes_of(of_pushes, of_counts, of_truth),
         ],
         rare_value=rare_value_of(cases[0]),
         decoder=settings.decoder,

@@ -74,6 +74,7 @@ class Rows:
     count: int
     headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
     doubts: tuple[str, ...] = ()  # about the files that it was read from
+    notes: tuple[str, ...] = ()  # lesser warnings, of the columns and lines that were left out
 
 
 @dataclass(frozen=True)

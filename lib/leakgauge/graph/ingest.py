@@ -21,8 +21,8 @@ from leakgauge.graph.numbering import Coded, code_names, ids_of, number_names, s
 from leakgauge.graph.spectral import spectral_radius
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.checks import LARGEST_NUMBER
-from leakgauge.tables.reader import Table, doubts_of, save_together
 from leakgauge.tables.schema import quoted
+from leakgauge.tables.table import Table, doubts_of, notes_of, save_together
 
 log = logging.getLogger("leakgauge")
 
@@ -124,7 +124,7 @@ def build_graph(
         users.count, items=items.count, spectral_radius=radius, chunk_rows=cut.chunk_rows, **sizes
     )
     of_files = tuple(doubts_of(*tables))
-    warnings = (*of_files, *_warnings(counts, shape.linked_users), *doubts)
+    warnings = (*of_files, *_warnings(counts, shape.linked_users), *doubts, *notes_of(*tables))
     links = Links(shape, friends, behaviors, follows, followers)
     return Graph(
         links, user_names, item_names, attributes, counts, warnings, first_shares, of_files

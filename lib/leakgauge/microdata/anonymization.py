@@ -25,7 +25,9 @@ from leakgauge.microdata.reidentification import Reidentification, measure
 from leakgauge.microdata.settings import ReidentifySettings, column_name, names_of
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import open_frame
+from leakgauge.tables.schema import ReadOptions
+from leakgauge.tables.table import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +76,11 @@ def anonymize(
     found = Anonymization(
         risk=None,
         trusted=before.trusted,
-        warnings=[*before.doubts, *caveats.of_input(table, files, list(hierarchies.values()))],
+        warnings=[
+            *before.doubts,
+            *caveats.of_input(table, files, list(hierarchies.values())),
+            *cells.saved.notes,
+        ],
         k=settings.k,
         l=settings.l,
         recoding=settings.recoding,
@@ -165,7 +171,9 @@ def _audit_written(
     """As `reidentify` would, from nothing but the files."""
     schema = settings.schemas[0]
     columns = {own.label: _heading_of(source, own.name) for own in schema.columns}
-    table = Table.of(location.read_table(), schema, replace(source.options, columns=columns))
+    options = ReadOptions(columns, decimal=source.options.decimal, missing=source.options.missing)
+    table = open_frame(location.read_table(), schema, options)
+    table = replace(table, notes=())  # the kept columns have their own warnings
     return measure(*tidy_tables([table], workspace, codes=codes), settings, ranks_keys=False)
 
 

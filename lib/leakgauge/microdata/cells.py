@@ -2,6 +2,7 @@
 
 A missing cell equals other missing cells and nothing else. In a column that holds only numbers,
 3, 3.0 and 3e0 are equal. Leading zeros mark a code, so a column with 007 is compared as text.
+So are ids, unless all are whole numbers: 1.1 and 1.10 are two people, while 1 and 1.0 are one.
 """
 
 from __future__ import annotations
@@ -29,7 +30,9 @@ LEADING_ZEROS = r"^0+(\d)"
 _WHOLE = r"^(0|-?[1-9][0-9]*)$"
 _NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # which could hold thousands or decimals
-_EMPTY, _WHOLE_NUMBERS, _NUMBERS, _TEXT = range(4)
+_WHOLE_AS_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0+$"
+_LONGEST_NUMBER = 100  # characters; a longer one is a code, and may be past a float's range
+_EMPTY, _WHOLE_NUMBERS, _WHOLE_FLOATS, _NUMBERS, _TEXT = range(5)
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,13 @@ def tidy_tables(
 
     with engine.stage("find numbers") as stage:
         kinds = stage.reduce(kinds_in, lambda first, second: first | second, saved)
-        found = frozenset(name for name in kinds if kinds[name] in (_WHOLE_NUMBERS, _NUMBERS))
-        found = found.difference(codes)
-        respelt = [name for name in sorted(found) if kinds[name] == _NUMBERS]
+        ids = {own.name for table in tables for own in table.schema.columns if own.is_id}
+        found = frozenset(
+            name
+            for name in kinds
+            if _EMPTY < kinds[name] <= (_WHOLE_FLOATS if name in ids else _NUMBERS)
+        ).difference(codes)
+        respelt = [name for name in sorted(found) if kinds[name] > _WHOLE_NUMBERS]
         return engine, [TidyTable(rows, stage.map(tidy, [rows]), found, respelt) for rows in saved]
 
 
@@ -115,8 +122,14 @@ def _kind(cells: pa.ChunkedArray) -> int:
     def matching(pattern: str) -> int:
         return int(pc.match_substring_regex(texts, pattern).true_count)
 
-    if matching(_WHOLE) == len(texts):
-        return _WHOLE_NUMBERS if len(texts) else _EMPTY
+    if not len(texts):
+        return _EMPTY
+    if pc.max(pc.binary_length(texts)).as_py() > _LONGEST_NUMBER:
+        return _TEXT
+    if (whole := matching(_WHOLE)) == len(texts):
+        return _WHOLE_NUMBERS
+    if whole + matching(_WHOLE_AS_FLOAT) == len(texts):
+        return _WHOLE_FLOATS
     return _NUMBERS if matching(_NUMBER) == len(texts) and not matching(_GROUPED) else _TEXT
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
+from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, tidy_tables
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import Table
@@ -21,17 +23,21 @@ class Cells:
     frame: DataFrame
     rows: int
     numbers: frozenset[str]  # the columns that hold numbers
+    saved: Rows  # as the table was read
 
 
 def load_cells(tables: Sequence[Table], workspace: Workspace) -> list[Cells]:
     engine, tidied = tidy_tables(tables, workspace)
     loaded = []
     with engine.stage("tidy cells") as stage:
-        for table in tidied:
+        for given, table in zip(tables, tidied, strict=True):
             location, typed = workspace / f"{table.saved.name}-cells", table.saved.frame
             schema = pa.schema(dict.fromkeys(typed.columns, pa.string()))
             stage.save(lambda own: [own], table.batches, schema=schema, location=location)
-            loaded.append(Cells(location.read_table(typed.schema), table.rows, table.numbers))
+            headings = [column.label for column in given.schema.columns]
+            notes = *table.saved.notes, *misreads.of_numbers(stage, table, headings)
+            frame, saved = location.read_table(typed.schema), replace(table.saved, notes=notes)
+            loaded.append(Cells(frame, table.rows, table.numbers, saved))
     return loaded
 
 

@@ -26,7 +26,7 @@ from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 from leakgauge.statistics import Estimate, change, over_trials, share_over_trials, strongest, wilson
 from leakgauge.tables.checks import refuse_rows
-from leakgauge.tables.reader import Table, doubts_of
+from leakgauge.tables.table import Table, doubts_of, notes_of
 
 MAX_MEMBERS = 100_000
 MAX_LEVELS = 100
@@ -108,7 +108,7 @@ def trace_members(
         raise InputError("the population has no non-members to measure false positives on")
 
     fpr = settings.fpr or 1 / (10 * inside.rows)
-    people, doubts = members + others, doubts_of(table, population)
+    people, doubts = members + others, doubts_of(inside.saved, everyone.saved)
     own, predicates = None, None
     if settings.crosstab or conditions is not None:
         own = OwnCounts.of(workspace.spark, classes, everyone.numbers, people, conditions, settings)
@@ -143,7 +143,11 @@ def trace_members(
     return Membership(
         risk=worst_risk(levels),
         trusted=not doubts,
-        warnings=[*doubts, *_warnings(levels, int(others.sum()), look_alikes, fpr)],
+        warnings=[
+            *doubts,
+            *_warnings(levels, int(others.sum()), look_alikes, fpr),
+            *notes_of(inside.saved, everyone.saved),
+        ],
         levels=levels,
         members=inside.rows,
         non_members=int(others.sum()),

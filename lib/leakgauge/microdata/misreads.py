@@ -12,9 +12,9 @@ from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import by_keys, summed
-from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable
-from leakgauge.microdata.settings import column_name
-from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted
+from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable, merged_spellings
+from leakgauge.microdata.settings import column_name, distinct, names_of
+from leakgauge.tables.schema import BITS, MISSING_MARKS, as_typed, quoted
 
 # Also those of Stata, SAS, spreadsheets and pandas.
 _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
@@ -35,6 +35,17 @@ def of_secrets(
             )
 
 
+def of_numbers(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Iterator[str]:
+    """Codes such as 250.1 and 250.10, which are one number."""
+    merged = merged_spellings(engine, table, names_of(headings))
+    for heading in distinct(headings):
+        if spellings := merged[column_name(heading)]:
+            yield (
+                f"In {heading!r}, {spellings:,} spellings were taken for the same number as "
+                "another, as 3.0 is for 3. If they are different codes, put a letter before each."
+            )
+
+
 def of_marks(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
     """Texts that usually mean no answer, in a column of secrets or of ids."""
 
@@ -48,7 +59,7 @@ def of_marks(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
     if found := sorted({mark for own in engine.ask(marks, table.batches) for mark in own}):
         yield (
             f"In {heading!r}, {quoted(found, NAMED_MARKS)} counted as a value. If that means "
-            f"no answer, add --missing '{','.join(found)}'; if not, give it a plainer name."
+            f"no answer, add {as_typed('--missing', *found)}; if not, give it a plainer name."
         )
 
 
@@ -82,7 +93,7 @@ def of_auxiliary(
             yield (
                 f"In {heading!r}, {found['zeros']:,} values of the auxiliary table match only "
                 "without leading zeros, which one of the tables seems to have lost. Add "
-                f"--ignore-zeros '{heading}', or restore them."
+                f"{as_typed('--ignore-zeros', heading)}, or restore them."
             )
         if found["case"]:
             yield (

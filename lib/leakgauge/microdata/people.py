@@ -20,6 +20,7 @@ from leakgauge.engines.tables import (
     with_size,
 )
 from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.keyless import Keyless
 
 PERSON = "person"
 
@@ -110,6 +111,7 @@ def count_exposed(
     visits: Tables | None,
     classes: Sequence[Tables],
     keys: Sequence[str],
+    keyless: Keyless,
     parts: int,
 ) -> Exposed:
     """`classes` has the classes with their sizes, and then with any one value of each secret."""
@@ -120,7 +122,8 @@ def count_exposed(
         for own in secrets:
             shown = own.filter(own.columns[-1].is_valid()).select(keys)
             has_one[inner_join(numbered, shown, keys)["at"].to_numpy()] = True
-        marked = sizes.append_column("alone", pc.equal(sizes["size"], 1))
+        is_alone = (sizes["size"].to_numpy() == 1) & ~keyless.marks(sizes)
+        marked = sizes.append_column("alone", pa.array(is_alone))
         return marked.append_column("has_one", pa.array(has_one))
 
     marked = engine.map(mark, *classes)

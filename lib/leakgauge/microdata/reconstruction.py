@@ -36,7 +36,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate, share_over_trials
-from leakgauge.tables.reader import Table, doubts_of
+from leakgauge.tables.table import Table, doubts_of, notes_of
 
 FEW_RARE_ROWS = 30
 REFINING_ROUNDS = 2
@@ -107,7 +107,8 @@ def reconstruct(
     run = Trials(
         inputs, given, queries, groupings, truth, pattern is not None, settings, accountant
     )
-    doubts = [*doubts_of(table, reference), *_doubts(secrets, predicates, settings)]
+    read = [own.saved for own in (cells, *others)]
+    doubts = [*doubts_of(*read), *_doubts(secrets, predicates, settings)]
     scorer = Scorer(truth, secrets.rare_value, settings, not doubts, accountant)
     levels = _sweep(run, scorer, defenses, secrets, out / "trials", estimates, workspace)
     is_limited = bool(given or settings.queries or settings.as_published)
@@ -140,6 +141,7 @@ def reconstruct(
             *doubts,
             *_warnings(levels, protection, secrets, predicates),
             *release_warnings(release),
+            *notes_of(*read),
         ],
         rows=rows,
         rare_value=secrets.rare_value,

@@ -39,7 +39,8 @@ def save_records(
         cells = [shown_cells(people[column_name(heading)]) for heading in given]
         risks = [1 / size, pa.nulls(len(size), pa.float64())]
         if chances:
-            risks[1] = np.take(list(chances.values()), np.searchsorted(list(chances), size))
+            places = np.searchsorted(list(chances), size)
+            risks[1] = np.take(list(chances.values()), places, mode="clip")
         yield pa.table([*cells, size, *risks, *(people[name] for name in of_survey)], schema=schema)
 
     engine.save(rows, records, schema=schema, location=location)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,11 @@ from leakgauge.microdata.cells import (
     MISSING,
     SUPPRESSED,
     TidyTable,
-    merged_spellings,
     tidy_tables,
 )
 from leakgauge.microdata.diversity import Diversity, measure_diversity
 from leakgauge.microdata.households import Households, measure_households
+from leakgauge.microdata.keyless import Keyless
 from leakgauge.microdata.keys import Exposure, count_values, describe_keys, rank_keys
 from leakgauge.microdata.linkage import Linkage, link, save_links
 from leakgauge.microdata.people import (
@@ -47,7 +48,7 @@ from leakgauge.microdata.weights import IndividualRisk, weigh_classes
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate
-from leakgauge.tables.reader import Table, doubts_of
+from leakgauge.tables.table import Table, doubts_of, notes_of
 
 SMALL_CLASSES = (2, 3, 5)
 
@@ -69,7 +70,10 @@ class MatchRisk:
 
 @dataclass(frozen=True, kw_only=True)
 class Reidentification(Judged):
-    """Where an id repeats, a person's rows in one class count as one, except in `rows`."""
+    """Where an id repeats, a person's rows in one class count as one, except in `rows`.
+
+    Rows whose keys are all suppressed are in no class.
+    """
 
     keys: list[str]
     rows: int
@@ -144,8 +148,9 @@ def measure(
             classes = count_by(stage, cells.batches, keys, parts)
         else:
             classes = count_classes(stage, visits, keys, parts)
-        sizes, marked = _count(stage, classes, keys)
-        merged = merged_spellings(stage, cells, keys)
+        keyless = Keyless.among(stage, classes, keys)
+        sizes, marked, without_keys = _count(stage, classes, keys, keyless)
+        merged = list(misreads.of_numbers(stage, cells, [*headings, *settings.sensitive]))
     rows = sum(size * count for size, count in sizes.items())
     model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
     chances = chances_by_size(sizes, rows, settings.sampling_fraction or 1, model)
@@ -153,11 +158,12 @@ def measure(
     exposing, helping, regions = list[Exposure](), list[Exposure](), list[Region]()
     if ranks_keys:
         with engine.stage("rank keys") as stage:
-            values = count_values(stage, classes, keys, parts)
+            known = stage.map(keyless.left_out, classes) if without_keys else classes
+            values = count_values(stage, known, keys, parts)
             ordered = cells.numbers.intersection(names_of(settings.ordered))
             described = describe_keys(stage, values, headings, ordered, rows)
             largest = settings.combination_size
-            exposing, helping = rank_keys(stage, classes, values, described, largest, parts)
+            exposing, helping = rank_keys(stage, known, values, described, largest, parts)
             regions = estimate_regions(stage, values, described, sizes, settings)
     secrets, by_class, linkage = {}, [classes], None
     if settings.sensitive:
@@ -173,7 +179,7 @@ def measure(
             shared_secrets(stage, cells.batches, classes, [*keys, secret], person, parts)
             for secret in (names_of(settings.sensitive) if visits else ())
         ]
-        exposed = count_exposed(stage, visits, [*by_class, *shared], keys, parts)
+        exposed = count_exposed(stage, visits, [*by_class, *shared], keys, keyless, parts)
         doubts += misreads.of_secrets(stage, cells, distinct(settings.sensitive), parts)
         for heading in distinct([settings.id if visits else None, settings.household]):
             doubts += misreads.of_marks(stage, cells, heading)
@@ -194,6 +200,8 @@ def measure(
     if out is not None:
         with engine.stage("save records") as stage:
             records = records or join(stage, cells.batches, classes, keys, parts)
+            if without_keys:
+                records = stage.map(partial(keyless.sized, people.count), records)
             by_size = dict(zip(sizes, chances, strict=True)) if chances else {}
             save_records(stage, records, by_size, settings, out / "records")
 
@@ -203,7 +211,10 @@ def measure(
         pairs = zip(sizes, chances, strict=True)
         marketer = sum(size * sizes[size] * chance for size, chance in pairs) / rows
     doubts += _doubts(people, cells.rows, secrets, linkage, households)
-    warnings = [*_warnings(marked, merged, settings, bool(chances), secrets, exposed)]
+    warnings = [
+        *merged,
+        *_warnings(marked, without_keys, settings, bool(chances), secrets, exposed),
+    ]
     warnings += _survey_warnings(individual, households, settings)
     for heading in distinct(settings.ordered):
         if column_name(heading) not in cells.numbers:
@@ -216,7 +227,7 @@ def measure(
     return Reidentification(
         risk=Estimate(risk, risk, risk),
         trusted=not doubts,
-        warnings=[*doubts, *warnings],
+        warnings=[*doubts, *warnings, *notes_of(*(own.saved for own in tables))],
         people=people.count,
         exposed=exposed,
         keys=list(headings),
@@ -255,20 +266,21 @@ def _refuse_repeated_ids(people: People, rows: int) -> None:
 
 
 def _count(
-    engine: Engine, classes: Tables, keys: Sequence[str]
-) -> tuple[dict[int, int], Counter[str]]:
-    """The classes of each size, and the rows that have each mark in some key."""
+    engine: Engine, classes: Tables, keys: Sequence[str], keyless: Keyless
+) -> tuple[dict[int, int], Counter[str], int]:
+    """The classes of each size; the rows that have each mark in some key; and those in no class."""
 
-    def count(own: pa.Table) -> tuple[Counter[int], Counter[str]]:
+    def count(own: pa.Table) -> tuple[Counter[int], Counter[str], int]:
         sizes, marked = own["size"].to_numpy(), Counter[str]()
         for mark in (MISSING, SUPPRESSED):
             marked[mark] = int(
                 sizes[np.any([pc.equal(own[key], mark) for key in keys], axis=0)].sum()
             )
-        return Counter(sizes.tolist()), marked
+        is_keyless = keyless.marks(own)
+        return Counter(sizes[~is_keyless].tolist()), marked, int(sizes[is_keyless].sum())
 
-    sizes, marked = zip(*engine.ask(count, classes), strict=True)
-    return dict(sorted(sum(sizes, Counter()).items())), sum(marked, Counter())
+    sizes, marked, without_keys = zip(*engine.ask(count, classes), strict=True)
+    return dict(sorted(sum(sizes, Counter()).items())), sum(marked, Counter()), sum(without_keys)
 
 
 def _under(k: int, sizes: uniqueness.Sizes) -> Under:
@@ -314,21 +326,22 @@ def _survey_warnings(
 
 def _warnings(
     marked: Mapping[str, int],
-    merged: Mapping[str, int],
+    without_keys: int,
     settings: ReidentifySettings,
     has_model: bool,
     secrets: Mapping[str, Diversity],
     exposed: Exposed,
 ) -> Iterator[str]:
-    for mark, what in [(MISSING, "a missing key"), (SUPPRESSED, "a key suppressed as *")]:
-        if marked[mark]:
-            yield f"{marked[mark]:,} rows have {what}, which counts as a value of its own."
-    for heading in distinct(settings.keys):
-        if spellings := merged.get(column_name(heading)):
-            yield (
-                f"In {heading!r}, {spellings:,} spellings were taken for the same number as "
-                "another, as 3.0 is for 3. If they are different codes, put a letter before each."
-            )
+    partly = marked[SUPPRESSED] - without_keys
+    for count, what in [(marked[MISSING], "a missing key"), (partly, "a key suppressed as *")]:
+        if count > 0:
+            yield f"{count:,} rows have {what}, which counts as a value of its own."
+    if without_keys:
+        yield (
+            f"{without_keys:,} rows have every key suppressed as *, so they are in no class and "
+            "are not unique. Someone who knows that a person is in the table, and finds no class "
+            "for them, can still tell that theirs is one of these rows."
+        )
     if settings.sampling_fraction not in (None, 1) and not has_model:
         yield (
             "Pitman's model cannot be fitted where no row or every row is unique. So the "

@@ -45,8 +45,11 @@ def names_of(headings: Sequence[str | None]) -> list[str]:
     return [column_name(heading) for heading in distinct(headings)]
 
 
-def _schema(name: str, *headings: str | None) -> Schema:
-    columns = (Column(column_name(h), may_be_empty=True, heading=h) for h in distinct(headings))
+def _schema(name: str, *headings: str | None, ids: Sequence[str | None] = ()) -> Schema:
+    columns = (
+        Column(column_name(own), may_be_empty=True, heading=own, is_id=not _is_among(own, headings))
+        for own in distinct([*headings, *ids])
+    )
     return Schema(name, tuple(columns), counts_repeats=name == "table")
 
 
@@ -107,12 +110,12 @@ class ReidentifySettings:
 
     @property
     def schemas(self) -> tuple[Schema, Schema]:
-        table = _schema("table", *self.keys, *self.sensitive, self.id, self.household)
+        table = _schema("table", *self.keys, *self.sensitive, ids=[self.id, self.household])
         if self.weights:
             name = column_name(self.weights)
             weights = Column(name, "number", heading=self.weights, may_be_negative=False)
             table = replace(table, columns=(*table.columns, weights))
-        return table, _schema("auxiliary", *self.keys, self.auxiliary_id)
+        return table, _schema("auxiliary", *self.keys, ids=[self.auxiliary_id])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,7 +228,7 @@ class ReconstructSettings(QuerySettings):
     @property
     def schemas(self) -> tuple[Schema, Schema]:
         columns = *self.public, self.secret
-        return _schema("table", *columns, self.id), _schema("reference", *columns)
+        return _schema("table", *columns, ids=[self.id]), _schema("reference", *columns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,8 +272,10 @@ class MembershipSettings(QuerySettings):
 
     @property
     def schemas(self) -> tuple[Schema, Schema]:
-        columns = *self.public, self.id
-        return _schema("table", *columns), _schema("population", *columns)
+        table, population = (
+            _schema(name, *self.public, ids=[self.id]) for name in ("table", "population")
+        )
+        return table, population
 
 
 def is_prime(number: int) -> bool:

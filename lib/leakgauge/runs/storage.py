@@ -30,6 +30,7 @@ DATES_AS_ARROW = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
 }
+_WILDCARD = re.compile(r"[\[\]{}*?\\]")
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Location:
     @property
     def pattern(self) -> str:
         """The URI for Spark's readers, which take brackets and stars for wildcards."""
-        return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.uri)
+        return _WILDCARD.sub(r"\\\g<0>", self.uri)
 
     def parents(self) -> Iterator[Location]:
         """The folders above it, the nearest first."""
@@ -108,7 +109,23 @@ class Location:
 
     def matches(self) -> list[Entry]:
         """What the path matches, taken as a wildcard pattern."""
-        return self._entries(self._system.globStatus(self._path) or [])
+        expander = getattr(jvm_of(self.spark), "org.apache.hadoop.fs.GlobExpander")
+        patterns = [Location.of(self.spark, own) for own in expander.expand(self.uri)]
+        found = {entry.location.uri: entry for own in patterns for entry in own._matches()}
+        return [found[uri] for uri in sorted(found)]
+
+    def _matches(self) -> list[Entry]:
+        """Hadoop's own globStatus fails in any folder that has a name with a colon."""
+        parent = next(self.parents(), None)
+        if parent is None or not _WILDCARD.search(self.uri):
+            return self._entries([self._system.getFileStatus(self._path)] if self.exists() else [])
+        accepted = getattr(jvm_of(self.spark), "org.apache.hadoop.fs.GlobFilter")(self.name)
+        folders = [entry.location for entry in parent._matches() if entry.is_folder]
+        return [
+            entry
+            for folder in folders
+            for entry in self._entries(self._system.listStatus(folder._path, accepted))
+        ]
 
     def files(self) -> list[Entry]:
         """Every file at or below the path."""
@@ -171,6 +188,13 @@ class Location:
         finally:
             stream.close()
 
+    def read_large(self, limit: int) -> bytes:
+        """The same by way of the driver's disk where it can, as py4j is slow with many bytes."""
+        if self.is_compressed():
+            return self.read_bytes(limit)
+        with self._on_disk() as path, Path(path).open("rb") as file:
+            return file.read(limit)
+
     def is_compressed(self) -> bool:
         return self._codec() is not None
 
@@ -210,10 +234,9 @@ class Location:
         text = json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False)
         self.write_bytes(f"{text}\n".encode())
 
-    def parquet_columns(self) -> list[str]:
-        """The columns of one Parquet file, from its footer."""
-        fields = self._footer().getFileMetaData().getSchema().getFields()
-        return [field.getName() for field in fields]
+    def parquet_schema(self) -> Any:
+        """The schema in one Parquet file's footer, as Java's MessageType."""
+        return self._footer().getFileMetaData().getSchema()
 
     def parquet_rows(self) -> int | None:
         """The rows of one Parquet file, or None if it has no sound footer."""

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import BITS, ReadOptions, Schema, match_columns, quoted
+from leakgauge.tables import remarks
+from leakgauge.tables.schema import BITS, ReadOptions, Schema, quoted
 from leakgauge.tables.schema import Column as SchemaColumn
 
 LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats
 EXAMPLES = 3
-NAME_ENCODING = "(name the file's encoding, such as --encoding windows-1252)"
+_KEEP_DIGITS = "Export the table again from its source, with the ids as text."
 
 _PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_ROUNDED = r"^-?\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"  # as a spreadsheet shows a long number
 
 
 @dataclass(frozen=True)
@@ -28,57 +28,18 @@ class Fault:
     applies: Column
     example: Column
     message: str
+    remedy: str = "Correct or remove such rows."
 
 
-def by_name(
-    frame: DataFrame,
-    schema: Schema,
-    options: ReadOptions,
-    source: str,
-    beside: Mapping[str, Column] | None = None,
-) -> DataFrame:
-    """The schema's columns of a typed table (Parquet, or a caller's own), as text or numbers.
-
-    `beside` adds columns, which know the table's own as _0, _1 and so on.
-    """
-    positions = match_columns(frame.columns, schema, options, source)
-    numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
-    cells, inexact = [cell.alias(name) for name, cell in (beside or {}).items()], []
-    for column in schema.columns:
-        if column.name not in positions or column.kind == "unread":
-            continue
-        field = numbered.schema[positions[column.name]]
-        cell = F.col(field.name)
-        if is_nested(field.dataType):
-            raise InputError(
-                f"column '{column.label}' of {source} holds {field.dataType.simpleString()}; give "
-                "one plain value a row"
-            )
-        text = as_text(cell, field.dataType) if column.kind == "text" else cell.cast("string")
-        is_id = column.kind == "text" and column.heading is None  # the others hold measurements
-        if is_id and isinstance(field.dataType, T.FloatType | T.DoubleType):
-            inexact.append(F.when(~_is_exact(cell, field.dataType), text))
-        is_number = column.kind == "number" and isinstance(field.dataType, T.NumericType)
-        cells.append((cell.cast("double") if is_number else text).alias(column.name))
-    return numbered.select(*cells, F.coalesce(*inexact, _no_text()).alias("_inexact"))
+def garbled(cells: Column) -> Fault:
+    """For an array of cells from a text file."""
+    found = F.filter(cells, lambda cell: cell.contains("\ufffd"))
+    return _unreadable(F.size(found) > 0, F.get(found, 0), "")
 
 
-def is_nested(kind: T.DataType) -> bool:
-    return isinstance(kind, T.ArrayType | T.MapType | T.StructType)
-
-
-def as_text(cell: Column, kind: T.DataType) -> Column:
-    """A typed cell as a text file would hold it."""
-    text = cell.cast("string")
-    if not isinstance(kind, T.FloatType | T.DoubleType):
-        return text
-    # pandas turns whole numbers into floats beside a gap: 7.0 is user 7, and NaN the gap.
-    whole = F.when(cell == F.floor(cell), cell.cast("long").cast("string"))
-    return F.when(~F.isnan(cell), F.coalesce(F.when(_is_exact(cell, kind), whole), text))
-
-
-def _is_exact(cell: Column, kind: T.DataType) -> Column:
-    return F.abs(cell) < (2**24 if isinstance(kind, T.FloatType) else 2**53)
+def _unreadable(applies: Column, example: Column, where: str) -> Fault:
+    remedy = "Name the file's encoding, such as --encoding windows-1252."
+    return Fault(applies, example, f"unreadable characters{where}", remedy)
 
 
 def _no_text() -> Column:
@@ -95,15 +56,22 @@ def parse(
     wanted = [column for column in schema.columns if column.kind != "unread"]
     texts = [column for column in wanted if (column.name, "double") not in raw.dtypes]
     rows = raw.withColumns({c.name: _trimmed(c.name, raw) for c in texts})
-    rows = rows.withColumns({c.name: F.when(F.col(c.name) != "", F.col(c.name)) for c in texts})
+    empty = ["", *options.missing]
+    rows = rows.withColumns(
+        {c.name: F.when(~F.col(c.name).isin(empty), F.col(c.name)) for c in texts}
+    )
     faults = []
     if "_malformed" in raw.columns:
         row = F.col("_malformed")
         message = "too few or too many fields, or an unclosed quote"
-        faults.append(Fault(row.isNotNull(), F.trim(row), message))
+        remedy = (
+            "Correct or remove such rows, and put any field that holds the separator in double "
+            "quotes."
+        )
+        faults.append(Fault(row.isNotNull(), F.trim(row), message, remedy))
     if "_inexact" in raw.columns:
-        message = "an id stored as a float too large to be exact (store ids as text)"
-        faults.append(Fault(F.col("_inexact").isNotNull(), F.col("_inexact"), message))
+        inexact, message = F.col("_inexact"), "an id stored as a float too large to be exact"
+        faults.append(Fault(inexact.isNotNull(), inexact, message, _KEEP_DIGITS))
     present = [column.name for column in wanted if column.name in raw.columns]
     whole_row = F.concat_ws(
         ",", *(F.coalesce(F.col(name).cast("string"), F.lit("")) for name in present)
@@ -113,25 +81,28 @@ def parse(
     for column in wanted:
         text = F.col(column.name)
         if not column.may_be_empty:
-            faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.label}'"))
+            marks = " or one that --missing names" if options.missing else ""
+            faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.label}'{marks}"))
         if column not in texts:
             typed.append(text)
             faults.append(_not_finite(text, text.cast("string"), column.label))
             faults += _negative(text, text.cast("string"), column)
             continue
-        if column.may_be_empty and options.missing:
-            text = F.when(~text.isin(list(options.missing)), text)
+        if column.is_id:
+            message = f"a '{column.label}' that a spreadsheet has rounded, so that ids would merge"
+            faults.append(
+                Fault(text.contains("+") & text.rlike(_ROUNDED), text, message, _KEEP_DIGITS)
+            )
         if "_delimiter" in raw.columns:
-            message = f"unreadable characters in '{column.label}' {NAME_ENCODING}"
-            faults.append(Fault(text.contains("\ufffd"), text, message))
+            faults.append(_unreadable(text.contains("\ufffd"), text, f" in '{column.label}'"))
         if column.kind == "number":
             delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
             number, unclear = _number(text, delimiter, column.label, options)
             rows, number = rows.withColumn(f"_{column.name}", number), F.col(f"_{column.name}")
-            hint = (
-                "" if options.decimal else " (for grouped thousands, give --decimal point or comma)"
-            )
-            faults += [*unclear, _not_finite(number, text, column.label, hint)]
+            faults += [
+                *unclear,
+                _not_finite(number, text, column.label, _number_remedy(column, schema, options)),
+            ]
             faults += _negative(number, text, column)
             text = number
         elif column.kind == "bit":
@@ -141,7 +112,35 @@ def parse(
             faults.append(Fault(text.isNotNull() & bit.isNull(), text, message))
             text = bit
         typed.append(text.alias(column.name))
-    return rows, typed, faults
+    return _with_remarks(rows, wanted, whole_row), typed, faults
+
+
+def _with_remarks(rows: DataFrame, columns: list[SchemaColumn], whole_row: Column) -> DataFrame:
+    """Every table gets the `_remark` and `_line` that a text file has."""
+    ids = [F.col(own.name) for own in columns if own.is_id and not own.may_be_empty]
+    place = remarks.OF_ROWS.index(remarks.MARK_AS_ID)
+    marks = [F.when(own.isin(*remarks.ID_MARKS), place) for own in ids]
+    if "_remark" in rows.columns:
+        return rows.withColumn("_remark", F.coalesce("_remark", *marks))
+    remark = F.coalesce(*marks, F.lit(None).cast("int"))
+    return rows.withColumns({"_remark": remark, "_line": whole_row})
+
+
+def is_kept() -> Column:
+    """Whether a row with its `_remark` belongs to the table."""
+    kept = [at for at, remark in enumerate(remarks.OF_ROWS) if not remark.skips]
+    return F.col("_remark").isNull() | F.col("_remark").isin(kept)
+
+
+def _number_remedy(column: SchemaColumn, schema: Schema, options: ReadOptions) -> str:
+    remedies = ["Correct or remove such rows."]
+    if column.may_be_empty:
+        remedies.append("If a text means no value, name it with --missing.")
+    if not options.decimal:
+        remedies.append("For grouped thousands, give --decimal point or --decimal comma.")
+    if column.optional:
+        remedies.append(f"To ignore the column, give --columns {schema.name}.{column.label}=")
+    return " ".join(remedies)
 
 
 def _trimmed(name: str, raw: DataFrame) -> Column:
@@ -164,11 +163,9 @@ def _number(
         either = (text.contains(",") & text.rlike(grouped % ",")) | (
             (delimiter == ";") & text.rlike(grouped % r"\.")
         )
-        message = (
-            f"a '{name}' that could hold thousands or decimals (say which with --decimal point or "
-            "--decimal comma)"
-        )
-        faults.append(Fault(either, text, message))
+        message = f"a '{name}' that could hold thousands or decimals"
+        remedy = "Name the decimal mark with --decimal point or --decimal comma."
+        faults.append(Fault(either, text, message, remedy))
         pointed = F.replace(text, F.lit(","), F.lit("."))
     else:
         mark, group = (",", ".") if options.decimal == "comma" else (".", ",")
@@ -180,10 +177,10 @@ def _number(
     return F.when(pointed.rlike(_PLAIN_NUMBER), pointed.cast("double")), faults
 
 
-def _not_finite(number: Column, text: Column, name: str, hint: str = "") -> Fault:
+def _not_finite(number: Column, text: Column, name: str, remedy: str = Fault.remedy) -> Fault:
     usable = F.coalesce(F.abs(number) <= LARGEST_NUMBER, F.lit(False))
-    problem = f"a '{name}' that is not a finite number within ±{LARGEST_NUMBER:g}{hint}"
-    return Fault(~usable & text.isNotNull(), text, problem)
+    problem = f"a '{name}' that is not a finite number within ±{LARGEST_NUMBER:g}"
+    return Fault(~usable & text.isNotNull(), text, problem, remedy)
 
 
 def _negative(number: Column, text: Column, column: SchemaColumn) -> list[Fault]:
@@ -193,16 +190,16 @@ def _negative(number: Column, text: Column, column: SchemaColumn) -> list[Fault]
 
 
 def first_fault(faults: list[Fault]) -> Column:
-    """The number of a row's first fault, or null for a good row."""
+    """The number of a row's first fault, or null for a row that is good or skipped."""
     numbers = [F.when(fault.applies, number) for number, fault in enumerate(faults)]
-    return F.coalesce(*numbers, F.lit(None).cast("int"))
+    return F.when(is_kept(), F.coalesce(*numbers, F.lit(None).cast("int")))
 
 
 def refusal(raw: DataFrame, faults: list[Fault], source: str) -> InputError:
     """The error for a table with bad rows: how many of each kind, and the first examples."""
     marked = raw.withColumn("_fault", first_fault(faults)).where(F.col("_fault").isNotNull())
     file = F.col("_file") if "_file" in raw.columns else _no_text()
-    parts = []
+    parts, remedies = [], []
     for number, count in sorted(marked.groupBy("_fault").count().collect()):
         fault = faults[number]
         examples = marked.where(F.col("_fault") == number).select(fault.example, file)
@@ -211,7 +208,8 @@ def refusal(raw: DataFrame, faults: list[Fault], source: str) -> InputError:
         where = f" in {name}" if name and not source.endswith(name) else ""
         rows = "1 row has" if count == 1 else f"{count:,} rows have"
         parts.append(f"{rows} {fault.message}, such as {quoted([row[0] for row in found])}{where}")
-    return InputError(f"in {source}, {'; '.join(parts)}. Correct or remove such rows.")
+        remedies.append(fault.remedy)
+    return InputError(f"in {source}, {'; '.join(parts)}. {' '.join(dict.fromkeys(remedies))}")
 
 
 def refuse_rows(examples: DataFrame, problem: str, remedy: str) -> None:

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
 from leakgauge.tables import checks
-from leakgauge.tables.schema import (
-    INDEX_HEADING,
-    NO_HEADING,
-    ReadOptions,
-    Schema,
-    match_columns,
-    plain,
-    quoted,
-    refuse_repeats,
-)
+from leakgauge.tables.headings import refuse_repeats
+from leakgauge.tables.schema import INDEX_HEADING, NO_HEADING, Schema, plain, quoted
 
-MAX_COLUMNS = 1_000
+MAX_COLUMNS = 5_000
 PREFIX = "copy_"
 
 
@@ -39,7 +31,7 @@ class FileColumn:
 
 
 def file_columns(
-    headings: Sequence[str], schema: Schema, options: ReadOptions, source: str
+    headings: Sequence[str], positions: Mapping[str, int], schema: Schema, source: str
 ) -> list[FileColumn]:
     """One for each heading, if the schema copies any."""
     if not schema.copies_others:
@@ -49,9 +41,7 @@ def file_columns(
             f"{source} has {len(headings):,} columns, which is past the limit of {MAX_COLUMNS:,}"
         )
     known = {column.name: column for column in schema.columns}
-    roles = {
-        at: known[name] for name, at in match_columns(headings, schema, options, source).items()
-    }
+    roles = {at: known[name] for name, at in positions.items()}
     columns = []
     for at, heading in enumerate(headings):
         if role := roles.get(at):
@@ -73,29 +63,23 @@ def united(of_files: Sequence[Sequence[FileColumn]]) -> tuple[FileColumn, ...]:
     return tuple(first.values())
 
 
-def of_typed(frame: DataFrame, columns: Sequence[FileColumn], source: str) -> dict[str, Column]:
-    """The copies' cells, for `checks.by_name`. They keep their types."""
-    cells = {}
+def check_types(frame: DataFrame, columns: Sequence[FileColumn], source: str) -> None:
+    """The copies among a typed table's columns _0, _1 and so on keep their types."""
+    types = {field.name: field.dataType for field in frame.schema}
     for at, column in enumerate(columns):
-        if column.copy:
-            kind, cell = frame.schema[at].dataType, F.col(f"_{at}")
-            if not isinstance(kind, _PLAIN_TYPES):
-                raise InputError(
-                    f"column {quoted([column.heading])} of {source} holds {kind.simpleString()}, "
-                    "which a CSV file cannot. Turn it into text, or name it in --drop."
-                )
-            cells[column.copy] = cell.cast("string") if isinstance(kind, T.NullType) else cell
-    return cells
+        if column.copy and not isinstance(kind := types[f"_{at}"], _PLAIN_TYPES):
+            raise InputError(
+                f"column {quoted([column.heading])} of {source} holds {kind.simpleString()}, "
+                "which a CSV file cannot. Turn it into text, or name it in --drop."
+            )
 
 
-def checked(rows: DataFrame) -> tuple[list[Column], list[checks.Fault]]:
+def checked(rows: DataFrame) -> tuple[list[str], list[checks.Fault]]:
     """The copies among a table's columns, and their faults."""
-    cells = [F.col(name) for name in rows.columns if name.startswith(PREFIX)]
-    if not cells or "_delimiter" not in rows.columns:
-        return cells, []
-    garbled = F.filter(F.array(*cells), lambda cell: cell.contains("\ufffd"))
-    message = f"unreadable characters {checks.NAME_ENCODING}"
-    return cells, [checks.Fault(F.size(garbled) > 0, F.get(garbled, 0), message)]
+    names = [name for name in rows.columns if name.startswith(PREFIX)]
+    if not names or "_delimiter" not in rows.columns:
+        return names, []
+    return names, [checks.garbled(F.expr(f"array({', '.join(names)})"))]
 
 
 _PLAIN_TYPES = (
@@ -105,5 +89,4 @@ _PLAIN_TYPES = (
     T.DateType,
     T.TimestampType,
     T.TimestampNTZType,
-    T.NullType,
 )

@@ -11,16 +11,18 @@ import re
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
 from leakgauge.errors import InputError
-from leakgauge.runs.storage import PARQUET_MAGIC
-from leakgauge.tables.layout import HEAD_BYTES
-from leakgauge.tables.profiles import attribute_columns
-from leakgauge.tables.reader import group_by_layout
-from leakgauge.tables.schema import ReadOptions, Schema, match_columns
+from leakgauge.tables import formats, text_tables
+from leakgauge.tables.folders import is_hidden
+from leakgauge.tables.head import Head
+from leakgauge.tables.layout import detect_layout
+from leakgauge.tables.schema import ReadOptions, Schema
+from leakgauge.tables.selection import Selection
 
 MOST_FILES = 200  # of a folder
 SMALL_BYTES = 16 << 20
@@ -54,24 +56,36 @@ def is_small(paths: Sequence[Path]) -> bool:
 
 
 def check_headers(path: Path, schema: Schema, options: ReadOptions) -> None:
+    options = options.of(schema)
     with suppress(OSError, EOFError, zlib.error, pa.ArrowException):
         entries = sorted(path.iterdir()) if path.is_dir() else [path]
-        files = [file for file in entries if file.name[0] not in "_." and file.stat().st_size]
+        files = [file for file in entries if not is_hidden(file.name, file.is_dir())]
+        files = [file for file in files if file.stat().st_size]
         is_plain = all(file.is_file() and file.suffix not in _OTHER_CODECS for file in files)
         if not is_plain or not 0 < len(files) <= MOST_FILES:
             return
-        if _head(files[0]).startswith(PARQUET_MAGIC):
+        kind = formats.format_of(_first_bytes(files[0], formats.START_BYTES), files[0].name)
+        if kind is formats.PARQUET:
             from pyarrow import parquet
 
             names = [parquet.read_schema(file).names for file in files]
             if all(own == names[0] for own in names):
-                match_columns(names[0], schema, options, str(path))
-                if schema.wide:
-                    attribute_columns(names[0], options, str(path))
-        else:
-            group_by_layout(((file, _head(file)) for file in files), schema, options, str(path))
+                Selection.among(names[0], schema, options, str(path))
+        elif kind not in formats.READ_WHOLE:
+            _check_text(files, schema, options, str(path))
 
 
-def _head(path: Path) -> bytes:
+def _check_text(files: Sequence[Path], schema: Schema, options: ReadOptions, source: str) -> None:
+    layouts = []
+    for file in files:
+        if layout := detect_layout(
+            Head.read(partial(_first_bytes, file)), schema, options, str(file)
+        ):
+            text_tables.select(layout, schema, options, str(file))
+            layouts.append(layout)
+    text_tables.require_rows(layouts, schema, source)
+
+
+def _first_bytes(path: Path, size: int) -> bytes:
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        return file.read(HEAD_BYTES)
+        return file.read(size)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
-from leakgauge.tables.layout import HEAD_BYTES
+from leakgauge.tables.head import HEAD_BYTES
 from leakgauge.tables.schema import Schema, quoted
 
 NAMED_FILES = 3

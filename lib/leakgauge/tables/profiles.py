@@ -13,22 +13,19 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
-from leakgauge.tables import checks, text
-from leakgauge.tables.layout import Layout
+from leakgauge.tables import checks, typed
+from leakgauge.tables.headings import find_columns, match_columns, refuse_repeats
 from leakgauge.tables.schema import (
     ATTRIBUTES,
     INDEX_HEADING,
     NO_HEADING,
     PROFILES,
     ReadOptions,
-    find_columns,
-    match_columns,
     plain,
     quoted,
-    refuse_repeats,
 )
 
-MAX_ATTRIBUTES = 1_000
+MAX_ATTRIBUTES = 5_000
 
 
 def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str) -> dict[int, str]:
@@ -61,35 +58,28 @@ def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str
     return columns
 
 
-def text_attributes(
-    layouts: Sequence[Layout], options: ReadOptions, source: str
-) -> dict[Layout, dict[int, str]]:
-    """The attributes of text files. Where those differ in case, the first file's spelling holds."""
+def spelt_alike(of_files: Sequence[Mapping[int, str]]) -> list[dict[int, str]]:
+    """The attributes of files. Where those differ in case, the first file's spelling holds."""
     spellings: dict[str, str] = {}
-    return {
-        layout: {
-            at: spellings.setdefault(plain(name), name)
-            for at, name in attribute_columns(layout.header or (), options, source).items()
-        }
-        for layout in layouts
-    }
+    return [
+        {at: spellings.setdefault(plain(name), name) for at, name in own.items()}
+        for own in of_files
+    ]
 
 
-def of_text(rows: DataFrame, attributes: Mapping[int, str]) -> DataFrame:
-    """From what `read_text` gives."""
-    values = F.expr(f"array({', '.join(f'{text.FIELDS}[{at}]' for at in attributes)})")
-    cells = _paired(list(attributes.values()), values)
-    return _with_cells(rows, cells, attributes).drop(text.FIELDS)
+def of_text(attributes: Mapping[int, str]) -> dict[str, Column]:
+    """What a table of texts, with the columns _0, _1 and so on, holds beside its users."""
+    values = F.expr(f"array({', '.join(f'_{at}' for at in attributes)})")
+    return _beside_user(_paired(list(attributes.values()), values), attributes)
 
 
-def of_typed(frame: DataFrame, options: ReadOptions, source: str) -> DataFrame:
-    """From Parquet, or a caller's own table. An array gives a value for each of its elements."""
-    attributes = attribute_columns(frame.columns, options, source)
-    types = [field.dataType for field in frame.schema]
+def of_typed(frame: DataFrame, attributes: Mapping[int, str], source: str) -> dict[str, Column]:
+    """The same for a typed table. An array gives a value for each of its elements."""
+    types = {field.name: field.dataType for field in frame.schema}
     names, values, parts = [], [], []
     for at, name in attributes.items():
-        kind, cell = types[at], F.col(f"_{at}")
-        if checks.is_nested(kind.elementType if isinstance(kind, T.ArrayType) else kind):
+        kind, cell = types[f"_{at}"], F.col(f"_{at}")
+        if typed.is_nested(kind.elementType if isinstance(kind, T.ArrayType) else kind):
             raise InputError(
                 f"column {quoted([name])} of {source} holds {kind.simpleString()}. Give one plain "
                 "value in each cell, or an array of such values."
@@ -98,17 +88,15 @@ def of_typed(frame: DataFrame, options: ReadOptions, source: str) -> DataFrame:
             parts.append(_several(name, cell, kind.elementType))
         else:
             names.append(name)
-            values.append(checks.as_text(cell, kind))
+            values.append(typed.as_text(cell, kind))
     if names:
         parts.append(_paired(names, F.array(*values)))
-    beside = {"_cells": F.concat(*parts)}
-    rows = checks.by_name(frame, PROFILES, options, source, beside)
-    return _with_cells(rows, F.col("_cells"), attributes)
+    return _beside_user(F.concat(*parts), attributes)
 
 
-def _with_cells(rows: DataFrame, cells: Column, attributes: Mapping[int, str]) -> DataFrame:
+def _beside_user(cells: Column, attributes: Mapping[int, str]) -> dict[str, Column]:
     first = next(name for name in attributes.values() if name)
-    return rows.withColumns({"_cells": cells, "_first": F.lit(first)})
+    return {"_cells": cells, "_first": F.lit(first)}
 
 
 def _cell(attribute: Column, value: Column) -> Column:
@@ -120,7 +108,7 @@ def _paired(names: list[str], values: Column) -> Column:
 
 
 def _several(name: str, array: Column, kind: T.DataType) -> Column:
-    cells = F.transform(array, lambda value: _cell(F.lit(name), checks.as_text(value, kind)))
+    cells = F.transform(array, lambda value: _cell(F.lit(name), typed.as_text(value, kind)))
     return F.coalesce(cells, F.array())
 
 
@@ -131,21 +119,19 @@ def parse(raw: DataFrame, options: ReadOptions) -> tuple[DataFrame, list[checks.
     tidied = F.transform(filled, lambda own: _cell(own["attribute"], checks.trimmed(own["value"])))
     disclosed = F.filter(tidied, lambda cell: ~cell["value"].isin(["", *options.missing]))
     rows = rows.withColumn("_cells", disclosed)
-
-    def fault(bad: Column, message: str) -> checks.Fault:
-        return checks.Fault(F.size(bad) > 0, F.get(bad, 0)["value"], message)
-
     unnamed = F.filter("_cells", lambda cell: cell["attribute"] == "")
-    faults.append(fault(unnamed, "a value in a column without a heading"))
+    message, remedy = "a value in a column without a heading", "Give that column a heading."
+    faults.append(checks.Fault(F.size(unnamed) > 0, F.get(unnamed, 0)["value"], message, remedy))
     if "_delimiter" in raw.columns:
-        garbled = F.filter("_cells", lambda cell: cell["value"].contains("\ufffd"))
-        faults.append(fault(garbled, f"unreadable characters {checks.NAME_ENCODING}"))
+        faults.append(checks.garbled(F.col("_cells.value")))
     return rows, faults
 
 
 def by_value(rows: DataFrame, fault: Column) -> DataFrame:
     """The rows of an attributes table. A user who discloses nothing keeps one, without a value."""
-    marked = rows.select("user", "_first", "_cells", fault.alias("_fault"))
-    cells = marked.select("user", "_first", F.inline_outer("_cells"), "_fault")
-    attribute = F.coalesce("attribute", "_first").alias("attribute")
-    return cells.select("user", attribute, "value", "_fault")
+    line = F.when(F.col("_remark").isNotNull(), F.col("_line")).alias("_line")
+    marked = rows.select("user", "_first", "_cells", fault.alias("_fault"), "_remark", line)
+    cells = marked.select("*", F.posexplode_outer("_cells"))
+    attribute = F.coalesce("col.attribute", "_first").alias("attribute")
+    remark = F.when(F.coalesce("pos", F.lit(0)) == 0, F.col("_remark"))  # a line counts once
+    return cells.select("user", attribute, "col.value", "_fault", remark.alias("_remark"), "_line")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from leakgauge.errors import InputError
 
@@ -21,6 +21,8 @@ class Column:
     advice: str = ""  # for a table that lacks it
     may_be_negative: bool = True
     is_copied: bool = False  # also read as it was typed, like the others of `copies_others`
+    is_id: bool = False  # its cells are names, which no program may have rounded or respelt
+    aliases: tuple[str, ...] = ()  # other headings that mean it
 
     @property
     def label(self) -> str:
@@ -38,25 +40,26 @@ class Schema:
     copies_others: bool = False  # every other column is read as it was typed, to be written again
 
 
-EDGES = Schema("edges", (Column("src"), Column("dst")), edge_list=True, dispensable=True)
-BEHAVIORS = Schema(
-    "behaviors",
-    (Column("user"), Column("item"), Column("value", "number", optional=True, may_be_empty=True)),
-    dispensable=True,
+_SRC, _DST, _USER, _ITEM, _ARTICLE = (
+    Column(name, is_id=True) for name in ("src", "dst", "user", "item", "article")
 )
+_RATING = Column("value", "number", optional=True, may_be_empty=True, aliases=("rating", "count"))
+
+EDGES = Schema("edges", (_SRC, _DST), edge_list=True, dispensable=True)
+BEHAVIORS = Schema("behaviors", (_USER, _ITEM, _RATING), dispensable=True)
 ATTRIBUTES = Schema(
     "attributes",
     (
-        Column("user"),
+        _USER,
         Column("attribute", advice=" Give a table with a column for each attribute as --profiles."),
         Column("value", may_be_empty=True),
     ),
 )
-PROFILES = Schema("profiles", (Column("user"),), wide=True)
-TARGETS = Schema("targets", (Column("user"),))
-PUSHES = Schema("pushes", (Column("article"), Column("user")))
-COUNTS = Schema("counts", (Column("article"), Column("count", "number")))
-TRUTH = Schema("truth", (Column("user"), Column("value", "bit")))
+PROFILES = Schema("profiles", (_USER,), wide=True)
+TARGETS = Schema("targets", (_USER,))
+PUSHES = Schema("pushes", (_ARTICLE, _USER))
+COUNTS = Schema("counts", (_ARTICLE, Column("count", "number")))
+TRUTH = Schema("truth", (_USER, Column("value", "bit")))
 
 # What pandas, Spark and R call a column of row numbers, and any other column without a heading.
 INDEX_HEADING = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
@@ -64,22 +67,35 @@ NO_HEADING = re.compile(r"|Unnamed: \d+")
 
 MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}  # in lower case
 BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
+WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+MAX_SKIPPED_ROWS = 1_000
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """Settles what a file leaves ambiguous. None means: tell it from the file."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)  # "user" or "targets.user" to theirs
+    # From "user" or "targets.user" to their heading or position, or to "" if there is none.
+    columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal["point", "comma"] | None = None
     edges_header: bool | None = None
-    missing: tuple[str, ...] = ()  # texts that stand for an empty cell, where one is allowed
+    missing: tuple[str, ...] = ()  # texts that stand for an empty cell
+    no_header: bool = False
+    skip_rows: int | None = None  # the first rows, not counting the header
+    sheet: str | None = None
+    escape: Literal["quote", "backslash"] | None = None  # what precedes a quote within quotes
+    by_table: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields of its own
 
     def __post_init__(self) -> None:
-        if self.delimiter is not None and len(self.delimiter) != 1:
-            raise InputError(f"--delimiter takes one character or 'tab', not '{self.delimiter}'")
+        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]{1,8}', self.delimiter):
+            raise InputError(
+                "--delimiter takes tab, space, or up to 8 characters without a quote or a line "
+                f"break; not {self.delimiter!r}"
+            )
+        if not 0 <= (self.skip_rows or 0) <= MAX_SKIPPED_ROWS:
+            raise InputError(f"--skip-rows takes a number from 0 to {MAX_SKIPPED_ROWS:,}")
         try:
             "".encode(self.encoding or "utf-8")
         except (LookupError, ValueError):
@@ -87,11 +103,24 @@ class ReadOptions:
                 f"--encoding '{self.encoding}' is unknown; try utf-8, windows-1252 or utf-16"
             ) from None
 
+    def of(self, schema: Schema) -> ReadOptions:
+        """The options that hold for one table."""
+        return replace(self, by_table={}, **self.by_table.get(schema.name, {}))
+
+    def given_for(self, schema: Schema, column: Column) -> str | None:
+        """What --columns says of a column."""
+        return self.columns.get(f"{schema.name}.{column.label}", self.columns.get(column.label))
+
     def names_for(self, schema: Schema, column: Column) -> list[str]:
         """The headings that may stand for a column, the preferred one first."""
-        if exact := self.columns.get(f"{schema.name}.{column.label}"):
-            return [exact]
-        return [name for name in (self.columns.get(column.label), column.label) if name]
+        given = self.given_for(schema, column)
+        if given == "" and column.optional:
+            return []
+        if self.no_header:  # its columns have been given our names
+            return [column.label]
+        if given and f"{schema.name}.{column.label}" in self.columns:
+            return [given]
+        return [given, column.label] if given else [column.label, *column.aliases]
 
 
 def plain(heading: str) -> str:
@@ -99,55 +128,15 @@ def plain(heading: str) -> str:
     return " ".join(heading.casefold().split())
 
 
-def find_columns(headings: Sequence[str], schema: Schema, options: ReadOptions) -> dict[str, int]:
-    """Where each of the schema's columns stands among the headings, for those that do."""
-    present = [plain(heading) for heading in headings]
-    positions = {}
-    for column in schema.columns:
-        names = [plain(name) for name in options.names_for(schema, column)]
-        if found := [name for name in names if name in present]:
-            positions[column.name] = present.index(found[0])
-    return positions
-
-
-def is_complete(positions: Mapping[str, int], schema: Schema) -> bool:
-    return all(column.optional or column.name in positions for column in schema.columns)
-
-
-def match_columns(
-    headings: Sequence[str], schema: Schema, options: ReadOptions, source: str
-) -> dict[str, int]:
-    """As `find_columns`, but a missing or repeated column is an error."""
-    positions = find_columns(headings, schema, options)
-    missing = [
-        column
-        for column in schema.columns
-        if column.name not in positions
-        and (not column.optional or options.names_for(schema, column) != [column.name])
-    ]
-    if missing:
-        wanted = ", ".join(f"'{options.names_for(schema, column)[0]}'" for column in missing)
-        raise InputError(
-            f"{source} has no column {wanted}; its columns are {quoted(headings, most=50)}. If "
-            f"it has another name there, give --columns {schema.name}.{missing[0].label}=NAME."
-            + "".join(column.advice for column in missing)
-        )
-    if len(set(positions.values())) < len(positions):
-        raise InputError(f"--columns gives one column of {source} two roles")
-    present = [plain(heading) for heading in headings]
-    for position in positions.values():
-        if present.count(present[position]) > 1:
-            raise InputError(f"{source} has two columns named '{present[position]}'; rename one")
-    return positions
-
-
-def refuse_repeats(headings: Sequence[str], source: str) -> None:
-    named = Counter(map(plain, headings))
-    if repeated := [name for name, count in named.items() if count > 1]:
-        raise InputError(f"{source} has two columns named {quoted(repeated[:1])}; rename one")
-
-
 def quoted(texts: Sequence[str], most: int = 20) -> str:
     """Users' texts for a message: escaped, and cut short where they are long or many."""
     shown = [repr(text if len(text) <= 80 else f"{text[:77]}...") for text in texts[:most]]
     return ", ".join(shown + ["..."] * (len(texts) > most))
+
+
+def as_typed(option: str, *values: str, is_list: bool = True) -> str:
+    """An option and its values, as they must be typed into a shell."""
+    listed = (
+        '"{}"'.format(own.replace('"', '""')) if is_list and "," in own else own for own in values
+    )
+    return f"{option} {shlex.quote(','.join(listed))}"

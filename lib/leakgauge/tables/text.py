@@ -2,31 +2,23 @@
 
 import codecs
 import re
-from collections.abc import Sequence
-from functools import reduce
-from operator import or_
+from collections.abc import Mapping
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.errors import InputError
-from leakgauge.runs.storage import DATES_AS_ARROW, Location
-from leakgauge.tables.layout import EDGE_DATA, WHITESPACE, Layout
-from leakgauge.tables.schema import Schema
+from leakgauge.runs.storage import Location
+from leakgauge.tables import remarks
+from leakgauge.tables.folders import partition_value
+from leakgauge.tables.head import BLANK, EDGE_DATA, WORD
+from leakgauge.tables.layout import Layout
+from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema, plain
 
 MAX_FIELD_CHARACTERS = 100_000
-FIELDS = "_fields"  # of a wide table: all of a row's fields, as an array
-
-# While these hold, Spark counts every field of a row and knows every encoding that Java does.
-SQL_SETTINGS = {
-    "spark.sql.csv.parser.columnPruning.enabled": "false",
-    "spark.sql.csv.filterPushdown.enabled": "false",
-    "spark.sql.legacy.javaCharsets": "true",
-    **DATES_AS_ARROW,
-}
 
 
-def has_a_row_a_line(files: list[Location], layout: Layout) -> bool:
+def has_a_row_a_line(files: list[Location], layout: Layout, options: ReadOptions) -> bool:
     """Whether the files may be cut at any line's end. It takes all cores one pass to be sure.
 
     Every quote must open or close a field within its own line. A line that is too long also
@@ -34,10 +26,11 @@ def has_a_row_a_line(files: list[Location], layout: Layout) -> bool:
     """
     if not '\n",'.encode(layout.encoding).endswith(b'\n",'):  # such as UTF-16
         return False
-    line, cut = F.col("value"), rf"\x{{{ord(layout.delimiter):x}}}"
-    field = rf'(?: *+"(?:[^"]++|"")*+" *+|[^"{cut}]*+)'
+    line, cut = F.col("value"), _literal(layout.delimiter)
+    inner = r'[^"\\]++|\\.' if options.escape == "backslash" else r'[^"]++|""'
+    field = rf'(?: *+"(?:{inner})*+" *+|{_up_to(layout.delimiter, _literal(chr(34)))})'
     is_open = line.contains('"') & ~line.rlike(rf"\A\ufeff?{field}(?:{cut}{field})*+\r?\z")
-    if layout.delimiter == WHITESPACE:  # where quotes join nothing
+    if layout.delimiter == WHITESPACE:  # where quotes join no lines
         is_open = F.lit(False)
     lines = files[0].spark.read.text([file.pattern for file in files], lineSep=layout.line_end)
     return not lines.where((F.octet_length(line) > MAX_FIELD_CHARACTERS) | is_open).count()
@@ -46,25 +39,50 @@ def has_a_row_a_line(files: list[Location], layout: Layout) -> bool:
 def read_text(
     files: list[Location],
     layout: Layout,
+    heights: Mapping[str, int],
     schema: Schema,
+    options: ReadOptions,
     by_line: bool,
-    copies: Sequence[tuple[str, int]] = (),
 ) -> DataFrame:
-    """The schema's columns as text, with each row's `_file` and any `_malformed` row's text.
+    """The columns as _0, _1 and so on, with each row's `_file` and `_delimiter`.
 
-    Files with lines above their header must come one at a time. Unless they are read `by_line`,
-    each file takes one task. `copies` names further fields by their positions.
+    `_malformed` has the text of a row that does not fit, and `_remark` marks one to skip, whose
+    text is `_line`. Files whose first rows are skipped must come one at a time. Unless they are
+    read `by_line`, each file takes one task. `heights` places the folders that add a column.
     """
-    spaced = layout.delimiter == WHITESPACE
-    names = [f"_{position}" for position in range(1 if spaced else layout.width)]
+    rows = _split_rows(files, layout, options, by_line)
+    if layout.skips_first_rows:
+        rows = _after_skipped(rows, layout, files[0])
+    malformed = F.col("_malformed")
+    if not by_line:  # Spark lets a quote that is never closed take the rest of the file
+        fields = F.expr(f"array({_names(layout.width)})")
+        swallows = F.exists(fields, lambda field: _holds_rows(field, layout))
+        swallowed = F.when(F.col("_line").contains("\n"), F.when(swallows, F.col("_line")))
+        malformed = F.coalesce(malformed, swallowed)
+    added = {
+        f"_{at}": partition_value(heights[name])
+        for at, name in enumerate(layout.partitions, layout.width)
+    }
+    marks = {"_remark": _skipping(layout, schema), "_malformed": malformed}
+    rows = rows.withColumns({**added, **marks, "_delimiter": F.lit(layout.delimiter)})
+    return rows.where(F.col("_line").isNotNull())
+
+
+def _split_rows(
+    files: list[Location], layout: Layout, options: ReadOptions, by_line: bool
+) -> DataFrame:
+    """`_line` is null for a line of nothing but space."""
+    is_spaced = layout.delimiter == WHITESPACE
+    width = 1 if is_spaced else layout.width
+    escape = "\\" if options.escape == "backslash" else '"'
     rows = files[0].spark.read.csv(
         [file.pattern for file in files],
-        schema=", ".join(f"{name} string" for name in [*names, "_unparsed"]),
-        columnNameOfCorruptRecord="_unparsed",
-        header=layout.header is not None and not layout.lines_above,
-        sep="\x01" if spaced else layout.delimiter,
-        quote="\x02" if spaced else '"',
-        escape="\x02" if spaced else '"',
+        schema=", ".join([*(f"_{at} string" for at in range(width)), "_malformed string"]),
+        columnNameOfCorruptRecord="_malformed",
+        header=layout.has_header and not layout.skips_first_rows,
+        sep="\x01" if is_spaced else layout.delimiter.replace("\\", "\\\\"),
+        quote="\x02" if is_spaced else '"',
+        escape="\x02" if is_spaced else escape,
         encoding=_java_name(layout.encoding),
         multiLine=not by_line,
         lineSep=layout.line_end,
@@ -73,60 +91,80 @@ def read_text(
         maxCharsPerColumn=MAX_FIELD_CHARACTERS,
         unescapedQuoteHandling="RAISE_ERROR",
     )
-    if spaced:
-        words = F.split(
-            F.regexp_replace("_0", rf'{EDGE_DATA}|(^|(?<=\s))"|"((?=\s)|$)', ""), r"\s+"
-        )
-        fields = [F.get(words, position) for position in range(layout.width)]
-        malformed = F.when(F.size(words) != layout.width, F.col("_0"))
-    else:
-        fields, malformed = [F.col(name) for name in names], F.col("_unparsed")
-    rows = rows.select(
-        *(field.alias(f"_{position}") for position, field in enumerate(fields)),
-        malformed.alias("_malformed"),
-        F.input_file_name().alias("_file"),
+    rows = rows.withColumn("_file", F.input_file_name())
+    if is_spaced:
+        return _split_at_spaces(rows, layout.width)
+    line = F.concat_ws(layout.delimiter, F.expr(f"array({_names(width)})"))
+    is_bare = (F.col("_0").isNull()) & F.coalesce(
+        ~F.col("_malformed").rlike(r"\S"), F.lit(width == 1)
     )
-    if layout.lines_above:
-        rows = _below_header(rows, layout, files[0])
+    return rows.withColumn("_line", F.when(~is_bare, line))
 
-    fields = [F.col(f"_{position}") for position in range(layout.width)]
-    blank = F.concat_ws("", *fields) == ""
-    blank &= ~F.coalesce("_malformed", F.lit("")).rlike(rf'[^\s"{re.escape(layout.delimiter)}]')
-    kept = ~blank & ~_is_comment(fields[0], layout) if schema.edge_list else ~blank
-    if schema.counts_repeats and layout.header and layout.width > 1:
-        kept &= ~_is_header(fields, layout.header)
-    # Spark lets a quote that is never closed take the rest of the file into one field.
-    if schema.wide or schema.copies_others:  # one expression serves its many fields
-        beside = [F.array(*fields).alias(FIELDS)] if schema.wide else []
-        unclosed = F.exists(F.array(*fields), lambda field: _holds_rows(field, layout))
-    else:
-        beside, unclosed = [], reduce(or_, (_holds_rows(field, layout) for field in fields))
-    swallowed = F.when(unclosed, F.concat_ws(layout.delimiter, *fields))
-    return rows.where(kept).select(
-        *(fields[position].alias(name) for name, position in [*layout.positions, *copies]),
-        *beside,
-        F.coalesce("_malformed", swallowed).alias("_malformed"),
+
+def _split_at_spaces(rows: DataFrame, width: int) -> DataFrame:
+    words = F.regexp_extract_all(F.regexp_replace("_0", EDGE_DATA, ""), F.lit(WORD), 0)
+    lines = rows.select(F.col("_0").alias("_line"), words.alias("_words"), "_file")
+    return lines.selectExpr(
+        *(f"btrim(get(_words, {at}), '\"') as _{at}" for at in range(width)),
+        f"if(size(_words) = {width}, null, _line) as _malformed",
         "_file",
-        F.lit(layout.delimiter).alias("_delimiter"),
+        "_line",
     )
 
 
-def _is_header(fields: list[Column], header: Sequence[str]) -> Column:
+def _names(width: int) -> str:
+    """As one text of SQL, since each column made in Python is a call to Java."""
+    return ", ".join(f"_{at}" for at in range(width))
+
+
+def _skipping(layout: Layout, schema: Schema) -> Column:
+    """The place among `remarks.OF_ROWS` of the reason why a row is skipped, or null."""
+    first, malformed = F.col("_0"), F.coalesce("_malformed", F.lit(""))
+    has_more = malformed.rlike(rf'[^\s"{_literal(layout.delimiter)}]')
+    reasons = {remarks.EMPTY: (F.col("_line") == "") & ~has_more}
+    if schema.edge_list:
+        is_note = first.rlike(r"^[#%]+(\s|$)")
+        if layout.has_header and layout.delimiter != WHITESPACE:  # where '#tag' is an id
+            reasons[remarks.COMMENT] = is_note
+        else:
+            is_marked = first.startswith("#") | first.startswith("%")
+            is_harmless = is_note | (malformed != "") | first.isin(*layout.harmless_comments)
+            reasons[remarks.COMMENT] = is_marked & is_harmless
+            reasons[remarks.EDGE_OR_COMMENT] = is_marked
+    if schema.counts_repeats and layout.has_header and layout.width > 1:
+        reasons[remarks.HEADER] = _is_header(layout)
+    marks = [F.when(applies, remarks.OF_ROWS.index(own)) for own, applies in reasons.items()]
+    return F.coalesce(*marks)
+
+
+def _is_header(layout: Layout) -> Column:
     """Files that were joined end to end repeat it, and it would pass for a person and a secret."""
-    line = F.replace(F.concat_ws("\n", *fields), F.lit("\ufeff"))
-    is_last_alike = F.coalesce(fields[-1], F.lit("")) == header[-1]  # which is quick to tell
-    return is_last_alike & (line == "\n".join(filter(None, header)))
+    line = F.replace(F.replace("_line", F.lit("\ufeff")), F.lit("\r"))
+    last = F.coalesce(f"_{layout.width - 1}", F.lit(""))
+    is_last_alike = last.startswith(layout.headings[-1].partition("\n")[0])  # quick to tell
+    return is_last_alike & (line == layout.delimiter.join(filter(None, layout.headings)))
 
 
 def _holds_rows(field: Column, layout: Layout) -> Column:
     """Whether a field has further lines, all with as many delimiters as a row."""
-    cut = rf"\x{{{ord(layout.delimiter):x}}}"
     has_lines = field.contains("\n") & field.rlike(r"(?s)\n.*\S")
     if layout.width == 1:
         return has_lines
-    cell = rf"[^{cut}\n]*+"
+    cut, cell = _literal(layout.delimiter), _up_to(layout.delimiter, r"\n")
     short_line = rf"\n(?=[^\n]*\S){cell}(?:{cut}{cell}){{0,{layout.width - 2}}}+(?:\n|\z)"
     return has_lines & ~field.rlike(short_line)
+
+
+def _literal(text: str) -> str:
+    """A text in one of Java's patterns."""
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
+
+
+def _up_to(delimiter: str, stop: str) -> str:
+    """A pattern for all that comes before the next delimiter, or the character `stop`."""
+    if len(delimiter) == 1:
+        return f"[^{stop}{_literal(delimiter)}]*+"
+    return f"(?:(?!{_literal(delimiter)})[^{stop}])*+"
 
 
 def _java_name(encoding: str) -> str:
@@ -134,16 +172,20 @@ def _java_name(encoding: str) -> str:
     return re.sub(r"-sig$|(?<=\d)-(?=[bl]e$)", "", name).replace("mac-roman", "MacRoman")
 
 
-def _is_comment(first: Column, layout: Layout) -> Column:
-    """Under a delimited header '#tag' is an id and '# note' a comment; elsewhere both comment."""
-    bare = layout.header is None or layout.delimiter == WHITESPACE
-    return F.coalesce(first.rlike("^[#%]" if bare else r"^[#%]+(\s|$)"), F.lit(False))
-
-
-def _below_header(rows: DataFrame, layout: Layout, file: Location) -> DataFrame:
-    """The file's start is in the first task, so a running number finds the header."""
+def _after_skipped(rows: DataFrame, layout: Layout, file: Location) -> DataFrame:
+    """The file's start is in the first task, so a running number finds where its rows begin."""
     numbered = rows.withColumn("_number", F.monotonically_increasing_id())
-    for row in numbered.head(layout.lines_above + 1):
-        if tuple((field or "").strip() for field in row[: layout.width]) == layout.header:
-            return numbered.where(F.col("_number") > row["_number"]).drop("_number")
-    raise InputError(f"the lines above the header of {file} hold an unclosed quote; remove them")
+    lines = numbered.select("_number", F.coalesce("_malformed", "_line").alias("_line"))
+    filled = lines.where(F.btrim("_line", F.lit(BLANK + "\ufeff")) != "")
+    skipped = len(layout.titles) + layout.has_header + len(layout.skipped)
+    first = filled.head(skipped)
+    if len(first) < skipped or (
+        layout.has_header
+        and _words_of(first[len(layout.titles)]["_line"]) != _words_of(" ".join(layout.headings))
+    ):
+        raise InputError(f"the first lines of {file} hold an unclosed quote; remove them")
+    return numbered.where(F.col("_number") > first[-1]["_number"]).drop("_number")
+
+
+def _words_of(line: str) -> list[str]:
+    return re.findall(r"\w+", plain(line))

@@ -33,7 +33,7 @@ from leakgauge.risk.values import Holders
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 from leakgauge.statistics import wilson
-from leakgauge.tables.reader import Table, doubts_of
+from leakgauge.tables.table import Table, doubts_of, notes_of
 
 MAX_LEVELS = 100
 
@@ -89,7 +89,8 @@ def audit_crosstabs(
     trials = Trials(
         tables, columns.pools(margins, tables), classes.holders, groups, truth, settings
     )
-    doubts = [*doubts_of(table, reference), *secret_doubts(classes.values, settings)]
+    read = [own.saved for own in (cells, *others)]
+    doubts = [*doubts_of(*read), *secret_doubts(classes.values, settings)]
     scorer = _scorer(truth, classes, protected, settings, accountant, not doubts)
     by_class = workspace / "class-estimates" if estimates else None
     records = []
@@ -111,7 +112,12 @@ def audit_crosstabs(
     protection, common = sweep.advise(levels)
     return CrosstabAudit(
         **over_levels(levels),
-        warnings=[*doubts, *_warnings(levels, scorer, bool(reference)), *release_warnings(release)],
+        warnings=[
+            *doubts,
+            *_warnings(levels, scorer, bool(reference)),
+            *release_warnings(release),
+            *notes_of(*read),
+        ],
         rows=cells.rows,
         rare_value=scorer.rare_value,
         rare_rows=round(scorer.truth.ones.sum()),

@@ -1,0 +1,87 @@
+"""One table from its pieces, each of which has its own headings."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from leakgauge.tables import copies, profiles, remarks, typed
+from leakgauge.tables.schema import ReadOptions
+from leakgauge.tables.selection import Selection, notes_on_columns
+from leakgauge.tables.table import Table
+
+_OF_TEXT = ("_malformed", "_file", "_delimiter", "_remark", "_line")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows whose wanted columns are named by their positions: _0, _1 and so on."""
+
+    selection: Selection
+    frame: DataFrame
+    doubts: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    skipped: Sequence[remarks.Remarked] = ()
+    is_text: bool = False
+
+
+def assemble(pieces: Sequence[Piece], options: ReadOptions, source: str) -> Table:
+    selections = [piece.selection for piece in pieces]
+    notes = [
+        *notes_on_columns(selections, options),
+        *(note for own in pieces for note in own.notes),
+    ]
+    skipped: dict[remarks.Remark, list[str]] = defaultdict(list)
+    for remark, lines in (own for piece in pieces for own in piece.skipped):
+        skipped[remark] += lines
+    return Table(
+        selections[0].schema,
+        source,
+        options,
+        united_rows(pieces, source),
+        headings=tuple(own.headings[at] for own in selections for at in own.positions.values()),
+        columns=copies.united([own.columns for own in selections]),
+        doubts=tuple(dict.fromkeys(doubt for own in pieces for doubt in own.doubts)),
+        notes=tuple(dict.fromkeys(notes)),
+        skipped=list(skipped.items()),
+    )
+
+
+def united_rows(pieces: Sequence[Piece], source: str) -> DataFrame:
+    """The pieces' rows under the schema's names, still unchecked."""
+    attributes = profiles.spelt_alike([piece.selection.attributes for piece in pieces])
+    frames = [_named(*pair, source) for pair in zip(pieces, attributes, strict=True)]
+    types = defaultdict(set)
+    for field in (field for frame in frames for field in frame.schema):
+        types[field.name].add(field.dataType)
+    clashing = {
+        name
+        for name, own in types.items()
+        if len(own) > 1 and not all(isinstance(kind, T.NumericType | T.ArrayType) for kind in own)
+    }
+    frames = [
+        own.withColumns({name: own[name].cast("string") for name in clashing & {*own.columns}})
+        for own in frames
+    ]
+    return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
+
+def _named(piece: Piece, attributes: Mapping[int, str], source: str) -> DataFrame:
+    own, frame = piece.selection, piece.frame
+    # NullType has no form in Parquet.
+    empty = {name for name, kind in frame.dtypes if kind == "void"}
+    frame = frame.withColumns({name: frame[name].cast("string") for name in empty})
+    copied = [f"_{at} as {name}" for at, name in own.copied.items()]
+    if piece.is_text:
+        cells = profiles.of_text(attributes) if attributes else {}
+        named = [f"_{at} as `{name}`" for name, at in own.positions.items()]
+        return frame.withColumns(cells).selectExpr(*named, *cells, *copied, *_OF_TEXT)
+    copies.check_types(frame, own.columns, source)
+    cells = typed.cells_of(frame, own.positions, own.schema, source)
+    cells |= profiles.of_typed(frame, attributes, source) if attributes else {}
+    return frame.withColumns(cells).selectExpr(*cells, *copied)

@@ -1,0 +1,141 @@
+"""Edge lists as networks are published, and the other files that only look like one."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Sequence
+
+from leakgauge.errors import InputError
+from leakgauge.tables.schema import EDGES, ReadOptions, quoted
+
+COMMENT_MARKS = ("#", "%")
+FIRST_TWO = {"src": 0, "dst": 1}
+
+Fields = Sequence[str]
+
+# Without case, punctuation or a final 'id'. Pairs such as user1,user2 could as well be two users.
+_HEADINGS = re.compile(
+    r"(src|source) (dst|dest|destination|target)|from to|fromnode tonode|user friend"
+    r"|follower (followee|followed)|(node|id|vertex|numericid)[1a] \4[2b]"
+)
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+
+
+def are_mapped(options: ReadOptions) -> bool:
+    return any(options.given_for(EDGES, column) for column in EDGES.columns)
+
+
+def named_ends(fields: Fields, below: Sequence[Fields] = ()) -> dict[str, int]:
+    """The places of two neighbouring headings that published edge lists use, if there are such."""
+    words = [re.sub(r"[\W_]|(?<=\w)id\b", "", field.casefold()) for field in fields]
+    ids = {field for row in below for field in row}
+    for at in range(len(fields) - 1):
+        pair = fields[at : at + 2]
+        # Above node2,node3 the line node1,node2 is an edge.
+        stems = {field.rstrip(string.digits) for field in pair}
+        is_known = _HEADINGS.fullmatch(" ".join(words[at : at + 2])) and not any(
+            field.rstrip(string.digits) in stems - {field} for field in ids
+        )
+        are_twins = pair[0] == pair[1] and re.fullmatch(r"\D*id", pair[0], re.IGNORECASE)
+        if is_known or (are_twins and pair[0] not in ids):  # such as Person.id|Person.id
+            return {"src": at, "dst": at + 1}
+    return {}
+
+
+def header_question(first: Fields, source: str) -> InputError:
+    return InputError(
+        f"the first line of {source}, {quoted(first)}, could be a header or an edge. Say which "
+        "with --edges-header or --no-edges-header."
+    )
+
+
+def starts_with_header(rows: Sequence[Fields], source: str) -> bool:
+    first, later = rows[0][:2], {field for row in rows[1:] for field in row[:2]}
+    if not first[0]:  # pandas gives its index no heading
+        return True
+    if all("@" in field for field in first) or later & {*first}:
+        return False
+    if all(map(str.isdecimal, first)) and (not later or any(map(str.isdecimal, later))):
+        return False
+    if later and all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first)):
+        return True
+    raise header_question(rows[0], source)
+
+
+def stated_edges(rows: Sequence[Fields]) -> int | None:
+    """The number of edges, if the first line could be the numbers of users and of edges."""
+    if len(rows) < 3 or not all(
+        re.fullmatch(r"[0-9]{1,18}", own) for row in rows for own in row[:2]
+    ):
+        return None
+    users, edges = map(int, rows[0][:2])
+    return edges if users >= max(int(own) for row in rows[1:] for own in row[:2]) else None
+
+
+def check_first_row(rows: Sequence[Fields], line: int, source: str) -> None:
+    """Refuse a first row that is unlike the others. It stands on this `line`, counted from 1."""
+    widths = {len(row) for row in rows[1:]}
+    if len(rows) > 2 and len(widths) == 1 and len(rows[0]) not in widths and widths != {1}:
+        raise InputError(
+            f"the first line of {source}, {quoted(rows[0])}, has another number of fields than "
+            f"those below it. If it is a title or the graph's size, give --skip-rows edges={line}."
+        )
+    if len(rows[0]) < 2:
+        raise InputError(
+            f"{source} should have two ids on each line, but starts with {quoted(rows[0])}. Name "
+            "its separator with --delimiter."
+        )
+
+
+def check_ends(rows: Sequence[Fields], source: str) -> None:
+    """Refuse rows without a header whose first two fields may not be an edge's ends."""
+    if len(rows[0]) == 2:
+        return
+    columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
+    if _is_matrix(columns):
+        raise InputError(
+            f"{source} looks like an adjacency matrix. Give it as a line for each edge. If it has "
+            "that already, with the ends in its first two columns, give --no-header edges."
+        )
+    if not _starts_with_ends([set(column) for column in columns]):
+        raise InputError(
+            f"{source} has no header, and in lines such as {quoted(rows[0])} it is unclear which "
+            "fields are the edge. If names hold spaces, put each name in double quotes. Otherwise "
+            "give --no-header edges with the ends' positions, such as --columns src=1,dst=3."
+        )
+
+
+def _is_matrix(columns: Sequence[Fields]) -> bool:
+    rows = len(columns[0])
+    if not 3 <= rows <= len(columns) or not all(map(_NUMBER.fullmatch, columns[0])):
+        return False
+    diagonal = {columns[at][at] for at in range(rows)}
+    return len(diagonal) == 1 or len({cell for column in columns for cell in column}) <= 2
+
+
+def _starts_with_ends(columns: Sequence[set[str]]) -> bool:
+    """An edge's two ends are alike, while a weight, a time or a label is unlike them."""
+    first, second, *others = columns
+    words = [column for column in others if not all(map(_NUMBER.fullmatch, column))]
+    if any(column & first for column in words):
+        return False
+    if first & second:
+        return True
+    if _are_codes(first):
+        return _are_codes(second)
+    return all(map(_are_codes, others))
+
+
+def _are_codes(cells: set[str]) -> bool:
+    return all(re.search(r"[\d@]", cell) for cell in cells)
+
+
+def harmless_comments(comments: Sequence[Fields], rows: Sequence[Fields]) -> tuple[str, ...]:
+    """The first fields of comments like '#From To', which have an edge's form but name no user."""
+    ids = {field for row in rows for field in row}
+    return tuple(
+        fields[0]
+        for fields in comments
+        if len(fields) == len(rows[0]) and fields[0].lstrip("#%") and ids.isdisjoint(fields)
+    )

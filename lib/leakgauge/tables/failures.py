@@ -1,0 +1,41 @@
+"""The faults of a file that only show while Spark reads it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+
+from leakgauge.errors import InputError
+from leakgauge.tables.text import MAX_FIELD_CHARACTERS
+
+# By what Java calls them.
+_MEANINGS = {
+    "TextParsingException": "has a stray or unclosed quote, or a field of over "
+    f"{MAX_FIELD_CHARACTERS:,} characters. Quote such fields, and double the quotes in them. If "
+    'the file writes a quote within quotes as \\", as Spark does, give --escape backslash',
+    "Unexpected end of input stream": "is cut short: its compressed data ends early",
+    "EOFException": "is cut short",
+    "CANNOT_READ_FILE_FOOTER|is not a Parquet file": "holds a file that is not whole Parquet",
+    "UnsupportedEncodingException": "needs an --encoding that Java knows by that name",
+    "Permission denied|AccessDenied": "may not be read by this user",
+    "not a gzip file|incorrect header check|ZipException|crc check": "is not whole gzip data",
+    "Illegal file pattern": "is no file, and no pattern that can be read",
+    "native zStandard library": "is compressed with Zstandard, which this Spark lacks; unpack it",
+}
+
+
+@contextmanager
+def naming_failures(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (Py4JJavaError, PySparkException) as error:
+        for sign, meaning in _MEANINGS.items():
+            if re.search(sign, str(error)):
+                line = re.search(r"\bline=(\d+)", str(error))
+                near = f" (near line {int(line[1]) + 1})" if line else ""
+                raise InputError(f"{source}{near} {meaning}.") from error
+        raise

@@ -1,0 +1,160 @@
+"""Which of a table's columns are read, and what the user must be told of the others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from leakgauge.tables import copies, edge_lists, profiles
+from leakgauge.tables.headings import by_position, find_columns, is_complete, match_columns
+from leakgauge.tables.schema import (
+    BITS,
+    INDEX_HEADING,
+    MISSING_MARKS,
+    NO_HEADING,
+    ReadOptions,
+    Schema,
+    as_typed,
+    plain,
+    quoted,
+)
+
+NAMED_COLUMNS = 20
+Sample = Callable[[int], Iterable[object]]  # gives the first cells of the column at a position
+
+_OF_TIME = re.compile(r"timestamp|(^|[\W_])(date)?time$|date$|_at$|^(ts|year|created|updated)$")
+_OF_RATING = re.compile(r"(^|[\W_])(rat(e|ed|ings?)|stars?|scores?|votes?|liked?|reaction)\b")
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a schema takes from the files that have these headings. All go by position."""
+
+    schema: Schema
+    headings: tuple[str, ...]
+    positions: dict[str, int]  # of the schema's columns
+    columns: tuple[copies.FileColumn, ...]  # all, if the schema copies others
+    attributes: dict[int, str]  # of a wide table
+
+    @classmethod
+    def at(
+        cls,
+        positions: Mapping[str, int],
+        headings: Sequence[str],
+        schema: Schema,
+        options: ReadOptions,
+        source: str,
+    ) -> Selection:
+        columns = copies.file_columns(headings, positions, schema, source)
+        attributes = profiles.attribute_columns(headings, options, source) if schema.wide else {}
+        return cls(schema, tuple(headings), dict(positions), tuple(columns), attributes)
+
+    @classmethod
+    def among(
+        cls,
+        names: Sequence[str],
+        schema: Schema,
+        options: ReadOptions,
+        source: str,
+        partitions: Iterable[str] = (),
+    ) -> Selection:
+        """For a typed table, whose columns always have names."""
+        if options.no_header:
+            names = by_position(len(names), schema, options, source)
+        present = set(map(plain, names))
+        headings = [*names, *(name for name in partitions if plain(name) not in present)]
+        positions = {}
+        may_guess_ends = schema.edge_list and not edge_lists.are_mapped(options)
+        if may_guess_ends and not is_complete(find_columns(headings, schema, options), schema):
+            positions = edge_lists.named_ends(headings)
+        positions = positions or match_columns(headings, schema, options, source)
+        return cls.at(positions, headings, schema, options, source)
+
+    @property
+    def parsed(self) -> list[int]:
+        """The columns that become ids, values or numbers."""
+        unread = {column.name for column in self.schema.columns if column.kind == "unread"}
+        return [
+            *(at for name, at in self.positions.items() if name not in unread),
+            *self.attributes,
+        ]
+
+    @property
+    def copied(self) -> dict[int, str]:
+        return {at: column.copy for at, column in enumerate(self.columns) if column.copy}
+
+    @property
+    def wanted(self) -> list[int]:
+        return sorted({*self.parsed, *self.copied})
+
+    @property
+    def ignored(self) -> list[int]:
+        """A schema that copies the others tells of the nameless ones by itself."""
+        known = {*self.positions.values(), *self.attributes}
+        unknown = [at for at in range(len(self.headings)) if at not in known]
+        return [] if self.schema.copies_others else unknown
+
+    def looked_at(self, options: ReadOptions) -> list[int]:
+        """The wanted columns, and those of which `doubts` needs a sample."""
+        return sorted({*self.wanted, *self._may_be_lacking(options)})
+
+    def _may_be_lacking(self, options: ReadOptions) -> list[int]:
+        """The ignored columns, if an optional column was not found and may be one of them."""
+        ignored = self.ignored if self._lacking(options) else []
+        return [at for at in ignored if not _is_no_rating(self.headings[at])]
+
+    def _lacking(self, options: ReadOptions) -> str | None:
+        for column in self.schema.columns:
+            if column.name not in self.positions and options.names_for(self.schema, column):
+                return f"{self.schema.name}.{column.label}"
+        return None
+
+    def doubts(self, options: ReadOptions, sample: Sample) -> Iterator[str]:
+        """If ratings are taken for bare likes, the attack is weaker than an outsider's."""
+        found = [
+            self.headings[at]
+            for at in self._may_be_lacking(options)
+            if _may_hold_ratings(self.headings[at], sample(at))
+        ]
+        if found:
+            ours = self._lacking(options)
+            yield (
+                f"--{self.schema.name} has no column of values, so every row counts as a bare "
+                f"like, but {quoted(found, NAMED_COLUMNS)} may hold them. If so, give "
+                f"{as_typed('--columns', f'{ours}={found[0]}')}; if there are no values, give "
+                f"--columns {ours}= with nothing after the sign."
+            )
+
+
+def notes_on_columns(selections: Sequence[Selection], options: ReadOptions) -> Iterator[str]:
+    """For the files of one table."""
+    schema = selections[0].schema
+    unmapped = [column for column in schema.columns if not options.given_for(schema, column)]
+    for own, column in product(selections, unmapped):
+        heading = own.headings[own.positions[column.name]] if column.name in own.positions else ""
+        if plain(heading) in column.aliases:
+            yield f"In --{schema.name}, {heading!r} was read as the column {column.name}."
+    ignored = list(
+        dict.fromkeys(
+            own.headings[at] or f"column {at + 1}" for own in selections for at in own.ignored
+        )
+    )
+    if ignored:
+        count = "1 column" if len(ignored) == 1 else f"{len(ignored):,} columns"
+        yield f"The job ignores {count} of --{schema.name}: {quoted(ignored, NAMED_COLUMNS)}."
+
+
+def _is_no_rating(heading: str) -> bool:
+    is_nameless = NO_HEADING.fullmatch(heading) or INDEX_HEADING.fullmatch(heading)
+    return bool(is_nameless or _OF_TIME.search(plain(heading)))
+
+
+def _may_hold_ratings(heading: str, cells: Iterable[object]) -> bool:
+    """So may a column whose first cells are all empty."""
+    texts = [str(cell).strip().lower() for cell in cells if cell is not None]
+    texts = [text for text in texts if text and text not in MISSING_MARKS]
+    numbers = sum(bool(_NUMBER.fullmatch(text)) or text in BITS for text in texts)
+    return bool(_OF_RATING.search(plain(heading))) or 2 * numbers >= len(texts)

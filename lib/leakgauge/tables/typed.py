@@ -1,0 +1,72 @@
+"""The cells of a typed table, such as Parquet or a DataFrame, as a text file would hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from leakgauge.errors import InputError
+from leakgauge.tables.schema import Schema
+
+SAMPLE_ROWS = 100
+
+
+def cells_of(
+    frame: DataFrame, positions: Mapping[str, int], schema: Schema, source: str
+) -> dict[str, Column]:
+    """The schema's columns among _0, _1 and so on, as text or numbers, and any `_inexact` id."""
+    types = {field.name: field.dataType for field in frame.schema}
+    cells, inexact = {}, []
+    for column in schema.columns:
+        if column.name not in positions or column.kind == "unread":
+            continue
+        name = f"_{positions[column.name]}"
+        cell, kind = F.col(name), types[name]
+        if is_nested(kind):
+            raise InputError(
+                f"column '{column.label}' of {source} holds {kind.simpleString()}; give one plain "
+                "value a row"
+            )
+        if column.kind == "number" and isinstance(kind, T.NumericType | T.BooleanType):
+            cells[column.name] = cell.cast("double")
+        else:
+            cells[column.name] = as_text(cell, kind)
+        if column.is_id and isinstance(kind, T.FloatType | T.DoubleType):
+            inexact.append(F.when(~_is_exact(cell, kind), cells[column.name]))
+    return cells | {"_inexact": F.coalesce(*inexact, F.lit(None).cast("string"))}
+
+
+def sample_of(frame: DataFrame) -> Callable[[int], list[object]]:
+    """Gives the first cells of a column. One that Spark could not read holds no numbers."""
+
+    def sample(at: int) -> list[object]:
+        if f"_{at}" not in frame.columns:
+            return ["unreadable"]
+        return [row[0] for row in frame.selectExpr(f"string(_{at})").head(SAMPLE_ROWS)]
+
+    return sample
+
+
+def is_nested(kind: T.DataType) -> bool:
+    return isinstance(kind, T.ArrayType | T.MapType | T.StructType)
+
+
+def as_text(cell: Column, kind: T.DataType) -> Column:
+    text = cell.cast("string")
+    if isinstance(kind, T.DecimalType):  # Oracle exports the id 1 as 1.0000000000
+        return F.when(cell == 0, "0").otherwise(F.regexp_replace(text, r"\.0+$", ""))
+    if isinstance(kind, T.BinaryType):  # older writers store text as bytes, and others a digest
+        is_digest = text.rlike(r"[\x00-\x08\x0e-\x1f\ufffd]")
+        return F.when(is_digest, F.lower(F.hex(cell))).otherwise(text)
+    if not isinstance(kind, T.FloatType | T.DoubleType):
+        return text
+    # pandas turns whole numbers into floats beside a gap: 7.0 is user 7, and NaN the gap.
+    whole = F.when(cell == F.floor(cell), cell.cast("long").cast("string"))
+    return F.when(~F.isnan(cell), F.coalesce(F.when(_is_exact(cell, kind), whole), text))
+
+
+def _is_exact(cell: Column, kind: T.DataType) -> Column:
+    return F.abs(cell) < (2**24 if isinstance(kind, T.FloatType) else 2**53)
