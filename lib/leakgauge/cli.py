@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import logging
 import os
 import re
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -46,6 +48,7 @@ _PLAIN_CAUSES = {
 
 def main() -> None:
     """Check the options and local inputs, which needs no Java, and become spark-submit."""
+    _outlive_closed_pipes()
     spark_options, rest = submission.split_arguments(sys.argv[1:])
     with _bad_input_exits():
         if rest == ["--version"]:
@@ -66,6 +69,7 @@ def main() -> None:
 
 def run_job(name: str) -> None:
     """Run a job in the driver that spark-submit started, and exit with its code."""
+    _outlive_closed_pipes()
     with _bad_input_exits():
         job = load_job(name)
         options = parse(job, sys.argv[1:])
@@ -89,6 +93,27 @@ def run_job(name: str) -> None:
         shutil.rmtree(log_file.parent)
         gc.freeze()  # or Python spends half a second on freeing its modules
         sys.exit(code)
+
+
+class _Pipe(io.FileIO):
+    """An output whose reader may leave early, as `head` does."""
+
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)
+
+
+def _outlive_closed_pipes() -> None:
+    """Drop the lines that nobody reads, so that the run ends with its own exit code."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is not None and stream is getattr(sys, f"__{name}__"):
+            stream.flush()
+            pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True)
+            setattr(sys, name, text)
 
 
 @contextmanager
