@@ -1,8 +1,11 @@
 """The Python functions: their keywords, their verdicts and the folders that they save."""
 
 import inspect
+import os
 import re
 import stat
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from leakgauge import InputError
 from leakgauge.api.keywords import check_keywords
 from leakgauge.commands import JOBS, load_job
 from leakgauge.commands.runner import parse
+from leakgauge.runs.submission import QUICK_JAVA
 from running import ROOT, run_here, summary_of
 
 FUNCTIONS = [name for name in JOBS if name in leakgauge.__all__]
@@ -208,6 +212,28 @@ def test_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkeypatch):
     assert state() == before
     assert not list(Path(tmp_path).glob("leakgauge-*"))
     table.unpersist(blocking=True)
+
+
+def test_the_example_needs_no_session_and_spark_prints_no_trace(tmp_path):
+    # Spark hangs up on the worker behind `head`, and at exit on the one that is idle.
+    program = f"""
+import runpy, leakgauge
+runpy.run_path({str(ROOT / "docs/example.py")!r})
+edges = leakgauge.generate(users=500).edges
+edges.head()
+edges.count()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=tmp_path,
+        env=os.environ | {"SPARK_SUBMIT_OPTS": QUICK_JAVA},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    assert [line.split()[-1] for line in done.stdout.splitlines()] == ["fail", "pass"]
+    assert summary_of(tmp_path / "example-result")["comparison"]["change"]["estimate"] < 0
 
 
 def test_the_manual_lists_every_public_name():

@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface (see docs/python.md). All else may change.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,9 @@ _HOMES = {
     "api.graphs": ["Inference", "defend", "generate", "infer", "ingest", "open_graph"],
     "api.microdata": ["anonymize", "membership", "reconstruct", "reidentify"],
 }
+
+if "pyspark.worker" in sys.modules:  # this is one of Spark's Python workers
+    import_module("leakgauge.runs.daemon").quieten_worker()
 
 
 def __getattr__(name: str) -> Any:

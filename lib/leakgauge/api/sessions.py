@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.graph.store import GraphStore
+from leakgauge.runs.daemon import daemon_properties
 from leakgauge.runs.installation import check_java, graphframes_jars
 from leakgauge.runs.notebook import session
 from leakgauge.runs.storage import Location, skip_local_checksums
@@ -28,6 +29,7 @@ def local_session() -> SparkSession:
     properties: dict[str, Any] = default_properties("local")
     # Spark would warn of every CSV header and every large row group.
     properties |= {"spark.jars": jars, "spark.log.level": "ERROR"}
+    properties |= daemon_properties(os.environ["PYSPARK_PYTHON"])
     spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
     skip_local_checksums(spark)
     return spark

@@ -12,8 +12,10 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from leakgauge.runs import installation, submission
+from leakgauge.runs.daemon import daemon_properties
 from leakgauge.runs.session import open_session
 from leakgauge.runs.settings import Settings
+from leakgauge.runs.storage import is_local_master
 
 _SHELL = "pyspark-shell"  # what pyspark submits in place of a script
 _starting = threading.Lock()
@@ -51,6 +53,9 @@ def _launch_variables() -> dict[str, str]:
     variables = submission.added_variables(settings, os.environ)
     # Outside spark-submit, pyspark takes the workers' Python from this variable alone.
     variables["PYSPARK_PYTHON"] = submission.workers_python(settings)
+    if is_local_master(settings.master):
+        for key, value in daemon_properties(variables["PYSPARK_PYTHON"]).items():
+            options += [] if key in settings.properties else ["--conf", f"{key}={value}"]
     variables["PYSPARK_SUBMIT_ARGS"] = shlex.join(
         [*submission.full_options(options, settings), _SHELL]
     )
