@@ -70,6 +70,8 @@ def test_a_function_has_its_jobs_options_with_their_defaults_and_help(name):
         ("infer", {"protect": "a,b", "top_k": None}, "--protect=a,b"),
         ("infer", {"columns": {"src": "follower"}}, "--columns=src=follower"),
         ("infer", {"columns": {"targets": {"user": "id"}}}, "--columns=targets.user=id"),
+        ("infer", {"sheet": {"edges": "A"}, "skip_rows": 2}, "--sheet=edges=A --skip-rows=2"),
+        ("infer", {"no_header": "edges", "delimiter": ","}, "--no-header=edges --delimiter=,"),
         ("infer", {"homophily": 0.01, "edges_header": False}, "--homophily=0.01 --no-edges-header"),
     ],
 )
@@ -85,6 +87,7 @@ def test_keywords_mean_what_flags_do(name, keywords, flags):
         ("infer", {"top_k": 2.5}, "top_k= has a wrong value: '2.5' is not a valid integer"),
         ("infer", {"top_k": [1, 2]}, "top_k= takes one value"),
         ("infer", {"engine": "tiles"}, "did you mean 'tiled'"),
+        ("infer", {"sheet": {"edge": "Friends"}}, "did you mean 'edges'"),
         ("infer", {"attribute": None}, r"infer\(\) needs attribute="),
         ("reidentify", {"max_risk": float("nan")}, "max_risk= has a wrong value"),
         ("reidentify", {"max_risk": True}, "max_risk= has a wrong value"),
@@ -182,6 +185,7 @@ def test_each_drawn_release_is_another_result(spark, tmp_path):
     queries.write_text("zip = 'a'\nzip = 'b'\n")
     options = {"table": table, "secret": "ill", "public": "zip", "predicates": str(queries)}
     options |= {"defense": "laplace:0.1", "trials": 2, "max_risk": 1, "write_release": True}
+    options |= {"attacks": "bayes", "single_target": False}
     with leakgauge.reconstruct(**options) as first, leakgauge.reconstruct(**options) as second:
         first.save(tmp_path / "out")
         with pytest.raises(InputError, match="holds another result"):
@@ -237,6 +241,7 @@ edges.count()
 
 
 def test_the_manual_lists_every_public_name():
-    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    names = (ROOT / "docs/python.md").read_text().split("\n## ")[1]
+    listed = re.findall(r"^\| `(\w+)", names, re.MULTILINE)
     assert sorted(listed) == leakgauge.__all__
     assert all(callable(getattr(leakgauge, name)) for name in listed)

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import click
 from pyspark.sql import SparkSession
 
-from leakgauge.api.keywords import forms_of, names_input
+from leakgauge.api.keywords import differs_by_table, forms_of, names_input
 from leakgauge.api.messages import FLAG, KeywordError, did_you_mean, explaining_flags, spellings
 from leakgauge.commands.job import Job, takes_several
 
@@ -28,6 +28,8 @@ _HELP = {
     "min_k": "The verdict is fail if a class has fewer people.",
     "attribute": "The attribute to infer, or a list of several to audit under one verdict.",
     "columns": 'Your names for columns, as in {"src": "follower", "targets.user": "id"}.',
+    "no_header": "The keywords of the tables that have no header. `columns` then takes positions "
+    'from 1, as in {"user": 2}.',
     "crosstab": "The tables that you will publish with their margins, each as a list of public "
     'columns: [["sex", "age"], ["region"]] is two tables.',
     "predicates": "Your own queries. Takes a list of SQL conditions, or the path of a file with "
@@ -109,6 +111,8 @@ def _help_of(option: Any, written: Mapping[str, str]) -> str:
     text = re.sub(r" +\[default: (.*)\]", r" By default \1.", _ON_REPEATS.sub("", text))
     if names_input(option):
         return f"{text} Takes {forms_of(option.name)}."
+    if differs_by_table(option):
+        return f"{text} Takes one value for all tables, or a dict by their keywords."
     if isinstance(option.type, click.Choice):
         return f"{text} Takes {' or '.join(map(repr, option.type.choices))}."
-    return f"{text} Takes one, or a list." if takes_several(option) else text
+    return f"{text} Takes one value or a list." if takes_several(option) else text

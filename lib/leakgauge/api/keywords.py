@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -19,6 +19,7 @@ from leakgauge.commands.job import InMemory, InputPath, Job, Numbers, as_default
 from leakgauge.errors import InputError
 from leakgauge.graph.store import GraphStore
 from leakgauge.runs.storage import Location
+from leakgauge.tables.schema import Schema
 
 RESULTS = ("compare", "reconstruction")  # the keywords that take another result
 _NOT_TABLES = {
@@ -33,6 +34,10 @@ _FILE_NAME = re.compile(r"[\w~:-]*[./][\w~:./-]*")
 
 def names_input(option: click.Parameter) -> bool:
     return isinstance(option.type, InputPath) or option.name in _NOT_TABLES
+
+
+def differs_by_table(option: click.Parameter) -> bool:
+    return str(option.metavar).startswith("[TABLE=]")
 
 
 def forms_of(name: str) -> str:
@@ -58,6 +63,8 @@ def check_keywords(job: Job, keywords: Mapping[str, Any]) -> dict[str, Any]:
     except click.BadParameter as error:
         raise _refusal(job, error, keywords) from None
     job.check(options)
+    for option in filter(differs_by_table, command.params):
+        _check_tables(str(option.name), keywords.get(str(option.name)), job.tables(options))
     return options
 
 
@@ -157,6 +164,16 @@ def _pairs(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
             yield from _pairs(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}={value}"
+
+
+def _check_tables(name: str, value: object, schemas: Sequence[Schema]) -> None:
+    """The option would take a misspelt table's name for a part of the value."""
+    tables = [schema.name for schema in schemas]
+    if isinstance(value, Mapping) and (unknown := [key for key in value if key not in tables]):
+        raise KeywordError(
+            f"the keys of {name}= must be among {', '.join(tables)}, and {unknown[0]!r} is not"
+            + did_you_mean(str(unknown[0]), tables, "{!r}")
+        )
 
 
 def _warn_of_flat_tables(tables: list[Any]) -> None:

@@ -12,12 +12,8 @@ from leakgauge.commands.job import InMemory, Run
 from leakgauge.commands.tables import open_given, read_options
 from leakgauge.runs.results import read_summary
 from leakgauge.runs.storage import Location
-from leakgauge.tables.reader import Table, read_lines
+from leakgauge.tables.reader import Table, open_pandas, read_lines
 from leakgauge.tables.schema import Schema
-
-
-def open_pandas(spark: SparkSession, frame: Any, schema: Schema, options: Any) -> Table:
-    return Table.of(spark.createDataFrame(frame), schema, options)
 
 
 def open_tables(run: Run, schemas: Sequence[Schema]) -> dict[str, Table]:
