@@ -42,5 +42,5 @@ def test_local_jars_replace_the_download(monkeypatch, tmp_path):
 
 def test_no_java_is_one_message(monkeypatch, tmp_path):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    with pytest.raises(InputError, match="Java 17 or 21, and found none"):
+    with pytest.raises(InputError, match=r"needs Java \d+ or \d+, and found none"):
         installation.check_java()

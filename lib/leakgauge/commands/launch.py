@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from leakgauge.commands import load_job
 from leakgauge.commands.job import Job, Options
 from leakgauge.commands.runner import parse
 from leakgauge.commands.tables import read_options
-from leakgauge.runs import installation, submission
+from leakgauge.runs import cautions, installation, submission, versions
 from leakgauge.runs.settings import Settings
 from leakgauge.tables import local
 
@@ -20,7 +21,9 @@ def submit_command(
     options = parse(job, list(arguments))
     settings = Settings.read(spark_options)
     is_small = _check_local_inputs(job, options, settings) or name == "demo"
-    installation.check_java()
+    versions.check(settings)
+    for caution in cautions.about_settings(settings):
+        print(caution, file=sys.stderr, flush=True)
     entry = installation.bundled("jobs") / f"{name}.py"
     return submission.command(spark_options, entry, arguments, is_small, settings=settings)
 

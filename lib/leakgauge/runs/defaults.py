@@ -41,16 +41,24 @@ def local_heap_mb() -> int:
     return max(1024, total // 4 >> 20)
 
 
-def missing_properties(
-    master: str, theirs: Mapping[str, str], variables: Mapping[str, str]
-) -> dict[str, str]:
-    """Ours for this kind of master, less whatever would override their properties or variables."""
+def our_properties(master: str) -> dict[str, str]:
+    """Those of conf/, for the kind of master."""
     kind = _PROFILES.get(re.split(r"[\[:]", master)[0], "standalone")
     conf = installation.bundled("conf")
     ours = read_properties(conf / "common.properties")
     ours |= read_properties(conf / f"{kind}.properties")
     if kind == "local":
         ours["spark.driver.memory"] = f"{local_heap_mb()}m"
+    return ours
+
+
+def missing_properties(
+    master: str, theirs: Mapping[str, str], variables: Mapping[str, str]
+) -> dict[str, str]:
+    """Ours for this kind of master, less whatever would override their properties or variables."""
+    ours = our_properties(master)
+    if master.startswith("k8s") and "spark.kubernetes.memoryOverheadFactor" in theirs:
+        ours.pop("spark.executor.memoryOverheadFactor", None)  # the newer name would defeat it
     for role in ("driver", "executor"):
         is_chosen = any(map(_NAMES_COLLECTOR.search, _java_options(role, theirs, variables)))
         ours[f"spark.{role}.defaultJavaOptions"] = (

@@ -8,18 +8,16 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import zipfile
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
 from leakgauge.errors import InputError
+from leakgauge.runs import download
 
 PACKAGE = Path(__file__).resolve().parent.parent
 JARS_VARIABLE = "LEAKGAUGE_JARS"
-# A Java from conda has its own list of authorities, without those that a site has added.
-SYSTEM_TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/java/cacerts"))
-JAVA_VERSIONS = range(17, 22)  # Spark 4.1 runs on 17 and 21
 
 
 def bundled(folder: str) -> Path:
@@ -45,13 +43,22 @@ def spark_submit() -> Path:
     return spark_home() / "bin" / "spark-submit"
 
 
+def spark_version() -> tuple[int, ...]:
+    """Of the Spark that will run, which under SPARK_HOME need not be the one that pip installed."""
+    return tuple(map(int, _core_jar()["spark"].split(".")))
+
+
 def graphframes_coordinate() -> str:
     """The Maven coordinate of the jar for the installed Spark, Scala and graphframes-py."""
-    cores = sorted((spark_home() / "jars").glob("spark-core_*.jar"))
-    if not cores:
-        raise InputError(f"{spark_home()} holds no Spark; correct or unset SPARK_HOME")
-    scala, spark = re.findall(r"spark-core_([\d.]+)-(\d+)", cores[0].name)[0]
-    return f"io.graphframes:graphframes-spark{spark}_{scala}:{metadata.version('graphframes-py')}"
+    artifact = f"graphframes-spark{spark_version()[0]}_{_core_jar()['scala']}"
+    return f"io.graphframes:{artifact}:{metadata.version('graphframes-py')}"
+
+
+def _core_jar() -> re.Match[str]:
+    for jar in sorted((spark_home() / "jars").glob("spark-core_*.jar")):
+        if name := re.match(r"spark-core_(?P<scala>[\d.]+)-(?P<spark>\d+\.\d+\.\d+)", jar.name):
+            return name
+    raise InputError(f"{spark_home()} holds no Spark; correct or unset SPARK_HOME")
 
 
 def may_be_our_graphframes(name: str) -> bool:
@@ -60,24 +67,39 @@ def may_be_our_graphframes(name: str) -> bool:
     return "graphframes" in name and set(versions) <= {metadata.version("graphframes-py")}
 
 
-def check_java() -> None:
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which(str(Path(home) / "bin" / "java") if home else "java")
-    banner = (
-        subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-        if java
-        else ""
-    )
-    version = re.search(r'version "(\d+)', banner)
-    if not version or int(version[1]) not in JAVA_VERSIONS:
-        raise InputError(
-            f"Spark needs Java 17 or 21, and found {f'Java {version[1]}' if version else 'none'}. "
-            "Install it (such as with: conda install -c conda-forge openjdk=17) and set JAVA_HOME."
+def check_java(variables: Mapping[str, str] = os.environ) -> None:
+    """Refuse a Java on which this Spark cannot run a job. `variables` are those Spark will see."""
+    spark = spark_version()
+    # The Arrow library in Spark 3.5 fails from Java 21 on, and the Hadoop in Spark 4.1 on Java 25.
+    oldest, newest, named = (11, 20, "11 or 17") if spark < (4,) else (17, 21, "17 or 21")
+    found = _java_version(variables)
+    if found and oldest <= found <= newest:
+        return
+    remedy = "set JAVA_HOME"
+    if variables.get("JAVA_HOME") != os.environ.get("JAVA_HOME"):
+        remedy += (
+            " in spark-env.sh, which chose this one. If that file is not yours, change it in a "
+            "copy of its folder, and name the copy in SPARK_CONF_DIR"
         )
+    raise InputError(
+        f"Spark {spark[0]}.{spark[1]} needs Java {named}, and found "
+        f"{f'Java {found}' if found else 'none'}. Install it (such as with: conda install -c "
+        f"conda-forge openjdk=17) and {remedy}."
+    )
 
 
-def graphframes_jars() -> list[Path]:
-    """The user's own jars if they name some; else those from Maven Central, fetched once."""
+def _java_version(variables: Mapping[str, str]) -> int | None:
+    home = variables.get("JAVA_HOME")
+    java = shutil.which(Path(home) / "bin" / "java" if home else "java", path=variables.get("PATH"))
+    if java is None:
+        return None
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8
+    return int(version[1]) if version else None
+
+
+def graphframes_jars(properties: Mapping[str, str] | None = None) -> list[Path]:
+    """The user's own jars if they name some; else those fetched, once, as `properties` direct."""
     if given := os.environ.get(JARS_VARIABLE):
         paths = [Path(part).resolve() for part in given.split(",")]
         jars = [
@@ -91,51 +113,8 @@ def graphframes_jars() -> list[Path]:
     coordinate = graphframes_coordinate()
     folder = cache_folder() / coordinate.partition(":")[2].replace(":", "-")
     if not folder.is_dir():
-        _fetch(coordinate, folder)
+        download.fetch(coordinate, folder, spark_home(), properties or {})
     return sorted(folder.glob("*.jar"))
-
-
-def _fetch(coordinate: str, folder: Path) -> None:
-    """Spark's own resolver does the download, as it would for --packages."""
-    print(f"Fetching {coordinate} (once)", file=sys.stderr)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        nothing = Path(scratch) / "nothing.py"
-        nothing.touch()
-        trust = [
-            f"-Djavax.net.ssl.trustStore={path}" for path in SYSTEM_TRUST_STORES if path.exists()
-        ]
-        java = " ".join([*trust[:1], os.environ.get("SPARK_SUBMIT_OPTS", "")])
-        subprocess.run(
-            [
-                spark_submit(),
-                "--packages",
-                coordinate,
-                "--conf",
-                f"spark.jars.ivy={scratch}",
-                nothing,
-            ],
-            env={
-                **os.environ,
-                "PYSPARK_PYTHON": sys.executable,
-                "SPARK_HOME": str(spark_home()),
-                "SPARK_SUBMIT_OPTS": java,
-            },
-            capture_output=True,
-            check=False,
-        )
-        fetched = Path(scratch) / "jars"
-        for jar in fetched.glob("*.jar"):
-            if not jar.name.startswith("io.graphframes"):  # Spark has its own of the rest
-                jar.unlink()
-        if not any(fetched.glob("*.jar")):
-            raise InputError(
-                f"could not fetch {coordinate} from Maven Central; Java may lack a route to it, or "
-                "your proxy's certificate. Get that jar and its "
-                f"graphframes-graphx jar another way, and set {JARS_VARIABLE} to their folder."
-            )
-        if not folder.is_dir():
-            fetched.rename(folder)
 
 
 def package_archive() -> Path:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from leakgauge.runs import installation, submission
+from leakgauge.runs import cautions, submission, versions
 from leakgauge.runs.daemon import daemon_properties
 from leakgauge.runs.session import open_session
 from leakgauge.runs.settings import Settings
@@ -49,7 +50,10 @@ def _launch_variables() -> dict[str, str]:
     given = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
     options = [*(word for word in given if word != _SHELL), "--deploy-mode", "client"]
     settings = Settings.read(options)
-    installation.check_java()
+    versions.check(settings)
+    versions.check_imported_pyspark()
+    for caution in cautions.about_memory(settings.master, settings.properties):
+        warnings.warn(caution, stacklevel=2)
     variables = submission.added_variables(settings, os.environ)
     # Outside spark-submit, pyspark takes the workers' Python from this variable alone.
     variables["PYSPARK_PYTHON"] = submission.workers_python(settings)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from leakgauge.errors import InputError
@@ -29,6 +30,11 @@ def parse_properties(text: str) -> dict[str, str]:
     """A key ends at '=', ':' or a blank. Of two entries with one key, the later wins."""
     entries = filter(None, map(_ENTRY.match, _entry_lines(text)))
     return {_unescape(entry[1]): _unescape(entry[2]).strip(_BLANKS) for entry in entries}
+
+
+def format_properties(properties: Mapping[str, str]) -> str:
+    """For keys without blanks or separators. Java reads the escapes that JSON writes."""
+    return "".join(f"{key}={json.dumps(value)[1:-1]}\n" for key, value in properties.items())
 
 
 def _entry_lines(text: str) -> Iterator[str]:

@@ -20,8 +20,10 @@ from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.runs import installation
+from leakgauge.runs.cautions import about_memory
 from leakgauge.runs.defaults import missing_properties
 from leakgauge.runs.storage import is_local_master, jvm_of, skip_local_checksums
+from leakgauge.runs.submission import TERMINAL_VARIABLE
 
 WORKER_PACKAGES = (
     "leakgauge",
@@ -78,6 +80,10 @@ def start_session(job: str, log_file: Path) -> SparkSession:
     jvm.java.lang.System.setErr(
         jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True))
     )
+    if TERMINAL_VARIABLE not in os.environ and installation.bundled("conf").is_dir():
+        theirs = dict(SparkConf().getAll())  # under plain spark-submit, nothing has warned yet
+        for caution in about_memory(theirs.get("spark.master", "local"), theirs):
+            to_stderr(f"warning: {caution}\n")
     spark = open_session(f"leakgauge {job}")
     check_session(spark)
     return spark
@@ -116,7 +122,8 @@ def check_session(spark: SparkSession) -> None:
 def check_workers(spark: SparkSession) -> None:
     if is_local_master(spark.sparkContext.master):
         return
-    wanted = WORKER_PACKAGES
+    # Spark 3.5 needs distutils, which setuptools provides from Python 3.12 on.
+    wanted = (*WORKER_PACKAGES, "distutils") if spark.version < "4" else WORKER_PACKAGES
 
     def lacking(_: object) -> Iterator[str]:  # nested, so that it travels without this package
         return (name for name in wanted if find_spec(name) is None)
@@ -128,6 +135,11 @@ def check_workers(spark: SparkSession) -> None:
         if cause is None:
             raise
         missing = [f"a Python like the driver's ({cause[0]})"]
+    if missing == ["distutils"]:
+        raise InputError(
+            "the executors lack distutils, which Spark 3.5 needs. Install setuptools in their "
+            "Python, or use Python 3.11 on all machines."
+        )
     if missing:
         raise InputError(
             f"the executors lack {', '.join(missing)}. Submit through the leakgauge command, which "

@@ -76,7 +76,7 @@ def full_options(options: Sequence[str], settings: Settings) -> list[str]:
     if settings.site_file and settings.user_file:
         words += ["--properties-file", _joined([settings.site_file, settings.user_file])]
     if not _has_graphframes(settings):
-        jars = [jar.as_uri() for jar in installation.graphframes_jars()]
+        jars = [jar.as_uri() for jar in installation.graphframes_jars(theirs)]
         words += ["--jars", ",".join(filter(None, [*jars, theirs.get("spark.jars")]))]
     if not is_local_master(settings.master):
         code = [theirs.get("spark.submit.pyFiles"), installation.package_archive().as_uri()]
