@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -175,6 +176,12 @@ class Location:
 
     def copy_to(self, target: Location) -> None:
         """Copy a file or a whole folder to a new path, on any file system."""
+        if self.is_local and target.is_local:  # where Hadoop could add its checksum files
+            if self.is_folder():
+                shutil.copytree(str(self), str(target), ignore=shutil.ignore_patterns(".*.crc"))
+            else:
+                shutil.copyfile(str(self), str(target))
+            return
         files = getattr(jvm_of(self.spark), "org.apache.hadoop.fs.FileUtil")
         settings = self._system.getConf()
         if not files.copy(self._system, self._path, target._system, target._path, False, settings):
