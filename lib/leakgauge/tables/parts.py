@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
+from leakgauge.tables.folders import partitions_of
 from leakgauge.tables.head import HEAD_BYTES
 from leakgauge.tables.schema import Schema, quoted
 
@@ -13,11 +14,17 @@ NAMED_FILES = 3
 UNFINISHED = "_temporary"  # where Spark and Hadoop keep the parts that they are still writing
 
 
-def doubts_about(location: Location, files: Sequence[Entry], schema: Schema) -> Iterator[str]:
-    """Reasons why an audit of these files cannot pass."""
+def doubts_about(
+    location: Location, files: Sequence[Entry], schema: Schema, headings: Sequence[str]
+) -> Iterator[str]:
+    """Reasons why an audit of these files, in the columns with these headings, cannot pass."""
+
+    def folder_values(file: Entry) -> tuple[str, ...]:
+        steps, heights = file.location.uri.split("/"), partitions_of(file.location, location)
+        return tuple(steps[-1 - heights[name]] for name in heights if name in headings)
 
     def named(some: Sequence[Entry]) -> str:
-        return quoted([file.location.name for file in some], most=NAMED_FILES)
+        return quoted([_name_within(location, file) for file in some], most=NAMED_FILES)
 
     if empty := [file for file in files if not file.size]:
         yield (
@@ -30,19 +37,23 @@ def doubts_about(location: Location, files: Sequence[Entry], schema: Schema) -> 
             f"The folder of --{schema.name} holds {UNFINISHED}, so whatever wrote it may not have "
             "finished. Write it again, or remove that if the table is whole."
         )
-    if schema.counts_repeats and (copies := _copies(files)):
+    if schema.counts_repeats and (copies := _copies(files, folder_values)):
         yield (
             f"Some files of --{schema.name} look like copies of each other ({named(copies)}), and "
             "a person who is read twice is never unique. Keep one of each."
         )
 
 
-def _copies(files: Sequence[Entry]) -> list[Entry]:
-    """Files with rows that have the same size and the same start."""
-    by_size: dict[int, list[Entry]] = defaultdict(list)
+def _name_within(folder: Location, file: Entry) -> str:
+    return file.location.uri.removeprefix(f"{folder.uri}/").removeprefix("file:")
+
+
+def _copies(files: Sequence[Entry], folder_values: Callable[[Entry], object]) -> list[Entry]:
+    """Files with rows that have the same size and start, and get the same values from folders."""
+    by_size = defaultdict(list)
     for file in files:
-        by_size[file.size].append(file)
-    for same_size in (own for size, own in by_size.items() if size and len(own) > 1):
+        by_size[file.size, folder_values(file)].append(file)
+    for same_size in (own for (size, _), own in by_size.items() if size and len(own) > 1):
         seen: dict[int, Entry] = {}
         for file in same_size:
             head = file.location.read_bytes(HEAD_BYTES)

@@ -57,7 +57,7 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
             table = _read_whole(entries[0], kind, schema, options)
         else:
             table = open_text(location, entries, schema, options)
-        doubts = *table.doubts, *parts.doubts_about(location, entries, schema)
+        doubts = *table.doubts, *parts.doubts_about(location, entries, schema, table.headings)
         return replace(table, doubts=doubts)
 
 
@@ -90,9 +90,7 @@ def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str
 
 
 def _source(schema: Schema) -> str:
-    return (
-        f"the DataFrame of {schema.name}" if schema.name == "table" else f"the {schema.name} table"
-    )
+    return "the table" if schema.name == "table" else f"the {schema.name} table"
 
 
 def _of_spark(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> Table:

@@ -60,7 +60,11 @@ def doubts_about_subheadings(layout: Layout, schema: Schema, options: ReadOption
     """Survey tools write questions, codes or units below the header, where they pass for rows."""
     if options.skip_rows is not None or schema.edge_list or layout.width == 1:
         return
-    numbered = {at: row for at, row in layout.sample.items() if len(row) == layout.width}
+    numbered = {
+        at: row
+        for at, row in layout.sample.items()
+        if len(row) == layout.width and tuple(row) != layout.headings
+    }
     rows = list(numbered.values())
     for count in range(min(MOST_SUBHEADINGS, len(rows) - 2), 0, -1):
         if _are_headings(rows[:count], rows[count:], options.missing):
