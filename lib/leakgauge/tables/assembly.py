@@ -10,12 +10,10 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from leakgauge.tables import copies, profiles, remarks, typed
+from leakgauge.tables import copies, profiles, remarks, text, typed
 from leakgauge.tables.schema import ReadOptions
 from leakgauge.tables.selection import Selection, notes_on_columns
 from leakgauge.tables.table import Table
-
-_OF_TEXT = ("_malformed", "_file", "_delimiter", "_remark", "_line")
 
 
 @dataclass(frozen=True)
@@ -79,8 +77,8 @@ def _named(piece: Piece, attributes: Mapping[int, str], source: str) -> DataFram
     copied = [f"_{at} as {name}" for at, name in own.copied.items()]
     if piece.is_text:
         cells = profiles.of_text(attributes) if attributes else {}
-        named = [f"_{at} as `{name}`" for name, at in own.positions.items()]
-        return frame.withColumns(cells).selectExpr(*named, *cells, *copied, *_OF_TEXT)
+        named = [f"_{at} as `{name}`" for name, at in own.positions.items() if at in own.parsed]
+        return frame.withColumns(cells).selectExpr(*named, *cells, *copied, *text.BESIDE_COLUMNS)
     copies.check_types(frame, own.columns, source)
     cells = typed.cells_of(frame, own.positions, own.schema, source)
     cells |= profiles.of_typed(frame, attributes, source) if attributes else {}

@@ -25,6 +25,8 @@ SQL_SETTINGS = {
     "spark.sql.csv.filterPushdown.enabled": "false",
     "spark.sql.legacy.javaCharsets": "true",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
+    # Working out what holds for each column would take hours where there are thousands.
+    "spark.sql.constraintPropagation.enabled": "false",
     **DATES_AS_ARROW,
 }
 

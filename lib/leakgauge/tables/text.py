@@ -14,8 +14,11 @@ from leakgauge.tables.folders import partition_value
 from leakgauge.tables.head import BLANK, EDGE_DATA, WORD
 from leakgauge.tables.layout import Layout
 from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema, plain
+from leakgauge.tables.selection import Selection
 
 MAX_FIELD_CHARACTERS = 100_000
+FIELDS = "_fields"
+BESIDE_COLUMNS = ("_malformed", "_file", "_delimiter", "_remark", "_line")
 
 
 def has_a_row_a_line(files: list[Location], layout: Layout, options: ReadOptions) -> bool:
@@ -40,11 +43,11 @@ def read_text(
     files: list[Location],
     layout: Layout,
     heights: Mapping[str, int],
-    schema: Schema,
+    selection: Selection,
     options: ReadOptions,
     by_line: bool,
 ) -> DataFrame:
-    """The columns as _0, _1 and so on, with each row's `_file` and `_delimiter`.
+    """The wanted columns as _0, _1 and so on, with each row's `_file` and `_delimiter`.
 
     `_malformed` has the text of a row that does not fit, and `_remark` marks one to skip, whose
     text is `_line`. Files whose first rows are skipped must come one at a time. Unless they are
@@ -55,17 +58,17 @@ def read_text(
         rows = _after_skipped(rows, layout, files[0])
     malformed = F.col("_malformed")
     if not by_line:  # Spark lets a quote that is never closed take the rest of the file
-        fields = F.expr(f"array({_names(layout.width)})")
-        swallows = F.exists(fields, lambda field: _holds_rows(field, layout))
+        swallows = F.exists(FIELDS, lambda field: _holds_rows(field, layout))
         swallowed = F.when(F.col("_line").contains("\n"), F.when(swallows, F.col("_line")))
         malformed = F.coalesce(malformed, swallowed)
     added = {
         f"_{at}": partition_value(heights[name])
         for at, name in enumerate(layout.partitions, layout.width)
     }
-    marks = {"_remark": _skipping(layout, schema), "_malformed": malformed}
+    marks = {"_remark": _skipping(layout, selection.schema), "_malformed": malformed}
     rows = rows.withColumns({**added, **marks, "_delimiter": F.lit(layout.delimiter)})
-    return rows.where(F.col("_line").isNotNull())
+    wanted = [f"{_field_sql(at, layout)} as _{at}" for at in selection.wanted if at < layout.width]
+    return rows.where(F.col("_line").isNotNull()).selectExpr(*wanted, *added, *BESIDE_COLUMNS)
 
 
 def _split_rows(
@@ -91,35 +94,32 @@ def _split_rows(
         maxCharsPerColumn=MAX_FIELD_CHARACTERS,
         unescapedQuoteHandling="RAISE_ERROR",
     )
-    rows = rows.withColumn("_file", F.input_file_name())
+    # From here on one array holds the fields, so that a wide table's query stays small.
+    fields, line = F.expr(f"array({', '.join(f'_{at}' for at in range(width))})"), F.col("_line")
+    file = F.input_file_name().alias("_file")
     if is_spaced:
-        return _split_at_spaces(rows, layout.width)
-    line = F.concat_ws(layout.delimiter, F.expr(f"array({_names(width)})"))
-    is_bare = (F.col("_0").isNull()) & F.coalesce(
-        ~F.col("_malformed").rlike(r"\S"), F.lit(width == 1)
-    )
-    return rows.withColumn("_line", F.when(~is_bare, line))
+        words = F.regexp_extract_all(F.regexp_replace("_0", EDGE_DATA, ""), F.lit(WORD), 0)
+        rows = rows.select(words.alias(FIELDS), F.col("_0").alias("_line"), file)
+        return rows.withColumn("_malformed", F.when(F.size(FIELDS) != layout.width, line))
+    rows = rows.select(fields.alias(FIELDS), "_malformed", file)
+    has_text = F.coalesce(F.col("_malformed").rlike(r"\S"), F.lit(width > 1))
+    is_filled = _field(0, layout).isNotNull() | has_text
+    return rows.withColumn("_line", F.when(is_filled, F.concat_ws(layout.delimiter, FIELDS)))
 
 
-def _split_at_spaces(rows: DataFrame, width: int) -> DataFrame:
-    words = F.regexp_extract_all(F.regexp_replace("_0", EDGE_DATA, ""), F.lit(WORD), 0)
-    lines = rows.select(F.col("_0").alias("_line"), words.alias("_words"), "_file")
-    return lines.selectExpr(
-        *(f"btrim(get(_words, {at}), '\"') as _{at}" for at in range(width)),
-        f"if(size(_words) = {width}, null, _line) as _malformed",
-        "_file",
-        "_line",
-    )
+def _field_sql(at: int, layout: Layout) -> str:
+    """As SQL, since each column that Python makes is a call to Java."""
+    field = f"get({FIELDS}, {at})"
+    return f"btrim({field}, '\"')" if layout.delimiter == WHITESPACE else field
 
 
-def _names(width: int) -> str:
-    """As one text of SQL, since each column made in Python is a call to Java."""
-    return ", ".join(f"_{at}" for at in range(width))
+def _field(at: int, layout: Layout) -> Column:
+    return F.expr(_field_sql(at, layout))
 
 
 def _skipping(layout: Layout, schema: Schema) -> Column:
     """The place among `remarks.OF_ROWS` of the reason why a row is skipped, or null."""
-    first, malformed = F.col("_0"), F.coalesce("_malformed", F.lit(""))
+    first, malformed = _field(0, layout), F.coalesce("_malformed", F.lit(""))
     has_more = malformed.rlike(rf'[^\s"{_literal(layout.delimiter)}]')
     reasons = {remarks.EMPTY: (F.col("_line") == "") & ~has_more}
     if schema.edge_list:
@@ -140,7 +140,7 @@ def _skipping(layout: Layout, schema: Schema) -> Column:
 def _is_header(layout: Layout) -> Column:
     """Files that were joined end to end repeat it, and it would pass for a person and a secret."""
     line = F.replace(F.replace("_line", F.lit("\ufeff")), F.lit("\r"))
-    last = F.coalesce(f"_{layout.width - 1}", F.lit(""))
+    last = F.coalesce(_field(layout.width - 1, layout), F.lit(""))
     is_last_alike = last.startswith(layout.headings[-1].partition("\n")[0])  # quick to tell
     return is_last_alike & (line == layout.delimiter.join(filter(None, layout.headings)))
 

@@ -47,7 +47,7 @@ def open_text(
         selection = select(layout, schema, options, str(files[0]))
         return Piece(
             selection,
-            text.read_text(files, layout, heights, schema, options, by_line),
+            text.read_text(files, layout, heights, selection, options, by_line),
             [doubt for own in files for doubt in doubts_about(layouts[own], selection, options)],
             skipped=remarks.above_rows(layout),
             is_text=True,
