@@ -109,3 +109,30 @@ def test_lost_zeros_keep_it_from_passing_until_they_are_ignored(audit):
     assert "--ignore-zeros zip," in summary["warnings"][0]
     code, summary = audit("--max-risk=0.1", "--ignore-zeros=zip", **frames)
     assert (code, summary["linkage"]["unmatched"]) == (0, 0)
+
+
+def test_a_row_with_no_key_left_is_in_no_class_but_one_with_some_is(audit):
+    def with_row(zip_code, sex, others):
+        row = pd.DataFrame([{"zip": zip_code, "sex": sex}])
+        return audit("--min-k=2", table=pd.concat([pairs(sex=others), row]))
+
+    for sex in ("*", "f"):  # a key that is the same for all tells nothing either
+        code, summary = with_row("*", sex, "f")
+        assert (code, summary["rows"], summary["classes"], summary["risk"]["high"]) == (
+            0,
+            21,
+            10,
+            0,
+        )
+    code, summary = with_row("*", "f", ["f", "f", "m", "m"] * 5)
+    assert (code, summary["unique_rows"]) == (3, 1)
+
+
+def test_ids_stay_as_typed_and_codes_that_merge_are_reported(audit):
+    ids = ["3.1", "3.10", *map(str, range(18))]
+    table = pairs(
+        id=ids, diagnosis=["7.2", "7.20"] * 10, zip=[f"{n // 2 + 1}{'0' * 400}" for n in range(20)]
+    )
+    _, summary = audit("--id=id", "--sensitive=diagnosis", "--ordered=zip", table=table)
+    assert (summary["people"], summary["k_anonymity"]) == (20, 2)
+    assert "In 'diagnosis', 1 spellings were taken for the same number" in summary["warnings"][0]

@@ -94,3 +94,19 @@ def test_a_store_remembers_an_empty_part_and_no_audit_of_it_passes(spark, tmp_pa
     options = "--graph", tmp_path / "store", "--attribute=x", "--methods=social", "--max-risk=1"
     assert run_here(spark, "infer", *options, "--out", tmp_path / "out") == 4
     assert "1 is empty ('b.csv')" in summary_of(tmp_path / "out")["warnings"][0]
+
+
+@pytest.mark.parametrize(("ending", "path"), [("csv", "t"), ("parquet", "t/_day={1,2}/*/p*")])
+def test_folders_named_for_a_value_add_a_column(load, tmp_path, ending, path):
+    for folder in [
+        "_day=1/town=A%2FB+ C",
+        "_day=2/town=9%",
+        "_day=2/town=__HIVE_DEFAULT_PARTITION__",
+    ]:
+        (tmp_path / "t" / folder).mkdir(parents=True)
+        write = getattr(pd.DataFrame({"age": [30]}), f"to_{ending}")
+        write(tmp_path / "t" / folder / f"part.{ending}", index=False)
+        (tmp_path / "t" / folder / ".log at 12:30").touch()
+    rows, checked = load(path, ReidentifySettings(keys=("age", "_day", "town")).schemas[0])
+    assert rows == [("30", "1", "A/B+ C"), ("30", "2", "9%"), ("30", "2", None)]
+    assert checked.doubts == ()

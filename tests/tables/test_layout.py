@@ -68,3 +68,30 @@ def test_a_first_line_that_could_be_either_needs_the_option():
             Head(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(edges_header=choice), "file"
         )
         assert (layout.has_header) == choice
+
+
+@pytest.mark.parametrize(
+    ("content", "ends"),
+    [
+        ("Tag.id|Tag.id|since\n1|2|2020-01-01\n", ["1", "2"]),
+        ('"Oh, Kim" "Park, Lee"\n"Park, Lee" max\n', ["Oh, Kim", "Park, Lee"]),
+        ("kim lee friend\nlee max cousin\n", ["kim", "lee"]),
+        ("1 2 friend\n3 4 cousin\n", ["1", "2"]),
+        ("0 1 1\n0 2 1\n1 2 2\n", ["0", "1"]),
+    ],
+)
+def test_edge_lists_that_need_no_option(content, ends):
+    layout = detect_layout(Head(content.encode()), EDGES, ReadOptions(), "file")
+    assert [next(iter(layout.sample.values()))[at] for _, at in layout.positions] == ends
+
+
+@given(st.integers(3, 12), st.sampled_from([" ", ",", "\t"]), st.booleans(), st.randoms())
+def test_no_adjacency_matrix_is_read_as_edges(size, delimiter, has_names, random):
+    rows = [[str(random.randint(0, 1) * (a != b)) for b in range(size)] for a in range(size)]
+    if has_names:
+        names = [f"p{at}" for at in range(size)]
+        rows = [["name", *names], *([name, *row] for name, row in zip(names, rows, strict=True))]
+    with pytest.raises(InputError):
+        detect_layout(
+            Head("\n".join(map(delimiter.join, rows)).encode()), EDGES, ReadOptions(), "f"
+        )

@@ -290,6 +290,8 @@ class _Start:
         (delimiter, sample), has_header = self._unskipped(), self.options.edges_header
         rows, first = list(sample.values()), min(sample)
         edge_lists.check_first_row(rows, first + 1, self.source)
+        if has_header is None and delimiter == WHITESPACE and len(rows) > 1:
+            edge_lists.check_ends(rows[1:], self.source)  # whatever the first line is
         if has_header or (has_header is None and edge_lists.starts_with_header(rows, self.source)):
             if len(rows[0]) > 2:
                 raise InputError(

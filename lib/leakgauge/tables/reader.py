@@ -20,8 +20,7 @@ from leakgauge.tables.head import decode
 from leakgauge.tables.parquet import open_parquet
 from leakgauge.tables.schema import ReadOptions, Schema
 from leakgauge.tables.selection import Selection
-from leakgauge.tables.table import SQL_SETTINGS
-from leakgauge.tables.table import Table as Table
+from leakgauge.tables.table import SQL_SETTINGS, Table
 from leakgauge.tables.text_tables import open_text
 from leakgauge.tables.typed import sample_of
 

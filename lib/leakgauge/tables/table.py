@@ -74,16 +74,6 @@ class Table:
         """That of its checked rows."""
         return ATTRIBUTES.name if self.schema.wide else self.schema.name
 
-    @staticmethod
-    def of(frame: DataFrame, schema: Schema, options: ReadOptions | None = None) -> Table:
-        from leakgauge.tables.reader import open_frame
-
-        return open_frame(frame, schema, options)
-
-    @staticmethod
-    def if_given(frame: DataFrame | None, schema: Schema) -> Table | None:
-        return None if frame is None else Table.of(frame, schema)
-
     def load(self, workspace: Workspace) -> Checked:
         """Text is parsed once, into Parquet."""
         return self._check(
@@ -116,7 +106,7 @@ class Table:
             self.check_count(rows)
             found |= {own: found.get(own, 0) + len(lines) for own, lines in self.skipped}
             told = {own: own.about(self.schema, count) for own, count in found.items() if count}
-            self._show_examples(workspace, [counted["first"], counted["last"]])
+            self._show_examples(workspace, (counted[f"line{at}"] for at in range(len(remarks.OF_ROWS))))
             return {
                 "rows": rows,
                 "doubts": [sentence for own, sentence in told.items() if own.is_doubt],
@@ -154,14 +144,12 @@ class Table:
 
 
 def _counts() -> list[Column]:
-    remark = F.col("_remark")
-    line = F.when(remark.isNotNull(), F.col("_line"))
+    kinds = {at: F.col("_remark") == at for at in range(len(remarks.OF_ROWS))}
     return [
         F.count("*").alias("rows"),
         F.count("_fault").alias("bad"),
-        *(F.count_if(remark == at).alias(f"remark{at}") for at in range(len(remarks.OF_ROWS))),
-        F.min(line).alias("first"),
-        F.max(line).alias("last"),
+        *(F.count_if(own).alias(f"remark{at}") for at, own in kinds.items()),
+        *(F.min(F.when(own, F.col("_line"))).alias(f"line{at}") for at, own in kinds.items()),
     ]
 
 

@@ -1,0 +1,146 @@
+"""A message's advice works when it is followed. The flags are taken from the message itself."""
+
+import re
+
+import pytest
+
+from leakgauge import InputError
+from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.tables.head import Head
+from leakgauge.tables.layout import detect_layout
+from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
+from leakgauge.tables.text_tables import doubts_about, select
+
+PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
+PATH = [("kim", "lee"), ("lee", "max")]
+NUMBERED = [("5", "6"), ("6", "7")]
+BORN = [("Bern", "1980"), ("Graz", "1975")]
+
+
+def advised(message, flag, *blanks):
+    """The flag with its value as the message gives them, with the blanks NAME and N filled in."""
+    found = re.search(rf"{flag}('[^']*'|\S)*", message)[0].rstrip(".,;")
+    for blank in blanks:
+        found = re.sub(r"=N(AME)?\b", f"={blank}", found, count=1)
+    return found
+
+
+@pytest.fixture
+def first_rows(typed):
+    """The wanted fields of a text's first rows, and any doubts about them. It needs no Spark."""
+
+    def first_rows(content, schema, flags=""):
+        options = typed(flags, schema).of(schema)
+        head = Head(content if isinstance(content, bytes) else content.encode())
+        layout = detect_layout(head, schema, options, "the file")
+        rows = [tuple(row[at] for _, at in layout.positions) for row in layout.sample.values()]
+        return rows, list(doubts_about(layout, select(layout, schema, options, "it"), options))
+
+    return first_rows
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "advice", "rows"),
+    [
+        ("ort,jahr\nBern,1980\nGraz,1975", PEOPLE, [("--columns ", "ort", "jahr")], BORN),
+        ("1980|Bern\n1975|Graz", PEOPLE, [("--no-header ",), ("--columns ", 2, 1)], BORN),
+        ("town,year\nGenève,1".encode("cp1252"), PEOPLE, [("--encoding ",)], [("Genève", "1")]),
+        ("7,2\ntown,year\nBern,1980\nGraz,1975", PEOPLE, [("--skip-rows ",)], BORN),
+        ("5,a,2,99\n", BEHAVIORS, [("--no-header ",)], [("5", "a", "2")]),
+        ("0,1\nkim,lee\nlee,max", EDGES, [("--edges-header",)], PATH),
+        ("kim,lee\nmax,zoe", EDGES, [("--no-edges-header",)], [PATH[0], ("max", "zoe")]),
+        ("% size\n7 7 2\n5 6\n6 7", EDGES, [("--skip-rows ",)], NUMBERED),
+        ("7\n5 6\n6 7", EDGES, [("--skip-rows ",)], NUMBERED),
+        ("kim pp lee\nlee pp max", EDGES, [("--no-header ",), ("--columns ",)], PATH),
+        ("5\tcites\t6\n6\tcites\t7", EDGES, [("--no-header ",), ("--columns ",)], NUMBERED),
+        ("fan,idol,since\n5,6,1\n6,7,1", EDGES, [("--columns ", "fan", "idol")], NUMBERED),
+        (",0,1\n0,kim,lee\n1,lee,max", EDGES, [("--columns ", 0, 1)], PATH),
+        ("1 2 3\n3 1 2\n2 3 1", EDGES, [("--no-header ",)], [("1", "2"), ("3", "1"), ("2", "3")]),
+    ],
+)
+def test_a_refusal_names_flags_that_read_the_file(first_rows, content, schema, advice, rows):
+    with pytest.raises(InputError) as refusal:
+        first_rows(content, schema)
+    flags = " ".join(advised(str(refusal.value), *own) for own in advice)
+    assert first_rows(content, schema, flags) == (rows, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "delimiter", "rows"),
+    [
+        ("town::year\nBern::1980\nGraz::1975", PEOPLE, "::", BORN),
+        ('"town" "year"\n"Bern" 1980\n"Graz"  1975', PEOPLE, "space", BORN),
+        ("5=>6\n6=>7", EDGES, "edges==>", NUMBERED),
+    ],
+)
+def test_a_refusal_asks_for_the_delimiter(first_rows, content, schema, delimiter, rows):
+    with pytest.raises(InputError, match="--delimiter"):
+        first_rows(content, schema)
+    assert first_rows(content, schema, f"--delimiter '{delimiter}'") == (rows, [])
+
+
+def test_a_delimiter_for_one_table_does_not_spoil_the_others(first_rows):
+    rows, _ = first_rows("user,attribute,value\na::b,c,d", ATTRIBUTES, "--delimiter ::")
+    assert rows == [("a::b", "c", "d")]
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "advice", "mended", "rows"),
+    [
+        (
+            "Kim Oh Lee Park\nLee Park Max Roth",
+            EDGES,
+            "in double quotes",
+            '"Kim Oh" "Lee Park"\n"Lee Park" "Max Roth"',
+            [("Kim Oh", "Lee Park"), ("Lee Park", "Max Roth")],
+        ),
+        (
+            '"town","year"\n"1","Bern",1980\n"2","Graz",1975',
+            PEOPLE,
+            "add a heading in front",
+            'row,"town","year"\n"1","Bern",1980\n"2","Graz",1975',
+            BORN,
+        ),
+        ("0 1 0\n1 0 1\n0 1 0", EDGES, "a line for each edge", "5 6\n6 7", NUMBERED),
+    ],
+)
+def test_a_refusal_says_how_to_mend_the_file(first_rows, content, schema, advice, mended, rows):
+    with pytest.raises(InputError, match=advice):
+        first_rows(content, schema)
+    assert first_rows(mended, schema) == (rows, [])
+
+
+@pytest.mark.parametrize("top", ["", "An export\n\n"])
+def test_either_answer_settles_rows_that_look_like_headings(first_rows, top):
+    content = f"{top}town,year\nWhere?,When?\nQ1,Q2\nBern,1980\nGraz,1975"
+    _, (doubt,) = first_rows(content, PEOPLE)
+    skip, keep = re.findall(r"--skip-rows table=\d+", doubt)
+    assert first_rows(content, PEOPLE, skip) == (BORN, [])
+    assert first_rows(content, PEOPLE, keep) == ([("Where?", "When?"), ("Q1", "Q2"), *BORN], [])
+
+
+@pytest.mark.parametrize("heading", ["stars", "Note, 1 to 5", "plays"])
+def test_either_answer_settles_a_column_that_may_hold_ratings(first_rows, heading):
+    content = f'user,item,"{heading}"\na,b,4'
+    _, (doubt,) = first_rows(content, BEHAVIORS)
+    assert first_rows(content, BEHAVIORS, advised(doubt, "--columns ")) == ([("a", "b", "4")], [])
+    without = advised(doubt.partition("no values")[2], "--columns ")
+    assert first_rows(content, BEHAVIORS, without) == ([("a", "b")], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "schema", "flag", "rows"),
+    [
+        ('town,year\n"a \\"b\\", c",1', PEOPLE, "--escape ", [('a "b", c', "1")]),
+        ("9 2\n5 6\n6 7", EDGES, "--edges-header", NUMBERED),
+        ("user,item,rating\na,b,PG", BEHAVIORS, "--columns ", [("a", "b", None)]),
+        ('user,item,count\na,b,"1,200"', BEHAVIORS, "--decimal ", [("a", "b", 1200.0)]),
+    ],
+)
+def test_a_refusal_of_rows_names_a_flag_that_reads_them(
+    load, tmp_path, content, schema, flag, rows
+):
+    (tmp_path / "t").write_text(content)
+    with pytest.raises(InputError) as refusal:
+        load("t", schema)
+    assert load("t", schema, advised(str(refusal.value), flag))[0] == rows

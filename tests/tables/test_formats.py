@@ -1,0 +1,142 @@
+"""Files that are no text: each is read with its own missing values, or refused by name."""
+
+import datetime
+import decimal
+import gzip
+import io
+import pickle
+import uuid
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyreadstat
+import pytest
+from pyarrow import parquet
+
+from leakgauge import InputError
+from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.tables import statistical, workbooks
+from leakgauge.tables.local import check_headers
+from leakgauge.tables.reader import open_pandas
+from leakgauge.tables.schema import BEHAVIORS, EDGES, ReadOptions
+
+PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
+TABLE = pd.DataFrame({"town": ["Genf", "NA", ""], "year": [1980, np.nan, 1975], "pay": 1.5})
+ROWS = [("Genf", "1980"), ("NA", None), (None, "1975")]
+
+
+def write_spss(path):
+    pyreadstat.write_sav(TABLE.fillna(-9), path, missing_ranges={"year": [-9]})
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: TABLE.to_stata(path, write_index=False),
+        write_spss,
+        lambda path: pyreadstat.write_xport(TABLE, path),
+    ],
+    ids=["Stata", "SPSS", "SAS"],
+)
+def test_statistical_files(load, tmp_path, write, monkeypatch):
+    write(tmp_path / "t")
+    rows, checked = load("t", PEOPLE)
+    assert (rows, checked.notes) == (ROWS, ("The job ignores 1 column of --table: 'pay'.",))
+    monkeypatch.setattr(statistical, "MAX_CELLS", 5)
+    with pytest.raises(InputError, match="limit of 5 cells"):
+        load("t", PEOPLE)
+
+
+def test_a_workbook(load, tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active.append(["About this file"])
+    sheet = book.create_sheet("All people")
+    for row in [["Births"], [], [None, "Town", "year"], [1, "007", 1980], [], [2, "NA", "#N/A"]]:
+        sheet.append(row)
+    sheet.append([3, None, datetime.date(1975, 3, 1)])
+    sheet.merge_cells("B6:B7")
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match=r"sheets 'Sheet', 'All people'.*--sheet table=Sheet"):
+        load("t.xlsx", PEOPLE)
+    rows, checked = load("t.xlsx", PEOPLE, "--sheet 'table=all people'")
+    assert rows == [("007", "1980"), ("NA", "1975-03-01"), ("NA", None)]
+    assert len(checked.notes) == 3  # of the title, the empty row and the first column
+    monkeypatch.setattr(workbooks, "MAX_BYTES", 1000)
+    with pytest.raises(InputError, match=r"past the limit .* for a workbook"):
+        load("t.xlsx", PEOPLE)
+
+
+def test_matrix_market(load, tmp_path):
+    banner = "%%MatrixMarket matrix coordinate real symmetric\n% a note\n"
+    (tmp_path / "t.mtx.gz").write_bytes(gzip.compress(f"{banner}9 9 2\n9 1 0.5\n3 2 0\n".encode()))
+    assert load("t.mtx.gz", EDGES)[0] == [("1", "9"), ("9", "1")]
+    for body, message in [("9 9 2\n9 1 1\n", "not a whole"), ("9 8 1\n2 1 1\n", "same users")]:
+        (tmp_path / "t.mtx").write_text(banner.replace("symmetric", "general") + body)
+        with pytest.raises(InputError, match=message):
+            load("t.mtx", EDGES)
+
+
+def test_only_the_wanted_columns_of_each_parquet_file_are_read(load, tmp_path):
+    (tmp_path / "t").mkdir()
+    first = {
+        "user": pa.array([decimal.Decimal(10), decimal.Decimal(0)], pa.decimal128(38, 10)),
+        "item": [b"text", b"\xff\x01"],
+        "key": pa.array([uuid.UUID(int=1).bytes] * 2, pa.uuid()),
+    }
+    second = {"ITEM": pa.array([86_400 * 10**9, -1], pa.timestamp("ns")), "user": [1, 2]}
+    parquet.write_table(pa.table(first), tmp_path / "t/a.parquet")
+    parquet.write_table(pa.table(second | {"key": ["x", "y"]}), tmp_path / "t/b.parquet")
+    assert [row[:2] for row in load("t", BEHAVIORS)[0]] == [
+        ("0", "ff01"),
+        ("1", "1970-01-02"),
+        ("10", "text"),
+        ("2", "1969-12-31 23:59:59.999999999"),
+    ]
+
+
+def test_cells_of_pandas_are_read_as_its_csv_file_would_hold_them(spark, workspace):
+    columns = {
+        "large": pd.array([2**60 + 1, None], "Int64"),
+        "unsigned": np.array([2**64 - 1, 0], "uint64"),
+        "kinds": pd.Categorical(["a", None]),
+        "mixed": [1, "b"],
+        "bands": pd.cut([1, 9], [0, 5, 10]),
+        "days": pd.to_datetime(["1999-12-31", None]),
+        "times": pd.to_datetime(["2021-03-28 02:30:00", None]),
+        "nothing": [None, pd.NA],
+    }
+    frame = pd.DataFrame(columns, index=pd.Index([7, 8], name="index"))
+    expected = pd.read_csv(io.StringIO(frame.to_csv()), dtype=str).replace({np.nan: None})
+    schema = ReidentifySettings(keys=tuple(expected.columns)).schemas[0]
+    rows = open_pandas(spark, frame, schema, ReadOptions()).load(workspace).frame.collect()
+    assert sorted(map(list, rows)) == expected.to_numpy().tolist()
+
+
+def zipped():
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("t.csv", "src,dst\n1,2\n")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.zip", zipped(), "a zip archive"),
+        ("t.csv", gzip.compress(b"1,2\n"), r"end its name in \.gz"),
+        ("t.rds", gzip.compress(b"X\n"), "an R data file"),
+        ("t.pkl", pickle.dumps([1]), "a Python pickle"),
+        ("t.json", b'{"src": 1, "dst": 2}\n', "JSON"),
+        ("t.gml", b"graph [\n node [ id 1 ]\n]", "a GML file"),
+        ("t.net", b"*Vertices 2\n1 a\n2 b\n", "a Pajek file"),
+        ("t.xml", b'<?xml version="1.0"?>\n<graphml>', "GraphML"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_forms_are_refused_by_name_before_java_starts(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        check_headers(tmp_path / name, EDGES, ReadOptions())

@@ -1,0 +1,75 @@
+"""Whatever the reader leaves out is reported, and keeps an audit from passing if it may matter."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from leakgauge import InputError
+from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.tables.schema import BEHAVIORS, EDGES
+from running import run_here, summary_of
+
+PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
+
+
+def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
+    (tmp_path / "t.csv").write_bytes(
+        b'An export\r\n\r\ntown;"net\r\npay, EUR";year;\r\nname;EUR;;\r\n'
+        b'Bern;1;1980\r\n;;\r\n\r\ntown;"net\r\npay, EUR";year\r\nGraz;2;1975\r\n'
+    )
+    rows, checked = load("t.csv", PEOPLE, "--skip-rows 3")
+    assert (rows, checked.doubts) == ([("Bern", "1980"), ("Graz", "1975")], ())
+    assert sorted(checked.notes) == [
+        "The job ignores 1 column of --table: 'net\\npay, EUR'.",
+        "The job skipped 1 line above the header of --table.",
+        "The job skipped 1 line at the top of --table, as --skip-rows asks.",
+        "The job skipped 1 line of --table in which every field is empty.",
+        "The job skipped 1 line of --table in which its header is repeated.",
+    ]
+
+
+def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(load, tmp_path, caplog):
+    (tmp_path / "t").write_text('#From To\n# by hand\n"K Oh" lee\n#jazz lee\nlee NA\n')
+    with caplog.at_level("INFO", "leakgauge"):
+        rows, checked = load("t", EDGES)
+    assert rows == [("K Oh", "lee"), ("lee", "NA")]
+    assert "skipped 1 line of --edges as comments that could also be edges" in checked.doubts[0]
+    assert "skipped 2 lines of --edges as comments" in checked.notes[0]
+    assert "In 1 line of --edges, a text such as NA" in checked.notes[1]
+    assert "#jazz lee" in caplog.text
+    assert "jazz" not in str(checked.doubts + checked.notes)
+
+
+def test_ids_that_are_missing_or_rounded_are_refused(load, tmp_path):
+    (tmp_path / "t").write_text("src;dst\nNA;1\n9,87654E+17;2\n1e+05;3\n")
+    with pytest.raises(InputError, match=r"1 row has an empty 'src' or.*1 row .* has rounded"):
+        load("t", EDGES, "--missing NA")
+
+
+def test_a_table_without_a_header_is_read_by_position(load, tmp_path):
+    (tmp_path / "t.dat").write_text('made in May\n9::4::"a::b"::1\n8::2::c:d::2\n')
+    flags = "--no-header behaviors --delimiter :: --skip-rows 1 --columns user=4,item=3,value=2"
+    assert load("t.dat", BEHAVIORS, flags)[0] == [("1", "a::b", 4.0), ("2", "c:d", 2.0)]
+
+
+def test_two_thousand_columns(load, tmp_path):
+    wide = pd.DataFrame(np.arange(4000).reshape(2, -1)).add_prefix("a long heading " * 10)
+    wide.assign(town=["Bern", "Graz"], year=[1980, 1975]).to_csv(tmp_path / "t.csv", index=False)
+    rows, checked = load("t.csv", PEOPLE)
+    assert rows == [("Bern", "1980"), ("Graz", "1975")]
+    assert "ignores 2,000 columns" in checked.notes[0]
+
+
+@pytest.mark.parametrize(("heading", "code"), [("rating", 3), ("stars", 4), ("timestamp", 0)])
+def test_ratings_that_give_the_secret_away_never_pass(spark, tmp_path, heading, code):
+    """Everyone has the same two items, so only the third column can tell anything."""
+    users = pd.DataFrame({"user": range(600), "side": ["left", "right"] * 300})
+    rows = [(user, item, 1 + 4 * ((user + item) % 2)) for user in users.user for item in (0, 1)]
+    pd.DataFrame(rows, columns=["user", "item", heading]).to_csv(tmp_path / "b.csv", index=False)
+    users.to_csv(tmp_path / "p.csv", index=False)
+    tables = "--behaviors", tmp_path / "b.csv", "--profiles", tmp_path / "p.csv"
+    options = "--attribute=side", "--methods=behavior", "--risk=average", "--max-risk=0.5"
+    assert run_here(spark, "infer", *tables, *options, "--out", tmp_path / "out") == code
+    assert f"'{heading}'" in json.dumps(summary_of(tmp_path / "out")["warnings"])
