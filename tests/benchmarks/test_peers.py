@@ -12,7 +12,7 @@ from leakgauge.benchmarks import boosting, decoding
 from leakgauge.benchmarks.correct_and_smooth import correct_and_smooth, spectral_features
 from leakgauge.benchmarks.memory_graph import MemoryGraph
 from leakgauge.benchmarks.targets import Walker
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import open_frame
 from leakgauge.tables.schema import TARGETS
 from networks import town
 from running import run_here, summary_of
@@ -20,7 +20,7 @@ from running import run_here, summary_of
 
 def test_the_graph_peers(spark, town_store, workspace):
     targets, settings = (
-        Table.of(spark.createDataFrame(town().targets), TARGETS),
+        open_frame(spark.createDataFrame(town().targets), TARGETS),
         InferSettings(attribute="city"),
     )
     attacker, _ = plan_cases(load(town_store, targets, settings, workspace), settings)[0].rounds[0]

@@ -10,7 +10,7 @@ from leakgauge.counts import solving
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.logs import given_release, number_log
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import open_frame
 from running import run_here, summary_of
 
 USERS = 2_000
@@ -198,7 +198,9 @@ def test_an_empty_count_is_a_hidden_one_under_suppress(spark, workspace):
     pushes = spark.createDataFrame(pd.DataFrame({"article": "a", "user": ["1", "2"]}))
     log, defense = number_log(pushes, 2, None, workspace), Defense("suppress", 3)
     schema = RecoverSettings(released_with="suppress:3").schemas[1]
-    empty = Table.of(spark.sql("select 'a' as article, '' as count"), schema).load(workspace)[0]
+    empty = (
+        open_frame(spark.sql("select 'a' as article, '' as count"), schema).load(workspace).frame
+    )
     published = given_release(log, empty, defense).toPandas()["count"].to_numpy()
     evidence = defense.read(published, np.array([2]), 2)
     assert (evidence.low, evidence.high) == (1, 2)

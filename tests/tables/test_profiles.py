@@ -5,7 +5,7 @@ import pytest
 from leakgauge import InputError
 from leakgauge.tables.local import check_headers
 from leakgauge.tables.profiles import MAX_ATTRIBUTES, attribute_columns
-from leakgauge.tables.reader import Table, open_table
+from leakgauge.tables.reader import open_frame, open_table
 from leakgauge.tables.schema import ATTRIBUTES, PROFILES, ReadOptions
 
 ODD = "a.b `c`, 'd' |\n${e}"
@@ -67,7 +67,7 @@ def test_a_bad_row_counts_once(read, tmp_path):
 
 def test_nested_columns_are_refused(spark):
     with pytest.raises(InputError, match="column 'home' of the profiles table holds map"):
-        Table.of(spark.sql("select 1 user, map(1, 2) home"), PROFILES)
+        open_frame(spark.sql("select 1 user, map(1, 2) home"), PROFILES)
 
 
 @pytest.mark.parametrize("index", ["", "Unnamed: 0", "__index_level_0__", "_c0", "...1"])

@@ -31,7 +31,7 @@ from leakgauge.risk.candidates import Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate
-from leakgauge.tables.reader import Table
+from leakgauge.tables.table import Table
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ from leakgauge.risk.candidates import Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate
-from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import quoted
+from leakgauge.tables.table import Table
 
 LEAST_TRAINING_USERS = 20  # that a level leaves, unless the user names it
 

@@ -28,7 +28,7 @@ from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.table import Table
 
 Matrix = NDArray[np.float64]
 Figures = dict[str, float]

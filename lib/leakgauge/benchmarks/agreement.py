@@ -11,7 +11,7 @@ from leakgauge.attributes.setups import Source
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.table import Table
 
 
 def compare(

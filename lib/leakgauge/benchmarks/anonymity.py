@@ -14,7 +14,7 @@ from leakgauge.microdata.settings import ReidentifySettings
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import open_frame
 
 FULL_ROWS = 20_000_000
 PEER_SHARE = 200  # pyCANON gets one row in this many
@@ -39,7 +39,7 @@ def _ours(rows: int, seed: int, outer: Workspace) -> tuple[Reidentification, Rec
     workspace = Workspace(outer / str(rows), outer.progress, outer.guard)
     workspace.root.delete()
     (workspace / "people").write_table(generated_people(workspace.spark, rows, seed))
-    table = Table.of((workspace / "people").read_table(), SETTINGS.schemas[0])
+    table = open_frame((workspace / "people").read_table(), SETTINGS.schemas[0])
     with MemoryWatch(workspace.spark) as memory:
         found, seconds = timed(lambda: reidentify(table, None, SETTINGS, workspace.root, workspace))
     figures = {

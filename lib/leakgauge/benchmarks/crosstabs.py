@@ -13,7 +13,7 @@ from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.reader import open_frame
 
 FULL_ROWS = 1_000_000
 REGIONS = 12  # and then four times as many
@@ -36,7 +36,7 @@ def _audit(rows: int, regions: int, seed: int, outer: Workspace) -> Record:
     values = {"region": regions, "age": 80, "sex": 2, "job": 12, "diagnosis": 3}
     (workspace / "people").write_table(generated_people(workspace.spark, rows, seed, values))
     people = (workspace / "people").read_table()
-    table, out = Table.of(people, SETTINGS.schemas[0]), workspace / "out"
+    table, out = open_frame(people, SETTINGS.schemas[0]), workspace / "out"
     with MemoryWatch(workspace.spark) as memory:
         found, seconds = timed(
             partial(audit_crosstabs, table, None, SETTINGS, out, out / "estimates", workspace)

@@ -29,8 +29,9 @@ from leakgauge.graph.ingest import LIKE_VALUE
 from leakgauge.graph.store import GraphStore, build_store, open_graph
 from leakgauge.report.page import Page
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table, open_table
+from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import TARGETS, ReadOptions
+from leakgauge.tables.table import Table
 
 PEER_NAMES = ("scipy", "pregel-per-value", "pregel-columns")
 ON_A_GRAPH = ("propagation", "targets", "accuracy", "engines", "shuffled")

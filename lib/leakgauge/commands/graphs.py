@@ -25,8 +25,8 @@ from leakgauge.commands.tables import read_options, table_option
 from leakgauge.errors import InputError
 from leakgauge.graph.ingest import LIKE_VALUE, Sources
 from leakgauge.graph.store import GraphStore, open_graph
-from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import TARGETS
+from leakgauge.tables.table import Table
 
 SCHEMAS = (*ingest.SCHEMAS, TARGETS)
 SLOW_IMPORTS = ("sklearn.linear_model", "leakgauge.attributes.audit", "leakgauge.report.charts")

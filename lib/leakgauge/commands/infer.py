@@ -11,7 +11,7 @@ from leakgauge.errors import require
 
 if TYPE_CHECKING:
     from leakgauge.attributes.setups import Source
-    from leakgauge.tables.reader import Table
+    from leakgauge.tables.table import Table
 
 
 def _settings(options: Options) -> InferSettings:

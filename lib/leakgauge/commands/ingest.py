@@ -18,8 +18,8 @@ from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
 from leakgauge.graph.ingest import LIKE_VALUE, Sources
 from leakgauge.graph.store import build_store
-from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES
+from leakgauge.tables.table import Table
 
 SCHEMAS = (EDGES, BEHAVIORS, ATTRIBUTES, PROFILES)
 
@@ -89,7 +89,7 @@ def _run(run: Run) -> Outcome:
 
 JOB = Job(
     name="ingest",
-    help="Turn edges, behaviors and attributes (CSV, TSV or Parquet) into a graph store.",
+    help="Turn edges, behaviors and attributes into a graph store.",
     example="--edges friends.csv --behaviors likes.csv --profiles profiles.csv --out store",
     options=(
         *SOURCE_OPTIONS,

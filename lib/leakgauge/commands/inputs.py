@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.commands.job import InMemory, Run
-from leakgauge.commands.tables import open_given, read_options
+from leakgauge.commands.tables import read_options
 from leakgauge.runs.results import read_summary
 from leakgauge.runs.storage import Location
-from leakgauge.tables.reader import Table, open_pandas, read_lines
+from leakgauge.tables.reader import open_frame, open_pandas, open_table, read_lines
 from leakgauge.tables.schema import Schema
+from leakgauge.tables.table import Table
 
 
 def open_tables(run: Run, schemas: Sequence[Schema]) -> dict[str, Table]:
     """The tables that the options name or hold, with all their headers checked."""
-    held = [schema for schema in schemas if isinstance(run.options[schema.name], InMemory)]
-    paths = {**run.options, **{schema.name: None for schema in held}}
-    tables = open_given(replace(run, options=paths), schemas)
-    options = read_options(run.options, schemas)
-    for schema in held:
-        frame = run.options[schema.name].content
-        tables[schema.name] = (
-            Table.of(frame, schema, options)
-            if isinstance(frame, DataFrame)
-            else open_pandas(run.workspace.spark, frame, schema, options)
-        )
+    spark, options, tables = run.workspace.spark, read_options(run.options, schemas), {}
+    for schema in schemas:
+        given = run.options[schema.name]
+        if isinstance(given, str):
+            tables[schema.name] = open_table(spark, given, schema, options)
+        elif given and isinstance(given.content, DataFrame):
+            tables[schema.name] = open_frame(given.content, schema, options)
+        elif given:
+            tables[schema.name] = open_pandas(spark, given.content, schema, options)
     return tables
 
 

@@ -229,6 +229,8 @@ def as_default(option: click.Parameter, value: Any) -> Any:
         if isinstance(value, dict):
             value = [f"{key}={text}" for key, text in value.items()]
         parts = value if isinstance(value, list) else [value]
+        if isinstance(value, dict):
+            parts = [f"{key}={text}" for key, text in value.items()]
         return [part if isinstance(option.type, Names) else str(part) for part in parts]
     # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.
     return value if isinstance(value, list | dict) else str(value)

@@ -9,9 +9,8 @@ from typing import Any
 
 import click
 
-from leakgauge.commands.job import Columns, InputPath, Options, Run, option, switch
+from leakgauge.commands.job import Columns, InputPath, Options, option, switch
 from leakgauge.errors import InputError
-from leakgauge.tables.reader import Table, open_table
 from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema
 
 _DELIMITERS = {"tab": "\t", "space": WHITESPACE, r"\s+": WHITESPACE, "comma": ",", "semicolon": ";"}
@@ -170,13 +169,3 @@ def _columns(
             )
         columns[ours] = theirs
     return columns
-
-
-def open_given(run: Run, schemas: Sequence[Schema]) -> dict[str, Table]:
-    """The tables that the options name, with all their headers checked."""
-    options = read_options(run.options, schemas)
-    return {
-        schema.name: open_table(run.workspace.spark, run.options[schema.name], schema, options)
-        for schema in schemas
-        if run.options[schema.name] is not None
-    }

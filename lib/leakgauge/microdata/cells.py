@@ -21,7 +21,7 @@ from leakgauge.engines.choice import engine_for
 from leakgauge.engines.engine import Batch, Engine, Rows, numbers
 from leakgauge.engines.tables import Tables, by_keys, distinct_texts, parts_for
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.table import Table
 
 MISSING = ""
 SUPPRESSED = "*"

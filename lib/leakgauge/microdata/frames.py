@@ -15,7 +15,7 @@ from leakgauge.errors import InputError
 from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, tidy_tables
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.reader import Table
+from leakgauge.tables.table import Table
 
 
 @dataclass(frozen=True)

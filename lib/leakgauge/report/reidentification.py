@@ -49,7 +49,8 @@ def page(found: Reidentification) -> Page:
             "Each person's keys, as exactly as the table has them, and no other column.",
             "The prosecutor knows that the person is in the table. The journalist does not, and "
             "wants any one person. The marketer wants as many as possible.",
-            "A missing or suppressed key is a value of its own, which the attacker knows too.",
+            "A missing or suppressed key is a value of its own, which the attacker knows too. "
+            "A row whose keys are all suppressed matches nobody.",
         ],
         on_verdict={"pass": [REACH, *[ONE_ROW] * (found.people == found.rows), NO_PASS_COVERS]},
     )

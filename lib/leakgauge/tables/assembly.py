@@ -37,6 +37,11 @@ def assemble(pieces: Sequence[Piece], options: ReadOptions, source: str) -> Tabl
     skipped: dict[remarks.Remark, list[str]] = defaultdict(list)
     for remark, lines in (own for piece in pieces for own in piece.skipped):
         skipped[remark] += lines
+    if options.skip_rows and remarks.SKIPPED not in skipped:
+        name = selections[0].schema.name
+        notes.append(
+            f"--skip-rows is for text files and sheets, so no row of --{name} was skipped."
+        )
     return Table(
         selections[0].schema,
         source,

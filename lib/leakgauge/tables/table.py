@@ -106,7 +106,9 @@ class Table:
             self.check_count(rows)
             found |= {own: found.get(own, 0) + len(lines) for own, lines in self.skipped}
             told = {own: own.about(self.schema, count) for own, count in found.items() if count}
-            self._show_examples(workspace, (counted[f"line{at}"] for at in range(len(remarks.OF_ROWS))))
+            self._show_examples(
+                workspace, (counted[f"line{at}"] for at in range(len(remarks.OF_ROWS)))
+            )
             return {
                 "rows": rows,
                 "doubts": [sentence for own, sentence in told.items() if own.is_doubt],

@@ -16,8 +16,8 @@ from leakgauge.microdata.recoding.levels import Chosen
 from leakgauge.microdata.recoding.settings import AnonymizeSettings
 from leakgauge.microdata.reidentification import Reidentification
 from leakgauge.microdata.settings import column_name, distinct, names_of
-from leakgauge.tables.reader import Table
 from leakgauge.tables.schema import quoted
+from leakgauge.tables.table import Table
 
 
 def obstacles(
