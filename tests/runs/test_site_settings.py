@@ -167,6 +167,14 @@ def test_enough_overhead_gets_no_warning(read):
         assert not list(cautions.about_settings(read(*options, site=site)))
 
 
+def test_a_connector_must_match_sparks_hadoop(read):
+    (warning,) = cautions.about_settings(read("--packages", "org.apache.hadoop:hadoop-aws:3.2.0"))
+    advice = warning.partition("Use ")[2].split()[0]
+    hadoop = advice.rpartition(":")[2]
+    assert (installation.spark_home() / f"jars/hadoop-client-api-{hadoop}.jar").exists()
+    assert not list(cautions.about_settings(read("--packages", advice)))
+
+
 def test_the_user_is_told_where_the_site_sends_a_job(read):
     site = "spark.master yarn\nspark.submit.deployMode cluster"
     master, mode = cautions.about_settings(read(site=site))

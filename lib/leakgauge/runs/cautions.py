@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from leakgauge.runs import installation
 from leakgauge.runs.defaults import missing_properties, our_properties
 from leakgauge.runs.settings import Settings
 from leakgauge.runs.storage import is_local_master
@@ -27,8 +28,21 @@ def about_settings(settings: Settings) -> Iterator[str]:
             "cluster manager's and not the gate's. To gate on the exit code, put --deploy-mode "
             "client before the job's name."
         )
-    for text in about_memory(settings.master, settings.properties, settings.runs_here):
+    memory = about_memory(settings.master, settings.properties, settings.runs_here)
+    for text in (*_about_connectors(settings.properties), *memory):
         yield f"warning: {text}"
+
+
+def _about_connectors(theirs: Mapping[str, str]) -> Iterator[str]:
+    """A connector for another Hadoop fails late, for want of some class or method."""
+    named = ",".join(theirs.get(key, "") for key in ("spark.jars", "spark.jars.packages"))
+    hadoop = installation.hadoop_version()
+    for connector, version in re.findall(r"(hadoop-(?:aws|azure))[-:](\d+\.\d+\.\d+)", named):
+        if hadoop and version != hadoop:
+            yield (
+                f"{connector} {version} does not match this Spark's Hadoop, which is {hadoop}, and "
+                f"may fail. Use org.apache.hadoop:{connector}:{hadoop} in its place."
+            )
 
 
 def about_memory(master: str, theirs: Mapping[str, str], runs_here: bool = True) -> Iterator[str]:

@@ -54,6 +54,13 @@ def graphframes_coordinate() -> str:
     return f"io.graphframes:{artifact}:{metadata.version('graphframes-py')}"
 
 
+def hadoop_version() -> str | None:
+    """Of the Hadoop among Spark's jars. Some builds of Spark come without one."""
+    names = " ".join(jar.name for jar in (spark_home() / "jars").glob("hadoop-client-api-*.jar"))
+    version = re.search(r"\d+\.\d+\.\d+", names)
+    return version[0] if version else None
+
+
 def _core_jar() -> re.Match[str]:
     for jar in sorted((spark_home() / "jars").glob("spark-core_*.jar")):
         if name := re.match(r"spark-core_(?P<scala>[\d.]+)-(?P<spark>\d+\.\d+\.\d+)", jar.name):

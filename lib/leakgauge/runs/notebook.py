@@ -30,7 +30,8 @@ def session() -> SparkSession:
     with _starting:
         if running := _running_session():
             return running
-        if SparkContext._active_spark_context:
+        uses_connect = {"SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"} & os.environ.keys()
+        if SparkContext._active_spark_context or uses_connect:
             return SparkSession.builder.getOrCreate()
         if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit runs this script
             return open_session("leakgauge")
