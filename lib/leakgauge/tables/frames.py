@@ -12,9 +12,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.runs.workspace import sql_settings
 from leakgauge.tables.assembly import Piece
-from leakgauge.tables.schema import ReadOptions, Schema
+from leakgauge.tables.schema import SAMPLE_ROWS, ReadOptions, Schema
 from leakgauge.tables.selection import Selection
-from leakgauge.tables.typed import SAMPLE_ROWS
 
 # Without Arrow, or as part of a query's plan, many rows would take minutes to reach Spark.
 _BY_ARROW = {

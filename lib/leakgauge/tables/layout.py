@@ -19,10 +19,10 @@ from leakgauge.tables.head import (
     split,
 )
 from leakgauge.tables.headings import by_position, find_columns, is_complete, match_columns
-from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema, plain, quoted
+from leakgauge.tables.schema import SAMPLE_ROWS, WHITESPACE, ReadOptions, Schema, plain, quoted
 
 HEADER_WITHIN_LINES = 100
-SAMPLE_ROWS = 100
+_NAME_DELIMITER = " If its fields are parted by spaces or other marks, give --delimiter."
 
 
 @dataclass(frozen=True)
@@ -184,11 +184,11 @@ class _Start:
 
     def _other_causes(self, fields: Sequence[str]) -> str:
         """Why else a column may not have been found."""
-        advice = f" If it has no header, give --no-header {self.schema.name}"
-        advice += ", and positions from 1 in place of the names."
-        if len(fields) == 1:
-            advice += " If its fields are parted by spaces or other marks, give --delimiter."
-        return advice
+        advice = (
+            f" If it has no header, give --no-header {self.schema.name}, and positions from 1 in "
+            "place of the names."
+        )
+        return advice + _NAME_DELIMITER if len(fields) == 1 else advice
 
     def _check_above(self, above: Sequence[list[str]], header: list[str], number: int) -> None:
         if self.schema.wide:  # 'user' may be a value, below a header that lacks it
@@ -258,13 +258,9 @@ class _Start:
         rows = list(sample.values())
         headings = by_position(len(rows[0]), self.schema, options, self.source)
         added = self._added(headings)
-        advice = " If its fields are parted by spaces or other marks, give --delimiter."
+        advice = f"{_NAME_DELIMITER} If it starts with a title, give --skip-rows."
         positions = match_columns(
-            [*headings, *added],
-            self.schema,
-            options,
-            self.source,
-            advice if len(headings) == 1 else "",
+            [*headings, *added], self.schema, options, self.source, "" if headings[1:] else advice
         )
         comments = [
             self._split(row, delimiter)

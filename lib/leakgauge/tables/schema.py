@@ -69,6 +69,7 @@ MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}  # in lower case
 BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 MAX_SKIPPED_ROWS = 1_000
+SAMPLE_ROWS = 100  # in which signs of a misread table are looked for
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import Schema
-
-SAMPLE_ROWS = 100
+from leakgauge.tables.schema import SAMPLE_ROWS, Schema
 
 
 def cells_of(
