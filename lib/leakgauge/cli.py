@@ -31,7 +31,8 @@ from leakgauge.runs.session import start_session, to_stderr
 USAGE = """\
 Usage: leakgauge [spark-submit options] JOB [job options]
 
-Runs published privacy attacks on your own data. Local mode, unless --master says otherwise.
+Runs published privacy attacks on your own data. It runs on this machine, unless --master or your
+site's Spark settings name a cluster.
 
 Jobs:
 {jobs}

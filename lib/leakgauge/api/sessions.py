@@ -4,35 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.graph.store import GraphStore
-from leakgauge.runs.daemon import daemon_properties
-from leakgauge.runs.installation import check_java, graphframes_jars
 from leakgauge.runs.notebook import session
-from leakgauge.runs.storage import Location, skip_local_checksums
-from leakgauge.runs.submission import default_properties
+from leakgauge.runs.storage import Location
 
 
 def local_session() -> SparkSession:
     """A local session with the GraphFrames jars and the jobs' Spark properties."""
-    check_java()
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    jars = ",".join(jar.as_uri() for jar in graphframes_jars())
-    properties: dict[str, Any] = default_properties("local")
-    # Spark would warn of every CSV header and every large row group.
-    properties |= {"spark.jars": jars, "spark.log.level": "ERROR"}
-    properties |= daemon_properties(os.environ["PYSPARK_PYTHON"])
-    spark = SparkSession.builder.master("local[*]").config(map=properties).getOrCreate()
-    skip_local_checksums(spark)
-    return spark
+    return session(master="local[*]")
 
 
 def session_for(*given: object) -> SparkSession:

@@ -119,9 +119,10 @@ def _time(case: Case, files: Mapping[str, Path], scratch: Path) -> Record:
     clean = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "SPARK_HOME"}
     paths = list(map(str, files.values()))
     script = Path(__file__).with_name("counting.py")
-    counting = submission.command([], script, paths, is_small(list(files.values())), clean)
+    local = ["--master", "local[*]"]  # whatever the site's settings say
+    counting = submission.command(local, script, paths, is_small(list(files.values())), clean)
     options = [] if case.words == "demo" else [f"--{name}={path}" for name, path in files.items()]
-    job = [sys.executable, "-P", "-m", "leakgauge", *case.words.split(), *options, "--out"]
+    job = [sys.executable, "-P", "-m", "leakgauge", *local, *case.words.split(), *options, "--out"]
     seconds: dict[str, list[float]] = {"seconds": [], "counting_seconds": []}
     for repeat in range(case.repeats):
         seconds["counting_seconds"].append(timed(partial(_run, *counting, (0,)))[1])

@@ -22,10 +22,10 @@ _SHELL = "pyspark-shell"  # what pyspark submits in place of a script
 _starting = threading.Lock()
 
 
-def session() -> SparkSession:
+def session(master: str | None = None) -> SparkSession:
     """The process's session, unchanged. If there is none, one is started as the command would.
 
-    That is in local mode, unless the site's settings or PYSPARK_SUBMIT_ARGS name another master.
+    Without a `master` it is in local mode, unless the site or PYSPARK_SUBMIT_ARGS name another.
     """
     with _starting:
         if running := _running_session():
@@ -34,9 +34,9 @@ def session() -> SparkSession:
         if SparkContext._active_spark_context or uses_connect:
             return SparkSession.builder.getOrCreate()
         if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit runs this script
-            return open_session("leakgauge")
-        with _variables_set(_launch_variables()):
-            return open_session("leakgauge")
+            return open_session("leakgauge", master)
+        with _variables_set(_launch_variables(master)):
+            return open_session("leakgauge", master)
 
 
 def _running_session() -> SparkSession | None:
@@ -46,10 +46,11 @@ def _running_session() -> SparkSession | None:
     return next((spark for spark in known if spark and spark.sparkContext is context), None)
 
 
-def _launch_variables() -> dict[str, str]:
+def _launch_variables(master: str | None) -> dict[str, str]:
     """The variables by which pyspark starts the spark-submit that the command would."""
     given = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
     options = [*(word for word in given if word != _SHELL), "--deploy-mode", "client"]
+    options += ["--master", master] if master else []
     settings = Settings.read(options)
     versions.check(settings)
     versions.check_imported_pyspark()

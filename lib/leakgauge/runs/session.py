@@ -89,11 +89,11 @@ def start_session(job: str, log_file: Path) -> SparkSession:
     return spark
 
 
-def open_session(name: str) -> SparkSession:
+def open_session(name: str, master: str | None = None) -> SparkSession:
     """A new session. Those of our properties that nobody has set are added here at the latest."""
     SparkContext._ensure_initialized()
-    theirs = dict(SparkConf().getAll())
-    ours: dict[str, Any] = {}
+    ours: dict[str, Any] = {"spark.master": master} if master else {}
+    theirs = dict(SparkConf().getAll()) | ours
     if installation.bundled("conf").is_dir():  # a driver in cluster mode has only our code
         ours |= missing_properties(theirs.get("spark.master", "local"), theirs, os.environ)
         for too_late in ("spark.driver.memory", "spark.driver.defaultJavaOptions"):

@@ -41,12 +41,6 @@ def is_disk_default(settings: Settings) -> bool:
     )
 
 
-def default_properties(master: str) -> dict[str, str]:
-    """Ours for a session on this master, less those that the site has set."""
-    settings = Settings.read()
-    return defaults.missing_properties(master, settings.properties, settings.variables)
-
-
 def command(
     options: Sequence[str],
     entry: Path,
