@@ -53,6 +53,13 @@ def first_rows(typed):
         ("7\n5 6\n6 7", EDGES, [("--skip-rows ",)], NUMBERED),
         ("kim pp lee\nlee pp max", EDGES, [("--no-header ",), ("--columns ",)], PATH),
         ("5\tcites\t6\n6\tcites\t7", EDGES, [("--no-header ",), ("--columns ",)], NUMBERED),
+        (
+            "0,5,6\n1,6,7\n2,7,5",
+            EDGES,
+            [("--no-header ",), ("--columns ",)],
+            [*NUMBERED, ("7", "5")],
+        ),
+        ("e 5 6\ne 6 7", EDGES, [("--no-header ",), ("--columns ",)], NUMBERED),
         ("fan,idol,since\n5,6,1\n6,7,1", EDGES, [("--columns ", "fan", "idol")], NUMBERED),
         (",0,1\n0,kim,lee\n1,lee,max", EDGES, [("--columns ", 0, 1)], PATH),
         ("1 2 3\n3 1 2\n2 3 1", EDGES, [("--no-header ",)], [("1", "2"), ("3", "1"), ("2", "3")]),
@@ -119,7 +126,7 @@ def test_either_answer_settles_rows_that_look_like_headings(first_rows, top):
     assert first_rows(content, PEOPLE, keep) == ([("Where?", "When?"), ("Q1", "Q2"), *BORN], [])
 
 
-@pytest.mark.parametrize("heading", ["stars", "Note, 1 to 5", "plays"])
+@pytest.mark.parametrize("heading", ["stars", "Note, 1 to 5", "watch_time"])
 def test_either_answer_settles_a_column_that_may_hold_ratings(first_rows, heading):
     content = f'user,item,"{heading}"\na,b,4'
     _, (doubt,) = first_rows(content, BEHAVIORS)
@@ -129,12 +136,30 @@ def test_either_answer_settles_a_column_that_may_hold_ratings(first_rows, headin
 
 
 @pytest.mark.parametrize(
+    ("content", "schema", "flags", "doubt"),
+    [
+        ("user,item,thumb\na,b,up\na,c,down", BEHAVIORS, "", "'thumb' may hold"),
+        ("user,item,\na,b,4", BEHAVIORS, "", "'column 3' may hold.*give it a heading"),
+        ("a,b,978300760,4", BEHAVIORS, "--no-header behaviors", "looks like times"),
+        ("src,dst\n1,2.0\n2,3.0", EDGES, "", "final .0"),
+        ("town,year\n----,----\nBern,1\nGraz,2", PEOPLE, "", "row looks like headings"),
+        ("town,year\nYour town?,\nBern,old\nGraz,old", PEOPLE, "", "row looks like headings"),
+        (",user,item,seen,title,\n0,a,b,978300760,Up high,", BEHAVIORS, "", None),
+        ("town,year\nUlm,unknown\nBern,1\nGraz,2", PEOPLE, "", None),
+    ],
+)
+def test_what_raises_a_doubt(first_rows, content, schema, flags, doubt):
+    _, doubts = first_rows(content, schema, flags)
+    assert [bool(re.search(doubt, own)) for own in doubts] == ([True] if doubt else [])
+
+
+@pytest.mark.parametrize(
     ("content", "schema", "flag", "rows"),
     [
         ('town,year\n"a \\"b\\", c",1', PEOPLE, "--escape ", [('a "b", c', "1")]),
         ("9 2\n5 6\n6 7", EDGES, "--edges-header", NUMBERED),
         ("user,item,rating\na,b,PG", BEHAVIORS, "--columns ", [("a", "b", None)]),
-        ('user,item,count\na,b,"1,200"', BEHAVIORS, "--decimal ", [("a", "b", 1200.0)]),
+        ('user,item,rating\na,b,"1,200"', BEHAVIORS, "--decimal ", [("a", "b", 1200.0)]),
     ],
 )
 def test_a_refusal_of_rows_names_a_flag_that_reads_them(

@@ -75,6 +75,12 @@ def test_copied_and_unfinished_parts_are_reported(spark, tmp_path, ending):
     assert f"'b (1).{ending}', 'b.{ending}'" in copied
 
 
+def test_a_file_beside_its_packed_copy_is_reported(spark, tmp_path):
+    for name in ("a.csv", "a.csv.gz"):
+        pd.DataFrame({"age": [30, 31]}).to_csv(tmp_path / name)
+    assert "'a.csv', 'a.csv.gz'" in opened(spark, tmp_path).doubts[0]
+
+
 def test_an_empty_parquet_part_is_refused_by_name(spark, tmp_path):
     pd.DataFrame({"age": [30]}).to_parquet(tmp_path / "b.parquet")
     (tmp_path / "a.parquet").touch()

@@ -20,7 +20,7 @@ from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
 from leakgauge.tables import statistical, workbooks
 from leakgauge.tables.local import check_headers
-from leakgauge.tables.reader import open_pandas
+from leakgauge.tables.reader import open_pandas, open_table
 from leakgauge.tables.schema import BEHAVIORS, EDGES, ReadOptions
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
@@ -48,6 +48,32 @@ def test_statistical_files(load, tmp_path, write, monkeypatch):
     monkeypatch.setattr(statistical, "MAX_CELLS", 5)
     with pytest.raises(InputError, match="limit of 5 cells"):
         load("t", PEOPLE)
+
+
+def test_kinds_of_missing_value_in_a_key_raise_a_doubt_until_they_are_named(load, tmp_path):
+    people = pd.DataFrame({"town": "Genf", "year": [1980, "a", "b"]})
+    pyreadstat.write_dta(people, tmp_path / "t", missing_user_values={"year": ["a", "b"]})
+    assert "give --missing .a,.b;" in load("t", PEOPLE)[1].doubts[0]
+    rows, checked = load("t", PEOPLE, "--missing .a,.b")
+    assert ([year for _, year in rows], checked.doubts) == (["1980", None, None], ())
+
+
+def test_formulas_without_results_raise_a_doubt(spark, tmp_path):
+    TABLE.assign(year="=1+1").to_excel(tmp_path / "t.xlsx", engine="openpyxl")
+    table = open_table(spark, str(tmp_path / "t.xlsx"), PEOPLE, ReadOptions())
+    assert "every cell of 'year' is empty" in table.doubts[0]
+
+
+def test_a_frame_gets_the_checks_of_the_file_that_it_was_read_from(
+    load, spark, workspace, tmp_path
+):
+    (tmp_path / "t").write_text("town,year\nWhere?,When?\nGenf,1\n,\ntown,year\nGraz,2\nGraz,\n")
+    frame = pd.read_csv(tmp_path / "t", dtype=str)
+    rows, of_file = load("t", PEOPLE)
+    checked = open_pandas(spark, frame, PEOPLE, ReadOptions()).load(workspace)
+    assert sorted(map(tuple, checked.frame.collect()), key=str) == rows
+    assert (checked.doubts, checked.notes) == (of_file.doubts, of_file.notes)
+    assert (len(rows), len(checked.doubts), len(checked.notes)) == (4, 1, 2)
 
 
 def test_a_workbook(load, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
@@ -32,6 +32,7 @@ def test_columns_are_found_however_a_file_is_saved(
     assert all(header[at].strip().lower() == name for name, at in layout.positions)
 
 
+@example(b"1 2 3\n2\n3", EDGES)
 @given(
     st.binary() | st.text(' \t\n\r,;"#ab1\0').map(str.encode), st.sampled_from([EDGES, ATTRIBUTES])
 )
@@ -77,6 +78,10 @@ def test_a_first_line_that_could_be_either_needs_the_option():
         ('"Oh, Kim" "Park, Lee"\n"Park, Lee" max\n', ["Oh, Kim", "Park, Lee"]),
         ("kim lee friend\nlee max cousin\n", ["kim", "lee"]),
         ("1 2 friend\n3 4 cousin\n", ["1", "2"]),
+        ("kim,lee,friend\nmax,zoe,cousin\nkim,ali,friend\n", ["kim", "lee"]),
+        ("1;2;0,5\n2;3;0,7\n", ["1", "2"]),
+        ("1 2 0,5\n2 3 0,7\n", ["1", "2"]),
+        ("1 2 3\n2 3 3\n3 4 2\n4 5 1\n", ["1", "2"]),
         ("0 1 1\n0 2 1\n1 2 2\n", ["0", "1"]),
     ],
 )
@@ -85,12 +90,14 @@ def test_edge_lists_that_need_no_option(content, ends):
     assert [next(iter(layout.sample.values()))[at] for _, at in layout.positions] == ends
 
 
-@given(st.integers(3, 12), st.sampled_from([" ", ",", "\t"]), st.booleans(), st.randoms())
-def test_no_adjacency_matrix_is_read_as_edges(size, delimiter, has_names, random):
+@given(st.integers(3, 12), st.sampled_from([" ", ",", "\t"]), st.integers(0, 2), st.randoms())
+def test_no_adjacency_matrix_is_read_as_edges(size, delimiter, named_sides, random):
     rows = [[str(random.randint(0, 1) * (a != b)) for b in range(size)] for a in range(size)]
-    if has_names:
-        names = [f"p{at}" for at in range(size)]
-        rows = [["name", *names], *([name, *row] for name, row in zip(names, rows, strict=True))]
+    names = [str(at + 1) for at in range(size)]
+    if named_sides:
+        rows = [[name, *row] for name, row in zip(names, rows, strict=True)]
+    if named_sides == 2:
+        rows.insert(0, ["name", *names])
     with pytest.raises(InputError):
         detect_layout(
             Head("\n".join(map(delimiter.join, rows)).encode()), EDGES, ReadOptions(), "f"

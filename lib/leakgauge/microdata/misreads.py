@@ -46,6 +46,21 @@ def of_numbers(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Ite
             )
 
 
+def of_none(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Iterator[str]:
+    """Python writes a gap so. It is as often a true answer, so it does not stop a pass."""
+
+    def holders(own: pa.Table) -> list[str]:
+        return [
+            name for name in headings if pc.any(pc.equal(own[column_name(name)], "None")).as_py()
+        ]
+
+    if headings and (found := {name for own in engine.ask(holders, table.batches) for name in own}):
+        yield (
+            f"In {quoted(sorted(found))}, 'None' counted as a value. If that means no answer, add "
+            "--missing None."
+        )
+
+
 def of_marks(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
     """Texts that usually mean no answer, in a column of secrets or of ids."""
 

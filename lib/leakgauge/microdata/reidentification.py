@@ -150,7 +150,8 @@ def measure(
             classes = count_classes(stage, visits, keys, parts)
         keyless = Keyless.among(stage, classes, keys)
         sizes, marked, without_keys = _count(stage, classes, keys, keyless)
-        merged = list(misreads.of_numbers(stage, cells, [*headings, *settings.sensitive]))
+        spellings = list(misreads.of_numbers(stage, cells, [*headings, *settings.sensitive]))
+        spellings += misreads.of_none(stage, cells, distinct(settings.sensitive))
     rows = sum(size * count for size, count in sizes.items())
     model = uniqueness.Pitman.fit(sizes) if settings.sampling_fraction else None
     chances = chances_by_size(sizes, rows, settings.sampling_fraction or 1, model)
@@ -212,7 +213,7 @@ def measure(
         marketer = sum(size * sizes[size] * chance for size, chance in pairs) / rows
     doubts += _doubts(people, cells.rows, secrets, linkage, households)
     warnings = [
-        *merged,
+        *spellings,
         *_warnings(marked, without_keys, settings, bool(chances), secrets, exposed),
     ]
     warnings += _survey_warnings(individual, households, settings)

@@ -111,6 +111,9 @@ class ReidentifySettings:
     @property
     def schemas(self) -> tuple[Schema, Schema]:
         table = _schema("table", *self.keys, *self.sensitive, ids=[self.id, self.household])
+        keys = names_of(self.keys)
+        columns = (replace(own, is_key=own.name in keys) for own in table.columns)
+        table = replace(table, columns=tuple(columns))
         if self.weights:
             name = column_name(self.weights)
             weights = Column(name, "number", heading=self.weights, may_be_negative=False)

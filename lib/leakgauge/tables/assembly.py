@@ -40,7 +40,7 @@ def assemble(pieces: Sequence[Piece], options: ReadOptions, source: str) -> Tabl
     if options.skip_rows and remarks.SKIPPED not in skipped:
         name = selections[0].schema.name
         notes.append(
-            f"--skip-rows is for text files and sheets, so no row of --{name} was skipped."
+            f"--skip-rows does not apply to this kind of table, so no row of --{name} was skipped."
         )
     return Table(
         selections[0].schema,

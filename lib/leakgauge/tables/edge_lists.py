@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import EDGES, ReadOptions, quoted
+from leakgauge.tables.schema import EDGES, NUMBER, ReadOptions, quoted
 
 COMMENT_MARKS = ("#", "%")
 FIRST_TWO = {"src": 0, "dst": 1}
+MOST_WEIGHTS = 10  # a column with more values than this may hold ids
 
 Fields = Sequence[str]
 
@@ -19,7 +20,6 @@ _HEADINGS = re.compile(
     r"(src|source) (dst|dest|destination|target)|from to|fromnode tonode|user friend"
     r"|follower (followee|followed)|(node|id|vertex|numericid)[1a] \4[2b]"
 )
-_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 def are_mapped(options: ReadOptions) -> bool:
@@ -50,7 +50,8 @@ def header_question(first: Fields, source: str) -> InputError:
     )
 
 
-def starts_with_header(rows: Sequence[Fields], source: str) -> bool:
+def starts_with_header(rows: Sequence[Fields]) -> bool | None:
+    """None if the first row could be either."""
     first, later = rows[0][:2], {field for row in rows[1:] for field in row[:2]}
     if not first[0]:  # pandas gives its index no heading
         return True
@@ -60,7 +61,7 @@ def starts_with_header(rows: Sequence[Fields], source: str) -> bool:
         return False
     if later and all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first)):
         return True
-    raise header_question(rows[0], source)
+    return None
 
 
 def stated_edges(rows: Sequence[Fields]) -> int | None:
@@ -90,44 +91,68 @@ def check_first_row(rows: Sequence[Fields], line: int, source: str) -> None:
 
 def check_ends(rows: Sequence[Fields], source: str) -> None:
     """Refuse rows without a header whose first two fields may not be an edge's ends."""
-    if len(rows[0]) == 2:
+    if len(rows[0]) <= 2:
         return
     columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
-    if _is_matrix(columns):
+    inner = [column[1:] for column in columns[1:]]  # its rows and columns may have names
+    if any(map(_is_matrix, (columns, columns[1:], inner))):
         raise InputError(
             f"{source} looks like an adjacency matrix. Give it as a line for each edge. If it has "
             "that already, with the ends in its first two columns, give --no-header edges."
         )
-    if not _starts_with_ends([set(column) for column in columns]):
+    src, dst = (1, 2) if _starts_with_numbering(columns) else _likely_ends(list(map(set, columns)))
+    if (src, dst) != (0, 1):
         raise InputError(
             f"{source} has no header, and in lines such as {quoted(rows[0])} it is unclear which "
             "fields are the edge. If names hold spaces, put each name in double quotes. Otherwise "
-            "give --no-header edges with the ends' positions, such as --columns src=1,dst=3."
+            "give --no-header edges with the ends' positions, such as "
+            f"--columns src={src + 1},dst={dst + 1}."
         )
 
 
 def _is_matrix(columns: Sequence[Fields]) -> bool:
     rows = len(columns[0])
-    if not 3 <= rows <= len(columns) or not all(map(_NUMBER.fullmatch, columns[0])):
+    if not 3 <= rows <= len(columns) or not _are_numbers(columns[0]):
         return False
     diagonal = {columns[at][at] for at in range(rows)}
     return len(diagonal) == 1 or len({cell for column in columns for cell in column}) <= 2
 
 
-def _starts_with_ends(columns: Sequence[set[str]]) -> bool:
-    """An edge's two ends are alike, while a weight, a time or a label is unlike them."""
-    first, second, *others = columns
-    words = [column for column in others if not all(map(_NUMBER.fullmatch, column))]
-    if any(column & first for column in words):
-        return False
+def _starts_with_numbering(columns: Sequence[Fields]) -> bool:
+    """pandas and R number the rows. So does a path's first end, but then the second follows it."""
+    first, second, third = columns[:3]
+    numbers = [str(number) for number in range(len(first) + 2)]
+    counts_up = list(first) in (numbers[:-2], numbers[1:-1])
+    is_path = first[1:] == second[:-1]
+    are_alike = bool({*second} & {*third}) or len({*third}) > MOST_WEIGHTS
+    return len(first) >= 3 and counts_up and not is_path and are_alike
+
+
+def _likely_ends(columns: Sequence[set[str]]) -> tuple[int, int]:
+    """An edge's two ends share their names, while a weight, a time or a label is unlike them."""
+    first, second = columns[:2]
+    others = dict(enumerate(columns[2:], 2))
+    for at, own in others.items():
+        if own & first and not _are_numbers(own):
+            return 0, at
     if first & second:
-        return True
-    if _are_codes(first):
-        return _are_codes(second)
-    return all(map(_are_codes, others))
+        return 0, 1
+    if len(second & others[2]) > MOST_WEIGHTS:  # a time, and then who met
+        return 1, 2
+    if _are_codes(first) != _are_codes(second):  # such as 1 cites 2, or e 1 2
+        end, label = (0, second) if _are_codes(first) else (1, first)
+        is_end = others[2] & columns[end] or (len(label) == 1 and _are_codes(others[2]))
+        return (end, 2) if is_end else (0, 1)
+    words = [at for at, own in others.items() if not _are_codes(own)]
+    is_label = len(words) == 1 and len(others[words[0]]) < len(second)
+    return (0, 1) if _are_codes(first) or not words or is_label else (0, words[0])
 
 
-def _are_codes(cells: set[str]) -> bool:
+def _are_numbers(cells: Iterable[str]) -> bool:
+    return all(map(NUMBER.fullmatch, cells))
+
+
+def _are_codes(cells: Iterable[str]) -> bool:
     return all(re.search(r"[\d@]", cell) for cell in cells)
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.runs.workspace import sql_settings
+from leakgauge.tables import doubts, remarks
 from leakgauge.tables.assembly import Piece
 from leakgauge.tables.schema import SAMPLE_ROWS, ReadOptions, Schema
 from leakgauge.tables.selection import Selection
@@ -38,22 +43,42 @@ _KNOWN_TO_SPARK = (
 def of_pandas(
     spark: SparkSession, frame: pd.DataFrame, schema: Schema, options: ReadOptions, source: str
 ) -> Piece:
-    """An index counts as a column if it has a name."""
+    """It was most likely read from a file, so its rows get the checks of that file's.
+
+    An index counts as a column if it has a name.
+    """
     names = [
         " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
         for name in frame.columns
     ]
     indexes = [own for own in frame.index.names if own is not None and str(own) not in names]
     selection = Selection.among([*map(str, indexes), *names], schema, options, source)
-
-    def column(at: int) -> pd.Series:
-        if at < len(indexes):
-            return pd.Series(frame.index.get_level_values(indexes[at]))
-        return frame.iloc[:, at - len(indexes)]
-
-    return of_columns(
-        spark, selection, {at: column(at) for at in selection.looked_at(options)}, options
+    rows = frame.set_axis(range(len(indexes), len(indexes) + len(names)), axis=1, copy=False)
+    for at, name in enumerate(indexes):
+        rows.insert(at, at, frame.index.get_level_values(name).array)
+    skip = options.skip_rows or 0
+    top, rows = rows.iloc[:skip], rows.iloc[skip:]
+    piece = of_rows(spark, selection, rows, options)
+    sample = dict(enumerate(_texts_of(rows.iloc[:SAMPLE_ROWS]), 1))
+    return replace(
+        piece,
+        doubts=[*piece.doubts, *doubts.about_rows(selection, options, sample)],
+        skipped=[(remarks.SKIPPED, _lines_of(top)), *piece.skipped],
     )
+
+
+def of_rows(
+    spark: SparkSession, selection: Selection, rows: pd.DataFrame, options: ReadOptions
+) -> Piece:
+    """From all of a table's columns, named by their positions, less the rows that are no data."""
+    is_table = rows.shape[1] > 1  # in a lone column, such a row may well be a person's
+    applies = {remarks.EMPTY: rows.isna().all(axis=1).to_numpy() & is_table}
+    if selection.schema.counts_repeats and is_table and not options.no_header:
+        applies[remarks.HEADER] = _repeat_header(rows, selection.headings)
+    kept = ~np.any(list(applies.values()), axis=0)
+    looked_at = rows.loc[kept, doubts.looked_at(selection, options)]
+    piece = of_columns(spark, selection, dict(looked_at.items()), options)
+    return replace(piece, skipped=[(own, _lines_of(rows[at])) for own, at in applies.items()])
 
 
 def of_columns(
@@ -66,7 +91,25 @@ def of_columns(
     def sample(at: int) -> list[object]:
         return list(columns[at].dropna().iloc[:SAMPLE_ROWS])
 
-    return Piece(selection, _to_spark(spark, table), list(selection.doubts(options, sample)))
+    found = list(doubts.about_columns(selection, options, sample))
+    return Piece(selection, _to_spark(spark, table), found)
+
+
+def _repeat_header(rows: pd.DataFrame, headings: Sequence[str]) -> NDArray[np.bool_]:
+    alike = np.ones(len(rows), bool)
+    for at, heading in enumerate(headings):
+        if heading and alike.any():
+            alike &= rows[at].isin([heading]).to_numpy(bool)
+    return alike
+
+
+def _texts_of(rows: pd.DataFrame) -> list[list[str]]:
+    cells = zip(rows.to_numpy(object), rows.isna().to_numpy(), strict=True)
+    return [["" if gap else as_text(cell) for cell, gap in zip(*row, strict=True)] for row in cells]
+
+
+def _lines_of(rows: pd.DataFrame) -> list[str]:
+    return [",".join(row) for row in _texts_of(rows)]
 
 
 def _to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
@@ -108,9 +151,12 @@ def _as_times(cells: pa.Array, is_copied: bool) -> pa.Array:
 
 
 def _as_texts(column: pd.Series) -> pa.Array:
-    def text(cell: object) -> str:
-        is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
-        return str(cell).removesuffix(".0" if is_whole else "")
-
     cells = zip(column.astype(object), column.isna(), strict=True)
-    return pa.array([None if is_missing else text(cell) for cell, is_missing in cells], pa.string())
+    return pa.array(
+        [None if is_missing else as_text(cell) for cell, is_missing in cells], pa.string()
+    )
+
+
+def as_text(cell: object) -> str:
+    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
+    return str(cell).removesuffix(".0" if is_whole else "")

@@ -24,6 +24,10 @@ BLANK = string.whitespace + ',;"'  # a row of only these holds nothing
 EDGE_DATA = r"[ \t]+\{('.*)?\}\s*$"  # NetworkX ends each line with the edge's attributes
 WORD = r'"[^"]*"(?!\S)|\S+'  # a field among spaces
 
+_DECIMAL_COMMA = re.compile(
+    r"^((?:[^,;|\s]++[;|\s]++){2,}-?\d+),(?=\d)"
+)  # in a third field or later
+
 
 @dataclass(frozen=True)
 class Head:
@@ -80,8 +84,11 @@ def split(row: str, delimiter: str, options: ReadOptions) -> list[str]:
 
 
 def sniff_delimiter(rows: list[str], otherwise: str) -> str:
-    unquoted = "\n".join(re.sub(r'"[^"]*"', "x", row)[:4096] for row in rows)
+    unquoted = (re.sub(r'"[^"]*"', "x", row)[:4096] for row in rows)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ",", ";"]  # a name may hold a comma, but hardly a tab
     try:
-        return csv.Sniffer().sniff(unquoted, DELIMITERS).delimiter
+        sample = "\n".join(_DECIMAL_COMMA.sub(r"\1.", row) for row in unquoted)
+        return sniffer.sniff(sample, DELIMITERS).delimiter
     except csv.Error:  # no delimiter runs through the rows
         return otherwise

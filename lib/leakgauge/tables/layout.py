@@ -286,20 +286,21 @@ class _Start:
         (delimiter, sample), has_header = self._unskipped(), self.options.edges_header
         rows, first = list(sample.values()), min(sample)
         edge_lists.check_first_row(rows, first + 1, self.source)
-        if has_header is None and delimiter == WHITESPACE and len(rows) > 1:
-            edge_lists.check_ends(rows[1:], self.source)  # whatever the first line is
-        if has_header or (has_header is None and edge_lists.starts_with_header(rows, self.source)):
+        is_unsettled = has_header is None and self.options.skip_rows is None
+        if has_header is None and (has_header := edge_lists.starts_with_header(rows)) is None:
+            if delimiter == WHITESPACE:  # names with spaces are the likelier cause
+                edge_lists.check_ends(rows, self.source)
+            raise edge_lists.header_question(rows[0], self.source)
+        if has_header:
             if len(rows[0]) > 2:
                 raise InputError(
                     f"{self.source} has the columns {quoted(rows[0])}. Say which are an edge's "
                     "ends with --columns src=NAME,dst=NAME."
                 )
             return self._under_header(first, delimiter, edge_lists.FIRST_TWO)
-        is_placed = edge_lists.are_mapped(self.options)
-        if not is_placed:
+        if not edge_lists.are_mapped(self.options):
             edge_lists.check_ends(rows, self.source)
         layout = self._without_header(delimiter, sample, replace(self.options, no_header=True))
-        is_unsettled = has_header is None and self.options.skip_rows is None
         return replace(layout, stated_edges=edge_lists.stated_edges(rows) if is_unsettled else None)
 
 

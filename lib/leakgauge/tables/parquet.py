@@ -16,6 +16,7 @@ from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location, jvm_of
+from leakgauge.tables import doubts
 from leakgauge.tables.assembly import Piece, assemble
 from leakgauge.tables.folders import partition_value, partitions_of
 from leakgauge.tables.schema import ReadOptions, Schema, quoted
@@ -55,7 +56,7 @@ def _read(
     selection = Selection.among(names, schema, options, source, heights)
     kinds = {
         at: _spark_type(fields[at], named)
-        for at in selection.looked_at(options)
+        for at in doubts.looked_at(selection, options)
         if at < len(fields)
     }
     for at in selection.wanted:
@@ -72,13 +73,13 @@ def _read(
     frame = frame.toDF(*(f"_{at}" for at in readable)) if readable else frame
 
     cells, parsed = {}, set(selection.parsed)
-    for at in selection.looked_at(options):
+    for at in doubts.looked_at(selection, options):
         if at >= len(fields):
             cells[f"_{at}"] = partition_value(heights[selection.headings[at]])
         elif kinds[at] == T.LongType() and "TIMESTAMP(NANOS" in fields[at].toString():
             cells[f"_{at}"] = (_time_as_text if at in parsed else _time)(f"_{at}")
     frame = frame.withColumns(cells)
-    return Piece(selection, frame, list(selection.doubts(options, sample_of(frame))))
+    return Piece(selection, frame, list(doubts.about_columns(selection, options, sample_of(frame))))
 
 
 def _spark_type(field: Any, location: Location) -> T.DataType | None:

@@ -49,13 +49,18 @@ def _name_within(folder: Location, file: Entry) -> str:
 
 
 def _copies(files: Sequence[Entry], folder_values: Callable[[Entry], object]) -> list[Entry]:
-    """Files with rows that have the same size and start, and get the same values from folders."""
-    by_size = defaultdict(list)
-    for file in files:
-        by_size[file.size, folder_values(file)].append(file)
-    for same_size in (own for (size, _), own in by_size.items() if size and len(own) > 1):
+    """Files with rows that have the same start, and the same size or name, as a.csv and a.csv.gz.
+
+    They must also get the same values from their folders.
+    """
+    alike = defaultdict(list)
+    for file in (file for file in files if file.size):
+        folder, _, name = file.location.uri.rpartition("/")
+        for likeness in (file.size, (folder, name.partition(".")[0])):
+            alike[likeness, folder_values(file)].append(file)
+    for group in (own for own in alike.values() if len(own) > 1):
         seen: dict[int, Entry] = {}
-        for file in same_size:
+        for file in group:
             head = file.location.read_bytes(HEAD_BYTES)
             first = seen.setdefault(hash(head), file)
             if first is not file and _has_rows(file.location, head):

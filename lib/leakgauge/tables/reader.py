@@ -14,6 +14,7 @@ from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import sql_settings
 from leakgauge.tables import formats, lakes, parts
 from leakgauge.tables.assembly import Piece, assemble
+from leakgauge.tables.doubts import about_columns
 from leakgauge.tables.failures import naming_failures
 from leakgauge.tables.folders import files_of
 from leakgauge.tables.head import decode
@@ -95,7 +96,7 @@ def _source(schema: Schema) -> str:
 def _of_spark(frame: DataFrame, schema: Schema, options: ReadOptions, source: str) -> Table:
     selection = Selection.among(frame.columns, schema, options, source)
     numbered = frame.toDF(*(f"_{at}" for at in range(len(frame.columns))))
-    doubts = list(selection.doubts(options, sample_of(numbered)))
+    doubts = list(about_columns(selection, options, sample_of(numbered)))
     return assemble([Piece(selection, numbered, doubts)], options, source)
 
 

@@ -22,6 +22,7 @@ class Column:
     may_be_negative: bool = True
     is_copied: bool = False  # also read as it was typed, like the others of `copies_others`
     is_id: bool = False  # its cells are names, which no program may have rounded or respelt
+    is_key: bool = False  # people who differ in it can be told apart in the published file
     aliases: tuple[str, ...] = ()  # other headings that mean it
 
     @property
@@ -43,7 +44,7 @@ class Schema:
 _SRC, _DST, _USER, _ITEM, _ARTICLE = (
     Column(name, is_id=True) for name in ("src", "dst", "user", "item", "article")
 )
-_RATING = Column("value", "number", optional=True, may_be_empty=True, aliases=("rating", "count"))
+_RATING = Column("value", "number", optional=True, may_be_empty=True, aliases=("rating",))
 
 EDGES = Schema("edges", (_SRC, _DST), edge_list=True, dispensable=True)
 BEHAVIORS = Schema("behaviors", (_USER, _ITEM, _RATING), dispensable=True)
@@ -65,6 +66,7 @@ TRUTH = Schema("truth", (_USER, Column("value", "bit")))
 INDEX_HEADING = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
 NO_HEADING = re.compile(r"|Unnamed: \d+")
 
+NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")  # loosely, to tell numbers from words
 MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}  # in lower case
 BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from leakgauge.tables import copies, edge_lists, profiles
 from leakgauge.tables.headings import by_position, find_columns, is_complete, match_columns
 from leakgauge.tables.schema import (
-    BITS,
-    INDEX_HEADING,
-    MISSING_MARKS,
-    NO_HEADING,
+    Column,
     ReadOptions,
     Schema,
-    as_typed,
     plain,
     quoted,
 )
 
 NAMED_COLUMNS = 20
-Sample = Callable[[int], Iterable[object]]  # gives the first cells of the column at a position
-
-_OF_TIME = re.compile(r"timestamp|(^|[\W_])(date)?time$|date$|_at$|^(ts|year|created|updated)$")
-_OF_RATING = re.compile(r"(^|[\W_])(rat(e|ed|ings?)|stars?|scores?|votes?|liked?|reaction)\b")
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -97,36 +87,12 @@ class Selection:
         unknown = [at for at in range(len(self.headings)) if at not in known]
         return [] if self.schema.copies_others else unknown
 
-    def looked_at(self, options: ReadOptions) -> list[int]:
-        """The wanted columns, and those of which `doubts` needs a sample."""
-        return sorted({*self.wanted, *self._may_be_lacking(options)})
+    def shown(self, at: int) -> str:
+        return self.headings[at] or f"column {at + 1}"
 
-    def _may_be_lacking(self, options: ReadOptions) -> list[int]:
-        """The ignored columns, if an optional column was not found and may be one of them."""
-        ignored = self.ignored if self._lacking(options) else []
-        return [at for at in ignored if not _is_no_rating(self.headings[at])]
-
-    def _lacking(self, options: ReadOptions) -> str | None:
-        for column in self.schema.columns:
-            if column.name not in self.positions and options.names_for(self.schema, column):
-                return f"{self.schema.name}.{column.label}"
-        return None
-
-    def doubts(self, options: ReadOptions, sample: Sample) -> Iterator[str]:
-        """If ratings are taken for bare likes, the attack is weaker than an outsider's."""
-        found = [
-            self.headings[at]
-            for at in self._may_be_lacking(options)
-            if _may_hold_ratings(self.headings[at], sample(at))
-        ]
-        if found:
-            ours = self._lacking(options)
-            yield (
-                f"--{self.schema.name} has no column of values, so every row counts as a bare "
-                f"like, but {quoted(found, NAMED_COLUMNS)} may hold them. If so, give "
-                f"{as_typed('--columns', f'{ours}={found[0]}')}; if there are no values, give "
-                f"--columns {ours}= with nothing after the sign."
-            )
+    @property
+    def lacking(self) -> list[Column]:
+        return [column for column in self.schema.columns if column.name not in self.positions]
 
 
 def notes_on_columns(selections: Sequence[Selection], options: ReadOptions) -> Iterator[str]:
@@ -137,24 +103,7 @@ def notes_on_columns(selections: Sequence[Selection], options: ReadOptions) -> I
         heading = own.headings[own.positions[column.name]] if column.name in own.positions else ""
         if plain(heading) in column.aliases:
             yield f"In --{schema.name}, {heading!r} was read as the column {column.name}."
-    ignored = list(
-        dict.fromkeys(
-            own.headings[at] or f"column {at + 1}" for own in selections for at in own.ignored
-        )
-    )
+    ignored = list(dict.fromkeys(own.shown(at) for own in selections for at in own.ignored))
     if ignored:
         count = "1 column" if len(ignored) == 1 else f"{len(ignored):,} columns"
         yield f"The job ignores {count} of --{schema.name}: {quoted(ignored, NAMED_COLUMNS)}."
-
-
-def _is_no_rating(heading: str) -> bool:
-    is_nameless = NO_HEADING.fullmatch(heading) or INDEX_HEADING.fullmatch(heading)
-    return bool(is_nameless or _OF_TIME.search(plain(heading)))
-
-
-def _may_hold_ratings(heading: str, cells: Iterable[object]) -> bool:
-    """So may a column whose first cells are all empty."""
-    texts = [str(cell).strip().lower() for cell in cells if cell is not None]
-    texts = [text for text in texts if text and text not in MISSING_MARKS]
-    numbers = sum(bool(_NUMBER.fullmatch(text)) or text in BITS for text in texts)
-    return bool(_OF_RATING.search(plain(heading))) or 2 * numbers >= len(texts)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import pyreadstat
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
-from leakgauge.tables import formats, frames
+from leakgauge.tables import doubts, formats, frames
 from leakgauge.tables.assembly import Piece
-from leakgauge.tables.schema import ReadOptions, Schema, quoted
+from leakgauge.tables.schema import ReadOptions, Schema, as_typed, quoted
 from leakgauge.tables.selection import Selection
 
 MAX_BYTES = 500 << 20
@@ -51,7 +52,7 @@ def read(
 
     _, about = load(metadataonly=True)
     selection = Selection.among(about.column_names, schema, options, source)
-    names = {at: about.column_names[at] for at in selection.looked_at(options)}
+    names = {at: about.column_names[at] for at in doubts.looked_at(selection, options)}
     most_rows = MAX_CELLS // len(names)
     if (about.number_rows or 0) <= most_rows:  # some files do not say
         frame, _ = load(usecols=list(names.values()), row_limit=most_rows + 1)
@@ -60,10 +61,16 @@ def read(
             f"{source} is past the limit of {MAX_CELLS:,} cells in the wanted columns of "
             f"{kind.name}. Export it as CSV or Parquet, which have no such limit."
         )
+    keys = [names[selection.positions[own.name]] for own in schema.columns if own.is_key]
+    keys = [name for name in keys if frame[name].isna().any()]
+    merged = []
+    if keys and kind is not formats.SAS_TRANSPORT:  # for which the library gives no codes
+        merged = list(_merged_codes(frame, load(usecols=keys, user_missing=True)[0], options))
     # Stata stores numbers in 32 bits by default, which rounds ids past 16,777,216.
     short = [name for name in names.values() if about.readstat_variable_types[name] == "float"]
     frame = frame.astype(dict.fromkeys(short, "float32"))
     piece = frames.of_columns(spark, selection, {at: frame[names[at]] for at in names}, options)
+    piece = replace(piece, doubts=[*piece.doubts, *merged])
     if labelled := [
         names[at] for at in selection.wanted if names[at] in about.variable_value_labels
     ]:
@@ -73,3 +80,20 @@ def read(
         )
         return replace(piece, notes=[note])
     return piece
+
+
+def _merged_codes(frame: pd.DataFrame, coded: pd.DataFrame, options: ReadOptions) -> Iterator[str]:
+    """The file still shows who refused and who did not know, so they can be told apart."""
+    for name in coded:
+        kinds = coded[name][frame[name].isna()].drop_duplicates()
+        codes = sorted(
+            f".{own}" if isinstance(own, str) and len(own) == 1 else frames.as_text(own)
+            for own in kinds.dropna()
+        )
+        if len(kinds) > 1 and not set(codes) <= set(options.missing):
+            yield (
+                f"In {name!r}, several kinds of missing value ({quoted(codes)}) counted as one, "
+                "though whoever has this file can tell them apart. If the release will show them "
+                f"alike, give {as_typed('--missing', *codes)}; if not, export it as CSV "
+                "with its codes."
+            )

@@ -9,7 +9,7 @@ from functools import partial
 
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
-from leakgauge.tables import remarks, text
+from leakgauge.tables import doubts, remarks, text
 from leakgauge.tables.assembly import Piece, assemble, united_rows
 from leakgauge.tables.folders import partitions_of
 from leakgauge.tables.head import Head
@@ -79,8 +79,9 @@ def doubts_about(layout: Layout, selection: Selection, options: ReadOptions) -> 
     def sample(at: int) -> list[str]:
         return [row[at] for row in layout.sample.values() if at < len(row)]
 
-    yield from selection.doubts(options, sample)
-    yield from remarks.doubts_about_subheadings(layout, selection.schema, options)
+    yield from doubts.about_columns(selection, options, sample)
+    by_skip = {number + (not layout.has_header): row for number, row in layout.sample.items()}
+    yield from doubts.about_rows(selection, options, by_skip)
 
 
 def _refuse_size_lines(layouts: Sequence[Layout], source: str, rows: int) -> None:

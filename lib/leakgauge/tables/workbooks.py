@@ -47,21 +47,19 @@ def read(
 
     first = min(layout.sample, default=len(rows))
     _fill_merged(rows, sheet, first)
-    below, skipped = rows[first:], remarks.above_rows(layout)
-    reasons = {remarks.EMPTY: lambda row: not "".join(map(str, row)).strip()}
-    if schema.counts_repeats and layout.has_header and layout.width > 1:
-        header = rows[layout.lines_above]
-        reasons[remarks.HEADER] = lambda row: row == header
-    for remark, applies in reasons.items():
-        skipped.append((remark, [_line(row) for row in below if applies(row)]))
-        below = [row for row in below if not applies(row)]
-    columns = {
-        at: pd.Series([_value(row[at]) for row in below], dtype=object)
-        for at in selection.looked_at(options)
-    }
-    piece = frames.of_columns(spark, selection, columns, options)
-    doubts = [*piece.doubts, *remarks.doubts_about_subheadings(layout, schema, options)]
-    return replace(piece, doubts=doubts, skipped=skipped)
+    cells = [list(map(_value, row)) for row in rows[first:]]
+    below = pd.DataFrame(cells, columns=range(layout.width), dtype=object)
+    piece = frames.of_rows(spark, selection, below, options)
+    doubts, notes = list(text_tables.doubts_about(layout, selection, options)), list[str]()
+    if empty := [at for at in selection.wanted if layout.headings[at] and below[at].isna().all()]:
+        is_needed = not set(empty).isdisjoint(selection.positions.values())
+        (doubts if is_needed else notes).append(
+            f"In --{schema.name}, every cell of {quoted([layout.headings[at] for at in empty])} is "
+            "empty. If they hold formulas, their results were not saved: open the workbook in a "
+            "spreadsheet program, and save it. Otherwise leave such a column out."
+        )
+    skipped = [*remarks.above_rows(layout), *piece.skipped]
+    return replace(piece, doubts=doubts, notes=notes, skipped=skipped)
 
 
 def _chosen_sheet(content: bytes, schema: Schema, wanted: str | None, source: str) -> CalamineSheet:

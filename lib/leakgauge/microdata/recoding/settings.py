@@ -78,8 +78,10 @@ class AnonymizeSettings:
     def schemas(self) -> tuple[Schema]:
         audited = self.before().schemas[0]
         uncopied = names_of([*self.keys, self.id, *self.drop])
+        # The table that is published is the written one, so no column of this file is a key of it.
         columns = {
-            own.name: replace(own, is_copied=own.name not in uncopied) for own in audited.columns
+            own.name: replace(own, is_copied=own.name not in uncopied, is_key=False)
+            for own in audited.columns
         }
         for heading in distinct(self.drop):
             columns.setdefault(
