@@ -8,6 +8,7 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.tables import table
 from leakgauge.tables.schema import BEHAVIORS, EDGES
 from running import run_here, summary_of
 
@@ -30,7 +31,11 @@ def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
     ]
 
 
-def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(load, tmp_path, caplog):
+@pytest.mark.parametrize("few", [200, 0])
+def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
+    load, tmp_path, caplog, monkeypatch, few
+):
+    monkeypatch.setattr(table, "FEW_REMARKS", few)
     (tmp_path / "t").write_text('#From To\n# by hand\n"K Oh" lee\n#jazz lee\nlee NA\n')
     with caplog.at_level("INFO", "leakgauge"):
         rows, checked = load("t", EDGES)

@@ -129,9 +129,8 @@ def parse(raw: DataFrame, options: ReadOptions) -> tuple[DataFrame, list[checks.
 
 def by_value(rows: DataFrame, fault: Column) -> DataFrame:
     """The rows of an attributes table. A user who discloses nothing keeps one, without a value."""
-    line = F.when(F.col("_remark").isNotNull(), F.col("_line")).alias("_line")
-    marked = rows.select("user", "_first", "_cells", fault.alias("_fault"), "_remark", line)
+    marked = rows.select("user", "_first", "_cells", fault.alias("_fault"), "_remark")
     cells = marked.select("*", F.posexplode_outer("_cells"))
     attribute = F.coalesce("col.attribute", "_first").alias("attribute")
     remark = F.when(F.coalesce("pos", F.lit(0)) == 0, F.col("_remark"))  # a line counts once
-    return cells.select("user", attribute, "col.value", "_fault", remark.alias("_remark"), "_line")
+    return cells.select("user", attribute, "col.value", "_fault", remark.alias("_remark"))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
 from leakgauge.engines.engine import Rows
@@ -18,6 +18,11 @@ from leakgauge.runs.workspace import Record, Workspace, sql_settings
 from leakgauge.tables import checks, copies, profiles, remarks
 from leakgauge.tables.failures import naming_failures
 from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, quoted
+
+FEW_REMARKS = 200
+_MARKS = ("_fault", "_remark")
+
+Found = tuple[remarks.Remark, int, str]  # with the number of its lines, and one of them
 
 SQL_SETTINGS = {
     # Spark then counts every field of a row, and knows every encoding that Java does.
@@ -91,29 +96,22 @@ class Table:
 
         def check() -> Record:
             marked, tidied, faults = self._marked(self.shared()) if self.shared else as_opened
+            counts = F.count("*").alias("rows"), *(F.count(own).alias(own) for own in _MARKS)
             if copy:
                 seen = Observation()
-                copy.write_table(_kept(marked.observe(seen, *_counts())), **options)
+                copy.write_table(_kept(marked.observe(seen, *counts)), **options)
                 counted = dict(seen.get)
             else:
-                counted = marked.agg(*_counts()).collect()[0].asDict()
-            if counted["bad"]:
+                counted = marked.agg(*counts).collect()[0].asDict()
+            if counted["_fault"]:
                 raise checks.refusal(tidied, faults, self.source)
-            found = {own: counted[f"remark{at}"] for at, own in enumerate(remarks.OF_ROWS)}
-            rows = counted["rows"] - sum(count for own, count in found.items() if own.skips)
+            found = _remarked(tidied, counted["_remark"])
+            rows = counted["rows"] - sum(count for own, count, _ in found if own.skips)
             if not rows and not self.may_be_empty:
                 raise empty_table(self.source, "has no rows", self.schema)
             self.check_count(rows)
-            found |= {own: found.get(own, 0) + len(lines) for own, lines in self.skipped}
-            told = {own: own.about(self.schema, count) for own, count in found.items() if count}
-            self._show_examples(
-                workspace, (counted[f"line{at}"] for at in range(len(remarks.OF_ROWS)))
-            )
-            return {
-                "rows": rows,
-                "doubts": [sentence for own, sentence in told.items() if own.is_doubt],
-                "notes": [sentence for own, sentence in told.items() if not own.is_doubt],
-            }
+            found += [(own, len(lines), lines[0]) for own, lines in self.skipped if lines]
+            return {"rows": rows, **self._tell(found, workspace)}
 
         with sql_settings(workspace.spark, SQL_SETTINGS), naming_failures(self.source):
             record = workspace.stage(f"read {self.schema.name}", check)
@@ -133,30 +131,40 @@ class Table:
         tidied, typed, faults = checks.parse(raw, self.schema, self.options)
         copied, their_faults = copies.checked(tidied)
         faults += their_faults
-        marks = checks.first_fault(faults).alias("_fault"), "_remark", "_line"
+        marks = checks.first_fault(faults).alias("_fault"), "_remark"
         return tidied.select(*typed, *copied, *marks), tidied, faults
 
-    def _show_examples(self, workspace: Workspace, found: Iterable[str | None]) -> None:
-        """They may name people, so they go to the terminal and the log, and not to the report."""
-        above = [line for _, lines in self.skipped for line in lines[: checks.EXAMPLES]]
-        if examples := list(dict.fromkeys(filter(None, [*above, *found]))):
+    def _tell(self, found: Sequence[Found], workspace: Workspace) -> Record:
+        """Examples may name people, so they go to the terminal and the log, not to the report."""
+        if examples := [example for _, _, example in found if example]:
             workspace.progress.say(
                 f"--{self.schema.name} has skipped or odd lines, such as {quoted(examples)}"
             )
+        told = {own: own.about(self.schema, count) for own, count, _ in found}
+        return {
+            "doubts": [sentence for own, sentence in told.items() if own.is_doubt],
+            "notes": [sentence for own, sentence in told.items() if not own.is_doubt],
+        }
 
 
-def _counts() -> list[Column]:
-    kinds = {at: F.col("_remark") == at for at in range(len(remarks.OF_ROWS))}
-    return [
-        F.count("*").alias("rows"),
-        F.count("_fault").alias("bad"),
-        *(F.count_if(own).alias(f"remark{at}") for at, own in kinds.items()),
-        *(F.min(F.when(own, F.col("_line"))).alias(f"line{at}") for at, own in kinds.items()),
-    ]
+def _remarked(tidied: DataFrame, count: int) -> list[Found]:
+    """Counting each kind in the first pass would slow it by half, and most tables have none."""
+    if not count:
+        return []
+    rows = tidied.where(F.col("_remark").isNotNull()).select("_remark", "_line")
+    if count <= FEW_REMARKS:  # Spark then stops reading at the last, which is mostly near the top
+        first = rows.head(count)
+        counts, examples = Counter(own for own, _ in first), dict(map(tuple, reversed(first)))
+        kinds = [(own, counts[own], examples[own]) for own in counts]
+    else:
+        kinds = list(
+            map(tuple, rows.groupBy("_remark").agg(F.count("*"), F.min("_line")).collect())
+        )
+    return [(remarks.OF_ROWS[own], number, example) for own, number, example in sorted(kinds)]
 
 
 def _kept(marked: DataFrame) -> DataFrame:
-    return marked.where(checks.is_kept()).drop("_fault", "_remark", "_line")
+    return marked.where(checks.is_kept()).drop(*_MARKS)
 
 
 def empty_table(source: str, state: str, schema: Schema) -> InputError:

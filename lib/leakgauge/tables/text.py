@@ -123,11 +123,11 @@ def _skipping(layout: Layout, schema: Schema) -> Column:
     has_more = malformed.rlike(rf'[^\s"{_literal(layout.delimiter)}]')
     reasons = {remarks.EMPTY: (F.col("_line") == "") & ~has_more}
     if schema.edge_list:
-        is_note = first.rlike(r"^[#%]+(\s|$)")
+        is_marked = first.startswith("#") | first.startswith("%")  # which is quick to tell
+        is_note = is_marked & first.rlike(r"^[#%]+(\s|$)")
         if layout.has_header and layout.delimiter != WHITESPACE:  # where '#tag' is an id
             reasons[remarks.COMMENT] = is_note
         else:
-            is_marked = first.startswith("#") | first.startswith("%")
             is_harmless = is_note | (malformed != "") | first.isin(*layout.harmless_comments)
             reasons[remarks.COMMENT] = is_marked & is_harmless
             reasons[remarks.EDGE_OR_COMMENT] = is_marked
