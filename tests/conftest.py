@@ -7,9 +7,9 @@ from hypothesis import settings
 import leakgauge
 from leakgauge.graph import chunks
 from leakgauge.runs.storage import Location
-from leakgauge.runs.submission import QUICK_JAVA
 from leakgauge.runs.workspace import Workspace
 from networks import town
+from running import QUICK_START
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -23,7 +23,7 @@ def spark():
     # A heap that is left to grow keeps touching new memory, which is slow on a virtual machine.
     reuse_memory = "-Xms768m -Xmn256m"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAVA_TOOL_OPTIONS", f"{QUICK_JAVA} -Xverify:none {compile_less}")
+        patch.setenv("JAVA_TOOL_OPTIONS", f"{QUICK_START} {compile_less}")
         patch.setenv("SPARK_SUBMIT_OPTS", reuse_memory)
         session = leakgauge.local_session()
     session.conf.set("spark.sql.shuffle.partitions", 2)

@@ -10,9 +10,12 @@ import pandas as pd
 from leakgauge.commands import load_job
 from leakgauge.commands.runner import execute, parse
 from leakgauge.runs.progress import Progress
+from leakgauge.runs.submission import QUICK_JAVA
 
 ROOT = Path(__file__).resolve().parent.parent
 SUBMIT = ROOT / "submit.sh"
+# Java's options for a run that is over in seconds.
+QUICK_START = f"{QUICK_JAVA} -Xverify:none"
 # The homework's public columns.
 PUBLIC = ["sex", "age", "educ", "married", "divorced", "latino", "black", "asian", "children"]
 PUBLIC += ["employed", "militaryservice", "disability", "englishability"]

@@ -18,8 +18,7 @@ from leakgauge import InputError
 from leakgauge.api.keywords import check_keywords
 from leakgauge.commands import JOBS, load_job
 from leakgauge.commands.runner import parse
-from leakgauge.runs.submission import QUICK_JAVA
-from running import ROOT, run_here, summary_of
+from running import QUICK_START, ROOT, run_here, summary_of
 
 FUNCTIONS = [name for name in JOBS if name in leakgauge.__all__]
 PEOPLE = pd.DataFrame({"<b>$zip$": [*"aaabbbcc"], "ill": [*"ynyynyyy"]})
@@ -230,7 +229,7 @@ edges.count()
     done = subprocess.run(
         [sys.executable, "-c", program],
         cwd=tmp_path,
-        env=os.environ | {"SPARK_SUBMIT_OPTS": QUICK_JAVA},
+        env=os.environ | {"SPARK_SUBMIT_OPTS": QUICK_START},
         capture_output=True,
         text=True,
         check=False,

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from leakgauge.runs import installation
-from leakgauge.runs.submission import QUICK_JAVA
 from running import (
+    QUICK_START,
     SUBMIT,
     assert_same_predictions,
     predictions_of,
@@ -22,7 +22,7 @@ from running import (
     summary_of,
 )
 
-JAVA = f"{QUICK_JAVA} -Xverify:none"  # most of this test is Java starting, six times
+JAVA = QUICK_START  # most of this test is Java starting, six times
 
 
 def wait_for(condition, what, process=None):

@@ -1,12 +1,24 @@
 """The wheel, in a new environment outside the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 
 from leakgauge.runs import installation
-from running import ROOT, predictions_of, summary_of
+from running import QUICK_START, ROOT, predictions_of, summary_of
+
+
+def lend_compiled_loops(package):
+    """Compiling them again would take a minute. numba trusts them if the sources' times agree."""
+    for compiled in installation.PACKAGE.rglob("*.nb[ic]"):
+        copy = package / compiled.relative_to(installation.PACKAGE)
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copy(compiled, copy)
+    for source in package.rglob("*.py"):
+        if (original := installation.PACKAGE / source.relative_to(package)).exists():
+            shutil.copystat(original, source)
 
 
 def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
@@ -42,7 +54,8 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
     jars = ",".join(map(str, installation.graphframes_jars()))
     folder = tmp_path / "my audits"
     folder.mkdir()
-    details = {"cwd": folder, "env": os.environ | {"LEAKGAUGE_JARS": jars, "PYTHONPATH": ""}}
+    variables = {"LEAKGAUGE_JARS": jars, "PYTHONPATH": "", "SPARK_SUBMIT_OPTS": QUICK_START}
+    details = {"cwd": folder, "env": os.environ | variables}
     assert (
         str(packages)
         in run(
@@ -50,7 +63,7 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
         ).stdout
     )
 
-    # A new installation has compiled nothing yet, and a second worker would compile it all again.
+    lend_compiled_loops(packages / "leakgauge")
     command = [tmp_path / "env/bin/leakgauge", "--master", "local[1]", "demo", "--all"]
     command += ["--max-risk", "0.05"]
     first = run(*command, check=False, **details)

@@ -67,23 +67,22 @@ def united_rows(pieces: Sequence[Piece], source: str) -> DataFrame:
         for name, own in types.items()
         if len(own) > 1 and not all(isinstance(kind, T.NumericType | T.ArrayType) for kind in own)
     }
-    frames = [
-        own.withColumns({name: own[name].cast("string") for name in clashing & {*own.columns}})
-        for own in frames
-    ]
+    frames = [_as_text(own, clashing & {*own.columns}) for own in frames]
     return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
+
+def _as_text(frame: DataFrame, names: set[str]) -> DataFrame:
+    return frame.withColumns({own: frame[own].cast("string") for own in names}) if names else frame
 
 
 def _named(piece: Piece, attributes: Mapping[int, str], source: str) -> DataFrame:
     own, frame = piece.selection, piece.frame
-    # NullType has no form in Parquet.
-    empty = {name for name, kind in frame.dtypes if kind == "void"}
-    frame = frame.withColumns({name: frame[name].cast("string") for name in empty})
     copied = [f"_{at} as {name}" for at, name in own.copied.items()]
     if piece.is_text:
         cells = profiles.of_text(attributes) if attributes else {}
         named = [f"_{at} as `{name}`" for name, at in own.positions.items() if at in own.parsed]
         return frame.withColumns(cells).selectExpr(*named, *cells, *copied, *text.BESIDE_COLUMNS)
+    frame = _as_text(frame, {name for name, kind in frame.dtypes if kind == "void"})  # for Parquet
     copies.check_types(frame, own.columns, source)
     cells = typed.cells_of(frame, own.positions, own.schema, source)
     cells |= profiles.of_typed(frame, attributes, source) if attributes else {}

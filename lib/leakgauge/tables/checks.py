@@ -117,9 +117,9 @@ def parse(
 
 def _with_remarks(rows: DataFrame, columns: list[SchemaColumn], whole_row: Column) -> DataFrame:
     """Every table gets the `_remark` and `_line` that a text file has."""
-    ids = [F.col(own.name) for own in columns if own.is_id and not own.may_be_empty]
+    ids = [own.name for own in columns if own.is_id and not own.may_be_empty]
     place = remarks.OF_ROWS.index(remarks.MARK_AS_ID)
-    marks = [F.when(own.isin(*remarks.ID_MARKS), place) for own in ids]
+    marks = [F.expr(f"if(`{own}` in {remarks.ID_MARKS!r}, {place}, null)") for own in ids]
     if "_remark" in rows.columns:
         return rows.withColumn("_remark", F.coalesce("_remark", *marks))
     remark = F.coalesce(*marks, F.lit(None).cast("int"))
