@@ -12,6 +12,7 @@ from leakgauge.tables.head import (
     BLANK,
     DELIMITERS,
     EDGE_DATA,
+    HEAD_ROWS,
     Head,
     decode,
     first_rows,
@@ -65,7 +66,8 @@ def detect_layout(
     formats.refuse_unless_text(head.content, source)
     text, encoding = decode(head.content, options, source)
     rows = first_rows(text, head.is_whole, options, by_line=schema.edge_list)
-    layout = layout_of_rows(rows, head.is_whole, schema, options, source, partitions)
+    is_whole = head.is_whole and len(rows) < HEAD_ROWS
+    layout = layout_of_rows(rows, is_whole, schema, options, source, partitions)
     line_end = "\r" if "\r" in text and "\n" not in text else "\n"
     return layout and replace(layout, encoding=encoding, line_end=line_end)
 
@@ -81,7 +83,9 @@ def layout_of_rows(
     """The same for a table's first rows as text. `is_whole` says that it has no more."""
     start = _Start(rows, schema, options, source, partitions)
     if not start.filled:
-        return None
+        if is_whole:
+            return None
+        raise InputError(f"{source} starts with {len(rows):,} lines that hold no row; remove them")
     if not is_whole and len(rows) <= (options.skip_rows or 0) + 1:
         raise InputError(f"the first rows of {source} are too long to be skipped or checked")
     layout = start.layout()
@@ -142,7 +146,7 @@ class _Start:
     def _delimiter_of(self, rows: list[str]) -> str:
         """--delimiter holds for the files that have it."""
         given = self.options.delimiter
-        if given and (not rows or len(self._split(rows[0], given)) > 1):
+        if given and len(self._split(rows[0], given)) > 1:
             return given
         return sniff_delimiter(rows, WHITESPACE if self.schema.edge_list else given or ",")
 

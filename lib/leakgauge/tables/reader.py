@@ -46,11 +46,7 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
     with sql_settings(spark, SQL_SETTINGS), naming_failures(source):
         if (frame := lakes.open_lake(location, files)) is not None:
             return _of_spark(frame, schema, options, source)
-        kind = (
-            formats.format_of(files[0].read_bytes(formats.START_BYTES), files[0].name)
-            if files
-            else None
-        )
+        kind = _format_of(files[0]) if files else None
         if kind is formats.PARQUET:
             table = open_parquet(location, entries, schema, options)
         elif kind in formats.READ_WHOLE and len(entries) == 1:
@@ -87,6 +83,10 @@ def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str
             raise InputError(f"{source} is {kind.name}; save it as text, and give that file")
         lines += decode(content, options, source)[0].splitlines()
     return lines
+
+
+def _format_of(file: Location) -> formats.Format | None:
+    return formats.format_of(file.read_bytes(formats.START_BYTES), file.name)
 
 
 def _source(schema: Schema) -> str:

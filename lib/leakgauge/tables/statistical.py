@@ -70,16 +70,12 @@ def read(
     short = [name for name in names.values() if about.readstat_variable_types[name] == "float"]
     frame = frame.astype(dict.fromkeys(short, "float32"))
     piece = frames.of_columns(spark, selection, {at: frame[names[at]] for at in names}, options)
-    piece = replace(piece, doubts=[*piece.doubts, *merged])
-    if labelled := [
-        names[at] for at in selection.wanted if names[at] in about.variable_value_labels
-    ]:
-        note = (
-            f"In --{schema.name}, the values of {quoted(labelled)} were read as their codes, and "
-            "not as their labels. If a code means no answer, name it with --missing."
-        )
-        return replace(piece, notes=[note])
-    return piece
+    labelled = [names[at] for at in selection.wanted if names[at] in about.variable_value_labels]
+    note = (
+        f"In --{schema.name}, the values of {quoted(labelled)} were read as their codes, and not "
+        "as their labels. If a code means no answer, name it with --missing."
+    )
+    return replace(piece, doubts=[*piece.doubts, *merged], notes=[note] if labelled else [])
 
 
 def _merged_codes(frame: pd.DataFrame, coded: pd.DataFrame, options: ReadOptions) -> Iterator[str]:

@@ -17,6 +17,7 @@ from leakgauge.tables.assembly import Piece
 from leakgauge.tables.head import HEAD_ROWS
 from leakgauge.tables.layout import layout_of_rows
 from leakgauge.tables.schema import ReadOptions, Schema, as_typed, plain, quoted
+from leakgauge.tables.table import empty_table
 
 MAX_BYTES = 50 << 20
 LEAST_ROUNDED = 1e15  # a spreadsheet keeps 15 digits of a number
@@ -36,13 +37,12 @@ def read(
             f"{source} cannot be read as a workbook ({error}). Save it again without a password, "
             "or as CSV."
         ) from error
-    lines, as_text = (
-        list(map(_line, rows[:HEAD_ROWS])),
-        replace(options, delimiter=",", escape=None),
-    )
+    lines = list(map(_line, rows[:HEAD_ROWS]))
+    as_text = replace(options, delimiter=",", escape=None)
     layout = layout_of_rows(lines, len(rows) <= HEAD_ROWS, schema, as_text, source)
-    text_tables.require_rows([layout] if layout else [], schema, source)
-    assert layout is not None
+    if layout is None:
+        raise empty_table(source, "is empty", schema)
+    text_tables.require_rows([layout], schema, source)
     selection = text_tables.select(layout, schema, options, source)
 
     first = min(layout.sample, default=len(rows))
