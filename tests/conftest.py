@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 import leakgauge
+import shortcuts
 from leakgauge.graph import chunks
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -13,6 +14,28 @@ from running import QUICK_START
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough", action="store_true", help="run the slow tests, without shortcuts"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        if not pytestconfig.getoption("thorough"):
+            shortcuts.remember_java_names(patch)
+            shortcuts.draw_like_charts_once(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

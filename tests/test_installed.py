@@ -6,6 +6,8 @@ import subprocess
 import sys
 import sysconfig
 
+import pytest
+
 from leakgauge.runs import installation
 from running import QUICK_START, ROOT, predictions_of, summary_of
 
@@ -21,7 +23,8 @@ def lend_compiled_loops(package):
             shutil.copystat(original, source)
 
 
-def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
+@pytest.mark.parametrize("has_all", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_demo_from_a_wheel_with_a_gate(tmp_path, has_all):
     def run(*command, check=True, **details):
         return subprocess.run(command, capture_output=True, text=True, check=check, **details)
 
@@ -64,8 +67,8 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
     )
 
     lend_compiled_loops(packages / "leakgauge")
-    command = [tmp_path / "env/bin/leakgauge", "--master", "local[1]", "demo", "--all"]
-    command += ["--max-risk", "0.05"]
+    command = [tmp_path / "env/bin/leakgauge", "--master", "local[1]", "demo"]
+    command += ["--max-risk", "0.05", "--all" if has_all else "--no-all"]
     first = run(*command, check=False, **details)
     assert first.returncode == 3, first.stderr
     assert "generated network" in first.stdout
@@ -79,6 +82,9 @@ def test_the_demo_of_all_audits_from_a_wheel_with_a_gate(tmp_path):
     assert list(predictions_of(out))[:5] == ["method", "user", "value", "score", "rank"]
     assert list(summary_of(out)["methods"]) == ["random", "attriinfer", "stacked"]
     assert (out / "run.log").stat().st_mode & 0o077 == 0
+    assert "This is generated data" in (out / "report.html").read_text()
+    if not has_all:
+        return
     for job in ("", "recover/", "reidentify/", "reconstruct/", "membership/"):
         assert f'href="{job}report.html"' in (out / "index.html").read_text()
         assert "This is generated data" in (out / job / "report.html").read_text()

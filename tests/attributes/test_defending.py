@@ -168,6 +168,7 @@ def test_a_refused_level_leaves_the_others_and_cannot_pass(spark, town_store, tm
     assert len(pd.read_parquet(tmp_path / "out/trials")) == 4
 
 
+@pytest.mark.slow
 def test_the_tiled_engine_finds_and_writes_the_same(spark, town_store):
     options = {
         "methods": "social",

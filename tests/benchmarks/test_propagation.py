@@ -1,7 +1,10 @@
+import pytest
+
 from leakgauge.benchmarks.propagation import PEERS
 from running import run_here, summary_of
 
 
+@pytest.mark.slow
 def test_every_peer_reaches_the_tiled_engines_state(spark, town_store, tmp_path):
     options = [
         "--graph",

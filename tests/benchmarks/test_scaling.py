@@ -7,6 +7,7 @@ from leakgauge.benchmarks import scaling
 from running import run_here, summary_of
 
 
+@pytest.mark.slow
 def test_the_script_guesses_as_attriinfer_does_and_a_difference_is_noticed(spark, workspace):
     pytest.importorskip("duckdb")
 

@@ -139,6 +139,7 @@ def test_a_truth_may_be_a_sample_but_not_have_other_ids(absent, doubts):
     assert len(list(caveats.doubts(counts, RecoverSettings(), 40, 40))) == doubts
 
 
+@pytest.mark.slow
 def test_sweeps_on_spark_learn_the_audiences_rates_as_one_task_does(spark):
     tables = generated.audiences(np.random.default_rng(0), count=100, size=20)
     frames = {name: spark.createDataFrame(table) for name, table in tables.items()}

@@ -91,7 +91,10 @@ def test_a_sweep_names_the_cheapest_level_that_passes_and_exits_by_the_worst(spa
     assert (certain.status.str[-1].astype(int) == certain.value).all()
 
 
-@pytest.mark.parametrize(("decoder", "defense"), [("bounds", "none"), ("bayes", "none noise:0.5")])
+@pytest.mark.parametrize(
+    ("decoder", "defense"),
+    [pytest.param("bounds", "none", marks=pytest.mark.slow), ("bayes", "none noise:0.5")],
+)
 def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder, defense):
     """With so many articles, each decoder needs only a few sweeps."""
     random = np.random.default_rng(0)
