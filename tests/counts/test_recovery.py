@@ -93,7 +93,11 @@ def test_a_sweep_names_the_cheapest_level_that_passes_and_exits_by_the_worst(spa
 
 @pytest.mark.parametrize(
     ("decoder", "defense"),
-    [pytest.param("bounds", "none", marks=pytest.mark.slow), ("bayes", "none noise:0.5")],
+    [
+        pytest.param("bounds", "none", marks=pytest.mark.slow),
+        ("bayes", "none"),
+        pytest.param("bayes", "none noise:0.5", marks=pytest.mark.slow),
+    ],
 )
 def test_sweeps_on_spark_decide_as_one_task_does(spark, decoder, defense):
     """With so many articles, each decoder needs only a few sweeps."""

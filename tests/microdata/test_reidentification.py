@@ -27,7 +27,7 @@ def people():
     )
 
 
-@pytest.mark.parametrize("engine", ["task", "tiled"])
+@pytest.mark.parametrize("engine", ["task", pytest.param("tiled", marks=pytest.mark.slow)])
 def test_a_table_as_people_save_it_gives_what_pandas_counts(
     spark, people, tmp_path, monkeypatch, engine
 ):
