@@ -4,7 +4,6 @@ import shutil
 
 import pandas as pd
 import pytest
-from pyspark.sql.datasource import DataSource
 
 from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
@@ -43,7 +42,9 @@ def test_a_table_with_old_files_is_refused_by_name_however_it_is_reached(
 
 
 def test_such_a_table_is_read_through_the_sessions_connector(spark, tmp_path):
-    class Connector(DataSource):
+    sources = pytest.importorskip("pyspark.sql.datasource", reason="Spark 3.5 has none in Python")
+
+    class Connector(sources.DataSource):
         @classmethod
         def name(cls):
             return "hudi"
