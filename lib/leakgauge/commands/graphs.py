@@ -17,6 +17,7 @@ from leakgauge.commands.job import (
     Number,
     Options,
     Run,
+    one_or_several,
     option,
     options_of,
     switch,
@@ -34,10 +35,8 @@ SLOW_IMPORTS = ("sklearn.linear_model", "leakgauge.attributes.audit", "leakgauge
 _setting = options_of(InferSettings)
 
 
-def _one_or_several(_: click.Context, __: click.Parameter, names: Sequence[str] | None) -> Any:
-    """A result's settings hold a lone attribute as text, and several as a list."""
-    distinct = list(dict.fromkeys(names or ()))
-    return distinct if len(distinct) > 1 else next(iter(distinct), None)
+def _attributes(_: click.Context, __: click.Parameter, names: Sequence[str] | None) -> Any:
+    return one_or_several(list(dict.fromkeys(names or ())))
 
 
 INPUT_OPTIONS = (
@@ -50,7 +49,7 @@ INPUT_OPTIONS = (
         "The attribute to infer. Repeat it to audit several under one gate.",
         required=True,
         multiple=True,
-        callback=_one_or_several,
+        callback=_attributes,
         metavar="NAME",
     ),
     Columns(

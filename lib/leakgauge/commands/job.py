@@ -217,6 +217,11 @@ def settings_from(kind: type[Settings], options: Options, **overrides: Any) -> S
     return make_settings(kind, {name: options.get(name) for name in names} | overrides)
 
 
+def one_or_several(given: Sequence[str]) -> str | list[str] | None:
+    """A result's settings hold a repeatable flag's lone value as text, and several as a list."""
+    return list(given) if len(given) > 1 else next(iter(given), None)
+
+
 def takes_several(option: click.Parameter) -> bool:
     return option.multiple or isinstance(option.type, Names)
 
@@ -229,8 +234,6 @@ def as_default(option: click.Parameter, value: Any) -> Any:
         if isinstance(value, dict):
             value = [f"{key}={text}" for key, text in value.items()]
         parts = value if isinstance(value, list) else [value]
-        if isinstance(value, dict):
-            parts = [f"{key}={text}" for key, text in value.items()]
         return [part if isinstance(option.type, Names) else str(part) for part in parts]
     # As text, 2.5 is refused where a whole number is due; click would cut the number to 2.
     return value if isinstance(value, list | dict) else str(value)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from leakgauge.commands.job import Columns, InputPath, Options, option, switch
+from leakgauge.commands.job import Columns, InputPath, Options, one_or_several, option, switch
 from leakgauge.errors import InputError
 from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema
 
@@ -45,13 +45,14 @@ _BY_TABLE: dict[str, Callable[[str], object]] = {
 }
 
 
-def _one_or_several(_: click.Context, __: click.Parameter, given: Sequence[str]) -> object:
-    """A result's settings hold a lone value as text, and several as a list."""
-    return list(given) if len(given) > 1 else next(iter(given), None)
-
-
 def _by_table(flag: str, help: str, value: str) -> click.Option:
-    return option(flag, help, multiple=True, callback=_one_or_several, metavar=f"[TABLE=]{value}")
+    return option(
+        flag,
+        help,
+        multiple=True,
+        callback=lambda _, __, given: one_or_several(given),
+        metavar=f"[TABLE=]{value}",
+    )
 
 
 TEXT_OPTIONS = (
@@ -143,26 +144,20 @@ def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
 def _columns(
     pairs: Sequence[str], schemas: Sequence[Schema], headless: Sequence[str]
 ) -> dict[str, str]:
-    known = {
-        prefix + column.label: column
+    known = [
+        (prefix + column.label, column)
         for schema in schemas
         for column in schema.columns
         for prefix in ("", f"{schema.name}.")
-    }
-    optional = {
-        prefix + column.label
-        for schema in schemas
-        for column in schema.columns
-        if column.optional
-        for prefix in ("", f"{schema.name}.")
-    }
+    ]
     columns = {}
     for pair in pairs:
         ours, sign, theirs = (part.strip() for part in pair.partition("="))
+        meant = [column for name, column in known if name == ours]
         # In a table without a header, any column may be given a name.
-        is_known = ours in known or ("." in ours and ours.partition(".")[0] in headless)
-        if not (is_known and sign and (theirs or ours in optional)):
-            names = sorted({column.label for column in known.values()})
+        is_known = meant or ("." in ours and ours.partition(".")[0] in headless)
+        if not (is_known and sign and (theirs or any(column.optional for column in meant))):
+            names = sorted({column.label for _, column in known})
             raise InputError(
                 "--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of "
                 f"{', '.join(names)}; not '{pair}'"

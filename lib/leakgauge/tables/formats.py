@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from leakgauge.errors import InputError
+from leakgauge.runs.storage import PARQUET_MAGIC
 
 START_BYTES = 1024
 
@@ -23,7 +24,9 @@ class Format:
     remedy: str = _ALONE
 
 
-PARQUET = Format("a Parquet file", b"PAR1", remedy="Keep it in a folder of Parquet files alone.")
+PARQUET = Format(
+    "a Parquet file", PARQUET_MAGIC, remedy="Keep it in a folder of Parquet files alone."
+)
 WORKBOOK = Format("a workbook", rb"PK\x03\x04|\xd0\xcf\x11\xe0", r"\.(xls[xmb]?|ods)")
 STATA = Format("a Stata file", rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01")
 SPSS = Format("an SPSS file", rb"\$FL[23]@")

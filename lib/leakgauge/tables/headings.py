@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from leakgauge.errors import InputError
 from leakgauge.tables.schema import Column, ReadOptions, Schema, as_typed, plain, quoted
@@ -112,6 +112,12 @@ def by_position(width: int, schema: Schema, options: ReadOptions, source: str) -
     for name, position in given.items():
         headings[int(position) - 1] = name
     return headings
+
+
+def added_by_folders(headings: Sequence[str], partitions: Iterable[str]) -> list[str]:
+    """A column of the file itself wins over a folder's of the same name."""
+    present = set(map(plain, headings))
+    return [name for name in partitions if plain(name) not in present]
 
 
 def refuse_repeats(headings: Sequence[str], source: str) -> None:

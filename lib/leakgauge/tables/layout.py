@@ -19,8 +19,14 @@ from leakgauge.tables.head import (
     sniff_delimiter,
     split,
 )
-from leakgauge.tables.headings import by_position, find_columns, is_complete, match_columns
-from leakgauge.tables.schema import SAMPLE_ROWS, WHITESPACE, ReadOptions, Schema, plain, quoted
+from leakgauge.tables.headings import (
+    added_by_folders,
+    by_position,
+    find_columns,
+    is_complete,
+    match_columns,
+)
+from leakgauge.tables.schema import SAMPLE_ROWS, WHITESPACE, ReadOptions, Schema, quoted
 
 HEADER_WITHIN_LINES = 100
 _NAME_DELIMITER = " If its fields are parted by spaces or other marks, give --delimiter."
@@ -132,9 +138,7 @@ class _Start:
         return {number: self._split(self.filled[number], delimiter) for number in kept}
 
     def _added(self, fields: Sequence[str]) -> list[str]:
-        """A column of the file itself wins over a folder's of the same name."""
-        present = set(map(plain, fields))
-        return [name for name in self.partitions if plain(name) not in present]
+        return added_by_folders(fields, self.partitions)
 
     def _find(self, fields: Sequence[str]) -> dict[str, int]:
         return find_columns([*fields, *self._added(fields)], self.schema, self.options)

@@ -54,11 +54,8 @@ def _read(
     fields, heights = list(files[0].parquet_schema().getFields()), partitions_of(files[0], named)
     names = [field.getName() for field in fields]
     selection = Selection.among(names, schema, options, source, heights)
-    kinds = {
-        at: _spark_type(fields[at], named)
-        for at in doubts.looked_at(selection, options)
-        if at < len(fields)
-    }
+    looked_at = doubts.looked_at(selection, options)
+    kinds = {at: _spark_type(fields[at], named) for at in looked_at if at < len(fields)}
     for at in selection.wanted:
         if at in kinds and kinds[at] is None:
             raise InputError(
@@ -73,7 +70,7 @@ def _read(
     frame = frame.toDF(*(f"_{at}" for at in readable)) if readable else frame
 
     cells, parsed = {}, set(selection.parsed)
-    for at in doubts.looked_at(selection, options):
+    for at in looked_at:
         if at >= len(fields):
             cells[f"_{at}"] = partition_value(heights[selection.headings[at]])
         elif kinds[at] == T.LongType() and "TIMESTAMP(NANOS" in fields[at].toString():

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from itertools import product
 
 from leakgauge.tables import copies, edge_lists, profiles
-from leakgauge.tables.headings import by_position, find_columns, is_complete, match_columns
+from leakgauge.tables.headings import (
+    added_by_folders,
+    by_position,
+    find_columns,
+    is_complete,
+    match_columns,
+)
 from leakgauge.tables.schema import (
     Column,
     ReadOptions,
@@ -54,8 +60,7 @@ class Selection:
         """For a typed table, whose columns always have names."""
         if options.no_header:
             names = by_position(len(names), schema, options, source)
-        present = set(map(plain, names))
-        headings = [*names, *(name for name in partitions if plain(name) not in present)]
+        headings = [*names, *added_by_folders(names, partitions)]
         positions = {}
         may_guess_ends = schema.edge_list and not edge_lists.are_mapped(options)
         if may_guess_ends and not is_complete(find_columns(headings, schema, options), schema):
