@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from leakgauge.commands import load_job
-from leakgauge.commands.runner import execute, parse
+from leakgauge.commands.running.runner import execute, parse
+from leakgauge.runs.launch.submission import QUICK_JAVA
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.submission import QUICK_JAVA
 
 ROOT = Path(__file__).resolve().parent.parent
 SUBMIT = ROOT / "submit.sh"

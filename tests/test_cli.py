@@ -10,8 +10,8 @@ import pyspark
 import pytest
 
 from leakgauge.commands import JOBS
-from leakgauge.runs import installation
-from leakgauge.runs.submission import QUICK_JAVA
+from leakgauge.runs.launch import installation
+from leakgauge.runs.launch.submission import QUICK_JAVA
 from running import ROOT, SUBMIT, submit
 
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from leakgauge.runs import installation
+from leakgauge.runs.launch import installation
 from running import (
     QUICK_START,
     SUBMIT,

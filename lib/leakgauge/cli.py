@@ -21,10 +21,10 @@ import click
 
 from leakgauge import __version__
 from leakgauge.commands import JOBS, load_job
-from leakgauge.commands.launch import submit_command
-from leakgauge.commands.runner import execute, parse
+from leakgauge.commands.running.launch import submit_command
+from leakgauge.commands.running.runner import execute, parse
 from leakgauge.errors import InputError
-from leakgauge.runs import submission
+from leakgauge.runs.launch import submission
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.session import start_session, to_stderr
 

@@ -4,10 +4,10 @@ import pytest
 
 from leakgauge.attributes.attacking import attack_case
 from leakgauge.attributes.caveats import doubts
+from leakgauge.attributes.methods.signals import compute_signals
 from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import load
-from leakgauge.attributes.signals import compute_signals
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 

@@ -6,11 +6,12 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.attributes import defending, signals
-from leakgauge.attributes.remedies import REMEDIES
+from leakgauge.attributes.defend import search
+from leakgauge.attributes.defend.remedies import REMEDIES
+from leakgauge.attributes.defend.trials import Trials
+from leakgauge.attributes.methods import signals
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import load
-from leakgauge.attributes.trials import Trials
 from networks import town
 from running import run_here, summary_of
 
@@ -115,7 +116,7 @@ def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, tow
 def test_the_search_goes_on_below_a_level_that_is_refused(spark, town_store, monkeypatch):
     remedy = replace(REMEDIES["hide-disclosures"], ladder=(0.9, 0.99999))
     monkeypatch.setitem(REMEDIES, "hide-disclosures", remedy)
-    monkeypatch.setattr(defending, "LEAST_TRAINING_USERS", 0)
+    monkeypatch.setattr(search, "LEAST_TRAINING_USERS", 0)
     found, _ = defend(spark, town_store, methods="social", defense="hide-disclosures", max_risk=0.5)
     assert [bool(level.refused) for level in found.levels] == [False, False, True]
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from leakgauge.attributes.breakdown import break_down
-from leakgauge.attributes.exposure import measure_exposure
-from leakgauge.attributes.tally import BANDS, LARGEST_STEP
+from leakgauge.attributes.scoring.breakdown import break_down
+from leakgauge.attributes.scoring.exposure import measure_exposure
+from leakgauge.attributes.scoring.tally import BANDS, LARGEST_STEP
 
 
 @pytest.mark.parametrize(("surest", "proven"), [(27, []), (100, ["0.9"]), (1_000, ["0.9", "0.99"])])

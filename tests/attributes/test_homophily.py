@@ -1,7 +1,7 @@
 import pytest
 
 from leakgauge import InputError
-from leakgauge.attributes.homophily import choose_rule, choose_stopping
+from leakgauge.attributes.methods.homophily import choose_rule, choose_stopping
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.graph.network import GraphShape
 from leakgauge.graph.propagation import Rule

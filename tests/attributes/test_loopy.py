@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.attributes.loopy import equation_3
+from leakgauge.attributes.methods.loopy import equation_3
 
 
 def test_basic_equals_enumeration_on_a_tree(spark):

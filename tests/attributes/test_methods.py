@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from leakgauge.attributes.methods import top_places
+from leakgauge.attributes.methods.catalog import top_places
 
 
 @given(arrays(np.float32, (5, 6), elements=st.integers(-3, 3)), st.integers(1, 6))

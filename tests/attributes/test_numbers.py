@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.attributes.numbers import Scale, parse_numbers, scale_of
+from leakgauge.attributes.labels.numbers import Scale, parse_numbers, scale_of
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from scipy import sparse
 from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import load
-from leakgauge.benchmarks import boosting, decoding
-from leakgauge.benchmarks.correct_and_smooth import correct_and_smooth, spectral_features
-from leakgauge.benchmarks.memory_graph import MemoryGraph
+from leakgauge.benchmarks import decoding
+from leakgauge.benchmarks.peers import boosting
+from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
+from leakgauge.benchmarks.peers.memory_graph import MemoryGraph
 from leakgauge.benchmarks.targets import Walker
 from leakgauge.tables.reader import open_frame
 from leakgauge.tables.schema import TARGETS

@@ -7,7 +7,7 @@ import pytest
 import leakgauge
 import leaks
 from leakgauge import InputError
-from leakgauge.commands import comparison
+from leakgauge.commands.running import comparison
 from networks import town
 from running import run_here, summary_of
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
-from leakgauge.commands.launch import submit_command
-from leakgauge.runs.submission import QUICK_JAVA
+from leakgauge.commands.running.launch import submit_command
+from leakgauge.runs.launch.submission import QUICK_JAVA
 from leakgauge.tables import local
 from networks import town
 

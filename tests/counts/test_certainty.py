@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.counts.bounds import ONE, ZERO
-from leakgauge.counts.certainty import prove
-from leakgauge.counts.decoders import simulate
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.design import Design
+from leakgauge.counts.decoding.bounds import ONE, ZERO
+from leakgauge.counts.decoding.certainty import prove
+from leakgauge.counts.decoding.decoders import simulate
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.designs.design import Design
 
 EVERY = np.array(list(product([0, 1], repeat=10)))
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.optimize import lsq_linear
 
-from leakgauge.counts import beliefs
-from leakgauge.counts.decoders import Release, decode, least_squares, simulate
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.design import Design
-from leakgauge.counts.drawing import draw_design
+from leakgauge.counts.decoding import beliefs
+from leakgauge.counts.decoding.decoders import Release, decode, least_squares, simulate
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.designs.design import Design
+from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings
 
 

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from leakgauge.counts.decoders import Course
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.degrees import Degrees
-from leakgauge.counts.differences import find_pairs, use_pairs
-from leakgauge.counts.solving import Pushes, Solution
+from leakgauge.counts.decoding.decoders import Course
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.designs.degrees import Degrees
+from leakgauge.counts.recover.differences import find_pairs, use_pairs
+from leakgauge.counts.recover.solving import Pushes, Solution
 
 
 def test_repeated_counts_average_their_noise_away(spark, workspace):

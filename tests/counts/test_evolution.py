@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from leakgauge.counts import evolution
-from leakgauge.counts.decoders import decode, simulate
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.degrees import Degrees, capacity_achieving, optimal_beta
-from leakgauge.counts.drawing import draw_design
+from leakgauge.counts.decoding.decoders import decode, simulate
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.designs.degrees import Degrees, capacity_achieving, optimal_beta
+from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings
+from leakgauge.counts.thresholds import evolution
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import pytest
 
 import leakgauge
 import leaky_releases as generated
-from leakgauge.counts import caveats
-from leakgauge.counts.attacks import RESULT_ROWS, attack_release
-from leakgauge.counts.decoders import simulate
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.design import Design
+from leakgauge.counts.decoding.decoders import simulate
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.designs.design import Design
+from leakgauge.counts.recover import caveats
+from leakgauge.counts.recover.attacks import RESULT_ROWS, attack_release
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.risk import VIEWS
 from leakgauge.risk.bits import Truth, assess_bits, tally_bits

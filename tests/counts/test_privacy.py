@@ -8,12 +8,12 @@ from scipy import sparse, stats
 from scipy.special import logsumexp
 
 from leakgauge import InputError
-from leakgauge.counts import laplace
-from leakgauge.counts.certainty import prove
-from leakgauge.counts.decoders import Release, decode, simulate
-from leakgauge.counts.defenses import Defense, defenses_for
-from leakgauge.counts.design import Design
-from leakgauge.counts.privacy import Accountant, draw_for_publication
+from leakgauge.counts.decoding import laplace
+from leakgauge.counts.decoding.certainty import prove
+from leakgauge.counts.decoding.decoders import Release, decode, simulate
+from leakgauge.counts.defenses.defense import Defense, defenses_for
+from leakgauge.counts.defenses.privacy import Accountant, draw_for_publication
+from leakgauge.counts.designs.design import Design
 
 DELTA = 1e-6
 

@@ -6,9 +6,9 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.counts import solving
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.logs import given_release, number_log
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.recover import solving
+from leakgauge.counts.recover.inputs import given_release, number_log
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.tables.reader import open_frame
 from running import run_here, summary_of

@@ -8,17 +8,17 @@ from scipy.special import expit, logit
 import leakgauge
 import leaky_releases as generated
 from leakgauge import InputError
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.privacy import Accountant
-from leakgauge.microdata.baselines import pattern_chances
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.microdata.groupings import find_groupings
+from leakgauge.microdata.membership.trials import Tracing
 from leakgauge.microdata.patterns import PATTERN_DRAWS, learn_log_odds
 from leakgauge.microdata.predicates import hash_inputs
-from leakgauge.microdata.scoring import Scorer
-from leakgauge.microdata.secrets import Secrets
+from leakgauge.microdata.reconstruct.baselines import pattern_chances
+from leakgauge.microdata.reconstruct.scoring import Scorer
+from leakgauge.microdata.reconstruct.secrets import Secrets
+from leakgauge.microdata.reconstruct.trials import Trials
 from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings
-from leakgauge.microdata.tracing import Tracing
-from leakgauge.microdata.trials import Trials
 from leakgauge.risk.bits import Truth
 from running import run_here, summary_of
 

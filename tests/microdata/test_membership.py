@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.microdata.membership import NOMINAL_ATTACKS
-from leakgauge.microdata.tracing import thresholds_for
+from leakgauge.microdata.membership.audit import NOMINAL_ATTACKS
+from leakgauge.microdata.membership.trials import thresholds_for
 from running import PUBLIC, run_here, summary_of
 
 

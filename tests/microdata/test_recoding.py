@@ -12,18 +12,19 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from leakgauge.benchmarks.suppression import fewest_suppressed_cells
+from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
 from leakgauge.engines.engine import Pieces, Rows, numbers
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
+from leakgauge.microdata.anonymize import lattice
+from leakgauge.microdata.anonymize.changes import describe_changes
+from leakgauge.microdata.anonymize.coding import Target, build_hierarchies, number_keys
+from leakgauge.microdata.anonymize.global_recoding import recode_globally
+from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, parse_hierarchy
+from leakgauge.microdata.anonymize.local import blocks
+from leakgauge.microdata.anonymize.settings import AnonymizeSettings
+from leakgauge.microdata.anonymize.writing import shuffle, write_rows
 from leakgauge.microdata.cells import TidyTable
-from leakgauge.microdata.recoding import blocks, lattice
-from leakgauge.microdata.recoding.changes import describe_changes
-from leakgauge.microdata.recoding.coding import Target, build_hierarchies, number_keys
-from leakgauge.microdata.recoding.files import HierarchyFiles, parse_hierarchy
-from leakgauge.microdata.recoding.levels import recode_globally
-from leakgauge.microdata.recoding.settings import AnonymizeSettings
-from leakgauge.microdata.recoding.writing import shuffle, write_rows
 from leakgauge.microdata.settings import column_name
 
 PLACES = {"Oslo": "Norway", "Bergen": "Norway", "Lima": "Peru", "Cusco": "Peru", "Ica": "Peru"}

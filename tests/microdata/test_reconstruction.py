@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge import Estimate, InputError
-from leakgauge.counts.defenses import Defense
+from leakgauge.counts.defenses.defense import Defense
 from leakgauge.levels import Uncovered
-from leakgauge.microdata import sweep
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates, sql_predicates
+from leakgauge.microdata.reconstruct import sweep
+from leakgauge.microdata.reconstruct.sweep import AttackScore, ReconstructionLevel
 from leakgauge.microdata.settings import QuerySettings, column_name
-from leakgauge.microdata.sweep import AttackScore, ReconstructionLevel
 from running import PUBLIC, run_here, summary_of
 
 

@@ -150,7 +150,7 @@ def test_the_census_sample(spark, data, tmp_path):
 
 
 def test_the_values_that_arx_expects(spark, data, tmp_path):
-    from leakgauge.microdata.uniqueness import Pitman, zayatz
+    from leakgauge.microdata.reidentify.uniqueness import Pitman, zayatz
 
     file = data / "adult/adult.csv"
     keys = file.read_text().splitlines()[0].replace(";", ",")

@@ -10,7 +10,7 @@ from scipy.integrate import quad
 import leakgauge
 from leakgauge import InputError
 from leakgauge.engines import tables, task
-from leakgauge.microdata.weights import individual_risk
+from leakgauge.microdata.reidentify.weights import individual_risk
 from running import run_here, summary_of
 
 KEYS = ["urbrur", "water", "sex", "age", "relat"]

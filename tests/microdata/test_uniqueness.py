@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leakgauge.microdata.uniqueness import Pitman, envelope, zayatz
+from leakgauge.microdata.reidentify.uniqueness import Pitman, envelope, zayatz
 
 
 def seat(people, theta, alpha, random):

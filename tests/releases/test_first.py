@@ -9,7 +9,7 @@ import pytest
 
 import leakgauge
 from leakgauge.commands import load_job
-from leakgauge.runs.results import Identity, ResultFolder, fingerprint
+from leakgauge.runs.results.result_folder import Identity, ResultFolder, fingerprint
 from leakgauge.runs.storage import Location
 from leakgauge.tables.reader import data_files
 from running import run_here, summary_of

@@ -3,7 +3,7 @@
 import pytest
 
 from leakgauge import InputError
-from leakgauge.runs.properties import format_properties, parse_properties, read_properties
+from leakgauge.runs.launch.properties import format_properties, parse_properties, read_properties
 
 
 @pytest.mark.parametrize(

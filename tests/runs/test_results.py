@@ -8,9 +8,9 @@ import pytest
 
 from leakgauge import Estimate, InputError
 from leakgauge.commands.job import InputPath, Job, Outcome, option
-from leakgauge.commands.runner import execute, parse
-from leakgauge.runs.lease import Lease
+from leakgauge.commands.running.runner import execute, parse
 from leakgauge.runs.progress import Progress
+from leakgauge.runs.results.lease import Lease
 from leakgauge.runs.storage import Location
 from running import summary_of
 

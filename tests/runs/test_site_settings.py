@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from leakgauge.runs import cautions, download, installation, submission
-from leakgauge.runs.properties import read_properties
-from leakgauge.runs.settings import Settings
+from leakgauge.runs.launch import cautions, download, installation, submission
+from leakgauge.runs.launch.properties import read_properties
+from leakgauge.runs.launch.settings import Settings
 
 G1 = "-XX:+UseG1GC"
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from pyspark import SparkConf
 
-from leakgauge.runs.slots import MOST_DYNAMIC_EXECUTORS, task_slots
+from leakgauge.runs.tasks.slots import MOST_DYNAMIC_EXECUTORS, task_slots
 
 DYNAMIC = {"dynamicAllocation.enabled": "true", "executor.cores": "4"}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from leakgauge import InputError
-from leakgauge.runs import defaults, installation, submission
+from leakgauge.runs.launch import defaults, installation, submission
 
 
 def test_spark_options_end_at_the_jobs_name():

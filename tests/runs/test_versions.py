@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from leakgauge import InputError
-from leakgauge.runs import versions
-from leakgauge.runs.settings import Settings
+from leakgauge.runs.launch import versions
+from leakgauge.runs.launch.settings import Settings
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from itertools import count
 import click
 import pytest
 
-from leakgauge.commands.tables import EDGES_HEADER, READ_OPTIONS, read_options
+from leakgauge.commands.options.tables import EDGES_HEADER, READ_OPTIONS, read_options
 from leakgauge.tables.reader import open_table
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
-from leakgauge.tables.head import Head
-from leakgauge.tables.layout import detect_layout
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
-from leakgauge.tables.text_tables import doubts_about, select
+from leakgauge.tables.text.head import Head
+from leakgauge.tables.text.layout import detect_layout
+from leakgauge.tables.text.text_tables import doubts_about, select
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
 PATH = [("kim", "lee"), ("lee", "max")]

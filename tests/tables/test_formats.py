@@ -18,7 +18,7 @@ from pyarrow import parquet
 
 from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
-from leakgauge.tables import statistical, workbooks
+from leakgauge.tables.formats import statistical, workbooks
 from leakgauge.tables.local import check_headers
 from leakgauge.tables.reader import open_pandas, open_table
 from leakgauge.tables.schema import BEHAVIORS, EDGES, ReadOptions

@@ -6,9 +6,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.tables.head import Head
-from leakgauge.tables.layout import detect_layout
 from leakgauge.tables.schema import ATTRIBUTES, EDGES, ReadOptions
+from leakgauge.tables.text.head import Head
+from leakgauge.tables.text.layout import detect_layout
 
 
 @given(

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
+from leakgauge.tables.columns.profiles import MAX_ATTRIBUTES, attribute_columns
 from leakgauge.tables.local import check_headers
-from leakgauge.tables.profiles import MAX_ATTRIBUTES, attribute_columns
 from leakgauge.tables.reader import open_frame, open_table
 from leakgauge.tables.schema import ATTRIBUTES, PROFILES, ReadOptions
 

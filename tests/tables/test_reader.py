@@ -5,9 +5,9 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.runs.workspace import sql_settings
-from leakgauge.tables import text_tables
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, TRUTH, ReadOptions
+from leakgauge.tables.text import text_tables
 
 CLEAN = "user,item,value\n001,Zoë,2.5\n1,東京,100000\n"
 ROWS = [("001", "Zoë", 2.5), ("1", "東京", 100000.0)]

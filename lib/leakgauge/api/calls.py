@@ -15,13 +15,13 @@ from leakgauge.api.keywords import check_keywords, with_paths_for
 from leakgauge.api.results import Result
 from leakgauge.api.saving import Unsaved
 from leakgauge.api.sessions import path_in, session_for
-from leakgauge.commands.identity import identify
 from leakgauge.commands.job import Job, Run
-from leakgauge.commands.summaries import run_and_judge
+from leakgauge.commands.running.identity import identify
+from leakgauge.commands.running.summaries import run_and_judge
 from leakgauge.errors import InputError
-from leakgauge.runs.inventory import take_inventory
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.results import WORK
+from leakgauge.runs.results.inventory import take_inventory
+from leakgauge.runs.results.result_folder import WORK
 from leakgauge.runs.session import check_workers
 from leakgauge.runs.storage import Location, is_local_master
 from leakgauge.runs.workspace import Workspace

@@ -23,10 +23,10 @@ from leakgauge.api.results import Result
 from leakgauge.api.sessions import session_for
 from leakgauge.commands import load_job
 from leakgauge.commands.job import settings_from
-from leakgauge.counts.drawing import design_pushes
-from leakgauge.counts.recovery import Recovery
+from leakgauge.counts.designs.drawing import design_pushes
+from leakgauge.counts.recover.audit import Recovery
 from leakgauge.counts.settings import DesignSettings
-from leakgauge.counts.thresholds import Thresholds
+from leakgauge.counts.thresholds.simulation import Thresholds
 
 _DESIGN, _RECOVER, _THRESHOLDS = map(load_job, ("design", "recover", "thresholds"))
 

@@ -23,10 +23,10 @@ from leakgauge.api.messages import KeywordError, warn
 from leakgauge.api.results import Result
 from leakgauge.api.sessions import path_in, session_for
 from leakgauge.attributes.audit import Findings
-from leakgauge.attributes.defending import Defence
+from leakgauge.attributes.defend.search import DefenseSearch
 from leakgauge.commands import load_job
 from leakgauge.commands.generate import size_of
-from leakgauge.commands.runner import finish
+from leakgauge.commands.running.runner import finish
 from leakgauge.graph import store
 from leakgauge.graph.generator import Network, generate_network
 from leakgauge.graph.ingest import LIKE_VALUE
@@ -263,7 +263,7 @@ def defend(
     summary_only: bool = False,
     seed: int = 0,
     scratch: Path | None = None,
-) -> Result[Defence]:
+) -> Result[DefenseSearch]:
     """Try remedies on a network, and name the cheapest that gets under `max_risk`.
 
     Give either `graph`, or else `edges` or `behaviors` with `attributes` or `profiles`.

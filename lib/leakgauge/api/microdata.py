@@ -19,10 +19,10 @@ from leakgauge.api.kinds import (
 )
 from leakgauge.api.results import Result
 from leakgauge.commands import load_job
-from leakgauge.microdata.anonymization import Anonymization
-from leakgauge.microdata.membership import Membership
-from leakgauge.microdata.reconstruction import Reconstruction
-from leakgauge.microdata.reidentification import Reidentification
+from leakgauge.microdata.anonymize.anonymization import Anonymization
+from leakgauge.microdata.membership.audit import Membership
+from leakgauge.microdata.reconstruct.audit import Reconstruction
+from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.settings import ATTACK_NAMES, MembershipSettings
 
 _REIDENTIFY, _ANONYMIZE = map(load_job, ("reidentify", "anonymize"))

@@ -12,7 +12,7 @@ from leakgauge.api.kinds import Path
 from leakgauge.api.messages import KeywordError, explaining_flags, spellings
 from leakgauge.api.saving import Unsaved
 from leakgauge.api.sessions import path_in
-from leakgauge.commands import gate
+from leakgauge.commands.running import gate
 from leakgauge.levels import Judged
 from leakgauge.report.render import render_page
 from leakgauge.runs.storage import Location

@@ -6,17 +6,17 @@ import json
 from dataclasses import dataclass
 
 from leakgauge.api.messages import warn
-from leakgauge.commands.comparison import Summary
-from leakgauge.commands.identity import InputFiles, default_settings
 from leakgauge.commands.job import Job, Outcome
-from leakgauge.commands.releasing import RELEASE, REPLACED, SPENT_TWICE
-from leakgauge.commands.summaries import write_summary
+from leakgauge.commands.options.releasing import RELEASE, REPLACED, SPENT_TWICE
+from leakgauge.commands.running.comparison import Summary
+from leakgauge.commands.running.identity import InputFiles, default_settings
+from leakgauge.commands.running.summaries import write_summary
 from leakgauge.errors import InputError
-from leakgauge.runs import results
-from leakgauge.runs.inventory import losses, take_inventory
-from leakgauge.runs.lease import Lease
-from leakgauge.runs.results import Identity, ResultFolder
-from leakgauge.runs.soundness import LOG, SUMMARY
+from leakgauge.runs.results import result_folder
+from leakgauge.runs.results.inventory import losses, take_inventory
+from leakgauge.runs.results.lease import Lease
+from leakgauge.runs.results.result_folder import Identity, ResultFolder
+from leakgauge.runs.results.soundness import LOG, SUMMARY
 from leakgauge.runs.storage import Location
 
 
@@ -41,7 +41,7 @@ class Unsaved:
     def save(self, out: Location, overwrite: bool) -> None:
         folder = ResultFolder(out)
         self._check_scratch(out)
-        results.check_apart(out, self.input_files)
+        result_folder.check_apart(out, self.input_files)
         folder.check_ours()
         if not folder.work.exists() and self._is_in(folder):
             return

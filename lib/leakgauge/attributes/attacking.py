@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.attributes.evaluation import Measurement, measure, pool_folds
-from leakgauge.attributes.judging import Judgement, judge
-from leakgauge.attributes.methods import METHODS
-from leakgauge.attributes.numbers import Numbers
+from leakgauge.attributes.labels.numbers import Numbers
+from leakgauge.attributes.methods.catalog import METHODS
+from leakgauge.attributes.methods.signals import Attacker
 from leakgauge.attributes.rounds import Case, Round
-from leakgauge.attributes.signals import Attacker
+from leakgauge.attributes.scoring.evaluation import Measurement, measure, pool_folds
+from leakgauge.attributes.scoring.judging import Judgement, judge
 from leakgauge.graph.chunks import Dense, Floats
 
 Signals = dict[str, Any]

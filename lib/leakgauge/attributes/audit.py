@@ -7,19 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from leakgauge.attributes import homophily, outputs
+from leakgauge.attributes import outputs
 from leakgauge.attributes.attacking import Signals, attack_case
-from leakgauge.attributes.breakdown import Breakdown, break_down, shown_values
 from leakgauge.attributes.caveats import all_caveats, caveats, doubts
-from leakgauge.attributes.estimates import mean_error
-from leakgauge.attributes.evaluation import Measurement, MethodScore
-from leakgauge.attributes.exposure import Exposure, measure_exposure
-from leakgauge.attributes.judging import Coverage, Judgement, worst_of
-from leakgauge.attributes.methods import METHODS
+from leakgauge.attributes.methods import homophily
+from leakgauge.attributes.methods.catalog import METHODS
+from leakgauge.attributes.methods.signals import Attacker, compute_signals
 from leakgauge.attributes.rounds import Case, plan_cases
+from leakgauge.attributes.scoring.breakdown import Breakdown, break_down, shown_values
+from leakgauge.attributes.scoring.evaluation import Measurement, MethodScore
+from leakgauge.attributes.scoring.exposure import ConfidentGuesses, measure_exposure
+from leakgauge.attributes.scoring.judging import Coverage, Judgement, worst_of
+from leakgauge.attributes.scoring.number_errors import mean_error
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Loaded, Source, load
-from leakgauge.attributes.signals import Attacker, compute_signals
 from leakgauge.attributes.stacked import explaining
 from leakgauge.attributes.stacked.scoring import Stacking
 from leakgauge.attributes.stacked.weighing import Weight, weigh_evidence
@@ -59,7 +60,7 @@ class Findings(Judged):
     methods: dict[str, MethodScore]
     numbers: AsNumber | None
     breakdowns: dict[str, Breakdown]  # for each attack that was scored
-    exposure: Exposure | None
+    exposure: ConfidentGuesses | None
     stacking: Stacking | None
     evidence: list[Weight]
     other_attributes: list[str]  # that the attack used

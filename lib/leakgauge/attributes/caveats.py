@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.attributes.evaluation import Measurement
-from leakgauge.attributes.judging import Judgement
+from leakgauge.attributes.scoring.evaluation import Measurement
+from leakgauge.attributes.scoring.judging import Judgement
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.tables.schema import MISSING_MARKS, quoted
 

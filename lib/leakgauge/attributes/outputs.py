@@ -8,9 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from leakgauge.attributes import estimates, ranking
-from leakgauge.attributes.judging import Judgement
+from leakgauge.attributes.methods import ranking
 from leakgauge.attributes.rounds import Case
+from leakgauge.attributes.scoring import number_errors
+from leakgauge.attributes.scoring.judging import Judgement
 from leakgauge.attributes.setups import Loaded
 from leakgauge.attributes.stacked import explaining
 from leakgauge.runs.storage import Location
@@ -28,7 +29,7 @@ def save_guesses(
     inputs: dict[str, list[Any]] = {"predictions": [], "estimates": []}
     for case, judged in zip(cases, judgements, strict=True):
         rows: list[Any] = [partial(ranking.prediction_rows, list(judged.categories.values))]
-        rows.append(estimates.estimate_rows)
+        rows.append(number_errors.estimate_rows)
         parts = zip(
             makers, rows, [case.categories, case.numbers], judged.measurements, strict=False
         )
@@ -36,7 +37,7 @@ def save_guesses(
             for (_, split), guesses in zip(rounds, measured.guesses, strict=True):
                 makers[table].append((case.attribute if several else None, make))
                 inputs[table] += [guesses, split.roles]
-    for table, schema in {"predictions": ranking.SCHEMA, "estimates": estimates.SCHEMA}.items():
+    for table, schema in {"predictions": ranking.SCHEMA, "estimates": number_errors.SCHEMA}.items():
         if makers[table]:
             with loaded.engine.stage(f"save {table}") as stage:
                 stage.save(

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.attributes import homophily
-from leakgauge.attributes.numbers import (
+from leakgauge.attributes.labels.numbers import (
     FEW_NUMBERS,
     Numbers,
     Scale,
@@ -21,12 +20,13 @@ from leakgauge.attributes.numbers import (
     sample_values,
     scale_of,
 )
-from leakgauge.attributes.roles import Roles, cast_roles
+from leakgauge.attributes.labels.roles import Roles, cast_roles
+from leakgauge.attributes.labels.split import Split, split_categories, split_numbers
+from leakgauge.attributes.methods import homophily
+from leakgauge.attributes.methods.signals import Attacker
+from leakgauge.attributes.methods.traits import MOST_ATTRIBUTES, read_traits
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import SETUPS, Loaded, unknown_attribute
-from leakgauge.attributes.signals import Attacker
-from leakgauge.attributes.split import Split, split_categories, split_numbers
-from leakgauge.attributes.traits import MOST_ATTRIBUTES, read_traits
 from leakgauge.engines.engine import Answered, Engine, Pieces
 from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.errors import InputError

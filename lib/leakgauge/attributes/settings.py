@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
 
-from leakgauge.attributes.methods import METHODS
-from leakgauge.attributes.remedies import REMEDIES
+from leakgauge.attributes.defend.remedies import REMEDIES
+from leakgauge.attributes.methods.catalog import METHODS
+from leakgauge.attributes.methods.signals import SIGNALS, with_needs
 from leakgauge.attributes.setups import SETUPS
-from leakgauge.attributes.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
 from leakgauge.risk import VIEWS, chosen_views, view_rules

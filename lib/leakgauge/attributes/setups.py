@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.attributes.logistic import fit_in_memory
-from leakgauge.attributes.mllib import fit_with_mllib
-from leakgauge.attributes.priors import Solver
+from leakgauge.attributes.methods.priors import Solver
+from leakgauge.attributes.methods.priors_mllib import fit_with_mllib
+from leakgauge.attributes.methods.priors_sklearn import fit_in_memory
 from leakgauge.engines.choice import choose_engine, fits_one_task
 from leakgauge.engines.engine import Engine, Rows
 from leakgauge.engines.task import TaskEngine

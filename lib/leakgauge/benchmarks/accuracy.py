@@ -13,16 +13,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score, roc_auc_score
 
-from leakgauge.attributes.evaluation import measure
-from leakgauge.attributes.exposure import measure_exposure
-from leakgauge.attributes.numbers import numbers_of
+from leakgauge.attributes.labels.numbers import numbers_of
+from leakgauge.attributes.methods.signals import Attacker, compute_signals
 from leakgauge.attributes.rounds import Round, plan_cases
+from leakgauge.attributes.scoring.evaluation import measure
+from leakgauge.attributes.scoring.exposure import measure_exposure
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Source, load
-from leakgauge.attributes.signals import Attacker, compute_signals
-from leakgauge.benchmarks import boosting
-from leakgauge.benchmarks.correct_and_smooth import correct_and_smooth, spectral_features
-from leakgauge.benchmarks.memory_graph import MemoryGraph, dense_matrix
+from leakgauge.benchmarks.peers import boosting
+from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
+from leakgauge.benchmarks.peers.memory_graph import MemoryGraph, dense_matrix
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable

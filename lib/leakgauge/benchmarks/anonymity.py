@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.benchmarks.timing import Measured, timed
-from leakgauge.microdata.reidentification import Reidentification, reidentify
+from leakgauge.microdata.reidentify.audit import Reidentification, reidentify
 from leakgauge.microdata.settings import ReidentifySettings
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch

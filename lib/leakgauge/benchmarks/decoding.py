@@ -12,13 +12,13 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from leakgauge.benchmarks.timing import Measured, timed
-from leakgauge.counts.decoders import Release, decode, simulate
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.design import Design
-from leakgauge.counts.drawing import design_pushes, draw_design
-from leakgauge.counts.releases import simulate_releases
+from leakgauge.counts.decoding.decoders import Release, decode, simulate
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.designs.design import Design
+from leakgauge.counts.designs.drawing import design_pushes, draw_design
+from leakgauge.counts.recover.releases import simulate_releases
+from leakgauge.counts.recover.solving import Pushes, solve
 from leakgauge.counts.settings import DesignSettings, RecoverSettings
-from leakgauge.counts.solving import Pushes, solve
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for

@@ -14,7 +14,7 @@ from statistics import median
 
 import numpy as np
 
-from leakgauge.benchmarks.memory_graph import dense_matrix, sparse_matrix
+from leakgauge.benchmarks.peers.memory_graph import dense_matrix, sparse_matrix
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Floats

@@ -12,11 +12,11 @@ from pathlib import Path
 import pandas as pd
 
 from leakgauge.benchmarks.anonymity import generated_people
-from leakgauge.benchmarks.suppression import fewest_suppressed_cells
+from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
 from leakgauge.benchmarks.timing import Measured, timed
-from leakgauge.microdata.anonymization import anonymize
-from leakgauge.microdata.recoding.files import HierarchyFiles, read_hierarchies
-from leakgauge.microdata.recoding.settings import RECODINGS, AnonymizeSettings
+from leakgauge.microdata.anonymize.anonymization import anonymize
+from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, read_hierarchies
+from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
@@ -90,7 +90,7 @@ def _adult(folder: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
     settings = AnonymizeSettings(keys=keys, k=K, seed=seed)
     runs = _both_ways("Adult", f"file:{table}", files, settings, workspace)
 
-    script = Path(__file__).with_name("anjana_script.py")
+    script = Path(__file__).with_name("peers") / "anjana_script.py"
     command = [os.environ.get(PEER_PYTHON, sys.executable), "-I", script, table, hierarchies, K]
     peer = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
     runs.update(json.loads(peer.stdout.splitlines()[-1]))

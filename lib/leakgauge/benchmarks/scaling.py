@@ -76,7 +76,12 @@ def time_script(folder: Path, values: int, graph: Record) -> Record:
     ours = ours.filter("method = 'attriinfer' and rank = 1")
     ours.filter("is_target").select("user").write_parquet(str(out / "hidden.parquet"))
     arguments = folder / "generate", out / "hidden.parquet", values, out
-    command = [sys.executable, "-m", "leakgauge.benchmarks.script", *map(str, arguments)]
+    command = [
+        sys.executable,
+        "-m",
+        "leakgauge.benchmarks.peers.attriinfer_script",
+        *map(str, arguments),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"the script exited with {done.returncode}: {done.stderr[-300:]}")

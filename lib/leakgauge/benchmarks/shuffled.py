@@ -13,10 +13,10 @@ from pyarrow import compute as pc
 
 from leakgauge.attributes.attacking import attack_case
 from leakgauge.attributes.caveats import doubts
+from leakgauge.attributes.methods.signals import compute_signals
 from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Loaded, Source, load
-from leakgauge.attributes.signals import compute_signals
 from leakgauge.benchmarks.timing import Measured
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable

@@ -23,7 +23,7 @@ from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.generator import DEMO_SIZE, NetworkSize, write_network
 from leakgauge.report.page import TextTable
-from leakgauge.runs import submission
+from leakgauge.runs.launch import submission
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.local import is_small
@@ -118,7 +118,7 @@ def _time(case: Case, files: Mapping[str, Path], scratch: Path) -> Record:
     ours = ("SPARK_", "PYSPARK_", "PYTHONPATH")
     clean = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "SPARK_HOME"}
     paths = list(map(str, files.values()))
-    script = Path(__file__).with_name("counting.py")
+    script = Path(__file__).with_name("peers") / "counting.py"
     local = ["--master", "local[*]"]  # whatever the site's settings say
     counting = submission.command(local, script, paths, is_small(list(files.values())), clean)
     options = [] if case.words == "demo" else [f"--{name}={path}" for name, path in files.items()]

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from leakgauge.attributes.methods.signals import compute_signals
+from leakgauge.attributes.methods.vial import RESTART, walk_steps
 from leakgauge.attributes.rounds import plan_cases
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Source, load
-from leakgauge.attributes.signals import compute_signals
-from leakgauge.attributes.vial import RESTART, walk_steps
-from leakgauge.benchmarks.memory_graph import MemoryGraph, dense_matrix, row_means
+from leakgauge.benchmarks.peers.memory_graph import MemoryGraph, dense_matrix, row_means
 from leakgauge.benchmarks.timing import Measured, timed
 from leakgauge.report.page import Line, Lines, TextTable
 from leakgauge.runs.workspace import Workspace

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import click
 
-from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     Columns,
     InputPath,
@@ -18,8 +17,9 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
-from leakgauge.microdata.recoding.settings import RECODINGS, AnonymizeSettings
+from leakgauge.commands.options.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
+from leakgauge.commands.running.inputs import open_tables
+from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
 
 TABLE = "table"
 MAX_CSV_ROWS = 20_000_000  # which the driver copies, a few at a time
@@ -32,9 +32,9 @@ def _settings(options: Options) -> AnonymizeSettings:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.microdata.anonymization import anonymize
-    from leakgauge.microdata.recoding.files import read_hierarchies
-    from leakgauge.report.anonymization import page
+    from leakgauge.microdata.anonymize.anonymization import anonymize
+    from leakgauge.microdata.anonymize.hierarchy_files import read_hierarchies
+    from leakgauge.report.pages.anonymization import page
     from leakgauge.tables.spreadsheets import write_csv
 
     settings, workspace = _settings(run.options), run.workspace
@@ -98,6 +98,6 @@ JOB = Job(
     check=_settings,
     run=_run,
     tables=lambda options: _settings(options).schemas,
-    slow_imports=("leakgauge.report.anonymization", "leakgauge.report.charts"),
+    slow_imports=("leakgauge.report.pages.anonymization", "leakgauge.report.charts"),
     is_audit=True,
 )

@@ -22,7 +22,7 @@ from leakgauge.commands.job import (
     Run,
     option,
 )
-from leakgauge.commands.runner import run_within
+from leakgauge.commands.running.runner import run_within
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
 from leakgauge.graph.ingest import LIKE_VALUE

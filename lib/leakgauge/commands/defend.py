@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from leakgauge.attributes.remedies import REMEDIES
+from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.commands import graphs
 from leakgauge.commands.job import Job, Options, Outcome, Run, defense_option, settings_from, switch
+from leakgauge.commands.options import graphs
 from leakgauge.errors import require
 
 
@@ -17,8 +17,8 @@ def _settings(options: Options) -> DefendSettings:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.attributes.defending import try_remedies
-    from leakgauge.report.defence import page
+    from leakgauge.attributes.defend.search import try_remedies
+    from leakgauge.report.pages.defense import page
 
     settings = _settings(run.options)
     found = try_remedies(*graphs.open_inputs(run), settings, run.result, run.workspace)

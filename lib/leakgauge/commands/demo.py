@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.commands import graphs, infer
+from leakgauge.commands import infer
 from leakgauge.commands.job import Job, Options, Outcome, Run, settings_from, switch
-from leakgauge.commands.runner import run_within
+from leakgauge.commands.options import graphs
+from leakgauge.commands.running.runner import run_within
 from leakgauge.graph.generator import DEMO_SIZE, write_network
 from leakgauge.report.page import Link, Page
-from leakgauge.report.wording import UNJUDGED
-from leakgauge.runs.results import REPORT
+from leakgauge.report.phrases.wording import UNJUDGED
+from leakgauge.runs.results.result_folder import REPORT
 from leakgauge.statistics import Estimate
 
 QUESTIONS = {

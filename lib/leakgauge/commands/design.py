@@ -13,9 +13,9 @@ from leakgauge.commands.job import (
     settings_from,
     switch,
 )
-from leakgauge.counts import evolution
-from leakgauge.counts.degrees import Degrees, optimal_beta
+from leakgauge.counts.designs.degrees import Degrees, optimal_beta
 from leakgauge.counts.settings import DesignSettings
+from leakgauge.counts.thresholds import evolution
 
 _setting = options_of(DesignSettings)
 
@@ -27,7 +27,7 @@ def _settings(options: Options) -> DesignSettings:
 def _run(run: Run) -> Outcome:
     from pyspark.sql import functions as F
 
-    from leakgauge.counts.drawing import design_pushes
+    from leakgauge.counts.designs.drawing import design_pushes
 
     settings = _settings(run.options)
     pushes = design_pushes(run.workspace.spark, settings)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.commands import graphs
 from leakgauge.commands.job import Job, Options, Outcome, People, Run, option, settings_from
+from leakgauge.commands.options import graphs
 from leakgauge.errors import require
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def run_audit(
     generated: bool = False,
 ) -> Outcome:
     from leakgauge.attributes.audit import audit
-    from leakgauge.report.inference import page
+    from leakgauge.report.pages.inference import page
 
     found = audit(source, targets, settings, run.per_person, run.workspace)
     return Outcome.of(found, page(found, settings, generated, run.options["max_risk"]))

@@ -6,14 +6,9 @@ from collections.abc import Mapping
 
 import click
 
-from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import Job, Number, Options, Outcome, Run, option, switch
-from leakgauge.commands.tables import (
-    EDGES_HEADER,
-    READ_OPTIONS,
-    read_options,
-    table_option,
-)
+from leakgauge.commands.options.tables import EDGES_HEADER, READ_OPTIONS, read_options, table_option
+from leakgauge.commands.running.inputs import open_tables
 from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
 from leakgauge.graph.ingest import LIKE_VALUE, Sources

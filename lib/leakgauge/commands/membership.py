@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import click
 
-from leakgauge.commands.inputs import open_tables, read_predicates, read_result
 from leakgauge.commands.job import (
     Columns,
     InputPath,
@@ -21,8 +20,9 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
+from leakgauge.commands.options.tables import read_options
 from leakgauge.commands.reconstruct import QUERY_OPTIONS
-from leakgauge.commands.tables import read_options
+from leakgauge.commands.running.inputs import open_tables, read_predicates, read_result
 from leakgauge.errors import InputError
 from leakgauge.microdata.settings import PROBABILITY_RULES, THRESHOLD_RULES, MembershipSettings
 
@@ -51,8 +51,8 @@ def _common_levels(run: Run) -> list[str]:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.microdata.membership import trace_members
-    from leakgauge.report.membership import page
+    from leakgauge.microdata.membership.audit import trace_members
+    from leakgauge.report.pages.membership import page
 
     settings = _settings(run.options)
     if run.options["reconstruction"] is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import click
 
-from leakgauge.commands.inputs import open_tables, read_predicates
 from leakgauge.commands.job import (
     RISK_OPTIONS,
     Columns,
@@ -21,8 +20,9 @@ from leakgauge.commands.job import (
     settings_from,
     switch,
 )
-from leakgauge.commands.releasing import DELTA_OPTION, WRITE_OPTION, add_csv
-from leakgauge.commands.tables import TEXT_OPTIONS, read_options
+from leakgauge.commands.options.releasing import DELTA_OPTION, WRITE_OPTION, add_csv
+from leakgauge.commands.options.tables import TEXT_OPTIONS, read_options
+from leakgauge.commands.running.inputs import open_tables, read_predicates
 from leakgauge.microdata.settings import ATTACK_NAMES, BASELINE_NAMES, ReconstructSettings
 
 _setting = options_of(ReconstructSettings)
@@ -55,8 +55,8 @@ def _settings(options: Options) -> ReconstructSettings:
 
 def _run(run: Run) -> Outcome:
     from leakgauge.microdata.crosstabs.audit import audit_crosstabs
-    from leakgauge.microdata.reconstruction import reconstruct
-    from leakgauge.report import crosstabs, reconstruction
+    from leakgauge.microdata.reconstruct.audit import reconstruct
+    from leakgauge.report.pages import crosstabs, reconstruction
 
     settings = _settings(run.options)
     tables = open_tables(run, settings.schemas)

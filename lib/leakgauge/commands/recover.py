@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import click
 
-from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     RISK_OPTIONS,
     Job,
@@ -16,8 +15,9 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.releasing import DELTA_OPTION, RELEASE, WRITE_OPTION, add_csv
-from leakgauge.commands.tables import READ_OPTIONS, read_options, table_option
+from leakgauge.commands.options.releasing import DELTA_OPTION, RELEASE, WRITE_OPTION, add_csv
+from leakgauge.commands.options.tables import READ_OPTIONS, read_options, table_option
+from leakgauge.commands.running.inputs import open_tables
 from leakgauge.counts.settings import DECODER_NAMES, ENGINE_NAMES, RecoverSettings
 from leakgauge.tables.schema import COUNTS, PUSHES, TRUTH
 
@@ -38,8 +38,8 @@ def _settings(options: Options) -> RecoverSettings:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.counts.recovery import recover
-    from leakgauge.report.recovery import page
+    from leakgauge.counts.recover.audit import recover
+    from leakgauge.report.pages.recovery import page
 
     settings = _settings(run.options)
     tables, out = open_tables(run, settings.schemas), run.per_person

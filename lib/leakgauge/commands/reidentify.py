@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from leakgauge.commands.inputs import open_tables
 from leakgauge.commands.job import (
     Columns,
     InputPath,
@@ -17,7 +16,8 @@ from leakgauge.commands.job import (
     options_of,
     settings_from,
 )
-from leakgauge.commands.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
+from leakgauge.commands.options.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
+from leakgauge.commands.running.inputs import open_tables
 from leakgauge.microdata.settings import ReidentifySettings
 
 
@@ -28,8 +28,8 @@ def _settings(options: Options) -> ReidentifySettings:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.microdata.reidentification import reidentify
-    from leakgauge.report.reidentification import page
+    from leakgauge.microdata.reidentify.audit import reidentify
+    from leakgauge.report.pages.reidentification import page
 
     settings = _settings(run.options)
     tables = open_tables(run, settings.schemas)
@@ -76,6 +76,6 @@ JOB = Job(
     check=_settings,
     run=_run,
     tables=lambda options: _settings(options).schemas,
-    slow_imports=("leakgauge.report.reidentification", "leakgauge.report.charts"),
+    slow_imports=("leakgauge.report.pages.reidentification", "leakgauge.report.charts"),
     is_audit=True,
 )

@@ -28,8 +28,8 @@ def _settings(options: Options) -> ThresholdSettings:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.counts.thresholds import sweep_thresholds
-    from leakgauge.report.thresholds import page
+    from leakgauge.counts.thresholds.simulation import sweep_thresholds
+    from leakgauge.report.pages.thresholds import page
 
     found = sweep_thresholds(_settings(run.options), run.result / "trials", run.workspace)
     shown = page(found)

@@ -5,9 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from math import ceil
 
-from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, privacy_rules, release_rules
-from leakgauge.counts.degrees import Degrees, capacity_achieving
-from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.defenses.defense import (
+    DEFAULT_DELTA,
+    parse_defenses,
+    privacy_rules,
+    release_rules,
+)
+from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.designs.degrees import Degrees, capacity_achieving
 from leakgauge.errors import InputError, require
 from leakgauge.risk import VIEWS, view_rules
 from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema

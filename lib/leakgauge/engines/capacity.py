@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.slots import slots_per_executor, task_slots
 from leakgauge.runs.storage import is_local_master, jvm_of
+from leakgauge.runs.tasks.slots import slots_per_executor, task_slots
 
 TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"
 RESERVED_MEBIBYTES = 300  # of a heap, by Spark itself

@@ -34,10 +34,10 @@ from leakgauge.engines.engine import (
     cut_evenly,
 )
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
-from leakgauge.runs import blobs
-from leakgauge.runs.slots import task_slots
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
-from leakgauge.runs.workers import keep_quick
+from leakgauge.runs.tasks import blobs
+from leakgauge.runs.tasks.slots import task_slots
+from leakgauge.runs.tasks.workers import keep_quick
 from leakgauge.runs.workspace import sql_settings
 
 MOST_BLOCK_KEYS = 64  # so that a lost executor loses little

@@ -21,9 +21,9 @@ from pyspark.sql import functions as F
 
 from leakgauge.engines.encoding import decode, encode
 from leakgauge.engines.engine import DRIVER, Pieces
-from leakgauge.runs import blobs
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks import deal
+from leakgauge.runs.tasks import blobs
+from leakgauge.runs.tasks.mapping import spread_by_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -157,7 +157,7 @@ class AsBytes:
             stored = reduce(DataFrame.union, parts)
             joined = stored.join(F.broadcast(needs), ["input", "task", "offset"], "inner")
             rows = joined.unionByName(rows, allowMissingColumns=True)
-        return deal(rows, F.col("block"), len(blocks))
+        return spread_by_key(rows, F.col("block"), len(blocks))
 
     def receive(self, rows: Iterable[pa.RecordBatch]) -> tuple[list[int], Received]:
         blocks, end = set(), 0

@@ -18,7 +18,7 @@ from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Cut, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
-from leakgauge.runs.inventory import count_rows, losses, take_inventory
+from leakgauge.runs.results.inventory import count_rows, losses, take_inventory
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 

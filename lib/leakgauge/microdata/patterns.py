@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from leakgauge.counts.defenses import base_rate
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.defense import base_rate
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.groupings import Groupings
 
 MOST_EFFECTS = 8

@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.compiling import vectorised
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.errors import InputError
 from leakgauge.microdata.frames import as_number, as_text
 from leakgauge.microdata.settings import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from leakgauge.counts.defenses import (
+from leakgauge.counts.defenses.defense import (
     DEFAULT_DELTA,
     has_fixed_sample,
     parse_defenses,

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from leakgauge.runs import cautions, submission, versions
 from leakgauge.runs.daemon import daemon_properties
+from leakgauge.runs.launch import cautions, submission, versions
+from leakgauge.runs.launch.settings import Settings
 from leakgauge.runs.session import open_session
-from leakgauge.runs.settings import Settings
 from leakgauge.runs.storage import is_local_master
 
 _SHELL = "pyspark-shell"  # what pyspark submits in place of a script

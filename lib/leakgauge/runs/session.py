@@ -19,11 +19,11 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
-from leakgauge.runs import installation
-from leakgauge.runs.cautions import about_memory
-from leakgauge.runs.defaults import missing_properties
+from leakgauge.runs.launch import installation
+from leakgauge.runs.launch.cautions import about_memory
+from leakgauge.runs.launch.defaults import missing_properties
+from leakgauge.runs.launch.submission import TERMINAL_VARIABLE
 from leakgauge.runs.storage import is_local_master, jvm_of, skip_local_checksums
-from leakgauge.runs.submission import TERMINAL_VARIABLE
 
 WORKER_PACKAGES = (
     "leakgauge",

@@ -12,8 +12,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.slots import task_slots
 from leakgauge.runs.storage import Location
+from leakgauge.runs.tasks.slots import task_slots
 
 Record = dict[str, Any]
 

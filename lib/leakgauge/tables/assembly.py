@@ -10,10 +10,12 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from leakgauge.tables import copies, profiles, remarks, text, typed
+from leakgauge.tables import remarks
+from leakgauge.tables.columns import copies, profiles, typed
+from leakgauge.tables.columns.selection import Selection, notes_on_columns
 from leakgauge.tables.schema import ReadOptions
-from leakgauge.tables.selection import Selection, notes_on_columns
 from leakgauge.tables.table import Table
+from leakgauge.tables.text import spark_reading
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ def _named(piece: Piece, attributes: Mapping[int, str], source: str) -> DataFram
     if piece.is_text:
         cells = profiles.of_text(attributes) if attributes else {}
         named = [f"_{at} as `{name}`" for name, at in own.positions.items() if at in own.parsed]
-        return frame.withColumns(cells).selectExpr(*named, *cells, *copied, *text.BESIDE_COLUMNS)
+        return frame.withColumns(cells).selectExpr(
+            *named, *cells, *copied, *spark_reading.BESIDE_COLUMNS
+        )
     frame = _as_text(frame, {name for name, kind in frame.dtypes if kind == "void"})  # for Parquet
     copies.check_types(frame, own.columns, source)
     cells = typed.cells_of(frame, own.positions, own.schema, source)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from leakgauge.tables.columns.selection import Selection
 from leakgauge.tables.schema import (
     BITS,
     INDEX_HEADING,
@@ -16,7 +17,6 @@ from leakgauge.tables.schema import (
     plain,
     quoted,
 )
-from leakgauge.tables.selection import Selection
 
 MOST_SUBHEADINGS = 3
 

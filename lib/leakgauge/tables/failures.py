@@ -10,7 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from leakgauge.errors import InputError
-from leakgauge.tables.text import MAX_FIELD_CHARACTERS
+from leakgauge.tables.text.spark_reading import MAX_FIELD_CHARACTERS
 
 # By what Java calls them.
 _MEANINGS = {

@@ -17,12 +17,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from leakgauge.errors import InputError
-from leakgauge.tables import formats, text_tables
-from leakgauge.tables.folders import is_hidden
-from leakgauge.tables.head import Head
-from leakgauge.tables.layout import detect_layout
+from leakgauge.tables.columns.selection import Selection
+from leakgauge.tables.folders.listing import is_hidden
+from leakgauge.tables.formats import detection
 from leakgauge.tables.schema import ReadOptions, Schema
-from leakgauge.tables.selection import Selection
+from leakgauge.tables.text import text_tables
+from leakgauge.tables.text.head import Head
+from leakgauge.tables.text.layout import detect_layout
 
 MOST_FILES = 200  # of a folder
 SMALL_BYTES = 16 << 20
@@ -64,14 +65,14 @@ def check_headers(path: Path, schema: Schema, options: ReadOptions) -> None:
         is_plain = all(file.is_file() and file.suffix not in _OTHER_CODECS for file in files)
         if not is_plain or not 0 < len(files) <= MOST_FILES:
             return
-        kind = formats.format_of(_first_bytes(files[0], formats.START_BYTES), files[0].name)
-        if kind is formats.PARQUET:
+        kind = detection.format_of(_first_bytes(files[0], detection.START_BYTES), files[0].name)
+        if kind is detection.PARQUET:
             from pyarrow import parquet
 
             names = [parquet.read_schema(file).names for file in files]
             if all(own == names[0] for own in names):
                 Selection.among(names[0], schema, options, str(path))
-        elif kind not in formats.READ_WHOLE:
+        elif kind not in detection.READ_WHOLE:
             _check_text(files, schema, options, str(path))
 
 

@@ -12,18 +12,19 @@ from pyspark.sql import DataFrame, SparkSession
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import sql_settings
-from leakgauge.tables import formats, lakes, parts
 from leakgauge.tables.assembly import Piece, assemble
+from leakgauge.tables.columns.selection import Selection
+from leakgauge.tables.columns.typed import sample_of
 from leakgauge.tables.doubts import about_columns
 from leakgauge.tables.failures import naming_failures
-from leakgauge.tables.folders import files_of
-from leakgauge.tables.head import decode
-from leakgauge.tables.parquet import open_parquet
+from leakgauge.tables.folders import lakes, parts
+from leakgauge.tables.folders.listing import files_of
+from leakgauge.tables.formats import detection
+from leakgauge.tables.formats.parquet import open_parquet
 from leakgauge.tables.schema import ReadOptions, Schema
-from leakgauge.tables.selection import Selection
 from leakgauge.tables.table import SQL_SETTINGS, Table
-from leakgauge.tables.text_tables import open_text
-from leakgauge.tables.typed import sample_of
+from leakgauge.tables.text.head import decode
+from leakgauge.tables.text.text_tables import open_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,9 +48,9 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
         if (frame := lakes.open_lake(location, files)) is not None:
             return _of_spark(frame, schema, options, source)
         kind = _format_of(files[0]) if files else None
-        if kind is formats.PARQUET:
+        if kind is detection.PARQUET:
             table = open_parquet(location, entries, schema, options)
-        elif kind in formats.READ_WHOLE and len(entries) == 1:
+        elif kind in detection.READ_WHOLE and len(entries) == 1:
             table = _read_whole(entries[0], kind, schema, options)
         else:
             table = open_text(location, entries, schema, options)
@@ -67,7 +68,7 @@ def open_pandas(
     spark: SparkSession, frame: pd.DataFrame, schema: Schema, options: ReadOptions
 ) -> Table:
     """The same for a DataFrame of pandas."""
-    from leakgauge.tables.frames import of_pandas
+    from leakgauge.tables.formats.frames import of_pandas
 
     source, options = _source(schema), options.of(schema)
     table = assemble([of_pandas(spark, frame, schema, options, source)], options, source)
@@ -79,14 +80,14 @@ def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str
     lines = []
     for entry in data_files(spark, path):
         content, source = _content(entry, MAX_LINES_BYTES, ""), str(entry.location)
-        if kind := formats.format_of(content, source):
+        if kind := detection.format_of(content, source):
             raise InputError(f"{source} is {kind.name}; save it as text, and give that file")
         lines += decode(content, options, source)[0].splitlines()
     return lines
 
 
-def _format_of(file: Location) -> formats.Format | None:
-    return formats.format_of(file.read_bytes(formats.START_BYTES), file.name)
+def _format_of(file: Location) -> detection.Format | None:
+    return detection.format_of(file.read_bytes(detection.START_BYTES), file.name)
 
 
 def _source(schema: Schema) -> str:
@@ -100,14 +101,16 @@ def _of_spark(frame: DataFrame, schema: Schema, options: ReadOptions, source: st
     return assemble([Piece(selection, numbered, doubts)], options, source)
 
 
-def _read_whole(entry: Entry, kind: formats.Format, schema: Schema, options: ReadOptions) -> Table:
+def _read_whole(
+    entry: Entry, kind: detection.Format, schema: Schema, options: ReadOptions
+) -> Table:
     """A file that Spark cannot read, and the driver does. Few runs need these libraries."""
-    from leakgauge.tables import matrix_market, statistical, workbooks
+    from leakgauge.tables.formats import matrix_market, statistical, workbooks
 
     read: Callable[[SparkSession, bytes, Schema, ReadOptions, str], Piece]
-    if kind is formats.WORKBOOK:
+    if kind is detection.WORKBOOK:
         read, limit = workbooks.read, workbooks.MAX_BYTES
-    elif kind is formats.MATRIX_MARKET:
+    elif kind is detection.MATRIX_MARKET:
         read, limit = matrix_market.read, matrix_market.MAX_BYTES
     else:
         read, limit = partial(statistical.read, kind=kind), statistical.MAX_BYTES

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgauge.tables.layout import Layout
 from leakgauge.tables.schema import Schema
+from leakgauge.tables.text.layout import Layout
 
 ID_MARKS = ("NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", "<NA>", "\\N")
 

@@ -15,7 +15,8 @@ from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
-from leakgauge.tables import checks, copies, profiles, remarks
+from leakgauge.tables import checks, remarks
+from leakgauge.tables.columns import copies, profiles
 from leakgauge.tables.failures import naming_failures
 from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, quoted
 

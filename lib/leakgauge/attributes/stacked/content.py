@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import shares_of
+from leakgauge.attributes.labels.split import shares_of
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.attributes.stacked.descent import descend, log_loss, log_softmax
 from leakgauge.attributes.stacked.features import Features, Sample
@@ -18,7 +18,7 @@ from leakgauge.engines.engine import Answered, Pieces, numbers
 from leakgauge.graph.chunks import Flags, Floats
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # as LIBLINEAR's C, the strongest first
 SELF_TRAINING_ROUNDS = 2

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.attributes.methods.traits import MISSING, RARE, Profile, Traits
 from leakgauge.attributes.stacked import kinds
-from leakgauge.attributes.traits import MISSING, RARE, Profile, Traits
 from leakgauge.engines.engine import Answered, Pieces
 from leakgauge.graph.chunks import Dense, Entries, Floats, Ids
 from leakgauge.graph.product import mean_over_entries, multiply
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 BANDS = 16  # into which a rank or a share is cut, to make a key
 FINE_BANDS = 256  # for a rank's second key

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 from scipy.special import logit
 
-from leakgauge.attributes.roles import Roles
+from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.stacked import FOLDS, HOPS, kinds
 from leakgauge.attributes.stacked.context import Facts
 from leakgauge.attributes.stacked.evidence import Evidence
@@ -26,8 +26,8 @@ from leakgauge.graph.network import Graph
 from leakgauge.tables.schema import quoted
 
 if TYPE_CHECKING:
+    from leakgauge.attributes.methods.signals import Attacker
     from leakgauge.attributes.rounds import Case
-    from leakgauge.attributes.signals import Attacker
 
 SHOWN = 5  # friends, and as many items and attributes
 SCHEMA = pa.schema(

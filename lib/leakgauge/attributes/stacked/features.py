@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.attributes.methods.traits import MOST_MARKS, Profile, Traits
 from leakgauge.attributes.stacked import FOLDS, kinds
 from leakgauge.attributes.stacked.ratings import rating_deviations
-from leakgauge.attributes.traits import MOST_MARKS, Profile, Traits
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.tables import scatter
 from leakgauge.graph.chunks import (
@@ -29,7 +29,7 @@ from leakgauge.graph.chunks import (
 from leakgauge.runs.hashing import chances
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 # The length of each block of features, beside the items' 1.
 FRIEND_WEIGHT = 0.6

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import shares_of
+from leakgauge.attributes.labels.split import shares_of
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.attributes.stacked.context import Context, Facts
 from leakgauge.attributes.stacked.features import Sample
@@ -22,7 +22,7 @@ from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Flags, Floats, Ids, find
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 SHRINKAGES = (0.25, 1.0, 4.0, 16.0, 64.0, 256.0)  # imagined average users with each key
 LEAST_GAIN = 8.0  # in the log-likelihood of users who are left out one at a time

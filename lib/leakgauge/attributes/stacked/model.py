@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import shares_of
+from leakgauge.attributes.labels.split import shares_of
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.attributes.stacked.combiner import Combiner, fit_combiner
 from leakgauge.attributes.stacked.descent import descend, log_loss, log_softmax

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import shares_of
+from leakgauge.attributes.labels.split import shares_of
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Entries, Flags, KeyCounts, add_counts, commonest_keys, find
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
     from leakgauge.attributes.stacked.features import Sample
 
 MOST_CELLS = 500_000  # items times values; the most rated items are taken

@@ -22,7 +22,7 @@ from leakgauge.engines.engine import Answered, Pieces
 from leakgauge.graph.chunks import Dense, Entries, Floats, batches
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 NUMBERS_PER_CELL = 32  # in the temporary arrays of scoring
 

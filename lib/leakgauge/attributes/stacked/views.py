@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.split import shares_of
+from leakgauge.attributes.labels.split import shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, smoothing
 from leakgauge.attributes.stacked.content import Content
 from leakgauge.attributes.stacked.context import Context, Facts
@@ -21,7 +21,7 @@ from leakgauge.graph.chunks import Dense, Entries, Flags, Floats
 from leakgauge.graph.product import mean_over_entries, multiply
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 SHARED_PASS_CELLS = 25_000_000  # up to which all views go through one product, side by side
 # The combiner learns from a sample of the training users, where these limits would be passed.

@@ -16,7 +16,7 @@ from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Z
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.signals import Attacker
+    from leakgauge.attributes.methods.signals import Attacker
 
 MOST_USERS = 5_000
 MOST_KINDS = 40

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.fitting import fit
 from leakgauge.microdata.crosstabs.reading import Reading
 from leakgauge.microdata.crosstabs.tables import Counts, Pool, Tables, sums

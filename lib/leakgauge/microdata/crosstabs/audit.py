@@ -9,13 +9,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses import Defense, defenses_for
-from leakgauge.counts.privacy import Accountant
-from leakgauge.counts.publishing import Publisher, release_warnings
+from leakgauge.counts.defenses.defense import Defense, defenses_for
+from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses.publishing import Publisher, release_warnings
 from leakgauge.errors import InputError
 from leakgauge.levels import over_levels, unconverged_warning
-from leakgauge.microdata import sweep
-from leakgauge.microdata.baselines import Baseline
 from leakgauge.microdata.crosstabs import estimates as per_person
 from leakgauge.microdata.crosstabs.baseline import Groups, with_pattern
 from leakgauge.microdata.crosstabs.classes import Classes, check_values, collect, collect_reference
@@ -24,8 +22,10 @@ from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, Fault, ValueSco
 from leakgauge.microdata.crosstabs.tables import Columns, Tables, check_size, with_margins
 from leakgauge.microdata.crosstabs.trials import Trials
 from leakgauge.microdata.frames import load_cells
-from leakgauge.microdata.reconstruction import Reconstruction
-from leakgauge.microdata.secrets import protected_values, secret_doubts
+from leakgauge.microdata.reconstruct import sweep
+from leakgauge.microdata.reconstruct.audit import Reconstruction
+from leakgauge.microdata.reconstruct.baselines import Baseline
+from leakgauge.microdata.reconstruct.secrets import protected_values, secret_doubts
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.bits import Truth

@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from leakgauge.counts.mechanisms import Reals
-from leakgauge.microdata.baselines import LEAST_PEOPLE, MOST_CELLS
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.classes import Classes
 from leakgauge.microdata.crosstabs.tables import Counts
 from leakgauge.microdata.groupings import Groupings, find_groupings
 from leakgauge.microdata.patterns import learn_log_odds
+from leakgauge.microdata.reconstruct.baselines import LEAST_PEOPLE, MOST_CELLS
 
 FOLDS = 5
 

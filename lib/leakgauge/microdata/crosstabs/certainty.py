@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.bounds import Bounds
 from leakgauge.microdata.crosstabs.differences import Differences
 from leakgauge.microdata.crosstabs.proofs import Proofs

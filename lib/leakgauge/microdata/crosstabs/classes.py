@@ -11,7 +11,7 @@ from leakgauge.errors import InputError
 from leakgauge.microdata.crosstabs.tables import Counts
 from leakgauge.microdata.frames import Cells, collect_classes
 from leakgauge.microdata.groupings import ranks_of
-from leakgauge.microdata.secrets import known_secrets, refuse_missing, spelt_alike
+from leakgauge.microdata.reconstruct.secrets import known_secrets, refuse_missing, spelt_alike
 from leakgauge.microdata.settings import ReconstructSettings, column_name, names_of
 from leakgauge.tables.schema import quoted
 

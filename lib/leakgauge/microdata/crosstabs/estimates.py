@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.counts.defenses import Defense
+from leakgauge.counts.defenses.defense import Defense
 from leakgauge.microdata.cells import shown_heading
 from leakgauge.microdata.crosstabs.naming import Naming
 from leakgauge.microdata.crosstabs.trials import Disclosure

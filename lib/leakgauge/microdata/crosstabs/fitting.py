@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, gammaln, logit
 
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.reading import UNSEEN, Reading
 from leakgauge.microdata.crosstabs.tables import Tables, sums
 

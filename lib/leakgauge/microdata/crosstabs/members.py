@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from leakgauge.counts.defenses import Defense
+from leakgauge.counts.defenses.defense import Defense
 from leakgauge.microdata.crosstabs.attacks import attack
 from leakgauge.microdata.crosstabs.certainty import Prover
 from leakgauge.microdata.crosstabs.reading import Reading
@@ -25,9 +25,9 @@ from leakgauge.microdata.crosstabs.tables import (
     check_size,
     with_margins,
 )
+from leakgauge.microdata.membership.trials import Accusing
 from leakgauge.microdata.predicates import Predicates, conditions_in, sql_predicates
 from leakgauge.microdata.settings import CROSSTAB_ATTACKS, MembershipSettings
-from leakgauge.microdata.tracing import Accusing
 from leakgauge.runs.workspace import Record
 
 DIGITS = 9  # of a chance; classes whose chances differ by less are tied

@@ -21,7 +21,7 @@ from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lsmr
 
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.reading import Reading
 from leakgauge.microdata.crosstabs.tables import Counts, Flags, Tables
 

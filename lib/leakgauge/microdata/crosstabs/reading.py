@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.counts.mechanisms import Evidence, Reals
+from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
 from leakgauge.microdata.crosstabs.tables import Counts
 
 UNSEEN = 1e10  # the variance of a count that is not published
@@ -22,12 +22,12 @@ class Reading:
     mean: Reals
     variance: Reals
     places: NDArray[np.intp]  # of each count in the evidence; -1 if it is not there
-    evidence: Evidence
+    evidence: CountEvidence
 
     @classmethod
     def of(
         cls,
-        evidence: Evidence,
+        evidence: CountEvidence,
         is_published: NDArray[np.bool_],
         sizes: Counts,
         totals: Counts | None = None,

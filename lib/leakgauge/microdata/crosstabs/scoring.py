@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.naming import Naming
 from leakgauge.microdata.crosstabs.trials import Disclosure
-from leakgauge.microdata.scoring import Scorer
-from leakgauge.microdata.sweep import ReconstructionLevel
+from leakgauge.microdata.reconstruct.scoring import Scorer
+from leakgauge.microdata.reconstruct.sweep import ReconstructionLevel
 from leakgauge.risk.judging import Assessment
 from leakgauge.risk.values import Holders, assess_values
 

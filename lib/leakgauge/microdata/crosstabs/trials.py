@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from pyspark.sql import SparkSession
 
-from leakgauge.counts.defenses import Defense
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.microdata.crosstabs.attacks import Guessed, attack
 from leakgauge.microdata.crosstabs.baseline import Groups
 from leakgauge.microdata.crosstabs.certainty import Prover
@@ -19,7 +19,7 @@ from leakgauge.microdata.crosstabs.tables import Counts, Flags, Pool, Tables, su
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.risk.values import Holders, tally_values
-from leakgauge.runs.tasks import run_tasks
+from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.workspace import Record
 
 # What one trial may spend on further draws, and what a draw costs beside its classes: for each

@@ -1,0 +1,1 @@
+"""Which labels the attack may learn from, and which are hidden to score it."""

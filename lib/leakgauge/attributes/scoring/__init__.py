@@ -1,0 +1,1 @@
+"""Scoring the attacks against the hidden labels, up to an attribute's risk."""

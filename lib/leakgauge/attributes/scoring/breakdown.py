@@ -1,0 +1,82 @@
+"""For whom an attack's first guess is right: by value, and by how much a user has shown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from math import sqrt
+
+import numpy as np
+
+from leakgauge.attributes.scoring.evaluation import risk_of
+from leakgauge.attributes.scoring.tally import BANDS, Counts, Tally
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.statistics import Estimate, Z, wilson
+
+
+@dataclass(frozen=True)
+class ValueScore:
+    value: str
+    training_users: int
+    precision: Estimate | None  # of the first guesses that name this value
+    found: Estimate | None  # the share of its holders whose first guess is right
+
+
+@dataclass(frozen=True)
+class Band:
+    band: str
+    users: int
+    precision: Estimate
+    baseline: Estimate
+    risk: Estimate | None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    values: list[ValueScore]
+    correlation: Estimate | None  # Pearson's, of a value's precision with its training users
+    by_friends: list[Band]
+    by_behaviors: list[Band]
+
+
+def shown_values(holders: Mapping[str, int]) -> dict[str, int]:
+    return {value: count for value, count in holders.items() if count >= LEAST_PEOPLE}
+
+
+def _share(hits: Counts) -> Estimate | None:
+    wrong, right = hits.tolist()
+    return wilson(right / (wrong + right), wrong + right) if wrong + right >= LEAST_PEOPLE else None
+
+
+def break_down(tally: Tally, values: Mapping[str, int]) -> Breakdown:
+    scores, points = [], []
+    for (value, holders), guessed, held in zip(
+        values.items(), tally.by_guess, tally.by_holder, strict=True
+    ):
+        if holders >= LEAST_PEOPLE:
+            scores.append(ValueScore(value, holders, precision := _share(guessed), _share(held)))
+            if precision:
+                points.append((holders, precision.estimate))
+    return Breakdown(
+        scores, _correlation(points), _bands(tally.by_friends), _bands(tally.by_behaviors)
+    )
+
+
+def _bands(counts: Counts) -> list[Band]:
+    names = [str(a) if a == b - 1 else f"{a}-{b - 1}" for a, b in pairwise(BANDS)]
+    bands = []
+    for name, pairs in zip([*names, f"{BANDS[-1]}+"], counts, strict=True):
+        precision, baseline = _share(pairs.sum(axis=1)), _share(pairs.sum(axis=0))
+        if precision and baseline:
+            bands.append(Band(name, int(pairs.sum()), precision, baseline, risk_of(pairs)))
+    return bands
+
+
+def _correlation(points: list[tuple[int, float]]) -> Estimate | None:
+    """With Fisher's interval."""
+    if len(points) < 4 or not np.ptp(points, axis=0).all():
+        return None
+    r = float(np.corrcoef(np.transpose(points))[0, 1])
+    centre, half = np.arctanh(np.clip(r, -0.999999, 0.999999)), Z / sqrt(len(points) - 3)
+    return Estimate(r, min(r, float(np.tanh(centre - half))), max(r, float(np.tanh(centre + half))))

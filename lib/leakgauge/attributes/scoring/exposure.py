@@ -1,0 +1,84 @@
+"""How many users an attacker who keeps only confident guesses can be nearly sure of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.attributes.scoring.tally import LARGEST_STEP, SCORE_STEPS, Tally
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.statistics import ERROR, Estimate, clopper_pearson, wilson
+
+PRECISIONS = (0.9, 0.99)
+COVERAGES = (0.01, 0.02, *(twentieth / 20 for twentieth in range(1, 21)))
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Confident:
+    """The scored users with at least some score, and all predicted users who have that score."""
+
+    least_score: float
+    scored_users: int
+    coverage: Estimate
+    precision: Estimate
+    predicted_users: int
+
+
+@dataclass(frozen=True)
+class ConfidentGuesses:
+    calibration_error: float
+    reliability: list[tuple[float, Estimate]]  # a bin's mean score, and how often it is right
+    at_precision: dict[str, Confident | None]  # the widest coverage that is shown to reach each
+    curve: list[Confident]
+
+
+def measure_exposure(tally: Tally) -> ConfidentGuesses:
+    """From the first guesses of a calibrated method that was scored."""
+    columns = {
+        "users": tally.by_score.sum(axis=1),
+        "hits": tally.by_score[:, 1],
+        "scores": tally.score_sums,
+    }
+    steps = pd.DataFrame(columns, range(-LARGEST_STEP, LARGEST_STEP + 1)).query("users > 0")[::-1]
+    running, total = steps.cumsum(), int(steps.users.sum())
+
+    def confident(step: int) -> Confident:
+        users, hits = int(running.users[step]), int(running.hits[step])
+        predicted = int(tally.predicted_by_score[step + LARGEST_STEP :].sum())
+        least = 1 / (1 + np.exp(-step / SCORE_STEPS))
+        return Confident(
+            float(least),
+            users,
+            wilson(users / total, total),
+            wilson(hits / users, users),
+            predicted,
+        )
+
+    def proves(found: Confident, least: float) -> bool:
+        """The bound allows for the number of coverages that are tried."""
+        hits = found.precision.estimate * found.scored_users
+        return clopper_pearson(hits, found.scored_users, ERROR / len(COVERAGES)).low >= least
+
+    marks = np.unique(np.searchsorted(running.users, total * np.array(COVERAGES)))
+    curve = [
+        confident(step) for step in running.index[marks] if running.users[step] >= LEAST_PEOPLE
+    ]
+    bins = steps.groupby(
+        (steps.scores / steps.users * CALIBRATION_BINS).astype(int).clip(upper=CALIBRATION_BINS - 1)
+    ).sum()
+    return ConfidentGuesses(
+        float((bins.hits - bins.scores).abs().sum() / total),
+        [
+            (float(scores / users), wilson(hits / users, users))
+            for users, hits, scores in bins.to_numpy().tolist()
+            if users >= LEAST_PEOPLE
+        ],
+        {
+            f"{least:g}": next((own for own in reversed(curve) if proves(own, least)), None)
+            for least in PRECISIONS
+        },
+        curve,
+    )

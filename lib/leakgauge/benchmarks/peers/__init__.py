@@ -1,0 +1,1 @@
+"""The other implementations that the benchmarks compare with."""

@@ -1,0 +1,1 @@
+"""What happens around every job: its launch, result folder, summary and gate."""

@@ -1,0 +1,58 @@
+"""From a job's run to its summary, with the verdict, and to the files that show it."""
+
+from __future__ import annotations
+
+import time
+from datetime import UTC, datetime
+
+from leakgauge import __version__
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.running import comparison, gate
+from leakgauge.commands.running.comparison import Summary
+from leakgauge.report.render import render_page
+from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.results import result_folder
+from leakgauge.runs.results.result_folder import Identity
+from leakgauge.runs.results.soundness import SUMMARY
+from leakgauge.runs.storage import Location
+
+
+def run_and_judge(
+    job: Job, run: Run, identity: Identity, generated: bool = False
+) -> tuple[Summary, Outcome]:
+    """The one way to a verdict, for the command and for Python."""
+    workspace, spark = run.workspace, run.workspace.spark
+    started = time.perf_counter()
+    earlier = comparison.read_earlier(job, run.options, spark)
+    with MemoryWatch(spark) as memory:
+        outcome = job.run(run)
+    summary = {
+        "format_version": result_folder.FORMAT_VERSION,
+        "job": job.name,
+        "leakgauge_version": __version__,
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "settings": identity.settings,
+        **({"generated": True} if generated else {}),
+        **outcome.figures,
+        "warnings": list(outcome.warnings),
+        "text": list(outcome.lines),
+        "timings": {"total": round(time.perf_counter() - started, 3), **workspace.seconds},
+        "resumed": workspace.resumed,
+        "peak_memory_mb": memory.peaks_mb,
+        "spark": {"version": spark.version, "master": spark.sparkContext.master},
+    }
+    if job.is_audit:
+        gate.judge(summary, outcome, earlier)
+    return summary, outcome
+
+
+def write_summary(summary: Summary, outcome: Outcome, staged: Location) -> None:
+    """Write summary.json, and the pages that show it."""
+    (staged / SUMMARY).write_json(summary)
+    for name, page in {
+        result_folder.REPORT: outcome.page,
+        result_folder.INDEX: outcome.index,
+    }.items():
+        if page is not None:
+            html = render_page(page, summary, gate.sentences(summary))
+            (staged / name).write_bytes(html.encode())

@@ -1,0 +1,1 @@
+"""Decoders, which find bits from noisy sums. recover and reconstruct share them."""

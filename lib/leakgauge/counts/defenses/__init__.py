@@ -1,0 +1,1 @@
+"""The defenses of counts, which recover, reconstruct and membership share."""

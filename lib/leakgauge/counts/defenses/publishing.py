@@ -1,0 +1,88 @@
+"""The release that a holder is to publish: the counts under the level that passed, drawn once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses.privacy import Accountant, draw_for_publication
+from leakgauge.levels import BitLevel, passing
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Record, Workspace
+
+FRACTIONAL_KINDS = ("noise", "subsample")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """How the release was made."""
+
+    spec: str
+    mechanism: str
+    level: float
+    counts: int
+    hidden: int
+    certain: int  # people whom the level discloses for certain
+    epsilon: float | None
+    delta: float | None
+    sensitivity: int | None
+    scale: float | None
+
+
+def release_warnings(release: Published | None) -> Iterator[str]:
+    if release and release.certain:
+        yield (
+            f"The release passed, but discloses {release.certain:,} of the people for certain. See "
+            "who they are in the estimates before you publish, or add a level such as laplace:1."
+        )
+
+
+@dataclass(frozen=True)
+class Publisher:
+    accountant: Accountant
+    people: int
+    location: Location
+    workspace: Workspace
+
+    def publish(
+        self,
+        levels: Sequence[BitLevel],
+        max_risk: float | None,
+        exact: Callable[[], Iterable[pa.Table]],
+    ) -> Published | None:
+        """Write the most accurate level that passes, preferring those that leave nobody certain.
+
+        `exact` gives the true counts in parts, as a last column after those that say what they
+        count. The draw is a stage, so a resumed run keeps it.
+        """
+        if max_risk is None or not (passed := passing(levels, max_risk)):
+            return None
+        level = min(passed, key=lambda own: own.certain > 0)
+        defense = self.accountant.calibrate(Defense(level.defense, level.level))
+        return Published(
+            spec=level.spec,
+            mechanism=level.defense,
+            level=level.level,
+            **self.workspace.stage("draw release", lambda: self._draw(defense, exact())),
+            certain=level.certain,
+            epsilon=level.epsilon,
+            delta=level.delta,
+            sensitivity=level.sensitivity,
+            scale=level.scale,
+        )
+
+    def _draw(self, defense: Defense, parts: Iterable[pa.Table]) -> Record:
+        kind = pa.float64() if defense.kind in FRACTIONAL_KINDS else pa.int64()
+        counts = hidden = 0
+        self.location.delete()
+        for number, part in enumerate(parts):
+            drawn = draw_for_publication(defense, part["count"].to_numpy(), self.people)
+            column = pa.array(drawn, mask=np.isnan(drawn)).cast(kind)
+            table = part.drop_columns("count").append_column("count", column)
+            self.location.write_part(table, number)
+            counts, hidden = counts + len(column), hidden + column.null_count
+        return {"counts": counts, "hidden": hidden}

@@ -1,0 +1,1 @@
+"""Who is in which count, and the random designs that the design job draws."""

@@ -1,0 +1,90 @@
+"""Who is in which count: articles and their users, or queries and their rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from leakgauge.counts.defenses.mechanisms import Integers, Reals
+
+MAX_DENSE_USERS = 4_000
+MAX_DENSE_CELLS = 32_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Article a went to `members[starts[a]:starts[a + 1]]`, with no user twice."""
+
+    starts: NDArray[np.int64]
+    members: NDArray[np.int32]
+    users: int
+
+    @classmethod
+    def of(cls, matrix: Any) -> Design:
+        """From a matrix of articles by users, dense or sparse."""
+        rows = sparse.csr_array(matrix)
+        rows.sort_indices()
+        return cls(rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.shape[1])
+
+    @classmethod
+    def of_pushes(cls, articles: Integers, users: Integers, shape: tuple[int, int]) -> Design:
+        return cls.of(sparse.coo_array((np.ones(len(users), bool), (articles, users)), shape))
+
+    @property
+    def articles(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        return np.diff(self.starts)
+
+    @cached_property
+    def matrix(self) -> Any:
+        parts = np.ones(len(self.members)), self.members, self.starts
+        return sparse.csr_array(parts, (self.articles, self.users))
+
+    @cached_property
+    def transposed(self) -> Design:
+        parts = np.ones(len(self.members), bool), self.members, self.starts
+        return Design.of(sparse.csc_array(parts, (self.users, self.articles)))
+
+    @cached_property
+    def array(self) -> Reals:
+        return np.asarray(self.matrix.toarray())
+
+    @cached_property
+    def spectrum(self) -> tuple[Reals, Reals]:
+        """The eigenvalues of AᵀA that are not zero, and their eigenvectors as columns."""
+        values, vectors = np.linalg.eigh(self.array.T @ self.array)
+        kept = values > 1e-10 * max(values[-1], 1)
+        return values[kept], np.ascontiguousarray(vectors[:, kept])
+
+    @cached_property
+    def is_small_and_dense(self) -> bool:
+        """Whether two articles share more than one user on average, as in no tree they do.
+
+        Belief propagation then counts the same evidence many times over.
+        """
+        if self.users > MAX_DENSE_USERS or self.users * self.articles > MAX_DENSE_CELLS:
+            return False
+        degrees = self.transposed.sizes
+        return bool(degrees @ (degrees - 1) > self.articles * (self.articles - 1))
+
+    @cached_property
+    def twins(self) -> NDArray[np.intp]:
+        """A number for each user, which those who are in the same counts share."""
+        columns = np.packbits(self.array.T > 0, axis=1)
+        return np.unique(columns, axis=0, return_inverse=True)[1].reshape(-1)
+
+    def solve(self, counts: Reals) -> Reals:
+        """The least-squares solution; of many, the shortest."""
+        values, vectors = self.spectrum
+        return np.asarray(vectors @ (counts @ self.array @ vectors / values))
+
+    def counts(self, bits: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return np.asarray(self.matrix @ bits.astype(float)).astype(np.int64)

@@ -1,0 +1,1 @@
+"""The recover job: from published counts to each user's bit."""

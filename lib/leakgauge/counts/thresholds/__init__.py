@@ -1,0 +1,1 @@
+"""The thresholds job: at which base rate decoding stops working on random designs."""

@@ -1,0 +1,130 @@
+"""Hierarchy files in ARX's form: a line for each value, with its labels from fine to coarse."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import pandas as pd
+from pyspark.sql import SparkSession
+
+from leakgauge.errors import InputError
+from leakgauge.microdata.anonymize.settings import MAX_VALUES
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_in_numbers
+from leakgauge.tables.reader import data_files, read_lines
+from leakgauge.tables.schema import ReadOptions, plain, quoted
+
+DELIMITERS = ";\t|,"  # the comma last, since a range such as [0, 5[ has one
+MAX_LEVELS = 20
+_ENDING = r"\.(csv|tsv|txt)(\.gz)?$"
+_ARX_START = r"^(.*_)?hierarchy_"  # as in adult_hierarchy_age.csv
+_HEADER = r"level[ _-]?[01]|value"
+
+
+@dataclass(frozen=True)
+class HierarchyFile:
+    name: str
+    rows: list[list[str]]
+
+    @property
+    def holds_codes(self) -> bool:
+        """Whether it tells apart what as numbers would be one value, such as 250.1 and 250.10."""
+        values = {row[0] for row in self.rows}
+        return len(set(map(as_in_numbers, values))) < len(values)
+
+    def paths_for(self, heading: str, values: Sequence[str], holds_numbers: bool) -> pd.DataFrame:
+        """For `Hierarchy.of`, once it is known to be a tree that has all the table's values."""
+        paths = pd.DataFrame(self.rows)
+        if holds_numbers:
+            paths[0] = paths[0].map(as_in_numbers)
+        first = paths[0][0]
+        is_heading = plain(first) == plain(heading) or re.fullmatch(_HEADER, plain(first))
+        tops = paths.iloc[:, -1]
+        is_odd_one = len(tops) > 2 and tops[1:].nunique() == 1 and tops[0] != tops[1]
+        if (is_heading or is_odd_one) and first not in values:
+            paths = paths[1:]
+        paths = paths.drop_duplicates(ignore_index=True)
+        for level in paths.columns[:-1]:
+            steps = paths[[level, level + 1]].drop_duplicates()[level]
+            if len(twice := steps[steps.duplicated()]):
+                raise InputError(
+                    f"{self.name} is no hierarchy: in column {level + 1}, "
+                    f"{quoted(list(twice.unique()), most=5)} has more than one label to its right. "
+                    "Give each a single one."
+                )
+        if lacking := sorted(set(values) - {*paths[0], MISSING, SUPPRESSED}):
+            raise InputError(
+                f"{self.name} lacks {len(lacking):,} of the values of {heading!r}, such as "
+                f"{quoted(lacking, most=5)}; its first column has {quoted(list(paths[0]), most=3)}"
+                ". Add a line for each, spelt exactly as in the table, or name texts that mean no "
+                "answer with --missing."
+            )
+        return paths
+
+
+@dataclass(frozen=True)
+class HierarchyFiles:
+    by_key: Mapping[str, HierarchyFile]
+    unused: Sequence[str] = ()  # names of files that belong to no key
+
+
+def read_hierarchies(
+    spark: SparkSession, folder: str | None, keys: Sequence[str], options: ReadOptions
+) -> HierarchyFiles:
+    """A key's file is named after it, as age.csv is."""
+    if folder is None:
+        return HierarchyFiles({})
+    by_key: dict[str, HierarchyFile] = {}
+    unused, known = [], {plain(key): key for key in keys}
+    for file in (entry.location for entry in data_files(spark, folder)):
+        stem = re.sub(_ENDING, "", plain(file.name))
+        key = known.get(stem) or known.get(re.sub(_ARX_START, "", stem))
+        if key is None:
+            unused.append(file.name)
+        elif key in by_key:
+            raise InputError(f"{by_key[key].name} and {file} are both for {key!r}; keep one")
+        else:
+            by_key[key] = parse_hierarchy(str(file), read_lines(spark, file.uri, options))
+    if not by_key:
+        raise InputError(
+            f"--hierarchies has no file for any of the --keys; it has {quoted(unused)}. Name each "
+            f"file after its key, as in {quoted([f'{keys[0]}.csv'])}."
+        )
+    return HierarchyFiles(by_key, unused)
+
+
+def parse_hierarchy(name: str, lines: Sequence[str]) -> HierarchyFile:
+    filled = [line for line in lines if line.strip(f'{DELIMITERS} "')]
+    delimiter = next((own for own in DELIMITERS if filled and own in filled[-1]), DELIMITERS[0])
+    ended = (f"{line}\n" for line in lines)
+    reader, rows = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True), {}
+    try:
+        for fields in reader:
+            cells = [field.strip() for field in fields]
+            if any(cells):  # a spreadsheet may add empty cells at the end
+                empty = len(list(takewhile(lambda cell: not cell, reversed(cells))))
+                rows[reader.line_num] = cells[: len(cells) - empty]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num} of {name} is not CSV: {error}") from error
+    if not rows:
+        raise InputError(f"{name} is empty")
+    width = max(map(len, rows.values()))
+    if width == 1:
+        raise InputError(
+            f"{name} has one column. Give each value its labels, as in 'Oslo;Norway;Europe;*'."
+        )
+    for number, cells in rows.items():
+        if len(cells) < width or not all(cells[1:]):
+            raise InputError(
+                f"line {number} of {name}, {quoted([delimiter.join(cells)])}, lacks some of the "
+                f"{width} levels that other lines have. Remove a title, or repeat a label where a "
+                "value has no coarser one."
+            )
+    if width > MAX_LEVELS or len(rows) > MAX_VALUES:
+        raise InputError(
+            f"{name} is past the limit of {MAX_VALUES:,} values or {MAX_LEVELS} levels"
+        )
+    return HierarchyFile(name, list(rows.values()))

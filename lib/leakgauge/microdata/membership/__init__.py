@@ -1,0 +1,1 @@
+"""The membership job: whether statistics show who is in a table."""

@@ -1,1 +1,0 @@
-"""Generalising a table's keys until every class is large and diverse enough."""

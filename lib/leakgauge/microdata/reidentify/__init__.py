@@ -1,0 +1,1 @@
+"""The reidentify job: who stands out in a table."""

@@ -1,0 +1,1 @@
+"""Sentences and tables that the reports of several jobs share."""

@@ -1,0 +1,1 @@
+"""All that happens before Java starts: versions, jars, properties and the command."""

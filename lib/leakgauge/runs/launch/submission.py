@@ -1,0 +1,140 @@
+"""The spark-submit command for a job: its properties, jars and code."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from leakgauge.runs.launch import defaults, installation
+from leakgauge.runs.launch.settings import SWITCHES, Settings, find_site_file
+from leakgauge.runs.storage import is_local_master
+
+TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"  # spark-submit gives Python a pipe, whatever it has itself
+_SITE_VARIABLES = ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_DIST_CLASSPATH")
+_SITE_FILES = ("spark-defaults.conf", "spark-env.sh", "core-site.xml")
+# On little data, a run is over before the JVM's optimising compiler has paid for itself.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Part spark-submit's options from the job's name and all that follows it."""
+    at = 0
+    while (
+        at < len(arguments)
+        and arguments[at].startswith("-")
+        and arguments[at] not in ("--help", "-h", "--version")
+    ):
+        at += 1 if arguments[at] in SWITCHES or "=" in arguments[at] else 2
+    return list(arguments[:at]), list(arguments[at:])
+
+
+def is_disk_default(settings: Settings) -> bool:
+    """Whether a path without a scheme surely means this machine's disk, and not HDFS, say."""
+    return not (
+        any(name in settings.variables for name in _SITE_VARIABLES)
+        or any(find_site_file(name, settings.variables) for name in _SITE_FILES)
+        or any("fs.default" in key or "extraClassPath" in key for key in settings.properties)
+    )
+
+
+def command(
+    options: Sequence[str],
+    entry: Path,
+    job_options: Sequence[str],
+    is_small: bool = False,
+    variables: Mapping[str, str] = os.environ,
+    settings: Settings | None = None,
+) -> tuple[list[str], dict[str, str]]:
+    """The arguments and environment of spark-submit. Pass `settings` if they are already read."""
+    settings = settings or Settings.read(options, variables)
+    environment = {**variables, **added_variables(settings, variables, is_small)}
+    environment[TERMINAL_VARIABLE] = "1" if sys.stderr.isatty() else ""
+    program = str(installation.spark_submit())
+    return [program, *full_options(options, settings), str(entry), *job_options], environment
+
+
+def full_options(options: Sequence[str], settings: Settings) -> list[str]:
+    """The user's options for spark-submit, with ours around them.
+
+    spark-submit reads the site's settings itself, so none of them shows on a command line.
+    """
+    theirs = settings.properties
+    ours = defaults.missing_properties(settings.master, theirs, settings.variables)
+    ours = {"spark.master": settings.master} | ours | _overrides(settings)
+    words = [word for key, value in ours.items() for word in ("--conf", f"{key}={value}")]
+    words += options
+    if settings.site_file and settings.user_file:
+        words += ["--properties-file", _joined([settings.site_file, settings.user_file])]
+    if not _has_graphframes(settings):
+        jars = [jar.as_uri() for jar in installation.graphframes_jars(theirs)]
+        words += ["--jars", ",".join(filter(None, [*jars, theirs.get("spark.jars")]))]
+    if not is_local_master(settings.master):
+        code = [theirs.get("spark.submit.pyFiles"), installation.package_archive().as_uri()]
+        words += ["--py-files", ",".join(filter(None, code))]
+    return words
+
+
+def added_variables(
+    settings: Settings, variables: Mapping[str, str], is_small: bool = False
+) -> dict[str, str]:
+    """What spark-submit needs in its environment, beside `variables`."""
+    added = {"SPARK_HOME": str(installation.spark_home())}
+    if is_local_master(settings.master) or "PYSPARK_PYTHON" not in variables:
+        added["PYSPARK_PYTHON"] = sys.executable
+    if settings.runs_here:
+        added["PYSPARK_DRIVER_PYTHON"] = sys.executable
+    if re.match(r"local|spark://(localhost|127\.0\.0\.1):", settings.master):
+        added["SPARK_LOCAL_IP"] = "127.0.0.1"
+    # Until the job opens its own log, Spark may only speak of errors.
+    quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
+    java = [f"-Dlog4j2.configurationFile={quiet}", variables.get("SPARK_SUBMIT_OPTS", "")]
+    added["SPARK_SUBMIT_OPTS"] = " ".join([QUICK_JAVA, *java] if is_small else java)
+    return added
+
+
+def workers_python(settings: Settings) -> str:
+    """The Python that the executors will be asked for."""
+    named = (settings.properties | _overrides(settings)).get("spark.pyspark.python")
+    return named or settings.variables.get("PYSPARK_PYTHON") or sys.executable
+
+
+def _overrides(settings: Settings) -> dict[str, str]:
+    """The few properties in which only the user outranks us: the site's could not run the job."""
+    needed = {}
+    if settings.runs_here:
+        needed["spark.submit.deployMode"] = "client"
+        if "spark.pyspark.python" not in settings.user:  # which names the driver's Python too
+            needed["spark.pyspark.driver.python"] = sys.executable  # the one that has leakgauge
+    if is_local_master(settings.master):
+        needed["spark.pyspark.python"] = sys.executable
+    return {key: value for key, value in needed.items() if key not in settings.user}
+
+
+def _has_graphframes(settings: Settings) -> bool:
+    """Whether the user names a GraphFrames jar, or the site has one that may suit our Python."""
+
+    def named(properties: Mapping[str, str]) -> list[str]:
+        paths = ",".join(properties.get(key, "") for key in ("spark.jars", "spark.jars.packages"))
+        return [path for path in paths.split(",") if "graphframes" in path]
+
+    if named(settings.user):
+        return True
+    installed = (installation.spark_home() / "jars").glob("*graphframes*.jar")
+    names = [Path(path).name for path in [*named(settings.properties), *map(str, installed)]]
+    return any(map(installation.may_be_our_graphframes, names))
+
+
+def _joined(files: Sequence[Path]) -> str:
+    """Several properties files as one, since --properties-file hides spark-defaults.conf.
+
+    They may hold secrets, so the file has no name on disk, and lasts as long as this process.
+    """
+    with tempfile.TemporaryFile() as joined:
+        joined.write(b"\n\n".join(file.read_bytes() for file in files))
+        descriptor = os.dup(joined.fileno())
+    os.set_inheritable(descriptor, True)  # this process becomes spark-submit
+    return f"/proc/{os.getpid()}/fd/{descriptor}"

@@ -1,0 +1,1 @@
+"""Result folders, their leases, and the checks that they are whole."""

@@ -1,0 +1,1 @@
+"""Running NumPy code in Spark's tasks."""

@@ -1,0 +1,1 @@
+"""Finding a table's wanted columns, and turning their cells into text."""

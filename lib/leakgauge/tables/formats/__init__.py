@@ -1,0 +1,1 @@
+"""Telling the format of a file, and reading each one that is not text."""
