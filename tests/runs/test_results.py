@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from leakgauge import Estimate, InputError
-from leakgauge.commands.job import InputPath, Job, Outcome, option
+from leakgauge.commands.job import Job, Outcome
+from leakgauge.commands.options.declaring import option
+from leakgauge.commands.options.kinds import InputPath
 from leakgauge.commands.running.runner import execute, parse
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.lease import Lease

@@ -22,7 +22,7 @@ from leakgauge.api.kinds import (
 from leakgauge.api.results import Result
 from leakgauge.api.sessions import session_for
 from leakgauge.commands import load_job
-from leakgauge.commands.job import settings_from
+from leakgauge.commands.options.declaring import settings_from
 from leakgauge.counts.designs.drawing import design_pushes
 from leakgauge.counts.recover.audit import Recovery
 from leakgauge.counts.settings import DesignSettings

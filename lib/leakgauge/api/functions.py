@@ -14,7 +14,8 @@ from pyspark.sql import SparkSession
 
 from leakgauge.api.keywords import differs_by_table, forms_of, names_input
 from leakgauge.api.messages import FLAG, KeywordError, did_you_mean, explaining_flags, spellings
-from leakgauge.commands.job import Job, takes_several
+from leakgauge.commands.job import Job
+from leakgauge.commands.options.config import takes_several
 
 Keywords = ParamSpec("Keywords")
 Returned = TypeVar("Returned")

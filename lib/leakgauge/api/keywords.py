@@ -15,7 +15,9 @@ from pyspark.sql import DataFrame, SparkSession
 from leakgauge.api.messages import KeywordError, did_you_mean, warn
 from leakgauge.api.results import Result
 from leakgauge.api.sessions import path_in
-from leakgauge.commands.job import InMemory, InputPath, Job, Numbers, as_default, takes_several
+from leakgauge.commands.job import InMemory, Job
+from leakgauge.commands.options.config import as_default, takes_several
+from leakgauge.commands.options.kinds import InputPath, Numbers
 from leakgauge.errors import InputError
 from leakgauge.graph.store import GraphStore
 from leakgauge.runs.storage import Location

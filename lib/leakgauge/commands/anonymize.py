@@ -6,17 +6,15 @@ from dataclasses import replace
 
 import click
 
-from leakgauge.commands.job import (
-    Columns,
-    InputPath,
-    Job,
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import (
+    ListOption,
     Options,
-    Outcome,
-    Run,
     option,
     options_of,
     settings_from,
 )
+from leakgauge.commands.options.kinds import InputPath
 from leakgauge.commands.options.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
@@ -64,9 +62,9 @@ JOB = Job(
     example="--table people.csv --keys zip,sex,age --ordered age --id name --k 5 --out release",
     options=(
         option("--table", "A row for each person, or give --id.", type=InputPath(), required=True),
-        Columns("--keys", "The columns that an outsider could know.", required=True),
+        ListOption("--keys", "The columns that an outsider could know.", required=True),
         option("--k", "The fewest people who may share their keys.", type=int, required=True),
-        Columns("--sensitive", "Secret columns. They are kept, and audited."),
+        ListOption("--sensitive", "Secret columns. They are kept, and audited."),
         option("--l", "The fewest values of each secret that such a class may have.", type=int),
         option(
             "--hierarchies",
@@ -74,7 +72,7 @@ JOB = Job(
             type=InputPath(),
             metavar="DIR",
         ),
-        Columns(
+        ListOption(
             "--ordered",
             "Keys of numbers or dates, which get ranges if they have no hierarchy. Any other key "
             "without one can only be suppressed.",
@@ -85,7 +83,7 @@ JOB = Job(
             "people.",
             metavar="NAME",
         ),
-        Columns("--drop", "Other columns to leave out. The rest are kept as typed.", adds=True),
+        ListOption("--drop", "Other columns to leave out. The rest are kept as typed.", adds=True),
         options_of(AnonymizeSettings)(
             "--recoding",
             "local generalises each class only as far as it needs; global gives each key one "

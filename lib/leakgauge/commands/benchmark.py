@@ -11,17 +11,9 @@ import click
 from leakgauge.attributes.settings import MAX_VALUES, InferSettings
 from leakgauge.benchmarks import scaling, small
 from leakgauge.benchmarks.timing import Measured
-from leakgauge.commands.job import (
-    InputPath,
-    Job,
-    Names,
-    Number,
-    Numbers,
-    Options,
-    Outcome,
-    Run,
-    option,
-)
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import Options, option
+from leakgauge.commands.options.kinds import InputPath, Names, Number, Numbers
 from leakgauge.commands.running.runner import run_within
 from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.commands.job import Job, Options, Outcome, Run, defense_option, settings_from, switch
+from leakgauge.commands.job import Job, Outcome, Run
 from leakgauge.commands.options import graphs
+from leakgauge.commands.options.declaring import Options, settings_from, switch
+from leakgauge.commands.options.shared import defense_option
 from leakgauge.errors import require
 
 

@@ -8,8 +8,9 @@ from functools import partial
 
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.commands import infer
-from leakgauge.commands.job import Job, Options, Outcome, Run, settings_from, switch
+from leakgauge.commands.job import Job, Outcome, Run
 from leakgauge.commands.options import graphs
+from leakgauge.commands.options.declaring import Options, settings_from, switch
 from leakgauge.commands.running.runner import run_within
 from leakgauge.graph.generator import DEMO_SIZE, write_network
 from leakgauge.report.page import Link, Page

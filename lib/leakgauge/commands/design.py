@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-from leakgauge.commands.job import (
-    Job,
-    Number,
-    Options,
-    Outcome,
-    Run,
-    option,
-    options_of,
-    settings_from,
-    switch,
-)
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import Options, option, options_of, settings_from, switch
+from leakgauge.commands.options.kinds import Number
 from leakgauge.counts.designs.degrees import Degrees, optimal_beta
 from leakgauge.counts.settings import DesignSettings
 from leakgauge.counts.thresholds import evolution

@@ -6,7 +6,9 @@ from dataclasses import asdict
 
 import click
 
-from leakgauge.commands.job import Job, Number, Options, Outcome, Run, option
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import Options, option
+from leakgauge.commands.options.kinds import Number
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
 
 SIZE_OPTIONS = (

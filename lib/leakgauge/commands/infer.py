@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.commands.job import Job, Options, Outcome, People, Run, option, settings_from
+from leakgauge.commands.job import Job, Outcome, Run
 from leakgauge.commands.options import graphs
+from leakgauge.commands.options.declaring import Options, option, settings_from
+from leakgauge.commands.options.kinds import UserIds
 from leakgauge.errors import require
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ JOB = Job(
     options=(
         *graphs.INPUT_OPTIONS,
         *graphs.ATTACK_OPTIONS,
-        option("--explain", "Users whose stacked prediction to explain.", type=People()),
+        option("--explain", "Users whose stacked prediction to explain.", type=UserIds()),
     ),
     check=_settings,
     run=lambda run: run_audit(run, *graphs.open_inputs(run), _settings(run.options)),

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 import click
 
-from leakgauge.commands.job import Job, Number, Options, Outcome, Run, option, switch
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import Options, option, switch
+from leakgauge.commands.options.kinds import Number
 from leakgauge.commands.options.tables import EDGES_HEADER, READ_OPTIONS, read_options, table_option
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.engines.choice import ENGINES

@@ -6,20 +6,16 @@ from dataclasses import replace
 
 import click
 
-from leakgauge.commands.job import (
-    Columns,
-    InputPath,
-    Job,
-    Number,
-    Numbers,
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import (
+    ListOption,
     Options,
-    Outcome,
-    Run,
-    defense_option,
     option,
     options_of,
     settings_from,
 )
+from leakgauge.commands.options.kinds import InputPath, Number, Numbers
+from leakgauge.commands.options.shared import defense_option
 from leakgauge.commands.options.tables import read_options
 from leakgauge.commands.reconstruct import QUERY_OPTIONS
 from leakgauge.commands.running.inputs import open_tables, read_predicates, read_result
@@ -79,7 +75,7 @@ JOB = Job(
             "A reconstruct result, whose common levels to add.",
             type=InputPath(),
         ),
-        Columns(
+        ListOption(
             "--queries",
             "The numbers of queries to try.",
             default=MembershipSettings.queries,

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import click
 
-from leakgauge.commands.job import (
-    RISK_OPTIONS,
-    Columns,
-    InputPath,
-    Job,
-    Names,
-    Number,
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import (
+    ListOption,
     Options,
-    Outcome,
-    Run,
-    defense_option,
     option,
     options_of,
     settings_from,
     switch,
 )
+from leakgauge.commands.options.kinds import InputPath, Names, Number
 from leakgauge.commands.options.releasing import DELTA_OPTION, WRITE_OPTION, add_csv
+from leakgauge.commands.options.shared import RISK_OPTIONS, defense_option
 from leakgauge.commands.options.tables import TEXT_OPTIONS, read_options
 from leakgauge.commands.running.inputs import open_tables, read_predicates
 from leakgauge.microdata.settings import ATTACK_NAMES, BASELINE_NAMES, ReconstructSettings
@@ -37,7 +32,7 @@ QUERY_OPTIONS = (
     option(
         "--predicates", "A file of your own queries, one SQL condition a line.", type=InputPath()
     ),
-    Columns("--public", "The columns that the attacker knows. --crosstab needs none."),
+    ListOption("--public", "The columns that the attacker knows. --crosstab needs none."),
     DELTA_OPTION,
     _setting("--trials", "Trials at each level."),
     _setting("--prime", "The modulus of the hash predicates."),
@@ -108,7 +103,7 @@ JOB = Job(
         ),
         option("--id", "A column to carry into the estimates.", metavar="NAME"),
         *RISK_OPTIONS,
-        Columns(
+        ListOption(
             "--attacks", f"The attacks to run: of {', '.join(ATTACK_NAMES)}.", default=ATTACK_NAMES
         ),
         _setting(

@@ -4,18 +4,10 @@ from __future__ import annotations
 
 import click
 
-from leakgauge.commands.job import (
-    RISK_OPTIONS,
-    Job,
-    Options,
-    Outcome,
-    Run,
-    defense_option,
-    option,
-    options_of,
-    settings_from,
-)
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import Options, option, options_of, settings_from
 from leakgauge.commands.options.releasing import DELTA_OPTION, RELEASE, WRITE_OPTION, add_csv
+from leakgauge.commands.options.shared import RISK_OPTIONS, defense_option
 from leakgauge.commands.options.tables import READ_OPTIONS, read_options, table_option
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.counts.settings import DECODER_NAMES, ENGINE_NAMES, RecoverSettings

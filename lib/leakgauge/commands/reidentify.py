@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from leakgauge.commands.job import (
-    Columns,
-    InputPath,
-    Job,
-    Number,
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import (
+    ListOption,
     Options,
-    Outcome,
-    Run,
     option,
     options_of,
     settings_from,
 )
+from leakgauge.commands.options.kinds import InputPath, Number
 from leakgauge.commands.options.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.microdata.settings import ReidentifySettings
@@ -46,8 +43,8 @@ JOB = Job(
     example="--table people.csv --keys zip,sex,age --sensitive diagnosis --out audit",
     options=(
         option("--table", "A row for each person, or give --id.", type=InputPath(), required=True),
-        Columns("--keys", "The columns that an outsider could know.", required=True),
-        Columns("--sensitive", "Columns to measure l-diversity and t-closeness of."),
+        ListOption("--keys", "The columns that an outsider could know.", required=True),
+        ListOption("--sensitive", "Columns to measure l-diversity and t-closeness of."),
         option(
             "--sampling-fraction",
             "The share of the population that the table holds.",
@@ -64,10 +61,10 @@ JOB = Job(
             metavar="NAME",
         ),
         *SURVEY_OPTIONS,
-        Columns("--ordered", "Keys whose numbers have an order, and may go in bands."),
+        ListOption("--ordered", "Keys whose numbers have an order, and may go in bands."),
         option("--auxiliary", "Known people with the same keys, to link.", type=InputPath()),
         option("--auxiliary-id", "Its column to carry into the links.", metavar="NAME"),
-        Columns("--ignore-zeros", "Keys in which 007 and 7 are the same."),
+        ListOption("--ignore-zeros", "Keys in which 007 and 7 are the same."),
         options_of(ReidentifySettings)(
             "--combination-size", "Rank combinations of up to this many keys."
         ),

@@ -6,18 +6,9 @@ from dataclasses import asdict
 
 import click
 
-from leakgauge.commands.job import (
-    Job,
-    Names,
-    Number,
-    Numbers,
-    Options,
-    Outcome,
-    Run,
-    options_of,
-    settings_from,
-    switch,
-)
+from leakgauge.commands.job import Job, Outcome, Run
+from leakgauge.commands.options.declaring import Options, options_of, settings_from, switch
+from leakgauge.commands.options.kinds import Names, Number, Numbers
 from leakgauge.counts.settings import DECODER_NAMES, ThresholdSettings
 
 _setting = options_of(ThresholdSettings)

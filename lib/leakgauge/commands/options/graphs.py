@@ -9,18 +9,17 @@ import click
 
 from leakgauge.attributes.settings import ENGINE_NAMES, HOMOPHILY_RULES, METHOD_NAMES, InferSettings
 from leakgauge.commands import ingest
-from leakgauge.commands.job import (
-    RISK_OPTIONS,
-    Columns,
-    InputPath,
-    Number,
+from leakgauge.commands.job import Run
+from leakgauge.commands.options.declaring import (
+    ListOption,
     Options,
-    Run,
     one_or_several,
     option,
     options_of,
     switch,
 )
+from leakgauge.commands.options.kinds import InputPath, Number
+from leakgauge.commands.options.shared import RISK_OPTIONS
 from leakgauge.commands.options.tables import read_options, table_option
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.errors import InputError
@@ -52,7 +51,7 @@ INPUT_OPTIONS = (
         callback=_attributes,
         metavar="NAME",
     ),
-    Columns(
+    ListOption(
         "--withheld",
         "Attributes that will not be published, and that the attack may not use.",
     ),
@@ -60,7 +59,7 @@ INPUT_OPTIONS = (
 )
 ATTACK_OPTIONS = (
     *RISK_OPTIONS,
-    Columns(
+    ListOption(
         "--methods",
         f"The attacks to run: of {', '.join(METHOD_NAMES)}, or all.",
         default=InferSettings.methods,

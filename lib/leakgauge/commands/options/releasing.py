@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from leakgauge.commands.job import Number, Options, Run, option, switch
+from leakgauge.commands.job import Run
+from leakgauge.commands.options.declaring import Options, option, switch
+from leakgauge.commands.options.kinds import Number
 from leakgauge.counts.defenses.defense import DEFAULT_DELTA
 from leakgauge.runs.storage import Location
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from leakgauge.commands.job import Columns, InputPath, Options, one_or_several, option, switch
+from leakgauge.commands.options.declaring import ListOption, Options, one_or_several, option, switch
+from leakgauge.commands.options.kinds import InputPath
 from leakgauge.errors import InputError
 from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema
 
@@ -56,8 +57,8 @@ def _by_table(flag: str, help: str, value: str) -> click.Option:
 
 
 TEXT_OPTIONS = (
-    Columns("--columns", "Your names for columns, as in src=follower,targets.user=id."),
-    Columns(
+    ListOption("--columns", "Your names for columns, as in src=follower,targets.user=id."),
+    ListOption(
         "--no-header",
         "Tables that have no header. --columns then takes positions from 1, as in user=2.",
     ),
@@ -76,7 +77,7 @@ TEXT_OPTIONS = (
     _by_table(
         "--escape", "What precedes a quote within quotes: quote (the default) or backslash.", "MARK"
     ),
-    Columns("--missing", "Texts that mean no value, such as NA,NULL."),
+    ListOption("--missing", "Texts that mean no value, such as NA,NULL."),
 )
 READ_OPTIONS = (
     *TEXT_OPTIONS,

@@ -7,7 +7,8 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from leakgauge.commands.job import Job, Options
+from leakgauge.commands.job import Job
+from leakgauge.commands.options.declaring import Options
 from leakgauge.commands.running.inputs import read_result
 from leakgauge.errors import InputError
 from leakgauge.statistics import Estimate, change, strongest_known

@@ -10,7 +10,9 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge import __version__
-from leakgauge.commands.job import InMemory, Job, Options, People
+from leakgauge.commands.job import InMemory, Job
+from leakgauge.commands.options.declaring import Options
+from leakgauge.commands.options.kinds import UserIds
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.result_folder import Identity
 from leakgauge.runs.storage import Location
@@ -33,7 +35,7 @@ def identify(job: Job, options: Options, spark: SparkSession) -> tuple[Identity,
             settings[name], places[name] = given.description, _files_behind(given.content)
             fingerprints[name] = result_folder.unique_fingerprint()
     for option in job.options:
-        if isinstance(option.type, People) and (people := options[str(option.name)]):
+        if isinstance(option.type, UserIds) and (people := options[str(option.name)]):
             digest = hashlib.sha256(repr([people, fingerprints]).encode()).hexdigest()
             settings[str(option.name)] = f"{len(people)} users ({digest[:6]})"
     settings = json.loads(json.dumps(settings, sort_keys=True))

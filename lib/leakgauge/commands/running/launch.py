@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from leakgauge.commands import load_job
-from leakgauge.commands.job import Job, Options
+from leakgauge.commands.job import Job
+from leakgauge.commands.options.declaring import Options
 from leakgauge.commands.options.tables import read_options
 from leakgauge.commands.running.runner import parse
 from leakgauge.runs.launch import cautions, installation, submission, versions

@@ -10,7 +10,8 @@ from pyspark.sql import SparkSession
 
 from leakgauge import __version__
 from leakgauge.commands import load_job
-from leakgauge.commands.job import Job, Options, Run
+from leakgauge.commands.job import Job, Run
+from leakgauge.commands.options.declaring import Options
 from leakgauge.commands.options.releasing import REPLACED, SPENT_TWICE, overwrites_release
 from leakgauge.commands.running import gate
 from leakgauge.commands.running.identity import default_settings, identify
