@@ -7,9 +7,9 @@ import pytest
 from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
-from leakgauge.tables.text.head import Head
-from leakgauge.tables.text.layout import detect_layout
-from leakgauge.tables.text.text_tables import doubts_about, select
+from leakgauge.tables.text.file_start import FileStart
+from leakgauge.tables.text.layout_detection import detect_layout
+from leakgauge.tables.text.text_tables import doubts_about, select_columns
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
 PATH = [("kim", "lee"), ("lee", "max")]
@@ -31,10 +31,15 @@ def first_rows(typed):
 
     def first_rows(content, schema, flags=""):
         options = typed(flags, schema).of(schema)
-        head = Head(content if isinstance(content, bytes) else content.encode())
-        layout = detect_layout(head, schema, options, "the file")
-        rows = [tuple(row[at] for _, at in layout.positions) for row in layout.sample.values()]
-        return rows, list(doubts_about(layout, select(layout, schema, options, "it"), options))
+        start = FileStart(content if isinstance(content, bytes) else content.encode())
+        layout = detect_layout(start, schema, options, "the file")
+        rows = [
+            tuple(row[position] for _, position in layout.positions)
+            for row in layout.sample.values()
+        ]
+        return rows, list(
+            doubts_about(layout, select_columns(layout, schema, options, "it"), options)
+        )
 
     return first_rows
 
@@ -68,7 +73,7 @@ def first_rows(typed):
 def test_a_refusal_names_flags_that_read_the_file(first_rows, content, schema, advice, rows):
     with pytest.raises(InputError) as refusal:
         first_rows(content, schema)
-    flags = " ".join(advised(str(refusal.value), *own) for own in advice)
+    flags = " ".join(advised(str(refusal.value), *arguments) for arguments in advice)
     assert first_rows(content, schema, flags) == (rows, [])
 
 
@@ -150,7 +155,7 @@ def test_either_answer_settles_a_column_that_may_hold_ratings(first_rows, headin
 )
 def test_what_raises_a_doubt(first_rows, content, schema, flags, doubt):
     _, doubts = first_rows(content, schema, flags)
-    assert [bool(re.search(doubt, own)) for own in doubts] == ([True] if doubt else [])
+    assert [bool(re.search(doubt, text)) for text in doubts] == ([True] if doubt else [])
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ def write_spss(path):
 def test_statistical_files(load, tmp_path, write, monkeypatch):
     write(tmp_path / "t")
     rows, checked = load("t", PEOPLE)
-    assert (rows, checked.notes) == (ROWS, ("The job ignores 1 column of --table: 'pay'.",))
+    (warning,) = checked.notes
+    assert rows == ROWS
+    assert warning.startswith("The job ignores 1 column of --table: 'pay'.")
     monkeypatch.setattr(statistical, "MAX_CELLS", 5)
     with pytest.raises(InputError, match="limit of 5 cells"):
         load("t", PEOPLE)
@@ -99,7 +101,7 @@ def test_matrix_market(load, tmp_path):
     banner = "%%MatrixMarket matrix coordinate real symmetric\n% a note\n"
     (tmp_path / "t.mtx.gz").write_bytes(gzip.compress(f"{banner}9 9 2\n9 1 0.5\n3 2 0\n".encode()))
     assert load("t.mtx.gz", EDGES)[0] == [("1", "9"), ("9", "1")]
-    for body, message in [("9 9 2\n9 1 1\n", "not a whole"), ("9 8 1\n2 1 1\n", "same users")]:
+    for body, message in [("9 9 2\n9 1 1\n", "not a complete"), ("9 8 1\n2 1 1\n", "same users")]:
         (tmp_path / "t.mtx").write_text(banner.replace("symmetric", "general") + body)
         with pytest.raises(InputError, match=message):
             load("t.mtx", EDGES)

@@ -8,8 +8,10 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.sentences import is_note
 from leakgauge.tables import table
-from leakgauge.tables.schema import BEHAVIORS, EDGES
+from leakgauge.tables.columns.selection import ColumnSelection, warnings_about_columns
+from leakgauge.tables.schema import BEHAVIORS, EDGES, TARGETS, ReadOptions
 from running import run_here, summary_of
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
@@ -22,12 +24,15 @@ def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
     )
     rows, checked = load("t.csv", PEOPLE, "--skip-rows 3")
     assert (rows, checked.doubts) == ([("Bern", "1980"), ("Graz", "1975")], ())
-    assert sorted(checked.notes) == [
-        "The job ignores 1 column of --table: 'net\\npay, EUR'.",
-        "The job skipped 1 line above the header of --table.",
-        "The job skipped 1 line at the top of --table, as --skip-rows asks.",
-        "The job skipped 1 line of --table in which every field is empty.",
-        "The job skipped 1 line of --table in which its header is repeated.",
+    warnings = sorted(warning for warning in checked.notes if not is_note(warning))
+    assert [warning.partition(". ")[0] for warning in warnings] == [
+        "The job ignores 1 column of --table: 'net\\npay, EUR'",
+        "The job skipped 1 line at the top of --table, as --skip-rows asks",
+    ]
+    assert sorted(filter(is_note, checked.notes)) == [
+        "Note: The job skipped 1 line above the header of --table.",
+        "Note: The job skipped 1 line of --table in which every field is empty.",
+        "Note: The job skipped 1 line of --table in which its header is repeated.",
     ]
 
 
@@ -35,7 +40,7 @@ def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
 def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
     load, tmp_path, caplog, monkeypatch, few
 ):
-    monkeypatch.setattr(table, "FEW_REMARKS", few)
+    monkeypatch.setattr(table, "FEW_ODD_LINES", few)
     (tmp_path / "t").write_text('#From To\n# by hand\n"K Oh" lee\n#jazz lee\nlee NA\n')
     with caplog.at_level("INFO", "leakgauge"):
         rows, checked = load("t", EDGES)
@@ -43,8 +48,16 @@ def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
     assert "skipped 1 line of --edges as comments that could also be edges" in checked.doubts[0]
     assert "skipped 2 lines of --edges as comments" in checked.notes[0]
     assert "In 1 line of --edges, a text such as NA" in checked.notes[1]
+    assert [is_note(text) for text in checked.doubts + checked.notes] == [False, True, False]
     assert "#jazz lee" in caplog.text
     assert "jazz" not in str(checked.doubts + checked.notes)
+
+
+@pytest.mark.parametrize(("schema", "note"), [(TARGETS, True), (BEHAVIORS, False)])
+def test_an_ignored_column_is_only_a_note_if_no_attacker_could_use_it(schema, note):
+    selection = ColumnSelection.from_names(["user", "item", "seen"], schema, ReadOptions(), "t")
+    (warning,) = warnings_about_columns([selection], ReadOptions())
+    assert is_note(warning) == note
 
 
 def test_ids_that_are_missing_or_rounded_are_refused(load, tmp_path):

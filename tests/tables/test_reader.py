@@ -52,7 +52,7 @@ def test_forms_of_one_table(read, form):
 @pytest.fixture
 def in_parts(spark, monkeypatch):
     """Every file counts as large, and is cut into parts of a few lines."""
-    monkeypatch.setattr(text_tables, "LEAST_SHARED_BYTES", 1)
+    monkeypatch.setattr(text_tables, "MIN_SPLIT_BYTES", 1)
     with sql_settings(spark, {"spark.sql.files.maxPartitionBytes": "32"}):
         yield
 
@@ -214,7 +214,7 @@ def test_a_mistaken_mapping_is_refused(read, columns, message):
 
 
 def test_plain_text_named_as_gzip_is_refused(read):
-    with pytest.raises(InputError, match="not whole gzip"):
+    with pytest.raises(InputError, match="not complete gzip"):
         read(CLEAN, name="table.csv.gz")
 
 

@@ -1,4 +1,4 @@
-"""One table from its pieces, each of which has its own headings."""
+"""Uniting the parts of a table, such as files with different headings, into one `Table`."""
 
 from __future__ import annotations
 
@@ -10,84 +10,102 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from leakgauge.tables import remarks
+from leakgauge.tables import odd_lines
 from leakgauge.tables.columns import copies, profiles, typed
-from leakgauge.tables.columns.selection import Selection, notes_on_columns
+from leakgauge.tables.columns.selection import ColumnSelection, warnings_about_columns
 from leakgauge.tables.schema import ReadOptions
 from leakgauge.tables.table import Table
 from leakgauge.tables.text import spark_reading
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Rows whose wanted columns are named by their positions: _0, _1 and so on."""
+class TablePart:
+    """Rows that were read in one way, such as all the files of a folder that share a header.
 
-    selection: Selection
+    The frame's columns are named by their positions in the file: _0, _1 and so on.
+    """
+
+    selection: ColumnSelection
     frame: DataFrame
     doubts: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    skipped: Sequence[remarks.Remarked] = ()
+    other_warnings: Sequence[str] = ()
+    skipped: Sequence[odd_lines.OddLines] = ()
     is_text: bool = False
 
 
-def assemble(pieces: Sequence[Piece], options: ReadOptions, source: str) -> Table:
-    selections = [piece.selection for piece in pieces]
-    notes = [
-        *notes_on_columns(selections, options),
-        *(note for own in pieces for note in own.notes),
+def assemble(parts: Sequence[TablePart], options: ReadOptions, source: str) -> Table:
+    """One table with the rows and the warnings of all its parts."""
+    selections = [part.selection for part in parts]
+    other_warnings = [
+        *warnings_about_columns(selections, options),
+        *(warning for part in parts for warning in part.other_warnings),
     ]
-    skipped: dict[remarks.Remark, list[str]] = defaultdict(list)
-    for remark, lines in (own for piece in pieces for own in piece.skipped):
-        skipped[remark] += lines
-    if options.skip_rows and remarks.SKIPPED not in skipped:
-        name = selections[0].schema.name
-        notes.append(
-            f"--skip-rows does not apply to this kind of table, so no row of --{name} was skipped."
+    skipped: dict[odd_lines.OddLineKind, list[str]] = defaultdict(list)
+    for part in parts:
+        for kind, lines in part.skipped:
+            skipped[kind] += lines
+    if options.skip_rows and odd_lines.SKIPPED not in skipped:
+        other_warnings.append(
+            f"--skip-rows does not apply to the format of --{selections[0].schema.name}, so all "
+            "its rows were read as data. If some are not data, delete them."
         )
     return Table(
         selections[0].schema,
         source,
         options,
-        united_rows(pieces, source),
-        headings=tuple(own.headings[at] for own in selections for at in own.positions.values()),
-        columns=copies.united([own.columns for own in selections]),
-        doubts=tuple(dict.fromkeys(doubt for own in pieces for doubt in own.doubts)),
-        notes=tuple(dict.fromkeys(notes)),
+        union_of_parts(parts, source),
+        headings=tuple(
+            selection.headings[position]
+            for selection in selections
+            for position in selection.positions.values()
+        ),
+        columns=copies.merge_columns([selection.columns for selection in selections]),
+        doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
+        notes=tuple(dict.fromkeys(other_warnings)),
         skipped=list(skipped.items()),
     )
 
 
-def united_rows(pieces: Sequence[Piece], source: str) -> DataFrame:
-    """The pieces' rows under the schema's names, still unchecked."""
-    attributes = profiles.spelt_alike([piece.selection.attributes for piece in pieces])
-    frames = [_named(*pair, source) for pair in zip(pieces, attributes, strict=True)]
+def union_of_parts(parts: Sequence[TablePart], source: str) -> DataFrame:
+    """The rows of all the parts, under the schema's column names and still unchecked."""
+    attributes = profiles.with_common_spelling([part.selection.attributes for part in parts])
+    frames = [_with_schema_names(*pair, source) for pair in zip(parts, attributes, strict=True)]
+    # Spark unites numbers of different types by itself. Other mixed types become text.
     types = defaultdict(set)
     for field in (field for frame in frames for field in frame.schema):
         types[field.name].add(field.dataType)
     clashing = {
         name
-        for name, own in types.items()
-        if len(own) > 1 and not all(isinstance(kind, T.NumericType | T.ArrayType) for kind in own)
+        for name, kinds in types.items()
+        if len(kinds) > 1
+        and not all(isinstance(kind, T.NumericType | T.ArrayType) for kind in kinds)
     }
-    frames = [_as_text(own, clashing & {*own.columns}) for own in frames]
+    frames = [_cast_to_text(frame, clashing & {*frame.columns}) for frame in frames]
     return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
 
 
-def _as_text(frame: DataFrame, names: set[str]) -> DataFrame:
-    return frame.withColumns({own: frame[own].cast("string") for own in names}) if names else frame
+def _cast_to_text(frame: DataFrame, names: set[str]) -> DataFrame:
+    return (
+        frame.withColumns({name: frame[name].cast("string") for name in names}) if names else frame
+    )
 
 
-def _named(piece: Piece, attributes: Mapping[int, str], source: str) -> DataFrame:
-    own, frame = piece.selection, piece.frame
-    copied = [f"_{at} as {name}" for at, name in own.copied.items()]
-    if piece.is_text:
-        cells = profiles.of_text(attributes) if attributes else {}
-        named = [f"_{at} as `{name}`" for name, at in own.positions.items() if at in own.parsed]
+def _with_schema_names(part: TablePart, attributes: Mapping[int, str], source: str) -> DataFrame:
+    selection, frame = part.selection, part.frame
+    copied = [f"_{position} as {name}" for position, name in selection.copied.items()]
+    if part.is_text:
+        cells = profiles.text_cells(attributes) if attributes else {}
+        named = [
+            f"_{position} as `{name}`"
+            for name, position in selection.positions.items()
+            if position in selection.parsed
+        ]
         return frame.withColumns(cells).selectExpr(
-            *named, *cells, *copied, *spark_reading.BESIDE_COLUMNS
+            *named, *cells, *copied, *spark_reading.BOOKKEEPING_COLUMNS
         )
-    frame = _as_text(frame, {name for name, kind in frame.dtypes if kind == "void"})  # for Parquet
-    copies.check_types(frame, own.columns, source)
-    cells = typed.cells_of(frame, own.positions, own.schema, source)
-    cells |= profiles.of_typed(frame, attributes, source) if attributes else {}
+    # A column of nothing but nulls has a type that Parquet cannot store.
+    frame = _cast_to_text(frame, {name for name, kind in frame.dtypes if kind == "void"})
+    copies.check_types(frame, selection.columns, source)
+    cells = typed.cells_of(frame, selection.positions, selection.schema, source)
+    cells |= profiles.typed_cells(frame, attributes, source) if attributes else {}
     return frame.withColumns(cells).selectExpr(*cells, *copied)

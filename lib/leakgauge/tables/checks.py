@@ -9,49 +9,51 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.errors import InputError
-from leakgauge.tables import remarks
+from leakgauge.tables import odd_lines
 from leakgauge.tables.schema import BITS, ReadOptions, Schema, quoted
 from leakgauge.tables.schema import Column as SchemaColumn
 
 LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats
-EXAMPLES = 3
+SHOWN_EXAMPLES = 3
 _KEEP_DIGITS = "Export the table again from its source, with the ids as text."
 
 _PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_ROUNDED = r"^-?\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"  # as a spreadsheet shows a long number
+_ROUNDED_ID = r"^-?\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"  # as a spreadsheet shows a long number
 
 
 @dataclass(frozen=True)
-class Fault:
-    """One way in which a row can be bad."""
+class RowFault:
+    """One way in which a row can be bad. A table with any such row is refused."""
 
-    applies: Column
-    example: Column
-    message: str
+    applies: Column  # true in the rows that have this fault
+    example: Column  # the text to show of such a row
+    message: str  # completes the sentence "3 rows have ..."
     remedy: str = "Correct or remove such rows."
 
 
-def garbled(cells: Column) -> Fault:
-    """For an array of cells from a text file."""
+def unreadable_characters(cells: Column) -> RowFault:
+    """The fault of bytes that do not fit the file's encoding, in an array of text cells."""
     found = F.filter(cells, lambda cell: cell.contains("\ufffd"))
     return _unreadable(F.size(found) > 0, F.get(found, 0), "")
 
 
-def _unreadable(applies: Column, example: Column, where: str) -> Fault:
+def _unreadable(applies: Column, example: Column, where: str) -> RowFault:
     remedy = "Name the file's encoding, such as --encoding windows-1252."
-    return Fault(applies, example, f"unreadable characters{where}", remedy)
+    return RowFault(applies, example, f"unreadable characters{where}", remedy)
 
 
-def _no_text() -> Column:
+def _null_text() -> Column:
     return F.lit(None).cast("string")
 
 
 def parse(
     raw: DataFrame, schema: Schema, options: ReadOptions
-) -> tuple[DataFrame, list[Column], list[Fault]]:
-    """A raw table with its cells tidied; the schema's typed columns of that; and its faults.
+) -> tuple[DataFrame, list[Column], list[RowFault]]:
+    """Trim and convert the cells of a raw table.
 
-    Spark would work out an expression again wherever it is used, so each is a column of its own.
+    Returns the table with its cells trimmed and empty ones set to null; an expression for each of
+    the schema's columns in its final type; and the faults to look for. Each intermediate value is
+    stored as a column, because Spark would otherwise compute it again wherever it is used.
     """
     wanted = [column for column in schema.columns if column.kind != "unread"]
     texts = [column for column in wanted if (column.name, "double") not in raw.dtypes]
@@ -68,10 +70,10 @@ def parse(
             "Correct or remove such rows, and put any field that holds the separator in double "
             "quotes."
         )
-        faults.append(Fault(row.isNotNull(), F.trim(row), message, remedy))
+        faults.append(RowFault(row.isNotNull(), F.trim(row), message, remedy))
     if "_inexact" in raw.columns:
         inexact, message = F.col("_inexact"), "an id stored as a float too large to be exact"
-        faults.append(Fault(inexact.isNotNull(), inexact, message, _KEEP_DIGITS))
+        faults.append(RowFault(inexact.isNotNull(), inexact, message, _KEEP_DIGITS))
     present = [column.name for column in wanted if column.name in raw.columns]
     whole_row = F.concat_ws(
         ",", *(F.coalesce(F.col(name).cast("string"), F.lit("")) for name in present)
@@ -82,7 +84,7 @@ def parse(
         text = F.col(column.name)
         if not column.may_be_empty:
             marks = " or one that --missing names" if options.missing else ""
-            faults.append(Fault(text.isNull(), whole_row, f"an empty '{column.label}'{marks}"))
+            faults.append(RowFault(text.isNull(), whole_row, f"an empty '{column.label}'{marks}"))
         if column not in texts:
             typed.append(text)
             faults.append(_not_finite(text, text.cast("string"), column.label))
@@ -91,13 +93,13 @@ def parse(
         if column.is_id:
             message = f"a '{column.label}' that a spreadsheet has rounded, so that ids would merge"
             faults.append(
-                Fault(text.contains("+") & text.rlike(_ROUNDED), text, message, _KEEP_DIGITS)
+                RowFault(text.contains("+") & text.rlike(_ROUNDED_ID), text, message, _KEEP_DIGITS)
             )
         if "_delimiter" in raw.columns:
             faults.append(_unreadable(text.contains("\ufffd"), text, f" in '{column.label}'"))
         if column.kind == "number":
             delimiter = F.col("_delimiter") if "_delimiter" in raw.columns else F.lit(",")
-            number, unclear = _number(text, delimiter, column.label, options)
+            number, unclear = _parse_number(text, delimiter, column.label, options)
             rows, number = rows.withColumn(f"_{column.name}", number), F.col(f"_{column.name}")
             faults += [
                 *unclear,
@@ -109,27 +111,30 @@ def parse(
             word = F.regexp_replace(F.lower(text), r"(?<=^[01])([.,]0*)?(e[+-]?0+)?$", "")
             bit = F.when(word.isin(list(BITS)), word.isin([w for w in BITS if BITS[w]]).cast("int"))
             message = f"a '{column.label}' that is neither 0 nor 1"
-            faults.append(Fault(text.isNotNull() & bit.isNull(), text, message))
+            faults.append(RowFault(text.isNotNull() & bit.isNull(), text, message))
             text = bit
         typed.append(text.alias(column.name))
-    return _with_remarks(rows, wanted, whole_row), typed, faults
+    return _with_odd_kinds(rows, wanted, whole_row), typed, faults
 
 
-def _with_remarks(rows: DataFrame, columns: list[SchemaColumn], whole_row: Column) -> DataFrame:
-    """Every table gets the `_remark` and `_line` that a text file has."""
-    ids = [own.name for own in columns if own.is_id and not own.may_be_empty]
-    place = remarks.OF_ROWS.index(remarks.MARK_AS_ID)
-    marks = [F.expr(f"if(`{own}` in {remarks.ID_MARKS!r}, {place}, null)") for own in ids]
-    if "_remark" in rows.columns:
-        return rows.withColumn("_remark", F.coalesce("_remark", *marks))
-    remark = F.coalesce(*marks, F.lit(None).cast("int"))
-    return rows.withColumns({"_remark": remark, "_line": whole_row})
+def _with_odd_kinds(rows: DataFrame, columns: list[SchemaColumn], whole_row: Column) -> DataFrame:
+    """Add the columns `_odd_kind` and `_line`, and mark the rows in which an id is a text like NA.
+
+    Rows from a text file have both columns already, and keep any mark that they have.
+    """
+    ids = [column.name for column in columns if column.is_id and not column.may_be_empty]
+    kind_number = odd_lines.FOUND_BY_SPARK.index(odd_lines.MARK_AS_ID)
+    marks = [F.expr(f"if(`{name}` in {odd_lines.ID_MARKS!r}, {kind_number}, null)") for name in ids]
+    if "_odd_kind" in rows.columns:
+        return rows.withColumn("_odd_kind", F.coalesce("_odd_kind", *marks))
+    odd_kind = F.coalesce(*marks, F.lit(None).cast("int"))
+    return rows.withColumns({"_odd_kind": odd_kind, "_line": whole_row})
 
 
 def is_kept() -> Column:
-    """Whether a row with its `_remark` belongs to the table."""
-    kept = [at for at, remark in enumerate(remarks.OF_ROWS) if not remark.skips]
-    return F.col("_remark").isNull() | F.col("_remark").isin(kept)
+    """Whether a row stays in the table, by its `_odd_kind`."""
+    kept = [number for number, kind in enumerate(odd_lines.FOUND_BY_SPARK) if not kind.skips]
+    return F.col("_odd_kind").isNull() | F.col("_odd_kind").isin(kept)
 
 
 def _number_remedy(column: SchemaColumn, schema: Schema, options: ReadOptions) -> str:
@@ -144,7 +149,7 @@ def _number_remedy(column: SchemaColumn, schema: Schema, options: ReadOptions) -
 
 
 def _trimmed(name: str, raw: DataFrame) -> Column:
-    return trimmed(F.col(name)) if name in raw.columns else _no_text()
+    return trimmed(F.col(name)) if name in raw.columns else _null_text()
 
 
 def trimmed(cell: Column) -> Column:
@@ -153,67 +158,75 @@ def trimmed(cell: Column) -> Column:
     return F.when(may_be_padded, F.btrim(cell, F.lit(" \t\r\n\u00a0"))).otherwise(cell)
 
 
-def _number(
+def _parse_number(
     text: Column, delimiter: Column, name: str, options: ReadOptions
-) -> tuple[Column, list[Fault]]:
+) -> tuple[Column, list[RowFault]]:
+    """The number in a text cell (null if there is none), and the fault of an ambiguous one."""
     faults = []
     if options.decimal is None:
-        # Semicolons mark the locales in which a point groups thousands.
+        # 1,234 is always ambiguous. So is 1.234 in a file with semicolons, since those come from
+        # the countries in which a point groups thousands.
         grouped = r"^[+-]?[1-9]\d{0,2}%s\d{3}$"
-        either = (text.contains(",") & text.rlike(grouped % ",")) | (
+        is_ambiguous = (text.contains(",") & text.rlike(grouped % ",")) | (
             (delimiter == ";") & text.rlike(grouped % r"\.")
         )
         message = f"a '{name}' that could hold thousands or decimals"
         remedy = "Name the decimal mark with --decimal point or --decimal comma."
-        faults.append(Fault(either, text, message, remedy))
-        pointed = F.replace(text, F.lit(","), F.lit("."))
+        faults.append(RowFault(is_ambiguous, text, message, remedy))
+        with_decimal_point = F.replace(text, F.lit(","), F.lit("."))
     else:
         mark, group = (",", ".") if options.decimal == "comma" else (".", ",")
         in_groups = text.rlike(rf"^[+-]?\d{{1,3}}([{group}]\d{{3}})+([{mark}]\d*)?$")
         ungrouped = F.when(~text.contains(group), text).when(
             in_groups, F.replace(text, F.lit(group))
         )
-        pointed = F.replace(ungrouped, F.lit(mark), F.lit("."))
-    return F.when(pointed.rlike(_PLAIN_NUMBER), pointed.cast("double")), faults
+        with_decimal_point = F.replace(ungrouped, F.lit(mark), F.lit("."))
+    is_number = with_decimal_point.rlike(_PLAIN_NUMBER)
+    return F.when(is_number, with_decimal_point.cast("double")), faults
 
 
-def _not_finite(number: Column, text: Column, name: str, remedy: str = Fault.remedy) -> Fault:
+def _not_finite(number: Column, text: Column, name: str, remedy: str = RowFault.remedy) -> RowFault:
     usable = F.coalesce(F.abs(number) <= LARGEST_NUMBER, F.lit(False))
     problem = f"a '{name}' that is not a finite number within ±{LARGEST_NUMBER:g}"
-    return Fault(~usable & text.isNotNull(), text, problem, remedy)
+    return RowFault(~usable & text.isNotNull(), text, problem, remedy)
 
 
-def _negative(number: Column, text: Column, column: SchemaColumn) -> list[Fault]:
+def _negative(number: Column, text: Column, column: SchemaColumn) -> list[RowFault]:
     if column.may_be_negative:
         return []
-    return [Fault(number < 0, text, f"a negative '{column.label}'")]
+    return [RowFault(number < 0, text, f"a negative '{column.label}'")]
 
 
-def first_fault(faults: list[Fault]) -> Column:
-    """The number of a row's first fault, or null for a row that is good or skipped."""
+def first_fault(faults: list[RowFault]) -> Column:
+    """The index in `faults` of a row's first fault, or null for a row that is good or skipped."""
     numbers = [F.when(fault.applies, number) for number, fault in enumerate(faults)]
     return F.when(is_kept(), F.coalesce(*numbers, F.lit(None).cast("int")))
 
 
-def refusal(raw: DataFrame, faults: list[Fault], source: str) -> InputError:
+def refusal(raw: DataFrame, faults: list[RowFault], source: str) -> InputError:
     """The error for a table with bad rows: how many of each kind, and the first examples."""
     marked = raw.withColumn("_fault", first_fault(faults)).where(F.col("_fault").isNotNull())
-    file = F.col("_file") if "_file" in raw.columns else _no_text()
-    parts, remedies = [], []
+    file = F.col("_file") if "_file" in raw.columns else _null_text()
+    problems, remedies = [], []
     for number, count in sorted(marked.groupBy("_fault").count().collect()):
         fault = faults[number]
         examples = marked.where(F.col("_fault") == number).select(fault.example, file)
-        found = examples.head(EXAMPLES)
+        found = examples.head(SHOWN_EXAMPLES)
         name = unquote(found[0][1] or "").rpartition("/")[2]
         where = f" in {name}" if name and not source.endswith(name) else ""
         rows = "1 row has" if count == 1 else f"{count:,} rows have"
-        parts.append(f"{rows} {fault.message}, such as {quoted([row[0] for row in found])}{where}")
+        problems.append(
+            f"{rows} {fault.message}, such as {quoted([row[0] for row in found])}{where}"
+        )
         remedies.append(fault.remedy)
-    return InputError(f"in {source}, {'; '.join(parts)}. {' '.join(dict.fromkeys(remedies))}")
+    return InputError(f"in {source}, {'; '.join(problems)}. {' '.join(dict.fromkeys(remedies))}")
 
 
 def refuse_rows(examples: DataFrame, problem: str, remedy: str) -> None:
-    """Refuse the input if this table of one column of text has any rows."""
-    if found := examples.orderBy(*examples.columns).head(EXAMPLES):
+    """Refuse the input if `examples`, which has one column of text, has any rows.
+
+    `problem` completes the sentence "some ...".
+    """
+    if found := examples.orderBy(*examples.columns).head(SHOWN_EXAMPLES):
         shown = quoted([row[0] for row in found])
         raise InputError(f"some {problem} ({examples.count():,}), such as {shown}. {remedy}")

@@ -1,4 +1,4 @@
-"""The faults of a file that only show while Spark reads it."""
+"""Plain messages for the faults of a file that show only while Spark reads it."""
 
 from __future__ import annotations
 
@@ -12,24 +12,25 @@ from pyspark.errors import PySparkException
 from leakgauge.errors import InputError
 from leakgauge.tables.text.spark_reading import MAX_FIELD_CHARACTERS
 
-# By what Java calls them.
+# From a pattern in Java's error to what that error says about the file.
 _MEANINGS = {
     "TextParsingException": "has a stray or unclosed quote, or a field of over "
     f"{MAX_FIELD_CHARACTERS:,} characters. Quote such fields, and double the quotes in them. If "
     'the file writes a quote within quotes as \\", as Spark does, give --escape backslash',
     "Unexpected end of input stream": "is cut short: its compressed data ends early",
     "EOFException": "is cut short",
-    "CANNOT_READ_FILE_FOOTER|is not a Parquet file": "holds a file that is not whole Parquet",
+    "CANNOT_READ_FILE_FOOTER|is not a Parquet file": "holds a file that is not complete Parquet",
     "UnsupportedEncodingException": "needs an --encoding that Java knows by that name",
     "Permission denied|AccessDenied": "may not be read by this user",
-    "not a gzip file|incorrect header check|ZipException|crc check": "is not whole gzip data",
-    "Illegal file pattern": "is no file, and no pattern that can be read",
+    "not a gzip file|incorrect header check|ZipException|crc check": "is not complete gzip data",
+    "Illegal file pattern": "is neither a file nor a valid wildcard pattern",
     "native zStandard library": "is compressed with Zstandard, which this Spark lacks; unpack it",
 }
 
 
 @contextmanager
-def naming_failures(source: str) -> Iterator[None]:
+def explaining_read_failures(source: str) -> Iterator[None]:
+    """Turn the Java errors that a bad file causes into an `InputError` that names the file."""
     try:
         yield
     except (Py4JJavaError, PySparkException) as error:

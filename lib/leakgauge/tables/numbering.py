@@ -1,4 +1,4 @@
-"""Dense ids for names."""
+"""Giving names, such as those of users, consecutive integer ids from 0."""
 
 from __future__ import annotations
 
@@ -15,10 +15,14 @@ MAX_IDS = 2**31 - 1
 
 
 def number_names(names: DataFrame, location: Location, workspace: Workspace) -> Record:
-    """Give each distinct name its place in sorted order, which no partitioning can change."""
+    """Write a table of `id` and name to `location`, and return the `count` of distinct names.
+
+    A name's id is its place in sorted order, which no partitioning can change.
+    """
     (column,) = names.columns
     distinct, scratch = workspace / f"distinct-{column}s", workspace / f"sorted-{column}s"
-    # Merging before the shuffle, as Spark would, needs hash tables that outgrow the cache.
+    # Shuffle first. Spark would drop duplicates before the shuffle too, with hash tables that
+    # outgrow the processor's cache.
     distinct.write_table(names.repartition(column).distinct())
     ordered = distinct.read_table(f"{column} string").orderBy(column)
     # The running number holds the partition in its upper bits and the place within it below.
@@ -37,6 +41,6 @@ def number_names(names: DataFrame, location: Location, workspace: Workspace) -> 
 
 
 def with_ids(rows: DataFrame, ids: DataFrame, column: str, alias: str) -> DataFrame:
-    """Replace a column of names by their ids."""
+    """Replace a `column` of names by their ids, in a column called `alias`."""
     lookup = ids.toDF("_id", column).hint("shuffle_hash")
     return rows.join(lookup, column, "inner").drop(column).withColumnRenamed("_id", alias)

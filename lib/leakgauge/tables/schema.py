@@ -13,32 +13,39 @@ from leakgauge.errors import InputError
 
 @dataclass(frozen=True)
 class Column:
+    """One column that a job expects in a table."""
+
     name: str
+    # A column of the kind "unread" must be there, but its cells are not parsed.
     kind: Literal["text", "number", "bit", "unread"] = "text"
     optional: bool = False  # the table may lack the column
-    may_be_empty: bool = False
-    heading: str | None = None  # the user's own name for it, which Spark never sees
-    advice: str = ""  # for a table that lacks it
+    may_be_empty: bool = False  # its cells may be empty
+    heading: str | None = None  # the user's name for it. Spark sees only `name`, which is safe.
+    advice: str = ""  # added to the error about a table that lacks it
     may_be_negative: bool = True
-    is_copied: bool = False  # also read as it was typed, like the others of `copies_others`
-    is_id: bool = False  # its cells are names, which no program may have rounded or respelt
+    is_copied: bool = False  # its cells are also kept unchanged, as with `Schema.copies_others`
+    is_id: bool = False  # its cells are identifiers, which no program may have rounded or respelt
     is_key: bool = False  # people who differ in it can be told apart in the published file
-    aliases: tuple[str, ...] = ()  # other headings that mean it
+    aliases: tuple[str, ...] = ()  # other headings that are accepted for it
 
     @property
     def label(self) -> str:
+        """The column's name in headers, options and messages."""
         return self.heading or self.name
 
 
 @dataclass(frozen=True)
 class Schema:
-    name: str
+    """One kind of input table: its columns, and how to treat what else a file of it holds."""
+
+    name: str  # also that of its option, as in --edges
     columns: tuple[Column, ...]
     edge_list: bool = False  # may come as networks are published: comments, spaces, no header
-    dispensable: bool = False  # a job can do without it
-    wide: bool = False  # every other column is an attribute, and it is read as a table of those
+    dispensable: bool = False  # a job can do without the table
+    wide: bool = False  # each further column is an attribute, and each filled cell becomes a row
     counts_repeats: bool = False  # a row that is there twice counts twice
-    copies_others: bool = False  # every other column is read as it was typed, to be written again
+    copies_others: bool = False  # each further column is kept unchanged, to be written out again
+    is_users_list: bool = False  # it only says whom to audit, so no attacker sees its other columns
 
 
 _SRC, _DST, _USER, _ITEM, _ARTICLE = (
@@ -57,7 +64,7 @@ ATTRIBUTES = Schema(
     ),
 )
 PROFILES = Schema("profiles", (_USER,), wide=True)
-TARGETS = Schema("targets", (_USER,))
+TARGETS = Schema("targets", (_USER,), is_users_list=True)
 PUSHES = Schema("pushes", (_ARTICLE, _USER))
 COUNTS = Schema("counts", (_ARTICLE, Column("count", "number")))
 TRUTH = Schema("truth", (_USER, Column("value", "bit")))
@@ -76,9 +83,10 @@ SAMPLE_ROWS = 100  # in which signs of a misread table are looked for
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Settles what a file leaves ambiguous. None means: tell it from the file."""
+    """The options that settle what a file leaves ambiguous. None means: detect it from the file."""
 
-    # From "user" or "targets.user" to their heading or position, or to "" if there is none.
+    # From our name of a column, such as "user" or "targets.user", to its heading or position in
+    # the user's file. An empty text says that the file has no such column.
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
     delimiter: str | None = None
@@ -89,7 +97,8 @@ class ReadOptions:
     skip_rows: int | None = None  # the first rows, not counting the header
     sheet: str | None = None
     escape: Literal["quote", "backslash"] | None = None  # what precedes a quote within quotes
-    by_table: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields of its own
+    # For each table's name, the fields above that have another value for that table.
+    by_table: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]{1,8}', self.delimiter):
@@ -111,7 +120,7 @@ class ReadOptions:
         return replace(self, by_table={}, **self.by_table.get(schema.name, {}))
 
     def given_for(self, schema: Schema, column: Column) -> str | None:
-        """What --columns says of a column."""
+        """The heading or position that --columns gives for a column, if it gives any."""
         return self.columns.get(f"{schema.name}.{column.label}", self.columns.get(column.label))
 
     def names_for(self, schema: Schema, column: Column) -> list[str]:
@@ -119,7 +128,7 @@ class ReadOptions:
         given = self.given_for(schema, column)
         if given == "" and column.optional:
             return []
-        if self.no_header:  # its columns have been given our names
+        if self.no_header:  # `headings_by_position` has given its columns our names
             return [column.label]
         if given and f"{schema.name}.{column.label}" in self.columns:
             return [given]
@@ -127,19 +136,22 @@ class ReadOptions:
 
 
 def plain(heading: str) -> str:
-    """A heading without its case and spacing."""
+    """A heading in the form in which headings are compared: in lower case, with single spaces."""
     return " ".join(heading.casefold().split())
 
 
 def quoted(texts: Sequence[str], most: int = 20) -> str:
     """Users' texts for a message: escaped, and cut short where they are long or many."""
     shown = [repr(text if len(text) <= 80 else f"{text[:77]}...") for text in texts[:most]]
-    return ", ".join(shown + ["..."] * (len(texts) > most))
+    if len(texts) > most:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def as_typed(option: str, *values: str, is_list: bool = True) -> str:
     """An option and its values, as they must be typed into a shell."""
     listed = (
-        '"{}"'.format(own.replace('"', '""')) if is_list and "," in own else own for own in values
+        '"{}"'.format(value.replace('"', '""')) if is_list and "," in value else value
+        for value in values
     )
     return f"{option} {shlex.quote(','.join(listed))}"

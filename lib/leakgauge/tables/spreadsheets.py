@@ -1,4 +1,4 @@
-"""CSV files in which a spreadsheet finds no formula."""
+"""Writing CSV files that are safe to open in a spreadsheet, because no cell reads as a formula."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def write_csv(table: Location, file: Location) -> None:
 
     def chunks() -> Iterator[bytes]:
         for number, part in enumerate(table.read_batches()):
-            headings = _as_text(pa.array(part.column_names)).to_pylist()
-            safe = pa.table([_as_text(column) for column in part.columns], names=headings)
+            headings = _escape_formulas(pa.array(part.column_names)).to_pylist()
+            safe = pa.table([_escape_formulas(column) for column in part.columns], names=headings)
             content = io.BytesIO()
             csv.write_csv(safe, content, csv.WriteOptions(include_header=number == 0))
             yield content.getvalue()
@@ -29,8 +29,8 @@ def write_csv(table: Location, file: Location) -> None:
     file.write_chunks(chunks())
 
 
-def _as_text(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """An apostrophe goes before any text that would start a formula."""
+def _escape_formulas(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Put an apostrophe before any text that would start a formula."""
     if not pa.types.is_string(cells.type):
         return cells
     is_formula = pc.and_not(

@@ -15,29 +15,30 @@ from leakgauge.engines.engine import Rows
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
-from leakgauge.tables import checks, remarks
+from leakgauge.tables import checks, odd_lines
 from leakgauge.tables.columns import copies, profiles
-from leakgauge.tables.failures import naming_failures
+from leakgauge.tables.failures import explaining_read_failures
 from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, quoted
 
-FEW_REMARKS = 200
-_MARKS = ("_fault", "_remark")
+FEW_ODD_LINES = 200  # up to this many are fetched to the driver, and counted there
+CANNOT_PASS = "Until this is settled, the verdict cannot be a pass."
+_MARK_COLUMNS = ("_fault", "_odd_kind")
 
-Found = tuple[remarks.Remark, int, str]  # with the number of its lines, and one of them
+OddLineCount = tuple[odd_lines.OddLineKind, int, str]  # a kind, its lines' number, and an example
 
 SQL_SETTINGS = {
-    # Spark then counts every field of a row, and knows every encoding that Java does.
+    # Make Spark parse every field, so that it notices a row with too few or too many.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     "spark.sql.csv.filterPushdown.enabled": "false",
-    "spark.sql.legacy.javaCharsets": "true",
-    "spark.sql.legacy.parquet.nanosAsLong": "true",
-    # Working out what holds for each column would take hours where there are thousands.
+    "spark.sql.legacy.javaCharsets": "true",  # accept every encoding that Java knows
+    "spark.sql.legacy.parquet.nanosAsLong": "true",  # or Spark refuses times in nanoseconds
+    # This step of Spark's optimiser would take hours on a table with thousands of columns.
     "spark.sql.constraintPropagation.enabled": "false",
     **DATES_AS_ARROW,
 }
 
 # Parquet's options for a copy that is read once and whole, and need not be small or searchable.
-_READ_ONCE = {
+_READ_ONCE_OPTIONS = {
     "compression": "none",
     "parquet.enable.dictionary": "false",
     "parquet.column.statistics.enabled": "false",
@@ -48,13 +49,13 @@ _READ_ONCE = {
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedRows:
     """A table's checked and typed rows."""
 
     frame: DataFrame
     count: int
-    doubts: tuple[str, ...]
-    notes: tuple[str, ...]
+    doubts: tuple[str, ...]  # the warnings that keep an audit from passing
+    notes: tuple[str, ...]  # all other warnings, whether or not they are marked by `as_note`
 
 
 @dataclass(frozen=True)
@@ -65,126 +66,156 @@ class Table:
     source: str  # for messages
     options: ReadOptions
     raw: DataFrame
-    is_slow: bool = False  # it is read once, into a copy
+    is_slow_to_read: bool = False  # if so, `load` reads it once, into a Parquet copy
     may_be_empty: bool = False
-    headings: tuple[str, ...] = ()  # the user's own, for the schema's columns
-    columns: tuple[copies.FileColumn, ...] = ()  # all the user's, if the schema copies others
-    doubts: tuple[str, ...] = ()  # warnings that keep an audit from passing
-    notes: tuple[str, ...] = ()  # lesser ones
-    skipped: Sequence[remarks.Remarked] = ()  # lines that `raw` no longer has
-    shared: Callable[[], DataFrame] | None = None  # `raw` for many tasks, after a pass over it
-    check_count: Callable[[int], None] = lambda rows: None
+    headings: tuple[str, ...] = ()  # the user's headings of the schema's columns
+    columns: tuple[copies.FileColumn, ...] = ()  # all the file's, if `schema.copies_others`
+    doubts: tuple[str, ...] = ()  # the warnings that keep an audit from passing
+    notes: tuple[str, ...] = ()  # all other warnings
+    skipped: Sequence[odd_lines.OddLines] = ()  # lines that `raw` no longer has
+    # Gives the rows of `raw` with large files split among tasks. It takes a pass over those files
+    # to see that splitting is safe, so it is called only when the rows are needed.
+    split_among_tasks: Callable[[], DataFrame] | None = None
+    check_count: Callable[[int], None] = lambda rows: None  # may refuse the number of rows
 
     @property
     def name(self) -> str:
-        """That of its checked rows."""
+        """The name of its checked rows. Profiles become rows of attributes."""
         return ATTRIBUTES.name if self.schema.wide else self.schema.name
 
-    def load(self, workspace: Workspace) -> Checked:
-        """Text is parsed once, into Parquet."""
+    def load(self, workspace: Workspace) -> CheckedRows:
+        """Check the rows. A table that is slow to read, such as text, is copied to Parquet."""
         return self._check(
-            workspace, workspace / f"{self.schema.name}-rows" if self.is_slow else None
+            workspace, workspace / f"{self.schema.name}-rows" if self.is_slow_to_read else None
         )
 
     def save(self, workspace: Workspace, copy: Location | None = None) -> Rows:
-        """The checked and typed rows as Parquet in the workspace, where an engine can read them."""
+        """Check the rows, and always write them as Parquet, where an engine can read them."""
         copy = copy or workspace / f"{self.schema.name}-rows"
-        own = self._check(workspace, copy, **(_READ_ONCE if copy.is_local else {}))
-        return Rows(self.name, copy, own.frame, own.count, self.headings, own.doubts, own.notes)
+        checked = self._check(workspace, copy, **(_READ_ONCE_OPTIONS if copy.is_local else {}))
+        return Rows(
+            self.name,
+            copy,
+            checked.frame,
+            checked.count,
+            self.headings,
+            checked.doubts,
+            checked.notes,
+        )
 
-    def _check(self, workspace: Workspace, copy: Location | None, **options: str) -> Checked:
-        as_opened = self._marked(self.raw)
+    def _check(self, workspace: Workspace, copy: Location | None, **options: str) -> CheckedRows:
+        """Check and count the rows in one pass, which also writes them to any `copy`."""
+        unsplit = self._parse(self.raw)
 
         def check() -> Record:
-            marked, tidied, faults = self._marked(self.shared()) if self.shared else as_opened
-            counts = F.count("*").alias("rows"), *(F.count(own).alias(own) for own in _MARKS)
+            marked, tidied, faults = (
+                self._parse(self.split_among_tasks()) if self.split_among_tasks else unsplit
+            )
+            counts = (
+                F.count("*").alias("rows"),
+                *(F.count(name).alias(name) for name in _MARK_COLUMNS),
+            )
             if copy:
-                seen = Observation()
-                copy.write_table(_kept(marked.observe(seen, *counts)), **options)
-                counted = dict(seen.get)
+                # Not `write_counting`, because the skipped rows are counted and then left out.
+                observation = Observation()
+                copy.write_table(_kept_rows(marked.observe(observation, *counts)), **options)
+                totals = dict(observation.get)
             else:
-                counted = marked.agg(*counts).collect()[0].asDict()
-            if counted["_fault"]:
+                totals = marked.agg(*counts).collect()[0].asDict()
+            if totals["_fault"]:
                 raise checks.refusal(tidied, faults, self.source)
-            found = _remarked(tidied, counted["_remark"])
-            rows = counted["rows"] - sum(count for own, count, _ in found if own.skips)
+            found = _count_odd_lines(tidied, totals["_odd_kind"])
+            rows = totals["rows"] - sum(count for kind, count, _ in found if kind.skips)
             if not rows and not self.may_be_empty:
                 raise empty_table(self.source, "has no rows", self.schema)
             self.check_count(rows)
-            found += [(own, len(lines), lines[0]) for own, lines in self.skipped if lines]
-            return {"rows": rows, **self._tell(found, workspace)}
+            found += [(kind, len(lines), lines[0]) for kind, lines in self.skipped if lines]
+            return {"rows": rows, **self._report_odd_lines(found, workspace)}
 
-        with sql_settings(workspace.spark, SQL_SETTINGS), naming_failures(self.source):
+        with sql_settings(workspace.spark, SQL_SETTINGS), explaining_read_failures(self.source):
             record = workspace.stage(f"read {self.schema.name}", check)
-        frame = _kept(as_opened[0])
-        return Checked(
+        frame = _kept_rows(unsplit[0])
+        return CheckedRows(
             copy.read_table(frame.schema) if copy else frame,
             record["rows"],
-            (*self.doubts, *record.get("doubts", ())),
+            tuple(f"{doubt} {CANNOT_PASS}" for doubt in (*self.doubts, *record.get("doubts", ()))),
             (*self.notes, *record.get("notes", ())),
         )
 
-    def _marked(self, raw: DataFrame) -> tuple[DataFrame, DataFrame, list[checks.Fault]]:
-        """The typed rows with their `_fault` and `_remark`; the tidied text; and its faults."""
+    def _parse(self, raw: DataFrame) -> tuple[DataFrame, DataFrame, list[checks.RowFault]]:
+        """The typed rows with their `_fault` and `_odd_kind`, the trimmed text, and the faults."""
         if self.schema.wide:
             tidied, faults = profiles.parse(raw, self.options)
-            return profiles.by_value(tidied, checks.first_fault(faults)), tidied, faults
+            return profiles.one_row_per_value(tidied, checks.first_fault(faults)), tidied, faults
         tidied, typed, faults = checks.parse(raw, self.schema, self.options)
-        copied, their_faults = copies.checked(tidied)
-        faults += their_faults
-        marks = checks.first_fault(faults).alias("_fault"), "_remark"
+        copied, copy_faults = copies.names_and_faults(tidied)
+        faults += copy_faults
+        marks = checks.first_fault(faults).alias("_fault"), "_odd_kind"
         return tidied.select(*typed, *copied, *marks), tidied, faults
 
-    def _tell(self, found: Sequence[Found], workspace: Workspace) -> Record:
-        """Examples may name people, so they go to the terminal and the log, not to the report."""
+    def _report_odd_lines(self, found: Sequence[OddLineCount], workspace: Workspace) -> Record:
+        """The warnings about odd lines.
+
+        Examples may name people, so they go to the terminal and the log, and not to the report.
+        """
         if examples := [example for _, _, example in found if example]:
             workspace.progress.say(
                 f"--{self.schema.name} has skipped or odd lines, such as {quoted(examples)}"
             )
-        told = {own: own.about(self.schema, count) for own, count, _ in found}
+        warnings = {kind: kind.warning(self.schema, count) for kind, count, _ in found}
         return {
-            "doubts": [sentence for own, sentence in told.items() if own.is_doubt],
-            "notes": [sentence for own, sentence in told.items() if not own.is_doubt],
+            "doubts": [sentence for kind, sentence in warnings.items() if kind.is_doubt],
+            "notes": [sentence for kind, sentence in warnings.items() if not kind.is_doubt],
         }
 
 
-def _remarked(tidied: DataFrame, count: int) -> list[Found]:
-    """Counting each kind in the first pass would slow it by half, and most tables have none."""
+def _count_odd_lines(tidied: DataFrame, count: int) -> list[OddLineCount]:
+    """Count the odd lines by kind, given that there are `count` in all.
+
+    This is a second pass. Counting each kind in the first pass would slow that by half, and most
+    tables have no odd lines.
+    """
     if not count:
         return []
-    rows = tidied.where(F.col("_remark").isNotNull()).select("_remark", "_line")
-    if count <= FEW_REMARKS:  # Spark then stops reading at the last, which is mostly near the top
+    rows = tidied.where(F.col("_odd_kind").isNotNull()).select("_odd_kind", "_line")
+    if count <= FEW_ODD_LINES:  # Spark stops at the last one, which is usually near the top
         first = rows.head(count)
-        counts, examples = Counter(own for own, _ in first), dict(map(tuple, reversed(first)))
-        kinds = [(own, counts[own], examples[own]) for own in counts]
+        counts, examples = Counter(kind for kind, _ in first), dict(map(tuple, reversed(first)))
+        kinds = [(kind, counts[kind], examples[kind]) for kind in counts]
     else:
         kinds = list(
-            map(tuple, rows.groupBy("_remark").agg(F.count("*"), F.min("_line")).collect())
+            map(tuple, rows.groupBy("_odd_kind").agg(F.count("*"), F.min("_line")).collect())
         )
-    return [(remarks.OF_ROWS[own], number, example) for own, number, example in sorted(kinds)]
+    return [
+        (odd_lines.FOUND_BY_SPARK[kind], number, example) for kind, number, example in sorted(kinds)
+    ]
 
 
-def _kept(marked: DataFrame) -> DataFrame:
-    return marked.where(checks.is_kept()).drop(*_MARKS)
+def _kept_rows(marked: DataFrame) -> DataFrame:
+    return marked.where(checks.is_kept()).drop(*_MARK_COLUMNS)
 
 
 def empty_table(source: str, state: str, schema: Schema) -> InputError:
+    """The error for a table without rows. `state` completes a sentence, as "is empty" does."""
     remedy = f". If there are no {schema.name}, leave out --{schema.name}."
     return InputError(f"{source} {state}{remedy if schema.dispensable else ''}")
 
 
-def doubts_of(*tables: Checked | Rows | None) -> list[str]:
+def doubts_of(*tables: CheckedRows | Rows | None) -> list[str]:
+    """The tables' warnings that keep an audit from passing."""
     return [doubt for table in tables if table for doubt in table.doubts]
 
 
-def notes_of(*tables: Checked | Rows | None) -> list[str]:
+def notes_of(*tables: CheckedRows | Rows | None) -> list[str]:
+    """The tables' other warnings. Only those marked by `as_note` leave the verdict untouched."""
     return [note for table in tables if table for note in table.notes]
 
 
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
-    """Save tables at the same time, as some text files keep only one core busy.
+    """Save several tables at the same time, since one text file may keep only one core busy.
 
-    Those whose rows have one name are united, by lying in one folder.
+    Tables whose rows have the same name (attributes and profiles) are saved into one folder, and
+    come back as one `Rows`.
     """
     names = Counter(table.name for table in tables)
 

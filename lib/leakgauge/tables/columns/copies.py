@@ -1,4 +1,4 @@
-"""The columns of a table that a job writes out again, and so reads just as they were typed."""
+"""The columns that a job such as `anonymize` writes out again, and so reads without any change."""
 
 from __future__ import annotations
 
@@ -20,20 +20,25 @@ PREFIX = "copy_"
 
 @dataclass(frozen=True)
 class FileColumn:
+    """One column of the user's file."""
+
     heading: str
-    role: str | None  # the name of the schema's column that it is
-    copy: str | None  # the name under which its cells are read as typed
+    role: str | None  # the name of the schema's column that it stands for, if any
+    copy: str | None  # the name of the Spark column with its unchanged cells, if they are kept
 
     @property
     def is_nameless(self) -> bool:
-        """Such a column mostly holds row numbers, which would give the input's order away."""
+        """Whether it is dropped for having no heading of its own.
+
+        Such a column mostly holds row numbers, which would give the input's order away.
+        """
         return self.role is None and self.copy is None
 
 
 def file_columns(
     headings: Sequence[str], positions: Mapping[str, int], schema: Schema, source: str
 ) -> list[FileColumn]:
-    """One for each heading, if the schema copies any."""
+    """A `FileColumn` for each heading. There are none unless `schema.copies_others`."""
     if not schema.copies_others:
         return []
     if len(headings) > MAX_COLUMNS:
@@ -41,45 +46,48 @@ def file_columns(
             f"{source} has {len(headings):,} columns, which is past the limit of {MAX_COLUMNS:,}"
         )
     known = {column.name: column for column in schema.columns}
-    roles = {at: known[name] for name, at in positions.items()}
+    roles = {position: known[name] for name, position in positions.items()}
     columns = []
-    for at, heading in enumerate(headings):
-        if role := roles.get(at):
+    for position, heading in enumerate(headings):
+        if role := roles.get(position):
             copy = f"{PREFIX}of_{role.name}" if role.is_copied else None
         elif any(form.fullmatch(heading.strip()) for form in (NO_HEADING, INDEX_HEADING)):
             copy = None
         else:
-            copy = PREFIX + plain(heading).encode().hex()
+            copy = PREFIX + plain(heading).encode().hex()  # a name that Spark can always parse
         columns.append(FileColumn(heading, role.name if role else None, copy))
     refuse_repeats([column.heading for column in columns if column.copy], source)
     return columns
 
 
-def united(of_files: Sequence[Sequence[FileColumn]]) -> tuple[FileColumn, ...]:
+def merge_columns(columns_by_file: Sequence[Sequence[FileColumn]]) -> tuple[FileColumn, ...]:
     """The columns of several files, as the first file that has each one spells it."""
     first: dict[str, FileColumn] = {}
-    for column in (column for own in of_files for column in own):
+    for column in (column for columns in columns_by_file for column in columns):
         first.setdefault(column.role or column.copy or column.heading, column)
     return tuple(first.values())
 
 
 def check_types(frame: DataFrame, columns: Sequence[FileColumn], source: str) -> None:
-    """The copies among a typed table's columns _0, _1 and so on keep their types."""
+    """Refuse a copied column of a type that CSV cannot hold, since copies keep their types.
+
+    The frame's columns are named by their positions: _0, _1 and so on.
+    """
     types = {field.name: field.dataType for field in frame.schema}
-    for at, column in enumerate(columns):
-        if column.copy and not isinstance(kind := types[f"_{at}"], _PLAIN_TYPES):
+    for position, column in enumerate(columns):
+        if column.copy and not isinstance(kind := types[f"_{position}"], _PLAIN_TYPES):
             raise InputError(
                 f"column {quoted([column.heading])} of {source} holds {kind.simpleString()}, "
                 "which a CSV file cannot. Turn it into text, or name it in --drop."
             )
 
 
-def checked(rows: DataFrame) -> tuple[list[str], list[checks.Fault]]:
-    """The copies among a table's columns, and their faults."""
+def names_and_faults(rows: DataFrame) -> tuple[list[str], list[checks.RowFault]]:
+    """The names of the copied columns among these rows, and the faults to look for in them."""
     names = [name for name in rows.columns if name.startswith(PREFIX)]
     if not names or "_delimiter" not in rows.columns:
         return names, []
-    return names, [checks.garbled(F.expr(f"array({', '.join(names)})"))]
+    return names, [checks.unreadable_characters(F.expr(f"array({', '.join(names)})"))]
 
 
 _PLAIN_TYPES = (

@@ -13,19 +13,22 @@ MAX_COLUMNS = 20_000  # Spark's CSV reader takes few more
 
 
 def find_columns(headings: Sequence[str], schema: Schema, options: ReadOptions) -> dict[str, int]:
-    """Where each of the schema's columns stands among the headings, for those that do."""
+    """The position among the headings of each of the schema's columns that is there."""
     present = [plain(heading) for heading in headings]
     positions: dict[str, int] = {}
     for column in schema.columns:
         for name in options.names_for(schema, column):
-            at = present.index(plain(name)) if plain(name) in present else None
-            if at is not None and not (name in column.aliases and at in positions.values()):
-                positions[column.name] = at
+            position = present.index(plain(name)) if plain(name) in present else None
+            if position is not None and not (
+                name in column.aliases and position in positions.values()
+            ):
+                positions[column.name] = position
                 break
     return positions
 
 
 def is_complete(positions: Mapping[str, int], schema: Schema) -> bool:
+    """Whether every column that the schema requires has a position."""
     return all(column.optional or column.name in positions for column in schema.columns)
 
 
@@ -42,17 +45,19 @@ def match_columns(
         and (not column.optional or (options.given_for(schema, column) and not options.no_header))
     ]
     if missing:
-        raise InputError(_lacking(missing, headings, schema, options, source) + advice)
+        raise InputError(
+            _missing_columns_message(missing, headings, schema, options, source) + advice
+        )
     if len(set(positions.values())) < len(positions):
         raise InputError(f"--columns gives one column of {source} two roles")
     present = [plain(heading) for heading in headings]
-    for position in positions.values():
-        if present.count(present[position]) > 1:
-            raise InputError(f"{source} has two columns named '{present[position]}'; rename one")
+    for found_at in positions.values():
+        if present.count(present[found_at]) > 1:
+            raise InputError(f"{source} has two columns named '{present[found_at]}'; rename one")
     return positions
 
 
-def _lacking(
+def _missing_columns_message(
     missing: Sequence[Column],
     headings: Sequence[str],
     schema: Schema,
@@ -60,7 +65,7 @@ def _lacking(
     source: str,
 ) -> str:
     def mapping(to: str) -> str:
-        return as_typed("--columns", *(f"{schema.name}.{own.label}={to}" for own in missing))
+        return as_typed("--columns", *(f"{schema.name}.{column.label}={to}" for column in missing))
 
     wanted = ", ".join(f"'{options.names_for(schema, column)[0]}'" for column in missing)
     if options.no_header:
@@ -82,10 +87,14 @@ def check_width(columns: int, source: str) -> None:
         )
 
 
-def by_position(width: int, schema: Schema, options: ReadOptions, source: str) -> list[str]:
-    """The headings of a table that has none: the names that --columns gives, or else 1, 2, 3.
+def headings_by_position(
+    width: int, schema: Schema, options: ReadOptions, source: str
+) -> list[str]:
+    """Make up headings for a table that has none: the names that --columns gives, or else 1, 2, 3.
 
-    A table with fixed columns has them in the schema's order, unless --columns places any.
+    A table with fixed columns, such as the edges, has them in the schema's order unless --columns
+    says otherwise. Once --columns places any column, an optional one is read only if it is placed
+    too.
     """
     check_width(width, source)
     given = {
@@ -103,10 +112,10 @@ def by_position(width: int, schema: Schema, options: ReadOptions, source: str) -
                 f"from 1 to {width:,}, not {position!r}"
             )
     headings = [str(position) for position in range(1, width + 1)]
-    for at, column in enumerate(schema.columns[:width]):
+    for index, column in enumerate(schema.columns[:width]):
         is_fixed = column.heading is None and options.names_for(schema, column)
         if is_fixed and column.label not in given and not (given and column.optional):
-            headings[at] = column.label
+            headings[index] = column.label
     if len(set(map(int, given.values()))) < len(given):
         raise InputError(f"--columns gives one column of {source} two roles")
     for name, position in given.items():
@@ -115,7 +124,10 @@ def by_position(width: int, schema: Schema, options: ReadOptions, source: str) -
 
 
 def added_by_folders(headings: Sequence[str], partitions: Iterable[str]) -> list[str]:
-    """A column of the file itself wins over a folder's of the same name."""
+    """The columns that folders such as day=1 add to a file.
+
+    The file's own column of that name wins.
+    """
     present = set(map(plain, headings))
     return [name for name in partitions if plain(name) not in present]
 

@@ -1,7 +1,8 @@
-"""A table with a column for each attribute, and how it becomes a row for each value.
+"""Profiles: a table with a column for each attribute, which becomes a row for each value.
 
-Until it is checked it keeps a row for each user, whose `_cells` hold each attribute and value. So
-a bad row counts once, and a heading is always data and never a name that Spark must parse.
+Until it has been checked, the table keeps one row for each user, with an array `_cells` of
+(attribute, value) pairs. That way a bad row counts once, and a heading is always data, never a
+column name that Spark must parse.
 """
 
 from __future__ import annotations
@@ -30,7 +31,10 @@ MAX_ATTRIBUTES = 5_000
 
 
 def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str) -> dict[int, str]:
-    """The attribute at each position. It is '' where there is no heading, and must be no value."""
+    """The attribute's name at each position.
+
+    A column without a heading gets the name '', and `parse` refuses any value in it.
+    """
     user = match_columns(headings, PROFILES, options, source)["user"]
     if {"attribute", "value"} <= find_columns(headings, ATTRIBUTES, options).keys():
         raise InputError(
@@ -38,11 +42,13 @@ def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str
             "it as --attributes; --profiles takes a column for each attribute."
         )
     names = ["" if NO_HEADING.fullmatch(name.strip()) else name.strip() for name in headings]
-    first = next((at for at, name in enumerate(names) if name), 0)  # any before it are an index
+    first = next(
+        (position for position, name in enumerate(names) if name), 0
+    )  # any before it are an index
     columns = {
-        at: name
-        for at, name in enumerate(names)
-        if at >= first and at != user and not INDEX_HEADING.fullmatch(name)
+        position: name
+        for position, name in enumerate(names)
+        if position >= first and position != user and not INDEX_HEADING.fullmatch(name)
     }
     named = [name for name in columns.values() if name]
     if not named:
@@ -59,79 +65,87 @@ def attribute_columns(headings: Sequence[str], options: ReadOptions, source: str
     return columns
 
 
-def spelt_alike(of_files: Sequence[Mapping[int, str]]) -> list[dict[int, str]]:
-    """The attributes of files. Where those differ in case, the first file's spelling holds."""
+def with_common_spelling(attributes_by_file: Sequence[Mapping[int, str]]) -> list[dict[int, str]]:
+    """Each file's attributes.
+
+    Where files differ in a name's case, the first file's spelling wins.
+    """
     spellings: dict[str, str] = {}
     return [
-        {at: spellings.setdefault(plain(name), name) for at, name in own.items()}
-        for own in of_files
+        {position: spellings.setdefault(plain(name), name) for position, name in attributes.items()}
+        for attributes in attributes_by_file
     ]
 
 
-def of_text(attributes: Mapping[int, str]) -> dict[str, Column]:
-    """What a table of texts, with the columns _0, _1 and so on, holds beside its users."""
-    values = F.expr(f"array({', '.join(f'_{at}' for at in attributes)})")
-    return _beside_user(_paired(list(attributes.values()), values), attributes)
+def text_cells(attributes: Mapping[int, str]) -> dict[str, Column]:
+    """The columns `_cells` and `_first_attribute` for rows of text with the columns _0, _1, ..."""
+    values = F.expr(f"array({', '.join(f'_{position}' for position in attributes)})")
+    return _cell_columns(_named_cells(list(attributes.values()), values), attributes)
 
 
-def of_typed(frame: DataFrame, attributes: Mapping[int, str], source: str) -> dict[str, Column]:
-    """The same for a typed table. An array gives a value for each of its elements."""
+def typed_cells(frame: DataFrame, attributes: Mapping[int, str], source: str) -> dict[str, Column]:
+    """As `text_cells`, for a typed table such as Parquet. An array gives a value per element."""
     types = {field.name: field.dataType for field in frame.schema}
     names, values, parts = [], [], []
-    for at, name in attributes.items():
-        kind, cell = types[f"_{at}"], F.col(f"_{at}")
+    for position, name in attributes.items():
+        kind, cell = types[f"_{position}"], F.col(f"_{position}")
         if typed.is_nested(kind.elementType if isinstance(kind, T.ArrayType) else kind):
             raise InputError(
                 f"column {quoted([name])} of {source} holds {kind.simpleString()}. Give one plain "
                 "value in each cell, or an array of such values."
             )
         if isinstance(kind, T.ArrayType):
-            parts.append(_several(name, cell, kind.elementType))
+            parts.append(_array_cells(name, cell, kind.elementType))
         else:
             names.append(name)
             values.append(typed.as_text(cell, kind))
     if names:
-        parts.append(_paired(names, F.array(*values)))
-    return _beside_user(F.concat(*parts), attributes)
+        parts.append(_named_cells(names, F.array(*values)))
+    return _cell_columns(F.concat(*parts), attributes)
 
 
-def _beside_user(cells: Column, attributes: Mapping[int, str]) -> dict[str, Column]:
+def _cell_columns(cells: Column, attributes: Mapping[int, str]) -> dict[str, Column]:
     first = next(name for name in attributes.values() if name)
-    return {"_cells": cells, "_first": F.lit(first)}
+    return {"_cells": cells, "_first_attribute": F.lit(first)}
 
 
 def _cell(attribute: Column, value: Column) -> Column:
     return F.struct(attribute.alias("attribute"), value.alias("value"))
 
 
-def _paired(names: list[str], values: Column) -> Column:
+def _named_cells(names: list[str], values: Column) -> Column:
     return F.zip_with(F.lit(names), values, _cell)
 
 
-def _several(name: str, array: Column, kind: T.DataType) -> Column:
+def _array_cells(name: str, array: Column, kind: T.DataType) -> Column:
     cells = F.transform(array, lambda value: _cell(F.lit(name), typed.as_text(value, kind)))
     return F.coalesce(cells, F.array())
 
 
-def parse(raw: DataFrame, options: ReadOptions) -> tuple[DataFrame, list[checks.Fault]]:
-    """The table with its users tidied and only its disclosed cells, and its faults."""
+def parse(raw: DataFrame, options: ReadOptions) -> tuple[DataFrame, list[checks.RowFault]]:
+    """The table with its users trimmed and its empty cells dropped, and the faults to look for."""
     rows, _, faults = checks.parse(raw, PROFILES, options)
     filled = F.filter("_cells", lambda cell: cell["value"].isNotNull())
-    tidied = F.transform(filled, lambda own: _cell(own["attribute"], checks.trimmed(own["value"])))
+    tidied = F.transform(
+        filled, lambda cell: _cell(cell["attribute"], checks.trimmed(cell["value"]))
+    )
     disclosed = F.filter(tidied, lambda cell: ~cell["value"].isin(["", *options.missing]))
     rows = rows.withColumn("_cells", disclosed)
     unnamed = F.filter("_cells", lambda cell: cell["attribute"] == "")
     message, remedy = "a value in a column without a heading", "Give that column a heading."
-    faults.append(checks.Fault(F.size(unnamed) > 0, F.get(unnamed, 0)["value"], message, remedy))
+    faults.append(checks.RowFault(F.size(unnamed) > 0, F.get(unnamed, 0)["value"], message, remedy))
     if "_delimiter" in raw.columns:
-        faults.append(checks.garbled(F.col("_cells.value")))
+        faults.append(checks.unreadable_characters(F.col("_cells.value")))
     return rows, faults
 
 
-def by_value(rows: DataFrame, fault: Column) -> DataFrame:
-    """The rows of an attributes table. A user who discloses nothing keeps one, without a value."""
-    marked = rows.select("user", "_first", "_cells", fault.alias("_fault"), "_remark")
+def one_row_per_value(rows: DataFrame, fault: Column) -> DataFrame:
+    """Turn the profiles into rows of `user`, `attribute` and `value`.
+
+    A user who discloses nothing keeps one row, with the first attribute and no value.
+    """
+    marked = rows.select("user", "_first_attribute", "_cells", fault.alias("_fault"), "_odd_kind")
     cells = marked.select("*", F.posexplode_outer("_cells"))
-    attribute = F.coalesce("col.attribute", "_first").alias("attribute")
-    remark = F.when(F.coalesce("pos", F.lit(0)) == 0, F.col("_remark"))  # a line counts once
-    return cells.select("user", attribute, "col.value", "_fault", remark.alias("_remark"))
+    attribute = F.coalesce("col.attribute", "_first_attribute").alias("attribute")
+    odd_kind = F.when(F.coalesce("pos", F.lit(0)) == 0, F.col("_odd_kind"))  # a line counts once
+    return cells.select("user", attribute, "col.value", "_fault", odd_kind.alias("_odd_kind"))

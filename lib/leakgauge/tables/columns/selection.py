@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from leakgauge.sentences import as_note, counted
 from leakgauge.tables.columns import copies, profiles
 from leakgauge.tables.columns.headings import (
     added_by_folders,
-    by_position,
     find_columns,
+    headings_by_position,
     is_complete,
     match_columns,
 )
@@ -23,93 +24,122 @@ from leakgauge.tables.schema import (
 )
 from leakgauge.tables.text import edge_lists
 
-NAMED_COLUMNS = 20
+MAX_NAMED_COLUMNS = 20
 
 
 @dataclass(frozen=True)
-class Selection:
-    """What a schema takes from the files that have these headings. All go by position."""
+class ColumnSelection:
+    """Which columns a schema takes from the files that have these headings, by position from 0."""
 
     schema: Schema
     headings: tuple[str, ...]
     positions: dict[str, int]  # of the schema's columns
-    columns: tuple[copies.FileColumn, ...]  # all, if the schema copies others
-    attributes: dict[int, str]  # of a wide table
+    columns: tuple[copies.FileColumn, ...]  # all the file's, if `schema.copies_others`
+    attributes: dict[int, str]  # the attribute at each position, if `schema.wide`
 
     @classmethod
-    def at(
+    def from_positions(
         cls,
         positions: Mapping[str, int],
         headings: Sequence[str],
         schema: Schema,
         options: ReadOptions,
         source: str,
-    ) -> Selection:
+    ) -> ColumnSelection:
+        """For a table in which the schema's columns have been found already."""
         columns = copies.file_columns(headings, positions, schema, source)
         attributes = profiles.attribute_columns(headings, options, source) if schema.wide else {}
         return cls(schema, tuple(headings), dict(positions), tuple(columns), attributes)
 
     @classmethod
-    def among(
+    def from_names(
         cls,
         names: Sequence[str],
         schema: Schema,
         options: ReadOptions,
         source: str,
         partitions: Iterable[str] = (),
-    ) -> Selection:
-        """For a typed table, whose columns always have names."""
+    ) -> ColumnSelection:
+        """Find the schema's columns in a typed table, such as Parquet, which always has names.
+
+        `partitions` are the columns that the folders above the file add.
+        """
         if options.no_header:
-            names = by_position(len(names), schema, options, source)
+            names = headings_by_position(len(names), schema, options, source)
         headings = [*names, *added_by_folders(names, partitions)]
         positions = {}
-        may_guess_ends = schema.edge_list and not edge_lists.are_mapped(options)
+        may_guess_ends = schema.edge_list and not edge_lists.ends_are_named(options)
         if may_guess_ends and not is_complete(find_columns(headings, schema, options), schema):
-            positions = edge_lists.named_ends(headings)
+            positions = edge_lists.find_end_headings(headings)
         positions = positions or match_columns(headings, schema, options, source)
-        return cls.at(positions, headings, schema, options, source)
+        return cls.from_positions(positions, headings, schema, options, source)
 
     @property
     def parsed(self) -> list[int]:
         """The columns that become ids, values or numbers."""
         unread = {column.name for column in self.schema.columns if column.kind == "unread"}
         return [
-            *(at for name, at in self.positions.items() if name not in unread),
+            *(position for name, position in self.positions.items() if name not in unread),
             *self.attributes,
         ]
 
     @property
     def copied(self) -> dict[int, str]:
-        return {at: column.copy for at, column in enumerate(self.columns) if column.copy}
+        """The columns that are kept unchanged, each with the name of its copy."""
+        return {
+            position: column.copy for position, column in enumerate(self.columns) if column.copy
+        }
 
     @property
     def wanted(self) -> list[int]:
+        """All the columns that are read."""
         return sorted({*self.parsed, *self.copied})
 
     @property
     def ignored(self) -> list[int]:
-        """A schema that copies the others tells of the nameless ones by itself."""
+        """The columns that are not read.
+
+        A job that copies the other columns ignores none, and has its own warning about those that
+        it drops.
+        """
         known = {*self.positions.values(), *self.attributes}
-        unknown = [at for at in range(len(self.headings)) if at not in known]
+        unknown = [position for position in range(len(self.headings)) if position not in known]
         return [] if self.schema.copies_others else unknown
 
-    def shown(self, at: int) -> str:
-        return self.headings[at] or f"column {at + 1}"
+    def display_name(self, position: int) -> str:
+        return self.headings[position] or f"column {position + 1}"
 
     @property
     def lacking(self) -> list[Column]:
+        """The schema's optional columns that the file does not have."""
         return [column for column in self.schema.columns if column.name not in self.positions]
 
 
-def notes_on_columns(selections: Sequence[Selection], options: ReadOptions) -> Iterator[str]:
-    """For the files of one table."""
+def warnings_about_columns(
+    selections: Sequence[ColumnSelection], options: ReadOptions
+) -> Iterator[str]:
+    """Warnings about the columns of one table's files that were renamed or ignored."""
     schema = selections[0].schema
     unmapped = [column for column in schema.columns if not options.given_for(schema, column)]
-    for own, column in product(selections, unmapped):
-        heading = own.headings[own.positions[column.name]] if column.name in own.positions else ""
+    for selection, column in product(selections, unmapped):
+        position = selection.positions.get(column.name)
+        heading = "" if position is None else selection.headings[position]
         if plain(heading) in column.aliases:
-            yield f"In --{schema.name}, {heading!r} was read as the column {column.name}."
-    ignored = list(dict.fromkeys(own.shown(at) for own in selections for at in own.ignored))
-    if ignored:
-        count = "1 column" if len(ignored) == 1 else f"{len(ignored):,} columns"
-        yield f"The job ignores {count} of --{schema.name}: {quoted(ignored, NAMED_COLUMNS)}."
+            yield as_note(f"In --{schema.name}, {heading!r} was read as the column {column.name}.")
+    ignored = list(
+        dict.fromkeys(
+            selection.display_name(position)
+            for selection in selections
+            for position in selection.ignored
+        )
+    )
+    if not ignored:
+        return
+    warning = (
+        f"The job ignores {counted(len(ignored), 'column')} of --{schema.name}: "
+        f"{quoted(ignored, MAX_NAMED_COLUMNS)}."
+    )
+    if schema.is_users_list:
+        yield as_note(warning)
+    else:
+        yield f"{warning} If an outsider could see or know that data, the real risk may be higher."

@@ -15,7 +15,10 @@ from leakgauge.tables.schema import SAMPLE_ROWS, Schema
 def cells_of(
     frame: DataFrame, positions: Mapping[str, int], schema: Schema, source: str
 ) -> dict[str, Column]:
-    """The schema's columns among _0, _1 and so on, as text or numbers, and any `_inexact` id."""
+    """The schema's columns as text or numbers, from a frame with the columns _0, _1 and so on.
+
+    The extra column `_inexact` holds any id that is stored as a float too large to be exact.
+    """
     types = {field.name: field.dataType for field in frame.schema}
     cells, inexact = {}, []
     for column in schema.columns:
@@ -37,13 +40,16 @@ def cells_of(
     return cells | {"_inexact": F.coalesce(*inexact, F.lit(None).cast("string"))}
 
 
-def sample_of(frame: DataFrame) -> Callable[[int], list[object]]:
-    """Gives the first cells of a column. One that Spark could not read holds no numbers."""
+def column_sampler(frame: DataFrame) -> Callable[[int], list[object]]:
+    """A function that gives the first cells of the column at a position.
 
-    def sample(at: int) -> list[object]:
-        if f"_{at}" not in frame.columns:
+    A column that Spark could not read gives one word, so that it is not taken for numbers.
+    """
+
+    def sample(position: int) -> list[object]:
+        if f"_{position}" not in frame.columns:
             return ["unreadable"]
-        return [row[0] for row in frame.selectExpr(f"string(_{at})").head(SAMPLE_ROWS)]
+        return [row[0] for row in frame.selectExpr(f"string(_{position})").head(SAMPLE_ROWS)]
 
     return sample
 
@@ -53,6 +59,7 @@ def is_nested(kind: T.DataType) -> bool:
 
 
 def as_text(cell: Column, kind: T.DataType) -> Column:
+    """A cell as text, such that one id gives the same text whatever type it was stored in."""
     text = cell.cast("string")
     if isinstance(kind, T.DecimalType):  # Oracle exports the id 1 as 1.0000000000
         return F.when(cell == 0, "0").otherwise(F.regexp_replace(text, r"\.0+$", ""))
@@ -61,7 +68,7 @@ def as_text(cell: Column, kind: T.DataType) -> Column:
         return F.when(is_digest, F.lower(F.hex(cell))).otherwise(text)
     if not isinstance(kind, T.FloatType | T.DoubleType):
         return text
-    # pandas turns whole numbers into floats beside a gap: 7.0 is user 7, and NaN the gap.
+    # pandas stores whole numbers as floats if any is missing: 7.0 is user 7, and NaN is missing.
     whole = F.when(cell == F.floor(cell), cell.cast("long").cast("string"))
     return F.when(~F.isnan(cell), F.coalesce(F.when(_is_exact(cell, kind), whole), text))
 

@@ -1,5 +1,8 @@
-"""Delta, Iceberg and Hudi tables. Their folders keep the files of rows that have been replaced or
-deleted, so only their own connectors can read them."""
+"""Delta, Iceberg and Hudi tables.
+
+Their folders keep the files of rows that have been replaced or deleted, so only their own
+connectors can read them.
+"""
 
 from __future__ import annotations
 
@@ -12,21 +15,24 @@ from pyspark.sql import DataFrame
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
 
-LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie"}
+LOG_FOLDERS = {"Delta": "_delta_log", "Hudi": ".hoodie"}
 
 
 def log_files(location: Location) -> list[Entry]:
-    """The hidden files by which a table can change while its data files do not."""
-    names = LOGS.values() if location.is_folder() else ()
+    """The hidden log files, through which such a table can change while its data files do not."""
+    names = LOG_FOLDERS.values() if location.is_folder() else ()
     return [file for name in names for file in (location / name).files()]
 
 
 def open_lake(location: Location, files: Sequence[Location]) -> DataFrame | None:
-    """The table at a path, or None if its files belong to none. A file named alone is just that."""
+    """The table at a path, or None if its files belong to no Delta, Iceberg or Hudi table.
+
+    A single file that the user names is always read as a plain file.
+    """
     if [file.uri for file in files] == [location.uri]:
         return None
     for folder in _folders_around(location, files):
-        if kind := _kind_of(folder):
+        if kind := _lake_format(folder):
             if folder.uri != location.uri:
                 raise InputError(
                     f"{location} has files of the {kind} table {folder}, which cannot be read as "
@@ -47,12 +53,14 @@ def _folders_around(location: Location, files: Sequence[Location]) -> Iterator[L
                 yield folder
 
 
-def _kind_of(folder: Location) -> str | None:
+def _lake_format(folder: Location) -> str | None:
     try:
-        if any(".metadata.json" in own.location.name for own in (folder / "metadata").entries()):
+        if any(
+            ".metadata.json" in entry.location.name for entry in (folder / "metadata").entries()
+        ):
             return "Iceberg"
-        return next((kind for kind, name in LOGS.items() if (folder / name).exists()), None)
-    except Py4JJavaError:  # a folder above the input need not be this user's to read
+        return next((kind for kind, name in LOG_FOLDERS.items() if (folder / name).exists()), None)
+    except Py4JJavaError:  # the user may not be allowed to read a folder above the input
         return None
 
 

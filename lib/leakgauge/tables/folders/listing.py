@@ -15,7 +15,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def files_of(location: Location) -> list[Entry]:
-    """Those of a file, folder or pattern, less the hidden ones that Spark skips too."""
+    """The files of a path or wildcard pattern, without the hidden ones that Spark skips too."""
     found = _visible(location.entries() if location.exists() else location.matches(), location)
     if not found:
         state = "holds no data files" if location.exists() else "does not exist"
@@ -38,31 +38,32 @@ def _visible(entries: list[Entry], named: Location) -> list[Entry]:
     return files
 
 
-def partitions_of(file: Location, named: Location) -> dict[str, int]:
-    """The columns of the folders column=value above a file, and how far above it each one is.
+def partition_columns(file: Location, named: Location) -> dict[str, int]:
+    """The columns that folders named column=value add to a file, each with its folder's level.
 
-    They count below the folder that was named, or from a pattern's first wildcard on.
+    Level 1 is the folder that holds the file, level 2 the one above, and so on. Only folders below
+    the one that the user `named` count, or in a pattern those from the first wildcard on.
     """
     steps, given = file.uri.split("/"), named.uri.split("/")
-    shared = next(
-        (at for at, pair in enumerate(zip(steps, given, strict=False)) if pair[0] != pair[1]),
+    common_depth = next(
+        (depth for depth, pair in enumerate(zip(steps, given, strict=False)) if pair[0] != pair[1]),
         len(given),
     )
     return {
-        unquote(step.partition("=")[0]): len(steps) - 1 - at
-        for at, step in enumerate(steps[:-1])
-        if at >= shared and re.match("[^=]+=", step)
+        unquote(step.partition("=")[0]): len(steps) - 1 - depth
+        for depth, step in enumerate(steps[:-1])
+        if depth >= common_depth and re.match("[^=]+=", step)
     }
 
 
-def partition_value(height: int) -> Column:
-    """Each row's value in the folder that is this far above its file."""
+def partition_value(levels_up: int) -> Column:
+    """Each row's value, from the name of the folder that is this many levels above its file."""
 
     def decoded(text: Column) -> Column:
         escaped = F.regexp_replace(text, "%(?![0-9A-Fa-f]{2})", "%25")
         return F.url_decode(F.replace(escaped, F.lit("+"), F.lit("%2B")))
 
-    folder = F.element_at(F.split(F.input_file_name(), "/"), -1 - height)
+    folder = F.element_at(F.split(F.input_file_name(), "/"), -1 - levels_up)
     # The writer escaped the value for a folder's name, and Spark escapes that for a URI.
     value = decoded(F.regexp_replace(decoded(folder), "^[^=]*=", ""))
     return F.when(value != _NO_VALUE, value)

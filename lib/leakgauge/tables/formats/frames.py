@@ -1,4 +1,4 @@
-"""Spark's and pandas' DataFrames as pieces of a table."""
+"""Making a table part from a pandas DataFrame: a caller's, or a file that the driver has read."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.runs.workspace import sql_settings
-from leakgauge.tables import doubts, remarks
-from leakgauge.tables.assembly import Piece
-from leakgauge.tables.columns.selection import Selection
+from leakgauge.tables import doubts, odd_lines
+from leakgauge.tables.assembly import TablePart
+from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.schema import SAMPLE_ROWS, ReadOptions, Schema
 
 # Without Arrow, or as part of a query's plan, many rows would take minutes to reach Spark.
-_BY_ARROW = {
+_ARROW_SETTINGS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.localRelationThreshold": "0",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "250000",
@@ -40,10 +40,10 @@ _KNOWN_TO_SPARK = (
 )
 
 
-def of_pandas(
+def part_from_pandas(
     spark: SparkSession, frame: pd.DataFrame, schema: Schema, options: ReadOptions, source: str
-) -> Piece:
-    """It was most likely read from a file, so its rows get the checks of that file's.
+) -> TablePart:
+    """A caller's DataFrame. It most likely came from a file, so its rows get a text file's checks.
 
     An index counts as a column if it has a name.
     """
@@ -51,61 +51,75 @@ def of_pandas(
         " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
         for name in frame.columns
     ]
-    indexes = [own for own in frame.index.names if own is not None and str(own) not in names]
-    selection = Selection.among([*map(str, indexes), *names], schema, options, source)
+    indexes = [name for name in frame.index.names if name is not None and str(name) not in names]
+    selection = ColumnSelection.from_names([*map(str, indexes), *names], schema, options, source)
     rows = frame.set_axis(range(len(indexes), len(indexes) + len(names)), axis=1, copy=False)
-    for at, name in enumerate(indexes):
-        rows.insert(at, at, frame.index.get_level_values(name).array)
+    for position, name in enumerate(indexes):
+        rows.insert(position, position, frame.index.get_level_values(name).array)
     skip = options.skip_rows or 0
     top, rows = rows.iloc[:skip], rows.iloc[skip:]
-    piece = of_rows(spark, selection, rows, options)
+    part = part_from_rows(spark, selection, rows, options)
     sample = dict(enumerate(_texts_of(rows.iloc[:SAMPLE_ROWS]), 1))
     return replace(
-        piece,
-        doubts=[*piece.doubts, *doubts.about_rows(selection, options, sample)],
-        skipped=[(remarks.SKIPPED, _lines_of(top)), *piece.skipped],
+        part,
+        doubts=[*part.doubts, *doubts.about_first_rows(selection, options, sample)],
+        skipped=[(odd_lines.SKIPPED, _lines_of(top)), *part.skipped],
     )
 
 
-def of_rows(
-    spark: SparkSession, selection: Selection, rows: pd.DataFrame, options: ReadOptions
-) -> Piece:
-    """From all of a table's columns, named by their positions, less the rows that are no data."""
-    is_table = rows.shape[1] > 1  # in a lone column, such a row may well be a person's
-    applies = {remarks.EMPTY: rows.isna().all(axis=1).to_numpy() & is_table}
-    if selection.schema.counts_repeats and is_table and not options.no_header:
-        applies[remarks.HEADER] = _repeat_header(rows, selection.headings)
-    kept = ~np.any(list(applies.values()), axis=0)
-    looked_at = rows.loc[kept, doubts.looked_at(selection, options)]
-    piece = of_columns(spark, selection, dict(looked_at.items()), options)
-    return replace(piece, skipped=[(own, _lines_of(rows[at])) for own, at in applies.items()])
+def part_from_rows(
+    spark: SparkSession, selection: ColumnSelection, rows: pd.DataFrame, options: ReadOptions
+) -> TablePart:
+    """Drop empty rows and repeated headers. `rows` has every column, named by its position."""
+    # In a table of one column, an empty cell or one equal to the heading may well be a person's.
+    has_several_columns = rows.shape[1] > 1
+    rows_of_kind = {odd_lines.EMPTY: rows.isna().all(axis=1).to_numpy() & has_several_columns}
+    if selection.schema.counts_repeats and has_several_columns and not options.no_header:
+        rows_of_kind[odd_lines.HEADER] = _is_repeated_header(rows, selection.headings)
+    kept = ~np.any(list(rows_of_kind.values()), axis=0)
+    loaded = rows.loc[kept, doubts.columns_to_load(selection, options)]
+    part = part_from_columns(spark, selection, dict(loaded.items()), options)
+    return replace(
+        part, skipped=[(kind, _lines_of(rows[mask])) for kind, mask in rows_of_kind.items()]
+    )
 
 
-def of_columns(
-    spark: SparkSession, selection: Selection, columns: dict[int, pd.Series], options: ReadOptions
-) -> Piece:
-    """From pandas' columns by their positions, of which Spark gets only the wanted ones."""
+def part_from_columns(
+    spark: SparkSession,
+    selection: ColumnSelection,
+    columns: dict[int, pd.Series],
+    options: ReadOptions,
+) -> TablePart:
+    """Hand the wanted columns to Spark. `columns` has those of `columns_to_load`, by position."""
     copied = selection.copied
-    table = pa.table({f"_{at}": _as_arrow(columns[at], at in copied) for at in selection.wanted})
+    table = pa.table(
+        {
+            f"_{position}": _as_arrow(columns[position], position in copied)
+            for position in selection.wanted
+        }
+    )
 
-    def sample(at: int) -> list[object]:
-        return list(columns[at].dropna().iloc[:SAMPLE_ROWS])
+    def sample(position: int) -> list[object]:
+        return list(columns[position].dropna().iloc[:SAMPLE_ROWS])
 
-    found = list(doubts.about_columns(selection, options, sample))
-    return Piece(selection, _to_spark(spark, table), found)
+    found = list(doubts.about_rating_columns(selection, options, sample))
+    return TablePart(selection, _to_spark(spark, table), found)
 
 
-def _repeat_header(rows: pd.DataFrame, headings: Sequence[str]) -> NDArray[np.bool_]:
+def _is_repeated_header(rows: pd.DataFrame, headings: Sequence[str]) -> NDArray[np.bool_]:
     alike = np.ones(len(rows), bool)
-    for at, heading in enumerate(headings):
+    for position, heading in enumerate(headings):
         if heading and alike.any():
-            alike &= rows[at].isin([heading]).to_numpy(bool)
+            alike &= rows[position].isin([heading]).to_numpy(bool)
     return alike
 
 
 def _texts_of(rows: pd.DataFrame) -> list[list[str]]:
     cells = zip(rows.to_numpy(object), rows.isna().to_numpy(), strict=True)
-    return [["" if gap else as_text(cell) for cell, gap in zip(*row, strict=True)] for row in cells]
+    return [
+        ["" if is_missing else as_text(cell) for cell, is_missing in zip(*row, strict=True)]
+        for row in cells
+    ]
 
 
 def _lines_of(rows: pd.DataFrame) -> list[str]:
@@ -114,13 +128,13 @@ def _lines_of(rows: pd.DataFrame) -> list[str]:
 
 def _to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
     schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
-    with sql_settings(spark, _BY_ARROW):
+    with sql_settings(spark, _ARROW_SETTINGS):
         rows = table.to_pandas(integer_object_nulls=True)  # Spark 3.5 takes no table of Arrow
         return spark.createDataFrame(rows, schema)
 
 
 def _as_arrow(column: pd.Series, is_copied: bool) -> pa.Array:
-    """In a type that Spark knows, or else as text. None, NaN, NaT and NA are all missing."""
+    """A column in a type that Spark knows, or else as text. None, NaN, NaT and NA are missing."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if _is_mixed(column):
@@ -137,7 +151,10 @@ def _as_arrow(column: pd.Series, is_copied: bool) -> pa.Array:
 
 
 def _is_mixed(column: pd.Series) -> bool:
-    """Arrow would bring some mixtures to one type with a loss, as when a time becomes a date."""
+    """Whether a column holds several types of value, and so must become text.
+
+    Arrow would bring some mixtures to one type with a loss, as when a time becomes a date.
+    """
     kinds = set(map(type, column.dropna())) if column.dtype == object else set()
     are_numbers = bool not in kinds and all(issubclass(kind, Real) for kind in kinds)
     return len(kinds) > 1 and not are_numbers and list not in kinds
@@ -158,5 +175,6 @@ def _as_texts(column: pd.Series) -> pa.Array:
 
 
 def as_text(cell: object) -> str:
+    """A cell as text. A whole number that is stored as a float loses its final .0."""
     is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
     return str(cell).removesuffix(".0" if is_whole else "")

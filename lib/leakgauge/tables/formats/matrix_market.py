@@ -10,18 +10,22 @@ from pyspark.sql import SparkSession
 from scipy.io import mminfo, mmread
 
 from leakgauge.errors import InputError
-from leakgauge.tables import remarks
-from leakgauge.tables.assembly import Piece
+from leakgauge.tables import odd_lines
+from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.formats import frames
 from leakgauge.tables.schema import ReadOptions, Schema
 
 MAX_BYTES = 250 << 20
 MAX_ENTRIES = 20_000_000
+_IGNORED_WEIGHTS = (
+    "The job ignores the weights in the matrix of --edges. If they will be published, they may "
+    "help an attacker, and the real risk may be higher."
+)
 
 
 def read(
     spark: SparkSession, content: bytes, schema: Schema, options: ReadOptions, source: str
-) -> Piece:
+) -> TablePart:
     """Users are numbered from 1, as in the file. A symmetric matrix gives both directions."""
     if not schema.edge_list:
         raise InputError(
@@ -35,12 +39,12 @@ def read(
     except InputError:
         raise
     except (ValueError, OverflowError) as error:
-        raise InputError(f"{source} is not a whole Matrix Market file: {error}") from error
+        raise InputError(f"{source} is not a complete Matrix Market file: {error}") from error
     ends = pd.DataFrame({"src": matrix.row.astype(int) + 1, "dst": matrix.col.astype(int) + 1})
     zeros = [f"{src} {dst} 0" for src, dst in ends[matrix.data == 0].to_numpy()]
-    piece = frames.of_pandas(spark, ends[matrix.data != 0], schema, ReadOptions(), source)
-    notes = [] if values == "pattern" else ["The job ignores the weights in the matrix of --edges."]
-    return replace(piece, notes=notes, skipped=[(remarks.ZERO, zeros)])
+    part = frames.part_from_pandas(spark, ends[matrix.data != 0], schema, ReadOptions(), source)
+    warnings = [] if values == "pattern" else [_IGNORED_WEIGHTS]
+    return replace(part, other_warnings=warnings, skipped=[(odd_lines.ZERO, zeros)])
 
 
 def _check_size(rows: int, columns: int, entries: int, form: str, source: str) -> None:

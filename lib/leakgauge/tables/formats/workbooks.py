@@ -12,25 +12,28 @@ from pyspark.sql import SparkSession
 from python_calamine import CalamineError, CalamineSheet, SheetTypeEnum, load_workbook
 
 from leakgauge.errors import InputError
-from leakgauge.tables import remarks
-from leakgauge.tables.assembly import Piece
+from leakgauge.tables import odd_lines
+from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.formats import frames
 from leakgauge.tables.schema import ReadOptions, Schema, as_typed, plain, quoted
 from leakgauge.tables.table import empty_table
 from leakgauge.tables.text import text_tables
-from leakgauge.tables.text.head import HEAD_ROWS
-from leakgauge.tables.text.layout import layout_of_rows
+from leakgauge.tables.text.file_start import MAX_START_ROWS
+from leakgauge.tables.text.layout_detection import layout_of_rows
 
 MAX_BYTES = 50 << 20
-LEAST_ROUNDED = 1e15  # a spreadsheet keeps 15 digits of a number
+SMALLEST_ROUNDED = 1e15  # a spreadsheet keeps 15 digits of a number
 
 Row = list[Any]
 
 
 def read(
     spark: SparkSession, content: bytes, schema: Schema, options: ReadOptions, source: str
-) -> Piece:
-    """Its header is found as that of a text file is. Empty cells and errors are missing."""
+) -> TablePart:
+    """Read one sheet, whose header is found like a text file's.
+
+    Empty cells and errors are missing.
+    """
     try:
         sheet = _chosen_sheet(content, schema, options.sheet, source)
         rows = sheet.to_python(skip_empty_area=False)
@@ -39,34 +42,39 @@ def read(
             f"{source} cannot be read as a workbook ({error}). Save it again without a password, "
             "or as CSV."
         ) from error
-    lines = list(map(_line, rows[:HEAD_ROWS]))
-    as_text = replace(options, delimiter=",", escape=None)
-    layout = layout_of_rows(lines, len(rows) <= HEAD_ROWS, schema, as_text, source)
+    lines = list(map(_csv_line, rows[:MAX_START_ROWS]))
+    csv_options = replace(options, delimiter=",", escape=None)
+    layout = layout_of_rows(lines, len(rows) <= MAX_START_ROWS, schema, csv_options, source)
     if layout is None:
         raise empty_table(source, "is empty", schema)
     text_tables.require_rows([layout], schema, source)
-    selection = text_tables.select(layout, schema, options, source)
+    selection = text_tables.select_columns(layout, schema, options, source)
 
-    first = min(layout.sample, default=len(rows))
-    _fill_merged(rows, sheet, first)
-    cells = [list(map(_value, row)) for row in rows[first:]]
-    below = pd.DataFrame(cells, columns=range(layout.width), dtype=object)
-    piece = frames.of_rows(spark, selection, below, options)
-    doubts, notes = list(text_tables.doubts_about(layout, selection, options)), list[str]()
-    if empty := [at for at in selection.wanted if layout.headings[at] and below[at].isna().all()]:
+    first_row = min(layout.sample, default=len(rows))
+    _fill_merged(rows, sheet, first_row)
+    cells = [list(map(_cell_value, row)) for row in rows[first_row:]]
+    data = pd.DataFrame(cells, columns=range(layout.width), dtype=object)
+    part = frames.part_from_rows(spark, selection, data, options)
+    doubts, warnings = list(text_tables.doubts_about(layout, selection, options)), list[str]()
+    if empty := [
+        position
+        for position in selection.wanted
+        if layout.headings[position] and data[position].isna().all()
+    ]:
         is_needed = not set(empty).isdisjoint(selection.positions.values())
-        (doubts if is_needed else notes).append(
-            f"In --{schema.name}, every cell of {quoted([layout.headings[at] for at in empty])} is "
-            "empty. If they hold formulas, their results were not saved: open the workbook in a "
-            "spreadsheet program, and save it. Otherwise leave such a column out."
+        headings = quoted([layout.headings[position] for position in empty])
+        (doubts if is_needed else warnings).append(
+            f"In --{schema.name}, every cell of {headings} is empty, so the audit may lack data. "
+            "If the cells hold formulas, open the workbook in a spreadsheet program and save it, "
+            "which stores their results. Otherwise leave such a column out."
         )
-    skipped = [*remarks.above_rows(layout), *piece.skipped]
-    return replace(piece, doubts=doubts, notes=notes, skipped=skipped)
+    skipped = [*odd_lines.above_rows(layout), *part.skipped]
+    return replace(part, doubts=doubts, other_warnings=warnings, skipped=skipped)
 
 
 def _chosen_sheet(content: bytes, schema: Schema, wanted: str | None, source: str) -> CalamineSheet:
     book = load_workbook(io.BytesIO(content))
-    names = [own.name for own in book.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if wanted is None:
         filled = [name for name in names if book.get_sheet_by_name(name).height]
         if len(filled) > 1:
@@ -75,7 +83,8 @@ def _chosen_sheet(content: bytes, schema: Schema, wanted: str | None, source: st
                 f"{as_typed('--sheet', f'{schema.name}={filled[0]}', is_list=False)}."
             )
         return book.get_sheet_by_name((filled or book.sheet_names)[0])
-    known = {str(at): name for at, name in enumerate(names, 1)} | {plain(own): own for own in names}
+    known = {str(number): name for number, name in enumerate(names, 1)}
+    known |= {plain(name): name for name in names}
     if plain(wanted) not in known:
         raise InputError(
             f"{source} has no sheet {wanted!r}; --sheet takes one of {quoted(names)}, or its "
@@ -84,21 +93,25 @@ def _chosen_sheet(content: bytes, schema: Schema, wanted: str | None, source: st
     return book.get_sheet_by_name(known[plain(wanted)])
 
 
-def _fill_merged(rows: Sequence[Row], sheet: CalamineSheet, first: int) -> None:
-    """A cell that is merged over several rows holds for each of them."""
+def _fill_merged(rows: Sequence[Row], sheet: CalamineSheet, first_row: int) -> None:
+    """Copy the value of a cell that is merged over several rows into each of those rows."""
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-        if first <= top < len(rows) and column < len(rows[top]):
+        if first_row <= top < len(rows) and column < len(rows[top]):
             for row in rows[top + 1 : bottom + 1]:
                 row[column] = rows[top][column]
 
 
-def _value(cell: Any) -> Any:
-    """A number that was rounded is written as a spreadsheet shows it, and so is no id."""
+def _cell_value(cell: Any) -> Any:
+    """A cell's value, with whole numbers as integers and None for an empty cell.
+
+    A number so long that the spreadsheet has rounded it is written as 1.23E+18, which the checks
+    then refuse as an id.
+    """
     if isinstance(cell, float) and cell.is_integer():
-        return int(cell) if abs(cell) < LEAST_ROUNDED else f"{cell:.14E}"
+        return int(cell) if abs(cell) < SMALLEST_ROUNDED else f"{cell:.14E}"
     return None if cell == "" else cell
 
 
-def _line(row: Row) -> str:
-    texts = ("" if cell == "" else " ".join(str(_value(cell)).split()) for cell in row)
+def _csv_line(row: Row) -> str:
+    texts = ("" if cell == "" else " ".join(str(_cell_value(cell)).split()) for cell in row)
     return ",".join('"{}"'.format(text.replace('"', '""')) for text in texts)

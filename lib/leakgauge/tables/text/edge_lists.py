@@ -1,4 +1,8 @@
-"""Edge lists as networks are published, and the other files that only look like one."""
+"""Telling what the columns and the first line of an edge list mean, where its header does not.
+
+Networks are often published without a header, or with headings of their own. Some other files, such
+as adjacency matrices, only look like edge lists and must be refused.
+"""
 
 from __future__ import annotations
 
@@ -11,35 +15,40 @@ from leakgauge.tables.schema import EDGES, NUMBER, ReadOptions, quoted
 
 COMMENT_MARKS = ("#", "%")
 FIRST_TWO = {"src": 0, "dst": 1}
-MOST_WEIGHTS = 10  # a column with more values than this may hold ids
+MAX_DISTINCT_WEIGHTS = 10  # a column with more values than this may hold ids
 
 Fields = Sequence[str]
 
-# Without case, punctuation or a final 'id'. Pairs such as user1,user2 could as well be two users.
-_HEADINGS = re.compile(
+# Common headings of an edge's two ends, in lower case and without punctuation or a final 'id'.
+# Pairs such as user1,user2 are not among them, since they could as well be two users.
+_END_HEADINGS = re.compile(
     r"(src|source) (dst|dest|destination|target)|from to|fromnode tonode|user friend"
     r"|follower (followee|followed)|(node|id|vertex|numericid)[1a] \4[2b]"
 )
 
 
-def are_mapped(options: ReadOptions) -> bool:
+def ends_are_named(options: ReadOptions) -> bool:
+    """Whether --columns names the column of either end."""
     return any(options.given_for(EDGES, column) for column in EDGES.columns)
 
 
-def named_ends(fields: Fields, below: Sequence[Fields] = ()) -> dict[str, int]:
-    """The places of two neighbouring headings that published edge lists use, if there are such."""
+def find_end_headings(fields: Fields, below: Sequence[Fields] = ()) -> dict[str, int]:
+    """The positions of `src` and `dst`, if two neighbouring fields are common headings for them.
+
+    `below` has the rows under these fields, which can show that the fields are an edge after all.
+    """
     words = [re.sub(r"[\W_]|(?<=\w)id\b", "", field.casefold()) for field in fields]
     ids = {field for row in below for field in row}
-    for at in range(len(fields) - 1):
-        pair = fields[at : at + 2]
+    for position in range(len(fields) - 1):
+        pair = fields[position : position + 2]
         # Above node2,node3 the line node1,node2 is an edge.
         stems = {field.rstrip(string.digits) for field in pair}
-        is_known = _HEADINGS.fullmatch(" ".join(words[at : at + 2])) and not any(
+        is_known = _END_HEADINGS.fullmatch(" ".join(words[position : position + 2])) and not any(
             field.rstrip(string.digits) in stems - {field} for field in ids
         )
-        are_twins = pair[0] == pair[1] and re.fullmatch(r"\D*id", pair[0], re.IGNORECASE)
-        if is_known or (are_twins and pair[0] not in ids):  # such as Person.id|Person.id
-            return {"src": at, "dst": at + 1}
+        are_same_id_heading = pair[0] == pair[1] and re.fullmatch(r"\D*id", pair[0], re.IGNORECASE)
+        if is_known or (are_same_id_heading and pair[0] not in ids):  # such as Person.id|Person.id
+            return {"src": position, "dst": position + 1}
     return {}
 
 
@@ -51,27 +60,27 @@ def header_question(first: Fields, source: str) -> InputError:
 
 
 def starts_with_header(rows: Sequence[Fields]) -> bool | None:
-    """None if the first row could be either."""
-    first, later = rows[0][:2], {field for row in rows[1:] for field in row[:2]}
+    """Whether the first row is a header and not an edge. None if it could be either."""
+    first, later_ids = rows[0][:2], {field for row in rows[1:] for field in row[:2]}
     if not first[0]:  # pandas gives its index no heading
         return True
-    if all("@" in field for field in first) or later & {*first}:
+    if all("@" in field for field in first) or later_ids & {*first}:
         return False
-    if all(map(str.isdecimal, first)) and (not later or any(map(str.isdecimal, later))):
+    if all(map(str.isdecimal, first)) and (not later_ids or any(map(str.isdecimal, later_ids))):
         return False
-    if later and all(map(str.isdecimal, later)) and not any(map(str.isdecimal, first)):
+    if later_ids and all(map(str.isdecimal, later_ids)) and not any(map(str.isdecimal, first)):
         return True
     return None
 
 
-def stated_edges(rows: Sequence[Fields]) -> int | None:
-    """The number of edges, if the first line could be the numbers of users and of edges."""
+def stated_edge_count(rows: Sequence[Fields]) -> int | None:
+    """The number of edges that the first line states, if it could mean "users edges"; else None."""
     if len(rows) < 3 or not all(
-        re.fullmatch(r"[0-9]{1,18}", own) for row in rows for own in row[:2]
+        re.fullmatch(r"[0-9]{1,18}", field) for row in rows for field in row[:2]
     ):
         return None
     users, edges = map(int, rows[0][:2])
-    return edges if users >= max(int(own) for row in rows[1:] for own in row[:2]) else None
+    return edges if users >= max(int(field) for row in rows[1:] for field in row[:2]) else None
 
 
 def check_first_row(rows: Sequence[Fields], line: int, source: str) -> None:
@@ -100,7 +109,9 @@ def check_ends(rows: Sequence[Fields], source: str) -> None:
             f"{source} looks like an adjacency matrix. Give it as a line for each edge. If it has "
             "that already, with the ends in its first two columns, give --no-header edges."
         )
-    src, dst = (1, 2) if _starts_with_numbering(columns) else _likely_ends(list(map(set, columns)))
+    src, dst = (
+        (1, 2) if _starts_with_row_numbers(columns) else _likely_ends(list(map(set, columns)))
+    )
     if (src, dst) != (0, 1):
         raise InputError(
             f"{source} has no header, and in lines such as {quoted(rows[0])} it is unclear which "
@@ -111,39 +122,47 @@ def check_ends(rows: Sequence[Fields], source: str) -> None:
 
 
 def _is_matrix(columns: Sequence[Fields]) -> bool:
+    """Whether these could be an adjacency matrix, with one value on the diagonal or two in all."""
     rows = len(columns[0])
     if not 3 <= rows <= len(columns) or not _are_numbers(columns[0]):
         return False
-    diagonal = {columns[at][at] for at in range(rows)}
+    diagonal = {columns[position][position] for position in range(rows)}
     return len(diagonal) == 1 or len({cell for column in columns for cell in column}) <= 2
 
 
-def _starts_with_numbering(columns: Sequence[Fields]) -> bool:
-    """pandas and R number the rows. So does a path's first end, but then the second follows it."""
+def _starts_with_row_numbers(columns: Sequence[Fields]) -> bool:
+    """Whether the first column holds row numbers, as pandas and R write them.
+
+    The edges of a path (1 2, 2 3, ...) count up too, but there each row starts where the row above
+    it ends.
+    """
     first, second, third = columns[:3]
     numbers = [str(number) for number in range(len(first) + 2)]
     counts_up = list(first) in (numbers[:-2], numbers[1:-1])
     is_path = first[1:] == second[:-1]
-    are_alike = bool({*second} & {*third}) or len({*third}) > MOST_WEIGHTS
+    are_alike = bool({*second} & {*third}) or len({*third}) > MAX_DISTINCT_WEIGHTS
     return len(first) >= 3 and counts_up and not is_path and are_alike
 
 
 def _likely_ends(columns: Sequence[set[str]]) -> tuple[int, int]:
-    """An edge's two ends share their names, while a weight, a time or a label is unlike them."""
+    """The positions of the two columns that most likely hold the edge. Each column is a set.
+
+    An edge's two ends draw on the same ids, while a weight, a time or a label is unlike them.
+    """
     first, second = columns[:2]
     others = dict(enumerate(columns[2:], 2))
-    for at, own in others.items():
-        if own & first and not _are_numbers(own):
-            return 0, at
+    for position, values in others.items():
+        if values & first and not _are_numbers(values):
+            return 0, position
     if first & second:
         return 0, 1
-    if len(second & others[2]) > MOST_WEIGHTS:  # a time, and then who met
+    if len(second & others[2]) > MAX_DISTINCT_WEIGHTS:  # such as a time, and then two people
         return 1, 2
     if _are_codes(first) != _are_codes(second):  # such as 1 cites 2, or e 1 2
         end, label = (0, second) if _are_codes(first) else (1, first)
         is_end = others[2] & columns[end] or (len(label) == 1 and _are_codes(others[2]))
         return (end, 2) if is_end else (0, 1)
-    words = [at for at, own in others.items() if not _are_codes(own)]
+    words = [position for position, values in others.items() if not _are_codes(values)]
     is_label = len(words) == 1 and len(others[words[0]]) < len(second)
     return (0, 1) if _are_codes(first) or not words or is_label else (0, words[0])
 
@@ -153,6 +172,7 @@ def _are_numbers(cells: Iterable[str]) -> bool:
 
 
 def _are_codes(cells: Iterable[str]) -> bool:
+    """Whether every cell looks like an id and not a word, because it holds a digit or an @."""
     return all(re.search(r"[\d@]", cell) for cell in cells)
 
 

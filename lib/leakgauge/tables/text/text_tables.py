@@ -9,85 +9,100 @@ from functools import partial
 
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Entry, Location
-from leakgauge.tables import doubts, remarks
-from leakgauge.tables.assembly import Piece, assemble, united_rows
-from leakgauge.tables.columns.selection import Selection
-from leakgauge.tables.folders.listing import partitions_of
+from leakgauge.tables import doubts, odd_lines
+from leakgauge.tables.assembly import TablePart, assemble, union_of_parts
+from leakgauge.tables.columns.selection import ColumnSelection
+from leakgauge.tables.folders.listing import partition_columns
 from leakgauge.tables.schema import ReadOptions, Schema
 from leakgauge.tables.table import Table, empty_table
 from leakgauge.tables.text import spark_reading
-from leakgauge.tables.text.head import Head
-from leakgauge.tables.text.layout import Layout, detect_layout
+from leakgauge.tables.text.file_start import FileStart
+from leakgauge.tables.text.layout import TextLayout
+from leakgauge.tables.text.layout_detection import detect_layout
 
-LEAST_SHARED_BYTES = 32 << 20  # of a text file that is worth sharing among tasks
+MIN_SPLIT_BYTES = 32 << 20  # a smaller text file is not worth splitting among tasks
 
 
 def open_text(
     named: Location, entries: Sequence[Entry], schema: Schema, options: ReadOptions
 ) -> Table:
+    """Open text files. Those with the same layout form a group, which is read as one part."""
     source, layouts = str(named), {}
     for file in (entry.location for entry in entries if entry.size):
-        head, partitions = Head.read(file.read_bytes), list(partitions_of(file, named))
+        head, partitions = FileStart.read(file.read_bytes), list(partition_columns(file, named))
         if layout := detect_layout(head, schema, options, str(file), partitions):
             layouts[file] = layout
     require_rows(list(layouts.values()), schema, source)
-    together = defaultdict(list)
+    groups = defaultdict(list)
     for file, layout in layouts.items():
-        apart = file if layout.skips_first_rows else None
-        together[layout, tuple(partitions_of(file, named).items()), apart].append(file)
+        read_alone = file if layout.skips_first_rows else None
+        groups[layout, tuple(partition_columns(file, named).items()), read_alone].append(file)
     large = {
-        own.location
-        for own in entries
-        if own.size >= LEAST_SHARED_BYTES and not own.location.is_compressed()
+        entry.location
+        for entry in entries
+        if entry.size >= MIN_SPLIT_BYTES and not entry.location.is_compressed()
     }
 
-    def read(files: list[Location], shares: bool) -> Piece:
-        layout, heights = layouts[files[0]], partitions_of(files[0], named)
-        by_line = shares and not large.isdisjoint(files)
-        by_line = by_line and spark_reading.has_a_row_a_line(files, layout, options)
-        selection = select(layout, schema, options, str(files[0]))
-        return Piece(
+    def read(files: list[Location], may_split: bool) -> TablePart:
+        layout, levels_up = layouts[files[0]], partition_columns(files[0], named)
+        by_line = may_split and not large.isdisjoint(files)
+        by_line = by_line and spark_reading.has_one_row_per_line(files, layout, options)
+        selection = select_columns(layout, schema, options, str(files[0]))
+        return TablePart(
             selection,
-            spark_reading.read_text(files, layout, heights, selection, options, by_line),
-            [doubt for own in files for doubt in doubts_about(layouts[own], selection, options)],
-            skipped=remarks.above_rows(layout),
+            spark_reading.read_text(files, layout, levels_up, selection, options, by_line),
+            [doubt for file in files for doubt in doubts_about(layouts[file], selection, options)],
+            skipped=odd_lines.above_rows(layout),
             is_text=True,
         )
 
-    def pieces(shares: bool) -> list[Piece]:
-        return [read(files, shares) for files in together.values()]
+    def parts(may_split: bool) -> list[TablePart]:
+        return [read(files, may_split) for files in groups.values()]
 
     return replace(
-        assemble(pieces(False), options, source),
-        is_slow=True,
-        shared=(lambda: united_rows(pieces(True), source)) if large else None,
+        assemble(parts(False), options, source),
+        is_slow_to_read=True,
+        split_among_tasks=(lambda: union_of_parts(parts(True), source)) if large else None,
         check_count=partial(_refuse_size_lines, list(layouts.values()), source),
     )
 
 
-def require_rows(layouts: Sequence[Layout], schema: Schema, source: str) -> None:
+def require_rows(layouts: Sequence[TextLayout], schema: Schema, source: str) -> None:
     if not any(layout.has_rows for layout in layouts):
         raise empty_table(source, "has a header but no rows" if layouts else "is empty", schema)
 
 
-def select(layout: Layout, schema: Schema, options: ReadOptions, source: str) -> Selection:
-    return Selection.at(dict(layout.positions), layout.all_headings, schema, options, source)
+def select_columns(
+    layout: TextLayout, schema: Schema, options: ReadOptions, source: str
+) -> ColumnSelection:
+    return ColumnSelection.from_positions(
+        dict(layout.positions), layout.all_headings, schema, options, source
+    )
 
 
-def doubts_about(layout: Layout, selection: Selection, options: ReadOptions) -> Iterator[str]:
-    """Those that a file's first rows raise."""
+def doubts_about(
+    layout: TextLayout, selection: ColumnSelection, options: ReadOptions
+) -> Iterator[str]:
+    """The doubts that a file's first rows raise."""
 
-    def sample(at: int) -> list[str]:
-        return [row[at] for row in layout.sample.values() if at < len(row)]
+    def sample(position: int) -> list[str]:
+        return [row[position] for row in layout.sample.values() if position < len(row)]
 
-    yield from doubts.about_columns(selection, options, sample)
-    by_skip = {number + (not layout.has_header): row for number, row in layout.sample.items()}
-    yield from doubts.about_rows(selection, options, by_skip)
+    yield from doubts.about_rating_columns(selection, options, sample)
+    # Rows are numbered from 0, and --skip-rows does not count the header.
+    offset = 0 if layout.has_header else 1
+    by_skip = {number + offset: row for number, row in layout.sample.items()}
+    yield from doubts.about_first_rows(selection, options, by_skip)
 
 
-def _refuse_size_lines(layouts: Sequence[Layout], source: str, rows: int) -> None:
-    """Only the count of an edge list's rows shows that its first line may be no edge."""
-    stated = [own.stated_edges for own in layouts if own.stated_edges is not None]
+def _refuse_size_lines(layouts: Sequence[TextLayout], source: str, rows: int) -> None:
+    """Refuse an edge list whose first line may state its size.
+
+    Only the count of rows shows that.
+    """
+    stated = [
+        layout.stated_edge_count for layout in layouts if layout.stated_edge_count is not None
+    ]
     if len(stated) == len(layouts) and rows - len(stated) in (sum(stated), 2 * sum(stated)):
         raise InputError(
             f"the first line of {source} could be an edge, or a header with the numbers of users "

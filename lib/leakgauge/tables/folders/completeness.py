@@ -1,4 +1,4 @@
-"""Signs that a table in several files is not all there, or is there twice."""
+"""Signs that a table in several files is incomplete, or holds the same rows twice."""
 
 from __future__ import annotations
 
@@ -6,25 +6,28 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
-from leakgauge.tables.folders.listing import partitions_of
+from leakgauge.tables.folders.listing import partition_columns
 from leakgauge.tables.schema import Schema, quoted
-from leakgauge.tables.text.head import HEAD_BYTES
+from leakgauge.tables.text.file_start import SAMPLE_BYTES
 
-NAMED_FILES = 3
+MAX_NAMED_FILES = 3
 UNFINISHED = "_temporary"  # where Spark and Hadoop keep the parts that they are still writing
 
 
 def doubts_about(
     location: Location, files: Sequence[Entry], schema: Schema, headings: Sequence[str]
 ) -> Iterator[str]:
-    """Reasons why an audit of these files, in the columns with these headings, cannot pass."""
+    """Reasons why an audit of these files cannot pass.
+
+    `headings` names the columns that it reads.
+    """
 
     def folder_values(file: Entry) -> tuple[str, ...]:
-        steps, heights = file.location.uri.split("/"), partitions_of(file.location, location)
-        return tuple(steps[-1 - heights[name]] for name in heights if name in headings)
+        steps, levels_up = file.location.uri.split("/"), partition_columns(file.location, location)
+        return tuple(steps[-1 - levels_up[name]] for name in levels_up if name in headings)
 
-    def named(some: Sequence[Entry]) -> str:
-        return quoted([_name_within(location, file) for file in some], most=NAMED_FILES)
+    def named(entries: Sequence[Entry]) -> str:
+        return quoted([_name_within(location, file) for file in entries], most=MAX_NAMED_FILES)
 
     if empty := [file for file in files if not file.size]:
         yield (
@@ -34,13 +37,14 @@ def doubts_about(
         )
     if location.is_folder() and (location / UNFINISHED).exists():
         yield (
-            f"The folder of --{schema.name} holds {UNFINISHED}, so whatever wrote it may not have "
-            "finished. Write it again, or remove that if the table is whole."
+            f"The folder of --{schema.name} holds a folder {UNFINISHED}, so the program that "
+            "wrote it may not have finished, and rows may be missing. Write the table again, or "
+            f"remove {UNFINISHED} if the table is complete."
         )
-    if schema.counts_repeats and (copies := _copies(files, folder_values)):
+    if schema.counts_repeats and (copies := _find_copies(files, folder_values)):
         yield (
-            f"Some files of --{schema.name} look like copies of each other ({named(copies)}), and "
-            "a person who is read twice is never unique. Keep one of each."
+            f"Some files of --{schema.name} look like copies of each other ({named(copies)}). A "
+            "person who is read twice never looks unique, which hides risk. Keep one copy of each."
         )
 
 
@@ -48,20 +52,21 @@ def _name_within(folder: Location, file: Entry) -> str:
     return file.location.uri.removeprefix(f"{folder.uri}/").removeprefix("file:")
 
 
-def _copies(files: Sequence[Entry], folder_values: Callable[[Entry], object]) -> list[Entry]:
-    """Files with rows that have the same start, and the same size or name, as a.csv and a.csv.gz.
+def _find_copies(files: Sequence[Entry], folder_values: Callable[[Entry], object]) -> list[Entry]:
+    """Two files that look like copies of each other, such as a.csv and a.csv.gz, or else none.
 
-    They must also get the same values from their folders.
+    Such files have rows, start with the same bytes, have the same size or base name, and get the
+    same column values from their folders.
     """
     alike = defaultdict(list)
     for file in (file for file in files if file.size):
         folder, _, name = file.location.uri.rpartition("/")
         for likeness in (file.size, (folder, name.partition(".")[0])):
             alike[likeness, folder_values(file)].append(file)
-    for group in (own for own in alike.values() if len(own) > 1):
+    for group in (group for group in alike.values() if len(group) > 1):
         seen: dict[int, Entry] = {}
         for file in group:
-            head = file.location.read_bytes(HEAD_BYTES)
+            head = file.location.read_bytes(SAMPLE_BYTES)
             first = seen.setdefault(hash(head), file)
             if first is not file and _has_rows(file.location, head):
                 return [first, file]

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from leakgauge import InputError
 from leakgauge.tables.schema import ATTRIBUTES, EDGES, ReadOptions
-from leakgauge.tables.text.head import Head
-from leakgauge.tables.text.layout import detect_layout
+from leakgauge.tables.text.file_start import FileStart
+from leakgauge.tables.text.layout_detection import detect_layout
 
 
 @given(
@@ -26,10 +26,10 @@ def test_columns_are_found_however_a_file_is_saved(
     rows = [["An export"]] * titles + [header, ["a", "b", "c", "d"], row]
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
     layout = detect_layout(
-        Head(text.getvalue().encode(encoding)), ATTRIBUTES, ReadOptions(), "file"
+        FileStart(text.getvalue().encode(encoding)), ATTRIBUTES, ReadOptions(), "file"
     )
     assert (layout.delimiter, layout.lines_above, layout.width) == (delimiter, titles, 4)
-    assert all(header[at].strip().lower() == name for name, at in layout.positions)
+    assert all(header[position].strip().lower() == name for name, position in layout.positions)
 
 
 @example(b"1 2 3\n2\n3", EDGES)
@@ -38,7 +38,7 @@ def test_columns_are_found_however_a_file_is_saved(
 )
 def test_any_bytes_give_a_layout_or_a_message(content, schema):
     try:
-        layout = detect_layout(Head(content), schema, ReadOptions(), "the file")
+        layout = detect_layout(FileStart(content), schema, ReadOptions(), "the file")
         assert layout is None or layout.width >= 2
     except InputError as error:
         assert "the file" in str(error)  # noqa: PT017
@@ -57,16 +57,16 @@ def test_any_bytes_give_a_layout_or_a_message(content, schema):
     ],
 )
 def test_an_edge_lists_first_line(content, has_header):
-    layout = detect_layout(Head(content.encode()), EDGES, ReadOptions(), "file")
+    layout = detect_layout(FileStart(content.encode()), EDGES, ReadOptions(), "file")
     assert (layout.has_header, layout.lines_above) == (has_header, 0)
 
 
 def test_a_first_line_that_could_be_either_needs_the_option():
     with pytest.raises(InputError, match="--edges-header"):
-        detect_layout(Head(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(), "file")
+        detect_layout(FileStart(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(), "file")
     for choice in (True, False):
         layout = detect_layout(
-            Head(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(edges_header=choice), "file"
+            FileStart(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(edges_header=choice), "file"
         )
         assert (layout.has_header) == choice
 
@@ -86,19 +86,21 @@ def test_a_first_line_that_could_be_either_needs_the_option():
     ],
 )
 def test_edge_lists_that_need_no_option(content, ends):
-    layout = detect_layout(Head(content.encode()), EDGES, ReadOptions(), "file")
-    assert [next(iter(layout.sample.values()))[at] for _, at in layout.positions] == ends
+    layout = detect_layout(FileStart(content.encode()), EDGES, ReadOptions(), "file")
+    assert [
+        next(iter(layout.sample.values()))[position] for _, position in layout.positions
+    ] == ends
 
 
 @given(st.integers(3, 12), st.sampled_from([" ", ",", "\t"]), st.integers(0, 2), st.randoms())
 def test_no_adjacency_matrix_is_read_as_edges(size, delimiter, named_sides, random):
     rows = [[str(random.randint(0, 1) * (a != b)) for b in range(size)] for a in range(size)]
-    names = [str(at + 1) for at in range(size)]
+    names = [str(number + 1) for number in range(size)]
     if named_sides:
         rows = [[name, *row] for name, row in zip(names, rows, strict=True)]
     if named_sides == 2:
         rows.insert(0, ["name", *names])
     with pytest.raises(InputError):
         detect_layout(
-            Head("\n".join(map(delimiter.join, rows)).encode()), EDGES, ReadOptions(), "f"
+            FileStart("\n".join(map(delimiter.join, rows)).encode()), EDGES, ReadOptions(), "f"
         )
