@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from leakgauge.runs.launch import cautions, download, installation, submission
+from leakgauge.runs.launch import cautions, installation, jar_download, submission
 from leakgauge.runs.launch.properties import read_properties
 from leakgauge.runs.launch.settings import Settings
 
@@ -186,7 +186,7 @@ def test_the_user_is_told_where_the_site_sends_a_job(read):
 def test_the_download_takes_their_route_and_never_their_cluster(read, tmp_path):
     site = "spark.master yarn\nspark.jars hdfs:///a.jar\nspark.jars.ivySettings: /etc/ivy.xml"
     settings = read("--repositories", "file:///mirror", "--driver-java-options=-Da=b", site=site)
-    properties = download.resolver_properties(settings.properties, tmp_path)
+    properties = jar_download.resolver_properties(settings.properties, tmp_path)
     assert properties["spark.jars.repositories"] == "file:///mirror"
     assert properties["spark.jars.ivySettings"] == "/etc/ivy.xml"
     assert properties["spark.driver.extraJavaOptions"] == "-Da=b"
@@ -197,4 +197,4 @@ def test_the_download_takes_their_route_and_never_their_cluster(read, tmp_path):
 def test_a_failed_download_shows_ivys_reason_without_a_password():
     reason = "Server access error at url https://{}mirror/a.pom (Connection refused)"
     output = f":: resolving\n\t{reason.format('me:s3cret@')}\n\tat org.Errors.raise(E.java)\n"
-    assert download.faults(output).strip() == reason.format("")
+    assert jar_download.error_lines(output).strip() == reason.format("")

@@ -1,1 +1,4 @@
-"""The jobs as Python functions. Each checks its keywords as options, and runs its job's code."""
+"""The jobs as Python functions.
+
+Each checks its keywords as its job's options, and runs that job.
+"""

@@ -19,29 +19,30 @@ from leakgauge.commands.job import Job, Run
 from leakgauge.commands.running.identity import identify
 from leakgauge.commands.running.summaries import run_and_judge
 from leakgauge.errors import InputError
+from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.inventory import take_inventory
 from leakgauge.runs.results.result_folder import WORK
 from leakgauge.runs.session import check_workers
-from leakgauge.runs.storage import Location, is_local_master
+from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
-Kind = TypeVar("Kind", bound=Result[Any])
+ResultType = TypeVar("ResultType", bound=Result[Any])
 
 
 def call(
     job: Job,
     keywords: Mapping[str, Any],
-    kind: type[Kind],
-    check: Callable[[SparkSession], None] = check_workers,
-) -> Kind:
-    """Check the keywords and the session, and run the job."""
+    result_class: type[ResultType],
+    check_spark: Callable[[SparkSession], None] = check_workers,
+) -> ResultType:
+    """Check the keywords and the session, run the job, and wrap its outcome in `result_class`."""
     options = check_keywords(job, keywords)
     spark = session_for(*keywords.values())
-    check(spark)
+    check_spark(spark)
     options = with_paths_for(spark, job, options, keywords)
     identity, input_files = identify(job, options, spark)
-    with _scratch_folder(spark, keywords["scratch"]) as folder, _kept_log() as log:
+    with _scratch_folder(spark, keywords["scratch"]) as folder, _captured_log() as log:
         workspace = Workspace(folder / WORK, Progress(log.append))
         summary, outcome = run_and_judge(job, Run(options, workspace, folder), identity)
         workspace.root.delete()
@@ -52,12 +53,12 @@ def call(
         }
         files = take_inventory(folder)
     unsaved = Unsaved(job, identity, input_files, summary, outcome, folder, files, "".join(log))
-    return kind(outcome.findings, tables, unsaved)
+    return result_class(outcome.findings, tables, unsaved)
 
 
 @contextmanager
 def _scratch_folder(spark: SparkSession, base: object) -> Iterator[Location]:
-    """A folder for per-person data, which goes at exit, or at once if the work in it fails."""
+    """A private folder for per-person data. It is deleted at exit, or at once if the job fails."""
     if base is None and not is_local_master(spark.sparkContext.master):
         raise InputError("on a cluster, give scratch: a folder that every executor can reach")
     path = f"file:{tempfile.gettempdir()}" if base is None else path_in(spark, base)
@@ -73,8 +74,11 @@ def _scratch_folder(spark: SparkSession, base: object) -> Iterator[Location]:
 
 
 @contextmanager
-def _kept_log() -> Iterator[list[str]]:
-    """The lines for run.log. A filter, unlike a handler, leaves the caller's logging as it was."""
+def _captured_log() -> Iterator[list[str]]:
+    """Collect the lines for run.log.
+
+    A filter, unlike a handler, leaves the caller's logging alone.
+    """
     lines: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:

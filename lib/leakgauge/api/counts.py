@@ -95,8 +95,8 @@ def recover(
 ) -> Result[Recovery]:
     """Recover each user's bit from published counts.
 
-    With `truth` and no `counts`, make the counts under each defense, and show which level protects
-    them.
+    A user's bit is a private yes or no, such as an interest in a topic. With `truth` and no
+    `counts`, simulate the counts under each defense, and show which level protects the bits.
 
     Returns
     -------
@@ -125,7 +125,7 @@ def thresholds(
     seed: int = 0,
     scratch: Path | None = None,
 ) -> Result[Thresholds]:
-    """Simulate recovery on random designs, beside what density evolution predicts.
+    """Simulate how many counts it takes to recover the bits, beside what theory predicts.
 
     Returns
     -------

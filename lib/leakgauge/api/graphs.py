@@ -38,6 +38,7 @@ _GENERATE, _INGEST, _INFER, _DEFEND = map(load_job, ("generate", "ingest", "infe
 
 
 def _finding(name: str) -> Any:
+    """A property that gives the field of this name of a result's findings."""
     return property(lambda result: getattr(result.findings, name))
 
 
@@ -214,7 +215,7 @@ def infer(
     --------
     >>> result = leakgauge.infer(edges=friends, profiles=people, attribute="city", max_risk=0.2)
     """
-    return call(_INFER, _keeping_stored_likes(locals()), Inference, check_session)
+    return call(_INFER, _without_unused_like_value(locals()), Inference, check_session)
 
 
 @function_of(_DEFEND)
@@ -277,15 +278,13 @@ def defend(
     --------
     >>> result = leakgauge.defend(graph="store", attribute="city", max_risk=0.2)
     """
-    return call(_DEFEND, _keeping_stored_likes(locals()), Result, check_session)
+    return call(_DEFEND, _without_unused_like_value(locals()), Result, check_session)
 
 
-def _keeping_stored_likes(keywords: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Beside a `GraphStore`, `like_value` is accepted, although the command refuses it."""
-    if isinstance(keywords["graph"], GraphStore) and keywords["like_value"] not in (
-        LIKE_VALUE,
-        None,
-    ):
+def _without_unused_like_value(keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Drop `like_value` with a warning if a `GraphStore` is given. The command would refuse it."""
+    is_given = keywords["like_value"] not in (LIKE_VALUE, None)
+    if isinstance(keywords["graph"], GraphStore) and is_given:
         warn("like_value= has no effect here, as the store holds the one that ingest was given.")
         return {**keywords, "like_value": None}
     return keywords

@@ -23,47 +23,51 @@ from leakgauge.graph.store import GraphStore
 from leakgauge.runs.storage import Location
 from leakgauge.tables.schema import Schema
 
-RESULTS = ("compare", "reconstruction")  # the keywords that take another result
-_NOT_TABLES = {
+RESULT_KEYWORDS = ("compare", "reconstruction")  # the keywords that take another result
+# The keywords that name an input which is not a table, and what each one takes.
+_FORMS_OF_OTHER_INPUTS = {
     "graph": "a GraphStore or a store's path",
     "hierarchies": "a folder's path",
     "predicates": "a list of SQL conditions or a file's path",
     "out": "a folder's path",
-    **dict.fromkeys(RESULTS, "a Result or a result folder's path"),
+    **dict.fromkeys(RESULT_KEYWORDS, "a Result or a result folder's path"),
 }
 _FILE_NAME = re.compile(r"[\w~:-]*[./][\w~:./-]*")
 
 
 def names_input(option: click.Parameter) -> bool:
-    return isinstance(option.type, InputPath) or option.name in _NOT_TABLES
+    """Whether an option names data or a folder, and so takes a path or an object in its place."""
+    return isinstance(option.type, InputPath) or option.name in _FORMS_OF_OTHER_INPUTS
 
 
 def differs_by_table(option: click.Parameter) -> bool:
+    """Whether an option may have another value for each table, as --sheet may."""
     return str(option.metavar).startswith("[TABLE=]")
 
 
 def forms_of(name: str) -> str:
-    """What a keyword that names an input takes."""
-    return _NOT_TABLES.get(name, "a pandas or Spark DataFrame, or a path")
+    """What a keyword that names an input takes, in words."""
+    return _FORMS_OF_OTHER_INPUTS.get(name, "a pandas or Spark DataFrame, or a path")
 
 
 def check_keywords(job: Job, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The job's checked options, for which Spark need not run. None stands for a default."""
+    """Turn keywords into the job's checked options, without Spark. None stands for a default."""
     command = job.command()
     inputs: dict[str, str | InMemory] = {}
+    # click must see some text for --out and for each input, so those get placeholders.
     values: dict[str, Any] = {} if "out" in keywords else {"out": "unused"}
     for option in command.params:
         name = str(option.name)
         if (value := keywords.get(name)) is None:
             continue
         if names_input(option):
-            inputs[name], values[name] = _input(name, value), "checked"
+            inputs[name], values[name] = _as_input(name, value), "checked"
         else:
-            values[name] = as_default(option, _plain(option, value))
+            values[name] = as_default(option, _as_setting(option, value))
     try:
         options = command.make_context(job.name, [], default_map=values).params | inputs
     except click.BadParameter as error:
-        raise _refusal(job, error, keywords) from None
+        raise _keyword_error(job, error, keywords) from None
     job.check(options)
     for option in filter(differs_by_table, command.params):
         _check_tables(str(option.name), keywords.get(str(option.name)), job.tables(options))
@@ -73,7 +77,7 @@ def check_keywords(job: Job, keywords: Mapping[str, Any]) -> dict[str, Any]:
 def with_paths_for(
     spark: SparkSession, job: Job, options: Mapping[str, Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The options, with each path as this session must be given it."""
+    """The options, with each path in the form that this session needs."""
     located = dict(options)
     for name in (str(option.name) for option in job.command().params if names_input(option)):
         given = keywords.get(name)
@@ -84,25 +88,27 @@ def with_paths_for(
     return located
 
 
-def _input(name: str, value: Any) -> str | InMemory:
+def _as_input(name: str, value: Any) -> str | InMemory:
     if isinstance(value, str | PathLike):
         if not str(value):
             raise KeywordError(f"{name}= is empty; give {forms_of(name)}")
         return str(value)
     if name == "graph" and isinstance(value, GraphStore):
         return value.location.uri
-    if name in RESULTS and isinstance(value, Result):
+    if name in RESULT_KEYWORDS and isinstance(value, Result):
         summary = value.summary
         return InMemory(summary, f"the {summary['job']} result of {summary['finished_at']}")
     if isinstance(value, DataFrame | pd.DataFrame):
-        if name not in _NOT_TABLES:
+        if name not in _FORMS_OF_OTHER_INPUTS:
             library = "Spark" if isinstance(value, DataFrame) else "pandas"
             return InMemory(value, f"a {library} DataFrame")
     elif name == "predicates" and isinstance(value, Iterable):
         lines = list(value)
         if all(isinstance(line, str) for line in lines):
             return _conditions(lines)
-    raise KeywordError(f"{name}= takes {forms_of(name)}, not {_kind(value)}{_remedy(name, value)}")
+    raise KeywordError(
+        f"{name}= takes {forms_of(name)}, not {_type_name(value)}{_conversion_hint(name, value)}"
+    )
 
 
 def _conditions(lines: list[str]) -> InMemory:
@@ -119,57 +125,64 @@ def _names_file(spark: SparkSession, text: str) -> bool:
         return False
 
 
-def _kind(value: object) -> str:
+def _type_name(value: object) -> str:
     library = type(value).__module__.partition(".")[0]
     return f"a {'' if library == 'builtins' else f'{library} '}{type(value).__name__}"
 
 
-def _remedy(name: str, value: object) -> str:
-    if name in _NOT_TABLES:
+def _conversion_hint(name: str, value: object) -> str:
+    if name in _FORMS_OF_OTHER_INPUTS:
         return ""
-    ways = (way for way in ("to_spark", "to_pandas", "to_frame") if hasattr(type(value), way))
-    return next((f"; convert it with .{way}()" for way in ways), "")
+    converters = (
+        method for method in ("to_spark", "to_pandas", "to_frame") if hasattr(type(value), method)
+    )
+    return next((f"; convert it with .{method}()" for method in converters), "")
 
 
-def _plain(option: click.Parameter, value: Any) -> Any:
+def _as_setting(option: click.Parameter, value: Any) -> Any:
     """A value as a settings file would hold it: one thing, or a list."""
     if _is_single(value):
-        return _single(option, value)
+        return _single_value(option, value)
     if not takes_several(option):
-        raise KeywordError(f"{option.name}= takes one value, not {_kind(value)}")
+        raise KeywordError(f"{option.name}= takes one value, not {_type_name(value)}")
     if isinstance(value, Mapping):
-        return list(_pairs(value))
-    parts = _listed(value)
+        return list(_key_value_texts(value))
+    parts = _as_list(value)
     if option.name == "crosstab":
         _warn_of_flat_tables(parts)
-    return [_single(option, part) if _is_single(part) else _listed(part) for part in parts]
+    return [_single_value(option, part) if _is_single(part) else _as_list(part) for part in parts]
 
 
 def _is_single(value: object) -> bool:
     return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
-def _single(option: click.Parameter, value: Any) -> Any:
-    """1e4 will do where a whole number is due."""
-    counts = isinstance(option.type, click.types.IntParamType | Numbers)
-    return int(value) if counts and isinstance(value, float) and value.is_integer() else value
+def _single_value(option: click.Parameter, value: Any) -> Any:
+    """Accept a float such as 1e4 where a whole number is due."""
+    takes_whole_numbers = isinstance(option.type, click.types.IntParamType | Numbers)
+    return (
+        int(value)
+        if takes_whole_numbers and isinstance(value, float) and value.is_integer()
+        else value
+    )
 
 
-def _listed(values: Iterable[Any]) -> list[Any]:
-    """A set's order changes from one process to the next, and a result must not."""
+def _as_list(values: Iterable[Any]) -> list[Any]:
+    """A list of the values. A set is sorted, since its order differs from process to process."""
     return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)
 
 
-def _pairs(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+def _key_value_texts(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+    """A dict as texts such as `src=follower`. A nested one gives `targets.user=id`."""
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from _pairs(value, f"{prefix}{key}.")
+            yield from _key_value_texts(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}={value}"
 
 
 def _check_tables(name: str, value: object, schemas: Sequence[Schema]) -> None:
-    """The option would take a misspelt table's name for a part of the value."""
+    """Refuse a dict with a misspelt table name, which the option would read as part of a value."""
     tables = [schema.name for schema in schemas]
     if isinstance(value, Mapping) and (unknown := [key for key in value if key not in tables]):
         raise KeywordError(
@@ -179,15 +192,17 @@ def _check_tables(name: str, value: object, schemas: Sequence[Schema]) -> None:
 
 
 def _warn_of_flat_tables(tables: list[Any]) -> None:
-    """Tables of one column each give away less than the one table that may have been meant."""
-    if len(tables) > 1 and all(isinstance(own, str) and "," not in own for own in tables):
+    """Warn if ["a", "b"] may have been meant as one table, which would give away more than two."""
+    if len(tables) > 1 and all(isinstance(table, str) and "," not in table for table in tables):
         warn(
             f"crosstab={tables} audits {len(tables)} tables of one column each. For one table of "
             f"all these columns, give crosstab={[tables]}."
         )
 
 
-def _refusal(job: Job, error: click.BadParameter, keywords: Mapping[str, Any]) -> KeywordError:
+def _keyword_error(
+    job: Job, error: click.BadParameter, keywords: Mapping[str, Any]
+) -> KeywordError:
     option = error.param
     if option is None:
         return KeywordError(error.message)

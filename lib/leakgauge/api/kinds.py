@@ -1,4 +1,4 @@
-"""The kinds of value that keywords take, under the names that the signatures show."""
+"""The types of the functions' keywords, under the names that the signatures show."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike

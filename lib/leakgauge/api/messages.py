@@ -22,35 +22,39 @@ class KeywordError(InputError, TypeError):
 
 
 def did_you_mean(word: str, known: Iterable[str], form: str) -> str:
+    """A hint with the closest known word in the format `form`, or nothing if none is close."""
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f"; did you mean {form.format(close[0])}?" if close else ""
 
 
 def spellings(options: Iterable[click.Parameter]) -> dict[str, str]:
     """How each flag is written in Python."""
-    written: dict[str, str] = {}
+    python_spellings: dict[str, str] = {}
     for option in options:
-        is_switch = bool(option.secondary_opts)
-        written |= dict.fromkeys(option.opts, f"{option.name}={'True' * is_switch}")
-        written |= dict.fromkeys(option.secondary_opts, f"{option.name}=False")
-    return written
+        has_negation = bool(option.secondary_opts)
+        value = "True" if has_negation else ""
+        python_spellings |= dict.fromkeys(option.opts, f"{option.name}={value}")
+        python_spellings |= dict.fromkeys(option.secondary_opts, f"{option.name}=False")
+    return python_spellings
 
 
 @contextmanager
-def explaining_flags(written: Mapping[str, str]) -> Iterator[None]:
-    """Messages are shared with the command, so add how the flags that one names are written."""
+def explaining_flags(python_spellings: Mapping[str, str]) -> Iterator[None]:
+    """Add to an `InputError` how its flags are written in Python, since the command shares it."""
     try:
         yield
     except InputError as error:
         message = str(error)
-        if flags := [flag for flag in dict.fromkeys(FLAG.findall(message)) if flag in written]:
-            pairs = ", ".join(f"{flag} is {written[flag]}" for flag in flags)
+        if flags := [
+            flag for flag in dict.fromkeys(FLAG.findall(message)) if flag in python_spellings
+        ]:
+            pairs = ", ".join(f"{flag} is {python_spellings[flag]}" for flag in flags)
             error.args = (f"{message} (In Python, {pairs})",)
         raise
 
 
 def warn(message: str) -> None:
-    """Warn at the caller's own line."""
+    """Issue a warning that points at the caller's own line, and not into leakgauge."""
     frame: Any = sys._getframe()
     level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("leakgauge."):

@@ -15,7 +15,8 @@ from leakgauge.errors import InputError
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.inventory import losses, take_inventory
 from leakgauge.runs.results.lease import Lease
-from leakgauge.runs.results.result_folder import Identity, ResultFolder
+from leakgauge.runs.results.result_folder import ResultFolder
+from leakgauge.runs.results.run_identity import Identity
 from leakgauge.runs.results.soundness import LOG, SUMMARY
 from leakgauge.runs.storage import Location
 
@@ -34,7 +35,7 @@ class Unsaved:
     log: str
 
     def read_summary(self) -> Summary:
-        """A copy, as summary.json would give it."""
+        """A copy of the summary, as reading summary.json would give it."""
         summary: Summary = json.loads(json.dumps(self.summary))
         return summary
 
@@ -43,15 +44,15 @@ class Unsaved:
         self._check_scratch(out)
         result_folder.check_apart(out, self.input_files)
         folder.check_ours()
-        if not folder.work.exists() and self._is_in(folder):
+        if not folder.work.exists() and self._is_saved_in(folder):
             return
         is_new = not out.exists()
         try:
             with Lease(out) as lease:
-                folder.move_up()
-                if not self._is_in(folder):
+                folder.move_into_place()
+                if not self._is_saved_in(folder):
                     self._begin(folder, overwrite)
-                    self._stage(folder, lease)
+                    self._copy_to_staging(folder, lease)
                     folder.publish(self.identity)
         finally:
             if is_new:
@@ -64,15 +65,17 @@ class Unsaved:
                 "gone. Call the function again, and save the result before you close it."
             )
         if f"{out.resolved}/".startswith(f"{self.scratch.resolved}/"):
-            raise InputError(f"{out} would go with the result's scratch files; choose another")
+            raise InputError(
+                f"{out} would be deleted with the scratch files; choose another folder"
+            )
 
-    def _is_in(self, folder: ResultFolder) -> bool:
-        """Whether the folder holds this result, or a sound one of the same files and settings."""
+    def _is_saved_in(self, folder: ResultFolder) -> bool:
+        """Whether the folder holds this result, or an intact one of the same files and settings."""
         if not folder.is_finished_by(self.identity, default_settings(self.job), overwrite=True):
             return False
         ours, theirs = self.read_summary(), (folder.out / SUMMARY).read_json() or {}
         keys = ["verdict", "risk", "comparison"]
-        if ours.get("release") or theirs.get("release"):  # which each call draws anew
+        if ours.get("release") or theirs.get("release"):  # each call draws new noise for it
             keys += ["release", "finished_at", "timings"]
         return all(ours.get(key) == theirs.get(key) for key in keys)
 
@@ -82,9 +85,9 @@ class Unsaved:
                 f"{folder.out} holds another result of the same files and settings, or a damaged "
                 "one; add --overwrite to replace it, or choose another --out"
             )
-        folder.start_afresh(self.identity)  # what a stopped command has left is no part of this
+        folder.start_afresh(self.identity)  # a stopped command's work must not get mixed in
 
-    def _stage(self, folder: ResultFolder, lease: Lease) -> None:
+    def _copy_to_staging(self, folder: ResultFolder, lease: Lease) -> None:
         summary = self.read_summary()
         if (folder.out / RELEASE).exists():
             warn(f"This deletes the release in {folder.out}. {SPENT_TWICE}")

@@ -21,7 +21,7 @@ def local_session() -> SparkSession:
 
 
 def session_for(*given: object) -> SparkSession:
-    """That of the first argument that has one. Otherwise the running session, or a new one."""
+    """The session of the first argument that has one, else the running one, else a new one."""
     spark = next(filter(None, map(_session_of, given)), None) or session()
     if type(spark).__module__.startswith("pyspark.sql.connect"):
         raise InputError("leakgauge needs a classic SparkSession, and this one is Spark Connect's")
@@ -41,7 +41,7 @@ def _session_of(given: object) -> SparkSession | None:
 
 
 def path_in(spark: SparkSession, path: object) -> str:
-    """A path for Spark, whose Java knows nothing of ~ and stays in the folder where it started."""
+    """A path as Spark needs it. Java does not expand ~, and does not follow Python's `chdir`."""
     text = os.path.expanduser(path if isinstance(path, PathLike) else str(path))  # noqa: PTH111
     is_relative = text and not re.match(r"/|[\w+.-]+:/|file:", text)
     if is_relative and Location.of(spark, ".").is_local:

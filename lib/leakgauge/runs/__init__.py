@@ -1,1 +1,1 @@
-"""The SparkSession, result folders, checkpoints and progress."""
+"""What every job needs to run: the SparkSession, files, result folders, resuming and progress."""

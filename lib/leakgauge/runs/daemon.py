@@ -1,7 +1,8 @@
-"""PySpark's daemon of Python workers, less the trace that it prints when the JVM hangs up.
+"""PySpark's daemon of Python workers, without the stack trace that it prints on a disconnection.
 
-The JVM hangs up on a worker whose rows it no longer needs, as after `show`, and on idle workers at
-exit. Neither is a fault. A worker's real errors reach the driver another way, and still do.
+The JVM closes its connection to a worker whose rows it no longer needs, as after `show`, and to
+idle workers at exit. Neither is a fault. A worker's real errors reach the driver another way, which
+this module leaves alone.
 """
 
 from __future__ import annotations
@@ -16,29 +17,34 @@ DAEMON = "pyspark.daemon"
 
 
 def daemon_properties(workers_python: str) -> dict[str, str]:
-    """Those by which a new local session runs this module, if its workers can surely import it."""
+    """The Spark properties that make a new local session use this module as its daemon.
+
+    There are none unless the workers can surely import it.
+    """
     if workers_python != sys.executable or not any(metadata.distributions(name="leakgauge")):
         return {}
     return {"spark.python.daemon.module": __name__}
 
 
 def quieten_worker() -> None:
-    """For a worker of any other session, once it has been handed some of our code."""
+    """Silence that trace in a worker of any other session, as soon as it imports leakgauge."""
     main = sys.modules["__main__"]
     if getattr(getattr(main, "__spec__", None), "name", None) == DAEMON:
-        _quieten(main)
+        _silence_broken_pipes(main)
 
 
-def _quieten(daemon: Any) -> None:
-    """Only the daemon's own name for the module changes, so other code prints what it did."""
-    daemon.traceback = SimpleNamespace(**vars(traceback) | {"print_exc": _print_unless_hung_up})
+def _silence_broken_pipes(daemon: Any) -> None:
+    """Replace `traceback` in the daemon's module alone, so that other code prints as before."""
+    daemon.traceback = SimpleNamespace(
+        **vars(traceback) | {"print_exc": _print_unless_disconnected}
+    )
 
 
-def _print_unless_hung_up(*args: Any, **keywords: Any) -> None:
+def _print_unless_disconnected(*args: Any, **keywords: Any) -> None:
     if not isinstance(sys.exception(), BrokenPipeError | ConnectionResetError):
         traceback.print_exc(*args, **keywords)
 
 
 if __name__ == "__main__":
-    _quieten(import_module(DAEMON))
+    _silence_broken_pipes(import_module(DAEMON))
     import_module(DAEMON).manager()

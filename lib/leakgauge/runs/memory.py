@@ -9,13 +9,16 @@ from contextlib import suppress
 import psutil
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.storage import jvm_of
+from leakgauge.runs.jvm import jvm_of
 
 SAMPLE_SECONDS = 0.5
 
 
 class MemoryWatch:
-    """Samples resident memory. Pages that workers share count once each, so it errs high."""
+    """Samples resident memory while a `with` block runs.
+
+    A page that several workers share counts once for each of them, so the total errs high.
+    """
 
     def __init__(self, spark: SparkSession) -> None:
         self._jvm = psutil.Process(jvm_of(spark).java.lang.ProcessHandle.current().pid())
@@ -43,10 +46,16 @@ class MemoryWatch:
 
     def _sample(self) -> None:
         with suppress(psutil.Error):  # a process may end while it is being read
-            # Python alone: a command that the JVM spawns shows all the JVM's memory for an instant.
+            # Count only the JVM's Python children. Any other command that it starts appears to
+            # have all the JVM's memory for an instant.
             workers = [
-                p for p in self._jvm.children(recursive=True) if "python" in p.name().lower()
+                process
+                for process in self._jvm.children(recursive=True)
+                if "python" in process.name().lower()
             ]
-            sizes = {p: p.memory_info().rss for p in {self._jvm, self._driver, *workers}}
+            sizes = {
+                process: process.memory_info().rss
+                for process in {self._jvm, self._driver, *workers}
+            }
             self._total = max(self._total, sum(sizes.values()))
             self._python_driver = max(self._python_driver, sizes[self._driver])

@@ -13,10 +13,10 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from leakgauge.runs.daemon import daemon_properties
+from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.launch import cautions, submission, versions
 from leakgauge.runs.launch.settings import Settings
 from leakgauge.runs.session import open_session
-from leakgauge.runs.storage import is_local_master
 
 _SHELL = "pyspark-shell"  # what pyspark submits in place of a script
 _starting = threading.Lock()
@@ -28,8 +28,8 @@ def session(master: str | None = None) -> SparkSession:
     Without a `master` it is in local mode, unless the site or PYSPARK_SUBMIT_ARGS name another.
     """
     with _starting:
-        if running := _running_session():
-            return running
+        if existing := _running_session():
+            return existing
         uses_connect = {"SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"} & os.environ.keys()
         if SparkContext._active_spark_context or uses_connect:
             return SparkSession.builder.getOrCreate()
@@ -40,14 +40,14 @@ def session(master: str | None = None) -> SparkSession:
 
 
 def _running_session() -> SparkSession | None:
-    """A stopped session can linger as a thread's active one."""
+    """The process's session, if it still runs. A stopped one can linger as the active session."""
     context = SparkContext._active_spark_context
     known = (SparkSession._activeSession, SparkSession._instantiatedSession)
     return next((spark for spark in known if spark and spark.sparkContext is context), None)
 
 
 def _launch_variables(master: str | None) -> dict[str, str]:
-    """The variables by which pyspark starts the spark-submit that the command would."""
+    """The environment variables that make pyspark start Java as the leakgauge command would."""
     given = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
     options = [*(word for word in given if word != _SHELL), "--deploy-mode", "client"]
     options += ["--master", master] if master else []
@@ -61,7 +61,8 @@ def _launch_variables(master: str | None) -> dict[str, str]:
     variables["PYSPARK_PYTHON"] = submission.workers_python(settings)
     if is_local_master(settings.master):
         for key, value in daemon_properties(variables["PYSPARK_PYTHON"]).items():
-            options += [] if key in settings.properties else ["--conf", f"{key}={value}"]
+            if key not in settings.properties:
+                options += ["--conf", f"{key}={value}"]
     variables["PYSPARK_SUBMIT_ARGS"] = shlex.join(
         [*submission.full_options(options, settings), _SHELL]
     )

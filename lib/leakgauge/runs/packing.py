@@ -1,7 +1,8 @@
 """Packing the environment's packages for a cluster: python -m leakgauge.runs.packing ARCHIVE.
 
 The archive holds packages and no interpreter, so executors need a Python of the same minor version
-on the same kind of machine. Its `python` script starts theirs with these packages in front.
+on the same kind of machine. The archive's `python` script starts the executor's own Python with
+these packages first on its path.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ from packaging.requirements import Requirement
 # Spark gives executors its own pyspark.
 LEFT_OUT = {"pyspark", "py4j"}
 
-_STARTER = """#!/bin/sh
+_PYTHON_SCRIPT = """#!/bin/sh
 PYTHONPATH="$(cd "$(dirname "$0")" && pwd)/packages:$PYTHONPATH" exec python{0}.{1} "$@"
 """
 
 
 def needed_distributions(name: str = "leakgauge") -> dict[str, metadata.Distribution]:
-    """What a distribution needs, directly or not, as installed here."""
+    """The installed packages that a package depends on, directly or not."""
     found: dict[str, metadata.Distribution] = {}
     for requirement in map(Requirement, metadata.requires(name) or []):
         applies = requirement.marker is None or requirement.marker.evaluate({"extra": ""})
@@ -39,7 +40,7 @@ def pack(archive: Path) -> None:
             for file in distribution.files or []:
                 if ".." not in file.parts and Path(str(file.locate())).is_file():
                     packed.add(str(file.locate()), f"packages/{file}")
-        script = _STARTER.format(*sys.version_info).encode()
+        script = _PYTHON_SCRIPT.format(*sys.version_info).encode()
         entry = tarfile.TarInfo("python")
         entry.size, entry.mode = len(script), 0o755
         packed.addfile(entry, io.BytesIO(script))

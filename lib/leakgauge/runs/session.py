@@ -19,11 +19,11 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
+from leakgauge.runs.jvm import is_local_master, jvm_of, skip_local_checksums
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.cautions import about_memory
 from leakgauge.runs.launch.defaults import missing_properties
 from leakgauge.runs.launch.submission import TERMINAL_VARIABLE
-from leakgauge.runs.storage import is_local_master, jvm_of, skip_local_checksums
 
 WORKER_PACKAGES = (
     "leakgauge",
@@ -70,19 +70,20 @@ def start_session(job: str, log_file: Path) -> SparkSession:
 
     SparkContext._ensure_initialized()
     jvm: Any = SparkContext._jvm
-    settings = log_file.with_suffix(".properties")
-    settings.write_text(_LOG_SETTINGS.format(path=log_file))
+    log_settings = log_file.with_suffix(".properties")
+    log_settings.write_text(_LOG_SETTINGS.format(path=log_file))
     jvm.org.apache.logging.log4j.core.config.Configurator.reconfigure(
-        jvm.java.net.URI(settings.as_uri())
+        jvm.java.net.URI(log_settings.as_uri())
     )
-    # The workers' own chatter comes out of the JVM's standard error, and belongs in the log too.
+    # What the workers print comes out of the JVM's standard error, and belongs in the log too.
     _Console.stream = jvm.java.lang.System.err
     jvm.java.lang.System.setErr(
         jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True))
     )
+    # The leakgauge command warns about memory before Java starts. Plain spark-submit has not.
     if TERMINAL_VARIABLE not in os.environ and installation.bundled("conf").is_dir():
-        theirs = dict(SparkConf().getAll())  # under plain spark-submit, nothing has warned yet
-        for caution in about_memory(theirs.get("spark.master", "local"), theirs):
+        configured = dict(SparkConf().getAll())
+        for caution in about_memory(configured.get("spark.master", "local"), configured):
             to_stderr(f"warning: {caution}\n")
     spark = open_session(f"leakgauge {job}")
     check_session(spark)
@@ -90,15 +91,16 @@ def start_session(job: str, log_file: Path) -> SparkSession:
 
 
 def open_session(name: str, master: str | None = None) -> SparkSession:
-    """A new session. Those of our properties that nobody has set are added here at the latest."""
+    """Start a session, and add those of leakgauge's Spark properties that are still unset."""
     SparkContext._ensure_initialized()
-    ours: dict[str, Any] = {"spark.master": master} if master else {}
-    theirs = dict(SparkConf().getAll()) | ours
-    if installation.bundled("conf").is_dir():  # a driver in cluster mode has only our code
-        ours |= missing_properties(theirs.get("spark.master", "local"), theirs, os.environ)
+    added: dict[str, Any] = {"spark.master": master} if master else {}
+    configured = dict(SparkConf().getAll()) | added
+    if installation.bundled("conf").is_dir():  # which a driver in cluster mode lacks
+        added |= missing_properties(configured.get("spark.master", "local"), configured, os.environ)
+        # Java is running already, so these two would have no effect.
         for too_late in ("spark.driver.memory", "spark.driver.defaultJavaOptions"):
-            ours.pop(too_late, None)
-    spark = SparkSession.builder.appName(name).config(map=ours).getOrCreate()
+            added.pop(too_late, None)
+    spark = SparkSession.builder.appName(name).config(map=added).getOrCreate()
     skip_local_checksums(spark)
     return spark
 
@@ -120,16 +122,18 @@ def check_session(spark: SparkSession) -> None:
 
 
 def check_workers(spark: SparkSession) -> None:
+    """Refuse a cluster whose executors lack a suitable Python, or a package that jobs need."""
     if is_local_master(spark.sparkContext.master):
         return
     # Spark 3.5 needs distutils, which setuptools provides from Python 3.12 on.
     wanted = (*WORKER_PACKAGES, "distutils") if spark.version < "4" else WORKER_PACKAGES
 
-    def lacking(_: object) -> Iterator[str]:  # nested, so that it travels without this package
+    # A nested function is pickled whole, so it runs even on a worker that lacks leakgauge.
+    def missing_packages(_: object) -> Iterator[str]:
         return (name for name in wanted if find_spec(name) is None)
 
     try:
-        missing = spark.sparkContext.parallelize([0], 1).mapPartitions(lacking).collect()
+        missing = spark.sparkContext.parallelize([0], 1).mapPartitions(missing_packages).collect()
     except (Py4JError, PySparkException) as error:
         cause = re.search(r"Cannot run program \"[^\"]*\"|PYTHON_VERSION_MISMATCH", str(error))
         if cause is None:
@@ -148,7 +152,10 @@ def check_workers(spark: SparkSession) -> None:
 
 
 def to_stderr(text: str) -> None:
-    """spark-submit merges Python's two streams into its output, so go by way of the JVM's."""
+    """Write to the real standard error, by way of the JVM.
+
+    spark-submit merges Python's standard error into its standard output.
+    """
     if _Console.stream is not None:
         with suppress(Py4JError, OSError):
             _Console.stream.write(text.encode())

@@ -1,4 +1,4 @@
-"""Paths on any file system that Hadoop knows: a local disk, hdfs://, s3a:// and the rest."""
+"""Files and Parquet tables on any file system that Hadoop knows, such as hdfs:// and s3a://."""
 
 from __future__ import annotations
 
@@ -19,13 +19,17 @@ from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql.types import StructType
 
 from leakgauge.errors import InputError
+from leakgauge.runs.jvm import hadoop_path, hadoop_settings
+from leakgauge.runs.jvm import is_local_master as is_local_master
+from leakgauge.runs.jvm import jvm_of as jvm_of
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
 PARQUET_MAGIC = b"PAR1"
-PY4J_BYTES = 1 << 18  # in one call; py4j sends bytes as text, which is slow and fills the heap
+# The most bytes to send to Java in one call. py4j sends them as text, which fills the heap.
+PY4J_BYTES = 1 << 18
 # While these hold, Spark saves dates and times as Arrow does, whatever their year.
 DATES_AS_ARROW = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
@@ -36,7 +40,7 @@ _WILDCARD = re.compile(r"[\[\]{}*?\\]")
 
 @dataclass(frozen=True)
 class Entry:
-    """One line of a folder's listing."""
+    """One file or folder in a folder's listing."""
 
     location: Location
     is_folder: bool
@@ -57,8 +61,8 @@ class Location:
     def of(cls, spark: SparkSession, text: str) -> Location:
         """Resolve a path or URI as Spark would."""
         try:
-            path = _java_path(spark, text)
-            system = path.getFileSystem(_hadoop_settings(spark))
+            path = hadoop_path(spark, text)
+            system = path.getFileSystem(hadoop_settings(spark))
         except Exception as error:  # py4j and pyspark each wrap Java's errors in their own classes
             cause = error.java_exception.getMessage() if isinstance(error, Py4JJavaError) else error
             raise InputError(
@@ -68,7 +72,7 @@ class Location:
         return cls(spark, system, system.makeQualified(path))
 
     def __truediv__(self, name: str) -> Location:
-        path = _java_path(self.spark, f"{self.uri.removesuffix('/')}/{name}")
+        path = hadoop_path(self.spark, f"{self.uri.removesuffix('/')}/{name}")
         return Location(self.spark, self._system, path)
 
     def __str__(self) -> str:
@@ -89,7 +93,7 @@ class Location:
 
     @property
     def pattern(self) -> str:
-        """The URI for Spark's readers, which take brackets and stars for wildcards."""
+        """The URI for Spark's readers, with the characters escaped that they take for wildcards."""
         return _WILDCARD.sub(r"\\\g<0>", self.uri)
 
     def parents(self) -> Iterator[Location]:
@@ -105,23 +109,27 @@ class Location:
         return bool(self._system.isDirectory(self._path))
 
     def entries(self) -> list[Entry]:
-        """What a folder holds, by name; a file's own entry; nothing if the path is missing."""
+        """A folder's entries in order of name. A file gives itself, and a missing path nothing."""
         return self._entries(self._system.listStatus(self._path)) if self.exists() else []
 
     def matches(self) -> list[Entry]:
-        """What the path matches, taken as a wildcard pattern."""
+        """The files and folders that the path matches as a wildcard pattern."""
         expander = getattr(jvm_of(self.spark), "org.apache.hadoop.fs.GlobExpander")
-        patterns = [Location.of(self.spark, own) for own in expander.expand(self.uri)]
-        found = {entry.location.uri: entry for own in patterns for entry in own._matches()}
+        patterns = [Location.of(self.spark, pattern) for pattern in expander.expand(self.uri)]
+        found = {
+            entry.location.uri: entry
+            for pattern in patterns
+            for entry in pattern._matches_of_one_pattern()
+        }
         return [found[uri] for uri in sorted(found)]
 
-    def _matches(self) -> list[Entry]:
-        """Hadoop's own globStatus fails in any folder that has a name with a colon."""
+    def _matches_of_one_pattern(self) -> list[Entry]:
+        """Match folder by folder, since Hadoop's globStatus fails beside a name with a colon."""
         parent = next(self.parents(), None)
         if parent is None or not _WILDCARD.search(self.uri):
             return self._entries([self._system.getFileStatus(self._path)] if self.exists() else [])
         accepted = getattr(jvm_of(self.spark), "org.apache.hadoop.fs.GlobFilter")(self.name)
-        folders = [entry.location for entry in parent._matches() if entry.is_folder]
+        folders = [entry.location for entry in parent._matches_of_one_pattern() if entry.is_folder]
         return [
             entry
             for folder in folders
@@ -196,10 +204,10 @@ class Location:
             stream.close()
 
     def read_large(self, limit: int) -> bytes:
-        """The same by way of the driver's disk where it can, as py4j is slow with many bytes."""
+        """As `read_bytes`, but via the driver's disk if possible: py4j is slow with many bytes."""
         if self.is_compressed():
             return self.read_bytes(limit)
-        with self._on_disk() as path, Path(path).open("rb") as file:
+        with self._local_copy() as path, Path(path).open("rb") as file:
             return file.read(limit)
 
     def is_compressed(self) -> bool:
@@ -241,12 +249,14 @@ class Location:
         text = json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False)
         self.write_bytes(f"{text}\n".encode())
 
+    # Parquet. A table is a folder of files, which Spark or the driver may write.
+
     def parquet_schema(self) -> Any:
         """The schema in one Parquet file's footer, as Java's MessageType."""
         return self._footer().getFileMetaData().getSchema()
 
     def parquet_rows(self) -> int | None:
-        """The rows of one Parquet file, or None if it has no sound footer."""
+        """The rows of one Parquet file, or None if its footer is damaged."""
         try:
             return sum(block.getRowCount() for block in self._footer().getBlocks())
         except Py4JJavaError:
@@ -264,19 +274,30 @@ class Location:
     def write_table(self, frame: DataFrame, **options: str) -> None:
         frame.write.options(**options).parquet(self.uri, mode="overwrite")
 
+    def write_counting(
+        self, frame: DataFrame, *aggregates: Column, **options: str
+    ) -> dict[str, Any]:
+        """Write a table, and return named aggregates of it without a second pass."""
+        observation = Observation()
+        self.write_table(frame.observe(observation, *aggregates), **options)
+        return dict(observation.get)
+
     def write_rows(self, rows: pd.DataFrame, part: int = 0) -> None:
-        """Write a small table that the driver holds, as one Parquet file."""
-        content = io.BytesIO()
-        rows.to_parquet(content, index=False)
-        (self / f"part-{part}.parquet").write_bytes(content.getvalue())
+        """Write a small pandas table as one file of the table here."""
+        import pyarrow as pa
+
+        table = pa.Table.from_pandas(rows, preserve_index=False)
+        (self / f"part-{part}.parquet").write_bytes(_parquet_bytes([table], table.schema))
 
     def write_part(self, table: pa.Table, part: int) -> None:
-        """Write one file of a Parquet table, whose parts `read_parts` gives back in order."""
-        from pyarrow import parquet
+        """Write an Arrow table as one file, so named that `read_parts` keeps the parts' order."""
+        (self / f"part-{part:05}.parquet").write_bytes(_parquet_bytes([table], table.schema))
 
-        content = io.BytesIO()
-        parquet.write_table(table, content)
-        (self / f"part-{part:05}.parquet").write_bytes(content.getvalue())
+    def write_arrow(self, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
+        """Replace the table here by one file that holds all these Arrow tables."""
+        content = _parquet_bytes(tables, schema)
+        self.delete()
+        (self / "part-0.parquet").write_bytes(content)
 
     def read_parts(self) -> Iterator[pa.Table]:
         """The files of the Parquet table here, one at a time."""
@@ -295,70 +316,32 @@ class Location:
 
         for entry in self.entries():
             if entry.location.name.endswith(".parquet"):
-                with entry.location._on_disk() as path, parquet.ParquetFile(path) as file:
+                with entry.location._local_copy() as path, parquet.ParquetFile(path) as file:
                     yield file
 
     def read_arrow(self, columns: Sequence[str]) -> pa.Table:
         """Some columns of the Parquet table here, in the driver's memory."""
         from pyarrow import parquet
 
-        with self._on_disk() as folder:
+        with self._local_copy() as folder:
             return parquet.read_table(folder, columns=list(columns), partitioning=None)
 
     @contextmanager
-    def _on_disk(self) -> Iterator[str]:
-        """Its path on the driver's disk, or that of a passing copy."""
+    def _local_copy(self) -> Iterator[str]:
+        """Its path if it is on the driver's disk, or else that of a temporary copy there."""
         with tempfile.TemporaryDirectory() as scratch:
             path = str(self) if self.is_local else f"{scratch}/copy"
             if not self.is_local:
-                copy = _java_path(self.spark, f"file:{path}")
+                copy = hadoop_path(self.spark, f"file:{path}")
                 self._system.copyToLocalFile(False, self._path, copy, True)
             yield path
 
-    def write_arrow(self, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
-        """Write rows that the driver makes, part by part, as a folder with one Parquet file."""
-        from pyarrow import parquet
 
-        content = io.BytesIO()
-        with parquet.ParquetWriter(content, schema) as writer:
-            for table in tables:
-                writer.write_table(table)
-        self.delete()
-        (self / "part-0.parquet").write_bytes(content.getvalue())
+def _parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
+    from pyarrow import parquet
 
-    def write_counting(
-        self, frame: DataFrame, *aggregates: Column, **options: str
-    ) -> dict[str, Any]:
-        """Write a table, and return named aggregates of it without a second pass."""
-        seen = Observation()
-        self.write_table(frame.observe(seen, *aggregates), **options)
-        return dict(seen.get)
-
-
-def is_local_master(master: str | None) -> bool:
-    """Whether the tasks run inside the driver, and so on its own disk."""
-    return str(master).partition("[")[0] == "local"
-
-
-def skip_local_checksums(spark: SparkSession) -> None:
-    """Hadoop's checksum files cost a pass over every state, and litter the result folder.
-
-    Naming RawLocalFileSystem in the properties would do too, but s3a:// cannot write beside it.
-    """
-    local = jvm_of(spark).org.apache.hadoop.fs.FileSystem.getLocal(_hadoop_settings(spark))
-    local.setWriteChecksum(False)
-    local.setVerifyChecksum(False)
-
-
-def jvm_of(spark: SparkSession) -> Any:
-    """The driver's Java virtual machine."""
-    return spark.sparkContext._jvm
-
-
-def _java_path(spark: SparkSession, text: str) -> Any:
-    """Each dot of a name written out would be one more call to Java."""
-    return getattr(jvm_of(spark), "org.apache.hadoop.fs.Path")(text)
-
-
-def _hadoop_settings(spark: SparkSession) -> Any:
-    return spark._jsparkSession.sessionState().newHadoopConf()
+    content = io.BytesIO()
+    with parquet.ParquetWriter(content, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+    return content.getvalue()

@@ -24,15 +24,16 @@ ROWS_PER_TASK = 1_500_000
 class Workspace:
     """A folder that every executor can reach, with a record of the stages finished in it.
 
-    Lineage is cut here, and by Parquet alone: Spark's own checkpoints do not outlive the driver.
+    Jobs keep Spark's query plans short by writing results here as Parquet and reading them back.
+    They do not use Spark's own checkpoints, which do not outlive the driver.
     """
 
     root: Location
     progress: Progress = field(default_factory=Progress)
     guard: Callable[[], None] = lambda: None  # raises if the folder is no longer this run's
-    seconds: dict[str, float] = field(default_factory=dict)
-    resumed: list[str] = field(default_factory=list)
-    prefix: str = ""  # of its stages' names
+    seconds: dict[str, float] = field(default_factory=dict)  # that each stage took, by name
+    resumed: list[str] = field(default_factory=list)  # the stages that an earlier try finished
+    prefix: str = ""  # put before its stages' names in the progress and the timings
 
     @property
     def spark(self) -> SparkSession:
@@ -42,15 +43,15 @@ class Workspace:
         return self.root / name
 
     def within(self, name: str) -> Workspace:
-        """The same run's workspace, in a folder of its own."""
+        """A workspace of the same run in a subfolder."""
         return replace(self, root=self.root / name.replace(" ", "-").replace(":", "-"))
 
     def part(self, name: str) -> Workspace:
-        """For stages that one run goes through more than once."""
+        """As `within`, with `name` before its stages' names, for stages that a run repeats."""
         return replace(self.within(name), prefix=f"{name}: ")
 
     def record(self, marker: Location, content: Record) -> None:
-        """Note that a piece of work is whole."""
+        """Write the file that marks a piece of work as finished, if the folder is still ours."""
         self.guard()
         marker.write_json(content)
 
@@ -89,7 +90,10 @@ def sql_settings(spark: SparkSession, settings: dict[str, str]) -> Iterator[None
 
 
 def shuffles_for(spark: SparkSession, rows: int) -> AbstractContextManager[None]:
-    """Size shuffles to the data, in whole waves of tasks: Spark's fixed 200 suits no graph."""
+    """Set the number of shuffle partitions to suit this many rows, in place of Spark's fixed 200.
+
+    Beyond small data it is a multiple of the task slots, so that no core idles in the last round.
+    """
     slots = task_slots(spark)
     partitions = 1 if rows < 200_000 else slots * ceil(rows / ROWS_PER_TASK / slots)
     return sql_settings(spark, {"spark.sql.shuffle.partitions": str(partitions)})

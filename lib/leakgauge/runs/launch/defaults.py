@@ -11,8 +11,9 @@ import psutil
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.properties import read_properties
 
-_PROFILES = {"local": "local", "spark": "standalone", "yarn": "yarn", "k8s": "kubernetes"}
-# Each of these properties of ours would defeat the others named, so it yields to them as well.
+_FILE_BY_MASTER = {"local": "local", "spark": "standalone", "yarn": "yarn", "k8s": "kubernetes"}
+# Each of these properties of ours would override or break the others listed, so it is left out if
+# one of those is set.
 _YIELDS_TO = {
     "spark.driver.host": {"spark.driver.bindAddress"},
     "spark.driver.bindAddress": {"spark.driver.host"},
@@ -21,7 +22,7 @@ _YIELDS_TO = {
         "spark.yarn.driver.memoryOverhead",
     },
 }
-# The work is throughput, in rows of megabytes, which the parallel collector handles best.
+# Jobs need throughput on rows of megabytes, at which Java's parallel garbage collector is best.
 _COLLECTOR = "-XX:+UseParallelGC"
 _LARGE_PAGES = "-XX:+UseTransparentHugePages"
 # Java stops if it is given two collectors. A file of options may name one too.
@@ -33,7 +34,10 @@ _JAVA_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
 
 
 def local_heap_mb() -> int:
-    """A quarter of the memory of the machine or container; Python workers need as much again."""
+    """Java's heap in local mode: a quarter of the memory of the machine or container.
+
+    Python's workers need as much again.
+    """
     total = psutil.virtual_memory().total
     limit = Path("/sys/fs/cgroup/memory.max")
     if limit.exists() and limit.read_text().strip().isdigit():
@@ -42,8 +46,8 @@ def local_heap_mb() -> int:
 
 
 def our_properties(master: str) -> dict[str, str]:
-    """Those of conf/, for the kind of master."""
-    kind = _PROFILES.get(re.split(r"[\[:]", master)[0], "standalone")
+    """leakgauge's properties for this kind of master, from the files in conf/."""
+    kind = _FILE_BY_MASTER.get(re.split(r"[\[:]", master)[0], "standalone")
     conf = installation.bundled("conf")
     ours = read_properties(conf / "common.properties")
     ours |= read_properties(conf / f"{kind}.properties")
@@ -53,27 +57,34 @@ def our_properties(master: str) -> dict[str, str]:
 
 
 def missing_properties(
-    master: str, theirs: Mapping[str, str], variables: Mapping[str, str]
+    master: str, configured: Mapping[str, str], variables: Mapping[str, str]
 ) -> dict[str, str]:
-    """Ours for this kind of master, less whatever would override their properties or variables."""
+    """Those of leakgauge's properties that override nothing of the user's or the site's.
+
+    `configured` holds their Spark properties, and `variables` their environment.
+    """
     ours = our_properties(master)
-    if master.startswith("k8s") and "spark.kubernetes.memoryOverheadFactor" in theirs:
-        ours.pop("spark.executor.memoryOverheadFactor", None)  # the newer name would defeat it
+    if master.startswith("k8s") and "spark.kubernetes.memoryOverheadFactor" in configured:
+        ours.pop("spark.executor.memoryOverheadFactor", None)  # it would override theirs
     for role in ("driver", "executor"):
-        is_chosen = any(map(_NAMES_COLLECTOR.search, _java_options(role, theirs, variables)))
+        has_collector = any(
+            map(_NAMES_COLLECTOR.search, _java_options(role, configured, variables))
+        )
         ours[f"spark.{role}.defaultJavaOptions"] = (
-            _LARGE_PAGES if is_chosen else f"{_COLLECTOR} {_LARGE_PAGES}"
+            _LARGE_PAGES if has_collector else f"{_COLLECTOR} {_LARGE_PAGES}"
         )
     return {
         key: value
         for key, value in ours.items()
-        if theirs.keys().isdisjoint({key, *_YIELDS_TO.get(key, ())})
+        if configured.keys().isdisjoint({key, *_YIELDS_TO.get(key, ())})
     }
 
 
-def _java_options(role: str, theirs: Mapping[str, str], variables: Mapping[str, str]) -> list[str]:
+def _java_options(
+    role: str, configured: Mapping[str, str], variables: Mapping[str, str]
+) -> list[str]:
     """All the options that may reach the Java of the driver, or of an executor."""
-    found = [theirs.get(f"spark.{role}.extraJavaOptions", "")]
+    found = [configured.get(f"spark.{role}.extraJavaOptions", "")]
     # Executors may well inherit the variables that are set here.
     found += [variables.get(name, "") for name in _JAVA_VARIABLES]
     if role == "driver":
@@ -82,5 +93,5 @@ def _java_options(role: str, theirs: Mapping[str, str], variables: Mapping[str, 
     else:
         prefixes = ["spark.executorEnv"]
     return found + [
-        theirs.get(f"{prefix}.{name}", "") for prefix in prefixes for name in _JAVA_VARIABLES
+        configured.get(f"{prefix}.{name}", "") for prefix in prefixes for name in _JAVA_VARIABLES
     ]

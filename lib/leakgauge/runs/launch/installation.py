@@ -14,19 +14,22 @@ from importlib import metadata
 from pathlib import Path
 
 from leakgauge.errors import InputError
-from leakgauge.runs.launch import download
+from leakgauge.runs.launch import jar_download
 
 PACKAGE = Path(__file__).resolve().parents[2]
 JARS_VARIABLE = "LEAKGAUGE_JARS"
 
 
 def bundled(folder: str) -> Path:
-    """`conf` or `jobs`: inside the package once installed from a wheel, else in the checkout."""
+    """The folder `conf` or `jobs`: in the package if that came as a wheel, else in the checkout."""
     return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent.parent / folder
 
 
 def cache_folder() -> Path:
-    """Downloads live in the environment if that can be written to, and so go when it goes."""
+    """The folder for downloads.
+
+    It is inside any writable virtual environment, to be removed with it.
+    """
     if sys.prefix != sys.base_prefix and os.access(sys.prefix, os.W_OK):
         return Path(sys.prefix) / "share" / "leakgauge"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leakgauge"
@@ -44,7 +47,7 @@ def spark_submit() -> Path:
 
 
 def spark_version() -> tuple[int, ...]:
-    """Of the Spark that will run, which under SPARK_HOME need not be the one that pip installed."""
+    """The version of the Spark that will run. With SPARK_HOME that need not be pip's pyspark."""
     return tuple(map(int, _core_jar()["spark"].split(".")))
 
 
@@ -55,7 +58,7 @@ def graphframes_coordinate() -> str:
 
 
 def hadoop_version() -> str | None:
-    """Of the Hadoop among Spark's jars. Some builds of Spark come without one."""
+    """The version of the Hadoop among Spark's jars. Some builds of Spark come without one."""
     names = " ".join(jar.name for jar in (spark_home() / "jars").glob("hadoop-client-api-*.jar"))
     version = re.search(r"\d+\.\d+\.\d+", names)
     return version[0] if version else None
@@ -69,7 +72,7 @@ def _core_jar() -> re.Match[str]:
 
 
 def may_be_our_graphframes(name: str) -> bool:
-    """Whether a jar or a coordinate is GraphFrames, and shows no version but graphframes-py's."""
+    """Whether a jar or coordinate is GraphFrames, of graphframes-py's version or of none stated."""
     versions = re.findall(r"[-:](0\.\d+\.\d+)", name)
     return "graphframes" in name and set(versions) <= {metadata.version("graphframes-py")}
 
@@ -106,7 +109,10 @@ def _java_version(variables: Mapping[str, str]) -> int | None:
 
 
 def graphframes_jars(properties: Mapping[str, str] | None = None) -> list[Path]:
-    """The user's own jars if they name some; else those fetched, once, as `properties` direct."""
+    """The jars that LEAKGAUGE_JARS names, or else those in the cache, which are fetched once.
+
+    `properties` are the Spark properties that direct the download, such as a Maven mirror.
+    """
     if given := os.environ.get(JARS_VARIABLE):
         paths = [Path(part).resolve() for part in given.split(",")]
         jars = [
@@ -120,7 +126,7 @@ def graphframes_jars(properties: Mapping[str, str] | None = None) -> list[Path]:
     coordinate = graphframes_coordinate()
     folder = cache_folder() / coordinate.partition(":")[2].replace(":", "-")
     if not folder.is_dir():
-        download.fetch(coordinate, folder, spark_home(), properties or {})
+        jar_download.fetch(coordinate, folder, spark_home(), properties or {})
     return sorted(folder.glob("*.jar"))
 
 

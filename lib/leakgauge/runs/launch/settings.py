@@ -1,4 +1,4 @@
-"""What the site and the user have told Spark, ranked as spark-submit ranks it."""
+"""The Spark settings of the site and of the user, in spark-submit's order of precedence."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.properties import read_properties
 
+# The options of spark-submit that take no value.
 SWITCHES = ("--verbose", "-v", "--supervise", "--load-spark-defaults")
 _FLAG_PROPERTIES = {
     "--master": "spark.master",
@@ -36,13 +37,13 @@ _MASTER = re.compile(r"local(-cluster)?(\[.*\])?|yarn|(spark|k8s|mesos)://.+")
 
 @dataclass(frozen=True)
 class Settings:
-    """Every setting that does not come from leakgauge."""
+    """Every Spark setting that does not come from leakgauge."""
 
-    site: Mapping[str, str]  # from spark-defaults.conf and, below that, from variables
+    site: Mapping[str, str]  # from environment variables, and spark-defaults.conf, which beats them
     user: Mapping[str, str]  # from the options of spark-submit
     variables: Mapping[str, str]  # the environment, as spark-env.sh leaves it
-    site_file: Path | None = None
-    user_file: Path | None = None
+    site_file: Path | None = None  # spark-defaults.conf
+    user_file: Path | None = None  # --properties-file
 
     @classmethod
     def read(
@@ -83,7 +84,7 @@ class Settings:
 
 
 def find_site_file(name: str, variables: Mapping[str, str]) -> Path | None:
-    """A file in Spark's folder of settings. As for Spark, a closed folder holds none."""
+    """A file in Spark's configuration folder. As in Spark, an unreadable folder has none."""
     path = Path(variables.get("SPARK_CONF_DIR") or installation.spark_home() / "conf") / name
     try:
         return path if path.is_file() else None
@@ -101,7 +102,7 @@ def _flags(options: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _after_spark_env(variables: Mapping[str, str]) -> Mapping[str, str]:
-    """The site's spark-env.sh is a program, so Spark's own loader has to run it."""
+    """The environment once the site's spark-env.sh has run. Spark's own loader has to run it."""
     if not find_site_file("spark-env.sh", variables):
         return variables
     listing = subprocess.run(

@@ -9,11 +9,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.launch import defaults, installation
 from leakgauge.runs.launch.settings import SWITCHES, Settings, find_site_file
-from leakgauge.runs.storage import is_local_master
 
-TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"  # spark-submit gives Python a pipe, whatever it has itself
+# Tells the job whether the user has a terminal, since spark-submit always gives Python a pipe.
+TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"
 _SITE_VARIABLES = ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_DIST_CLASSPATH")
 _SITE_FILES = ("spark-defaults.conf", "spark-env.sh", "core-site.xml")
 # On little data, a run is over before the JVM's optimising compiler has paid for itself.
@@ -21,7 +22,7 @@ QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Part spark-submit's options from the job's name and all that follows it."""
+    """Split a command line into spark-submit's options, and the job's name with all after it."""
     at = 0
     while (
         at < len(arguments)
@@ -62,18 +63,21 @@ def full_options(options: Sequence[str], settings: Settings) -> list[str]:
 
     spark-submit reads the site's settings itself, so none of them shows on a command line.
     """
-    theirs = settings.properties
-    ours = defaults.missing_properties(settings.master, theirs, settings.variables)
-    ours = {"spark.master": settings.master} | ours | _overrides(settings)
+    configured = settings.properties
+    ours = defaults.missing_properties(settings.master, configured, settings.variables)
+    ours = {"spark.master": settings.master} | ours | _required_properties(settings)
     words = [word for key, value in ours.items() for word in ("--conf", f"{key}={value}")]
     words += options
     if settings.site_file and settings.user_file:
-        words += ["--properties-file", _joined([settings.site_file, settings.user_file])]
+        words += [
+            "--properties-file",
+            _joined_properties_file([settings.site_file, settings.user_file]),
+        ]
     if not _has_graphframes(settings):
-        jars = [jar.as_uri() for jar in installation.graphframes_jars(theirs)]
-        words += ["--jars", ",".join(filter(None, [*jars, theirs.get("spark.jars")]))]
+        jars = [jar.as_uri() for jar in installation.graphframes_jars(configured)]
+        words += ["--jars", ",".join(filter(None, [*jars, configured.get("spark.jars")]))]
     if not is_local_master(settings.master):
-        code = [theirs.get("spark.submit.pyFiles"), installation.package_archive().as_uri()]
+        code = [configured.get("spark.submit.pyFiles"), installation.package_archive().as_uri()]
         words += ["--py-files", ",".join(filter(None, code))]
     return words
 
@@ -89,7 +93,7 @@ def added_variables(
         added["PYSPARK_DRIVER_PYTHON"] = sys.executable
     if re.match(r"local|spark://(localhost|127\.0\.0\.1):", settings.master):
         added["SPARK_LOCAL_IP"] = "127.0.0.1"
-    # Until the job opens its own log, Spark may only speak of errors.
+    # Until the job opens its own log, Spark should print nothing but errors.
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
     java = [f"-Dlog4j2.configurationFile={quiet}", variables.get("SPARK_SUBMIT_OPTS", "")]
     added["SPARK_SUBMIT_OPTS"] = " ".join([QUICK_JAVA, *java] if is_small else java)
@@ -98,16 +102,19 @@ def added_variables(
 
 def workers_python(settings: Settings) -> str:
     """The Python that the executors will be asked for."""
-    named = (settings.properties | _overrides(settings)).get("spark.pyspark.python")
+    named = (settings.properties | _required_properties(settings)).get("spark.pyspark.python")
     return named or settings.variables.get("PYSPARK_PYTHON") or sys.executable
 
 
-def _overrides(settings: Settings) -> dict[str, str]:
-    """The few properties in which only the user outranks us: the site's could not run the job."""
+def _required_properties(settings: Settings) -> dict[str, str]:
+    """The few properties that override the site's, with which the job could not run.
+
+    The user's own options still win over them.
+    """
     needed = {}
     if settings.runs_here:
         needed["spark.submit.deployMode"] = "client"
-        if "spark.pyspark.python" not in settings.user:  # which names the driver's Python too
+        if "spark.pyspark.python" not in settings.user:  # which would name the driver's too
             needed["spark.pyspark.driver.python"] = sys.executable  # the one that has leakgauge
     if is_local_master(settings.master):
         needed["spark.pyspark.python"] = sys.executable
@@ -128,7 +135,7 @@ def _has_graphframes(settings: Settings) -> bool:
     return any(map(installation.may_be_our_graphframes, names))
 
 
-def _joined(files: Sequence[Path]) -> str:
+def _joined_properties_file(files: Sequence[Path]) -> str:
     """Several properties files as one, since --properties-file hides spark-defaults.conf.
 
     They may hold secrets, so the file has no name on disk, and lasts as long as this process.

@@ -1,1 +1,1 @@
-"""Result folders, their leases, and the checks that they are whole."""
+"""Result folders: who may write to one, how a result is put in place, and whether it is intact."""

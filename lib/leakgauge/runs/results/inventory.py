@@ -1,4 +1,4 @@
-"""Lists of files and their sizes, by which a store or a result is known to be whole."""
+"""Lists of files and their sizes, which show whether a store or a result is still complete."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ def take_inventory(folder: Location) -> dict[str, int]:
 
 
 def losses(recorded: Mapping[str, int], found: Mapping[str, int]) -> Iterator[str]:
+    """A phrase for each recorded file that is now missing, or has another size."""
     for path, size in recorded.items():
         if path not in found:
             yield f"the file {path} is missing"
@@ -25,6 +26,6 @@ def losses(recorded: Mapping[str, int], found: Mapping[str, int]) -> Iterator[st
 
 
 def count_rows(table: Location) -> int | None:
-    """The rows of a Parquet table by its files' footers; None if one of them is not whole."""
+    """The rows of a Parquet table by its files' footers; None if one of them is damaged."""
     rows = [(table / path).parquet_rows() for path in take_inventory(table)]
     return None if None in rows else sum(filter(None, rows))

@@ -20,7 +20,8 @@ import psutil
 from py4j.protocol import Py4JError
 
 from leakgauge.errors import InputError
-from leakgauge.runs.storage import Entry, Location, jvm_of
+from leakgauge.runs.jvm import jvm_of
+from leakgauge.runs.storage import Entry, Location
 
 FOLDER = "_lease"
 RENEW_SECONDS = 15.0
@@ -29,17 +30,22 @@ TRIES = 3
 
 
 class Lease:
+    """Holds a result folder during a `with` block. Entering fails if another live run holds it."""
+
     def __init__(self, out: Location) -> None:
         self._out = out
         self._folder = out / FOLDER
         # A run lives while both its Python process and its JVM do.
         pids = os.getpid(), jvm_of(out.spark).java.lang.ProcessHandle.current().pid()
-        self._file = self._folder / "_".join([_host(), *map(_process, pids), uuid.uuid4().hex[:8]])
+        self._file = self._folder / "_".join(
+            [_host_id(), *map(_process_id, pids), uuid.uuid4().hex[:8]]
+        )
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
     def __enter__(self) -> Lease:
-        for _ in range(TRIES):  # two runs that start together both step back, and one returns first
+        # Two runs that start together both withdraw, and the one that tries again first wins.
+        for _ in range(TRIES):
             self._file.write_bytes(b"")
             entries = {entry.location.name: entry for entry in self._folder.entries()}
             now_ms = entries.pop(self._file.name).modified_ms  # the file system's clock, not ours
@@ -51,8 +57,8 @@ class Lease:
             self._file.delete()
             time.sleep(random.SystemRandom().uniform(0.05, 0.5))
         raise InputError(
-            f"another run is writing to {self._out}. Wait for it, or choose another --out; a dead "
-            f"run's hold lapses within {LAPSE_SECONDS:.0f} seconds."
+            f"another run is writing to {self._out}. Wait for it, or choose another --out. If that "
+            f"run has died, the folder will be free within {LAPSE_SECONDS:.0f} seconds."
         )
 
     def __exit__(self, *error: object) -> None:
@@ -68,19 +74,19 @@ class Lease:
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
-            with suppress(Py4JError, OSError):  # a passing fault; the next renewal may succeed
+            with suppress(Py4JError, OSError):  # perhaps temporary; the next renewal may succeed
                 if self._file.exists():
                     self._file.write_bytes(b"")
 
 
-def _host() -> str:
-    """Names the space in which process ids mean something: containers may share a host name."""
+def _host_id() -> str:
+    """Identifies the host and its namespace of process ids, as containers may share a host name."""
     namespace = Path("/proc/self/ns/pid")
     identity = f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}"
     return hashlib.sha256(identity.encode()).hexdigest()[:12]
 
 
-def _process(pid: int) -> str:
+def _process_id(pid: int) -> str:
     """A process's id and its start since boot, which tells it from a later one with the same id."""
     try:
         process = psutil.Process(pid)
@@ -92,7 +98,8 @@ def _process(pid: int) -> str:
 
 
 def _is_live(entry: Entry, now_ms: int) -> bool:
+    """Whether a lease's run is alive: on this host by its processes, elsewhere by its renewals."""
     host, *processes = entry.location.name.split("_")[:3]
-    if host == _host():
-        return all(name == _process(int(name.partition("-")[0])) for name in processes)
+    if host == _host_id():
+        return all(name == _process_id(int(name.partition("-")[0])) for name in processes)
     return now_ms - entry.modified_ms < 1000 * LAPSE_SECONDS

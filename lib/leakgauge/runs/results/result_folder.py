@@ -1,88 +1,34 @@
-"""Result folders: claiming one, resuming it, and putting a whole result in place.
+"""Result folders: claiming one, resuming it, and putting a complete result in place.
 
-A run builds its result under `_work`. Once that is whole, the run lists its files in
-`_work/whole.json` and moves them up one by one. Any later run that finds the list finishes the
-move, so nothing depends on an atomic rename, and there is always one whole result, old or new.
+A run builds its result under `_work`. Once that is complete, the run lists its files in
+`_work/whole.json` and moves them into the result folder one by one. Any later run that finds the
+list finishes the move. So nothing depends on an atomic rename, and there is always one complete
+result, old or new.
 """
 
 from __future__ import annotations
 
-import hashlib
-import uuid
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from leakgauge.errors import InputError
 from leakgauge.runs.results import lease, soundness
+from leakgauge.runs.results.run_identity import Identity as Identity
+from leakgauge.runs.results.run_identity import fingerprint as fingerprint
+from leakgauge.runs.results.run_identity import unique_fingerprint as unique_fingerprint
 from leakgauge.runs.results.soundness import SUMMARY
-from leakgauge.runs.storage import Entry, Location
+from leakgauge.runs.storage import Location
 
 FORMAT_VERSION = 1
 SUCCESS = "_SUCCESS"
 REPORT = "report.html"
 RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
+_MOVE_PLAN = "whole.json"  # in WORK: the files to move into place, and the entries they replace
+_OLD_RESULT_DELETED = "cleared.json"  # in WORK: a resumed move must not delete those again
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
-_IN_MEMORY = "in memory "
-_FIRST_ATTACKS = {"attacks": ["least-squares", "box", "bayes"]}
-# By release, the defaults that have changed since. A command that leaves one out is still the same.
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "0.1.0": {"engine": "tiled", "risk": ["average"], **_FIRST_ATTACKS},
-    "0.2.0": {"risk": ["average"], **_FIRST_ATTACKS},
-    "0.3.0": _FIRST_ATTACKS,
-}
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What makes two commands the same run."""
-
-    job: str
-    settings: dict[str, Any]
-    inputs: dict[str, str]  # a fingerprint for each
-    version: str
-
-    @property
-    def can_recur(self) -> bool:
-        """Whether a later run could be this same one."""
-        return not any(own.startswith(_IN_MEMORY) for own in self.inputs.values())
-
-    def differences(self, earlier: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-        """What changed since an earlier run. An option that it did not know had its default."""
-        if earlier["job"] != self.job:
-            return [f"the job, which was {earlier['job']}"]
-        formers = FORMER_DEFAULTS.get(earlier["version"], {})
-        settings = {**defaults, **formers, **earlier["settings"]}
-        for name, former in formers.items():
-            if settings[name] == former and self.settings.get(name) == defaults.get(name):
-                settings[name] = self.settings.get(name)
-        changed = [name for name, value in self.settings.items() if settings.get(name) != value]
-        touched = [
-            name
-            for name, fingerprint in self.inputs.items()
-            if name not in changed and earlier["inputs"].get(name) != fingerprint
-        ]
-        flags = [f"--{name}" for name in changed]
-        for name in touched:
-            held = self.inputs[name].startswith(_IN_MEMORY)
-            flags.append(f"the call that gave --{name}" if held else f"the files of --{name}")
-        return [flag.replace("_", "-") for flag in flags]
-
-
-def fingerprint(files: list[Entry]) -> str:
-    listing = [(file.location.uri, file.size, file.modified_ms) for file in files]
-    return hashlib.sha256(repr(listing).encode()).hexdigest()
-
-
-def unique_fingerprint() -> str:
-    """That of data in memory, which matches no other.
-
-    A DataFrame may give other rows each time that it is read, so no digest taken beside the audit
-    would prove what was audited. And a digest of people's rows could be used to test guesses.
-    """
-    return f"{_IN_MEMORY}{uuid.uuid4().hex}"
 
 
 def check_apart(out: Location, inputs: Mapping[str, list[Location]]) -> None:
@@ -97,6 +43,8 @@ def check_apart(out: Location, inputs: Mapping[str, list[Location]]) -> None:
 
 
 class ResultFolder:
+    """The folder `out`, its scratch space `work`, and in that the result being built, `staged`."""
+
     def __init__(self, out: Location) -> None:
         self.out = out
         self.work = out / WORK
@@ -117,9 +65,10 @@ class ResultFolder:
     def is_finished_by(
         self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool
     ) -> bool:
-        """Whether a finished result of this very command is here, and is to stay.
+        """Whether the folder holds a finished result of this same command, which should be kept.
 
-        With `overwrite` a damaged one does not, nor that of another release, whose attacks differ.
+        With `overwrite`, a result is not kept if it is damaged, or if it comes from another version
+        of leakgauge, whose attacks differ.
         """
         record = (self.out / RECORD).read_json()
         if record is None or not (self.out / SUCCESS).exists():
@@ -133,8 +82,11 @@ class ResultFolder:
         return list(soundness.damage(self.out, (self.out / RECORD).read_json() or {"files": {}}))
 
     def begin(self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
-        """Ready the folder, under its lease. Returns False if the result is already here."""
-        self.move_up()
+        """Prepare to run or resume, while holding the lease.
+
+        False means the result is already here.
+        """
+        self.move_into_place()
         unfinished = (self.work / RECORD).read_json()
         if self.is_finished_by(identity, defaults, overwrite):
             if unfinished in (None, asdict(identity)):  # left by a run killed while it tidied up
@@ -152,13 +104,17 @@ class ResultFolder:
         return True
 
     def start_afresh(self, identity: Identity) -> None:
+        """Throw away any unfinished work, and record which run now works here."""
         self.discard_work()
         self.work.make_folder()
         self.work.keep_private()
         (self.work / RECORD).write_json(asdict(identity))
 
     def discard_work(self) -> None:
-        """The record goes last, so that a folder half cleared is still known to be ours."""
+        """Delete the scratch space.
+
+        Its record goes last, so a half-deleted one is still known as ours.
+        """
         for entry in self.work.entries():
             if entry.location.name != RECORD:
                 entry.location.delete()
@@ -168,43 +124,44 @@ class ResultFolder:
         """Replace any earlier result by the staged one."""
         entries = [entry.location.name for entry in self.staged.entries()]
         (self.staged / RECORD).write_json(
-            {**asdict(identity), "entries": entries, **soundness.seal(self.staged)}
+            {**asdict(identity), "entries": entries, **soundness.checksums(self.staged)}
         )
         earlier = (self.out / RECORD).read_json() or {"entries": []}
         files = [
             file.location.uri.removeprefix(f"{self.staged.uri}/") for file in self.staged.files()
         ]
-        (self.work / "whole.json").write_json(
+        (self.work / _MOVE_PLAN).write_json(
             {"replaces": earlier["entries"] + entries, "files": files}
         )
-        self.move_up()
+        self.move_into_place()
 
-    def move_up(self) -> None:
-        """Put the staged result in place, if it is whole."""
-        whole = (self.work / "whole.json").read_json()
-        if whole is None:
+    def move_into_place(self) -> None:
+        """Move a complete staged result into the folder, or finish an interrupted move."""
+        plan = (self.work / _MOVE_PLAN).read_json()
+        if plan is None:
             return
         (self.out / SUCCESS).delete()
-        if (self.work / "cleared.json").read_json() is None:
-            for name in whole["replaces"]:
+        if (self.work / _OLD_RESULT_DELETED).read_json() is None:
+            for name in plan["replaces"]:
                 (self.out / name).delete()
-            (self.work / "cleared.json").write_json({})
-        for folder in {path.partition("/")[0] for path in whole["files"] if "/" in path}:
+            (self.work / _OLD_RESULT_DELETED).write_json({})
+        for folder in {path.partition("/")[0] for path in plan["files"] if "/" in path}:
             (self.out / folder).make_folder()
             (self.out / folder).keep_private()
-        for path in whole["files"]:
+        for path in plan["files"]:
             if (self.staged / path).exists():
                 if path not in SHAREABLE:
                     (self.staged / path).keep_private()
                 (self.staged / path).move_to(self.out / path)
         (self.out / SUCCESS).write_bytes(b"")
-        (self.work / "whole.json").delete()
+        (self.work / _MOVE_PLAN).delete()
         self.discard_work()
 
 
 def read_summary(folder: Location) -> dict[str, Any]:
+    """The summary of a finished result. A damaged, unfinished or newer one is refused."""
     is_finished, record = (folder / SUCCESS).exists(), (folder / RECORD).read_json()
-    if is_finished and record and not soundness.has_sound_summary(folder, record):
+    if is_finished and record and not soundness.has_intact_summary(folder, record):
         raise InputError(
             f"the result {folder} is damaged: {SUMMARY} is missing or has been changed; run its "
             "command again with --overwrite"
