@@ -12,7 +12,7 @@ from leakgauge.benchmarks import decoding
 from leakgauge.benchmarks.peers import boosting
 from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
 from leakgauge.benchmarks.peers.memory_graph import MemoryGraph
-from leakgauge.benchmarks.targets import Walker
+from leakgauge.benchmarks.targets import SingleWalk
 from leakgauge.tables.reader import open_frame
 from leakgauge.tables.schema import TARGETS
 from networks import town
@@ -27,7 +27,7 @@ def test_the_graph_peers(spark, town_store, workspace):
     attacker, _ = plan_cases(load(town_store, targets, settings, workspace), settings)[0].rounds[0]
     training = attacker.training
     graph, walks = MemoryGraph.of(attacker), town().walks()[training.values]
-    assert np.array([Walker(graph).votes(user) for user in range(20)]) == pytest.approx(
+    assert np.array([SingleWalk(graph).votes(user) for user in range(20)]) == pytest.approx(
         walks[:20].to_numpy(), abs=1e-6
     )
 
@@ -54,12 +54,12 @@ def test_the_accuracy_benchmark_scores_stacked_and_its_peer(spark, town_store, t
 
 def test_boosted_trees_find_a_number_in_the_profile_and_the_friends_means():
     random = np.random.default_rng(0)
-    friends, own = (
+    friends, trait = (
         sparse.random_array((2_000, 2_000), density=0.002, rng=random) > 0,
         random.random(2_000),
     )
-    numbers = own + friends @ own / np.maximum(friends.sum(axis=1), 1)
-    rows = pd.DataFrame({"id": range(2_000), "attribute": "x", "value": own.astype(str)})
+    numbers = trait + friends @ trait / np.maximum(friends.sum(axis=1), 1)
+    rows = pd.DataFrame({"id": range(2_000), "attribute": "x", "value": trait.astype(str)})
     graph, known = (
         MemoryGraph(friends.astype(float), None, None),
         np.r_[[np.nan] * 500, numbers[500:]],

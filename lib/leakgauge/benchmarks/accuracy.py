@@ -1,4 +1,8 @@
-"""`stacked` beside its peers. All see the same split, and the seeds vary their own folds."""
+"""The accuracy of `stacked` beside Correct and Smooth, and beside gradient-boosted trees.
+
+All methods get the same training users and are scored on the same held-out users. A seed changes
+only how a method divides its training users.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,7 @@ def compare(
     counts = case.categories[0].split.counts
     is_number = bool(case.numbers) and case.few_numbers is None
     if case.rounds[-1].split.counts["scored_users"] < LEAST_PEOPLE:
-        raise InputError(f"under {LEAST_PEOPLE} targets have a known value to score on")
+        raise InputError(f"fewer than {LEAST_PEOPLE} targets have a known value to score on")
     graph, users = MemoryGraph.of(case.categories[0].attacker), loaded.graph.links.shape.users
     rows = pa.concat_tables(loaded.engine.fetch(loaded.graph.attributes)).to_pandas()
     profiles = boosting.profile_columns(rows[rows.attribute != case.attribute], users)
@@ -67,69 +71,77 @@ def compare(
     return Measured(figures, tables)
 
 
-def _on_categories(own: Round, graph: MemoryGraph, profiles: Matrix) -> Runs:
-    engine, features = own.attacker.engine, spectral_features(graph)
-    truth = dense_matrix(engine, own.split.truth)
+def _on_categories(category_round: Round, graph: MemoryGraph, profiles: Matrix) -> Runs:
+    """Each method's figures for each seed, with the attribute's values as categories."""
+    engine, features = category_round.attacker.engine, spectral_features(graph)
+    truth = dense_matrix(engine, category_round.split.truth)
     scored = np.flatnonzero(truth.any(axis=1))
     truth = truth[scored]
-    varies = truth.any(axis=0) & ~truth.all(axis=0)
+    is_scorable = truth.any(axis=0) & ~truth.all(axis=0)
 
-    def judged(scores: Matrix) -> Figures:
+    def scored_figures(scores: Matrix) -> Figures:
         hits = truth[np.arange(len(truth)), scores[scored].argmax(axis=1)]
-        pair = truth[:, varies], scores[scored][:, varies]
-        auc = {"auc": float(roc_auc_score(*pair, average="weighted"))} if varies.any() else {}
+        pair = truth[:, is_scorable], scores[scored][:, is_scorable]
+        auc = {"auc": float(roc_auc_score(*pair, average="weighted"))} if is_scorable.any() else {}
         return {"precision": float(hits.mean()), **auc}
 
     def stacked(seed: int) -> Figures:
-        attacker = _seeded(own.attacker, seed)
+        attacker = _with_seed(category_round.attacker, seed)
         signals = compute_signals(attacker, {})
-        exposure = measure_exposure(measure(attacker, signals, own.split, {}).tallies["stacked"])
+        exposure = measure_exposure(
+            measure(attacker, signals, category_round.split, {}).tallies["stacked"]
+        )
         chances = dense_matrix(engine, signals["stacked"].scores) + attacker.training.shares
-        return judged(chances) | {"calibration_error": exposure.calibration_error}
+        return scored_figures(chances) | {"calibration_error": exposure.calibration_error}
 
     def smoothed(seed: int) -> Figures:
         scores = correct_and_smooth(graph, features, seed)
-        return judged(scores / np.maximum(np.abs(scores).sum(axis=1, keepdims=True), 1e-30))
+        return scored_figures(scores / np.maximum(np.abs(scores).sum(axis=1, keepdims=True), 1e-30))
 
     methods: dict[str, Callable[..., Figures]] = {"stacked": stacked}
     methods["correct-and-smooth"] = smoothed
     if profiles.size:
-        methods["boosted-trees"] = lambda at: judged(boosting.boosted_chances(graph, profiles, at))
-    return _run(methods, own.attacker.settings.seed)
+        methods["boosted-trees"] = lambda seed: scored_figures(
+            boosting.boosted_chances(graph, profiles, seed)
+        )
+    return _run_seeds(methods, category_round.attacker.settings.seed)
 
 
-def _on_numbers(own: Round, graph: MemoryGraph, profiles: Matrix, rows: pa.Table) -> Runs:
-    engine, scale = own.attacker.engine, own.attacker.training.scale
+def _on_numbers(number_round: Round, graph: MemoryGraph, profiles: Matrix, rows: pa.Table) -> Runs:
+    """Each method's figures for each seed, with the attribute as a number to estimate."""
+    engine, scale = number_round.attacker.engine, number_round.attacker.training.scale
     assert scale is not None
     numbers = numbers_of(rows, range(len(profiles)), scale)
-    is_scored = dense_matrix(engine, own.split.truth).any(axis=1)
+    is_scored = dense_matrix(engine, number_round.split.truth).any(axis=1)
     known = np.where(is_scored, np.nan, numbers)
 
-    def judged(estimates: Matrix) -> Figures:
+    def scored_figures(estimates: Matrix) -> Figures:
         truth, found = numbers[is_scored], estimates[is_scored]
         error = float(np.abs(truth - found).mean())
         return {"mean_absolute_error": error, "r_squared": float(r2_score(truth, found))}
 
     def stacked(seed: int) -> Figures:
-        ranks = compute_signals(_seeded(own.attacker, seed), {})["stacked"].ranks
-        return judged(scale.numbers(dense_matrix(engine, ranks)[:, 0] + 0.5))
+        ranks = compute_signals(_with_seed(number_round.attacker, seed), {})["stacked"].ranks
+        return scored_figures(scale.numbers(dense_matrix(engine, ranks)[:, 0] + 0.5))
 
     methods = {
         "stacked": stacked,
-        "boosted-trees": lambda at: judged(boosting.boosted_numbers(graph, profiles, known, at)),
-        "median": lambda _: judged(np.full(len(numbers), np.nanmedian(known))),
+        "boosted-trees": lambda seed: scored_figures(
+            boosting.boosted_numbers(graph, profiles, known, seed)
+        ),
+        "median": lambda _: scored_figures(np.full(len(numbers), np.nanmedian(known))),
     }
-    return _run(methods, own.attacker.settings.seed)
+    return _run_seeds(methods, number_round.attacker.settings.seed)
 
 
-def _seeded(attacker: Attacker, seed: int) -> Attacker:
+def _with_seed(attacker: Attacker, seed: int) -> Attacker:
     workspace = attacker.engine.workspace.within(f"{attacker.label}seed {seed}")
     workspace.root.delete()
     engine = replace(attacker.engine, workspace=workspace)
     return replace(attacker, engine=engine, settings=replace(attacker.settings, seed=seed))
 
 
-def _run(methods: Mapping[str, Callable[..., Figures]], first_seed: int) -> Runs:
+def _run_seeds(methods: Mapping[str, Callable[..., Figures]], first_seed: int) -> Runs:
     runs: Runs = {name: [] for name in methods}
     for seed in range(first_seed, first_seed + SEEDS):
         for name, method in methods.items():
@@ -138,15 +150,18 @@ def _run(methods: Mapping[str, Callable[..., Figures]], first_seed: int) -> Runs
     return runs
 
 
-def _table(title: str, runs: Runs, main: str) -> TextTable:
+def _table(title: str, runs: Runs, main_figure: str) -> TextTable:
     names = list(runs["stacked"][0])
     rows = [
         [
             method,
-            *(f"{mean(run[name] for run in own):.4g}" if name in own[0] else "-" for name in names),
-            " ".join(f"{run[main]:.4g}" for run in own),
+            *(
+                f"{mean(run[name] for run in seed_runs):.4g}" if name in seed_runs[0] else "-"
+                for name in names
+            ),
+            " ".join(f"{run[main_figure]:.4g}" for run in seed_runs),
         ]
-        for method, own in runs.items()
+        for method, seed_runs in runs.items()
     ]
     header = [name.replace("_", " ") for name in ["method", *names, "each seed"]]
     return TextTable(f"{title}, as means of {SEEDS} seeds", header, rows)

@@ -1,4 +1,4 @@
-"""Every method's first guesses on the task engine, beside those on the tiled one."""
+"""Whether the task engine and the tiled engine make the same first guesses, for every method."""
 
 from __future__ import annotations
 
@@ -19,35 +19,39 @@ def compare(
 ) -> Measured:
     guesses, found, seconds = {}, {}, {}
     for engine in ("task", "tiled"):
-        own = replace(settings, methods=("all",), top_k=1, engine=engine)
-        place = workspace.within(engine)
-        place.root.delete()
+        engine_settings = replace(settings, methods=("all",), top_k=1, engine=engine)
+        engine_workspace = workspace.within(engine)
+        engine_workspace.root.delete()
         found[engine], seconds[engine] = timed(
-            partial(audit, source, targets, own, place.root, place)
+            partial(
+                audit, source, targets, engine_settings, engine_workspace.root, engine_workspace
+            )
         )
-        rows = (place / "predictions").read_arrow(["method", "user", "value"]).to_pandas()
+        rows = (
+            (engine_workspace / "predictions").read_arrow(["method", "user", "value"]).to_pandas()
+        )
         guesses[engine] = rows.set_index(["method", "user"]).value.sort_index()
-    shares = (guesses["task"] == guesses["tiled"]).groupby("method").mean()
+    agreement = (guesses["task"] == guesses["tiled"]).groupby("method").mean()
     precisions = {
         engine: {
             name: score.top_k[0].precision.estimate
-            for name, score in own.methods.items()
+            for name, score in result.methods.items()
             if score.top_k
         }
-        for engine, own in found.items()
+        for engine, result in found.items()
     }
     lines = [
         [
             name,
-            f"{shares[name]:.2%}",
-            *(f"{own[name]:.3f}" if own else "-" for own in precisions.values()),
+            f"{agreement[name]:.2%}",
+            *(f"{by_method[name]:.3f}" if by_method else "-" for by_method in precisions.values()),
         ]
         for name in found["task"].methods
     ]
-    header = ["method", "same first guess", "right, task", "right, tiled"]
+    header = ["method", "same first guess", "right on task engine", "right on tiled engine"]
     title = (
         f"The task engine took {seconds['task']:.1f} s, and the tiled one {seconds['tiled']:.1f} s"
     )
-    figures = {"agreement": shares.to_dict(), "precision": precisions, "seconds": seconds}
-    figures["trusted"] = {engine: own.trusted for engine, own in found.items()}
+    figures = {"agreement": agreement.to_dict(), "precision": precisions, "seconds": seconds}
+    figures["trusted"] = {engine: result.trusted for engine, result in found.items()}
     return Measured(figures, [TextTable(title, header, lines)])

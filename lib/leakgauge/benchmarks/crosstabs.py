@@ -6,8 +6,8 @@ from functools import partial
 
 from pyspark.sql import functions as F
 
-from leakgauge.benchmarks.anonymity import generated_people
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.people import generated_people
+from leakgauge.benchmarks.timing import Measured, empty_workspace, timed
 from leakgauge.microdata.crosstabs.audit import audit_crosstabs
 from leakgauge.microdata.settings import ReconstructSettings
 from leakgauge.report.page import TextTable
@@ -30,9 +30,8 @@ SETTINGS = ReconstructSettings(
 )
 
 
-def _audit(rows: int, regions: int, seed: int, outer: Workspace) -> Record:
-    workspace = Workspace(outer / f"{rows}-{regions}", outer.progress, outer.guard)
-    workspace.root.delete()
+def _time_audit(rows: int, regions: int, seed: int, outer: Workspace) -> Record:
+    workspace = empty_workspace(outer, f"{rows}-{regions}")
     values = {"region": regions, "age": 80, "sex": 2, "job": 12, "diagnosis": 3}
     (workspace / "people").write_table(generated_people(workspace.spark, rows, seed, values))
     people = (workspace / "people").read_table()
@@ -41,23 +40,25 @@ def _audit(rows: int, regions: int, seed: int, outer: Workspace) -> Record:
         found, seconds = timed(
             partial(audit_crosstabs, table, None, SETTINGS, out, out / "estimates", workspace)
         )
-    counts = [people.groupBy(*own, "diagnosis").agg(F.count("*")) for own in SETTINGS.crosstab]
+    counts = [
+        people.groupBy(*columns, "diagnosis").agg(F.count("*")) for columns in SETTINGS.crosstab
+    ]
     return {
         "rows": rows,
-        "cells": sum(own.cells for own in found.tables),
+        "cells": sum(crosstab.cells for crosstab in found.tables),
         "classes": found.classes,
         "certain": found.certain,
         "seconds": seconds,
-        "tabulating_seconds": timed(lambda: [own.collect() for own in counts])[1],
+        "tabulating_seconds": timed(lambda: [query.collect() for query in counts])[1],
         "stages": workspace.seconds,
         "peak_memory_mb": memory.peaks_mb["all_processes"],
     }
 
 
 def compare(rows: int, seed: int, workspace: Workspace) -> Measured:
-    _audit(1_000, 2, seed, workspace)  # so that no timed run starts the Python workers
+    _time_audit(1_000, 2, seed, workspace)  # so that no timed run starts the Python workers
     sizes = [(rows // 10, REGIONS), (rows, REGIONS), (rows, 4 * REGIONS)]
-    runs = [_audit(*size, seed, workspace) for size in sizes]
+    runs = [_time_audit(*size, seed, workspace) for size in sizes]
     lines = [
         [
             *(f"{run[name]:,}" for name in ("rows", "cells", "classes")),

@@ -1,4 +1,7 @@
-"""The decoders beside HiGHS, and their sweeps on Spark at two sizes. All data is generated."""
+"""The decoders of counts beside the solver HiGHS, and on Spark at two sizes.
+
+All data is generated.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,13 @@ from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 
 FULL_USERS = 10_000_000
 REPEATS = 5
-# For bayes, a design on which bounds fails, so that its own messages must do the work.
-SHAPES = {"bounds": (3, 0.36), "bayes": (3, 0.31)}
+# For each decoder, the articles pushed to each user (k) and the articles per user (beta). bayes
+# starts with bounds, so it gets a design on which bounds fails and it must do its own work.
+DESIGNS = {"bounds": (3, 0.36), "bayes": (3, 0.31)}
 
 
 def _feasible_bits(release: Release) -> Any:
+    """The peer of `bounds`: a linear program for bits within [0, 1] that give the exact counts."""
     matrix = release.design.matrix
     return (
         linprog(np.ones(matrix.shape[1]), A_eq=matrix, b_eq=release.published, bounds=(0, 1)).x
@@ -38,19 +43,23 @@ def _feasible_bits(release: Release) -> Any:
 
 
 def _least_deviation_bits(release: Release) -> Any:
-    """Dinur and Nissim's decoding: bits within [0, 1] that miss the answers by the least sum."""
+    """The peer of `box`: a linear program for bits within [0, 1] with the least total error.
+
+    The method follows Dinur and Nissim, "Revealing information while preserving privacy" (2003).
+    """
     queries, users = release.design.matrix.shape
     slack = sparse.eye_array(queries)
     solved = linprog(
         np.repeat([0, 1], [users, 2 * queries]),
         A_eq=sparse.hstack([release.design.matrix, slack, -slack]),
         b_eq=release.published,
-        bounds=[(0, 1)] * users + [(0, None)] * 2 * queries,
+        bounds=[(0, 1)] * users + [(0, None)] * (2 * queries),
     )
     return solved.x[:users] > 0.5
 
 
 def _beside_highs(decoder: str, peer: Any, problems: list[tuple[Release, Any]]) -> Record:
+    """The median time and mean accuracy of a decoder and its peer. A problem has the true bits."""
     decode(decoder, problems[0][0])  # compiles the kernel
     runs: dict[str, list[tuple[float, float]]] = {decoder: [], "highs": []}
     for release, bits in problems:
@@ -64,10 +73,10 @@ def _beside_highs(decoder: str, peer: Any, problems: list[tuple[Release, Any]]) 
         runs["highs"].append((seconds, float((guesses == bits).mean())))
     figures = {
         name: {
-            "seconds": median(s for s, _ in own),
-            "accuracy": float(np.mean([a for _, a in own])),
+            "seconds": median(seconds for seconds, _ in timings),
+            "accuracy": float(np.mean([accuracy for _, accuracy in timings])),
         }
-        for name, own in runs.items()
+        for name, timings in runs.items()
     }
     return figures | {"ratio": figures["highs"]["seconds"] / figures[decoder]["seconds"]}
 
@@ -76,18 +85,18 @@ def _highs_table(title: str, decoder: str, results: dict[str, Record]) -> TextTa
     rows = [
         [
             name,
-            *(f"{1000 * own[who]['seconds']:,.2f}" for who in (decoder, "highs")),
-            f"{own['ratio']:.1f}",
-            *(f"{own[who]['accuracy']:.4f}" for who in (decoder, "highs")),
+            *(f"{1000 * result[solver]['seconds']:,.2f}" for solver in (decoder, "highs")),
+            f"{result['ratio']:.1f}",
+            *(f"{result[solver]['accuracy']:.4f}" for solver in (decoder, "highs")),
         ]
-        for name, own in results.items()
+        for name, result in results.items()
     ]
     header = ["problem", f"{decoder} ms", "HiGHS ms", "ratio", f"{decoder} right", "HiGHS right"]
     return TextTable(f"{title} (generated; median of {REPEATS})", header, rows)
 
 
 def box_beside_highs(rows: int, seed: int) -> Measured:
-    """Twice as many random queries as rows, and a balanced secret."""
+    """`benchmark reconstruct`: twice as many random queries as rows, and a balanced secret."""
     random, results = np.random.default_rng(seed), {}
     for count in sorted({min(rows, 100), rows}):
         defense, problems = Defense("noise", round(count**0.5 / 5, 1)), []
@@ -105,9 +114,9 @@ def box_beside_highs(rows: int, seed: int) -> Measured:
     )
 
 
-def _on_spark(decoder: str, users: int, seed: int, outer: Workspace) -> Record:
+def _time_on_spark(decoder: str, users: int, seed: int, outer: Workspace) -> Record:
     workspace = Workspace(outer / f"{decoder}-{users}", outer.progress, outer.guard)
-    degree, beta = SHAPES[decoder]
+    degree, beta = DESIGNS[decoder]
     shape = DesignSettings(users=users, degree=degree, beta=beta, seed=seed)
     (workspace / "pushes").write_table(design_pushes(workspace.spark, shape))
     pushes = Pushes(
@@ -139,6 +148,7 @@ def _on_spark(decoder: str, users: int, seed: int, outer: Workspace) -> Record:
 
 
 def recovery(users: int, seed: int, workspace: Workspace) -> Measured:
+    """`benchmark recover`: `bounds` beside HiGHS, then two decoders on Spark at two sizes."""
     random, problems = np.random.default_rng(seed), []
     for _ in range(REPEATS):
         design = draw_design(DesignSettings(users=10_000, degree=3, beta=0.34), random)
@@ -146,10 +156,10 @@ def recovery(users: int, seed: int, workspace: Workspace) -> Measured:
         problems.append((simulate(design, bits, Defense(), random)[0], bits))
     small = _beside_highs("bounds", _feasible_bits, problems)
 
-    # The full size goes first: if the tenth paid for warming the JVM, the growth would look less.
+    # The full size goes first: if the tenth paid for warming the JVM, growth would look smaller.
     sweeps = {
-        name: [_on_spark(name, size, seed, workspace) for size in (users, users // 10)]
-        for name in SHAPES
+        name: [_time_on_spark(name, size, seed, workspace) for size in (users, users // 10)]
+        for name in DESIGNS
     }
     growth = {
         name: full["sweep_seconds"] / tenth["sweep_seconds"]
@@ -157,7 +167,7 @@ def recovery(users: int, seed: int, workspace: Workspace) -> Measured:
     }
     rows = [
         [
-            f"{name}, k = {SHAPES[name][0]}, β = {SHAPES[name][1]}",
+            f"{name}, k = {DESIGNS[name][0]}, β = {DESIGNS[name][1]}",
             *(
                 f"{run[key]:,.0f}"
                 for key in ("users", "wrong_bits", "sweeps", "seconds", "peak_memory_mb")

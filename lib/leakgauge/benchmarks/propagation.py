@@ -1,7 +1,8 @@
-"""One step of Equation 8 on the tiled engine, beside SciPy and GraphFrames' Pregel.
+"""One propagation step of AttriInfer on the tiled engine, beside SciPy and GraphFrames' Pregel.
 
-All start from the same seeded priors, and must reach the same state. To check that, and for SciPy,
-this module brings whole matrices to the driver, which no job does.
+The step is Equation 8 of the AttriInfer paper. All contenders start from the same seeded priors,
+and must reach the same state. To check that, and for SciPy, this module brings whole matrices to
+the driver, which no job does.
 """
 
 from __future__ import annotations
@@ -26,12 +27,12 @@ from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
 
-AGREEMENT = 1e-4  # the largest difference allowed in any residual
+MAX_DIFFERENCE = 1e-4  # the largest difference allowed in any residual
 
 
 @dataclass
-class Trial:
-    """Each contender runs `steps` timed steps, after one that is not timed."""
+class StepProblem:
+    """What each contender computes: one step that is not timed, and then `steps` timed ones."""
 
     engine: TiledEngine
     links: Links
@@ -39,76 +40,77 @@ class Trial:
     values: int
     rule: Rule
     steps: int
-    reached: Dense  # by the tiled engine
+    tiled_state: Dense  # the tiled engine's result, with which each peer's is compared
 
 
-def _tiled(trial: Trial) -> Record:
-    step = product_step(trial.engine, trial.links, trial.prior, trial.rule, trial.values)
+def _tiled(problem: StepProblem) -> Record:
+    step = product_step(problem.engine, problem.links, problem.prior, problem.rule, problem.values)
     seconds = []
-    for _ in range(trial.steps + 1):
-        before = trial.reached
-        trial.reached, spent = timed(partial(step, before))
+    for _ in range(problem.steps + 1):
+        before = problem.tiled_state
+        problem.tiled_state, spent = timed(partial(step, before))
         seconds.append(spent)
-        if before is not trial.prior:
-            trial.engine.drop(before)
+        if before is not problem.prior:
+            problem.engine.drop(before)
     return {"step_seconds": median(seconds[1:]), "all_seconds": seconds, "basis": "median step"}
 
 
-def _scipy(trial: Trial) -> Record:
-    matrix = sparse_matrix(trial.engine, trial.links.friends, trial.links.shape.users)
-    prior = state = dense_matrix(trial.engine, trial.prior)
+def _scipy(problem: StepProblem) -> Record:
+    matrix = sparse_matrix(problem.engine, problem.links.friends, problem.links.shape.users)
+    prior = state = dense_matrix(problem.engine, problem.prior)
     seconds = []
-    for _ in range(trial.steps + 1):
+    for _ in range(problem.steps + 1):
         started = time.perf_counter()
         state = matrix @ state
         seconds.append(time.perf_counter() - started)
-        state *= np.float32(2 * trial.rule.homophily)
+        state *= np.float32(2 * problem.rule.homophily)
         state += prior
     del prior, matrix
     return {
         "step_seconds": median(seconds[1:]),
         "all_seconds": seconds,
         "basis": "median CSR product alone, on one thread, in memory",
-        "largest_difference": _difference(state, trial),
+        "largest_difference": _difference(state, problem),
     }
 
 
-def _pregel(trial: Trial, prior: Dense, values: int) -> Record:
+def _pregel(problem: StepProblem, prior: Dense, values: int) -> Record:
     """The time that further supersteps add to one run, which leaves out Pregel's set-up."""
     seconds = []
-    for count in (1, trial.steps + 1):
-        step = pregel_step(trial.engine, trial.links, prior, trial.rule, values, count)
-        reached, spent = timed(partial(step, prior))
+    for count in (1, problem.steps + 1):
+        step = pregel_step(problem.engine, problem.links, prior, problem.rule, values, count)
+        last_state, spent = timed(partial(step, prior))
         seconds.append(spent)
-    state = dense_matrix(trial.engine, reached)
+    state = dense_matrix(problem.engine, last_state)
     return {
-        "step_seconds": (seconds[1] - seconds[0]) / trial.steps,
+        "step_seconds": (seconds[1] - seconds[0]) / problem.steps,
         "all_seconds": seconds,
-        "basis": f"a run of {trial.steps + 1} supersteps less a run of 1, over {trial.steps}",
-        "largest_difference": _difference(state, trial),
+        "basis": f"a run of {problem.steps + 1} supersteps less a run of 1, over {problem.steps}",
+        "largest_difference": _difference(state, problem),
     }
 
 
-def _pregel_per_value(trial: Trial) -> Record:
-    record = _pregel(trial, trial.engine.map(lambda rows: rows[:, :1].copy(), trial.prior), 1)
+def _pregel_per_value(problem: StepProblem) -> Record:
+    record = _pregel(problem, problem.engine.map(lambda rows: rows[:, :1].copy(), problem.prior), 1)
     return record | {
-        "step_seconds": record["step_seconds"] * trial.values,
-        "basis": f"one value, multiplied by {trial.values}: {record['basis']}",
+        "step_seconds": record["step_seconds"] * problem.values,
+        "basis": f"one value, multiplied by {problem.values}: {record['basis']}",
     }
 
 
-def _difference(state: Floats, trial: Trial) -> float:
-    state -= dense_matrix(trial.engine, trial.reached)[:, : state.shape[1]]
+def _difference(state: Floats, problem: StepProblem) -> float:
+    """The largest difference from the tiled engine's state. It overwrites `state`."""
+    state -= dense_matrix(problem.engine, problem.tiled_state)[:, : state.shape[1]]
     largest = float(np.abs(state, out=state).max())
-    if not largest <= AGREEMENT:
+    if not largest <= MAX_DIFFERENCE:
         raise RuntimeError(f"a peer's state differs from the tiled engine's by {largest:.3g}")
     return largest
 
 
-PEERS: dict[str, Callable[[Trial], Record]] = {
+PEERS: dict[str, Callable[[StepProblem], Record]] = {
     "scipy": _scipy,
     "pregel-per-value": _pregel_per_value,
-    "pregel-columns": lambda trial: _pregel(trial, trial.prior, trial.values),
+    "pregel-columns": lambda problem: _pregel(problem, problem.prior, problem.values),
 }
 
 
@@ -130,11 +132,11 @@ def compare_steps(
         return np.random.default_rng([seed, chunk]).random(size, np.float32) - np.float32(0.5)
 
     prior, rule = engine.map(residuals, cut.chunks), Rule(0.25 / shape.spectral_radius, False)
-    trial = Trial(engine, links, prior, values, rule, steps, prior)
+    problem = StepProblem(engine, links, prior, values, rule, steps, prior)
 
-    def measure(contender: Callable[[Trial], Record]) -> Record:
+    def measure(contender: Callable[[StepProblem], Record]) -> Record:
         with MemoryWatch(workspace.spark) as memory:
-            return contender(trial) | {"peak_memory_mb": memory.peaks_mb["all_processes"]}
+            return contender(problem) | {"peak_memory_mb": memory.peaks_mb["all_processes"]}
 
     # Not saved as stages: a ratio only means something between times of the same run.
     results = {}

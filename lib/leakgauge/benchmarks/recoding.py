@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from leakgauge.benchmarks.anonymity import generated_people
 from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.people import generated_people
+from leakgauge.benchmarks.timing import Measured, empty_workspace, timed
 from leakgauge.microdata.anonymize.anonymization import anonymize
 from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, read_hierarchies
 from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
@@ -38,13 +38,16 @@ EIGHT_KEYS = {
 TWENTY_KEYS = {f"answer{number}": 2 + number % 7 for number in range(20)}
 SURVEY_KEYS = ("urbrur", "water", "sex", "age", "relat")
 ORDERED = ("postcode", "age", "education")
-PEER_PYTHON = "LEAKGAUGE_ANJANA_PYTHON"  # names a Python that has it, since its pins are not ours
+# Names a Python that has the peer anjana, whose pinned dependencies conflict with ours.
+PEER_PYTHON = "LEAKGAUGE_ANJANA_PYTHON"
 
 
-def _ours(path: str, files: HierarchyFiles, settings: AnonymizeSettings, own: Workspace) -> Record:
+def _time_anonymize(
+    path: str, files: HierarchyFiles, settings: AnonymizeSettings, workspace: Workspace
+) -> Record:
     def run() -> Record:
-        table = open_table(own.spark, path, settings.schemas[0], ReadOptions())
-        found = anonymize(table, files, settings, own / "table", own)
+        table = open_table(workspace.spark, path, settings.schemas[0], ReadOptions())
+        found = anonymize(table, files, settings, workspace / "table", workspace)
         if not found.is_met:
             raise RuntimeError(f"the table misses its target: {found.obstacles}")
         return {
@@ -55,21 +58,22 @@ def _ours(path: str, files: HierarchyFiles, settings: AnonymizeSettings, own: Wo
             "is_optimal": found.global_levels and found.global_levels.is_optimal,
         }
 
-    with MemoryWatch(own.spark) as memory:
+    with MemoryWatch(workspace.spark) as memory:
         figures, seconds = timed(run)
-    own.root.delete()
+    workspace.root.delete()
     peak = memory.peaks_mb["all_processes"]
-    return figures | {"seconds": seconds, "stages": own.seconds, "peak_memory_mb": peak}
+    return figures | {"seconds": seconds, "stages": workspace.seconds, "peak_memory_mb": peak}
 
 
-def _both_ways(
+def _time_both_recodings(
     name: str, path: str, files: HierarchyFiles, settings: AnonymizeSettings, outer: Workspace
 ) -> dict[str, Record]:
     runs = {}
     for recoding in RECODINGS:
-        own = Workspace(outer / recoding, outer.progress, outer.guard)
-        own.root.delete()
-        runs[f"{name}, {recoding}"] = _ours(path, files, replace(settings, recoding=recoding), own)
+        workspace = empty_workspace(outer, recoding)
+        runs[f"{name}, {recoding}"] = _time_anonymize(
+            path, files, replace(settings, recoding=recoding), workspace
+        )
     return runs
 
 
@@ -80,7 +84,9 @@ def _generated(
     (workspace / "people").write_table(people)
     ordered = tuple(key for key in ORDERED if key in keys)
     settings = AnonymizeSettings(keys=tuple(keys), k=K, ordered=ordered, seed=seed)
-    return _both_ways(name, (workspace / "people").uri, HierarchyFiles({}), settings, workspace)
+    return _time_both_recodings(
+        name, (workspace / "people").uri, HierarchyFiles({}), settings, workspace
+    )
 
 
 def _adult(folder: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
@@ -88,7 +94,7 @@ def _adult(folder: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
     keys = tuple(sorted(file.stem for file in hierarchies.glob("*.csv")))
     files = read_hierarchies(workspace.spark, f"file:{hierarchies}", keys, ReadOptions())
     settings = AnonymizeSettings(keys=keys, k=K, seed=seed)
-    runs = _both_ways("Adult", f"file:{table}", files, settings, workspace)
+    runs = _time_both_recodings("Adult", f"file:{table}", files, settings, workspace)
 
     script = Path(__file__).with_name("peers") / "anjana_script.py"
     command = [os.environ.get(PEER_PYTHON, sys.executable), "-I", script, table, hierarchies, K]
@@ -99,7 +105,7 @@ def _adult(folder: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
 
 def _survey(table: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
     settings = AnonymizeSettings(keys=SURVEY_KEYS, k=K, seed=seed)
-    runs = _both_ways("survey", f"file:{table}", HierarchyFiles({}), settings, workspace)
+    runs = _time_both_recodings("survey", f"file:{table}", HierarchyFiles({}), settings, workspace)
     people = pd.read_csv(table, dtype=str, usecols=SURVEY_KEYS)
     cells, seconds = timed(lambda: fewest_suppressed_cells(people, K))
     runs["survey, HiGHS's optimum"] = {
@@ -118,9 +124,9 @@ def compare(rows: int, data: Path | None, seed: int, workspace: Workspace) -> Me
     runs |= _generated("generated, full", rows, EIGHT_KEYS, seed, workspace)
     runs |= _generated("generated, twenty keys", rows // 100, TWENTY_KEYS, seed, workspace)
     growth = {
-        own: runs[f"generated, full, {own}"]["seconds"]
-        / runs[f"generated, a tenth, {own}"]["seconds"]
-        for own in RECODINGS
+        recoding: runs[f"generated, full, {recoding}"]["seconds"]
+        / runs[f"generated, a tenth, {recoding}"]["seconds"]
+        for recoding in RECODINGS
     }
     grown = " and ".join(f"{times:.1f} ({name})" for name, times in growth.items())
     title = f"Reaching k = {K}. Ten times the rows take {grown} times as long"

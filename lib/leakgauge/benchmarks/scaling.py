@@ -15,20 +15,26 @@ from leakgauge.benchmarks.timing import Measured
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Record, Workspace
 
-RunJob = Callable[..., Record]  # from a result folder, a job's name and its options to its summary
+# Takes a result folder, a job's name and its options. Runs the job, and returns its summary.
+RunJob = Callable[..., Record]
 
 SCRIPT_INGEST = ("read and number", "merge rows", "spectral radius")
+# The share of first guesses that must be the same. It is below 1 because the script's
 # LIBLINEAR penalises the intercept and MLlib does not, which matters more with fewer users.
-LEAST_AGREEMENT = 0.95
+MIN_AGREEMENT = 0.95
 
 
 def compare(run_job: RunJob, users: int, values: int, workspace: Workspace) -> Measured:
     time_jobs(run_job, users // 20, 2, workspace)  # so that neither size pays for warming the JVM
     tenth, full = (time_jobs(run_job, size, values, workspace) for size in (users // 10, users))
     if not find_spec("duckdb"):
-        workspace.progress.say("the script is left out, as it needs: pip install duckdb")
+        workspace.progress.say(
+            "the one-machine script is left out, as it needs: pip install duckdb"
+        )
     elif not workspace.root.is_local:
-        workspace.progress.say("the script is left out, as it needs --out on a local disk")
+        workspace.progress.say(
+            "the one-machine script is left out, as it needs --out on a local disk"
+        )
     else:
         script = partial(time_script, Path(str(workspace / str(users))), values, full["graph"])
         full["script"] = workspace.stage("time the script", script)
@@ -47,7 +53,9 @@ def time_jobs(run_job: RunJob, users: int, values: int, workspace: Workspace) ->
     default = run_job(folder / "default", "infer", *infer)
 
     seconds = {**ingested["timings"], **inferred["timings"]}
-    seconds |= {f"default: {name}": own for name, own in default["timings"].items()}
+    seconds |= {
+        f"default: {name}": stage_seconds for name, stage_seconds in default["timings"].items()
+    }
     del seconds["total"], seconds["default: total"]
     seconds["ingest"] = ingested["timings"]["total"]
     for name, summary in {
@@ -59,9 +67,9 @@ def time_jobs(run_job: RunJob, users: int, values: int, workspace: Workspace) ->
     return {
         **{key: inferred[key] for key in ("graph", "counts", "propagation", "priors", "risk")},
         "seconds": seconds,
-        "peak_memory_mb": {key: max(own[key] for own in peaks) for key in peaks[0]},
+        "peak_memory_mb": {key: max(peak[key] for peak in peaks) for key in peaks[0]},
         "precision": {
-            name: own["top_k"][0]["precision"] for name, own in default["methods"].items()
+            name: method["top_k"][0]["precision"] for name, method in default["methods"].items()
         },
     }
 
@@ -98,7 +106,7 @@ def time_script(folder: Path, values: int, graph: Record) -> Record:
     return record | {
         "predicted_users": users,
         "same_first_guess": same / users,
-        "agrees": same >= LEAST_AGREEMENT * users,
+        "agrees": same >= MIN_AGREEMENT * users,
     }
 
 
@@ -134,10 +142,12 @@ def _beside_script(full: Record) -> tuple[dict[str, float], TextTable]:
         "ingest": (ours["ingest"], sum(script["seconds"][name] for name in SCRIPT_INGEST)),
         **{name: (ours[name], whole) for name in ("ingest and infer", "ingest and default infer")},
     }
-    ratios = {name: own / theirs for name, (own, theirs) in pairs.items()}
+    ratios = {
+        name: our_seconds / script_seconds for name, (our_seconds, script_seconds) in pairs.items()
+    }
     rows = [
-        [name, f"{own:.1f}", f"{theirs:.1f}", f"{ratios[name]:.2f}"]
-        for name, (own, theirs) in pairs.items()
+        [name, f"{our_seconds:.1f}", f"{script_seconds:.1f}", f"{ratios[name]:.2f}"]
+        for name, (our_seconds, script_seconds) in pairs.items()
     ]
     title = (
         f"Beside the script, which {'agrees' if script['agrees'] else 'DOES NOT AGREE'}: its first "

@@ -24,35 +24,40 @@ from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import verdict
 
 MAX_RISK = 0.2
-MOST_HELD_OUT = 0.8
+MAX_HELD_OUT = 0.8
 VERDICTS = ("pass", "inconclusive", "fail")
 
 
 def count_verdicts(
     source: Source, settings: InferSettings, sizes: Sequence[int], seeds: int, workspace: Workspace
 ) -> Measured:
-    """`sizes` are the numbers of users to hold out, on average."""
+    """Count the verdicts on `seeds` shuffles.
+
+    `sizes` are the expected numbers of held-out users.
+    """
     loaded = load(source, None, settings, workspace)
     rows = pa.concat_tables(loaded.engine.fetch(loaded.graph.attributes))
     labelled = len(rows["id"].filter(pc.equal(rows["attribute"], settings.attribute)).unique())
-    if max(sizes) > MOST_HELD_OUT * labelled:
+    if max(sizes) > MAX_HELD_OUT * labelled:
         raise InputError(
-            f"{labelled:,} users have the attribute, and --scored may take {MOST_HELD_OUT:.0%}"
+            f"--scored may be at most {MAX_HELD_OUT:.0%} of the users who have the attribute, of "
+            f"whom there are {labelled:,}"
         )
     results: dict[int, list[Record]] = {size: [] for size in sizes}
     for size, runs in results.items():
         for seed in range(settings.seed, settings.seed + seeds):
-            name, own = f"score {size} with seed {seed}", replace(settings, holdout=size / labelled)
+            name = f"score {size} with seed {seed}"
+            run_settings = replace(settings, holdout=size / labelled, seed=seed)
             scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
             shuffled = replace(loaded, engine=replace(loaded.engine, workspace=scratch))
             runs.append(
-                workspace.stage(name, partial(_audit, shuffled, rows, replace(own, seed=seed)))
+                workspace.stage(name, partial(_audit_shuffled, shuffled, rows, run_settings))
             )
             scratch.root.delete()
     table = [
         [
             f"{size:,}",
-            *(str(sum(run["verdict"] == own for run in runs)) for own in VERDICTS),
+            *(str(sum(run["verdict"] == kind for run in runs)) for kind in VERDICTS),
             f"{median(run['risk']['high'] if run['risk'] else 1 for run in runs):.3f}",
         ]
         for size, runs in results.items()
@@ -62,8 +67,8 @@ def count_verdicts(
     return Measured({"results": results}, [TextTable(title, header, table)])
 
 
-def _audit(loaded: Loaded, rows: pa.Table, settings: InferSettings) -> Record:
-    """Each labelled user gets all the values of another."""
+def _audit_shuffled(loaded: Loaded, rows: pa.Table, settings: InferSettings) -> Record:
+    """Audit the graph after giving each labelled user all the values of a random other one."""
     ids, cut = rows["id"].to_numpy().copy(), loaded.graph.links.shape.cut
     is_audited = pc.equal(rows["attribute"], settings.attribute).to_numpy()
     users, places = np.unique(ids[is_audited], return_inverse=True)
@@ -76,10 +81,10 @@ def _audit(loaded: Loaded, rows: pa.Table, settings: InferSettings) -> Record:
     graph = replace(loaded.graph, attributes=attributes)
     (case,) = plan_cases(replace(loaded, graph=graph), settings)
     judged = attack_case(case, partial(compute_signals, known={}), graph.counts, graph.first_shares)
-    risk, doubted = judged.assessment.risk, doubts(judged)
+    risk, found_doubts = judged.assessment.risk, doubts(judged)
     return {
-        "verdict": verdict(risk, MAX_RISK, not doubted, settings.views),
+        "verdict": verdict(risk, MAX_RISK, not found_doubts, settings.views),
         "risk": risk and asdict(risk),
         "headline": judged.assessment.headline and asdict(judged.assessment.headline),
-        "doubts": doubted,
+        "doubts": found_doubts,
     }

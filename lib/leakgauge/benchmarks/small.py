@@ -1,7 +1,7 @@
-"""Whole commands on small data, each beside starting Spark and counting the same files.
+"""Whole commands on small data, each beside a script that only starts Spark and counts the rows.
 
-Every command is a new process in local mode. The yardstick gets the same Spark properties and the
-same Java options as the job.
+Every command is a new process in local mode. The counting script reads the same files, and gets the
+same Spark properties and Java options as the job.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.local import is_small
 
 MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values=10)
-# Rows of edges, behaviors and attributes are about 11.4 for each user.
-AT_THE_SWITCH = NetworkSize().resized(users=int(MAX_TASK_ROWS / 11.4))
+# The size at which --engine auto changes engines. A generated graph has about 11.4 rows a user.
+LARGEST_FOR_ONE_TASK = NetworkSize().resized(users=int(MAX_TASK_ROWS / 11.4))
 CENSUS_KEYS = "puma,sex,age,educ,married,divorced,latino,black,asian,children,employed"
 CENSUS_KEYS += ",militaryservice,disability,englishability"
 CENSUS_TABLES = ("puma,sex", "sex,age", "puma,educ", "age,educ", "puma,latino,asian")
@@ -38,10 +38,10 @@ REPEATS = 5  # of the quick cases
 
 
 @dataclass(frozen=True)
-class Case:
+class TimedCommand:
     about: str
-    words: str  # the job, and its options but for the files
-    data: NetworkSize | Mapping[str, str]  # to generate, or public files by option
+    words: str  # the job's name and its options, except those that name files
+    data: NetworkSize | Mapping[str, str]  # a graph to generate, or a public file for each option
     repeats: int = 1
     exit_codes: Sequence[int] = (0,)
 
@@ -53,31 +53,31 @@ _BLOGCATALOG = {
 }
 
 CASES = {
-    "infer": Case("infer, BlogCatalog", "infer --attribute=group", _BLOGCATALOG, REPEATS),
-    "demo": Case("demo", "demo", DEMO_SIZE, REPEATS),
-    "reidentify": Case(
+    "infer": TimedCommand("infer, BlogCatalog", "infer --attribute=group", _BLOGCATALOG, REPEATS),
+    "demo": TimedCommand("demo", "demo", DEMO_SIZE, REPEATS),
+    "reidentify": TimedCommand(
         "reidentify, census file",
         f"reidentify --keys={CENSUS_KEYS} --sensitive=income --sampling-fraction=0.05",
         {"table": "pums/FultonPUMS5full.csv"},
         REPEATS,
     ),
-    "crosstabs": Case(
+    "crosstabs": TimedCommand(
         "five tables, census file",
         "reconstruct --secret=uscitizen --defense=suppress:5 --defense=laplace:1 "
         + " ".join(f"--crosstab={columns}" for columns in CENSUS_TABLES),
         {"table": "pums/FultonPUMS5full.csv"},
         REPEATS,
     ),
-    "refusal": Case(
+    "refusal": TimedCommand(
         "a wrong header",
         "infer --attribute=city --columns=behaviors.item=film",
         DEMO_SIZE,
         REPEATS,
         (2,),
     ),
-    "medium": Case("infer, 200,000 generated users", "infer --attribute=city", MEDIUM),
-    "defend": Case("defend, BlogCatalog", "defend --attribute=group", _BLOGCATALOG),
-    "search": Case(
+    "medium": TimedCommand("infer, 200,000 generated users", "infer --attribute=city", MEDIUM),
+    "defend": TimedCommand("defend, BlogCatalog", "defend --attribute=group", _BLOGCATALOG),
+    "search": TimedCommand(
         "the same at --max-risk 0.2",
         "defend --attribute=group --max-risk=0.2",
         _BLOGCATALOG,
@@ -85,10 +85,10 @@ CASES = {
         (0, 3, 4),
     ),
     **{
-        f"switch-{engine}": Case(
+        f"switch-{engine}": TimedCommand(
             f"infer at the switch, {engine}",
             f"infer --attribute=city --engine={engine}",
-            AT_THE_SWITCH,
+            LARGEST_FOR_ONE_TASK,
         )
         for engine in ("task", "tiled")
     },
@@ -113,10 +113,14 @@ def _run(command: Sequence[object], environment: Mapping[str, str], codes: Seque
         raise RuntimeError(f"a timed command exited with {done.returncode}: {done.stderr[-300:]}")
 
 
-def _time(case: Case, files: Mapping[str, Path], scratch: Path) -> Record:
+def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Record:
     # Without what spark-submit set for this run.
-    ours = ("SPARK_", "PYSPARK_", "PYTHONPATH")
-    clean = {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "SPARK_HOME"}
+    spark_prefixes = ("SPARK_", "PYSPARK_", "PYTHONPATH")
+    clean = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(spark_prefixes) or name == "SPARK_HOME"
+    }
     paths = list(map(str, files.values()))
     script = Path(__file__).with_name("peers") / "counting.py"
     local = ["--master", "local[*]"]  # whatever the site's settings say

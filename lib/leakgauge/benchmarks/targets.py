@@ -1,4 +1,8 @@
-"""The paper's Figure 3: time against the number of targets, for VIAL with one walk for each."""
+"""Time against the number of targets, as in Figure 3 of the AttriInfer paper.
+
+VIAL, the older attack in that figure, takes one random walk for each target. leakgauge's methods
+answer for all users at once, and so win from some number of targets on.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +27,12 @@ from leakgauge.runs.workspace import Workspace
 WALKED_TARGETS = 100
 
 
-class Walker:
-    """VIAL in its first form: the mass of one walk, moved forward a step at a time."""
+class SingleWalk:
+    """VIAL as first published: the probability mass of one target's walk, moved step by step.
+
+    The walk goes to a friend, or through a hub (an item or an attribute value) to another user who
+    has it. Each kind of link that a user has gets an equal share.
+    """
 
     def __init__(self, graph: MemoryGraph) -> None:
         liked = sparse.csr_array(
@@ -32,7 +40,7 @@ class Walker:
             graph.behaviors.shape,
         )
         shared = liked, sparse.csr_array(graph.labels)
-        self._kinds = np.maximum(
+        self._link_kinds = np.maximum(
             1, sum(links.sum(axis=1) > 0 for links in (graph.friends, *shared))
         )
         self._to_friends = row_means(graph.friends).T.tocsr()
@@ -42,11 +50,14 @@ class Walker:
         self._votes = row_means(shared[1]).T.tocsr()
 
     def votes(self, target: int) -> NDArray[np.float64]:
-        mass = np.zeros(len(self._kinds))
+        """The walk's final mass on each attribute value."""
+        mass = np.zeros(len(self._link_kinds))
         mass[target] = 1
         for _ in range(walk_steps(len(mass))):
-            each = (1 - RESTART) * mass / self._kinds
-            mass = self._to_friends @ each + sum(back @ (out @ each) for out, back in self._by_hubs)
+            per_kind = (1 - RESTART) * mass / self._link_kinds
+            mass = self._to_friends @ per_kind + sum(
+                from_hubs @ (to_hubs @ per_kind) for to_hubs, from_hubs in self._by_hubs
+            )
             mass[target] += RESTART
         return np.asarray(self._votes @ mass)
 
@@ -59,30 +70,32 @@ def compare(source: Source, settings: InferSettings, workspace: Workspace) -> Me
     for name in settings.methods:
         engine = replace(loaded.engine, workspace=workspace.within(name))
         engine.workspace.root.delete()
-        own = replace(attacker, engine=engine, settings=replace(settings, methods=(name,)))
-        signals[name], seconds[name] = timed(partial(compute_signals, own, {}))
-    walker = Walker(MemoryGraph.of(attacker))
-    together = dense_matrix(loaded.engine, signals["vial"]["vial"].scores)
+        method_attacker = replace(
+            attacker, engine=engine, settings=replace(settings, methods=(name,))
+        )
+        signals[name], seconds[name] = timed(partial(compute_signals, method_attacker, {}))
+    single_walk = SingleWalk(MemoryGraph.of(attacker))
+    all_at_once = dense_matrix(loaded.engine, signals["vial"]["vial"].scores)
     is_predicted = loaded.engine.map(lambda roles: roles.is_predicted, split.roles)
     targets = np.flatnonzero(dense_matrix(loaded.engine, is_predicted))[:WALKED_TARGETS]
-    walks = [timed(partial(walker.votes, target)) for target in targets]
-    difference = float(np.abs([votes for votes, _ in walks] - together[targets]).max())
+    walks = [timed(partial(single_walk.votes, target)) for target in targets]
+    difference = float(np.abs([votes for votes, _ in walks] - all_at_once[targets]).max())
     if not difference < 1e-4:
         raise RuntimeError(f"VIAL for all targets differs from single walks by {difference:.3g}")
 
     elapsed = list(accumulate(spent for _, spent in walks))
-    each = elapsed[-1] / len(elapsed)
-    crossings = {name: spent / each for name, spent in seconds.items()}
+    seconds_per_walk = elapsed[-1] / len(elapsed)
+    crossings = {name: spent / seconds_per_walk for name, spent in seconds.items()}
     ends = [0, 1.3 * max(len(walks), *crossings.values())]
     labels = {"vial": "vial, all at once", "basic": "basic", "attriinfer": "attriinfer"}
-    lines = [Line("a walk each, extended", ends, [each * end for end in ends])]
+    lines = [Line("a walk each, extended", ends, [seconds_per_walk * end for end in ends])]
     lines += [Line(labels[name], ends, [spent, spent]) for name, spent in seconds.items()]
     lines.append(
         Line("crossing points", list(crossings.values()), list(seconds.values()), joined=False)
     )
     table = TextTable(
-        f"On {attacker.links.shape.users:,} users one walk takes {each:.4f} s (SciPy, in memory, "
-        f"mean of {len(walks)}), and agrees with vial",
+        f"On {attacker.links.shape.users:,} users one walk takes {seconds_per_walk:.4f} s "
+        f"(SciPy, in memory, mean of {len(walks)}), and agrees with vial",
         [
             f"on the {loaded.engine_name} engine, with its priors",
             "seconds for all users",
@@ -95,7 +108,7 @@ def compare(source: Source, settings: InferSettings, workspace: Workspace) -> Me
     )
     figures = {
         "seconds": seconds,
-        "seconds_per_walk": each,
+        "seconds_per_walk": seconds_per_walk,
         "crossings": crossings,
         "largest_difference": difference,
     }

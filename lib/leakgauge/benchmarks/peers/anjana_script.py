@@ -1,6 +1,7 @@
-"""anjana's k-anonymity as a script, for a Python that need not have leakgauge.
+"""The k-anonymity of the library anjana, as a script for a Python that need not have leakgauge.
 
-Takes a table, its folder of hierarchies, and k. Prints its runs as JSON; none without anjana.
+It takes a table, its folder of hierarchies, and k. It prints its runs as JSON, and prints no runs
+if anjana is not installed.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ from pathlib import Path
 
 import pandas as pd
 
-MOST_DROPPED = (1, 5, 10, 20, 50)  # percent. It must be told one, so each is tried.
+DROP_LIMITS = (1, 5, 10, 20, 50)  # percent of rows; anjana needs such a limit, so we try each
 
 
 def _mean_loss(written: pd.DataFrame, hierarchies: dict[str, pd.DataFrame], rows: int) -> float:
-    """By our measure, with each key at the finest level that has all its written labels."""
+    """leakgauge's information loss, taking each key at the finest level that has all its labels."""
     total = float((rows - len(written)) * len(hierarchies))
     for key, paths in hierarchies.items():
         level = next(level for level in paths if written[key].isin(paths[level]).all())
@@ -29,7 +30,7 @@ def main(table: Path, folder: Path, k: int) -> dict[str, dict[str, float]]:
     from anjana.anonymity import k_anonymity
 
     runs = {}
-    for percent in MOST_DROPPED:
+    for percent in DROP_LIMITS:
         started = time.perf_counter()
         people = pd.read_csv(table, sep=";", dtype=str)
         hierarchies = {

@@ -46,7 +46,7 @@ class Clock:
         self.seconds[name] = time.perf_counter() - started
 
 
-def number(db: Any, tables: Path) -> tuple[int, int]:
+def number_ids(db: Any, tables: Path) -> tuple[int, int]:
     """Make the tables `users` and `items`, and count them."""
     for name in ("edges", "behaviors", "attributes"):
         db.read_parquet([str(file) for file in (tables / name).glob("*.parquet")]).create_view(name)
@@ -61,16 +61,16 @@ def number(db: Any, tables: Path) -> tuple[int, int]:
     return users, items
 
 
-def merge(db: Any, users: int, items: int) -> tuple[Any, Any]:
+def build_matrices(db: Any, users: int, items: int) -> tuple[Any, Any]:
     """The matrices of friends and of ratings. Of a repeated rating, the largest stays."""
     edges = db.sql("""
         select a.id as src, b.id as dst
         from edges join users a on src = a.name join users b on dst = b.name where a.id <> b.id
     """).fetchnumpy()
-    once = sparse.csr_array(
+    one_way = sparse.csr_array(
         (np.ones(len(edges["src"]), np.float32), (edges["src"], edges["dst"])), (users, users)
     )
-    friends = once + once.T
+    friends = one_way + one_way.T
     friends.data[:] = 1
     rated = db.sql("""
         select users.id as who, items.id as what, max(value)::float as value
@@ -82,7 +82,7 @@ def merge(db: Any, users: int, items: int) -> tuple[Any, Any]:
     )
 
 
-def read_labels(db: Any, hidden: Path, most: int) -> tuple[list[str], Any, Any]:
+def read_labels(db: Any, hidden: Path, top_values: int) -> tuple[list[str], Any, Any]:
     """The commonest values, the training users, and which values each of them has."""
     db.read_parquet(str(hidden)).create_view("hidden")
     db.execute("""
@@ -95,18 +95,21 @@ def read_labels(db: Any, hidden: Path, most: int) -> tuple[list[str], Any, Any]:
         select value, row_number() over (order by count(*) desc, value) - 1 as place
         from known group by value order by place limit ?
         """,
-        [most],
+        [top_values],
     )
     values = [value for (value,) in db.sql("select value from top order by place").fetchall()]
     labels = db.sql("select id, place from known join top using (value)").fetchnumpy()
     training, rows = np.unique(labels["id"], return_inverse=True)
-    held = np.zeros((len(training), len(values)), bool)
-    held[rows, labels["place"]] = True
-    return values, training, held
+    has_value = np.zeros((len(training), len(values)), bool)
+    has_value[rows, labels["place"]] = True
+    return values, training, has_value
 
 
-def fit(ratings: Any, held: Any) -> tuple[Floats, Floats]:
-    """Items by values, and the intercepts. Only the items that these users rated can matter."""
+def fit(ratings: Any, has_value: Any) -> tuple[Floats, Floats]:
+    """The priors' weights (items by values) and intercepts.
+
+    Only the rated items can get a weight.
+    """
     is_active, rated = np.diff(ratings.indptr) > 0, np.unique(ratings.indices)
     examples = ratings[is_active][:, rated].astype(float)
 
@@ -114,13 +117,14 @@ def fit(ratings: Any, held: Any) -> tuple[Floats, Floats]:
         return LogisticRegression(solver="liblinear").fit(examples, labels)
 
     with ThreadPoolExecutor(psutil.cpu_count()) as pool:
-        models = list(pool.map(fit_one, held[is_active].T))
+        models = list(pool.map(fit_one, has_value[is_active].T))
     weights = np.zeros((ratings.shape[1], len(models)), np.float32)
     weights[rated] = np.vstack([model.coef_ for model in models]).T
     return weights, np.hstack([model.intercept_ for model in models]).astype(np.float32)
 
 
 def score(ratings: Any, weights: Floats, intercepts: Floats) -> Floats:
+    """Each user's prior probability of each value, less 0.5. A user without ratings gets 0."""
     prior: Floats = ratings @ weights
     np.add(prior, intercepts, out=prior, where=np.diff(ratings.indptr)[:, None] > 0)
     prior *= 0.5
@@ -130,6 +134,7 @@ def score(ratings: Any, weights: Floats, intercepts: Floats) -> Floats:
 
 
 def propagate(friends: Any, prior: Floats, radius: float, clock: Clock) -> Floats:
+    """Repeat Equation 8 of the AttriInfer paper until the state settles."""
     state, scratch, ones = prior, np.empty_like(prior), np.ones(len(prior), np.float32)
     for _ in range(MAX_STEPS):
         started, before = time.perf_counter(), state
@@ -144,7 +149,7 @@ def propagate(friends: Any, prior: Floats, radius: float, clock: Clock) -> Float
 
 
 def write_guesses(db: Any, state: Floats, values: list[str], training: Any, out: Path) -> None:
-    """For everyone but the training users. It overwrites the state."""
+    """Write the best guesses for everyone but the training users. It overwrites the state."""
     everyone, tables = np.arange(len(state), dtype=np.int32), []
     is_predicted = ~np.isin(everyone, training)
     for rank in range(1, min(GUESSES, len(values)) + 1):
@@ -159,22 +164,22 @@ def write_guesses(db: Any, state: Floats, values: list[str], training: Any, out:
     """).write_parquet(str(out / "predictions.parquet"))
 
 
-def run(tables: Path, hidden: Path, most_values: int, out: Path) -> dict[str, Any]:
+def run(tables: Path, hidden: Path, top_values: int, out: Path) -> dict[str, Any]:
     """Write `predictions.parquet`, and return what was measured."""
     clock, db = Clock(), duckdb.connect(config={"temp_directory": str(out / "spill")})
     with clock.stage("read and number"):
-        users, items = number(db, tables)
+        users, items = number_ids(db, tables)
     with clock.stage("merge rows"):
-        friends, ratings = merge(db, users, items)
+        friends, ratings = build_matrices(db, users, items)
     with clock.stage("spectral radius"):
         start = np.ones(users, np.float32)
         radius = float(eigsh(friends, 1, which="LA", v0=start, ncv=10, tol=TOLERANCE)[0][0])
     with clock.stage("fit priors"):
-        values, training, held = read_labels(db, hidden, most_values)
-        weights, intercepts = fit(ratings[training], held)
+        values, training, has_value = read_labels(db, hidden, top_values)
+        weights, intercepts = fit(ratings[training], has_value)
     with clock.stage("score priors"):
         prior = score(ratings, weights, intercepts)
-        prior[training] = np.where(held, 0.4, -0.4)
+        prior[training] = np.where(has_value, 0.4, -0.4)
     with clock.stage("propagate"):
         state = propagate(friends, prior, radius, clock)
     with clock.stage("rank and save"):

@@ -23,7 +23,7 @@ from leakgauge.benchmarks.peers.memory_graph import MemoryGraph
 
 Matrix = NDArray[np.float64]
 
-EMBEDDING = 64
+EMBEDDING_SIZE = 64
 STEPS = 30
 PENALTIES = (0.1, 1.0, 10.0)
 STRENGTHS = (0.0, 0.3, 0.6, 0.8, 0.95)
@@ -39,7 +39,9 @@ def spectral_features(graph: MemoryGraph) -> Any:
         return scale * (graph.friends @ (scale * vector) + tau * (scale @ vector) / users)
 
     operator = LinearOperator((users, users), apply, dtype=float)
-    vectors = eigsh(operator, min(EMBEDDING, users - 2), which="LA", v0=np.ones(users), tol=1e-3)[1]
+    vectors = eigsh(
+        operator, min(EMBEDDING_SIZE, users - 2), which="LA", v0=np.ones(users), tol=1e-3
+    )[1]
     liked = [TfidfTransformer().fit_transform(graph.behaviors)] if graph.behaviors.nnz else []
     return sparse.hstack([*liked, sparse.csr_array(normalize(vectors))], "csr")
 
@@ -55,7 +57,7 @@ def correct_and_smooth(graph: MemoryGraph, features: Any, seed: int) -> Matrix:
     scale = sparse.diags_array(np.maximum(graph.friends.sum(axis=1), 1) ** -0.5)
     matrix, labels = scale @ graph.friends @ scale, normalize(graph.labels, "l1")
     is_labelled = labels.any(axis=1)
-    validates = is_labelled & (np.random.default_rng(seed).random(len(labels)) < 0.2)
+    is_validation = is_labelled & (np.random.default_rng(seed).random(len(labels)) < 0.2)
 
     def base(known: NDArray[np.bool_], c: float) -> Matrix:
         users, values = np.nonzero(labels * known[:, None])
@@ -76,14 +78,16 @@ def correct_and_smooth(graph: MemoryGraph, features: Any, seed: int) -> Matrix:
         return np.asarray(np.where(known[:, None], labels, corrected))
 
     def precision(scores: Matrix) -> float:
-        return float(graph.labels[validates, scores[validates].argmax(axis=1)].mean())
+        return float(graph.labels[is_validation, scores[is_validation].argmax(axis=1)].mean())
 
-    fitted = is_labelled & ~validates
-    bases = {c: base(fitted, c) for c in PENALTIES}
+    is_fitted = is_labelled & ~is_validation
+    bases = {c: base(is_fitted, c) for c in PENALTIES}
     c = max(bases, key=lambda c: precision(bases[c]))
-    corrected = {strength: correct(bases[c], fitted, strength) for strength in STRENGTHS}
-    first, second = max(
+    corrected = {strength: correct(bases[c], is_fitted, strength) for strength in STRENGTHS}
+    correct_strength, smooth_strength = max(
         product(STRENGTHS, repeat=2),
         key=lambda pair: precision(_spread(matrix, corrected[pair[0]], pair[1])),
     )
-    return _spread(matrix, correct(base(is_labelled, c), is_labelled, first), second)
+    return _spread(
+        matrix, correct(base(is_labelled, c), is_labelled, correct_strength), smooth_strength
+    )

@@ -1,4 +1,4 @@
-"""The yardstick of `benchmark small`, for spark-submit: start Spark, and count some files' rows."""
+"""The peer of `benchmark small`, for spark-submit: start Spark, and count some files' rows."""
 
 import sys
 
