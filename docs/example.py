@@ -28,7 +28,8 @@ after = leakgauge.reidentify(table=banded, keys=keys, max_risk=0.05, compare=bef
 print(f"With ages in bands of 20 years, the risk is {after.risk.estimate:.3f}: {after.verdict}")
 
 # In a notebook, a cell that ends with `after` shows the same report as report.html in this folder.
-after.save(sys.argv[1] if sys.argv[1:] else "example-result", overwrite=True)
+folder = sys.argv[1] if len(sys.argv) > 1 else "example-result"
+after.save(folder, overwrite=True)
 
 if after.verdict != "pass":
     sys.exit("This table should not be published.")
