@@ -110,8 +110,8 @@ def stars_alone(random, users=943, films=800):
     """Which films a user rates tells nothing. How many stars they give tells their age."""
     ages, user = random.integers(15, 65, users), np.repeat(np.arange(users), 60)
     item = random.integers(films, size=len(user))
-    quality, lean = random.normal([[3.4], [0]], [[0.4], [0.02]], (2, films))
-    stars = np.rint(random.normal(quality[item] + lean[item] * (ages[user] - 40), 0.85)).clip(1, 5)
+    quality, slant = random.normal([[3.4], [0]], [[0.4], [0.02]], (2, films))
+    stars = np.rint(random.normal(quality[item] + slant[item] * (ages[user] - 40), 0.85)).clip(1, 5)
     rated = pd.DataFrame({"user": user, "item": item, "value": stars})
     return {"behaviors": rated, "profiles": profiles(secret=ages)}
 
@@ -128,11 +128,11 @@ def friends_jobs(random, users=3_000):
     """The secret follows the friends' jobs, and not their secrets or the user's own job."""
     edges = background(random, users)["edges"]
     nurses = random.random(users) < 0.5
-    lean = sum(
+    slant = sum(
         np.bincount(edges[one], nurses[edges[other]] - 0.5, users)
         for one, other in [("src", "dst"), ("dst", "src")]
     )
-    rows = profiles(secret=np.where(lean > 0, "yes", "no"), job=np.where(nurses, "nurse", "cook"))
+    rows = profiles(secret=np.where(slant > 0, "yes", "no"), job=np.where(nurses, "nurse", "cook"))
     return {"edges": edges, "profiles": rows}
 
 

@@ -182,7 +182,10 @@ def test_awkward_graphs_get_finite_scores(spark):
     assert list(rows.value[~rows.has_evidence]) == ["all", "some", "all", "some"]
     assert result.methods["attriinfer"].no_evidence_users == 2
     assert not result.trusted
-    assert any("attriinfer did not converge" in warning for warning in result.warnings)
+    assert any(
+        "attriinfer, which spreads" in warning and "did not converge" in warning
+        for warning in result.warnings
+    )
 
 
 def test_behaviors_alone_and_priors_that_do_not_converge(spark):
@@ -192,7 +195,7 @@ def test_behaviors_alone_and_priors_that_do_not_converge(spark):
     assert not result.trusted
     text = " ".join(result.warnings)
     assert "There are no edges" in text
-    assert "3 of the 3 priors did not converge" in text
+    assert result.warnings[0].startswith("3 of the 3 models that guess a value from behaviors did")
 
 
 def test_ids_that_match_nothing_cannot_pass(spark):
@@ -203,7 +206,8 @@ def test_ids_that_match_nothing_cannot_pass(spark):
     assert result.propagation["social"].converged
     assert result.risk.estimate == 0
     assert not result.trusted
-    assert "write ids differently" in result.warnings[0]
+    assert "evidence on only 0" in result.warnings[0]  # a doubt comes before other warnings
+    assert any("write ids differently" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("engine", ["task", "tiled"])

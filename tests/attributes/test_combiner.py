@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.attributes.stacked import FOLDS, HOPS, descent
-from leakgauge.attributes.stacked.evidence import Evidence
+from leakgauge.attributes.stacked import FOLDS, HOPS, lbfgs
+from leakgauge.attributes.stacked.evidence import UserEvidence
 from leakgauge.attributes.stacked.model import calibrate, fit_model
 
 USERS = 8_000
@@ -21,7 +21,7 @@ def learn(truth_of, seed=0):
     """The chances learnt from the content model's logits alone, and the true ones."""
     random = np.random.default_rng(seed)
     logits = random.normal(size=(USERS, 3)).astype(np.float32)
-    evidence = Evidence(
+    evidence = UserEvidence(
         np.zeros((USERS, 1), np.float32), logits, [np.zeros((USERS, 6), np.float32)] * HOPS
     )
     truth = softmax(truth_of(logits), axis=1)
@@ -50,14 +50,16 @@ def test_calibration_is_a_logistic_regression_on_each_values_log_odds():
     odds = random.normal(0, 3, USERS)
     holds = random.random(USERS) < expit(0.5 * odds - 0.3)
     logits = np.column_stack([odds, 0 * odds]).astype(np.float32)
-    links, converged = calibrate(logits, np.column_stack([holds, ~holds]), np.full(2, 0.5))
+    calibration, converged = calibrate(logits, np.column_stack([holds, ~holds]), np.full(2, 0.5))
     expected = LogisticRegression(C=1e6).fit(odds[:, None], holds)
     assert converged
-    assert links[:, 0] == pytest.approx((expected.coef_[0, 0], expected.intercept_[0]), abs=0.02)
+    assert calibration[:, 0] == pytest.approx(
+        (expected.coef_[0, 0], expected.intercept_[0]), abs=0.02
+    )
 
 
 def test_a_combiner_that_runs_out_of_iterations_says_so(monkeypatch):
-    monkeypatch.setattr(descent, "MAX_ITERATIONS", 1)
+    monkeypatch.setattr(lbfgs, "MAX_ITERATIONS", 1)
     assert not learn(lambda logits: logits)[0].converged
 
 
@@ -73,9 +75,9 @@ def test_a_combiner_that_runs_out_of_iterations_says_so(monkeypatch):
     ],
 )
 def test_a_failed_line_search_is_not_convergence(loss):
-    assert not descent.descend(loss, np.ones(2, np.float32), np.ones(2, np.float32))[1]
+    assert not lbfgs.minimize(loss, np.ones(2, np.float32), np.ones(2, np.float32))[1]
 
 
 def test_starting_at_the_minimum_is_convergence():
-    point, converged = descent.descend(lambda x: (float(x @ x) + 5, 2 * x), np.zeros(2), np.ones(2))
+    point, converged = lbfgs.minimize(lambda x: (float(x @ x) + 5, 2 * x), np.zeros(2), np.ones(2))
     assert (point.tolist(), converged) == ([0, 0], True)

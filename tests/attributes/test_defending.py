@@ -3,15 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from pyspark.sql import functions as F
 
 import leakgauge
 from leakgauge import InputError
 from leakgauge.attributes.defend import search
-from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.defend.trials import Trials
+from leakgauge.attributes.defend.remedies import REMEDIES, _minhash
+from leakgauge.attributes.defend.trials import RemedyTrials
 from leakgauge.attributes.methods import signals
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import load
+from leakgauge.sentences import as_note
 from networks import town
 from running import run_here, summary_of
 
@@ -22,14 +24,21 @@ def defend(spark, store, **options):
         return result.findings, {name: table.toPandas() for name, table in result.tables.items()}
 
 
+def test_the_hash_that_ranks_edges_is_sparks(spark):
+    """So a seed hides the same edges in every release."""
+    ids = np.array([0, 7, 2**31 - 1], np.int32)
+    hashes = [F.hash(F.lit(-5), F.lit(3), F.lit(id_)) for id_ in ids.tolist()]
+    assert _minhash(2**32 - 5, 3, ids).tolist() == list(spark.range(1).select(hashes).first())
+
+
 def test_each_remedy_changes_its_share_and_the_revealing_ones_choose_well(town_store, workspace):
     settings = DefendSettings(attribute="city")
-    trials = Trials(load(town_store, None, settings, workspace), settings)
+    trials = RemedyTrials(load(town_store, None, settings, workspace), settings)
 
     def rows(kind, name):
         trials.rank(kind)
         chunks = trials.engine.fetch(trials.tables(trials.engine, kind, 0.5)[name])
-        return {pair for own in chunks for pair in zip(own.ids, own.columns, strict=True)}
+        return {pair for chunk in chunks for pair in zip(chunk.ids, chunk.columns, strict=True)}
 
     left = {}
     for kind, remedy in REMEDIES.items():
@@ -101,22 +110,24 @@ def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, tow
     found, _ = defend(
         spark, town_store, defense="hide-edges,decoys", methods="social", max_risk=0.4
     )
-    ladder = REMEDIES["hide-edges"].ladder
+    search_shares = REMEDIES["hide-edges"].search_shares
     passes = {
-        own.level: own.risk.high <= 0.4 for own in found.levels if own.defense == "hide-edges"
+        level.level: level.risk.high <= 0.4
+        for level in found.levels
+        if level.defense == "hide-edges"
     }
     cheapest = min(share for share in passes if passes[share])
     assert found.remedy == f"hide-edges:{cheapest}"
-    assert not passes[ladder[ladder.index(cheapest) - 1]]
+    assert not passes[search_shares[search_shares.index(cheapest) - 1]]
     assert len(passes) <= 5
     # Decoys do nothing against friendships, which their strongest level alone shows.
-    assert [own.spec for own in found.levels if own.defense == "decoys"] == ["decoys:3"]
+    assert [level.spec for level in found.levels if level.defense == "decoys"] == ["decoys:3"]
 
 
 def test_the_search_goes_on_below_a_level_that_is_refused(spark, town_store, monkeypatch):
-    remedy = replace(REMEDIES["hide-disclosures"], ladder=(0.9, 0.99999))
+    remedy = replace(REMEDIES["hide-disclosures"], search_shares=(0.9, 0.99999))
     monkeypatch.setitem(REMEDIES, "hide-disclosures", remedy)
-    monkeypatch.setattr(search, "LEAST_TRAINING_USERS", 0)
+    monkeypatch.setattr(search, "MIN_TRAINING_USERS", 0)
     found, _ = defend(spark, town_store, methods="social", defense="hide-disclosures", max_risk=0.5)
     assert [bool(level.refused) for level in found.levels] == [False, False, True]
 
@@ -162,8 +173,8 @@ def test_a_refused_level_leaves_the_others_and_cannot_pass(spark, town_store, tm
         "fail",
     ]
     assert "no training user" in summary["levels"][2]["refused"]
-    assert any(
-        "hide-disclosures:0.99999 could not be audited" in own for own in summary["warnings"]
+    assert summary["warnings"][-1].startswith(
+        as_note("The remedy hide-disclosures:0.99999 could not be audited")
     )
     assert summary["written"] == summary["cheapest_passing"] == "hide-edges:0.95"
     assert len(pd.read_parquet(tmp_path / "out/trials")) == 4

@@ -7,7 +7,7 @@ import pytest
 
 from leakgauge.attributes.scoring.breakdown import break_down
 from leakgauge.attributes.scoring.exposure import measure_exposure
-from leakgauge.attributes.scoring.tally import BANDS, LARGEST_STEP
+from leakgauge.attributes.scoring.tally import BAND_STARTS, LARGEST_STEP
 
 
 @pytest.mark.parametrize(("surest", "proven"), [(27, []), (100, ["0.9"]), (1_000, ["0.9", "0.99"])])
@@ -22,10 +22,13 @@ def test_a_precision_is_claimed_only_if_enough_users_show_it(surest, proven):
 
 
 def test_no_figure_is_about_under_five_scored_users():
-    bands = np.zeros((len(BANDS), 2, 2), int)
+    bands = np.zeros((len(BAND_STARTS), 2, 2), int)
     bands[0], bands[1] = 1, 2
     hits = np.array([[1, 3], [2, 3]])
     tally = SimpleNamespace(by_guess=hits, by_holder=hits, by_friends=bands, by_behaviors=bands)
     found = break_down(tally, {"four": 100, "five": 100})
-    assert [(own.precision, own.found) == (None, None) for own in found.values] == [True, False]
+    assert [(score.precision, score.found) == (None, None) for score in found.values] == [
+        True,
+        False,
+    ]
     assert [band.users for band in found.by_friends] == [8]

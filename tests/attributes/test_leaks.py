@@ -75,7 +75,7 @@ def test_numbers_that_friends_give_away(spark, make, options, ratio):
     assert found.groups["value"].value.startswith(("above", "at most"))
     truth = tables["profiles"].secret.replace("[$,]", "", regex=True).astype(float)
     misses = (estimates.estimate - truth[estimates.user.astype(int)].to_numpy()).abs()
-    errors = {name: own.estimate for name, own in found.numbers.typical_error.items()}
+    errors = {name: error.estimate for name, error in found.numbers.typical_error.items()}
     assert errors == pytest.approx(misses.groupby(estimates.method).mean().to_dict())
     assert errors["random"] == pytest.approx((truth - truth.median()).abs().mean(), rel=0.1)
     assert errors["stacked"] < ratio * errors["random"]
@@ -105,12 +105,12 @@ def test_a_few_numbers_are_judged_in_order_without_a_second_attack(audit):
 def test_other_attributes_give_it_away(audit, make, least, kinds):
     found = audit(make)
     assert found.risks["average"].estimate > least
-    assert {own.kind for own in found.evidence if own.share > 0.1} == kinds
+    assert {weight.kind for weight in found.evidence if weight.share > 0.1} == kinds
 
 
 def test_the_targets_own_numbers_change_no_guess_and_no_estimate(spark):
     tables = leaks.stars_alone(np.random.default_rng(0), users=400, films=100)
-    rows = tables["profiles"].assign(side=lambda own: own.user % 3)
+    rows = tables["profiles"].assign(side=lambda table: table.user % 3)
     is_target = rows.user % 4 == 0
     tables["targets"] = rows.loc[is_target, ["user"]]
     found = []

@@ -32,7 +32,7 @@ def test_mostly_text_is_no_number():
     assert scale_of(pa.chunked_array([["1", "2", "3", "a", "b", "c", "d"]])) is None
 
 
-@given(st.lists(st.integers(-50, 50), min_size=3).filter(lambda own: len(set(own)) > 2))
+@given(st.lists(st.integers(-50, 50), min_size=3).filter(lambda sample: len(set(sample)) > 2))
 def test_a_scale_puts_each_number_in_one_band_and_keeps_its_rank(sample):
     numbers = np.sort(sample).astype(float)
     scale = Scale(numbers)

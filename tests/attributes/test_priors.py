@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.attributes.methods.priors import Examples, is_minimum
+from leakgauge.attributes.methods.priors import PriorExamples, is_minimum
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
@@ -15,7 +15,7 @@ def test_only_the_minimum_counts_as_converged_whatever_the_ratings_size(scale):
     model = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(ratings, held[:, 0])
     best = np.append(model.coef_, model.intercept_).astype(np.float32)
     parts = [
-        Examples(rows, sparse.csr_array(ratings[rows]), held[rows])
+        PriorExamples(rows, sparse.csr_array(ratings[rows]), held[rows])
         for rows in np.split(np.arange(400), 2)
     ]
     assert is_minimum(parts, 0, best, 1.0)

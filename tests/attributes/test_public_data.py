@@ -15,7 +15,7 @@ def test_blogcatalogs_published_split(spark, data, tmp_path):
     assert run_here(spark, "infer", *options) == 0
     summary = summary_of(tmp_path / "out")
     *found, stacked = (
-        own["top_k"][0]["precision"]["estimate"] for own in summary["methods"].values()
+        score["top_k"][0]["precision"]["estimate"] for score in summary["methods"].values()
     )
     # random, behavior, social, ensemble, vial, basic, attriinfer
     assert found == pytest.approx([0.193, 0.854, 0.530, 0.781, 0.371, 0.865, 0.889], abs=0.015)

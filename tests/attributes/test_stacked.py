@@ -1,17 +1,24 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.attributes.stacked import combiner, content, descent, views
+from leakgauge.attributes.stacked import combiner, content, lbfgs, spreading, validation
+from leakgauge.attributes.stacked.softmax import log_softmax, softmax
 from running import predictions_of, run_here, summary_of
 
 
+@pytest.mark.parametrize("values", [2, 50])
+def test_log_softmax_equals_scipys(values):
+    logits = np.random.default_rng(0).normal(0, 100, (20, values)).astype(np.float32)
+    assert log_softmax(logits) == pytest.approx(special.log_softmax(logits, axis=1), abs=1e-4)
+
+
 def test_the_softmax_fit_equals_scikit_learns(monkeypatch):
-    monkeypatch.setattr(descent, "TOLERANCE", 1e-8)
+    monkeypatch.setattr(lbfgs, "TOLERANCE", 1e-8)
     random = np.random.default_rng(0)
     features = sparse.random_array((600, 30), density=0.2, rng=random, dtype=np.float32).tocsr()
     labels = (features @ random.normal(size=(30, 3)) + random.gumbel(size=(600, 3))).argmax(axis=1)
@@ -20,7 +27,7 @@ def test_the_softmax_fit_equals_scikit_learns(monkeypatch):
     weights, converged = content.fit_softmax(rows, shares, 2.0, np.zeros((31, 3), np.float32))
     expected = LogisticRegression(C=2, tol=1e-8).fit(features, labels).predict_proba(features)
     assert converged
-    assert np.exp(descent.log_softmax(rows @ weights)) == pytest.approx(expected, abs=0.003)
+    assert softmax(rows @ weights) == pytest.approx(expected, abs=0.003)
 
 
 @pytest.mark.parametrize("most_validating", [50_000, 1_000], ids=["all folds", "two folds"])
@@ -28,8 +35,8 @@ def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
     spark, tmp_path, monkeypatch, most_validating
 ):
     """Nine in ten friendships join the two values. The first user also likes a telling item."""
-    monkeypatch.setattr(views, "SHARED_PASS_CELLS", 0)  # a pass for each view, as on a large graph
-    monkeypatch.setattr(views, "MAX_VALIDATION_USERS", most_validating)
+    monkeypatch.setattr(spreading, "SHARED_PASS_CELLS", 0)  # a pass each, as on a large graph
+    monkeypatch.setattr(validation, "MAX_VALIDATION_USERS", most_validating)
     random = np.random.default_rng(0)
     src, dst = random.integers(4_000, size=(2, 10_000))
     dst += (src + dst + (random.random(10_000) < 0.9)) % 2
@@ -57,7 +64,8 @@ def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
 
     summary = summary_of(tmp_path / "out")
     right = {
-        name: own["top_k"][0]["precision"]["estimate"] for name, own in summary["methods"].items()
+        name: score["top_k"][0]["precision"]["estimate"]
+        for name, score in summary["methods"].items()
     }
     assert right["social"] < 0.5 < 0.92 < right["stacked"]
     assert summary["exposure"]["calibration_error"] < 0.05
@@ -90,14 +98,14 @@ def test_self_training_that_does_not_converge_cannot_pass(town_store, monkeypatc
     monkeypatch.setattr(content, "fit_softmax", stop_short_on_guesses)
     with leakgauge.infer(**options) as result:
         assert not result.trusted
-        assert "The models of stacked did not converge." in result.warnings
+        assert result.warnings[0].startswith("The models of stacked")
 
 
 @pytest.mark.parametrize(
     ("module", "name", "is_loser"),
     [
         (content, "fit_softmax", lambda rows, shares, c, start: c == content.PENALTIES[1]),
-        (combiner, "_fit", lambda signals, shares, base, crossed, *_: crossed > 0),
+        (combiner, "_fit", lambda predictors, shares, base, crossed, *_: crossed > 0),
     ],
 )
 def test_a_model_that_may_have_lost_by_stopping_short_cannot_pass(

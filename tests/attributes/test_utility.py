@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics.pairwise import cosine_similarity
 
 from leakgauge.attributes.defend import utility
-from leakgauge.attributes.defend.trials import Trials
+from leakgauge.attributes.defend.trials import RemedyTrials
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import load
 from leakgauge.benchmarks.peers.memory_graph import sparse_matrix
@@ -12,17 +12,17 @@ from leakgauge.benchmarks.peers.memory_graph import sparse_matrix
 def test_the_figures_of_use_equal_those_of_dense_matrices(town_store, workspace, monkeypatch):
     monkeypatch.setattr(utility, "SAMPLED_USERS", 1_000)
     settings = DefendSettings(attribute="city", methods=("social",))
-    trials = Trials(load(town_store, None, settings, workspace), settings)
+    trials = RemedyTrials(load(town_store, None, settings, workspace), settings)
     trials.undefended()
     found, shape = trials.run("hide-both", 0.4).utility, town_store.shape
     versions = [trials.tables(trials.engine, kind, 0.4) for kind in ("none", "hide-both")]
     friends, likes = (
-        [sparse_matrix(trials.engine, own[name], width).toarray() != 0 for own in versions]
+        [sparse_matrix(trials.engine, tables[name], width).toarray() != 0 for tables in versions]
         for name, width in [("edges", shape.users), ("behaviors", shape.items)]
     )
 
     def correlation(pair):
-        return np.corrcoef(np.log1p([own.sum(axis=0) for own in pair]))[0, 1]
+        return np.corrcoef(np.log1p([matrix.sum(axis=0) for matrix in pair]))[0, 1]
 
     def nearest(liked):
         scores = liked @ cosine_similarity(liked.T)

@@ -29,11 +29,13 @@ def test_pieces_are_made_mailed_shared_and_saved(kind, place, request):
     engine, length = kind(request.getfixturevalue(place)), transport.PART_BYTES // 3
     made = engine.map(lambda key: Answered(np.arange(length) + key, -key), numbers(5))
     assert list(made.answers) == [0, -1, -2, -3, -4]
-    mail = engine.send(lambda key, own: [(key % 2, own[-1:]), (7, own[:0])], made.numbers(), made)
+    mail = engine.send(
+        lambda key, piece: [(key % 2, piece[-1:]), (7, piece[:0])], made.numbers(), made
+    )
 
     def rows(key, received, whole):
-        assert [int(own[0]) for own in whole] == [0, 1, 2, 3, 4]
-        yield pa.table({"key": [key], "total": [sum(int(own[0]) for own in received)]})
+        assert [int(piece[0]) for piece in whole] == [0, 1, 2, 3, 4]
+        yield pa.table({"key": [key], "total": [sum(int(piece[0]) for piece in received)]})
 
     schema, saved = pa.schema({"key": pa.int64(), "total": pa.int64()}), engine.workspace / "saved"
     engine.save(rows, numbers(3), mail, made.whole(), schema=schema, location=saved)
@@ -50,10 +52,10 @@ def test_a_stopped_stage_goes_on_from_its_last_call(workspace, tmp_path):
             for step in range(steps):
                 before = state
 
-                def advance(own, mark=str(tmp_path / f"step-{step}")):
+                def advance(piece, mark=str(tmp_path / f"step-{step}")):
                     with open(mark, "a") as file:  # noqa: PTH123
                         file.write("x")
-                    return Answered(own + 1, int(own[0]))
+                    return Answered(piece + 1, int(piece[0]))
 
                 state = engine.map(advance, before)
                 engine.drop(before)
@@ -89,7 +91,7 @@ def test_only_the_accepted_attempt_is_in_a_saved_table(spark, workspace):
     (accepted,), _ = attempt(1), list(attempt(2))
     list(attempt(3))
     saved = [Rows("saved", table, table.read_table(), 1)]
-    assert TiledEngine(workspace).ask(lambda own: own.table.to_pylist(), saved) == [[{"n": 1}]]
+    assert TiledEngine(workspace).ask(lambda batch: batch.table.to_pylist(), saved) == [[{"n": 1}]]
 
 
 def test_less_task_memory_gives_more_blocks(spark, workspace):

@@ -17,7 +17,7 @@ from running import run_here, summary_of
 
 
 def dense(engine, entries):
-    return np.vstack([own.matrix(len(town().users)).toarray() for own in engine.fetch(entries)])
+    return np.vstack([chunk.matrix(len(town().users)).toarray() for chunk in engine.fetch(entries)])
 
 
 def test_a_directed_store_of_profiles_and_attributes(spark, workspace, tmp_path, monkeypatch):
@@ -66,7 +66,7 @@ def test_a_store_keeps_how_often_each_user_comes_first(town_store, workspace):
 def test_an_old_store_has_no_direction_to_ask_for(spark, workspace, tmp_path):
     path = Path(__file__).parent.parent / "releases/first/store"
     store = leakgauge.open_graph(spark, path)
-    assert load_graph(TaskEngine(workspace), store).order_of_ends == []
+    assert load_graph(TaskEngine(workspace), store).direction_pieces == []
     with pytest.raises(InputError, match="ingest again with --directed"):
         leakgauge.defend(graph=store, attribute="city", directed=True)
     with pytest.raises(InputError, match="ingest again with --directed"):
@@ -95,4 +95,5 @@ def test_edges_that_look_directed_get_a_warning(spark, workspace, ends, headings
         "edges", location, location.read_table("src string, dst string"), len(edges), headings
     )
     warnings = build_graph(TaskEngine(workspace), [rows]).warnings
-    assert [sign in text for text in warnings if "--directed" in text] == [True] * bool(sign)
+    found = [sign in text for text in warnings if "--directed" in text]
+    assert found == ([True] if sign else [])

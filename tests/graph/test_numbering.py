@@ -25,7 +25,7 @@ def test_ids_are_places_in_sorted_order_however_the_names_are_shared_out(batches
         )
         numbered = numbering.number_names(engine, coded, "user")
     ids = engine.ask(
-        lambda own, replies: numbering.ids_of(replies)[own.table["user"].to_numpy()].tolist(),
+        lambda batch, replies: numbering.ids_of(replies)[batch.table["user"].to_numpy()].tolist(),
         coded,
         numbered.replies,
     )

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from leakgauge.engines.task import TaskEngine
 from leakgauge.graph import product
-from leakgauge.graph.chunks import CHUNK_ENTRIES, MOST_CHUNKS, Cut, Entries
+from leakgauge.graph.chunks import CHUNK_ENTRIES, MAX_CHUNKS, Chunking, Entries
 from leakgauge.graph.kernel import add_product
 
 
@@ -22,25 +22,37 @@ def test_the_product_equals_a_dense_one(
 ):
     """The operand has two parts, and is read in several bands."""
     width, kind = form
-    random, engine, cut = np.random.default_rng(seed), TaskEngine(None), Cut(30, chunk_rows)
+    random, engine, chunking = (
+        np.random.default_rng(seed),
+        TaskEngine(None),
+        Chunking(30, chunk_rows),
+    )
     rows, columns = random.integers(30, size=count), random.integers(60, size=count)
     weights = random.random(count, np.float32) if weighted else np.ones(count, np.float32)
     dense, operands = np.zeros((30, 60)), random.random((2, 30, width), kind)
     np.maximum.at(dense, (rows, columns), weights)
 
     def entries(chunk):
-        own = np.isin(rows, cut.span(chunk))
+        inside = np.isin(rows, chunking.span(chunk))
         return Entries.of(
-            cut.span(chunk), rows[own], columns[own], weights[own] if weighted else None
+            chunking.span(chunk),
+            rows[inside],
+            columns[inside],
+            weights[inside] if weighted else None,
         )
 
-    matrix = engine.map(entries, cut.chunks)
-    parts = [engine.map(lambda at, own=own: own[cut.span(at)], cut.chunks) for own in operands]
+    matrix = engine.map(entries, chunking.chunks)
+    parts = [
+        engine.map(lambda at, part=part: part[chunking.span(at)], chunking.chunks)
+        for part in operands
+    ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(product, "LEAST_KERNEL_CELLS", least_kernel_cells)
+        patch.setattr(product, "MIN_KERNEL_CELLS", least_kernel_cells)
         for name in ("BAND_BYTES", "SCIPY_BAND_BYTES"):
             patch.setattr(product, name, 100 * width)
-        found = product.multiply(engine, matrix, parts, np.add, parts[0], cut=cut, width=width)
+        found = product.multiply(
+            engine, matrix, parts, np.add, parts[0], chunking=chunking, width=width
+        )
     expected = dense @ np.vstack(operands) + operands[0]
     np.testing.assert_allclose(
         np.vstack(engine.fetch(found)), expected, rtol=80 * np.finfo(kind).eps
@@ -61,8 +73,8 @@ def test_the_kernel_refuses_entries_that_are_out_of_place(rows, columns):
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2_000))
 def test_chunks_cover_the_rows_and_stay_small(rows, degree):
-    cut = Cut.of(rows, rows * degree)
-    last = cut.span(len(cut.chunks.keys) - 1)
+    chunking = Chunking.of(rows, rows * degree)
+    last = chunking.span(len(chunking.chunks.keys) - 1)
     assert last.start < last.stop == rows
-    assert cut.chunk_rows * degree <= CHUNK_ENTRIES
-    assert degree or len(cut.chunks.keys) <= MOST_CHUNKS
+    assert chunking.chunk_rows * degree <= CHUNK_ENTRIES
+    assert degree or len(chunking.chunks.keys) <= MAX_CHUNKS

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from leakgauge.engines.task import TaskEngine
-from leakgauge.graph.chunks import Cut, Entries
+from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.spectral import spectral_radius
 from networks import town
 
@@ -17,13 +17,13 @@ from networks import town
 )
 def test_bipartite_graphs(workspace, ends, expected):
     rows, columns = np.concatenate(ends), np.concatenate(ends[::-1])
-    engine, cut = TaskEngine(workspace), Cut.of(int(rows.max()) + 1, len(rows))
+    engine, chunking = TaskEngine(workspace), Chunking.of(int(rows.max()) + 1, len(rows))
 
     def entries(chunk):
-        own = rows // cut.chunk_rows == chunk
-        return Entries.of(cut.span(chunk), rows[own], columns[own])
+        inside = rows // chunking.chunk_rows == chunk
+        return Entries.of(chunking.span(chunk), rows[inside], columns[inside])
 
-    radius = spectral_radius(engine, engine.map(entries, cut.chunks), cut)
+    radius = spectral_radius(engine, engine.map(entries, chunking.chunks), chunking)
     assert radius == pytest.approx(expected, rel=2e-3)
 
 

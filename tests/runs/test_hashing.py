@@ -2,10 +2,10 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from leakgauge.runs.hashing import murmur3, xxhash64
+from leakgauge.runs.hashing import xxhash64
 
 
-def test_the_hashes_are_sparks(spark):
+def test_the_hash_is_sparks(spark):
     rows = [(0, 0.5, ""), (-7, -3.25, "Zoë 東京"), (2**31 - 1, 1e30, "x" * 70)]
     seed = F.lit(2**40)
     expected = (
@@ -13,7 +13,6 @@ def test_the_hashes_are_sparks(spark):
         .select(
             F.xxhash64(seed, F.lit("edges"), "id", "value"),
             F.xxhash64(seed, F.lit(3), "text"),
-            F.hash(F.lit(5), "id"),
         )
         .collect()
     )
@@ -26,6 +25,5 @@ def test_the_hashes_are_sparks(spark):
     found = [
         xxhash64(np.int64(2**40), "edges", ids, values).view(np.int64),
         xxhash64(np.int64(2**40), np.int32(3), texts).view(np.int64),
-        murmur3(5, ids),
     ]
     assert np.transpose(found).tolist() == list(map(list, expected))

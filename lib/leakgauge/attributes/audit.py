@@ -1,4 +1,4 @@
-"""The whole audit: hide some labels, attack, and score the attack against them."""
+"""The `infer` job: hide some labels, attack, and score the attack against the hidden labels."""
 
 from __future__ import annotations
 
@@ -9,23 +9,23 @@ import pyarrow as pa
 
 from leakgauge.attributes import outputs
 from leakgauge.attributes.attacking import Signals, attack_case
-from leakgauge.attributes.caveats import all_caveats, caveats, doubts
+from leakgauge.attributes.caveats import caveats, doubts, ordered_warnings
 from leakgauge.attributes.methods import homophily
 from leakgauge.attributes.methods.catalog import METHODS
 from leakgauge.attributes.methods.signals import Attacker, compute_signals
-from leakgauge.attributes.rounds import Case, plan_cases
+from leakgauge.attributes.rounds import AttributePlan, plan_cases
 from leakgauge.attributes.scoring.breakdown import Breakdown, break_down, shown_values
 from leakgauge.attributes.scoring.evaluation import Measurement, MethodScore
 from leakgauge.attributes.scoring.exposure import ConfidentGuesses, measure_exposure
-from leakgauge.attributes.scoring.judging import Coverage, Judgement, worst_of
+from leakgauge.attributes.scoring.judging import AttributeJudgement, Coverage, worst_of
 from leakgauge.attributes.scoring.number_errors import mean_error
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.setups import Loaded, Source, load
 from leakgauge.attributes.stacked import explaining
-from leakgauge.attributes.stacked.scoring import Stacking
-from leakgauge.attributes.stacked.weighing import Weight, weigh_evidence
+from leakgauge.attributes.stacked.scoring import StackedSummary
+from leakgauge.attributes.stacked.weighing import EvidenceWeight, weigh_evidence
 from leakgauge.graph.network import describe_engine
-from leakgauge.graph.propagation import Trace
+from leakgauge.graph.propagation import PropagationTrace
 from leakgauge.levels import Judged
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.candidates import Group
@@ -40,13 +40,18 @@ class AsNumber:
     """The findings on an attribute whose values are in order."""
 
     scored_users: int
-    cuts: list[float]
-    typical_error: dict[str, Estimate]  # each method's mean absolute error; random's is guessing's
+    cuts: list[float]  # the thresholds at which "above or at most" was judged
+    # Each method's mean absolute error. That of `random` comes from always guessing the median.
+    typical_error: dict[str, Estimate]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Findings(Judged):
-    """With several attributes the risks are the worst of all, and the rest is of the riskiest."""
+    """What `infer` found. Its fields are the keys of summary.json.
+
+    With several attributes, `risk` and `risks` are the worst of all, and the other figures are
+    those of the riskiest attribute.
+    """
 
     attribute: str
     risks: dict[str, Estimate | None]
@@ -61,15 +66,15 @@ class Findings(Judged):
     numbers: AsNumber | None
     breakdowns: dict[str, Breakdown]  # for each attack that was scored
     exposure: ConfidentGuesses | None
-    stacking: Stacking | None
-    evidence: list[Weight]
-    other_attributes: list[str]  # that the attack used
+    stacking: StackedSummary | None
+    evidence: list[EvidenceWeight]
+    other_attributes: list[str]  # those that the attack used
     directed: bool
     homophily: dict[str, Any]
     priors: dict[str, Any]
     engine: dict[str, Any]
-    propagation: dict[str, Trace]
-    attributes: dict[str, Findings] = field(default_factory=dict)  # each one's own, if several
+    propagation: dict[str, PropagationTrace]
+    attributes: dict[str, Findings] = field(default_factory=dict)  # by name, if there are several
 
 
 def audit(
@@ -81,85 +86,91 @@ def audit(
 ) -> Findings:
     """Save `predictions`, and any `estimates` and `explanations`, in `out`; return the figures."""
     loaded = load(source, targets, settings, workspace)
-    cases = plan_cases(loaded, settings)
-    explained = explaining.find_users(loaded.graph, cases, settings.explain)
-    attacks = [_Attack(loaded, case, explained) for case in cases]
-    judgements = [attack.run() for attack in attacks]
+    plans = plan_cases(loaded, settings)
+    explained = explaining.find_users(loaded.graph, plans, settings.explain)
+    audits = [_AttributeAudit(loaded, plan, explained) for plan in plans]
+    judgements = [attack.run() for attack in audits]
     if out is not None:
-        outputs.save_guesses(loaded, cases, judgements, out)
+        outputs.save_guesses(loaded, plans, judgements, out)
         if settings.explain:
-            outputs.save_explanations({own.case.attribute: own.reasons for own in attacks}, out)
-    each = {
-        attack.case.attribute: _findings(judged, attack, loaded)
-        for attack, judged in zip(attacks, judgements, strict=True)
+            outputs.save_explanations({one.plan.attribute: one.reasons for one in audits}, out)
+    by_attribute = {
+        one.plan.attribute: _findings(judgement, one, loaded)
+        for one, judgement in zip(audits, judgements, strict=True)
     }
     worst, overall = worst_of(judgements)
     return replace(
-        each[worst.attribute],
+        by_attribute[worst.attribute],
         risk=overall.risk,
         risks=overall.risks,
-        trusted=all(own.trusted for own in each.values()),
-        warnings=[*loaded.warnings, *all_caveats(judgements)],
-        attributes=each if len(each) > 1 else {},
+        trusted=all(findings.trusted for findings in by_attribute.values()),
+        warnings=ordered_warnings(loaded, judgements),
+        attributes=by_attribute if len(by_attribute) > 1 else {},
     )
 
 
 @dataclass
-class _Attack:
-    """One attribute's rounds, and what they tell beside the risk."""
+class _AttributeAudit:
+    """Runs one attribute's rounds, and collects what `stacked` can tell of its reasons."""
 
     loaded: Loaded
-    case: Case
-    explained: dict[str, dict[int, str]]  # by a round's label: the users to explain
+    plan: AttributePlan
+    explained: dict[str, dict[int, str]]  # by a round's name: the users to explain, by their ids
     reasons: list[pa.Table] = field(default_factory=list)
-    evidence: list[Weight] = field(default_factory=list)
+    evidence: list[EvidenceWeight] = field(default_factory=list)
 
-    def run(self) -> Judgement:
+    def run(self) -> AttributeJudgement:
         graph = self.loaded.graph
-        return attack_case(self.case, self._signals, graph.counts, graph.first_shares)
+        return attack_case(self.plan, self._signals, graph.counts, graph.first_shares)
 
     def _signals(self, attacker: Attacker) -> Signals:
         signals = compute_signals(attacker, {})
-        firsts = [*self.case.categories[:1], *self.case.numbers[:1]]
-        if "stacked" in signals and any(attacker is own.attacker for own in firsts):
-            with attacker.stage("weigh evidence") as own:
-                self.evidence = weigh_evidence(own, signals["stacked"]) or self.evidence
+        first_rounds = [*self.plan.categories[:1], *self.plan.numbers[:1]]
+        if "stacked" in signals and any(attacker is first.attacker for first in first_rounds):
+            with attacker.stage("weigh evidence") as stage:
+                self.evidence = weigh_evidence(stage, signals["stacked"]) or self.evidence
         if users := self.explained.get(attacker.label):
-            with attacker.stage("explain") as own:
+            with attacker.stage("explain") as stage:
                 graph = self.loaded.graph
-                self.reasons.append(explaining.explain(own, graph, users, signals["stacked"]))
+                self.reasons.append(explaining.explain(stage, graph, users, signals["stacked"]))
         return signals
 
 
-def _findings(judged: Judgement, attack: _Attack, loaded: Loaded) -> Findings:
-    measured, attacker = judged.categories, attack.case.categories[0].attacker
+def _findings(
+    judgement: AttributeJudgement, attribute_audit: _AttributeAudit, loaded: Loaded
+) -> Findings:
+    measured, attacker = judgement.categories, attribute_audit.plan.categories[0].attacker
     shape, values, methods = attacker.links.shape, measured.values, measured.methods
-    scored = {name: own for name, own in measured.tallies.items() if methods[name].top_k}
-    calibrated = [own for name, own in scored.items() if METHODS[name].is_calibrated]
+    scored = {name: tally for name, tally in measured.tallies.items() if methods[name].top_k}
+    calibrated = [tally for name, tally in scored.items() if METHODS[name].is_calibrated]
+    risk = judgement.assessment.risk
     return Findings(
-        attribute=judged.attribute,
-        risk=judged.assessment.risk,
-        risks=judged.assessment.risks,
-        headline=judged.assessment.headline,
-        groups=judged.assessment.groups,
-        not_covered=judged.not_covered,
-        trusted=not (doubts(judged) or loaded.doubts),
-        warnings=caveats(judged),
+        attribute=judgement.attribute,
+        risk=risk,
+        risks=judgement.assessment.risks,
+        headline=judgement.assessment.headline,
+        groups=judgement.assessment.groups,
+        not_covered=judgement.not_covered,
+        trusted=not (doubts(judgement) or loaded.doubts),
+        warnings=caveats(judgement),
         counts=measured.counts,
         graph=shape.describe(),
-        values=[{"value": v, "training_users": n} for v, n in shown_values(values).items()],
+        values=[
+            {"value": value, "training_users": holders}
+            for value, holders in shown_values(values).items()
+        ],
         strongest_method=measured.strongest_method,
         methods=methods,
-        numbers=_as_number(judged.numbers),
+        numbers=_as_number(judgement.numbers),
         breakdowns={
-            name: break_down(own, values)
-            for name, own in sorted(scored.items())
+            name: break_down(tally, values)
+            for name, tally in sorted(scored.items())
             if name != "random"
         },
         exposure=measure_exposure(calibrated[-1]) if calibrated else None,
         stacking=measured.stacking,
-        evidence=attack.evidence if (risk := judged.assessment.risk) and risk.low > 0 else [],
-        other_attributes=attacker.traits.names if attacker.traits else [],
+        evidence=attribute_audit.evidence if risk and risk.low > 0 else [],
+        other_attributes=attacker.other_attributes.names if attacker.other_attributes else [],
         directed=attacker.links.follows is not None,
         homophily={
             "rule": homophily.rule_name(attacker.settings),

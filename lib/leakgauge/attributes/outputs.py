@@ -3,41 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from leakgauge.attributes.methods import ranking
-from leakgauge.attributes.rounds import Case
+from leakgauge.attributes.rounds import AttributePlan
 from leakgauge.attributes.scoring import number_errors
-from leakgauge.attributes.scoring.judging import Judgement
+from leakgauge.attributes.scoring.judging import AttributeJudgement
 from leakgauge.attributes.setups import Loaded
 from leakgauge.attributes.stacked import explaining
 from leakgauge.runs.storage import Location
 
 _ATTRIBUTE = pa.field("attribute", pa.string())
 
-Maker = tuple[str | None, Callable[..., Iterable[pa.Table]]]  # an attribute, and a round's rows
+
+@dataclass(frozen=True)
+class _RoundRows:
+    """How to make one round's rows of a table, from a chunk's guesses, roles and users."""
+
+    attribute: str | None  # None if the audit has only one
+    make: Callable[..., Iterable[pa.Table]]
 
 
 def save_guesses(
-    loaded: Loaded, cases: Sequence[Case], judgements: Sequence[Judgement], out: Location
+    loaded: Loaded,
+    plans: Sequence[AttributePlan],
+    judgements: Sequence[AttributeJudgement],
+    out: Location,
 ) -> None:
-    several = len(cases) > 1
-    makers: dict[str, list[Maker]] = {"predictions": [], "estimates": []}
-    inputs: dict[str, list[Any]] = {"predictions": [], "estimates": []}
-    for case, judged in zip(cases, judgements, strict=True):
-        rows: list[Any] = [partial(ranking.prediction_rows, list(judged.categories.values))]
-        rows.append(number_errors.estimate_rows)
-        parts = zip(
-            makers, rows, [case.categories, case.numbers], judged.measurements, strict=False
-        )
+    """Save `predictions` and, if any attribute is a number, `estimates`."""
+    several = len(plans) > 1
+    schemas = {"predictions": ranking.SCHEMA, "estimates": number_errors.SCHEMA}
+    makers: dict[str, list[_RoundRows]] = {table: [] for table in schemas}
+    inputs: dict[str, list[Any]] = {table: [] for table in schemas}
+    for plan, judgement in zip(plans, judgements, strict=True):
+        predict = partial(ranking.prediction_rows, list(judgement.categories.values))
+        parts: list[Any] = [("predictions", predict, plan.categories, judgement.categories)]
+        if judgement.numbers:
+            parts += [("estimates", number_errors.estimate_rows, plan.numbers, judgement.numbers)]
         for table, make, rounds, measured in parts:
             for (_, split), guesses in zip(rounds, measured.guesses, strict=True):
-                makers[table].append((case.attribute if several else None, make))
+                makers[table].append(_RoundRows(plan.attribute if several else None, make))
                 inputs[table] += [guesses, split.roles]
-    for table, schema in {"predictions": ranking.SCHEMA, "estimates": number_errors.SCHEMA}.items():
+    for table, schema in schemas.items():
         if makers[table]:
             with loaded.engine.stage(f"save {table}") as stage:
                 stage.save(
@@ -50,19 +61,23 @@ def save_guesses(
 
 
 def save_explanations(reasons: Mapping[str, Sequence[pa.Table]], out: Location) -> None:
+    """Save `explanations`. `reasons` has each attribute's tables, one for each round."""
     several, schema = len(reasons) > 1, explaining.SCHEMA
     tables = [
         _of_attribute(name if several else None, table)
-        for name, own in reasons.items()
-        for table in own
+        for name, of_rounds in reasons.items()
+        for table in of_rounds
     ]
     (out / "explanations").write_arrow(tables, schema.append(_ATTRIBUTE) if several else schema)
 
 
-def _rows_of_rounds(makers: Sequence[Maker], users: pa.Table, *pieces: Any) -> Iterator[pa.Table]:
-    for (attribute, make), guesses, roles in zip(makers, pieces[::2], pieces[1::2], strict=True):
-        for table in make(guesses, roles, users):
-            yield _of_attribute(attribute, table)
+def _rows_of_rounds(
+    makers: Sequence[_RoundRows], users: pa.Table, *pieces: Any
+) -> Iterator[pa.Table]:
+    """One chunk's rows. The pieces are the first round's guesses and roles, then the next's."""
+    for maker, guesses, roles in zip(makers, pieces[::2], pieces[1::2], strict=True):
+        for table in maker.make(guesses, roles, users):
+            yield _of_attribute(maker.attribute, table)
 
 
 def _of_attribute(name: str | None, table: pa.Table) -> pa.Table:

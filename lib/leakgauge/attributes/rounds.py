@@ -1,63 +1,68 @@
-"""The rounds of an audit: one attack for each attribute and fold, and a second on a number."""
+"""Planning an audit's rounds: one for each attribute and fold, and a second one for a number."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.attributes.engine_setups import ENGINE_SETUPS
 from leakgauge.attributes.labels.numbers import (
     FEW_NUMBERS,
     Numbers,
     Scale,
     parse_numbers,
-    places_among,
+    positions_among,
     sample_values,
     scale_of,
 )
-from leakgauge.attributes.labels.roles import Roles, cast_roles
+from leakgauge.attributes.labels.roles import Roles, assign_roles
 from leakgauge.attributes.labels.split import Split, split_categories, split_numbers
 from leakgauge.attributes.methods import homophily
+from leakgauge.attributes.methods.other_attributes import MAX_ATTRIBUTES, read_other_attributes
 from leakgauge.attributes.methods.signals import Attacker
-from leakgauge.attributes.methods.traits import MOST_ATTRIBUTES, read_traits
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import SETUPS, Loaded, unknown_attribute
+from leakgauge.attributes.setups import Loaded, unknown_attribute
 from leakgauge.engines.engine import Answered, Engine, Pieces
 from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.errors import InputError
 from leakgauge.graph.network import Graph
 from leakgauge.tables.schema import quoted
 
-MOST_TAIL_VALUES = 100_000
+MAX_TAIL_VALUES = 100_000  # that are told apart; any rarer ones count as one "other" value
 
 
 class Round(NamedTuple):
+    """One run of the methods: what the attack may use, and the hidden labels that score it."""
+
     attacker: Attacker
     split: Split
 
 
 @dataclass(frozen=True)
-class Case:
-    """One attribute, with a round for each fold."""
+class AttributePlan:
+    """All the rounds on one attribute."""
 
     attribute: str
-    protected: list[str]
-    categories: list[Round]
-    numbers: list[Round]  # none, unless its values are numbers
-    few_numbers: Numbers | None  # the values as numbers, where those rounds need no attack
+    protected: list[str]  # those of the values in --protect that it has
+    categories: list[Round]  # for each fold, the round that guesses the exact value
+    numbers: list[Round]  # for each fold, the round that guesses a number's band; or none
+    # A number with few values needs no second attack, as the bands' scores follow from the values'.
+    # This then has each modelled value as a number.
+    few_numbers: Numbers | None
 
     @property
     def rounds(self) -> list[Round]:
         return [*self.categories, *self.numbers]
 
 
-def plan_cases(loaded: Loaded, settings: InferSettings) -> list[Case]:
-    """Hide the labels to score on, and give each attacker the rest."""
+def plan_cases(loaded: Loaded, settings: InferSettings) -> list[AttributePlan]:
+    """For each attribute, hide the labels to score on, and give an attacker the rest."""
     homophily.choose_rule(settings, loaded.graph.links.shape)  # refuses one that would diverge
     if settings.folds and loaded.targets:
         raise InputError("--folds makes every labelled user a target, so leave out --targets")
@@ -67,28 +72,27 @@ def plan_cases(loaded: Loaded, settings: InferSettings) -> list[Case]:
         for name in names:
             if name not in sizes:
                 raise unknown_attribute(name, list(sizes), flag)
-    several = len(settings.attributes) > 1
-    cases = [
-        _plan(loaded, settings, name, sizes, f"attribute {at}: " * several)
-        for at, name in enumerate(settings.attributes, 1)
-    ]
+    plans = []
+    for number, name in enumerate(settings.attributes, 1):
+        prefix = f"attribute {number}: " if len(settings.attributes) > 1 else ""
+        plans.append(_plan(loaded, settings, name, sizes, prefix))
     for value in settings.protect:
-        if not any(value in case.protected for case in cases):
-            known = [own for case in cases for own in case.categories[0].split.training.values]
+        if not any(value in plan.protected for plan in plans):
+            known = [name for plan in plans for name in plan.categories[0].split.training.values]
             raise InputError(
                 f"--protect names {quoted([value])}, which no user has; the commonest values are "
                 f"{quoted(known)}"
             )
-    return cases
+    return plans
 
 
 def _attribute_rows(engine: Engine, graph: Graph, named: Sequence[str]) -> dict[str, int]:
-    """The rows of the named attributes and of the commonest others, the commonest first."""
+    """How many rows the named attributes and the commonest others have, the commonest first."""
 
     def count(rows: pa.Table) -> Counter[str]:
         found = rows["attribute"].value_counts().to_pylist()
-        sizes = Counter({own["values"]: own["counts"] for own in found})
-        kept = dict(sizes.most_common(2 * MOST_ATTRIBUTES))
+        sizes = Counter({row["values"]: row["counts"] for row in found})
+        kept = dict(sizes.most_common(2 * MAX_ATTRIBUTES))
         return Counter(kept | {name: sizes[name] for name in named})
 
     sizes = sum(engine.ask(count, graph.attributes), Counter[str]())
@@ -96,61 +100,63 @@ def _attribute_rows(engine: Engine, graph: Graph, named: Sequence[str]) -> dict[
 
 
 def _plan(
-    loaded: Loaded, settings: InferSettings, attribute: str, sizes: dict[str, int], label: str
-) -> Case:
-    engine, graph = loaded.engine, loaded.graph
+    loaded: Loaded, settings: InferSettings, attribute: str, sizes: dict[str, int], prefix: str
+) -> AttributePlan:
+    """`sizes` has each attribute's number of rows, and `prefix` starts the stages' names."""
+    engine, graph, links = loaded.engine, loaded.graph, loaded.graph.links
 
     def select(rows: pa.Table) -> Answered[pa.Table]:
-        own = rows.filter(pc.equal(rows["attribute"], attribute))
-        return Answered(own, np.unique(places_among(own["value"], settings.protect)).tolist())
+        """The attribute's rows. The answer tells which of the protected values they have."""
+        audited = rows.filter(pc.equal(rows["attribute"], attribute))
+        found = np.unique(positions_among(audited["value"], settings.protect))
+        return Answered(audited, found.tolist())
 
-    with engine.stage(f"{label}split labels") as stage:
+    with engine.stage(f"{prefix}split labels") as stage:
         disclosed = stage.map(select, graph.attributes)
         protected = [
             value
-            for at, value in enumerate(settings.protect)
-            if any(at in found for found in disclosed.answers)
+            for index, value in enumerate(settings.protect)
+            if any(index in found for found in disclosed.answers)
         ]
-        folds = cast_roles(stage, graph, disclosed, loaded.targets, settings)
+        folds = assign_roles(stage, graph, disclosed, loaded.targets, settings)
         # The folds' figures can be added up only if all have the same values and cuts.
-        known = disclosed if settings.folds else stage.map(_of_training, folds[0], disclosed)
-        values, beyond, scale = _choose_values(stage, graph, known, attribute, protected, settings)
-        splits = {
-            "": [
-                split_categories(
-                    stage, graph.links, disclosed, r, values, beyond, bool(settings.folds)
-                )
-                for r in folds
-            ],
-            "as a number: ": [
-                split_numbers(stage, graph.links, disclosed, r, scale) for r in folds if scale
-            ],
-        }
-    if not all(split.training.users for own in splits.values() for split in own):
+        known = disclosed if settings.folds else stage.map(_without_targets, folds[0], disclosed)
+        values, tail, scale = _choose_values(stage, graph, known, attribute, protected, settings)
+        category_splits = [
+            split_categories(stage, links, disclosed, roles, values, tail, bool(settings.folds))
+            for roles in folds
+        ]
+        number_splits = []
+        if scale:
+            number_splits = [
+                split_numbers(stage, links, disclosed, roles, scale) for roles in folds
+            ]
+    if not all(split.training.users for split in [*category_splits, *number_splits]):
         raise _nothing_to_learn(attribute)
 
-    unseen, traits = [attribute, *settings.withheld], None
-    published = {name: rows for name, rows in sizes.items() if name not in unseen}
+    unpublished, others = [attribute, *settings.withheld], None
+    published = {name: rows for name, rows in sizes.items() if name not in unpublished}
     if published and "stacked" in settings.method_names:
-        with engine.stage(f"{label}read other attributes") as stage:
-            traits = read_traits(stage, graph, published, unseen, settings.seed)
-    setup = SETUPS[loaded.engine_name]
-    attacker = Attacker(engine, setup, graph.links, splits[""][0].training, settings, traits)
+        with engine.stage(f"{prefix}read other attributes") as stage:
+            others = read_other_attributes(stage, graph, published, unpublished, settings.seed)
+    setup = ENGINE_SETUPS[loaded.engine_name]
 
-    def round_of(kind: str, fold: int, split: Split) -> Round:
-        name = label + f"fold {fold + 1}: " * bool(settings.folds) + kind
-        return Round(replace(attacker, training=split.training, label=name), split)
+    def rounds_of(splits: list[Split], suffix: str) -> list[Round]:
+        rounds = []
+        for fold, split in enumerate(splits, 1):
+            name = f"{prefix}fold {fold}: {suffix}" if settings.folds else prefix + suffix
+            attacker = Attacker(engine, setup, links, split.training, settings, others, name)
+            rounds.append(Round(attacker, split))
+        return rounds
 
-    categories, numbers = (
-        [round_of(kind, *pair) for pair in enumerate(own)] for kind, own in splits.items()
-    )
     few_numbers = None
-    if scale and len(values) <= FEW_NUMBERS and not len(beyond):
+    if scale and len(values) <= FEW_NUMBERS and not len(tail):
         few_numbers = parse_numbers(pa.chunked_array([values]), scale.decimal_comma)
-    return Case(attribute, protected, categories, numbers, few_numbers)
+    categories, numbers = rounds_of(category_splits, ""), rounds_of(number_splits, "as a number: ")
+    return AttributePlan(attribute, protected, categories, numbers, few_numbers)
 
 
-def _of_training(roles: Roles, rows: pa.Table) -> pa.Table:
+def _without_targets(roles: Roles, rows: pa.Table) -> pa.Table:
     return rows.filter(~roles.is_target[roles.rows_of(rows)])
 
 
@@ -162,20 +168,18 @@ def _choose_values(
     protected: list[str],
     settings: InferSettings,
 ) -> tuple[list[str], pa.Table, Scale | None]:
-    """The values to model, the commonest first; those beyond; and a scale if they are numbers."""
+    """The values to model, the commonest first; the long tail; and a scale if they are numbers."""
     parts, most = parts_for(graph.counts["attributes"]), settings.top_values
-    counted = commonest(engine, known, ["value"], parts, most + MOST_TAIL_VALUES)
+    counted = commonest(engine, known, ["value"], parts, most + MAX_TAIL_VALUES)
     if not len(counted):
         raise _nothing_to_learn(attribute)
     values = list(dict.fromkeys([*counted["value"][:most].to_pylist(), *protected]))
-    beyond = counted.filter(places_among(counted["value"], values) < 0)
+    tail = counted.filter(positions_among(counted["value"], values) < 0)
+    # Unless some value has a digit before any letter, there is no need to sample for numbers.
     if not pc.any(pc.match_substring_regex(counted["value"], r"^\PL*\d")).as_py():
-        return values, beyond, None  # which spares the sample
-    return (
-        values,
-        beyond,
-        scale_of(sample_values(engine, known, [attribute], settings.seed)[attribute]),
-    )
+        return values, tail, None
+    sample = sample_values(engine, known, [attribute], settings.seed)[attribute]
+    return values, tail, scale_of(sample)
 
 
 def _nothing_to_learn(attribute: str) -> InputError:

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from math import isfinite
 
 from leakgauge.attributes.defend.remedies import REMEDIES
+from leakgauge.attributes.engine_setups import ENGINE_SETUPS
 from leakgauge.attributes.methods.catalog import METHODS
 from leakgauge.attributes.methods.signals import SIGNALS, with_needs
-from leakgauge.attributes.setups import SETUPS
 from leakgauge.errors import InputError, require
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
 from leakgauge.risk import VIEWS, chosen_views, view_rules
 
 METHOD_NAMES = tuple(METHODS)
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
-ENGINE_NAMES = ("auto", *SETUPS)
+ENGINE_NAMES = ("auto", *ENGINE_SETUPS)
 MAX_VALUES = 1_000
 MAX_EXPLAINED = 100
 MAX_FOLDS = 20
@@ -104,12 +104,14 @@ class InferSettings:
 
     @property
     def signal_names(self) -> list[str]:
-        """All that the chosen methods need, in an order in which it can be computed."""
-        return with_needs(*(own for name in self.method_names for own in METHODS[name].signals))
+        """The signals that the chosen methods need, in an order in which they can be computed."""
+        return with_needs(
+            *(signal for name in self.method_names for signal in METHODS[name].signals)
+        )
 
     @property
     def propagates(self) -> set[str]:
-        """The ways in which they propagate with the homophily: `linearly` or `by messages`."""
+        """The ways in which those signals propagate: `linearly`, `by messages`, or both."""
         return {way for name in self.signal_names if (way := SIGNALS[name].propagates)}
 
 
@@ -137,7 +139,7 @@ class DefendSettings(InferSettings):
 
     @property
     def remedies(self) -> list[tuple[str, float | None]]:
-        """Each remedy and the share that it changes, or None where that is left to the job."""
+        """Each remedy and the share of rows that it changes, or None if the job is to choose."""
         remedies: list[tuple[str, float | None]] = []
         for text in split_specs(self.defense or tuple(REMEDIES)):
             if text.lower() in REMEDIES:
@@ -154,8 +156,8 @@ class DefendSettings(InferSettings):
 
 def _check_share(kind: str, share: float) -> None:
     remedy = REMEDIES[kind]
-    if share > remedy.most or (share == 1 and "disclosures" in remedy.tables):
+    if share > remedy.max_share or (share == 1 and "disclosures" in remedy.tables):
         raise InputError(
-            f"the defense {kind} takes a share up to {remedy.most:g}, such as 0.5 or 50%, and "
+            f"the defense {kind} takes a share up to {remedy.max_share:g}, such as 0.5 or 50%, and "
             "some users must still disclose"
         )

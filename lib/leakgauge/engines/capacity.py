@@ -1,4 +1,4 @@
-"""What a Spark session's tasks can take on."""
+"""How many tasks a Spark session runs at once, and how much memory each may use."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from leakgauge.runs.storage import is_local_master, jvm_of
 from leakgauge.runs.tasks.slots import slots_per_executor, task_slots
 
 TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"
-RESERVED_MEBIBYTES = 300  # of a heap, by Spark itself
+RESERVED_MEBIBYTES = 300  # the part of a heap that Spark keeps for itself
+TASK_SHARE_OF_HEAP = 0.6  # the default of spark.memory.fraction
 
 
 @dataclass(frozen=True)
@@ -29,4 +30,4 @@ class Capacity:
             return cls(slots, in_mebibytes(chosen) << 20)
         owner = "driver" if is_local_master(spark.sparkContext.master) else "executor"
         heap = in_mebibytes(spark.conf.get(f"spark.{owner}.memory", "1g")) - RESERVED_MEBIBYTES
-        return cls(slots, int(0.6 * (heap << 20) / slots_per_executor(spark)))
+        return cls(slots, int(TASK_SHARE_OF_HEAP * (heap << 20) / slots_per_executor(spark)))

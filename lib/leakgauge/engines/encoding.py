@@ -1,4 +1,4 @@
-"""Pieces as bytes, laid out so that a mapped file gives their arrays without a copy."""
+"""Turning pieces into bytes and back. A memory-mapped file gives its arrays without a copy."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 ALIGNMENT = 64
 
 # Work folders may lie on shared storage, so reading one must not be able to run any other code.
+# A pickle may name only these, by package, and leakgauge's own dataclasses.
 _CONSTRUCTORS = {
     "builtins": ("range",),
     "collections": ("Counter",),
@@ -23,14 +24,19 @@ _CONSTRUCTORS = {
 
 
 def encode(piece: Any) -> list[memoryview]:
-    """The number of parts, their sizes, and the parts: a pickle, and then each array in it."""
-    text, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
-    _Writer(text, protocol=5, buffer_callback=arrays.append).dump(piece)
-    parts: list[Any] = [text.getbuffer(), *(array.raw() for array in arrays)]
-    head = np.array([len(parts), *map(len, parts)], "<i8").tobytes()
-    return [
-        memoryview(own) for part in [head, *parts] for own in (part, bytes(-len(part) % ALIGNMENT))
-    ]
+    """The buffers to write, one after another.
+
+    A header gives the number of parts and their sizes. The first part is a pickle, and the others
+    are the arrays in it. Each is padded to a multiple of `ALIGNMENT` bytes.
+    """
+    pickled, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
+    _Writer(pickled, protocol=5, buffer_callback=arrays.append).dump(piece)
+    parts: list[Any] = [pickled.getbuffer(), *(array.raw() for array in arrays)]
+    header = np.array([len(parts), *map(len, parts)], "<i8").tobytes()
+    buffers = []
+    for part in [header, *parts]:
+        buffers += [memoryview(part), memoryview(bytes(-len(part) % ALIGNMENT))]
+    return buffers
 
 
 def decode(content: Any) -> Any:
@@ -50,7 +56,7 @@ class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, pa.Table):
             return NotImplemented
-        # Arrow's own pickle of a slice would hold all that it was cut from.
+        # Arrow's own pickle of a slice would hold the whole table that it was sliced from.
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, value.schema) as writer:
             writer.write_table(value)

@@ -1,8 +1,14 @@
 """What an engine does: it keeps numbered pieces of data, and runs functions on them.
 
-A piece is an array, an Arrow table, or a dataclass of those. Code above this module says what to
-compute from which pieces. Only an engine knows whether that is a loop over a dict, or Spark tasks
-and files. Functions must not change the pieces that they are given.
+Code that uses an engine says what to compute from which pieces. Only the engine knows whether that
+is a loop over a dict, or Spark tasks and files. These words are used throughout:
+
+- A *piece* is an array, an Arrow table, or a dataclass of those. A function must not change the
+  pieces that it is given.
+- A *key* is the number under which a piece is kept, such as the number of a chunk of users.
+- A *block* is the keys that one task or thread works through.
+- An *answer* is a small result that goes back to the driver, and is not kept as a piece.
+- *Mail* is pieces that a function addresses to other keys. On Spark, that is a shuffle.
 """
 
 from __future__ import annotations
@@ -13,6 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import pairwise
 from math import ceil
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
@@ -23,25 +30,30 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
 Piece = TypeVar("Piece", covariant=True)
-Made = TypeVar("Made")
+Result = TypeVar("Result")
 
-DRIVER = -1  # the key of an answer, which goes to the caller and must be small
-FETCHED_AT_ONCE = 32  # pieces; Spark limits what one job may return
-BATCH_ROWS = 1 << 20  # of a table, in one call of a function
+DRIVER = -1  # what a function addresses to this key is an answer, and must be small
+FETCHED_AT_ONCE = 32  # pieces in one Spark job, since Spark limits what a job may return
+BATCH_ROWS = 1 << 20  # the most rows of a table that one call of a function gets
 
-# Gets a block of keys and, for each input, the pieces under each key. Yields keys and pieces.
+# The work of one block. It gets the block's keys and, for each input, the pieces under each key.
+# It yields new pieces, each with the key to keep it under.
 BlockWork = Callable[[Sequence[int], Sequence[Mapping[int, list[Any]]]], Iterable[tuple[int, Any]]]
 
 
 @dataclass(frozen=True, eq=False)
 class Pieces(Generic[Piece]):
-    """A handle on pieces. `view` says what a function gets of them when it runs for one key."""
+    """A handle on pieces that an engine keeps.
+
+    `passed_as` says what a function gets of them when it runs for one key: that key's `piece`, the
+    list of `mail` that was sent to the key, the `whole` list of pieces, or just the `key`.
+    """
 
     keys: Sequence[int]
-    view: Literal["piece", "mail", "whole", "key"]
-    stored: Any = None  # in the engine's own form
-    answers: Sequence[Any] = ()  # of the function that made them, in the order of its keys
-    seconds: float = 0.0
+    passed_as: Literal["piece", "mail", "whole", "key"]
+    stored: Any = None  # the pieces, or where they lie; only the engine reads this
+    answers: Sequence[Any] = ()  # from the function that made the pieces, in the order of its keys
+    seconds: float = 0.0  # how long it took to make them
 
     def whole(self) -> Pieces[list[Piece]]:
         """An input that gives every call all the pieces, in the order of their keys."""
@@ -53,12 +65,13 @@ class Pieces(Generic[Piece]):
 
 
 def numbers(count: int) -> Pieces[int]:
+    """An input without data, which runs a function once for each key from 0 to `count` - 1."""
     return Pieces(range(count), "key")
 
 
 @dataclass(frozen=True)
 class Answered(Generic[Piece]):
-    """A function's piece, with an answer for the caller beside it."""
+    """What a function returns to keep a piece and also give the driver a small answer."""
 
     piece: Piece
     answer: Any
@@ -73,8 +86,8 @@ class Rows:
     frame: DataFrame
     count: int
     headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
-    doubts: tuple[str, ...] = ()  # about the files that it was read from
-    notes: tuple[str, ...] = ()  # lesser warnings, of the columns and lines that were left out
+    doubts: tuple[str, ...] = ()  # signs that its files were misread; any of them stops a pass
+    notes: tuple[str, ...] = ()  # lesser warnings, about columns and lines that were left out
 
 
 @dataclass(frozen=True)
@@ -91,11 +104,16 @@ Input = Pieces[Any] | Sequence[Rows]
 
 @dataclass(frozen=True)
 class Engine(ABC):
+    """An engine implements the four abstract methods. Jobs call the others, which build on them."""
+
     workspace: Workspace
 
     @abstractmethod
     def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
-        """Run the work on blocks of the first input's keys, holding `key_bytes` for each key."""
+        """Run the work on blocks of the first input's keys.
+
+        `key_bytes` is the memory that the work holds for each key, which limits a block's size.
+        """
 
     @abstractmethod
     def write(
@@ -105,46 +123,55 @@ class Engine(ABC):
 
     @abstractmethod
     def drop(self, *unwanted: Pieces[Any]) -> None:
-        """Free the room that pieces take. Their answers stay."""
+        """Free the memory or disk that pieces take. Their answers stay."""
 
     @abstractmethod
     def blocks(self, keys: int, key_bytes: int = 0) -> int:
         """The number of tasks or threads among which `run` shares so many keys."""
 
     @overload
-    def map(self, work: Callable[..., Answered[Made]], *inputs: Input) -> Pieces[Made]: ...
+    def map(self, work: Callable[..., Answered[Result]], *inputs: Input) -> Pieces[Result]: ...
 
     @overload
-    def map(self, work: Callable[..., Made], *inputs: Input) -> Pieces[Made]: ...
+    def map(self, work: Callable[..., Result], *inputs: Input) -> Pieces[Result]: ...
 
     def map(self, work: Callable[..., Any], *inputs: Input) -> Pieces[Any]:
-        """A new piece for each key of the first input."""
-        return self.run(partial(_each_key, partial(_keep, work), _views(inputs)), inputs)
+        """Call `work` for each key of the first input, and keep what it returns as a new piece."""
+        return self.run(
+            partial(_each_key, partial(_kept_piece, work), _passing_modes(inputs)), inputs
+        )
 
     def map_blocks(
         self, work: Callable[..., Iterable[Any]], *inputs: Input, key_bytes: int
     ) -> Pieces[Any]:
-        """As `map`, but one call serves many keys, and gets a list for each input but a whole."""
-        return self.run(partial(_each_block, work, _views(inputs)), inputs, key_bytes)
+        """As `map`, but `work` is called once for a block, and yields a piece for each of its keys.
+
+        It gets each input as a list with an entry for each key. A `whole()` input comes just once.
+        """
+        return self.run(partial(_each_block, work, _passing_modes(inputs)), inputs, key_bytes)
 
     def send(
-        self, work: Callable[..., Iterable[tuple[int, Made]]], *inputs: Input
-    ) -> Pieces[list[Made]]:
-        """Mail: the work yields keys and pieces, and each key gets its pieces in no set order."""
-        sent = self.run(partial(_each_key, partial(_post, work), _views(inputs)), inputs)
-        return replace(sent, view="mail")
+        self, work: Callable[..., Iterable[tuple[int, Result]]], *inputs: Input
+    ) -> Pieces[list[Result]]:
+        """Shuffle: `work` yields (key, piece) pairs, and a key gets its mail in no set order."""
+        sent = self.run(
+            partial(_each_key, partial(_mailed_pieces, work), _passing_modes(inputs)), inputs
+        )
+        return replace(sent, passed_as="mail")
 
-    def ask(self, work: Callable[..., Made], *inputs: Input) -> list[Made]:
-        """A small answer for each key."""
-        asking = partial(_each_key, partial(_answer, work), _views(inputs))
+    def ask(self, work: Callable[..., Result], *inputs: Input) -> list[Result]:
+        """Call `work` for each key, and return its small answers in the order of the keys."""
+        asking = partial(_each_key, partial(_driver_answer, work), _passing_modes(inputs))
         return list(self.run(asking, inputs).answers)
 
     def reduce(
-        self, work: Callable[..., Made], combine: Callable[..., Any], *inputs: Input
-    ) -> Made:
-        """The keys' answers combined. How they are grouped on the way must make no difference."""
-        asking = partial(_each_key, partial(_answer, work), _views(inputs))
-        answers: Sequence[Made] = self.run(partial(_combined, asking, combine), inputs).answers
+        self, work: Callable[..., Result], combine: Callable[..., Any], *inputs: Input
+    ) -> Result:
+        """As `ask`, but fold the answers into one. `combine` must not depend on their grouping."""
+        asking = partial(_each_key, partial(_driver_answer, work), _passing_modes(inputs))
+        answers: Sequence[Result] = self.run(
+            partial(_combined_answers, asking, combine), inputs
+        ).answers
         return reduce(combine, answers)
 
     def save(
@@ -155,71 +182,77 @@ class Engine(ABC):
         location: Location,
     ) -> None:
         """Write the rows that the work yields for each key as one Parquet table."""
-        tables = partial(_each_key, partial(_keep_all, work), _views(inputs))
+        tables = partial(_each_key, partial(_kept_pieces, work), _passing_modes(inputs))
         self.write(tables, inputs, schema, location)
 
-    def fetch(self, pieces: Pieces[Made]) -> list[Made]:
+    def fetch(self, pieces: Pieces[Result]) -> list[Result]:
         """All the pieces, on the driver: for tests and single-machine peers, never for jobs."""
-        groups = cut_evenly(pieces.keys, ceil(len(pieces.keys) / FETCHED_AT_ONCE))
+        groups = split_evenly(pieces.keys, ceil(len(pieces.keys) / FETCHED_AT_ONCE))
         return [
             piece
             for keys in groups
-            for piece in self.ask(lambda own: own, replace(pieces, keys=keys))
+            for piece in self.ask(lambda piece: piece, replace(pieces, keys=keys))
         ]
 
-    def tell(self, detail: str) -> None:
-        """Say how far the work has come."""
+    def show_progress(self, detail: str) -> None:
+        """Show how far the current stage has come."""
         self.workspace.progress.advance(detail)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Self]:
-        """An engine for one named part of a run, which is timed and shown. Names must differ."""
+        """An engine for one named stage of a run, which is timed and shown.
+
+        The name also names the stage's work folder, so no two stages of a run may share it.
+        """
         workspace, started = self.workspace, time.perf_counter()
         with workspace.progress.stage(workspace.prefix + name):
             yield replace(self, workspace=workspace.within(name))
         workspace.seconds[workspace.prefix + name] = round(time.perf_counter() - started, 3)
 
 
-def cut_evenly(keys: Sequence[int], blocks: int) -> list[Sequence[int]]:
-    return [keys[len(keys) * at // blocks : len(keys) * (at + 1) // blocks] for at in range(blocks)]
+def split_evenly(keys: Sequence[int], blocks: int) -> list[Sequence[int]]:
+    """Split the keys into so many runs of about equal length."""
+    ends = [len(keys) * block // blocks for block in range(blocks + 1)]
+    return [keys[start:end] for start, end in pairwise(ends)]
 
 
-def _views(inputs: Sequence[Input]) -> list[str]:
-    return [given.view if isinstance(given, Pieces) else "piece" for given in inputs]
+def _passing_modes(inputs: Sequence[Input]) -> list[str]:
+    return [given.passed_as if isinstance(given, Pieces) else "piece" for given in inputs]
 
 
-def _argument(view: str, pieces: Mapping[int, list[Any]], key: int) -> Any:
-    if view == "whole":
-        return [piece for own in sorted(pieces) for piece in pieces[own]]
-    if view == "mail":
+def _argument(passed_as: str, pieces: Mapping[int, list[Any]], key: int) -> Any:
+    """What a function gets of one input, when it runs for this key."""
+    if passed_as == "whole":
+        return [piece for each_key in sorted(pieces) for piece in pieces[each_key]]
+    if passed_as == "mail":
         return pieces.get(key, [])
-    return key if view == "key" else pieces[key][0]
+    return key if passed_as == "key" else pieces[key][0]
 
 
-Addressed = Iterator[tuple[int, Any]]
+Addressed = Iterator[tuple[int, Any]]  # pieces, each with the key that it goes to
 
 
 def _each_key(
     work: Callable[..., Addressed],
-    views: Sequence[str],
+    modes: Sequence[str],
     keys: Sequence[int],
     inputs: Sequence[Mapping[int, list[Any]]],
 ) -> Addressed:
     for key in keys:
-        yield from work(key, *(_argument(*pair, key) for pair in zip(views, inputs, strict=True)))
+        yield from work(key, *(_argument(*pair, key) for pair in zip(modes, inputs, strict=True)))
 
 
 def _each_block(
     work: Callable[..., Iterable[Any]],
-    views: Sequence[str],
+    modes: Sequence[str],
     keys: Sequence[int],
     inputs: Sequence[Mapping[int, list[Any]]],
 ) -> Addressed:
     arguments = [
-        _argument(view, pieces, keys[0])
-        if view == "whole"
-        else [_argument(view, pieces, key) for key in keys]
-        for view, pieces in zip(views, inputs, strict=True)
+        _argument(passed_as, pieces, keys[0])
+        if passed_as == "whole"
+        else [_argument(passed_as, pieces, key) for key in keys]
+        for passed_as, pieces in zip(modes, inputs, strict=True)
     ]
     for key, made in zip(keys, work(*arguments), strict=True):
         yield from _addressed(key, made)
@@ -232,21 +265,25 @@ def _addressed(key: int, made: Any) -> Addressed:
     yield key, made
 
 
-def _keep(work: Callable[..., Any], key: int, *arguments: Any) -> Addressed:
+def _kept_piece(work: Callable[..., Any], key: int, *arguments: Any) -> Addressed:
     return _addressed(key, work(*arguments))
 
 
-def _keep_all(work: Callable[..., Iterable[Any]], key: int, *arguments: Any) -> Addressed:
+def _kept_pieces(work: Callable[..., Iterable[Any]], key: int, *arguments: Any) -> Addressed:
     return ((key, piece) for piece in work(*arguments))
 
 
-def _post(work: Callable[..., Iterable[tuple[int, Any]]], key: int, *arguments: Any) -> Addressed:
+def _mailed_pieces(
+    work: Callable[..., Iterable[tuple[int, Any]]], key: int, *arguments: Any
+) -> Addressed:
     return ((int(address), piece) for address, piece in work(*arguments))
 
 
-def _answer(work: Callable[..., Any], key: int, *arguments: Any) -> Addressed:
+def _driver_answer(work: Callable[..., Any], key: int, *arguments: Any) -> Addressed:
     yield DRIVER, work(*arguments)
 
 
-def _combined(asking: BlockWork, combine: Callable[[Any, Any], Any], *block: Any) -> Addressed:
+def _combined_answers(
+    asking: BlockWork, combine: Callable[[Any, Any], Any], *block: Any
+) -> Addressed:
     yield DRIVER, reduce(combine, (answer for _, answer in asking(*block)))

@@ -16,34 +16,36 @@ from pyspark.sql import DataFrame
 
 from leakgauge.runs.storage import Location
 
-WRITTEN = "task long, file string"
-LEAST_GROUP_ROWS = 1 << 16
-DICTIONARY_BYTES = 1 << 16  # a column with more values than fit is written plain
+WRITTEN_SCHEMA = "task long, file string"  # of the row in which a task reports its file
+MIN_GROUP_ROWS = 1 << 16  # so that a file does not end up with many tiny row groups
+DICTIONARY_BYTES = 1 << 16  # a column whose dictionary would be larger is written without one
 
-RowGroup = tuple[str, int]  # a file, and the group's place in it
+RowGroup = tuple[str, int]  # a file, and the number of a row group in it
 
 
 def row_groups(frame: DataFrame) -> list[RowGroup]:
-    """Those of the files that the frame reads."""
+    """The row groups of all the files that the frame reads."""
     from pyarrow import parquet
 
     files = sorted(unquote(urlsplit(uri).path) for uri in frame.inputFiles())
     return [
-        (file, at) for file in files for at in range(parquet.read_metadata(file).num_row_groups)
+        (file, index)
+        for file in files
+        for index in range(parquet.read_metadata(file).num_row_groups)
     ]
 
 
 def read_groups(groups: Sequence[RowGroup], columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """In a task: their rows, a few at a time."""
+    """In a task: read the rows of these row groups, a batch at a time."""
     from pyarrow import parquet
 
-    for path, at in groups:
+    for path, index in groups:
         with parquet.ParquetFile(path) as file:
-            yield from file.iter_batches(row_groups=[at], columns=columns, use_threads=False)
+            yield from file.iter_batches(row_groups=[index], columns=columns, use_threads=False)
 
 
 def write_part(
-    folder: str, schema: pa.Schema, task: int, made: Iterable[tuple[int, Any]]
+    folder: str, schema: pa.Schema, task: int, pieces: Iterable[tuple[int, Any]]
 ) -> Iterator[pa.RecordBatch]:
     """In a task: write a file that no other attempt shares, and report its name."""
     from pyarrow import parquet
@@ -51,7 +53,9 @@ def write_part(
     name = uuid.uuid4().hex
     options = {"dictionary_pagesize_limit": DICTIONARY_BYTES}
     with parquet.ParquetWriter(Path(folder) / name, schema, **options) as writer:
-        for table in gathered((table.cast(schema) for _, table in made), LEAST_GROUP_ROWS):
+        for table in merge_small_tables(
+            (table.cast(schema) for _, table in pieces), MIN_GROUP_ROWS
+        ):
             writer.write_table(table)
     yield pa.record_batch([[task], [name]], ["task", "file"])
 
@@ -67,13 +71,13 @@ def commit_parts(written: DataFrame, folder: Location, table: Location) -> None:
     folder.delete()
 
 
-def gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The tables, joined until each has so many rows."""
-    held: list[pa.Table] = []
+def merge_small_tables(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Concatenate tables that follow each other, until each has at least so many rows."""
+    waiting: list[pa.Table] = []
     for table in tables:
-        held.append(table)
-        if sum(map(len, held)) >= rows:
-            yield pa.concat_tables(held)
-            held = []
-    if held:
-        yield pa.concat_tables(held)
+        waiting.append(table)
+        if sum(map(len, waiting)) >= rows:
+            yield pa.concat_tables(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting)

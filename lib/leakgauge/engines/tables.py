@@ -1,7 +1,7 @@
 """Counting and joining Arrow tables that lie in pieces.
 
-Rows with equal keys meet in one part, chosen by a hash. Only distinct keys travel, so a key that
-most rows share crowds no task.
+Rows with equal keys meet in one *part*, which a hash of the keys chooses. Here the keys are columns
+of a table, as in SQL. Only distinct keys travel, so a key that most rows share crowds no task.
 """
 
 from __future__ import annotations
@@ -22,11 +22,12 @@ Tables = Pieces[pa.Table]
 
 
 def parts_for(rows: int) -> int:
+    """How many parts it takes to keep each to about one batch of rows."""
     return 1 + rows // BATCH_ROWS
 
 
 def scatter(keys: NDArray[Any], table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-    """Each key that occurs, with its rows."""
+    """Group a table's rows by their entry of `keys`. Yields each key that occurs, with its rows."""
     sizes = np.bincount(keys)
     ordered = table.take(np.argsort(keys.astype(np.min_scalar_type(len(sizes))), kind="stable"))
     for key, end in zip(np.flatnonzero(sizes), np.cumsum(sizes[sizes > 0]), strict=True):
@@ -34,31 +35,31 @@ def scatter(keys: NDArray[Any], table: pa.Table) -> Iterator[tuple[int, pa.Table
 
 
 def distinct_texts(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
-    """The different texts of a column, and each row's place among them."""
+    """The distinct texts of a column, and the position of each row's text among them."""
     coded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
     return coded.dictionary, coded.indices.to_numpy()
 
 
 def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
-    """Of any cells, as text. Those of columns with different salts add up, to hash whole rows."""
-    texts, places = distinct_texts(cells)
-    return xxhash64(salt, texts.cast(pa.string()).fill_null(""))[places]
+    """Hash each cell as text. Give each column its own salt, and their hashes can be added up."""
+    texts, positions = distinct_texts(cells)
+    return xxhash64(salt, texts.cast(pa.string()).fill_null(""))[positions]
 
 
 def row_hashes(table: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
-    """Of these columns. They can be added up in turn, to hash a set of rows."""
+    """Hash each row's cells in these columns. The sum of such hashes is a hash of a set of rows."""
     return mixed(reduce(np.add, (text_hashes(name, table[name]) for name in names)))
 
 
 def mixed(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """A hash of each number."""
+    """A well-mixed hash of each number. pandas uses SplitMix64's mixing function."""
     from pandas.util import hash_array
 
     return np.asarray(hash_array(numbers.astype(np.uint64)))
 
 
 def by_keys(table: pa.Table, keys: Sequence[str], parts: int) -> Iterator[tuple[int, pa.Table]]:
-    """Address rows to the parts of their keys."""
+    """Yield each part with its rows, where a hash of the key columns chooses a row's part."""
     if parts == 1:
         return iter([(0, table)])
     hashes = np.sum([text_hashes(key, table[key]) for key in keys], axis=0)
@@ -66,7 +67,7 @@ def by_keys(table: pa.Table, keys: Sequence[str], parts: int) -> Iterator[tuple[
 
 
 def by_hash(table: pa.Table, parts: int) -> Iterator[tuple[int, pa.Table]]:
-    """Address rows to the parts of their column `hash`."""
+    """As `by_keys`, for a table whose column `hash` already holds that hash."""
     return scatter((table["hash"].to_numpy() % np.uint64(parts)).astype(np.intp), table)
 
 
@@ -80,16 +81,17 @@ def summed(tables: Sequence[pa.Table], keys: Sequence[str], *amounts: str) -> pa
 
 
 def with_size(table: pa.Table) -> pa.Table:
+    """Add a column `size` of ones, whose sums then count rows."""
     return table.append_column("size", pa.array(np.ones(len(table), np.int64)))
 
 
 def count_by(engine: Engine, tables: Tables, keys: Sequence[str], parts: int) -> Tables:
-    """In parts: the keys' combinations, and the `size` of each."""
+    """Count the rows with each combination of the keys. Each part has the keys and their `size`."""
 
     def send(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         return by_keys(summed([with_size(table.select(keys))], keys, "size"), keys, parts)
 
-    return engine.map(lambda own: summed(own, keys, "size"), engine.send(send, tables))
+    return engine.map(lambda received: summed(received, keys, "size"), engine.send(send, tables))
 
 
 def commonest(
@@ -109,22 +111,28 @@ def commonest(
 
 
 def join(engine: Engine, tables: Tables, lookup: Tables, keys: Sequence[str], parts: int) -> Tables:
-    """The rows whose keys the lookup has, with its other columns. It is in parts by those keys."""
+    """An inner join of `tables` with `lookup`, which must be in `parts` by the same keys.
+
+    The rows stay where they are. Each piece sends its distinct keys to the lookup's parts, and gets
+    back the rows that match.
+    """
 
     def request(sender: int, table: pa.Table) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
-        return ((part, (sender, own)) for part, own in by_keys(summed([table], keys), keys, parts))
+        return (
+            (part, (sender, rows)) for part, rows in by_keys(summed([table], keys), keys, parts)
+        )
 
     def reply(
         known: pa.Table, requests: list[tuple[int, pa.Table]]
     ) -> Iterator[tuple[int, pa.Table]]:
         numbered = [
-            own.append_column("_at", pa.repeat(at, len(own)))
-            for at, (_, own) in enumerate(requests)
+            rows.append_column("_at", pa.repeat(index, len(rows)))
+            for index, (_, rows) in enumerate(requests)
         ]
         if numbered:
             found = inner_join(pa.concat_tables(numbered), known, keys)
-            for at, own in scatter(found["_at"].to_numpy(), found.drop_columns("_at")):
-                yield requests[at][0], own
+            for index, rows in scatter(found["_at"].to_numpy(), found.drop_columns("_at")):
+                yield requests[index][0], rows
 
     def attach(replies: list[pa.Table], table: pa.Table) -> pa.Table:
         return inner_join(table, pa.concat_tables(replies), keys)

@@ -24,16 +24,16 @@ from leakgauge.engines.engine import (
     Input,
     Pieces,
     Rows,
-    cut_evenly,
+    split_evenly,
 )
 from leakgauge.runs.storage import Location
 
-MOST_THREADS = 4  # each holds one piece's temporary arrays
+MAX_THREADS = 4  # each holds one piece's temporary arrays
 
 
 class TaskEngine(Engine):
     def blocks(self, keys: int, key_bytes: int = 0) -> int:
-        return min(keys, MOST_THREADS, psutil.cpu_count() or 1)
+        return min(keys, MAX_THREADS, psutil.cpu_count() or 1)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Self]:
@@ -44,14 +44,14 @@ class TaskEngine(Engine):
     def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
         started = time.perf_counter()
         wanted, stored = _open(inputs)
-        blocks = cut_evenly(wanted, self.blocks(len(wanted)))
-        made: dict[int, list[Any]] = {}
+        blocks = split_evenly(wanted, self.blocks(len(wanted)))
+        pieces: dict[int, list[Any]] = {}
         with ThreadPoolExecutor(max(1, len(blocks))) as pool:
             for block in pool.map(lambda keys: list(work(keys, stored)), blocks):
                 for key, piece in block:
-                    made.setdefault(key, []).append(piece)
-        answers = made.pop(DRIVER, [])
-        return Pieces(sorted(made), "piece", made, answers, time.perf_counter() - started)
+                    pieces.setdefault(key, []).append(piece)
+        answers = pieces.pop(DRIVER, [])
+        return Pieces(sorted(pieces), "piece", pieces, answers, time.perf_counter() - started)
 
     def write(
         self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location

@@ -31,7 +31,7 @@ from leakgauge.engines.engine import (
     Input,
     Pieces,
     Rows,
-    cut_evenly,
+    split_evenly,
 )
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
@@ -40,25 +40,31 @@ from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.tasks.workers import keep_quick
 from leakgauge.runs.workspace import sql_settings
 
-MOST_BLOCK_KEYS = 64  # so that a lost executor loses little
-MOST_TASK_ROWS = 8 * BATCH_ROWS  # likewise
+MAX_BLOCK_KEYS = 64  # so that little work is lost with an executor
+MAX_TASK_ROWS = 8 * BATCH_ROWS  # of a table that one task reads, for the same reason
 ARROW_ROWS = 1 << 16  # of a table, in one message between the JVM and a worker
-PARTITION_BITS = 20  # in a batch's key, for its place in a partition and for the partition
+# A batch's key joins its table's number, its partition, and its position in that partition. The
+# last two get so many bits each.
+PARTITION_BITS = 20
 
-Made = Iterable[tuple[int, Any]]
-Output = Callable[[int, Made], Iterator[pa.RecordBatch]]  # from a task's number and its pieces
-UseRows = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+KeyedPieces = Iterable[tuple[int, Any]]
+# Turns a task's number and the pieces that it made into the rows that it returns to Spark.
+TaskOutput = Callable[[int, KeyedPieces], Iterator[pa.RecordBatch]]
+BatchWork = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredPieces:
+    """Where the pieces of one call lie."""
+
     folder: Location
     files: list[Any]  # for each task: its number, its file, and its pieces' keys and offsets
 
 
 @dataclass(frozen=True)
 class TiledEngine(Engine):
-    _kept: list[bool] = field(default_factory=list, init=False)  # each call, from an earlier try?
+    # For each call so far: whether an earlier try of this run had finished it.
+    _was_resumed: list[bool] = field(default_factory=list, init=False)
 
     @property
     def _transport(self) -> Transport:
@@ -66,7 +72,7 @@ class TiledEngine(Engine):
 
     def blocks(self, keys: int, key_bytes: int = 0) -> int:
         capacity = Capacity.of(self.workspace.spark)
-        needed = max(keys / MOST_BLOCK_KEYS, keys * key_bytes / capacity.task_bytes)
+        needed = max(keys / MAX_BLOCK_KEYS, keys * key_bytes / capacity.task_bytes)
         return max(1, min(keys, capacity.slots * ceil(needed / capacity.slots)))
 
     def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
@@ -78,11 +84,11 @@ class TiledEngine(Engine):
                 output = self._tasks(work, inputs, key_bytes, keep, transport.schema)
                 return transport.finish(output, folder)
 
-        folder, reports, seconds = self.once(compute)
+        folder, reports, seconds = self.run_once(compute)
         files = [file for file, _ in reports]
-        keys = sorted({key for _, _, own, _ in files for key in own.tolist()})
-        answers = [answer for _, own in reports for answer in own]
-        return Pieces(keys, "piece", Stored(folder, files), answers, seconds)
+        keys = sorted({key for _, _, file_keys, _ in files for key in file_keys.tolist()})
+        answers = [answer for _, task_answers in reports for answer in task_answers]
+        return Pieces(keys, "piece", StoredPieces(folder, files), answers, seconds)
 
     def write(
         self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location
@@ -91,24 +97,27 @@ class TiledEngine(Engine):
             with self._settings(inputs):
                 if folder.is_local and location.is_local:
                     part = partial(parquet.write_part, str(folder), schema)
-                    written = self._tasks(work, inputs, 0, part, parquet.WRITTEN)
+                    written = self._tasks(work, inputs, 0, part, parquet.WRITTEN_SCHEMA)
                     parquet.commit_parts(written, folder, location)
                 else:
                     columns = from_arrow_schema(schema)
                     location.write_table(self._tasks(work, inputs, 0, _as_rows, columns))
 
-        self.once(compute)
+        self.run_once(compute)
 
     def drop(self, *unwanted: Pieces[Any]) -> None:
         for pieces in unwanted:
             pieces.stored.folder.delete()
 
-    def once(self, compute: Callable[[Location], Any]) -> tuple[Location, Any, float]:
-        """Fill a new folder, unless an earlier try did. Returns it, the answer and the seconds."""
-        workspace, name = self.workspace, f"call-{len(self._kept) + 1}"
+    def run_once(self, compute: Callable[[Location], Any]) -> tuple[Location, Any, float]:
+        """Have `compute` fill a new folder, unless an earlier try finished doing so.
+
+        Returns the folder, what `compute` returned, and the seconds that it took.
+        """
+        workspace, name = self.workspace, f"call-{len(self._was_resumed) + 1}"
         folder, marker, answers = (workspace / f"{name}{end}" for end in ("", ".json", ".answer"))
         record = marker.read_json()
-        self._kept.append(record is not None)
+        self._was_resumed.append(record is not None)
         if record is not None:
             return folder, decode(answers.read_bytes()), record["seconds"]
         started = time.perf_counter()
@@ -124,9 +133,9 @@ class TiledEngine(Engine):
     def stage(self, name: str) -> Iterator[Self]:
         with super().stage(name) as engine:
             yield engine
-        if kept := sum(engine._kept):
+        if kept := sum(engine._was_resumed):
             name = self.workspace.prefix + name
-            part = name if all(engine._kept) else f"{name}, to step {kept}"
+            part = name if all(engine._was_resumed) else f"{name}, to step {kept}"
             self.workspace.resumed.append(part)
             self.workspace.progress.say(f"{part}: kept from the earlier try")
 
@@ -140,76 +149,87 @@ class TiledEngine(Engine):
             **DATES_AS_ARROW,
         }
         if isinstance(inputs[0], Pieces):
-            settings["spark.sql.codegen.wholeStage"] = "false"  # few rows, so it cannot pay
+            # The rows only stand for pieces. They are too few to repay compiling the query.
+            settings["spark.sql.codegen.wholeStage"] = "false"
             if not self.workspace.root.is_local:
                 settings |= blobs.ONE_ROW_AT_A_TIME
         return sql_settings(self.workspace.spark, settings)
 
     def _tasks(
-        self, work: BlockWork, inputs: Sequence[Input], key_bytes: int, output: Output, schema: Any
+        self,
+        work: BlockWork,
+        inputs: Sequence[Input],
+        key_bytes: int,
+        output: TaskOutput,
+        schema: Any,
     ) -> DataFrame:
+        """The query whose tasks do the work, on saved tables or on blocks of pieces."""
         if not isinstance(inputs[0], Pieces):
             frames = [
-                self._read(rows, partial(_on_batches, work, output, at, rows.name), schema)
-                for at, rows in enumerate(inputs[0])
+                self._read(rows, partial(_on_batches, work, output, index, rows.name), schema)
+                for index, rows in enumerate(inputs[0])
             ]
             return reduce(DataFrame.union, frames)
         given = [pieces for pieces in inputs if isinstance(pieces, Pieces)]
-        blocks = cut_evenly(given[0].keys, self.blocks(len(given[0].keys), key_bytes))
+        blocks = split_evenly(given[0].keys, self.blocks(len(given[0].keys), key_bytes))
         joined = self._transport.join(self.workspace.spark, given, blocks)
         aggregate = partial(_on_blocks, work, output, self._transport, blocks, len(given))
         return joined.mapInArrow(aggregate, schema)
 
-    def _read(self, rows: Rows, use: UseRows, schema: Any) -> DataFrame:
+    def _read(self, rows: Rows, batch_work: BatchWork, schema: Any) -> DataFrame:
+        """Run `batch_work` on a saved table. Tasks open its files themselves if they can."""
         if not rows.location.is_local:
-            return rows.frame.mapInArrow(use, schema)
+            return rows.frame.mapInArrow(batch_work, schema)
         spark, groups = self.workspace.spark, parquet.row_groups(rows.frame)
         slots = task_slots(spark)
-        tasks = max(1, min(len(groups), slots * ceil(rows.count / MOST_TASK_ROWS / slots)))
-        read = partial(_on_groups, use, groups, rows.frame.columns)
+        tasks = max(1, min(len(groups), slots * ceil(rows.count / MAX_TASK_ROWS / slots)))
+        read = partial(_on_groups, batch_work, groups, rows.frame.columns)
         return spark.range(len(groups), numPartitions=tasks).mapInArrow(read, schema)
 
 
 def _on_blocks(
     work: BlockWork,
-    output: Output,
+    output: TaskOutput,
     transport: Transport,
     blocks: Sequence[Sequence[int]],
     inputs: int,
     rows: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
+    """In a task: find the pieces that the joined rows stand for, and do the work on them."""
     keep_quick()
-    own, received = transport.receive(rows)
-    for block in own:
-        pieces = [received.get(at, {}) for at in range(inputs)]
+    task_blocks, received = transport.receive(rows)
+    for block in task_blocks:
+        pieces = [received.get(index, {}) for index in range(inputs)]
         yield from output(block, work(blocks[block], pieces) if blocks[block] else ())
 
 
 def _on_groups(
-    use: UseRows,
+    batch_work: BatchWork,
     groups: Sequence[parquet.RowGroup],
     columns: list[str],
-    places: Iterable[pa.RecordBatch],
+    positions: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
-    own = [groups[place] for batch in places for place in batch["id"].to_pylist()]
-    return use(parquet.read_groups(own, columns))
+    """In a task: read the row groups at these positions, and do the work on their rows."""
+    task_groups = [groups[position] for batch in positions for position in batch["id"].to_pylist()]
+    return batch_work(parquet.read_groups(task_groups, columns))
 
 
 def _on_batches(
-    work: BlockWork, output: Output, table: int, name: str, rows: Iterable[pa.RecordBatch]
+    work: BlockWork, output: TaskOutput, table: int, name: str, rows: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """In a task: do the work on a saved table's rows, a `Batch` at a time."""
     keep_quick()
     context = TaskContext.get()
     task = table << PARTITION_BITS | (context.partitionId() if context else 0)
 
-    def made() -> Iterator[tuple[int, Any]]:
-        tables = parquet.gathered((pa.table(batch) for batch in rows), BATCH_ROWS)
+    def pieces() -> Iterator[tuple[int, Any]]:
+        tables = parquet.merge_small_tables((pa.table(batch) for batch in rows), BATCH_ROWS)
         for key, batch in enumerate(tables, task << PARTITION_BITS):
             yield from work([key], [{key: [Batch(name, batch)]}])
 
-    yield from output(task, made())
+    yield from output(task, pieces())
 
 
-def _as_rows(task: int, made: Made) -> Iterator[pa.RecordBatch]:
-    for _, table in made:
+def _as_rows(task: int, pieces: KeyedPieces) -> Iterator[pa.RecordBatch]:
+    for _, table in pieces:
         yield from table.to_batches(ARROW_ROWS)

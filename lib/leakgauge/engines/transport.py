@@ -32,80 +32,87 @@ PART_BYTES = 2 << 20  # the most of a piece in one Spark row
 EVERY_BLOCK = -1
 
 # Each task reports one row: its number, and the encoded keys, offsets, file and answers.
-REPORT = "task long, report binary"
+REPORT_SCHEMA = "task long, report binary"
 Received = dict[int, dict[int, list[Any]]]  # pieces by input and key
 
 
 class Transport(Protocol):
+    """How the tiled engine moves pieces to its tasks, and keeps the pieces that they make."""
+
     schema: str  # of the rows that `keep` yields
 
     def join(
         self, spark: SparkSession, inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]
     ) -> DataFrame:
-        """A partition for each `block`, with a row for each piece that it needs, or one row."""
+        """A partition for each block, with a row for each piece that the block needs.
+
+        A block that needs no piece still gets one row, so that its task runs.
+        """
 
     def receive(self, rows: Iterable[pa.RecordBatch]) -> tuple[list[int], Received]:
-        """In a task: its blocks and their pieces."""
+        """In a task: from those rows, the numbers of its blocks and the pieces that they need."""
 
     def keep(
-        self, task: int, made: Iterable[tuple[int, Any]], folder: str
+        self, task: int, pieces: Iterable[tuple[int, Any]], folder: str
     ) -> Iterator[pa.RecordBatch]:
-        """In a task: put away what it made, and report on that."""
+        """In a task: store the pieces that it made, and report where they are."""
 
     def finish(self, output: DataFrame, folder: Location) -> list[Any]:
         """Run the tasks, and return their reports in order."""
 
 
 def _routes(inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]) -> pd.DataFrame:
-    """Where each piece lies that some block needs, its `input`, and the block it is `for`."""
-    import pandas as pd  # which the checks before Java starts can do without
+    """A row for each piece that is needed: its `input`, the block it is `for`, and its file."""
+    import pandas as pd  # late, so that the checks of options need not wait for it
 
     owners = {key: block for block, keys in enumerate(blocks) for key in keys}
     rows = [
-        (at, EVERY_BLOCK if given.view == "whole" else owners[key], key, task, file, offset)
-        for at, given in enumerate(inputs)
-        if given.view != "key"
+        (index, EVERY_BLOCK if given.passed_as == "whole" else owners[key], key, task, file, offset)
+        for index, given in enumerate(inputs)
+        if given.passed_as != "key"
         for task, file, keys, offsets in given.stored.files
         for key, offset in zip(keys.tolist(), offsets.tolist(), strict=True)
-        if given.view == "whole" or key in owners
+        if given.passed_as == "whole" or key in owners
     ]
     return pd.DataFrame(rows, columns=["input", "for", "key", "task", "file", "offset"])
 
 
-def _needs(spark: SparkSession, routes: pd.DataFrame, blocks: int) -> DataFrame:
+def _join_blocks_to_routes(spark: SparkSession, routes: pd.DataFrame, blocks: int) -> DataFrame:
     columns = "input long, for long, key long, task long, file string, offset long"
     pieces = F.broadcast(spark.createDataFrame(routes, columns))
     tasks = spark.range(blocks, numPartitions=blocks).toDF("block")
     return tasks.join(pieces, F.expr(f"`for` in (block, {EVERY_BLOCK})"), "left")
 
 
-def _report(task: int, file: str, places: list[tuple[int, int]], answers: list[Any]) -> bytes:
-    keys, offsets = np.array(places, np.int64).reshape(-1, 2).T.copy()
+def _report(task: int, file: str, positions: list[tuple[int, int]], answers: list[Any]) -> bytes:
+    keys, offsets = np.array(positions, np.int64).reshape(-1, 2).T.copy()
     return b"".join(encode(((task, file, keys, offsets), answers)))
 
 
-def _mapped(file: Any) -> memoryview:
+def _memory_map(file: Any) -> memoryview:
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 class ByReference:
     """For a work folder that tasks can open themselves. No array passes through the JVM."""
 
-    schema = REPORT
+    schema = REPORT_SCHEMA
 
     def join(
         self, spark: SparkSession, inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]
     ) -> DataFrame:
         routes = _routes(inputs, blocks)
-        folders = {at: str(own.stored.folder) for at, own in enumerate(inputs) if own.stored}
+        folders = {
+            index: str(given.stored.folder) for index, given in enumerate(inputs) if given.stored
+        }
         routes["file"] = routes.input.map(folders).astype(str) + "/" + routes.file
-        return _needs(spark, routes, len(blocks))
+        return _join_blocks_to_routes(spark, routes, len(blocks))
 
     def receive(self, rows: Iterable[pa.RecordBatch]) -> tuple[list[int], Received]:
         @cache
         def content(path: str) -> memoryview:
             with Path(path).open("rb") as file:
-                return _mapped(file)
+                return _memory_map(file)
 
         blocks = set()
         received: Received = {}
@@ -118,18 +125,20 @@ class ByReference:
         return sorted(blocks), received
 
     def keep(
-        self, task: int, made: Iterable[tuple[int, Any]], folder: str
+        self, task: int, pieces: Iterable[tuple[int, Any]], folder: str
     ) -> Iterator[pa.RecordBatch]:
         # Each attempt at a task has a file of its own, and only the one that Spark accepts is read.
-        name, places, answers = uuid.uuid4().hex, [], []
+        name, positions, answers = uuid.uuid4().hex, [], []
         with (Path(folder) / name).open("xb") as file:
-            for key, piece in made:
+            for key, piece in pieces:
                 if key == DRIVER:
                     answers.append(piece)
                 else:
-                    places.append((key, file.tell()))
+                    positions.append((key, file.tell()))
                     file.writelines(encode(piece))
-        yield pa.record_batch([[task], [_report(task, name, places, answers)]], ["task", "report"])
+        yield pa.record_batch(
+            [[task], [_report(task, name, positions, answers)]], ["task", "report"]
+        )
 
     def finish(self, output: DataFrame, folder: Location) -> list[Any]:
         folder.make_folder()
@@ -139,18 +148,18 @@ class ByReference:
 class AsBytes:
     """For hdfs://, s3a:// and the like. Pieces are rows of Parquet, which tasks copy to disk."""
 
-    schema = f"{REPORT}, offset long, size long, start long, data binary"
+    schema = f"{REPORT_SCHEMA}, offset long, size long, start long, data binary"
 
     def join(
         self, spark: SparkSession, inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]
     ) -> DataFrame:
-        needs = _needs(spark, _routes(inputs, blocks), len(blocks))
+        needs = _join_blocks_to_routes(spark, _routes(inputs, blocks), len(blocks))
         parts = [
             given.stored.folder.read_table(self.schema)
             .drop("report")
-            .withColumn("input", F.lit(at))
-            for at, given in enumerate(inputs)
-            if given.view != "key"
+            .withColumn("input", F.lit(index))
+            for index, given in enumerate(inputs)
+            if given.passed_as != "key"
         ]
         rows = spark.range(len(blocks)).toDF("block")
         if parts:
@@ -161,45 +170,45 @@ class AsBytes:
 
     def receive(self, rows: Iterable[pa.RecordBatch]) -> tuple[list[int], Received]:
         blocks, end = set(), 0
-        places: dict[tuple[int, ...], int] = {}
+        positions: dict[tuple[int, ...], int] = {}
         with tempfile.TemporaryFile() as spool:
             for row in blobs.rows_of(rows):
                 blocks.add(row["block"].as_py())
                 if "data" in row and row["data"].is_valid:
                     piece = tuple(row[name].as_py() for name in ("input", "key", "task", "offset"))
-                    if piece not in places:
-                        places[piece], end = end, end + row["size"].as_py()
-                    spool.seek(places[piece] + row["start"].as_py())
+                    if piece not in positions:
+                        positions[piece], end = end, end + row["size"].as_py()
+                    spool.seek(positions[piece] + row["start"].as_py())
                     spool.write(row["data"].as_buffer())
             spool.flush()
-            content = _mapped(spool) if places else memoryview(b"")
+            content = _memory_map(spool) if positions else memoryview(b"")
         received: Received = {}
-        for (at, key, *_), place in places.items():
-            received.setdefault(at, {}).setdefault(key, []).append(decode(content[place:]))
+        for (index, key, *_), position in positions.items():
+            received.setdefault(index, {}).setdefault(key, []).append(decode(content[position:]))
         return sorted(blocks), received
 
     def keep(
-        self, task: int, made: Iterable[tuple[int, Any]], folder: str
+        self, task: int, pieces: Iterable[tuple[int, Any]], folder: str
     ) -> Iterator[pa.RecordBatch]:
         def row(**cells: Any) -> pa.RecordBatch:
             return pa.RecordBatch.from_pylist([{"task": task, **cells}], _PARTS)
 
-        places: list[tuple[int, int]] = []
+        positions: list[tuple[int, int]] = []
         answers = []
-        for key, piece in made:
+        for key, piece in pieces:
             if key == DRIVER:
                 answers.append(piece)
                 continue
             content = b"".join(encode(piece))
             for start in range(0, len(content), PART_BYTES):
                 part = content[start : start + PART_BYTES]
-                yield row(offset=len(places), size=len(content), start=start, data=part)
-            places.append((key, len(places)))
-        yield row(report=_report(task, "", places, answers))
+                yield row(offset=len(positions), size=len(content), start=start, data=part)
+            positions.append((key, len(positions)))
+        yield row(report=_report(task, "", positions, answers))
 
     def finish(self, output: DataFrame, folder: Location) -> list[Any]:
         folder.write_table(output, **blobs.PARQUET_OPTIONS)
-        reports = folder.read_table(REPORT).where("report is not null")
+        reports = folder.read_table(REPORT_SCHEMA).where("report is not null")
         return [decode(row.report) for row in sorted(reports.collect())]
 
 

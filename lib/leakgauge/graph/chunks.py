@@ -1,6 +1,7 @@
-"""Matrices with a row for each user, cut into chunks of users.
+"""Matrices with a row for each user, split into chunks of users with consecutive ids.
 
-A dense matrix has an array for each chunk, and a sparse one has `Entries`.
+A dense matrix has an array for each chunk, and a sparse one has `Entries`. A chunk's `span` is the
+range of ids that it holds. Matrices with a row for each item are split in the same way.
 """
 
 from __future__ import annotations
@@ -22,27 +23,29 @@ Ids = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 Dense = Pieces[Floats]
 
-KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]
+KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]  # ascending keys, and the count of each
 
 CHUNK_ROWS = 16_384  # a chunk's sums for 50 values take 3 MB, which stays in cache
-CHUNK_ENTRIES = 4 << 20  # on average, at most
-MOST_CHUNKS = 512
+CHUNK_ENTRIES = 4 << 20  # the most that an average chunk of a sparse matrix may hold
+MAX_CHUNKS = 512
 
 
 @dataclass(frozen=True)
-class Cut:
-    """How rows are shared among chunks. It follows from the data, and never from the cluster."""
+class Chunking:
+    """How rows are split into chunks. It follows from the data, and never from the cluster."""
 
     rows: int
     chunk_rows: int
 
     @classmethod
-    def of(cls, rows: int, entries: int) -> Cut:
-        chunk_rows = max(CHUNK_ROWS, ceil(rows / MOST_CHUNKS))
+    def of(cls, rows: int, entries: int) -> Chunking:
+        """For a sparse matrix with so many rows and entries."""
+        chunk_rows = max(CHUNK_ROWS, ceil(rows / MAX_CHUNKS))
         return cls(rows, max(1, min(chunk_rows, CHUNK_ENTRIES * rows // max(1, entries))))
 
     @property
     def chunks(self) -> Pieces[int]:
+        """An input that runs a function once for each chunk, and gives it the chunk's number."""
         return numbers(max(1, ceil(self.rows / self.chunk_rows)))
 
     def span(self, chunk: int) -> range:
@@ -55,9 +58,9 @@ class Cut:
 
 @dataclass(frozen=True, eq=False)
 class Entries:
-    """One chunk of a sparse matrix, in the order of its columns and then its rows."""
+    """The entries of one chunk of a sparse matrix, sorted by column and then by row."""
 
-    span: range
+    span: range  # the ids of the chunk's rows
     rows: Ids  # counted from the chunk's start
     columns: Ids
     weights: Floats | None = None  # None stands for ones
@@ -66,18 +69,18 @@ class Entries:
     def of(
         cls, span: range, ids: NDArray[Any], columns: NDArray[Any], weights: Floats | None = None
     ) -> Entries:
-        """From entries in any order. Of several in one place, the largest stays."""
-        places = columns.astype(np.int64) << 32 | (ids - span.start)
+        """From entries in any order. Of several for the same cell, the largest stays."""
+        cells = columns.astype(np.int64) << 32 | (ids - span.start)
         if weights is None:
-            places.sort()
+            cells.sort()
         else:
-            order = np.argsort(places)
-            places, weights = places[order], weights[order]
-        firsts = np.flatnonzero(np.diff(places, prepend=-1))
-        if weights is not None and len(firsts) < len(places):
+            order = np.argsort(cells)
+            cells, weights = cells[order], weights[order]
+        firsts = np.flatnonzero(np.diff(cells, prepend=-1))
+        if weights is not None and len(firsts) < len(cells):
             weights = np.maximum.reduceat(weights, firsts)
-        places = places[firsts]
-        return cls(span, places.astype(np.int32), (places >> 32).astype(np.int32), weights)
+        cells = cells[firsts]
+        return cls(span, cells.astype(np.int32), (cells >> 32).astype(np.int32), weights)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -88,75 +91,85 @@ class Entries:
 
     @property
     def ids(self) -> Ids:
+        """Each entry's row in the whole matrix."""
         return self.rows + np.int32(self.span.start)
 
     @property
-    def places(self) -> NDArray[np.int64]:
-        """One ascending number for each entry."""
+    def cell_keys(self) -> NDArray[np.int64]:
+        """A number for each entry that stands for its column and row. These ascend."""
         return self.columns.astype(np.int64) << 32 | self.rows
 
     @property
-    def amounts(self) -> Floats:
+    def weights_or_ones(self) -> Floats:
         return np.ones(len(self), np.float32) if self.weights is None else self.weights
 
-    def counts(self) -> NDArray[np.intp]:
-        """The entries in each row."""
+    def row_counts(self) -> NDArray[np.intp]:
+        """The number of entries in each row, such as each user's number of friends."""
         return np.bincount(self.rows, minlength=len(self.span))
 
     def weighted(self, weights: NDArray[Any]) -> Entries:
         return replace(self, weights=weights.astype(np.float32))
 
-    def among(self, columns: NDArray[Any]) -> Entries:
-        """The entries in some ascending columns, which are numbered anew from 0."""
-        places, found = find(columns, self.columns)
-        return replace(self[found], columns=places[found].astype(np.int32))
+    def in_columns(self, columns: NDArray[Any]) -> Entries:
+        """Only the entries in these ascending columns, which are renumbered from 0."""
+        positions, found = find_sorted(columns, self.columns)
+        return replace(self[found], columns=positions[found].astype(np.int32))
 
     def matrix(self, width: int) -> Any:
-        """As a SciPy array."""
+        """As a SciPy sparse array with so many columns."""
         from scipy import sparse
 
-        return sparse.coo_array((self.amounts, (self.rows, self.columns)), (len(self.span), width))
+        return sparse.coo_array(
+            (self.weights_or_ones, (self.rows, self.columns)), (len(self.span), width)
+        )
 
 
-def find(ascending: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[np.intp], Flags]:
-    """The place of each wanted number among the ascending ones, and whether it is there."""
-    places = np.searchsorted(ascending, wanted)
-    return places, np.append(ascending, -1)[places] == wanted
+def find_sorted(ascending: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[np.intp], Flags]:
+    """The position of each wanted number among the ascending ones, and whether it is there.
+
+    The wanted numbers must not be negative. The position of one that is missing means nothing.
+    """
+    positions = np.searchsorted(ascending, wanted)
+    return positions, np.append(ascending, -1)[positions] == wanted
 
 
-def starts_of(chunks: Sequence[Any]) -> NDArray[np.int64]:
+def chunk_starts(chunks: Sequence[Any]) -> NDArray[np.int64]:
     """The first row of each chunk, and then the number of rows."""
     return np.cumsum([0, *map(len, chunks)], dtype=np.int64)
 
 
 def take_rows(chunks: Sequence[Any], ascending: NDArray[Any]) -> Any:
-    """Some rows of a whole dense matrix, or of a whole table."""
-    starts = starts_of(chunks)
+    """The rows with these ascending ids, from all the chunks of a dense matrix or of a table."""
+    starts = chunk_starts(chunks)
     ends = np.searchsorted(ascending, starts)
-    places = [ascending[ends[at] : ends[at + 1]] - starts[at] for at in range(len(chunks))]
+    positions = [
+        ascending[ends[index] : ends[index + 1]] - starts[index] for index in range(len(chunks))
+    ]
     if isinstance(chunks[0], pa.Table):
-        return pa.concat_tables(chunk.take(own) for chunk, own in zip(chunks, places, strict=True))
-    return np.concatenate([chunk[own] for chunk, own in zip(chunks, places, strict=True)])
+        return pa.concat_tables(
+            chunk.take(rows) for chunk, rows in zip(chunks, positions, strict=True)
+        )
+    return np.concatenate([chunk[rows] for chunk, rows in zip(chunks, positions, strict=True)])
 
 
 def names_at(chunks: Sequence[pa.Table], ids: NDArray[Any]) -> pa.ChunkedArray:
-    """The names of users or items, in any order, from the whole table of them."""
-    distinct, places = np.unique(ids, return_inverse=True)
-    return take_rows(chunks, distinct).column(0).take(places)
+    """The names of the users or items with these ids, from all the chunks of their names."""
+    distinct, positions = np.unique(ids, return_inverse=True)
+    return take_rows(chunks, distinct).column(0).take(positions)
 
 
-def batches(count: int, width: int) -> Iterator[slice]:
-    """Slices of rows whose temporary arrays, of so many numbers a row, stay small."""
+def row_batches(count: int, width: int) -> Iterator[slice]:
+    """Slices of `count` rows, so short that arrays with `width` numbers for a row stay small."""
     step = max(1, (1 << 20) // width)
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
 def add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
-    keys, places = np.unique(np.append(first[0], second[0]), return_inverse=True)
-    return keys, np.bincount(places, np.append(first[1], second[1])).astype(np.int64)
+    keys, positions = np.unique(np.append(first[0], second[0]), return_inverse=True)
+    return keys, np.bincount(positions, np.append(first[1], second[1])).astype(np.int64)
 
 
 def commonest_keys(counted: KeyCounts, most: int) -> NDArray[np.int64]:
-    """Up to so many of the keys that were counted twice or more, ascending."""
+    """The `most` commonest keys, in ascending order. A key that was counted once is left out."""
     keys, counts = counted
     return np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])

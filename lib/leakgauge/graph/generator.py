@@ -21,6 +21,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.engines.choice import engine_for
 from leakgauge.engines.engine import Answered, Rows, numbers
+from leakgauge.engines.tables import mixed
 from leakgauge.errors import require
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -57,18 +58,15 @@ class NetworkSize:
 
     def __post_init__(self) -> None:
         pairs = self.users * (self.users - 1) // 2
+        is_countable = max(self.users, self.item_count) <= MAX_USERS
+        behaviors_fit = 0 <= self.behaviors <= self.users * self.item_count
         require(
             {
                 "--values must be at least 2": self.values >= 2,
                 "--users must be at least twice --values": self.users >= 2 * self.values,
-                f"--users and --items are limited to {MAX_USERS:,}": max(
-                    self.users, self.item_count
-                )
-                <= MAX_USERS,
+                f"--users and --items are limited to {MAX_USERS:,}": is_countable,
                 f"--edges must be from 0 to the {pairs:,} pairs of users": 0 <= self.edges <= pairs,
-                "--behaviors must be from 0 to users times items": 0
-                <= self.behaviors
-                <= self.users * self.item_count,
+                "--behaviors must be from 0 to users times items": behaviors_fit,
                 "--items must be at least twice --values": self.item_count >= 2 * self.values,
                 "--disclosed must be above 0 and at most 1": 0 < self.disclosed <= 1,
             }
@@ -97,8 +95,8 @@ class Network(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Drawing:
-    """One table of a network, as numbered batches of rows."""
+class _TableGenerator:
+    """Draws one table of a network, in numbered batches of rows."""
 
     name: str
     size: NetworkSize
@@ -113,8 +111,8 @@ class _Drawing:
         return max(1, ceil(self.rows / BATCH_ROWS))
 
     def draw(self, number: int) -> pa.Table:
-        model, stream = _Model(self.size, self.seed), list(SCHEMAS).index(self.name) + 1
-        places = np.arange(number * BATCH_ROWS, min((number + 1) * BATCH_ROWS, self.rows))
+        model, stream = _NetworkModel(self.size, self.seed), list(SCHEMAS).index(self.name) + 1
+        positions = np.arange(number * BATCH_ROWS, min((number + 1) * BATCH_ROWS, self.rows))
         random = np.random.default_rng([self.seed % 2**64, stream, number])
         make = {
             "edges": model.friendships,
@@ -122,30 +120,32 @@ class _Drawing:
             "attributes": model.disclosures,
         }
         schema = SCHEMAS[self.name]
-        return pa.table(list(make[self.name](places, random)), schema.names).cast(schema)
+        return pa.table(list(make[self.name](positions, random)), schema.names).cast(schema)
 
 
 def generate_network(spark: SparkSession, size: NetworkSize, seed: int) -> Network:
-    def table(drawing: _Drawing) -> DataFrame:
+    """The three tables as DataFrames, which Spark draws when they are read."""
+
+    def table(generator: _TableGenerator) -> DataFrame:
         def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for number in (number for batch in batches for number in batch.column(0).to_pylist()):
-                yield from drawing.draw(number).to_batches()
+                yield from generator.draw(number).to_batches()
 
-        batches = spark.range(drawing.batches, numPartitions=ceil(drawing.batches / 8))
-        return batches.mapInArrow(build, from_arrow_schema(SCHEMAS[drawing.name]))
+        batches = spark.range(generator.batches, numPartitions=ceil(generator.batches / 8))
+        return batches.mapInArrow(build, from_arrow_schema(SCHEMAS[generator.name]))
 
-    return Network(*(table(_Drawing(name, size, seed)) for name in SCHEMAS))
+    return Network(*(table(_TableGenerator(name, size, seed)) for name in SCHEMAS))
 
 
 def write_network(
     size: NetworkSize, seed: int, folder: Location, workspace: Workspace
 ) -> list[Rows]:
-    """Save the three tables."""
+    """Save the three tables in a folder."""
     engine, saved = engine_for(workspace, size.users + size.edges + size.behaviors), []
     for name, schema in SCHEMAS.items():
-        drawing, location = _Drawing(name, size, seed), folder / name
+        generator, location = _TableGenerator(name, size, seed), folder / name
         with engine.stage(f"generate {name}") as stage:
-            batches = stage.map(partial(_counted, drawing), numbers(drawing.batches))
+            batches = stage.map(partial(_draw_and_count, generator), numbers(generator.batches))
             stage.save(lambda table: [table], batches, schema=schema, location=location)
             stage.drop(batches)
         frame = location.read_table(from_arrow_schema(schema))
@@ -153,28 +153,28 @@ def write_network(
     return saved
 
 
-def _counted(drawing: _Drawing, number: int) -> Answered[pa.Table]:
-    table = drawing.draw(number)
+def _draw_and_count(generator: _TableGenerator, number: int) -> Answered[pa.Table]:
+    table = generator.draw(number)
     return Answered(table, len(table))
 
 
-def _mix(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
-    """SplitMix64's hash of each number."""
-    bits = numbers.astype(np.uint64) + np.uint64(key * 0x9E3779B97F4A7C15 % 2**64)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(bits ^ bits >> np.uint64(31))
+def _keyed_hash(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
+    """SplitMix64's output for each number as its seed, after `key` steps."""
+    return mixed(numbers.astype(np.uint64) + np.uint64(key * 0x9E3779B97F4A7C15 % 2**64))
 
 
 def shuffle(numbers: Ints, count: int, key: int) -> Ints:
-    """A keyed permutation of range(count) that needs no table: a Feistel network on a square."""
+    """Where a random permutation of range(count), chosen by the key, sends these numbers.
+
+    It needs no table of all the numbers: it is a Feistel network on a square that holds them.
+    """
     side = isqrt(count - 1) + 1
     result = numbers.copy()
     pending = np.arange(len(numbers))
     while len(pending):  # those that land past `count` go round again
         left, right = np.divmod(result[pending], side)
         for turn in range(4):
-            noise = (_mix(right, 4 * key + turn) >> np.uint64(33)).astype(np.int64)
+            noise = (_keyed_hash(right, 4 * key + turn) >> np.uint64(33)).astype(np.int64)
             left, right = right, (left + noise) % side
         result[pending] = left * side + right
         pending = pending[result[pending] >= count]
@@ -192,7 +192,7 @@ class _Cities:
         return np.searchsorted(self.starts, members, side="right") - 1
 
     def draw(self, cities: Ints, power: float, random: np.random.Generator) -> Ints:
-        """A member of each city, by inverting the distribution of ranks."""
+        """A member of each of these cities, whose chance falls with this power of their rank."""
         sizes = np.diff(self.starts)[cities]
         top = (sizes + 1.0) ** (1 - power)
         ranks = (1 + random.random(len(cities)) * (top - 1)) ** (1 / (1 - power)) - 1
@@ -200,7 +200,9 @@ class _Cities:
         return members
 
 
-class _Model:
+class _NetworkModel:
+    """The rows of each table. Users are numbered city by city, and get shuffled ids at the end."""
+
     def __init__(self, size: NetworkSize, seed: int) -> None:
         weights = np.arange(1, size.values + 1) ** -CITY_SIZE_POWER
         self.size, self.key = size, 8 * seed
@@ -208,26 +210,26 @@ class _Model:
         self.users = _Cities(size.users, self.shares)
         self.items = _Cities(size.item_count, self.shares)
 
-    def friendships(self, places: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
+    def friendships(self, row_numbers: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
         # The first rows give every user one friend, so that all of them are in the graph.
-        first = self.users.draw(self._any_city(len(places), random), DEGREE_POWER, random)
-        early = places < self.size.users
-        first[early] = shuffle(places[early], self.size.users, self.key + 1)
+        first = self.users.draw(self._any_city(len(row_numbers), random), DEGREE_POWER, random)
+        early = row_numbers < self.size.users
+        first[early] = shuffle(row_numbers[early], self.size.users, self.key + 1)
         second = first.copy()
         while (loops := np.flatnonzero(first == second)).size:
             cities = self._city_near(first[loops], LOCAL_FRIEND_SHARE, random)
             second[loops] = self.users.draw(cities, DEGREE_POWER, random)
         return self._user_ids(first), self._user_ids(second)
 
-    def likes(self, places: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
-        users = self.users.draw(self._any_city(len(places), random), ACTIVITY_POWER, random)
+    def likes(self, row_numbers: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
+        users = self.users.draw(self._any_city(len(row_numbers), random), ACTIVITY_POWER, random)
         cities = self._city_near(users, LOCAL_ITEM_SHARE, random)
         items = self.items.draw(cities, POPULARITY_POWER, random)
-        ratings = 1 + random.choice(len(RATING_SHARES), len(places), p=RATING_SHARES)
+        ratings = 1 + random.choice(len(RATING_SHARES), len(row_numbers), p=RATING_SHARES)
         return self._user_ids(users), shuffle(items, self.size.item_count, self.key + 2), ratings
 
-    def disclosures(self, places: Ints, random: np.random.Generator) -> tuple[Any, ...]:
-        chosen = places[random.random(len(places)) < self.size.disclosed]
+    def disclosures(self, row_numbers: Ints, random: np.random.Generator) -> tuple[Any, ...]:
+        chosen = row_numbers[random.random(len(row_numbers)) < self.size.disclosed]
         users = shuffle(chosen, self.size.users, self.key + 3)
         home, second = self.users.home(users), self._second_city(users)
         moved = home != second
@@ -244,11 +246,14 @@ class _Model:
 
     def _second_city(self, users: Ints) -> Ints:
         """The other city that each user has lived in, or their home again."""
-        luck = _mix(users, self.key + 5) / 2**64 / SECOND_CITY_SHARE
-        other = np.searchsorted(np.cumsum(self.shares)[:-1], luck)
-        return np.where(luck < 1, other, self.users.home(users))
+        draws = _keyed_hash(users, self.key + 5) / 2**64 / SECOND_CITY_SHARE
+        other = np.searchsorted(np.cumsum(self.shares)[:-1], draws)
+        return np.where(draws < 1, other, self.users.home(users))
 
     def _city_near(self, users: Ints, local_share: float, random: np.random.Generator) -> Ints:
-        luck = random.random(len(users))
-        own = np.where(luck < local_share / 3, self._second_city(users), self.users.home(users))
-        return np.where(luck < local_share, own, self._any_city(len(users), random))
+        """For each user a city: with chance `local_share` one that they lived in, or else any."""
+        draws = random.random(len(users))
+        lived_in = np.where(
+            draws < local_share / 3, self._second_city(users), self.users.home(users)
+        )
+        return np.where(draws < local_share, lived_in, self._any_city(len(users), random))

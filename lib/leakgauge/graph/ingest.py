@@ -15,24 +15,27 @@ from pyspark.sql import SparkSession
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, Rows
 from leakgauge.errors import require
 from leakgauge.graph import assembly, directions
-from leakgauge.graph.chunks import Cut, Entries
+from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
-from leakgauge.graph.numbering import Coded, code_names, ids_of, number_names, send_names
+from leakgauge.graph.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.graph.spectral import spectral_radius
 from leakgauge.runs.workspace import Workspace
+from leakgauge.sentences import counted
 from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.schema import quoted
 from leakgauge.tables.table import Table, doubts_of, notes_of, save_together
 
 log = logging.getLogger("leakgauge")
 
-NAME_COLUMNS = {"user": ("src", "dst", "user"), "item": ("item",)}
-EXAMPLES = 5
+NAME_COLUMNS = {"user": ("src", "dst", "user"), "item": ("item",)}  # that hold each kind of name
+EXAMPLES = 5  # ids that the log shows, where tables seem to write ids differently
 LIKE_VALUE = 5.0
 
 
 @dataclass(frozen=True)
 class Sources:
+    """The input tables of a graph, opened but not yet read."""
+
     edges: Table | None
     behaviors: Table | None
     attributes: Table | None
@@ -67,74 +70,91 @@ class Sources:
 def build_graph(
     engine: Engine, tables: Sequence[Rows], like_value: float = LIKE_VALUE, directed: bool = False
 ) -> Graph:
-    given = Counter({rows.name: rows.count for rows in tables})
+    """Give users and items ids, merge repeated rows, and count all that was merged or dropped."""
+    rows_read = Counter({rows.name: rows.count for rows in tables})
     with engine.stage("number users") as stage:
-        batches = stage.map(lambda own: code_names(own.name, own.table, NAME_COLUMNS), tables)
+        batches = stage.map(lambda batch: code_names(batch.name, batch.table, NAME_COLUMNS), tables)
         users = number_names(stage, batches, "user")
-        cut = Cut.of(users.count, max(2 * given["edges"], given["behaviors"]))
-        user_names = assembly.gather_names(stage, cut, send_names(stage, users, cut), "user")
+        chunking = Chunking.of(users.count, max(2 * rows_read["edges"], rows_read["behaviors"]))
+        user_names = assembly.gather_names(
+            stage, chunking, send_names(stage, users, chunking), "user"
+        )
     with engine.stage("number items") as stage:
         items = number_names(stage, batches, "item")
-        by_item = Cut.of(items.count, 0)
+        item_chunking = Chunking.of(items.count, 0)
         item_names = assembly.gather_names(
-            stage, by_item, send_names(stage, items, by_item), "item"
+            stage, item_chunking, send_names(stage, items, item_chunking), "item"
         )
     with engine.stage("merge rows") as stage:
-        address = partial(_address, cut, like_value)
+        address = partial(_route_batch, chunking, like_value)
         mail = stage.send(address, batches, users.replies, items.replies)
         stage.drop(batches, users.replies, users.ranges, items.replies, items.ranges)
-        friends = assembly.gather_links(stage, cut, mail, assembly.FRIENDS)
-        behaviors = assembly.gather_links(stage, cut, mail, assembly.BEHAVIORS)
-        attributes = assembly.gather_attributes(stage, cut, mail)
+        friends = assembly.gather_links(stage, chunking, mail, assembly.FRIENDS)
+        behaviors = assembly.gather_links(stage, chunking, mail, assembly.BEHAVIORS)
+        attributes = assembly.gather_attributes(stage, chunking, mail)
         sizes = measure_links(stage, friends, behaviors)
         dropped: Counter[str] = sum(mail.answers, Counter())
-        edges, edge_rows = sizes["edges"], given["edges"] - dropped["self_loops"]
-        follows, followers, first_shares, doubts = None, None, None, []
+        edges, edge_rows = sizes["edges"], rows_read["edges"] - dropped["self_loops"]
+        follows, followers, first_shares, direction_warnings = None, None, None, []
         if directed:
-            follows, followers = directions.gather_follows(stage, cut, mail)
+            follows, followers = directions.gather_follows(stage, chunking, mail)
         elif edges:
             first_shares, mutual = directions.gather_first_shares(
-                stage, cut, mail, edges, edge_rows
+                stage, chunking, mail, edges, edge_rows
             )
             headings = next(rows.headings for rows in tables if rows.name == "edges")
-            doubts = directions.warn_of_direction(edges, mutual, edge_rows, headings)
+            direction_warnings = directions.warn_of_direction(edges, mutual, edge_rows, headings)
         stage.drop(mail)
-        found = _match_ids(stage, user_names, friends, behaviors, attributes)
+        id_counts = _match_ids(stage, user_names, friends, behaviors, attributes)
     with engine.stage("spectral radius") as stage:
-        radius = spectral_radius(stage, friends, cut) if sizes["edges"] else 0.0
+        radius = spectral_radius(stage, friends, chunking) if sizes["edges"] else 0.0
 
     distinct = sum(follows.answers) if follows else edges
     counts = {
         "users": users.count,
         "items": items.count,
-        "edge_rows": given["edges"],
-        "behavior_rows": given["behaviors"],
-        "attribute_rows": given["attributes"],
+        "edge_rows": rows_read["edges"],
+        "behavior_rows": rows_read["behaviors"],
+        "attribute_rows": rows_read["attributes"],
         **{name: sizes[name] for name in ("edges", "behaviors")},
         **{name: dropped[name] for name in ("self_loops", "bare_likes", "empty_attribute_values")},
-        **found,
+        **id_counts,
         **({"follows": distinct, "mutual_edges": distinct - edges} if directed else {}),
         "repeated_edges": edge_rows - distinct,
-        "repeated_behaviors": given["behaviors"] - sizes["behaviors"],
+        "repeated_behaviors": rows_read["behaviors"] - sizes["behaviors"],
         "repeated_attributes": (
-            given["attributes"] - dropped["empty_attribute_values"] - found["attributes"]
+            rows_read["attributes"] - dropped["empty_attribute_values"] - id_counts["attributes"]
         ),
     }
     shape = GraphShape(
-        users.count, items=items.count, spectral_radius=radius, chunk_rows=cut.chunk_rows, **sizes
+        users.count,
+        items=items.count,
+        spectral_radius=radius,
+        chunk_rows=chunking.chunk_rows,
+        **sizes,
     )
-    of_files = tuple(doubts_of(*tables))
-    warnings = (*of_files, *_warnings(counts, shape.linked_users), *doubts, *notes_of(*tables))
+    doubts = tuple(doubts_of(*tables))
+    warnings = (
+        *doubts,
+        *_warnings(counts, shape.linked_users),
+        *direction_warnings,
+        *notes_of(*tables),
+    )
     links = Links(shape, friends, behaviors, follows, followers)
-    return Graph(
-        links, user_names, item_names, attributes, counts, warnings, first_shares, of_files
-    )
+    return Graph(links, user_names, item_names, attributes, counts, warnings, first_shares, doubts)
 
 
-def _address(
-    cut: Cut, like_value: float, batch: Coded, users: list[pa.Table], items: list[pa.Table]
+def _route_batch(
+    chunking: Chunking,
+    like_value: float,
+    batch: CodedBatch,
+    users: list[pa.Table],
+    items: list[pa.Table],
 ) -> Iterator[tuple[int, pa.Table | Counter[str]]]:
-    """Put ids in place of a batch's names. The answer counts what was dropped or filled in."""
+    """Put ids in place of a batch's names, and mail its rows to their chunks.
+
+    The answer counts the rows that were dropped or filled in.
+    """
     table, user_ids = batch.table, ids_of(users)
     if batch.name == "edges":
         src, dst = (user_ids[table[end].to_numpy()] for end in ("src", "dst"))
@@ -149,7 +169,7 @@ def _address(
         ids = pa.array(user_ids[table["user"].to_numpy()])
         rows = table.select(["attribute", "value"]).append_column("id", ids).drop_null()
         yield DRIVER, Counter(empty_attribute_values=len(table) - len(rows))
-    yield from assembly.address(cut, rows)
+    yield from assembly.route_to_chunks(chunking, rows)
 
 
 def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, int]:
@@ -158,7 +178,7 @@ def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, 
     def match(
         users: pa.Table, friends: Entries, behaviors: Entries, attributes: pa.Table
     ) -> tuple[dict[str, int], list[str], list[str]]:
-        has_friends, is_active = friends.counts() > 0, behaviors.counts() > 0
+        has_friends, is_active = friends.row_counts() > 0, behaviors.row_counts() > 0
         discloses = np.isin(friends.span, attributes["id"].to_numpy())
         is_linked = has_friends | is_active
         counts = {
@@ -168,19 +188,19 @@ def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, 
             "users_with_behaviors": int(is_active.sum()),
             "users_with_friends": int(has_friends.sum()),
         }
-        apart, linked = (
+        unlinked, linked = (
             users["user"].filter(chosen)[:EXAMPLES].to_pylist()
             for chosen in (discloses & ~is_linked, is_linked)
         )
-        return counts, apart, linked
+        return counts, unlinked, linked
 
-    parts, apart, linked = zip(*engine.ask(match, *graph), strict=True)
-    if any(apart):
+    parts, unlinked, linked = zip(*engine.ask(match, *graph), strict=True)
+    if any(unlinked):
         for description, names in [
-            ("only in attributes", apart),
+            ("only in attributes", unlinked),
             ("in edges or behaviors", linked),
         ]:
-            examples = [name for own in names for name in own][:EXAMPLES]
+            examples = [name for chunk_names in names for name in chunk_names][:EXAMPLES]
             log.warning("ids %s: %s", description, quoted(examples))
     return {name: sum(part[name] for part in parts) for name in parts[0]}
 
@@ -189,9 +209,9 @@ def _warnings(counts: dict[str, int], linked_users: int) -> list[str]:
     warnings = []
     if unmatched := counts["users_only_in_attributes"]:
         warnings.append(
-            f"{unmatched:,} of the {counts['users_with_attributes']:,} users with attributes have "
-            "no friend and no behavior. If the tables write ids differently, the risk is "
-            "understated; the log has examples of both."
+            f"No friend and no behavior was found for {unmatched:,} of the "
+            f"{counted(counts['users_with_attributes'], 'user')} with attributes. If the tables "
+            "write ids differently, the risk is understated; the log has examples of both."
         )
     friends, active = counts["users_with_friends"], counts["users_with_behaviors"]
     if friends and active and friends + active - linked_users < 0.01 * min(friends, active):
@@ -200,7 +220,9 @@ def _warnings(counts: dict[str, int], linked_users: int) -> list[str]:
             "differently, the risk is understated."
         )
     if not counts["edges"]:
-        warnings.append("There are no edges, so only behaviors inform the attack.")
+        warnings.append("There are no edges, so the risk does not cover publishing friendships.")
     if not counts["behaviors"]:
-        warnings.append("There are no behaviors, so only friendships inform the attack.")
+        warnings.append(
+            "There are no behaviors, so the risk does not cover publishing likes or ratings."
+        )
     return warnings

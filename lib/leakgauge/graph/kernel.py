@@ -1,4 +1,4 @@
-"""The compiled loop of the sparse product. It is imported late, as numba loads slowly."""
+"""The compiled inner loop of the sparse product. It is imported late, as numba loads slowly."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -10,31 +10,34 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from leakgauge.graph.chunks import Entries, Floats, starts_of
+from leakgauge.graph.chunks import Entries, Floats, chunk_starts
 
-LOOKAHEAD = 16  # entries between asking for a row and using it
+LOOKAHEAD = 16  # a row is prefetched so many entries before it is used
 CACHE_LINE_BYTES = 64
 
 
 def add_product(total: Floats, entries: Entries, band: Sequence[Floats], first_row: int) -> None:
-    """Add entries times band to the total. The band's chunks hold the rows from `first_row` on."""
+    """Add the product `entries @ band` to `total`.
+
+    The band is some chunks of the dense matrix, which hold its rows from `first_row` on.
+    """
     if not len(entries):
         return
     rows, columns, width = entries.rows, entries.columns, total.shape[1]
-    starts = first_row + starts_of(band)
+    starts = first_row + chunk_starts(band)
     # The loop checks no bounds, and damaged data must not make it read or write outside them.
     if not (
         0 <= rows.min() <= rows.max() < len(total)
         and first_row <= columns[0] <= columns[-1] < starts[-1]
         and (columns[:-1] <= columns[1:]).all()
-        and len(columns) == len(rows) == len(entries.amounts)
+        and len(columns) == len(rows) == len(entries.weights_or_ones)
         and total.dtype in (np.float32, np.float64)
         and all(_is_packed_like(array, total) for array in (total, *band))
     ):
         raise IndexError("the entries of a sparse product do not fit its shape")
-    # Where each chunk's row 0 would lie, were its rows numbered as the columns are.
+    # The address that row 0 of the whole matrix would have, if it lay in each chunk's memory.
     origins = np.array([chunk.ctypes.data for chunk in band]) - total.itemsize * width * starts[:-1]
-    arrays = [array.view() for array in (rows, columns, entries.amounts)]
+    arrays = [array.view() for array in (rows, columns, entries.weights_or_ones)]
     for array in arrays:
         array.flags.writeable = False  # or numba would compile once for each mix of flags
     _compile(width, total.itemsize)(total.ctypes.data, *arrays, origins, starts[1:])
@@ -47,10 +50,12 @@ def _is_packed_like(array: Floats, total: Floats) -> bool:
 
 @cache
 def _compile(width: int, float_bytes: int) -> Any:
+    """The loop for dense rows of this width. Its `total` and `origins` are memory addresses."""
+
     def add(total: int, rows: Any, columns: Any, weights: Any, origins: Any, ends: Any) -> None:
         last, chunk, chunk_ahead = len(rows) - 1, 0, 0
         for entry in range(len(rows)):
-            # Rows lie far apart, so the loop waits on memory unless it asks ahead.
+            # Rows lie far apart, so the loop would wait on memory if it did not prefetch them.
             ahead = min(entry + LOOKAHEAD, last)
             while columns[ahead] >= ends[chunk_ahead]:
                 chunk_ahead += 1
@@ -67,7 +72,7 @@ def _compile(width: int, float_bytes: int) -> Any:
 
 
 def _row_operations(width: int, float_bytes: int) -> tuple[Any, Any]:
-    """Whole-row operations in LLVM's own terms: numba would add the floats one at a time."""
+    """`prefetch_row` and `add_row` as LLVM vector code. numba would add one float at a time."""
     number = ir.FloatType() if float_bytes == 4 else ir.DoubleType()
     int32, floats, per_line = ir.IntType(32), number.as_pointer(), CACHE_LINE_BYTES // float_bytes
 

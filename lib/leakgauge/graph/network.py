@@ -9,27 +9,29 @@ import numpy as np
 import pyarrow as pa
 
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.graph.chunks import Cut, Entries, Floats
+from leakgauge.graph.chunks import Chunking, Entries, Floats
 
 
 @dataclass(frozen=True)
 class GraphShape:
+    """A graph's sizes, and what the attacks need to know of it before they start."""
+
     users: int
     linked_users: int  # those with a friend or a behavior
     edges: int
     items: int
     behaviors: int
     max_degree: int
-    spectral_radius: float
-    chunk_rows: int
+    spectral_radius: float  # the largest eigenvalue of the adjacency matrix
+    chunk_rows: int  # users in each chunk
 
     @property
     def average_degree(self) -> float:
         return 2 * self.edges / max(1, self.linked_users)
 
     @property
-    def cut(self) -> Cut:
-        return Cut(self.users, self.chunk_rows)
+    def cut(self) -> Chunking:
+        return Chunking(self.users, self.chunk_rows)
 
     def describe(self) -> dict[str, Any]:
         return {**asdict(self), "average_degree": self.average_degree}
@@ -49,7 +51,7 @@ class Links:
 
 @dataclass(frozen=True)
 class Graph:
-    """`counts` tells what was read, merged and dropped on the way in."""
+    """A whole graph on an engine. `counts` tells what was read, merged and dropped on the way."""
 
     links: Links
     users: Pieces[pa.Table]  # by chunk: `user`, the names in the order of their ids
@@ -58,25 +60,25 @@ class Graph:
     counts: dict[str, int]
     warnings: tuple[str, ...]
     # By chunk: the share of a user's edge rows in which they are `src`, or 0.5 if they have none.
-    # Only of an undirected graph with edges, and not of a store that was written without them.
+    # None for a directed graph, for one without edges, and from a store that lacks these shares.
     first_shares: Pieces[Floats] | None = None
     doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
 
     @property
-    def order_of_ends(self) -> list[Pieces[Any]]:
+    def direction_pieces(self) -> list[Pieces[Any]]:
         """Whichever pieces it has of `follows`, `followers` and `first_shares`."""
-        pieces = (self.links.follows, self.links.followers, self.first_shares)
-        return [own for own in pieces if own is not None]
+        possible = (self.links.follows, self.links.followers, self.first_shares)
+        return [pieces for pieces in possible if pieces is not None]
 
 
 def measure_links(
     engine: Engine, friends: Pieces[Entries], behaviors: Pieces[Entries]
 ) -> dict[str, int]:
-    """The fields of a shape that follow from the links alone, but for the spectral radius."""
+    """Those fields of a `GraphShape` that can be counted from the links."""
 
     def measure(friends: Entries, behaviors: Entries) -> list[int]:
-        degrees = friends.counts()
-        linked = np.count_nonzero(degrees + behaviors.counts())
+        degrees = friends.row_counts()
+        linked = np.count_nonzero(degrees + behaviors.row_counts())
         return [len(friends), len(behaviors), int(linked), int(degrees.max())]
 
     ends, rated, linked, degrees = zip(*engine.ask(measure, friends, behaviors), strict=True)
@@ -89,6 +91,6 @@ def measure_links(
 
 
 def describe_engine(name: str, engine: Engine, shape: GraphShape) -> dict[str, Any]:
-    """For a summary. A task has all of the values, so there is one slice of them."""
+    """For a summary. `slices` is always 1, since a task computes all of an attribute's values."""
     chunks = len(shape.cut.chunks.keys)
     return {"name": name, "chunks": chunks, "blocks": engine.blocks(chunks), "slices": 1}

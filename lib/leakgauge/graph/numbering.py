@@ -1,6 +1,10 @@
-"""Dense ids for the names of users and items: each name's place in sorted order.
+"""Giving users and items ids from 0 up: a name's id is its position among the sorted names.
 
-The names are shared out among ranges of the alphabet, so that no task needs them all.
+No task needs all the names. It works in three steps:
+
+1. Each batch of rows lists its names, and keeps only positions in that list (`code_names`).
+2. The lists' names are mailed to ranges of the alphabet, and each range sorts its own.
+3. The ranges reply to each batch with the ids of its names (`number_names`).
 """
 
 from __future__ import annotations
@@ -17,19 +21,21 @@ from pyarrow import compute as pc
 from leakgauge.engines.engine import Answered, Engine, Pieces, numbers
 from leakgauge.engines.tables import distinct_texts, scatter
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Cut, Ids
+from leakgauge.graph.chunks import Chunking, Ids
 
 MAX_IDS = 2**31 - 1
+# Repeated names are merged within windows of so many rows. A larger hash table would leave the
+# processor's cache.
+WINDOW_NAMES = 1 << 16
 RANGE_NAMES = 2 << 20  # that one range sorts, counting a name once for each window that has it
-WINDOW_NAMES = 1 << 16  # among which repeats are merged; a larger hash table would leave the cache
-SAMPLE_EVERY = 4_096
+SAMPLE_EVERY = 4_096  # one name in so many is sampled, to choose where the ranges start
 
 
 @dataclass(frozen=True, eq=False)
-class Coded:
-    """A batch of a table, whose columns of names hold places in its own list of each kind.
+class CodedBatch:
+    """A batch of a table, in which each name is replaced by its position in one of `lists`.
 
-    A list may hold a name more than once.
+    There is a list for each kind of name, user or item. It may hold a name more than once.
     """
 
     name: str
@@ -38,67 +44,82 @@ class Coded:
 
 
 @dataclass(frozen=True, eq=False)
-class Range:
+class NameRange:
+    """The names that fall in one range of the alphabet."""
+
     names: pa.Table  # sorted
-    ranks: dict[int, pa.Table]  # for each batch: `place` in its list, and `rank` among the names
+    ranks: dict[int, pa.Table]  # for each batch: `position` in its list, and `rank` among the names
 
 
 @dataclass(frozen=True)
 class Numbering:
+    """The ids of all the names of one kind."""
+
     count: int
-    replies: Pieces[list[pa.Table]]  # for each batch: `place` in its list, and `id`
-    ranges: Pieces[Range]
-    starts: list[int]  # of the ranges
+    replies: Pieces[list[pa.Table]]  # for each batch: `position` in its list, and `id`
+    ranges: Pieces[NameRange]
+    starts: list[int]  # the first id of each range, and then the number of names
 
 
-def code_names(name: str, table: pa.Table, kinds: Mapping[str, Sequence[str]]) -> Answered[Coded]:
-    """`kinds` gives the columns that hold each kind of name. The answer is a sample of each."""
+def code_names(
+    name: str, table: pa.Table, kinds: Mapping[str, Sequence[str]]
+) -> Answered[CodedBatch]:
+    """List a batch's names. `kinds` gives the columns that hold each kind of name.
+
+    The answer is a sample of each list.
+    """
     lists = {}
     for kind, possible in kinds.items():
         listed = [pa.array([], pa.large_string())]
         for column in (column for column in possible if column in table.column_names):
-            places = []
+            positions = []
             for start in range(0, len(table), WINDOW_NAMES):
-                names, own = distinct_texts(table[column].slice(start, WINDOW_NAMES))
-                places.append(own + np.int32(sum(map(len, listed))))
+                names, in_window = distinct_texts(table[column].slice(start, WINDOW_NAMES))
+                positions.append(in_window + np.int32(sum(map(len, listed))))
                 listed.append(names.cast(pa.large_string()))
-            at = table.column_names.index(column)
-            table = table.set_column(at, column, pa.chunked_array(places, pa.int32()))
+            index = table.column_names.index(column)
+            table = table.set_column(index, column, pa.chunked_array(positions, pa.int32()))
         lists[kind] = pa.table({"name": pa.concat_arrays(listed)})
-    samples = {kind: own.take(np.arange(0, len(own), SAMPLE_EVERY)) for kind, own in lists.items()}
-    return Answered(Coded(name, table, lists), samples)
+    samples = {
+        kind: names.take(np.arange(0, len(names), SAMPLE_EVERY)) for kind, names in lists.items()
+    }
+    return Answered(CodedBatch(name, table, lists), samples)
 
 
-def number_names(engine: Engine, batches: Pieces[Coded], kind: str) -> Numbering:
-    sample = pa.concat_tables(own[kind] for own in batches.answers).sort_by("name")["name"]
+def number_names(engine: Engine, batches: Pieces[CodedBatch], kind: str) -> Numbering:
+    """Give ids to the batches' names of one kind."""
+    sample = pa.concat_tables(samples[kind] for samples in batches.answers).sort_by("name")["name"]
     step = RANGE_NAMES // SAMPLE_EVERY
-    firsts = sample.take(np.arange(step, len(sample), step))
+    range_starts = sample.take(np.arange(step, len(sample), step))
 
-    def request(key: int, batch: Coded) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
-        own = batch.lists[kind]
-        placed = own.append_column("place", pa.array(np.arange(len(own), dtype=np.int32)))
-        return ((at, (key, part)) for at, part in scatter(range_of(firsts, own["name"]), placed))
+    def request(key: int, batch: CodedBatch) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+        listed = batch.lists[kind]
+        placed = listed.append_column("position", pa.array(np.arange(len(listed), dtype=np.int32)))
+        return (
+            (index, (key, part))
+            for index, part in scatter(range_of(range_starts, listed["name"]), placed)
+        )
 
-    def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[Range]:
-        parts = [part for _, own in requests for part in own["name"].chunks]
-        names, places = distinct_texts(pa.chunked_array(parts, pa.large_string()))
+    def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[NameRange]:
+        parts = [part for _, requested in requests for part in requested["name"].chunks]
+        names, positions = distinct_texts(pa.chunked_array(parts, pa.large_string()))
         order = pc.sort_indices(names).to_numpy()
-        ranks = np.argsort(order).astype(np.int32)[places]
+        ranks = np.argsort(order).astype(np.int32)[positions]
         by_batch, start = {}, 0
-        for key, own in requests:
+        for key, requested in requests:
             by_batch[key] = pa.table(
-                {"place": own["place"], "rank": ranks[start : start + len(own)]}
+                {"position": requested["position"], "rank": ranks[start : start + len(requested)]}
             )
-            start += len(own)
-        return Answered(Range(pa.table({kind: names.take(order)}), by_batch), len(order))
+            start += len(requested)
+        return Answered(NameRange(pa.table({kind: names.take(order)}), by_batch), len(order))
 
-    def reply(at: int, own: Range) -> Iterator[tuple[int, pa.Table]]:
-        for key, ranked in own.ranks.items():
-            ids = ranked["rank"].to_numpy() + np.int32(starts[at])
-            yield key, pa.table({"place": ranked["place"], "id": ids})
+    def reply(index: int, name_range: NameRange) -> Iterator[tuple[int, pa.Table]]:
+        for key, ranked in name_range.ranks.items():
+            ids = ranked["rank"].to_numpy() + np.int32(starts[index])
+            yield key, pa.table({"position": ranked["position"], "id": ids})
 
     requests = engine.send(request, batches.numbers(), batches)
-    ranges = engine.map(sort, numbers(len(firsts) + 1), requests)
+    ranges = engine.map(sort, numbers(len(range_starts) + 1), requests)
     engine.drop(requests)
     starts = [0, *accumulate(ranges.answers)]
     if starts[-1] > MAX_IDS:
@@ -108,7 +129,10 @@ def number_names(engine: Engine, batches: Pieces[Coded], kind: str) -> Numbering
 
 
 def range_of(firsts: pa.ChunkedArray, names: pa.ChunkedArray) -> NDArray[np.intp]:
-    """For each name, how many of the ascending `firsts` do not come after it."""
+    """For each name, how many of the ascending `firsts` are at most that name.
+
+    This is NumPy's `searchsorted` from the right, for texts that stay in Arrow.
+    """
     count = np.zeros(len(names), np.intp)
     for bit in reversed(range(len(firsts).bit_length())):
         tried = np.minimum(count + (1 << bit), len(firsts))
@@ -118,19 +142,19 @@ def range_of(firsts: pa.ChunkedArray, names: pa.ChunkedArray) -> NDArray[np.intp
 
 
 def ids_of(replies: Sequence[pa.Table]) -> Ids:
-    """The id for each place in a batch's list."""
+    """The id at each position of a batch's list, from the ranges' replies to that batch."""
     ids = np.empty(sum(map(len, replies)), np.int32)
     for reply in replies:
-        ids[reply["place"].to_numpy()] = reply["id"].to_numpy()
+        ids[reply["position"].to_numpy()] = reply["id"].to_numpy()
     return ids
 
 
-def send_names(engine: Engine, numbering: Numbering, cut: Cut) -> Pieces[list[pa.Table]]:
+def send_names(engine: Engine, numbering: Numbering, chunking: Chunking) -> Pieces[list[pa.Table]]:
     """Rows of the name and its `id`, addressed to their chunks."""
     starts = numbering.starts
 
-    def send(at: int, own: Range) -> Iterator[tuple[int, pa.Table]]:
-        ids = np.arange(starts[at], starts[at + 1], dtype=np.int32)
-        return cut.scatter(ids, own.names.append_column("id", pa.array(ids)))
+    def send(index: int, name_range: NameRange) -> Iterator[tuple[int, pa.Table]]:
+        ids = np.arange(starts[index], starts[index + 1], dtype=np.int32)
+        return chunking.scatter(ids, name_range.names.append_column("id", pa.array(ids)))
 
     return engine.send(send, numbering.ranges.numbers(), numbering.ranges)

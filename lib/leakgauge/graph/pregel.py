@@ -1,4 +1,7 @@
-"""Equation 8 by GraphFrames' Pregel, with a row for each edge and a column for each value."""
+"""AttriInfer's propagation (Equation 8) by GraphFrames' Pregel, for `--engine pregel`.
+
+Its DataFrames have a row for each edge or user, and a column for each value.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from leakgauge.engines.engine import Answered, Engine, Rows
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Entries, Floats
 from leakgauge.graph.network import Links
-from leakgauge.graph.propagation import BOUND, Rule, Step, change_and_norm
+from leakgauge.graph.propagation import RESIDUAL_BOUND, Rule, Step, change_and_norm
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import shuffles_for
 
@@ -23,9 +26,12 @@ from leakgauge.runs.workspace import shuffles_for
 def pregel_step(
     engine: Engine, links: Links, prior: Dense, rule: Rule, width: int, supersteps: int = 1
 ) -> Step:
-    """Pregel has no global stopping rule, so jobs run it one superstep at a time."""
+    """The same step as `product_step`, for a matrix of users by `width` values.
+
+    Pregel has no stopping rule over the whole graph, so jobs run it one superstep at a time.
+    """
     assert isinstance(engine, TiledEngine)
-    names, cut = [f"v{index}" for index in range(width)], links.shape.cut
+    names, chunking = [f"v{index}" for index in range(width)], links.shape.cut
     edges, vertices = engine.workspace / "edges", engine.workspace / "vertices"
     ends = pa.schema({"src": pa.int32(), "dst": pa.int32()})
     floats = {f"{kind}_{name}": pa.float32() for kind in ("prior", "old") for name in names}
@@ -35,26 +41,26 @@ def pregel_step(
         yield pa.table([friends.ids, friends.columns], schema=ends)
 
     def vertex_rows(chunk: int, prior: Floats, state: Floats) -> Iterator[pa.Table]:
-        yield pa.table([np.array(cut.span(chunk), np.int32), *prior.T, *state.T], schema=wide)
+        yield pa.table([np.array(chunking.span(chunk), np.int32), *prior.T, *state.T], schema=wide)
 
     def run(folder: Location) -> None:
         with shuffles_for(folder.spark, links.shape.edges * (2 + width // 4)):
-            result = _run(vertices.read_table(), edges.read_table(), names, rule, supersteps)
+            result = _run_pregel(vertices.read_table(), edges.read_table(), names, rule, supersteps)
             try:
                 folder.write_table(result.select("id", *names))
             finally:
                 result.unpersist()
 
     def step(state: Dense) -> Dense:
-        engine.save(vertex_rows, cut.chunks, prior, state, schema=wide, location=vertices)
-        folder, _, seconds = engine.once(run)
+        engine.save(vertex_rows, chunking.chunks, prior, state, schema=wide, location=vertices)
+        folder, _, seconds = engine.run_once(run)
         folder.make_folder()  # it is gone if an earlier try got past this step
         frame = folder.read_table(", ".join(["id int", *(f"{name} float" for name in names)]))
-        rows = [Rows("state", folder, frame, cut.rows)]
+        rows = [Rows("state", folder, frame, chunking.rows)]
         sent = engine.send(
-            lambda batch: cut.scatter(batch.table["id"].to_numpy(), batch.table), rows
+            lambda batch: chunking.scatter(batch.table["id"].to_numpy(), batch.table), rows
         )
-        following = engine.map(partial(_as_matrix, names), sent, state)
+        following = engine.map(partial(_state_of_rows, names), sent, state)
         engine.drop(sent)
         folder.delete()
         return replace(following, seconds=seconds + sent.seconds + following.seconds)
@@ -63,13 +69,13 @@ def pregel_step(
     return step
 
 
-def _as_matrix(names: list[str], parts: list[pa.Table], before: Floats) -> Answered[Floats]:
+def _state_of_rows(names: list[str], parts: list[pa.Table], before: Floats) -> Answered[Floats]:
     rows = pa.concat_tables(parts).sort_by("id")
     state = np.column_stack([rows[name].to_numpy() for name in names])
     return Answered(state, change_and_norm(state, before))
 
 
-def _run(
+def _run_pregel(
     vertices: DataFrame, edges: DataFrame, names: list[str], rule: Rule, supersteps: int
 ) -> DataFrame:
     from graphframes import GraphFrame
@@ -84,15 +90,15 @@ def _run(
         pregel.sendMsgToDst(F.struct(*(Pregel.src(name).alias(name) for name in names)))
         pregel.aggMsgs(F.struct(*(F.sum(Pregel.msg()[name]).alias(name) for name in names)))
     for name, message in zip(names, received, strict=True):
-        pregel.withVertexColumn(name, F.col(f"old_{name}"), _updated(name, message, rule))
+        pregel.withVertexColumn(name, F.col(f"old_{name}"), _equation_8_column(name, message, rule))
     pregel.required_src_columns(*names)
     result: DataFrame = pregel.setMaxIter(supersteps).setCheckpointInterval(0).run()
     return result
 
 
-def _updated(name: str, message: Column, rule: Rule) -> Column:
+def _equation_8_column(name: str, message: Column, rule: Rule) -> Column:
     received = F.coalesce(message, F.lit(0.0))  # a user without friends gets no message
     state = F.col(f"prior_{name}") + 2 * rule.homophily * received
     if rule.clipped:
-        state = F.least(F.greatest(state, F.lit(-BOUND)), F.lit(BOUND))
+        state = F.least(F.greatest(state, F.lit(-RESIDUAL_BOUND)), F.lit(RESIDUAL_BOUND))
     return state.cast("float")

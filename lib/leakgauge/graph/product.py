@@ -1,7 +1,8 @@
-"""The sparse product that every linear method shares.
+"""The product of a sparse matrix and a dense one, which every linear method shares.
 
-A block of chunks is joined to the whole dense matrix, and reads it one band of rows after another.
-So it holds only its own sums, and a matrix that is mapped from files need not fit in memory.
+A task computes a block of chunks. It is given the whole dense matrix, and reads it one band of rows
+after another. So it holds only its own sums, and a matrix that is mapped from files need not fit in
+memory.
 """
 
 from __future__ import annotations
@@ -14,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.graph.chunks import Cut, Entries, Floats, starts_of
+from leakgauge.graph.chunks import Chunking, Entries, Floats, chunk_starts
 
 BAND_BYTES = 1 << 30
 SCIPY_BAND_BYTES = 128 << 20  # SciPy needs a copy of the band in one piece
-LEAST_KERNEL_CELLS = 8_000_000  # of the dense matrix; below, compiling takes longer than it saves
+# A smaller dense matrix goes through SciPy: compiling the kernel would take longer than it saves.
+MIN_KERNEL_CELLS = 8_000_000
 
 
 def multiply(
@@ -26,40 +28,43 @@ def multiply(
     matrix: Pieces[Entries],
     operands: Sequence[Pieces[Any]],
     finish: Callable[..., Any],
-    *sides: Pieces[Any],
-    cut: Cut,
+    *extras: Pieces[Any],
+    chunking: Chunking,
     width: int,
 ) -> Pieces[Any]:
-    """For each chunk, `finish` of its rows of the product and its pieces of the sides.
+    """Multiply `matrix` by the dense `operands`, which stand one below the other.
 
-    The dense matrix is the operands, one below the other. `finish` may overwrite the product.
+    Each chunk's new piece is `finish(product, *extras)`, from its rows of the product and its
+    pieces of the `extras`. `finish` may overwrite the product.
     """
     wholes = [operand.whole() for operand in operands]
     work = partial(_multiply_block, finish, len(operands))
-    return engine.map_blocks(work, matrix, *wholes, *sides, key_bytes=4 * cut.chunk_rows * width)
+    return engine.map_blocks(
+        work, matrix, *wholes, *extras, key_bytes=4 * chunking.chunk_rows * width
+    )
 
 
 def _multiply_block(
     finish: Callable[..., Any], operands: int, block: Sequence[Entries], *inputs: Sequence[Any]
 ) -> Iterator[Any]:
     dense = [chunk for operand in inputs[:operands] for chunk in operand]
-    starts, width, kind = starts_of(dense), dense[0].shape[1], dense[0].dtype
-    is_compiled = starts[-1] * width >= LEAST_KERNEL_CELLS
+    starts, width, dtype = chunk_starts(dense), dense[0].shape[1], dense[0].dtype
+    is_compiled = starts[-1] * width >= MIN_KERNEL_CELLS
     add, band_bytes = (_by_kernel, BAND_BYTES) if is_compiled else (_by_scipy, SCIPY_BAND_BYTES)
-    bands = np.flatnonzero(np.diff(starts[:-1] * width * kind.itemsize // band_bytes)) + 1
-    totals = [np.zeros((len(entries.span), width), kind) for entries in block]
+    bands = np.flatnonzero(np.diff(starts[:-1] * width * dtype.itemsize // band_bytes)) + 1
+    totals = [np.zeros((len(entries.span), width), dtype) for entries in block]
     for first, last in zip([0, *bands], [*bands, len(dense)], strict=True):
         limits = starts[[first, last]].astype(np.int32)
-        within = [own[slice(*np.searchsorted(own.columns, limits))] for own in block]
+        within = [entries[slice(*np.searchsorted(entries.columns, limits))] for entries in block]
         add(totals, within, dense[first:last], int(starts[first]))
-    for sides in zip(block, *inputs[operands:], strict=True):
-        yield finish(totals.pop(0), *sides[1:])
+    for extras in zip(block, *inputs[operands:], strict=True):
+        yield finish(totals.pop(0), *extras[1:])
 
 
-def times(entries: Entries, dense: Floats) -> Floats:
-    """One chunk's rows of the product with a matrix that the task holds."""
+def multiply_chunk(entries: Entries, dense: Floats) -> Floats:
+    """One chunk's rows of the product with a dense matrix that the task already holds."""
     total = np.zeros((len(entries.span), dense.shape[1]), dense.dtype)
-    add = _by_kernel if dense.size >= LEAST_KERNEL_CELLS else _by_scipy
+    add = _by_kernel if dense.size >= MIN_KERNEL_CELLS else _by_scipy
     add([total], [entries], [dense], 0)
     return total
 
@@ -84,5 +89,5 @@ def _by_kernel(
 
 def mean_over_entries(product: Floats, entries: Entries) -> Floats:
     """A `finish` that turns each row's sum into a mean."""
-    product /= np.maximum(entries.counts(), 1).astype(np.float32)[:, None]
+    product /= np.maximum(entries.row_counts(), 1).astype(np.float32)[:, None]
     return product

@@ -1,4 +1,8 @@
-"""Equation 8, and iterating any such step to the stopping rule."""
+"""AttriInfer's propagation along friendships, and repeating any such step until it settles.
+
+Equation numbers are those of the AttriInfer paper (Jia, Wang, Zhang and Gong, WWW 2017). A *state*
+is a matrix of users by values. It holds *residuals*, which are probabilities less 0.5.
+"""
 
 from __future__ import annotations
 
@@ -15,30 +19,33 @@ from leakgauge.graph.chunks import Dense, Floats
 from leakgauge.graph.network import Links
 from leakgauge.graph.product import multiply
 
-BOUND = 0.5  # of a clipped residual
+RESIDUAL_BOUND = 0.5  # clipping keeps a residual within plus or minus this
 LARGEST_NORM = 1e25  # past this, one more step could overflow a 32-bit float
 
-# From a state to the next, whose answers are each chunk's `change_and_norm`.
+# Computes the next state from a state. Each chunk's answer is its `change_and_norm`.
 Step = Callable[[Dense], Dense]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """The residual homophily strength, and whether residuals are clipped at each step."""
+    """How strongly friends are taken to be alike, and whether residuals are clipped at each step.
+
+    `homophily` is the paper's ŵ: the chance that two friends have the same value, less 0.5.
+    """
 
     homophily: float
     clipped: bool
 
 
 @dataclass(frozen=True)
-class Stopping:
+class StoppingRule:
     tolerance: float = 1e-3
     max_steps: int = 50
-    early: bool = True  # False runs all the steps, as the paper's printed version does
+    early: bool = True  # if False, all the steps are run, as in the paper's printed version
 
 
 @dataclass(frozen=True)
-class Trace:
+class PropagationTrace:
     """Each step's largest relative error among the values, and its time."""
 
     errors: list[float]
@@ -47,31 +54,37 @@ class Trace:
 
 
 def equation_8(rule: Rule, friends_sum: Floats, prior: Floats, before: Floats) -> Answered[Floats]:
-    """p(t) = q + 2 w M p(t-1), on residuals."""
+    """p(t) = q + 2 w M p(t-1), where `friends_sum` is M p(t-1) and the prior is q."""
     state = friends_sum
     state *= np.float32(2 * rule.homophily)
     state += prior
     if rule.clipped:
-        np.clip(state, -BOUND, BOUND, out=state)
+        np.clip(state, -RESIDUAL_BOUND, RESIDUAL_BOUND, out=state)
     return Answered(state, change_and_norm(state, before))
 
 
 def change_and_norm(state: Floats, before: Floats) -> NDArray[np.float64]:
-    """Two rows: each value's change in L1, and its L1 norm."""
+    """Two rows: the L1 norm of each value's change, and that of its new state."""
     ones, scratch = np.ones(len(state), np.float32), state - before
     change = ones @ np.abs(scratch, out=scratch)
     return np.array([change, ones @ np.abs(state, out=scratch)], np.float64)
 
 
 def product_step(engine: Engine, links: Links, prior: Dense, rule: Rule, width: int) -> Step:
-    finish, cut = partial(equation_8, rule), links.shape.cut
+    """Equation 8 as a step of the shared sparse product, for a state of `width` values."""
+    finish, chunking = partial(equation_8, rule), links.shape.cut
     return lambda state: multiply(
-        engine, links.friends, [state], finish, prior, state, cut=cut, width=width
+        engine, links.friends, [state], finish, prior, state, chunking=chunking, width=width
     )
 
 
-def propagate(engine: Engine, step: Step, start: Dense, stopping: Stopping) -> tuple[Dense, Trace]:
-    """The last state. The rule is |p(t) - p(t-1)| / |p(t)| in L1, for the value furthest off."""
+def propagate(
+    engine: Engine, step: Step, start: Dense, stopping: StoppingRule
+) -> tuple[Dense, PropagationTrace]:
+    """Repeat a step from `start`, and return the last state.
+
+    A step's error is |p(t) - p(t-1)| / |p(t)| in the L1 norm, for the value where that is largest.
+    """
     state, errors, seconds = start, [], []
     for number in range(1, stopping.max_steps + 1):
         before, state = state, step(state)
@@ -79,10 +92,10 @@ def propagate(engine: Engine, step: Step, start: Dense, stopping: Stopping) -> t
             engine.drop(before)
         change, norm = sums = np.sum(state.answers, axis=0)
         if not np.isfinite(sums).all():
-            raise InputError(f"the residuals overflowed at step {number}; lower --homophily")
+            raise InputError(f"the scores overflowed at step {number}; lower --homophily")
         errors.append(float(np.max(change / np.where(norm > 0, norm, 1.0))))
         seconds.append(round(state.seconds, 6))
-        engine.tell(f"step {number}, error {errors[-1]:.2g}")
+        engine.show_progress(f"step {number}, error {errors[-1]:.2g}")
         if (stopping.early and errors[-1] < stopping.tolerance) or norm.max() > LARGEST_NORM:
             break
-    return state, Trace(errors, seconds, errors[-1] < stopping.tolerance)
+    return state, PropagationTrace(errors, seconds, errors[-1] < stopping.tolerance)

@@ -15,12 +15,13 @@ from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, Rows
 from leakgauge.errors import InputError, require
 from leakgauge.graph import assembly, directions
-from leakgauge.graph.chunks import Cut, Entries, Floats
+from leakgauge.graph.chunks import Chunking, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
 from leakgauge.runs.results.inventory import count_rows, losses, take_inventory
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
+from leakgauge.sentences import counted
 
 if TYPE_CHECKING:
     from graphframes import GraphFrame
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2  # format 1 also had the adjacency matrix as `tiles`, which is not read
 MANIFEST = "graph.json"
 
-# Ids are dense, and follow the order of the users' and items' own text.
+# Ids count from 0, in the sorted order of the users' or items' names.
 TABLES = {
     "vertices": pa.schema(
         {
@@ -79,7 +80,7 @@ class GraphStore:
         return GraphFrame(self.table("vertices"), self.table("edges"))
 
     @property
-    def _rows(self) -> dict[str, int]:
+    def _expected_rows(self) -> dict[str, int]:
         """How many rows each table should have."""
         names = DIRECTED_TABLES if self.directed else TABLES
         return {name: self.counts["users" if name == "vertices" else name] for name in names}
@@ -113,38 +114,48 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
             f"{location} has store format {manifest['format_version']}, and this leakgauge reads "
             f"up to {FORMAT_VERSION}; upgrade leakgauge"
         )
-    holds = {name: manifest.get(name, False) for name in ("directed", "has_first_shares")}
-    notes = {name: tuple(manifest.get(name, ())) for name in ("warnings", "doubts")}
-    shape = GraphShape(**manifest["shape"])
-    store = GraphStore(location, shape, manifest["counts"], **holds, **notes)  # type: ignore[arg-type]
-    if missing := [name for name in store._rows if not (location / name).exists()]:
+    store = GraphStore(
+        location,
+        GraphShape(**manifest["shape"]),
+        manifest["counts"],
+        warnings=tuple(manifest.get("warnings", ())),
+        directed=manifest.get("directed", False),
+        has_first_shares=manifest.get("has_first_shares", False),
+        doubts=tuple(manifest.get("doubts", ())),
+    )
+    if missing := [name for name in store._expected_rows if not (location / name).exists()]:
         raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
-    for name, rows in store._rows.items():
+    for name, rows in store._expected_rows.items():
         _check_table(location, name, rows, manifest.get("tables", {}).get(name))
     return store
 
 
 def _check_table(store: Location, name: str, rows: int, record: dict[str, Any] | None) -> None:
-    """A store from before version 0.4 has no record of its files, so their footers are read."""
+    """Refuse a table whose files differ from the manifest's `record` of them.
+
+    A store from before version 0.4 has no such record, so its rows are counted instead.
+    """
     if record is not None:
         found = take_inventory(store / name)
         extra = (f"the file {path} was added" for path in found if path not in record["files"])
-        if faults := [*losses(record["files"], found), *extra]:
-            raise _damaged(store, f"in its table {name}, {faults[0]}")
-    elif (counted := count_rows(store / name)) is None:
+        if differences := [*losses(record["files"], found), *extra]:
+            raise _damaged(store, f"in its table {name}, {differences[0]}")
+    elif (found_rows := count_rows(store / name)) is None:
         raise _damaged(store, f"its table {name} has a file that was cut short")
     else:
-        _check_rows(store, name, counted, rows)
+        _check_rows(store, name, found_rows, rows)
 
 
 def _check_rows(store: Location, name: str, found: int, expected: int) -> None:
     if found != expected:
-        raise _damaged(store, f"its table {name} has {found:,} rows in place of {expected:,}")
+        raise _damaged(
+            store, f"its table {name} has {counted(found, 'row')} in place of {expected:,}"
+        )
 
 
-def _damaged(store: Location, fault: str) -> InputError:
+def _damaged(store: Location, damage: str) -> InputError:
     return InputError(
-        f"the graph store {store} is damaged: {fault}; ingest again, with --overwrite"
+        f"the graph store {store} is damaged: {damage}; ingest again, with --overwrite"
     )
 
 
@@ -156,7 +167,10 @@ def build_store(
     workspace: Workspace,
     directed: bool = False,
 ) -> tuple[GraphStore, dict[str, Any]]:
-    """The store, which is the same from either engine, and a description of the one that ran."""
+    """Ingest tables into a store, which is the same whichever engine builds it.
+
+    Also returns a description of the engine that ran.
+    """
     require({f"--engine takes auto, {', '.join(ENGINES)}": engine_name in ("auto", *ENGINES)})
     name = choose_engine(engine_name, sum(table.count for table in tables))
     engine = ENGINES[name](workspace)
@@ -166,13 +180,18 @@ def build_store(
 
 def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     """Write the store's tables and manifest into a folder."""
-    links, by_item = graph.links, Cut.of(graph.links.shape.items, 0)
+    links, item_chunking = graph.links, Chunking.of(graph.links.shape.items, 0)
     shares = [graph.first_shares] if graph.first_shares else []
 
     def vertices(
         users: pa.Table, friends: Entries, behaviors: Entries, firsts: Floats | None = None
     ) -> Iterator[pa.Table]:
-        columns = [np.array(friends.span), users["user"], friends.counts(), behaviors.counts()]
+        columns = [
+            np.array(friends.span),
+            users["user"],
+            friends.row_counts(),
+            behaviors.row_counts(),
+        ]
         columns.append(pa.nulls(len(users), pa.float32()) if firsts is None else firsts)
         yield pa.table(columns, schema=TABLES["vertices"])
 
@@ -180,14 +199,18 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         once = friends[friends.ids < friends.columns]
         yield pa.table([once.ids, once.columns], schema=TABLES["edges"])
 
-    def follows(own: Entries) -> Iterator[pa.Table]:
-        yield pa.table([own.ids, own.columns], schema=DIRECTED_TABLES["follows"])
+    def follows(entries: Entries) -> Iterator[pa.Table]:
+        yield pa.table([entries.ids, entries.columns], schema=DIRECTED_TABLES["follows"])
 
     def items(chunk: int, names: pa.Table) -> Iterator[pa.Table]:
-        yield pa.table([np.array(by_item.span(chunk), int), names["item"]], schema=TABLES["items"])
+        yield pa.table(
+            [np.array(item_chunking.span(chunk), int), names["item"]], schema=TABLES["items"]
+        )
 
-    def behaviors(own: Entries) -> Iterator[pa.Table]:
-        yield pa.table([own.ids, own.columns, own.amounts], schema=TABLES["behaviors"])
+    def behaviors(entries: Entries) -> Iterator[pa.Table]:
+        yield pa.table(
+            [entries.ids, entries.columns, entries.weights_or_ones], schema=TABLES["behaviors"]
+        )
 
     with engine.stage("save store") as stage:
 
@@ -196,9 +219,9 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
 
         save("vertices", vertices, graph.users, links.friends, links.behaviors, *shares)
         save("edges", edges, links.friends)
-        save("items", items, by_item.chunks, graph.items)
+        save("items", items, item_chunking.chunks, graph.items)
         save("behaviors", behaviors, links.behaviors)
-        save("attributes", lambda own: [own], graph.attributes)
+        save("attributes", lambda rows: [rows], graph.attributes)
         if links.follows:
             save("follows", follows, links.follows)
     directed = links.follows is not None
@@ -207,45 +230,48 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     )
     tables = {
         name: {"rows": rows, "files": take_inventory(location / name)}
-        for name, rows in store._rows.items()
+        for name, rows in store._expected_rows.items()
     }
     (location / MANIFEST).write_json(store.describe() | {"tables": tables})
     return store
 
 
 def load_graph(engine: Engine, store: GraphStore) -> Graph:
-    """Cut the store's GraphFrame, and the tables beside it, into chunks."""
+    """Read the store's GraphFrame, and the tables beside it, into the engine's chunks."""
     shape, frame = store.shape, store.graphframe()
-    cut, by_item = shape.cut, Cut.of(shape.items, 0)
+    chunking, item_chunking = shape.cut, Chunking.of(shape.items, 0)
     pairs = "follows" if store.directed else "edges"  # the friendships follow from either
+    vertex_columns = ["id", "user", "first_share"] if store.has_first_shares else ["id", "user"]
     frames = {
-        "vertices": frame.vertices.select("id", "user", *["first_share"] * store.has_first_shares),
+        "vertices": frame.vertices.select(*vertex_columns),
         pairs: store.table("follows") if store.directed else frame.edges,
         **{name: store.table(name) for name in ("items", "behaviors", "attributes")},
     }
 
     def address(batch: Batch) -> Iterator[tuple[int, object]]:
         yield DRIVER, len(batch.table)
-        yield from assembly.address(by_item if batch.name == "items" else cut, batch.table)
+        yield from assembly.route_to_chunks(
+            item_chunking if batch.name == "items" else chunking, batch.table
+        )
 
     def send(name: str) -> Pieces[Any]:
-        expected = store._rows[name]
+        expected = store._expected_rows[name]
         mail = stage.send(address, [Rows(name, store.location / name, frames[name], expected)])
         _check_rows(store.location, name, sum(mail.answers), expected)
         return mail
 
     with engine.stage("load store") as stage:
         mail = {name: send(name) for name in frames}
-        friends = assembly.gather_links(stage, cut, mail[pairs], assembly.FRIENDS)
-        behaviors = assembly.gather_links(stage, cut, mail["behaviors"], assembly.BEHAVIORS)
-        users = assembly.gather_names(stage, cut, mail["vertices"], "user")
-        items = assembly.gather_names(stage, by_item, mail["items"], "item")
-        attributes = assembly.gather_attributes(stage, cut, mail["attributes"])
+        friends = assembly.gather_links(stage, chunking, mail[pairs], assembly.FRIENDS)
+        behaviors = assembly.gather_links(stage, chunking, mail["behaviors"], assembly.BEHAVIORS)
+        users = assembly.gather_names(stage, chunking, mail["vertices"], "user")
+        items = assembly.gather_names(stage, item_chunking, mail["items"], "item")
+        attributes = assembly.gather_attributes(stage, chunking, mail["attributes"])
         follows, followers, shares = None, None, None
         if store.directed:
-            follows, followers = directions.gather_follows(stage, cut, mail[pairs])
+            follows, followers = directions.gather_follows(stage, chunking, mail[pairs])
         if store.has_first_shares:
-            shares = stage.map(_first_shares, cut.chunks, mail["vertices"])
+            shares = stage.map(_first_shares, chunking.chunks, mail["vertices"])
         stage.drop(*mail.values())
     links = Links(shape, friends, behaviors, follows, followers)
     return Graph(

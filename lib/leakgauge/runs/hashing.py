@@ -1,4 +1,7 @@
-"""Spark SQL's two hash functions, on arrays. Seeded choices made with them need no row order."""
+"""Seeded random choices that do not depend on the order of rows or on how they are partitioned.
+
+Each row's draw is a hash of the seed and of the row itself. The hash equals Spark SQL's `xxhash64`.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +12,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
-SPARK_SEED = 42
+SPARK_SEED = 42  # from which Spark's hash functions start
 _PRIMES = [
     np.uint64(prime)
     for prime in (0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x27D4EB2F165667C5)
 ]
 
-# A constant comes before any column. Columns hold 32-bit numbers, or there is one column of text.
+# What is hashed: constants first, and then either columns of 32-bit numbers or one column of text.
 Part: TypeAlias = str | np.integer | NDArray[np.int32] | NDArray[np.float32] | pa.ChunkedArray
 
 
-def chances(seed: int, *parts: Part) -> NDArray[np.float64]:
+def seeded_draws(seed: int, *parts: Part) -> NDArray[np.float64]:
     """A number from 0 to 1 for each row, which depends on the seed and that row's parts alone."""
     return (xxhash64(np.int64(seed), *parts) & np.uint64(2**32 - 1)) / 2**32
 
 
 def xxhash64(*parts: Part) -> NDArray[np.uint64]:
+    """Spark's `xxhash64` of each row. Each part's hash is the seed for hashing the next part."""
     start = SPARK_SEED
     hashes = None
     for part in parts:
@@ -43,25 +47,10 @@ def xxhash64(*parts: Part) -> NDArray[np.uint64]:
 
 
 def _xxhash64_of_words(words: NDArray[np.uint32], seeds: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """XXH64 of each 4-byte word, with a seed for each. The xxhash package takes one at a time."""
     first, second, third, last = _PRIMES
     state = (seeds + last + np.uint64(4)) ^ (words.astype(np.uint64) * first)
     state = (state << np.uint64(23) | state >> np.uint64(41)) * second + third
     state = (state ^ state >> np.uint64(33)) * second
     state = (state ^ state >> np.uint64(29)) * third
     return np.asarray(state ^ state >> np.uint64(32))
-
-
-def murmur3(*parts: int | NDArray[np.integer]) -> NDArray[np.int32]:
-    """Spark's `hash` of 32-bit numbers."""
-
-    def turn(words: NDArray[np.uint32], bits: int) -> NDArray[np.uint32]:
-        return words << np.uint32(bits) | words >> np.uint32(32 - bits)
-
-    state = np.array([SPARK_SEED], np.uint32)
-    for part in parts:
-        words = np.atleast_1d(part).astype(np.uint32)
-        mixed = turn(words * np.uint32(0xCC9E2D51), 15) * np.uint32(0x1B873593)
-        state = (turn(state ^ mixed, 13) * np.uint32(5) + np.uint32(0xE6546B64)) ^ np.uint32(4)
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            state = (state ^ state >> np.uint32(shift)) * np.uint32(factor)
-    return state.view(np.int32)

@@ -1,4 +1,4 @@
-"""From an audit's rounds to the tables that remedies change, and back to what is left of them."""
+"""The tables that remedies change, and the rounds of an audit on what they leave."""
 
 from __future__ import annotations
 
@@ -8,111 +8,141 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.attributes.defend.remedies import Labels, Original, Table, chooses_items
+from leakgauge.attributes.defend.remedies import (
+    RankingLabels,
+    SparseTable,
+    UndefendedGraph,
+    is_item_ranker,
+)
 from leakgauge.attributes.labels.roles import Roles
-from leakgauge.attributes.labels.split import Split, Training
-from leakgauge.attributes.rounds import Case, Round
+from leakgauge.attributes.labels.split import Split, TrainingLabels
+from leakgauge.attributes.rounds import AttributePlan, Round
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.engines.engine import Answered, Engine
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Entries, Flags, Ids, find
+from leakgauge.graph.chunks import Entries, Flags, Ids, find_sorted
 from leakgauge.graph.network import Links, measure_links
 from leakgauge.graph.spectral import spectral_radius
 
 
-def for_targets_only(engine: Engine, case: Case) -> Case:
-    """Nothing is predicted for undisclosed users, since no predictions are saved."""
+def for_targets_only(engine: Engine, plan: AttributePlan) -> AttributePlan:
+    """Predict for no undisclosed user, since `defend` saves no predictions."""
 
-    def narrowed(own: Round) -> Round:
-        roles = engine.map(lambda r: replace(r, is_predicted=r.is_target), own.split.roles)
-        return Round(own.attacker, replace(own.split, roles=roles))
+    def narrowed(attack_round: Round) -> Round:
+        roles = engine.map(
+            lambda roles: replace(roles, is_predicted=roles.is_target), attack_round.split.roles
+        )
+        return Round(attack_round.attacker, replace(attack_round.split, roles=roles))
 
     return replace(
-        case,
-        categories=list(map(narrowed, case.categories)),
-        numbers=list(map(narrowed, case.numbers)),
+        plan,
+        categories=list(map(narrowed, plan.categories)),
+        numbers=list(map(narrowed, plan.numbers)),
     )
 
 
-def original_of(
-    engine: Engine, links: Links, cases: Sequence[Case], settings: InferSettings
-) -> Original:
-    """A discloser is a user whose value of any audited attribute some round trains on."""
+def undefended_graph(
+    engine: Engine, links: Links, plans: Sequence[AttributePlan], settings: InferSettings
+) -> UndefendedGraph:
+    """The tables that remedies start from.
+
+    The `disclosures` are the users whom any round trains on, for any of the audited attributes.
+    """
 
     def disclosers(*each: Roles) -> Answered[Entries]:
-        trains = np.any([own.discloses & ~own.is_target for own in each], axis=0)
-        rows = np.flatnonzero(trains).astype(np.int32)
+        is_training = np.any([roles.discloses & ~roles.is_target for roles in each], axis=0)
+        rows = np.flatnonzero(is_training).astype(np.int32)
         return Answered(Entries(each[0].span, rows, np.zeros_like(rows)), len(rows))
 
-    def labels(split: Split) -> Labels:
-        held = split.training.held
-        known = engine.map(np.logical_or, held, split.truth) if settings.folds else held
-        return Labels(known, np.maximum(split.training.holders, 1).tolist())
+    def labels(split: Split) -> RankingLabels:
+        has_value = split.training.held
+        known = engine.map(np.logical_or, has_value, split.truth) if settings.folds else has_value
+        return RankingLabels(known, np.maximum(split.training.holders, 1).tolist())
 
-    roles = (own.split.roles for case in cases for own in case.categories)
+    roles = (each.split.roles for plan in plans for each in plan.categories)
     tables = {"edges": links.friends, "behaviors": links.behaviors}
     tables["disclosures"] = engine.map(disclosers, *roles)
-    firsts = (own for case in cases for own in [*case.categories[:1], *case.numbers[:1]])
-    return Original(tables, links.shape, [labels(own.split) for own in firsts], settings.seed)
+    first_rounds = (each for plan in plans for each in [*plan.categories[:1], *plan.numbers[:1]])
+    return UndefendedGraph(
+        tables, links.shape, [labels(each.split) for each in first_rounds], settings.seed
+    )
 
 
 def links_left(
     engine: Engine,
     links: Links,
-    tables: Mapping[str, Table],
+    tables: Mapping[str, SparseTable],
     changed: set[str],
     settings: InferSettings,
 ) -> Links:
+    """The links that a remedy leaves, with their shape measured anew."""
     friends, behaviors = tables["edges"], tables["behaviors"]
     shape = replace(links.shape, **measure_links(engine, friends, behaviors))
     if "edges" in changed and shape.edges and settings.propagates:
         shape = replace(shape, spectral_radius=spectral_radius(engine, friends, shape.cut))
     follows, followers = (
-        engine.map(among_friends, own, friends) if own and "edges" in changed else own
-        for own in (links.follows, links.followers)
+        engine.map(among_friends, directed, friends)
+        if directed and "edges" in changed
+        else directed
+        for directed in (links.follows, links.followers)
     )
     return Links(shape, friends, behaviors, follows, followers)
 
 
 def among_friends(directed: Entries, friends: Entries) -> Entries:
-    """A hidden friendship goes in both of its directions."""
-    return directed[find(friends.places, directed.places)[1]]
+    """The directed edges whose friendship is left. A hidden one goes in both of its directions."""
+    return directed[find_sorted(friends.cell_keys, directed.cell_keys)[1]]
 
 
 def round_left(
-    engine: Engine, before: Round, links: Links, tables: Mapping[str, Table], changed: set[str]
+    engine: Engine,
+    before: Round,
+    links: Links,
+    tables: Mapping[str, SparseTable],
+    changed: set[str],
 ) -> Round:
+    """A round on what a remedy leaves of the graph and of the training labels."""
     attacker, split = before
     training, seed = attacker.training, attacker.settings.seed
     if "disclosures" in changed:
         training = _still_disclosed(engine, training, tables["disclosures"])
     if "validation" in changed:
-        validates = engine.map(lambda own: ~chooses_items(seed, own.span), links.friends)
-        training = replace(training, validates=validates)
+        is_validation_user = engine.map(
+            lambda friends: ~is_item_ranker(seed, friends.span), links.friends
+        )
+        training = replace(training, is_validation_user=is_validation_user)
         if attacker.settings.folds:  # those whose labels shaped the remedy cannot score it
 
-            def others(roles: Roles, judges: Flags) -> Roles:
-                return replace(roles, is_target=roles.is_target & judges)
+            def scorable_only(roles: Roles, is_scorable: Flags) -> Roles:
+                return replace(roles, is_target=roles.is_target & is_scorable)
 
-            truth = engine.map(lambda own, judges: own & judges[:, None], split.truth, validates)
-            split = replace(split, truth=truth, roles=engine.map(others, split.roles, validates))
+            truth = engine.map(
+                lambda truth, is_scorable: truth & is_scorable[:, None],
+                split.truth,
+                is_validation_user,
+            )
+            split = replace(
+                split, truth=truth, roles=engine.map(scorable_only, split.roles, is_validation_user)
+            )
     return Round(replace(attacker, engine=engine, links=links, training=training), split)
 
 
-def _still_disclosed(engine: Engine, training: Training, disclosers: Table) -> Training:
+def _still_disclosed(
+    engine: Engine, training: TrainingLabels, disclosers: SparseTable
+) -> TrainingLabels:
     def masked(labels: Any, disclosers: Entries) -> Answered[Any]:
-        left = labels * (disclosers.counts() > 0)[:, None]
+        left = labels * (disclosers.row_counts() > 0)[:, None]
         return Answered(left, np.array([left.any(axis=1).sum(), *left.sum(axis=0)]))
 
-    def forgotten(places: Ids, disclosers: Entries) -> Ids:
-        return np.where(disclosers.counts() > 0, places, -1)
+    def masked_tail(positions: Ids, disclosers: Entries) -> Ids:
+        return np.where(disclosers.row_counts() > 0, positions, -1)
 
-    held = engine.map(masked, training.held, disclosers)
-    users, *holders = np.sum(held.answers, axis=0).tolist()
+    has_value = engine.map(masked, training.held, disclosers)
+    users, *holders = np.sum(has_value.answers, axis=0).tolist()
     if not users:
-        raise InputError("it leaves no training user; lower it.")
-    labels = engine.map(masked, training.labels, disclosers) if training.scale else held
+        raise InputError("it leaves no training user for the attack to learn from; hide fewer.")
+    labels = engine.map(masked, training.labels, disclosers) if training.scale else has_value
     tail = training.tail
     if tail:
-        tail = replace(tail, places=engine.map(forgotten, tail.places, disclosers))
-    return replace(training, holders=holders, users=users, held=held, labels=labels, tail=tail)
+        tail = replace(tail, positions=engine.map(masked_tail, tail.positions, disclosers))
+    return replace(training, holders=holders, users=users, held=has_value, labels=labels, tail=tail)

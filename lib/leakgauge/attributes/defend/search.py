@@ -11,9 +11,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.attributes.caveats import ordered_warnings
 from leakgauge.attributes.defend.defended import among_friends
 from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.defend.trials import RemedyLevel, Trials
+from leakgauge.attributes.defend.trials import RemedyLevel, RemedyTrials
 from leakgauge.attributes.scoring.judging import Coverage
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import Source, load
@@ -29,11 +30,11 @@ from leakgauge.statistics import Estimate
 from leakgauge.tables.schema import quoted
 from leakgauge.tables.table import Table
 
-LEAST_TRAINING_USERS = 20  # that a level leaves, unless the user names it
+MIN_TRAINING_USERS = 20  # that a level must leave, unless the user names its share
 
 
 @dataclass(frozen=True)
-class Defended:
+class DefendedAttribute:
     """One attribute, under the remedy that was chosen for all."""
 
     risk: Estimate | None
@@ -45,7 +46,10 @@ class Defended:
 
 @dataclass(frozen=True, kw_only=True)
 class DefenseSearch(Judged):
-    """The risk is that of `remedy`: the cheapest that passes, or else the one that leaves least."""
+    """What `defend` found. Its fields are the keys of summary.json.
+
+    The risk is that of `remedy`: the cheapest level that passes, or else the one with least risk.
+    """
 
     levels: Sequence[RemedyLevel]
     risks: dict[str, Estimate | None]
@@ -55,7 +59,7 @@ class DefenseSearch(Judged):
     written: str | None  # the remedy whose tables were written
     counts: dict[str, int]
     engine: dict[str, Any]
-    attributes: dict[str, Defended]  # each one's own, if there are several
+    attributes: dict[str, DefendedAttribute]  # by name, if there are several
 
 
 def try_remedies(
@@ -67,9 +71,11 @@ def try_remedies(
 ) -> DefenseSearch:
     """Save `trials` in `out`, and if asked the defended `edges`, `behaviors` and `attributes`."""
     loaded = load(source, targets, settings, workspace)
-    trials = Trials(loaded, settings)
+    trials = RemedyTrials(loaded, settings)
     usable = [
-        pair for pair in settings.remedies if all(map(trials.sizes.get, REMEDIES[pair[0]].tables))
+        (kind, share)
+        for kind, share in settings.remedies
+        if all(trials.sizes[table] for table in REMEDIES[kind].tables)
     ]
     if settings.defense and (useless := set(settings.remedies) - set(usable)):
         kind = min(kind for kind, _ in useless)
@@ -78,16 +84,18 @@ def try_remedies(
     found = {"none": trials.undefended()}
     for kind, share in usable:
         tried = (
-            [trials.run(kind, share)] if share else _explore(kind, found["none"], trials, settings)
+            [trials.run(kind, share)]
+            if share
+            else _levels_to_try(kind, found["none"], trials, settings)
         )
         found |= {level.spec: level for level in tried}
     levels = list(found.values())
     best, is_written = _choose(levels, settings)
     if is_written:
         _write_tables(best, trials, loaded.graph, settings.attributes, out)
-    (out / "trials").write_rows(pd.DataFrame([_row(level, levels[0]) for level in levels]))
-    each = {
-        name: Defended(
+    (out / "trials").write_rows(pd.DataFrame([_trial_row(level, levels[0]) for level in levels]))
+    by_attribute = {
+        name: DefendedAttribute(
             risk, best.trusted, levels[0].attribute_risks[name], best.not_covered[name], counts
         )
         for (name, risk), counts in zip(
@@ -99,26 +107,31 @@ def try_remedies(
         risks=best.risks,
         headline=best.headline,
         trusted=best.trusted,
-        warnings=[*loaded.warnings, *trials.warnings, *_on_tables(is_written, settings)],
+        warnings=ordered_warnings(
+            loaded, trials.judgements, [*trials.warnings, *_warn_of_tables(is_written, settings)]
+        ),
         levels=levels,
         remedy=best.spec,
         undefended_risk=levels[0].risk,
         written=best.spec if is_written else None,
         counts=trials.counts[best.attribute or settings.attributes[0]],
         engine=describe_engine(loaded.engine_name, loaded.engine, loaded.graph.links.shape),
-        attributes=each if len(each) > 1 else {},
+        attributes=by_attribute if len(by_attribute) > 1 else {},
     )
 
 
-def _explore(
-    kind: str, undefended: RemedyLevel, trials: Trials, settings: DefendSettings
+def _levels_to_try(
+    kind: str, undefended: RemedyLevel, trials: RemedyTrials, settings: DefendSettings
 ) -> list[RemedyLevel]:
-    """A remedy's usual levels or, under a gate, those met in a search for the lightest to pass."""
+    """Audit a remedy's default levels or, with --max-risk, search for the lightest that passes.
+
+    The search tries the strongest level first, and bisects only if that passes.
+    """
     remedy, limit = REMEDIES[kind], settings.max_risk
-    shares = remedy.usual if limit is None else remedy.ladder
+    shares = remedy.default_shares if limit is None else remedy.search_shares
     if "disclosures" in remedy.tables:
-        users = min(max(own.split.training.users for own in case.rounds) for case in trials.cases)
-        most = 1 - LEAST_TRAINING_USERS / users
+        users = min(max(each.split.training.users for each in plan.rounds) for plan in trials.plans)
+        most = 1 - MIN_TRAINING_USERS / users
         shares = tuple(share for share in shares if share <= most)
     if limit is None:
         return [trials.run(kind, share) for share in shares]
@@ -147,10 +160,12 @@ def _choose(levels: Sequence[RemedyLevel], settings: DefendSettings) -> tuple[Re
         return levels[-1], True  # the only one
     if settings.max_risk is not None and (passed := passing(levels, settings.max_risk)):
         return passed[0], settings.write_tables
+    # A level without a risk comes after any that has one, since no risk is above 1.
     return min(levels, key=lambda level: level.risk.estimate if level.risk else 2), False
 
 
-def _row(level: RemedyLevel, undefended: RemedyLevel) -> Record:
+def _trial_row(level: RemedyLevel, undefended: RemedyLevel) -> Record:
+    """A level's row of the table `trials`."""
     risk, precision = level.risk, level.precision.get(level.strongest_method or "random")
     is_alike = level.attribute in (None, undefended.attribute)
     baseline = (undefended if is_alike else level).precision.get("random")
@@ -171,33 +186,39 @@ def _row(level: RemedyLevel, undefended: RemedyLevel) -> Record:
 
 
 def _write_tables(
-    level: RemedyLevel, trials: Trials, graph: Graph, audited: Sequence[str], out: Location
+    level: RemedyLevel, trials: RemedyTrials, graph: Graph, audited: Sequence[str], out: Location
 ) -> None:
-    """Write the tables that remedies change, so no other attribute and no target's own value.
+    """Write the tables as they were audited: with no other attribute, and no target's own value.
 
-    Rows are in the order of their ids, which does not tell decoys from the rest.
+    Rows are in the order of their ids, so the order does not tell decoys from real behaviors.
     """
 
     is_directed = graph.links.follows is not None
 
-    def edges(own: Entries, users: pa.Table, everyone: list[pa.Table]) -> Iterator[pa.Table]:
-        once = own if is_directed else own[own.ids < own.columns]
+    def edges(entries: Entries, users: pa.Table, everyone: list[pa.Table]) -> Iterator[pa.Table]:
+        once = entries if is_directed else entries[entries.ids < entries.columns]
         ends = [users["user"].take(once.rows), names_at(everyone, once.columns)]
         yield pa.table(ends, schema=SCHEMAS["edges"])
 
-    def behaviors(own: Entries, users: pa.Table, items: list[pa.Table]) -> Iterator[pa.Table]:
-        columns = [users["user"].take(own.rows), names_at(items, own.columns), own.amounts]
-        yield pa.table(columns, SCHEMAS["behaviors"].names).cast(floats)
+    def behaviors(entries: Entries, users: pa.Table, items: list[pa.Table]) -> Iterator[pa.Table]:
+        columns = [
+            users["user"].take(entries.rows),
+            names_at(items, entries.columns),
+            entries.weights_or_ones,
+        ]
+        yield pa.table(columns, SCHEMAS["behaviors"].names).cast(behaviors_schema)
 
-    def attributes(own: Entries, users: pa.Table, rows: pa.Table) -> Iterator[pa.Table]:
-        rows = rows.filter(pc.field("attribute").isin(list(audited)) & pc.field("id").isin(own.ids))
-        names = users["user"].take(rows["id"].to_numpy() - own.span.start)
+    def attributes(entries: Entries, users: pa.Table, rows: pa.Table) -> Iterator[pa.Table]:
+        rows = rows.filter(
+            pc.field("attribute").isin(list(audited)) & pc.field("id").isin(entries.ids)
+        )
+        names = users["user"].take(rows["id"].to_numpy() - entries.span.start)
         yield pa.table([names, rows["attribute"], rows["value"]], schema=SCHEMAS["attributes"])
 
-    floats = SCHEMAS["behaviors"].set(2, pa.field("value", pa.float32()))
+    behaviors_schema = SCHEMAS["behaviors"].set(2, pa.field("value", pa.float32()))
     outputs = {
         "edges": ("edges", edges, graph.users.whole(), SCHEMAS["edges"]),
-        "behaviors": ("behaviors", behaviors, graph.items.whole(), floats),
+        "behaviors": ("behaviors", behaviors, graph.items.whole(), behaviors_schema),
         "attributes": ("disclosures", attributes, graph.attributes, SCHEMAS["attributes"]),
     }
     trials.rank(level.defense)
@@ -212,13 +233,13 @@ def _write_tables(
                 )
 
 
-def _on_tables(is_written: bool, settings: DefendSettings) -> Iterator[str]:
+def _warn_of_tables(is_written: bool, settings: DefendSettings) -> Iterator[str]:
     if settings.write_tables and not is_written:
         yield "No remedy passes, so no tables were written."
     elif settings.write_tables:
         yield (
-            f"The written tables are those that were audited. They lack the values of "
-            f"{quoted(settings.attributes)} for any targets or held-out users, and putting those "
-            "back gives an attacker more to go on. They also lack all other attributes, which the "
-            "audit took to be published unless --withheld names them."
+            "The written tables are exactly those that were audited. They lack "
+            f"{quoted(settings.attributes)} for the users on whom the attack was scored, and "
+            "putting those values back gives an attacker more to go on. They also lack all other "
+            "attributes, which the audit took to be published unless --withheld names them."
         )

@@ -5,18 +5,23 @@ Whatever the level does not change is taken from the audit of the undefended gra
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from leakgauge.attributes.attacking import Signals, attack_case
-from leakgauge.attributes.caveats import all_caveats, doubts, unconverged
+from leakgauge.attributes.caveats import doubts, unconverged
 from leakgauge.attributes.defend import defended, utility
-from leakgauge.attributes.defend.remedies import REMEDIES, Priorities, Table
+from leakgauge.attributes.defend.remedies import REMEDIES, Priorities, SparseTable
 from leakgauge.attributes.defend.utility import Utility
-from leakgauge.attributes.methods.signals import SIGNALS, Attacker, compute_signals, untouched
+from leakgauge.attributes.methods.signals import (
+    SIGNALS,
+    Attacker,
+    compute_signals,
+    unaffected_signals,
+)
 from leakgauge.attributes.rounds import Round, plan_cases
-from leakgauge.attributes.scoring.judging import Coverage, Judgement, worst_of
+from leakgauge.attributes.scoring.judging import AttributeJudgement, Coverage, worst_of
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.attributes.setups import Loaded
 from leakgauge.engines.engine import Engine
@@ -26,14 +31,16 @@ from leakgauge.levels import Level, spec_text
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.candidates import Group
 from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import as_note
 from leakgauge.statistics import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemedyLevel(Level):
-    """`cost` is the share of rows hidden or added, in the tables that the remedy changes.
+    """The audit of one level. Its fields are the keys of each of `levels` in summary.json.
 
-    The risks are the worst of all attributes. The other figures of attacks are the riskiest one's.
+    `cost` is the share of rows that were hidden or added, in the tables that the remedy changes.
+    The risks are the worst of all attributes, and the attacks' other figures the riskiest one's.
     """
 
     cost: float = 0.0
@@ -50,78 +57,91 @@ class RemedyLevel(Level):
     refused: str | None = None  # why the level could not be audited
 
 
-class Trials:
+class RemedyTrials:
+    """Audits the levels of one run of `defend`, and keeps what they can share."""
+
     def __init__(self, loaded: Loaded, settings: DefendSettings) -> None:
         self.engine, self._graph, self._settings = loaded.engine, loaded.graph, settings
-        self.cases = plan_cases(loaded, settings)
-        for case in self.cases:
-            if sum(own.split.counts["scored_users"] for own in case.rounds) < LEAST_PEOPLE:
+        self.plans = plan_cases(loaded, settings)
+        for plan in self.plans:
+            if sum(each.split.counts["scored_users"] for each in plan.rounds) < LEAST_PEOPLE:
                 raise InputError(
-                    f"under {LEAST_PEOPLE} targets have a known value of {case.attribute!r}, so no "
+                    f"under {LEAST_PEOPLE} targets have a known value of {plan.attribute!r}, so no "
                     "remedy could be judged"
                 )
         with self.engine.stage("find disclosers") as stage:
-            self.cases = [defended.for_targets_only(stage, case) for case in self.cases]
-            self.original = defended.original_of(stage, loaded.graph.links, self.cases, settings)
+            self.plans = [defended.for_targets_only(stage, plan) for plan in self.plans]
+            self.original = defended.undefended_graph(
+                stage, loaded.graph.links, self.plans, settings
+            )
         self.sizes = _sizes(loaded.graph.links, sum(self.original.tables["disclosures"].answers))
-        self.warnings: list[str] = []
+        self.judgements: list[AttributeJudgement] = []  # of the undefended graph
+        self.warnings: list[str] = []  # about levels
         self.counts: dict[str, dict[str, int]] = {}  # by attribute
-        self._ranked: dict[Callable[..., Priorities] | None, Priorities | None] = {None: None}
-        self._reference: utility.Reference | None = None
+        self._priorities: dict[Callable[..., Priorities] | None, Priorities | None] = {None: None}
+        self._nearest_before: utility.NearestItems | None = None
         self._levels: dict[str, RemedyLevel] = {}
-        self._signals: dict[str, Signals] = {}  # by a round's label
-        self._is_sound = not loaded.doubts
+        self._signals: dict[str, Signals] = {}  # of the undefended graph, by a round's name
+        self._has_no_doubts = not loaded.doubts
 
     def undefended(self) -> RemedyLevel:
-        """To be called first."""
+        """Audit the graph as it is. This must be called before `run`."""
 
         def signals_of(attacker: Attacker) -> Signals:
             return self._signals.setdefault(attacker.label, compute_signals(attacker, {}))
 
         counts, first_shares = self._graph.counts, self._graph.first_shares
-        judgements = [attack_case(case, signals_of, counts, first_shares) for case in self.cases]
-        # Lack of evidence casts doubt on the data as given, but is what a remedy is for.
-        self._is_sound &= not any(map(doubts, judgements))
-        self.warnings += all_caveats(judgements)
-        self.counts = {own.attribute: own.categories.counts for own in judgements}
-        level, whole = _level("none", 0.0, judgements), utility.untouched_utility(self.original)
-        return replace(level, trusted=self._is_sound, utility=whole)
+        judgements = [attack_case(plan, signals_of, counts, first_shares) for plan in self.plans]
+        # Only these doubts carry over to the levels. That the attack lacks evidence is a doubt
+        # about the data as given, but under a remedy it is the very aim.
+        self._has_no_doubts &= not any(map(doubts, judgements))
+        self.judgements = judgements
+        self.counts = {each.attribute: each.categories.counts for each in judgements}
+        return replace(
+            _level("none", 0.0, judgements),
+            trusted=self._has_no_doubts,
+            utility=utility.untouched_utility(self.original),
+        )
 
     def run(self, kind: str, share: float) -> RemedyLevel:
+        """Audit one level, unless this run or an earlier try of it has done so."""
         spec = spec_text(kind, float(share))
         if spec not in self._levels:
             self.rank(kind)
-            if "behaviors" in REMEDIES[kind].tables and self._reference is None:
+            if "behaviors" in REMEDIES[kind].tables and self._nearest_before is None:
                 with self.engine.stage("find nearest items") as stage:
-                    self._reference = utility.find_reference(stage, self.original)
+                    self._nearest_before = utility.sample_nearest_items(stage, self.original)
             workspace, name = self.engine.workspace, f"try {spec.replace(':', ' ')}"
-            own = Workspace(workspace.within(name).root, guard=workspace.guard)
-            saved = workspace.stage(name, lambda: asdict(self._audit(kind, float(share), own)))
-            own.root.delete()
+            scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
+            saved = workspace.stage(name, lambda: asdict(self._audit(kind, float(share), scratch)))
+            scratch.root.delete()
             level = _restored(saved)
             if level.refused:
-                self.warnings.append(f"{spec} could not be audited: {level.refused}")
+                # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
+                self.warnings.append(
+                    as_note(f"The remedy {spec} could not be audited: {level.refused}")
+                )
             elif not level.trusted:
                 self.warnings.append(
-                    f"An attack did not converge or could not be judged under {spec}, so a low "
-                    "risk there means nothing."
+                    f"Under the remedy {spec}, an attack did not converge or could not be judged. "
+                    "A low risk there means nothing, so that remedy cannot pass."
                 )
-            self._levels[spec] = replace(level, trusted=level.trusted and self._is_sound)
+            self._levels[spec] = replace(level, trusted=level.trusted and self._has_no_doubts)
         return self._levels[spec]
 
     def rank(self, kind: str) -> None:
         """Work out which rows a remedy changes first, once for all of its levels."""
-        for name, rank in REMEDIES[kind].tables.items() if kind in REMEDIES else ():
-            if rank is not None and rank not in self._ranked:
+        for name, rank in _changed_tables(kind).items():
+            if rank is not None and rank not in self._priorities:
                 with self.engine.stage(f"rank {name}") as stage:
-                    self._ranked[rank] = rank(stage, self.original)
+                    self._priorities[rank] = rank(stage, self.original)
 
-    def tables(self, engine: Engine, kind: str, share: float) -> dict[str, Table]:
+    def tables(self, engine: Engine, kind: str, share: float) -> dict[str, SparseTable]:
         """The edges, behaviors and disclosures as a level leaves them."""
         tables = dict(self.original.tables)
-        for name, rank in REMEDIES[kind].tables.items() if kind in REMEDIES else ():
+        for name, rank in _changed_tables(kind).items():
             change = REMEDIES[kind].change
-            tables[name] = change(engine, self.original, name, share, self._ranked[rank])
+            tables[name] = change(engine, self.original, name, share, self._priorities[rank])
         return tables
 
     def _audit(self, kind: str, share: float, workspace: Workspace) -> RemedyLevel:
@@ -135,20 +155,23 @@ class Trials:
 
         def round_left(before: Round) -> Round:
             after = defended.round_left(engine, before, links, tables, changed)
-            holders = (own.attacker.training.holders for own in (before, after))
+            holders = (each.attacker.training.holders for each in (before, after))
             shares_kept.append(utility.shares_kept(*holders))
             return after
 
         def signals_of(attacker: Attacker) -> Signals:
-            known = untouched(self._signals[attacker.label], changed)
-            # The average degree counts active users, so behaviors too can change the rule.
-            if attacker.rule != self.cases[0].categories[0].attacker.rule:
-                known = {name: own for name, own in known.items() if not SIGNALS[name].propagates}
+            known = unaffected_signals(self._signals[attacker.label], changed)
+            # The average degree also counts users who have only behaviors, so hiding behaviors can
+            # change the homophily. What was propagated with the old one is then out of date.
+            if attacker.rule != self.plans[0].categories[0].attacker.rule:
+                known = {
+                    name: signal for name, signal in known.items() if not SIGNALS[name].propagates
+                }
             return compute_signals(attacker, known)
 
         attack = partial(attack_case, counts=self._graph.counts, changed=round_left)
         try:
-            level = _level(kind, share, [attack(case, signals_of) for case in self.cases])
+            level = _level(kind, share, [attack(plan, signals_of) for plan in self.plans])
             level = replace(level, utility=self._utility(engine, tables, changed, min(shares_kept)))
         except InputError as refusal:
             level = RemedyLevel(
@@ -162,16 +185,20 @@ class Trials:
         )
 
     def _utility(
-        self, engine: Engine, tables: dict[str, Table], changed: set[str], value_shares: float
+        self, engine: Engine, tables: dict[str, SparseTable], changed: set[str], value_shares: float
     ) -> Utility:
         figures = {"value_shares": round(value_shares, 9)}
         if "edges" in changed:
             figures["degrees"] = utility.degrees_kept(engine, self.original, tables["edges"])
-        if "behaviors" in changed and self._reference:
+        if "behaviors" in changed and self._nearest_before:
             behaviors = tables["behaviors"]
             figures["item_popularity"] = utility.popularity_kept(engine, self.original, behaviors)
-            figures["nearest_items"] = utility.nearest_kept(engine, self._reference, behaviors)
+            figures["nearest_items"] = utility.nearest_kept(engine, self._nearest_before, behaviors)
         return replace(utility.untouched_utility(self.original), **figures)
+
+
+def _changed_tables(kind: str) -> Mapping[str, Callable[..., Priorities] | None]:
+    return {} if kind == "none" else REMEDIES[kind].tables
 
 
 def _sizes(links: Links, disclosers: int) -> dict[str, int]:
@@ -182,7 +209,7 @@ def _sizes(links: Links, disclosers: int) -> dict[str, int]:
     }
 
 
-def _level(kind: str, share: float, judgements: Sequence[Judgement]) -> RemedyLevel:
+def _level(kind: str, share: float, judgements: Sequence[AttributeJudgement]) -> RemedyLevel:
     worst, overall = worst_of(judgements)
     scores = worst.categories.methods
     return RemedyLevel(
@@ -190,24 +217,25 @@ def _level(kind: str, share: float, judgements: Sequence[Judgement]) -> RemedyLe
         level=share,
         risk=overall.risk,
         trusted=all(
-            own.assessment.risk and not own.unprotected and not unconverged(own)
-            for own in judgements
+            each.assessment.risk and not each.unjudged_protected and not unconverged(each)
+            for each in judgements
         ),
         risks=overall.risks,
-        attribute_risks={own.attribute: own.assessment.risk for own in judgements},
+        attribute_risks={each.attribute: each.assessment.risk for each in judgements},
         attribute=worst.attribute,
         headline=overall.headline,
-        not_covered={own.attribute: own.not_covered for own in judgements},
+        not_covered={each.attribute: each.not_covered for each in judgements},
         strongest_method=worst.categories.strongest_method,
-        precision={name: own.top_k[0].precision for name, own in scores.items() if own.top_k},
+        precision={name: score.top_k[0].precision for name, score in scores.items() if score.top_k},
     )
 
 
 def _restored(saved: Record) -> RemedyLevel:
+    """A level from the JSON that its stage saved."""
     fields = dict(saved)
     for name, kind in [("risk", Estimate), ("headline", Group), ("utility", Utility)]:
         fields[name] = saved[name] and kind(**saved[name])
-    of_each = dict.fromkeys(["risks", "attribute_risks", "precision"], Estimate)
-    for name, each in {**of_each, "not_covered": Coverage}.items():
-        fields[name] = {key: own and each(**own) for key, own in saved[name].items()}
+    dicts_of = dict.fromkeys(["risks", "attribute_risks", "precision"], Estimate)
+    for name, kind in {**dicts_of, "not_covered": Coverage}.items():
+        fields[name] = {key: entry and kind(**entry) for key, entry in saved[name].items()}
     return RemedyLevel(**fields)

@@ -1,4 +1,4 @@
-"""What a remedy costs the data's use. Each figure is 1 for the data as it was, and 0 at worst."""
+"""How useful the data is after a remedy. Each figure is 1 if nothing is lost, and 0 at worst."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.attributes.defend.remedies import Original, Table
+from leakgauge.attributes.defend.remedies import SparseTable, UndefendedGraph
 from leakgauge.engines.engine import Engine
-from leakgauge.graph.chunks import Cut, Entries, Floats, Ids
-from leakgauge.runs.hashing import chances
+from leakgauge.graph.chunks import Chunking, Entries, Floats, Ids
+from leakgauge.runs.hashing import seeded_draws
 
 SAMPLED_USERS = 200
 POPULAR_ITEMS = 5_000  # among which the nearest are looked for
@@ -26,90 +26,104 @@ class Utility:
     """A figure is None where the graph lacks its table."""
 
     degrees: float | None  # the correlation of users' numbers of friends, before and after
-    item_popularity: float | None  # that of items' numbers of users
-    nearest_items: float | None  # the share of a user's ten nearest items that stay so
-    value_shares: float  # one less the distance between the disclosed values' shares
+    item_popularity: float | None  # the same for items' numbers of users
+    nearest_items: float | None  # the share of a user's ten nearest items that stay among them
+    value_shares: float  # 1 less the distance between the values' shares, before and after
 
 
 @dataclass(frozen=True, eq=False)
-class Reference:
-    """The original behaviors' nearest items, for a sample of the users."""
+class NearestItems:
+    """For a sample of the users, the popular items that a recommender would put first."""
 
     users: Ids
     items: Ids
     nearest: NDArray[np.bool_]  # users by items
 
 
-def untouched_utility(original: Original) -> Utility:
+def untouched_utility(original: UndefendedGraph) -> Utility:
     of_behaviors = 1.0 if original.shape.behaviors else None
     return Utility(1.0 if original.shape.edges else None, of_behaviors, of_behaviors, 1.0)
 
 
-def find_reference(engine: Engine, original: Original) -> Reference:
+def sample_nearest_items(engine: Engine, original: UndefendedGraph) -> NearestItems:
     behaviors, seed = original.tables["behaviors"], original.seed
 
-    def active(own: Entries) -> NDArray[np.float64]:
-        ids = np.unique(own.ids)
-        return _lowest(SAMPLED_USERS, np.column_stack([ids, chances(seed, "utility", ids)]))
+    def active(entries: Entries) -> NDArray[np.float64]:
+        ids = np.unique(entries.ids)
+        return _lowest(SAMPLED_USERS, np.column_stack([ids, seeded_draws(seed, "utility", ids)]))
 
     def popular(span: range, counts: Floats) -> NDArray[np.float64]:
         return _lowest(POPULAR_ITEMS, np.column_stack([span, -counts[0]]))
 
     users = engine.reduce(active, partial(_lowest, SAMPLED_USERS), behaviors)
     items = _over_items(engine, original, popular, partial(_lowest, POPULAR_ITEMS), behaviors)
-    chosen = [np.sort(own[:, 0]).astype(np.int32) for own in (users, items)]
-    return Reference(*chosen, _nearest(engine, behaviors, *chosen))  # type: ignore[call-arg, arg-type]
+    user_ids, item_ids = (np.sort(pairs[:, 0]).astype(np.int32) for pairs in (users, items))
+    return NearestItems(user_ids, item_ids, _nearest(engine, behaviors, user_ids, item_ids))
 
 
-def degrees_kept(engine: Engine, original: Original, friends: Table) -> float:
+def degrees_kept(engine: Engine, original: UndefendedGraph, friends: SparseTable) -> float:
     def moments(*versions: Entries) -> NDArray[np.float64]:
-        return _moments(np.array([own.counts() for own in versions]))
+        return _moments(np.array([entries.row_counts() for entries in versions]))
 
     return _correlation(engine.reduce(moments, np.add, original.tables["edges"], friends))
 
 
-def popularity_kept(engine: Engine, original: Original, behaviors: Table) -> float:
+def popularity_kept(engine: Engine, original: UndefendedGraph, behaviors: SparseTable) -> float:
     versions = original.tables["behaviors"], behaviors
-    return _correlation(_over_items(engine, original, lambda _, c: _moments(c), np.add, *versions))
+    moments = _over_items(engine, original, lambda _, counts: _moments(counts), np.add, *versions)
+    return _correlation(moments)
 
 
-def nearest_kept(engine: Engine, reference: Reference, behaviors: Table) -> float:
-    now = _nearest(engine, behaviors, reference.users, reference.items)
-    return float((now & reference.nearest).sum() / max(1, reference.nearest.sum()))
+def nearest_kept(engine: Engine, before: NearestItems, behaviors: SparseTable) -> float:
+    now = _nearest(engine, behaviors, before.users, before.items)
+    return float((now & before.nearest).sum() / max(1, before.nearest.sum()))
 
 
 def shares_kept(before: Sequence[int], after: Sequence[int]) -> float:
-    """One less the total variation distance."""
-    return float(np.minimum(*(np.divide(own, sum(own)) for own in (before, after))).sum())
+    """1 less the total variation distance between the values' shares."""
+    return float(
+        np.minimum(*(np.divide(holders, sum(holders)) for holders in (before, after))).sum()
+    )
 
 
 def _lowest(most: int, *parts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of rows that hold an id and a number, those with the lowest numbers."""
     pairs = np.vstack(parts)
     return pairs[np.lexsort(pairs.T)[:most]]
 
 
-def _over_items(engine: Engine, original: Original, work: Any, combine: Any, *tables: Table) -> Any:
-    """Reduce over chunks of items. The work gets their span, and their users in each table."""
-    cut, count = Cut.of(original.shape.items, 0), len(tables)
+def _over_items(
+    engine: Engine, original: UndefendedGraph, work: Any, combine: Any, *tables: SparseTable
+) -> Any:
+    """Reduce over chunks of items.
+
+    `work` gets a chunk's span, and each item's number of users in each of the tables.
+    """
+    chunking, count = Chunking.of(original.shape.items, 0), len(tables)
 
     def send(*versions: Entries) -> Iterator[tuple[int, pa.Table]]:
-        for at, own in enumerate(versions):
-            items, users = np.unique(own.columns, return_counts=True)
-            rows = pa.table({"table": np.full(len(items), at), "item": items, "users": users})
-            yield from cut.scatter(items, rows)
+        for index, entries in enumerate(versions):
+            items, users = np.unique(entries.columns, return_counts=True)
+            rows = pa.table({"table": np.full(len(items), index), "item": items, "users": users})
+            yield from chunking.scatter(items, rows)
 
     def gather(chunk: int, parts: list[pa.Table]) -> Any:
-        span = cut.span(chunk)
+        span = chunking.span(chunk)
         counts = np.zeros((count, len(span)))
-        for table, item, users in ([column.to_numpy() for column in own.columns] for own in parts):
+        for table, item, users in (
+            [column.to_numpy() for column in part.columns] for part in parts
+        ):
             counts[table, item - span.start] += users
         return work(span, counts)
 
-    return engine.reduce(gather, combine, cut.chunks, engine.send(send, *tables))
+    return engine.reduce(gather, combine, chunking.chunks, engine.send(send, *tables))
 
 
 def _moments(counts: NDArray[Any]) -> NDArray[np.float64]:
-    """On a log scale, so that a few hubs do not decide the correlation."""
+    """The sums from which `_correlation` follows, for a row of counts before and one after.
+
+    They are on a log scale, so that a few very large counts do not decide the correlation.
+    """
     rows = np.vstack([np.ones(counts.shape[1]), np.log1p(counts)])
     return np.asarray(rows @ rows.T)
 
@@ -122,25 +136,32 @@ def _correlation(moments: NDArray[np.float64]) -> float:
     return round(float(np.clip(both / np.sqrt(before * after), 0, 1)), 9)
 
 
-def _nearest(engine: Engine, behaviors: Table, users: Ids, items: Ids) -> NDArray[np.bool_]:
-    """Items score by the sum of their cosine similarities to the user's own, as in item kNN."""
+def _nearest(engine: Engine, behaviors: SparseTable, users: Ids, items: Ids) -> NDArray[np.bool_]:
+    """Users by items: whether the item is among the user's nearest.
 
-    def liked(own: Entries) -> Any:
-        return own.weighted(np.ones(len(own))).among(items).matrix(len(items)).tocsr()
+    An item's score is the sum of its cosine similarities to the user's own items, as in a
+    nearest-neighbour recommender.
+    """
 
-    def sample(own: Entries) -> Floats:
+    def liked(entries: Entries) -> Any:
+        return entries.weighted(np.ones(len(entries))).in_columns(items).matrix(len(items)).tocsr()
+
+    def sample(entries: Entries) -> Floats:
         """The sampled users' rows, and then the items' numbers of users."""
-        rows, matrix = np.zeros((len(users) + 1, len(items)), np.float32), liked(own)
-        here = np.flatnonzero((users >= own.span.start) & (users < own.span.stop))
-        rows[here], rows[-1] = matrix[users[here] - own.span.start].toarray(), matrix.sum(axis=0)
+        rows, matrix = np.zeros((len(users) + 1, len(items)), np.float32), liked(entries)
+        here = np.flatnonzero((users >= entries.span.start) & (users < entries.span.stop))
+        rows[here], rows[-1] = (
+            matrix[users[here] - entries.span.start].toarray(),
+            matrix.sum(axis=0),
+        )
         return rows
 
     *rows, audiences = engine.reduce(sample, np.add, behaviors)
     scale = np.maximum(audiences, 1).astype(float) ** -0.5
     queries = np.ascontiguousarray((np.reshape(rows, (-1, len(items))) * scale).T)
 
-    def similar(own: Entries) -> NDArray[np.float64]:
-        matrix = liked(own)
+    def similar(entries: Entries) -> NDArray[np.float64]:
+        matrix = liked(entries)
         return np.asarray(matrix.T @ (matrix @ queries))
 
     scores = np.round(engine.reduce(similar, np.add, behaviors).T * scale, 6)

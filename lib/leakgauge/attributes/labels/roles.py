@@ -16,7 +16,7 @@ from leakgauge.engines.tables import scatter
 from leakgauge.graph.chunks import Entries, Flags, Ids
 from leakgauge.graph.network import Graph
 from leakgauge.graph.numbering import range_of
-from leakgauge.runs.hashing import chances
+from leakgauge.runs.hashing import seeded_draws
 
 if TYPE_CHECKING:
     from leakgauge.attributes.settings import InferSettings
@@ -27,24 +27,24 @@ class Roles:
     """What the audit does with each user of a chunk."""
 
     span: range
-    discloses: Flags
-    is_target: Flags
-    is_predicted: Flags
-    strangers: pa.Table  # the `user` of targets that the graph lacks
+    discloses: Flags  # they have some value of the attribute
+    is_target: Flags  # any labels that they have are hidden from the attack
+    is_predicted: Flags  # the attack makes guesses for them
+    unknown_targets: pa.Table  # the `user` of targets who are in no table of the graph
 
     def rows_of(self, table: pa.Table) -> Ids:
-        """The place in the chunk of each row's `id`."""
+        """The position in the chunk of each row's `id`."""
         return np.asarray(table["id"].to_numpy() - self.span.start)
 
 
-def cast_roles(
+def assign_roles(
     engine: Engine,
     graph: Graph,
     disclosed: Pieces[pa.Table],
     targets: Rows | None,
     settings: InferSettings,
 ) -> list[Pieces[Roles]]:
-    """For each of the --folds, or just once."""
+    """The users' roles in each of the --folds, or without folds a list of one."""
     inputs = graph.users, graph.links.behaviors, disclosed
     if targets is not None:
         return [engine.map(_match_targets, *inputs, _send_targets(engine, graph, targets))]
@@ -55,18 +55,21 @@ def cast_roles(
 def _hold_out(
     settings: InferSettings, fold: int, users: pa.Table, behaviors: Entries, disclosed: pa.Table
 ) -> Roles:
-    """The undisclosed users are predicted for in the first fold."""
+    """Choose the targets by a seeded draw. Undisclosed users are predicted for in fold 0 only."""
     discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
-    is_target = discloses & (behaviors.counts() >= settings.min_behaviors)
+    is_target = discloses & (behaviors.row_counts() >= settings.min_behaviors)
     share = 1 / settings.folds if settings.folds else settings.holdout
-    draws = chances(settings.seed, users["user"].filter(is_target))
+    draws = seeded_draws(settings.seed, users["user"].filter(is_target))
     is_target[is_target] = (fold * share <= draws) & (draws < (fold + 1) * share)
     is_predicted = is_target | (~discloses & (fold == 0))
     return Roles(behaviors.span, discloses, is_target, is_predicted, users.slice(0, 0))
 
 
 def _send_targets(engine: Engine, graph: Graph, targets: Rows) -> Pieces[list[pa.Table]]:
-    """Chunks are ranges of the sorted names, so a name tells the one chunk that could hold it."""
+    """Mail each target's name to the one chunk that could hold it.
+
+    Chunks are ranges of the sorted names, so each chunk's first name is enough to tell which.
+    """
     firsts = pa.concat_tables(first for _, first in graph.users.answers)["user"][1:]
 
     def send(batch: Batch) -> Iterator[tuple[int, pa.Table]]:
@@ -80,6 +83,8 @@ def _match_targets(
 ) -> Roles:
     names = pa.concat_tables([users.slice(0, 0), *named])["user"].unique().sort()
     is_target = pc.is_in(users["user"], names).to_numpy()
-    strangers = names.filter(pc.invert(pc.is_in(names, users["user"].combine_chunks())))
+    unknown_targets = names.filter(pc.invert(pc.is_in(names, users["user"].combine_chunks())))
     discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
-    return Roles(behaviors.span, discloses, is_target, is_target, pa.table({"user": strangers}))
+    return Roles(
+        behaviors.span, discloses, is_target, is_target, pa.table({"user": unknown_targets})
+    )

@@ -1,1 +1,1 @@
-"""The attacks on a graph. catalog.py lists them, and signals.py all that they compute."""
+"""The attacks on a graph. catalog.py lists them, and signals.py lists all that they compute."""

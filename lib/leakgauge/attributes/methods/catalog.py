@@ -1,8 +1,15 @@
-"""The methods: each is a function of some users' rows of the signals that it names.
+"""The methods that `--methods` can name, and the rule that ranks their scores.
 
-`prior` holds residuals from behaviors alone, and `social` and `attriinfer` those of Equation 8
-without and with behaviors. `vial` holds votes, `basic` log-odds, and `stacked` probabilities less
-the values' `shares`.
+A method does no heavy work itself. It names signals (see signals.py), and turns some users' rows of
+them into a score for each value. Besides those rows it gets `shares`: how common each value is.
+
+| signal | what its rows hold |
+| --- | --- |
+| `prior` | residuals (probabilities less 0.5) from behaviors alone |
+| `social`, `attriinfer` | residuals from Equation 8, without and with behaviors |
+| `vial` | the votes that a random walk collects |
+| `basic` | log-odds from belief propagation |
+| `stacked` | probabilities less the `shares` |
 """
 
 from __future__ import annotations
@@ -13,56 +20,63 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Scores = NDArray[np.floating]
+ScoreMatrix = NDArray[np.floating]  # users by values
 
 TIE_TOLERANCE = 5e-7  # a few roundings of a 32-bit float
 
 
 @dataclass(frozen=True)
 class Method:
-    signals: tuple[str, ...]
-    residual: Callable[[Mapping[str, Scores]], Scores]
-    knows: str
-    score: Callable[[Scores], Scores] = lambda residuals: residuals  # as it is reported
-    can_saturate: bool = False  # its scores are those that --clip holds within bounds
-    is_calibrated: bool = False  # its scores are the chances of being right
+    signals: tuple[str, ...]  # their names in `SIGNALS`
+    raw_scores: Callable[[Mapping[str, ScoreMatrix]], ScoreMatrix]  # by which values are ranked
+    knows: str  # what it goes by, in words for a report
+    reported: Callable[[ScoreMatrix], ScoreMatrix] = lambda raw: raw  # as `predictions` has them
+    can_saturate: bool = False  # --clip bounds its scores, so a user's may all be at the bound
+    is_calibrated: bool = False  # its scores are the probabilities of being right
 
 
-def _plus_half(residuals: Scores) -> Scores:
+def _plus_half(residuals: ScoreMatrix) -> ScoreMatrix:
     return residuals + 0.5
 
 
 METHODS = {
     "random": Method((), lambda rows: rows["shares"], "how common each value is"),
-    "behavior": Method(("prior",), lambda rows: rows["prior"], "behaviors", _plus_half),
-    "social": Method(("social",), lambda rows: rows["social"], "friendships", can_saturate=True),
+    "behavior": Method(("prior",), lambda rows: rows["prior"], "behaviors alone", _plus_half),
+    "social": Method(
+        ("social",), lambda rows: rows["social"], "friendships alone", can_saturate=True
+    ),
     "ensemble": Method(
         ("prior", "social"),
         lambda rows: np.maximum(rows["prior"], rows["social"]),
-        "both, one at a time",
+        "behaviors or friendships, whichever gives the higher score",
         _plus_half,
     ),
-    "vial": Method(("vial",), lambda rows: rows["vial"], "both, by a random walk"),
+    "vial": Method(
+        ("vial",), lambda rows: rows["vial"], "friendships and behaviors, by a random walk"
+    ),
     "basic": Method(
         ("basic",),
         lambda rows: rows["basic"],
-        "both, by messages",
+        "friendships and behaviors, by passing beliefs between friends",
         lambda log_odds: (1 + np.tanh(log_odds / 2)) / 2,
     ),
     "attriinfer": Method(
-        ("attriinfer",), lambda rows: rows["attriinfer"], "both, together", can_saturate=True
+        ("attriinfer",),
+        lambda rows: rows["attriinfer"],
+        "guesses from behaviors, spread along friendships",
+        can_saturate=True,
     ),
     "stacked": Method(
         ("stacked",),
         lambda rows: rows["stacked"] + rows["shares"],
-        "both, as far as each proves useful",
-        lambda chances: np.clip(chances, 0, 1),
+        "friendships, behaviors and other attributes, weighted by a learned model",
+        lambda probabilities: np.clip(probabilities, 0, 1),
         is_calibrated=True,
     ),
 }
 
 
-def top_places(scores: Scores, k: int) -> NDArray[np.intp]:
+def top_positions(scores: ScoreMatrix, k: int) -> NDArray[np.intp]:
     """Each row's k best columns, best first.
 
     Columns run from the commonest value down, so ties go to the first. Scores within rounding of
@@ -70,8 +84,10 @@ def top_places(scores: Scores, k: int) -> NDArray[np.intp]:
     """
     remaining = scores.copy()
     slack = TIE_TOLERANCE * np.abs(scores).max(axis=1, keepdims=True)
-    places = np.empty((len(scores), k), np.intp)
+    positions = np.empty((len(scores), k), np.intp)
     for rank in range(k):
-        places[:, rank] = (remaining >= remaining.max(axis=1, keepdims=True) - slack).argmax(axis=1)
-        remaining[np.arange(len(scores)), places[:, rank]] = -np.inf
-    return places
+        positions[:, rank] = (remaining >= remaining.max(axis=1, keepdims=True) - slack).argmax(
+            axis=1
+        )
+        remaining[np.arange(len(scores)), positions[:, rank]] = -np.inf
+    return positions

@@ -1,4 +1,7 @@
-"""Choosing the residual homophily strength, within the bounds of Theorems 2 and 3."""
+"""Choosing the homophily strength: how far friends are taken to be alike.
+
+Too strong a one makes Equation 8 diverge. Theorems 2 and 3 of the paper bound it.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from leakgauge.errors import InputError
 from leakgauge.graph.network import GraphShape
-from leakgauge.graph.propagation import Rule, Stopping
+from leakgauge.graph.propagation import Rule, StoppingRule
 
 if TYPE_CHECKING:
     from leakgauge.attributes.settings import InferSettings
 
-PUBLISHED_STEPS = 10
+PUBLISHED_STEPS = 10  # that the paper runs, whatever the error
 
 
 def theorem_2_bound(shape: GraphShape) -> float | None:
@@ -31,6 +34,7 @@ def rule_name(settings: InferSettings) -> str:
 
 
 def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
+    """The strength that the settings ask for on this graph. Refuses a number that would diverge."""
     necessary, sufficient = theorem_2_bound(shape), theorem_3_bound(shape)
     if necessary is None or sufficient is None:
         return Rule(0.0, settings.clip)
@@ -46,13 +50,13 @@ def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
     if is_unbounded and settings.homophily >= necessary * (1 - 1e-6):
         raise InputError(
             f"--homophily {settings.homophily:g} would diverge: Theorem 2 needs it below "
-            f"{necessary:.6g} on this graph (spectral radius {shape.spectral_radius:.4g}). Lower "
-            "it, or add --clip."
+            f"{necessary:.6g} on this graph (spectral radius {shape.spectral_radius:.4g}; the "
+            "theorem is the AttriInfer paper's). Lower it, or add --clip."
         )
     return Rule(settings.homophily, settings.clip)
 
 
-def choose_stopping(settings: InferSettings) -> Stopping:
+def choose_stopping(settings: InferSettings) -> StoppingRule:
     if settings.as_published:
-        return Stopping(settings.tolerance, PUBLISHED_STEPS, early=False)
-    return Stopping(settings.tolerance, settings.max_steps)
+        return StoppingRule(settings.tolerance, PUBLISHED_STEPS, early=False)
+    return StoppingRule(settings.tolerance, settings.max_steps)

@@ -1,4 +1,4 @@
-"""The paper's basic version: loopy belief propagation (Equations 2 to 4), in log-odds.
+"""The method `basic`: the paper's loopy belief propagation (Equations 2 to 4), in log-odds.
 
 Sums of log-odds neither overflow nor vanish at a hub, as the paper's products would. Each end of
 a friendship works out both of its messages, so that only beliefs pass between chunks.
@@ -12,15 +12,16 @@ from functools import partial
 import numpy as np
 
 from leakgauge.engines.engine import Answered, Engine, Pieces
-from leakgauge.graph.chunks import Dense, Entries, Floats, batches, take_rows
-from leakgauge.graph.propagation import Stopping, Trace, change_and_norm, propagate
+from leakgauge.graph.chunks import Dense, Entries, Floats, row_batches, take_rows
+from leakgauge.graph.propagation import PropagationTrace, StoppingRule, change_and_norm, propagate
 
-_SUREST = 1 - 1e-7
+_MAX_CERTAINTY = 1 - 1e-7  # so that log-odds stay finite
 
 
 def log_odds(residuals: Floats) -> Floats:
     return np.asarray(
-        2 * np.arctanh(np.clip(2 * residuals.astype(float), -_SUREST, _SUREST)), np.float32
+        2 * np.arctanh(np.clip(2 * residuals.astype(float), -_MAX_CERTAINTY, _MAX_CERTAINTY)),
+        np.float32,
     )
 
 
@@ -37,17 +38,20 @@ def equation_4(
     messages: Floats, friends: Entries, prior: Floats, before: Floats
 ) -> Answered[Floats]:
     """A user's belief: their prior, and all that they were told."""
-    each = replace(friends, columns=np.arange(len(friends), dtype=np.int32))
-    belief = prior + each.matrix(len(friends)) @ messages[0]
+    by_entry = replace(friends, columns=np.arange(len(friends), dtype=np.int32))
+    belief = prior + by_entry.matrix(len(friends)) @ messages[0]
     return Answered(belief, change_and_norm(_residuals(belief), _residuals(before)))
 
 
 def _pass_messages(
     homophily: float, friends: Entries, beliefs: Floats, everyone: list[Floats], *earlier: Floats
 ) -> Floats:
-    """For each entry, the message that its user receives, and the one that they send."""
+    """For each entry of `friends`: the message that its user receives, and the one that they send.
+
+    `earlier` holds the last step's messages, and is empty in the first step.
+    """
     messages = np.empty((2, len(friends), beliefs.shape[1]), np.float32)
-    for part in batches(len(friends), beliefs.shape[1]):
+    for part in row_batches(len(friends), beliefs.shape[1]):
         received, sent = earlier[0][:, part] if earlier else np.zeros_like(messages[:, part])
         messages[0, part] = equation_3(homophily, take_rows(everyone, friends.columns[part]), sent)
         messages[1, part] = equation_3(homophily, beliefs[friends.rows[part]], received)
@@ -55,9 +59,9 @@ def _pass_messages(
 
 
 def propagate_beliefs(
-    engine: Engine, friends: Pieces[Entries], prior: Dense, homophily: float, stopping: Stopping
-) -> tuple[Dense, Trace]:
-    """The posteriors' log-odds, from the residual priors."""
+    engine: Engine, friends: Pieces[Entries], prior: Dense, homophily: float, stopping: StoppingRule
+) -> tuple[Dense, PropagationTrace]:
+    """Each user's final beliefs as log-odds, from their priors as residuals."""
     start = engine.map(log_odds, prior)
     earlier: list[Dense] = []
 

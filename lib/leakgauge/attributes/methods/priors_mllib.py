@@ -13,17 +13,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from leakgauge.attributes.methods.priors import Examples, Fit, Problem
+from leakgauge.attributes.methods.priors import FittedPrior, PriorExamples, PriorProblem
 from leakgauge.engines.engine import Engine
 from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.workspace import sql_settings
 
 TOLERANCE = 1e-5  # of the loss, gained over 20 iterations
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
-BALLAST = 1e9
-# The loss curves along a feature by about variance / 1000 at a sharp fit, and the penalty by
-# 1 / (C n). Adding 1000 / (C n) to each variance makes the scaled curvatures alike.
-FLATNESS = 1_000
+BALLAST = 1e9  # how huge the values of the extra row are; see `_examples`
+# At a sharp fit, the loss curves along a feature by about its variance / 1000, and the penalty
+# by 1 / (C n). So adding 1000 / (C n) to each variance makes the scaled curvatures alike.
+ADDED_VARIANCE = 1_000
 
 # How Parquet holds one of MLlib's vectors. The type 0 is a sparse one.
 _VECTOR = pa.struct(
@@ -35,25 +35,32 @@ _VECTOR = pa.struct(
     }
 )
 _ROWS = pa.schema(
-    {"id": pa.int64(), "held": pa.list_(pa.string()), "weight": pa.float64(), "features": _VECTOR}
+    {
+        "id": pa.int64(),
+        "value_positions": pa.list_(pa.string()),
+        "weight": pa.float64(),
+        "features": _VECTOR,
+    }
 )
 
 
-def fit_with_mllib(engine: Engine, problem: Problem, places: Sequence[int]) -> list[Fit]:
+def fit_with_mllib(
+    engine: Engine, problem: PriorProblem, positions: Sequence[int]
+) -> list[FittedPrior]:
     """Several values are fitted at once, and each is saved as it finishes."""
     workspace, spark = engine.workspace, engine.workspace.spark
     examples, finished = _examples(engine, problem).cache(), []
 
-    def fit(place: int) -> Fit:
-        marker, weights = workspace / f"{place}.json", workspace / f"{place}.f32"
+    def fit(position: int) -> FittedPrior:
+        marker, weights = workspace / f"{position}.json", workspace / f"{position}.f32"
         if saved := marker.read_json():
             fitted, iterations = np.frombuffer(weights.read_bytes(), "<f4"), saved["iterations"]
         else:
-            fitted, iterations = _fit(examples, place, problem)
+            fitted, iterations = _fit(examples, position, problem)
             weights.write_bytes(fitted.astype("<f4").tobytes())
             workspace.record(marker, {"iterations": iterations})
-        finished.append(place)
-        engine.tell(f"{len(finished)} of {len(places)} values")
+        finished.append(position)
+        engine.show_progress(f"{len(finished)} of {len(positions)} values")
         return fitted.astype(np.float32), iterations
 
     is_spark_3 = spark.version.startswith("3.")
@@ -62,13 +69,13 @@ def fit_with_mllib(engine: Engine, problem: Problem, places: Sequence[int]) -> l
     try:
         examples.count()
         with sql_settings(spark, {"spark.sql.adaptive.enabled": "false"}):
-            return list(pool.map(in_thread(fit), places))
+            return list(pool.map(in_thread(fit), positions))
     finally:
         pool.shutdown(cancel_futures=True)
         examples.unpersist()
 
 
-def _examples(engine: Engine, problem: Problem) -> DataFrame:
+def _examples(engine: Engine, problem: PriorProblem) -> DataFrame:
     """The training rows as MLlib takes them, and one row of ballast.
 
     MLlib divides each feature by its standard deviation before it optimises, even when told not
@@ -78,20 +85,17 @@ def _examples(engine: Engine, problem: Problem) -> DataFrame:
     """
     from pyspark.ml.linalg import VectorUDT
 
-    size, users, deviation = (
-        problem.features,
-        problem.users,
-        sqrt(FLATNESS / problem.c / problem.users),
-    )
+    size, users = problem.features, problem.users
+    deviation = sqrt(ADDED_VARIANCE / problem.c / users)
 
-    def rows(chunk: int, own: Examples) -> Iterator[pa.Table]:
+    def rows(chunk: int, examples: PriorExamples) -> Iterator[pa.Table]:
         from scipy import sparse
 
-        yield _rows(own, 1.0)
+        yield _rows(examples, 1.0)
         if chunk == 0:
             ballast = sparse.csr_array(np.full((1, size), BALLAST * deviation))
-            nothing = np.zeros((1, own.held.shape[1]), bool)
-            yield _rows(Examples(np.array([2**31 - 1]), ballast, nothing), users / BALLAST**2)
+            nothing = np.zeros((1, examples.has_value.shape[1]), bool)
+            yield _rows(PriorExamples(np.array([2**31 - 1]), ballast, nothing), users / BALLAST**2)
 
     # MLlib ships its input's whole plan with every iteration's task, so the plan must be short.
     saved = engine.workspace / "examples"
@@ -101,17 +105,23 @@ def _examples(engine: Engine, problem: Problem) -> DataFrame:
     return saved.read_table(schema).repartition(tasks, "id").sortWithinPartitions("id")
 
 
-def _rows(own: Examples, weight: float) -> pa.Table:
-    ratings, (count, size) = own.ratings, own.ratings.shape
-    lists = (pa.ListArray.from_arrays(ratings.indptr, p) for p in (ratings.indices, ratings.data))
+def _rows(examples: PriorExamples, weight: float) -> pa.Table:
+    ratings, (count, size) = examples.ratings, examples.ratings.shape
+    lists = (
+        pa.ListArray.from_arrays(ratings.indptr, part) for part in (ratings.indices, ratings.data)
+    )
     fields = [np.zeros(count, np.int8), np.full(count, size), *lists]
     vectors = pa.StructArray.from_arrays(fields, [field.name for field in _VECTOR])
-    places = pa.array(np.nonzero(own.held)[1]).cast(pa.string())
-    held = pa.ListArray.from_arrays(np.append(0, own.held.sum(axis=1).cumsum()), places)
-    return pa.table([own.ids, held, np.full(count, weight), vectors], _ROWS.names).cast(_ROWS)
+    positions = pa.array(np.nonzero(examples.has_value)[1]).cast(pa.string())
+    has_value = pa.ListArray.from_arrays(
+        np.append(0, examples.has_value.sum(axis=1).cumsum()), positions
+    )
+    return pa.table([examples.ids, has_value, np.full(count, weight), vectors], _ROWS.names).cast(
+        _ROWS
+    )
 
 
-def _fit(examples: DataFrame, place: int, problem: Problem) -> Fit:
+def _fit(examples: DataFrame, position: int, problem: PriorProblem) -> FittedPrior:
     from pyspark.ml.classification import LogisticRegression
 
     regression = LogisticRegression(
@@ -122,7 +132,8 @@ def _fit(examples: DataFrame, place: int, problem: Problem) -> Fit:
         maxIter=problem.max_iterations,
         tol=TOLERANCE,
     )
-    # Spark writes a number into its generated code, and Java would compile that for every value.
-    label = F.array_contains("held", str(place)).cast("double")
+    # The position is given as text. Spark writes a number into its generated code, which Java would
+    # then compile anew for every value.
+    label = F.array_contains("value_positions", str(position)).cast("double")
     model = regression.fit(examples.withColumn("label", label))
     return np.append(model.coefficients.toArray(), model.intercept), model.summary.totalIterations

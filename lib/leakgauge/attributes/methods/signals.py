@@ -1,6 +1,7 @@
-"""The signals: all that the attack computes, each once, from the links and the training labels.
+"""The signals: each thing that the attacks compute from the links and the training labels.
 
-Those that methods read are `Scores`: matrices of users by values, zero where nothing is known.
+A signal may need others, and is computed once however many methods use it. Those that methods read
+have `scores`: a matrix of users by values, which is zero where nothing is known.
 """
 
 from __future__ import annotations
@@ -10,18 +11,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from leakgauge.attributes.labels.split import Training
+from leakgauge.attributes.labels.split import TrainingLabels
 from leakgauge.attributes.methods import homophily, loopy, priors, vial
-from leakgauge.attributes.methods.traits import Traits
-from leakgauge.attributes.stacked import content, context, features, lookups, scoring, views
+from leakgauge.attributes.methods.other_attributes import OtherAttributes
+from leakgauge.attributes.stacked import (
+    content,
+    context,
+    features,
+    folds,
+    lookups,
+    scoring,
+    spreading,
+)
 from leakgauge.engines.engine import Engine
 from leakgauge.graph.chunks import Dense
 from leakgauge.graph.network import Links
-from leakgauge.graph.propagation import Rule, Trace, propagate
+from leakgauge.graph.propagation import PropagationTrace, Rule, propagate
 
 if TYPE_CHECKING:
+    from leakgauge.attributes.engine_setups import EngineSetup
     from leakgauge.attributes.settings import InferSettings
-    from leakgauge.attributes.setups import Setup
 
 
 @dataclass(frozen=True)
@@ -29,12 +38,12 @@ class Attacker:
     """All that a signal may use. The hidden labels are not here."""
 
     engine: Engine
-    setup: Setup
+    setup: EngineSetup
     links: Links
-    training: Training
+    training: TrainingLabels
     settings: InferSettings
-    traits: Traits | None = None
-    label: str = ""  # sets its stages apart from those of other rounds
+    other_attributes: OtherAttributes | None = None
+    label: str = ""  # the round's name, which starts the names of its stages
 
     @property
     def rule(self) -> Rule:
@@ -42,51 +51,62 @@ class Attacker:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Attacker]:
+        """This attacker, on the engine of a named stage of its round."""
         with self.engine.stage(self.label + name) as engine:
             yield replace(self, engine=engine)
 
 
 @dataclass(frozen=True)
-class Scores:
+class SignalScores:
     scores: Dense
-    trace: Trace | None = None
+    trace: PropagationTrace | None = None  # of its steps, if it was propagated
 
 
 @dataclass(frozen=True)
 class Signal:
-    stage: str  # as the user sees it
-    compute: Callable[..., Any]  # from the attacker, and the signals that it needs
+    stage: str  # the name under which the user sees its progress and timing
+    compute: Callable[..., Any]  # gets the attacker, and then the signals that it needs
     needs: tuple[str, ...] = ()
-    reads: tuple[str, ...] = ()  # of edges, behaviors, disclosures and validation, by itself
-    propagates: Literal["linearly", "by messages"] | None = None
+    # Which of edges, behaviors, disclosures and validation (who is a validation user) it reads
+    # itself. `defend` computes it again only if a remedy changes one, for it or for what it needs.
+    reads: tuple[str, ...] = ()
+    propagates: Literal["linearly", "by messages"] | None = None  # if it uses the homophily
 
 
-def _labels(own: Attacker) -> Scores:
-    return Scores(own.engine.map(priors.label_prior, own.training.held))
+def _labels(attacker: Attacker) -> SignalScores:
+    return SignalScores(attacker.engine.map(priors.label_prior, attacker.training.held))
 
 
-def _models(own: Attacker) -> priors.Models:
-    limits = own.settings.prior_c, own.settings.prior_iterations
+def _models(attacker: Attacker) -> priors.PriorModels:
+    limits = attacker.settings.prior_c, attacker.settings.prior_iterations
     return priors.fit_models(
-        own.engine, own.setup.solve, own.links.behaviors, own.training, *limits
+        attacker.engine, attacker.setup.solve, attacker.links.behaviors, attacker.training, *limits
     )
 
 
-def _prior(own: Attacker, models: priors.Models) -> Scores:
-    return Scores(priors.behavior_prior(own.engine, own.links.behaviors, own.training, models))
-
-
-def _equation_8(own: Attacker, prior: Scores) -> Scores:
-    step = own.setup.step(own.engine, own.links, prior.scores, own.rule, len(own.training.values))
-    return Scores(
-        *propagate(own.engine, step, prior.scores, homophily.choose_stopping(own.settings))
+def _prior(attacker: Attacker, models: priors.PriorModels) -> SignalScores:
+    return SignalScores(
+        priors.behavior_prior(attacker.engine, attacker.links.behaviors, attacker.training, models)
     )
 
 
-def _beliefs(own: Attacker, prior: Scores) -> Scores:
-    strength, stopping = own.rule.homophily, homophily.choose_stopping(own.settings)
-    friends = own.links.friends
-    return Scores(*loopy.propagate_beliefs(own.engine, friends, prior.scores, strength, stopping))
+def _equation_8(attacker: Attacker, prior: SignalScores) -> SignalScores:
+    step = attacker.setup.step(
+        attacker.engine, attacker.links, prior.scores, attacker.rule, len(attacker.training.values)
+    )
+    return SignalScores(
+        *propagate(
+            attacker.engine, step, prior.scores, homophily.choose_stopping(attacker.settings)
+        )
+    )
+
+
+def _beliefs(attacker: Attacker, prior: SignalScores) -> SignalScores:
+    strength, stopping = attacker.rule.homophily, homophily.choose_stopping(attacker.settings)
+    friends = attacker.links.friends
+    return SignalScores(
+        *loopy.propagate_beliefs(attacker.engine, friends, prior.scores, strength, stopping)
+    )
 
 
 SIGNALS = {
@@ -98,27 +118,32 @@ SIGNALS = {
     "basic": Signal("propagate basic", _beliefs, ("prior",), ("edges",), "by messages"),
     "vial": Signal(
         "walk vial",
-        lambda own: Scores(vial.votes(own.engine, own.links, own.training)),
+        lambda attacker: SignalScores(
+            vial.votes(attacker.engine, attacker.links, attacker.training)
+        ),
         reads=("edges", "behaviors", "disclosures"),
     ),
-    "folds": Signal("deal folds", features.deal_folds, reads=("disclosures",)),
+    # The steps of `stacked`, which stacked/__init__.py explains.
+    "folds": Signal("assign folds", folds.assign_folds, reads=("disclosures",)),
     "context": Signal("build context", context.build_context, reads=("edges", "behaviors")),
     "lookups": Signal("fit lookups", lookups.fit_lookups, ("folds", "context")),
     "features": Signal(
         "build features", features.build_features, ("folds",), ("edges", "behaviors")
     ),
     "content": Signal("fit content", content.fit_content, ("features",), ("validation",)),
-    "views": Signal("spread views", views.spread_views, ("features", "content", "context")),
-    "combiner": Signal("fit combiner", scoring.learn_model, ("views", "lookups")),
+    "spread": Signal(
+        "spread over friends", spreading.spread_over_friends, ("features", "content", "context")
+    ),
+    "combiner": Signal("fit combiner", scoring.learn_model, ("spread", "lookups")),
     "stacked": Signal(
-        "score stacked", scoring.score, ("features", "content", "context", "views", "combiner")
+        "score stacked", scoring.score, ("features", "content", "context", "spread", "combiner")
     ),
 }
 
 
 def with_needs(*names: str) -> list[str]:
-    """The signals and all that they rest on, in an order in which they can be computed."""
-    found = [own for name in names for own in (*with_needs(*SIGNALS[name].needs), name)]
+    """The signals and all that they need, in an order in which they can be computed."""
+    found = [signal for name in names for signal in (*with_needs(*SIGNALS[name].needs), name)]
     return list(dict.fromkeys(found))
 
 
@@ -128,16 +153,16 @@ def compute_signals(attacker: Attacker, known: dict[str, Any]) -> dict[str, Any]
     for name in attacker.settings.signal_names:
         if name not in signals:
             signal = SIGNALS[name]
-            with attacker.stage(signal.stage) as own:
+            with attacker.stage(signal.stage) as stage:
                 needed = (signals[need] for need in signal.needs)
-                signals[name] = signal.compute(own, *needed)
+                signals[name] = signal.compute(stage, *needed)
     return signals
 
 
-def untouched(signals: dict[str, Any], changed: set[str]) -> dict[str, Any]:
-    """The signals that do not depend on what has changed."""
+def unaffected_signals(signals: dict[str, Any], changed: set[str]) -> dict[str, Any]:
+    """Those of the signals that do not depend on the `changed` tables, even through others."""
     return {
         name: signal
         for name, signal in signals.items()
-        if all(changed.isdisjoint(SIGNALS[own].reads) for own in with_needs(name))
+        if all(changed.isdisjoint(SIGNALS[needed].reads) for needed in with_needs(name))
     }

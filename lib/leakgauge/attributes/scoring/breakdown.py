@@ -1,4 +1,4 @@
-"""For whom an attack's first guess is right: by value, and by how much a user has shown."""
+"""For whom an attack's first guess is right: by value, and by number of friends or behaviors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from math import sqrt
 import numpy as np
 
 from leakgauge.attributes.scoring.evaluation import risk_of
-from leakgauge.attributes.scoring.tally import BANDS, Counts, Tally
+from leakgauge.attributes.scoring.tally import BAND_STARTS, Counts, Tally
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Estimate, Z, wilson
 
@@ -25,6 +25,8 @@ class ValueScore:
 
 @dataclass(frozen=True)
 class Band:
+    """The scored users whose number of friends, or of behaviors, lies in one range."""
+
     band: str
     users: int
     precision: Estimate
@@ -41,21 +43,25 @@ class Breakdown:
 
 
 def shown_values(holders: Mapping[str, int]) -> dict[str, int]:
+    """The values that a report may name: those that enough people have."""
     return {value: count for value, count in holders.items() if count >= LEAST_PEOPLE}
 
 
 def _share(hits: Counts) -> Estimate | None:
+    """The share of right guesses, unless it would be about too few people."""
     wrong, right = hits.tolist()
     return wilson(right / (wrong + right), wrong + right) if wrong + right >= LEAST_PEOPLE else None
 
 
 def break_down(tally: Tally, values: Mapping[str, int]) -> Breakdown:
     scores, points = [], []
-    for (value, holders), guessed, held in zip(
+    for (value, holders), of_guesses, of_holders in zip(
         values.items(), tally.by_guess, tally.by_holder, strict=True
     ):
         if holders >= LEAST_PEOPLE:
-            scores.append(ValueScore(value, holders, precision := _share(guessed), _share(held)))
+            scores.append(
+                ValueScore(value, holders, precision := _share(of_guesses), _share(of_holders))
+            )
             if precision:
                 points.append((holders, precision.estimate))
     return Breakdown(
@@ -64,9 +70,9 @@ def break_down(tally: Tally, values: Mapping[str, int]) -> Breakdown:
 
 
 def _bands(counts: Counts) -> list[Band]:
-    names = [str(a) if a == b - 1 else f"{a}-{b - 1}" for a, b in pairwise(BANDS)]
+    names = [str(a) if a == b - 1 else f"{a}-{b - 1}" for a, b in pairwise(BAND_STARTS)]
     bands = []
-    for name, pairs in zip([*names, f"{BANDS[-1]}+"], counts, strict=True):
+    for name, pairs in zip([*names, f"{BAND_STARTS[-1]}+"], counts, strict=True):
         precision, baseline = _share(pairs.sum(axis=1)), _share(pairs.sum(axis=0))
         if precision and baseline:
             bands.append(Band(name, int(pairs.sum()), precision, baseline, risk_of(pairs)))
@@ -74,7 +80,7 @@ def _bands(counts: Counts) -> list[Band]:
 
 
 def _correlation(points: list[tuple[int, float]]) -> Estimate | None:
-    """With Fisher's interval."""
+    """Pearson's correlation with Fisher's interval, or None for too few or unvarying points."""
     if len(points) < 4 or not np.ptp(points, axis=0).all():
         return None
     r = float(np.corrcoef(np.transpose(points))[0, 1])

@@ -11,22 +11,22 @@ import numpy as np
 
 from leakgauge.attributes.labels.numbers import Scale
 from leakgauge.attributes.labels.split import Split
-from leakgauge.attributes.methods.ranking import Guesses, rank_values
-from leakgauge.attributes.methods.rare_values import attack_tail
+from leakgauge.attributes.methods.long_tail import attack_tail
+from leakgauge.attributes.methods.ranking import MethodGuesses, rank_values
 from leakgauge.attributes.methods.signals import SIGNALS, Attacker
 from leakgauge.attributes.scoring.number_errors import ErrorSums, sum_errors
 from leakgauge.attributes.scoring.separating import separate
 from leakgauge.attributes.scoring.tally import Counts, Tally, add_tallies, tally_chunk
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.stacked.scoring import Stacking
+from leakgauge.attributes.stacked.scoring import StackedSummary
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Dense
-from leakgauge.graph.propagation import Trace
+from leakgauge.graph.propagation import PropagationTrace
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.counting import Separation
 from leakgauge.statistics import Estimate, gain_over_baseline, pooled_share
 
-_OF_EACH_FOLD = ("scored_users", "predicted_users", "targets", "targets_left_out")
+_SUMMED_OVER_FOLDS = ("scored_users", "predicted_users", "targets", "targets_left_out")
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class TopK:
 class MethodScore:
     top_k: list[TopK]  # for k = 1, 2, ...; empty if too few targets have a known value
     risk: Estimate | None  # in the view `average`
-    no_evidence_users: int  # among all the predicted users, as is the next
-    saturated_share: float
+    no_evidence_users: int  # the predicted users of whom the method knew nothing
+    saturated_share: float  # of the predicted users, whose scores were all clipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,17 +53,18 @@ class Measurement:
 
     settings: InferSettings
     counts: dict[str, int]
-    values: dict[str, int]  # training users with each value
-    guesses: list[Pieces[dict[str, Guesses]]]  # for each fold
-    tallies: dict[str, Tally]
+    values: dict[str, int]  # the number of training users with each value
+    guesses: list[Pieces[dict[str, MethodGuesses]]]  # for each fold
+    tallies: dict[str, Tally]  # by method: its guesses, counted against the hidden labels
+    # By attack: the counts for the risk's views `value` and `surest`, of modelled and tail values.
     separations: dict[str, Separation] = field(default_factory=dict)
     tail: dict[str, Separation] = field(default_factory=dict)
-    scale: Scale | None = None
-    errors: dict[str, ErrorSums] = field(default_factory=dict)
+    scale: Scale | None = None  # of a number
+    errors: dict[str, ErrorSums] = field(default_factory=dict)  # by method, of a number's estimates
     prior_iterations: list[int]  # for each value; empty if no model was fitted
     unconverged_priors: int
-    propagation: dict[str, Trace]
-    stacking: Stacking | None
+    propagation: dict[str, PropagationTrace]
+    stacking: StackedSummary | None
 
     @property
     def methods(self) -> dict[str, MethodScore]:
@@ -76,8 +77,8 @@ class Measurement:
 
     @property
     def strongest_method(self) -> str | None:
-        """By how often its first guess is right."""
-        risks = {name: own.risk.estimate for name, own in self.methods.items() if own.risk}
+        """The attack whose first guess is most often right. A tie goes to the later one."""
+        risks = {name: score.risk.estimate for name, score in self.methods.items() if score.risk}
         attacks = [name for name in risks if name != "random"]
         return max(reversed(attacks), key=risks.__getitem__, default=None)
 
@@ -89,21 +90,24 @@ def measure(
     counts: dict[str, int],
     first_shares: Dense | None = None,
 ) -> Measurement:
-    """`split` holds the baseline, which stays as it is when a remedy changes the attacker."""
+    """Rank each method's guesses, and count them against the hidden labels.
+
+    The baseline comes from `split` and not from the attacker, so a remedy does not change it.
+    """
     links, training, settings = attacker.links, attacker.training, attacker.settings
-    with attacker.stage("rank values") as own:
-        guesses = rank_values(own, signals, split.roles)
+    with attacker.stage("rank values") as stage:
+        guesses = rank_values(stage, signals, split.roles)
     separations, tail, errors = {}, {}, {}
-    with attacker.stage("evaluate") as own:
+    with attacker.stage("evaluate") as stage:
         tally = partial(tally_chunk, int(np.argmax(split.training.holders)))
         inputs = guesses, split.truth, split.roles, links.friends, links.behaviors
-        tallies = own.engine.reduce(tally, add_tallies, *inputs)
+        tallies = stage.engine.reduce(tally, add_tallies, *inputs)
         if settings.views != ("average",) and len(tallies) > 1:
-            separations = separate(own, signals, split, first_shares)
-            tail = attack_tail(own, split)
+            separations = separate(stage, signals, split, first_shares)
+            tail = attack_tail(stage, split)
         if split.numbers:
             known = split.truth, split.numbers, split.roles
-            errors = own.engine.reduce(sum_errors, add_tallies, guesses, *known)
+            errors = stage.engine.reduce(sum_errors, add_tallies, guesses, *known)
     has_models = "models" in signals and links.shape.behaviors
     return Measurement(
         settings=settings,
@@ -127,24 +131,28 @@ def measure(
 
 
 def pool_folds(folds: Sequence[Measurement]) -> Measurement:
-    """What describes the training is the first fold's, unless another's did not converge."""
+    """Add up the folds' counts.
+
+    What describes the training is the first fold's, unless another fold's did not converge.
+    """
     first = folds[0]
     sums: dict[str, Any] = {
-        name: reduce(add_tallies, (getattr(own, name) for own in folds))
+        name: reduce(add_tallies, (getattr(fold, name) for fold in folds))
         for name in ("tallies", "separations", "tail", "errors")
     }
-    stackings = (own.stacking for own in folds if own.stacking)
+    stackings = (fold.stacking for fold in folds if fold.stacking)
     return replace(
         first,
         **sums,
-        counts=first.counts | {key: sum(own.counts[key] for own in folds) for key in _OF_EACH_FOLD},
-        guesses=[guesses for own in folds for guesses in own.guesses],
-        unconverged_priors=max(own.unconverged_priors for own in folds),
+        counts=first.counts
+        | {key: sum(fold.counts[key] for fold in folds) for key in _SUMMED_OVER_FOLDS},
+        guesses=[guesses for fold in folds for guesses in fold.guesses],
+        unconverged_priors=max(fold.unconverged_priors for fold in folds),
         propagation={
-            name: min((own.propagation[name] for own in folds), key=lambda trace: trace.converged)
+            name: min((fold.propagation[name] for fold in folds), key=lambda trace: trace.converged)
             for name in first.propagation
         },
-        stacking=min(stackings, key=lambda own: own.converged, default=None),
+        stacking=min(stackings, key=lambda summary: summary.converged, default=None),
     )
 
 
@@ -155,16 +163,16 @@ def score_method(tally: Tally) -> MethodScore:
     patterns = np.array([(*pattern, users) for pattern, users in sorted(tally.patterns.items())])
     top_k = []
     for k in np.unique(patterns[:, 0]).tolist():
-        _, hits, owned, users = patterns[patterns[:, 0] == k].T
+        _, hits, true_values, users = patterns[patterns[:, 0] == k].T
         precision = pooled_share(hits, np.full(len(hits), k), users)
-        recall = pooled_share(hits, owned, users)
-        harmonic_mean = pooled_share(hits, (k + owned) / 2, users)
+        recall = pooled_share(hits, true_values, users)
+        harmonic_mean = pooled_share(hits, (k + true_values) / 2, users)
         top_k.append(TopK(k, precision, recall, harmonic_mean))
     risk = risk_of(tally.pairs)
     return MethodScore(top_k, risk, tally.without_evidence, saturated)
 
 
 def risk_of(pairs: Counts) -> Estimate | None:
-    """From the users counted by the attack's hit and by the baseline's."""
+    """The risk in the view `average`, from users counted by the attack's and the baseline's hit."""
     (neither, baseline_only), (attack_only, both) = pairs.tolist()
     return gain_over_baseline(both, attack_only, baseline_only, neither)

@@ -1,4 +1,8 @@
-"""How many users an attacker who keeps only confident guesses can be nearly sure of."""
+"""How many users an attacker can be nearly sure of, by keeping only the most confident guesses.
+
+*Coverage* is the share of the scored users who are kept, and *precision* how often their first
+guess is right.
+"""
 
 from __future__ import annotations
 
@@ -17,22 +21,23 @@ CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
-class Confident:
-    """The scored users with at least some score, and all predicted users who have that score."""
+class ConfidentGroup:
+    """The users whose first guess has at least some score."""
 
     least_score: float
     scored_users: int
     coverage: Estimate
     precision: Estimate
-    predicted_users: int
+    predicted_users: int  # all who were predicted for with such a score, scored or not
 
 
 @dataclass(frozen=True)
 class ConfidentGuesses:
-    calibration_error: float
+    calibration_error: float  # how far scores are from the share of right guesses, on average
     reliability: list[tuple[float, Estimate]]  # a bin's mean score, and how often it is right
-    at_precision: dict[str, Confident | None]  # the widest coverage that is shown to reach each
-    curve: list[Confident]
+    # For each of `PRECISIONS`, the largest group that is proven to reach it.
+    at_precision: dict[str, ConfidentGroup | None]
+    curve: list[ConfidentGroup]
 
 
 def measure_exposure(tally: Tally) -> ConfidentGuesses:
@@ -45,11 +50,11 @@ def measure_exposure(tally: Tally) -> ConfidentGuesses:
     steps = pd.DataFrame(columns, range(-LARGEST_STEP, LARGEST_STEP + 1)).query("users > 0")[::-1]
     running, total = steps.cumsum(), int(steps.users.sum())
 
-    def confident(step: int) -> Confident:
+    def confident(step: int) -> ConfidentGroup:
         users, hits = int(running.users[step]), int(running.hits[step])
         predicted = int(tally.predicted_by_score[step + LARGEST_STEP :].sum())
         least = 1 / (1 + np.exp(-step / SCORE_STEPS))
-        return Confident(
+        return ConfidentGroup(
             float(least),
             users,
             wilson(users / total, total),
@@ -57,14 +62,16 @@ def measure_exposure(tally: Tally) -> ConfidentGuesses:
             predicted,
         )
 
-    def proves(found: Confident, least: float) -> bool:
-        """The bound allows for the number of coverages that are tried."""
+    def proves(found: ConfidentGroup, least: float) -> bool:
+        """Whether the precision's lower bound, corrected for the coverages tried, is enough."""
         hits = found.precision.estimate * found.scored_users
         return clopper_pearson(hits, found.scored_users, ERROR / len(COVERAGES)).low >= least
 
-    marks = np.unique(np.searchsorted(running.users, total * np.array(COVERAGES)))
+    coverage_ends = np.unique(np.searchsorted(running.users, total * np.array(COVERAGES)))
     curve = [
-        confident(step) for step in running.index[marks] if running.users[step] >= LEAST_PEOPLE
+        confident(step)
+        for step in running.index[coverage_ends]
+        if running.users[step] >= LEAST_PEOPLE
     ]
     bins = steps.groupby(
         (steps.scores / steps.users * CALIBRATION_BINS).astype(int).clip(upper=CALIBRATION_BINS - 1)
@@ -77,7 +84,7 @@ def measure_exposure(tally: Tally) -> ConfidentGuesses:
             if users >= LEAST_PEOPLE
         ],
         {
-            f"{least:g}": next((own for own in reversed(curve) if proves(own, least)), None)
+            f"{least:g}": next((group for group in reversed(curve) if proves(group, least)), None)
             for least in PRECISIONS
         },
         curve,

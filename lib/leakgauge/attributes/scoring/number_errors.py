@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from leakgauge.attributes.labels.numbers import Numbers
 from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import has_label
-from leakgauge.attributes.methods.ranking import Guesses, predicted_users
+from leakgauge.attributes.methods.ranking import MethodGuesses, predicted_users
 from leakgauge.graph.chunks import Flags
 from leakgauge.statistics import Estimate, Z
 
@@ -20,22 +20,22 @@ SCHEMA = pa.schema(
     {"method": pa.string(), "user": pa.string(), "estimate": pa.float64(), "is_target": pa.bool_()}
 )
 
-ErrorSums = NDArray[np.float64]  # the scored users, their absolute errors, and those squared
+ErrorSums = NDArray[np.float64]  # the count of scored users, and sums of their errors and squares
 
 
 def sum_errors(
-    guesses: Mapping[str, Guesses], truth: Flags, numbers: Numbers, roles: Roles
+    guesses: Mapping[str, MethodGuesses], truth: Flags, numbers: Numbers, roles: Roles
 ) -> dict[str, ErrorSums]:
     is_scored, sums = has_label(truth), {}
-    for name, own in guesses.items():
-        errors = np.abs(
-            own.numbers[np.flatnonzero(is_scored[roles.is_predicted])] - numbers[is_scored]
-        )
+    for name, guessed in guesses.items():
+        estimates = guessed.numbers[np.flatnonzero(is_scored[roles.is_predicted])]
+        errors = np.abs(estimates - numbers[is_scored])
         sums[name] = np.array([len(errors), errors.sum(), errors @ errors])
     return sums
 
 
 def mean_error(sums: ErrorSums) -> Estimate:
+    """The mean absolute error, with its normal interval."""
     users, total, squares = sums.tolist()
     mean = total / users
     half = Z * sqrt(max(0.0, squares / users - mean**2) / (users - 1))
@@ -43,10 +43,11 @@ def mean_error(sums: ErrorSums) -> Estimate:
 
 
 def estimate_rows(
-    guesses: Mapping[str, Guesses], roles: Roles, users: pa.Table
+    guesses: Mapping[str, MethodGuesses], roles: Roles, users: pa.Table
 ) -> Iterator[pa.Table]:
+    """A chunk's rows of the table `estimates`."""
     names, is_target = predicted_users(roles, users)
-    for method, own in guesses.items():
+    for method, guessed in guesses.items():
         yield pa.table(
-            [pa.repeat(method, len(names)), names, own.numbers, is_target], schema=SCHEMA
+            [pa.repeat(method, len(names)), names, guessed.numbers, is_target], schema=SCHEMA
         )

@@ -1,4 +1,4 @@
-"""Counting guesses against the hidden labels, which no other code of the audit sees."""
+"""Counting each method's guesses against the hidden labels. The counts of chunks add up."""
 
 from __future__ import annotations
 
@@ -12,32 +12,37 @@ from numpy.typing import NDArray
 
 from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import has_label
-from leakgauge.attributes.methods.ranking import Guesses
+from leakgauge.attributes.methods.ranking import MethodGuesses
 from leakgauge.graph.chunks import Entries, Flags
 
 Counts = NDArray[np.int64]
 
-BANDS = (0, 1, 2, 5, 10, 20, 50, 100)  # the least number of friends, or behaviors, in each
-SCORE_STEPS = 50  # in each unit of a probability's log-odds
+BAND_STARTS = (0, 1, 2, 5, 10, 20, 50, 100)  # of the ranges of numbers of friends, or behaviors
+# Scores are counted in narrow steps of their log-odds.
+SCORE_STEPS = 50  # in each unit of log-odds
 LARGEST_STEP = 1_040  # either way, for a probability that is kept 1e-9 from 0 and 1
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """All that one method's figures depend on. An axis called hit is wrong and then right."""
+    """All the counts that one method's figures depend on.
 
-    predicted: int
-    without_evidence: int
-    saturated: int
+    The comments name each array's axes. An axis `hit` has the users whose first guess is wrong, and
+    then those for whom it is right. Only scored users are counted, unless a comment says otherwise.
+    """
+
+    predicted: int  # all users who were predicted for
+    without_evidence: int  # those of them of whom the method knew nothing
+    saturated: int  # those of them whose scores were all clipped
     informed: int  # scored users on whom the method had any evidence
-    patterns: Counter[tuple[int, int, int]]  # scored users by k, hits within k, and values held
-    by_guess: Counts  # value, hit
-    by_holder: Counts  # value, hit
+    patterns: Counter[tuple[int, int, int]]  # by k, hits in k guesses, and number of true values
+    by_guess: Counts  # the value that was guessed first, hit
+    by_holder: Counts  # a value that the user has, hit
     by_friends: Counts  # band, hit, the baseline's hit
-    by_behaviors: Counts
+    by_behaviors: Counts  # band, hit, the baseline's hit
     by_score: Counts  # step, hit
-    score_sums: NDArray[np.float64]  # of the scored users at each step
-    predicted_by_score: Counts  # step
+    score_sums: NDArray[np.float64]  # step; this sums the scores in place of counting them
+    predicted_by_score: Counts  # step; of all users who were predicted for
 
     @property
     def pairs(self) -> Counts:
@@ -54,54 +59,58 @@ def add_tallies(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str
 
 def tally_chunk(
     commonest: int,
-    guesses: Mapping[str, Guesses],
+    guesses: Mapping[str, MethodGuesses],
     truth: Flags,
     roles: Roles,
     friends: Entries,
     behaviors: Entries,
 ) -> dict[str, Tally]:
-    """The baseline guesses the value at the place `commonest`."""
+    """Each method's tally for one chunk. The baseline guesses the value at position `commonest`."""
     is_scored = has_label(truth)
     scored = np.flatnonzero(is_scored[roles.is_predicted])
-    bands = [np.digitize(links.counts()[is_scored], BANDS) - 1 for links in (friends, behaviors)]
+    bands = [
+        np.digitize(links.row_counts()[is_scored], BAND_STARTS) - 1
+        for links in (friends, behaviors)
+    ]
     known = truth[is_scored], truth[is_scored, commonest]
-    return {name: _tally(own, scored, *known, *bands) for name, own in guesses.items()}
+    return {name: _tally(guessed, scored, *known, *bands) for name, guessed in guesses.items()}
 
 
 def _tally(
-    own: Guesses,
+    guessed: MethodGuesses,
     scored: NDArray[np.intp],
     truth: Flags,
     baseline_hit: Flags,
     friends: Counts,
     behaviors: Counts,
 ) -> Tally:
-    hits = np.take_along_axis(truth, own.places[scored], axis=1)
-    hit, owned = hits[:, 0], truth.sum(axis=1).tolist()
-    holders, held = np.nonzero(truth)
-    chance = own.scores[:, 0].clip(1e-9, 1 - 1e-9)
-    steps = np.floor(SCORE_STEPS * np.log(chance / (1 - chance))).astype(int)
+    hits = np.take_along_axis(truth, guessed.positions[scored], axis=1)
+    hit, true_values = hits[:, 0], truth.sum(axis=1).tolist()
+    holders, held_values = np.nonzero(truth)
+    probability = guessed.scores[:, 0].clip(1e-9, 1 - 1e-9)
+    steps = np.floor(SCORE_STEPS * np.log(probability / (1 - probability))).astype(int)
     steps, size = steps + LARGEST_STEP, 2 * LARGEST_STEP + 1
     return Tally(
-        predicted=len(own.places),
-        without_evidence=int((~own.has_evidence).sum()),
-        saturated=int(own.saturated.sum()),
-        informed=int(own.has_evidence[scored].sum()),
+        predicted=len(guessed.positions),
+        without_evidence=int((~guessed.has_evidence).sum()),
+        saturated=int(guessed.saturated.sum()),
+        informed=int(guessed.has_evidence[scored].sum()),
         patterns=Counter(
             (k, *pair)
             for k, within in enumerate(hits.cumsum(axis=1).T.tolist(), 1)
-            for pair in zip(within, owned, strict=True)
+            for pair in zip(within, true_values, strict=True)
         ),
-        by_guess=_table((truth.shape[1], 2), own.places[scored, 0], hit),
-        by_holder=_table((truth.shape[1], 2), held, hit[holders]),
-        by_friends=_table((len(BANDS), 2, 2), friends, hit, baseline_hit),
-        by_behaviors=_table((len(BANDS), 2, 2), behaviors, hit, baseline_hit),
-        by_score=_table((size, 2), steps[scored], hit),
-        score_sums=np.bincount(steps[scored], own.scores[scored, 0], size).astype(float),
-        predicted_by_score=_table((size,), steps),
+        by_guess=_cross_table((truth.shape[1], 2), guessed.positions[scored, 0], hit),
+        by_holder=_cross_table((truth.shape[1], 2), held_values, hit[holders]),
+        by_friends=_cross_table((len(BAND_STARTS), 2, 2), friends, hit, baseline_hit),
+        by_behaviors=_cross_table((len(BAND_STARTS), 2, 2), behaviors, hit, baseline_hit),
+        by_score=_cross_table((size, 2), steps[scored], hit),
+        score_sums=np.bincount(steps[scored], guessed.scores[scored, 0], size).astype(float),
+        predicted_by_score=_cross_table((size,), steps),
     )
 
 
-def _table(shape: tuple[int, ...], *axes: NDArray[np.generic]) -> Counts:
+def _cross_table(shape: tuple[int, ...], *axes: NDArray[np.generic]) -> Counts:
+    """Count the users in each cell, from each user's position on each axis."""
     cells = np.ravel_multi_index([axis.astype(np.intp) for axis in axes], shape)
     return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)

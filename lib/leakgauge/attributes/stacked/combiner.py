@@ -1,4 +1,9 @@
-"""The small model that weighs the signals, whatever their kind."""
+"""The combiner: a small softmax regression that weighs the predictors, whatever their kind.
+
+Each predictor has one weight that all values share, and each value has an offset. The combiner may
+also have *cross weights*, by which a predictor for one value counts for another. Those are needed
+where friends tend to be unlike each other.
+"""
 
 from __future__ import annotations
 
@@ -10,109 +15,143 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.attributes.stacked import FOLDS
-from leakgauge.attributes.stacked.descent import descend, log_loss
-from leakgauge.attributes.stacked.evidence import Evidence
+from leakgauge.attributes.stacked.evidence import UserEvidence
+from leakgauge.attributes.stacked.lbfgs import minimize
+from leakgauge.attributes.stacked.softmax import log_loss
 from leakgauge.graph.chunks import Floats
 
-FEW_VALUES = 10  # up to which each value's score may draw on all signals of all values
+# Up to `FEW_VALUES`, every predictor may get cross weights. Up to `MAX_CROSSED_VALUES` only the
+# first `CROSSED_PREDICTORS` may, and past that none.
+FEW_VALUES = 10
 MAX_CROSSED_VALUES = 100
-SHARED_PENALTY = 15.0
-CROSS_PENALTIES = (np.inf, 1_000.0, 100.0, 10.0)
-LEAST_GAIN = 0.002  # of the held-out loss, for which a freer model is taken
+CROSSED_PREDICTORS = 2
+SHARED_PENALTY = 15.0  # on the shared weights and the offsets
+CROSS_PENALTIES = (np.inf, 1_000.0, 100.0, 10.0)  # tried in turn; infinity means no cross weights
+MIN_GAIN = 0.002  # the share of the held-out loss that a weaker penalty must save
 THREADS = 2  # for the folds' fits; no other task runs beside this one
-_CROSSED_SIGNALS = 2  # the first few, where there are many values
 
 
 @dataclass(frozen=True, eq=False)
 class Combiner:
-    base: Floats  # each value's share of the training labels
-    scales: Floats  # of the signals
-    weights: Floats  # flat: for each signal, for each value, and for each pair of them
-    crossed: int  # signals by which one value may speak for another
-    places: Floats | None  # of values that are in order
+    base_rates: Floats  # each value's share of the training labels
+    scales: Floats  # each predictor's typical size, by which it is divided
+    weights: Floats  # in one row: the shared weights, the offsets, and the cross weights
+    crossed: int  # how many of the predictors have cross weights
+    centred_ranks: Floats | None  # for a number: each band's rank, less the mean rank
     converged: bool
 
-    def logits(self, evidence: Evidence) -> Floats:
-        signals = evidence.signals(self.base, self.places) / self.scales
-        logits = _logits(signals, _side_by_side(signals, self.crossed), self.weights)
-        return np.asarray(logits + np.log(self.base))
+    def logits(self, evidence: UserEvidence) -> Floats:
+        predictors = evidence.predictors(self.base_rates, self.centred_ranks) / self.scales
+        logits = _logits(predictors, _side_by_side(predictors, self.crossed), self.weights)
+        return np.asarray(logits + np.log(self.base_rates))
 
 
-def _side_by_side(signals: Floats, crossed: int) -> Floats:
+def _side_by_side(predictors: Floats, crossed: int) -> Floats:
+    """The first `crossed` predictors as one matrix, with a row for each user."""
     return (
-        signals[:crossed].transpose(1, 0, 2).reshape(signals.shape[1], crossed * signals.shape[2])
+        predictors[:crossed]
+        .transpose(1, 0, 2)
+        .reshape(predictors.shape[1], crossed * predictors.shape[2])
     )
 
 
-def _logits(signals: Floats, wide: Floats, weights: Floats) -> Floats:
-    count, _, values = signals.shape
+def _logits(predictors: Floats, crossed_columns: Floats, weights: Floats) -> Floats:
+    count, _, values = predictors.shape
     shared, offsets, cross = np.split(weights, [count, count + values])
-    return np.asarray(np.tensordot(shared, signals, 1) + offsets + wide @ cross.reshape(-1, values))
+    return np.asarray(
+        np.tensordot(shared, predictors, 1) + offsets + crossed_columns @ cross.reshape(-1, values)
+    )
 
 
 def _fit(
-    signals: Floats, shares: Floats, base: Floats, crossed: int, penalty: float, start: Floats
+    predictors: Floats,
+    label_shares: Floats,
+    base_rates: Floats,
+    crossed: int,
+    penalty: float,
+    start: Floats,
 ) -> tuple[Floats, bool]:
-    count, users, values = signals.shape
-    wide, flat, offsets = (
-        _side_by_side(signals, crossed),
-        signals.reshape(count, users * values),
-        np.log(base),
-    )
+    """The weights, and whether their fit converged. `penalty` is that on the cross weights."""
+    count, users, values = predictors.shape
+    crossed_columns = _side_by_side(predictors, crossed)
+    flat, offsets = predictors.reshape(count, users * values), np.log(base_rates)
     penalties = np.full(count + values + crossed * values**2, penalty, np.float32)
     penalties[: count + values] = SHARED_PENALTY
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        value, slope = log_loss(_logits(signals, wide, weights) + offsets, shares)
-        parts = flat @ slope.ravel(), slope.sum(axis=0), (wide.T @ slope).ravel()
-        pull = penalties * weights
-        return value + float(pull @ weights) / 2, np.concatenate(parts) + pull
+        total, gradient = log_loss(
+            _logits(predictors, crossed_columns, weights) + offsets, label_shares
+        )
+        parts = (
+            flat @ gradient.ravel(),
+            gradient.sum(axis=0),
+            (crossed_columns.T @ gradient).ravel(),
+        )
+        penalty_gradient = penalties * weights
+        return total + float(penalty_gradient @ weights) / 2, np.concatenate(
+            parts
+        ) + penalty_gradient
 
     curvature = penalties + np.float32(users / values / 4)
     curvature[:count] += users
-    return descend(loss, np.pad(start, (0, len(penalties) - len(start))), curvature)
+    return minimize(loss, np.pad(start, (0, len(penalties) - len(start))), curvature)
 
 
 def fit_combiner(
-    evidence: Evidence, shares: Floats, folds: NDArray[np.int8], base: Floats, places: Floats | None
+    evidence: UserEvidence,
+    label_shares: Floats,
+    folds: NDArray[np.int8],
+    base_rates: Floats,
+    centred_ranks: Floats | None,
 ) -> tuple[Combiner, Floats]:
-    """Learn from training users whose signals do not hold their own labels.
+    """Learn from training users whose evidence does not hold their own labels.
 
-    Also returns their logits, each from a fit without the user's fold.
-
-    One weight for each signal is shared by all values. Cross-validation decides whether one value's
-    signals may also speak for another, as they must where friends are unlike each other.
+    Cross-validation chooses the penalty on the cross weights, or to have none. Also returns the
+    users' logits, each from a fit that left out the user's fold.
     """
-    signals = evidence.signals(base, places)
-    scales = np.sqrt((signals**2).sum(axis=(1, 2), keepdims=True) / max(1, shares.size))
+    predictors = evidence.predictors(base_rates, centred_ranks)
+    scales = np.sqrt((predictors**2).sum(axis=(1, 2), keepdims=True) / max(1, label_shares.size))
     scales += np.float32(1e-6)
-    signals /= scales
-    values = len(base)
-    most = (
-        len(signals) if values <= FEW_VALUES else _CROSSED_SIGNALS * (values <= MAX_CROSSED_VALUES)
-    )
+    predictors /= scales
+    values = len(base_rates)
+    if values <= FEW_VALUES:
+        crossable = len(predictors)
+    elif values <= MAX_CROSSED_VALUES:
+        crossable = CROSSED_PREDICTORS
+    else:
+        crossable = 0
 
-    def without(option: tuple[int, float], fold: int, start: Floats) -> tuple[Floats, bool]:
+    def fit_without_fold(
+        option: tuple[int, float], fold: int, start: Floats
+    ) -> tuple[Floats, bool]:
         others = folds != fold
-        return _fit(signals.compress(others, axis=1), shares[others], base, *option, start)
+        return _fit(
+            predictors.compress(others, axis=1), label_shares[others], base_rates, *option, start
+        )
 
     starts, converged = [np.zeros(0, np.float32)] * FOLDS, True
-    least, chosen, held_out = np.inf, (0, 0.0), np.zeros_like(shares)
-    for penalty in CROSS_PENALTIES if most else CROSS_PENALTIES[:1]:
-        option = (most, penalty) if np.isfinite(penalty) else (0, 0.0)
+    best_loss, chosen, held_out = np.inf, (0, 0.0), np.zeros_like(label_shares)
+    for penalty in CROSS_PENALTIES if crossable else CROSS_PENALTIES[:1]:
+        option = (crossable, penalty) if np.isfinite(penalty) else (0, 0.0)
         with ThreadPoolExecutor(THREADS) as pool:
-            fits = list(pool.map(partial(without, option), range(FOLDS), starts))
+            fits = list(pool.map(partial(fit_without_fold, option), range(FOLDS), starts))
         starts = [weights for weights, _ in fits]
-        # An option could otherwise lose because its fit stopped short.
-        converged &= all(has_settled for _, has_settled in fits)
-        logits = np.zeros_like(shares)
+        # Every fit must converge, or an option could lose only because its fit stopped short.
+        converged &= all(has_converged for _, has_converged in fits)
+        logits = np.zeros_like(label_shares)
         for fold in np.unique(folds):
-            own = signals[:, folds == fold]
-            logits[folds == fold] = _logits(own, _side_by_side(own, option[0]), starts[fold])
-        logits += np.log(base)
-        if (loss := log_loss(logits, shares)[0]) < (1 - LEAST_GAIN) * least:
-            least, chosen, held_out = loss, option, logits
-        elif loss > least:
+            of_fold = predictors[:, folds == fold]
+            logits[folds == fold] = _logits(
+                of_fold, _side_by_side(of_fold, option[0]), starts[fold]
+            )
+        logits += np.log(base_rates)
+        if (loss := log_loss(logits, label_shares)[0]) < (1 - MIN_GAIN) * best_loss:
+            best_loss, chosen, held_out = loss, option, logits
+        elif loss > best_loss:
             break
-    weights, is_fitted = _fit(signals, shares, base, *chosen, np.zeros(0, np.float32))
-    return Combiner(base, scales, weights, chosen[0], places, converged and is_fitted), held_out
+    weights, is_fitted = _fit(
+        predictors, label_shares, base_rates, *chosen, np.zeros(0, np.float32)
+    )
+    return Combiner(
+        base_rates, scales, weights, chosen[0], centred_ranks, converged and is_fitted
+    ), held_out

@@ -1,4 +1,4 @@
-"""All that the last models know of some users, and the signals that they make of it."""
+"""The evidence on some users' values, and the predictors that the combiner makes of it."""
 
 from __future__ import annotations
 
@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.stacked.descent import log_softmax
+from leakgauge.attributes.stacked.softmax import log_softmax, softmax
 from leakgauge.graph.chunks import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    degrees: Floats  # one column
+class UserEvidence:
+    """All that the combiner and the trees know of some users. Each array has a row for each."""
+
+    degrees: Floats  # one column: the number of friends
     logits: Floats  # of the content model
-    hops: Sequence[Floats]  # means over friends, and on from there: labels, then chances
-    lifts: Sequence[Floats] = ()  # from each lookup
+    hops: Sequence[Floats]  # the states of spreading.py, but for the user's own
+    log_ratios: Sequence[Floats] = ()  # from each lookup
     numbers: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # for the trees
 
     @classmethod
@@ -26,58 +28,72 @@ class Evidence:
         cls,
         degrees: NDArray[Any],
         states: Sequence[Floats],
-        lifts: Sequence[Floats],
+        log_ratios: Sequence[Floats],
         numbers: Floats,
-    ) -> Evidence:
-        """From a view's states for users without a label in it, whose first holds their chances."""
-        logits = np.log(np.maximum(np.hsplit(states[0], 2)[1], np.float32(1e-30)))
-        return cls(degrees.astype(np.float32).reshape(-1, 1), logits, states[1:], lifts, numbers)
+    ) -> UserEvidence:
+        """From the users' states under a masking that hides any labels of theirs.
 
-    def __getitem__(self, rows: Any) -> Evidence:
-        hops, lifts = ([own[rows] for own in parts] for parts in (self.hops, self.lifts))
-        return Evidence(self.degrees[rows], self.logits[rows], hops, lifts, self.numbers[rows])
-
-    def signals(self, base: Floats, places: Floats | None = None) -> Floats:
-        """Signals by users by values. Each is zero for a user of whom it knows nothing.
-
-        Where the values are in order, at `places` around 0, a signal for one also speaks for those
-        near it.
+        The first state is their own, and so holds the content model's probabilities.
         """
-        root = np.sqrt(self.degrees)
-        content = log_softmax(self.logits) - np.log(base)
-        content -= content.mean(axis=1, keepdims=True)
-        signals = []
-        for hop, state in enumerate(self.hops):
-            labels, chances = np.hsplit(state, 2)
-            mass = labels.sum(axis=1, keepdims=True)
-            lean, excess = chances - chances.sum(axis=1, keepdims=True) * base, labels - mass * base
-            shares = excess / np.maximum(mass, 1e-20)
-            signals += [
-                shares,
-                lean,
-                excess,
-                np.log(1 + 0.9 * shares / base),  # log1p is several times slower without AVX-512
-                np.log(1 + 0.9 * lean / base),
-            ]
-            if hop == 0:
-                friends = mass * self.degrees  # who are labelled
-                signals += [
-                    shares * np.sqrt(friends),
-                    lean * root,
-                    np.log(1 + labels * self.degrees / base),
-                ]
-        signals += [*self.lifts, content, content / (1 + root)]
-        if places is not None:
-            signals += [(own @ places)[:, None] * places for own in signals]
-            signals += [root * places**2, np.log1p(root) * places**2]
-        return np.stack(signals, dtype=np.float32)
+        logits = np.log(np.maximum(np.hsplit(states[0], 2)[1], np.float32(1e-30)))
+        return cls(
+            degrees.astype(np.float32).reshape(-1, 1), logits, states[1:], log_ratios, numbers
+        )
 
-    def summaries(self, reading: Floats) -> Floats:
-        """A few numbers from each source, for the trees. `reading` is values by numbers."""
-        columns = [np.exp(log_softmax(self.logits)) @ reading]
-        for labels, chances in (np.hsplit(state, 2) for state in self.hops):
-            mass = labels.sum(axis=1, keepdims=True)
-            known = np.where(mass > 0, mass, np.nan)
-            columns += [labels @ reading / known, chances @ reading, mass]
-        columns += [np.exp(log_softmax(lifts)) @ reading for lifts in self.lifts]
+    def __getitem__(self, rows: Any) -> UserEvidence:
+        hops, log_ratios = (
+            [part[rows] for part in parts] for parts in (self.hops, self.log_ratios)
+        )
+        return UserEvidence(
+            self.degrees[rows], self.logits[rows], hops, log_ratios, self.numbers[rows]
+        )
+
+    def predictors(self, base_rates: Floats, centred_ranks: Floats | None = None) -> Floats:
+        """Predictors by users by values. Each is zero for a user of whom it knows nothing.
+
+        A source of evidence comes in several forms, and the combiner finds the ones that suit the
+        graph. For a number, `centred_ranks` has each band's rank less the mean rank. Evidence for a
+        band then also counts for the bands near it.
+        """
+        root_degree = np.sqrt(self.degrees)
+        content = log_softmax(self.logits) - np.log(base_rates)
+        content -= content.mean(axis=1, keepdims=True)
+        predictors = []
+        for hop, state in enumerate(self.hops):
+            labels, guesses = np.hsplit(state, 2)
+            labelled_share = labels.sum(axis=1, keepdims=True)
+            # How much more of each value the others have than its base rate would give them.
+            guess_excess = guesses - guesses.sum(axis=1, keepdims=True) * base_rates
+            label_excess = labels - labelled_share * base_rates
+            excess_among_labelled = label_excess / np.maximum(labelled_share, 1e-20)
+            predictors += [
+                excess_among_labelled,
+                guess_excess,
+                label_excess,
+                # `log1p` is several times slower on a processor without AVX-512.
+                np.log(1 + 0.9 * excess_among_labelled / base_rates),
+                np.log(1 + 0.9 * guess_excess / base_rates),
+            ]
+            if hop == 0:  # a mean over more friends is surer
+                labelled_friends = labelled_share * self.degrees
+                predictors += [
+                    excess_among_labelled * np.sqrt(labelled_friends),
+                    guess_excess * root_degree,
+                    np.log(1 + labels * self.degrees / base_rates),
+                ]
+        predictors += [*self.log_ratios, content, content / (1 + root_degree)]
+        if centred_ranks is not None:
+            predictors += [(each @ centred_ranks)[:, None] * centred_ranks for each in predictors]
+            squares = centred_ranks**2
+            predictors += [root_degree * squares, np.log1p(root_degree) * squares]
+        return np.stack(predictors, dtype=np.float32)
+
+    def tree_columns(self, to_outputs: Floats) -> Floats:
+        """A few numbers from each source of evidence. `to_outputs` is values by tree outputs."""
+        columns = [softmax(self.logits) @ to_outputs]
+        for labels, guesses in (np.hsplit(state, 2) for state in self.hops):
+            labelled_share = labels.sum(axis=1, keepdims=True)
+            divisor = np.where(labelled_share > 0, labelled_share, np.nan)
+            columns += [labels @ to_outputs / divisor, guesses @ to_outputs, labelled_share]
+        columns += [softmax(log_ratios) @ to_outputs for log_ratios in self.log_ratios]
         return np.hstack([*columns, self.numbers], dtype=np.float32)

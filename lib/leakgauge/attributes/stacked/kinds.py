@@ -9,4 +9,5 @@ RARE_ATTRIBUTES = "rarely disclosed attributes"
 
 
 def own_attribute(name: str) -> str:
+    """A user's own value of another attribute."""
     return f"own attribute {name!r}"

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.stacked import FOLDS
+from leakgauge.attributes.stacked import FOLDS, UNMASKED
 from leakgauge.graph.chunks import Floats
 
 MAX_ROUNDS = 300
 PATIENCE = 12  # rounds without a gain
-LEAST_GAIN = 0.002  # of the held-out loss, for which trees are used at all
-JUDGES = 5_000  # users; no more folds get trees of their own than it takes to have so many
+MIN_GAIN = 0.002  # the share of the held-out loss that trees must save, to be used at all
+# A fold gets trees of its own, so that it can be held out. No more folds do than it takes to hold
+# out so many users.
+HELD_OUT_USERS = 5_000
 SETTINGS = {
     "max_depth": 4,
     "eta": 0.1,
@@ -31,69 +33,79 @@ SETTINGS = {
     "disable_default_eval_metric": True,
 }
 
-# For some users and the corrections to their outputs: the loss, its slopes and its curvatures.
-Loss = Callable[[NDArray[np.bool_], Floats], tuple[float, Floats, Floats]]
+# From some users and the corrections to their outputs, to the loss, its gradients and curvatures.
+TreeLoss = Callable[[NDArray[np.bool_], Floats], tuple[float, Floats, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    forests: list[bytes]  # in XGBoost's own format; each has not seen the fold of its number
+    forests: list[bytes]  # for each fold, trees that have not seen it, in XGBoost's own format
 
-    def corrections(self, inputs: Floats, fold: int = FOLDS) -> Floats:
-        """Users by outputs: from one fold's trees, or else the mean of all."""
+    def corrections(self, inputs: Floats, fold: int = UNMASKED) -> Floats:
+        """Users by outputs: from one fold's forest, or else the mean of all the forests."""
         forests = self.forests[fold : fold + 1] or self.forests
-        each = [_opened(own).inplace_predict(inputs).reshape(len(inputs), -1) for own in forests]
+        each = [
+            _load_forest(forest).inplace_predict(inputs).reshape(len(inputs), -1)
+            for forest in forests
+        ]
         return np.asarray(np.mean(each, axis=0))
 
 
 @lru_cache(FOLDS)
-def _opened(forest: bytes) -> Any:
+def _load_forest(forest: bytes) -> Any:
     import xgboost
 
     return xgboost.Booster({"nthread": 1}, model_file=bytearray(forest))
 
 
 def fit_trees(
-    inputs: Floats, outputs: int, folds: NDArray[np.int8], loss: Loss, seed: int
+    inputs: Floats, outputs: int, folds: NDArray[np.int8], loss: TreeLoss, seed: int
 ) -> Trees | None:
-    """All folds' trees grow in step, for as long as their held-out users gain."""
+    """Grow the folds' forests in step while their held-out users gain. None if they gain little."""
     growing = [
-        _Growing(inputs, outputs, folds == fold, loss, seed)
-        for fold in range(min(FOLDS, ceil(FOLDS * JUDGES / len(folds))))
+        _GrowingForest(inputs, outputs, folds == fold, loss, seed)
+        for fold in range(min(FOLDS, ceil(FOLDS * HELD_OUT_USERS / len(folds))))
     ]
-    losses = [sum(own.held_out_loss() for own in growing)]
+    losses = [sum(forest.held_out_loss() for forest in growing)]
     while len(losses) <= min(MAX_ROUNDS, int(np.argmin(losses)) + PATIENCE):
-        for own in growing:
-            own.grow()
-        losses.append(sum(own.held_out_loss() for own in growing))
-    if not min(losses) < (1 - LEAST_GAIN) * losses[0]:
+        for forest in growing:
+            forest.grow()
+        losses.append(sum(forest.held_out_loss() for forest in growing))
+    if not min(losses) < (1 - MIN_GAIN) * losses[0]:
         return None
     rounds = int(np.argmin(losses))
-    return Trees([bytes(own.booster[:rounds].save_raw()) for own in growing])
+    return Trees([bytes(forest.booster[:rounds].save_raw()) for forest in growing])
 
 
-class _Growing:
+class _GrowingForest:
+    """One fold's XGBoost model, grown a round at a time on a loss of ours."""
+
     def __init__(
-        self, inputs: Floats, outputs: int, judges: NDArray[np.bool_], loss: Loss, seed: int
+        self,
+        inputs: Floats,
+        outputs: int,
+        is_held_out: NDArray[np.bool_],
+        loss: TreeLoss,
+        seed: int,
     ) -> None:
         import xgboost
 
         self._loss, self._outputs, self._rounds = loss, outputs, 0
-        self._learning, self._judging = (
+        self._training, self._held_out = (
             (users, xgboost.DMatrix(inputs[users], np.zeros((users.sum(), outputs)), nthread=1))
-            for users in (~judges, judges)
+            for users in (~is_held_out, is_held_out)
         )
         settings = SETTINGS | {"seed": seed % 2**31, "seed_per_iteration": True}
-        self.booster = xgboost.Booster(settings, [self._learning[1], self._judging[1]])
+        self.booster = xgboost.Booster(settings, [self._training[1], self._held_out[1]])
 
-    def _now(self, users: NDArray[np.bool_], matrix: Any) -> tuple[float, Floats, Floats]:
+    def _current_loss(self, users: NDArray[np.bool_], matrix: Any) -> tuple[float, Floats, Floats]:
         corrections = self.booster.predict(matrix, output_margin=True)
         return self._loss(users, corrections.reshape(-1, self._outputs))
 
     def held_out_loss(self) -> float:
-        return self._now(*self._judging)[0]
+        return self._current_loss(*self._held_out)[0]
 
     def grow(self) -> None:
-        _, slopes, curvatures = self._now(*self._learning)
-        self.booster.boost(self._learning[1], self._rounds, grad=slopes, hess=curvatures)
+        _, gradients, curvatures = self._current_loss(*self._training)
+        self.booster.boost(self._training[1], self._rounds, grad=gradients, hess=curvatures)
         self._rounds += 1

@@ -1,4 +1,7 @@
-"""Which kinds of evidence give most away: what the attack loses when one is shuffled."""
+"""Which kinds of evidence give most away: how much the attack's error rises if one is shuffled.
+
+Shuffling a kind among the validation users keeps its distribution, but cuts its tie to the labels.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge.attributes.stacked import FOLDS, HOPS, kinds
-from leakgauge.attributes.stacked.model import Model
-from leakgauge.attributes.stacked.scoring import Stack, evidence_of
-from leakgauge.attributes.stacked.views import Validation
+from leakgauge.attributes.stacked.model import TopModel
+from leakgauge.attributes.stacked.scoring import StackedResult, evidence_of
+from leakgauge.attributes.stacked.validation import ValidationUsers
 from leakgauge.graph.chunks import Floats
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Z
@@ -18,38 +21,40 @@ from leakgauge.statistics import Z
 if TYPE_CHECKING:
     from leakgauge.attributes.methods.signals import Attacker
 
-MOST_USERS = 5_000
-MOST_KINDS = 40
-LEAST_RISE = 0.01  # of the error; the combiner has learnt from these users, and so gains a little
+MAX_USERS = 5_000
+MAX_KINDS = 40
+# The share of the error by which it must rise. The combiner has learned from these very users, so
+# even useless evidence seems to help a little.
+MIN_RISE = 0.01
 
 
 @dataclass(frozen=True)
-class Weight:
+class EvidenceWeight:
     kind: str
-    share: float  # of the rises in squared error, over all kinds
+    share: float  # its part of the rises in squared error that all kinds cause
 
 
-def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
-    """The heaviest first. Kinds whose loss could be chance are left out."""
+def weigh_evidence(attacker: Attacker, stack: StackedResult) -> list[EvidenceWeight]:
+    """The heaviest first. A kind whose rise in error could be chance is left out."""
     seed, directed = attacker.settings.seed, attacker.links.follows is not None
-    of_features, of_keys, of_numbers = (
-        np.array(own, object)
-        for own in (stack.features.kinds, stack.context.key_kinds, stack.context.number_kinds)
-    )
+    of_features, of_keys, of_numbers = stack.column_kinds
 
-    def weigh(model: Model, weights: list[Floats], *mail: list[Validation]) -> dict[str, float]:
-        users = Validation.joined(mail)
-        users = users[
-            np.flatnonzero(users.folds < (len(model.trees.forests) if model.trees else FOLDS))
-        ]
-        users = users[np.arange(0, len(users.ids), 1 + len(users.ids) // MOST_USERS)]
+    def weigh(
+        model: TopModel, weights: list[Floats], *mail: list[ValidationUsers]
+    ) -> dict[str, float]:
+        users = ValidationUsers.joined(mail)
+        # Trees must be judged on users whom they have not seen, and not every fold has a forest.
+        held_out_folds = len(model.trees.forests) if model.trees else FOLDS
+        users = users[np.flatnonzero(users.folds < held_out_folds)]
+        users = users[np.arange(0, len(users.ids), 1 + len(users.ids) // MAX_USERS)]
         if len(users.ids) < LEAST_PEOPLE:
             return {}
         order = np.random.default_rng(seed).permutation(len(users.ids))
         folds = [np.flatnonzero(users.folds == fold) for fold in range(FOLDS)]
-        views = [np.flatnonzero(users.views == view) for view in range(FOLDS)]
+        maskings = [np.flatnonzero(users.maskings == masking) for masking in range(FOLDS)]
 
         def errors(kind: str | None) -> Any:
+            """Each user's squared error, with one kind of evidence shuffled, or with none."""
             facts = replace(
                 users.facts,
                 keys=np.where(of_keys == kind, users.facts.keys[order], users.facts.keys),
@@ -57,51 +62,66 @@ def weigh_evidence(attacker: Attacker, stack: Stack) -> list[Weight]:
                     of_numbers == kind, users.facts.numbers[order], users.facts.numbers
                 ),
             )
-            evidence = evidence_of(model.lookups, users.degrees, facts, users.states, users.views)
+            evidence = evidence_of(
+                model.lookups, users.degrees, facts, users.states, users.maskings
+            )
             columns, terms = np.flatnonzero(of_features == kind), np.zeros_like(evidence.logits)
-            for view, rows in enumerate(views):
-                terms[rows] = users.features[rows][:, columns] @ weights[view][columns]
+            for masking, rows in enumerate(maskings):
+                terms[rows] = users.features[rows][:, columns] @ weights[masking][columns]
             evidence = replace(evidence, logits=evidence.logits - terms + terms[order])
             hops = [
-                _shuffled(hop, order, at) if kind == _kind_of_hop(at, directed) else hop
-                for at, hop in enumerate(evidence.hops)
+                _shuffled(hop, order, index) if kind == _kind_of_hop(index, directed) else hop
+                for index, hop in enumerate(evidence.hops)
             ]
             degrees = evidence.degrees[order] if kind == kinds.FRIENDS else evidence.degrees
             evidence, squares = replace(evidence, hops=hops, degrees=degrees), np.zeros(len(order))
             for fold, rows in ((fold, rows) for fold, rows in enumerate(folds) if len(rows)):
-                chances, ranks = model.predict(evidence[rows], fold)
+                probabilities, ranks = model.predict(evidence[rows], fold)
                 labels = users.labels[rows]
-                squares[rows] = ((chances - labels) ** 2).sum(axis=1)
+                squares[rows] = ((probabilities - labels) ** 2).sum(axis=1)
                 if ranks.size:
-                    squares[rows] += ((ranks - labels @ model.reading) ** 2)[:, 0]
+                    squares[rows] += ((ranks - labels @ model.to_outputs) ** 2)[:, 0]
             return squares
 
-        looked_up = [of_keys[column] for own in model.lookups for column in own.columns]
-        every = [kinds.FRIENDS, *looked_up, *of_numbers[of_numbers == kinds.FRIENDS_ATTRIBUTES]]
-        every += [*of_features, *of_numbers]
-        usual = errors(None)
-        rises = {kind: errors(kind) - usual for kind in list(dict.fromkeys(every))[:MOST_KINDS]}
+        looked_up = [of_keys[column] for lookup in model.lookups for column in lookup.columns]
+        candidate_kinds = [
+            kinds.FRIENDS,
+            *looked_up,
+            *of_numbers[of_numbers == kinds.FRIENDS_ATTRIBUTES],
+        ]
+        candidate_kinds += [*of_features, *of_numbers]
+        unshuffled = errors(None)
+        rises = {
+            kind: errors(kind) - unshuffled
+            for kind in list(dict.fromkeys(candidate_kinds))[:MAX_KINDS]
+        }
+        least_rise = max(1e-6, MIN_RISE * unshuffled.mean())
         return {
-            kind: float(own.mean())
-            for kind, own in rises.items()
-            if own.mean()
-            > max(1e-6, LEAST_RISE * usual.mean(), 1.5 * Z * own.std() / np.sqrt(len(own)))
+            kind: float(rise.mean())
+            for kind, rise in rises.items()
+            if rise.mean() > max(least_rise, 1.5 * Z * rise.std() / np.sqrt(len(rise)))
         }
 
-    inputs = stack.model, stack.content.weights.whole(), *stack.views.validation
+    inputs = stack.model, stack.content.weights.whole(), *stack.spread.validation
     (rises,) = attacker.engine.ask(weigh, *inputs)
-    weights = [Weight(kind, rise / sum(rises.values())) for kind, rise in rises.items()]
-    return sorted((own for own in weights if own.share >= 0.01), key=lambda own: -own.share)
+    weights = [EvidenceWeight(kind, rise / sum(rises.values())) for kind, rise in rises.items()]
+    return sorted(
+        (weight for weight in weights if weight.share >= 0.01), key=lambda weight: -weight.share
+    )
 
 
-def _shuffled(hop: Floats, order: Any, at: int) -> Floats:
-    """Past the first hop, what is guessed of unlabelled users echoes the user's own features."""
-    if at == 0:
+def _shuffled(hop: Floats, order: Any, index: int) -> Floats:
+    """One hop's state, shuffled among the users.
+
+    Past the first hop only the labels are shuffled. The guesses for unlabelled users there echo the
+    user's own features, and so are not evidence from friends.
+    """
+    if index == 0:
         return np.asarray(hop[order])
-    labels, chances = np.hsplit(hop, 2)
-    mixed = np.maximum(chances - labels, 0) + labels[order]
+    labels, guesses = np.hsplit(hop, 2)
+    mixed = np.maximum(guesses - labels, 0) + labels[order]
     return np.hstack([labels[order], mixed / np.maximum(mixed.sum(axis=1, keepdims=True), 1)])
 
 
-def _kind_of_hop(at: int, directed: bool) -> str:
-    return kinds.DIRECTION if directed and at in (HOPS, HOPS + 1) else kinds.FRIENDS
+def _kind_of_hop(index: int, directed: bool) -> str:
+    return kinds.DIRECTION if directed and index in (HOPS, HOPS + 1) else kinds.FRIENDS

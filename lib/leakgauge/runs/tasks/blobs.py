@@ -1,4 +1,4 @@
-"""Arrays as binary cells of Spark rows, moved with as few copies as Spark allows."""
+"""Arrays as binary cells ("blobs") of Spark rows, moved with as few copies as Spark allows."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager

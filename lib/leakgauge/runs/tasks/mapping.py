@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,39 +11,59 @@ from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from leakgauge.runs.hashing import murmur3
 from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.tasks.workers import keep_quick
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-Columns = dict[str, NDArray[Any]]
+Columns = dict[str, NDArray[Any]]  # one group's rows, as an array for each column
 
 TASKS_PER_CORE = 4
+CANDIDATES_PER_TASK = 40  # numbers to hash, so that some number all but surely lands on each task
+
+_known_tokens: dict[int, list[int]] = {}  # `_partition_tokens`, by the number of tasks
 
 
 def run_tasks(
     spark: SparkSession, work: Callable[[Item], Answer], items: Sequence[Item]
 ) -> list[Answer]:
-    """The small answer for each item. Items are dealt out in turn, as neighbours cost alike."""
+    """Call `work` on each item in Spark tasks, and return its small answers in the items' order.
+
+    Items go to the tasks in turn, because neighbouring items tend to take equally long.
+    """
     context = spark.sparkContext
     tasks = max(1, min(len(items), TASKS_PER_CORE * task_slots(spark)))
-    hands = context.parallelize([items[first::tasks] for first in range(tasks)], tasks)
+    items_by_task = context.parallelize([items[first::tasks] for first in range(tasks)], tasks)
 
-    def run(hand: Sequence[Item]) -> list[Answer]:
+    def run(task_items: Sequence[Item]) -> list[Answer]:
         keep_quick()
-        return [work(item) for item in hand]
+        return [work(item) for item in task_items]
 
-    answers = hands.map(run).collect()
-    return [answers[place % tasks][place // tasks] for place in range(len(items))]
+    answers = items_by_task.map(run).collect()
+    return [answers[position % tasks][position // tasks] for position in range(len(items))]
 
 
 def spread_by_key(frame: DataFrame, key: Column, tasks: int) -> DataFrame:
-    """Send the rows of key k to task k mod `tasks`. Hashed, a few keys would crowd together."""
-    # Numbers that Spark's own hash sends to each task. Were it to differ, tasks would be uneven.
-    tokens = dict(zip((murmur3(np.arange(40 * tasks)) % tasks).tolist(), count(), strict=False))
-    chosen = F.lit([tokens[task] for task in range(tasks)])
-    return frame.repartition(tasks, F.get(chosen, F.pmod(key, F.lit(tasks)).cast("int")))
+    """Send the rows of key k to task k mod `tasks`.
+
+    Spark partitions by a hash, which would put several of a few keys in one task and leave others
+    idle. So each key is replaced by a number that Spark's hash is known to send to the right task.
+    """
+    tokens = F.lit(_partition_tokens(frame.sparkSession, tasks))
+    return frame.repartition(tasks, F.get(tokens, F.pmod(key, F.lit(tasks)).cast("int")))
+
+
+def _partition_tokens(spark: SparkSession, tasks: int) -> list[int]:
+    """For each task, a number that `repartition(tasks, number)` sends to it."""
+    if tasks not in _known_tokens:
+        # Spark works out a query on VALUES in the driver, without starting a job.
+        (task_of_number,) = spark.sql(
+            f"select transform(sequence(0, {CANDIDATES_PER_TASK * tasks - 1}), "
+            f"n -> pmod(hash(n), {tasks})) from values (0)"
+        ).collect()[0]
+        tokens = {task: number for number, task in enumerate(task_of_number)}
+        _known_tokens[tasks] = [tokens[task] for task in range(tasks)]
+    return _known_tokens[tasks]
 
 
 def map_groups(
@@ -54,7 +73,7 @@ def map_groups(
     work: Callable[[int, Columns], Iterable[pa.RecordBatch]],
     schema: str,
 ) -> DataFrame:
-    """Call `work` on each key and its rows, which are numbers and come in no set order."""
+    """Call `work` on each key and its rows. All columns hold numbers; the rows have no order."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         keep_quick()

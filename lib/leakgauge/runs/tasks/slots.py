@@ -6,19 +6,23 @@ from pyspark.sql import SparkSession
 
 from leakgauge.runs.storage import is_local_master
 
-# Sites set maxExecutors to thousands or leave it open, and every block reads the whole state.
-MOST_DYNAMIC_EXECUTORS = 32
+# Sites set maxExecutors to thousands, or not at all. Every block of a sparse product reads the
+# whole dense matrix, so planning for that many would cost more than it saves.
+MAX_DYNAMIC_EXECUTORS = 32
 
 
 def task_slots(spark: SparkSession) -> int:
-    """Spark asks for executors only when tasks wait, so there must be tasks for them all."""
+    """How many tasks could run at once, counting the executors that the cluster may still give.
+
+    Spark asks for more executors only when tasks wait, so there must be tasks for them all.
+    """
     context = spark.sparkContext
     settings = context.getConf()
     if is_local_master(context.master) or settings.contains("spark.default.parallelism"):
         return context.defaultParallelism
     if settings.get("spark.dynamicAllocation.enabled", "false").strip().lower() == "true":
         most = int(settings.get("spark.dynamicAllocation.maxExecutors", "") or 2**31)
-        return min(most, MOST_DYNAMIC_EXECUTORS) * slots_per_executor(spark)
+        return min(most, MAX_DYNAMIC_EXECUTORS) * slots_per_executor(spark)
     if _has_containers(spark):
         asked = int(settings.get("spark.executor.instances", "0")) * slots_per_executor(spark)
     else:
@@ -27,7 +31,7 @@ def task_slots(spark: SparkSession) -> int:
 
 
 def slots_per_executor(spark: SparkSession) -> int:
-    """The tasks that share one heap."""
+    """How many tasks one executor runs at once. They share its heap."""
     context = spark.sparkContext
     settings = context.getConf()
     if is_local_master(context.master):
