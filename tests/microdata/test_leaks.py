@@ -11,14 +11,15 @@ from leakgauge import InputError
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.microdata.groupings import find_groupings
-from leakgauge.microdata.membership.trials import Tracing
+from leakgauge.microdata.membership.settings import MembershipSettings
+from leakgauge.microdata.membership.trials import RandomQueryTrials
 from leakgauge.microdata.patterns import PATTERN_DRAWS, learn_log_odds
 from leakgauge.microdata.predicates import hash_inputs
 from leakgauge.microdata.reconstruct.baselines import pattern_chances
-from leakgauge.microdata.reconstruct.scoring import Scorer
-from leakgauge.microdata.reconstruct.secrets import Secrets
-from leakgauge.microdata.reconstruct.trials import Trials
-from leakgauge.microdata.settings import MembershipSettings, ReconstructSettings
+from leakgauge.microdata.reconstruct.scoring import LevelScorer
+from leakgauge.microdata.reconstruct.secrets import SecretTable
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
+from leakgauge.microdata.reconstruct.trials import QueryTrials
 from leakgauge.risk.bits import Truth
 from running import run_here, summary_of
 
@@ -30,29 +31,29 @@ def groupings_of(public):
     return texts, find_groupings(texts, {"age", "income", "street"}, np.ones(len(public)), 300)
 
 
-def reconstructed(pattern, noise, attacks, trials=5):
+def reconstruction_level(pattern, noise, attacks, trials=5):
     """The level of 400 rows and 800 queries, without Spark."""
     people = generated.with_secret(np.random.default_rng(0), pattern)
     settings = ReconstructSettings(public=tuple(PUBLIC), secret="secret", attacks=attacks)
     texts, groupings = groupings_of(people[PUBLIC])
     truth = Truth(people.secret.to_numpy(float), 1.0 - people.secret.to_numpy())
     inputs, accountant = hash_inputs(texts, settings), Accountant(800, 1e-6)
-    run = Trials(inputs, None, 800, groupings, truth, pattern != "none", settings, accountant)
+    run = QueryTrials(inputs, None, 800, groupings, truth, pattern != "none", settings, accountant)
     rows = [row for trial in range(trials) for row in run((trial, [Defense("noise", noise)]))]
-    return Scorer(truth, "1", settings, True, accountant).levels(rows)[0]
+    return LevelScorer(truth, "1", settings, True, accountant).levels(rows)[0]
 
 
 @pytest.mark.parametrize(
     ("pattern", "least"), [("postcodes", 0.7), ("ages", 0.45), ("two columns", 0.8)]
 )
 def test_answers_that_teach_a_pattern_fail(pattern, least):
-    level = reconstructed(pattern, 25, ("pattern",))
+    level = reconstruction_level(pattern, 25, ("pattern",))
     assert level.risks["value"].estimate > least
     assert level.risk.low > 0.3
 
 
 def test_bayes_starts_from_the_pattern_that_it_learns():
-    attacks = reconstructed("two columns", 12, ("bayes-alike", "bayes"), trials=1).attacks
+    attacks = reconstruction_level("two columns", 12, ("bayes-alike", "bayes"), trials=1).attacks
     assert (
         attacks["bayes"].accuracy.estimate > 0.9 > 0.75 > attacks["bayes-alike"].accuracy.estimate
     )
@@ -60,7 +61,9 @@ def test_bayes_starts_from_the_pattern_that_it_learns():
 
 @pytest.mark.parametrize(("pattern", "noise"), [("postcodes", 2_000), ("none", 100)])
 def test_answers_that_teach_nothing_pass(pattern, noise):
-    assert reconstructed(pattern, noise, ("least-squares", "pattern"), trials=10).stops_attack
+    assert reconstruction_level(
+        pattern, noise, ("least-squares", "pattern"), trials=10
+    ).stops_attack
 
 
 def test_a_pattern_in_known_secrets_gives_their_rates():
@@ -139,17 +142,17 @@ def test_predicates_that_fail_or_match_nobody_cannot_pass(spark):
         **options, predicates=["sex = 'F'", "sex = 'M'", "age > 50"]
     ) as result:
         assert not result.trusted
-        assert "2 match nobody" in " ".join(result.warnings)
+        assert "2 matched nobody" in " ".join(result.warnings)
 
 
-def traced(is_member, noise):
+def membership_risks(is_member, noise):
     """Each attack's true- less false-positive rate over five trials, without Spark."""
     town = generated.clinics(np.random.default_rng(0))
     members = np.asarray(is_member(town), int)
     settings = MembershipSettings(public=tuple(town), queries=(2_000,))
     texts, groupings = groupings_of(town)
     defenses, inputs = [Defense("noise", noise)], hash_inputs(texts, settings)
-    work = Tracing(
+    work = RandomQueryTrials(
         inputs, members, 1 - members, defenses, PATTERN_DRAWS, groupings, 0.001, settings
     )
     rows = pd.DataFrame([row for trial in range(5) for row in work(trial)])
@@ -157,8 +160,8 @@ def traced(is_member, noise):
 
 
 def test_members_of_a_kind_are_found_and_others_are_not():
-    assert traced(lambda town: town.age > 84, 120).max() > 0.4
-    assert traced(lambda town: town.index % 19 == 0, 120).max() < 0.12
+    assert membership_risks(lambda town: town.age > 84, 120).max() > 0.4
+    assert membership_risks(lambda town: town.index % 19 == 0, 120).max() < 0.12
 
 
 def test_members_who_are_one_clinic_fail_until_the_noise_hides_it(spark):
@@ -182,7 +185,7 @@ def test_answers_that_say_nothing_accuse_nobody(columns, defense):
     members, others = classes["sum"].to_numpy(), (classes["size"] - classes["sum"]).to_numpy()
     settings = MembershipSettings(public=tuple(columns), queries=(200,))
     texts, groupings = groupings_of(classes.index.to_frame())
-    work = Tracing(
+    work = RandomQueryTrials(
         hash_inputs(texts, settings), members, others, [defense], 1, groupings, 0.01, settings
     )
     assert {row["tpr"] for row in work(0) if row["attack"] != "inner-product"} == {0}
@@ -192,7 +195,7 @@ def test_what_a_household_shares_is_no_known_pattern():
     random = np.random.default_rng(0)
     homes = random.permutation(200) % 40
     public = pd.DataFrame({"home": homes, "age": random.integers(90, size=200)}).astype(str)
-    secrets = Secrets(
+    secrets = SecretTable(
         public, random.permutation(40)[homes] < 15, ("0", "1"), frozenset(public), public
     )
     chances = pattern_chances(secrets, None, 0)
@@ -210,12 +213,12 @@ def test_no_attack_on_random_queries_beats_the_ceiling(kind):
 
     settings = ReconstructSettings(public=tuple(PUBLIC), secret="secret")
     inputs, truth = hash_inputs(texts, settings), Truth(ones * 1.0, 1.0 - ones)
-    run = Trials(inputs, None, 20, groupings, truth, False, settings, accountant)
+    run = QueryTrials(inputs, None, 20, groupings, truth, False, settings, accountant)
     rows = [row for trial in range(4) for row in run((trial, [defense]))]
-    level = Scorer(truth, "1", settings, True, accountant).levels(rows)[0]
+    level = LevelScorer(truth, "1", settings, True, accountant).levels(rows)[0]
     assert level.risks["value"].low <= level.ceiling == defense.guarantee.ceiling
 
     settings = MembershipSettings(public=tuple(PUBLIC), queries=(20,))
-    work = Tracing(inputs, ones, 1 - ones, [defense], 1, groupings, 0.01, settings)
+    work = RandomQueryTrials(inputs, ones, 1 - ones, [defense], 1, groupings, 0.01, settings)
     rows = pd.DataFrame([row for trial in range(10) for row in work(trial)])
     assert (rows.tpr - rows.fpr).groupby(rows.attack).mean().max() < level.ceiling + 0.03

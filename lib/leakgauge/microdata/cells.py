@@ -29,20 +29,21 @@ SUPPRESSED = "*"
 LEADING_ZEROS = r"^0+(\d)"
 _WHOLE = r"^(0|-?[1-9][0-9]*)$"
 _NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # which could hold thousands or decimals
+_GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # 1,234 could be thousands or decimals
 _WHOLE_AS_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0+$"
 _LONGEST_NUMBER = 100  # characters; a longer one is a code, and may be past a float's range
+# What a column holds. Each kind includes those before it, so a column has its batches' highest.
 _EMPTY, _WHOLE_NUMBERS, _WHOLE_FLOATS, _NUMBERS, _TEXT = range(5)
 
 
 @dataclass(frozen=True)
 class TidyTable:
-    """A table whose equal cells have equal text."""
+    """A table in which cells that count as equal have the same text, and missing ones are ""."""
 
     saved: Rows  # as it was read
     batches: Tables
     numbers: frozenset[str]  # the columns that hold numbers
-    respelt: list[str]  # those of them whose cells were given one spelling
+    respelled: list[str]  # those of them whose cells were given one spelling
 
     @property
     def rows(self) -> int:
@@ -55,19 +56,25 @@ def tidy_tables(
     without_zeros: Collection[str] = (),
     codes: Collection[str] = (),
 ) -> tuple[Engine, list[TidyTable]]:
-    """Load tables whose like-named columns are to be compared, on the engine that suits them.
+    """Load tables and tidy their cells, on the engine that suits their size.
 
-    Weights, and the copies of columns, stay as they were read. `codes` are never numbers.
+    Columns of the same name are tidied alike in all the tables, so that they can be matched. Those
+    in `without_zeros` lose their leading zeros, and those in `codes` are never taken for numbers.
+    Weights, and columns that are only copied to an output, stay as they were read.
     """
-    compared = {own.name for table in tables for own in table.schema.columns if own.kind == "text"}
+    compared = {
+        column.name for table in tables for column in table.schema.columns if column.kind == "text"
+    }
     saved = [table.save(workspace) for table in tables]
     cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
     engine = engine_for(workspace, sum(rows.count for rows in saved), cells)
 
     def cells_of(batch: Batch, name: str) -> pa.ChunkedArray:
-        own = batch.table[name]
+        cells = batch.table[name]
         return (
-            pc.replace_substring_regex(own, LEADING_ZEROS, r"\1") if name in without_zeros else own
+            pc.replace_substring_regex(cells, LEADING_ZEROS, r"\1")
+            if name in without_zeros
+            else cells
         )
 
     def kinds_in(batch: Batch) -> Counter[str]:
@@ -78,35 +85,41 @@ def tidy_tables(
         columns = {name: batch.table[name] for name in batch.table.column_names}
         for name in compared.intersection(columns):
             columns[name] = cells_of(batch, name).fill_null(MISSING)
-        spelt = {name: respell(columns[name], _one_spelling) for name in respelt if name in columns}
-        return pa.table(columns | spelt)
+        rewritten = {
+            name: respell(columns[name], _one_spelling) for name in respelled if name in columns
+        }
+        return pa.table(columns | rewritten)
 
-    with engine.stage("find numbers") as stage:
+    with engine.stage("find the columns of numbers") as stage:
+        # Of two counters, | keeps the larger count: here, the wider kind.
         kinds = stage.reduce(kinds_in, lambda first, second: first | second, saved)
-        ids = {own.name for table in tables for own in table.schema.columns if own.is_id}
-        found = frozenset(
+        ids = {column.name for table in tables for column in table.schema.columns if column.is_id}
+        number_columns = frozenset(
             name
             for name in kinds
             if _EMPTY < kinds[name] <= (_WHOLE_FLOATS if name in ids else _NUMBERS)
         ).difference(codes)
-        respelt = [name for name in sorted(found) if kinds[name] > _WHOLE_NUMBERS]
-        return engine, [TidyTable(rows, stage.map(tidy, [rows]), found, respelt) for rows in saved]
+        respelled = [name for name in sorted(number_columns) if kinds[name] > _WHOLE_NUMBERS]
+        return engine, [
+            TidyTable(rows, stage.map(tidy, [rows]), number_columns, respelled) for rows in saved
+        ]
 
 
 def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> Counter[str]:
-    """In each column, the spellings that were taken for another of the same number."""
-    names, parts = [name for name in names if name in table.respelt], parts_for(table.rows)
+    """For each column, how many spellings were merged into another, as 3.0 is into 3."""
+    names = [name for name in names if name in table.respelled]
+    parts = parts_for(table.rows)
 
     def send(batch: Batch) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
         for name in names:
             typed = pa.chunked_array([batch.table[name].drop_null().unique()])
             pairs = pa.table({"typed": typed, "tidy": respell(typed, _one_spelling)})
-            yield from ((part, (name, own)) for part, own in by_keys(pairs, ["tidy"], parts))
+            yield from ((part, (name, piece)) for part, piece in by_keys(pairs, ["tidy"], parts))
 
     def count(_: int, received: list[tuple[str, pa.Table]]) -> Counter[str]:
         merged: Counter[str] = Counter()
         for name in {name for name, _ in received}:
-            pairs = pa.concat_tables(own for column, own in received if column == name)
+            pairs = pa.concat_tables(piece for column, piece in received if column == name)
             merged[name] = len(pairs["typed"].unique()) - len(pairs["tidy"].unique())
         return merged
 
@@ -140,29 +153,32 @@ def _one_spelling(text: str) -> str:
     return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
 
 
-def as_in_numbers(text: str) -> str:
-    """A text as a column of numbers would hold it."""
+def number_spelling(text: str) -> str:
+    """The one spelling that a column of numbers would give this text. Others stay as they are."""
     return _one_spelling(text) if re.fullmatch(_NUMBER, text, re.ASCII) else text
 
 
 def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedArray:
+    """Apply `change` to every cell, calling it once for each distinct text."""
     texts, places = distinct_texts(cells)
     return pa.chunked_array([pa.array(map(change, texts.to_pylist()), pa.string()).take(places)])
 
 
 def is_known(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Whether each cell is neither missing nor suppressed."""
     return ~np.asarray(pc.is_in(cells, pa.array([MISSING, SUPPRESSED])))
 
 
 def as_numbers(cells: pa.ChunkedArray) -> NDArray[np.float64]:
-    """A tidy column of numbers as such; NaN where a cell is missing or suppressed."""
+    """The cells of a tidy column of numbers as floats; NaN where missing or suppressed."""
     return np.asarray(pc.if_else(is_known(cells), cells, "nan").cast(pa.float64()))
 
 
-def shown_heading(heading: str, ours: Sequence[str]) -> str:
-    """The user's heading, unless a column of ours has taken it."""
-    return f"table_{heading}" if heading.casefold() in ours else heading
+def output_heading(heading: str, our_columns: Sequence[str]) -> str:
+    """A user's heading for an output table, with a prefix if one of our columns has that name."""
+    return f"table_{heading}" if heading.casefold() in our_columns else heading
 
 
-def shown_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def output_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Tidy cells for an output table, where a missing one is null again."""
     return pc.if_else(pc.equal(cells, MISSING), None, cells)

@@ -19,45 +19,54 @@ from leakgauge.tables.table import Table
 
 
 @dataclass(frozen=True)
-class Cells:
+class TidyFrame:
+    """A `TidyTable` as a DataFrame, in which every column is text."""
+
     frame: DataFrame
     rows: int
     numbers: frozenset[str]  # the columns that hold numbers
     saved: Rows  # as the table was read
 
 
-def load_cells(tables: Sequence[Table], workspace: Workspace) -> list[Cells]:
+def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[TidyFrame]:
+    """Tidy the tables together, and save each so that Spark can query it."""
     engine, tidied = tidy_tables(tables, workspace)
     loaded = []
-    with engine.stage("tidy cells") as stage:
+    with engine.stage("write equal cells alike") as stage:
         for given, table in zip(tables, tidied, strict=True):
-            location, typed = workspace / f"{table.saved.name}-cells", table.saved.frame
+            location = workspace / f"{table.saved.name}-cells"
+            typed = table.saved.frame
             schema = pa.schema(dict.fromkeys(typed.columns, pa.string()))
-            stage.save(lambda own: [own], table.batches, schema=schema, location=location)
+            stage.save(lambda batch: [batch], table.batches, schema=schema, location=location)
             headings = [column.label for column in given.schema.columns]
-            notes = *table.saved.notes, *misreads.of_numbers(stage, table, headings)
-            frame, saved = location.read_table(typed.schema), replace(table.saved, notes=notes)
-            loaded.append(Cells(frame, table.rows, table.numbers, saved))
+            notes = *table.saved.notes, *misreads.merged_number_warnings(stage, table, headings)
+            frame = location.read_table(typed.schema)
+            saved = replace(table.saved, notes=notes)
+            loaded.append(TidyFrame(frame, table.rows, table.numbers, saved))
     return loaded
 
 
 def as_number(name: str) -> Column:
-    """A column of numbers as such; null where a cell is missing or suppressed."""
+    """A tidy column of numbers as doubles; null where a cell is missing or suppressed."""
     return F.when(~F.col(name).isin(MISSING, SUPPRESSED), F.col(name).cast("double"))
 
 
 def as_text(name: str) -> Column:
+    """A tidy column with null for its missing cells."""
     return F.when(F.col(name) != MISSING, F.col(name))
 
 
-def collect_classes(
+def collect_distinct_rows(
     frame: DataFrame,
     names: Sequence[str],
     limit: int,
     what: str,
     remedy: str = "give a random sample of it",
 ) -> pd.DataFrame:
-    """Each distinct row of the columns with its `count`, in sorted order."""
+    """Bring each distinct row of these columns to the driver with its `count`, in sorted order.
+
+    Past `limit` rows it raises an error, which calls the table `what` and advises the `remedy`.
+    """
     classes: pd.DataFrame = frame.groupBy(*names).count().limit(limit + 1).toPandas()
     if len(classes) > limit:
         raise InputError(

@@ -1,4 +1,7 @@
-"""Signs that a table's cells were not read as they were meant, in a way that looks safe."""
+"""Signs that a table's cells were not read as they were meant, so that it may look too safe.
+
+Each function yields messages. Those that are called doubts keep the gate from passing.
+"""
 
 from __future__ import annotations
 
@@ -13,121 +16,141 @@ from pyarrow import compute as pc
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import by_keys, summed
 from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable, merged_spellings
-from leakgauge.microdata.settings import column_name, distinct, names_of
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.sentences import counted
 from leakgauge.tables.schema import BITS, MISSING_MARKS, as_typed, quoted
 
-# Also those of Stata, SAS, spreadsheets and pandas.
+# Marks for no answer beyond MISSING_MARKS: those of Stata, SAS, spreadsheets and pandas.
 _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
-NAMED_MARKS = 30
+MAX_NAMED_MARKS = 30
 
 
-def of_secrets(
+def secret_spelling_doubts(
     engine: Engine, table: TidyTable, headings: Sequence[str], parts: int
 ) -> Iterator[str]:
-    """Each of these passes for another value, and so makes a class look diverse."""
+    """Marks for no answer, and secrets in two spellings. Either makes a class look more varied."""
     for heading in headings:
-        yield from of_marks(engine, table, heading)
-        if _differences(engine, [table], column_name(heading), parts)["case"]:
+        yield from missing_mark_doubts(engine, table, heading)
+        if _count_near_matches(engine, [table], column_name(heading), parts)["case"]:
             yield (
                 f"In {heading!r}, some values differ only in upper and lower case, in spacing, in "
-                "how an accent is encoded, or as 1 does from 1.0, and counted as different "
-                "secrets. Write each in one way."
+                "how an accent is encoded, or as 1 does from 1.0. They were counted as different "
+                "secrets, which can hide a leak, so the table cannot pass. Write each in one way."
             )
 
 
-def of_numbers(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Iterator[str]:
-    """Codes such as 250.1 and 250.10, which are one number."""
-    merged = merged_spellings(engine, table, names_of(headings))
-    for heading in distinct(headings):
+def merged_number_warnings(
+    engine: Engine, table: TidyTable, headings: Sequence[str]
+) -> Iterator[str]:
+    """Codes such as 250.1 and 250.10 are merged, since as numbers they are equal."""
+    merged = merged_spellings(engine, table, column_names(headings))
+    for heading in distinct_headings(headings):
         if spellings := merged[column_name(heading)]:
             yield (
-                f"In {heading!r}, {spellings:,} spellings were taken for the same number as "
-                "another, as 3.0 is for 3. If they are different codes, put a letter before each."
+                f"In {heading!r}, equal numbers such as 3.0 and 3 were counted as one value, which "
+                f"merged {counted(spellings, 'spelling')}. If they are different codes, the risk "
+                "may be too low: put a letter before each."
             )
 
 
-def of_none(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Iterator[str]:
-    """Python writes a gap so. It is as often a true answer, so it does not stop a pass."""
+def none_warnings(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Iterator[str]:
+    """Python writes a missing value as None. As often it is a true answer, so it is no doubt."""
 
-    def holders(own: pa.Table) -> list[str]:
+    def holders(batch: pa.Table) -> list[str]:
         return [
-            name for name in headings if pc.any(pc.equal(own[column_name(name)], "None")).as_py()
+            name for name in headings if pc.any(pc.equal(batch[column_name(name)], "None")).as_py()
         ]
 
-    if headings and (found := {name for own in engine.ask(holders, table.batches) for name in own}):
+    if headings and (
+        with_none := {name for names in engine.ask(holders, table.batches) for name in names}
+    ):
         yield (
-            f"In {quoted(sorted(found))}, 'None' counted as a value. If that means no answer, add "
-            "--missing None."
+            f"In {quoted(sorted(with_none))}, 'None' was counted as a real value. If it means no "
+            "answer, the risk may be too low: add --missing None."
         )
 
 
-def of_marks(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
+def missing_mark_doubts(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
     """Texts that usually mean no answer, in a column of secrets or of ids."""
 
-    def marks(own: pa.Table) -> list[str]:
-        texts = own[column_name(heading)].unique()
+    def marks(batch: pa.Table) -> list[str]:
+        texts = batch[column_name(heading)].unique()
         lower = pc.utf8_lower(texts)
         is_word = pc.is_in(lower, pa.array(sorted(MISSING_MARKS)))
         is_mark = pc.or_(is_word, pc.match_substring_regex(lower, _MARK))
-        return sorted(texts.filter(is_mark).to_pylist())[:NAMED_MARKS]
+        return sorted(texts.filter(is_mark).to_pylist())[:MAX_NAMED_MARKS]
 
-    if found := sorted({mark for own in engine.ask(marks, table.batches) for mark in own}):
+    if seen_marks := sorted(
+        {mark for in_batch in engine.ask(marks, table.batches) for mark in in_batch}
+    ):
         yield (
-            f"In {heading!r}, {quoted(found, NAMED_MARKS)} counted as a value. If that means "
-            f"no answer, add {as_typed('--missing', *found)}; if not, give it a plainer name."
+            f"In {heading!r}, {quoted(seen_marks, MAX_NAMED_MARKS)} was counted as a real value, "
+            "which can hide a leak, so the table cannot pass. If it means no answer, add "
+            f"{as_typed('--missing', *seen_marks)}; if not, give it a plainer name."
         )
 
 
-def of_values(values: Sequence[str]) -> Iterator[str]:
-    """The same for a secret's few values, in lower case. Of just two, none is likely a slip."""
+def secret_value_doubts(values: Sequence[str]) -> Iterator[str]:
+    """Marks for no answer, and twin spellings, among the few values of a secret (in lower case).
+
+    A secret with just two values, such as + and -, probably means both. So only the plainest marks
+    are doubted there.
+    """
     has_many = len(values) > 2
-    marks = [own for own in values if own in MISSING_MARKS or (has_many and re.match(_MARK, own))]
+    marks = [
+        value for value in values if value in MISSING_MARKS or (has_many and re.match(_MARK, value))
+    ]
     if marks:
         yield (
-            f"{quoted(marks)} was taken for a value of the secret. If it means no answer, remove "
-            "those rows; if not, give it a plainer name."
+            f"{quoted(marks)} was counted as a real value of the secret, which can hide a leak, "
+            "so no level can pass. If it means no answer, remove those rows; if not, give it a "
+            "plainer name."
         )
     spellings: dict[str, list[str]] = {}
     for value in values if has_many else ():
         plain = " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".0")
         spellings.setdefault(str(BITS.get(plain, plain)), []).append(value)
-    for alike in (own for own in spellings.values() if len(own) > 1):
+    for alike in (group for group in spellings.values() if len(group) > 1):
         yield (
-            f"{quoted(alike)} were taken for different values of the secret, but look like one. "
-            "Write it in one way, or give them names that differ more."
+            f"{quoted(alike)} look like one value of the secret, but were counted as different "
+            "ones. That can hide a leak, so no level can pass. Write the value in one way, or use "
+            "names that differ more."
         )
 
 
-def of_auxiliary(
+def auxiliary_doubts(
     engine: Engine, table: TidyTable, auxiliary: TidyTable, headings: Sequence[str], parts: int
 ) -> Iterator[str]:
     """Keys that the two tables write differently, so that people do not match."""
     for heading in headings:
-        found = _differences(engine, [table, auxiliary], column_name(heading), parts)
-        if found["zeros"]:
+        near = _count_near_matches(engine, [table, auxiliary], column_name(heading), parts)
+        if near["zeros"]:
             yield (
-                f"In {heading!r}, {found['zeros']:,} values of the auxiliary table match only "
-                "without leading zeros, which one of the tables seems to have lost. Add "
-                f"{as_typed('--ignore-zeros', heading)}, or restore them."
+                f"In {heading!r}, {counted(near['zeros'], 'value')} of the auxiliary table would "
+                "match only without leading zeros, which one table seems to have lost. Matches are "
+                f"missed, so the table cannot pass. Add {as_typed('--ignore-zeros', heading)}, or "
+                "restore the zeros."
             )
-        if found["case"]:
+        if near["case"]:
             yield (
-                f"In {heading!r}, {found['case']:,} values of the auxiliary table match only if "
-                "case, spacing, the encoding of accents and a final .0 are ignored. Write them "
-                "alike in both tables."
+                f"In {heading!r}, {counted(near['case'], 'value')} of the auxiliary table would "
+                "match only if case, spacing, the encoding of accents and a final .0 were ignored. "
+                "Matches are missed, so the table cannot pass. Write them alike in both tables."
             )
 
 
-def _differences(
+def _count_near_matches(
     engine: Engine, tables: Sequence[TidyTable], name: str, parts: int
 ) -> Counter[str]:
-    """By `case` and by `zeros`: the last table's values that the first has in another spelling.
+    """Count the values of a column that differ from another only in spelling.
 
-    With two tables, those that the first also has in the same spelling do not count.
+    `case` counts differences of case, spacing, Unicode form or a final .0, and `zeros` those of
+    leading zeros. One table is compared with itself. Of two, the second's values are looked up in
+    the first, and a value that is there in exactly its own spelling does not count.
     """
 
-    def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        typed = own[name].unique()
+    def send(batch: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        typed = batch[name].unique()
         lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
         lower = pc.replace_substring_regex(lower, r"\s+", " ")
         lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
@@ -137,7 +160,7 @@ def _differences(
     def count(*received: list[pa.Table]) -> Counter[str]:
         if not all(received):
             return Counter()
-        first, last = (summed(received[at], ["typed", "lower", "loose"]) for at in (0, -1))
+        first, last = (summed(received[index], ["typed", "lower", "loose"]) for index in (0, -1))
         if len(received) == 1:
             return Counter(case=len(first) - len(first["lower"].unique()))
         typed, lower, loose = (
@@ -146,5 +169,5 @@ def _differences(
         )
         return Counter(case=lower - typed, zeros=loose - lower)
 
-    mail = [engine.send(send, own.batches) for own in tables]
+    mail = [engine.send(send, table.batches) for table in tables]
     return sum(engine.ask(count, *mail), Counter())

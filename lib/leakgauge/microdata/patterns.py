@@ -1,14 +1,16 @@
-"""Learning how a rate goes with the public columns, from noisy linear evidence on the rows.
+"""Learning a pattern: how a rate, such as the share of smokers, goes with the public columns.
 
-A pattern is a sum of a few effects. Each effect gives the cells of one grouping rates that differ
-with some variance. It is a ridge fit, averaged over all groupings and variances by how well each
-explains the evidence, as in the "sum of single effects" of Wang and others (2020).
+The evidence is linear in the rows' rates, and noisy. A pattern is a sum of a few effects. One
+effect gives each cell of one grouping (see `groupings.py`) a rate of its own, drawn with some
+variance. It is fitted by ridge regression, and averaged over all groupings and variances by how
+well each explains the evidence. This is the "sum of single effects" model (SuSiE) of Wang and
+others (2020).
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -16,47 +18,56 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from leakgauge.counts.defenses.defense import base_rate
-from leakgauge.counts.defenses.mechanisms import Reals
+from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings
 
-MOST_EFFECTS = 8
-PASSES = 2
-VARIANCES = 7  # that are tried for an effect
-NOTABLE = 0.01  # of a bit's variance, which a pattern must explain to serve as a prior
-LEAST_RATE = 0.1  # of the common one: how sure a learned prior may be
+MAX_EFFECTS = 8
+REFIT_PASSES = 2  # over the effects, each fitted again with the others held fixed
+TRIED_VARIANCES = 7  # for each effect
+MIN_EXPLAINED_VARIANCE = (  # the share of a bit's variance that a pattern must explain to be used
+    0.01  # of a bit's variance, which a pattern must explain to serve as a prior
+)
+MIN_RATE = 0.1  # no learned prior makes a value rarer than this share of its overall rate
 LOGISTIC_ROUNDS = 5
-# A true pattern is guessed right or wrong for many people at once, so one trial says little. An
-# attack by pattern is then scored on the mean of so many draws of the defense's noise.
+# One draw of the noise makes the attack by pattern right or wrong about many people at once, so it
+# says little. Where there truly is a pattern, that attack is scored on the mean of this many draws.
 PATTERN_DRAWS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    lifts: Reals  # each row's rate less the common one, if there is a pattern at all
-    chance: float  # that there is
+    lifts: Reals  # each row's rate minus the overall rate, supposing that there is a pattern
+    chance: float  # the probability that there is one
 
     @property
-    def likely_lifts(self) -> Reals:
+    def expected_lifts(self) -> Reals:
         return self.lifts * self.chance
 
 
 def rate_variances(rate: float) -> Reals:
-    """From rates that differ by a fifth of the rarer value's share, to all or nothing."""
-    return np.geomspace((0.2 * min(rate, 1 - rate)) ** 2, 0.5, VARIANCES)
+    """The variances to try for an effect.
+
+    At the least, cells' rates differ by a fifth of the rarer value's share. At the most, each cell
+    is all ones or all zeros.
+    """
+    return np.geomspace((0.2 * min(rate, 1 - rate)) ** 2, 0.5, TRIED_VARIANCES)
 
 
-def is_notable(lifts: Reals, rate: float) -> bool:
-    return bool(lifts.var() > NOTABLE * rate * (1 - rate))
+def is_strong_pattern(lifts: Reals, rate: float) -> bool:
+    return bool(lifts.var() > MIN_EXPLAINED_VARIANCE * rate * (1 - rate))
 
 
-def kept_in_range(rates: Reals, rate: float) -> Reals:
-    return np.asarray(rates.clip(LEAST_RATE * rate, 1 - LEAST_RATE * (1 - rate)))
+def clipped_rates(rates: Reals, rate: float) -> Reals:
+    """Keep the rows' rates away from 0 and 1, given the overall `rate`."""
+    return np.asarray(rates.clip(MIN_RATE * rate, 1 - MIN_RATE * (1 - rate)))
 
 
-class Learner:
-    """For evidence with the log-likelihood h·f - f·Mf/2 on the rows' rates f.
+class PatternLearner:
+    """Fits patterns to evidence whose log-likelihood is h·f - f·Mf/2, for the rows' rates f.
 
-    `information` is M, or its diagonal where the rows are seen apart. The common rate is left free.
+    `information` is the matrix M, or its diagonal if each row is observed independently. The vector
+    h is called `scores`, and is given to `fit`, so one learner serves many draws of the noise. The
+    overall rate is left free: only differences between rows make a pattern.
     """
 
     def __init__(self, groupings: Groupings, information: Reals, variances: Reals) -> None:
@@ -67,72 +78,87 @@ class Learner:
         if information.ndim == 1:
             precisions = information @ self._basis
         else:
-            self._basis, precisions = self._turned(groupings)
+            self._basis, precisions = self._decorrelated(groupings)
         self._widths = np.diff(self._starts, append=len(precisions))
-        self._shrunk = variances / (1 + precisions[:, None] * variances)
+        self._posterior_variances = variances / (1 + precisions[:, None] * variances)
         costs = np.add.reduceat(np.log1p(precisions[:, None] * variances), self._starts) / 2
         self._log_priors = np.log(groupings.chances[:, None] / len(variances)) - costs
 
-    def _turned(self, groupings: Groupings) -> tuple[Reals, Reals]:
-        """Each grouping's cells, turned so that the evidence on them is independent."""
+    def _decorrelated(self, groupings: Groupings) -> tuple[Reals, Reals]:
+        """Rotate each grouping's cells so that the evidence on them is independent.
+
+        Returns the new basis, and the precision of the evidence along each of its vectors.
+        """
         basis = groupings.cells.toarray()
         weighted = self._centred((groupings.cells.T @ self._information).T)
         precisions = np.einsum("ij,ij->j", basis, weighted)
         for first, end in pairwise([*self._starts, basis.shape[1]]):
             if end > first + 1:
-                own = slice(first, end)
-                precisions[own], axes = np.linalg.eigh(basis[:, own].T @ weighted[:, own])
-                basis[:, own] = basis[:, own] @ axes
+                columns = slice(first, end)
+                precisions[columns], axes = np.linalg.eigh(
+                    basis[:, columns].T @ weighted[:, columns]
+                )
+                basis[:, columns] = basis[:, columns] @ axes
         return basis, np.maximum(precisions, 0)
 
     def _centred(self, scores: Reals) -> Reals:
-        """Less what a change in the common rate would explain."""
+        """The scores without the part that a change in the overall rate would explain."""
         return np.asarray(
             scores - np.multiply.outer(self._totals, scores.sum(axis=0)) / self._total
         )
 
     def _weighted(self, rates: Reals) -> Reals:
+        """The product Mf."""
         information = self._information
         return information * rates if information.ndim == 1 else information @ rates
 
-    def _effect(self, scores: Reals) -> Pattern:
-        seen = self._centred(scores) @ self._basis
-        gains = np.add.reduceat(self._shrunk * seen[:, None] ** 2 / 2, self._starts)
+    def _fit_effect(self, scores: Reals) -> Pattern:
+        """One effect: the posterior mean of the ridge fits of all groupings and variances."""
+        projections = self._centred(scores) @ self._basis
+        gains = np.add.reduceat(
+            self._posterior_variances * projections[:, None] ** 2 / 2, self._starts
+        )
         logs = gains + self._log_priors
         weights = np.exp(logs - logs.max())
         evidence = logs.max() + np.log(weights.sum())
         weights = np.repeat(weights / weights.sum(), self._widths, axis=0)
-        lifts = self._basis @ (seen * (weights * self._shrunk).sum(axis=1))
+        lifts = self._basis @ (projections * (weights * self._posterior_variances).sum(axis=1))
         return Pattern(lifts, float(expit(evidence)))
 
     def fit(self, scores: Reals) -> Pattern:
-        """From h. Effects are added while another is likelier than not, and then fitted again."""
-        first = self._effect(scores)
+        """Add effects as long as one more is likelier than not, and then fit each again."""
+        first = self._fit_effect(scores)
         effects = [first.lifts]
-        while first.chance > 0.5 and len(effects) < MOST_EFFECTS:
-            more = self._effect(scores - self._weighted(np.sum(effects, axis=0)))
+        while first.chance > 0.5 and len(effects) < MAX_EFFECTS:
+            more = self._fit_effect(scores - self._weighted(np.sum(effects, axis=0)))
             if more.chance < 0.5:
                 break
-            effects.append(more.likely_lifts)
-        for at in [*range(len(effects))] * PASSES if len(effects) > 1 else ():
-            others = np.sum(effects, axis=0) - effects[at]
-            effects[at] = self._effect(scores - self._weighted(others)).likely_lifts
+            effects.append(more.expected_lifts)
+        if len(effects) > 1:
+            for _, index in product(range(REFIT_PASSES), range(len(effects))):
+                others = np.sum(effects, axis=0) - effects[index]
+                effects[index] = self._fit_effect(scores - self._weighted(others)).expected_lifts
         return Pattern(np.sum(effects, axis=0), first.chance)
 
     def common_rate(self, scores: Reals, lifts: Reals) -> float:
-        """What the evidence says is to be added to these lifts."""
+        """The overall rate which, added to these lifts, fits the evidence best."""
         return float((scores.sum() - self._totals @ lifts) / self._total)
 
 
 def learn_log_odds(groupings: Groupings, ones: NDArray[Any], people: NDArray[Any]) -> Reals:
-    """From known secrets: each row's log-odds less the common ones. A row may have no people."""
+    """Learn a pattern from known secrets, and return each row's log-odds minus the overall ones.
+
+    Each row has so many `people`, of whom so many are `ones`. A row without people only gets a
+    prediction. Each round is a Newton step of a logistic regression.
+    """
     common = logit(base_rate(ones.sum(), people.sum()))
-    odds, variances = np.full(len(ones), common), np.geomspace(0.03, 10, VARIANCES)
+    odds = np.full(len(ones), common)
+    variances = np.geomspace(0.03, 10, TRIED_VARIANCES)
     for _ in range(LOGISTIC_ROUNDS):
         chances = expit(odds)
         information = people * chances * (1 - chances)
         scores = information * odds + ones - people * chances
-        learner = Learner(groupings, information, variances)
-        lifts = learner.fit(scores).likely_lifts
+        learner = PatternLearner(groupings, information, variances)
+        lifts = learner.fit(scores).expected_lifts
         odds += np.clip(lifts + learner.common_rate(scores, lifts) - odds, -2, 2)
     return np.asarray(odds - common)

@@ -1,4 +1,7 @@
-"""Queries as predicates on the public columns: the homework's random hashes, or a holder's SQL."""
+"""Queries as predicates on the public columns: random hashes, or the data holder's own SQL.
+
+The hashes are those of Harvard's CS208, Homework 1 (2019); docs/reconstruct.md lists our changes.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +18,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.compiling import vectorised
-from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.errors import InputError
+from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.frames import as_number, as_text
-from leakgauge.microdata.settings import (
-    MAX_RECONSTRUCTION_QUERIES,
-    QuerySettings,
-    column_name,
-    distinct,
-)
+from leakgauge.microdata.headings import column_name, distinct_headings
+from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
 from leakgauge.runs.workspace import sql_settings
 from leakgauge.tables.schema import quoted
 
@@ -31,33 +30,34 @@ CONDITIONS_PER_PASS = 200
 
 
 @dataclass(frozen=True)
-class Predicates:
-    """The holder's own queries, by whether they part anybody from anybody."""
+class PredicateCounts:
+    """How many predicates the holder gave, and how many of them tell nobody apart."""
 
     count: int
     matching_nobody: int
     matching_everybody: int
 
     @classmethod
-    def of(cls, answers: NDArray[np.bool_]) -> Predicates:
+    def of(cls, answers: NDArray[np.bool_]) -> PredicateCounts:
         return cls(len(answers), int((~answers.any(axis=1)).sum()), int(answers.all(axis=1).sum()))
 
     def doubts(self) -> Iterator[str]:
-        idle = self.matching_nobody + self.matching_everybody
-        if idle > 1 and 2 * idle >= self.count:
+        uninformative = self.matching_nobody + self.matching_everybody
+        if uninformative > 1 and 2 * uninformative >= self.count:
             yield (
                 "At least half of the predicates match nobody or everybody, so they may not mean "
-                "what they should. Check that they write values as the table does; if they are "
-                "right, remove those that match nobody, and all but one that match everybody."
+                "what they should, and no level can pass. Check that they write values as the "
+                "table does. If they are right, remove those that match nobody, and all but one of "
+                "those that match everybody."
             )
 
 
 def hash_inputs(public: pd.DataFrame, settings: QuerySettings) -> Reals:
     """Each row's public cells as whole numbers below the prime, with different rows kept apart.
 
-    Whole numbers that fit stay as they are, as in the homework. Other values are ranked, and a
-    rank takes as many digits as it needs. A last column of ones gives each hash a random offset,
-    without which a row of zeros would be in no query, and v and -v never in the same one.
+    Whole numbers that fit stay as they are. Other values are ranked, and a rank is written in base
+    `prime`, with a column for each digit. A last column of ones gives each hash a random offset.
+    Without it a row of zeros would be in no query, and v and -v would never be in the same one.
     """
     prime, digits = settings.prime, []
     for _, cells in public.items():
@@ -84,13 +84,14 @@ def hash_predicates(
 
 @vectorised
 def _parities(sums: Any, prime: float, bits: Any) -> None:
-    for at in range(len(sums)):
-        rest = sums[at] - prime * np.floor((sums[at] + 0.5) / prime)
-        bits[at] = rest - 2 * np.floor(rest / 2)
+    """Fill `bits` with (sums mod prime) mod 2, in floating point, which can be vectorised."""
+    for index in range(len(sums)):
+        rest = sums[index] - prime * np.floor((sums[index] + 0.5) / prime)
+        bits[index] = rest - 2 * np.floor(rest / 2)
 
 
 def conditions_in(lines: Sequence[str]) -> list[str]:
-    """Without the blank lines and comments."""
+    """The lines of a file of predicates, without its blank lines and comments."""
     stripped = (line.strip().removesuffix(";") for line in lines)
     return [line for line in stripped if line and not line.startswith(("#", "--"))]
 
@@ -104,7 +105,8 @@ def sql_predicates(
 ) -> NDArray[np.bool_]:
     """Whether each line's condition (rows) holds of each person (columns).
 
-    One that is null, as on a missing cell, does not. One that fails on a cell is an error.
+    A condition that is null, as on a missing cell, does not hold. One that fails on a cell, as in a
+    division by zero, is an error.
     """
     conditions = conditions_in(lines)
     if not 1 <= len(conditions) <= MAX_RECONSTRUCTION_QUERIES:
@@ -112,8 +114,8 @@ def sql_predicates(
             f"give from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,} predicates, not "
             f"{len(conditions):,}"
         )
-    named = {column_name(heading): heading for heading in distinct(headings)}
-    # Spark works a small local table out on the spot, in order, and compiles nothing.
+    named = {column_name(heading): heading for heading in distinct_headings(headings)}
+    # Spark evaluates a small local table in the driver, in row order and without compiling code.
     with sql_settings(
         spark,
         {
@@ -131,30 +133,32 @@ def sql_predicates(
         parts = []
         for first in range(0, len(conditions), CONDITIONS_PER_PASS):
             part = conditions[first : first + CONDITIONS_PER_PASS]
-            if _fault(people, " AND ".join(f"({condition}\n)" for condition in part)):
-                _refuse(people, part)
+            if _why_invalid(people, " AND ".join(f"({condition}\n)" for condition in part)):
+                _refuse_invalid(people, part)
             try:
-                parts.append(_work_out(people, part))
+                parts.append(_evaluate(people, part))
             except PySparkException as error:
-                _refuse(people, part)
-                raise _failure(people, part, error) from error
+                _refuse_invalid(people, part)
+                raise _evaluation_error(people, part, error) from error
     answers = np.vstack(parts)
     if not answers.any():
         raise InputError("no predicate holds for any row, so there is nothing to audit")
     return answers
 
 
-def _work_out(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:
+def _evaluate(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:
     holds = F.array(*(F.coalesce(F.expr(condition), F.lit(False)) for condition in conditions))
     return np.array([row[0] for row in people.select(holds).collect()], bool).T
 
 
-def _failure(people: DataFrame, conditions: Sequence[str], error: PySparkException) -> InputError:
-    """Names the first of the conditions that fails."""
+def _evaluation_error(
+    people: DataFrame, conditions: Sequence[str], error: PySparkException
+) -> InputError:
+    """An error that names the first of the conditions that fails, which is found by bisection."""
     while len(conditions) > 1:
         half = len(conditions) // 2
         try:
-            _work_out(people, conditions[:half])
+            _evaluate(people, conditions[:half])
             conditions = conditions[half:]
         except PySparkException:
             conditions = conditions[:half]
@@ -167,17 +171,17 @@ def _failure(people: DataFrame, conditions: Sequence[str], error: PySparkExcepti
     )
 
 
-def _refuse(people: DataFrame, conditions: Sequence[str]) -> None:
+def _refuse_invalid(people: DataFrame, conditions: Sequence[str]) -> None:
     for condition in conditions:
-        if fault := _fault(people, condition):
+        if reason := _why_invalid(people, condition):
             raise InputError(
-                f"the predicate {quoted([condition])} {fault}. Write one SQL condition a line, on "
+                f"the predicate {quoted([condition])} {reason}. Write one SQL condition a line, on "
                 f"the public columns ({quoted(people.columns)}), to which --public can add. "
                 "Put odd names in `backticks`."
             )
 
 
-def _fault(people: DataFrame, condition: str) -> str | None:
+def _why_invalid(people: DataFrame, condition: str) -> str | None:
     try:
         plan = people.where(condition)._jdf.queryExecution().analyzed()
     except PySparkException as error:
@@ -189,6 +193,6 @@ def _fault(people: DataFrame, condition: str) -> str | None:
 
 
 def _cause(error: PySparkException) -> str:
-    return re.sub(r"^\[.*?\]\s*|\s*SQLSTATE.*", "", str(error).strip().splitlines()[0]).rstrip(
-        ". "
-    )[:200]
+    """Spark's message, without its error class and SQL state."""
+    first_line = str(error).strip().splitlines()[0]
+    return re.sub(r"^\[.*?\]\s*|\s*SQLSTATE.*", "", first_line).rstrip(". ")[:200]

@@ -1,4 +1,4 @@
-"""A table made ready for recoding: each key has a hierarchy, and its cells are numbers in that."""
+"""Making a table ready for recoding: each key gets a hierarchy, and its cells become numbers."""
 
 from __future__ import annotations
 
@@ -12,25 +12,26 @@ import pyarrow as pa
 from leakgauge.engines.engine import Batch, Engine, Rows
 from leakgauge.engines.tables import Tables, summed, with_size
 from leakgauge.errors import InputError
-from leakgauge.microdata.anonymize.hierarchy import Hierarchy, Method
+from leakgauge.microdata.anonymize.hierarchy import Hierarchy, RecodingMethod
 from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles
 from leakgauge.microdata.anonymize.ranges import range_paths
 from leakgauge.microdata.anonymize.settings import MAX_VALUES, AnonymizeSettings
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, as_in_numbers
-from leakgauge.microdata.settings import column_name, distinct, names_of
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, number_spelling
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class AnonymityTarget:
     """What every class must have. The columns go by their names in Spark."""
 
     hierarchies: Mapping[str, Hierarchy]  # for each key
     k: int
-    secrets: Mapping[str, int]  # distinct values of each
-    person: str | None  # where ids repeat, the column in which a class needs k of them
+    secrets: Mapping[str, int]  # for each sensitive column, the distinct values that a class needs
+    person: str | None  # the column of ids, if they repeat; a class then needs k different ones
 
     @property
     def needs(self) -> dict[str, int]:
+        """For each column that must vary within a class, how many distinct values it needs."""
         return {**self.secrets, **({self.person: self.k} if self.person else {})}
 
 
@@ -41,52 +42,64 @@ def _count_spellings(engine: Engine, table: Rows, headings: Sequence[str]) -> li
         return summed(tables, ["value"], "size")[: MAX_VALUES + 1]
 
     def count(batch: Batch) -> list[pa.Table]:
-        columns = (batch.table[name].fill_null(MISSING) for name in names_of(headings))
-        return [limited([with_size(pa.table({"value": own}))]) for own in columns]
+        columns = (batch.table[name].fill_null(MISSING) for name in column_names(headings))
+        return [limited([with_size(pa.table({"value": cells}))]) for cells in columns]
 
     def add(one: list[pa.Table], other: list[pa.Table]) -> list[pa.Table]:
         return [limited(pair) for pair in zip(one, other, strict=True)]
 
     counted = engine.reduce(count, add, [table])
-    for heading, own in zip(headings, counted, strict=True):
-        if len(own) > MAX_VALUES:
+    for heading, spellings in zip(headings, counted, strict=True):
+        if len(spellings) > MAX_VALUES:
             raise InputError(
                 f"the key {heading!r} has more values than the limit of {MAX_VALUES:,}. Round it "
                 "first, or move it from --keys to --drop."
             )
-    return [Counter(dict(zip(*own.to_pydict().values(), strict=True))) for own in counted]
+    return [
+        Counter(dict(zip(*spellings.to_pydict().values(), strict=True))) for spellings in counted
+    ]
 
 
 def build_hierarchies(
     engine: Engine, cells: TidyTable, files: HierarchyFiles, settings: AnonymizeSettings
 ) -> dict[str, Hierarchy]:
-    hierarchies, headings = {}, distinct(settings.keys)
+    """Each key's hierarchy: from its file, or of ranges, or else with only `*` above its values."""
+    hierarchies, headings = {}, distinct_headings(settings.keys)
     for heading, typed in zip(
         headings, _count_spellings(engine, cells.saved, headings), strict=True
     ):
         name, rows, spellings = column_name(heading), Counter[str](), {}
         for text in sorted(typed, key=lambda text: (typed[text], text)):  # the commonest last
-            value = as_in_numbers(text) if name in cells.numbers else text
+            value = number_spelling(text) if name in cells.numbers else text
             rows[value], spellings[value] = rows[value] + typed[text], text
         values = sorted(rows.keys() - {MISSING, SUPPRESSED})
-        method: Method
+        method: RecodingMethod
         if file := files.by_key.get(heading):
-            method, paths = "hierarchy", file.paths_for(heading, values, name in cells.numbers)
-        elif name in names_of(settings.ordered):
+            method = "hierarchy"
+            paths = file.paths_for(heading, values, name in cells.numbers)
+        elif name in column_names(settings.ordered):
             method, paths = "ranges", range_paths(heading, values)
         else:
-            method, paths = "suppression", pd.DataFrame({0: values}, dtype=object)
+            method = "suppression"
+            paths = pd.DataFrame({0: values}, dtype=object)
         hierarchy = Hierarchy.of(heading, method, paths, rows)
-        hierarchies[name] = hierarchy.spelt(spellings, merged=len(typed) - len(rows))
+        hierarchies[name] = hierarchy.with_spellings(spellings, merged=len(typed) - len(rows))
     return hierarchies
 
 
-def number_keys(engine: Engine, cells: TidyTable, target: Target, copies: Sequence[str]) -> Tables:
-    """The distinct rows of each batch and their `size`, with the columns that recoding needs."""
+def encode_keys(
+    engine: Engine, cells: TidyTable, target: AnonymityTarget, copies: Sequence[str]
+) -> Tables:
+    """The distinct rows of each batch with their `size`, and each key as a node of its hierarchy.
+
+    Beside the keys they have the columns that the target needs, and the `copies` to be written.
+    """
     others = [*target.needs, *copies]
 
     def number(rows: pa.Table) -> pa.Table:
-        keys = {name: own.number(rows[name]) for name, own in target.hierarchies.items()}
+        keys = {
+            name: hierarchy.number(rows[name]) for name, hierarchy in target.hierarchies.items()
+        }
         table = pa.table(keys | {name: rows[name] for name in others})
         return summed([with_size(table)], table.column_names, "size")
 

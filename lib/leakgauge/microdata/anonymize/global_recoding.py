@@ -1,4 +1,8 @@
-"""Global recoding: one level for each key, and the rows of classes that fall short are dropped."""
+"""Global recoding: each key is written at one level, and classes that miss the target are dropped.
+
+`lattice.py` searches the combinations of levels. This module counts, on the engine, what each
+combination that it asks about would drop.
+"""
 
 from __future__ import annotations
 
@@ -23,33 +27,37 @@ from leakgauge.engines.tables import (
     text_hashes,
 )
 from leakgauge.errors import InputError
-from leakgauge.microdata.anonymize.coding import Target
+from leakgauge.microdata.anonymize.coding import AnonymityTarget
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy
-from leakgauge.microdata.anonymize.lattice import Levels, search
-from leakgauge.microdata.anonymize.local.problem import Counts
+from leakgauge.microdata.anonymize.lattice import LevelCombinations, search
+from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.cells import is_known
 
 MAX_COMBINATIONS = 2_000_000
-MOST_WORK = 300_000_000  # classes of the input, times the combinations that are counted
-LEAST_COUNTED, MOST_COUNTED = 240, 6_000
-UNIT = 1 << 24  # a whole cell's loss. Whole numbers add up alike in any order.
+MAX_WORK = 300_000_000  # the input's classes times the combinations that are counted
+MIN_COUNTED, MAX_COUNTED = 240, 6_000
+# The loss of a whole cell. Losses are whole numbers, so that their sums do not depend on the order
+# of adding.
+UNIT = 1 << 24
 
-# Of one combination, from one sender: its classes, and some distinct values of each column.
-_Counted = tuple[int, int, pa.Table]
+# What one task mails another: the index of a combination, the index of a column that must vary,
+# and some of that column's values in each class. For the classes' sizes, the column is _CLASSES.
+_ClassMail = tuple[int, int, pa.Table]
 _CLASSES = -1
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenLevels:
     levels: dict[str, int]  # by the key's heading; 0 is the exact value
     is_optimal: bool
-    least_loss: float  # that any choice of levels could have
+    least_loss: float  # no choice of levels could lose less
     combinations: int
-    counted: int
+    counted: int  # the combinations whose classes were counted
 
 
 def check_combinations(hierarchies: Sequence[Hierarchy]) -> int:
-    count = prod(own.levels for own in hierarchies)
+    """The number of combinations of levels, which must be within the limit."""
+    count = prod(hierarchy.levels for hierarchy in hierarchies)
     if count > MAX_COMBINATIONS:
         raise InputError(
             f"the keys' levels have {count:,} combinations, which is past the limit of "
@@ -59,50 +67,57 @@ def check_combinations(hierarchies: Sequence[Hierarchy]) -> int:
 
 
 def recode_globally(
-    engine: Engine, rows: Tables, classes: int, target: Target, parts: int
-) -> tuple[Tables, Chosen]:
-    """The rows of `number_keys` that stay, with the node that each key is to be written as."""
+    engine: Engine, rows: Tables, classes: int, target: AnonymityTarget, parts: int
+) -> tuple[Tables, ChosenLevels]:
+    """The rows of `encode_keys` that stay, with the node that each key is to be written as."""
     hierarchies = list(target.hierarchies.values())
-    kinds = engine.map(partial(_kinds, target), rows)
+    kinds = engine.map(partial(_row_kinds, target), rows)
 
-    def count(chosen: Levels) -> Pieces[list[_Counted]]:
+    def count(chosen: LevelCombinations) -> Pieces[list[_ClassMail]]:
         return engine.send(partial(_count_classes, target, chosen, parts), kinds)
 
-    def penalties_of(chosen: Levels) -> Counts:
-        def add(received: list[_Counted]) -> Counts:
-            judged = (_judged(target, received, at) for at in range(len(chosen)))
-            return np.array([own["worth"].to_numpy()[~is_met].sum() for own, is_met in judged])
+    def penalties_of(chosen: LevelCombinations) -> Counts:
+        def add(received: list[_ClassMail]) -> Counts:
+            judged = (_judge_classes(target, received, index) for index in range(len(chosen)))
+            return np.array(
+                [classes["worth"].to_numpy()[~is_met].sum() for classes, is_met in judged]
+            )
 
         mail = count(chosen)
         penalties = engine.reduce(add, np.add, mail)
         engine.drop(mail)
         return penalties
 
-    losses = [_in_units(own.losses)[own.nodes] @ own.rows for own in hierarchies]
-    best = search(
-        losses, penalties_of, int(np.clip(MOST_WORK // classes, LEAST_COUNTED, MOST_COUNTED))
-    )
+    losses = [
+        _in_units(hierarchy.losses)[hierarchy.nodes] @ hierarchy.rows for hierarchy in hierarchies
+    ]
+    best = search(losses, penalties_of, int(np.clip(MAX_WORK // classes, MIN_COUNTED, MAX_COUNTED)))
 
-    def send_met(received: list[_Counted]) -> Iterator[tuple[int, pa.Table]]:
-        own, is_met = _judged(target, received, 0)
-        met = pa.table({"class": own["hash"].filter(is_met)})
+    def send_met(received: list[_ClassMail]) -> Iterator[tuple[int, pa.Table]]:
+        part_classes, is_met = _judge_classes(target, received, 0)
+        met = pa.table({"class": part_classes["hash"].filter(is_met)})
         return by_keys(met, ["class"], parts)
 
-    def recode(own: pa.Table) -> pa.Table:
+    def recode(batch: pa.Table) -> pa.Table:
         nodes = {
-            name: hierarchy.nodes[level, own[name]]
+            name: hierarchy.nodes[level, batch[name]]
             for (name, hierarchy), level in zip(
                 target.hierarchies.items(), best.levels, strict=True
             )
         }
-        hashes = _classes_at(target, own, best.levels)[0]
-        return pa.table({name: own[name] for name in own.column_names} | nodes | {"class": hashes})
+        hashes = _classes_at(target, batch, best.levels)[0]
+        return pa.table(
+            {name: batch[name] for name in batch.column_names} | nodes | {"class": hashes}
+        )
 
     met = engine.map(pa.concat_tables, engine.send(send_met, count(np.array([best.levels]))))
     kept = join(engine, engine.map(recode, rows), met, ["class"], parts)
     cells = UNIT * len(hierarchies) * int(hierarchies[0].rows.sum())
-    return kept, Chosen(
-        {own.heading: level for own, level in zip(hierarchies, best.levels, strict=True)},
+    return kept, ChosenLevels(
+        {
+            hierarchy.heading: level
+            for hierarchy, level in zip(hierarchies, best.levels, strict=True)
+        },
         best.least_loss == best.loss,
         best.least_loss / cells,
         check_combinations(hierarchies),
@@ -110,12 +125,15 @@ def recode_globally(
     )
 
 
-def _in_units(losses: NDArray[np.float64]) -> Counts:
+def _in_units(losses: Reals) -> Counts:
     return np.rint(losses * UNIT).astype(np.int64)
 
 
-def _kinds(target: Target, rows: pa.Table) -> pa.Table:
-    """The keys, and a hash for each column that must be diverse, which is 0 for no value."""
+def _row_kinds(target: AnonymityTarget, rows: pa.Table) -> pa.Table:
+    """The distinct rows of the keys and of the columns that must vary within a class.
+
+    The latter are hashed, with 0 for a missing cell.
+    """
     columns = {name: rows[name] for name in [*target.hierarchies, "size"]}
     for name in target.needs:
         columns[name] = text_hashes(name, rows[name]) * is_known(rows[name])
@@ -123,37 +141,41 @@ def _kinds(target: Target, rows: pa.Table) -> pa.Table:
 
 
 def _classes_at(
-    target: Target, rows: pa.Table, levels: Sequence[int]
+    target: AnonymityTarget, rows: pa.Table, levels: Sequence[int]
 ) -> tuple[NDArray[np.uint64], Counts]:
     """Each row's class as a hash, and the information that one such row keeps."""
-    hashes, worth = np.zeros(len(rows), np.uint64), np.zeros(len(rows), np.int64)
-    for at, ((name, own), level) in enumerate(zip(target.hierarchies.items(), levels, strict=True)):
-        nodes, values = own.nodes[level], rows[name].to_numpy()
-        hashes += mixed(nodes.astype(np.int64) + (at + 1 << 32))[values]
-        worth += (UNIT - _in_units(own.losses[nodes]))[values]
-    return hashes, worth
+    hashes = np.zeros(len(rows), np.uint64)
+    kept_information = np.zeros(len(rows), np.int64)
+    for index, ((name, hierarchy), level) in enumerate(
+        zip(target.hierarchies.items(), levels, strict=True)
+    ):
+        nodes, values = hierarchy.nodes[level], rows[name].to_numpy()
+        hashes += mixed(nodes.astype(np.int64) + (index + 1 << 32))[values]
+        kept_information += (UNIT - _in_units(hierarchy.losses[nodes]))[values]
+    return hashes, kept_information
 
 
 def _count_classes(
-    target: Target, chosen: Levels, parts: int, kinds: pa.Table
-) -> Iterator[tuple[int, _Counted]]:
+    target: AnonymityTarget, chosen: LevelCombinations, parts: int, kinds: pa.Table
+) -> Iterator[tuple[int, _ClassMail]]:
+    """Mail the classes of each chosen combination by their hash. `worth` is what they keep."""
     sizes = kinds["size"].to_numpy()
-    for at, levels in enumerate(chosen):
-        hashes, worth = _classes_at(target, kinds, levels)
-        rows = pa.table({"hash": hashes, "size": sizes, "worth": worth * sizes})
+    for index, levels in enumerate(chosen):
+        hashes, kept_information = _classes_at(target, kinds, levels)
+        rows = pa.table({"hash": hashes, "size": sizes, "worth": kept_information * sizes})
         tables = {_CLASSES: summed([rows], ["hash"], "size", "worth")}
         for column, (name, need) in enumerate(target.needs.items()):
             pairs = pa.table({"hash": hashes, "value": kinds[name]})
             pairs = summed([pairs.filter(pairs["value"].to_numpy() > 0)], ["hash", "value"])
-            # No class needs more, and all the ids of a large one would crowd its task.
+            # Send only as many values as a class needs: all the ids of a large one crowd its task.
             places = pairs["hash"].to_pandas().to_frame("hash").groupby("hash").cumcount()
             tables[column] = pairs.filter(places.to_numpy() < need)
         for column, table in tables.items():
-            yield from ((part, (at, column, own)) for part, own in by_hash(table, parts))
+            yield from ((part, (index, column, piece)) for part, piece in by_hash(table, parts))
 
 
-def _judged(
-    target: Target, received: list[_Counted], at: int
+def _judge_classes(
+    target: AnonymityTarget, received: list[_ClassMail], index: int
 ) -> tuple[pa.Table, NDArray[np.bool_]]:
     """One combination's classes in a part, and whether each meets the target."""
 
@@ -163,7 +185,7 @@ def _judged(
         )
         return [
             empty.empty_table(),
-            *(own for *address, own in received if address == [at, column]),
+            *(table for *address, table in received if address == [index, column]),
         ]
 
     classes = summed(sent(_CLASSES, "hash", "size", "worth"), ["hash"], "size", "worth")

@@ -11,37 +11,40 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.microdata.anonymize.local.problem import Codes, Counts, Reals
+from leakgauge.microdata.arrays import Codes, Counts, Reals
 from leakgauge.microdata.cells import MISSING, SUPPRESSED
 
-Method = Literal["hierarchy", "ranges", "suppression"]
+RecodingMethod = Literal["hierarchy", "ranges", "suppression"]
 
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """A tree over the values that a table has of a key. Those that share a node are neighbours.
+    """A tree over the values that a key has in the table.
 
-    Level 0 has the values themselves, whose numbers are their nodes'. The last level has only `*`.
+    The values are numbered so that those under one node are neighbours. Level 0 has the values
+    themselves, so a value's number is also that of its node. The last level has only `*`.
     """
 
     heading: str
-    method: Method
-    nodes: Codes  # by level and value
+    method: RecodingMethod
+    nodes: Codes  # levels by values: the node above each value at each level
     labels: pa.Array  # of each node
-    losses: Reals  # of a cell that is written as each node
-    rows: Counts  # that have each value
-    values: pa.Array  # as tidy cells have them
-    merged: int = 0  # spellings that were taken for another of the same number
+    losses: Reals  # the information loss of a cell that is written as each node
+    rows: Counts  # how many have each value
+    values: pa.Array  # spelled as in tidy cells
+    merged: int = 0  # spellings that were merged into another, as 3.0 is into 3
 
     @classmethod
-    def of(cls, heading: str, method: Method, paths: pd.DataFrame, rows: Mapping[str, int]) -> Self:
+    def of(
+        cls, heading: str, method: RecodingMethod, paths: pd.DataFrame, rows: Mapping[str, int]
+    ) -> Self:
         """`paths` has a row for each value, and its labels from fine to coarse in columns from 0.
 
         A missing cell that has no path can only be suppressed, and a suppressed one stays so.
         """
         if not len(paths) or (paths.iloc[:, -1] != SUPPRESSED).any():
             paths = paths.reindex(columns=range(len(paths.columns) + 1), fill_value=SUPPRESSED)
-        # The number of other values under a node, as a share of all the others.
+        # A node's loss is the share of the other values that it cannot tell a cell from.
         others = {level: paths.groupby(level)[0].transform("size") - 1 for level in paths}
         losses = pd.DataFrame(others) / max(len(paths) - 1, 1)
         marks = [mark for mark in (MISSING, SUPPRESSED) if not (paths[0] == mark).any()]
@@ -49,7 +52,7 @@ class Hierarchy:
         paths = pd.DataFrame([*paths.to_numpy().tolist(), *added])
         losses = losses.reindex(paths.index, fill_value=0.0).mask(paths == SUPPRESSED, 1.0)
 
-        # Each level is numbered in the order of the paths, and then of the level above.
+        # Sort the values by their coarsest label, then by the next, in the paths' own order.
         present = paths[paths[0].isin(rows.keys())]
         ranks = pd.DataFrame({level: pd.factorize(present[level])[0] for level in present})
         order = present.index[np.lexsort(ranks.to_numpy().T)]
@@ -71,7 +74,7 @@ class Hierarchy:
             texts[: len(counts)],
         )
 
-    def spelt(self, spellings: Mapping[str, str], merged: int) -> Self:
+    def with_spellings(self, spellings: Mapping[str, str], merged: int) -> Self:
         """With each exact value written as the table typed it."""
         exact = pa.array([spellings[value] for value in self.values.to_pylist()], pa.string())
         labels = pa.concat_arrays([exact, self.labels[len(exact) :]])

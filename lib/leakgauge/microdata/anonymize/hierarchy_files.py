@@ -1,4 +1,4 @@
-"""Hierarchy files in ARX's form: a line for each value, with its labels from fine to coarse."""
+"""Reading hierarchy files as the ARX tool has them: each value's labels, from fine to coarse."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.settings import MAX_VALUES
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_in_numbers
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, number_spelling
 from leakgauge.tables.reader import data_files, read_lines
 from leakgauge.tables.schema import ReadOptions, plain, quoted
 
@@ -33,27 +33,30 @@ class HierarchyFile:
     def holds_codes(self) -> bool:
         """Whether it tells apart what as numbers would be one value, such as 250.1 and 250.10."""
         values = {row[0] for row in self.rows}
-        return len(set(map(as_in_numbers, values))) < len(values)
+        return len(set(map(number_spelling, values))) < len(values)
 
     def paths_for(self, heading: str, values: Sequence[str], holds_numbers: bool) -> pd.DataFrame:
-        """For `Hierarchy.of`, once it is known to be a tree that has all the table's values."""
+        """The file's lines for `Hierarchy.of`, without any header.
+
+        It raises an error unless they form a tree that has all the table's `values`.
+        """
         paths = pd.DataFrame(self.rows)
         if holds_numbers:
-            paths[0] = paths[0].map(as_in_numbers)
+            paths[0] = paths[0].map(number_spelling)
         first = paths[0][0]
         is_heading = plain(first) == plain(heading) or re.fullmatch(_HEADER, plain(first))
         tops = paths.iloc[:, -1]
-        is_odd_one = len(tops) > 2 and tops[1:].nunique() == 1 and tops[0] != tops[1]
-        if (is_heading or is_odd_one) and first not in values:
+        ends_unlike_the_rest = len(tops) > 2 and tops[1:].nunique() == 1 and tops[0] != tops[1]
+        if (is_heading or ends_unlike_the_rest) and first not in values:
             paths = paths[1:]
         paths = paths.drop_duplicates(ignore_index=True)
         for level in paths.columns[:-1]:
             steps = paths[[level, level + 1]].drop_duplicates()[level]
-            if len(twice := steps[steps.duplicated()]):
+            if len(ambiguous := steps[steps.duplicated()]):
                 raise InputError(
-                    f"{self.name} is no hierarchy: in column {level + 1}, "
-                    f"{quoted(list(twice.unique()), most=5)} has more than one label to its right. "
-                    "Give each a single one."
+                    f"{self.name} is not a valid hierarchy: in column {level + 1}, "
+                    f"{quoted(list(ambiguous.unique()), most=5)} has more than one label to its "
+                    "right. Give each a single one."
                 )
         if lacking := sorted(set(values) - {*paths[0], MISSING, SUPPRESSED}):
             raise InputError(
@@ -98,9 +101,12 @@ def read_hierarchies(
 
 def parse_hierarchy(name: str, lines: Sequence[str]) -> HierarchyFile:
     filled = [line for line in lines if line.strip(f'{DELIMITERS} "')]
-    delimiter = next((own for own in DELIMITERS if filled and own in filled[-1]), DELIMITERS[0])
+    delimiter = next(
+        (candidate for candidate in DELIMITERS if filled and candidate in filled[-1]), DELIMITERS[0]
+    )
     ended = (f"{line}\n" for line in lines)
-    reader, rows = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True), {}
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = {}
     try:
         for fields in reader:
             cells = [field.strip() for field in fields]

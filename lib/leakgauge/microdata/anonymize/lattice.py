@@ -1,7 +1,9 @@
 """The search for the best single level of each key, by branch and bound.
 
-A combination loses what its levels lose on every row, and a penalty: the rest of the information in
-the rows that it must drop. Finer levels drop those rows too, so their penalty is at least as large.
+A combination's loss has two parts. Its levels lose some information on every row, which is known in
+advance. Its penalty is the remaining information of the rows that it must drop, which takes a pass
+over the table to count. Finer levels drop those rows too, so their penalty is at least as large,
+and many combinations need never be counted.
 """
 
 from __future__ import annotations
@@ -13,49 +15,61 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.microdata.anonymize.local.problem import Counts
+from leakgauge.microdata.arrays import Counts
 
-AT_ONCE = 24  # combinations that are counted in one pass over the table
+COMBINATIONS_PER_PASS = 24  # over the table
 
-Levels = NDArray[np.intp]  # by combination and key
+LevelCombinations = NDArray[np.intp]  # by combination and key
 
 
 @dataclass(frozen=True)
-class Best:
+class SearchResult:
     levels: list[int]
     loss: int
-    least_loss: int  # that any combination could have; equal to `loss` if the search finished
+    least_loss: int  # no combination could lose less; it equals `loss` if the search finished
     counted: int  # combinations
 
 
-def search(losses: Sequence[Counts], penalties_of: Callable[[Levels], Counts], most: int) -> Best:
-    """`losses` has each key's at each level. The coarsest levels together must drop no row."""
-    plain = reduce(np.add.outer, losses)
-    penalties, is_counted = np.zeros_like(plain), np.zeros(plain.shape, bool)
-    best, random = tuple(size - 1 for size in plain.shape), np.random.default_rng(0)
-    loss, counted = plain[best], 0
+def search(
+    losses: Sequence[Counts], penalties_of: Callable[[LevelCombinations], Counts], most: int
+) -> SearchResult:
+    """Find the combination that loses least, counting the penalties of about `most` at most.
+
+    `losses` has each key's loss at each of its levels. The coarsest levels together must drop no
+    row.
+    """
+    level_losses = reduce(np.add.outer, losses)
+    penalties = np.zeros_like(level_losses)
+    is_counted = np.zeros(level_losses.shape, bool)
+    best = tuple(size - 1 for size in level_losses.shape)
+    random = np.random.default_rng(0)
+    loss, counted = level_losses[best], 0
     while True:
-        bounds = plain + penalties
+        bounds = level_losses + penalties
         is_open = (bounds < loss) & ~is_counted
         if not is_open.any() or counted >= most:
             least = bounds[is_open].min(initial=loss)
-            return Best(list(map(int, best)), int(loss), int(least), counted)
+            return SearchResult(list(map(int, best)), int(loss), int(least), counted)
         chosen = _choose(is_open, best, random)
         for levels, penalty in zip(map(tuple, chosen), penalties_of(chosen), strict=True):
             finer = penalties[tuple(slice(level + 1) for level in levels)]
             np.maximum(finer, penalty, out=finer)
             is_counted[levels] = True
-            if plain[levels] + penalty < loss:
-                best, loss = levels, plain[levels] + penalty
+            if level_losses[levels] + penalty < loss:
+                best, loss = levels, level_losses[levels] + penalty
         counted += len(chosen)
 
 
-def _choose(is_open: NDArray[np.bool_], best: Sequence[int], random: np.random.Generator) -> Levels:
-    """Open combinations: some beside the best one, and the others at random."""
+def _choose(
+    is_open: NDArray[np.bool_], best: Sequence[int], random: np.random.Generator
+) -> LevelCombinations:
+    """The next open combinations to count: some beside the best one, and the others at random."""
     steps = np.vstack([np.zeros(len(best), int), np.eye(len(best), dtype=int)])
     beside = (best + steps[:, None] - steps).reshape(-1, len(best))
     near = np.unique(np.ravel_multi_index(beside.T, is_open.shape, mode="clip"))
-    near = random.permutation(near[is_open.flat[near]])[: AT_ONCE // 3]
+    near = random.permutation(near[is_open.flat[near]])[: COMBINATIONS_PER_PASS // 3]
     every = np.flatnonzero(is_open)
-    places = np.union1d(near, random.choice(every, min(len(every), AT_ONCE - len(near)), False))
+    places = np.union1d(
+        near, random.choice(every, min(len(every), COMBINATIONS_PER_PASS - len(near)), False)
+    )
     return np.transpose(np.unravel_index(places, is_open.shape))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from leakgauge.errors import require
-from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables.schema import Column, Schema
 
 RECODINGS = ("local", "global")
@@ -32,11 +33,11 @@ class AnonymizeSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        left_out = set(names_of([self.id, *self.drop]))
+        left_out = set(column_names([self.id, *self.drop]))
         require(
             {
                 f"--keys takes from 1 column to the limit of {MAX_KEYS}": (
-                    1 <= len(distinct(self.keys)) <= MAX_KEYS
+                    1 <= len(distinct_headings(self.keys)) <= MAX_KEYS
                 ),
                 f"--k must be a whole number from 2 to the limit of {MAX_K:,}": (
                     self.k in range(2, MAX_K + 1)
@@ -48,14 +49,14 @@ class AnonymizeSettings:
                 f"--recoding takes {' or '.join(RECODINGS)}": self.recoding in RECODINGS,
                 "--id and --drop are left out of the table, so they cannot name one of the --keys "
                 "or a --sensitive column": left_out.isdisjoint(
-                    names_of([*self.keys, *self.sensitive])
+                    column_names([*self.keys, *self.sensitive])
                 ),
             }
         )
-        self.before()
+        self.before()  # which checks the options that `reidentify` also has
 
     def before(self) -> ReidentifySettings:
-        """Those of the audit of the input."""
+        """The settings for the audit of the input."""
         return ReidentifySettings(
             keys=self.keys,
             sensitive=self.sensitive,
@@ -66,24 +67,25 @@ class AnonymizeSettings:
         )
 
     def after(self, with_id: bool = False) -> ReidentifySettings:
-        """Those of the audit of what was written."""
-        weights, household = (self._if_kept(own) for own in (self.weights, self.household))
+        """The settings for the audit of the written table."""
+        weights, household = (self._if_kept(heading) for heading in (self.weights, self.household))
         person = self.id if with_id else None
         return replace(self.before(), ordered=(), id=person, weights=weights, household=household)
 
     def _if_kept(self, heading: str | None) -> str | None:
-        return heading if heading and column_name(heading) not in names_of(self.drop) else None
+        return heading if heading and column_name(heading) not in column_names(self.drop) else None
 
     @property
     def schemas(self) -> tuple[Schema]:
         audited = self.before().schemas[0]
-        uncopied = names_of([*self.keys, self.id, *self.drop])
-        # The table that is published is the written one, so no column of this file is a key of it.
+        uncopied = column_names([*self.keys, self.id, *self.drop])
+        # `is_key` makes the reader doubt how a published file shows its keys. This file is not the
+        # one to be published, so none of its columns is marked.
         columns = {
-            own.name: replace(own, is_copied=own.name not in uncopied, is_key=False)
-            for own in audited.columns
+            column.name: replace(column, is_copied=column.name not in uncopied, is_key=False)
+            for column in audited.columns
         }
-        for heading in distinct(self.drop):
+        for heading in distinct_headings(self.drop):
             columns.setdefault(
                 column_name(heading), Column(column_name(heading), "unread", heading=heading)
             )

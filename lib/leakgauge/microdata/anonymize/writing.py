@@ -12,18 +12,20 @@ from numpy.typing import NDArray
 from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
 from leakgauge.engines.tables import Tables, scatter
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy
-from leakgauge.microdata.cells import shown_cells
+from leakgauge.microdata.cells import output_cells
 from leakgauge.runs.storage import Location
 
 
 def shuffle(engine: Engine, rows: Tables, parts: int) -> Pieces[list[pa.Table]]:
-    """Each row as often as its `size` says, in a random part."""
+    """Repeat each row as often as its `size` says, and send each copy to a random part."""
 
-    def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        ends = own["size"].to_numpy().cumsum()
+    def send(distinct_rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        ends = distinct_rows["size"].to_numpy().cumsum()
         for start in range(0, ends[-1] if len(ends) else 0, BATCH_ROWS):
             places = np.arange(start, min(start + BATCH_ROWS, ends[-1]))
-            batch = own.drop_columns("size").take(np.searchsorted(ends, places, side="right"))
+            batch = distinct_rows.drop_columns("size").take(
+                np.searchsorted(ends, places, side="right")
+            )
             yield from scatter((_unseeded(len(batch)) % np.uint64(parts)).astype(np.intp), batch)
 
     return engine.send(send, rows)
@@ -40,12 +42,12 @@ def write_rows(
     schema = pa.schema(columns.values())
 
     def rows(received: list[pa.Table]) -> Iterator[pa.Table]:
-        own = pa.concat_tables(received).select(list(columns))
-        own = own.take(np.argsort(_unseeded(len(own))))
+        table = pa.concat_tables(received).select(list(columns))
+        table = table.take(np.argsort(_unseeded(len(table))))
         cells = [
-            shown_cells(hierarchies[name].labels.take(own[name]))
+            output_cells(hierarchies[name].labels.take(table[name]))
             if name in hierarchies
-            else own[name]
+            else table[name]
             for name in columns
         ]
         yield pa.table(cells, schema.names).cast(schema)
@@ -54,5 +56,8 @@ def write_rows(
 
 
 def _unseeded(count: int) -> NDArray[np.uint64]:
-    """From the operating system. The seed is in the summary, and so could be used to undo it."""
+    """Random numbers from the operating system.
+
+    The seed is in the summary, so anyone could undo a shuffle that came from it.
+    """
     return np.frombuffer(os.urandom(8 * count), np.uint64)

@@ -15,23 +15,30 @@ from leakgauge.counts.defenses.publishing import Publisher, release_warnings
 from leakgauge.errors import InputError
 from leakgauge.levels import over_levels, unconverged_warning
 from leakgauge.microdata.crosstabs import estimates as per_person
-from leakgauge.microdata.crosstabs.baseline import Groups, with_pattern
-from leakgauge.microdata.crosstabs.classes import Classes, check_values, collect, collect_reference
-from leakgauge.microdata.crosstabs.naming import Naming
-from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, Fault, ValueScorer, faults
-from leakgauge.microdata.crosstabs.tables import Columns, Tables, check_size, with_margins
-from leakgauge.microdata.crosstabs.trials import Trials
-from leakgauge.microdata.frames import load_cells
-from leakgauge.microdata.reconstruct import sweep
-from leakgauge.microdata.reconstruct.audit import Reconstruction
-from leakgauge.microdata.reconstruct.baselines import Baseline
-from leakgauge.microdata.reconstruct.secrets import protected_values, secret_doubts
-from leakgauge.microdata.settings import ReconstructSettings
+from leakgauge.microdata.crosstabs.baseline import ScoredGroups, with_pattern
+from leakgauge.microdata.crosstabs.classes import (
+    ClassTable,
+    check_values,
+    collect_class_table,
+    collect_reference,
+)
+from leakgauge.microdata.crosstabs.labels import TableLabels
+from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, CrosstabScorer, Fault, faults
+from leakgauge.microdata.crosstabs.tables import Crosstabs, RankedColumns, check_size, with_margins
+from leakgauge.microdata.crosstabs.trials import CrosstabTrials
+from leakgauge.microdata.frames import load_tidy_frames
+from leakgauge.microdata.reconstruct.advice import advise
+from leakgauge.microdata.reconstruct.baselines import BaselineScore
+from leakgauge.microdata.reconstruct.caveats import secret_doubts
+from leakgauge.microdata.reconstruct.findings import Reconstruction
+from leakgauge.microdata.reconstruct.secrets import protected_values
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.bits import Truth
 from leakgauge.risk.values import Holders
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.sentences import as_note
 from leakgauge.statistics import wilson
 from leakgauge.tables.table import Table, doubts_of, notes_of
 
@@ -42,12 +49,16 @@ MAX_LEVELS = 100
 class TableSize:
     name: str
     cells: int
-    smallest_cell: int  # its people
+    smallest_cell: int  # the number of people in it
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrosstabAudit(Reconstruction):
-    """Its queries are the published counts, and its rare rows lack the commonest value."""
+    """The findings for cross-tabulations.
+
+    Here `queries` is the number of published counts, and the rare rows are all those that lack the
+    commonest value.
+    """
 
     levels: Sequence[CrosstabLevel]
     tables: list[TableSize]  # with the margins
@@ -63,62 +74,65 @@ def audit_crosstabs(
     estimates: Location | None,
     workspace: Workspace,
 ) -> CrosstabAudit:
-    """The classes come to the driver, and each trial is a Spark task."""
-    cells, *others = load_cells([table, *filter(None, [reference])], workspace)
-    named = defenses_for(settings.defense or ["none"], cells.rows)
-    if len(named) > MAX_LEVELS:
-        raise InputError(f"{len(named):,} levels of defense are past the limit of {MAX_LEVELS}")
-    with shuffles_for(workspace.spark, cells.rows):
-        classes = collect(cells, settings)
-        outsiders = collect_reference(others[0], classes, settings) if others else None
-    spelt = dict(zip(classes.values, classes.spellings, strict=True))
-    protected = {spelt[value] for value in protected_values(classes.values, settings)}
+    """Attack the tables at each level. The classes come to the driver, and each trial is a task."""
+    frames = load_tidy_frames([table, reference] if reference else [table], workspace)
+    tidy = frames[0]
+    defenses = defenses_for(settings.defense or ["none"], tidy.rows)
+    if len(defenses) > MAX_LEVELS:
+        raise InputError(f"{len(defenses):,} levels of defense are past the limit of {MAX_LEVELS}")
+    with shuffles_for(workspace.spark, tidy.rows):
+        classes = collect_class_table(tidy, settings)
+        reference_classes = collect_reference(frames[1], classes, settings) if reference else None
+    spellings = dict(zip(classes.values, classes.spellings, strict=True))
+    protected = {spellings[value] for value in protected_values(classes.values, settings)}
     margins = with_margins(settings.crosstab)
     check_size(len(margins), len(classes.holders))
     check_values(len(margins), classes)
-    columns = Columns.of(classes.public, classes.numbers, classes.people)
-    tables = Tables.of([columns.cells(names) for names in margins], classes.people)
-    naming = Naming(tables, margins, classes, settings)
-    # A changed secret leaves one count of each table, and joins another.
+    columns = RankedColumns.of(classes.public, classes.numbers, classes.people)
+    tables = Crosstabs.of([columns.cells(names) for names in margins], classes.people)
+    table_labels = TableLabels(tables, margins, classes, settings)
+    # Changing one person's secret lowers one count of each table, and raises another.
     accountant = Accountant(2 * len(margins), settings.delta)
 
-    groups = Groups.whole(classes)
+    groups = ScoredGroups.whole(classes)
     if settings.baseline == "pattern":
-        groups = with_pattern(classes, outsiders, settings.seed)
-    truth = Holders(groups.holders, _judged(classes, protected), groups.known)
-    trials = Trials(
+        groups = with_pattern(classes, reference_classes, settings.seed)
+    truth = Holders(groups.holders, _judged_values(classes, protected), groups.known)
+    trials = CrosstabTrials(
         tables, columns.pools(margins, tables), classes.holders, groups, truth, settings
     )
-    read = [own.saved for own in (cells, *others)]
-    doubts = [*doubts_of(*read), *secret_doubts(classes.values, settings)]
+    saved = [frame.saved for frame in frames]
+    doubts = [*doubts_of(*saved), *secret_doubts(classes.values, settings)]
     scorer = _scorer(truth, classes, protected, settings, accountant, not doubts)
     by_class = workspace / "class-estimates" if estimates else None
     records = []
-    for number, defense in enumerate(map(accountant.calibrate, named)):
-        attack = partial(_attack, trials, defense, scorer, naming, by_class, number, workspace)
+    for number, defense in enumerate(map(accountant.calibrate, defenses)):
+        attack = partial(
+            _attack_level, trials, defense, scorer, table_labels, by_class, number, workspace
+        )
         records.append(workspace.stage(f"attack {defense}".replace(":", " "), attack))
     rows = pd.DataFrame([row for record in records for row in record["rows"]])
     (out / "trials").write_rows(rows.drop(columns="tally"))
     if estimates and by_class:
-        save = partial(per_person.save_estimates, cells.frame, by_class, settings, estimates)
-        with shuffles_for(workspace.spark, cells.rows):
+        save = partial(per_person.save_estimates, tidy.frame, by_class, settings, estimates)
+        with shuffles_for(workspace.spark, tidy.rows):
             workspace.stage("save estimates", save)
 
     levels = [_level(record, scorer) for record in records]
     release = None
     if settings.write_release:
-        publisher = Publisher(accountant, cells.rows, out / "release", workspace)
-        release = publisher.publish(levels, settings.max_risk, naming.exact_counts)
-    protection, common = sweep.advise(levels)
+        publisher = Publisher(accountant, tidy.rows, out / "release", workspace)
+        release = publisher.publish(levels, settings.max_risk, table_labels.exact_counts)
+    protection, common = advise(levels)
     return CrosstabAudit(
         **over_levels(levels),
         warnings=[
             *doubts,
             *_warnings(levels, scorer, bool(reference)),
             *release_warnings(release),
-            *notes_of(*read),
+            *notes_of(*saved),
         ],
-        rows=cells.rows,
+        rows=tidy.rows,
         rare_value=scorer.rare_value,
         rare_rows=round(scorer.truth.ones.sum()),
         queries=len(tables.sizes) * len(classes.values),
@@ -134,16 +148,20 @@ def audit_crosstabs(
         single_target=None,
         release=release,
         tables=[
-            TableSize(name, len(tables.sizes[own]), int(tables.sizes[own].min()))
-            for name, (own, _) in zip(naming.names, tables, strict=True)
+            TableSize(name, len(tables.sizes[cells]), int(tables.sizes[cells].min()))
+            for name, (cells, _) in zip(table_labels.names, tables, strict=True)
         ],
         classes=len(classes.holders),
         values=classes.spellings,
     )
 
 
-def _judged(classes: Classes, protected: set[str]) -> dict[str, int]:
-    """Of two values the rarer, which stands for both. Of more, all that enough people hold."""
+def _judged_values(classes: ClassTable, protected: set[str]) -> dict[str, int]:
+    """The values whose holders are judged as a group, each with its column.
+
+    Of two values it is the rarer, whose figure holds for both. Of more, it is those that enough
+    people hold or that --protect names.
+    """
     totals = classes.holders.sum(axis=0)
     if len(totals) == 2:
         rarer = int(totals[1] <= totals[0])
@@ -155,49 +173,71 @@ def _judged(classes: Classes, protected: set[str]) -> dict[str, int]:
     }
 
 
-def _attack(
-    trials: Trials,
+def _attack_level(
+    trials: CrosstabTrials,
     defense: Defense,
-    scorer: ValueScorer,
-    naming: Naming,
+    scorer: CrosstabScorer,
+    table_labels: TableLabels,
     by_class: Location | None,
     number: int,
     workspace: Workspace,
 ) -> Record:
-    rows, found = trials.run(workspace.spark, defense)
-    first, limit = scorer.levels(rows)[0], trials.settings.threshold
-    is_open = first.trusted and first.risk and first.risk.low <= limit < first.risk.high
-    if is_open and defense.draws_noise(int(trials.holders.sum())) and trials.affordable_draws > 1:
+    """Run one level's trials, and save its estimates for the classes.
+
+    If the risk's interval contains the limit, the trials are replaced by steadier ones.
+    """
+    rows, disclosures = trials.run(workspace.spark, defense)
+    first_result = scorer.levels(rows)[0]
+    limit = trials.settings.threshold
+    is_undecided = (
+        first_result.trusted
+        and first_result.risk
+        and first_result.risk.low <= limit < first_result.risk.high
+    )
+    if (
+        is_undecided
+        and defense.draws_noise(int(trials.holders.sum()))
+        and trials.affordable_draws > 1
+    ):
         rows = trials.run_again(workspace.spark, defense)
     if by_class:
-        by_class.write_part(per_person.of_classes(defense, found, naming), number)
+        by_class.write_part(per_person.class_estimates(defense, disclosures, table_labels), number)
     return {
         "rows": rows,
-        "hidden": found.hidden,
-        "at_fault": [asdict(fault) for fault in faults(found, naming)],
-        "is_complete": found.is_complete,
+        "hidden": disclosures.hidden,
+        "at_fault": [asdict(fault) for fault in faults(disclosures, table_labels)],
+        "is_complete": disclosures.is_complete,
     }
 
 
 def _scorer(
     truth: Holders,
-    classes: Classes,
+    classes: ClassTable,
     protected: set[str],
     settings: ReconstructSettings,
     accountant: Accountant,
-    is_sound: bool,
-) -> ValueScorer:
+    is_free_of_doubts: bool,
+) -> CrosstabScorer:
     totals = classes.holders.sum(axis=0)
     common = truth.counts[:, totals.argmax()] * 1.0
-    rest = Truth(truth.counts.sum(axis=1) - common, common, is_about_ones=True)
+    rest_against_commonest = Truth(truth.counts.sum(axis=1) - common, common, is_about_ones=True)
     rarest = classes.spellings[len(totals) - 1 - totals[::-1].argmin()]
     if protected and len(totals) == 2:
         protected = set(classes.spellings)
-    named = list(truth.judged) if len(totals) == 2 else classes.spellings
-    return ValueScorer(rest, rarest, settings, is_sound, accountant, truth, named, protected)
+    judged_values = list(truth.judged) if len(totals) == 2 else classes.spellings
+    return CrosstabScorer(
+        rest_against_commonest,
+        rarest,
+        settings,
+        is_free_of_doubts,
+        accountant,
+        truth,
+        judged_values,
+        protected,
+    )
 
 
-def _level(record: Record, scorer: ValueScorer) -> CrosstabLevel:
+def _level(record: Record, scorer: CrosstabScorer) -> CrosstabLevel:
     return CrosstabLevel(
         **vars(scorer.levels(record["rows"])[0]),
         hidden=record["hidden"],
@@ -206,29 +246,33 @@ def _level(record: Record, scorer: ValueScorer) -> CrosstabLevel:
     )
 
 
-def _baselines(truth: Holders) -> dict[str, Baseline]:
+def _baselines(truth: Holders) -> dict[str, BaselineScore]:
     counts, common = truth.counts, truth.counts.sum(axis=0).argmax()
     guesses = {"commoner value": np.full(len(counts), common)}
     if truth.known is not None:
         guesses["pattern"] = truth.known.argmax(axis=1)
-    people, rare = int(counts.sum()), int(counts.sum() - counts[:, common].sum())
+    people = int(counts.sum())
+    rare = int(counts.sum() - counts[:, common].sum())
     baselines = {}
     for name, guess in guesses.items():
         right = counts[np.arange(len(counts)), guess]
         shares = float(right.sum() / people), float(right @ (guess != common) / rare)
-        baselines[name] = Baseline(wilson(shares[0], people), wilson(shares[1], rare))
+        baselines[name] = BaselineScore(wilson(shares[0], people), wilson(shares[1], rare))
     return baselines
 
 
 def _warnings(
-    levels: Sequence[CrosstabLevel], scorer: ValueScorer, has_reference: bool
+    levels: Sequence[CrosstabLevel], scorer: CrosstabScorer, has_reference: bool
 ) -> Iterator[str]:
-    if restless := [level.spec for level in levels if not level.converged]:
-        yield unconverged_warning(", ".join(restless))
-    if scorer.hides_certainty and any(level.certain for level in levels):
+    if unconverged := [level.spec for level in levels if not level.converged]:
+        yield unconverged_warning(", ".join(unconverged))
+    if scorer.baseline_hides_certainty and any(level.certain for level in levels):
         yield (
-            "With --baseline pattern, a level that discloses anybody for certain cannot pass: a "
-            "large cell in which everyone has one value would count as a known pattern."
+            "With --baseline pattern, a level that discloses anybody for certain cannot pass, "
+            "because the risk could miss those people: a large cell in which everyone has one "
+            "value would count as a pattern that is already known."
         )
     if has_reference and scorer.settings.baseline != "pattern":
-        yield "--reference was not used. With --crosstab it serves --baseline pattern alone."
+        yield as_note(
+            "The --reference table was not used. With --crosstab, only --baseline pattern needs it."
+        )

@@ -1,8 +1,11 @@
 """Who is disclosed for certain, and by which cells.
 
-One count at a time comes first, and then a linear program over all of them or, where that would be
-too large, differences between two tables. On small tables a search in whole numbers settles the
-rest, so that nobody is missed.
+There are three steps:
+
+- `bounds.py` follows one count at a time.
+- `proofs.py` adds and subtracts all the counts in a linear program. Where that would be too large,
+  `differences.py` subtracts one table from another instead.
+- On small tables, a search in whole numbers here settles the rest, so that nobody is missed.
 """
 
 from __future__ import annotations
@@ -15,26 +18,28 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
-from leakgauge.counts.defenses.mechanisms import Reals
-from leakgauge.microdata.crosstabs.bounds import Bounds
-from leakgauge.microdata.crosstabs.differences import Differences
-from leakgauge.microdata.crosstabs.proofs import Proofs
-from leakgauge.microdata.crosstabs.reading import Reading
-from leakgauge.microdata.crosstabs.tables import Counts, Flags, Tables
+from leakgauge.microdata.arrays import Counts, Flags, Reals
+from leakgauge.microdata.crosstabs.bounds import SingleCountBounds
+from leakgauge.microdata.crosstabs.differences import TableDifferences
+from leakgauge.microdata.crosstabs.evidence import CellEvidence
+from leakgauge.microdata.crosstabs.proofs import ProofProgram
+from leakgauge.microdata.crosstabs.tables import Crosstabs
 
 MAX_SEARCHED_UNKNOWNS = 600  # classes times values
-MAX_NODES = 2_000  # of one search
+MAX_NODES = 2_000  # of one integer program's branch and bound
 MAX_PROGRAM_ENTRIES = 30_000_000  # tables times classes times values
-SHORTENING_WORK = 100_000_000  # of all programs together; past it classes share one longer proof
-LEAST_WORK = 200_000  # that even the smallest program counts for
-MOST_LISTED_CELLS = 5_000_000  # in all the proofs of several cells
+# The budget for shortening proofs, as `ProofProgram.work` counts it. Once it is spent, classes
+# share one longer proof.
+SHORTENING_WORK = 100_000_000
+MIN_PROGRAM_WORK = 200_000  # even the smallest program is charged this much
+MAX_LISTED_CELLS = 5_000_000  # in all the proofs of several cells
 INFEASIBLE = 2  # SciPy's status
 
 
 @dataclass(frozen=True, eq=False)
 class Certainty:
-    possible: Flags  # classes by values
-    is_complete: bool  # nobody else is certain
+    possible: Flags  # classes by values: whether somebody of the class could hold the value
+    is_complete: bool  # no further proof could make anybody else certain
 
     @property
     def is_certain(self) -> Flags:
@@ -42,123 +47,141 @@ class Certainty:
 
 
 @dataclass(frozen=True, eq=False)
-class Prover:
-    tables: Tables
-    reading: Reading
-    holders: Counts  # any table that fits the release; what is proved does not depend on which
+class CertaintyProver:
+    """Finds the classes whose secret one release proves, and the cells that prove it."""
+
+    tables: Crosstabs
+    cell_evidence: CellEvidence
+    # The true table, used only as one that fits the release: any other that fits would prove the
+    # same.
+    holders: Counts
 
     @cached_property
     def certainty(self) -> Certainty:
-        possible = self._by_sums.copy()
-        found, is_complete = self._by_search
-        possible[found] = self.holders[found] > 0
+        possible = self._possible_by_sums.copy()
+        by_search, is_complete = self._certain_by_search
+        possible[by_search] = self.holders[by_search] > 0
         return Certainty(possible, is_complete)
 
     @cached_property
-    def telling_cells(self) -> Flags:
-        """Those that disclose all their people without help."""
-        return np.asarray((self.reading.high > 0).sum(axis=1) == 1)
+    def one_value_cells(self) -> Flags:
+        """The cells whose own counts show that all their people have one value."""
+        return np.asarray((self.cell_evidence.high > 0).sum(axis=1) == 1)
 
     def reasons(self) -> dict[int, list[int]]:
         """For each certain class, some cells whose published counts are enough to disclose it.
 
-        The short proofs come first. Once they list very many cells, the rest get an empty list.
+        Short proofs are listed first. After MAX_LISTED_CELLS, the other classes get an empty list.
         """
-        is_told = self.telling_cells[self.tables.cells]
+        in_one_value_cell = self.one_value_cells[self.tables.cells]
         reasons = {
-            int(own): [int(self.tables.cells[is_told[:, own].argmax(), own])]
-            for own in np.flatnonzero(is_told.any(axis=0))
+            int(class_index): [
+                int(self.tables.cells[in_one_value_cell[:, class_index].argmax(), class_index])
+            ]
+            for class_index in np.flatnonzero(in_one_value_cell.any(axis=0))
         }
-        is_left = (self._by_sums.sum(axis=1) == 1) & ~is_told.any(axis=0)
+        is_left = (self._possible_by_sums.sum(axis=1) == 1) & ~in_one_value_cell.any(axis=0)
         if is_left.any():
             reasons |= self._longer_reasons(is_left)
-        if (found := self._by_search[0]).any():
-            reasons |= dict.fromkeys(np.flatnonzero(found).tolist(), self._needed_cells(found))
+        if (by_search := self._certain_by_search[0]).any():
+            reasons |= dict.fromkeys(
+                np.flatnonzero(by_search).tolist(), self._needed_cells(by_search)
+            )
         return reasons
 
     def _longer_reasons(self, is_certain: Flags) -> dict[int, list[int]]:
-        if self._widest is None:
+        """The cells behind each of these classes, none of which a single cell discloses."""
+        if self._full_proof is None:
             by_sums = self._differences.reasons
         else:
-            by_sums = self._by_program_reasons(is_certain, self._widest)
-        classes, possible = np.flatnonzero(is_certain), self._bounds.possible
+            by_sums = self._by_program_reasons(is_certain, self._full_proof)
+        classes = np.flatnonzero(is_certain)
+        possible = self._bounds.possible
         classes = classes[np.argsort(self._bounds.last_rounds[classes], kind="stable")]
-        reasons: dict[int, list[int]] = {own: [] for own in classes.tolist()}
+        reasons: dict[int, list[int]] = {class_index: [] for class_index in classes.tolist()}
         listed = 0
-        for own in reasons:
-            values = np.flatnonzero(~possible[own])
-            cells = self._bounds.reason(np.full(len(values), own), values)
-            reasons[own] = sorted(cells.union(*by_sums.get(own, [])))
-            if (listed := listed + len(reasons[own])) > MOST_LISTED_CELLS:
+        for class_index in reasons:
+            values = np.flatnonzero(~possible[class_index])
+            cells = self._bounds.reason(np.full(len(values), class_index), values)
+            reasons[class_index] = sorted(cells.union(*by_sums.get(class_index, [])))
+            if (listed := listed + len(reasons[class_index])) > MAX_LISTED_CELLS:
                 break
         return reasons
 
     def _by_program_reasons(
-        self, is_certain: Flags, widest: Reals
+        self, is_certain: Flags, full_proof: Reals
     ) -> dict[int, list[frozenset[int]]]:
-        """The program's proof falls into parts, and each is shortened for one class at a time."""
-        classes, values = self._proofs.classes, self._proofs.values
-        is_left = is_certain[classes] & self._proofs.is_open
+        """The cells behind what the linear program proved of these classes.
+
+        Its one proof falls into independent parts. While the budget lasts, each part is shortened
+        for one class at a time.
+        """
+        classes, values = self._program.classes, self._program.values
+        is_left = is_certain[classes] & self._program.is_open
         reasons: dict[int, list[frozenset[int]]] = {}
         if not is_left.any():
             return reasons
-        work = SHORTENING_WORK
-        for part, joint in self._proofs.parts(widest):
-            cost = max(part.work, LEAST_WORK)
+        budget = SHORTENING_WORK
+        for part, joint in self._program.parts(full_proof):
+            cost = max(part.work, MIN_PROGRAM_WORK)
             while (is_wanted := is_left & part.proved_by(joint)).any():
                 weights = joint
-                if work > cost and len(joint) > 2:
+                if budget > cost and len(joint) > 2:
                     is_wanted &= classes == classes[is_wanted.argmax()]
-                    weights, work = part.lightest(is_wanted), work - cost
+                    weights, budget = part.shortest_proof(is_wanted), budget - cost
                 is_done = is_wanted | (is_left & part.proved_by(weights))
-                known = part.relied_on(weights)
-                cells = self._bounds.reason(classes[known], values[known])
+                relied_on = part.relied_on(weights)
+                cells = self._bounds.reason(classes[relied_on], values[relied_on])
                 cells = cells.union(part.cells[weights != 0].tolist())
-                for own in set(classes[is_done].tolist()):
-                    reasons.setdefault(own, []).append(cells)
+                for class_index in set(classes[is_done].tolist()):
+                    reasons.setdefault(class_index, []).append(cells)
                 is_left &= ~is_done
         return reasons
 
     @cached_property
-    def _bounds(self) -> Bounds:
-        return Bounds(self.tables, self.reading)
+    def _bounds(self) -> SingleCountBounds:
+        return SingleCountBounds(self.tables, self.cell_evidence)
 
     @cached_property
-    def _proofs(self) -> Proofs:
-        return Proofs.of(self.tables, self.reading, self.holders, self._bounds.possible)
+    def _program(self) -> ProofProgram:
+        return ProofProgram.of(self.tables, self.cell_evidence, self.holders, self._bounds.possible)
 
     @cached_property
-    def _widest(self) -> Reals | None:
+    def _full_proof(self) -> Reals | None:
+        """The linear program's weights, or None if it is too large to solve."""
         if len(self.tables.cells) * self.holders.size > MAX_PROGRAM_ENTRIES:
             return None
-        return self._proofs.widest()
+        return self._program.full_proof()
 
     @cached_property
-    def _differences(self) -> Differences:
-        return Differences(self.tables, self.reading, self._bounds.possible)
+    def _differences(self) -> TableDifferences:
+        return TableDifferences(self.tables, self.cell_evidence, self._bounds.possible)
 
     @cached_property
     def _limiting_cells(self) -> Flags:
-        return np.asarray((self.reading.high < self.tables.sizes[:, None]).any(axis=1))
+        """The cells whose published counts rule anything out. Under noise there are none."""
+        return np.asarray((self.cell_evidence.high < self.tables.sizes[:, None]).any(axis=1))
 
     @cached_property
-    def _by_sums(self) -> Flags:
+    def _possible_by_sums(self) -> Flags:
         """What stays possible once counts are added and subtracted."""
         if not self._limiting_cells.any():
             return np.ones(self.holders.shape, bool)
-        if self._widest is None:
+        if self._full_proof is None:
             return self._differences.possible
-        possible, proofs = self._bounds.possible, self._proofs
-        possible[proofs.classes, proofs.values] &= ~proofs.proved_by(self._widest)
+        possible, proofs = self._bounds.possible, self._program
+        possible[proofs.classes, proofs.values] &= ~proofs.proved_by(self._full_proof)
         return possible
 
     @cached_property
-    def _by_search(self) -> tuple[Flags, bool]:
+    def _certain_by_search(self) -> tuple[Flags, bool]:
         """The classes that only whole numbers make certain, and whether the search was finished.
 
-        Each other table that fits clears the classes in which it differs.
+        The suspects are the classes that truly have one value, but are not yet proved to. Each
+        other table that fits the release clears the suspects in which it differs. Those that remain
+        are certain.
         """
-        suspects = ((self.holders > 0).sum(axis=1) == 1) & (self._by_sums.sum(axis=1) > 1)
+        suspects = ((self.holders > 0).sum(axis=1) == 1) & (self._possible_by_sums.sum(axis=1) > 1)
         nobody = np.zeros(len(suspects), bool)
         if not (suspects.any() and self._limiting_cells.any()):
             return nobody, True
@@ -172,34 +195,42 @@ class Prover:
         return nobody, True
 
     def _other_table(self, suspects: Flags, cells: Flags) -> tuple[Counts | None, bool]:
-        """One that fits these cells and differs in a suspect, or whether there is surely none."""
+        """Look for a table that fits these cells, and differs from the true one in some suspect.
+
+        Returns that table or None, and whether it is proved that there is none.
+        """
         classes, values = self.holders.shape
-        people, reading = self.tables.people, self.reading
+        people, cell_evidence = self.tables.people, self.cell_evidence
         counts = sparse.kron(self.tables.matrix()[cells], sparse.eye(values))
         totals = sparse.kron(sparse.eye(classes), np.ones((1, values)))
         moved = (suspects[:, None] & (self.holders == 0)).astype(float)
-        found = milp(
+        solution = milp(
             -(moved / people[:, None]).ravel(),
             integrality=1,
             bounds=(0, np.repeat(people, values)),
             constraints=[
-                LinearConstraint(counts, reading.low[cells].ravel(), reading.high[cells].ravel()),
+                LinearConstraint(
+                    counts, cell_evidence.low[cells].ravel(), cell_evidence.high[cells].ravel()
+                ),
                 LinearConstraint(totals, people, people),
                 LinearConstraint(moved.reshape(1, -1), 1, np.inf),
             ],
             options={"node_limit": MAX_NODES, "mip_rel_gap": 1e3},
         )
-        if found.x is None:
-            return None, found.status == INFEASIBLE
-        return np.rint(found.x).astype(np.int64).reshape(classes, values), False
+        if solution.x is None:
+            return None, solution.status == INFEASIBLE
+        return np.rint(solution.x).astype(np.int64).reshape(classes, values), False
 
-    def _needed_cells(self, found: Flags) -> list[int]:
-        """Leave out runs of cells, ever shorter, as long as the rest still disclose these."""
+    def _needed_cells(self, is_certain: Flags) -> list[int]:
+        """A small set of cells that still discloses these classes.
+
+        Runs of cells, ever shorter, are left out as long as the rest are enough.
+        """
         kept: NDArray[np.intp] = np.flatnonzero(self._limiting_cells)
         for power in reversed(range(len(kept).bit_length())):
             for run in np.split(kept, range(2**power, len(kept), 2**power)):
                 rest = np.setdiff1d(kept, run)
                 is_kept = np.isin(np.arange(len(self.tables.sizes)), rest)
-                if len(rest) and self._other_table(found, is_kept)[1]:
+                if len(rest) and self._other_table(is_certain, is_kept)[1]:
                     kept = rest
         return list(kept.tolist())

@@ -1,31 +1,36 @@
 """Each class's chance of each value, given all the tables together.
 
-It is iterative proportional fitting with beliefs for targets. Each count in turn is taken out, what
-the rest then believe of it is weighed by the defense's own likelihood, and its classes are scaled
-to the result. With exact counts that is the fit of greatest entropy.
+This is iterative proportional fitting, but with targets that allow for the defense. Each count is
+visited in turn. Its own earlier influence is taken out of the chances, which leaves what the other
+counts predict for it. That prediction is combined with the likelihood of the published number, and
+the cell's classes are scaled to the resulting mean. With exact counts, this gives the fit of
+greatest entropy.
 """
 
 from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, gammaln, logit
+from scipy.special import expit, gammaln, logit, softmax
 
-from leakgauge.counts.defenses.mechanisms import Reals
-from leakgauge.microdata.crosstabs.reading import UNSEEN, Reading
-from leakgauge.microdata.crosstabs.tables import Tables, sums
+from leakgauge.microdata.arrays import Reals
+from leakgauge.microdata.crosstabs.evidence import UNSEEN, CellEvidence
+from leakgauge.microdata.crosstabs.tables import Crosstabs, sum_by_place
 
 MAX_SWEEPS = 300
-TOLERANCE = 2e-3  # of the doubt that is left, which the last sweep may have moved
-POINTS, REACH = 33, 5.0  # a count's belief is summed at so many points, over so many deviations
+# It has converged once a sweep moves fewer people than this share of those who are still expected
+# to be guessed wrong.
+TOLERANCE = 2e-3
+# A count's posterior is summed at up to POINTS values, within REACH deviations of its peak.
+POINTS, REACH = 33, 5.0
 LARGEST_STEP = 3.0  # in log-odds
-LEAST_SHARE = 1e-9
+MIN_SHARE = 1e-9
 
 
 def fit(
-    tables: Tables, reading: Reading, priors: Reals, possible: NDArray[np.bool_]
+    tables: Crosstabs, cell_evidence: CellEvidence, priors: Reals, possible: NDArray[np.bool_]
 ) -> tuple[Reals, bool]:
-    """The chances, classes by values, and whether they settled. Only `possible` ones get any."""
+    """The chances, classes by values, and whether they converged. Impossible values get none."""
     chances = _normalised(np.asfortranarray(priors * possible))
     is_open = possible.sum(axis=1) > 1
     people = (tables.people * is_open)[:, None]
@@ -34,12 +39,16 @@ def fit(
     for _ in range(MAX_SWEEPS):
         before = chances.copy(order="F")
         for cells, places in tables:
-            expected = sums(places, people * chances) + LEAST_SHARE
+            expected = sum_by_place(places, people * chances) + MIN_SHARE
             steps = np.zeros(expected.shape)
-            for value in np.flatnonzero((reading.variance[cells] < UNSEEN).any(axis=0)).tolist():
+            for value in np.flatnonzero(
+                (cell_evidence.variance[cells] < UNSEEN).any(axis=0)
+            ).tolist():
                 odds = _log_odds(expected[:, value] / expected.sum(axis=1))
                 lift, size = lifts[cells, value], sizes[cells]
-                share = _believed(reading, cells, value, known[cells, value], size, odds, lift)
+                share = _posterior_share(
+                    cell_evidence, cells, value, known[cells, value], size, odds, lift
+                )
                 step = np.clip(_log_odds(share) - odds, -LARGEST_STEP, LARGEST_STEP)
                 steps[:, value] = np.where(size > 0, step, 0)
                 expected[:, value] *= np.exp(steps[:, value])
@@ -56,11 +65,11 @@ def _normalised(weights: Reals) -> Reals:
 
 
 def _log_odds(shares: Reals) -> Reals:
-    return np.asarray(logit(shares.clip(LEAST_SHARE, 1 - LEAST_SHARE)))
+    return np.asarray(logit(shares.clip(MIN_SHARE, 1 - MIN_SHARE)))
 
 
-def _believed(
-    reading: Reading,
+def _posterior_share(
+    cell_evidence: CellEvidence,
     cells: slice,
     value: int,
     known: NDArray[np.int64],
@@ -68,14 +77,16 @@ def _believed(
     odds: Reals,
     lifts: Reals,
 ) -> Reals:
-    """The share of each cell's open people who should hold the value.
+    """The expected share of each cell's undecided people who hold the value.
 
-    They hold it with these log-odds, of which `lifts` came from this very count. `known` others
-    hold it for certain.
+    Each cell has `sizes` such people, and `known` others who hold the value for certain. `odds` are
+    the undecided people's present log-odds, of which `lifts` came from this very count in earlier
+    sweeps.
     """
-    low = np.clip(reading.low[cells, value] - known, 0, sizes)
-    high = np.clip(reading.high[cells, value] - known, low, sizes)
-    mean, noise = reading.mean[cells, value] - known, reading.variance[cells, value]
+    low = np.clip(cell_evidence.low[cells, value] - known, 0, sizes)
+    high = np.clip(cell_evidence.high[cells, value] - known, low, sizes)
+    mean = cell_evidence.mean[cells, value] - known
+    noise = cell_evidence.variance[cells, value]
     share = expit(odds)
     spread = sizes * share * (1 - share) + 1
     gain = spread / (spread + noise)
@@ -88,7 +99,7 @@ def _believed(
 
     logs = counts * (odds - lifts)[:, None]
     logs -= gammaln(counts + 1) + gammaln(sizes[:, None] - counts + 1)
-    logs += reading.log_likelihood(cells, value, counts + known[:, None])
+    logs += cell_evidence.log_likelihood(cells, value, counts + known[:, None])
     logs[offsets > width[:, None] + 1e-6] = -np.inf
-    weights = _normalised(np.exp(logs - logs.max(axis=1, keepdims=True)))
+    weights = softmax(logs, axis=1)
     return np.asarray((weights * counts).sum(axis=1) / np.maximum(sizes, 1))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge.counts.defenses.mechanisms import Reals
-from leakgauge.microdata.crosstabs.naming import Naming
-from leakgauge.microdata.crosstabs.trials import Disclosure
-from leakgauge.microdata.reconstruct.scoring import Scorer
-from leakgauge.microdata.reconstruct.sweep import ReconstructionLevel
+from leakgauge.microdata.arrays import Reals
+from leakgauge.microdata.crosstabs.labels import TableLabels
+from leakgauge.microdata.crosstabs.trials import ClassDisclosures
+from leakgauge.microdata.reconstruct.findings import ReconstructionLevel
+from leakgauge.microdata.reconstruct.scoring import LevelScorer
 from leakgauge.risk.judging import Assessment
 from leakgauge.risk.values import Holders, assess_values
 
@@ -23,19 +23,23 @@ class Fault:
 
     tables: list[str]
     people: int
-    by_one_cell: bool  # in which everyone has one value; or else by several cells together
+    # True if one cell with a single value is enough, and false if it takes several.
+    by_one_cell: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrosstabLevel(ReconstructionLevel):
-    hidden: int  # counts
+    hidden: int  # the counts that the defense suppresses
     at_fault: list[Fault]
-    certain_is_complete: bool  # or else more people may be certain
+    certain_is_complete: bool  # if false, more people may be certain than were found
 
 
 @dataclass(frozen=True, eq=False)
-class ValueScorer(Scorer):
-    """Its `truth` tells the commonest value from the rest."""
+class CrosstabScorer(LevelScorer):
+    """Scores a secret that may have more than two values.
+
+    The inherited `truth` has only two: the commonest value, and all the rest together.
+    """
 
     holders: Holders
     values: list[str]
@@ -46,24 +50,30 @@ class ValueScorer(Scorer):
         return self.values
 
     @property
-    def hides_certainty(self) -> bool:
-        """A pattern takes in any large cell with one value, whose people then add no risk."""
+    def baseline_hides_certainty(self) -> bool:
+        """A large cell with one value becomes part of the pattern, so its people add no risk."""
         return self.holders.known is not None and self.settings.threshold < 1
 
     def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
         return assess_values(tallies, self.holders, views, self.protected)
 
 
-def faults(found: Disclosure, naming: Naming) -> list[Fault]:
-    """A person counts for every table with a cell that discloses them alone, or else for the
-    tables of their proof."""
-    tables = naming.tables
-    alone = np.add.reduceat(tables.sizes * found.telling_cells, tables.starts[:-1])
+def faults(disclosures: ClassDisclosures, table_labels: TableLabels) -> list[Fault]:
+    """The tables that disclose people for certain, those that disclose most first.
+
+    A person counts for every table in which their cell alone discloses them. If there is none, they
+    count for the set of tables that their proof uses.
+    """
+    tables = table_labels.tables
+    alone = np.add.reduceat(tables.sizes * disclosures.one_value_cells, tables.starts[:-1])
     together: Counter[tuple[int, ...]] = Counter()
-    for own, cells in found.reasons.items():
+    for class_index, cells in disclosures.reasons.items():
         if len(cells) != 1:
-            together[tuple(tables.of_proof(cells))] += int(tables.people[own])
-    listed = [Fault([naming.names[own]], int(alone[own]), True) for own in np.flatnonzero(alone)]
+            together[tuple(tables.tables_of_proof(cells))] += int(tables.people[class_index])
+    listed = [
+        Fault([table_labels.names[table]], int(alone[table]), True)
+        for table in np.flatnonzero(alone)
+    ]
     for chosen, people in sorted(together.items()):
-        listed.append(Fault([naming.names[own] for own in chosen], people, False))
+        listed.append(Fault([table_labels.names[table] for table in chosen], people, False))
     return sorted(listed, key=lambda fault: -fault.people)

@@ -14,83 +14,86 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from leakgauge.errors import InputError
+from leakgauge.microdata.arrays import Counts
 from leakgauge.microdata.groupings import bands_of, ranks_of
-from leakgauge.microdata.settings import names_of
-
-Counts = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from leakgauge.microdata.headings import column_names
 
 MAX_ENTRIES = 20_000_000  # tables times classes
-BANDS = (4, 16)
+BANDS = (4, 16)  # the numbers of bands in which a pattern is also looked for
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
-    """Each table parts all the classes into cells. Cells are numbered through all the tables."""
+class Crosstabs:
+    """All the published tables. Each splits all the classes into cells.
 
-    cells: NDArray[np.int32]  # of each table (rows) and class
+    The cells are numbered from 0, running on from one table to the next.
+    """
+
+    cells: NDArray[np.int32]  # tables by classes: the cell that each class lies in
     starts: Counts  # each table's first cell, and the end of the last
     people: Counts  # in each class
 
     @classmethod
-    def of(cls, codes: Sequence[NDArray[Any]], people: Counts) -> Tables:
-        """From each table's cell for each class, numbered from 0."""
-        starts = np.cumsum([0, *(int(own.max()) + 1 for own in codes)])
+    def of(cls, codes: Sequence[NDArray[Any]], people: Counts) -> Crosstabs:
+        """`codes` has, for each table, each class's cell in it, numbered from 0."""
+        starts = np.cumsum([0, *(int(table_codes.max()) + 1 for table_codes in codes)])
         return cls(np.array(codes, np.int32) + starts[:-1, None].astype(np.int32), starts, people)
 
     def __iter__(self) -> Iterator[tuple[slice, NDArray[np.int32]]]:
-        """Each table's run of cells, and each class's place within it."""
+        """For each table: the slice of its cells, and each class's cell counted from its start."""
         for (first, end), cells in zip(pairwise(self.starts), self.cells, strict=True):
             yield slice(first, end), cells - np.int32(first)
 
-    def split(self, homes: NDArray[np.intp], people: Counts) -> Tables:
+    def split(self, part_classes: NDArray[np.intp], people: Counts) -> Crosstabs:
         """The same tables over parts of the classes, given each part's class."""
-        return replace(self, cells=self.cells[:, homes], people=people)
+        return replace(self, cells=self.cells[:, part_classes], people=people)
 
     def matrix(self) -> Any:
-        """Cells by classes."""
+        """A sparse matrix of cells by classes, with a 1 where a class lies in a cell."""
         tables, classes = self.cells.shape
         parts = np.ones(self.cells.size), self.cells.T.ravel(), tables * np.arange(classes + 1)
         return sparse.csc_array(parts, (self.starts[-1], classes))
 
     def counts(self, holders: Counts) -> Counts:
-        """From the holders of each value (columns) in each class, those in each cell."""
-        return np.vstack([sums(places, holders) for _, places in self]).astype(np.int64)
+        """Add up the holders of each value (columns) from classes (rows) into cells."""
+        return np.vstack([sum_by_place(places, holders) for _, places in self]).astype(np.int64)
 
     @cached_property
     def sizes(self) -> Counts:
         return self.counts(self.people[:, None])[:, 0]
 
     @cached_property
-    def homes(self) -> NDArray[np.intp]:
+    def cell_tables(self) -> NDArray[np.intp]:
         """Each cell's table."""
         return np.repeat(np.arange(len(self.cells)), np.diff(self.starts))
 
-    def of_proof(self, cells: Sequence[int]) -> list[int]:
-        """The tables of a proof's cells. One that is too long to list may use any."""
-        return list(np.unique(self.homes[cells]).tolist() if cells else range(len(self.cells)))
+    def tables_of_proof(self, cells: Sequence[int]) -> list[int]:
+        """The tables that a proof's cells lie in. A proof too long to list may use any table."""
+        return list(
+            np.unique(self.cell_tables[cells]).tolist() if cells else range(len(self.cells))
+        )
 
     @cached_property
-    def samples(self) -> NDArray[np.intp]:
-        """One class of each cell."""
-        found = np.empty(self.starts[-1], np.intp)
-        found[self.cells] = np.arange(len(self.people))
-        return found
+    def example_classes(self) -> NDArray[np.intp]:
+        """For each cell, one of the classes in it."""
+        examples = np.empty(self.starts[-1], np.intp)
+        examples[self.cells] = np.arange(len(self.people))
+        return examples
 
 
-def sums(places: NDArray[Any], amounts: NDArray[Any]) -> NDArray[np.float64]:
-    """The rows of `amounts`, added up by their places."""
+def sum_by_place(places: NDArray[Any], amounts: NDArray[Any]) -> NDArray[np.float64]:
+    """Add up the rows of `amounts` that have the same number in `places`."""
     return np.column_stack([np.bincount(places, column) for column in amounts.T])
 
 
 def with_margins(crosstabs: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
     """The columns of each table and of each margin, once. The total, which has none, is first."""
-    found: dict[frozenset[str], tuple[str, ...]] = {}
-    for names in map(names_of, crosstabs):
+    by_columns: dict[frozenset[str], tuple[str, ...]] = {}
+    for names in map(column_names, crosstabs):
         for count in range(len(names) + 1):
             for chosen in combinations(names, count):
-                found.setdefault(frozenset(chosen), chosen)
-    return sorted(found.values(), key=len) or [()]
+                by_columns.setdefault(frozenset(chosen), chosen)
+    return sorted(by_columns.values(), key=len) or [()]
 
 
 def check_size(tables: int, classes: int) -> None:
@@ -102,7 +105,7 @@ def check_size(tables: int, classes: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class RankedColumns:
     """The classes' public columns, each as ranks in its own order."""
 
     ranks: pd.DataFrame
@@ -110,7 +113,7 @@ class Columns:
     people: Counts
 
     @classmethod
-    def of(cls, classes: pd.DataFrame, numbers: Collection[str], people: Counts) -> Columns:
+    def of(cls, classes: pd.DataFrame, numbers: Collection[str], people: Counts) -> RankedColumns:
         ranks = {name: ranks_of(texts, name in numbers) for name, texts in classes.items()}
         return cls(pd.DataFrame(ranks), numbers, people)
 
@@ -124,21 +127,22 @@ class Columns:
             codes = np.unique(codes * (ranks.max() + 1) + ranks, return_inverse=True)[1]
         return codes
 
-    def pools(self, columns: Sequence[Sequence[str]], tables: Tables) -> list[Pool]:
-        """Each table as it is and with its numbers in bands, the coarsest first."""
-        found = []
+    def pools(self, columns: Sequence[Sequence[str]], tables: Crosstabs) -> list[CellPooling]:
+        """Each table as it is, and with its numbers in bands, the coarsest first."""
+        poolings = []
         for table, (cells, _) in enumerate(tables):
-            count, samples = cells.stop - cells.start, tables.samples[cells]
-            found.append(Pool(table, np.arange(count)))
+            count = cells.stop - cells.start
+            example_classes = tables.example_classes[cells]
+            poolings.append(CellPooling(table, np.arange(count)))
             for bands in BANDS if table < len(columns) else ():
-                if (groups := self.cells(columns[table], bands)[samples]).max() + 1 < count:
-                    found.append(Pool(table, groups))
-        return sorted(found, key=lambda pool: pool.groups.max())
+                if (groups := self.cells(columns[table], bands)[example_classes]).max() + 1 < count:
+                    poolings.append(CellPooling(table, groups))
+        return sorted(poolings, key=lambda pool: pool.groups.max())
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """One table's cells in groups, whose noisy counts say more when they are added up."""
+class CellPooling:
+    """One table's cells in groups. A pattern that noise hides in a cell can show in a group."""
 
     table: int
     groups: NDArray[np.intp]  # of each cell

@@ -1,4 +1,9 @@
-"""What published answers say of who is a member. Nothing here knows who is."""
+"""What published answers say about who is a member. Nothing here knows who is.
+
+People who share all their public columns meet the same predicates, so each class of them gets one
+score. For each query, y is 1 if the class meets the predicate, and rho is the share of the
+population who do.
+"""
 
 from __future__ import annotations
 
@@ -6,31 +11,32 @@ from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammaln, logsumexp, xlogy
 
 from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.mechanisms import Reals
+from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.groupings import Groupings
-from leakgauge.microdata.patterns import Learner, Pattern, rate_variances
+from leakgauge.microdata.patterns import Pattern, PatternLearner, rate_variances
 
-Counts = NDArray[np.int64]
-
-LEAST_GAIN = 0.5  # of a count, that its answer is taken to follow
+MIN_GAIN = 0.5  # below it, the answers are taken to hardly follow the counts; see `_gain`
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
-    """What an attacker makes of m published answers: all that either statistic needs."""
+class AnswerStatistics:
+    """All that the attacks need to know of the published answers."""
 
-    excess: Reals  # d: each answer less what the population would give
+    excess: Reals  # d: each answer minus what a random sample of the population would give
     chances: Reals  # rho
     products: Reals  # <y - rho, d> for each class
     sums: Reals  # <y - rho, 1> for each class
     trends: Reals  # <y - rho, rho> for each class
 
     def standardised(self, centred: bool = False) -> Reals:
-        """The inner product over its deviation for a person of independent bits."""
+        """Each class's inner product, in standard deviations of a non-member's.
+
+        That non-member is taken to meet each predicate independently. With `centred`, the mean
+        excess is taken out first.
+        """
         centre = self.excess.mean() if centred else 0.0
         variance = (self.excess - centre) ** 2 @ (self.chances * (1 - self.chances))
         return np.asarray((self.products - centre * self.sums) / max(sqrt(variance), 1e-9))
@@ -45,65 +51,83 @@ class Answers:
 def learn_pattern(
     groupings: Groupings, people: Counts, members: int, excess: Reals, variance: float
 ) -> Pattern:
-    """How the share of members goes with the public columns, from each class's excess of members,
-    which is seen with this variance."""
+    """Learn how the share of members goes with the public columns.
+
+    `excess` is how many more members each class seems to have than its share, and `variance` is
+    that of its error.
+    """
     rate = members / people.sum()
     weights = people / (variance + people * rate * (1 - rate))
-    pattern = Learner(groupings, weights * people, rate_variances(rate)).fit(weights * excess)
+    pattern = PatternLearner(groupings, weights * people, rate_variances(rate)).fit(
+        weights * excess
+    )
     return Pattern(
         np.round(pattern.lifts - people @ pattern.lifts / people.sum(), 12), pattern.chance
     )
 
 
 def find_pattern(
-    answers: Answers, groupings: Groupings, people: Counts, members: int, defense: Defense
+    answers: AnswerStatistics, groupings: Groupings, people: Counts, members: int, defense: Defense
 ) -> Pattern:
+    """The pattern in who is a member that these answers show."""
     if says_nothing(answers, members):
         return Pattern(np.zeros(len(people)), 0.0)
-    answers, shift = _as_seen(answers, members, defense)
-    seen = answers.standardised(centred=True) / shift
-    return learn_pattern(groupings, people, counted_members(defense, members), seen, shift**-2)
+    answers, shift = _corrected_for_gain(answers, members, defense)
+    excess = answers.standardised(centred=True) / shift
+    return learn_pattern(groupings, people, counted_members(defense, members), excess, shift**-2)
 
 
-def says_nothing(answers: Answers, members: int) -> bool:
-    """Whether all the answers are the same number, or all people give the same ones."""
+def says_nothing(answers: AnswerStatistics, members: int) -> bool:
+    """Whether all the answers are the same number, or everybody is in one class."""
     published = answers.excess + members * answers.chances
     return bool(np.ptp(published) < 1e-3 or len(answers.sums) == 1)
 
 
 def counted_members(defense: Defense, members: int) -> int:
-    """Those who can be in a count at all."""
+    """How many members can be in a count at all: under a fixed sample, only the sampled ones."""
     return round(defense.level) if defense.is_fixed_sample else members
 
 
-def likelihood_ratio(answers: Answers, people: Counts, members: int, defense: Defense) -> Reals:
-    """The log-odds that a person of each class is a member, as their look-alikes may be."""
+def likelihood_ratio(
+    answers: AnswerStatistics, people: Counts, members: int, defense: Defense
+) -> Reals:
+    """For a person of each class, the log of how much likelier the answers are if they are a
+    member.
+
+    Others of their class may be members too, which moves the answers in the same way. So both
+    likelihoods are summed over the number of those others, which is about Poisson.
+    """
     if says_nothing(answers, members):
         return np.zeros(len(people))
-    seen = counted_members(defense, members)
-    answers, shift = _as_seen(answers, members, defense)
+    counted = counted_members(defense, members)
+    answers, shift = _corrected_for_gain(answers, members, defense)
     z, odds = answers.standardised(centred=True), np.empty(len(people))
     for size in np.unique(people):
-        expected, own = (size - 1) * seen / people.sum(), people == size
-        reach = 8 * sqrt(expected) + 8 * (size > 1)
+        expected = (size - 1) * counted / people.sum()
+        has_size = people == size
+        reach = 8 * sqrt(expected) + 8 if size > 1 else 0
         others = np.arange(max(0, int(expected - reach)), ceil(expected + reach) + 1)[:, None]
         prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
-        within, without = (
-            np.logaddexp.reduce(prior - (z[own] - shift * (others + one)) ** 2 / 2)
+        if_member, if_not_member = (
+            np.logaddexp.reduce(prior - (z[has_size] - shift * (others + one)) ** 2 / 2)
             for one in (1, 0)
         )
-        odds[own] = within - without
+        odds[has_size] = if_member - if_not_member
     return odds
 
 
-def _as_seen(answers: Answers, members: int, defense: Defense) -> tuple[Answers, float]:
-    """The answers to judge by, and by how much one member raises a class's statistic.
+def _corrected_for_gain(
+    answers: AnswerStatistics, members: int, defense: Defense
+) -> tuple[AnswerStatistics, float]:
+    """The answers to judge by, and by how much one member raises their class's statistic.
 
-    Answers that hardly follow the counts would have an excess that is just the population's own,
-    reversed. Accusing by that is right or wrong by luck, and by the same luck in every trial.
+    Under coarse rounding the answers hardly follow the counts. Their excess is then little more
+    than the population's own shares with the sign reversed, and says nothing about the members.
+    Accusations based on it would be right or wrong by chance, and by the same chance in every
+    trial, so that part of the excess is taken out.
     """
     gain = _gain(defense, members, float(answers.chances.mean()))
-    if gain < LEAST_GAIN:
+    if gain < MIN_GAIN:
         unseen = (1 - gain) * members
         excess = answers.excess + unseen * answers.chances
         answers = replace(
@@ -118,6 +142,7 @@ def _gain(defense: Defense, members: int, chance: float) -> float:
         return members / defense.level
     if not defense.mechanism(members).is_deterministic:
         return 1.0
+    # Each step of the published number is weighted by the binomial chance of the others' count.
     counts = np.arange(members)
     logs = xlogy(counts, chance) + xlogy(members - 1 - counts, 1 - chance)
     logs -= gammaln(counts + 1) + gammaln(members - counts)

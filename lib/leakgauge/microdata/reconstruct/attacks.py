@@ -1,7 +1,7 @@
-"""The attacks on answers about a table.
+"""The attacks on the answers to queries about a table.
 
-They see the public columns, the release and what the baseline knows: the commoner value, and under
---baseline pattern each row's chance.
+They never see the secrets. They get the public columns, the release, and what the baseline knows:
+which value is commoner and, under --baseline pattern, each row's chance by the pattern.
 """
 
 from __future__ import annotations
@@ -17,124 +17,150 @@ from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, States
 from leakgauge.counts.decoding.certainty import prove
 from leakgauge.counts.decoding.decoders import Decoded, Release, decode, least_squares
 from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.designs.design import Design
+from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings
-from leakgauge.microdata.patterns import Learner, Pattern, is_notable, kept_in_range, rate_variances
+from leakgauge.microdata.patterns import (
+    Pattern,
+    PatternLearner,
+    clipped_rates,
+    is_strong_pattern,
+    rate_variances,
+)
 
 Bits = NDArray[np.bool_]
 
-LEAST_RATE = 0.02  # taken for the rarer value where noise hides it
+MIN_RATE = 0.02  # the rarer value's share is taken to be at least this, since noise can hide it
 
 
 @dataclass(frozen=True, eq=False)
-class Guessed:
-    chances: Reals  # of a one, not always calibrated
+class BitGuesses:
+    """What one attack makes of each row's secret."""
+
+    chances: Reals  # that the secret is 1; not every attack's are calibrated
     guesses: Bits
     converged: bool = True
 
 
 @dataclass(frozen=True, eq=False)
-class Attacker:
-    """Whoever can ask queries can learn which rows a fixed sample holds, so they are told."""
+class QueryAttacker:
+    """All that the attacker knows of one release, and the attacks on it.
+
+    Under subsample-fixed they are told which rows are in the sample, since anyone who can ask
+    queries could find that out.
+    """
 
     release: Release
-    sample: Bits
+    sample: Bits  # the rows that the answers count
     groupings: Groupings
-    commoner: bool
-    known: Reals | None  # each row's chance of a one, if the pattern is known beforehand
+    commoner: bool  # the secret's commoner value
+    known_pattern: Reals | None  # each row's chance of a one, if the pattern is known beforehand
     seed: int
 
-    def attack(self, name: str) -> Guessed:
+    def attack(self, name: str) -> BitGuesses:
         if name == "least-squares":
             fitted = least_squares(self.release)
-            return Guessed(fitted.clip(0, 1), fitted > 0.5)
+            return BitGuesses(fitted.clip(0, 1), fitted > 0.5)
         if name == "pattern":
             return self.by_pattern(self.release.published)
         if name == "box":
-            return self._of_all_rows(self._decode(name))
-        found = self._bayes() if name == "bayes" else self._of_all_rows(self._alike)
+            return self._for_all_rows(self._decode(name))
+        guessed = self._bayes() if name == "bayes" else self._for_all_rows(self._decoded_alike)
         is_certain, is_one = self.states != UNRESOLVED, self.states == ONE
         chances, guesses = (
-            np.where(is_certain, is_one, own) for own in (found.chances, found.guesses)
+            np.where(is_certain, is_one, unproved)
+            for unproved in (guessed.chances, guessed.guesses)
         )
-        return Guessed(chances, guesses, found.converged)
+        return BitGuesses(chances, guesses, guessed.converged)
 
     @cached_property
     def states(self) -> States:
-        """What is certain."""
+        """For each row, whether the answers prove it to be 0 or 1, or leave it unresolved."""
         states = np.zeros(len(self.sample), np.int8)
-        states[self.sample] = prove(self._seen.design, self._seen.evidence)
+        states[self.sample] = prove(self._sample_release.design, self._sample_release.evidence)
         return states
 
-    def by_pattern(self, published: Reals) -> Guessed:
-        """The simple attack: one rate for all who look alike. `published` may be another draw."""
+    def by_pattern(self, published: Reals) -> BitGuesses:
+        """Give all who look alike one rate. `published` may be another draw of the noise."""
         rates = self._rates(published)[1]
-        return Guessed(rates, rates > 0.5)
+        return BitGuesses(rates, rates > 0.5)
 
     @cached_property
-    def _seen(self) -> Release:
+    def _sample_release(self) -> Release:
         return self._within_sample(self.release.published)
 
     def _within_sample(self, published: Reals) -> Release:
+        """The release as one about the sampled rows alone. A fixed sample's counts are exact."""
         if self.sample.all():
             return replace(self.release, published=published)
         design = Design.of(self.release.design.matrix[:, self.sample])
         return Release(design, np.rint(published * self.sample.mean()), Defense())
 
     def _decode(self, name: str, priors: Reals | None = None) -> Decoded:
-        return decode(name, self._seen, self.seed, priors=priors)
+        return decode(name, self._sample_release, self.seed, priors=priors)
 
     @cached_property
-    def _alike(self) -> Decoded:
+    def _decoded_alike(self) -> Decoded:
+        """Belief propagation that starts from the same prior for every row."""
         return self._decode("bayes")
 
-    def _bayes(self) -> Guessed:
-        """From each row's own prior, unless people look alike or the answers leave no doubt."""
-        rates = self.known
-        if self._alike.is_nearly_solved and self.sample.all():
-            return self._of_all_rows(self._alike)
+    def _bayes(self) -> BitGuesses:
+        """Belief propagation that starts from each row's rate by the pattern.
+
+        That is skipped if there is no strong pattern, or if the answers leave no doubt without one.
+        """
+        rates = self.known_pattern
+        if self._decoded_alike.is_nearly_solved and self.sample.all():
+            return self._for_all_rows(self._decoded_alike)
         if rates is None:
             pattern, rates = self._rates(self.release.published)
-            if not is_notable(pattern.likely_lifts, self._rate):
-                return self._of_all_rows(self._alike)
+            if not is_strong_pattern(pattern.expected_lifts, self._rate):
+                return self._for_all_rows(self._decoded_alike)
             rates = rates.mean() + pattern.chance * (rates - rates.mean())
-            rates = kept_in_range(rates, self._rate)
+            rates = clipped_rates(rates, self._rate)
         priors = (logit(rates) - logit(rates.mean()))[self.sample]
-        found = self._alike if self._alike.is_nearly_solved else self._decode("bayes", priors)
-        return self._of_all_rows(found, rates)
+        decoded = (
+            self._decoded_alike
+            if self._decoded_alike.is_nearly_solved
+            else self._decode("bayes", priors)
+        )
+        return self._for_all_rows(decoded, rates)
 
-    def _of_all_rows(self, found: Decoded, rates: Reals | None = None) -> Guessed:
-        """Rows outside a fixed sample keep their rates, or else get the commoner value."""
-        chances = np.full(len(self.sample), found.course.rate) if rates is None else rates.copy()
+    def _for_all_rows(self, decoded: Decoded, rates: Reals | None = None) -> BitGuesses:
+        """Extend a decoding of the sampled rows to the whole table.
+
+        Rows outside a fixed sample get their `rates`, or without those the commoner value.
+        """
+        chances = np.full(len(self.sample), decoded.course.rate) if rates is None else rates.copy()
         guesses = np.full(len(self.sample), self.commoner) if rates is None else rates > 0.5
-        chances[self.sample], guesses[self.sample] = found.probabilities, found.guesses
-        return Guessed(chances, guesses, found.course.converged)
+        chances[self.sample], guesses[self.sample] = decoded.probabilities, decoded.guesses
+        return BitGuesses(chances, guesses, decoded.course.converged)
 
     @property
     def _rate(self) -> float:
-        return float(np.clip(self._seen.rate, LEAST_RATE, 1 - LEAST_RATE))
+        return float(np.clip(self._sample_release.rate, MIN_RATE, 1 - MIN_RATE))
 
     @cached_property
-    def _model(self) -> tuple[Learner, Reals]:
-        """The learner, and the information on the rows that the answers hold.
+    def _model(self) -> tuple[PatternLearner, Reals]:
+        """The learner of patterns, and its matrix of the information that the answers hold.
 
-        Along each of the design's eigenvectors they show the rows' rates, blurred by the rows' own
-        bits and by the defense.
+        Along each eigenvector of the queries' design, the answers show the rows' rates with two
+        errors: each row's bit differs from its rate by chance, and the defense adds noise.
         """
-        values, vectors = self._seen.design.spectrum
-        noise = self._seen.evidence.variance.mean()
+        values, vectors = self._sample_release.design.spectrum
+        noise = self._sample_release.evidence.variance.mean()
         roots = np.zeros((len(self.sample), len(values)))
         roots[self.sample] = vectors / np.sqrt(self._rate * (1 - self._rate) + noise / values)
         information = roots @ roots.T
-        return Learner(self.groupings, information, rate_variances(self._rate)), information
+        return PatternLearner(self.groupings, information, rate_variances(self._rate)), information
 
     def _rates(self, published: Reals) -> tuple[Pattern, Reals]:
-        (learner, information), seen = self._model, self._seen
+        """The pattern that these answers show, and each row's rate by it."""
+        (learner, information), release = self._model, self._sample_release
         if published is not self.release.published:
-            seen = self._within_sample(published)
+            release = self._within_sample(published)
         fitted = np.zeros(len(self.sample))
-        fitted[self.sample] = self._seen.design.solve(seen.evidence.mean)
+        fitted[self.sample] = self._sample_release.design.solve(release.evidence.mean)
         scores = information @ fitted
         pattern = learner.fit(scores)
         return pattern, pattern.lifts + learner.common_rate(scores, pattern.lifts)

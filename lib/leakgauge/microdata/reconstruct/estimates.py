@@ -8,19 +8,22 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.counts.decoding.bounds import ONE, ZERO
-from leakgauge.microdata.cells import MISSING, shown_heading
+from leakgauge.microdata.cells import MISSING, output_heading
 from leakgauge.runs.workspace import Record
 
 OUR_COLUMNS = ("defense", "level", "probability", "status")
 
 
 def estimates_table(rows: Sequence[Record], people: pd.DataFrame) -> pd.DataFrame:
-    """From the trials' rows that have `estimates`, and the people under their own headings."""
+    """A row for each person and level.
+
+    `rows` are the trials' records that have `estimates`, and `people` has the user's own headings.
+    """
     shown = people.mask(people == MISSING).astype("string")
-    shown = shown.rename(columns=lambda heading: shown_heading(heading, OUR_COLUMNS))
+    shown = shown.rename(columns=lambda heading: output_heading(heading, OUR_COLUMNS))
     table = pd.concat([shown] * len(rows), ignore_index=True)
-    for at, name in enumerate(["defense", "level"]):
-        table.insert(at, name, np.repeat([row[name] for row in rows], len(people)))
+    for index, name in enumerate(["defense", "level"]):
+        table.insert(index, name, np.repeat([row[name] for row in rows], len(people)))
     chances, states = np.concatenate([row["estimates"] for row in rows], axis=1)
     status = np.select(
         [states == ONE, states == ZERO, chances > 0.5, chances < 0.5],

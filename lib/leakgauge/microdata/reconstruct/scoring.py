@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.counts.defenses.defense import KINDS
-from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.levels import in_views
-from leakgauge.microdata.reconstruct.sweep import AttackScore, ReconstructionLevel
-from leakgauge.microdata.settings import ReconstructSettings
+from leakgauge.microdata.arrays import Reals
+from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import chosen_views
 from leakgauge.risk.bits import Truth, assess_bits, tally_bits
 from leakgauge.risk.judging import Assessment
@@ -21,13 +21,17 @@ from leakgauge.statistics import Estimate, share_over_trials, verdict
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
-    """The table is the one to be published, so the intervals are over trials, not over people."""
+class LevelScorer:
+    """Turns the records of the trials into a `ReconstructionLevel` for each level.
+
+    The audited people are the very ones whose statistics will be published, and not a sample. So
+    the intervals are over the trials, and not over people.
+    """
 
     truth: Truth
     rare_value: str
     settings: ReconstructSettings
-    is_sound: bool  # nothing but the attacks themselves casts doubt
+    is_free_of_doubts: bool  # no sign of a mistake in the input or the options
     accountant: Accountant
 
     @property
@@ -35,44 +39,46 @@ class Scorer:
         return [self.rare_value]
 
     @property
-    def hides_certainty(self) -> bool:
+    def baseline_hides_certainty(self) -> bool:
         """Whether the baseline is never wrong, so that even a full leak adds nothing to it."""
         known = self.truth.known
         return known is not None and bool(((known > 0.5) == self.truth.ones).all())
 
-    def levels(self, found: list[Record]) -> list[ReconstructionLevel]:
-        groups = pd.DataFrame(found).groupby(["defense", "level"])
+    def levels(self, records: list[Record]) -> list[ReconstructionLevel]:
+        groups = pd.DataFrame(records).groupby(["defense", "level"])
         levels = [self._level(kind, float(level), rows) for (kind, level), rows in groups]
         return sorted(levels, key=lambda level: (KINDS.index(level.defense), level.level))
 
-    def of_pattern(self, chances: Reals) -> dict[str, float | None]:
-        """In each view, the risk that a pattern alone gives beside guessing."""
+    def pattern_risks(self, chances: Reals) -> dict[str, float | None]:
+        """In each view, the risk of knowing only the pattern, against guessing without it."""
         truth = Truth(self.truth.ones, self.truth.zeros)
         tally = tally_bits(chances, chances > 0.5, truth)
-        views, sizes = chosen_views(self.settings.risk), (truth.rare.sum(), truth.common.sum())
+        views = chosen_views(self.settings.risk)
+        sizes = (truth.rare.sum(), truth.common.sum())
         risks = assess_bits({"pattern": tally[None]}, *sizes, self.rare_value, views).risks
         return {view: risk.estimate if risk else None for view, risk in risks.items()}
 
     def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
         truth, known = self.truth, self.truth.known
         baseline = None if known is None else tally_bits(known, known > 0.5, truth)
-        sizes, is_protected = (truth.rare.sum(), truth.common.sum()), bool(self.settings.protect)
+        sizes = (truth.rare.sum(), truth.common.sum())
+        is_protected = bool(self.settings.protect)
         return assess_bits(tallies, *sizes, self.rare_value, views, is_protected, baseline)
 
     def _level(self, kind: str, level: float, rows: pd.DataFrame) -> ReconstructionLevel:
-        by_attack = {str(name): own for name, own in rows.groupby("attack", sort=False)}
-        tallies = {name: np.array(list(own.tally)) for name, own in by_attack.items()}
+        by_attack = {str(name): records for name, records in rows.groupby("attack", sort=False)}
+        tallies = {name: np.array(list(records.tally)) for name, records in by_attack.items()}
         attacks = {
-            name: self._score(own, self.assess({name: tallies[name]}, ("average",)).risk)
-            for name, own in by_attack.items()
+            name: self._score(records, self.assess({name: tallies[name]}, ("average",)).risk)
+            for name, records in by_attack.items()
         }
         assessment = self.assess(tallies, chosen_views(self.settings.risk))
         converged = bool(rows.converged.all())
         most_certain = rows.loc[rows.certain.idxmax()]
         is_judged = assessment.risk is not None and not (
-            self.hides_certainty and most_certain.certain
+            self.baseline_hides_certainty and most_certain.certain
         )
-        trusted = self.is_sound and converged and is_judged
+        trusted = self.is_free_of_doubts and converged and is_judged
         return ReconstructionLevel(
             defense=kind,
             level=level,
@@ -89,7 +95,8 @@ class Scorer:
         )
 
     def _score(self, trials: pd.DataFrame, risk: Estimate | None) -> AttackScore:
-        rare, rows = self.truth.rare.sum(), (self.truth.ones + self.truth.zeros).sum()
+        rare = self.truth.rare.sum()
+        rows = (self.truth.ones + self.truth.zeros).sum()
         accuracy = share_over_trials(np.round(trials.accuracy * rows, 6), rows)
         return AttackScore(
             accuracy, share_over_trials(np.round(trials.rare_recall * rare, 6), rare), risk

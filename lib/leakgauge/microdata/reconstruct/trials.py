@@ -12,36 +12,41 @@ from pyspark.sql import SparkSession
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
 from leakgauge.counts.decoding.decoders import simulate
 from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.counts.designs.design import Design
+from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import hash_predicates
-from leakgauge.microdata.reconstruct.attacks import Attacker, Bits, Guessed
-from leakgauge.microdata.settings import MAX_RECONSTRUCTION_QUERIES, ReconstructSettings
+from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES
+from leakgauge.microdata.reconstruct.attacks import BitGuesses, Bits, QueryAttacker
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk.bits import Truth, tally_bits
 from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.workspace import Record
 
-LEVELS_PER_ITEM = 100
+LEVELS_PER_ITEM = 100  # the most that one item of work attacks
+# The estimates come from the first of these that was run.
 BY_STRENGTH = ("bayes", "bayes-alike", "box", "pattern", "least-squares")
 
 
 @dataclass(frozen=True, eq=False)
-class Trials:
-    inputs: Reals  # to the hashes
-    given: Design | None  # the holder's own queries, in their place
-    queries: int  # past the limit on different ones, they are repeated
+class QueryTrials:
+    """Runs trials. It is sent to the Spark tasks, which call it with a trial and some levels."""
+
+    inputs: Reals  # each row's public columns, as the random hashes take them
+    listed_queries: Design | None  # the holder's own queries, which replace the hashes
+    queries: int  # past the limit on different queries, they are repeated
     groupings: Groupings
     truth: Truth
-    has_pattern: bool  # in truth; it sets how often the noise is drawn, and reaches no attack
+    # In the true secrets; it sets how often the noise is drawn, and no attack sees it.
+    has_pattern: bool
     settings: ReconstructSettings
     accountant: Accountant
 
     def run(self, spark: SparkSession, defenses: Sequence[Defense]) -> list[Record]:
-        """A row for each defense, attack and trial. One of each defense's has `estimates`."""
+        """A record for each defense, attack and trial. One of each defense's has `estimates`."""
         defenses = [self.accountant.calibrate(defense) for defense in defenses]
         count, slots = self.settings.trials, task_slots(spark)
         parts = min(len(defenses), max(ceil(len(defenses) / LEVELS_PER_ITEM), ceil(slots / count)))
@@ -53,31 +58,36 @@ class Trials:
         (trial, defenses), settings = item, self.settings
         random = np.random.default_rng([settings.seed, trial])
         different = min(self.queries, MAX_RECONSTRUCTION_QUERIES)
-        design = self.given or Design.of(
+        design = self.listed_queries or Design.of(
             hash_predicates(self.inputs, different, settings.prime, random)
         )
         return [row for defense in defenses for row in self._attack(design, defense, trial)]
 
-    def _attack(self, design: Design, named: Defense, trial: int) -> list[Record]:
+    def _attack(self, design: Design, level: Defense, trial: int) -> list[Record]:
         settings, truth = self.settings, self.truth
-        bits, exact, defense = truth.ones > 0, design.counts(truth.ones > 0), named
-        if self.queries > design.articles:  # the mean of many answers has about normal noise
-            variance = named.mechanism(len(bits)).squared_errors(float(exact.mean()))[0]
+        bits = truth.ones > 0
+        exact = design.counts(truth.ones > 0)
+        defense = level
+        # Where queries are repeated, the mean of their answers has about normal noise.
+        if self.queries > design.articles:
+            variance = level.mechanism(len(bits)).squared_errors(float(exact.mean()))[0]
             defense = Defense("noise", sqrt(variance * design.articles / self.queries))
-        random = named.random(settings.seed, trial)
+        random = level.random(settings.seed, trial)
         release, sample = simulate(design, bits, defense, random)
         commoner = not truth.rare_bit
-        attacker = Attacker(release, sample, self.groupings, commoner, truth.known, trial)
+        attacker = QueryAttacker(release, sample, self.groupings, commoner, truth.known, trial)
         rows: dict[str, Record] = {}
-        shown = next(name for name in BY_STRENGTH if name in settings.attacks)
+        strongest = next(name for name in BY_STRENGTH if name in settings.attacks)
         for name in dict.fromkeys(settings.attacks):
             draws = [attacker.attack(name)]
             if name == "pattern" and self.has_pattern and defense.draws_noise(len(bits)):
-                again = (defense.publish(exact, len(bits), random) for _ in range(1, PATTERN_DRAWS))
-                draws += map(attacker.by_pattern, again)
+                redrawn = (
+                    defense.publish(exact, len(bits), random) for _ in range(1, PATTERN_DRAWS)
+                )
+                draws += map(attacker.by_pattern, redrawn)
             rows[name] = {
-                "defense": named.kind,
-                "level": named.level,
+                "defense": level.kind,
+                "level": level.level,
                 "attack": name,
                 "trial": trial,
                 "rmse": float(np.sqrt(np.mean((release.published - exact) ** 2))),
@@ -85,14 +95,15 @@ class Trials:
                 "certain": int((attacker.states != UNRESOLVED).sum()),
                 "certain_rare": int((attacker.states == (ZERO if commoner else ONE)).sum()),
             }
-            if name == shown and not trial:
+            if name == strongest and not trial:
                 rows[name]["estimates"] = draws[0].chances.clip(0, 1), attacker.states
         return list(rows.values())
 
 
-def _score(draws: Sequence[Guessed], bits: Bits, truth: Truth) -> Record:
-    is_right, is_rare = np.mean([own.guesses == bits for own in draws], axis=0), truth.rare > 0
-    tallies = [tally_bits(own.chances, own.guesses, truth) for own in draws]
+def _score(draws: Sequence[BitGuesses], bits: Bits, truth: Truth) -> Record:
+    is_right = np.mean([draw.guesses == bits for draw in draws], axis=0)
+    is_rare = truth.rare > 0
+    tallies = [tally_bits(draw.chances, draw.guesses, truth) for draw in draws]
     return {
         "accuracy": float(is_right.mean()),
         "rare_recall": float(is_right[is_rare].mean()),

@@ -1,4 +1,8 @@
-"""What a household's id adds: whoever finds one member finds all, and its make-up may be unique."""
+"""What publishing a household id adds to the risk.
+
+Whoever finds one member finds them all. And a household's composition, which is the keys of all its
+members, may be unique even if no member is.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +19,10 @@ from leakgauge.engines.tables import Tables, by_keys, count_by, join, row_hashes
 from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.reidentify.weights import RISK
 
-COLUMNS = ("household_risk", "households_alike")  # that each record gets
-_OWN = "household"
-_SUMS = ("size", "log_missed", "hash")
+HOUSEHOLD_RISK = "household_risk"
+COLUMNS = (HOUSEHOLD_RISK, "households_alike")  # that are added to each record
+_HOUSEHOLD = "household"
+_SUMS = ("size", "log_missed", "hash")  # added up over a household's members
 
 
 @dataclass(frozen=True)
@@ -27,56 +32,71 @@ class Households:
     households: int
     unique: int  # by their composition
     people_in_unique: int
-    fewest_alike: int  # households with one composition
+    fewest_alike: int  # the fewest households that share a composition
     expected_reidentifications: float
     highest_risk: float
-    rows_without_id: int  # each of which is taken for a household
+    rows_without_id: int  # each of which counts as a household of one
 
 
 def measure_households(
     engine: Engine, records: Tables, keys: Sequence[str], column: str, parts: int, per_record: bool
 ) -> tuple[Households, Tables | None]:
-    """The records have their individual risks. `per_record` gives them back with the COLUMNS."""
+    """The households' figures, from records that have their individual risks.
 
-    def name(piece: int, own: pa.Table) -> pa.Table:
-        """Rows without an id each get one that starts with a space, as no user's does."""
-        places = pa.array(np.arange(len(own))).cast(pa.string())
+    With `per_record`, the records are returned too, with the COLUMNS added.
+    """
+
+    def with_household_id(piece: int, batch: pa.Table) -> pa.Table:
+        """Rows without an id each get a made-up one. It starts with a space, as no real id does."""
+        places = pa.array(np.arange(len(batch))).cast(pa.string())
         made_up = pc.binary_join_element_wise(f" {piece}", places, " ")
-        return own.append_column(_OWN, pc.if_else(is_known(own[column]), own[column], made_up))
+        return batch.append_column(
+            _HOUSEHOLD, pc.if_else(is_known(batch[column]), batch[column], made_up)
+        )
 
-    def send(own: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    def send(batch: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        # The logs add up to that of the chance that no member is found, and the hashes add up to
+        # one of the composition, whatever the members' order.
         with np.errstate(divide="ignore"):  # a member who is sure to be found
-            missed = np.log1p(-own[RISK].to_numpy())
-        members = pa.table({_OWN: own[_OWN], "log_missed": missed, "hash": row_hashes(own, keys)})
-        return by_keys(summed([with_size(members)], [_OWN], *_SUMS), [_OWN], parts)
+            missed = np.log1p(-batch[RISK].to_numpy())
+        members = pa.table(
+            {_HOUSEHOLD: batch[_HOUSEHOLD], "log_missed": missed, "hash": row_hashes(batch, keys)}
+        )
+        return by_keys(summed([with_size(members)], [_HOUSEHOLD], *_SUMS), [_HOUSEHOLD], parts)
 
     def compose(received: list[pa.Table]) -> pa.Table:
-        own = summed(received, [_OWN], *_SUMS)
-        columns = [own[_OWN], own["size"], -np.expm1(own["log_missed"].to_numpy())]
-        return pa.table([*columns, own["hash"]], [_OWN, "people", COLUMNS[0], "hash"])
+        totals = summed(received, [_HOUSEHOLD], *_SUMS)
+        columns = [totals[_HOUSEHOLD], totals["size"], -np.expm1(totals["log_missed"].to_numpy())]
+        return pa.table([*columns, totals["hash"]], [_HOUSEHOLD, "people", HOUSEHOLD_RISK, "hash"])
 
-    named = engine.map(name, records.numbers(), records)
+    named = engine.map(with_household_id, records.numbers(), records)
     composed = engine.map(compose, engine.send(send, named))
     alike = count_by(engine, composed, ["hash"], parts)
     households = join(engine, composed, alike, ["hash"], parts)  # each stays in its part
 
-    found = np.array(engine.ask(_figures, households))
-    count, unique, exposed, nameless = (int(own) for own in found[:, :4].sum(axis=0))
-    expected, highest, fewest = found[:, 4].sum(), found[:, 5].max(), found[:, 6].min()
+    by_part = np.array(engine.ask(_figures, households))
+    count, unique, exposed, rows_without_id = (int(total) for total in by_part[:, :4].sum(axis=0))
+    expected = by_part[:, 4].sum()
+    highest = by_part[:, 5].max()
+    fewest = by_part[:, 6].min()
     figures = Households(
-        count, unique, exposed, int(fewest), float(expected), float(highest), nameless
+        count, unique, exposed, int(fewest), float(expected), float(highest), rows_without_id
     )
     if not per_record:
         return figures, None
     lookup = engine.map(
-        lambda own: own.select([_OWN, COLUMNS[0], "size"]).rename_columns([_OWN, *COLUMNS]),
+        lambda part: part.select([_HOUSEHOLD, HOUSEHOLD_RISK, "size"]).rename_columns(
+            [_HOUSEHOLD, *COLUMNS]
+        ),
         households,
     )
-    return figures, join(engine, named, lookup, [_OWN], parts)
+    return figures, join(engine, named, lookup, [_HOUSEHOLD], parts)
 
 
 def _figures(households: pa.Table) -> NDArray[np.float64]:
-    people, risks, alike = (households[name].to_numpy() for name in ("people", COLUMNS[0], "size"))
-    nameless = np.asarray(pc.starts_with(households[_OWN], " ")).sum()
-    counts = len(people), (alike == 1).sum(), people[alike == 1].sum(), nameless
+    people, risks, alike = (
+        households[name].to_numpy() for name in ("people", HOUSEHOLD_RISK, "size")
+    )
+    rows_without_id = np.asarray(pc.starts_with(households[_HOUSEHOLD], " ")).sum()
+    counts = len(people), (alike == 1).sum(), people[alike == 1].sum(), rows_without_id
     return np.array([*counts, people @ risks, risks.max(), alike.min()])

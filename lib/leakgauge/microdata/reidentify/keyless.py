@@ -16,29 +16,32 @@ from leakgauge.microdata.cells import SUPPRESSED
 
 
 @dataclass(frozen=True)
-class Keyless:
-    """Tells those rows. A key that is the same in all rows tells nothing, and need not be `*`."""
+class KeylessRows:
+    """Recognises the rows whose keys are all suppressed.
 
-    varying: Sequence[str]
+    A key that is the same in all rows tells an attacker nothing, so it need not be `*`.
+    """
+
+    varying: Sequence[str]  # the keys that have more than one value
 
     @classmethod
-    def among(cls, engine: Engine, classes: Tables, keys: Sequence[str]) -> Keyless:
-        def two_values(own: pa.Table) -> Mapping[str, set[str]]:
-            return {key: set(own[key].unique()[:2].to_pylist()) for key in keys}
+    def among(cls, engine: Engine, classes: Tables, keys: Sequence[str]) -> KeylessRows:
+        def two_values(part: pa.Table) -> Mapping[str, set[str]]:
+            return {key: set(part[key].unique()[:2].to_pylist()) for key in keys}
 
         parts = engine.ask(two_values, classes)
-        return cls([key for key in keys if len(set().union(*(own[key] for own in parts))) > 1])
+        return cls([key for key in keys if len(set().union(*(part[key] for part in parts))) > 1])
 
-    def marks(self, rows: pa.Table) -> NDArray[np.bool_]:
-        found = np.full(len(rows), bool(self.varying))
+    def is_keyless(self, rows: pa.Table) -> NDArray[np.bool_]:
+        is_suppressed = np.full(len(rows), bool(self.varying))
         for key in self.varying:
-            found &= np.asarray(pc.equal(rows[key], SUPPRESSED), bool)
-        return found
+            is_suppressed &= np.asarray(pc.equal(rows[key], SUPPRESSED), bool)
+        return is_suppressed
 
-    def left_out(self, rows: pa.Table) -> pa.Table:
-        return rows.filter(~self.marks(rows))
+    def drop_from(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(~self.is_keyless(rows))
 
-    def sized(self, people: int, rows: pa.Table) -> pa.Table:
-        """Such a row could be that of any of the people."""
-        sizes = np.where(self.marks(rows), people, rows["size"])
+    def with_class_size(self, people: int, rows: pa.Table) -> pa.Table:
+        """Give each keyless row a `size` of all the people, since it could be anybody's."""
+        sizes = np.where(self.is_keyless(rows), people, rows["size"])
         return rows.set_column(rows.column_names.index("size"), "size", pa.array(sizes, pa.int64()))

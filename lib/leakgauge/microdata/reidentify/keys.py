@@ -16,38 +16,42 @@ from pyarrow import compute as pc
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.tables import Tables, by_hash, by_keys, summed, text_hashes, with_size
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_numbers, respell
-from leakgauge.microdata.settings import column_name
+from leakgauge.microdata.headings import column_name
 
 MAX_COMBINATIONS = 200
-MOST_BANDS = 16
-RARE = 0.05  # of the rows; rarer texts are merged in coarsening
+MAX_BANDS = 16
+RARE = 0.05  # values that a smaller share of the rows have are merged by the remedy
 VARIANTS_PER_PASS = 40
 
-Values = Pieces[dict[str, pa.Table]]  # in parts, for each key: `value`, `size` and `unique` rows
+# For each key, a table of its values: `value`, its rows as `size`, and how many of those are
+# `unique`.
+ValueCounts = Pieces[
+    dict[str, pa.Table]
+]  # in parts, for each key: `value`, `size` and `unique` rows
 
 
 @dataclass(frozen=True)
-class Key:
-    """One key's own distribution."""
+class KeyDistribution:
+    """The distribution of one key, and how it could be made coarser."""
 
     heading: str
-    values: int
-    collision: float  # the chance that two rows share it
-    span: float | None  # of an ordered key that holds numbers
-    common: list[str]
+    values: int  # how many are distinct
+    collision: float  # the chance that two rows have the same value
+    span: float | None  # highest minus lowest, if it is an ordered key of numbers
+    common: list[str]  # the values that are not RARE
 
     @property
     def band_width(self) -> float | None:
-        """A round width of bands for its numbers."""
+        """A round width for bands of its numbers, or None if bands make no sense."""
         if self.values < 6 or not self.span:
             return None
-        least = self.span / min(MOST_BANDS, self.values // 2)
+        least = self.span / min(MAX_BANDS, self.values // 2)
         unit = 10.0 ** floor(log10(least))
         return next(step * unit for step in (1, 2, 5, 10) if step * unit >= least)
 
     @property
     def coarsening(self) -> str | None:
-        """In words: ordered numbers go into bands, and other rare values together."""
+        """The remedy in words: ordered numbers go into bands, and other rare values are merged."""
         if self.band_width:
             return f"put {self.heading} in bands of {self.band_width:,.12g}"
         if self.span is None and self.common and self.values - len(self.common) >= 2:
@@ -55,6 +59,7 @@ class Key:
         return None
 
     def coarsen(self, text: str) -> str:
+        """A value's stand-in after that remedy."""
         if not (width := self.band_width):
             return text if text in self.common else "\0"
         return text if text in (MISSING, SUPPRESSED) else str(floor(float(text) / width))
@@ -62,6 +67,8 @@ class Key:
 
 @dataclass(frozen=True)
 class KeyUniqueness:
+    """How many rows stand out on some of the keys, perhaps after a `change` to one."""
+
     keys: list[str]
     change: str | None
     classes: int
@@ -71,24 +78,28 @@ class KeyUniqueness:
 
 
 @dataclass(frozen=True)
-class _Variant:
-    keys: Sequence[Key]
+class _KeyVariant:
+    """A set of keys to count the classes on, of which one may be coarsened."""
+
+    keys: Sequence[KeyDistribution]
     change: str | None = None
-    coarsened: Key | None = None
+    coarsened: KeyDistribution | None = None
     information_loss: float | None = None
 
 
-def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: int) -> Values:
+def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: int) -> ValueCounts:
     def send(classes: pa.Table) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
         unique = pc.equal(classes["size"], 1).cast(pa.int64())
         for name in names:
             rows = pa.table({"value": classes[name], "size": classes["size"], "unique": unique})
             counted = summed([rows], ["value"], "size", "unique")
-            yield from ((part, (name, own)) for part, own in by_keys(counted, ["value"], parts))
+            yield from ((part, (name, piece)) for part, piece in by_keys(counted, ["value"], parts))
 
     def add(received: list[tuple[str, pa.Table]]) -> dict[str, pa.Table]:
         return {
-            name: summed([own for key, own in received if key == name], ["value"], "size", "unique")
+            name: summed(
+                [piece for key, piece in received if key == name], ["value"], "size", "unique"
+            )
             for name in {name for name, _ in received}
         }
 
@@ -96,8 +107,8 @@ def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: i
 
 
 def describe_keys(
-    engine: Engine, values: Values, headings: Sequence[str], numbers: frozenset[str], rows: int
-) -> list[Key]:
+    engine: Engine, values: ValueCounts, headings: Sequence[str], numbers: frozenset[str], rows: int
+) -> list[KeyDistribution]:
     """`numbers` names the keys that hold numbers whose order means something."""
 
     def describe(name: str, counted: pa.Table) -> tuple[int, float, list[float], list[str]]:
@@ -108,58 +119,72 @@ def describe_keys(
         common = counted["value"].filter(sizes >= RARE * rows).to_pylist()
         return len(sizes), float(((sizes / rows) ** 2).sum()), ends, common
 
-    parts = engine.ask(lambda own: {name: describe(name, own[name]) for name in own}, values)
+    parts = engine.ask(lambda part: {name: describe(name, part[name]) for name in part}, values)
     keys = []
     for heading, name in zip(headings, map(column_name, headings), strict=True):
         counts, collisions, ends, common = zip(*(p[name] for p in parts if name in p), strict=True)
         span = float(np.ptp(np.concatenate(ends))) if any(ends) else None
-        texts = sorted(text for own in common for text in own)
-        keys.append(Key(heading, sum(counts), sum(collisions), span, texts))
+        texts = sorted(text for in_part in common for text in in_part)
+        keys.append(KeyDistribution(heading, sum(counts), sum(collisions), span, texts))
     return keys
 
 
 def rank_keys(
-    engine: Engine, classes: Tables, values: Values, keys: Sequence[Key], largest: int, parts: int
+    engine: Engine,
+    classes: Tables,
+    values: ValueCounts,
+    keys: Sequence[KeyDistribution],
+    largest: int,
+    parts: int,
 ) -> tuple[list[KeyUniqueness], list[KeyUniqueness]]:
-    """Combinations of a few keys, the most exposing first; and single changes, the best first."""
-    variants: list[_Variant] = []
+    """Two lists: combinations of up to `largest` keys, and changes to a single key.
+
+    The most exposing combination comes first, and so does the most helpful change.
+    """
+    variants: list[_KeyVariant] = []
     for count in range(1, min(largest, len(keys)) + 1):
         if len(variants) + comb(len(keys), count) > MAX_COMBINATIONS:
             break
-        variants += map(_Variant, combinations(keys, count))
+        variants += map(_KeyVariant, combinations(keys, count))
     losses = _coarsening_losses(engine, values, [key for key in keys if key.coarsening])
     for key in keys:
-        others = [own for own in keys if own is not key]
-        variants.append(_Variant(others, f"remove {key.heading}", None, 1 / len(keys)))
+        others = [other for other in keys if other is not key]
+        variants.append(_KeyVariant(others, f"remove {key.heading}", None, 1 / len(keys)))
         if key.coarsening:
-            variants.append(_Variant(keys, key.coarsening, key, losses[key.heading] / len(keys)))
+            variants.append(_KeyVariant(keys, key.coarsening, key, losses[key.heading] / len(keys)))
 
-    found = []
+    results = []
     for first in range(0, len(variants), VARIANTS_PER_PASS):
-        some = variants[first : first + VARIANTS_PER_PASS]
-        merged = engine.send(partial(_merge_classes, some, parts), classes)
-        counts = engine.reduce(partial(_count_classes, len(some)), np.add, merged)
+        batch = variants[first : first + VARIANTS_PER_PASS]
+        merged = engine.send(partial(_merge_classes, batch, parts), classes)
+        counts = engine.reduce(partial(_count_classes, len(batch)), np.add, merged)
         engine.drop(merged)
-        for variant, (count, unique, small) in zip(some, counts.tolist(), strict=True):
-            headings, loss = [key.heading for key in variant.keys], variant.information_loss
-            found.append(KeyUniqueness(headings, variant.change, count, unique, small, loss))
+        for variant, (count, unique, small) in zip(batch, counts.tolist(), strict=True):
+            headings = [key.heading for key in variant.keys]
+            loss = variant.information_loss
+            results.append(KeyUniqueness(headings, variant.change, count, unique, small, loss))
 
     def exposure(variant: KeyUniqueness) -> tuple[int, int, int]:
         return variant.unique_rows, variant.rows_under_5, variant.classes
 
     return (
-        sorted((variant for variant in found if not variant.change), key=exposure, reverse=True),
-        sorted((variant for variant in found if variant.change), key=exposure),
+        sorted((variant for variant in results if not variant.change), key=exposure, reverse=True),
+        sorted((variant for variant in results if variant.change), key=exposure),
     )
 
 
-def _coarsening_losses(engine: Engine, values: Values, keys: Sequence[Key]) -> dict[str, float]:
-    """The mean loss of each key's cells: the share of its other values that each is merged with."""
+def _coarsening_losses(
+    engine: Engine, values: ValueCounts, keys: Sequence[KeyDistribution]
+) -> dict[str, float]:
+    """For each key, the mean information loss of a cell when the key is coarsened.
 
-    def count(own: dict[str, pa.Table]) -> list[pa.Table]:
+    A cell loses the share of the key's other values that it is merged with.
+    """
+
+    def count(part: dict[str, pa.Table]) -> list[pa.Table]:
         merged = []
         for key in keys:
-            if (counted := own.get(column_name(key.heading))) is not None:
+            if (counted := part.get(column_name(key.heading))) is not None:
                 columns = {"into": respell(counted["value"], key.coarsen), "rows": counted["size"]}
                 table = with_size(pa.table(columns | {"key": [key.heading] * len(counted)}))
                 merged.append(summed([table], ["key", "into"], "size", "rows"))
@@ -167,25 +192,29 @@ def _coarsening_losses(engine: Engine, values: Values, keys: Sequence[Key]) -> d
 
     if not keys:
         return {}
-    parts = [table for own in engine.ask(count, values) for table in own]
+    parts = [table for tables in engine.ask(count, values) for table in tables]
     merged, losses = summed(parts, ["key", "into"], "size", "rows"), {}
     for key in keys:
-        own = merged.filter(pc.field("key") == key.heading)
-        others, rows = own["size"].to_numpy() - 1, own["rows"].to_numpy()
+        of_key = merged.filter(pc.field("key") == key.heading)
+        others = of_key["size"].to_numpy() - 1
+        rows = of_key["rows"].to_numpy()
         losses[key.heading] = float(others @ rows / rows.sum() / (key.values - 1))
     return losses
 
 
 def _merge_classes(
-    variants: Sequence[_Variant], parts: int, classes: pa.Table
+    variants: Sequence[_KeyVariant], parts: int, classes: pa.Table
 ) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
-    """Among a billion classes, 64-bit hashes would merge less than one pair by mistake."""
+    """Merge the classes that are equal under each variant, and mail them by their hash.
+
+    Among a billion classes, 64-bit hashes would merge less than one pair by mistake.
+    """
 
     @cache
     def hashes_of(heading: str) -> NDArray[np.uint64]:
         return text_hashes(heading, classes[column_name(heading)])
 
-    for at, variant in enumerate(variants):
+    for index, variant in enumerate(variants):
         hashes = np.zeros(len(classes), np.uint64)
         for key in variant.keys:
             if key is variant.coarsened:
@@ -194,14 +223,14 @@ def _merge_classes(
             else:
                 hashes += hashes_of(key.heading)
         rows = summed([pa.table({"hash": hashes, "size": classes["size"]})], ["hash"], "size")
-        yield from ((part, (at, own)) for part, own in by_hash(rows, parts))
+        yield from ((part, (index, piece)) for part, piece in by_hash(rows, parts))
 
 
 def _count_classes(variants: int, received: list[tuple[int, pa.Table]]) -> NDArray[np.int64]:
+    """For each variant: its classes, its unique rows, and its rows in classes under 5."""
     counts = np.zeros((variants, 3), np.int64)
-    for at in {at for at, _ in received}:
-        sizes = summed([own for key, own in received if key == at], ["hash"], "size")[
-            "size"
-        ].to_numpy()
-        counts[at] = len(sizes), (sizes == 1).sum(), sizes[sizes < 5].sum()
+    for index in {index for index, _ in received}:
+        tables = [table for variant, table in received if variant == index]
+        sizes = summed(tables, ["hash"], "size")["size"].to_numpy()
+        counts[index] = len(sizes), (sizes == 1).sum(), sizes[sizes < 5].sum()
     return counts

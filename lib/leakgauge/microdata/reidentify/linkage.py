@@ -1,4 +1,4 @@
-"""Sweeney's attack: matching a list of known people to the table by the keys."""
+"""Latanya Sweeney's linkage attack: matching a list of known people to the table by the keys."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from leakgauge.engines.engine import Answered, Engine
 from leakgauge.engines.tables import Tables, by_keys, inner_join, join, summed, with_size
-from leakgauge.microdata.cells import TidyTable, shown_cells, shown_heading
-from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct, names_of
+from leakgauge.microdata.cells import TidyTable, output_cells, output_heading
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.runs.storage import Location
 
 OUR_COLUMNS = ("match", "table_rows", "auxiliary_rows")
@@ -19,15 +20,18 @@ OUR_COLUMNS = ("match", "table_rows", "auxiliary_rows")
 
 @dataclass(frozen=True)
 class Linkage:
-    """Counts of the auxiliary's people. A match is unique if both sides have one such row."""
+    """What became of the auxiliary table's people.
+
+    A match is unique if each table has just one row with those keys.
+    """
 
     people: int
     unique_matches: int
     ambiguous_matches: int
     unmatched: int
     secrets_disclosed: dict[str, int]  # matched people whose rows all show one secret
-    journalist_risk: float | None  # the highest chance, and the mean, that a row is matched rightly
-    marketer_risk: float
+    journalist_risk: float | None  # the highest chance that a row is matched to the right person
+    marketer_risk: float  # the mean of that chance over the table's rows
 
 
 def link(
@@ -38,38 +42,46 @@ def link(
     settings: ReidentifySettings,
     parts: int,
 ) -> tuple[Linkage, Tables]:
-    """Also gives the classes that match.
+    """Match the auxiliary table to the classes. Returns the figures, and the classes that match.
 
-    `classes` has the table's classes with their people, and then with any one value of each secret.
+    The first of `classes` has each class's size. One more follows for each sensitive column, with
+    the class's secret if it has only one.
     """
-    keys, secrets = names_of(settings.keys), distinct(settings.sensitive)
+    keys = column_names(settings.keys)
+    secrets = distinct_headings(settings.sensitive)
 
     def send(people: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         return by_keys(summed([with_size(people.select(keys))], keys, "size"), keys, parts)
 
-    def match(sizes: pa.Table, known: list[pa.Table], *only: pa.Table) -> Answered[pa.Table]:
+    def match(
+        sizes: pa.Table, known: list[pa.Table], *only_secrets: pa.Table
+    ) -> Answered[pa.Table]:
         matched = summed([sizes.slice(0, 0), *known], keys, "size")
         matched = matched.rename_columns([*keys, "auxiliary_rows"])
         matched = inner_join(matched, sizes.rename_columns([*keys, "table_rows"]), keys)
-        for at, own in enumerate(only):
-            matched = inner_join(matched, own.rename_columns([*keys, f"secret{at}"]), keys)
-        people, rows = matched["auxiliary_rows"].to_numpy(), matched["table_rows"].to_numpy()
+        for index, only_secret in enumerate(only_secrets):
+            matched = inner_join(
+                matched, only_secret.rename_columns([*keys, f"secret{index}"]), keys
+            )
+        people = matched["auxiliary_rows"].to_numpy()
+        rows = matched["table_rows"].to_numpy()
         chances = 1 / np.maximum(people, rows)
         disclosed = (
-            people[np.asarray(matched[f"secret{at}"].is_valid())] for at in range(len(only))
+            people[np.asarray(matched[f"secret{index}"].is_valid())]
+            for index in range(len(only_secrets))
         )
-        counts = [int(np.sum(own)) for own in (chances == 1, people, *disclosed)]
+        counts = [int(np.sum(addends)) for addends in (chances == 1, people, *disclosed)]
         return Answered(matched, (float(chances.max(initial=0)), float(rows @ chances), *counts))
 
     known = engine.send(send, auxiliary.batches)
     matched = engine.map(match, classes[0], known, *classes[1:])
     highest, *sums = zip(*matched.answers, strict=True)
-    expected, unique, found, *disclosed = map(sum, sums)
+    expected, unique, matched_people, *disclosed = map(sum, sums)
     linkage = Linkage(
         auxiliary.rows,
         unique,
-        found - unique,
-        auxiliary.rows - found,
+        matched_people - unique,
+        auxiliary.rows - matched_people,
         dict(zip(secrets, disclosed, strict=True)),
         max(highest) or None,
         expected / table.rows,
@@ -85,12 +97,13 @@ def save_links(
     parts: int,
     location: Location,
 ) -> None:
-    secrets = [f"disclosed_{heading}" for heading in distinct(settings.sensitive)]
-    given = distinct([settings.auxiliary_id, *settings.keys])
-    ours = [*OUR_COLUMNS, *map(str.casefold, secrets)]
+    """Write a row for each person of the auxiliary table who matches, with any disclosed secret."""
+    secrets = [f"disclosed_{heading}" for heading in distinct_headings(settings.sensitive)]
+    headings = distinct_headings([settings.auxiliary_id, *settings.keys])
+    our_columns = [*OUR_COLUMNS, *map(str.casefold, secrets)]
     schema = pa.schema(
         [
-            *((shown_heading(heading, ours), pa.string()) for heading in given),
+            *((output_heading(heading, our_columns), pa.string()) for heading in headings),
             *zip(OUR_COLUMNS, [pa.string(), pa.int64(), pa.int64()], strict=True),
             *((name, pa.string()) for name in secrets),
         ]
@@ -99,12 +112,12 @@ def save_links(
     def rows(people: pa.Table) -> Iterator[pa.Table]:
         sizes = people["table_rows"], people["auxiliary_rows"]
         columns = [
-            *(shown_cells(people[column_name(heading)]) for heading in given),
+            *(output_cells(people[column_name(heading)]) for heading in headings),
             np.where(np.maximum(*sizes) == 1, "unique", "ambiguous"),
             *sizes,
-            *(people[f"secret{at}"] for at in range(len(secrets))),
+            *(people[f"secret{index}"] for index in range(len(secrets))),
         ]
         yield pa.table(columns, schema=schema)
 
-    linked = join(engine, auxiliary.batches, matched, names_of(settings.keys), parts)
+    linked = join(engine, auxiliary.batches, matched, column_names(settings.keys), parts)
     engine.save(rows, linked, schema=schema, location=location)

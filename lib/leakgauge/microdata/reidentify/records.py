@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables
-from leakgauge.microdata.cells import shown_cells, shown_heading
+from leakgauge.microdata.cells import output_cells, output_heading
+from leakgauge.microdata.headings import column_name, distinct_headings
 from leakgauge.microdata.reidentify import households, weights
-from leakgauge.microdata.settings import ReidentifySettings, column_name, distinct
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.runs.storage import Location
 
 
@@ -22,25 +23,33 @@ def save_records(
     settings: ReidentifySettings,
     location: Location,
 ) -> None:
-    """`chances` has the risk in the population for each size of class, rising, if it is known."""
-    given = distinct([settings.id, settings.household, *settings.keys])
-    of_survey = {}
+    """Write each row's id and keys, with the size of its class and its risks.
+
+    `chances` maps each size of class, in rising order, to its risk in the population. It is empty
+    if those are unknown.
+    """
+    headings = distinct_headings([settings.id, settings.household, *settings.keys])
+    survey_columns = {}
     if settings.is_survey:
-        of_survey[weights.RISK] = pa.float64()
+        survey_columns[weights.RISK] = pa.float64()
     if settings.household:
-        of_survey |= zip(households.COLUMNS, [pa.float64(), pa.int64()], strict=True)
-    ours = {"class_size": pa.int64(), "risk": pa.float64(), "population_risk": pa.float64()}
-    ours |= of_survey
-    theirs = [(shown_heading(heading, list(ours)), pa.string()) for heading in given]
-    schema = pa.schema([*theirs, *ours.items()])
+        survey_columns |= zip(households.COLUMNS, [pa.float64(), pa.int64()], strict=True)
+    our_columns = {"class_size": pa.int64(), "risk": pa.float64(), "population_risk": pa.float64()}
+    our_columns |= survey_columns
+    user_columns = [
+        (output_heading(heading, list(our_columns)), pa.string()) for heading in headings
+    ]
+    schema = pa.schema([*user_columns, *our_columns.items()])
 
     def rows(people: pa.Table) -> Iterator[pa.Table]:
         size = people["size"].to_numpy()
-        cells = [shown_cells(people[column_name(heading)]) for heading in given]
+        cells = [output_cells(people[column_name(heading)]) for heading in headings]
         risks = [1 / size, pa.nulls(len(size), pa.float64())]
         if chances:
             places = np.searchsorted(list(chances), size)
             risks[1] = np.take(list(chances.values()), places, mode="clip")
-        yield pa.table([*cells, size, *risks, *(people[name] for name in of_survey)], schema=schema)
+        yield pa.table(
+            [*cells, size, *risks, *(people[name] for name in survey_columns)], schema=schema
+        )
 
     engine.save(rows, records, schema=schema, location=location)

@@ -1,4 +1,7 @@
-"""From the class sizes of a sample to the population that it was drawn from."""
+"""Estimating how many people of a population are unique, from the class sizes of a sample.
+
+These are pure functions of the class sizes. The estimators are those that the ARX tool offers.
+"""
 
 from __future__ import annotations
 
@@ -12,24 +15,27 @@ from scipy.integrate import trapezoid
 from scipy.optimize import brentq
 from scipy.special import betaln, digamma, poch
 
-Sizes = Mapping[int, int]  # classes of each size
+ClassSizes = Mapping[int, int]  # how many classes have each size
 
-LEAST_ALPHA = 1e-4
-MOST_ALPHA = 1 - 1e-7
-LARGE_POPULATION_ERROR = 0.01  # up to which Hoshino's form stands
+MIN_ALPHA = 1e-4
+MAX_ALPHA = 1 - 1e-7
+LARGE_POPULATION_ERROR = 0.01  # the relative error up to which Hoshino's formula is used
 
 
 @dataclass(frozen=True)
-class Pitman:
+class PitmanModel:
     """The Pitman-Yor model of class sizes."""
 
     theta: float
     alpha: float
 
     @classmethod
-    def fit(cls, sizes: Sizes) -> Pitman | None:
-        """By maximum likelihood, which has no answer if no row, or every row, is unique."""
-        size, count = _columns(sizes)
+    def fit(cls, sizes: ClassSizes) -> PitmanModel | None:
+        """Fit it by maximum likelihood, which has no answer if no row, or every row, is unique.
+
+        For each alpha the best theta is a root of the likelihood's slope, and so is the best alpha.
+        """
+        size, count = _as_arrays(sizes)
         classes, rows = count.sum(), size @ count
         if not 0 < sizes.get(1, 0) < rows:
             return None
@@ -39,8 +45,8 @@ class Pitman:
             return float(digamma(theta / alpha + classes) - digamma(theta / alpha + 1)) / alpha
 
         def best_theta(alpha: float) -> float:
-            def slope(log_room: float) -> float:
-                theta = exp(log_room) - alpha
+            def slope(log_theta_plus_alpha: float) -> float:
+                theta = exp(log_theta_plus_alpha) - alpha
                 return reciprocals(theta, alpha) - float(digamma(theta + rows) - digamma(theta + 1))
 
             high = 0.0
@@ -53,20 +59,24 @@ class Pitman:
             rising = (classes - 1 - theta * reciprocals(theta, alpha)) / alpha
             return float(rising - count @ (digamma(size - alpha) - digamma(1 - alpha)))
 
-        if slope(LEAST_ALPHA) <= 0:
-            return cls(best_theta(LEAST_ALPHA), LEAST_ALPHA)
-        alpha = brentq(slope, LEAST_ALPHA, MOST_ALPHA) if slope(MOST_ALPHA) < 0 else MOST_ALPHA
+        if slope(MIN_ALPHA) <= 0:
+            return cls(best_theta(MIN_ALPHA), MIN_ALPHA)
+        alpha = brentq(slope, MIN_ALPHA, MAX_ALPHA) if slope(MAX_ALPHA) < 0 else MAX_ALPHA
         return cls(best_theta(alpha), alpha)
 
     def unique_share(self, population: float) -> float:
-        """Hoshino's form for a large population, as in ARX, while it is near the expectation.
+        """The expected share of a population of this size who are unique.
 
-        It overstates as theta nears the population, and the exact expectation then takes over.
+        ARX uses Hoshino's formula for a large population, and so do we while it is near the exact
+        expectation. It overstates as theta nears the population's size, and we then take the exact
+        one.
         """
         rising = poch(self.theta + self.alpha, 1 - self.alpha)
-        large = rising * population ** (self.alpha - 1)
+        hoshino = rising * population ** (self.alpha - 1)
         exact = rising / poch(self.theta + self.alpha + population - 1, 1 - self.alpha)
-        return min(1.0, float(large if abs(large / exact - 1) <= LARGE_POPULATION_ERROR else exact))
+        return min(
+            1.0, float(hoshino if abs(hoshino / exact - 1) <= LARGE_POPULATION_ERROR else exact)
+        )
 
     def match_chances(self, sizes: Sequence[int], rows: int, population: float) -> list[float]:
         """E[1 / F] for a class of each size in the sample, where F is its size in the population.
@@ -84,20 +94,22 @@ class Pitman:
         return [chance(size) if odds else 1 / size for size in sizes]
 
 
-def _columns(sizes: Sizes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _as_arrays(sizes: ClassSizes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     return np.array(list(sizes), float), np.array(list(sizes.values()), float)
 
 
-def zayatz(sizes: Sizes, population: float) -> float | None:
-    """The share that is unique, if the population's class sizes are spread as the sample's are.
+def zayatz(sizes: ClassSizes, population: float) -> float | None:
+    """Zayatz's estimate of the unique share of the population.
 
-    A sample without a unique row says nothing of it.
+    It assumes that class sizes are distributed in the population as they are in the sample. A
+    sample without a unique row gives no estimate.
     """
-    size, count = _columns(sizes)
+    size, count = _as_arrays(sizes)
     rows, uniques = size @ count, sizes.get(1, 0)
     if not uniques:
         return None
-    # The chance that the sample has just one of a class, over that chance for a class of one.
+    # Each size is weighted by the chance that the sample has exactly one member of such a class,
+    # divided by that chance for a class of one.
     possible = size - 1 <= population - rows
     size, count = size[possible], count[possible]
     left_out = betaln(population - size + 1, size) - betaln(population - rows - size + 2, size)
@@ -105,13 +117,14 @@ def zayatz(sizes: Sizes, population: float) -> float | None:
     return float(uniques / weights.sum() * uniques / rows)
 
 
-def envelope(
+def rough_unique_shares(
     population: float, distinct: Sequence[int], collisions: Sequence[float]
 ) -> list[float]:
-    """The homework's rough share of unique people, from the keys' own distributions.
+    """Two back-of-the-envelope shares of unique people, from each key's own distribution.
 
-    First as if every combination of values were equally likely, and then as if the keys were only
-    independent. `collisions` are the chances that two people share each key.
+    The first supposes that every combination of values is equally likely, and the second only that
+    the keys are independent. `distinct` has each key's number of values, and `collisions` the
+    chance that two people share it.
     """
     chances = exp(-sum(map(log, distinct))), prod(collisions)
     return [exp((population - 1) * log1p(-p)) if p < 1 else float(population <= 1) for p in chances]

@@ -1,8 +1,9 @@
-"""Prices on rows, which tell the classes that fit together from those that only look cheap.
+"""Choosing among overlapping candidate classes, by putting a price on each row.
 
-This is a Lagrangian relaxation of the rule that each row lies in exactly one class. A class is
-wanted if its rows' prices exceed their loss in it. A row's price rises while no class wants it,
-and falls while several do.
+Many candidates lose little but need the same rows, and each row can lie in only one class. This is
+a Lagrangian relaxation of that rule. A candidate earns the price of each row that it takes, and
+pays the row's information loss. It is wanted if that leaves a profit. A row's price rises while no
+candidate wants it, and falls while several do.
 """
 
 from __future__ import annotations
@@ -12,24 +13,22 @@ from numpy.typing import NDArray
 
 from leakgauge.compiling import compiled
 from leakgauge.microdata.anonymize.local.problem import (
+    NO_MEMBER,
     NO_VALUE,
-    NOBODY,
-    Candidates,
-    Codes,
-    Counts,
-    Problem,
-    Reals,
+    CandidateClasses,
+    RecodingProblem,
 )
+from leakgauge.microdata.arrays import Codes, Counts, Reals
 
 MOMENTUM = 0.6
-FAR_EVERY = 4  # steps, between two looks at a class that is far from being wanted
-MOST_DEMAND = 4.0  # times a kind's rows, that count toward one fall in its price
+FAR_EVERY = 4  # a candidate that is far from a profit is looked at only once in so many steps
+MAX_DEMAND = 4.0  # demand above this multiple of a kind's rows lowers its price no faster
 
 
 @compiled
 def adjust_prices(
-    problem: Problem,
-    candidates: Candidates,
+    problem: RecodingProblem,
+    candidates: CandidateClasses,
     left: Counts,
     prices: Reals,
     ceilings: Reals,
@@ -40,35 +39,39 @@ def adjust_prices(
 
     Returns how often each class was wanted, later steps counting more, and its last profit.
     """
-    wanted, profits = np.zeros(len(candidates.losses)), np.zeros(len(candidates.losses))
-    taken, is_seen = np.zeros(candidates.members.shape[1], np.int64), np.zeros(len(left), np.bool_)
-    demand, trend, weights = np.zeros(len(left)), np.zeros(len(left)), 0.0
+    wanted = np.zeros(len(candidates.losses))
+    profits = np.zeros(len(candidates.losses))
+    taken = np.zeros(candidates.members.shape[1], np.int64)
+    is_seen = np.zeros(len(left), np.bool_)
+    demand = np.zeros(len(left))
+    trend = np.zeros(len(left))
+    weights = 0.0
     for number, step in enumerate(steps):
         weights += number + 1
-        for at, loss in enumerate(candidates.losses):
-            is_far = profits[at] < -2 * step * problem.k * (loss + usual_price)
+        for index, loss in enumerate(candidates.losses):
+            is_far = profits[index] < -2 * step * problem.k * (loss + usual_price)
             if is_far and number % FAR_EVERY:
                 continue
-            members = candidates.members[at]
-            profits[at] = best_rows(problem, members, loss, left, prices, taken, is_seen)
-            if profits[at] > 0:
-                wanted[at] += number + 1
+            members = candidates.members[index]
+            profits[index] = best_rows(problem, members, loss, left, prices, taken, is_seen)
+            if profits[index] > 0:
+                wanted[index] += number + 1
                 for place, kind in enumerate(members):
                     demand[kind] += taken[place]
         for kind in range(len(left)):
             if left[kind]:
-                unwanted = 1 - min(demand[kind] / left[kind], MOST_DEMAND)
+                unwanted = 1 - min(demand[kind] / left[kind], MAX_DEMAND)
                 trend[kind] = MOMENTUM * trend[kind] + (1 - MOMENTUM) * unwanted
                 moved = prices[kind] + step * trend[kind] * (abs(prices[kind]) + usual_price)
                 prices[kind], demand[kind] = min(moved, ceilings[kind]), 0
-    for at in range(len(wanted)):
-        wanted[at] /= weights
+    for index in range(len(wanted)):
+        wanted[index] /= weights
     return wanted, profits
 
 
 @compiled
 def best_rows(
-    problem: Problem,
+    problem: RecodingProblem,
     members: Codes,
     loss: float,
     left: Counts,
@@ -76,11 +79,12 @@ def best_rows(
     taken: Counts,
     is_seen: NDArray[np.bool_],
 ) -> float:
-    """Fill `taken` with the rows that a class would have of each member, and return its profit.
+    """Fill `taken` with the rows that a candidate would take of each member, and return its profit.
 
-    It takes all whose price exceeds its loss, and then the dearest that it still needs.
+    It takes all the rows whose price exceeds its loss, and then the highest-priced ones that it
+    still needs to meet the target. The profit is minus infinity if it cannot meet the target.
     """
-    count = _dearest_first(members, left, prices)
+    count = _sort_by_price(members, left, prices)
     rows, profit = 0, 0.0
     for place in range(len(members)):
         is_gain = place < count and prices[members[place]] > loss
@@ -108,14 +112,16 @@ def best_rows(
 
 
 @compiled
-def _dearest_first(members: Codes, left: Counts, prices: Reals) -> int:
-    """Sort the members that have rows left, and forget the others. Returns how many remain."""
+def _sort_by_price(members: Codes, left: Counts, prices: Reals) -> int:
+    """Drop the members without rows left, and sort the others by falling price. Returns their
+    count.
+    """
     count = 0
-    for at in range(len(members)):
-        kind = members[at]
-        if kind == NOBODY:
+    for index in range(len(members)):
+        kind = members[index]
+        if kind == NO_MEMBER:
             break
-        members[at] = NOBODY
+        members[index] = NO_MEMBER
         if left[kind]:
             place = count
             while place and prices[members[place - 1]] < prices[kind]:

@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Codes = NDArray[np.int32]
-Counts = NDArray[np.int64]
-Reals = NDArray[np.float64]
+from leakgauge.microdata.arrays import Codes, Counts, Reals
 
 NO_VALUE = -1  # the code of a missing secret
-NOBODY = -1  # pads a list of members
+NO_MEMBER = -1  # pads a list of members
 
 
-class Problem(NamedTuple):
-    """Rows that are equal in their keys and secrets are one kind.
+class RecodingProblem(NamedTuple):
+    """One block's rows and their target, as arrays.
 
-    Each key has a layer for each of its levels, from the coarsest to the exact one.
+    Rows that are equal in their keys and secrets are one kind. A layer is one level of one key. The
+    layers are numbered through all the keys, and each key's run from its coarsest level to the
+    exact one.
     """
 
     nodes: Codes  # by layer and kind: its node in the key's hierarchy
     losses: Reals  # of each node
-    first_layers: Codes  # of each key, and then the number of layers
+    first_layers: Codes  # each key's first layer, and then the number of layers
     secrets: Codes  # by column and kind, numbered from 0
     needs: Counts  # the distinct values of each such column that a class must have
     k: int
@@ -37,8 +37,8 @@ class Problem(NamedTuple):
         """The problem of only these kinds, with their nodes and secrets numbered afresh."""
         nodes, places = np.unique(self.nodes[:, kinds], return_inverse=True)
         secrets = np.empty((len(self.needs), len(kinds)), np.int32)
-        for own, values in zip(secrets, self.secrets[:, kinds], strict=True):
-            own[:] = np.where(values == NO_VALUE, NO_VALUE, pd.factorize(values)[0])
+        for codes, values in zip(secrets, self.secrets[:, kinds], strict=True):
+            codes[:] = np.where(values == NO_VALUE, NO_VALUE, pd.factorize(values)[0])
         numbered = np.ascontiguousarray(places.reshape(len(self.nodes), -1), np.int32)
         return self._replace(nodes=numbered, losses=self.losses[nodes], secrets=secrets)
 
@@ -54,28 +54,31 @@ class Problem(NamedTuple):
         return bool(counts.sum() >= self.k and np.all(distinct >= self.needs))
 
 
-class Candidates(NamedTuple):
-    """Possible classes. Each has a layer for each key, in which all its members agree."""
+class CandidateClasses(NamedTuple):
+    """Classes that could be formed. Each has a layer for each key, in which its members agree."""
 
     layers: Codes
-    members: Codes  # some of the kinds that fit it, the dearest first
+    members: Codes  # some of the kinds that fit it, the highest-priced first
     losses: Reals  # of one of its rows
-    names: NDArray[np.uint64]  # equal for equal classes
+    names: NDArray[np.uint64]  # hashes, which are equal for equal classes
 
-    def take(self, places: NDArray[np.intp]) -> Candidates:
-        return Candidates(
+    def take(self, places: NDArray[np.intp]) -> CandidateClasses:
+        return CandidateClasses(
             self.layers[places], self.members[places], self.losses[places], self.names[places]
         )
 
 
 class Assignment(NamedTuple):
-    """So many rows of a kind lie in a class. Classes are numbered from 0, without gaps."""
+    """Which rows lie in which class. Each entry puts so many rows of one kind in one class.
+
+    The classes are numbered from 0, without gaps.
+    """
 
     classes: Counts
     kinds: Counts
     rows: Counts
 
-    def shared_layers(self, problem: Problem) -> NDArray[np.bool_]:
+    def shared_layers(self, problem: RecodingProblem) -> NDArray[np.bool_]:
         """By layer and class: whether all the class's rows have one node there."""
         order = np.argsort(self.classes, kind="stable")
         starts = np.flatnonzero(np.diff(self.classes[order], prepend=-1))
@@ -83,13 +86,13 @@ class Assignment(NamedTuple):
         lowest, highest = (end.reduceat(nodes, starts, axis=1) for end in (np.minimum, np.maximum))
         return np.asarray(lowest == highest)
 
-    def written_nodes(self, problem: Problem) -> Codes:
+    def written_nodes(self, problem: RecodingProblem) -> Codes:
         """By key and entry: the finest node that covers the entry's whole class."""
         first = problem.first_layers[:-1]
         shared = np.add.reduceat(self.shared_layers(problem), first, dtype=np.int32)
         layers = first[:, None] + shared - 1
         return np.asarray(problem.nodes[layers[:, self.classes], self.kinds])
 
-    def row_losses(self, problem: Problem) -> Reals:
-        """Of a row of each entry."""
+    def row_losses(self, problem: RecodingProblem) -> Reals:
+        """For each entry, the information loss of one of its rows."""
         return np.asarray(problem.losses[self.written_nodes(problem)].sum(axis=0))

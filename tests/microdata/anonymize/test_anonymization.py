@@ -13,6 +13,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.commands import load_job
 from leakgauge.commands.running.runner import parse
+from leakgauge.sentences import is_note
 from running import run_here, summary_of
 
 ROWS = 200
@@ -67,7 +68,8 @@ def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize,
         assert own["unique_rows_with_keys"] == alone.sum()
         assert own["is_nearly_unique"] == (own["column"] == "case")
     assert "row numbers" in summary["warnings"][0]
-    assert "spellings were taken for the same number" in summary["warnings"][1]
+    assert "equal numbers such as 3.0 and 3" in summary["warnings"][1]
+    assert [is_note(warning) for warning in summary["warnings"][:3]] == [True, True, False]
     assert "'case' is nearly unique" in summary["warnings"][2]
 
     with (tmp_path / "out/table.csv").open(newline="") as file:
@@ -83,8 +85,10 @@ def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize,
 
 
 def test_k_alone_leaves_secrets_that_fail_the_gate_and_counts_people(anonymize, people, tmp_path):
-    visits = pd.concat([people.assign(illness="flu")] * 3)
-    code, summary = anonymize(visits, "--k=3", "--id=name", "--sensitive=illness", "--max-risk=0.5")
+    person_classes = pd.concat([people.assign(illness="flu")] * 3)
+    code, summary = anonymize(
+        person_classes, "--k=3", "--id=name", "--sensitive=illness", "--max-risk=0.5"
+    )
     assert (code, summary["risk"]["estimate"], summary["rules"]) == (3, 1, {"--k 3": True})
     written = pd.read_parquet(tmp_path / "out/table")
     assert written.groupby(["Age", "a.b"]).case.nunique().min() == 3

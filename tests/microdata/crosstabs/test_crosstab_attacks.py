@@ -13,12 +13,12 @@ from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.errors import InputError
 from leakgauge.microdata.crosstabs import certainty
 from leakgauge.microdata.crosstabs.attacks import attack
-from leakgauge.microdata.crosstabs.certainty import Prover
-from leakgauge.microdata.crosstabs.classes import Classes, check_values
-from leakgauge.microdata.crosstabs.differences import Differences
-from leakgauge.microdata.crosstabs.reading import Reading
-from leakgauge.microdata.crosstabs.tables import Columns, Pool, Tables
-from leakgauge.microdata.settings import CROSSTAB_ATTACKS
+from leakgauge.microdata.crosstabs.certainty import CertaintyProver
+from leakgauge.microdata.crosstabs.classes import ClassTable, check_values
+from leakgauge.microdata.crosstabs.differences import TableDifferences
+from leakgauge.microdata.crosstabs.evidence import CellEvidence
+from leakgauge.microdata.crosstabs.tables import CellPooling, Crosstabs, RankedColumns
+from leakgauge.microdata.query_settings import CROSSTAB_ATTACKS
 from leakgauge.risk.bits import Truth, tally_bits
 from leakgauge.risk.values import Holders, tally_values
 
@@ -27,13 +27,15 @@ DEFENSES = [Defense(), Defense("suppress", 3), Defense("suppress", 5), Defense("
 
 def published(codes, holders, defense=DEFENSES[0], seed=0):
     holders = np.array(holders)
-    tables = Tables.of(
+    tables = Crosstabs.of(
         [np.unique(own, return_inverse=True)[1] for own in codes], holders.sum(axis=1)
     )
     exact, people = tables.counts(holders), holders.sum()
     numbers = defense.publish(exact.ravel(), people, defense.random(seed))
     evidence = defense.read(numbers, np.repeat(tables.sizes, exact.shape[1]), people)
-    return Prover(tables, Reading.of(evidence, np.ones(exact.shape, bool), tables.sizes), holders)
+    return CertaintyProver(
+        tables, CellEvidence.of(evidence, np.ones(exact.shape, bool), tables.sizes), holders
+    )
 
 
 def certain_by_enumeration(prover, defense, cells=slice(None)):
@@ -77,7 +79,7 @@ def test_certainty_is_sound_and_complete_and_its_cells_are_enough(seed, shape, d
 def test_the_difference_of_two_tables_discloses_people_whom_no_cell_does():
     ages, adults = [0, 0, 1], [0, 1, 1]  # up to 20 and above; up to 17 and above
     prover = published([ages, adults], [[6, 7], [0, 3], [8, 9]], Defense("suppress", 5))
-    assert not prover.telling_cells.any()
+    assert not prover.one_value_cells.any()
     assert prover.reasons() in ({1: [0, 2]}, {1: [1, 3]})
 
 
@@ -96,7 +98,7 @@ def test_whole_numbers_disclose_what_fractions_would_not():
     codes = [[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 0]]
     prover = published(codes, [[1, 0], [1, 0], [1, 0], [0, 1]])
     hidden = prover.tables.sizes == 1
-    prover.reading.low[hidden], prover.reading.high[hidden] = 0, 1
+    prover.cell_evidence.low[hidden], prover.cell_evidence.high[hidden] = 0, 1
     assert prover.certainty.is_certain.all()
     assert prover.reasons()[3] == [0, 2, 4]
 
@@ -108,7 +110,7 @@ def test_differences_rule_out_only_what_their_cells_do(seed, shape, defense):
     holders = random.multinomial(random.integers(1, 3, classes), [1 / values] * values)
     codes = [np.arange(classes) >= cut for cut in random.permutation(classes)[:4]]
     prover = published(codes, holders, defense)
-    found = Differences(prover.tables, prover.reading, np.ones(holders.shape, bool))
+    found = TableDifferences(prover.tables, prover.cell_evidence, np.ones(holders.shape, bool))
     assert found.possible[holders > 0].all()
     for own in np.flatnonzero(found.possible.sum(axis=1) == 1):
         cells = sorted(frozenset().union(*found.reasons[own]))
@@ -122,7 +124,7 @@ def test_tables_too_large_for_a_program_still_give_up_the_difference_of_two_band
     shifted = np.where(np.arange(20_000) == 4_999, 1, bands)
     codes = [bands, shifted, *random.integers(500, size=(4, 20_000))]
     prover = published(codes, holders, Defense("suppress", 5))
-    assert prover._widest is None
+    assert prover._full_proof is None
     assert not prover.certainty.is_complete
     assert prover.reasons() in ({4_999: [0, 4]}, {4_999: [1, 5]})
 
@@ -135,11 +137,11 @@ def test_a_proof_too_long_to_list_still_discloses_and_names_every_table(monkeypa
     assert list(reasons) == list(np.flatnonzero(prover.certainty.is_certain)) == [1, 3]
     assert len(reasons[1]) > 1
     assert reasons[3] == []
-    assert prover.tables.of_proof(reasons[3]) == [0, 1, 2]
+    assert prover.tables.tables_of_proof(reasons[3]) == [0, 1, 2]
 
 
 def test_too_many_tables_times_classes_times_values_are_refused():
-    classes = Classes(pd.DataFrame(), np.ones((40_000, 100), int), ["v"] * 100, [], frozenset())
+    classes = ClassTable(pd.DataFrame(), np.ones((40_000, 100), int), ["v"] * 100, [], frozenset())
     check_values(25, classes)
     with pytest.raises(InputError, match=r"26 tables .* past the limit of 100,000,000"):
         check_values(26, classes)
@@ -147,9 +149,9 @@ def test_too_many_tables_times_classes_times_values_are_refused():
 
 def attacked(prover, pools=None):
     tables = prover.tables
-    whole = [Pool(at, np.arange(own.stop - own.start)) for at, (own, _) in enumerate(tables)]
+    whole = [CellPooling(at, np.arange(own.stop - own.start)) for at, (own, _) in enumerate(tables)]
     found = attack(
-        CROSSTAB_ATTACKS, tables, pools or whole, prover.reading, prover.certainty.possible
+        CROSSTAB_ATTACKS, tables, pools or whole, prover.cell_evidence, prover.certainty.possible
     )
     assert all(own.converged for own in found.values())
     return {name: own.chances for name, own in found.items()}
@@ -192,9 +194,11 @@ def test_bands_find_a_pattern_that_noise_hides_in_single_cells():
         10, np.where(ages[:, None] < 100, [0.2, 0.8], [0.8, 0.2])
     )
     prover = published([ages], holders, Defense("noise", 20))
-    columns = Columns.of(pd.DataFrame({"age": ages.astype(str)}), {"age"}, holders.sum(axis=1))
+    columns = RankedColumns.of(
+        pd.DataFrame({"age": ages.astype(str)}), {"age"}, holders.sum(axis=1)
+    )
     found = attacked(prover, columns.pools([["age"]], prover.tables))
-    simplest = prover.reading.balanced(prover.tables.sizes)[0]
+    simplest = prover.cell_evidence.balanced(prover.tables.sizes)[0]
     assert advantage(simplest, holders) < 0.15 < 0.4 < advantage(found["bayes"], holders)
 
 

@@ -1,5 +1,7 @@
 """What reidentify's gate counts, and what keeps it from passing."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,4 +137,4 @@ def test_ids_stay_as_typed_and_codes_that_merge_are_reported(audit):
     )
     _, summary = audit("--id=id", "--sensitive=diagnosis", "--ordered=zip", table=table)
     assert (summary["people"], summary["k_anonymity"]) == (20, 2)
-    assert "In 'diagnosis', 1 spellings were taken for the same number" in summary["warnings"][0]
+    assert re.match(r"In 'diagnosis', equal numbers .* merged 1 spelling\.", summary["warnings"][0])

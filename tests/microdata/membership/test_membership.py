@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.microdata.membership.audit import NOMINAL_ATTACKS
-from leakgauge.microdata.membership.trials import thresholds_for
+from leakgauge.microdata.membership.accusations import thresholds_for
+from leakgauge.microdata.membership.scoring import NOMINAL_ATTACKS
 from running import PUBLIC, run_here, summary_of
 
 
@@ -51,7 +51,7 @@ def test_where_nobody_has_a_twin_the_nominal_rate_holds(town, options):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "of the 40 members have no"), ({"id": "id"}, "members are not in")],
+    [({}, "of the 40 members cannot be found"), ({"id": "id"}, "members are not in")],
 )
 def test_the_population_must_include_the_members(town, options, message):
     with pytest.raises(InputError, match=message):
@@ -67,7 +67,7 @@ def test_the_census_sample(spark, data, tmp_path):
     assert run_here(spark, "membership", *options, "--out", tmp_path / "out") == 0
     summary = summary_of(tmp_path / "out")
     assert (summary["non_members"], summary["look_alikes"]) == (25_666, 605)
-    assert "breaks the nominal" in summary["warnings"][0]
+    assert "wrongly accused more non-members" in summary["warnings"][0]
     trials = pd.read_parquet(tmp_path / "out/trials")
     means = trials.groupby(["attack", "queries"]).mean(numeric_only=True)
     assert list(means.tpr["inner-product"]) == pytest.approx([0.5, 1], abs=0.06)

@@ -18,14 +18,14 @@ from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.microdata.anonymize import lattice
 from leakgauge.microdata.anonymize.changes import describe_changes
-from leakgauge.microdata.anonymize.coding import Target, build_hierarchies, number_keys
+from leakgauge.microdata.anonymize.coding import AnonymityTarget, build_hierarchies, encode_keys
 from leakgauge.microdata.anonymize.global_recoding import recode_globally
 from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, parse_hierarchy
 from leakgauge.microdata.anonymize.local import blocks
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.anonymize.writing import shuffle, write_rows
 from leakgauge.microdata.cells import TidyTable
-from leakgauge.microdata.settings import column_name
+from leakgauge.microdata.headings import column_name
 
 PLACES = {"Oslo": "Norway", "Bergen": "Norway", "Lima": "Peru", "Cusco": "Peru", "Ica": "Peru"}
 FILES = {"town": [f"{town};{country};*" for town, country in PLACES.items()]}
@@ -51,12 +51,12 @@ def recode(workspace):
         )
         needs = {column_name(name): need for name, need in (needs or {}).items()}
         person = column_name("id") if needs.pop(column_name("id"), None) else None
-        target = Target(hierarchies, k, needs, person)
+        target = AnonymityTarget(hierarchies, k, needs, person)
         if tiled:
             engine = TiledEngine(workspace.within(recoding))
             cells = replace(cells, batches=engine.map(batches.__getitem__, numbers(len(batches))))
         others = [name for name in table.column_names if name not in [*hierarchies, *target.needs]]
-        rows = number_keys(engine, cells, target, others)
+        rows = encode_keys(engine, cells, target, others)
         if recoding == "local":
             recoded = blocks.recode_locally(engine, rows, len(people), target, 0)
         else:
@@ -112,7 +112,7 @@ def test_classes_are_large_cells_are_true_and_the_order_of_the_input_changes_not
     recode, recoding, rows, seed, k, diverse, by_id
 ):
     people = town_of(rows, seed)
-    needs = {name: need for name, need in [("illness", diverse), ("id", k * by_id)] if need}
+    needs = {name: need for name, need in [("illness", diverse), ("id", k if by_id else 0)] if need}
     assume(rows >= k and all(len({*people[own]} - {""}) >= need for own, need in needs.items()))
     written, changes = recode(people, k, recoding, needs=needs)
 

@@ -11,9 +11,11 @@ import pyarrow as pa
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, by_hash, mixed, row_hashes, summed
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy
-from leakgauge.microdata.anonymize.local.problem import Counts
+from leakgauge.microdata.arrays import Counts
 
-NEARLY_UNIQUE = 0.5  # distinct values for each filled cell, or for each person if they are fewer
+# A column is nearly unique if its distinct values are more than this share of its filled cells, or
+# of the people.
+NEARLY_UNIQUE = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,23 +34,28 @@ def describe_kept(
     people: int,
     parts: int,
 ) -> list[KeptColumn]:
-    """`headings` has each kept column's, by its name."""
+    """Count each kept column's values, and the rows that are unique by it and the written keys.
+
+    `headings` maps the name of each kept column to its heading.
+    """
 
     def send(rows: pa.Table) -> Iterator[tuple[int, tuple[tuple[int, int], pa.Table]]]:
-        labels = pa.table({name: own.labels.take(rows[name]) for name, own in hierarchies.items()})
+        labels = pa.table(
+            {name: hierarchy.labels.take(rows[name]) for name, hierarchy in hierarchies.items()}
+        )
         classes = row_hashes(labels, labels.column_names)
-        for at, name in enumerate(headings):
+        for index, name in enumerate(headings):
             cells = row_hashes(rows, [name])
             alone = pa.table({"hash": cells, "size": rows["size"]}).filter(rows[name].is_valid())
             with_keys = pa.table({"hash": mixed(cells + classes), "size": rows["size"]})
-            for way, table in enumerate([alone, with_keys]):
+            for counted_by, table in enumerate([alone, with_keys]):
                 mail = by_hash(summed([table], ["hash"], "size"), parts)
-                yield from ((part, ((at, way), own)) for part, own in mail)
+                yield from ((part, ((index, counted_by), piece)) for part, piece in mail)
 
     def count(received: list[tuple[tuple[int, int], pa.Table]]) -> Counts:
         counts = np.zeros((len(headings), 2, 3), np.int64)
         for place in {place for place, _ in received}:
-            tables = [own for address, own in received if address == place]
+            tables = [table for address, table in received if address == place]
             sizes = summed(tables, ["hash"], "size")["size"].to_numpy()
             counts[place] = len(sizes), sizes.sum(), (sizes == 1).sum()
         return counts

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leakgauge.microdata.reidentify.uniqueness import Pitman, envelope, zayatz
+from leakgauge.microdata.reidentify.uniqueness import PitmanModel, rough_unique_shares, zayatz
 
 
-def seat(people, theta, alpha, random):
+def draw_classes(people, theta, alpha, random):
     """Each person's class, by the Chinese restaurant process."""
     classes, joined = [], []
     count = 0
@@ -28,9 +28,9 @@ def sizes_of(classes):
 
 
 def test_pitman_recovers_a_generated_population_from_a_tenth_of_it():
-    population = seat(100_000, 300, 0.6, np.random.default_rng(0))
+    population = draw_classes(100_000, 300, 0.6, np.random.default_rng(0))
     sample = population[:10_000]
-    model = Pitman.fit(sizes_of(sample))
+    model = PitmanModel.fit(sizes_of(sample))
     assert (model.theta, model.alpha) == pytest.approx((300, 0.6), rel=0.2)
     assert model.unique_share(100_000) == pytest.approx(sizes_of(population)[1] / 100_000, rel=0.1)
     here, everywhere = np.bincount(sample), np.bincount(population)[: sample.max() + 1]
@@ -40,8 +40,8 @@ def test_pitman_recovers_a_generated_population_from_a_tenth_of_it():
 
 def test_pitman_is_the_exact_expectation_where_theta_nears_the_population():
     random = np.random.default_rng(0)
-    shares = [sizes_of(seat(2_000, 600, 0.2, random))[1] / 2_000 for _ in range(20)]
-    assert Pitman(600, 0.2).unique_share(2_000) == pytest.approx(np.mean(shares), rel=0.02)
+    shares = [sizes_of(draw_classes(2_000, 600, 0.2, random))[1] / 2_000 for _ in range(20)]
+    assert PitmanModel(600, 0.2).unique_share(2_000) == pytest.approx(np.mean(shares), rel=0.02)
 
 
 @pytest.mark.parametrize("population", [29, 30, 200, 3_000_000_000])
@@ -59,7 +59,7 @@ def test_zayatz_equals_its_definition(population):
     "sizes", [{1: 1, 70_000: 1}, {1: 10**7, 2: 1}, {1: 1, 2: 1}, {1: 3, 50: 900}]
 )
 def test_extreme_tables_give_finite_figures(sizes):
-    model, rows = Pitman.fit(sizes), sum(size * count for size, count in sizes.items())
+    model, rows = PitmanModel.fit(sizes), sum(size * count for size, count in sizes.items())
     figures = [
         model.unique_share(3e9),
         zayatz(sizes, 3e9),
@@ -68,5 +68,5 @@ def test_extreme_tables_give_finite_figures(sizes):
     assert all(0 <= figure <= 1.001 for figure in figures)
 
 
-def test_the_envelope_is_the_birthday_calculation():
-    assert envelope(23, [365], [1 / 365]) == pytest.approx([(364 / 365) ** 22] * 2)
+def test_the_rough_estimate_is_the_birthday_calculation():
+    assert rough_unique_shares(23, [365], [1 / 365]) == pytest.approx([(364 / 365) ** 22] * 2)

@@ -75,7 +75,7 @@ def test_households_fail_where_no_row_is_unique_and_pass_if_each_has_a_twin(spar
     code, summary = audit(list("ababcddc"), "--max-risk=0", "--min-k=4")
     assert (code, summary["expected_reidentifications"]) == (0, 2)
     assert summary["household"]["highest_risk"] == pytest.approx(1 - (3 / 4) ** 2)
-    assert "8 weights are under 1, and counted as 1" in summary["warnings"][0]
+    assert "under 1 in 8 rows, and was counted as 1" in summary["warnings"][0]
     for misread in (np.arange(8), ["a", "NA"] * 4):
         assert audit(misread, "--max-risk=0")[0] == 4
 

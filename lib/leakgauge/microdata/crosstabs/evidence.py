@@ -7,21 +7,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
-from leakgauge.microdata.crosstabs.tables import Counts
+from leakgauge.counts.defenses.mechanisms import CountEvidence
+from leakgauge.microdata.arrays import Counts, Reals
 
 UNSEEN = 1e10  # the variance of a count that is not published
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """Arrays of cells by values. The limits surely hold, and the normal curve is close."""
+class CellEvidence:
+    """What is known of each true count, in arrays of cells by values.
+
+    A count surely lies from `low` to `high`. `mean` and `variance` are a normal approximation.
+    """
 
     low: Counts
     high: Counts
     mean: Reals
     variance: Reals
-    places: NDArray[np.intp]  # of each count in the evidence; -1 if it is not there
+    places: NDArray[np.intp]  # each count's position in `evidence`, or -1 if it is not published
     evidence: CountEvidence
 
     @classmethod
@@ -31,10 +34,12 @@ class Reading:
         is_published: NDArray[np.bool_],
         sizes: Counts,
         totals: Counts | None = None,
-    ) -> Reading:
-        """`totals` are the counts of the first cell, if the attacker knows them exactly.
+    ) -> CellEvidence:
+        """Lay the evidence out by cell and value.
 
-        A cell's size is known, so each count is also held in by the limits of the others.
+        `totals` are the counts of the first cell, if the attacker knows them exactly. Every cell's
+        size is known, so the limits of each count are tightened by those of the cell's other
+        counts.
         """
         places = np.where(is_published, is_published.cumsum().reshape(is_published.shape) - 1, -1)
         low = np.where(is_published, evidence.low[places], 0)
@@ -49,7 +54,10 @@ class Reading:
         return cls(low, high, mean, variance, places, evidence)
 
     def log_likelihood(self, cells: slice, value: int, counts: Reals) -> Reals:
-        """For some true counts (columns) of each cell, within its limits."""
+        """The log-likelihood of what was published, if the cells (rows) had these true counts.
+
+        The counts must lie within their cell's limits.
+        """
         if self.evidence.likelihood is None:
             return np.zeros(counts.shape)
         places = self.places[cells, value]

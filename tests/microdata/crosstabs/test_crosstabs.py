@@ -183,7 +183,7 @@ def test_options_that_cannot_go_together_are_refused(words, message):
     [(["no", "y", "yes"], 1), (["a b", "a\xa0b", "?"], 2), (["a+", "a-", "0"], 0), (["+", "-"], 0)],
 )
 def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
-    assert len(list(misreads.of_values(values))) == doubts
+    assert len(list(misreads.secret_value_doubts(values))) == doubts
 
 
 def test_a_settings_file_takes_tables_as_lists_or_as_text(tmp_path):

@@ -8,10 +8,11 @@ import leakgauge
 from leakgauge import Estimate, InputError
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.levels import Uncovered
+from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates, sql_predicates
-from leakgauge.microdata.reconstruct import sweep
-from leakgauge.microdata.reconstruct.sweep import AttackScore, ReconstructionLevel
-from leakgauge.microdata.settings import QuerySettings, column_name
+from leakgauge.microdata.query_settings import QuerySettings
+from leakgauge.microdata.reconstruct import advice, sweep
+from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
 from running import PUBLIC, run_here, summary_of
 
 
@@ -34,7 +35,7 @@ def people():
         unique=True,
     )
 )
-def test_hashes_are_the_homeworks_and_keep_different_rows_apart(rows):
+def test_hashes_follow_their_formula_and_keep_different_rows_apart(rows):
     inputs = hash_inputs(pd.DataFrame(rows), QuerySettings(public=("a", "b"), prime=7))
     assert len(np.unique(inputs % 7, axis=0)) == len(rows)
     vectors = np.random.default_rng(0).integers(7, size=(20, inputs.shape[1]))
@@ -150,13 +151,13 @@ def test_advice_names_only_levels_that_were_run_and_warns_of_higher_ones():
     rows += [("noise", 2, 2, 0.8), ("noise", 5, 5, 0.1), ("noise", 10, 10, 0)]
     rows += [("subsample", 90, 2, 0.9), ("subsample", 30, 8, 0), ("subsample", 5, 22, 0)]
     levels = [level(*row) for row in rows]
-    protection, common = sweep.advise(levels)
-    assert [advice.spec for advice in protection.values()] == [
+    protection, common = advice.advise(levels)
+    assert [best.spec for best in protection.values()] == [
         "round:40",
         "noise:5",
         "subsample:30",
     ]
-    assert [advice.leaks_again for advice in protection.values()] == [["round:100"], [], []]
+    assert [best.leaks_again for best in protection.values()] == [["round:100"], [], []]
     assert (common.rmse, common.specs) == (9, ["round:40", "noise:10", "subsample:30"])
     added = [("round", 30), ("round", 70), ("noise", 3.5), ("subsample", 60)]
     assert set(sweep.transition_levels(levels)) == {Defense(*pair) for pair in added}

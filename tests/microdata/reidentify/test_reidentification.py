@@ -6,6 +6,7 @@ from scipy.stats import entropy, wasserstein_distance
 import leakgauge
 from leakgauge import InputError
 from leakgauge.engines import choice, tables, task
+from leakgauge.microdata.reidentify.uniqueness import PitmanModel, zayatz
 from running import PUBLIC, run_here, summary_of
 
 KEYS = ["first name", "a.b", "count", "risk"]
@@ -57,7 +58,9 @@ def test_a_table_as_people_save_it_gives_what_pandas_counts(
     assert [under["rows"] for under in summary["under_k"]] == [(size < k).sum() for k in (2, 3, 5)]
     assert summary["rows_with_missing_key"] == people["first name"].isna().sum()
     assert summary["population_unique"]["pitman"] is None
-    assert any("In 'count', 20 spellings" in warning for warning in summary["warnings"])
+    assert any(
+        "In 'count'" in warning and "20 spellings" in warning for warning in summary["warnings"]
+    )
     records = pd.read_parquet(tmp_path / "out/records").astype({"id": int}).sort_values("id")
     assert list(records.risk) == list(1 / size)
     assert list(records["first name"]) == list(people["first name"])
@@ -150,8 +153,6 @@ def test_the_census_sample(spark, data, tmp_path):
 
 
 def test_the_values_that_arx_expects(spark, data, tmp_path):
-    from leakgauge.microdata.reidentify.uniqueness import Pitman, zayatz
-
     file = data / "adult/adult.csv"
     keys = file.read_text().splitlines()[0].replace(";", ",")
     found = reidentify(
@@ -160,7 +161,7 @@ def test_the_values_that_arx_expects(spark, data, tmp_path):
     assert (found["classes"], found["unique_rows"], found["rows"]) == (19_502, 15_512, 30_162)
     unique, sizes = found["population_unique"], dict(found["class_sizes"])
     figures = [found["prosecutor_risk"]["average"], unique["pitman"], unique["zayatz"]]
-    figures += [Pitman.fit(sizes).unique_share(3_016_200), zayatz(sizes, 150_810)]
+    figures += [PitmanModel.fit(sizes).unique_share(3_016_200), zayatz(sizes, 150_810)]
     assert figures == pytest.approx(
         [0.6465751608, 0.2768499, 0.3207402393, 0.1446084, 0.3577099235], abs=1e-6
     )
