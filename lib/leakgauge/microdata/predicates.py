@@ -1,4 +1,4 @@
-"""Queries as predicates on the public columns: random hashes, or the data holder's own SQL.
+"""Queries as predicates on the public columns: random hashes, or the user's own SQL.
 
 The hashes are those of Harvard's CS208, Homework 1 (2019); docs/reconstruct.md lists our changes.
 """
@@ -31,7 +31,7 @@ CONDITIONS_PER_PASS = 200
 
 @dataclass(frozen=True)
 class PredicateCounts:
-    """How many predicates the holder gave, and how many of them tell nobody apart."""
+    """How many predicates the user gave, and how many of them tell nobody apart."""
 
     count: int
     matching_nobody: int

@@ -12,10 +12,7 @@ from leakgauge.counts.defenses.defense import (
 )
 from leakgauge.counts.settings import MAX_TRIALS
 from leakgauge.errors import require
-from leakgauge.microdata.headings import (
-    MAX_COLUMNS,
-    distinct_headings,
-)
+from leakgauge.microdata.headings import MAX_COLUMNS, distinct_headings
 
 CROSSTAB_ATTACKS = ("pattern", "bayes-alike", "bayes")
 MAX_RECONSTRUCTION_QUERIES = 8_000

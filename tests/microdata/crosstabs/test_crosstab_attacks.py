@@ -130,7 +130,7 @@ def test_tables_too_large_for_a_program_still_give_up_the_difference_of_two_band
 
 
 def test_a_proof_too_long_to_list_still_discloses_and_names_every_table(monkeypatch):
-    monkeypatch.setattr(certainty, "MOST_LISTED_CELLS", 1)
+    monkeypatch.setattr(certainty, "MAX_LISTED_CELLS", 1)
     holders = [[6, 7], [0, 3], [8, 9], [3, 0], [7, 7]]
     prover = published([[0] * 5, [0, 0, 1, 1, 2], [0, 1, 1, 2, 2]], holders)
     reasons = prover.reasons()

@@ -1,4 +1,4 @@
-"""Why a target cannot be met, and what a recoded table's holder should know before releasing it."""
+"""Why a target cannot be met, and what to know about a recoded table before releasing it."""
 
 from __future__ import annotations
 

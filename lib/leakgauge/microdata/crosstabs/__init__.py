@@ -1,4 +1,4 @@
-"""`reconstruct --crosstab`: attacks on the data holder's own tables of counts.
+"""`reconstruct --crosstab`: attacks on the user's own tables of counts.
 
 People who share every cell are one class, and the unknowns are how many of each class hold each
 value of the secret: its holders. So the work grows with the cells and classes, and not with the

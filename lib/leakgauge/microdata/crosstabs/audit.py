@@ -1,4 +1,4 @@
-"""The audit of a holder's cross-tabulations: what they give away of a secret, all together."""
+"""The audit of a user's cross-tabulations: what they give away of a secret, all together."""
 
 from __future__ import annotations
 

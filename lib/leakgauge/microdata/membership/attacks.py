@@ -91,8 +91,7 @@ def counted_members(defense: Defense, members: int) -> int:
 def likelihood_ratio(
     answers: AnswerStatistics, people: Counts, members: int, defense: Defense
 ) -> Reals:
-    """For a person of each class, the log of how much likelier the answers are if they are a
-    member.
+    """For a person of each class, the log of how much likelier the answers are with them in.
 
     Others of their class may be members too, which moves the answers in the same way. So both
     likelihoods are summed over the number of those others, which is about Poisson.

@@ -35,7 +35,7 @@ __all__ = ["Membership", "MembershipLevel", "Rates", "trace_members"]
 
 MAX_MEMBERS = 100_000
 MAX_LEVELS = 100
-MAX_GROUPING_CELLS = 5_000  # of one grouping
+MAX_GROUPING_CELLS = 5_000
 MAX_HELD_SUMS = 20_000_000  # classes times draws of the answers, which one task holds in memory
 
 
@@ -47,10 +47,9 @@ def trace_members(
     trials: Location,
     workspace: Workspace,
 ) -> Membership:
-    """Attack the answers to random queries, or the holder's own counts, at each level.
+    """Attack the answers to random queries, or the user's own counts, at each level.
 
-    The trials run as Spark tasks. `trials` gets a row for each attack and number of queries in
-    each.
+    The trials run as Spark tasks. `trials` gets a row for each trial, attack and query count.
     """
     member_table, population_table = load_tidy_frames([table, population], workspace)
     if member_table.rows > MAX_MEMBERS:
@@ -146,9 +145,7 @@ def _random_query_trials(
     fpr: float,
     settings: MembershipSettings,
 ) -> RandomQueryTrials:
-    """The trials on random queries, with several draws of the noise if the members follow a
-    pattern.
-    """
+    """The trials on random queries. If the members follow a pattern, each has several draws."""
     people, draws = members + others, 1
     groupings = find_groupings(classes, numbers, people, MAX_GROUPING_CELLS)
     if learn_pattern(groupings, people, int(members.sum()), members * 1.0, 0).chance > SURE_PATTERN:

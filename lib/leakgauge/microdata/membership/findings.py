@@ -35,7 +35,7 @@ class MembershipLevel(CountLevel):
     even_odds_risk: Estimate  # of an attacker who accuses whoever is likelier in than out
     # Each attack's true-positive rates at `roc_fprs`, with the largest number of queries.
     roc: dict[str, list[float]]
-    certain: int | None = None  # members whose membership the holder's own counts prove
+    certain: int | None = None  # members whose membership the user's own counts prove
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The membership attacks on the data holder's own cross-tabulations and predicates.
+"""The membership attacks on the user's own cross-tabulations and predicates.
 
 Being a member is treated as a secret column of the whole population, of which only the members'
 counts are published. The attacks in `crosstabs/` then apply.
@@ -36,7 +36,7 @@ CHANCE_DIGITS = 9  # classes whose chances agree to so many digits are tied
 
 @dataclass(frozen=True, eq=False)
 class OwnCounts:
-    """The holder's counts as tables. A predicate is a table of two cells, with one published."""
+    """The user's counts as tables. A predicate is a table of two cells, with one published."""
 
     tables: Crosstabs
     pools: Sequence[CellPooling]

@@ -4,16 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.defense import (
-    has_fixed_sample,
-)
+from leakgauge.counts.defenses.defense import has_fixed_sample
 from leakgauge.errors import require
-from leakgauge.microdata.headings import (
-    schema_of,
-)
-from leakgauge.microdata.query_settings import (
-    QuerySettings,
-)
+from leakgauge.microdata.headings import schema_of
+from leakgauge.microdata.query_settings import QuerySettings
 from leakgauge.tables.schema import Schema
 
 THRESHOLD_RULES = ("normal", "resampling", "measured")

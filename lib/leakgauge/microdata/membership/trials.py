@@ -13,10 +13,7 @@ from scipy.special import ndtri
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.groupings import Groupings
-from leakgauge.microdata.membership.accusations import (
-    AccusationScorer,
-    thresholds_for,
-)
+from leakgauge.microdata.membership.accusations import AccusationScorer, thresholds_for
 from leakgauge.microdata.membership.attacks import (
     AnswerStatistics,
     counted_members,

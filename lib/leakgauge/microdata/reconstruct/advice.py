@@ -9,11 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
-from leakgauge.microdata.reconstruct.findings import (
-    CommonLevels,
-    Protection,
-    ReconstructionLevel,
-)
+from leakgauge.microdata.reconstruct.findings import CommonLevels, Protection, ReconstructionLevel
 
 COMPARED_DEFENSES = ("round", "noise", "subsample")  # those that `CommonLevels` is about
 
@@ -21,8 +17,10 @@ COMPARED_DEFENSES = ("round", "noise", "subsample")  # those that `CommonLevels`
 def advise(
     levels: Sequence[ReconstructionLevel],
 ) -> tuple[dict[str, Protection], CommonLevels | None]:
-    """Each defense's most accurate level that stops the attack. Also, if all the COMPARED_DEFENSES
-    have one, their levels of about equal error that all stop it.
+    """Each defense's most accurate level that stops the attack.
+
+    If all the COMPARED_DEFENSES have one, it also returns levels of them that add about equal
+    error.
     """
     protections, stopping = {}, {}
     for kind in dict.fromkeys(level.defense for level in levels):

@@ -40,11 +40,7 @@ from leakgauge.microdata.reconstruct.findings import (
 )
 from leakgauge.microdata.reconstruct.query_limit import vary_queries
 from leakgauge.microdata.reconstruct.scoring import LevelScorer
-from leakgauge.microdata.reconstruct.secrets import (
-    SecretTable,
-    collect_reference,
-    collect_secrets,
-)
+from leakgauge.microdata.reconstruct.secrets import SecretTable, collect_reference, collect_secrets
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.microdata.reconstruct.trials import QueryTrials
 from leakgauge.risk.bits import Truth
@@ -69,7 +65,7 @@ def reconstruct(
     estimates: Location | None,
     workspace: Workspace,
 ) -> Reconstruction:
-    """Attack the answers to random queries, or to the holder's SQL `conditions`, at each level.
+    """Attack the answers to random queries, or to the user's SQL `conditions`, at each level.
 
     The table comes to the driver, and the trials run as Spark tasks. `trials` and any `release`
     are written into `out`.
@@ -159,10 +155,10 @@ def _exact_counts(
     listed_queries: Design, conditions: Sequence[str], secrets: SecretTable, secret: str
 ) -> list[pa.Table]:
     """For each predicate, how many of its rows have the value that counts as 1."""
+    counted_value = [secrets.values[1]] * listed_queries.articles
     columns = {
         "predicate": conditions_in(conditions),
-        output_heading(secret, ("predicate", "count")): [secrets.values[1]]
-        * listed_queries.articles,
+        output_heading(secret, ("predicate", "count")): counted_value,
         "count": listed_queries.counts(secrets.bits),
     }
     return [pa.table(columns)]
@@ -177,9 +173,7 @@ def _sweep(
     estimates: Location | None,
     workspace: Workspace,
 ) -> list[ReconstructionLevel]:
-    """Attack the given levels, and any that are added around the transition. Save the trials and
-    the estimates of them all.
-    """
+    """Attack the given levels and any that are added, and save their trials and estimates."""
 
     def attack(number: int, defenses: Sequence[Defense]) -> Record:
         rows = trials.run(workspace.spark, defenses)
@@ -192,7 +186,8 @@ def _sweep(
     records = workspace.stage("run trials", partial(attack, 0, defenses))["rows"]
     levels, settings = scorer.levels(records), trials.settings
     refines = not settings.defense if settings.refine is None else settings.refine
-    for number in range(1, 1 + REFINING_ROUNDS) if refines else ():
+    rounds = REFINING_ROUNDS if refines else 0
+    for number in range(1, 1 + rounds):
         if added := sweep.transition_levels(levels):
             stage = f"add levels in round {number}"
             records += workspace.stage(stage, partial(attack, number, added))["rows"]

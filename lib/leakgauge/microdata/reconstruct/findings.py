@@ -7,12 +7,8 @@ from dataclasses import dataclass, field
 
 from leakgauge.counts.defenses.publishing import Published
 from leakgauge.levels import BitLevel, JudgedBits
-from leakgauge.microdata.predicates import (
-    PredicateCounts,
-)
-from leakgauge.microdata.reconstruct.baselines import (
-    BaselineScore,
-)
+from leakgauge.microdata.predicates import PredicateCounts
+from leakgauge.microdata.reconstruct.baselines import BaselineScore
 from leakgauge.statistics import Estimate
 
 
@@ -82,7 +78,7 @@ class Reconstruction(JudgedBits):
     rare_rows: int
     queries: int
     queries_limited: bool
-    own_queries: bool  # the holder listed the queries or tables
+    own_queries: bool  # the user listed the queries or tables
     predicates: PredicateCounts | None
     baseline: str
     baselines: dict[str, BaselineScore]

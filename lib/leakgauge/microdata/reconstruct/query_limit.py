@@ -1,4 +1,4 @@
-"""Up to how many queries each level stops the attack, for a holder who has stated no limit."""
+"""Up to how many queries each level stops the attack, for a user who has stated no limit."""
 
 from __future__ import annotations
 

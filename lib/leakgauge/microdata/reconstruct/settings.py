@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.defense import (
-    release_rules,
-)
+from leakgauge.counts.defenses.defense import release_rules
 from leakgauge.errors import require
-from leakgauge.microdata.headings import (
-    is_among,
-    schema_of,
-)
+from leakgauge.microdata.headings import is_among, schema_of
 from leakgauge.microdata.query_settings import (
     CROSSTAB_ATTACKS,
     MAX_RECONSTRUCTION_QUERIES,

@@ -13,10 +13,7 @@ import numpy as np
 
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
-from leakgauge.microdata.reconstruct.findings import (
-    AttackScore,
-    ReconstructionLevel,
-)
+from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
 
 __all__ = ["AttackScore", "ReconstructionLevel", "default_levels", "transition_levels"]
 

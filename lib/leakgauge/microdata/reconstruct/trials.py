@@ -36,7 +36,7 @@ class QueryTrials:
     """Runs trials. It is sent to the Spark tasks, which call it with a trial and some levels."""
 
     inputs: Reals  # each row's public columns, as the random hashes take them
-    listed_queries: Design | None  # the holder's own queries, which replace the hashes
+    listed_queries: Design | None  # the user's own queries, which replace the hashes
     queries: int  # past the limit on different queries, they are repeated
     groupings: Groupings
     truth: Truth

@@ -12,10 +12,7 @@ from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import count_by, join, parts_for
 from leakgauge.errors import InputError
 from leakgauge.microdata import misreads
-from leakgauge.microdata.cells import (
-    TidyTable,
-    tidy_tables,
-)
+from leakgauge.microdata.cells import TidyTable, tidy_tables
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.reidentify import caveats, uniqueness
 from leakgauge.microdata.reidentify.class_sizes import count_class_sizes

@@ -7,17 +7,10 @@ from dataclasses import dataclass
 from leakgauge.levels import Judged
 from leakgauge.microdata.reidentify.diversity import Diversity
 from leakgauge.microdata.reidentify.households import Households
-from leakgauge.microdata.reidentify.keys import (
-    KeyUniqueness,
-)
+from leakgauge.microdata.reidentify.keys import KeyUniqueness
 from leakgauge.microdata.reidentify.linkage import Linkage
-from leakgauge.microdata.reidentify.people import (
-    ExposedPeople,
-)
-from leakgauge.microdata.reidentify.population import (
-    PopulationUnique,
-    RegionEstimate,
-)
+from leakgauge.microdata.reidentify.people import ExposedPeople
+from leakgauge.microdata.reidentify.population import PopulationUnique, RegionEstimate
 from leakgauge.microdata.reidentify.weights import IndividualRisk
 
 

@@ -5,13 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from leakgauge.errors import require
-from leakgauge.microdata.headings import (
-    MAX_COLUMNS,
-    column_name,
-    column_names,
-    is_among,
-    schema_of,
-)
+from leakgauge.microdata.headings import MAX_COLUMNS, column_name, column_names, is_among, schema_of
 from leakgauge.tables.schema import Column, Schema
 
 

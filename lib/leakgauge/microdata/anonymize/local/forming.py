@@ -140,9 +140,7 @@ def _offer_class(
     by_node: Counts,
     starts: Counts,
 ) -> None:
-    """Record a new class as the best one of each kind that fits it and has none that loses as
-    little.
-    """
+    """Make a new class the best one of each kind that fits it and loses less there than before."""
     rarest = problem.nodes[layers[0], member]
     for layer in layers:
         node = problem.nodes[layer, member]
