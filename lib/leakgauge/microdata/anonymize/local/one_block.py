@@ -19,8 +19,7 @@ MIN_REGRET = 0.05  # as a share of a row's loss, so that any row that loses some
 
 
 def recode(problem: RecodingProblem, counts: Counts, is_thorough: bool, seed: int) -> Assignment:
-    """Put the rows in classes. `counts` has each kind's rows; together they must meet the target.
-    """
+    """Put the rows in classes. `counts` has each kind's rows, which together meet the target."""
     random = np.random.default_rng(seed)
     assignment, prices = form_classes(problem, counts, THOROUGH if is_thorough else QUICK, random)
     return _reworked(problem, assignment, prices, random) if is_thorough else assignment

@@ -113,8 +113,7 @@ def best_rows(
 
 @compiled
 def _sort_by_price(members: Codes, left: Counts, prices: Reals) -> int:
-    """Sort the members that have rows left by falling price, drop the rest, and return the count.
-    """
+    """Sort the members that have rows left by falling price, drop the rest, and count them."""
     count = 0
     for index in range(len(members)):
         kind = members[index]
