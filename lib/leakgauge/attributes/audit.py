@@ -89,7 +89,7 @@ def audit(
     plans = plan_cases(loaded, settings)
     explained = explaining.find_users(loaded.graph, plans, settings.explain)
     audits = [_AttributeAudit(loaded, plan, explained) for plan in plans]
-    judgements = [attack.run() for attack in audits]
+    judgements = [one.run() for one in audits]
     if out is not None:
         outputs.save_guesses(loaded, plans, judgements, out)
         if settings.explain:
@@ -125,6 +125,7 @@ class _AttributeAudit:
 
     def _signals(self, attacker: Attacker) -> Signals:
         signals = compute_signals(attacker, {})
+        # The evidence is weighed in the first fold only. That on a number replaces the other.
         first_rounds = [*self.plan.categories[:1], *self.plan.numbers[:1]]
         if "stacked" in signals and any(attacker is first.attacker for first in first_rounds):
             with attacker.stage("weigh evidence") as stage:

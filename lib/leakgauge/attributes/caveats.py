@@ -43,14 +43,17 @@ def caveats(judgement: AttributeJudgement) -> list[str]:
 
 
 def ordered_warnings(
-    loaded: Loaded, judgements: Sequence[AttributeJudgement], later: Sequence[str] = ()
+    loaded: Loaded,
+    judgements: Sequence[AttributeJudgement],
+    more: Sequence[str] = (),
+    more_doubts: Sequence[str] = (),
 ) -> list[str]:
-    """The warnings on the input and on each attribute, and any `later` ones.
+    """The warnings on the input and on each attribute, and `more`, of which some may be doubts.
 
     The doubts come first, and the notes last.
     """
-    doubted = {*loaded.doubts, *_of_each_attribute(doubts, judgements)}
-    warnings = [*loaded.warnings, *_of_each_attribute(caveats, judgements), *later]
+    doubted = {*loaded.doubts, *_of_each_attribute(doubts, judgements), *more_doubts}
+    warnings = [*loaded.warnings, *_of_each_attribute(caveats, judgements), *more]
     return sorted(warnings, key=lambda warning: (warning not in doubted, is_note(warning)))
 
 

@@ -33,7 +33,7 @@ SAMPLE_EVERY = 4_096  # one name in so many is sampled, to choose where the rang
 
 @dataclass(frozen=True, eq=False)
 class CodedBatch:
-    """A batch of a table, in which each name is replaced by its position in one of `lists`.
+    """A batch of a table, in which each name is rewith_positions by its position in one of `lists`.
 
     There is a list for each kind of name, user or item. It may hold a name more than once.
     """
@@ -94,11 +94,11 @@ def number_names(engine: Engine, batches: Pieces[CodedBatch], kind: str) -> Numb
 
     def request(key: int, batch: CodedBatch) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
         listed = batch.lists[kind]
-        placed = listed.append_column("position", pa.array(np.arange(len(listed), dtype=np.int32)))
-        return (
-            (index, (key, part))
-            for index, part in scatter(range_of(range_starts, listed["name"]), placed)
+        with_positions = listed.append_column(
+            "position", pa.array(np.arange(len(listed), dtype=np.int32))
         )
+        for range_number, part in scatter(range_of(range_starts, listed["name"]), with_positions):
+            yield range_number, (key, part)
 
     def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[NameRange]:
         parts = [part for _, requested in requests for part in requested["name"].chunks]

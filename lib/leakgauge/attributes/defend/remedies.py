@@ -74,13 +74,11 @@ def _hide(
     last, rows = counts[-1]
 
     def mask(entries: Entries, priority: Ids | int = 0) -> Entries:
+        ids, columns = entries.ids, entries.columns
         keys = {
-            "edges": (
-                np.minimum(entries.ids, entries.columns),
-                np.maximum(entries.ids, entries.columns),
-            ),
-            "behaviors": (entries.ids, entries.columns),
-            "disclosures": (entries.ids,),
+            "edges": (np.minimum(ids, columns), np.maximum(ids, columns)),  # alike from either end
+            "behaviors": (ids, columns),
+            "disclosures": (ids,),
         }
         is_spared = seeded_draws(seed, name, *keys[name]) >= to_hide / rows
         return entries[(priority < last) | ((priority == last) & is_spared)]
@@ -159,10 +157,8 @@ def _item_strengths(
     def send(behaviors: Entries, has_value: Flags) -> Iterator[tuple[int, pa.Table]]:
         from scipy import sparse
 
-        items, known = (
-            np.unique(behaviors.columns),
-            has_value & is_item_ranker(seed, behaviors.span)[:, None],
-        )
+        items = np.unique(behaviors.columns)
+        known = has_value & is_item_ranker(seed, behaviors.span)[:, None]
         liked = behaviors.weighted(np.ones(len(behaviors))).in_columns(items).matrix(len(items))
         cells = (liked.T @ sparse.csr_array(known, dtype=np.float32)).tocoo()
         rows = pa.table({"item": items[cells.row], "position": cells.col, "users": cells.data})
@@ -171,9 +167,8 @@ def _item_strengths(
     def strengths_of(chunk: int, parts: list[pa.Table]) -> NDArray[np.float64]:
         span = item_chunking.span(chunk)
         cells = np.zeros((len(span), len(shares)))
-        for item, position, count in (
-            [column.to_numpy() for column in part.columns] for part in parts
-        ):
+        for part in parts:
+            item, position, count = (column.to_numpy() for column in part.columns)
             cells[item - span.start, position] += count
         users = cells.sum(axis=1)
         chi_squared = (cells**2 / shares).sum(axis=1) / np.maximum(users, 1) - users
@@ -212,29 +207,19 @@ def _add_decoys(
     pools = 1 + original.shape.behaviors // DECOY_POOL
 
     def digest(entries: Entries) -> np.uint64:
-        return np.uint64(
-            np.bitwise_xor.reduce(
-                xxhash64(seed, entries.ids, entries.columns, entries.weights_or_ones)
-            )
-        )
+        hashes = xxhash64(seed, entries.ids, entries.columns, entries.weights_or_ones)
+        return np.uint64(np.bitwise_xor.reduce(hashes))
 
     secret = int(np.int64(engine.reduce(digest, np.bitwise_xor, real).view(np.int64)))
 
     def send_to_pools(entries: Entries) -> Iterator[tuple[int, pa.Table]]:
-        draws = [
+        pool_draw, order, extra_draw = (
             seeded_draws(secret, np.int32(use), entries.ids, entries.columns) for use in range(3)
-        ]
-        chosen = (draws[0] * pools).astype(int)
-        columns = [
-            chosen,
-            draws[1],
-            entries.ids,
-            entries.columns,
-            entries.weights_or_ones,
-            draws[2],
-        ]
-        names = ["pool", "order", "id", "item", "value", "extra_draw"]
-        return scatter(chosen // POOLS_PER_KEY, pa.table(columns, names))
+        )
+        pool = (pool_draw * pools).astype(int)
+        rows = {"id": entries.ids, "item": entries.columns, "value": entries.weights_or_ones}
+        draws = {"pool": pool, "order": order, "extra_draw": extra_draw}
+        return scatter(pool // POOLS_PER_KEY, pa.table(rows | draws))
 
     def copy_within_pools(parts: list[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
         order = [(column, "ascending") for column in ("pool", "order", "id", "item")]

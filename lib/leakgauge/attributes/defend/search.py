@@ -108,7 +108,10 @@ def try_remedies(
         headline=best.headline,
         trusted=best.trusted,
         warnings=ordered_warnings(
-            loaded, trials.judgements, [*trials.warnings, *_warn_of_tables(is_written, settings)]
+            loaded,
+            trials.judgements,
+            more=[*trials.warnings.values(), *_warn_of_tables(is_written, settings)],
+            more_doubts=[trials.warnings[best.spec]] if best.spec in trials.warnings else [],
         ),
         levels=levels,
         remedy=best.spec,

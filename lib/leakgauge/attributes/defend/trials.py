@@ -76,7 +76,7 @@ class RemedyTrials:
             )
         self.sizes = _sizes(loaded.graph.links, sum(self.original.tables["disclosures"].answers))
         self.judgements: list[AttributeJudgement] = []  # of the undefended graph
-        self.warnings: list[str] = []  # about levels
+        self.warnings: dict[str, str] = {}  # by the spec of a level that cannot be trusted
         self.counts: dict[str, dict[str, int]] = {}  # by attribute
         self._priorities: dict[Callable[..., Priorities] | None, Priorities | None] = {None: None}
         self._nearest_before: utility.NearestItems | None = None
@@ -118,11 +118,10 @@ class RemedyTrials:
             level = _restored(saved)
             if level.refused:
                 # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
-                self.warnings.append(
-                    as_note(f"The remedy {spec} could not be audited: {level.refused}")
-                )
+                warning = f"The remedy {spec} could not be audited: {level.refused}"
+                self.warnings[spec] = as_note(warning)
             elif not level.trusted:
-                self.warnings.append(
+                self.warnings[spec] = (
                     f"Under the remedy {spec}, an attack did not converge or could not be judged. "
                     "A low risk there means nothing, so that remedy cannot pass."
                 )

@@ -150,10 +150,8 @@ def _nearest(engine: Engine, behaviors: SparseTable, users: Ids, items: Ids) -> 
         """The sampled users' rows, and then the items' numbers of users."""
         rows, matrix = np.zeros((len(users) + 1, len(items)), np.float32), liked(entries)
         here = np.flatnonzero((users >= entries.span.start) & (users < entries.span.stop))
-        rows[here], rows[-1] = (
-            matrix[users[here] - entries.span.start].toarray(),
-            matrix.sum(axis=0),
-        )
+        rows[here] = matrix[users[here] - entries.span.start].toarray()
+        rows[-1] = matrix.sum(axis=0)
         return rows
 
     *rows, audiences = engine.reduce(sample, np.add, behaviors)

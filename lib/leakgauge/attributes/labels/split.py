@@ -169,10 +169,8 @@ def _count_users(
 ) -> Answered[Flags]:
     """Who is a training user. The answer is the chunk's counts, and each value's holders."""
     is_training, is_scored = has_label(has_value), has_label(truth)
-    is_left_out, unknown_targets = (
-        roles.discloses & ~is_training & ~is_scored,
-        len(roles.unknown_targets),
-    )
+    is_left_out = roles.discloses & ~is_training & ~is_scored
+    unknown_targets = len(roles.unknown_targets)
     groups = {
         "labelled_users": roles.discloses,
         "training_users": is_training,

@@ -33,11 +33,9 @@ TailGuesses = NDArray[np.float64]
 
 def attack_tail(attacker: Attacker, split: Split) -> dict[str, Separation]:
     """Run each attack that the graph allows, and count its guesses against the hidden labels."""
-    tail, links, other_attributes = (
-        attacker.training.tail,
-        attacker.links,
-        attacker.other_attributes,
-    )
+    tail = attacker.training.tail
+    links = attacker.links
+    other_attributes = attacker.other_attributes
     if tail is None or split.tail_truth is None:
         return {}
     engine, other_position, guesses = attacker.engine, len(tail.shares), {}
@@ -147,10 +145,8 @@ def _count_hits(
     holders, flags = np.count_nonzero(truth.row_counts()[is_scored]), []
     for threshold in CONFIDENCE_THRESHOLDS:
         is_flagged = is_scored & (confidence > threshold)
-        found, wrongly_flagged = (
-            hits[is_flagged].sum(),
-            shares[positions[is_flagged]].sum() / shares.sum(),
-        )
+        found = hits[is_flagged].sum()
+        wrongly_flagged = shares[positions[is_flagged]].sum() / shares.sum()
         flags.append(
             [[is_scored.sum() - wrongly_flagged, wrongly_flagged], [holders - found, found]]
         )

@@ -62,12 +62,11 @@ def read_other_attributes(
     parts = parts_for(graph.counts["attributes"])
     traits = commonest(engine, tables, ["attribute", "value"], parts, MAX_TRAITS)
     traits = traits.filter(pc.field("size") > 1)
-    trait_attributes, known = (
-        positions_among(traits["attribute"], names),
-        _trait_texts(traits).combine_chunks(),
-    )
+    trait_attributes = positions_among(traits["attribute"], names)
+    known = _trait_texts(traits).combine_chunks()
     samples = sample_values(engine, tables, names, seed)
     scales = {name: scale for name, sample in samples.items() if (scale := scale_of(sample))}
+    # For each text attribute with many values, a sorted sample by which to rank them.
     alphabets = {
         name: _year_first(sample).sort().combine_chunks()
         for name, sample in samples.items()
@@ -76,10 +75,9 @@ def read_other_attributes(
 
     def profile(chunk: int, rows: pa.Table) -> ChunkProfiles:
         span, ids = chunking.span(chunk), rows["id"].to_numpy()
-        positions, columns = (
-            positions_among(_trait_texts(rows), known),
-            positions_among(rows["attribute"], names),
-        )
+        positions = positions_among(_trait_texts(rows), known)
+        columns = positions_among(rows["attribute"], names)
+        # The lowest code is the commonest trait. RARE and MISSING start as the two highest.
         codes = np.full((len(span), len(names)), MAX_TRAITS + 1, np.int32)
         cells = (ids - span.start)[columns >= 0], columns[columns >= 0]
         np.minimum.at(codes, cells, np.where(positions >= 0, positions, MAX_TRAITS)[columns >= 0])

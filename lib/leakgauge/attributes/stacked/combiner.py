@@ -48,11 +48,8 @@ class Combiner:
 
 def _side_by_side(predictors: Floats, crossed: int) -> Floats:
     """The first `crossed` predictors as one matrix, with a row for each user."""
-    return (
-        predictors[:crossed]
-        .transpose(1, 0, 2)
-        .reshape(predictors.shape[1], crossed * predictors.shape[2])
-    )
+    _, users, values = predictors.shape
+    return predictors[:crossed].transpose(1, 0, 2).reshape(users, crossed * values)
 
 
 def _logits(predictors: Floats, crossed_columns: Floats, weights: Floats) -> Floats:
@@ -74,23 +71,21 @@ def _fit(
     """The weights, and whether their fit converged. `penalty` is that on the cross weights."""
     count, users, values = predictors.shape
     crossed_columns = _side_by_side(predictors, crossed)
-    flat, offsets = predictors.reshape(count, users * values), np.log(base_rates)
+    flat, base_logits = predictors.reshape(count, users * values), np.log(base_rates)
     penalties = np.full(count + values + crossed * values**2, penalty, np.float32)
     penalties[: count + values] = SHARED_PENALTY
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        total, gradient = log_loss(
-            _logits(predictors, crossed_columns, weights) + offsets, label_shares
-        )
+        logits = _logits(predictors, crossed_columns, weights) + base_logits
+        total, gradient = log_loss(logits, label_shares)
         parts = (
             flat @ gradient.ravel(),
             gradient.sum(axis=0),
             (crossed_columns.T @ gradient).ravel(),
         )
         penalty_gradient = penalties * weights
-        return total + float(penalty_gradient @ weights) / 2, np.concatenate(
-            parts
-        ) + penalty_gradient
+        total += float(penalty_gradient @ weights) / 2
+        return total, np.concatenate(parts) + penalty_gradient
 
     curvature = penalties + np.float32(users / values / 4)
     curvature[:count] += users
@@ -124,6 +119,7 @@ def fit_combiner(
     def fit_without_fold(
         option: tuple[int, float], fold: int, start: Floats
     ) -> tuple[Floats, bool]:
+        """An option is the number of predictors with cross weights, and the penalty on those."""
         others = folds != fold
         return _fit(
             predictors.compress(others, axis=1), label_shares[others], base_rates, *option, start
@@ -152,6 +148,5 @@ def fit_combiner(
     weights, is_fitted = _fit(
         predictors, label_shares, base_rates, *chosen, np.zeros(0, np.float32)
     )
-    return Combiner(
-        base_rates, scales, weights, chosen[0], centred_ranks, converged and is_fitted
-    ), held_out
+    converged &= is_fitted
+    return Combiner(base_rates, scales, weights, chosen[0], centred_ranks, converged), held_out

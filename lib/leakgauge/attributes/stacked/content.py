@@ -69,9 +69,8 @@ def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Flo
     def loss(weights: Floats) -> tuple[float, Floats]:
         total, gradient = log_loss(rows @ weights, shares)
         penalty_gradient = penalty * weights
-        return total + float(
-            np.vdot(penalty_gradient, weights)
-        ) / 2, columns @ gradient + penalty_gradient
+        total += float(np.vdot(penalty_gradient, weights)) / 2
+        return total, columns @ gradient + penalty_gradient
 
     squares = np.asarray(columns.power(2).sum(axis=1), np.float32).reshape(-1, 1)
     return minimize(loss, start, squares / (2 * shares.shape[1]) + penalty)

@@ -151,13 +151,9 @@ class _FactBuilder:
             has_attributes = (codes != MISSING).any(axis=0) | (means[0][:, self.counts] > 0)
         if not means:  # counts of links alone give trees too little to combine
             numbers = []
-        facts = UserFacts(
-            np.column_stack([column for _, column in keys]).astype(np.int32),
-            np.array([column for _, column in numbers], np.float32)
-            .reshape(-1, len(has_attributes))
-            .T,
-            has_attributes,
-        )
+        key_matrix = np.column_stack([column for _, column in keys]).astype(np.int32)
+        number_rows = np.array([column for _, column in numbers], np.float32)
+        facts = UserFacts(key_matrix, number_rows.reshape(-1, len(key_matrix)).T, has_attributes)
         return Answered(facts, ([kind for kind, _ in keys], [kind for kind, _ in numbers]))
 
     def _of_counts(self, counts: list[NDArray[Any]]) -> tuple[list[Column], list[Column]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +18,23 @@ from leakgauge.attributes.stacked import HOPS, UNMASKED, kinds
 from leakgauge.attributes.stacked.context import UserFacts
 from leakgauge.attributes.stacked.evidence import UserEvidence
 from leakgauge.attributes.stacked.model import TopModel
-from leakgauge.attributes.stacked.scoring import NUMBERS_PER_CELL, StackedResult, evidence_of
+from leakgauge.attributes.stacked.scoring import (
+    NUMBERS_PER_CELL,
+    ChunkScorer,
+    StackedResult,
+    evidence_of,
+)
 from leakgauge.attributes.stacked.spreading import unmasked_columns
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Entries, Floats, find_sorted, names_at, row_batches, take_rows
+from leakgauge.graph.chunks import (
+    Entries,
+    Floats,
+    Ids,
+    find_sorted,
+    names_at,
+    row_batches,
+    take_rows,
+)
 from leakgauge.graph.network import Graph
 from leakgauge.tables.schema import quoted
 
@@ -41,6 +54,9 @@ SCHEMA = pa.schema(
         "rank": pa.int32(),
     }
 )
+
+Reason = tuple[str, str, float, int]  # its kind, name, weight, and rank within the kind
+Explanation = tuple[str, str, float, list[Reason]]  # a user, their first guess and its probability
 
 
 def find_users(
@@ -100,83 +116,130 @@ def _falls(
     return np.asarray(logit(before) - logit(after), float)
 
 
-def explain(
-    attacker: Attacker, graph: Graph, users: dict[int, str], stack: StackedResult
-) -> pa.Table:
-    """Print and return the friends, items and attributes that weigh most in each first guess."""
-    engine, values = attacker.engine, attacker.training.values
-    scorer, items, feature_friends = stack.scorer, stack.features.items, stack.features.friends
-    rated, starts = stack.features.rated, np.cumsum([len(items), len(feature_friends)])
-    attributes = attacker.other_attributes.names if attacker.other_attributes else []
-    of_features, of_keys, of_numbers = stack.column_kinds
+@dataclass(frozen=True, eq=False)
+class _Explainer:
+    """Finds the reasons for guesses. It goes to tasks, so it holds no pieces and no engine."""
 
-    def without_attribute(
-        name: str, model: TopModel, evidence: UserEvidence, terms: Floats, columns: NDArray[Any]
+    users: dict[int, str]  # to explain, by their ids
+    values: list[str]
+    attributes: list[str]  # the other ones
+    scorer: ChunkScorer
+    items: Ids  # these three are as in `ContentFeatures`
+    friends: Ids
+    rated: Ids
+    column_kinds: tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+
+    def explain_chunk(
+        self,
+        friends: Entries,
+        features: Any,
+        facts: UserFacts,
+        user_names: list[pa.Table],
+        item_names: list[pa.Table],
+        models: list[TopModel],
+        content_weights: list[Floats],
+        *all_states: list[Floats],
+    ) -> list[Explanation]:
+        """The first three inputs are the chunk's pieces, and the others are whole."""
+        (model,), scorer = models, self.scorer
+        attribute_names = [pa.table({"name": pa.array(self.attributes, pa.string())})]
+
+        def states_of(ids: NDArray[Any]) -> list[Floats]:
+            rows = [take_rows(state, ids) for state in all_states]
+            return unmasked_columns(rows, len(self.values))
+
+        explanations = []
+        for user in (user for user in self.users if user in friends.span):
+            row = user - friends.span.start
+            friend_ids, states = friends.columns[friends.rows == row], states_of(np.array([user]))
+            degree = np.array([len(friend_ids)])
+            probabilities = scorer.residuals(model, degree, facts[[row]], states)[0] + scorer.shares
+            value = int(probabilities.argmax())
+            evidence = evidence_of(model.lookups, degree, facts[[row]], states, UNMASKED)
+            falls = partial(_falls, model, evidence, value=value)
+
+            # The content model's logits are a sum, with a term for each of the user's features.
+            user_features = features[[row]].sorted_indices()
+            columns = user_features.indices
+            terms = user_features.data[:, None] * content_weights[UNMASKED][columns]
+            item_ids, item_terms, friend_terms = self._split_terms(columns, terms, friend_ids)
+
+            by_friend = [
+                falls(_without(evidence, friend_terms[batch], states_of(friend_ids[batch])))
+                for batch in row_batches(len(friend_ids), NUMBERS_PER_CELL * len(self.values))
+            ]
+            by_attribute = np.array(
+                [
+                    falls(self._without_attribute(name, model, evidence, columns, terms))[0]
+                    for name in self.attributes
+                ]
+            )
+            reasons = [
+                *_leading("friend", friend_ids, np.concatenate(by_friend), user_names),
+                *_leading("item", item_ids, falls(_without(evidence, item_terms)), item_names),
+                *_leading("attribute", np.arange(len(by_attribute)), by_attribute, attribute_names),
+            ]
+            probability = float(probabilities.max())
+            explanations.append((self.users[user], self.values[value], probability, reasons))
+        return explanations
+
+    def _split_terms(
+        self, columns: NDArray[Any], terms: Floats, friend_ids: Ids
+    ) -> tuple[Ids, Floats, Floats]:
+        """A user's items, the term of each, and the term of each of their friends.
+
+        An item's term is that of the like and of any rating. A friend who is no feature has zeros.
+        """
+        block_ends = np.cumsum([len(self.items), len(self.friends), len(self.rated)])
+        ends = np.searchsorted(columns, block_ends)
+        liked, befriended, ratings, _ = np.split(columns, ends)
+        item_ids = self.items[liked]
+        positions, is_rated = find_sorted(self.rated[ratings - block_ends[1]], item_ids)
+        item_terms = terms[: ends[0]] + terms[ends[1] + positions] * is_rated[:, None]
+        positions, is_feature = find_sorted(self.friends[befriended - block_ends[0]], friend_ids)
+        return item_ids, item_terms, terms[ends[0] + positions] * is_feature[:, None]
+
+    def _without_attribute(
+        self,
+        name: str,
+        model: TopModel,
+        evidence: UserEvidence,
+        columns: NDArray[Any],
+        terms: Floats,
     ) -> UserEvidence:
-        kind = kinds.own_attribute(name)
-        stays = [kind not in of_keys[list(lookup.columns)] for lookup in model.lookups]
+        """A user's evidence without one attribute: its features, lookups and trees' numbers."""
+        kind, (of_features, of_keys, of_numbers) = kinds.own_attribute(name), self.column_kinds
+        its_terms = terms[:-1][of_features[columns[:-1]] == kind]  # the last is the constant's
         return replace(
             evidence,
-            logits=evidence.logits - terms[:-1][of_features[columns[:-1]] == kind].sum(axis=0),
+            logits=evidence.logits - its_terms.sum(axis=0),
             log_ratios=[
-                log_ratios if is_kept else np.zeros_like(log_ratios)
-                for log_ratios, is_kept in zip(evidence.log_ratios, stays, strict=True)
+                np.zeros_like(log_ratios) if kind in of_keys[list(lookup.columns)] else log_ratios
+                for log_ratios, lookup in zip(evidence.log_ratios, model.lookups, strict=True)
             ],
             numbers=np.where(of_numbers == kind, np.nan, evidence.numbers),
         )
 
-    def weigh(
-        friends: Entries, features: Any, facts: UserFacts, *wholes: Any
-    ) -> list[tuple[Any, ...]]:
-        names, item_names, (model,), weights, *hops = wholes
 
-        def states_of(ids: NDArray[Any]) -> list[Floats]:
-            return unmasked_columns([take_rows(hop, ids) for hop in hops], len(values))
-
-        found = []
-        for user in (user for user in users if user in friends.span):
-            row = user - friends.span.start
-            friend_ids, states = friends.columns[friends.rows == row], states_of(np.array([user]))
-            user_features, degree = features[[row]].sorted_indices(), np.array([len(friend_ids)])
-            probabilities = scorer.residuals(model, degree, facts[[row]], states)[0] + scorer.shares
-            evidence = evidence_of(model.lookups, degree, facts[[row]], states, UNMASKED)
-            value, terms = (
-                int(probabilities.argmax()),
-                user_features.data[:, None] * weights[-1][user_features.indices],
-            )
-
-            # An item has a feature for the like, and may have another for the rating.
-            ends = np.searchsorted(user_features.indices, [*starts, starts[1] + len(rated)])
-            liked, befriended, ratings, _ = np.split(user_features.indices, ends)
-            positions, is_rated = find_sorted(rated[ratings - starts[1]], items[liked])
-            item_terms = terms[: len(liked)] + terms[ends[1] + positions] * is_rated[:, None]
-            positions, is_feature = find_sorted(
-                feature_friends[befriended - len(items)], friend_ids
-            )
-            friend_terms = terms[len(liked) + positions] * is_feature[:, None]
-            falls = partial(_falls, model, evidence, value=value)
-            by_friend = [
-                falls(_without(evidence, friend_terms[index], states_of(friend_ids[index])))
-                for index in row_batches(len(friend_ids), NUMBERS_PER_CELL * len(values))
-            ]
-            by_item = falls(_without(evidence, item_terms))
-            by_attribute = [
-                falls(without_attribute(name, model, evidence, terms, user_features.indices))[0]
-                for name in attributes
-            ]
-            listed = [pa.table({"name": pa.array(attributes, pa.string())})]
-            reasons = [
-                *_leading("friend", friend_ids, np.concatenate(by_friend), names),
-                *_leading("item", items[liked], by_item, item_names),
-                *_leading("attribute", np.arange(len(attributes)), np.array(by_attribute), listed),
-            ]
-            found.append((users[user], values[value], float(probabilities.max()), reasons))
-        return found
-
+def explain(
+    attacker: Attacker, graph: Graph, users: dict[int, str], stack: StackedResult
+) -> pa.Table:
+    """Print and return the friends, items and attributes that weigh most in each first guess."""
+    engine, features = attacker.engine, stack.features
+    explainer = _Explainer(
+        users,
+        attacker.training.values,
+        attacker.other_attributes.names if attacker.other_attributes else [],
+        stack.scorer,
+        features.items,
+        features.friends,
+        features.rated,
+        stack.column_kinds,
+    )
     wholes = graph.users, graph.items, stack.model, stack.content.weights, *stack.spread.states
-    by_chunk = graph.links.friends, stack.features.rows, stack.context.facts
-    inputs = *by_chunk, *(pieces.whole() for pieces in wholes)
-    guesses = [guess for of_chunk in engine.ask(weigh, *inputs) for guess in of_chunk]
+    by_chunk = graph.links.friends, features.rows, stack.context.facts
+    answers = engine.ask(explainer.explain_chunk, *by_chunk, *(pieces.whole() for pieces in wholes))
+    guesses = [guess for of_chunk in answers for guess in of_chunk]
     for user, value, probability, reasons in guesses:
         heaviest = sorted(reasons, key=lambda reason: -reason[2])
         words = ", ".join(f"{kind} {name!r} ({weight:+.2f})" for kind, name, weight, _ in heaviest)
@@ -190,8 +253,8 @@ def explain(
 
 def _leading(
     kind: str, ids: NDArray[Any], weights: NDArray[np.float64], names: list[pa.Table]
-) -> list[tuple[str, str, float, int]]:
-    """The heaviest few reasons of one kind: the kind, and each one's name, weight and rank."""
+) -> list[Reason]:
+    """The heaviest few reasons of one kind."""
     top = np.argsort(-weights, kind="stable")[:SHOWN]
     pairs = zip(names_at(names, ids[top]).to_pylist(), weights[top].tolist(), strict=True)
     return [(kind, name, weight, rank) for rank, (name, weight) in enumerate(pairs, 1)]

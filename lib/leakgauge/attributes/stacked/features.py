@@ -73,6 +73,7 @@ def build_features(attacker: Attacker, sample: Pieces[UserSample]) -> ContentFea
     deviations = rating_deviations(attacker, sample)
     blocks, most = list(_blocks(attacker, deviations)), min(MAX_FEATURES, MAX_WEIGHTS // values)
     inputs, weights = [block.entries for block in blocks], [block.weight for block in blocks]
+    # While they are counted, the blocks' columns are numbered one after another from these starts.
     starts = np.cumsum([0, *(block.width for block in blocks)], dtype=np.int64)
 
     def count_among_examples(sample: UserSample, *parts: Entries) -> KeyCounts:
@@ -96,7 +97,7 @@ def build_features(attacker: Attacker, sample: Pieces[UserSample]) -> ContentFea
         return np.concatenate(counts)
 
     holders = engine.reduce(count_among_all, np.add, *inputs)
-    rarities = np.split(1 + np.log((1 + users) / (1 + holders)), ends)
+    rarities = np.split(1 + np.log((1 + users) / (1 + holders)), ends)  # the IDF
 
     def rows(*parts: Entries) -> Any:
         from scipy import sparse

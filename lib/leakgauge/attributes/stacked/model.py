@@ -54,11 +54,12 @@ class TopModel:
 
     def corrected(self, evidence: UserEvidence, logits: Floats, fold: int) -> tuple[Floats, Floats]:
         """The logits and a number's ranks, after any trees have corrected one or the other."""
-        inputs = self.tree_inputs(evidence, logits) if self.trees else logits
-        shift = self.trees.corrections(inputs, fold) if self.trees else None
-        if self.knots is not None:
-            return logits, softmax(logits) @ self.to_outputs + (0 if shift is None else shift)
-        return logits if shift is None else logits + shift @ self.to_outputs.T, logits[:, :0]
+        is_number = self.knots is not None
+        ranks = softmax(logits) @ self.to_outputs if is_number else logits[:, :0]
+        if not self.trees:
+            return logits, ranks
+        shift = self.trees.corrections(self.tree_inputs(evidence, logits), fold)
+        return (logits, ranks + shift) if is_number else (logits + shift @ self.to_outputs.T, ranks)
 
     def predict(self, evidence: UserEvidence, fold: int = UNMASKED) -> tuple[Floats, Floats]:
         """The probabilities; and a column of ranks for a number, or else no column.
@@ -106,13 +107,11 @@ def fit_model(
     if model.trees:
         held_out_folds = [folds == fold for fold in range(len(model.trees.forests))]
         parts = [
-            model.corrected(evidence[in_fold], logits[in_fold], index)[0]
-            for index, in_fold in enumerate(held_out_folds)
+            model.corrected(evidence[in_fold], logits[in_fold], fold)[0]
+            for fold, in_fold in enumerate(held_out_folds)
         ]
-        logits, labels = (
-            np.vstack(parts),
-            np.vstack([labels[in_fold] for in_fold in held_out_folds]),
-        )
+        logits = np.vstack(parts)
+        labels = np.vstack([labels[in_fold] for in_fold in held_out_folds])
     calibration, converged = calibrate(logits, labels, base_rates)
     return replace(model, calibration=calibration, converged=model.converged and converged)
 
@@ -156,9 +155,8 @@ def calibrate(
         errors, penalty_gradient = _logistic(scores) - has_value, penalties * changes
         by_value = np.array([(errors * odds).sum(axis=0), errors.sum(axis=0)])
         softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
-        total = (softplus - has_value * scores).sum(dtype=float) + np.vdot(
-            penalty_gradient, changes
-        ) / 2
+        penalty = np.vdot(penalty_gradient, changes) / 2
+        total = (softplus - has_value * scores).sum(dtype=float) + penalty
         return float(total), np.column_stack([by_value.sum(axis=1), by_value]) + penalty_gradient
 
     probabilities = softmax(logits)

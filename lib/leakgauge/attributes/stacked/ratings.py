@@ -46,7 +46,7 @@ def rating_deviations(attacker: Attacker, sample: Pieces[UserSample]) -> Pieces[
     def rated(ratings: Entries, sample: UserSample) -> KeyCounts:
         return np.unique(of_examples(ratings, sample).columns.astype(np.int64), return_counts=True)
 
-    if len(set().union(*engine.ask(_extremes, behaviors))) < 2:
+    if len(set().union(*engine.ask(_extremes, behaviors))) < 2:  # all ratings are the same
         return None
     counted = engine.reduce(rated, add_counts, behaviors, sample)
     items = commonest_keys(counted, MAX_CELLS // len(training.values)).astype(np.int32)
@@ -58,10 +58,8 @@ def rating_deviations(attacker: Attacker, sample: Pieces[UserSample]) -> Pieces[
 
         The last axis has that power times 1, times each label, and times each label squared.
         """
-        ratings, shares = (
-            of_examples(ratings, sample).in_columns(items),
-            shares_of(labels).astype(float),
-        )
+        ratings = of_examples(ratings, sample).in_columns(items)
+        shares = shares_of(labels).astype(float)
         columns = np.column_stack([np.ones(len(shares)), shares, shares**2])
         powers = (
             ratings.weighted(_damped(ratings) ** power).matrix(len(items)) for power in range(3)
@@ -78,30 +76,26 @@ def rating_deviations(attacker: Attacker, sample: Pieces[UserSample]) -> Pieces[
     def deviations(ratings: Entries) -> Entries:
         positions, is_known = find_sorted(items, ratings.columns)
         ratings, positions = ratings[is_known], positions[is_known]
-        return ratings.weighted(
-            (_damped(ratings) - means[positions])
-            / unit
-            / np.sqrt(ratings.row_counts()[ratings.rows])
-        )
+        distances = (_damped(ratings) - means[positions]) / unit
+        return ratings.weighted(distances / np.sqrt(ratings.row_counts()[ratings.rows]))
 
     return engine.map(deviations, behaviors)
 
 
 def _extremes(ratings: Entries) -> list[float]:
-    return (
-        [float(ratings.weights_or_ones.min()), float(ratings.weights_or_ones.max())]
-        if len(ratings)
-        else []
-    )
+    values = ratings.weights_or_ones
+    return [float(values.min()), float(values.max())] if len(values) else []
 
 
 def _damped(ratings: Entries) -> NDArray[Any]:
+    """About linear up to `LINEAR_UP_TO`, and logarithmic past it."""
     return np.asarray(np.arcsinh(ratings.weights_or_ones.astype(float) / LINEAR_UP_TO))
 
 
 def _tell_enough(sums: Sums, means: Sums, spreads: Sums) -> bool:
     """Whether ratings go with labels, by a chi-squared statistic that is summed over all items."""
     raters = sums[0, :, :1]
+    # `sums` is as `add_up` makes it, and `spreads` has each item's sum of squared deviations.
     (labels, squared), (weighted, _) = (np.hsplit(of_power[:, 1:], 2) for of_power in sums[:2])
     shares = labels.sum(axis=0) / raters.sum()
     variances = np.maximum(squared.sum(axis=0) / raters.sum() - shares**2, 1e-9)

@@ -120,11 +120,9 @@ def learn_model(
     attacker: Attacker, spread: SpreadStates, lookups: Pieces[list[Lookup]]
 ) -> Pieces[TopModel]:
     """Fit the top model on the validation users. This gives one piece."""
-    base_rates, scale, seed = (
-        attacker.training.base_rates,
-        attacker.training.scale,
-        attacker.settings.seed,
-    )
+    base_rates = attacker.training.base_rates
+    scale = attacker.training.scale
+    seed = attacker.settings.seed
 
     def fit(tables: list[Lookup], *mail: list[ValidationUsers]) -> Answered[TopModel]:
         users = ValidationUsers.joined(mail)

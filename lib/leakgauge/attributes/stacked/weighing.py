@@ -83,6 +83,7 @@ def weigh_evidence(attacker: Attacker, stack: StackedResult) -> list[EvidenceWei
                     squares[rows] += ((ranks - labels @ model.to_outputs) ** 2)[:, 0]
             return squares
 
+        # Only `MAX_KINDS` are tried, so those that are likeliest to matter come first.
         looked_up = [of_keys[column] for lookup in model.lookups for column in lookup.columns]
         candidate_kinds = [
             kinds.FRIENDS,
