@@ -19,7 +19,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import pairwise
 from math import ceil
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
@@ -211,9 +210,9 @@ class Engine(ABC):
 
 
 def split_evenly(keys: Sequence[int], blocks: int) -> list[Sequence[int]]:
-    """Split the keys into so many runs of about equal length."""
-    ends = [len(keys) * block // blocks for block in range(blocks + 1)]
-    return [keys[start:end] for start, end in pairwise(ends)]
+    """Split the keys into so many runs of about equal length. An empty table has no keys or runs."""
+    count = len(keys)
+    return [keys[count * run // blocks : count * (run + 1) // blocks] for run in range(blocks)]
 
 
 def _passing_modes(inputs: Sequence[Input]) -> list[str]:
