@@ -18,13 +18,13 @@ counts = st.integers(0, 500)
 
 
 @given(counts, counts)
-def test_single_chances_get_scipys_wilson_interval(hits, misses):
+def test_one_attempt_for_each_user_gets_scipys_wilson_interval(hits, misses):
     expected = binomtest(hits, hits + misses + 1).proportion_ci(method="wilson")
     found = pooled_share([1, 0], [1, 1], [hits, misses + 1])
     assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-9)
 
 
-def test_chances_that_always_fall_together_count_as_one():
+def test_attempts_that_always_succeed_together_count_as_one():
     together = pooled_share([3, 0], [3, 3], [40, 60])
     assert together.high == pytest.approx(wilson(0.4, 100).high)
 

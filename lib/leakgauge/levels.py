@@ -1,4 +1,8 @@
-"""What all audits have in common: a judged risk, and perhaps a sweep over defenses' levels."""
+"""The findings that all audits share, and the levels of defenses that an audit can try.
+
+A level is one defense at one strength, such as `noise:2`, and that text is its spec. An audit that
+tries several levels gives each a risk of its own, and reports the worst.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,8 @@ from leakgauge.statistics import Estimate, strongest_known, verdict
 MAX_LEVELS = 2_000
 
 _NUMBER = r"\d{1,12}(?:\.\d+)?|\.\d+"
-_ITEM = re.compile(rf"(?:(?P<first>\d{{1,12}})%?\.\.(?P<last>\d{{1,12}})|(?P<only>{_NUMBER}))%?")
+_RANGE = r"(?P<first>\d{1,12})%?\.\.(?P<last>\d{1,12})"
+_RANGE_OR_NUMBER = re.compile(rf"(?:{_RANGE}|(?P<only>{_NUMBER}))%?")
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,9 @@ class Level:
 
     defense: str
     level: float
-    cost: float | None  # the counts' RMSE, or the share of data changed
+    cost: float | None  # the RMSE of the counts, or the share of the data that was changed
     risk: Estimate | None
-    trusted: bool
+    trusted: bool  # whether a low risk may pass a gate
 
     @property
     def spec(self) -> str:
@@ -48,33 +53,33 @@ class CountLevel(Level):
 
     epsilon: float | None = None  # of the whole release
     delta: float | None = None
-    sensitivity: int | None = None  # the most counts that one person moves
+    sensitivity: int | None = None  # the most counts that one person can change
     scale: float | None = None  # of the noise on each count
-    ceiling: float | None = None  # on any test of one person: true- less false-positive rate
+    ceiling: float | None = None  # the proven limit on true- minus false-positive rate
 
 
 @dataclass(frozen=True)
 class Uncovered:
-    """What a pass leaves out, for want of people."""
+    """What a pass says nothing about, because too few people were scored."""
 
-    values: list[str]
-    least_surest_share: float | None  # the smallest of the surest groups that is covered
+    values: list[str]  # of the secret, that too few people hold
+    least_surest_share: float | None  # the smallest group of the view `surest` that is covered
 
 
 @dataclass(frozen=True, kw_only=True)
 class BitLevel(CountLevel):
-    """A level of a defense of counts of a secret."""
+    """A level of `recover` or `reconstruct`, whose attacks guess each person's secret."""
 
-    risks: dict[str, Estimate | None]
-    groups: dict[str, Group]
-    headline: Group | None
+    risks: dict[str, Estimate | None]  # in each view
+    groups: dict[str, Group]  # whom the risk in each view is about
+    headline: Group | None  # whom `risk` is about
     not_covered: Uncovered
     certain: int  # people whose value the release proves
     certain_rare: int  # those of them who lack the commonest value
 
 
 def in_views(assessment: Assessment, values: Sequence[str]) -> dict[str, Any]:
-    """The fields of a `BitLevel` that follow from its assessment of these values."""
+    """The fields of a `BitLevel` that follow from its assessment, given the secret's values."""
     covered = assessment.covered
     return {
         "risk": assessment.risk,
@@ -93,7 +98,7 @@ Kind = TypeVar("Kind", bound=Level)
 
 @dataclass(frozen=True, kw_only=True)
 class Judged:
-    """The head of an audit's findings."""
+    """The fields with which every audit's findings start."""
 
     risk: Estimate | None
     trusted: bool  # whether a low risk may pass a gate
@@ -103,12 +108,12 @@ class Judged:
 
 @dataclass(frozen=True, kw_only=True)
 class JudgedBits(Judged):
-    """The risks are the worst of all levels, and the headline is the riskiest level's."""
+    """The fields that the findings of `recover` and `reconstruct` share."""
 
-    risks: dict[str, Estimate | None]
-    headline: Group | None
-    certain: int  # the most at any level
-    rare_value: str
+    risks: dict[str, Estimate | None]  # in each view, the worst of all levels
+    headline: Group | None  # of the riskiest level
+    certain: int  # the most people whom any one level discloses for certain
+    rare_value: str  # the secret's rarer value
 
 
 def over_levels(levels: Sequence[BitLevel]) -> dict[str, Any]:
@@ -117,7 +122,7 @@ def over_levels(levels: Sequence[BitLevel]) -> dict[str, Any]:
     return {
         "levels": levels,
         "risk": worst_risk(levels),
-        "risks": {view: strongest_known(own) for view, own in risks.items()},
+        "risks": {view: strongest_known(by_level) for view, by_level in risks.items()},
         "headline": riskiest(levels).headline,
         "trusted": all(level.trusted for level in levels),
         "certain": max(level.certain for level in levels),
@@ -129,6 +134,7 @@ def riskiest(levels: Sequence[Kind]) -> Kind:
 
 
 def spec_text(kind: str, level: float) -> str:
+    """A level as a user would write it, such as `noise:2` or `none`."""
     return kind if kind == "none" else f"{kind}:{level:.12g}"
 
 
@@ -137,7 +143,7 @@ def worst_risk(levels: Sequence[Level]) -> Estimate | None:
 
 
 def split_specs(texts: Sequence[str]) -> list[str]:
-    """One text may name several defenses, with commas or spaces between them."""
+    """One text for each defense, since a user may join several with commas or spaces."""
     return [part for text in texts for part in re.split(r"[,\s]+(?=[A-Za-z])", text.strip())]
 
 
@@ -147,25 +153,25 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
     for text in split_specs(texts):
         kind, _, levels = "".join(text.lower().split()).partition(":")
         if kind not in kinds:
-            raise InputError(f"'{text}' is no defense; the defenses are {', '.join(kinds)}")
+            raise InputError(f"'{text}' is not a defense; the defenses are {', '.join(kinds)}")
         if kind == "none" and not levels.strip("0"):
             specs.append(Spec(kind))
             continue
         for item in levels.split(","):
-            found = _ITEM.fullmatch(item)
-            if not found or kind == "none":
+            match = _RANGE_OR_NUMBER.fullmatch(item)
+            if not match or kind == "none":
                 raise InputError(
-                    f"the defense '{text}' has no usable level: none takes no level, and the "
-                    "others take numbers of 0 or more, in plain digits, such as 0.5 or 1,2,5 or "
-                    "1..100"
+                    f"the defense '{text}' has no usable level; after the colon, write a number "
+                    "of 0 or more (0.5), a list (1,2,5) or a range (1..100), in plain digits. The "
+                    "defense 'none' takes no level."
                 )
             numbers: Sequence[float] = (
-                [float(found["only"])]
-                if found["only"]
-                else range(int(found["first"]), int(found["last"]) + 1)
+                [float(match["only"])]
+                if match["only"]
+                else range(int(match["first"]), int(match["last"]) + 1)
             )
             if not numbers:
-                raise InputError(f"the range in the defense '{text}' must rise")
+                raise InputError(f"the range in the defense '{text}' must rise, as in 1..100")
             if len(specs) + len(numbers) > MAX_LEVELS:
                 raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
             specs += [Spec(kind, float(number), item.endswith("%")) for number in numbers]
@@ -173,13 +179,17 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
 
 
 def unconverged_warning(levels: str) -> str:
-    return f"An attack did not converge under {levels}, so a low risk there means nothing."
+    return (
+        f"An attack did not converge under {levels}: it was stopped while its guesses were still "
+        "changing. The real risk there may be higher than reported, so it cannot pass."
+    )
 
 
 def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> CountLevel | None:
-    counted = [level for level in passing(levels, limit) if isinstance(level, CountLevel)]
-    guaranteed = (level for level in counted if level.epsilon)
-    return max(guaranteed, key=lambda level: level.epsilon or 0, default=None)
+    """Of the levels that pass and have differential privacy, the one with the largest ε."""
+    count_levels = [level for level in passing(levels, limit) if isinstance(level, CountLevel)]
+    with_epsilon = (level for level in count_levels if level.epsilon)
+    return max(with_epsilon, key=lambda level: level.epsilon or 0, default=None)
 
 
 def passing(levels: Sequence[Kind], limit: float) -> list[Kind]:

@@ -1,4 +1,4 @@
-"""95% intervals, and the gate that turns a risk into a verdict."""
+"""95% intervals, and the gate that turns a risk into a verdict. docs/risk.md explains both."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-ERROR = 0.05  # of an interval, both ends together
-Z = 1.959963984540054
-RESOLUTION = 10**7  # of an interval's end that is found by bisection
+ERROR = 0.05  # the chance that an interval misses the true figure, on either side
+Z = 1.959963984540054  # the half-width of a normal 95% interval, in standard errors
+BISECTION_STEPS = 10**7  # between 0 and 1, when the end of an interval has to be searched for
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -34,44 +34,54 @@ class Estimate:
         return f"{self.estimate:.{digits}%} ({self.low:.{digits}%} to {self.high:.{digits}%})"
 
 
+def normal_half_width(error_rate: float) -> float:
+    """The half-width, in standard errors, of a normal interval that misses at this rate."""
+    return -NormalDist().inv_cdf(error_rate / 2)
+
+
 def wilson(share: float, trials: float) -> Estimate:
-    """Wilson's interval for a proportion, which stays valid at 0 and 1."""
+    """Wilson's interval for a proportion, which stays valid at 0 and 1.
+
+    Unlike SciPy's, it takes a number of trials that is not whole, as `pooled_share` needs.
+    """
     centre = (share + Z**2 / (2 * trials)) / (1 + Z**2 / trials)
     half = Z * sqrt(share * (1 - share) / trials + Z**2 / (4 * trials**2)) / (1 + Z**2 / trials)
     return Estimate(share, min(share, max(0.0, centre - half)), max(share, min(1.0, centre + half)))
 
 
-def clopper_pearson(hits: float, trials: float, error: float = ERROR) -> Estimate:
-    """The exact interval for a proportion."""
+def clopper_pearson(hits: float, trials: float, error_rate: float = ERROR) -> Estimate:
+    """The exact interval for a proportion. Hits may be fractions, since ties count in part."""
     from scipy.special import betaincinv
 
     misses = trials - hits
-    low = float(betaincinv(hits, misses + 1, error / 2)) if hits > 1e-9 else 0.0
-    high = float(betaincinv(hits + 1, misses, 1 - error / 2)) if misses > 1e-9 else 1.0
+    low = float(betaincinv(hits, misses + 1, error_rate / 2)) if hits > 1e-9 else 0.0
+    high = float(betaincinv(hits + 1, misses, 1 - error_rate / 2)) if misses > 1e-9 else 1.0
     return Estimate(hits / trials, low, high)
 
 
-def pooled_share(hits: ArrayLike, chances: ArrayLike, counts: ArrayLike) -> Estimate:
-    """Sum of hits over sum of chances, where each (hits, chances) pair stands for `counts` users.
+def pooled_share(hits: ArrayLike, attempts: ArrayLike, users: ArrayLike) -> Estimate:
+    """The share of attempts that were hits, where one user may have several attempts.
 
-    One user's chances are not independent trials, so Wilson's interval is given the number of
-    trials that would have the variance seen between users.
+    Entry i says that `users[i]` users each had `hits[i]` hits in `attempts[i]` attempts. One
+    user's attempts are not independent, so Wilson's interval is given the number of independent
+    trials that would have the variance that is seen between users.
     """
-    hit, chance, count = (np.asarray(column, float) for column in (hits, chances, counts))
-    total = count @ chance
-    share = float(count @ hit / total)
-    variance = count @ (hit - share * chance) ** 2 / total**2
-    trials = min(total, share * (1 - share) / variance) if variance > 1e-15 else count.sum()
+    hit, tried, weight = (np.asarray(column, float) for column in (hits, attempts, users))
+    total = weight @ tried
+    share = float(weight @ hit / total)
+    variance = weight @ (hit - share * tried) ** 2 / total**2
+    trials = min(total, share * (1 - share) / variance) if variance > 1e-15 else weight.sum()
     return wilson(share, float(trials))
 
 
 def gain_over_baseline(
-    both: float, attack_only: float, baseline_only: float, neither: float, error: float = ERROR
+    both: float, attack_only: float, baseline_only: float, neither: float, error_rate: float = ERROR
 ) -> Estimate | None:
-    """(attack - baseline) / (1 - baseline), from how often each was right on the same people.
+    """(attack's accuracy - baseline's) / (1 - baseline's), when both guess about the same people.
 
-    That is one less the ratio of two paired miss rates, and gets Nam and Blackwelder's score
-    interval for such a ratio. It is cut to [0, 1], and undefined if the baseline never misses.
+    The arguments count the people by who was right about them. The figure equals one minus the
+    ratio of the two miss rates, so it gets Nam and Blackwelder's score interval for a ratio of
+    paired proportions. It is clipped to [0, 1], and is None if the baseline never misses.
     """
     people = both + attack_only + baseline_only + neither
     attack_misses, baseline_misses = baseline_only + neither, attack_only + neither
@@ -80,8 +90,9 @@ def gain_over_baseline(
         return None
 
     def score(step: int) -> float:
-        """Standard errors by which the data fall short of the risk step / RESOLUTION."""
-        ratio = 1 - step / RESOLUTION
+        """By how many standard errors the data fall short of a gain of step / BISECTION_STEPS."""
+        ratio = 1 - step / BISECTION_STEPS
+        # Given that ratio, the likeliest share of `attack_only` solves a x² + b x + c = 0.
         a = people * (1 + ratio)
         b = baseline_misses * ratio**2 - (any_miss + attack_only)
         c = attack_only * (1 - ratio) * any_miss / people
@@ -90,31 +101,32 @@ def gain_over_baseline(
         return (attack_misses - ratio * baseline_misses) / sqrt(max(variance, 1e-30))
 
     estimate = max(0.0, 1 - attack_misses / baseline_misses)
-    z = -NormalDist().inv_cdf(error / 2)
-    low, high = (bisect_left(range(RESOLUTION), end, key=score) / RESOLUTION for end in (-z, z))
+    z, steps = normal_half_width(error_rate), range(BISECTION_STEPS)
+    low, high = (bisect_left(steps, end, key=score) / BISECTION_STEPS for end in (-z, z))
     return Estimate(estimate, min(low, estimate), max(high, estimate))
 
 
-def over_trials(pooled: Estimate, figures: ArrayLike, error: float = ERROR) -> Estimate:
-    """Widen a pooled share's interval to Student's for the trials' own figures, if that is wider.
+def over_trials(pooled: Estimate, per_trial: ArrayLike, error_rate: float = ERROR) -> Estimate:
+    """Widen an interval that pools all trials, so that it holds Student's t interval over them.
 
-    Pooling takes all people in all trials as independent, but an attack often succeeds or fails
-    for many at once.
+    `per_trial` has the same figure for each trial alone. Pooling takes all people in all trials
+    as independent, but an attack often succeeds or fails for many people at once.
     """
     from scipy.special import stdtrit
 
-    each = np.asarray(figures, float)
-    if len(each) < 2:
+    figures = np.asarray(per_trial, float)
+    trials = len(figures)
+    if trials < 2:
         return pooled
-    half = float(stdtrit(len(each) - 1, 1 - error / 2) * each.std(ddof=1) / sqrt(len(each)))
-    low, high = max(0.0, float(each.mean()) - half), min(1.0, float(each.mean()) + half)
+    half = float(stdtrit(trials - 1, 1 - error_rate / 2) * figures.std(ddof=1) / sqrt(trials))
+    low, high = max(0.0, float(figures.mean()) - half), min(1.0, float(figures.mean()) + half)
     return Estimate(pooled.estimate, min(pooled.low, low), max(pooled.high, high))
 
 
-def share_over_trials(hits: ArrayLike, chances: ArrayLike) -> Estimate:
-    """The share of chances that were hits, given both for each trial."""
-    hit, chance = np.broadcast_arrays(np.asarray(hits, float), np.asarray(chances, float))
-    return over_trials(wilson(float(hit.sum() / chance.sum()), float(chance.sum())), hit / chance)
+def share_over_trials(hits: ArrayLike, attempts: ArrayLike) -> Estimate:
+    """The share of attempts that were hits, given the number of both in each trial."""
+    hit, tried = np.broadcast_arrays(np.asarray(hits, float), np.asarray(attempts, float))
+    return over_trials(wilson(float(hit.sum() / tried.sum()), float(tried.sum())), hit / tried)
 
 
 def strongest(risks: Sequence[Estimate]) -> Estimate:
@@ -124,6 +136,7 @@ def strongest(risks: Sequence[Estimate]) -> Estimate:
 
 
 def strongest_known(risks: Sequence[Estimate | None]) -> Estimate | None:
+    """The largest of the risks that could be measured, or None if none could."""
     return strongest(known) if (known := [risk for risk in risks if risk]) else None
 
 
@@ -140,12 +153,15 @@ def change(now: Estimate, before: Estimate) -> Estimate:
 def verdict(
     risk: Estimate | None, max_risk: float, trusted: bool, views: Collection[str] = ()
 ) -> Verdict:
-    """A pass needs the whole interval within the limit, and attacks that all ran to their end.
+    """Compare a risk with the limit. A pass needs the whole interval within it, and `trusted`.
 
-    In any `views` but `average` alone, a risk fails only if chance cannot explain it.
+    An estimate above the limit fails. The exception is a risk that is the worst of `views` other
+    than `average`: the worst of many figures can be high by chance alone, so it fails only if its
+    interval excludes 0.
     """
     if risk is None:
         return "inconclusive"
-    if risk.estimate > max_risk and (risk.low > 0 or set(views) <= {"average"}):
+    could_be_chance = risk.low <= 0 and any(view != "average" for view in views)
+    if risk.estimate > max_risk and not could_be_chance:
         return "fail"
     return "pass" if trusted and risk.high <= max_risk else "inconclusive"

@@ -11,7 +11,7 @@ from leakgauge.risk.bits import Truth, assess_bits, tally_bits
 
 def assessed(chances, bits, known=None, **options):
     truth = Truth(bits * 1.0, ~bits * 1.0, known)
-    tallies = np.array([tally_bits(own, own > 0.5, truth) for own in np.atleast_2d(chances)])
+    tallies = np.array([tally_bits(trial, trial > 0.5, truth) for trial in np.atleast_2d(chances)])
     baseline = None if known is None else tally_bits(known, known > 0.5, truth)
     sizes = truth.rare.sum(), truth.common.sum()
     return assess_bits({"attack": tallies}, *sizes, "rare", VIEWS, baseline=baseline, **options)
@@ -63,7 +63,7 @@ def test_trials_that_disagree_widen_the_interval():
 def test_a_value_with_few_holders_is_covered_only_if_it_is_protected():
     bits, chances = np.arange(3_000) < 10, np.random.default_rng(0).random(3_000) / 100
     views = [
-        {own.view for own in assessed(chances, bits, is_protected=asked).covered}
+        {group.view for group in assessed(chances, bits, is_protected=asked).covered}
         for asked in (False, True)
     ]
     assert views == [{"average", "surest"}, set(VIEWS)]

@@ -17,12 +17,15 @@ from leakgauge.statistics import clopper_pearson, verdict
 
 
 def drawn(chances, random):
+    """A value for each person, as a matrix of people by values."""
     places = (chances.cumsum(axis=1) < random.random((len(chances), 1))).sum(axis=1)
     return places[:, None] == np.arange(chances.shape[1])
 
 
 def judged(chances, truth, shares):
-    hits = [truth[np.arange(len(truth)), own] for own in (chances.argmax(axis=1), shares.argmax())]
+    hits = [
+        truth[np.arange(len(truth)), guess] for guess in (chances.argmax(axis=1), shares.argmax())
+    ]
     pairs = np.bincount(2 * hits[0] + hits[1], minlength=4).reshape(2, 2)
     counted, names = count_lifts(chances - shares, truth, shares), map(str, range(len(shares)))
     return assess(
@@ -58,7 +61,7 @@ def exposed_few(random, people):
 
 def verdicts(simulate, people):
     found = (judged(*simulate(np.random.default_rng(seed), people)) for seed in range(60))
-    return np.array([verdict(own.risk, 0.2, True, own.risks) for own in found])
+    return np.array([verdict(each.risk, 0.2, True, each.risks) for each in found])
 
 
 @pytest.mark.parametrize("shares", [[0.5, 0.5], [0.97, 0.03], [0.02] * 50])
@@ -93,13 +96,13 @@ def test_surest_follows_its_definition():
     chances = random.dirichlet(3 * shares, 20_000)
     truth, gains = drawn(chances, random), (chances - shares) / np.maximum(1 - shares, 0.5)
     candidates = list(surest_candidates("", count_lifts(chances - shares, truth, shares), 1))
-    assert [own.group.scored for own in candidates] == [200, 1_000, 4_000]
-    for own in candidates:
-        surest = np.argsort(-gains.max(axis=1))[: own.group.scored]
+    assert [candidate.group.scored for candidate in candidates] == [200, 1_000, 4_000]
+    for candidate in candidates:
+        surest = np.argsort(-gains.max(axis=1))[: candidate.group.scored]
         guesses = gains[surest].argmax(axis=1)
         precision, base = truth[surest, guesses].mean(), shares[guesses].mean()
         expected = (precision - base) / max(1 - base, 0.5)
-        assert own.interval(0.05).estimate == pytest.approx(expected, abs=0.01)
+        assert candidate.interval(0.05).estimate == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("sign", [1, -1, 0])
@@ -113,7 +116,9 @@ def test_calibration_finds_what_any_monotone_score_tells_and_no_more(sign):
 
 
 @given(st.integers(0, 2**32), st.integers(1, 300), st.integers(2, 6), st.floats(0.05, 20))
-def test_every_assessment_is_orderly(seed, people, values, evenness):
+def test_every_risk_lies_in_its_interval_and_is_at_least_the_average(
+    seed, people, values, evenness
+):
     random = np.random.default_rng(seed)
     chances = random.dirichlet([evenness] * values, people)
     found = judged(chances, drawn(chances, random), np.full(values, 1 / values))

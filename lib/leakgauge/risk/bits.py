@@ -1,21 +1,25 @@
 """The three views of a secret that has two values, over one trial or several.
 
-A trial's tally is a small array, whose rows are:
+`tally_bits` reduces one attack's guesses in one trial to a small array, its tally. `assess_bits`
+turns the tallies of all attacks and trials into a risk. The holders are the people with the rarer
+value. A tally has these rows:
 
-- for `average`, the people whom neither the attack nor the baseline gets right, the baseline
-  alone, the attack alone, and both;
-- for each of the two cuts of `value`, the flagged holders of the rarer value, the flagged others,
-  and the holders and the others on whom the attack and the baseline disagree;
-- for each group of `surest`, its hits, its baseline's hits, and its people.
+- `AVERAGE_ROW`: the people about whom neither the attack nor the baseline is right, only the
+  baseline, only the attack, and both.
+- `ABOVE_MEAN_ROW`, for the view `value` when the people with a score above the mean are flagged:
+  the flagged holders, the flagged others, and then the holders and the others about whom the attack
+  and the baseline disagree.
+- `TOP_SCORES_ROW`, for `value` when as many people are flagged as there are holders: the flagged
+  holders and the flagged others.
+- `SUREST_ROWS`, one for each group of `surest`: its hits, the hits to expect by chance, and its
+  people.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from math import sqrt
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -30,24 +34,25 @@ from leakgauge.risk.candidates import (
     surest_candidate,
     value_candidates,
 )
-from leakgauge.risk.counting import room_above
+from leakgauge.risk.counting import headroom
 from leakgauge.risk.judging import Assessment, assess
-from leakgauge.statistics import Estimate, over_trials
+from leakgauge.statistics import Estimate, normal_half_width, over_trials
 
 Reals = NDArray[np.floating[Any]]
 
+AVERAGE_ROW, ABOVE_MEAN_ROW, TOP_SCORES_ROW, SUREST_ROWS = 0, 1, 2, slice(3, None)
 TALLY_SHAPE = (3 + len(SUREST_SHARES), 4)
-DIGITS = 9  # of a lift; people whose lifts differ by less are tied
+SCORE_DIGITS = 9  # scores are rounded to these, so that rounding errors cannot break a tie
 
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """The scored people. An entry is one person, or all who got the same score."""
+    """The true bits of the scored people. An entry is one person, or all who got the same score."""
 
-    ones: Reals
+    ones: Reals  # for each entry, how many of its people have the bit 1
     zeros: Reals
-    known: Reals | None = None  # the chance of a one without the release, if it differs by person
-    is_about_ones: bool = False  # they are taken for the rarer value, even if they are not
+    known: Reals | None = None  # each entry's probability of a 1 under a pattern that is known
+    is_about_ones: bool = False  # treat 1 as the rarer value, even if it is not
 
     @property
     def rare_bit(self) -> bool:
@@ -62,52 +67,67 @@ class Truth:
         return self.zeros if self.rare_bit else self.ones
 
 
-def tally_bits(chances: NDArray[Any], guesses: NDArray[np.bool_], truth: Truth) -> Reals:
-    """Count an attack's chance of a one, and its guess, for each entry of the truth.
+def tally_bits(probabilities: NDArray[Any], guesses: NDArray[np.bool_], truth: Truth) -> Reals:
+    """One trial's tally, from an attack's probability of a 1 and its guess for each entry.
 
-    The chances need not be calibrated. `value` flags those above their own mean, and then as many
-    people as hold the rarer value.
+    The probabilities need not be calibrated, since each is compared only with the others.
     """
-    rare, common, people = truth.rare, truth.common, truth.ones + truth.zeros
+    holders, others, people = truth.rare, truth.common, truth.ones + truth.zeros
 
-    def of_rare(of_one: NDArray[Any]) -> Reals:
+    def of_rare_value(of_one: NDArray[Any]) -> Reals:
         return np.asarray(of_one if truth.rare_bit else 1 - of_one, float)
 
-    def above_mean(scores: Reals) -> Reals:
-        return np.asarray(np.round(scores - people @ scores / people.sum(), DIGITS))
+    def minus_mean(scores: Reals) -> Reals:
+        return np.asarray(np.round(scores - people @ scores / people.sum(), SCORE_DIGITS))
 
-    lifts, known = above_mean(of_rare(chances)), np.full(len(rare), rare.sum() / people.sum())
-    news = lifts
-    if truth.known is not None:
-        known = of_rare(truth.known)
-        news = above_mean(of_rare(chances) - known)
+    lifts = minus_mean(of_rare_value(probabilities))
+    if truth.known is None:
+        baseline = np.full(len(holders), holders.sum() / people.sum())
+        beyond_baseline = lifts
+    else:
+        baseline = of_rare_value(truth.known)
+        beyond_baseline = minus_mean(of_rare_value(probabilities) - baseline)
     tally = np.zeros(TALLY_SHAPE)
-    pairs = 2 * (guesses == truth.rare_bit) + (known > 0.5)
-    tally[0] = np.bincount(pairs, rare, 4) + np.bincount(3 - pairs, common, 4)
+
+    # The column in which a holder counts. For anyone else, right and wrong are swapped.
+    columns = 2 * (guesses == truth.rare_bit) + (baseline > 0.5)
+    tally[AVERAGE_ROW] = np.bincount(columns, holders, 4) + np.bincount(3 - columns, others, 4)
 
     flagged = lifts > 0
-    disputed = flagged != (above_mean(known) > 0)
-    tally[1] = rare @ flagged, common @ flagged, rare @ disputed, common @ disputed
-    tally[2, :2] = _sums_of_first(lifts, people, np.array([rare.sum()]), rare, common)[0]
+    disputed = flagged != (minus_mean(baseline) > 0)
+    tally[ABOVE_MEAN_ROW, :2] = holders @ flagged, others @ flagged
+    tally[ABOVE_MEAN_ROW, 2:] = holders @ disputed, others @ disputed
+    all_holders = np.array([holders.sum()])
+    tally[TOP_SCORES_ROW, :2] = _sums_over_top(lifts, people, all_holders, holders, others)[0]
 
-    shares = np.where(news > 0, known, 1 - known)
-    hits = np.where(news > 0, rare, common)
-    gains = np.round(np.abs(news) / room_above(shares), DIGITS)
-    tally[3:, :3] = tally_surest(gains, people, hits, shares)
+    guesses_rare = beyond_baseline > 0
+    shares = np.where(guesses_rare, baseline, 1 - baseline)
+    hits = np.where(guesses_rare, holders, others)
+    gains = np.round(np.abs(beyond_baseline) / headroom(shares), SCORE_DIGITS)
+    tally[SUREST_ROWS, :3] = tally_surest(gains, people, hits, shares)
     return tally
 
 
 def tally_surest(gains: Reals, people: Reals, hits: Reals, shares: Reals) -> Reals:
-    """From each entry's surest guess: how sure it is, its hits, and its chance by guessing."""
+    """The `SUREST_ROWS` of a tally, from one guess for each entry.
+
+    The arguments say how sure that guess is, how many people it is about, for how many of them it
+    is right, and for what share it would be right by chance.
+    """
     sizes = np.maximum(1, np.rint(people.sum() * np.array(SUREST_SHARES)))
-    return _sums_of_first(gains, people, sizes, hits, shares * people, people)
+    return _sums_over_top(gains, people, sizes, hits, shares * people, people)
 
 
-def _sums_of_first(ranks: Reals, people: Reals, sizes: Reals, *amounts: Reals) -> Reals:
-    """Each amount's sum over the highest so many people. Those who tie count in proportion."""
-    steps = np.unique(-ranks, return_inverse=True)[1] + 1
-    running = [np.bincount(steps, own).cumsum() for own in (people, *amounts)]
-    return np.column_stack([np.interp(sizes, running[0], own) for own in running[1:]])
+def _sums_over_top(scores: Reals, people: Reals, sizes: Reals, *amounts: Reals) -> Reals:
+    """For each size (a row), each amount's sum over that many people with the highest scores.
+
+    People who tie at the edge count in proportion.
+    """
+    ranks = np.unique(-scores, return_inverse=True)[1] + 1
+    people_so_far = np.bincount(ranks, people).cumsum()
+    return np.column_stack(
+        [np.interp(sizes, people_so_far, np.bincount(ranks, amount).cumsum()) for amount in amounts]
+    )
 
 
 def assess_bits(
@@ -118,21 +138,29 @@ def assess_bits(
     views: Collection[str],
     is_protected: bool = False,
     baseline: Reals | None = None,
-    counts_repeats: bool = True,
+    counts_people_per_trial: bool = True,
 ) -> Assessment:
-    """From each attack's tallies, one a trial. `baseline` is the tally of a pattern that is known.
+    """The risk, from each attack's tallies, of which it has one for each trial.
 
-    The people are given and the trials are the repeats, so an interval is the wider of the pooled
-    one and Student's. `value` is the same for both values, so protecting either protects it.
-    With `counts_repeats`, a person counts once a trial towards a group's being large enough.
+    `baseline` is the tally of a pattern that the attacker is taken to know. The view `value` is the
+    same for both values, so `is_protected` may be about either. With `counts_people_per_trial`, a
+    person counts once in each trial towards the number of people that a pass needs in a group.
     """
-    found = list(_candidates(tallies, holders, others, rare_value, baseline)) if holders else []
-    if not counts_repeats and holders:
-        first = {attack: own[:1] for attack, own in tallies.items()}
-        once = _candidates(first, holders, others, rare_value, baseline)
-        large = {(own.group.view, own.group.share) for own in once if own.is_large}
-        found = [replace(own, is_large=(own.group.view, own.group.share) in large) for own in found]
-    return assess(found, views, lambda group: is_protected and group.view == "value")
+    if not holders:
+        return assess([], views)
+    candidates = list(_candidates(tallies, holders, others, rare_value, baseline))
+    if not counts_people_per_trial:
+        first_trial = {attack: trials[:1] for attack, trials in tallies.items()}
+        large_enough = {
+            (candidate.group.view, candidate.group.share)
+            for candidate in _candidates(first_trial, holders, others, rare_value, baseline)
+            if candidate.has_enough_people
+        }
+        candidates = [
+            replace(each, has_enough_people=(each.group.view, each.group.share) in large_enough)
+            for each in candidates
+        ]
+    return assess(candidates, views, lambda group: is_protected and group.view == "value")
 
 
 def _candidates(
@@ -142,74 +170,87 @@ def _candidates(
     rare_value: str,
     baseline: Reals | None,
 ) -> Iterator[Candidate]:
-    for attack, own in tallies.items():
-        yield from in_average(attack, own)
-        yield from in_value(attack, own, holders, others, rare_value, baseline)
-        yield from in_surest(attack, own)
+    for attack, trials in tallies.items():
+        yield from average_over_trials(attack, trials)
+        yield from value_over_trials(attack, trials, holders, others, rare_value, baseline)
+        yield from surest_over_trials(attack, trials)
 
 
-def in_average(attack: str, tallies: Reals) -> Iterator[Candidate]:
-    pairs = tallies[:, 0]
-    misses, baseline_misses = pairs[:, :2].sum(axis=1), pairs[:, ::2].sum(axis=1)
-    pooled = pairs.sum(axis=0).reshape(2, 2)
-    for candidate in average_candidates(attack, pooled, 1 / len(tallies), least=1):
-        yield _over_trials(candidate, 1 - misses / baseline_misses)
+def average_over_trials(attack: str, tallies: Reals) -> Iterator[Candidate]:
+    """The candidate of the view `average`, from one attack's tally of each trial."""
+    outcomes = tallies[:, AVERAGE_ROW]
+    neither, baseline_only, attack_only, _ = outcomes.T
+    pooled = outcomes.sum(axis=0).reshape(2, 2)
+    for candidate in average_candidates(attack, pooled, 1 / len(tallies), least_people=1):
+        yield _widened(candidate, 1 - (neither + baseline_only) / (neither + attack_only))
 
 
-def in_value(
+def value_over_trials(
     attack: str, tallies: Reals, holders: float, others: float, value: str, baseline: Reals | None
 ) -> Iterator[Candidate]:
+    """The candidates of the view `value`: one for each rule by which people are flagged."""
     if baseline is not None:
-        yield from _beyond_pattern(attack, tallies[:, 1], baseline[1], holders, others, value)
+        yield from _value_beyond_pattern(
+            attack, tallies[:, ABOVE_MEAN_ROW], baseline[ABOVE_MEAN_ROW], holders, others, value
+        )
         return
     trials = len(tallies)
-    for cut in (tallies[:, 1], tallies[:, 2]):
-        found, accused = cut.sum(axis=0)[:2]
-        flags = [[others * trials - accused, accused], [holders * trials - found, found]]
+    for flagged in (tallies[:, ABOVE_MEAN_ROW], tallies[:, TOP_SCORES_ROW]):
+        true_positives, false_positives = flagged.sum(axis=0)[:2]
+        flags = [
+            [others * trials - false_positives, false_positives],
+            [holders * trials - true_positives, true_positives],
+        ]
         for candidate in value_candidates(attack, np.array([flags]), [value], 1 / trials):
-            yield _over_trials(candidate, cut[:, 0] / holders - cut[:, 1] / others)
+            yield _widened(candidate, flagged[:, 0] / holders - flagged[:, 1] / others)
 
 
-def in_surest(attack: str, tallies: Reals) -> Iterator[Candidate]:
+def surest_over_trials(attack: str, tallies: Reals) -> Iterator[Candidate]:
+    """The candidates of the view `surest`: one for each of its groups."""
     pooled = tallies.sum(axis=0)
-    for at, share in enumerate(SUREST_SHARES, 3):
-        hits, shares, scored = tallies[:, at, :3].T
-        gains = (hits - shares) / scored / room_above(shares.sum() / scored.sum())
-        for candidate in surest_candidate(attack, share, pooled[at, :3], 1 / len(tallies)):
-            yield _over_trials(candidate, gains)
+    for row, share in enumerate(SUREST_SHARES, SUREST_ROWS.start):
+        hits, chance_hits, scored = tallies[:, row, :3].T
+        gains = (hits - chance_hits) / scored / headroom(chance_hits.sum() / scored.sum())
+        for candidate in surest_candidate(attack, share, pooled[row, :3], 1 / len(tallies)):
+            yield _widened(candidate, gains)
 
 
-def _beyond_pattern(
-    attack: str, flags: Reals, baseline: Reals, holders: float, others: float, value: str
+def _value_beyond_pattern(
+    attack: str, flagged: Reals, pattern_flagged: Reals, holders: float, others: float, value: str
 ) -> Iterator[Candidate]:
-    """`value` as a share of what the pattern leaves. Only people on whom they disagree vary."""
-    weights, trials = np.array([1 / holders, -1 / others]), len(flags)
-    known = float(baseline[:2] @ weights)
-    if known > 1 - 1e-9:
-        return
-    gains = (flags[:, :2] @ weights - known) / (1 - known)
-    deviation = sqrt((flags[:, 2:].sum(axis=0) + 1) @ weights**2) / trials / (1 - known)
+    """The view `value` as (attack - pattern) / (1 - pattern), unless the pattern is perfect.
 
-    def interval(error: float) -> Estimate:
-        gain, half = float(gains.mean()), -NormalDist().inv_cdf(error / 2) * deviation
+    Only the people about whom the attack and the pattern disagree add to its variance.
+    """
+    weights, trials = np.array([1 / holders, -1 / others]), len(flagged)
+    pattern = float(pattern_flagged[:2] @ weights)
+    if pattern > 1 - 1e-9:
+        return
+    gains = (flagged[:, :2] @ weights - pattern) / (1 - pattern)
+    disputed = flagged[:, 2:].sum(axis=0)
+    standard_error = sqrt((disputed + 1) @ weights**2) / trials / (1 - pattern)
+
+    def interval(error_rate: float) -> Estimate:
+        gain, half = float(gains.mean()), normal_half_width(error_rate) * standard_error
         return Estimate(gain, gain - half, gain + half)
 
-    found, accused = flags[:, :2].mean(axis=0).tolist()
+    true_positives, false_positives = flagged[:, :2].mean(axis=0).tolist()
     group = Group(
         view="value",
         attack=attack,
         value=value,
         scored=round(holders * trials),
-        right=found / holders,
-        baseline=accused / others,
-        people=round(found),
+        right=true_positives / holders,
+        baseline=false_positives / others,
+        people=round(true_positives),
     )
-    yield _over_trials(Candidate(group, interval, group.scored >= ENOUGH_HOLDERS), gains)
+    yield _widened(Candidate(group, interval, group.scored >= ENOUGH_HOLDERS), gains)
 
 
-def _over_trials(candidate: Candidate, figures: Reals) -> Candidate:
-    return replace(candidate, interval=partial(_widened, candidate.interval, figures))
+def _widened(pooled: Candidate, per_trial: Reals) -> Candidate:
+    """The candidate with an interval that also allows for how much its trials differ."""
 
+    def interval(error_rate: float) -> Estimate:
+        return over_trials(pooled.interval(error_rate), per_trial, error_rate)
 
-def _widened(pooled: Callable[[float], Estimate], figures: Reals, error: float) -> Estimate:
-    return over_trials(pooled(error), figures, error)
+    return replace(pooled, interval=interval)

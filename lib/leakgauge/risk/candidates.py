@@ -1,89 +1,98 @@
-"""The figures among which the headline is chosen: one for each attack, view, and value or group."""
+"""The candidates for the reported risk: one for each attack, view, and value or group of people.
+
+Each function here yields no candidate for a group that is too small to be given a figure. Its
+`people_per_scored` scales the scored people up to the whole population.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from math import erfc
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.risk.counting import Separation, room_above
-from leakgauge.statistics import Estimate, clopper_pearson, gain_over_baseline
+from leakgauge.risk.counting import Separation, headroom
+from leakgauge.statistics import Estimate, clopper_pearson, gain_over_baseline, normal_half_width
 
-SUREST_SHARES = (0.01, 0.05, 0.2)
-# With fewer people, even a release that leaks nothing could seldom show it.
-ENOUGH_HOLDERS = 200  # and as many others
+SUREST_SHARES = (0.01, 0.05, 0.2)  # of the scored people; each is a group of the view `surest`
+# A pass covers a group from these sizes. With fewer people the interval is so wide that even a
+# release that leaks nothing would seldom pass.
+ENOUGH_HOLDERS = 200  # of a value, and as many people without it
 ENOUGH_SUREST = 400
 
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """Some scored people, and how an attack does on them."""
+    """Some scored people, and how well an attack does on them."""
 
     view: str
     attack: str
-    value: str | None = None  # in `value`: what they hold
-    is_one_value: bool = True  # or else what is guessed is a set of values, such as "above 30"
-    share: float | None = None  # in `surest`: of all who were scored
-    scored: int
-    right: float  # the share of them on whom the attack is right
+    value: str | None = None  # in the view `value`: the value that they hold
+    is_one_value: bool = True  # False if what is guessed is a set of values, such as "above 30"
+    share: float | None = None  # in the view `surest`: their share of all who were scored
+    scored: int  # how many they are
+    right: float  # the share of them about whom the attack is right
     baseline: float  # the same by guessing; in `value`, the share of the others who are flagged
-    people: int  # on whom it would be right, in the whole population
+    people: int  # about whom the attack would be right, in the whole population
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A group whose figure might be reported as the risk."""
+
     group: Group
-    interval: Callable[[float], Estimate]  # at an error rate; a view's own may go below 0
-    is_large: bool  # enough for a pass to cover it
+    interval: Callable[[float], Estimate]  # for a given error rate; it may reach below 0
+    has_enough_people: bool  # for a pass to cover it
 
 
 def average_candidates(
     attack: str,
-    pairs: NDArray[Any],
-    population: float,
-    is_large: bool = True,
-    least: int = LEAST_PEOPLE,
+    outcomes: NDArray[Any],
+    people_per_scored: float,
+    has_enough_people: bool = True,
+    least_people: int = LEAST_PEOPLE,
 ) -> Iterator[Candidate]:
-    """From the people counted by the attack's hit and by the baseline's.
+    """The view `average`, unless the baseline is always right.
 
-    Here and below, each scored person stands for `population` people.
+    `outcomes` counts the people by [whether the attack is right, whether the baseline is].
     """
-    (neither, baseline_only), (attack_only, both) = pairs.tolist()
-    scored, hits = round(pairs.sum()), attack_only + both
+    (neither, baseline_only), (attack_only, both) = outcomes.tolist()
+    scored, hits, baseline_misses = round(outcomes.sum()), attack_only + both, attack_only + neither
 
-    def interval(error: float) -> Estimate:
-        gain = gain_over_baseline(both, attack_only, baseline_only, neither, error)
+    def interval(error_rate: float) -> Estimate:
+        gain = gain_over_baseline(both, attack_only, baseline_only, neither, error_rate)
         assert gain is not None
         return gain
 
-    if scored >= least and attack_only + neither:
+    if scored >= least_people and baseline_misses:
         group = Group(
             view="average",
             attack=attack,
             scored=scored,
             right=hits / scored,
             baseline=(baseline_only + both) / scored,
-            people=round(hits * population),
+            people=round(hits * people_per_scored),
         )
-        yield Candidate(group, interval, is_large)
+        yield Candidate(group, interval, has_enough_people)
 
 
 def value_candidates(
     attack: str,
     flags: NDArray[np.float64],
     values: Sequence[str],
-    population: float,
+    people_per_scored: float,
     is_one_value: bool = True,
 ) -> Iterator[Candidate]:
-    for value, ((cleared, accused), (missed, found)) in zip(values, flags.tolist(), strict=True):
-        holders, others = round(missed + found), round(cleared + accused)
+    """The view `value`, for each of the values. `flags` is as in `Separation`."""
+    for value, counts in zip(values, flags.tolist(), strict=True):
+        (true_negatives, false_positives), (false_negatives, true_positives) = counts
+        holders = round(false_negatives + true_positives)
+        others = round(true_negatives + false_positives)
         if min(holders, others) >= LEAST_PEOPLE:
             group = Group(
                 view="value",
@@ -91,30 +100,37 @@ def value_candidates(
                 value=value,
                 is_one_value=is_one_value,
                 scored=holders,
-                right=found / holders,
-                baseline=accused / others,
-                people=round(found * population),
+                right=true_positives / holders,
+                baseline=false_positives / others,
+                people=round(true_positives * people_per_scored),
             )
-            interval = partial(_rates_apart, found, holders, accused, others)
+            interval = partial(_rate_difference, true_positives, holders, false_positives, others)
             yield Candidate(group, interval, min(holders, others) >= ENOUGH_HOLDERS)
 
 
-def _rates_apart(found: float, holders: int, accused: float, others: int, error: float) -> Estimate:
-    true, false = clopper_pearson(found, holders, error), clopper_pearson(accused, others, error)
+def _rate_difference(
+    true_positives: float, holders: int, false_positives: float, others: int, error_rate: float
+) -> Estimate:
+    """The true-positive rate minus the false-positive rate."""
+    true = clopper_pearson(true_positives, holders, error_rate)
+    false = clopper_pearson(false_positives, others, error_rate)
     return Estimate(true.estimate - false.estimate, true.low - false.high, true.high - false.low)
 
 
 def surest_candidates(
-    attack: str, counted: Separation, population: float, is_one_value: bool = True
+    attack: str, separation: Separation, people_per_scored: float, is_one_value: bool = True
 ) -> Iterator[Candidate]:
-    """People who tie at a group's edge count in proportion, as if drawn by lot."""
-    guesses = counted.guesses
-    running = np.vstack([np.zeros(3), guesses[guesses[:, 0] > 0].cumsum(axis=0)])
+    """The view `surest`, for each of the `SUREST_SHARES`.
+
+    People who tie at the edge of a group count in proportion, as if they were drawn by lot.
+    """
+    filled_bins = separation.guesses[separation.guesses[:, 0] > 0]
+    people, hits, chance_hits = np.vstack([np.zeros(3), filled_bins.cumsum(axis=0)]).T
     for share in SUREST_SHARES:
-        scored = round(share * running[-1, 0])
-        sums = [np.interp(scored, running[:, 0], own) for own in running.T[1:]]
+        size = round(share * people[-1])
+        sums = np.array([np.interp(size, people, hits), np.interp(size, people, chance_hits), size])
         yield from surest_candidate(
-            attack, share, np.array([*sums, scored]), population, is_one_value, counted.is_crossed
+            attack, share, sums, people_per_scored, is_one_value, separation.is_crossed
         )
 
 
@@ -122,12 +138,12 @@ def surest_candidate(
     attack: str,
     share: float,
     sums: NDArray[Any],
-    population: float,
+    people_per_scored: float,
     is_one_value: bool = True,
-    is_crossed: bool = False,
+    is_cross_calibrated: bool = False,
 ) -> Iterator[Candidate]:
-    """From one group's hits, its baseline's hits and its people, unless they are too few."""
-    hits, shares, people = sums.tolist()
+    """One group of `surest`. `sums` are its hits, the hits to expect by chance, and its people."""
+    hits, chance_hits, people = sums.tolist()
     if (scored := round(people)) >= LEAST_PEOPLE:
         group = Group(
             view="surest",
@@ -136,21 +152,24 @@ def surest_candidate(
             share=share,
             scored=scored,
             right=hits / scored,
-            baseline=shares / scored,
-            people=round(hits * population),
+            baseline=chance_hits / scored,
+            people=round(hits * people_per_scored),
         )
-        yield Candidate(group, partial(_precision_gain, group, is_crossed), scored >= ENOUGH_SUREST)
+        interval = partial(_precision_gain, group, is_cross_calibrated)
+        yield Candidate(group, interval, scored >= ENOUGH_SUREST)
 
 
-def _precision_gain(group: Group, is_crossed: bool, error: float) -> Estimate:
-    """Halves that calibrate each other also share their luck, which can double the variance.
+def _precision_gain(group: Group, is_cross_calibrated: bool, error_rate: float) -> Estimate:
+    """(precision - baseline) / headroom, for a group of `surest`.
 
-    The interval of `value` adds up two margins, and so has that room already.
+    Where two halves calibrate each other, a chance pattern that both have is counted in both. That
+    can double the variance, so the lower bound then lies √2 times as many standard errors away.
+    The view `value` needs no such care, since its interval already adds up two margins.
     """
     hits = group.right * group.scored
-    precision = clopper_pearson(hits, group.scored, error)
-    if is_crossed:
-        stricter = erfc(-NormalDist().inv_cdf(error / 2))
-        precision = replace(precision, low=clopper_pearson(hits, group.scored, stricter).low)
-    room = float(room_above(group.baseline))
-    return Estimate(*((end - group.baseline) / room for end in vars(precision).values()))
+    precision = clopper_pearson(hits, group.scored, error_rate)
+    if is_cross_calibrated:
+        stricter_rate = erfc(normal_half_width(error_rate))
+        precision = replace(precision, low=clopper_pearson(hits, group.scored, stricter_rate).low)
+    divisor = float(headroom(group.baseline))
+    return Estimate(*((end - group.baseline) / divisor for end in astuple(precision)))

@@ -1,6 +1,9 @@
-"""Counting scores against the truth, for the views `value` and `surest`.
+"""Counting an attack's right and wrong guesses, for the views `value` and `surest`.
 
-A lift is a person's calibrated probability of holding a value, less the value's share.
+A value's share is the fraction of people who hold it. A person's lift for a value is their
+calibrated probability of holding it, minus its share. A lift divided by `headroom` is a gain, which
+says how sure a guess is. Gains are counted in narrow bins, so that the counts of different parts of
+the data can be added, and nobody has to sort all people.
 """
 
 from __future__ import annotations
@@ -11,37 +14,48 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_ROOM = 0.5  # keeps "surely not in the 3%" from counting as a full leak
-STEPS_PER_UNIT = 50  # of a gain's log-odds
-LARGEST_STEP = 700  # either way, for a gain that is kept 1e-6 from 0 and 1
+LEAST_HEADROOM = 0.5
+BINS_PER_LOG_ODDS = 50
+MIDDLE_BIN = 700  # leaves enough bins on either side for gains from 1e-6 to 1 - 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    """How well one attack's scores set people apart."""
+    """The counts that show how well one attack sets people apart."""
 
-    flags: NDArray[np.float64]  # people by value, by holding it, and by being flagged for it
-    guesses: NDArray[np.float64]  # by step, the surest first: people, hits, and summed shares
-    is_crossed: bool = False  # each half of the people was calibrated on the other
+    # Numbers of people, indexed by [value, whether they hold it, whether they are flagged for it].
+    flags: NDArray[np.float64]
+    # A row for each bin of gains, the surest first: its people, the right guesses among them, and
+    # the right guesses to expect by chance, which is the sum of the guessed values' shares.
+    guesses: NDArray[np.float64]
+    is_crossed: bool = False  # each half of the people was calibrated on the other half
 
     def __add__(self, other: Separation) -> Separation:
         return Separation(self.flags + other.flags, self.guesses + other.guesses, self.is_crossed)
 
 
-def room_above(shares: Any) -> Any:
-    return np.maximum(1 - shares, LEAST_ROOM)
+def headroom(shares: Any) -> Any:
+    """By how much a guess could beat these shares, which is the divisor in the view `surest`.
+
+    The floor keeps "surely not among the 3% with the rare value" from counting as a full leak.
+    """
+    return np.maximum(1 - shares, LEAST_HEADROOM)
 
 
 def count_lifts(lifts: NDArray[Any], truth: NDArray[np.bool_], shares: NDArray[Any]) -> Separation:
-    """From matrices of people by values. Flagging each positive lift maximises `value`."""
-    cells = [
+    """Count an attack's lifts against the truth. Both are matrices of people by values.
+
+    A person is flagged for every value with a positive lift, since that rule gives the highest
+    figure in the view `value`. For `surest`, each person's one guess is the value of largest gain.
+    """
+    flags = [
         [((truth == holds) & ((lifts > 0) == flagged)).sum(axis=0) for flagged in (False, True)]
         for holds in (False, True)
     ]
-    gains = lifts / room_above(shares)
+    gains = lifts / headroom(shares)
     people, guesses = np.arange(len(gains)), gains.argmax(axis=1)
     return Separation(
-        np.array(cells, float).transpose(2, 0, 1),
+        np.array(flags, float).transpose(2, 0, 1),
         count_guesses(gains[people, guesses], truth[people, guesses], shares[guesses]),
     )
 
@@ -49,8 +63,9 @@ def count_lifts(lifts: NDArray[Any], truth: NDArray[np.bool_], shares: NDArray[A
 def count_guesses(
     gains: NDArray[Any], hits: NDArray[np.bool_], shares: NDArray[Any]
 ) -> NDArray[np.float64]:
-    """From each person's one guess: how sure it is, whether it is right, and its value's share."""
-    kept = gains.astype(float).clip(1e-6, 1 - 1e-6)
-    steps = LARGEST_STEP - np.rint(STEPS_PER_UNIT * np.log(kept / (1 - kept))).astype(int)
-    sums = [np.bincount(steps, own, 2 * LARGEST_STEP + 1) for own in (None, hits, shares)]
+    """Make `Separation.guesses` from each person's one guess: its gain, whether it is right, and
+    the share of the value that was guessed."""
+    clipped = gains.astype(float).clip(1e-6, 1 - 1e-6)
+    bins = MIDDLE_BIN - np.rint(BINS_PER_LOG_ODDS * np.log(clipped / (1 - clipped))).astype(int)
+    sums = [np.bincount(bins, weights, 2 * MIDDLE_BIN + 1) for weights in (None, hits, shares)]
     return np.column_stack(sums).astype(float)

@@ -1,9 +1,13 @@
-"""Choosing the headline risk. The largest of many estimates would be too high by luck alone."""
+"""Choosing the headline: the one candidate that is reported as the risk.
+
+The largest of many estimates would be too high by chance alone. So candidates are compared by
+lower bounds that are corrected for their number (Bonferroni). docs/risk.md states the rule.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import Candidate, Group
@@ -12,25 +16,23 @@ from leakgauge.statistics import ERROR, Estimate
 
 @dataclass(frozen=True)
 class Assessment:
-    """Views that could not be judged have no risk and no group."""
+    """The risk of one release. A view that could not be judged has no risk and no group."""
 
     risk: Estimate | None
-    headline: Group | None
-    risks: dict[str, Estimate | None]  # of each view that was asked for
+    headline: Group | None  # whom `risk` is about
+    risks: dict[str, Estimate | None]  # in each view that was asked for
     groups: dict[str, Group]  # whom each of those is about
-    covered: list[Group]  # all whose risk is at most the headline's upper end
+    covered: list[Group]  # those that a pass covers: their upper bounds are within that of `risk`
 
 
 @dataclass(frozen=True)
-class _Figure:
-    candidate: Candidate
-    plain: Estimate
-    low: float  # corrected for the number of candidates
-    bounds: bool  # whether its upper end holds a pass back
+class _BoundedCandidate:
+    """A candidate whose bounds have been worked out."""
 
-    @property
-    def group(self) -> Group:
-        return self.candidate.group
+    group: Group
+    interval: Estimate  # the usual 95% interval, as if there were no other candidates
+    corrected_low: float  # the lower bound, corrected for the number of candidates
+    is_covered: bool  # a pass needs its upper bound to be within the limit
 
 
 def assess(
@@ -38,57 +40,72 @@ def assess(
     views: Collection[str] = VIEWS,
     is_protected: Callable[[Group], bool] = lambda _: False,
 ) -> Assessment:
-    chosen = [own for own in candidates if own.group.view in views]
-    figures = []
-    for own in chosen:
-        low = own.interval(ERROR / len(chosen)).low
-        bounds = own.is_large or low > 0 or is_protected(own.group)
-        figures.append(_Figure(own, own.interval(ERROR), low, bounds))
+    """Choose a leading candidate in each of the views, and the headline among the leaders.
 
-    leaders, risks = {}, dict[str, Estimate | None]()
-    for view in (view for view in VIEWS if view in views):
-        risks[view] = None
-        if within := [own for own in figures if own.group.view == view]:
-            leaders[view] = _leader(within)
-            risks[view] = _risk(leaders[view], within)
+    A pass covers a candidate that has enough people, or is clearly above 0, or is protected.
+    """
+    chosen = [candidate for candidate in candidates if candidate.group.view in views]
+    bounded = []
+    for candidate in chosen:
+        group, corrected_low = candidate.group, candidate.interval(ERROR / len(chosen)).low
+        is_covered = candidate.has_enough_people or corrected_low > 0 or is_protected(group)
+        bounded.append(
+            _BoundedCandidate(group, candidate.interval(ERROR), corrected_low, is_covered)
+        )
+
+    leaders: dict[str, _BoundedCandidate] = {}
+    risks: dict[str, Estimate | None] = {view: None for view in VIEWS if view in views}
+    for view in risks:
+        if in_view := [candidate for candidate in bounded if candidate.group.view == view]:
+            leaders[view] = _leader_of_view(in_view)
+            risks[view] = _reported_risk(leaders[view], in_view)
     if not leaders:
         return Assessment(None, None, risks, {}, [])
     headline = _headline(leaders)
     return Assessment(
-        _risk(headline, figures),
+        _reported_risk(headline, bounded),
         headline.group,
         risks,
-        {view: own.group for view, own in leaders.items()},
-        [own.group for own in figures if own.bounds],
+        {view: leader.group for view, leader in leaders.items()},
+        [candidate.group for candidate in bounded if candidate.is_covered],
     )
 
 
-def _leader(figures: Sequence[_Figure]) -> _Figure:
-    """Of equals, that about fewer people, and then the last attack."""
-    if figures[0].group.view == "average":  # it has few candidates, all on the same people
-        return max(reversed(figures), key=lambda own: own.plain.estimate)
-    return _best_proven([own for own in figures if own.bounds] or figures)
+def _leader_of_view(candidates: Sequence[_BoundedCandidate]) -> _BoundedCandidate:
+    if candidates[0].group.view == "average":
+        # These are few, and all about the same people, so their estimates can be compared.
+        return max(reversed(candidates), key=lambda candidate: candidate.interval.estimate)
+    return _highest_lower_bound(candidates)
 
 
-def _best_proven(figures: Sequence[_Figure]) -> _Figure:
-    """An attack that names nobody has a bound of 0, above others' by chance, but tells nothing."""
-    return max(
-        reversed(figures),
-        key=lambda own: (own.group.right > 0, round(own.low, 9), -own.group.scored),
-    )
+def _highest_lower_bound(candidates: Collection[_BoundedCandidate]) -> _BoundedCandidate:
+    """The best of the covered candidates, or of all if none is covered.
+
+    A tie goes to the candidate about fewer people, and then to the later attack. An attack that
+    names nobody comes last: its bound is exactly 0, which can be above the bounds that chance
+    gives other attacks, but it tells a reader nothing.
+    """
+
+    def rank(candidate: _BoundedCandidate) -> tuple[bool, float, int]:
+        group = candidate.group
+        return group.right > 0, round(candidate.corrected_low, 9), -group.scored
+
+    covered = [candidate for candidate in candidates if candidate.is_covered]
+    return max(reversed(covered or list(candidates)), key=rank)
 
 
-def _headline(leaders: dict[str, _Figure]) -> _Figure:
-    """That with the highest lower bound, but never less than `average` alone would say."""
-    best = _best_proven([own for own in leaders.values() if own.bounds] or [*leaders.values()])
-    average = leaders.get("average")
-    if not (average and average.bounds):
+def _headline(leaders: dict[str, _BoundedCandidate]) -> _BoundedCandidate:
+    """The leader with the highest lower bound, but never a lower risk than `average` gives."""
+    best, average = _highest_lower_bound(leaders.values()), leaders.get("average")
+    if not (average and average.is_covered):
         return best
-    is_worse = best.low > 0 and best.plain.estimate > average.plain.estimate
-    return best if is_worse else average
+    is_riskier = best.corrected_low > 0 and best.interval.estimate > average.interval.estimate
+    return best if is_riskier else average
 
 
-def _risk(leader: _Figure, figures: Sequence[_Figure]) -> Estimate:
-    own = leader.plain if leader.group.view == "average" else replace(leader.plain, low=leader.low)
-    high = max([own.high, *(other.plain.high for other in figures if other.bounds)])
-    return Estimate(*(min(1.0, max(0.0, end)) for end in (own.estimate, own.low, high)))
+def _reported_risk(leader: _BoundedCandidate, rivals: Sequence[_BoundedCandidate]) -> Estimate:
+    """The leader's estimate, with an upper end that also holds for every covered rival."""
+    interval = leader.interval
+    low = interval.low if leader.group.view == "average" else leader.corrected_low
+    high = max([interval.high, *(rival.interval.high for rival in rivals if rival.is_covered)])
+    return Estimate(*(min(1.0, max(0.0, end)) for end in (interval.estimate, low, high)))

@@ -1,7 +1,8 @@
 """The three views of a secret with any number of values, over one trial or several.
 
-A trial's tally is a stack of those in `bits`. The first has `average` and `surest`, and each of the
-others has `value` for one value against the rest.
+A trial's tally is a stack of the tallies that `bits` describes. The first has the rows for the
+views `average` and `surest`. Each of the others is for the view `value`, and sets one value against
+all the rest.
 """
 
 from __future__ import annotations
@@ -14,45 +15,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.risk import bits
-from leakgauge.risk.bits import DIGITS, TALLY_SHAPE, Reals, Truth
+from leakgauge.risk.bits import AVERAGE_ROW, SCORE_DIGITS, SUREST_ROWS, TALLY_SHAPE, Reals, Truth
 from leakgauge.risk.candidates import Candidate
-from leakgauge.risk.counting import room_above
+from leakgauge.risk.counting import headroom
 from leakgauge.risk.judging import Assessment, assess
 
 
 @dataclass(frozen=True, eq=False)
 class Holders:
-    """The scored people, as groups (rows) who get the same scores, by values."""
+    """The true values of the scored people. A row is a group of people who get the same scores."""
 
-    counts: NDArray[Any]
+    counts: NDArray[Any]  # how many people of each group (row) hold each value (column)
     judged: Mapping[str, int]  # the values that the view `value` is about, and their columns
-    known: Reals | None = None  # each value's chance without the release, if it differs by person
+    known: Reals | None = None  # each group's probability of each value, under a known pattern
 
-    def of(self, value: int) -> Truth:
-        ones = self.counts[:, value] * 1.0
-        known = None if self.known is None else self.known[:, value]
+    def one_against_rest(self, column: int) -> Truth:
+        """The same people, with a bit that says whether they hold this value."""
+        ones = self.counts[:, column] * 1.0
+        known = None if self.known is None else self.known[:, column]
         return Truth(ones, self.counts.sum(axis=1) - ones, known, is_about_ones=True)
 
 
-def tally_values(chances: Reals, holders: Holders) -> Reals:
-    """Count an attack's chance of each value, for each group."""
+def tally_values(probabilities: Reals, holders: Holders) -> Reals:
+    """One trial's tally, from an attack's probability of each value (column) for each group."""
     counts, people = holders.counts, holders.counts.sum(axis=1) * 1.0
-    groups, known = np.arange(len(counts)), holders.known
-    if known is None:
-        known = np.broadcast_to(counts.sum(axis=0) / people.sum(), counts.shape)
-    guess, usual = chances.argmax(axis=1), known.argmax(axis=1)
-    right, usually = counts[groups, guess], counts[groups, usual]
-    both = right @ (guess == usual)
+    groups, baseline = np.arange(len(counts)), holders.known
+    if baseline is None:
+        baseline = np.broadcast_to(counts.sum(axis=0) / people.sum(), counts.shape)
     tally = np.zeros((1 + len(holders.judged), *TALLY_SHAPE))
-    tally[0, 0, 1:] = usually.sum() - both, right.sum() - both, both
-    tally[0, 0, 0] = people.sum() - tally[0, 0].sum()
 
-    news = chances - known
-    gains = np.round((news - people @ news / people.sum()) / room_above(known), DIGITS)
+    guesses, baseline_guesses = probabilities.argmax(axis=1), baseline.argmax(axis=1)
+    hits, baseline_hits = counts[groups, guesses], counts[groups, baseline_guesses]
+    both = hits @ (guesses == baseline_guesses)
+    outcomes = tally[0, AVERAGE_ROW]
+    outcomes[1:] = baseline_hits.sum() - both, hits.sum() - both, both
+    outcomes[0] = people.sum() - outcomes.sum()
+
+    lifts = probabilities - baseline
+    gains = np.round((lifts - people @ lifts / people.sum()) / headroom(baseline), SCORE_DIGITS)
     surest = groups, gains.argmax(axis=1)
-    tally[0, 3:, :3] = bits.tally_surest(gains[surest], people, counts[surest], known[surest])
-    for place, value in enumerate(holders.judged.values(), 1):
-        tally[place] = bits.tally_bits(chances[:, value], guess == value, holders.of(value))
+    tally[0, SUREST_ROWS, :3] = bits.tally_surest(
+        gains[surest], people, counts[surest], baseline[surest]
+    )
+
+    for layer, column in enumerate(holders.judged.values(), 1):
+        truth = holders.one_against_rest(column)
+        tally[layer] = bits.tally_bits(probabilities[:, column], guesses == column, truth)
     return tally
 
 
@@ -62,17 +70,18 @@ def assess_values(
     views: Collection[str],
     protected: Collection[str] = (),
 ) -> Assessment:
-    """From each attack's tallies, one a trial."""
-    return assess(list(_candidates(tallies, holders)), views, lambda own: own.value in protected)
+    """The risk, from each attack's tallies, of which it has one for each trial."""
+    candidates = list(_candidates(tallies, holders))
+    return assess(candidates, views, lambda group: group.value in protected)
 
 
 def _candidates(tallies: Mapping[str, Reals], holders: Holders) -> Iterator[Candidate]:
-    totals, known = holders.counts.sum(axis=0), holders.known
-    baselines = None if known is None else tally_values(known, holders)
-    for attack, own in tallies.items():
-        yield from bits.in_average(attack, own[:, 0])
-        for place, (name, value) in enumerate(holders.judged.items(), 1):
-            sizes = float(totals[value]), float(totals.sum() - totals[value])
-            baseline = None if baselines is None else baselines[place]
-            yield from bits.in_value(attack, own[:, place], *sizes, name, baseline)
-        yield from bits.in_surest(attack, own[:, 0])
+    totals = holders.counts.sum(axis=0)
+    pattern_tally = None if holders.known is None else tally_values(holders.known, holders)
+    for attack, trials in tallies.items():
+        yield from bits.average_over_trials(attack, trials[:, 0])
+        for layer, (value, column) in enumerate(holders.judged.items(), 1):
+            sizes = float(totals[column]), float(totals.sum() - totals[column])
+            baseline = None if pattern_tally is None else pattern_tally[layer]
+            yield from bits.value_over_trials(attack, trials[:, layer], *sizes, value, baseline)
+        yield from bits.surest_over_trials(attack, trials[:, 0])
