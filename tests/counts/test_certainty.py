@@ -11,7 +11,7 @@ from leakgauge.counts.decoding.decoders import simulate
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.designs.design import Design
 
-EVERY = np.array(list(product([0, 1], repeat=10)))
+ALL_BIT_VECTORS = np.array(list(product([0, 1], repeat=10)))
 
 
 def proven(matrix, bits, defense):
@@ -24,7 +24,9 @@ def test_whoever_is_called_certain_has_that_bit_in_every_table_that_fits(seed, q
     random = np.random.default_rng(seed)
     matrix = (random.random((queries, 10)) < 0.5).astype(int)
     states, published = proven(matrix, random.random(10) < 0.4, defense)
-    fitting = EVERY[(defense.publish(EVERY @ matrix.T, 10, random) == published).all(axis=1)]
+    fitting = ALL_BIT_VECTORS[
+        (defense.publish(ALL_BIT_VECTORS @ matrix.T, 10, random) == published).all(axis=1)
+    ]
     assert fitting[:, states == ONE].all()
     assert not fitting[:, states == ZERO].any()
 

@@ -1,4 +1,4 @@
-"""The decoders, beside peeling, the printed messages, enumeration and SciPy's bounded solver."""
+"""The decoders, beside peeling, Su and Lu's messages, enumeration and SciPy's bounded solver."""
 
 from itertools import product
 
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.optimize import lsq_linear
 
-from leakgauge.counts.decoding import beliefs
+from leakgauge.counts.decoding import iteration
 from leakgauge.counts.decoding.decoders import Release, decode, least_squares, simulate
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.designs.design import Design
@@ -17,7 +17,7 @@ from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings
 
 
-def trial(seed, defense="none", level=0, **shape):
+def simulated_release(seed, defense="none", level=0, **shape):
     random = np.random.default_rng(seed)
     design = draw_design(DesignSettings(users=10_000, **shape), random)
     bits = random.permutation(10_000) < 1_000
@@ -25,6 +25,7 @@ def trial(seed, defense="none", level=0, **shape):
 
 
 def peel(matrix, counts):
+    """Resolve a count's unknown users when they must be all zeros or all ones, and repeat."""
     bits = np.full(matrix.shape[1], np.nan)
     for _, (row, count) in product(bits, zip(matrix, counts, strict=True)):
         unknown, rest = row & np.isnan(bits), count - np.nansum(bits[row])
@@ -33,7 +34,7 @@ def peel(matrix, counts):
     return bits
 
 
-def printed_messages(matrix, counts):
+def su_and_lu_messages(matrix, counts):
     """Odd rounds give upper bounds, even ones lower; a message leaves out its own article."""
     to_articles, bounds = np.zeros(matrix.shape), [None, None]
     for step in range(1, 2 * matrix.shape[1] + 3):
@@ -53,7 +54,7 @@ def test_bounds_equals_peeling_and_is_never_wrong(seed, articles, rate):
     found = decode("bounds", Release(Design.of(matrix), counts, Defense()))
     certain = np.where(found.states > 0, found.probabilities, np.nan)
     np.testing.assert_array_equal(certain, peel(matrix, counts))
-    np.testing.assert_array_equal(certain, printed_messages(matrix, counts))
+    np.testing.assert_array_equal(certain, su_and_lu_messages(matrix, counts))
     np.testing.assert_array_equal(found.probabilities, np.where(found.states > 0, bits, 0.5))
 
 
@@ -85,7 +86,7 @@ DEFENSES = [
 @pytest.mark.parametrize("defense", DEFENSES, ids=str)
 @pytest.mark.parametrize("seed", range(3))
 def test_bayes_equals_enumeration_on_a_tree(defense, seed, monkeypatch):
-    monkeypatch.setattr(beliefs, "TOLERANCE", 1e-7)
+    monkeypatch.setattr(iteration, "TOLERANCE", 1e-7)
     matrix = np.zeros((4, 11), int)
     for article, users in enumerate([(0, 1, 2, 3), (3, 4, 5), (3, 6, 7), (7, 8, 9, 10)]):
         matrix[article, users] = 1
@@ -108,7 +109,7 @@ def test_bayes_is_close_to_enumeration_on_a_dense_design(defense):
 
 
 @pytest.mark.parametrize("defense", [Defense(), Defense("noise", 1), Defense("round", 8)])
-def test_bayes_gives_users_whom_no_count_parts_their_share_of_ones(defense):
+def test_bayes_gives_users_in_the_same_counts_their_share_of_ones(defense):
     random = np.random.default_rng(0)
     group = np.unique(random.integers(0, 3_000, 800), return_inverse=True)[1]
     design = Design.of((random.random((1_600, group.max() + 1)) < 0.5)[:, group])
@@ -129,14 +130,14 @@ def test_box_and_least_squares_equal_scipys_solvers():
 
 
 @pytest.mark.parametrize(("beta", "coupled"), [(0.25, False), (0.22, True)])
-def test_bayes_recovers_all_bits_below_the_slides_limit(beta, coupled):
-    trials = (trial(seed, degree=8, beta=beta, coupled=coupled) for seed in range(20))
+def test_bayes_recovers_all_bits_below_the_limit_of_bounds(beta, coupled):
+    trials = (simulated_release(seed, degree=8, beta=beta, coupled=coupled) for seed in range(20))
     assert sum((decode("bayes", release).guesses == bits).all() for release, bits in trials) >= 17
 
 
 @pytest.mark.parametrize(("defense", "level"), [("noise", 0.5), ("round", 2)])
 def test_bayes_survives_a_defense_that_stops_bounds(defense, level):
-    release, bits = trial(0, defense, level, degree=12, beta=0.34)
+    release, bits = simulated_release(0, defense, level, degree=12, beta=0.34)
     wrong = {
         name: (decode(name, release).guesses != bits).sum() for name in ("bounds", "box", "bayes")
     }
@@ -144,7 +145,7 @@ def test_bayes_survives_a_defense_that_stops_bounds(defense, level):
 
 
 def test_bayes_predicts_its_own_errors():
-    release, bits = trial(0, "noise", 1, degree=4, beta=0.34)
+    release, bits = simulated_release(0, "noise", 1, degree=4, beta=0.34)
     found = decode("bayes", release)
     expected = np.minimum(found.probabilities, 1 - found.probabilities).sum()
     assert (found.guesses != bits).sum() == pytest.approx(expected, rel=0.1)
@@ -152,7 +153,7 @@ def test_bayes_predicts_its_own_errors():
 
 
 def test_huge_articles_do_no_harm_and_alone_tell_their_audiences_rates():
-    release, bits = trial(0, degree=8, beta=0.26)
+    release, bits = simulated_release(0, degree=8, beta=0.26)
     audiences = np.array(
         [np.ones(10_000), np.arange(10_000) < 4_000, bits | (np.arange(10_000) < 100)]
     )
@@ -166,7 +167,7 @@ def test_huge_articles_do_no_harm_and_alone_tell_their_audiences_rates():
 
 
 def test_one_wrong_count_is_a_contradiction_and_leaves_nobody_certain():
-    release, _ = trial(0, degree=4, beta=0.4)
+    release, _ = simulated_release(0, degree=4, beta=0.4)
     release.published[7] += 1
     found = decode("bounds", release)
     assert found.course.contradictions > 0

@@ -1,4 +1,4 @@
-"""Counts that an average over like users would pass, each of which must fail; and safe ones."""
+"""Counts that leak though the average accuracy hides it, which must fail; and safe ones."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from leakgauge.counts.decoding.decoders import simulate
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.recover import caveats
-from leakgauge.counts.recover.attacks import RESULT_ROWS, attack_release
+from leakgauge.counts.recover.one_task import RESULT_ROWS, attack_release
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.risk import VIEWS
 from leakgauge.risk.bits import Truth, assess_bits, tally_bits
@@ -26,17 +26,21 @@ def release_of(tables, defense):
 
 
 def attacked(tables, defense):
-    """Each attack's chances, the decoder's course, and the assessment, without Spark."""
+    """Each attack's probabilities, the decoder's run status, and the assessment, without Spark."""
     release, bits = release_of(tables, defense)
-    rows, course = attack_release("bayes", release, 0, 500)
-    chances = dict(zip(RESULT_ROWS, rows, strict=True))
+    rows, status = attack_release("bayes", release, 0, 500)
+    probabilities = dict(zip(RESULT_ROWS, rows, strict=True))
     truth = Truth(bits * 1.0, ~bits * 1.0)
     tallies = {
-        name: tally_bits(own, own > 0.5, truth)[None]
-        for name, own in chances.items()
-        if name != "state" and not np.isnan(own).any()
+        name: tally_bits(row, row > 0.5, truth)[None]
+        for name, row in probabilities.items()
+        if name != "state" and not np.isnan(row).any()
     }
-    return chances, course, assess_bits(tallies, truth.rare.sum(), truth.common.sum(), "1", VIEWS)
+    return (
+        probabilities,
+        status,
+        assess_bits(tallies, truth.rare.sum(), truth.common.sum(), "1", VIEWS),
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,12 @@ def attacked(tables, defense):
         (generated.audiences, Defense("round", 100), "average", 0.88),
         (generated.audiences, Defense("subsample", 200), "value", 0.6),
         (generated.clusters, Defense("noise", 30), "value", 0.8),
-        (lambda r: generated.audiences(r, 300, keen=0.02), Defense("noise", 20), "surest", 0.9),
+        (
+            lambda r: generated.audiences(r, 300, interested=0.02),
+            Defense("noise", 20),
+            "surest",
+            0.9,
+        ),
         (lambda r: generated.audiences(r, 20, 2_000), Defense("noise", 200), "average", 0.88),
         (
             lambda r: generated.audiences(r, 900, 250, 0.001, (1, 0)),
@@ -54,13 +63,13 @@ def attacked(tables, defense):
             "value",
             0.99,
         ),
-        (generated.loners, Defense(), "surest", 0.99),
+        (generated.users_alone, Defense(), "surest", 0.99),
         (generated.rare_ones, Defense(), "value", 0.7),
     ],
 )
 def test_counts_that_leak_fail(make, defense, view, least):
-    _, course, found = attacked(make(np.random.default_rng(0)), defense)
-    assert course.converged
+    _, status, found = attacked(make(np.random.default_rng(0)), defense)
+    assert status.converged
     assert found.risks[view].estimate >= least
     assert found.risk.low > 0.5
 
@@ -69,35 +78,38 @@ def test_counts_that_leak_fail(make, defense, view, least):
     ("make", "defense"),
     [
         (lambda r: generated.audiences(r, rates=(0.2, 0.2)), Defense("noise", 20)),
-        (lambda r: generated.loners(r, alone=0), Defense()),
-        (generated.loners, Defense("noise", 20)),
+        (lambda r: generated.users_alone(r, alone=0), Defense()),
+        (generated.users_alone, Defense("noise", 20)),
         (generated.rare_ones, Defense("noise", 10)),
     ],
 )
-def test_counts_that_are_safe_pass_and_keep_the_prior_of_like_users(make, defense):
-    _, course, found = attacked(make(np.random.default_rng(0)), defense)
-    assert (course.converged, course.audiences_differ) == (True, False)
+def test_counts_that_are_safe_pass_and_keep_one_prior_for_all_users(make, defense):
+    _, status, found = attacked(make(np.random.default_rng(0)), defense)
+    assert (status.converged, status.audiences_differ) == (True, False)
     assert found.risk.high <= 0.2
 
 
 def test_bayes_is_as_good_as_the_rule_of_count_over_size():
     tables = generated.audiences(np.random.default_rng(0))
-    chances, course, _ = attacked(tables, Defense("noise", 20))
-    right = {name: np.mean((own > 0.5) == tables["truth"].value) for name, own in chances.items()}
-    assert course.audiences_differ
+    probabilities, status, _ = attacked(tables, Defense("noise", 20))
+    right = {
+        name: np.mean((row > 0.5) == tables["truth"].value) for name, row in probabilities.items()
+    }
+    assert status.audiences_differ
     assert right["probability"] >= right["audience"] > 0.97 > 0.85 > right["bayes-alike"]
 
 
 def test_few_audiences_are_judged_over_many_draws_and_differences_are_found(spark, tmp_path):
     tables = generated.audiences(np.random.default_rng(0), count=60, size=50)
     pushes = tables["pushes"]
-    fewer = pushes.query("user % 50 > 0").assign(article=lambda own: own.article + 1_000)
+    fewer = pushes.query("user % 50 > 0").assign(article=lambda rows: rows.article + 1_000)
     options = saved({"pushes": pd.concat([pushes, fewer]), "truth": tables["truth"]}, tmp_path)
     options += ["--defense", "none", "noise:6,1000", "--max-risk", 0.2, "--out", tmp_path / "out"]
     assert run_here(spark, "recover", *options) == 3
     summary = summary_of(tmp_path / "out")
     found = [
-        (own["verdict"], own["trials"] > 1, own["audiences_differ"]) for own in summary["levels"]
+        (level["verdict"], level["trials"] > 1, level["audiences_differ"])
+        for level in summary["levels"]
     ]
     assert found == [("fail", False, False), ("fail", False, True), ("pass", True, False)]
     assert list(summary["risks"]) == list(summary["levels"][0]["risks"]) == list(VIEWS)
@@ -149,9 +161,9 @@ def test_sweeps_on_spark_learn_the_audiences_rates_as_one_task_does(spark):
         **frames, counts=counts, released_with="noise:2", engine="spark"
     ) as result:
         found, estimates = result.findings, result.tables["estimates"].toPandas()
-    chances, _, expected = attacked(tables, Defense("noise", 2))
+    probabilities, _, expected = attacked(tables, Defense("noise", 2))
     assert (found.blocks, found.levels[0].audiences_differ, found.trusted) == (2, True, True)
     in_order = estimates.astype({"user": int}).sort_values("user").probability.to_numpy()
-    assert in_order == pytest.approx(chances["probability"], abs=0.01)
+    assert in_order == pytest.approx(probabilities["probability"], abs=0.01)
     for view in VIEWS:
         assert found.risks[view].estimate == pytest.approx(expected.risks[view].estimate, abs=0.03)

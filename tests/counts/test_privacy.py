@@ -32,15 +32,17 @@ def test_our_scales_are_those_of_opendp():
         noise = dp.m.make_gaussian(counts, dp.l2_distance(T=float), scale)
         return dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(noise), DELTA)
 
-    for epsilon, moved in [(0.1, 1), (2, 36)]:
-        scale = private("laplace", epsilon, moved).guarantee.scale
-        assert scale == pytest.approx(moved / epsilon)
-        assert dp.m.make_laplace(counts, dp.l1_distance(T=int), scale).map(moved) <= epsilon
-        scale = private("gaussian", epsilon, moved).guarantee.scale
+    for epsilon, sensitivity in [(0.1, 1), (2, 36)]:
+        scale = private("laplace", epsilon, sensitivity).guarantee.scale
+        assert scale == pytest.approx(sensitivity / epsilon)
+        assert dp.m.make_laplace(counts, dp.l1_distance(T=int), scale).map(sensitivity) <= epsilon
+        scale = private("gaussian", epsilon, sensitivity).guarantee.scale
         assert (
-            normal(scale).map(moved**0.5)[0] <= epsilon < normal(scale * 0.9999).map(moved**0.5)[0]
+            normal(scale).map(sensitivity**0.5)[0]
+            <= epsilon
+            < normal(scale * 0.9999).map(sensitivity**0.5)[0]
         )
-        assert private("noise", scale, moved).guarantee.epsilon == pytest.approx(epsilon)
+        assert private("noise", scale, sensitivity).guarantee.epsilon == pytest.approx(epsilon)
     assert private("round", 5).guarantee is None
     assert private("noise", 1e-9).guarantee is None
 
@@ -50,25 +52,29 @@ def test_the_ceilings_are_the_best_tests_of_one_person():
     assert ceilings == pytest.approx([0.050, 0.245, 0.462, 0.762], abs=5e-4)
     noise = np.arange(-80, 81)
     for epsilon in (1, 20):
-        own = private("gaussian", epsilon, 2).guarantee
-        law = stats.norm.pdf(noise, scale=own.scale)
-        both = np.outer(law, law) / law.sum() ** 2
+        guarantee = private("gaussian", epsilon, 2).guarantee
+        distribution = stats.norm.pdf(noise, scale=guarantee.scale)
+        both = np.outer(distribution, distribution) / distribution.sum() ** 2
         apart = np.abs(both - np.roll(both, (1, -1), (0, 1))).sum() / 2
-        assert own.ceiling == pytest.approx(apart)
-    own = private("gaussian", 1, 50).guarantee
-    assert own.ceiling == pytest.approx(2 * stats.norm.cdf(50**0.5 / 2 / own.scale) - 1, rel=1e-3)
+        assert guarantee.ceiling == pytest.approx(apart)
+    guarantee = private("gaussian", 1, 50).guarantee
+    assert guarantee.ceiling == pytest.approx(
+        2 * stats.norm.cdf(50**0.5 / 2 / guarantee.scale) - 1, rel=1e-3
+    )
 
 
 @pytest.mark.parametrize(("kind", "epsilon"), [("laplace", 0.7), ("gaussian", 6)])
-def test_simulated_and_published_noise_follow_one_law(kind, epsilon):
+def test_simulated_and_published_noise_have_one_distribution(kind, epsilon):
     defense, zeros = private(kind, epsilon), np.zeros(8_000, int)
     scale, noise = defense.guarantee.scale, np.arange(-60, 61)
-    law = np.exp(-np.abs(noise) / scale if kind == "laplace" else -((noise / scale) ** 2) / 2)
+    distribution = np.exp(
+        -np.abs(noise) / scale if kind == "laplace" else -((noise / scale) ** 2) / 2
+    )
     published = draw_for_publication(defense, zeros, 1)
     for drawn in (defense.publish(zeros, 1, defense.random(0)), published):
         seen = np.bincount(drawn.astype(int) + 60, minlength=121) / len(zeros)
         # OpenDP takes no seed. Chance passes this bound less than once in a billion runs.
-        assert np.abs(np.cumsum(seen - law / law.sum())).max() < 0.037
+        assert np.abs(np.cumsum(seen - distribution / distribution.sum())).max() < 0.037
         assert (drawn == drawn.round()).all()
     assert (published != draw_for_publication(defense, zeros, 1)).any()
 
@@ -80,6 +86,7 @@ def test_an_impossible_level_is_refused(text):
 
 
 def advantage(design, defense, seed=0):
+    """The true-positive rate of bayes minus its false-positive rate."""
     random = np.random.default_rng(seed)
     bits = random.random(design.users) < 0.5
     chances = decode("bayes", simulate(design, bits, defense, random)[0]).probabilities

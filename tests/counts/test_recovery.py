@@ -161,7 +161,7 @@ def test_counts_that_the_defense_could_not_publish_are_refused(spark, workspace)
     log = number_log(pushes, 2, None, workspace)
     for count, defense, message in [
         (0.5, Defense("none"), "not whole numbers"),
-        (1, Defense("round", 2), "no multiple of 2"),
+        (1, Defense("round", 2), "not multiples of 2"),
     ]:
         counts = spark.createDataFrame(pd.DataFrame({"article": ["a"], "count": float(count)}))
         with pytest.raises(InputError, match=message):
@@ -180,11 +180,11 @@ def test_thresholds_sets_simulation_beside_theory(spark, tmp_path):
     assert len(pd.read_parquet(tmp_path / "out/trials")) == 16
 
 
-def test_a_truth_that_the_counts_deny_is_refused(spark):
+def test_a_truth_that_the_counts_disprove_is_refused(spark):
     pushes = spark.createDataFrame(pd.DataFrame({"article": "a", "user": ["1", "2"]}))
     counts = spark.createDataFrame([("a", 2)], ["article", "count"])
     truth = spark.createDataFrame([("1", 1), ("2", 0)], ["user", "value"])
-    with pytest.raises(InputError, match="prove 1 users' bits"):
+    with pytest.raises(InputError, match="the truth is wrong about 1 user\\."):
         leakgauge.recover(pushes=pushes, counts=counts, truth=truth)
 
 
@@ -211,5 +211,5 @@ def test_an_empty_count_is_a_hidden_one_under_suppress(spark, workspace):
     published = given_release(log, empty, defense).toPandas()["count"].to_numpy()
     evidence = defense.read(published, np.array([2]), 2)
     assert (evidence.low, evidence.high) == (1, 2)
-    with pytest.raises(InputError, match="small, and yet not empty"):
+    with pytest.raises(InputError, match="small enough to be hidden, but are not empty"):
         given_release(log, empty.fillna(1), defense)

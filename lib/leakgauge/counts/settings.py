@@ -1,9 +1,10 @@
-"""What a user may choose about a push design, a recovery and a threshold sweep."""
+"""The settings of the jobs `design`, `recover` and `thresholds`, checked when they are made."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import Any
 
 from leakgauge.counts.defenses.defense import (
     DEFAULT_DELTA,
@@ -15,16 +16,17 @@ from leakgauge.counts.defenses.mechanisms import MECHANISMS
 from leakgauge.counts.designs.degrees import Degrees, capacity_achieving
 from leakgauge.errors import InputError, require
 from leakgauge.risk import VIEWS, view_rules
+from leakgauge.sentences import counted
 from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 
 DECODER_NAMES = ("bounds", "box", "bayes")
 ENGINE_NAMES = ("auto", "task", "spark")
 MAX_DESIGN_PUSHES = 100_000_000
-MAX_TASK_PUSHES = 10_000_000
+MAX_TASK_PUSHES = 10_000_000  # that one task decodes
 MAX_DEGREE = 1_000
 MAX_SWEEPS = 500
 MAX_TRIALS = 10_000
-MAX_DRAWS = 1_000
+MAX_RECOVER_TRIALS = 1_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,15 +67,14 @@ class DesignSettings:
                 ),
             }
         )
-        degrees, (blocks, window) = self.degrees, self.chain
+        degrees, (blocks, window) = self.degrees, self.blocks_and_window
         positions, pushes = blocks + window - 1, self.users * degrees.mean
         require(
             {
-                f"{pushes:,.0f} pushes are past the limit of {MAX_DESIGN_PUSHES:,}": (
-                    pushes <= MAX_DESIGN_PUSHES
-                ),
-                f"{self.articles:,} articles are too few for users who get up to "
-                f"{degrees.degrees[-1]}; raise --users or --beta": (
+                f"the design would have {pushes:,.0f} pushes, and the limit is "
+                f"{MAX_DESIGN_PUSHES:,}; lower --users": (pushes <= MAX_DESIGN_PUSHES),
+                f"the design would have {counted(self.articles, 'article')}, too few for users who "
+                f"get up to {degrees.degrees[-1]} each; raise --users or --beta": (
                     self.articles // positions >= ceil(degrees.degrees[-1] / window)
                 ),
                 "some articles would go to nobody; lower --beta": (
@@ -94,8 +95,8 @@ class DesignSettings:
         return round(beta * self.users)
 
     @property
-    def chain(self) -> tuple[int, int]:
-        """Blocks of users, and the positions of articles that each block is spread over."""
+    def blocks_and_window(self) -> tuple[int, int]:
+        """See `draw_design`. A design that is not coupled is one block with a window of one."""
         return (self.blocks, self.window) if self.coupled else (1, 1)
 
 
@@ -123,10 +124,12 @@ class RecoverSettings:
                 f"--decoder takes {', '.join(DECODER_NAMES)}": self.decoder in DECODER_NAMES,
                 "--released-with takes one level": len(parse_defenses([self.released_with])) == 1,
                 f"--engine takes {', '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
-                "box runs in one task only": (self.decoder, self.engine) != ("box", "spark"),
+                "--decoder box runs in one task only, so it cannot take --engine spark": (
+                    (self.decoder, self.engine) != ("box", "spark")
+                ),
                 "--max-sweeps must be at least 1": self.max_sweeps >= 1,
-                f"--trials must be from 1 to {MAX_DRAWS:,}": self.trials is None
-                or 1 <= self.trials <= MAX_DRAWS,
+                f"--trials must be from 1 to {MAX_RECOVER_TRIALS:,}": self.trials is None
+                or 1 <= self.trials <= MAX_RECOVER_TRIALS,
                 **view_rules(self.risk, self.protect),
                 "--protect takes the value 0 or 1": all(
                     value.casefold() in BITS for value in self.protect
@@ -139,15 +142,17 @@ class RecoverSettings:
 
     @property
     def hides_counts(self) -> bool:
-        """Whether the given counts were suppressed, so that an empty one means something."""
+        """Whether the given counts were suppressed, so that an empty cell is a hidden count."""
         return parse_defenses([self.released_with])[0].kind == "suppress"
 
     @property
     def schemas(self) -> tuple[Schema, Schema, Schema]:
+        """Those of the pushes, the counts and the truth."""
         count = Column("count", "number", may_be_empty=self.hides_counts)
         return PUSHES, replace(COUNTS, columns=(COUNTS.columns[0], count)), TRUTH
 
     def check_tables(self, has_counts: bool, has_truth: bool) -> None:
+        """Refuse options that do not suit the tables which were given."""
         require(
             {
                 "give --counts to decode a release, or --truth to simulate some": (
@@ -158,10 +163,10 @@ class RecoverSettings:
                 "--released-with describes --counts; to simulate a release, use --defense": (
                     has_counts or self.released_with == "none"
                 ),
-                "--trials repeats simulated releases, and --counts is one release": not (
+                "--trials repeats simulated releases, so it cannot be used with --counts": not (
                     has_counts and self.trials
                 ),
-                "--write-release makes counts from --truth, and --counts are made already": not (
+                "--write-release makes counts from --truth, so it cannot take --counts": not (
                     has_counts and self.write_release
                 ),
             }
@@ -170,7 +175,7 @@ class RecoverSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ThresholdSettings:
-    """The options of `thresholds`. With no design named, they are the slides' experiments."""
+    """The options of `thresholds`. With no design named, it runs Su and Lu's experiments."""
 
     users: int = 10_000
     trials: int = 20
@@ -192,8 +197,8 @@ class ThresholdSettings:
                 f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
                 "--rates must be between 0 and 1": all(0 < rate < 1 for rate in self.rates),
                 "--defense takes one level": len(parse_defenses([self.defense])) == 1,
-                "laplace and gaussian are fitted to a holder's own pushes, so give them to "
-                "recover; here, use noise": not any(
+                "the noise of laplace and gaussian depends on your own pushes, so they work only "
+                "in recover; here, use a defense such as noise:0.5": not any(
                     MECHANISMS[spec.kind].is_private for spec in parse_defenses([self.defense])
                 ),
                 "--betas and --rates need --degrees or --capacities": (
@@ -201,79 +206,90 @@ class ThresholdSettings:
                 ),
             }
         )
-        for sweep in self.sweeps():
-            if self.users * sweep.points[0][0].degrees.mean > MAX_TASK_PUSHES:
+        for series in self.series():
+            design, _ = series.points[0]
+            if self.users * design.degrees.mean > MAX_TASK_PUSHES:
                 raise InputError(
                     f"a trial runs in one task, whose limit is {MAX_TASK_PUSHES:,} pushes; lower "
                     "--users"
                 )
 
-    def sweeps(self) -> list[Sweep]:
-        betas = self.betas or (*_steps(0.2, 0.4, 0.01), *_steps(0.425, 0.8, 0.025))
-
-        def design(**shape: float | None) -> DesignSettings:
-            return DesignSettings(users=self.users, coupled=self.coupled, **shape)  # type: ignore[arg-type]
-
-        def over_betas(experiment: str, label: str, rate: float, shape: dict[str, float]) -> Sweep:
-            points = [(design(beta=beta, **shape), rate) for beta in sorted(betas)]
-            return Sweep(experiment, label, "beta", points)
-
-        def over_rates(
-            experiment: str, label: str, base: DesignSettings, rates: tuple[float, ...]
-        ) -> Sweep:
-            return Sweep(experiment, label, "rate", [(base, rate) for rate in sorted(rates)])
-
+    def series(self) -> list[Series]:
+        """All that is to be simulated."""
         if not (self.degrees or self.capacities):
-            return [
-                *(
-                    over_betas("capacity", f"N = {n}", 0.1, {"capacity": n, "rate": 0.1})
-                    for n in (5, 10, 20, 30)
-                ),
-                *(
-                    over_rates(
-                        "capacity-transition",
-                        f"design rate {rate}",
-                        design(capacity=30, rate=rate),
-                        _steps(0.02, 0.5, 0.01),
-                    )
-                    for rate in (0.1, 0.2, 0.3)
-                ),
-                *(over_betas("regular", f"k = {k}", 0.1, {"degree": k}) for k in range(2, 7)),
-                *(
-                    over_rates(
-                        "regular-transition",
-                        f"β = {beta}",
-                        design(degree=3, beta=beta),
-                        _steps(0.0025, 0.125, 0.0025),
-                    )
-                    for beta in (0.1, 0.2, 0.3)
-                ),
-            ]
-        rates = self.rates or (0.1,)
+            return self._published_series()
+        betas, rates = self.betas or DEFAULT_BETAS, self.rates or (0.1,)
         shapes: dict[str, dict[str, float]] = {f"k = {k}": {"degree": k} for k in self.degrees}
         shapes |= {f"N = {n}": {"capacity": n, "rate": rates[0]} for n in self.capacities}
         if len(rates) > len(betas):
             return [
-                over_rates("chosen", f"{name}, β = {beta:g}", design(beta=beta, **shape), rates)
+                self._over_rates("chosen", f"{name}, β = {beta:g}", rates, shape | {"beta": beta})
                 for name, shape in shapes.items()
                 for beta in betas
             ]
         return [
-            over_betas("chosen", f"{name}, rate {rate:g}", rate, shape)
+            self._over_betas("chosen", f"{name}, rate {rate:g}", rate, shape)
             for name, shape in shapes.items()
             for rate in rates
         ]
 
+    def _published_series(self) -> list[Series]:
+        """Su and Lu's four experiments."""
+        capacity = [
+            self._over_betas("capacity", f"N = {n}", 0.1, {"capacity": n, "rate": 0.1})
+            for n in (5, 10, 20, 30)
+        ]
+        capacity_transition = [
+            self._over_rates(
+                "capacity-transition",
+                f"design rate {rate}",
+                _steps(0.02, 0.5, 0.01),
+                {"capacity": 30, "rate": rate},
+            )
+            for rate in (0.1, 0.2, 0.3)
+        ]
+        regular = [self._over_betas("regular", f"k = {k}", 0.1, {"degree": k}) for k in range(2, 7)]
+        regular_transition = [
+            self._over_rates(
+                "regular-transition",
+                f"β = {beta}",
+                _steps(0.0025, 0.125, 0.0025),
+                {"degree": 3, "beta": beta},
+            )
+            for beta in (0.1, 0.2, 0.3)
+        ]
+        return [*capacity, *capacity_transition, *regular, *regular_transition]
+
+    def _over_betas(
+        self, experiment: str, label: str, rate: float, shape: dict[str, float]
+    ) -> Series:
+        betas = sorted(self.betas or DEFAULT_BETAS)
+        points = [(self._design(shape | {"beta": beta}), rate) for beta in betas]
+        return Series(experiment, label, "beta", points)
+
+    def _over_rates(
+        self, experiment: str, label: str, rates: tuple[float, ...], shape: dict[str, float]
+    ) -> Series:
+        design = self._design(shape)
+        return Series(experiment, label, "rate", [(design, rate) for rate in sorted(rates)])
+
+    def _design(self, shape: dict[str, Any]) -> DesignSettings:
+        """`shape` has the fields of `DesignSettings` that set the degrees and beta."""
+        return DesignSettings(users=self.users, coupled=self.coupled, **shape)
+
 
 @dataclass(frozen=True)
-class Sweep:
-    """One curve of one experiment: designs and rates that differ along `axis` alone."""
+class Series:
+    """The points of one curve of an experiment. They differ only in their `axis`."""
 
     experiment: str
     label: str
-    axis: str  # beta or rate
-    points: list[tuple[DesignSettings, float]]
+    axis: str  # "beta" or "rate"
+    points: list[tuple[DesignSettings, float]]  # each is a design and a rate
 
 
 def _steps(first: float, last: float, step: float) -> tuple[float, ...]:
     return tuple(round(first + step * at, 6) for at in range(round((last - first) / step) + 1))
+
+
+DEFAULT_BETAS = (*_steps(0.2, 0.4, 0.01), *_steps(0.425, 0.8, 0.025))

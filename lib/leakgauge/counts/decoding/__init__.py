@@ -1,1 +1,1 @@
-"""Decoders, which find bits from noisy sums. recover and reconstruct share them."""
+"""Decoders, which find bits from noisy counts. The jobs `recover` and `reconstruct` share them."""

@@ -1,4 +1,10 @@
-"""Sum-product belief propagation between articles and users, in log-odds."""
+"""Sum-product belief propagation between articles and users: the decoder `bayes` on most designs.
+
+Each article sends each of its users a message: the log-odds that its count adds to that user's bit,
+given what is believed of its other users. A user's log-odds are those of the rate plus all the
+messages to them. An article's factor, the likelihood of its published count, is exact if the
+article is small, and is approximated otherwise.
+"""
 
 from __future__ import annotations
 
@@ -11,37 +17,42 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from leakgauge.compiling import compiled
-from leakgauge.counts.decoding.audiences import Spread
-from leakgauge.counts.decoding.laplace import slope_and_bend
-from leakgauge.counts.defenses.defense import base_rate, common_rate
+from leakgauge.counts.decoding.audiences import RateSpread
+from leakgauge.counts.decoding.iteration import RunStatus, Schedule, expected_errors, next_rate
+from leakgauge.counts.decoding.laplace import slope_and_curvature
+from leakgauge.counts.defenses.defense import base_rate
 from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
 from leakgauge.counts.designs.design import Design
 
-CERTAIN = 25.0  # the largest log-odds in a message
-# An exact factor costs its article's size times the counts that it could have.
+MAX_LOG_ODDS = 25.0  # in a message
+# An exact factor needs a cell for each of the article's users and each count that it could have.
 MAX_EXACT_COUNTS = 256
 MAX_EXACT_CELLS = 1 << 22
-TOLERANCE = 1e-3
-UNDAMPED_SWEEPS = 100
-RATE_SWEEPS = 30  # after which the rate stays; under heavy noise it would drift for ever
-MAX_EXACT_RANGE = 600  # of the logarithms of the weights of counts, past which they underflow
-LAPLACE_SHOWS = 0.5  # of a sum's own variance; less noise than this looks normal beside it
+# If the counts' prior weights span more than this in their logarithm, an exact factor underflows.
+MAX_EXACT_LOG_RANGE = 600
+# Laplace noise is treated as normal while its variance is below this share of the variance of the
+# users' sum, since the two together then look normal.
+LEAST_LAPLACE_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """Each article's likelihood of the counts 0, 1, ...; a large article has none."""
+    """What the published counts say, in the form that a sweep needs."""
 
     design: Design
     evidence: CountEvidence
+    # Article a's likelihood of the true counts 0, 1, ... is likelihoods[offsets[a]:offsets[a + 1]].
+    # That is empty for an article which is too large for an exact factor.
     offsets: NDArray[np.int64]
-    table: Reals
-    pulls: Reals  # see `Spread.pulls`
+    likelihoods: Reals
+    extra_weights: Reals  # see `RateSpread.extra_weights`
 
     @classmethod
-    def of(cls, design: Design, evidence: CountEvidence, spread: Spread | None = None) -> Factors:
-        reach = np.ceil(np.maximum(evidence.mean, 0) + 8 * np.sqrt(evidence.variance)) + 1
-        widths = np.clip(reach, evidence.low, evidence.high).astype(np.int64) + 1
+    def of(
+        cls, design: Design, evidence: CountEvidence, spread: RateSpread | None = None
+    ) -> Factors:
+        highest = np.ceil(np.maximum(evidence.mean, 0) + 8 * np.sqrt(evidence.variance)) + 1
+        widths = np.clip(highest, evidence.low, evidence.high).astype(np.int64) + 1
         widths[(widths > MAX_EXACT_COUNTS) | (widths * design.sizes > MAX_EXACT_CELLS)] = 0
         offsets = np.concatenate([[0], np.cumsum(widths)])
         articles = np.repeat(np.arange(design.articles), widths)
@@ -49,73 +60,67 @@ class Factors:
         possible = counts >= evidence.low[articles]
         logs = np.full(len(counts), -np.inf)
         logs[possible] = evidence.log_likelihood(articles[possible], counts[possible])
-        if len(logs):
-            logs -= np.repeat(
-                np.maximum.reduceat(logs, offsets[:-1][widths > 0]), widths[widths > 0]
-            )
-        pulls = spread.pulls(evidence, design.sizes) if spread else np.zeros(design.articles)
-        return cls(design, evidence, offsets, np.exp(logs), pulls)
+        if len(logs):  # scale each article's largest likelihood to 1
+            is_exact = widths > 0
+            logs -= np.repeat(np.maximum.reduceat(logs, offsets[:-1][is_exact]), widths[is_exact])
+        extra_weights = (
+            spread.extra_weights(evidence, design.sizes) if spread else np.zeros(design.articles)
+        )
+        return cls(design, evidence, offsets, np.exp(logs), extra_weights)
 
     def sweep(
-        self, rate: float, totals: Reals, messages: NDArray[np.float32], weight: float
+        self, rate: float, totals: Reals, messages: NDArray[np.float32], step_size: float
     ) -> None:
-        """Renew each article's messages in turn, and with them each user's total, in place."""
+        """Renew the messages of one article after another, in place.
+
+        `messages` has an entry for each push. `totals` has the sum of each user's messages, and is
+        kept up to date, so that each article already sees what the earlier ones said.
+        """
         design, evidence = self.design, self.evidence
-        cells = int(((design.sizes + 1) * np.diff(self.offsets)).max())
+        most_cells = int(((design.sizes + 1) * np.diff(self.offsets)).max())
         _sweep(
             design.starts,
             design.members,
             self.offsets,
-            self.table,
+            self.likelihoods,
             evidence.mean,
             evidence.variance,
             float(evidence.laplace_scale),
-            self.pulls,
+            self.extra_weights,
             float(logit(rate)),
             totals,
             messages,
-            weight,
+            step_size,
             np.empty(design.sizes.max()),
-            np.empty(cells),
+            np.empty(most_cells),
         )
-
-
-def has_settled(change: float, errors: float, rare_users: float) -> bool:
-    """Whether the probabilities' total change is small beside the errors that they predict."""
-    return change <= TOLERANCE * (errors + 0.01 * rare_users)
-
-
-def is_nearly_solved(errors: float, rare_users: float) -> bool:
-    """Whether a decoder expects so few errors that no better prior could help it."""
-    return bool(errors <= 0.02 * rare_users)
 
 
 def propagate_beliefs(
     design: Design,
     evidence: CountEvidence,
     max_sweeps: int,
-    spread: Spread | None = None,
+    spread: RateSpread | None = None,
     priors: Reals | None = None,
-) -> tuple[Reals, float, int, bool]:
-    """Each user's probability, the base rate, the sweeps taken, and whether they settled.
+) -> tuple[Reals, RunStatus]:
+    """Each user's probability of a 1, and how the run ended.
 
-    The rate follows the mean probability, as in expectation maximisation. `priors` are each user's
-    log-odds beside it.
+    The rate is estimated along the way. `priors` are log-odds for each user, added to the rate's.
     """
-    factors = Factors.of(design, evidence, spread)
+    factors, schedule = Factors.of(design, evidence, spread), Schedule(design.users)
     rate = base_rate(evidence.mean.sum(), len(design.members))
     totals = np.zeros(design.users) if priors is None else priors.copy()
     messages = np.zeros(len(design.members), np.float32)
-    chances = np.full(design.users, np.inf)
+    probabilities = np.full(design.users, np.inf)  # so that the first sweep cannot look converged
     for sweep in range(1, max_sweeps + 1):
-        weight = 1.0 if sweep <= UNDAMPED_SWEEPS else 0.5
-        factors.sweep(rate, totals, messages, weight)
-        chances, before = expit(logit(rate) + totals), chances
-        rate = common_rate(chances, priors, rate) if sweep <= RATE_SWEEPS else rate
-        change, errors = np.abs(chances - before).sum(), np.minimum(chances, 1 - chances).sum()
-        if has_settled(change / weight, errors, design.users * min(rate, 1 - rate)):
-            return chances, rate, sweep, True
-    return chances, rate, max_sweeps, False
+        factors.sweep(rate, totals, messages, schedule.step_size(sweep))
+        probabilities, before = expit(logit(rate) + totals), probabilities
+        if schedule.updates_rate(sweep):
+            rate = next_rate(probabilities, priors, rate)
+        change = np.abs(probabilities - before).sum()
+        if schedule.has_converged(sweep, change, expected_errors(probabilities), rate):
+            return probabilities, RunStatus(rate, sweep, converged=True)
+    return probabilities, RunStatus(rate, max_sweeps, converged=False)
 
 
 @compiled
@@ -123,130 +128,151 @@ def _sweep(
     starts: Any,
     members: Any,
     offsets: Any,
-    table: Any,
-    mean: Any,
-    variance: Any,
+    likelihoods: Any,
+    count_means: Any,
+    count_variances: Any,
     laplace_scale: float,
-    pulls: Any,
-    prior: float,
+    extra_weights: Any,
+    prior_log_odds: float,
     totals: Any,
     messages: Any,
-    weight: float,
-    room: Any,
-    cells: Any,
+    step_size: float,
+    odds_buffer: Any,
+    cells_buffer: Any,
 ) -> None:
+    """The body of `Factors.sweep`. The two buffers are scratch space that all articles reuse."""
     for article in range(len(starts) - 1):
         first, size = starts[article], starts[article + 1] - starts[article]
-        odds = room[:size]  # what the users say, and then what they are told
+        mean, variance = count_means[article], count_variances[article]
+
+        # Each user's odds without this article's own message. A factor overwrites them with its
+        # new messages, which are log-odds.
+        odds = odds_buffer[:size]
         for at in range(size):
-            others = prior + totals[members[first + at]] - messages[first + at]
-            odds[at] = exp(min(max(others, -CERTAIN), CERTAIN))
-        pull = pulls[article] * _openness(odds, exp(prior)) if pulls[article] else 0.0
-        likelihood = table[offsets[article] : offsets[article + 1]]
-        if not len(likelihood) or len(likelihood) * abs(prior) > MAX_EXACT_RANGE:
-            noise, scale = variance[article] / (1 + pull), laplace_scale / sqrt(1 + pull)
-            if scale and noise > LAPLACE_SHOWS * _spread(odds):
-                _laplace_factor(odds, mean[article], scale)
+            log_odds = prior_log_odds + totals[members[first + at]] - messages[first + at]
+            odds[at] = exp(min(max(log_odds, -MAX_LOG_ODDS), MAX_LOG_ODDS))
+
+        extra_weight = extra_weights[article]
+        if extra_weight:  # an audience's own rate tells nothing about users who are known already
+            extra_weight *= _uncertainty_left(odds, exp(prior_log_odds))
+        likelihood = likelihoods[offsets[article] : offsets[article + 1]]
+        if not len(likelihood) or len(likelihood) * abs(prior_log_odds) > MAX_EXACT_LOG_RANGE:
+            noise, scale = variance / (1 + extra_weight), laplace_scale / sqrt(1 + extra_weight)
+            if scale and noise > LEAST_LAPLACE_SHARE * _variance_of_sum(odds):
+                _laplace_factor(odds, mean, scale)
             else:
-                _gaussian_factor(odds, mean[article], noise)
+                _gaussian_factor(odds, mean, noise)
         else:
-            if pull:
-                likelihood = _pulled(likelihood, mean[article], pull / variance[article])
-            _exact_factor(odds, likelihood, cells)
+            if extra_weight:
+                likelihood = _sharpened(likelihood, mean, extra_weight / variance)
+            _exact_factor(odds, likelihood, cells_buffer)
+
         for at in range(size):
-            old = messages[first + at]
-            messages[first + at] = old + weight * (min(max(odds[at], -CERTAIN), CERTAIN) - old)
+            old, new = messages[first + at], min(max(odds[at], -MAX_LOG_ODDS), MAX_LOG_ODDS)
+            messages[first + at] = old + step_size * (new - old)
             totals[members[first + at]] += np.float64(messages[first + at]) - old
 
 
 @compiled
-def _openness(odds: Any, prior_odds: float) -> float:
-    """How much of their doubt an article's users have left. Known users need no audience's rate."""
-    return min(1.0, _spread(odds) / len(odds) * (1 + prior_odds) ** 2 / prior_odds)
+def _uncertainty_left(odds: Any, prior_odds: float) -> float:
+    """The mean variance of these users' bits, as a share of a bit's variance under the prior."""
+    return min(1.0, _variance_of_sum(odds) / len(odds) * (1 + prior_odds) ** 2 / prior_odds)
 
 
 @compiled
-def _pulled(likelihood: Any, centre: float, precision: float) -> Any:
-    """The likelihood times a normal curve."""
-    pulled, nearest = np.empty(len(likelihood)), min(max(centre, 0.0), len(likelihood) - 1.0)
+def _sharpened(likelihood: Any, centre: float, precision: float) -> Any:
+    """The likelihood times a normal curve, which is scaled to 1 at the count nearest its centre."""
+    sharpened, nearest = np.empty(len(likelihood)), min(max(centre, 0.0), len(likelihood) - 1.0)
     for count in range(len(likelihood)):
         distance = (count - centre) ** 2 - (round(nearest) - centre) ** 2
-        pulled[count] = likelihood[count] * exp(-precision * distance / 2)
-    return pulled
+        sharpened[count] = likelihood[count] * exp(-precision * distance / 2)
+    return sharpened
 
 
 @compiled
 def _exact_factor(odds: Any, likelihood: Any, cells: Any) -> None:
-    """Replace odds by messages, by a backward and a forward convolution over the users.
+    """Replace the users' odds by exact messages, in a backward and a forward pass over the users.
 
-    Row j of `cells` is the likelihood of each count among the users before j.
+    `cells` is a flat table with a column for each count. Only ratios within a row matter, so a row
+    is rescaled when it nears overflow or underflow.
     """
     size, width = len(odds), len(likelihood)
+
+    # Backward: row j gets the likelihood of the published number, for each count of ones among the
+    # users before j, summed over the bits of user j and all later ones.
     for count in range(width):
         cells[size * width + count] = likelihood[count]
     for user in range(size - 1, 0, -1):
-        row, later = user * width, (user + 1) * width
-        total = cells[row + width - 1] = cells[later + width - 1]
+        row, next_row = user * width, (user + 1) * width
+        total = cells[row + width - 1] = cells[next_row + width - 1]
         for count in range(width - 1):
-            cells[row + count] = cells[later + count] + odds[user] * cells[later + count + 1]
+            cells[row + count] = cells[next_row + count] + odds[user] * cells[next_row + count + 1]
             total += cells[row + count]
         if not 1e-30 < total < 1e30:
             cells[row : row + width] /= max(total, 1e-300)
-    cells[:width] = 0  # now the weight of each count among the users so far
+
+    # Forward: row 0 holds the weight of each count of ones among the users so far.
+    cells[:width] = 0
     cells[0] = 1
     for user in range(size):
-        later, own = (user + 1) * width, odds[user]
+        next_row, user_odds = (user + 1) * width, odds[user]
         if_zero, if_one, total = 0.0, 0.0, cells[0]
         for count in range(width - 1, 0, -1):
-            if_zero += cells[count] * cells[later + count]
-            if_one += cells[count - 1] * cells[later + count]
-            cells[count] += own * cells[count - 1]
+            if_zero += cells[count] * cells[next_row + count]
+            if_one += cells[count - 1] * cells[next_row + count]
+            cells[count] += user_odds * cells[count - 1]
             total += cells[count]
-        if_zero += cells[0] * cells[later]
+        if_zero += cells[0] * cells[next_row]
         odds[user] = log((if_one + 1e-300) / (if_zero + 1e-300))
         if total > 1e30:
             cells[:width] /= total
 
 
 @compiled
-def _spread(odds: Any) -> float:
-    """The variance of the users' sum."""
+def _variance_of_sum(odds: Any) -> float:
+    """The variance of the number of ones among independent users with these odds."""
     variance = 0.0
-    for own in odds:
-        variance += own / (1 + own) ** 2
+    for user_odds in odds:
+        variance += user_odds / (1 + user_odds) ** 2
     return variance
 
 
 @compiled
 def _laplace_factor(odds: Any, count: float, scale: float) -> None:
-    """Replace odds by messages, taking the users' sum as normal and the noise as Laplace's."""
+    """Replace odds by messages, taking the users' sum as normal and the noise as Laplace's.
+
+    Under such noise one count cannot move a user's log-odds by more than 1 / scale.
+    """
     expected = 0.0
-    for own in odds:
-        expected += own / (1 + own)
-    slope, bend = slope_and_bend(count - expected, max(_spread(odds), 0.25), scale)
+    for user_odds in odds:
+        expected += user_odds / (1 + user_odds)
+    variance = max(_variance_of_sum(odds), 0.25)
+    slope, curvature = slope_and_curvature(count - expected, variance, scale)
     for user in range(len(odds)):
-        chance = odds[user] / (1 + odds[user])
-        odds[user] = min(max(slope + bend * (chance - 0.5), -1 / scale), 1 / scale)
+        probability = odds[user] / (1 + odds[user])
+        odds[user] = min(max(slope + curvature * (probability - 0.5), -1 / scale), 1 / scale)
 
 
 @compiled
 def _gaussian_factor(odds: Any, count: float, noise: float) -> None:
-    """Replace odds by messages, taking the other users' sum as normal.
+    """Replace odds by messages, taking the other users' sum and the noise as normal.
 
-    All odds are first tilted until they expect the published count, since a normal curve is good
-    only near its centre.
+    A normal curve is a good fit only near its centre. So one `tilt` is first added to all log-odds,
+    such that the users are expected to give the published count. That is the saddle point, and
+    Newton's method finds it.
     """
-    tilt, spread = 0.0, 0.0
+    tilt, variance = 0.0, 0.0
     for _ in range(40):
-        factor, excess, spread = exp(tilt), noise * tilt - count, noise
-        for own in odds:
-            chance = own * factor / (1 + own * factor)
-            excess += chance
-            spread += chance * (1 - chance)
+        factor, excess, variance = exp(tilt), noise * tilt - count, noise
+        for user_odds in odds:
+            probability = user_odds * factor / (1 + user_odds * factor)
+            excess += probability
+            variance += probability * (1 - probability)
         if abs(excess) < 1e-3:
             break
-        tilt -= min(max(excess / max(spread, 1e-9), -1.0), 1.0)
+        tilt -= min(max(excess / max(variance, 1e-9), -1.0), 1.0)
     factor = exp(tilt)
     for user in range(len(odds)):
-        chance = odds[user] * factor / (1 + odds[user] * factor)
-        odds[user] = tilt + (chance - 0.5) / max(spread - chance * (1 - chance), 0.25)
+        probability = odds[user] * factor / (1 + odds[user] * factor)
+        others_variance = max(variance - probability * (1 - probability), 0.25)
+        odds[user] = tilt + (probability - 0.5) / others_variance

@@ -1,8 +1,9 @@
-"""The slides' min/max message passing.
+"""The decoder `bounds`: Su and Lu's min/max message passing, which finds bits that are certain.
 
-An article tells user i that their bit is at most its count less the others' lower bounds, and at
-least its count less the others' upper bounds. A user keeps the tightest bounds. Messages only ever
-tighten, so their order does not matter, and an article speaks again only when a bound has moved.
+An article tells a user that their bit is at most its count minus the other users' lower bounds,
+and at least its count minus the others' upper bounds. A user keeps the tightest bounds. Bounds only
+ever tighten, so the order of the messages does not matter, and an article needs another look only
+when the bound of one of its users has moved.
 """
 
 from __future__ import annotations
@@ -16,12 +17,12 @@ from leakgauge.compiling import compiled
 from leakgauge.counts.defenses.mechanisms import CountEvidence
 from leakgauge.counts.designs.design import Design
 
-States = NDArray[np.int8]
+States = NDArray[np.int8]  # for each user, what is certain about their bit
 UNRESOLVED, ZERO, ONE = 0, 1, 2
 
 
 def tighten(design: Design, evidence: CountEvidence, states: States) -> int:
-    """Resolve, in place, all users that can be. Returns the number of counts then contradicted."""
+    """Resolve, in place, all users that can be. Returns how many counts are then contradicted."""
     by_user = design.transposed
     return int(
         _tighten(
@@ -38,39 +39,49 @@ def tighten(design: Design, evidence: CountEvidence, states: States) -> int:
 
 @compiled
 def _tighten(
-    starts: Any, members: Any, user_starts: Any, received: Any, low: Any, high: Any, states: Any
+    starts: Any,
+    members: Any,
+    user_starts: Any,
+    user_articles: Any,
+    low: Any,
+    high: Any,
+    states: Any,
 ) -> int:
-    count = len(starts) - 1
-    least, most = np.zeros(count, np.int64), np.zeros(count, np.int64)  # sums of users' bounds
-    for article in range(count):
+    articles = len(starts) - 1
+    # The fewest and the most ones that each audience can have, by its users' states.
+    fewest, most = np.zeros(articles, np.int64), np.zeros(articles, np.int64)
+    for article in range(articles):
         for push in range(starts[article], starts[article + 1]):
-            least[article] += states[members[push]] == ONE
-            most[article] += states[members[push]] != ZERO
-    waiting, is_waiting = np.arange(count), np.ones(count, np.bool_)
-    top = count
-    while top:
-        top -= 1
-        article = waiting[top]
+            fewest[article] += 1 if states[members[push]] == ONE else 0
+            most[article] += 0 if states[members[push]] == ZERO else 1
+
+    # The articles that need a look are stack[:waiting].
+    stack, is_waiting, waiting = np.arange(articles), np.ones(articles, np.bool_), articles
+    while waiting:
+        waiting -= 1
+        article = stack[waiting]
         is_waiting[article] = False
-        if least[article] == most[article]:
+        if fewest[article] == most[article]:  # all its users are resolved
             continue
-        if high[article] - least[article] <= 0:
-            verdict = ZERO
-        elif low[article] - (most[article] - 1) >= 1:
-            verdict = ONE
+        if high[article] <= fewest[article]:  # the known ones use up the count
+            state = ZERO
+        elif low[article] >= most[article]:  # the count needs every unresolved user
+            state = ONE
         else:
             continue
         for push in range(starts[article], starts[article + 1]):
             user = members[push]
             if states[user] != UNRESOLVED:
                 continue
-            states[user] = verdict
+            states[user] = state
             for link in range(user_starts[user], user_starts[user + 1]):
-                other = received[link]
-                least[other] += verdict == ONE
-                most[other] -= verdict == ZERO
-                if not is_waiting[other]:
-                    is_waiting[other] = True
-                    waiting[top] = other
-                    top += 1
-    return int(((least > high) | (most < low)).sum())
+                affected = user_articles[link]
+                if state == ONE:
+                    fewest[affected] += 1
+                else:
+                    most[affected] -= 1
+                if not is_waiting[affected]:
+                    is_waiting[affected] = True
+                    stack[waiting] = affected
+                    waiting += 1
+    return int(((fewest > high) | (most < low)).sum())

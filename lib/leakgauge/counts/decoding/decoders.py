@@ -1,4 +1,4 @@
-"""The decoders, for a problem that fits one task. Each sees the design and the release alone."""
+"""The decoders, for a problem that fits one task. They see the release, and never the true bits."""
 
 from __future__ import annotations
 
@@ -11,21 +11,24 @@ from numpy.typing import NDArray
 from scipy.optimize import Bounds, minimize
 
 from leakgauge.counts.decoding import sampling
-from leakgauge.counts.decoding.audiences import Spread
-from leakgauge.counts.decoding.beliefs import is_nearly_solved, propagate_beliefs
+from leakgauge.counts.decoding.audiences import RateSpread
+from leakgauge.counts.decoding.beliefs import propagate_beliefs
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, States, tighten
 from leakgauge.counts.decoding.certainty import prove
 from leakgauge.counts.decoding.expectation import propagate_expectations
+from leakgauge.counts.decoding.iteration import RunStatus, expected_errors
 from leakgauge.counts.defenses.defense import Defense, base_rate
 from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.settings import MAX_SWEEPS
 
-BOX_ITERATIONS_PER_SWEEP = 10
+BOX_ITERATIONS_PER_SWEEP = 10  # that `box` may take for each sweep that --max-sweeps allows
 
 
 @dataclass(frozen=True, eq=False)
 class Release:
+    """All that an attacker knows: who is in which count, the published numbers, and the defense."""
+
     design: Design
     published: Reals
     defense: Defense
@@ -36,102 +39,94 @@ class Release:
 
     @property
     def rate(self) -> float:
-        """The share of ones among the pushes."""
+        """A first estimate of the rate: the sum of the counts over the number of pushes."""
         return base_rate(self.evidence.mean.sum(), len(self.design.members))
-
-
-@dataclass(frozen=True)
-class Course:
-    """How a decoder's run went."""
-
-    rate: float  # the share of ones, as estimated from the counts
-    sweeps: int
-    converged: bool
-    contradictions: int = 0
-    audiences_differ: bool = False  # and the decoder made use of that
 
 
 @dataclass(frozen=True, eq=False)
 class Decoded:
-    probabilities: Reals
+    """What a decoder found out about each user."""
+
+    probabilities: Reals  # that the bit is 1
     states: States  # what is certain
-    course: Course
+    course: RunStatus
 
     @property
     def guesses(self) -> NDArray[np.bool_]:
-        """An attacker with nothing to go on guesses the commoner value."""
-        is_open = self.probabilities == 0.5
-        return np.where(is_open, self.course.rate > 0.5, self.probabilities > 0.5)
+        """Each user's likelier bit. With nothing to go on, that is the commoner bit."""
+        is_tied = self.probabilities == 0.5
+        return np.where(is_tied, self.course.rate > 0.5, self.probabilities > 0.5)
 
     @property
     def is_nearly_solved(self) -> bool:
-        chances, rate = self.probabilities, self.course.rate
-        errors = np.minimum(chances, 1 - chances).sum()
-        return self.course.converged and is_nearly_solved(
-            errors, len(chances) * min(rate, 1 - rate)
-        )
+        errors = expected_errors(self.probabilities)
+        return self.course.is_nearly_solved(errors, len(self.probabilities))
 
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
+class _DecoderInput:
+    """The arguments of `decode`, in the one form that every decoder takes."""
+
     design: Design
     evidence: CountEvidence
-    counts: Reals  # as published, less any scaling of a fixed sample
+    counts: Reals  # as published; for a fixed sample, scaled back to the counts within it
     rate: float
     max_sweeps: int
     seed: int
-    spread: Spread | None
+    spread: RateSpread | None
     priors: Reals | None
 
 
-def _bounds(problem: _Problem) -> tuple[Reals, Course]:
-    return np.full(problem.design.users, 0.5), Course(problem.rate, 1, True)
+def _bounds(given: _DecoderInput) -> tuple[Reals, RunStatus]:
+    """`decode` has found the certain bits already, and `bounds` guesses nothing about the rest."""
+    return np.full(given.design.users, 0.5), RunStatus(given.rate, sweeps=1, converged=True)
 
 
-def _box(problem: _Problem) -> tuple[Reals, Course]:
+def _box(given: _DecoderInput) -> tuple[Reals, RunStatus]:
     """Least squares with every bit between 0 and 1."""
-    design = problem.design
+    design = given.design
     matrix = design.array if design.is_small_and_dense else design.matrix
 
-    def loss(bits: Reals) -> tuple[float, Reals]:
-        residual = matrix @ bits - problem.counts
+    def loss_and_gradient(bits: Reals) -> tuple[float, Reals]:
+        residual = matrix @ bits - given.counts
         return float(residual @ residual) / 2, matrix.T @ residual
 
-    most = BOX_ITERATIONS_PER_SWEEP * problem.max_sweeps
-    found = minimize(
-        loss,
-        np.full(design.users, problem.rate),
+    limit = BOX_ITERATIONS_PER_SWEEP * given.max_sweeps
+    fit = minimize(
+        loss_and_gradient,
+        np.full(design.users, given.rate),
         jac=True,
         method="L-BFGS-B",
         bounds=Bounds(0, 1),
-        options={"maxiter": most, "maxfun": 5 * most, "ftol": 1e-9, "gtol": 1e-4, "maxcor": 5},
+        options={"maxiter": limit, "maxfun": 5 * limit, "ftol": 1e-9, "gtol": 1e-4, "maxcor": 5},
     )
-    return found.x, Course(problem.rate, found.nit, found.status != 1)
+    hit_limit = fit.status == 1
+    return fit.x, RunStatus(given.rate, fit.nit, converged=not hit_limit)
 
 
-def _bayes(problem: _Problem) -> tuple[Reals, Course]:
-    """Each bit's posterior, by the method that suits the design."""
-    design, evidence, priors = problem.design, problem.evidence, problem.priors
+def _bayes(given: _DecoderInput) -> tuple[Reals, RunStatus]:
+    """Each bit's posterior probability, by the method that suits the design."""
+    design, evidence, priors = given.design, given.evidence, given.priors
     if not design.is_small_and_dense:
-        chances, rate, sweeps, settled = propagate_beliefs(
-            design, evidence, problem.max_sweeps, problem.spread, priors
-        )
-        return chances, Course(rate, sweeps, settled)
+        return propagate_beliefs(design, evidence, given.max_sweeps, given.spread, priors)
     if not evidence.variance.any() and len(design.spectrum[0]) == design.users:
-        bits = design.solve(evidence.mean) > 0.5  # the one solution
-        wrong = int((design.counts(bits) != evidence.low).sum())
-        return bits.astype(float), Course(float(bits.mean()), 1, not wrong, wrong)
-    if problem.spread:
-        evidence = evidence.pulled(problem.spread.pulls(evidence, design.sizes))
-    chances, sweeps, settled = propagate_expectations(design, evidence, priors)
+        # Exact counts and a design of full rank leave only one solution.
+        bits = design.solve(evidence.mean) > 0.5
+        contradictions = int((design.counts(bits) != evidence.low).sum())
+        status = RunStatus(float(bits.mean()), 1, not contradictions, contradictions)
+        return bits.astype(float), status
+    if given.spread:
+        evidence = evidence.with_extra_weights(given.spread.extra_weights(evidence, design.sizes))
+    probabilities, sweeps, converged = propagate_expectations(design, evidence, priors)
     if design.users * design.articles <= sampling.MAX_CELLS:
-        random = np.random.default_rng(problem.seed)
-        if (sampled := sampling.sample_bits(design, evidence, chances, random, priors)) is not None:
-            chances, settled = sampled, True
-    return chances, Course(base_rate(chances.sum(), design.users), sweeps, settled)
+        random = np.random.default_rng(given.seed)
+        sampled = sampling.sample_bits(design, evidence, probabilities, random, priors)
+        if sampled is not None:
+            probabilities, converged = sampled, True
+    return probabilities, RunStatus(base_rate(probabilities.sum(), design.users), sweeps, converged)
 
 
-DECODERS: dict[str, Callable[[_Problem], tuple[Reals, Course]]] = {
+DECODERS: dict[str, Callable[[_DecoderInput], tuple[Reals, RunStatus]]] = {
     "bounds": _bounds,
     "box": _box,
     "bayes": _bayes,
@@ -144,40 +139,40 @@ def decode(
     seed: int = 0,
     max_sweeps: int = MAX_SWEEPS,
     *,
-    spread: Spread | None = None,
+    spread: RateSpread | None = None,
     priors: Reals | None = None,
 ) -> Decoded:
-    """Run `bounds`, whose certain answers stand, and then the named decoder for the rest.
+    """Find the certain bits with `bounds`, and run the named decoder for the rest.
 
-    For a fixed subsample, a one means a user whose bit is 1 and who is in the sample. `bayes` takes
-    users to be alike, unless it is given the audiences' spread, or log-odds for each user.
+    `bayes` gives all users one prior, unless it gets the `spread` of the audiences' rates, or
+    `priors`, which are log-odds to add for each user. Under a fixed sample, the result is about
+    whether a user both has the bit 1 and is in the sample.
     """
     design, evidence, rate = release.design, release.evidence, release.rate
     states = np.zeros(design.users, np.int8)
-    contradictions = tighten(design, evidence, states)
-    if contradictions:
-        course = Course(rate, 1, False, contradictions)
-        return Decoded(np.full(design.users, 0.5), np.zeros_like(states), course)
-    if states.all():
-        chances = (states == ONE).astype(float)
-        return Decoded(chances, states, Course(float(chances.mean()), 1, True))
+    if contradictions := tighten(design, evidence, states):
+        status = RunStatus(rate, sweeps=1, converged=False, contradictions=contradictions)
+        return Decoded(np.full(design.users, 0.5), np.zeros_like(states), status)
+    if (states != UNRESOLVED).all():
+        bits = (states == ONE).astype(float)
+        return Decoded(bits, states, RunStatus(float(bits.mean()), sweeps=1, converged=True))
     counts = evidence.mean if release.defense.is_fixed_sample else release.published
-    problem = _Problem(design, evidence, counts, rate, max_sweeps, seed, spread, priors)
-    chances, course = DECODERS[name](problem)
-    if name == "bayes" and design.is_small_and_dense and course.converged:
+    given = _DecoderInput(design, evidence, counts, rate, max_sweeps, seed, spread, priors)
+    probabilities, status = DECODERS[name](given)
+    if name == "bayes" and design.is_small_and_dense and status.converged:
         states = prove(design, evidence)
-    return Decoded(np.where(states == UNRESOLVED, chances, states == ONE), states, course)
+    return Decoded(np.where(states == UNRESOLVED, probabilities, states == ONE), states, status)
 
 
 def least_squares(release: Release) -> Reals:
-    """The homework's regression."""
+    """Plain regression of the counts on the design: the attack of Harvard's CS208, Homework 1."""
     return release.design.solve(release.published)
 
 
 def simulate(
     design: Design, bits: NDArray[np.bool_], defense: Defense, random: np.random.Generator
 ) -> tuple[Release, NDArray[np.bool_]]:
-    """What a holder of these bits would publish, and the users that it was taken over."""
+    """The release that these bits give under a defense, and which users were counted in it."""
     sample = defense.sample(design.users, random)
     published = defense.publish(design.counts(bits & sample), design.users, random)
     return Release(design, published, defense), sample

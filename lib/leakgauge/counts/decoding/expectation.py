@@ -1,160 +1,205 @@
 """Expectation propagation, for designs so dense that belief propagation fails.
 
-Each bit's prior and each count's likelihood is stood in for by a normal curve, a site. With those
-the problem is linear, and its solution tells each site what all the others believe: its cavity.
+Each bit's prior and each count's likelihood is replaced by a normal curve, which is called a site.
+With normal curves the problem is linear, and can be solved. The solution tells each site what all
+the other sites believe about its variable, which is called its cavity. The site is then refitted,
+so that site times cavity has the mean and variance of the true prior or likelihood times cavity.
 
-Twins, the users who are in the same counts, share one site. With one each, they would pass a bit
-back and forth, and unsettle the rest.
+A normal curve is given here by its mean and variance, or by its precision (1 / variance) and its
+field (mean / variance), in which form curves multiply by adding.
+
+Twins are users who are in exactly the same counts, and they share one site. With a site each, they
+would pass a 1 back and forth between them, and keep the rest from converging.
 """
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 import numpy as np
 from scipy.special import expit, gammaln, log_ndtr, logit
 
 from leakgauge.counts.decoding import laplace
-from leakgauge.counts.defenses.defense import base_rate, common_rate
+from leakgauge.counts.decoding.iteration import next_rate, users_with_rarer_bit
+from leakgauge.counts.defenses.defense import base_rate
 from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
 from leakgauge.counts.designs.design import Design
 
 MAX_ROUNDS = 100
-TOLERANCE = 2e-3
-LASTING_SWING = 0.02  # of the users with the rarer value
-WEIGHT = 0.5  # of a site's new form
-LEAST_NOISE = 1e-4
-LEAST_LAPLACE_SCALE = 0.3  # under which a count is nearly exact, whatever the noise's shape
-MAX_OWN_VARIANCES_COST = 1e9  # multiplications a round; past it, all sites share one variance
+TOLERANCE = 2e-3  # the run has converged when no probability changes by this much in a round
+# Users whom few counts tell apart can oscillate for ever, but a few such cannot move the risk. So
+# a run also counts as converged if its last total change is this share of the rarer bit's users.
+HARMLESS_CHANGE = 0.02
+STEP_SIZE = 0.5  # what share of the way a site moves to its refitted form
+LEAST_COUNT_VARIANCE = 1e-4
+LEAST_LAPLACE_SCALE = 0.3  # below this a count is nearly exact, whatever the shape of its noise
+# In multiplications a round. Past it, all bits' sites share one variance, and all counts' another.
+MAX_SEPARATE_VARIANCES_COST = 1e9
 
-# With S = A diag(d) Aᵀ + diag(w) and a residual e: S⁻¹e, and the diagonals of AᵀS⁻¹A and S⁻¹.
-Solution = tuple[Reals, Reals, Reals]
+# Let A be the design's matrix, and S = A diag(bit variances) Aᵀ + diag(count variances). For a
+# residual e of the counts, a solver returns S⁻¹e, the diagonal of AᵀS⁻¹A, and the diagonal of S⁻¹.
+_LinearSolution = tuple[Reals, Reals, Reals]
 
 
-def _solve_own(design: Design, d: Reals, w: Reals, residual: Reals) -> Solution:
+def _solve_with_separate_variances(
+    design: Design, bit_variances: Reals, count_variances: Reals, residual: Reals
+) -> _LinearSolution:
     from scipy.linalg import cholesky, lapack
 
-    scaled = design.array * np.sqrt(d)
-    factor = cholesky(scaled @ scaled.T + np.diag(w), lower=True, check_finite=False)
-    root = lapack.dtrtri(factor, lower=True)[0]
-    whitened = root @ design.array
-    return root.T @ (root @ residual), (whitened**2).sum(axis=0), (root**2).sum(axis=0)
+    scaled = design.array * np.sqrt(bit_variances)
+    factor = cholesky(scaled @ scaled.T + np.diag(count_variances), lower=True, check_finite=False)
+    inverse = lapack.dtrtri(factor, lower=True)[0]
+    whitened = inverse @ design.array
+    return inverse.T @ (inverse @ residual), (whitened**2).sum(axis=0), (inverse**2).sum(axis=0)
 
 
-def _solve_shared(design: Design, d: Reals, w: Reals, residual: Reals) -> Solution:
+def _solve_with_shared_variances(
+    design: Design, bit_variances: Reals, count_variances: Reals, residual: Reals
+) -> _LinearSolution:
+    """Reuses the design's eigenvectors in every round, and gives each diagonal as its mean."""
+    bit_variance, count_variance = bit_variances[0], count_variances[0]
     values, vectors = design.spectrum
-    gain = 1 / (d[0] * values + w[0])
-    step = vectors @ (d[0] * gain * (residual @ design.array @ vectors))
-    trace = gain.sum() + (design.articles - len(values)) / w[0]
+    inverses = 1 / (bit_variance * values + count_variance)
+    step = vectors @ (bit_variance * inverses * (residual @ design.array @ vectors))
+    trace = inverses.sum() + (design.articles - len(values)) / count_variance
     return (
-        (residual - design.array @ step) / w[0],
-        np.full(design.users, values @ gain / design.users),
+        (residual - design.array @ step) / count_variance,
+        np.full(design.users, values @ inverses / design.users),
         np.full(design.articles, trace / design.articles),
     )
 
 
-def _within(mean: Reals, variance: Reals, low: Reals, high: Reals) -> tuple[Reals, Reals]:
-    """The mean and variance of a normal curve cut to an interval."""
+def _truncated_moments(
+    mean: Reals, variance: Reals, low: Reals, high: Reals
+) -> tuple[Reals, Reals]:
+    """The mean and variance of a normal curve that is cut to an interval.
+
+    For accuracy, the interval is mirrored into the lower tail, and one that lies over 30 standard
+    deviations away is shifted to there.
+    """
     deviation = np.sqrt(variance)
-    side = np.where(2 * mean > low + high, 1.0, -1.0)  # mirror it into the lower tail
+    side = np.where(2 * mean > low + high, 1.0, -1.0)
     first, second = side * (low - mean) / deviation, side * (high - mean) / deviation
     shift = np.minimum(np.maximum(first, second) + 30, 0)
     a, b = np.minimum(first, second) - shift, np.maximum(first, second) - shift
     log_mass = log_ndtr(b) + np.log1p(-np.exp(log_ndtr(a) - log_ndtr(b)))
     at_a, at_b = (np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi) for end in (a, b))
-    spread = np.clip(1 + a * at_a - b * at_b - (at_a - at_b) ** 2, 1e-6, 1)
-    return mean + side * deviation * (at_a - at_b + shift), variance * spread
+    variance_left = np.clip(1 + a * at_a - b * at_b - (at_a - at_b) ** 2, 1e-6, 1)
+    return mean + side * deviation * (at_a - at_b + shift), variance * variance_left
 
 
-class _Twins:
+def _count_moments(
+    evidence: CountEvidence, cavity_mean: Reals, cavity_variance: Reals
+) -> tuple[Reals, Reals]:
+    """Each true count's mean and variance, under its cavity and its Laplace noise or its limits."""
+    if evidence.laplace_scale > LEAST_LAPLACE_SCALE:
+        moments: tuple[Reals, Reals] = laplace.moments(
+            cavity_mean, cavity_variance, evidence.mean, evidence.laplace_scale
+        )
+        return moments
+    margin = np.where(evidence.variance > 0, 0.5, LEAST_COUNT_VARIANCE**0.5)
+    low, high = 1.0 * evidence.low - margin, 1.0 * evidence.high + margin
+    return _truncated_moments(cavity_mean, cavity_variance, low, high)
+
+
+class _TwinGroups:
     """The groups of twins. Each has one unknown: its number of ones, over the root of its size.
 
-    On that scale every unknown has one bit's prior variance, and AAᵀ is the design's own.
+    On that scale every unknown has the prior variance of one bit, and AAᵀ stays as it is.
     """
 
     def __init__(self, design: Design, priors: Reals | None) -> None:
-        self.group = design.twins
-        sizes = np.bincount(self.group)
-        self.roots = np.sqrt(sizes)
-        # A state is a group with a number of ones, from none to all.
-        self._owner = np.repeat(np.arange(len(sizes)), sizes + 1)
-        self._starts = np.searchsorted(self._owner, np.arange(len(sizes)))
-        self._ones = np.arange(len(self._owner)) - self._starts[self._owner]
-        self._log_ways = -gammaln(self._ones + 1) - gammaln(sizes[self._owner] - self._ones + 1)
-        self._lifts = np.zeros(len(sizes))  # of the log-odds, which a group's users share
+        self.of_user = design.twin_groups
+        sizes = np.bincount(self.of_user)
+        self.root_sizes = np.sqrt(sizes)
+        # An outcome is one group having one number of ones. All outcomes lie in flat arrays, in
+        # which each group's run from no ones to all.
+        self._groups = np.repeat(np.arange(len(sizes)), sizes + 1)
+        self._starts = np.searchsorted(self._groups, np.arange(len(sizes)))
+        self._ones = np.arange(len(self._groups)) - self._starts[self._groups]
+        # The logarithm of each outcome's binomial coefficient, up to a constant for its group.
+        self._log_ways = -gammaln(self._ones + 1) - gammaln(sizes[self._groups] - self._ones + 1)
+        self._priors = np.zeros(len(sizes))  # the log-odds that a group adds to the rate's
         if priors is not None:
-            self._lifts = logit(self.total(expit(priors)) / sizes)
+            self._priors = logit(self.sum_by_group(expit(priors)) / sizes)
 
-    def total(self, of_users: Reals) -> Reals:
-        return np.asarray(np.bincount(self.group, of_users), float)
+    def sum_by_group(self, per_user: Reals) -> Reals:
+        return np.asarray(np.bincount(self.of_user, per_user), float)
 
-    def bits(self, unknowns: Reals) -> Reals:
-        return np.asarray((unknowns / self.roots)[self.group])
+    def user_bits(self, unknowns: Reals) -> Reals:
+        """Each user's equal share of their group's ones."""
+        return np.asarray((unknowns / self.root_sizes)[self.of_user])
 
     def moments(self, rate: float, field: Reals, precision: Reals) -> tuple[Reals, Reals]:
         """Each unknown's mean and variance, under its binomial prior and its cavity."""
-        owner = self._owner
-        value = self._ones / self.roots[owner]
-        logs = self._log_ways + self._ones * (logit(rate) + self._lifts[owner])
-        logs += value * (field[owner] - precision[owner] * value / 2)
-        weights = np.exp(logs - np.maximum.reduceat(logs, self._starts)[owner])
-        weights /= np.bincount(owner, weights)[owner]
+        groups = self._groups
+        value = self._ones / self.root_sizes[groups]
+        logs = self._log_ways + self._ones * (logit(rate) + self._priors[groups])
+        logs += value * (field[groups] - precision[groups] * value / 2)
+        weights = np.exp(logs - np.maximum.reduceat(logs, self._starts)[groups])
+        weights /= np.bincount(groups, weights)[groups]
         mean = np.add.reduceat(weights * value, self._starts)
-        return mean, np.add.reduceat(weights * (value - mean[owner]) ** 2, self._starts)
+        return mean, np.add.reduceat(weights * (value - mean[groups]) ** 2, self._starts)
 
 
 def propagate_expectations(
     design: Design, evidence: CountEvidence, priors: Reals | None = None
 ) -> tuple[Reals, int, bool]:
-    """Each user's probability, the rounds taken, and whether they settled.
+    """Each user's probability of a 1, the number of rounds taken, and whether the run converged.
 
-    `priors` are each user's log-odds, less those of a rate that is estimated along the way.
+    The rate is estimated along the way. `priors` are log-odds for each user, added to the rate's.
     """
-    queries, users = design.articles, design.users
-    is_own = queries**2 * (queries + 2 * users) <= MAX_OWN_VARIANCES_COST
-    solve = _solve_own if is_own else _solve_shared
-    pool: Callable[[Reals], Reals] = lambda v: v if is_own else np.full(len(v), v.mean())  # noqa: E731
+    articles, users = design.articles, design.users
+    shares_variances = articles**2 * (articles + 2 * users) > MAX_SEPARATE_VARIANCES_COST
+    solve = _solve_with_shared_variances if shares_variances else _solve_with_separate_variances
+
+    def pooled(per_site: Reals) -> Reals:
+        return np.full(len(per_site), per_site.mean()) if shares_variances else per_site
+
+    # Other counts keep the normal curve of their evidence.
     is_rounded = evidence.likelihood is None and bool(evidence.variance.any())
-    is_laplace = evidence.laplace_scale > LEAST_LAPLACE_SCALE
+    refits_counts = is_rounded or evidence.laplace_scale > LEAST_LAPLACE_SCALE
 
     rate = base_rate(evidence.mean.sum(), len(design.members))
     rate = min(max(rate, 1 / (users + 1)), users / (users + 1))
-    twins, chances = _Twins(design, priors), np.full(users, rate)
-    bit_mean, bit_variance = rate * twins.roots, np.full(len(twins.roots), rate * (1 - rate))
-    count_mean, count_variance = evidence.mean, pool(np.maximum(evidence.variance, LEAST_NOISE))
-    for step in range(1, MAX_ROUNDS + 1):
-        residual = count_mean - design.array @ twins.bits(bit_mean)
-        pull, seen, inverse = solve(design, bit_variance[twins.group], count_variance, residual)
+    twins, probabilities = _TwinGroups(design, priors), np.full(users, rate)
+    bit_mean = rate * twins.root_sizes
+    bit_variance = np.full(len(twins.root_sizes), rate * (1 - rate))
+    count_mean = evidence.mean
+    count_variance = pooled(np.maximum(evidence.variance, LEAST_COUNT_VARIANCE))
+    for round_number in range(1, MAX_ROUNDS + 1):
+        residual = count_mean - design.array @ twins.user_bits(bit_mean)
+        scaled_residual, user_diagonal, count_diagonal = solve(
+            design, bit_variance[twins.of_user], count_variance, residual
+        )
 
-        seen = pool(twins.total(seen))
-        rest = np.maximum(1 - bit_variance * seen, 1e-9)
-        precision = seen / rest
-        field = bit_mean * precision + twins.total(pull @ design.array) / twins.roots / rest
-        mean, spread = twins.moments(rate, field, precision)
-        chances, before = twins.bits(mean).clip(0, 1), chances
-        if step > 2 and np.abs(chances - before).max() < TOLERANCE:
-            return chances, step, True
-        rate = common_rate(chances, priors, rate)
-        variance = 1 / np.maximum(1 / pool(np.maximum(spread, 1e-8)) - precision, 0.5)
-        bit_mean = bit_mean + WEIGHT * (mean + variance * (mean * precision - field) - bit_mean)
-        bit_variance = bit_variance + WEIGHT * (variance - bit_variance)
+        # Each group's cavity, and its posterior under that and its true prior.
+        group_diagonal = pooled(twins.sum_by_group(user_diagonal))
+        variance_left = np.maximum(1 - bit_variance * group_diagonal, 1e-9)
+        precision = group_diagonal / variance_left
+        gradient = twins.sum_by_group(scaled_residual @ design.array) / twins.root_sizes
+        field = bit_mean * precision + gradient / variance_left
+        mean, variance = twins.moments(rate, field, precision)
+        probabilities, before = twins.user_bits(mean).clip(0, 1), probabilities
+        if round_number > 2 and np.abs(probabilities - before).max() < TOLERANCE:
+            return probabilities, round_number, True
+        rate = next_rate(probabilities, priors, rate)
 
-        if is_rounded or is_laplace:
-            cavity = np.maximum(1 / inverse - count_variance, 1e-2)
-            centre = count_mean - pull / inverse
-            if is_laplace:
-                mean, spread = laplace.moments(
-                    centre, cavity, evidence.mean, evidence.laplace_scale
-                )
-            else:
-                slack = np.where(evidence.variance > 0, 0.5, LEAST_NOISE**0.5)
-                low, high = 1.0 * evidence.low - slack, 1.0 * evidence.high + slack
-                mean, spread = _within(centre, cavity, low, high)
-            sharpness = np.clip(1 / pool(spread) - 1 / cavity, 1e-6, 1 / LEAST_NOISE)
-            field = mean * sharpness + (mean - centre) / cavity
-            field = WEIGHT * field + (1 - WEIGHT) * count_mean / count_variance
-            count_variance = 1 / (WEIGHT * sharpness + (1 - WEIGHT) / count_variance)
-            count_mean = field * count_variance
-    # Rows that few queries part can swing for ever. A few such cannot move the risk.
-    swing = np.abs(chances - before).sum()
-    return chances, MAX_ROUNDS, bool(swing <= LASTING_SWING * users * min(rate, 1 - rate))
+        # Refit the bits' sites.
+        site_variance = 1 / np.maximum(1 / pooled(np.maximum(variance, 1e-8)) - precision, 0.5)
+        site_mean = mean + site_variance * (mean * precision - field)
+        bit_mean = bit_mean + STEP_SIZE * (site_mean - bit_mean)
+        bit_variance = bit_variance + STEP_SIZE * (site_variance - bit_variance)
+
+        if refits_counts:
+            cavity_variance = np.maximum(1 / count_diagonal - count_variance, 1e-2)
+            cavity_mean = count_mean - scaled_residual / count_diagonal
+            mean, variance = _count_moments(evidence, cavity_mean, cavity_variance)
+            site_precision = np.clip(
+                1 / pooled(variance) - 1 / cavity_variance, 1e-6, 1 / LEAST_COUNT_VARIANCE
+            )
+            site_field = mean * site_precision + (mean - cavity_mean) / cavity_variance
+            count_field = STEP_SIZE * site_field + (1 - STEP_SIZE) * count_mean / count_variance
+            count_variance = 1 / (STEP_SIZE * site_precision + (1 - STEP_SIZE) / count_variance)
+            count_mean = count_field * count_variance
+    last_change = np.abs(probabilities - before).sum()
+    is_harmless = bool(last_change <= HARMLESS_CHANGE * users_with_rarer_bit(users, rate))
+    return probabilities, MAX_ROUNDS, is_harmless

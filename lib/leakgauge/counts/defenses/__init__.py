@@ -1,1 +1,1 @@
-"""The defenses of counts, which recover, reconstruct and membership share."""
+"""The defenses of counts, which the jobs `recover`, `reconstruct` and `membership` share."""

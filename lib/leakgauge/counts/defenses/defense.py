@@ -1,4 +1,4 @@
-"""A level of a defense of counts, and the texts that name some."""
+"""A defense of counts at one level, and reading such defenses from specs like `noise:1,2`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from leakgauge.counts.defenses.mechanisms import MECHANISMS, CountEvidence, Exact, Integers, Reals
 from leakgauge.errors import InputError
 from leakgauge.levels import Spec, parse_specs, spec_text
+from leakgauge.sentences import counted
 
 KINDS = tuple(MECHANISMS)
 LEAST_EPSILON, MOST_EPSILON = 0.001, 1_000
@@ -25,19 +26,23 @@ class Guarantee:
 
     epsilon: float
     delta: float
-    sensitivity: int  # the most counts that one person moves
+    sensitivity: int  # the most counts that one person can change
     scale: float  # of the noise on each count
-    ceiling: float  # on any test of one person: its true- less its false-positive rate
+    ceiling: float  # the most that a test of one person gets in true- minus false-positive rate
 
 
 @dataclass(frozen=True)
 class Defense:
-    """`level` is the multiple rounded to, the noise's standard deviation, the rows sampled, the
-    least count above 0 that is shown, or ε."""
+    """One kind of defense at one level.
+
+    The level is the multiple for `round`, the standard deviation for `noise`, the number of rows
+    for a subsample, the smallest count above 0 that `suppress` shows, and ε for `laplace` and
+    `gaussian`. In the methods, `rows` is the number of people in the data.
+    """
 
     kind: str = "none"
     level: float = 0.0
-    guarantee: Guarantee | None = field(default=None, compare=False)  # see `Accountant`
+    guarantee: Guarantee | None = field(default=None, compare=False)  # set by `Accountant`
 
     def __str__(self) -> str:
         return spec_text(self.kind, self.level)
@@ -52,9 +57,9 @@ class Defense:
         return asdict(self.guarantee) if self.guarantee else {}
 
     def mechanism(self, rows: int) -> Exact:
-        """For data of so many rows. The level 0 of any kind is no defense."""
+        """The code that applies this defense. The level 0 of any kind means no defense."""
         if MECHANISMS[self.kind].is_private:
-            assert self.guarantee is not None, "the scale of the noise depends on the queries"
+            assert self.guarantee is not None, "an Accountant must first set the noise's scale"
             return MECHANISMS[self.kind](self.guarantee.scale, rows)
         return (MECHANISMS[self.kind] if self.level else Exact)(self.level, rows)
 
@@ -63,7 +68,7 @@ class Defense:
         return not (self.mechanism(rows).is_deterministic or self.is_fixed_sample)
 
     def random(self, *seed: int) -> np.random.Generator:
-        """Draws that do not depend on which other levels a sweep has."""
+        """A generator for this level, whose draws do not depend on which other levels are run."""
         return np.random.default_rng([zlib.crc32(str(self).encode()), *seed])
 
     def publish(self, counts: Integers, rows: int, random: np.random.Generator) -> Reals:
@@ -71,11 +76,14 @@ class Defense:
         return self.mechanism(rows).publish(counts, random)
 
     def sample(self, rows: int, random: np.random.Generator) -> NDArray[np.bool_]:
-        """The rows that all counts are taken over."""
+        """Which rows the counts are taken over: a random choice for a fixed sample, or else all."""
         return random.permutation(rows) < (self.level if self.is_fixed_sample else rows)
 
-    def hidden_ones(self, seen_rate: float, rows: int) -> float:
-        """The share of ones among the users who add nothing to any count."""
+    def unsampled_ones(self, seen_rate: float, rows: int) -> float:
+        """Of the users who add 0 to the counts, the share whose bit is 1 all the same.
+
+        That happens only to users outside a fixed sample. `seen_rate` is the share who add 1.
+        """
         if not self.is_fixed_sample:
             return 0.0
         share = self.level / rows
@@ -87,27 +95,16 @@ class Defense:
         return self.mechanism(rows).read(published, sizes)
 
 
-def base_rate(ones: float, pushes: float) -> float:
-    """The share of ones that counts imply, kept off 0 and 1."""
-    return float((np.clip(ones, 0, pushes) + 0.5) / (pushes + 1))
-
-
-def common_rate(chances: Reals, priors: Reals | None, rate: float) -> float:
-    """The next rate in expectation maximisation, where people's log-odds may differ from it."""
-    from scipy.special import expit, logit
-
-    found = base_rate(chances.sum(), len(chances))
-    if priors is None:
-        return found
-    expected = base_rate(expit(logit(rate) + priors).sum(), len(chances))
-    return float(expit(logit(rate) + logit(found) - logit(expected)))
+def base_rate(ones: float, total: float) -> float:
+    """The share of ones, kept away from 0 and 1 so that its log-odds are finite."""
+    return float((np.clip(ones, 0, total) + 0.5) / (total + 1))
 
 
 def parse_defenses(texts: Sequence[str]) -> list[Spec]:
     """The levels that the texts name, checked as far as can be without the data."""
     specs = parse_specs(texts, KINDS)
     for spec in specs:
-        text = spec_text(spec.kind, spec.level) + "%" * spec.is_percent
+        text = spec_text(spec.kind, spec.level) + ("%" if spec.is_percent else "")
         mechanism = MECHANISMS[spec.kind]
         is_sample = mechanism.samples_rows
         if spec.is_percent and not is_sample:
@@ -116,7 +113,9 @@ def parse_defenses(texts: Sequence[str]) -> list[Spec]:
             hint = ", or a share such as 10%" if is_sample else ""
             raise InputError(f"the defense {text} is impossible: give a whole number{hint}")
         if is_sample and (not spec.level or (spec.is_percent and spec.level > 100)):
-            raise InputError(f"the defense {text} is impossible: sample from one row to all")
+            raise InputError(
+                f"the defense {text} is impossible: a sample has at least one row, and at most all"
+            )
         if mechanism.is_private and not LEAST_EPSILON <= spec.level <= MOST_EPSILON:
             raise InputError(
                 f"the defense {text} is impossible: its level is ε, which must be from "
@@ -130,12 +129,12 @@ def has_fixed_sample(texts: Sequence[str]) -> bool:
 
 
 def privacy_rules(delta: float) -> dict[str, bool]:
-    """What --delta must meet, by the message for when it does not."""
+    """The condition on --delta under its error message, for `require`."""
     return {"--delta must be from 1e-30 to 0.1, such as 1e-6": 1e-30 <= delta <= 0.1}
 
 
 def release_rules(defense: Sequence[str], max_risk: float | None) -> dict[str, bool]:
-    """What --write-release needs, by the message for when it is lacking."""
+    """The conditions of --write-release, each under its error message, for `require`."""
     return {
         "--write-release needs --max-risk, since only a level that passes is written": (
             max_risk is not None
@@ -148,7 +147,8 @@ def release_rules(defense: Sequence[str], max_risk: float | None) -> dict[str, b
 def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> list[Defense]:
     """The defenses that the texts name, for data of so many rows.
 
-    A sample that we draw has whole rows. One that a holder drew keeps its share, and so its scale.
+    A percentage becomes a number of rows. That is rounded for a sample which we draw. For one that
+    was drawn already, `whole_rows=False` keeps the exact share by which its counts were scaled.
     """
     defenses = []
     for spec in parse_defenses(texts):
@@ -157,5 +157,8 @@ def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> li
             level = max(1, round(level))
         defenses.append(Defense(spec.kind, float(level)))
         if MECHANISMS[spec.kind].samples_rows and level > rows:
-            raise InputError(f"the defense {defenses[-1]} is impossible: there are {rows:,} rows")
+            raise InputError(
+                f"the defense {defenses[-1]} is impossible: the data has only "
+                f"{counted(rows, 'row')} to sample from"
+            )
     return list(dict.fromkeys(defenses))

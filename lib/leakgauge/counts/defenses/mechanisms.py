@@ -13,83 +13,92 @@ from numpy.typing import NDArray
 Reals = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
-SLACK = 1e-6  # by which a published number may miss the one that it stands for
+TOLERANCE = 1e-6  # differences this small are taken for floating-point error
 
 
 @dataclass(frozen=True, eq=False)
 class CountEvidence:
-    """For each true count: limits that surely hold, and a normal curve that is close."""
+    """What the published numbers say about each true count."""
 
+    # Limits that surely hold.
     low: NDArray[np.int64]
     high: NDArray[np.int64]
+    # A normal curve that is close to the likelihood. Its variance is 0 for an exact count.
     mean: Reals
     variance: Reals
-    # From queries and true counts. Without it, all counts within the limits are equally likely.
+    # The exact log-likelihood, given the queries' numbers and a true count for each. If it is None,
+    # all counts within the limits are equally likely.
     likelihood: Callable[[Integers, Integers], Reals] | None = None
-    laplace_scale: float = 0.0  # where the noise is Laplace's, which a normal curve fits badly
+    laplace_scale: float = 0.0  # set if the noise is Laplace's, which a normal curve fits badly
 
     @classmethod
     def around(cls, centre: Reals, reach: float | Reals, sizes: Integers) -> CountEvidence:
+        """Counts that are whole numbers in [centre - reach, centre + reach), up to their sizes."""
         low = np.maximum(0, np.ceil(centre - reach))
         high = np.minimum(sizes, np.ceil(centre + reach) - 1)
         variance = ((high - low + 1) ** 2 - 1) / 12
         return cls(low.astype(np.int64), high.astype(np.int64), (low + high) / 2, variance)
 
     def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
-        """Of what each query published, for true counts within its limits."""
+        """The log-likelihood of what these queries published, if these were their true counts.
+
+        The counts must be within their limits.
+        """
         return self.likelihood(queries, counts) if self.likelihood else np.zeros(len(counts))
 
-    def pulled(self, pulls: Reals) -> CountEvidence:
-        """With each count believed so many more times."""
-        precision = pulls / np.maximum(self.variance, SLACK)
+    def with_extra_weights(self, extra_weights: Reals) -> CountEvidence:
+        """The evidence as if each count had been observed 1 + its extra weight times."""
+        precision = extra_weights / np.maximum(self.variance, TOLERANCE)
 
         def likelihood(queries: Integers, counts: Integers) -> Reals:
             extra = precision[queries] * (counts - self.mean[queries]) ** 2 / 2
             return np.asarray(self.log_likelihood(queries, counts) - extra)
 
-        variance = self.variance / (1 + pulls)
+        variance = self.variance / (1 + extra_weights)
         return replace(self, variance=variance, likelihood=likelihood, laplace_scale=0.0)
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The numbers that a defense can publish: multiples of a unit, give or take some slack."""
+class PublishableNumbers:
+    """The numbers that a defense can publish: multiples of a unit, within a tolerance."""
 
     unit: float
-    slack: float
-    users_per_unit: float  # so that an audience's size bounds its count
+    tolerance: float
+    users_per_unit: float  # how many ones a unit stands for, which limits an audience's count
 
 
 @dataclass(frozen=True)
 class Exact:
-    """No defense. Every other kind overrides what it does differently."""
+    """No defense, and the base class of all others, which override what they do differently."""
 
     level: float
-    rows: int  # of the data
+    rows: int  # the number of people in the data
 
     has_whole_levels: ClassVar[bool] = True
     samples_rows: ClassVar[bool] = False  # its level is a number of rows, and fewer protect more
     is_fixed_sample: ClassVar[bool] = False  # all counts are over one sample
-    is_monotone: ClassVar[bool] = True  # a level that costs more never leaks more
+    is_monotone: ClassVar[bool] = True  # a level that distorts more never leaks more
     is_deterministic: ClassVar[bool] = True
-    is_private: ClassVar[bool] = False  # the user names its ε, and a lower one protects more
+    is_private: ClassVar[bool] = False  # differentially private; a lower ε protects more
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
+        """The numbers that are published for these true counts."""
         return counts * 1.0
 
     def read(self, published: Reals, sizes: Integers) -> CountEvidence:
+        """What an attacker learns from the published numbers, knowing how many people each has."""
         return CountEvidence.around(np.rint(published), 0.5, sizes)
 
     def is_hidden(self, published: Reals) -> NDArray[np.bool_]:
+        """Which numbers only stand in for a count that is left blank in the release."""
         return np.zeros(len(published), bool)
 
-    def grid(self) -> Grid | None:
+    def publishable_numbers(self) -> PublishableNumbers | None:
         """None if it could publish any number."""
-        return Grid(1, SLACK, 1)
+        return PublishableNumbers(1, TOLERANCE, 1)
 
     def squared_errors(self, count: float) -> tuple[float, float]:
-        """The least and the most that the mean squared error can be expected to be, where the true
-        counts have this mean."""
+        """The lowest and the highest mean squared error to expect, for true counts of this mean."""
         return 0.0, 0.0
 
 
@@ -106,15 +115,15 @@ class Round(Exact):
             np.rint(published / self.level) * self.level, self.level / 2, sizes
         )
 
-    def grid(self) -> Grid:
-        return Grid(self.level, SLACK * self.level, self.level)
+    def publishable_numbers(self) -> PublishableNumbers:
+        return PublishableNumbers(self.level, TOLERANCE * self.level, self.level)
 
     def squared_errors(self, count: float) -> tuple[float, float]:
         return 0.0, self.level**2 / 4
 
 
 class Suppress(Exact):
-    """Counts from 1 to one less than the level are hidden. Their middle stands for them."""
+    """Counts above 0 and below the level are hidden. In arrays, half the level stands for them."""
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return np.where(self.is_hidden(counts * 1.0), self.level / 2, counts)
@@ -146,11 +155,11 @@ class Noise(Exact):
         low, variance = np.zeros(len(sizes), np.int64), np.full(len(sizes), float(self.level) ** 2)
         return CountEvidence(low, sizes.astype(np.int64), published, variance, likelihood)
 
-    def grid(self) -> None:
+    def publishable_numbers(self) -> None:
         return None
 
     def squared_errors(self, count: float) -> tuple[float, float]:
-        return self.level**2, self.level**2 + 1 / 12  # a holder may have rounded it
+        return self.level**2, self.level**2 + 1 / 12  # the most if it was then rounded
 
 
 class Gaussian(Noise):
@@ -161,11 +170,11 @@ class Gaussian(Noise):
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         """By rejection from Laplace's noise, as in Canonne, Kamath and Steinke (2020)."""
         noise, width = np.zeros(len(counts)), floor(self.level) + 1
-        lacking = np.arange(len(counts))
-        while len(lacking):
-            noise[lacking] = _discrete_laplace(width, len(lacking), random)
-            distance = np.abs(noise[lacking]) / self.level - self.level / width
-            lacking = lacking[random.random(len(lacking)) >= np.exp(-(distance**2) / 2)]
+        pending = np.arange(len(counts))
+        while len(pending):
+            noise[pending] = _discrete_laplace(width, len(pending), random)
+            distance = np.abs(noise[pending]) / self.level - self.level / width
+            pending = pending[random.random(len(pending)) >= np.exp(-(distance**2) / 2)]
         return counts + noise
 
     def squared_errors(self, count: float) -> tuple[float, float]:
@@ -195,7 +204,7 @@ class Laplace(Noise):
     @property
     def _variance(self) -> float:
         """Never 0, which would make a count certain."""
-        return max(2 * exp(-1 / self.level) / expm1(-1 / self.level) ** 2, SLACK)
+        return max(2 * exp(-1 / self.level) / expm1(-1 / self.level) ** 2, TOLERANCE)
 
 
 def _discrete_laplace(scale: float, count: int, random: np.random.Generator) -> Reals:
@@ -203,7 +212,7 @@ def _discrete_laplace(scale: float, count: int, random: np.random.Generator) -> 
     return np.asarray(up - down, float)
 
 
-class _Scaled(Exact):
+class _ScaledSample(Exact):
     """A count within a sample of `level` rows, scaled up to all the rows."""
 
     samples_rows = True
@@ -212,16 +221,18 @@ class _Scaled(Exact):
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return counts * (self.rows / self.level)
 
-    def grid(self) -> Grid:
-        return Grid(self.rows / self.level, 0.5 + SLACK, 1)  # a holder may have rounded it
+    def publishable_numbers(self) -> PublishableNumbers:
+        # The scaled count may have been rounded before it was published.
+        return PublishableNumbers(self.rows / self.level, 0.5 + TOLERANCE, 1)
 
     def squared_errors(self, count: float) -> tuple[float, float]:
-        most = count * (self.rows / self.level - 1)
-        return 0.0 if self.is_fixed_sample else most * (1 - count / self.rows), most + 1 / 4
+        variance = count * (self.rows / self.level - 1)
+        lowest = 0.0 if self.is_fixed_sample else variance * (1 - count / self.rows)
+        return lowest, variance + 1 / 4
 
 
-class FixedSubsample(_Scaled):
-    """The counts that it is given, and those that it reads, are the ones within the sample."""
+class FixedSubsample(_ScaledSample):
+    """One sample for all counts. `publish` takes, and `read` gives, the counts within it."""
 
     is_fixed_sample = True
 
@@ -229,12 +240,12 @@ class FixedSubsample(_Scaled):
         return super().read(published * (self.level / self.rows), sizes)
 
 
-class Subsample(_Scaled):
+class Subsample(_ScaledSample):
     """A new sample for each count."""
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
-        seen = random.hypergeometric(counts, self.rows - counts, int(self.level))
-        return super().publish(seen, random)
+        in_sample = random.hypergeometric(counts, self.rows - counts, int(self.level))
+        return super().publish(in_sample, random)
 
     def read(self, published: Reals, sizes: Integers) -> CountEvidence:
         from scipy.special import gammaln
@@ -242,19 +253,21 @@ class Subsample(_Scaled):
         rows, level = self.rows, self.level
         if level >= rows:
             return super().read(published, sizes)
-        seen = np.rint(published * level / rows).astype(np.int64)
+        in_sample = np.rint(published * level / rows).astype(np.int64)
 
         def likelihood(queries: Integers, counts: Integers) -> Reals:
-            """Hypergeometric, less what does not depend on the count."""
-            ones, zeros = seen[queries], rows - counts
+            """The hypergeometric distribution, without the terms that all counts share."""
+            ones, zeros = in_sample[queries], rows - counts
             ways: Reals = gammaln(counts + 1) - gammaln(counts - ones + 1)
             ways += gammaln(zeros + 1) - gammaln(zeros - (level - ones) + 1)
             return ways
 
-        high = np.minimum(sizes, rows - np.maximum(level - seen, 0)).astype(np.int64)
+        high = np.minimum(sizes, rows - np.maximum(level - in_sample, 0)).astype(np.int64)
+        # The variance depends on the true count. For that, take the middle between the published
+        # count and the count that the overall rate would give.
         typical = np.clip((published + sizes * published.sum() / sizes.sum()) / 2, 0.5, rows - 0.5)
         variance = typical * (rows - typical) / (rows - 1) * (rows / level - 1)
-        return CountEvidence(seen, high, published, variance, likelihood)
+        return CountEvidence(in_sample, high, published, variance, likelihood)
 
 
 MECHANISMS: dict[str, type[Exact]] = {

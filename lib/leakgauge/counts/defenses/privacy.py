@@ -16,22 +16,22 @@ from leakgauge.counts.defenses.defense import Defense, Guarantee
 from leakgauge.counts.defenses.mechanisms import Integers, Reals
 
 NOISE_KINDS = ("laplace", "gaussian", "noise")
-SMOOTH_SCALE = 2.0  # from which a sum of discrete normal draws is one itself, to 30 digits
+# From this scale on, a sum of discrete normal draws is itself discrete normal, to 30 digits.
+LEAST_SMOOTH_SCALE = 2.0
 
 
 @dataclass(frozen=True)
 class Accountant:
-    """Works out guarantees for one set of queries."""
+    """Works out the differential privacy of one set of counts under each defense."""
 
-    sensitivity: int  # the most counts that one person moves, each by 1
+    sensitivity: int  # the most counts that one person can change, each by 1
     delta: float
 
     def calibrate(self, defense: Defense) -> Defense:
         """The defense with its guarantee, if its kind has one."""
         if defense.kind not in NOISE_KINDS or not defense.level:
             return defense
-        moved = max(1, self.sensitivity)
-        return replace(defense, guarantee=_guarantee(defense, moved, self.delta))
+        return replace(defense, guarantee=_guarantee(defense, max(1, self.sensitivity), self.delta))
 
     def figures(self, kind: str, level: float) -> dict[str, Any]:
         """The fields of a `CountLevel` that state its guarantee."""
@@ -39,27 +39,29 @@ class Accountant:
 
 
 @cache
-def _guarantee(defense: Defense, moved: int, delta: float) -> Guarantee | None:
+def _guarantee(defense: Defense, sensitivity: int, delta: float) -> Guarantee | None:
+    """For `laplace` and `gaussian`, find the scale that gives their ε. For `noise`, the reverse."""
     from opendp.combinators import make_fix_delta, make_zCDP_to_approxDP
     from opendp.mod import OpenDPException, binary_search_param
 
     def with_delta(scale: float) -> Any:
         return make_fix_delta(make_zCDP_to_approxDP(_measurement(defense.kind, scale)), delta)
 
-    level, root = defense.level, sqrt(moved)
+    level, l2_sensitivity = defense.level, sqrt(sensitivity)
     if defense.kind == "laplace":
         scale = binary_search_param(
-            lambda scale: _measurement("laplace", scale), d_in=moved, d_out=level, T=float
+            lambda scale: _measurement("laplace", scale), d_in=sensitivity, d_out=level, T=float
         )
-        return Guarantee(level, 0.0, moved, scale, tanh(level / 2))
+        return Guarantee(level, 0.0, sensitivity, scale, tanh(level / 2))
     if defense.kind == "gaussian":
-        scale = binary_search_param(with_delta, d_in=root, d_out=(level, delta), T=float)
-        return Guarantee(level, delta, moved, scale, _discrete_gaussian_ceiling(scale, moved))
+        scale = binary_search_param(with_delta, d_in=l2_sensitivity, d_out=(level, delta), T=float)
+        ceiling = _discrete_gaussian_ceiling(scale, sensitivity)
+        return Guarantee(level, delta, sensitivity, scale, ceiling)
     try:
-        epsilon = with_delta(level).map(root)[0]
+        epsilon = with_delta(level).map(l2_sensitivity)[0]
     except OpenDPException:  # so little noise that ε overflows
         return None
-    return Guarantee(epsilon, delta, moved, level, erf(root / level / sqrt(8)))
+    return Guarantee(epsilon, delta, sensitivity, level, erf(l2_sensitivity / level / sqrt(8)))
 
 
 def _measurement(kind: str, scale: float) -> Any:
@@ -74,27 +76,32 @@ def _measurement(kind: str, scale: float) -> Any:
     return measurements.make_gaussian(counts, metrics.l2_distance(T="f64"), scale)
 
 
-def _discrete_gaussian_ceiling(scale: float, moved: int) -> float:
-    """The best test of one person looks at the sum of the counts that they move.
+def _discrete_gaussian_ceiling(scale: float, sensitivity: int) -> float:
+    """The true- minus false-positive rate of the best test of one person.
 
-    It is right by the chance that the summed noise is within half their number. That is close to
-    the figure for continuous noise, but can be a little above it.
+    That test adds up the counts which the person changes. Its figure is the probability that their
+    summed noise is within half the sensitivity. This is close to the figure for continuous noise,
+    but can be a little above it.
     """
-    sums = np.arange(moved // 2 + 1)
-    if scale >= SMOOTH_SCALE:
-        variance = moved * scale**2
-        chances = np.exp(-(sums**2) / (2 * variance)) / sqrt(2 * pi * variance)
-    else:
-        size = 2 * (moved + ceil(10 * scale * sqrt(moved)) + 10)
+    sums = np.arange(sensitivity // 2 + 1)
+    if scale >= LEAST_SMOOTH_SCALE:
+        variance = sensitivity * scale**2
+        probabilities = np.exp(-(sums**2) / (2 * variance)) / sqrt(2 * pi * variance)
+    else:  # convolve the distribution of one draw with itself, by Fourier transform
+        size = 2 * (sensitivity + ceil(10 * scale * sqrt(sensitivity)) + 10)
         draws = np.fft.fftfreq(size, 1 / size)
         one = np.exp(-(draws**2) / (2 * scale**2))
-        chances = np.fft.irfft(np.fft.rfft(one / one.sum()) ** moved)[sums]
-    weights = np.where((sums == 0) | (2 * sums == moved), 1, 2)
-    return min(1.0, float(weights @ chances))
+        probabilities = np.fft.irfft(np.fft.rfft(one / one.sum()) ** sensitivity)[sums]
+    # A sum stands for its negative too, except that 0 has none, and the two ends count half each.
+    weights = np.where((sums == 0) | (2 * sums == sensitivity), 1, 2)
+    return min(1.0, float(weights @ probabilities))
 
 
 def draw_for_publication(defense: Defense, counts: Integers, rows: int) -> Reals:
-    """The numbers to publish, which no seed can repeat. Hidden ones are NaN."""
+    """The numbers to publish, with NaN for hidden ones.
+
+    They never come from a seed, since whoever knew the seed could take the noise off again.
+    """
     mechanism = defense.mechanism(rows)
     if defense.kind in NOISE_KINDS and defense.level:
         exact = counts.astype(float if defense.kind == "noise" else np.int64)

@@ -1,4 +1,4 @@
-"""The release that a holder is to publish: the counts under the level that passed, drawn once."""
+"""Writing the release for --write-release: the counts under a level that passed, drawn once."""
 
 from __future__ import annotations
 
@@ -13,19 +13,20 @@ from leakgauge.counts.defenses.privacy import Accountant, draw_for_publication
 from leakgauge.levels import BitLevel, passing
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import counted
 
-FRACTIONAL_KINDS = ("noise", "subsample")
+FRACTIONAL_KINDS = ("noise", "subsample")  # whose published counts need not be whole numbers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Published:
-    """How the release was made."""
+    """How the written release was made. Its last four fields are those of a `CountLevel`."""
 
     spec: str
     mechanism: str
     level: float
-    counts: int
-    hidden: int
+    counts: int  # how many were written
+    hidden: int  # how many of those were left blank
     certain: int  # people whom the level discloses for certain
     epsilon: float | None
     delta: float | None
@@ -36,13 +37,17 @@ class Published:
 def release_warnings(release: Published | None) -> Iterator[str]:
     if release and release.certain:
         yield (
-            f"The release passed, but discloses {release.certain:,} of the people for certain. See "
-            "who they are in the estimates before you publish, or add a level such as laplace:1."
+            "The written release is within the risk limit, but it gives away the secret of "
+            f"{counted(release.certain, 'person', 'people')} for certain. Before you publish it, "
+            "see who is disclosed in the estimates table, or run again with added noise, such as "
+            "--defense laplace:1."
         )
 
 
 @dataclass(frozen=True)
 class Publisher:
+    """Chooses the level to publish, and writes its counts to `location`."""
+
     accountant: Accountant
     people: int
     location: Location
@@ -56,12 +61,12 @@ class Publisher:
     ) -> Published | None:
         """Write the most accurate level that passes, preferring those that leave nobody certain.
 
-        `exact` gives the true counts in parts, as a last column after those that say what they
-        count. The draw is a stage, so a resumed run keeps it.
+        `exact` gives the true counts in parts. Each part has columns that say what is counted, and
+        then the column `count`. The draw is a saved stage, so a resumed run keeps the same noise.
         """
         if max_risk is None or not (passed := passing(levels, max_risk)):
             return None
-        level = min(passed, key=lambda own: own.certain > 0)
+        level = min(passed, key=lambda each: each.certain > 0)
         defense = self.accountant.calibrate(Defense(level.defense, level.level))
         return Published(
             spec=level.spec,

@@ -1,1 +1,1 @@
-"""Who is in which count, and the random designs that the design job draws."""
+"""Who is in which count, and the random designs that the job `design` draws."""

@@ -1,4 +1,8 @@
-"""Degree distributions, and the slides' two families of them."""
+"""Degree distributions, and the two families of them that Su and Lu study.
+
+A user's degree is the number of articles that they get, and an article's is the size of its
+audience. Beta is the number of articles divided by the number of users.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,11 @@ from leakgauge.counts.defenses.mechanisms import Reals
 
 @dataclass(frozen=True, eq=False)
 class Degrees:
-    """Edge perspective: `shares[i]` of the pushes end at a node of degree `degrees[i]`."""
+    """The degrees of the users, or those of the articles. Either are called nodes.
+
+    As in coding theory's "edge perspective", the shares are of pushes and not of nodes: `shares[i]`
+    of all pushes belong to a node of degree `degrees[i]`.
+    """
 
     degrees: NDArray[np.int64]
     shares: Reals
@@ -28,7 +36,7 @@ class Degrees:
 
     @classmethod
     def around(cls, mean: float) -> Degrees:
-        """The two whole degrees nearest to a mean; k-regular, if that is whole."""
+        """A mix of the two whole degrees nearest to a mean, or one degree if the mean is whole."""
         lower = floor(mean)
         return cls.of_nodes({lower: lower + 1 - mean, lower + 1: mean - lower})
 
@@ -38,30 +46,37 @@ class Degrees:
 
     @property
     def node_shares(self) -> Reals:
+        """The share of the nodes that have each degree."""
         return self.shares / self.degrees * self.mean
 
-    def at(self, x: ArrayLike) -> Reals:
-        """The slides' polynomial, lambda(x) or rho(x)."""
+    def edge_polynomial(self, x: ArrayLike) -> Reals:
+        """Su and Lu's lambda(x) for users, or rho(x) for articles.
+
+        If something holds of each push with probability x, this is the probability that it holds of
+        all the other pushes at a random push's node.
+        """
         return np.asarray(np.power.outer(x, self.degrees - 1) @ self.shares)
 
-    def of_node_at(self, x: ArrayLike) -> Reals:
+    def node_polynomial(self, x: ArrayLike) -> Reals:
+        """Likewise, the probability that it holds of all the pushes at a random node."""
         return np.asarray(np.power.outer(x, self.degrees) @ self.node_shares)
 
 
 def optimal_beta(rate: float) -> float:
-    """The fewest articles per user with which `bounds` can succeed, on any uncoupled design."""
+    """The lowest beta at which `bounds` can find every bit, on any design that is not coupled."""
     return sqrt(rate * (1 - rate))
 
 
-def capacity_achieving(terms: int, rate: float) -> tuple[Degrees, float]:
-    """The users' degrees, up to `terms`, that suit a rate, and the beta that they are made for.
+def capacity_achieving(max_degree: int, rate: float) -> tuple[Degrees, float]:
+    """Users' degrees with which `bounds` gets near `optimal_beta`, and the beta that they need.
 
-    The slides set alpha for an erasure channel that loses a share epsilon. Here two rounds lose
-    epsilon (1 - epsilon), so its square root takes that place.
+    Su and Lu take these degrees from codes for an erasure channel, and print that channel's
+    condition for the parameter alpha, with the rate as the share that is lost. In our problem two
+    rounds of messages lose rate * (1 - rate), so the square root of that takes the rate's place.
     """
     from scipy.optimize import brentq
 
-    steps, loss = np.arange(1, terms), optimal_beta(rate)
+    steps, loss = np.arange(1, max_degree), optimal_beta(rate)
     alpha = brentq(lambda alpha: np.prod(1 - alpha / steps) - (1 - loss), 0, 1)
     weights = alpha * np.cumprod([1, *((steps[1:] - 1 - alpha) / steps[1:])])
     users = Degrees(steps + 1, weights / weights.sum())

@@ -13,27 +13,27 @@ from leakgauge.compiling import compiled
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.settings import DesignSettings
 
-SWAP_TRIES = 1_000
+SWAP_TRIES = 1_000  # for each push that gives a user the same article a second time
 BATCH_ROWS = 1 << 20
 
 
 def draw_design(settings: DesignSettings, random: np.random.Generator) -> Design:
-    """Articles of near-equal size, and no user twice in one.
+    """A random design whose audiences are of near-equal size, and have no user twice.
 
-    Coupled, the users form a chain of blocks, and block b spreads its pushes evenly over the
-    articles at positions b to b + window - 1. The ends of the chain have smaller articles, so
-    decoding starts there and moves inward.
+    In a coupled design the users form a chain of blocks, and the articles a chain of positions.
+    Block b spreads its pushes evenly over the articles at positions b to b + window - 1. The ends
+    of the chain then have smaller audiences, so decoding starts there and moves inward.
     """
-    users, degrees, (blocks, window) = settings.users, settings.degrees, settings.chain
-    having = np.diff(np.rint(np.cumsum([0, *degrees.node_shares]) * users)).astype(int)
-    counts = random.permutation(np.repeat(degrees.degrees, having))
-    starts = np.concatenate([[0], np.cumsum(counts)])
-    owners = np.repeat(np.arange(users, dtype=np.int32), counts)
+    users, degrees, (blocks, window) = settings.users, settings.degrees, settings.blocks_and_window
+    users_by_degree = np.diff(np.rint(np.cumsum([0, *degrees.node_shares]) * users)).astype(int)
+    user_degrees = random.permutation(np.repeat(degrees.degrees, users_by_degree))
+    starts = np.concatenate([[0], np.cumsum(user_degrees)])
+    push_users = np.repeat(np.arange(users, dtype=np.int32), user_degrees)
     block = (np.arange(users) * blocks // users).astype(np.int32)
-    position = block[owners] + np.arange(len(owners), dtype=np.int32) % window
+    position = block[push_users] + np.arange(len(push_users), dtype=np.int32) % window
 
     positions = blocks + window - 1
-    articles = np.empty(len(owners), np.int32)
+    articles = np.empty(len(push_users), np.int32)
     for place in range(positions):
         first, last = (settings.articles * end // positions for end in (place, place + 1))
         pushes = np.flatnonzero(position == place).astype(np.int32)
@@ -42,30 +42,33 @@ def draw_design(settings: DesignSettings, random: np.random.Generator) -> Design
         articles[pushes] = slots
     for place in range(positions):
         pushes = np.flatnonzero(position == place).astype(np.int32)
-        _part_repeats(articles, pushes, owners, starts, random)
-    return Design.of_pushes(articles, owners, (settings.articles, users))
+        _swap_away_repeats(articles, pushes, push_users, starts, random)
+    return Design.of_pushes(articles, push_users, (settings.articles, users))
 
 
 @compiled
-def _has(articles: Any, starts: Any, user: int, article: int, but: int) -> bool:
+def _has_article(articles: Any, starts: Any, user: int, article: int, ignored_push: int) -> bool:
+    """Whether any push but one gives this user this article. To leave out none, pass -1."""
     for push in range(starts[user], starts[user + 1]):
-        if push != but and articles[push] == article:
+        if push != ignored_push and articles[push] == article:
             return True
     return False
 
 
 @compiled
-def _part_repeats(articles: Any, pushes: Any, owners: Any, starts: Any, random: Any) -> None:
-    """Swap each push that repeats an article with another, which keeps all degrees and sizes."""
+def _swap_away_repeats(
+    articles: Any, pushes: Any, push_users: Any, starts: Any, random: Any
+) -> None:
+    """Where a user got an article twice, swap articles with another push. No degree changes."""
     for push in pushes:
-        user, article = owners[push], articles[push]
-        if not _has(articles, starts, user, article, push):
+        user, article = push_users[push], articles[push]
+        if not _has_article(articles, starts, user, article, push):
             continue
         for _ in range(SWAP_TRIES):
             other = pushes[int(random.random() * len(pushes))]
-            if not _has(articles, starts, user, articles[other], -1) and not _has(
-                articles, starts, owners[other], article, -1
-            ):
+            if _has_article(articles, starts, user, articles[other], -1):
+                continue
+            if not _has_article(articles, starts, push_users[other], article, -1):
                 articles[push], articles[other] = articles[other], article
                 break
 

@@ -1,7 +1,9 @@
-"""Named arrays that Spark passes between blocks of articles and blocks of users.
+"""Arrays that Spark passes between blocks of articles and blocks of users.
 
-Article a lies in block a mod B, and user u in block u mod B. A row is one array, addressed to a
-block, so a shuffle on `block` joins all that the block needs.
+With B blocks, article a lies in article block a mod B. User u lies in user block u mod B, at the
+slot u // B. Each row of a table here holds one array, with its `name`, the `block` that it is
+addressed to, and its `source`. The source is the block that sent it or, for counts and results,
+the number of the release. One shuffle on `block` thus brings a block all that it needs.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 from itertools import groupby
 from typing import Any
@@ -21,107 +24,142 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.designs.design import Design
-from leakgauge.counts.recover.attacks import RESULT_ROWS
+from leakgauge.counts.recover.one_task import RESULT_ROWS
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import blobs
 from leakgauge.runs.tasks.mapping import Columns, map_groups, spread_by_key
 from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.tasks.workers import keep_quick
 
-SCHEMA = "block int, source int, name string, kind string, data binary"
-FIGURES = "figures"  # the name of the few numbers that go to the driver
+SCHEMA = "block int, source int, name string, dtype string, data binary"
+FOR_DRIVER = "for-driver"  # the name of an array of a few floats that `save` hands to the driver
+DESIGN_ARRAYS = ("starts", "members", "boundaries")  # see `save_design`
 
-Arrays = dict[str, dict[int, NDArray[Any]]]  # by name, and then by source
-Work = Callable[[int, Arrays], Iterable[pa.RecordBatch]]
+Inbox = dict[str, dict[int, NDArray[Any]]]  # the arrays sent to one block, by name and then source
+
+
+@dataclass(frozen=True)
+class BlockedInput:
+    """A design and its releases, as `save_design` and `save_counts` have cut them into blocks."""
+
+    design: Location
+    counts: Location
+    blocks: int
+    users: int
+    pushes: int
+    articles_per_user: float  # a mean in which each user counts once for each of their pushes
+
+    def for_article_blocks(self, release: int) -> list[DataFrame]:
+        """Each article block's design, and its counts in one release."""
+        counts = read_arrays(self.counts, "counts").where(F.col("source") == release)
+        return [read_arrays(self.design, *DESIGN_ARRAYS), counts]
 
 
 def send(block: int, name: str, array: NDArray[Any], source: int = 0) -> pa.RecordBatch:
-    return blobs.pack(block=block, source=source, name=name, kind=array.dtype.str, data=array)
+    """A row that addresses an array to a block. The array arrives flattened."""
+    return blobs.pack(block=block, source=source, name=name, dtype=array.dtype.str, data=array)
 
 
-def named(location: Location, *names: str) -> DataFrame:
+def read_arrays(location: Location, *names: str) -> DataFrame:
     return location.read_table(SCHEMA).where(F.col("name").isin(*names))
 
 
-def gather(tables: Iterable[DataFrame], blocks: int, work: Work) -> DataFrame:
-    """Join the tables on the block, and let `work` reduce each block's arrays to new rows."""
+def deliver(
+    tables: Iterable[DataFrame],
+    blocks: int,
+    work: Callable[[int, Inbox], Iterable[pa.RecordBatch]],
+) -> DataFrame:
+    """Call `work` with each block's number and the arrays sent to it. Returns what those send."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         keep_quick()
         for block, rows in groupby(blobs.rows_of(batches), lambda row: row["block"].as_py()):
-            arrays: Arrays = defaultdict(dict)
+            inbox: Inbox = defaultdict(dict)
             for row in rows:
-                array = blobs.unpack(row["data"], row["kind"].as_py())
-                arrays[row["name"].as_py()][row["source"].as_py()] = array
-            yield from work(block, arrays)
+                array = blobs.unpack(row["data"], row["dtype"].as_py())
+                inbox[row["name"].as_py()][row["source"].as_py()] = array
+            yield from work(block, inbox)
 
-    rows = spread_by_key(
-        reduce(lambda left, right: left.union(right), tables), F.col("block"), blocks
-    )
+    united = reduce(lambda left, right: left.union(right), tables)
+    rows = spread_by_key(united, F.col("block"), blocks)
     return rows.sortWithinPartitions("block").mapInArrow(run, SCHEMA)
 
 
 def save(rows: DataFrame, location: Location) -> dict[int, Reals]:
-    """Write the rows, and return the figures among them by their source."""
-    seen = Observation()
-    figures = F.when(F.col("name") == FIGURES, F.struct("source", F.hex("data").alias("data")))
+    """Write the rows. Those named `FOR_DRIVER` are observed on the way, and returned by source."""
+    observation = Observation()
+    as_text = F.struct("source", F.hex("data").alias("data"))
+    for_driver = F.to_json(F.collect_list(F.when(F.col("name") == FOR_DRIVER, as_text)))
     with blobs.one_row_at_a_time(location.spark):
-        observed = rows.observe(seen, F.to_json(F.collect_list(figures)).alias("rows"))
+        observed = rows.observe(observation, for_driver.alias("rows"))
         location.write_table(observed, **blobs.PARQUET_OPTIONS)
-    found = sorted((row["source"], row["data"]) for row in json.loads(seen.get["rows"]))
-    return {source: np.frombuffer(bytes.fromhex(data)) for source, data in found}
+    arrays = sorted((row["source"], row["data"]) for row in json.loads(observation.get["rows"]))
+    return {source: np.frombuffer(bytes.fromhex(data)) for source, data in arrays}
 
 
 def save_design(pushes: DataFrame, blocks: int, location: Location) -> None:
-    """Save numbered pushes as each block's own design, on the users that it has.
+    """Save numbered pushes as one `Design` for each article block.
 
-    Those are ordered by their own block, which gets their `slots` within it.
+    Such a design has only the users of that block's articles, and numbers them afresh, sorted by
+    user block. Its `boundaries` say where each user block's users begin. Each user block is sent
+    those users' `slots`, so that later arrays between the two blocks need no user ids.
     """
 
-    def lay_out(block: int, columns: Columns) -> Iterator[pa.RecordBatch]:
-        slots, homes = np.divmod(columns["user"].astype(np.int64), blocks)
-        keys, members = np.unique(homes << 32 | slots, return_inverse=True)
+    def cut_block(block: int, columns: Columns) -> Iterator[pa.RecordBatch]:
+        slots, user_blocks = np.divmod(columns["user"].astype(np.int64), blocks)
+        # A key has the user block in its upper 32 bits, and the slot in its lower 32.
+        keys, members = np.unique(user_blocks << 32 | slots, return_inverse=True)
         articles = columns["article"] // blocks
         design = Design.of_pushes(articles, members, (int(articles.max()) + 1, len(keys)))
-        cuts = np.searchsorted(keys >> 32, np.arange(blocks + 1))
+        boundaries = np.searchsorted(keys >> 32, np.arange(blocks + 1))
         yield send(block, "starts", design.starts)
         yield send(block, "members", design.members)
-        yield send(block, "cuts", cuts)
-        for home in range(blocks):
-            yield send(home, "slots", keys[cuts[home] : cuts[home + 1]].astype(np.int32), block)
+        yield send(block, "boundaries", boundaries)
+        for user_block, its_keys in enumerate(np.split(keys, boundaries[1:-1])):
+            yield send(user_block, "slots", its_keys.astype(np.int32), block)
 
-    rows = map_groups(pushes, F.col("article") % blocks, blocks, lay_out, SCHEMA)
+    rows = map_groups(pushes, F.col("article") % blocks, blocks, cut_block, SCHEMA)
     location.write_table(rows, **blobs.PARQUET_OPTIONS)
 
 
-def design_of(arrays: Arrays) -> Design:
-    starts, members = (arrays[name][0].copy() for name in ("starts", "members"))
-    return Design(starts, members, int(arrays["cuts"][0][-1]))
+def design_of(inbox: Inbox) -> Design:
+    """An article block's design, from its `DESIGN_ARRAYS`."""
+    starts, members = (inbox[name][0].copy() for name in ("starts", "members"))
+    return Design(starts, members, int(inbox["boundaries"][0][-1]))
 
 
-def save_counts(releases: DataFrame, cases: int, blocks: int, location: Location) -> None:
-    """Save rows of `case`, `article` and `count` by block, with the case as their source."""
+def send_to_user_blocks(
+    block: int, inbox: Inbox, name: str, per_user: NDArray[Any]
+) -> Iterator[pa.RecordBatch]:
+    """Send each user block its part of an array whose last axis is this article block's users."""
+    for user_block, part in enumerate(np.split(per_user, inbox["boundaries"][0][1:-1], axis=-1)):
+        yield send(user_block, name, part.reshape(-1), block)
 
-    def lay_out(key: int, columns: Columns) -> Iterator[pa.RecordBatch]:
-        counts = columns["count"][np.argsort(columns["article"])]
-        yield send(key % blocks, "counts", counts, key // blocks)
 
-    key = F.col("case") * blocks + F.col("article") % blocks
-    tasks = min(cases, 4 * task_slots(releases.sparkSession)) * blocks
-    location.write_table(map_groups(releases, key, tasks, lay_out, SCHEMA), **blobs.PARQUET_OPTIONS)
+def save_counts(counts: DataFrame, releases: int, blocks: int, location: Location) -> None:
+    """Save rows of `release`, `article` and `count` as an array for each release and block."""
+
+    def cut_block(key: int, columns: Columns) -> Iterator[pa.RecordBatch]:
+        release, block = divmod(key, blocks)
+        yield send(block, "counts", columns["count"][np.argsort(columns["article"])], release)
+
+    key = F.col("release") * blocks + F.col("article") % blocks
+    tasks = min(releases, 4 * task_slots(counts.sparkSession)) * blocks
+    rows = map_groups(counts, key, tasks, cut_block, SCHEMA)
+    location.write_table(rows, **blobs.PARQUET_OPTIONS)
 
 
 def save_per_user(results: DataFrame, blocks: int, location: Location) -> None:
-    """Save `result` rows, each a block's `RESULT_ROWS`, as a row per user."""
+    """Save the user blocks' `result` arrays as a table with a row for each release and user."""
 
-    def unfold(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def to_user_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         keep_quick()
         for row in blobs.rows_of(batches):
             result = blobs.unpack(row["data"], float).reshape(len(RESULT_ROWS), -1)
             ids = np.arange(result.shape[1], dtype=np.int32) * blocks + row["block"].as_py()
-            case = np.full(len(ids), row["source"].as_py(), np.int32)
-            yield pa.record_batch([case, ids, *result], ["case", "id", *RESULT_ROWS])
+            release = np.full(len(ids), row["source"].as_py(), np.int32)
+            yield pa.record_batch([release, ids, *result], ["release", "id", *RESULT_ROWS])
 
-    schema = ", ".join(["case int", "id int", *(f"`{name}` double" for name in RESULT_ROWS)])
+    schema = ", ".join(["release int", "id int", *(f"`{name}` double" for name in RESULT_ROWS)])
     with blobs.one_row_at_a_time(location.spark):
-        location.write_table(results.mapInArrow(unfold, schema))
+        location.write_table(results.mapInArrow(to_user_rows, schema))

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a recovery's figures."""
+"""The warnings of `recover`. All but the `remarks` keep the audit from passing."""
 
 from __future__ import annotations
 
@@ -9,84 +9,119 @@ from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.workspace import Record
+from leakgauge.sentences import as_note, counted
 
-FEW_RARE_USERS = 30
-MOST_UNMATCHED = 0.05  # of the scored users, on both sides at once
-RARE_ERROR = 1e-4  # the chance that a rightly described release is doubted
-SLACK = 1.25  # by which a mean squared error may miss, however many counts there are
+FEW_RARE_USERS = 30  # with fewer users who have the rarer bit, the intervals are wide
+CHANCE_WRONG_BITS = 30  # that `bayes` may get wrong beyond twice what it expects
+MOST_UNMATCHED_SHARE = 0.05  # of the scored users, that the pushes and the truth may both lack
+FALSE_ALARM_RATE = 1e-4  # the chance that correctly described counts are doubted, on each side
+SQUARED_ERROR_TOLERANCE = 1.25  # a factor that is allowed on top, however many counts there are
+
+_CHECK_INPUTS = "Check that --truth and --released-with match how the counts were made."
 
 
 def unconverged(decoder: str, specs: Sequence[str]) -> Iterator[str]:
     if specs:
         yield (
-            f"{decoder} did not converge under {', '.join(specs)}, so a low risk there means "
-            "nothing. Raise --max-sweeps, and check how the counts were made."
+            f"The attack ({decoder}) did not converge under {', '.join(specs)}: it was stopped "
+            "while its guesses were still changing. The real risk there may be higher, so it "
+            "cannot pass. Raise --max-sweeps, and check how the counts were made."
         )
 
 
-def misdescribed(defense: Defense, users: int, compared: Record) -> Iterator[str]:
-    """A decoder that is told of more noise than there is ignores what the counts give away."""
+def misdescribed(defense: Defense, users: int, comparison: Record) -> Iterator[str]:
+    """Whether the counts' error, from `compare_with_truth`, fits the defense, by a chi-square test.
+
+    A decoder that is told of more noise than there is ignores what the counts give away.
+    """
     from scipy.special import chdtri
 
-    if not (articles := compared["articles"]):
+    if not (articles := comparison["articles"]):
         return
-    least, most = defense.mechanism(users).squared_errors(compared["count"])
-    low, high = (chdtri(articles, tail) / articles for tail in (1 - RARE_ERROR, RARE_ERROR))
-    if not least * low / SLACK <= compared["squared_error"] <= most * high * SLACK:
+    least, most = defense.mechanism(users).squared_errors(comparison["count"])
+    low, high = (
+        chdtri(articles, tail) / articles for tail in (1 - FALSE_ALARM_RATE, FALSE_ALARM_RATE)
+    )
+    error, tolerance = comparison["squared_error"], SQUARED_ERROR_TOLERANCE
+    if not least * low / tolerance <= error <= most * high * tolerance:
         yield (
-            f"The counts differ from the truth's by {sqrt(compared['squared_error']):.3g} (RMSE), "
-            f"which {defense} does not explain. Check that the truth and --released-with are those "
-            "that the counts were made with."
+            f"The published counts typically differ from the true ones by {sqrt(error):.3g} "
+            f"(RMSE), which {defense} does not explain. The attack relied on that description and "
+            f"may understate the risk, so the audit cannot pass. {_CHECK_INPUTS}"
         )
 
 
 def doubts(
-    counts: Mapping[str, int], settings: RecoverSettings, expected: float, wrong: int | None
+    totals: Mapping[str, int],
+    settings: RecoverSettings,
+    expected_errors: float,
+    wrong_bits: int | None,
 ) -> Iterator[str]:
-    """Reasons why a low risk would mean nothing. `wrong` are the errors on a given release."""
+    """Reasons why a low risk would mean nothing. `wrong_bits` is None unless counts were given."""
     if settings.decoder != "bayes":
         yield (
-            f"Only bayes can pass a gate: it succeeds where {settings.decoder} fails, and under "
-            "defenses."
+            f"Only a weaker attack ({settings.decoder}) was run, so the real risk may be higher "
+            "and the audit cannot pass. Run it with --decoder bayes, the strongest attack, which "
+            "also works on counts that have a defense."
         )
-    if settings.hides_counts and counts["articles_without_count"]:
+    if settings.hides_counts and (uncounted := totals["articles_without_count"]):
         yield (
-            "Some articles have no row in the counts. If they were suppressed, that tells an "
-            "attacker that they are small: give each a row with an empty count. If they were never "
-            "published, remove them from the pushes."
+            f"The counts have no row for {counted(uncounted, 'article')}, so the audit cannot "
+            "pass. A suppressed count tells an attacker that it is small: give each such article a "
+            "row with an empty count. Remove articles that were never published from the pushes."
         )
-    if "scored_users" not in counts:
+    if "scored_users" not in totals:
         yield (
-            "Without --truth the figures are the decoder's own expectation, which can fail a gate "
-            "but not pass one."
+            "The attack's guesses could not be checked, because the users' true values were not "
+            "given. The figures are the attack's own expectation, so the audit can fail but "
+            "cannot pass. Give the true values with --truth."
         )
         return
-    scored, rare = counts["scored_users"], counts["users_with_rare_value"]
+    scored, rare = totals["scored_users"], totals["users_with_rare_value"]
     if not rare:
-        yield "All scored users have the same bit, so no attack can be judged against guessing."
+        yield (
+            "All scored users have the same value, so guessing is always right and no risk can be "
+            "measured. The audit cannot pass. Check the values in --truth."
+        )
     elif settings.protect and rare < LEAST_PEOPLE:
-        yield f"Under {LEAST_PEOPLE} users have the rarer value, so --protect cannot be met."
-    if settings.decoder == "bayes" and wrong and wrong > 2 * expected + FEW_RARE_USERS:
         yield (
-            "bayes is wrong far more often than it expects. Check that the truth and "
-            "--released-with are those that the counts were made with."
+            f"Fewer than {LEAST_PEOPLE} users have the rarer value, which is too few to measure "
+            "its risk. --protect asks for that, so the audit cannot pass. Audit more users."
         )
-    if min(counts["users"] - scored, counts["users_without_pushes"]) > MOST_UNMATCHED * scored:
+    is_overconfident = wrong_bits and wrong_bits > 2 * expected_errors + CHANCE_WRONG_BITS
+    if settings.decoder == "bayes" and is_overconfident:
         yield (
-            "The pushes and the truth each have many users that the other lacks. Check that both "
-            "write users alike, or keep only the pushes' users in the truth."
+            "The attack is wrong far more often than it expects to be, which suggests that the "
+            f"inputs do not belong together. The audit cannot pass. {_CHECK_INPUTS}"
+        )
+    unmatched = min(totals["users"] - scored, totals["users_without_pushes"])
+    if unmatched > MOST_UNMATCHED_SHARE * scored:
+        yield (
+            "The pushes and the truth each have many users that the other lacks, so the risk may "
+            "be measured on the wrong people, and the audit cannot pass. Check that both tables "
+            "write user ids in the same way, or keep only the pushes' users in the truth."
         )
 
 
-def remarks(counts: Mapping[str, int]) -> Iterator[str]:
-    if 0 < (rare := counts.get("users_with_rare_value", 0)) < FEW_RARE_USERS:
-        yield f"Only {rare} users have the rarer value, so the intervals are wide."
-    if unscored := counts["users"] - counts.get("scored_users", counts["users"]):
-        yield f"{unscored:,} users of the pushes are not in the truth, and were not scored."
-    if absent := counts.get("users_without_pushes"):
+def remarks(totals: Mapping[str, int]) -> Iterator[str]:
+    """What a reader should know, though it does not stop a pass."""
+    if 0 < (rare := totals.get("users_with_rare_value", 0)) < FEW_RARE_USERS:
         yield (
-            f"{absent:,} users of the truth are in no published count. They are left out of the "
-            "risk, which they would dilute."
+            f"The rarer value belongs to only {counted(rare, 'user')}, so its risk is measured "
+            "only roughly, and the intervals are wide."
         )
-    if silent := counts["articles_without_count"]:
-        yield f"{silent:,} articles have no count, and were taken as unpublished."
+    if unscored := totals["users"] - totals.get("scored_users", totals["users"]):
+        yield (
+            f"The truth has no value for {counted(unscored, 'user')} of the pushes, so the risk "
+            "does not cover them. Add them to --truth to have them scored."
+        )
+    if uncounted := totals["articles_without_count"]:
+        yield (
+            f"The counts have no row for {counted(uncounted, 'article')} of the pushes. The audit "
+            "assumes that such counts are not published; if they are, the real risk may be higher."
+        )
+    if absent := totals.get("users_without_pushes"):
+        yield as_note(
+            f"No published count includes {counted(absent, 'user')} of the truth. Such users are "
+            "left out of the risk, which they would only make look lower."
+        )

@@ -1,152 +1,160 @@
-"""Decoded releases against the truth: each user's own chance, and the tallies of all attacks."""
+"""Counting how often each attack on a release is right. Only here do attacks meet the truth."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
-from leakgauge.counts.decoding.decoders import Course
+from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED
+from leakgauge.counts.decoding.iteration import RunStatus
 from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.recover.attacks import OTHER_ATTACKS
+from leakgauge.counts.recover.estimates import user_estimates
+from leakgauge.counts.recover.one_task import OTHER_ATTACKS
+from leakgauge.counts.recover.releases import Releases
 from leakgauge.counts.recover.solving import Solution
 from leakgauge.errors import InputError
 from leakgauge.risk.bits import Truth, tally_bits
-from leakgauge.risk.counting import STEPS_PER_UNIT
-from leakgauge.runs.storage import Location
+from leakgauge.risk.counting import BINS_PER_LOG_ODDS
 from leakgauge.runs.tasks.mapping import Columns, map_groups
 from leakgauge.runs.tasks.slots import task_slots
-from leakgauge.runs.workspace import Record
+from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import counted
 
-_SUMS = ("ones", "zeros", "chances", "errors", "certain", "certain_ones", "denied")
-
-
-def true_rate(defense: Defense, course: Course, users: int) -> float:
-    """The estimated share of ones among all users, of whom a fixed sample saw only some."""
-    return min(1.0, course.rate * users / defense.level) if defense.is_fixed_sample else course.rate
-
-
-def by_case(values: Sequence[object]) -> Column:
-    return F.get(F.lit(list(values)), F.col("case"))
-
-
-def conclude(solution: Solution, defenses: Sequence[Defense], users: int) -> DataFrame:
-    """From what was decoded to each user's own bit, which a fixed sample may have left out."""
-    chance, state = F.col("probability"), F.col("state")
-    pairs = list(zip(defenses, solution.courses, strict=True))
-    unseen = by_case([defense.hidden_ones(course.rate, users) for defense, course in pairs])
-    rate = by_case([true_rate(*pair, users) for pair in pairs])
-
-    def own(seen: Column) -> Column:
-        return seen + (1 - seen) * unseen
-
-    is_open = (chance == 0.5) & (state == UNRESOLVED)
-    return solution.table.select(
-        "case",
-        "id",
-        F.when(is_open, 0.5).otherwise(own(chance)).alias("probability"),
-        F.when((state == ZERO) & (unseen > 0), UNRESOLVED).otherwise(state).alias("state"),
-        F.when(is_open, rate).otherwise(own(chance)).alias("belief"),
-        *(own(F.col(name)).alias(name) for name in OTHER_ATTACKS),
-    )
+# What is added up over the users. `_sum_in_bins` defines each.
+_SUMS = (
+    "ones",
+    "zeros",
+    "probabilities",
+    "expected_errors",
+    "certain",
+    "certain_ones",
+    "certain_but_wrong",
+)
 
 
-def tally_cases(found: DataFrame, truth: DataFrame | None, decoder: str, cases: int) -> Record:
-    """For each case: the decoder's own sums, and the `tallies` of each attack.
+@dataclass(frozen=True)
+class ScoredRelease:
+    """One trial: a release that has been attacked and scored."""
 
-    Without the truth, the decoder is scored against its own beliefs. Users are first added up in
-    narrow steps of their chance, so that no task sees more than those.
+    defense: Defense
+    rmse: float | None  # of its counts, if they were simulated
+    run_status: RunStatus
+    sweep_seconds: list[float]
+    sums: dict[str, float]  # the `_SUMS` of the decoder
+    tallies: dict[str, list[float]]  # for each attack, its tally as in `risk.bits`, flattened
+
+    @property
+    def rare_value(self) -> str:
+        return "1" if self.sums["ones"] <= self.sums["zeros"] else "0"
+
+    @property
+    def scored_totals(self) -> dict[str, int]:
+        """The entries that scoring adds to `Recovery.counts`."""
+        ones, zeros = self.sums["ones"], self.sums["zeros"]
+        return {
+            "scored_users": round(ones + zeros),
+            "users_with_rare_value": round(min(ones, zeros)),
+        }
+
+
+def score_releases(
+    solution: Solution,
+    releases: Releases,
+    bits: DataFrame | None,
+    users: int,
+    decoder: str,
+    workspace: Workspace,
+) -> list[ScoredRelease]:
+    """Score the attacks against `bits`, which has rows of `id` and `value`.
+
+    Without them, the decoder alone is scored, against its own probabilities.
     """
-    if truth is None:
-        rows, others = found.withColumn("value", F.col("belief")), []
-    else:
-        rows, others = found.join(truth.select("id", "value"), "id", "left"), [*OTHER_ATTACKS]
-    each = rows.select(
-        "case", "state", "value", F.posexplode(F.array("belief", *others)).alias("attack", "chance")
-    )
-    chance, one, is_certain = F.col("chance"), F.col("value"), F.col("state") != UNRESOLVED
-    kept = F.greatest(F.least(chance, F.lit(1 - 1e-6)), F.lit(1e-6))
-    terms = [
-        one,
-        1 - one,
-        F.when(one.isNotNull(), chance),
-        F.when(one.isNotNull(), F.least(chance, 1 - chance)),
-        is_certain,
-        F.col("state") == ONE,
-        is_certain & (chance != one),
+    estimates = user_estimates(solution, releases.defenses, users)
+    tally = partial(_tally_releases, estimates, bits, decoder, len(releases.defenses))
+    records = workspace.stage("score the attacks", tally)["releases"]
+    return [
+        ScoredRelease(
+            defense=releases.defenses[release],
+            rmse=releases.rmse[release],
+            run_status=solution.courses[release],
+            sweep_seconds=solution.sweep_seconds[release],
+            **record,
+        )
+        for release, record in enumerate(records)
     ]
-    steps = (
-        each.where(~F.isnan(chance))
-        .groupBy("case", "attack", F.ceil(STEPS_PER_UNIT * F.log(kept / (1 - kept))).alias("step"))
-        .agg(
-            *(
-                F.coalesce(F.sum(term.cast("double")), F.lit(0.0)).alias(name)
-                for name, term in zip(_SUMS, terms, strict=True)
-            )
-        )
-    )
-    schema = "case int, attack int, sums array<double>, tally array<double>"
-    tasks = min(cases, task_slots(found.sparkSession))
-    records: list[Record] = [{"tallies": {}} for _ in range(cases)]
-    for row in sorted(map_groups(steps, F.col("case"), tasks, _tally_steps, schema).collect()):
-        records[row.case]["tallies"][[decoder, *others][row.attack]] = row.tally
-        if not row.attack:
-            records[row.case] |= zip(_SUMS, row.sums, strict=True)
-    if denied := round(records[0]["denied"]):
+
+
+def _tally_releases(
+    estimates: DataFrame, bits: DataFrame | None, decoder: str, releases: int
+) -> Record:
+    """The `sums` and `tallies` of each release."""
+    if bits is None:
+        rows, other_attacks = estimates.withColumn("value", F.col("belief")), []
+    else:
+        rows = estimates.join(bits.select("id", "value"), "id", "left")
+        other_attacks = list(OTHER_ATTACKS)
+    bins = _sum_in_bins(rows, ["belief", *other_attacks])
+    schema = "release int, attack int, sums array<double>, tally array<double>"
+    tasks = min(releases, task_slots(estimates.sparkSession))
+    attacks = [decoder, *other_attacks]
+    records: list[Record] = [{"tallies": {}} for _ in range(releases)]
+    for row in sorted(map_groups(bins, F.col("release"), tasks, _tally_bins, schema).collect()):
+        records[row.release]["tallies"][attacks[row.attack]] = row.tally
+        if attacks[row.attack] == decoder:
+            records[row.release]["sums"] = dict(zip(_SUMS, row.sums, strict=True))
+    # Only given counts can disagree with the truth, and those are always release 0.
+    if wrong := round(records[0]["sums"]["certain_but_wrong"]):
         raise InputError(
-            f"the counts prove {denied:,} users' bits to be other than the truth says; give the "
-            "truth that the counts were made from, and say how with --released-with"
+            f"the counts prove that the truth is wrong about {counted(wrong, 'user')}. Give the "
+            "truth that the counts were made from and, if the counts are not exact, say how they "
+            "were made with --released-with."
         )
-    return {"cases": records}
+    return {"releases": records}
 
 
-def _tally_steps(case: int, columns: Columns) -> Iterator[pa.RecordBatch]:
-    people = columns["ones"] + columns["zeros"]
-    for attack in np.unique(columns["attack"]):
-        own = columns["attack"] == attack
-        sums = [columns[name][own].sum() for name in _SUMS]
-        own &= people > 0
-        truth = Truth(columns["ones"][own], columns["zeros"][own])
-        tally = tally_bits(columns["chances"][own] / people[own], columns["step"][own] > 0, truth)
-        keys = np.array([[case], [attack]], np.int32)
+def _sum_in_bins(rows: DataFrame, attack_columns: list[str]) -> DataFrame:
+    """The `_SUMS` for each release, attack and narrow bin of that attack's probability.
+
+    The bins are few, so that no task has to see all users. An attack is given by its position among
+    the columns. A user whose `value` is null is not scored, but may still be certain.
+    """
+    attack_and_probability = F.posexplode(F.array(*attack_columns)).alias("attack", "probability")
+    guesses = rows.select("release", "state", "value", attack_and_probability)
+    probability, value = F.col("probability"), F.col("value")
+    is_certain = F.col("state") != UNRESOLVED
+    terms = {
+        "ones": value,
+        "zeros": 1 - value,
+        "probabilities": F.when(value.isNotNull(), probability),
+        "expected_errors": F.when(value.isNotNull(), F.least(probability, 1 - probability)),
+        "certain": is_certain,
+        "certain_ones": F.col("state") == ONE,
+        "certain_but_wrong": is_certain & (probability != value),
+    }
+    sums = [F.coalesce(F.sum(terms[name].cast("double")), F.lit(0.0)).alias(name) for name in _SUMS]
+    clipped = F.greatest(F.least(probability, F.lit(1 - 1e-6)), F.lit(1e-6))
+    # Rounding up makes a bin's number positive just if its probabilities are above one half.
+    bin_number = F.ceil(BINS_PER_LOG_ODDS * F.log(clipped / (1 - clipped))).alias("bin")
+    return guesses.where(~F.isnan(probability)).groupBy("release", "attack", bin_number).agg(*sums)
+
+
+def _tally_bins(release: int, bins: Columns) -> Iterator[pa.RecordBatch]:
+    """A row for each attack on one release, with its sums over all bins and its tally."""
+    people = bins["ones"] + bins["zeros"]
+    for attack in np.unique(bins["attack"]):
+        of_attack = bins["attack"] == attack
+        sums = [bins[name][of_attack].sum() for name in _SUMS]
+        scored = of_attack & (people > 0)
+        truth = Truth(bins["ones"][scored], bins["zeros"][scored])
+        mean_probabilities = bins["probabilities"][scored] / people[scored]
+        tally = tally_bits(mean_probabilities, bins["bin"][scored] > 0, truth)
+        keys = np.array([[release], [attack]], np.int32)
         yield pa.record_batch(
-            [*keys, [sums], [tally.reshape(-1)]], ["case", "attack", "sums", "tally"]
+            [*keys, [sums], [tally.reshape(-1)]], ["release", "attack", "sums", "tally"]
         )
-
-
-def save_estimates(
-    found: DataFrame,
-    users: DataFrame,
-    others: Sequence[DataFrame | None],
-    defenses: Sequence[Defense],
-    rates: Sequence[float],
-    location: Location,
-) -> None:
-    """Write each user's estimate. One who is in no published count keeps the base rate."""
-    chance, state = F.col("probability"), F.col("state")
-    status = (
-        F.when(state == ONE, "certain 1")
-        .when(state == ZERO, "certain 0")
-        .when(chance > 0.5, "likely 1")
-        .when(chance < 0.5, "likely 0")
-        .otherwise("unresolved")
-    )
-    rows = found.join(users, "id", "inner").select("case", "user", chance, status.alias("status"))
-    if tables := [table.select("user") for table in others if table is not None]:
-        absent = tables[0].union(tables[-1]).join(users, "user", "left_anti").distinct()
-        case = F.explode(F.sequence(F.lit(0), F.lit(len(defenses) - 1))).alias("case")
-        each = absent.select(case, "user")
-        rows = rows.union(each.select("case", "user", by_case(rates), F.lit("unresolved")))
-    location.write_table(
-        rows.select(
-            by_case([defense.kind for defense in defenses]).alias("defense"),
-            by_case([defense.level for defense in defenses]).alias("level"),
-            "user",
-            "probability",
-            "status",
-        )
-    )

@@ -1,14 +1,21 @@
-"""`bounds` and `bayes` for a problem too large for one task, as join-and-aggregate sweeps.
+"""`bounds` and `bayes` for a release that is too large for one task, as sweeps on Spark.
 
-In a sweep, each block of users adds up what the blocks of articles said of them, and sends the
-totals back. Each block of articles then runs the same kernels as a single task would.
+A sweep has two steps, with a shuffle before each. First each user block adds up what the article
+blocks last said about its users, and sends the totals back. Then each article block runs the same
+compiled code as a single task would. `blocks.py` explains the blocks. These arrays are passed:
+
+- `message_sums` and `bounds`, from article blocks to user blocks: for each user, the sum of that
+  block's messages, and what that block has proved.
+- `totals` and `states`, from user blocks to article blocks: the same, over all article blocks.
+- `messages`, from an article block to itself in the next sweep.
+- `new_result` and then `result`: a user block's probabilities and states.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,237 +24,270 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy.special import expit, logit
 
-from leakgauge.counts.decoding.audiences import Spread, audience_rule, rate_sums, spread_gains
-from leakgauge.counts.decoding.beliefs import (
-    RATE_SWEEPS,
-    UNDAMPED_SWEEPS,
-    Factors,
-    has_settled,
-    is_nearly_solved,
+from leakgauge.counts.decoding.audiences import (
+    RateSpread,
+    audience_rate_sums,
+    log_likelihood_gains,
+    mean_audience_rates,
 )
+from leakgauge.counts.decoding.beliefs import Factors
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, tighten
-from leakgauge.counts.decoding.decoders import Course
+from leakgauge.counts.decoding.iteration import RunStatus, Schedule, expected_errors
 from leakgauge.counts.defenses.defense import Defense, base_rate
 from leakgauge.counts.defenses.mechanisms import CountEvidence
 from leakgauge.counts.recover import blocks
-from leakgauge.counts.recover.attacks import stack_result
-from leakgauge.counts.recover.blocks import FIGURES, Arrays, named, send
+from leakgauge.counts.recover.blocks import FOR_DRIVER, BlockedInput, Inbox, read_arrays, send
+from leakgauge.counts.recover.one_task import stack_result
+from leakgauge.counts.settings import RecoverSettings
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import counted
 
-_FIGURE_NAMES = ("contradictions", "forced", "counted", "resolved", "ones", "errors", "change")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where `blocks.save_design` and `blocks.save_counts` put a problem, and its size."""
-
-    design: Location
-    counts: Location
-    blocks: int
-    users: int
-    pushes: int
-    articles_per_user: float  # of the user of a typical push
-
-    def articles(self, case: int) -> list[DataFrame]:
-        counts = named(self.counts, "counts").where(F.col("source") == case)
-        return [named(self.design, "starts", "members", "cuts"), counts]
+# Article blocks work at the same time, and each corrects the whole of an error that several of them
+# see. So the step size is this number divided by how many blocks can reach one user, and at most 1.
+COMBINED_STEP_SIZE = 1.4
+# The first sweep only adds up the counts, which gives a rate. The second passes the first messages,
+# and the users' probabilities show those in the third.
+WARM_UP_SWEEPS = 2
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class _SweepSettings:
+    """What the tasks of one sweep need to know."""
+
     blocks: int
     users: int
     defense: Defense
-    case: int
-    tightens: bool = True
-    rate: float | None = None  # beliefs are passed once the counts have given a rate
-    weight: float = 1.0
-    spread: Spread | None = None
+    release: int
+    runs_bounds: bool = True  # until a sweep resolves nobody
+    rate: float | None = None  # beliefs are passed only in a sweep that has a rate
+    step_size: float = 1.0
+    spread: RateSpread | None = None
 
-    def evidence(self, arrays: Arrays) -> CountEvidence:
-        counts, sizes = arrays["counts"][self.case].copy(), np.diff(arrays["starts"][0])
+    def evidence(self, inbox: Inbox) -> CountEvidence:
+        """What an article block's counts say."""
+        counts, sizes = inbox["counts"][self.release].copy(), np.diff(inbox["starts"][0])
         return self.defense.read(counts, sizes, self.users)
 
 
+@dataclass
+class _SweepTotals:
+    """What each block tells the driver about a sweep, and also the sum of that over all blocks."""
+
+    # Of the users, as the sweep found them.
+    resolved: float = 0.0
+    expected_ones: float = 0.0
+    expected_errors: float = 0.0
+    change: float = 0.0  # in their probabilities, since the sweep before
+    # Of the articles.
+    counted_ones: float = 0.0  # the sum of their counts
+    newly_resolved: float = 0.0  # users
+    contradictions: float = 0.0
+
+
 @dataclass(frozen=True)
-class _Run:
-    """Sweeps that have ended."""
-
-    state: Location
-    course: Course
-    seconds: list[float]
-    figures: Record  # of the last one
+class _FinishedRun:
+    state: Location  # the arrays that its last sweep left
+    status: RunStatus
+    sweep_seconds: list[float]
+    last_totals: _SweepTotals
 
 
-def _add_up(sweep: _Sweep, home: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
-    """A block of users: the sum of their messages, and the tightest of their bounds."""
-    size = len(range(home, sweep.users, sweep.blocks))
-    totals, states = np.zeros(size, np.float32), np.zeros(size, np.int8)
-    slots = dict(sorted(arrays["slots"].items()))
-    for source, users in slots.items():
-        if source in arrays["sums"]:
-            totals[users] += arrays["sums"][source]
-        if source in arrays["bounds"]:
-            states[users] = np.maximum(states[users], arrays["bounds"][source])
-    for source, users in slots.items():
-        yield send(source, "states", states[users], home)
-        if sweep.rate is not None:
-            yield send(source, "totals", totals[users], home)
-    chances = np.full(size, 0.5) if sweep.rate is None else expit(logit(sweep.rate) + totals)
-    chances = np.where(states == UNRESOLVED, chances, states == ONE)
-    yield send(home, "latest", np.stack([chances, states], dtype=float), sweep.case)
+def attack_in_sweeps(
+    blocked: BlockedInput,
+    release: int,
+    defense: Defense,
+    settings: RecoverSettings,
+    workspace: Workspace,
+) -> tuple[DataFrame, RunStatus, list[float]]:
+    """Run the same attacks as `one_task.attack_release`.
 
-
-def _answer(sweep: _Sweep, block: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
-    """A block of articles. It also measures, and passes on, the block of users of its number."""
-    figures: Record = dict.fromkeys(_FIGURE_NAMES, 0.0)
-    chances, known = (latest := arrays["latest"][sweep.case]).reshape(2, -1)
-    before = arrays["result"].get(sweep.case, latest)[: len(chances)]
-    figures["resolved"], figures["ones"] = np.count_nonzero(known), chances.sum()
-    figures["errors"] = np.minimum(chances, 1 - chances).sum()
-    figures["change"] = np.abs(chances - before).sum()
-    yield send(block, "result", latest, sweep.case)
-
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([arrays[name][home] for home in range(sweep.blocks)])
-
-    def scattered(name: str, array: np.ndarray) -> Iterator[pa.RecordBatch]:
-        for home, part in enumerate(np.split(array, arrays["cuts"][0][1:-1])):
-            yield send(home, name, part, block)
-
-    if arrays["starts"]:
-        design, states = blocks.design_of(arrays), joined("states")
-        evidence = sweep.evidence(arrays)
-        figures["counted"] = evidence.mean.sum()
-        if sweep.tightens:
-            resolved = np.count_nonzero(states)
-            figures["contradictions"] = tighten(design, evidence, states)
-            figures["forced"] = np.count_nonzero(states) - resolved
-        yield from scattered("bounds", states)
-        if sweep.rate is not None:
-            messages = arrays["messages"].get(0, np.zeros(len(design.members), np.float32)).copy()
-            totals = joined("totals").astype(float)
-            factors = Factors.of(design, evidence, sweep.spread)
-            factors.sweep(sweep.rate, totals, messages, sweep.weight)
-            yield send(block, "messages", messages)
-            sums = np.bincount(design.members, messages, design.users)
-            yield from scattered("sums", sums.astype(np.float32))
-    yield send(block, FIGURES, np.array(list(figures.values()), float), block)
-
-
-def _run(layout: Layout, sweep: _Sweep, state: Location | None, location: Location) -> Record:
-    def earlier(*names: str) -> list[DataFrame]:
-        return [named(state, *names)] if state else []
-
-    for_users = [named(layout.design, "slots"), *earlier("sums", "bounds")]
-    for_articles = [
-        blocks.gather(for_users, layout.blocks, partial(_add_up, sweep)),
-        *layout.articles(sweep.case),
-        *earlier("messages", "result"),
-    ]
-    started = time.perf_counter()
-    rows = blocks.gather(for_articles, layout.blocks, partial(_answer, sweep))
-    figures = np.sum(list(blocks.save(rows, location).values()), axis=0)
-    seconds = round(time.perf_counter() - started, 3)
-    return {**dict(zip(_FIGURE_NAMES, figures.tolist(), strict=True)), "seconds": seconds}
-
-
-def attack_on_spark(
-    layout: Layout, case: int, defense: Defense, decoder: str, max_sweeps: int, workspace: Workspace
-) -> tuple[DataFrame, Course, list[float]]:
-    """The `result` rows of one case, as `attack_release` gives them; how its run went; and each
-    sweep's seconds."""
-    folder = workspace / f"sweeps-{case}"
-    first = _Sweep(layout.blocks, layout.users, defense, case)
-    run = _sweep_to_end(layout, first, decoder, max_sweeps, folder / "alike", workspace)
-    rate, others = base_rate(run.figures["counted"], layout.pushes), []
-    if decoder == "bayes" and not run.course.contradictions:
-        surveyed = blocks.gather(
-            layout.articles(case), layout.blocks, partial(_survey, first, rate)
-        )
-        gains = np.sum(list(blocks.save(surveyed, folder / "audiences").values()), axis=0)
-        others = [named(folder / "audiences", "rates"), named(layout.design, "slots")]
-        rare_users = layout.users * min(run.course.rate, 1 - run.course.rate)
-        is_solved = run.course.converged and is_nearly_solved(run.figures["errors"], rare_users)
-        if (spread := Spread.likeliest(gains, rate)) and not is_solved:
-            others.append(named(run.state, "result").withColumn("name", F.lit("bayes-alike")))
+    Returns each user block's `result`, how the decoder's run ended, and each sweep's seconds.
+    """
+    folder = workspace / f"sweeps-{release}"
+    first = _SweepSettings(blocked.blocks, blocked.users, defense, release)
+    run = _sweep_until_done(blocked, first, settings, folder / "alike", workspace)
+    rate = base_rate(run.last_totals.counted_ones, blocked.pushes)
+    other_attacks = []
+    if settings.decoder == "bayes" and not run.status.contradictions:
+        measure = partial(_measure_audiences, first, rate)
+        measured = blocks.deliver(blocked.for_article_blocks(release), blocked.blocks, measure)
+        gains = np.sum(list(blocks.save(measured, folder / "audiences").values()), axis=0)
+        other_attacks = [
+            read_arrays(folder / "audiences", "rate_sums"),
+            read_arrays(blocked.design, "slots"),
+        ]
+        spread = RateSpread.likeliest(gains, rate)
+        errors = run.last_totals.expected_errors
+        if spread and not run.status.is_nearly_solved(errors, blocked.users):
+            alike = read_arrays(run.state, "result").withColumn("name", F.lit("bayes-alike"))
+            other_attacks.append(alike)
             first = replace(first, spread=spread)
-            run = _sweep_to_end(layout, first, decoder, max_sweeps, folder / "spread", workspace)
-    tables = [named(run.state, "result"), *others]
-    results = blocks.gather(tables, layout.blocks, partial(_stack, case, rate))
-    return results, run.course, run.seconds
+            run = _sweep_until_done(blocked, first, settings, folder / "spread", workspace)
+    tables = [read_arrays(run.state, "result"), *other_attacks]
+    results = blocks.deliver(tables, blocked.blocks, partial(_combine_attacks, release, rate))
+    return results, run.status, run.sweep_seconds
 
 
-def _survey(sweep: _Sweep, rate: float, block: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
-    """A block of articles: what it says of the audiences' spread, and of each user's audiences."""
-    if arrays["starts"]:
-        design, evidence = blocks.design_of(arrays), sweep.evidence(arrays)
-        yield send(block, FIGURES, spread_gains(evidence, design.sizes, rate), block)
-        sums = np.split(rate_sums(design, evidence), arrays["cuts"][0][1:-1], axis=1)
-        for home, part in enumerate(sums):
-            yield send(home, "rates", part.reshape(-1), block)
-
-
-def _stack(case: int, rate: float, home: int, arrays: Arrays) -> Iterator[pa.RecordBatch]:
-    """A block of users: the results of all attacks."""
-    chances, states = arrays["result"][case].reshape(2, -1)
-    others = {}
-    if arrays["rates"]:
-        sums = np.zeros((2, len(chances)))
-        for source, part in sorted(arrays["rates"].items()):
-            sums[:, arrays["slots"][source]] += part.reshape(2, -1)
-        others["audience"] = audience_rule(sums, rate)
-    if arrays["bayes-alike"]:
-        others["bayes-alike"] = arrays["bayes-alike"][case][: len(chances)]
-    yield send(home, "result", stack_result(chances, states, others), case)
-
-
-def _sweep_to_end(
-    layout: Layout,
-    sweep: _Sweep,
-    decoder: str,
-    max_sweeps: int,
+def _sweep_until_done(
+    blocked: BlockedInput,
+    sweep: _SweepSettings,
+    settings: RecoverSettings,
     folder: Location,
     workspace: Workspace,
-) -> _Run:
-    """Every sweep is saved, so that a run can resume."""
-    # Blocks work at once, and each corrects the whole of an error that several of them see.
-    weight = min(1.0, 1.4 / min(layout.blocks, layout.articles_per_user))
+) -> _FinishedRun:
+    """Start with this sweep, and go on until the decoder is done or has had --max-sweeps.
+
+    Every sweep is saved, so that a stopped run can resume.
+    """
+    full_step = min(1.0, COMBINED_STEP_SIZE / min(blocked.blocks, blocked.articles_per_user))
+    schedule = Schedule(blocked.users, full_step, WARM_UP_SWEEPS)
+    passes_beliefs = settings.decoder == "bayes"
     seconds: list[float] = []
-    state, has_ended = None, False
-    while not has_ended and len(seconds) < max_sweeps:
-        number = len(seconds) + 1
-        marker, following = folder / f"sweep-{number}.json", folder / f"state-{number}"
-        if (figures := marker.read_json()) is None:
-            workspace.record(marker, figures := _run(layout, sweep, state, following))
+    state: Location | None = None
+    for number in range(1, settings.max_sweeps + 1):
+        marker, new_state = folder / f"sweep-{number}.json", folder / f"state-{number}"
+        if (record := marker.read_json()) is None:
+            record = _run_sweep(blocked, sweep, state, new_state)
+            workspace.record(marker, record)
         if state:
             state.delete()
-        state = following
-        seconds.append(figures["seconds"])
-        workspace.progress.advance(f"sweep {number}, {figures['resolved']:,.0f} users certain")
+        state, totals = new_state, _SweepTotals(**record["totals"])
+        seconds.append(record["seconds"])
+        certain = counted(round(totals.resolved), "user")
+        workspace.progress.advance(f"sweep {number}, with {certain} known for certain")
 
-        is_solved = figures["resolved"] == layout.users
-        if sweep.rate is None and not is_solved:
-            rate = base_rate(figures["counted"], layout.pushes)
-        elif 2 < number <= RATE_SWEEPS or is_solved:
-            rate = base_rate(figures["ones"], layout.users)
-        rare_users = layout.users * min(rate, 1 - rate)
-        is_settled = number > 2 and has_settled(
-            figures["change"] / sweep.weight, figures["errors"], rare_users
+        all_resolved = totals.resolved == blocked.users
+        if sweep.rate is None and not all_resolved:
+            rate = base_rate(totals.counted_ones, blocked.pushes)
+        elif all_resolved or schedule.updates_rate(number):
+            rate = base_rate(totals.expected_ones, blocked.users)
+        beliefs_are_done = (
+            not passes_beliefs
+            or all_resolved
+            or schedule.has_converged(number, totals.change, totals.expected_errors, rate)
         )
-        has_ended = bool(figures["contradictions"]) or (
-            not figures["forced"] and (decoder == "bounds" or is_solved or is_settled)
-        )
+        is_done = beliefs_are_done and not totals.newly_resolved
+        if is_done or totals.contradictions:
+            break
         sweep = replace(
             sweep,
-            tightens=bool(figures["forced"]),
-            rate=rate if decoder == "bayes" else None,
-            weight=weight if number < UNDAMPED_SWEEPS else weight / 2,
+            runs_bounds=bool(totals.newly_resolved),
+            rate=rate if passes_beliefs else None,
+            step_size=schedule.step_size(number + 1),
         )
     assert state is not None
-    assert figures is not None
-    contradictions = int(figures["contradictions"])
-    converged = has_ended and not contradictions
-    course = Course(rate, len(seconds), converged, contradictions, sweep.spread is not None)
-    return _Run(state, course, seconds, figures)
+    status = RunStatus(
+        rate,
+        sweeps=len(seconds),
+        converged=is_done and not totals.contradictions,
+        contradictions=int(totals.contradictions),
+        audiences_differ=sweep.spread is not None,
+    )
+    return _FinishedRun(state, status, seconds, totals)
+
+
+def _run_sweep(
+    blocked: BlockedInput, sweep: _SweepSettings, state: Location | None, new_state: Location
+) -> Record:
+    """Run one sweep. It reads the `state` that the last one left, if any, and writes the next."""
+
+    def from_state(*names: str) -> list[DataFrame]:
+        return [read_arrays(state, *names)] if state else []
+
+    for_users = [read_arrays(blocked.design, "slots"), *from_state("message_sums", "bounds")]
+    for_articles = [
+        blocks.deliver(for_users, blocked.blocks, partial(_user_step, sweep)),
+        *blocked.for_article_blocks(sweep.release),
+        *from_state("messages", "result"),
+    ]
+    started = time.perf_counter()
+    rows = blocks.deliver(for_articles, blocked.blocks, partial(_article_step, sweep))
+    totals = _SweepTotals(*np.sum(list(blocks.save(rows, new_state).values()), axis=0).tolist())
+    return {"totals": asdict(totals), "seconds": round(time.perf_counter() - started, 3)}
+
+
+def _user_step(sweep: _SweepSettings, block: int, inbox: Inbox) -> Iterator[pa.RecordBatch]:
+    """For a user block: add up the messages to each user, and keep the tightest of their bounds."""
+    size = len(range(block, sweep.users, sweep.blocks))
+    totals, states = np.zeros(size, np.float32), np.zeros(size, np.int8)
+    slots_by_source = sorted(inbox["slots"].items())  # a fixed order, so that sums round alike
+    for source, slots in slots_by_source:
+        if source in inbox["message_sums"]:
+            totals[slots] += inbox["message_sums"][source]
+        if source in inbox["bounds"]:
+            states[slots] = np.maximum(states[slots], inbox["bounds"][source])
+    for source, slots in slots_by_source:
+        yield send(source, "states", states[slots], block)
+        if sweep.rate is not None:
+            yield send(source, "totals", totals[slots], block)
+    beliefs = np.full(size, 0.5) if sweep.rate is None else expit(logit(sweep.rate) + totals)
+    probabilities = np.where(states == UNRESOLVED, beliefs, states == ONE)
+    yield send(block, "new_result", np.stack([probabilities, states], dtype=float), sweep.release)
+
+
+def _article_step(sweep: _SweepSettings, block: int, inbox: Inbox) -> Iterator[pa.RecordBatch]:
+    """For an article block: renew its bounds and messages.
+
+    Only what this step sends is saved. So it also measures the new result of the user block with
+    the same number, and passes that on.
+    """
+    new_result = inbox["new_result"][sweep.release]
+    probabilities, user_states = new_result.reshape(2, -1)
+    before = inbox["result"].get(sweep.release, new_result)[: len(probabilities)]
+    report = _SweepTotals(
+        resolved=int(np.count_nonzero(user_states)),
+        expected_ones=probabilities.sum(),
+        expected_errors=expected_errors(probabilities),
+        change=np.abs(probabilities - before).sum(),
+    )
+    yield send(block, "result", new_result, sweep.release)
+
+    def from_user_blocks(name: str) -> np.ndarray:
+        return np.concatenate([inbox[name][source] for source in range(sweep.blocks)])
+
+    if inbox["starts"]:  # with fewer articles than blocks, a block may have none
+        design, evidence = blocks.design_of(inbox), sweep.evidence(inbox)
+        states = from_user_blocks("states")
+        report.counted_ones = evidence.mean.sum()
+        if sweep.runs_bounds:
+            resolved_before = np.count_nonzero(states)
+            report.contradictions = tighten(design, evidence, states)
+            report.newly_resolved = int(np.count_nonzero(states) - resolved_before)
+        yield from blocks.send_to_user_blocks(block, inbox, "bounds", states)
+        if sweep.rate is not None:
+            messages = inbox["messages"].get(0, np.zeros(len(design.members), np.float32)).copy()
+            totals = from_user_blocks("totals").astype(float)
+            factors = Factors.of(design, evidence, sweep.spread)
+            factors.sweep(sweep.rate, totals, messages, sweep.step_size)
+            yield send(block, "messages", messages)
+            sums = np.bincount(design.members, messages, design.users).astype(np.float32)
+            yield from blocks.send_to_user_blocks(block, inbox, "message_sums", sums)
+    yield send(block, FOR_DRIVER, np.array(astuple(report), float), block)
+
+
+def _measure_audiences(
+    sweep: _SweepSettings, rate: float, block: int, inbox: Inbox
+) -> Iterator[pa.RecordBatch]:
+    """For an article block: its part of the sums for `RateSpread` and for the attack `audience`."""
+    if inbox["starts"]:
+        design, evidence = blocks.design_of(inbox), sweep.evidence(inbox)
+        yield send(block, FOR_DRIVER, log_likelihood_gains(evidence, design.sizes, rate), block)
+        sums = audience_rate_sums(design, evidence)
+        yield from blocks.send_to_user_blocks(block, inbox, "rate_sums", sums)
+
+
+def _combine_attacks(
+    release: int, rate: float, block: int, inbox: Inbox
+) -> Iterator[pa.RecordBatch]:
+    """For a user block: put the results of all attacks into one array of `RESULT_ROWS`."""
+    probabilities, states = inbox["result"][release].reshape(2, -1)
+    other_attacks = {}
+    if inbox["rate_sums"]:
+        sums = np.zeros((2, len(probabilities)))
+        for source, part in sorted(inbox["rate_sums"].items()):
+            sums[:, inbox["slots"][source]] += part.reshape(2, -1)
+        other_attacks["audience"] = mean_audience_rates(sums, rate)
+    if inbox["bayes-alike"]:
+        other_attacks["bayes-alike"] = inbox["bayes-alike"][release][: len(probabilities)]
+    yield send(block, "result", stack_result(probabilities, states, other_attacks), release)

@@ -1,1 +1,1 @@
-"""The thresholds job: at which base rate decoding stops working on random designs."""
+"""The job `thresholds`: how many counts give every bit away, on random designs."""
