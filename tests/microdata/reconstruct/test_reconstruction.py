@@ -114,7 +114,7 @@ def test_what_is_no_condition_on_the_public_columns_is_refused(spark, people, co
     [
         (lambda t: t.assign(smoker=t.age % 3), {}, "must be binary, but has 3 values"),
         (lambda t: t.assign(smoker=t.smoker.where(t.age > 21)), {}, "missing in 2 rows"),
-        (lambda t: t, {"defense": "subsample:41"}, "there are 40 rows"),
+        (lambda t: t, {"defense": "subsample:41"}, "only 40 rows to sample"),
         (lambda t: pd.concat([t] * 101), {}, "limit is 4,000"),
     ],
 )
