@@ -109,6 +109,7 @@ pack)
 *)
     set_up_java
     set_up_python ""
+    export LEAKGAUGE_PROGRAM=$0 # for the next command that a report suggests
     exec "$venv/bin/python" -P -m leakgauge "$@"
     ;;
 esac

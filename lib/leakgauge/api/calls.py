@@ -44,7 +44,8 @@ def call(
     identity, input_files = identify(job, options, spark)
     with _scratch_folder(spark, keywords["scratch"]) as folder, _captured_log() as log:
         workspace = Workspace(folder / WORK, Progress(log.append))
-        summary, outcome = run_and_judge(job, Run(options, workspace, folder), identity)
+        run = Run({**options, "out": None}, workspace, folder)  # `save` names the folder later
+        summary, outcome = run_and_judge(job, run, identity)
         workspace.root.delete()
         tables = {
             entry.location.name: entry.location.read_table()

@@ -12,9 +12,9 @@ from leakgauge.api.kinds import Path
 from leakgauge.api.messages import KeywordError, explaining_flags, spellings
 from leakgauge.api.saving import Unsaved
 from leakgauge.api.sessions import path_in
-from leakgauge.commands.running import gate
 from leakgauge.levels import Judged
 from leakgauge.report.render import render_page
+from leakgauge.report.terminal import other_warnings
 from leakgauge.runs.storage import Location
 from leakgauge.statistics import Estimate, Verdict
 
@@ -108,11 +108,11 @@ class Result(Generic[Findings]):
         return f"<{self._run.job.name} result: {judged}tables {list(self.tables)}>"
 
     def __str__(self) -> str:
-        warnings = [f"warning: {warning}" for warning in self.warnings]
-        return "\n".join([*warnings, *self._run.summary["text"]])
+        summary = self._run.summary
+        return "\n".join([*other_warnings(summary), *summary["text"]])
 
     def _repr_html_(self) -> str | None:
         summary, page = self._run.summary, self._run.outcome.page
         if page is None:
             return None
-        return render_page(page, summary, gate.sentences(summary), in_notebook=True)
+        return render_page(page, summary, in_notebook=True)

@@ -18,6 +18,7 @@ from leakgauge.commands.options.kinds import InputPath
 from leakgauge.commands.options.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
+from leakgauge.sentences import as_note
 
 TABLE = "table"
 MAX_CSV_ROWS = 20_000_000  # which the driver copies, a few at a time
@@ -51,7 +52,7 @@ def _run(run: Run) -> Outcome:
             )
         else:
             note = f"No CSV file was written, as the table has over {MAX_CSV_ROWS:,} rows."
-            found = replace(found, warnings=[*found.warnings, note])
+            found = replace(found, warnings=[*found.warnings, as_note(note)])
     return replace(Outcome.of(found, page(found, written, bool(settings.id))), rules=found.rules)
 
 

@@ -19,7 +19,7 @@ from leakgauge.errors import InputError, require
 from leakgauge.graph.generator import PRESETS, NetworkSize, write_network
 from leakgauge.graph.ingest import LIKE_VALUE
 from leakgauge.graph.store import GraphStore, build_store, open_graph
-from leakgauge.report.page import Page
+from leakgauge.report.page import Page, Section
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import TARGETS, ReadOptions
@@ -182,13 +182,12 @@ def _run(run: Run) -> Outcome:
     measure, about = BENCHMARKS[run.options["name"]]
     found, is_generated = measure(run), not run.options["graph"]
     is_generated &= not (measure in (_small, _anonymize) and run.options["data"])
+    tables = [replace(table, printed=True) for table in found.tables]
     page = Page(
-        f"Benchmark{' on generated data' * is_generated}: {about}",
-        ["Times compare only within one run."],
-        found.charts,
-        [replace(table, printed=True) for table in found.tables],
+        title=f"Benchmark{' on generated data' if is_generated else ''}: {about}",
+        main=Section("Results", ["Times compare only within one run."], found.charts, tables),
     )
-    return Outcome({"generated": is_generated, **found.figures}, page.as_text(), page=page)
+    return Outcome({"generated": is_generated, **found.figures}, page=page)
 
 
 JOB = Job(

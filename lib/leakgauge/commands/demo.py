@@ -13,8 +13,8 @@ from leakgauge.commands.options import graphs
 from leakgauge.commands.options.declaring import Options, settings_from, switch
 from leakgauge.commands.running.runner import run_within
 from leakgauge.graph.generator import DEMO_SIZE, write_network
-from leakgauge.report.page import Link, Page
-from leakgauge.report.phrases.wording import UNJUDGED
+from leakgauge.report.page import Link, Page, Section
+from leakgauge.report.phrases.basics import UNJUDGED
 from leakgauge.runs.results.result_folder import REPORT
 from leakgauge.statistics import Estimate
 
@@ -25,6 +25,11 @@ QUESTIONS = {
     "reconstruct": "Do counts about a table give away who smokes?",
     "membership": "Do counts about a study give away who took part?",
 }
+ABOUT_RISK = (
+    "A risk runs from 0, where a release gives nothing away, to 1. Each report says who "
+    "is exposed, "
+    "and what helps."
+)
 
 
 def _settings(options: Options) -> InferSettings:
@@ -42,19 +47,16 @@ def _run(run: Run) -> Outcome:
         Link(
             REPORT if name == "infer" else f"{name}/{REPORT}",
             QUESTIONS[name],
-            f"{name} finds a risk of {risk}." if risk else UNJUDGED,
+            f"The job {name} finds a risk of {risk}." if risk else UNJUDGED,
         )
         for name, risk in risks.items()
     ]
     index = Page(
-        "Five audits of generated data",
-        [
-            "A risk runs from 0, where a release gives nothing away, to 1. Each report says for "
-            "whom, and what helps."
-        ],
+        title="Five audits of generated data",
+        main=Section("What each audit asks", [ABOUT_RISK]),
         links=links,
     )
-    lines = [*outcome.lines, "", *(f"{link.text} {link.about}" for link in links)]
+    lines = ["", *(f"{link.text} {link.about}" for link in links)]
     return replace(outcome, index=index, lines=lines)
 
 
@@ -89,7 +91,7 @@ def _other_audits(run: Run) -> Iterator[tuple[str, Estimate]]:
         "membership": [*study, f"--population={data / 'town'}", "--defense=none noise:10,40"],
     }
     for name, arguments in audits.items():
-        quiet = ["--summary-only"] * run.options["summary_only"]
+        quiet = ["--summary-only"] if run.options["summary_only"] else []
         yield name, Estimate(**run_within(run, run.result / name, name, *arguments, *quiet)["risk"])
 
 

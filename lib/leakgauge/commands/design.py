@@ -41,8 +41,10 @@ def _run(run: Run) -> Outcome:
     }
     lines = [
         f"Generated {counts['pushes']:,} pushes of {settings.articles:,} articles to "
-        f"{settings.users:,} users (β = {beta:.4g}).",
-        f"With these degrees, uncoupled, bounds recovers every bit up to a rate of {limit:.4f}.",
+        f"{settings.users:,} users, which is {beta:.4g} articles per user (β).",
+        "In theory, plain deduction from the exact counts of such a design (without "
+        "coupling) finds "
+        f"every user's value if up to {limit:.2%} of users have the value 1.",
     ]
     return Outcome(figures, lines)
 

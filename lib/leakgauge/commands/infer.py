@@ -40,7 +40,7 @@ def run_audit(
 JOB = Job(
     name="infer",
     help="Measure how well a hidden attribute can be inferred, and predict it for each user.",
-    example="--edges friends.csv --attributes profiles.csv --attribute city --out audit",
+    example="--edges friends.csv --profiles users.csv --attribute city --max-risk 0.2 --out audit",
     options=(
         *graphs.INPUT_OPTIONS,
         *graphs.ATTACK_OPTIONS,

@@ -15,6 +15,7 @@ from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
 from leakgauge.graph.ingest import LIKE_VALUE, Sources
 from leakgauge.graph.store import build_store
+from leakgauge.sentences import counted
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES
 from leakgauge.tables.table import Table
 
@@ -70,12 +71,12 @@ def _run(run: Run) -> Outcome:
     )
     shape, counts = store.shape, store.counts
     lines = [
-        f"{shape.users:,} users, {shape.edges:,} edges, and {shape.behaviors:,} behaviors on "
-        f"{shape.items:,} items.",
-        f"Merged repeats: {counts['repeated_edges']:,} edges, {counts['repeated_behaviors']:,} "
-        f"behaviors, {counts['repeated_attributes']:,} attributes.",
-        f"Dropped: {counts['self_loops']:,} self-loops, {counts['empty_attribute_values']:,} "
-        "empty attribute values.",
+        f"The store holds {counted(shape.users, 'user')}, {counted(shape.edges, 'edge')}, and "
+        f"{counted(shape.behaviors, 'behavior')} on {counted(shape.items, 'item')}.",
+        f"Repeated rows that were merged: edges {counts['repeated_edges']:,}, behaviors "
+        f"{counts['repeated_behaviors']:,}, attributes {counts['repeated_attributes']:,}.",
+        f"Rows that were dropped: edges from a user to themselves {counts['self_loops']:,}, empty "
+        f"attribute values {counts['empty_attribute_values']:,}.",
     ]
     if store.directed:
         mutual = f"{counts['mutual_edges']:,} of the edges go both ways"

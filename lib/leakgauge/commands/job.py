@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import click
@@ -50,13 +50,13 @@ class Run:
 @dataclass(frozen=True)
 class Outcome:
     figures: dict[str, Any]  # for the summary
-    lines: list[str]  # for the terminal
+    lines: list[str] = field(default_factory=list)  # for the terminal, after any of the page
     warnings: list[str] = field(default_factory=list)
     page: Page | None = None
     risk: Estimate | None = None
     trusted: bool = True  # whether the risk may pass a gate
     levels: Sequence[Level] = ()
-    index: Page | None = None
+    index: Page | None = None  # a page that links to several reports
     needs_proof: bool = True  # a risk in several views fails only if chance cannot explain it
     rules: dict[str, bool] = field(default_factory=dict)  # other gates, and whether each is met
     findings: Any = None  # the figures as a dataclass, for a Python caller
@@ -66,9 +66,16 @@ class Outcome:
         """The findings' fields become the summary's keys."""
         shared = [field.name for field in fields(Judged)]
         figures = {name: value for name, value in asdict(findings).items() if name not in shared}
-        lines, risk, trusted = page.as_text(), findings.risk, findings.trusted
-        outcome = cls(figures, lines, findings.warnings, page, risk, trusted, findings.levels)
-        return replace(outcome, needs_proof=not isinstance(findings, JudgedBits), findings=findings)
+        return cls(
+            figures,
+            warnings=findings.warnings,
+            page=page,
+            risk=findings.risk,
+            trusted=findings.trusted,
+            levels=findings.levels,
+            needs_proof=not isinstance(findings, JudgedBits),
+            findings=findings,
+        )
 
 
 @dataclass(frozen=True)

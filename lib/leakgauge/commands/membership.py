@@ -56,7 +56,7 @@ def _run(run: Run) -> Outcome:
     tables = open_tables(run, settings.schemas)
     given = tables["table"], tables["population"], read_predicates(run, settings.schemas)
     found = trace_members(*given, settings, run.result / "trials", run.workspace)
-    return Outcome.of(found, page(found, run.options["max_risk"]))
+    return Outcome.of(found, page(found, settings, run.options["max_risk"]))
 
 
 JOB = Job(
@@ -72,7 +72,8 @@ JOB = Job(
         ),
         option(
             "--reconstruction",
-            "A reconstruct result, whose common levels to add.",
+            "A result of reconstruct. The levels of rounding, noise and subsampling that stopped "
+            "its attack are tried here too.",
             type=InputPath(),
         ),
         ListOption(
@@ -82,9 +83,16 @@ JOB = Job(
             type=Numbers(click.INT),
         ),
         option(
-            "--fpr", "The nominal false-positive rate.  [default: 1 / (10 members)]", type=Number()
+            "--fpr",
+            "The share of non-members that an attack aims to accuse at most.  "
+            "[default: 1 / (10 members)]",
+            type=Number(),
         ),
-        _setting("--threshold", "How inner-product's is set.", type=click.Choice(THRESHOLD_RULES)),
+        _setting(
+            "--threshold",
+            "How the inner-product attack sets its threshold.",
+            type=click.Choice(THRESHOLD_RULES),
+        ),
         _setting(
             "--probabilities",
             "Where a query's share of people comes from.",

@@ -36,7 +36,7 @@ QUERY_OPTIONS = (
     DELTA_OPTION,
     _setting("--trials", "Trials at each level."),
     _setting("--prime", "The modulus of the hash predicates."),
-    switch("as-published", "Hash as the homework prints it, without a random offset."),
+    switch("as-published", "Leave the random offset out of the hash queries, which weakens them."),
     *TEXT_OPTIONS,
 )
 
@@ -112,9 +112,16 @@ JOB = Job(
             type=Number(),
         ),
         switch(
-            "refine", "Add levels around the transition; by default, only without --defense.", None
+            "refine",
+            "Try more levels near where the attack stops working; by default, only "
+            "without --defense.",
+            None,
         ),
-        switch("single-target", "Also run the homework's bonus attack, on up to 300 rows.", True),
+        switch(
+            "single-target",
+            "On up to 300 rows, also attack with only one person's public columns known.",
+            True,
+        ),
         *QUERY_OPTIONS,
     ),
     check=_settings,

@@ -34,7 +34,7 @@ def _run(run: Run) -> Outcome:
         tables["table"], tables.get("auxiliary"), settings, run.per_person, run.workspace
     )
     rules = found.meets("--min-k", settings.min_k) if settings.min_k else {}
-    return replace(Outcome.of(found, page(found)), rules=rules)
+    return replace(Outcome.of(found, page(found, settings)), rules=rules)
 
 
 JOB = Job(
@@ -44,7 +44,7 @@ JOB = Job(
     options=(
         option("--table", "A row for each person, or give --id.", type=InputPath(), required=True),
         ListOption("--keys", "The columns that an outsider could know.", required=True),
-        ListOption("--sensitive", "Columns to measure l-diversity and t-closeness of."),
+        ListOption("--sensitive", "Secret columns, which people with the same keys may all share."),
         option(
             "--sampling-fraction",
             "The share of the population that the table holds.",

@@ -10,6 +10,7 @@ from leakgauge.commands.job import Job, Outcome, Run
 from leakgauge.commands.options.declaring import Options, options_of, settings_from, switch
 from leakgauge.commands.options.kinds import Names, Number, Numbers
 from leakgauge.counts.settings import DECODER_NAMES, ThresholdSettings
+from leakgauge.sentences import counted
 
 _setting = options_of(ThresholdSettings)
 
@@ -23,25 +24,29 @@ def _run(run: Run) -> Outcome:
     from leakgauge.report.pages.thresholds import page
 
     found = sweep_thresholds(_settings(run.options), run.result / "trials", run.workspace)
-    shown = page(found)
-    restless = found.unconverged_trials
-    warnings = (
-        [f"{restless:,} trials did not converge, and count as they stood."] if restless else []
-    )
+    warnings = []
+    if found.unconverged_trials:
+        trials = counted(found.unconverged_trials, "trial")
+        warnings.append(f"The decoder did not settle in {trials}, so its last guesses were scored.")
     figures = {"generated": True, **asdict(found)}
-    return Outcome(figures, shown.as_text(), warnings, shown, findings=found)
+    return Outcome(figures, warnings=warnings, page=page(found), findings=found)
 
 
 JOB = Job(
     name="thresholds",
-    help="Simulate recovery on random designs, beside density evolution. With no design named, run "
-    "the slides' four experiments.",
+    help="Simulate recovery on random push designs, to find where it stops working, and compare "
+    "that with theory. With no design named, run four standard experiments.",
     example="--degrees 8 --betas 0.24,0.25 --decoders bayes --out sweep",
     options=(
-        _setting("--degrees", "k-regular designs to sweep.", type=Numbers(click.INT)),
+        _setting(
+            "--degrees",
+            "Designs in which every user gets this many articles.",
+            type=Numbers(click.INT),
+        ),
         _setting(
             "--capacities",
-            "Capacity-achieving ones, made for the first rate.",
+            "Designs that need the fewest articles at the first rate, with up to this "
+            "many for a user.",
             type=Numbers(click.INT),
         ),
         switch("coupled", "Couple the designs spatially."),

@@ -11,9 +11,9 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from leakgauge.report.page import Bars, Line, Lines, printable
+from leakgauge.report.page import Bars, Chart, Line, Lines, printable
 from leakgauge.statistics import Estimate
 
 COLOURS = [
@@ -28,7 +28,9 @@ COLOURS = [
     "#7a5230",
 ]
 GREY = "#8a9099"
-LONGEST_LABEL = 28
+# Bars are light enough for their black whiskers to show.
+GREY_BAR, BLUE_BAR, RED_BAR = "#b4b9c0", "#5b9bd0", "#e0776f"
+LONGEST_LABEL = 34
 STYLE: Any = {
     "text.parse_math": False,  # a user's $x^$ is text
     "svg.hashsalt": "leakgauge",
@@ -41,14 +43,14 @@ STYLE: Any = {
 }
 
 
-def image_uri(chart: Bars | Lines) -> str:
+def image_uri(chart: Chart) -> str:
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(5.6, 3.5), layout="constrained")
         FigureCanvasSVG(figure)
         if isinstance(chart, Bars):
-            figure.set_figheight(max(2.2, 0.9 + 0.25 * len(chart.bars)))
-            (_draw_pairs if chart.before else _draw_bars)(figure.subplots(), chart)
+            figure.set_figheight(max(2.1, 1 + 0.28 * len(chart.bars)))
+            (_draw_pairs if chart.beside else _draw_bars)(figure.subplots(), chart)
         else:
             _draw_lines(figure, chart)
         image = io.BytesIO()
@@ -56,35 +58,66 @@ def image_uri(chart: Bars | Lines) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
+def alt_text(chart: Chart) -> str:
+    """What a screen reader says in place of the image."""
+    if isinstance(chart, Lines):
+        return f"A chart of {chart.y_axis} against {chart.x_axis}."
+    figures = [f"{_short(name)}: {_bar_figure(chart, bar)}" for name, bar in chart.bars.items()]
+    return f"A bar chart of {chart.axis}. {'; '.join(figures)}."
+
+
 def _short(label: str) -> str:
     return printable(label if len(label) <= LONGEST_LABEL else f"{label[: LONGEST_LABEL - 1]}…")
 
 
 def _draw_bars(axes: Axes, chart: Bars) -> None:
-    bars = list(chart.bars.values())
+    bars, places = list(chart.bars.values()), range(len(chart.bars))
+    below = [bar.estimate - bar.low for bar in bars]
+    above = [bar.high - bar.estimate for bar in bars]
     axes.barh(
-        range(len(bars)),
+        places,
         [bar.estimate for bar in bars],
         tick_label=[_short(name) for name in chart.bars],
-        xerr=[[bar.estimate - bar.low for bar in bars], [bar.high - bar.estimate for bar in bars]],
-        color=[GREY if name == chart.baseline else COLOURS[0] for name in chart.bars],
+        xerr=[below, above] if any(below + above) else None,
+        color=[_bar_colour(chart, name) for name in chart.bars],
         height=0.6,
         error_kw={"capsize": 2, "linewidth": 1},
     )
+    for place, bar in zip(places, bars, strict=True):
+        label = _bar_figure(chart, bar)
+        axes.text(1.03, place, label, transform=axes.get_yaxis_transform(), va="center")
     if chart.baseline is not None:
         axes.axvline(chart.bars[chart.baseline].estimate, color=GREY, linestyle="--", linewidth=1)
-    widest = max(bar.high for bar in bars)
-    axes.set(xlim=(0, 1 if chart.baseline or widest > 0.7 else None), xlabel=chart.axis)
-    axes.set_ylim(len(bars) - 0.4, -0.6)
+    if chart.limit is not None:
+        axes.axvline(chart.limit, color="black", linestyle="--", linewidth=1)
+        axes.text(chart.limit, 1.02, "limit", transform=axes.get_xaxis_transform(), ha="center")
+    if not chart.is_risk:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    fills_scale = chart.is_risk or max(bar.high for bar in bars) > 0.5
+    axes.set(xlim=(0, 1 if fills_scale else None), ylim=(len(bars) - 0.4, -0.6), xlabel=chart.axis)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _bar_colour(chart: Bars, name: str) -> str:
+    if name == chart.baseline:
+        return GREY_BAR
+    is_above_limit = chart.limit is not None and chart.bars[name].estimate > chart.limit
+    return RED_BAR if is_above_limit else BLUE_BAR
+
+
+def _bar_figure(chart: Bars, bar: Estimate) -> str:
+    return f"{bar.estimate:.2f}" if chart.is_risk else f"{bar.estimate:.1%}"
 
 
 def _draw_pairs(axes: Axes, chart: Bars) -> None:
     places = range(len(chart.bars))
-    before, after = list(chart.before.values()), [bar.estimate for bar in chart.bars.values()]
-    axes.barh(places, before, height=-0.38, align="edge", color=GREY, label="before")
-    axes.barh(places, after, height=0.38, align="edge", color=COLOURS[0], label="after")
+    grey, blue = list(chart.beside.values()), [bar.estimate for bar in chart.bars.values()]
+    axes.barh(places, grey, height=-0.38, align="edge", color=GREY_BAR, label=chart.legend[0])
+    axes.barh(places, blue, height=0.38, align="edge", color=BLUE_BAR, label=chart.legend[1])
     axes.set_yticks(places, [_short(name) for name in chart.bars])
     axes.set(xlabel=chart.axis, ylim=(len(places) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params(axis="x", nbins=5)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
 
 
@@ -114,6 +147,8 @@ def _draw_lines(figure: Figure, chart: Lines) -> None:
     if not chart.log_x and all(isinstance(x, int) for line in chart.lines for x in line.x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=chart.x_axis, ylabel=chart.y_axis)
+    if chart.whole_scale:
+        axes.set_ylim(-0.02, 1.02)
     if labels := [_short(line.label) for line in chart.lines if line.label]:
         columns = max(1, min(4, 62 // (6 + max(map(len, labels)))))
         figure.set_figheight(3.2 + 0.22 * -(-len(labels) // columns))

@@ -7,21 +7,34 @@ from dataclasses import dataclass, field
 
 from leakgauge.statistics import Estimate
 
+LEAST_POINTS = 3  # A sentence says fewer figures better than a chart does.
+
 
 @dataclass(frozen=True)
 class Bars:
-    """Shares with their intervals, perhaps beside a baseline."""
+    """Shares with their intervals, perhaps beside a baseline or a limit."""
 
     title: str
     axis: str
     bars: dict[str, Estimate]
-    baseline: str | None = None  # the bar that stands for guessing
-    before: Mapping[str, float] = field(default_factory=dict)  # a grey bar above each
+    baseline: str | None = None  # the name of the bar that is drawn grey, for comparison
+    beside: Mapping[str, float] = field(default_factory=dict)  # a grey bar to compare each with
+    legend: tuple[str, str] = ("before", "after")  # for those grey bars, and for the others
+    limit: float | None = None
+    is_risk: bool = False  # A risk is written as 0.25, and any other share as 25%.
+    caption: str = ""
+
+    @property
+    def points(self) -> int:
+        """A lone bar among empty ones is still a single point."""
+        shares = [*(bar.high for bar in self.bars.values()), *self.beside.values()]
+        filled = sum(share > 0 for share in shares)
+        return len(shares) if filled > 1 else filled
 
 
 @dataclass(frozen=True)
 class Line:
-    """Estimates are drawn with their intervals. One without a label is not in the legend."""
+    """Estimates are drawn with their intervals. A line without a label is not in the legend."""
 
     label: str
     x: Sequence[float]
@@ -41,6 +54,16 @@ class Lines:
     log_x: bool = False
     log_y: bool = False
     right_axis: str = ""  # which is logarithmic
+    whole_scale: bool = False  # y runs from 0 to 1, so that small differences look small
+    caption: str = ""
+
+    @property
+    def points(self) -> int:
+        """The measured points of the longest line."""
+        return max((len(line.x) for line in self.lines if not line.dashed), default=0)
+
+
+Chart = Bars | Lines
 
 
 @dataclass(frozen=True)
@@ -49,15 +72,7 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     printed: bool = False  # on the terminal too
-
-    def as_text(self) -> list[str]:
-        table = [[printable(cell) for cell in row] for row in [self.header, *self.rows]]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return [
-            f"{self.title}:",
-            "",
-            *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table),
-        ]
+    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,19 +83,75 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Section:
+    """A part of a report. Charts with too few points and empty tables are left out of it."""
+
+    title: str
+    sentences: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[TextTable] = ()
+
+    @property
+    def shown_charts(self) -> list[Chart]:
+        return [chart for chart in self.charts if chart.points >= LEAST_POINTS]
+
+    @property
+    def shown_tables(self) -> list[TextTable]:
+        return [table for table in self.tables if table.rows]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.sentences or self.shown_charts or self.shown_tables)
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """What to do next, and perhaps the job to run for it.
+
+    The job gets those of this run's options that it has, and then the `changes`. A change to None
+    takes an option away.
+    """
+
+    advice: str
+    job: str | None = None
+    changes: Mapping[str, object] = field(default_factory=dict)
+    folder_suffix: str = "next"  # With --out audit, the next result goes to audit-next.
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The next step for each way in which an audit can end. None stands for the usual one."""
+
+    if_leaking: NextStep
+    if_passing: NextStep | None = None
+    if_too_wide: NextStep | None = None  # the interval reaches past the limit
+    if_untrusted: NextStep | None = None
+
+    @classmethod
+    def always(cls, step: NextStep) -> Advice:
+        return cls(step, step, step, step)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Page:
     title: str
-    verdict: Sequence[str]  # what leaks, how far above guessing, how sure, and what to do
-    charts: Sequence[Bars | Lines] = ()
-    tables: Sequence[TextTable] = ()
-    assumptions: Sequence[str] = ()  # what the attacker is taken to know
+    main: Section
+    folded: Sequence[Section] = ()
     links: Sequence[Link] = ()
-    on_verdict: Mapping[str, Sequence[str]] = field(default_factory=dict)  # said after a gate's
 
-    def as_text(self) -> list[str]:
-        tables = [table for table in self.tables if table.printed and table.rows]
-        lines = [line for table in tables for line in [*table.as_text(), ""]]
-        return [self.title, "", *lines, *map(printable, self.verdict)]
+
+@dataclass(frozen=True, kw_only=True)
+class AuditPage(Page):
+    """A page that opens with a verdict. Its main section is the evidence for that verdict."""
+
+    exposed: Sequence[str]  # who is exposed, and how many
+    assumptions: Sequence[str]  # what the attacker is taken to know
+    advice: Advice
+    risk_meaning: str  # what the risk measures, in one sentence
+    risk_subject: str = "The risk"  # which risk the verdict is about, where there are several
+    rule_meaning: Sequence[str] = ()  # what any gate other than --max-risk demands
+    outcome: Sequence[str] = ()  # what else the verdict comes with, such as its cost
+    not_covered: Sequence[str] = ()  # what a pass leaves out
 
 
 def printable(text: str) -> str:

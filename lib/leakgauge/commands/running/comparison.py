@@ -15,8 +15,7 @@ from leakgauge.statistics import Estimate, change, strongest_known
 
 Summary = dict[str, Any]
 
-# Settings that cannot move a risk.
-_BESIDE_THE_POINT = ("compare", "max_risk", "summary_only", "write_release")
+_NO_EFFECT_ON_RISK = ("compare", "max_risk", "summary_only", "write_release")
 
 
 def read_earlier(job: Job, options: Options, spark: SparkSession) -> Summary | None:
@@ -38,10 +37,11 @@ def compare(summary: Summary, earlier: Summary) -> Summary:
     """A result from before there were views holds the risk in the view `average`."""
     now, before, by_view = _estimate(summary["risk"]), _estimate(earlier["risk"]), {}
     if "risks" in summary:
-        ours, theirs = (_by_view(own) for own in (summary, earlier))
+        ours, theirs = _by_view(summary), _by_view(earlier)
         views = [view for view in ours if view in theirs]
         if set(ours) != set(theirs):
-            now, before = (strongest_known([own[view] for view in views]) for own in (ours, theirs))
+            now = strongest_known([ours[view] for view in views])
+            before = strongest_known([theirs[view] for view in views])
         changes = {view: _change(ours[view], theirs[view]) for view in views}
         by_view = {"views": views, "changes": changes}
     return {
@@ -54,7 +54,7 @@ def compare(summary: Summary, earlier: Summary) -> Summary:
         "changed_settings": [
             name
             for name, value in summary["settings"].items()
-            if name not in _BESIDE_THE_POINT and earlier["settings"].get(name, value) != value
+            if name not in _NO_EFFECT_ON_RISK and earlier["settings"].get(name, value) != value
         ],
     }
 
@@ -70,22 +70,3 @@ def _by_view(summary: Summary) -> dict[str, Estimate | None]:
 
 def _change(now: Estimate | None, before: Estimate | None) -> dict[str, float] | None:
     return asdict(change(now, before)) if now and before else None
-
-
-def sentence(summary: Summary) -> str:
-    comparison = summary["comparison"]
-    views = comparison.get("views")
-    if comparison["change"] is None:
-        reason = "they have no view in common" if views == [] else "one of them has no risk"
-        return f"The change since the earlier result is unknown: {reason}."
-    moved = Estimate(**comparison["change"])
-    trend = "rose" if moved.low > 0 else "fell" if moved.high < 0 else "shows no clear change"
-    text = (
-        f"Since the earlier result the risk {trend}: {moved.estimate:+.3f} "
-        f"({moved.low:+.3f} to {moved.high:+.3f})."
-    )
-    if views and (views != list(summary["risks"]) or "risk" in comparison["changed_settings"]):
-        text += f" That compares only the views that both results have: {', '.join(views)}."
-    if comparison["earlier_version"] != summary["leakgauge_version"]:
-        text += f" leakgauge {comparison['earlier_version']} made it, and its attacks may differ."
-    return text

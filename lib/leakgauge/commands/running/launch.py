@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 from collections.abc import Sequence
 
@@ -9,10 +10,12 @@ from leakgauge.commands import load_job
 from leakgauge.commands.job import Job
 from leakgauge.commands.options.declaring import Options
 from leakgauge.commands.options.tables import read_options
-from leakgauge.commands.running.runner import parse
+from leakgauge.commands.running.runner import WIDTH_VARIABLE, parse
 from leakgauge.runs.launch import cautions, installation, submission, versions
 from leakgauge.runs.launch.settings import Settings
 from leakgauge.tables import local
+
+WIDEST_TEXT = 100  # Longer lines are hard to read.
 
 
 def submit_command(
@@ -26,7 +29,12 @@ def submit_command(
     for caution in cautions.about_settings(settings):
         print(caution, file=sys.stderr, flush=True)
     entry = installation.bundled("jobs") / f"{name}.py"
-    return submission.command(spark_options, entry, arguments, is_small, settings=settings)
+    command, environment = submission.command(
+        spark_options, entry, arguments, is_small, settings=settings
+    )
+    if sys.stdout is not None and sys.stdout.isatty():
+        environment[WIDTH_VARIABLE] = str(min(WIDEST_TEXT, shutil.get_terminal_size().columns))
+    return command, environment
 
 
 def _check_local_inputs(job: Job, options: Options, settings: Settings) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from leakgauge.commands.running import gate
 from leakgauge.commands.running.identity import default_settings, identify
 from leakgauge.commands.running.summaries import run_and_judge, write_summary
 from leakgauge.errors import InputError
+from leakgauge.report import terminal
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.lease import Lease
@@ -25,21 +27,28 @@ from leakgauge.runs.results.soundness import LOG
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
+# spark-submit gives Python a pipe, so the command passes on the width of any terminal.
+WIDTH_VARIABLE = "LEAKGAUGE_WIDTH"
+
 
 def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
     """A job's checked options."""
-    words: list[str] = []
-    takes_several = any(option.multiple for option in job.options)
-    for word in arguments:  # click wants a flag before each of several defenses
-        follows_spec = words[-2:-1] == ["--defense"] or "".join(words[-1:]).startswith("--defense=")
-        words += (
-            ["--defense", word]
-            if takes_several and follows_spec and not word.startswith("-")
-            else [word]
-        )
-    options = job.command().make_context(f"leakgauge {job.name}", words).params
+    takes_several = any(option.name == "defense" and option.multiple for option in job.options)
+    words = _flag_each_defense(arguments) if takes_several else arguments
+    options = job.command().make_context(f"leakgauge {job.name}", list(words)).params
     job.check(options)
     return options
+
+
+def _flag_each_defense(arguments: list[str]) -> list[str]:
+    """Users write `--defense a b`, and click wants `--defense a --defense b`."""
+    words: list[str] = []
+    for word in arguments:
+        follows_spec = words[-2:-1] == ["--defense"] or "".join(words[-1:]).startswith("--defense=")
+        if follows_spec and not word.startswith("-"):
+            words.append("--defense")
+        words.append(word)
+    return words
 
 
 def execute(
@@ -50,14 +59,16 @@ def execute(
     log_file: Path | None = None,
 ) -> int:
     """Run a job, tell what its result holds, and return the exit code."""
-    summary = finish(job, options, spark, progress, log_file)
-    for warning in summary["warnings"]:
-        progress.say(f"warning: {warning}")
+    with progress.shown():
+        summary = finish(job, options, spark, progress, log_file)
+    for line in terminal.other_warnings(summary):
+        progress.say(line)
     if job.is_audit and (version := summary["leakgauge_version"]) != __version__:
         has_one_view = "risk" in options and "risks" not in summary
+        how = " by the average over everyone alone" if has_one_view else ""
         progress.say(
-            f"warning: This result is stale: leakgauge {version} judged it"
-            f"{' by the view average alone' * has_one_view}, and {__version__} may find leaks that "
+            f"warning: This result is stale: leakgauge {version} judged it{how}, "
+            f"and {__version__} may find leaks that "
             "it did not. Add --overwrite to judge it again."
         )
     out = Location.of(spark, options["out"])
@@ -65,7 +76,10 @@ def execute(
         out / name for name in (result_folder.INDEX, result_folder.REPORT) if (out / name).exists()
     ]
     shown = f"Report: {pages[0]}" if pages else f"Result: {out}"
-    click.echo("\n".join(["", *summary["text"], "", shown]))
+    lines = summary["text"]
+    if width := int(os.environ.get(WIDTH_VARIABLE) or 0):
+        lines = terminal.wrapped(lines, width)
+    click.echo("\n".join(["", *lines, "", shown]))
     return gate.EXIT_CODES[summary.get("verdict")]
 
 

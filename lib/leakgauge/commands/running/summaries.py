@@ -9,7 +9,11 @@ from leakgauge import __version__
 from leakgauge.commands.job import Job, Outcome, Run
 from leakgauge.commands.running import comparison, gate
 from leakgauge.commands.running.comparison import Summary
+from leakgauge.commands.running.next_step import next_step
+from leakgauge.report.opening import Opening
+from leakgauge.report.page import AuditPage
 from leakgauge.report.render import render_page
+from leakgauge.report.terminal import closing_lines
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.result_folder import Identity
@@ -35,7 +39,6 @@ def run_and_judge(
         **({"generated": True} if generated else {}),
         **outcome.figures,
         "warnings": list(outcome.warnings),
-        "text": list(outcome.lines),
         "timings": {"total": round(time.perf_counter() - started, 3), **workspace.seconds},
         "resumed": workspace.resumed,
         "peak_memory_mb": memory.peaks_mb,
@@ -43,6 +46,18 @@ def run_and_judge(
     }
     if job.is_audit:
         gate.judge(summary, outcome, earlier)
+    page, lines = outcome.page, []
+    if isinstance(page, AuditPage):
+        summary["next_step"] = next_step(job, run.options, page.advice, summary)
+        opening = Opening.of(page, summary)
+        if summary["verdict"] == "pass":
+            summary["verdict_notes"] = opening.not_covered
+        elif summary["verdict"] == "inconclusive":
+            summary["verdict_notes"] = [" ".join(filter(None, [opening.advice, opening.command]))]
+        lines = closing_lines(page, opening)
+    elif page is not None:
+        lines = closing_lines(page)
+    summary["text"] = [*lines, *outcome.lines]
     return summary, outcome
 
 
@@ -54,5 +69,5 @@ def write_summary(summary: Summary, outcome: Outcome, staged: Location) -> None:
         result_folder.INDEX: outcome.index,
     }.items():
         if page is not None:
-            html = render_page(page, summary, gate.sentences(summary))
+            html = render_page(page, summary)
             (staged / name).write_bytes(html.encode())

@@ -1,4 +1,4 @@
-"""A table before and after `anonymize`, in words, tables and charts."""
+"""The report of `anonymize`: a table before and after its keys were made coarser."""
 
 from __future__ import annotations
 
@@ -6,150 +6,236 @@ from collections.abc import Callable, Iterator, Sequence
 
 from leakgauge.microdata.anonymize.anonymization import Anonymization
 from leakgauge.microdata.anonymize.changes import KeyChange
+from leakgauge.microdata.anonymize.kept import KeptColumn
 from leakgauge.microdata.reidentify.audit import Reidentification
-from leakgauge.report.page import Bars, Page, TextTable
-from leakgauge.report.pages.reidentification import ONE_ROW
-from leakgauge.report.phrases.wording import NO_PASS_COVERS, number
-from leakgauge.statistics import Estimate
+from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
+from leakgauge.report.phrases import basics, classes, terms
+from leakgauge.report.phrases.basics import exactly, number
+from leakgauge.report.phrases.classes import people
+from leakgauge.sentences import counted
+from leakgauge.tables.schema import quoted
 
-REACH = (
-    "The pass is for these keys only. An outsider who knows a kept column may still find people."
-)
 METHODS = {"hierarchy": "its hierarchy", "ranges": "ranges", "suppression": "suppression only"}
+RECODINGS = {
+    "local": "Each class's keys were made only as coarse as that class needs (local recoding).",
+    "global": "Each key was made equally coarse for everyone (global recoding).",
+}
+CELLS = (
+    "A generalised cell holds a range or a wider category in place of its value, and a suppressed "
+    "one holds *. The loss runs from 0% (every cell exact) to 100% (every cell suppressed)."
+)
 
 
-def page(found: Anonymization, files: Sequence[str], has_id: bool) -> Page:
+def page(found: Anonymization, files: Sequence[str], has_id: bool) -> AuditPage:
     """`files` names those that hold the table, if it was written."""
-    before, notes = found.before, [REACH]
-    if found.after and (exposed := found.after.exposed.with_one_secret):
-        notes.append(f"It does not protect the secrets of {exposed:,} people, whose class has one.")
-    worst = max(found.kept_columns, key=lambda own: own.unique_rows_with_keys, default=None)
-    if worst and worst.unique_rows_with_keys:
-        notes.append(
-            f"Whoever knew {worst.column!r} too could single out "
-            f"{worst.unique_rows_with_keys:,} rows."
-        )
-    if not has_id:
-        notes.append(ONE_ROW)
-    tables = [_side_by_side(found), _keys(found), _kept(found), _distributions(found)]
-    return Page(
-        f"Anonymizing {before.people:,} people on {', '.join(before.keys)}",
-        list(_verdict(found, files)),
-        [_distribution(change, found.rows) for change in found.changes],
-        [table for table in tables if table.rows],
-        [
-            "Each person's keys, that the person is in the table, and no other column.",
-            "The attacker can tell a suppressed or generalised cell from any other, so people "
-            "hide only among rows whose keys are written exactly like theirs.",
+    before = found.before
+    return AuditPage(
+        title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
+        rule_meaning=_rule_meaning(found),
+        risk_subject="The risk of the new table",
+        risk_meaning="It is an exact count: the share of people who are unique on the keys, or "
+        "whose keys give their secret away.",
+        outcome=list(_outcome(found, files)),
+        exposed=list(_exposed(found)),
+        not_covered=list(_not_covered(found, has_id)),
+        assumptions=[
+            f"The attacker knows each person's keys ({quoted(before.keys)}) and no other column. "
+            "It knows that the person is in the table.",
+            "It can tell a suppressed or generalised cell from any other, so people hide only "
+            "among rows whose keys are written exactly like theirs.",
         ],
-        on_verdict={"pass": [*notes, NO_PASS_COVERS]},
+        advice=_advice(found, files),
+        main=Section(
+            basics.EVIDENCE,
+            [terms.CLASS, *_changes(found)],
+            list(_charts(found)),
+            [_before_and_after(found), _keys_table(found)],
+        ),
+        folded=[
+            Section(
+                "The values of each key, before and after",
+                charts=[_distribution(change, found.rows) for change in found.changes],
+                tables=[_distributions_table(found)],
+            ),
+            Section("The columns that are kept as they were", tables=[_kept_table(found)]),
+        ],
     )
 
 
-def _verdict(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
-    before, after = found.before, found.after
-    if after is None or not found.is_met:
+def _rule_meaning(found: Anonymization) -> list[str]:
+    rules = classes.k_rule("--k", found.k)
+    if found.l:
+        values = counted(found.l, "different value")
+        rules.append(f"--l {found.l} demands that those people have {values} of each secret.")
+    return rules
+
+
+def _outcome(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
+    if not found.is_met:
         yield "The target cannot be met, so no table was written."
         yield from found.obstacles
         return
-    yield (
-        f"Everyone now shares their keys with at least {after.k_anonymity - 1:,} "
-        f"{'other' if after.k_anonymity == 2 else 'others'}. Before, "
-        f"{before.exposed.unique:,} of the {before.people:,} people were unique."
-    )
-    yield (
-        f"The keys lost {found.information_loss:.2%} of their information, by {found.recoding} "
-        f"recoding: {sum(own.generalised_cells for own in found.changes):,} cells were "
-        f"generalised, {found.suppressed_cells:,} are suppressed, and {found.dropped_rows:,} rows "
-        "were dropped."
-    )
-    if exposed := after.exposed.with_one_secret:
-        advice = "" if (found.l or 0) > 1 else " To stop that, add --l 2."
-        yield f"For {exposed:,} people, the class still gives their secret away.{advice}"
-    assert before.risk is not None
-    assert after.risk is not None
-    yield (
-        f"Risk: {after.risk.estimate:.3g}, where it was {before.risk.estimate:.3g}. It is the "
-        "share of people who are exposed, counted in the written table as reidentify would."
-    )
-    if files:
-        yield f"The table is in {' and '.join(files)}, in the result folder, in a random order."
-    else:
+    yield f"The keys lost {found.information_loss:.1%} of their information."
+    if not files:
         yield "The table was not kept, because of --summary-only."
 
 
-def _side_by_side(found: Anonymization) -> TextTable:
+def _exposed(found: Anonymization) -> Iterator[str]:
+    before, after = found.before, found.after
+    unique = f"{before.exposed.unique:,} of the {people(before.people)} could be singled out"
+    if after is None or not found.is_met:
+        yield f"In the table as it is, {unique} by their keys."
+        return
+    others = counted(after.k_anonymity - 1, "other")
+    yield f"Everyone now shares their keys with at least {others}. Before, {unique}."
+    if exposed := after.exposed.with_one_secret:
+        yield (
+            f"For {people(exposed)} the keys still give away a secret, because all who share "
+            "their keys have one value."
+        )
+
+
+def _most_telling_column(found: Anonymization) -> KeptColumn | None:
+    telling = [column for column in found.kept_columns if column.unique_rows_with_keys]
+    return max(telling, key=lambda column: column.unique_rows_with_keys, default=None)
+
+
+def _not_covered(found: Anonymization, has_id: bool) -> Iterator[str]:
+    if found.after and (exposed := found.after.exposed.with_one_secret):
+        yield f"The pass does not protect the {people(exposed)} whose keys give a secret away."
+    scope = "The pass is for these keys only."
+    if column := _most_telling_column(found):
+        rows = counted(column.unique_rows_with_keys, "row")
+        yield f"{scope} Whoever also knew {column.column!r} could single out {rows}."
+    else:
+        yield f"{scope} An attacker who knows other columns may still single people out."
+    if not has_id:
+        yield classes.ONE_ROW_EACH
+
+
+def _advice(found: Anonymization, files: Sequence[str]) -> Advice:
+    if not found.is_met:
+        advice = "Name fewer keys, or lower --k or --l. This shows which keys make the target hard:"
+        return Advice.always(NextStep(advice, "reidentify", folder_suffix="keys"))
+    if found.after and found.after.exposed.with_one_secret and (found.l or 0) < 2:
+        advice = (
+            "Before you publish, give those who share their keys at least two values of each "
+            "secret:"
+        )
+        step = NextStep(advice, "anonymize", {"l": 2}, "diverse")
+        return Advice(if_leaking=step, if_passing=step)
+    if not files:
+        write = NextStep("Write the table:", "anonymize", {"summary_only": None}, "table")
+        return Advice(if_leaking=write, if_passing=write)
+    where = f"The table to publish is in {' and '.join(files)} in the result folder, shuffled."
+    if column := _most_telling_column(found):
+        publish = NextStep(
+            f"{where} If outsiders could know {column.column!r}, make it a key first:",
+            "anonymize",
+            {"keys": [*found.before.keys, column.column]},
+            "more-keys",
+        )
+    else:
+        publish = NextStep(where)
+    still_exposed = NextStep(
+        "The new table still exposes too many people. Raise --k or --l or, if whole households "
+        "stand out, leave their ids out with --drop."
+    )
+    return Advice(if_leaking=still_exposed, if_passing=publish)
+
+
+def _changes(found: Anonymization) -> Iterator[str]:
+    if found.is_met:
+        generalised = sum(change.generalised_cells for change in found.changes)
+        yield (
+            f"{RECODINGS[found.recoding]} That generalised {counted(generalised, 'cell')}, "
+            f"suppressed {counted(found.suppressed_cells or 0, 'cell')}, and dropped "
+            f"{counted(found.dropped_rows or 0, 'row')}."
+        )
+
+
+def _charts(found: Anonymization) -> Iterator[Bars]:
+    before = classes.shares_by_size(found.before)
+    title, axis = "How many people share the same keys", "rows in classes of that size"
+    if found.after is None:
+        yield Bars(title, axis, {band: exactly(share) for band, share in before.items()})
+        return
+    after = {band: exactly(share) for band, share in classes.shares_by_size(found.after).items()}
+    yield Bars(title, axis, after, beside=before)
+    yield Bars(
+        "The information that each key lost",
+        "share of the key's information",
+        {change.key: exactly(change.information_loss) for change in found.changes},
+    )
+
+
+def _before_and_after(found: Anonymization) -> TextTable:
     def row(name: str, figure: Callable[[Reidentification], float | None], form: str) -> list[str]:
         after = figure(found.after) if found.after else None
         return [name, number(figure(found.before), form), number(after, form)]
 
     rows = [
-        row("risk", lambda own: own.risk.estimate if own.risk else None, ".3g"),
-        row("smallest class (k)", lambda own: own.k_anonymity, ","),
-        ["information loss", "-", number(found.information_loss, ".4f")],
-        row("rows", lambda own: own.rows, ","),
-        row("classes", lambda own: own.classes, ","),
-        row("unique people", lambda own: own.exposed.unique, ","),
-        row("mean chance of picking the right row", lambda own: own.prosecutor_risk.average, ".3g"),
+        row("risk", lambda audit: audit.risk.estimate if audit.risk else None, ".3g"),
+        row("people in the smallest class (k)", lambda audit: audit.k_anonymity, ","),
+        row("rows", lambda audit: audit.rows, ","),
+        row("classes", lambda audit: audit.classes, ","),
+        row("unique people", lambda audit: audit.exposed.unique, ","),
+        row("chance of picking the right row", lambda audit: audit.prosecutor_risk.average, ".3g"),
     ]
     for secret in found.before.sensitive:
 
-        def fewest(own: Reidentification, secret: str = secret) -> int:
-            return own.sensitive[secret].distinct_l
+        def fewest(audit: Reidentification, secret: str = secret) -> int:
+            return audit.sensitive[secret].distinct_l
 
         rows.append(row(f"fewest values of {secret} in a class (l)", fewest, ","))
     if found.before.sensitive:
-        rows.append(
-            row("people whose class has one secret", lambda own: own.exposed.with_one_secret, ",")
-        )
+        name = "people whose class has one secret"
+        rows.append(row(name, lambda audit: audit.exposed.with_one_secret, ","))
     if found.before.individual_risk:
-        rows.append(
-            row("expected re-identifications", lambda own: own.expected_reidentifications, ",.1f")
-        )
+        name = "expected re-identifications"
+        rows.append(row(name, lambda audit: audit.expected_reidentifications, ",.1f"))
     if found.before.household:
-        rows.append(
-            row(
-                "unique households",
-                lambda own: own.household.unique if own.household else None,
-                ",",
-            )
-        )
+
+        def unique_households(audit: Reidentification) -> int | None:
+            return audit.household.unique if audit.household else None
+
+        rows.append(row("unique households", unique_households, ","))
     return TextTable("Before and after", ["", "before", "after"], rows, printed=True)
 
 
-def _keys(found: Anonymization) -> TextTable:
+def _keys_table(found: Anonymization) -> TextTable:
     chosen, rows = found.global_levels, []
-    for own in found.changes:
-        level = f", level {chosen.levels[own.key]}" if chosen else ""
-        cells = own.exact_cells, own.generalised_cells, own.suppressed_cells
-        loss = f"{own.information_loss:.4f}"
-        rows.append([own.key, METHODS[own.method] + level, loss, *(f"{n:,}" for n in cells)])
-    header = ["key", "recoded by", "loss", "exact", "generalised", "suppressed"]
-    return TextTable("The cells of each key", header, rows, printed=True)
+    for change in found.changes:
+        method = METHODS[change.method] + (f", level {chosen.levels[change.key]}" if chosen else "")
+        cells = change.exact_cells, change.generalised_cells, change.suppressed_cells
+        loss = f"{change.information_loss:.1%}"
+        rows.append([change.key, method, loss, *(f"{count:,}" for count in cells)])
+    header = ["key", "made coarser by", "loss", "exact", "generalised", "suppressed"]
+    return TextTable("The cells of each key", header, rows, printed=True, caption=CELLS)
 
 
-def _kept(found: Anonymization) -> TextTable:
+def _kept_table(found: Anonymization) -> TextTable:
     rows = [
-        [own.column, f"{own.values:,}", f"{own.unique_rows_with_keys:,}"]
-        for own in found.kept_columns
+        [column.column, f"{column.values:,}", f"{column.unique_rows_with_keys:,}"]
+        for column in found.kept_columns
     ]
-    header = ["column", "values", "unique rows, if an outsider knew it too"]
-    return TextTable("The columns that are kept as they were", header, rows)
+    header = ["column", "different values", "unique rows, if an outsider knew it too"]
+    return TextTable("What each would give away", header, rows)
 
 
 def _distribution(change: KeyChange, rows: int) -> Bars:
     return Bars(
-        f"{change.key}, before and after",
+        change.key,
         "share of the input's rows",
-        {own.value: Estimate(*[own.after / rows] * 3) for own in change.distribution},
-        before={own.value: own.before / rows for own in change.distribution},
+        {value.value: exactly(value.after / rows) for value in change.distribution},
+        beside={value.value: value.before / rows for value in change.distribution},
     )
 
 
-def _distributions(found: Anonymization) -> TextTable:
+def _distributions_table(found: Anonymization) -> TextTable:
     rows = [
-        [change.key, own.value, f"{own.before:,}", f"{own.after:,}"]
+        [change.key, value.value, f"{value.before:,}", f"{value.after:,}"]
         for change in found.changes
-        for own in change.distribution
+        for value in change.distribution
     ]
-    return TextTable("Rows by each key", ["key", "value", "before", "after"], rows)
+    return TextTable("Rows with each value", ["key", "value", "before", "after"], rows)

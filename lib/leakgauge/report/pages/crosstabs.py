@@ -1,124 +1,112 @@
-"""An audit of cross-tabulations in words, tables and charts. It names tables, and never a cell."""
+"""The report of `reconstruct` on cross-tabulations. It names tables, and never a cell."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leakgauge.levels import passing, riskiest
 from leakgauge.microdata.crosstabs.audit import CrosstabAudit
 from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, Fault
 from leakgauge.microdata.settings import ReconstructSettings
-from leakgauge.report.page import Bars, Page, TextTable
-from leakgauge.report.pages.reconstruction import NARROWER, PATTERN_KNOWN, baselines_table
-from leakgauge.report.phrases import bits, privacy, wording
+from leakgauge.report.page import AuditPage, Section, TextTable
+from leakgauge.report.pages.reconstruction_figures import accuracy_charts, levels_table
+from leakgauge.report.phrases import basics, counts, patterns, privacy
+from leakgauge.sentences import counted
 
 MOST_FAULTS = 12  # of each kind, that are listed
 MOST_NAMED = 3  # tables in one sentence
+SCOPE = "The pass is for these tables and their totals, published once. Others add to the leak."
 
 
-def page(found: CrosstabAudit, settings: ReconstructSettings) -> Page:
-    levels, secret = found.levels, settings.secret
-    reach = (
-        "The pass is for these tables and their margins, published once. Others add to the leak."
-    )
-    if found.baseline == "pattern":
-        reach += PATTERN_KNOWN
-    columns = {
-        "RMSE": lambda level: f"{level.cost:.3g}",
-        "hidden": lambda level: f"{level.hidden:,}",
-        "right": lambda level: f"{level.attacks[level.strongest_attack].accuracy.estimate:.1%}",
-        "certain": lambda level: f"{level.certain:,}",
-        **privacy.columns(levels),
-    }
-    tables = [
-        wording.levels_table("Each level", levels, columns, settings.max_risk),
-        bits.views_table(levels),
-        _faults_table(_most_disclosing(found)),
-        baselines_table(found),
-        TextTable(
-            "The tables and their margins",
-            ["table", "cells", "people in the smallest"],
-            [[own.name, f"{own.cells:,}", f"{own.smallest_cell:,}"] for own in found.tables],
+def page(found: CrosstabAudit, settings: ReconstructSettings) -> AuditPage:
+    levels, secret, max_risk = found.levels, repr(settings.secret), settings.max_risk
+    most_disclosing = max(levels, key=lambda level: level.certain)
+    return AuditPage(
+        title=f"Reconstructing {secret} for {counted(found.rows, 'row')} from "
+        f"{counted(len(found.tables), 'table')}, counting the totals",
+        risk_subject=counts.risk_subject(levels),
+        risk_meaning=patterns.risk_meaning(found),
+        outcome=counts.missing_release(settings.write_release, found.release),
+        exposed=[*counts.exposed(levels, secret), *_at_fault(most_disclosing), *_search(found)],
+        not_covered=[
+            *counts.not_covered(found, levels),
+            *privacy.not_covered(levels, found.rows),
+            SCOPE,
+            *patterns.not_covered(found),
+            basics.STRONGER_ATTACKER,
+        ],
+        assumptions=[
+            "The attacker knows which cell of each table every person is in, and sees every "
+            "published count and total.",
+            "It knows the defense, but not the noise that was drawn.",
+            patterns.assumption(found),
+        ],
+        advice=counts.advice(
+            "reconstruct", levels, found.margin, settings.trials, True, found.release
         ),
-    ]
-    return Page(
-        f"Reconstructing {secret!r} for {found.rows:,} rows from {len(found.tables)} tables and "
-        "margins",
-        [
-            *_verdict(found, secret),
-            *privacy.sentences(levels, found.margin, privacy.CHANGED_SECRET, found.rows),
-            *privacy.release_sentences(found.release, settings.write_release),
+        main=Section(
+            basics.EVIDENCE,
+            [*counts.best_attack(levels), _pattern(found), *_suppression(found)],
+            [
+                *counts.risk_charts(levels, max_risk),
+                *counts.views_charts(levels, max_risk),
+                *accuracy_charts(found),
+            ],
+            [levels_table(found, max_risk), _faults_table(most_disclosing)],
+        ),
+        folded=[
+            privacy.section(levels, found.margin, privacy.CHANGED_SECRET, found.rows),
+            Section(
+                "The attack in detail",
+                tables=[
+                    counts.views_table(levels),
+                    patterns.baselines_table(found),
+                    _sizes_table(found),
+                ],
+            ),
         ],
-        [*privacy.charts(levels, found.margin), *_charts(found)],
-        [table for table in tables if table.rows],
-        [
-            "Which cell of each table every person is in, and so the size of every cell.",
-            "Each cell's count of each value, in the tables and all their margins, as the defense "
-            "leaves it.",
-            "The defense and its level, but not the noise drawn.",
-            "How the secret goes with the tables' columns, as far as other people show it."
-            if found.baseline == "pattern"
-            else "Of how the secret goes with the tables' columns, only what the counts teach.",
-        ],
-        on_verdict=bits.on_verdict(found, levels, reach, [NARROWER] if found.trusted else []),
     )
-
-
-def _most_disclosing(found: CrosstabAudit) -> CrosstabLevel:
-    return max(found.levels, key=lambda level: level.certain)
-
-
-def _verdict(found: CrosstabAudit, secret: str) -> Iterator[str]:
-    worst = riskiest(found.levels)
-    right = worst.attacks[worst.strongest_attack].accuracy.estimate
-    yield (
-        f"From the tables {bits.under(worst)}, {worst.strongest_attack} gets {right:.1%} of the "
-        "secrets right. Always guessing the commonest value gets "
-        f"{found.baselines['commoner value'].accuracy.estimate:.1%}."
-    )
-    yield from bits.risk_sentences(found, found.levels, repr(secret))
-    yield from _at_fault(_most_disclosing(found))
-    if not all(level.certain_is_complete for level in found.levels):
-        yield (
-            "These tables are too large to search in full, so more people may be certain than are "
-            "counted."
-        )
-    if "pattern" in found.baselines:
-        yield (
-            "The secret's pattern in the tables' columns is taken to be known, so the risk is what "
-            "the counts add about individuals."
-        )
-    elif found.baseline == "pattern":
-        yield "The tables' columns show no pattern in the secret, so none was taken to be known."
-    else:
-        yield (
-            "The risk includes the pattern, which is how the secret differs between groups. If you "
-            "mean to publish that, --baseline pattern measures the rest."
-        )
-    if passed := passing(found.levels, found.margin):
-        yield (
-            f"The most accurate level tried that keeps the risk within {found.margin:g} is "
-            f"{passed[0].spec}, which changes a count by {passed[0].cost:.3g} (RMSE)."
-        )
-    else:
-        yield (
-            f"No level tried keeps the risk within {found.margin:g}. Publish fewer or coarser "
-            "tables, or try more noise, such as --defense laplace:0.25,0.5,1,2."
-        )
 
 
 def _at_fault(level: CrosstabLevel) -> Iterator[str]:
     if alone := [fault for fault in level.at_fault if fault.by_one_cell]:
-        named = "; ".join(f"{own.tables[0]} ({own.people:,})" for own in alone[:MOST_NAMED])
-        yield f"Most at fault, by the people in cells where everyone has one value: {named}."
-    if together := [fault for fault in level.at_fault if not fault.by_one_cell]:
-        people = sum(fault.people for fault in together)
-        yield (
-            f"For {people:,} of the certain people it takes several cells together, most often of "
-            f"{_named(together[0])}."
+        named = "; ".join(
+            f"{fault.tables[0]} ({counted(fault.people, 'person', 'people')})"
+            for fault in alone[:MOST_NAMED]
         )
-    if level.certain and level.defense == "suppress":
-        yield "Hiding small counts leaves the zeros, and a hidden count is known to be small."
+        yield f"These tables have the most people in cells where everyone has one value: {named}."
+    if together := [fault for fault in level.at_fault if not fault.by_one_cell]:
+        people = counted(sum(fault.people for fault in together), "person", "people")
+        yield f"Several cells together give away {people}, most often in {_named(together[0])}."
+
+
+def _search(found: CrosstabAudit) -> Iterator[str]:
+    if not all(level.certain_is_complete for level in found.levels):
+        yield "The tables are too large to search in full, so more may be disclosed for certain."
+
+
+def _pattern(found: CrosstabAudit) -> str:
+    if "pattern" in found.baselines:
+        return (
+            "How the secret differs between kinds of people is taken to be known, so the risk is "
+            "what the counts add about individuals."
+        )
+    if found.baseline == "pattern":
+        return "The tables' columns show no pattern in the secret, so none was taken to be known."
+    return (
+        "The risk includes the pattern, which is how the secret differs between kinds of people. "
+        "If you mean to publish that, --baseline pattern measures the rest."
+    )
+
+
+def _suppression(found: CrosstabAudit) -> Iterator[str]:
+    for level in found.levels:
+        if level.defense == "suppress" and level.certain:
+            yield (
+                f"{level.spec} hides {counted(level.hidden, 'count')}, and still discloses "
+                f"{counted(level.certain, 'person', 'people')} for certain. It leaves the zeros, "
+                "and a hidden count is known to be small."
+            )
+            return
 
 
 def _named(fault: Fault) -> str:
@@ -128,14 +116,18 @@ def _named(fault: Fault) -> str:
 
 def _faults_table(level: CrosstabLevel) -> TextTable:
     rows = []
-    for by_one_cell, how in [(True, "one cell"), (False, "several cells")]:
-        own = [fault for fault in level.at_fault if fault.by_one_cell == by_one_cell]
-        rows += [[_named(fault), how, f"{fault.people:,}"] for fault in own[:MOST_FAULTS]]
-    title = f"The tables most at fault {bits.under(level)}; a person may count for several"
-    return TextTable(title, ["tables", "by", "people disclosed for certain"], rows)
+    for by_one_cell, how in [(True, "one cell"), (False, "several cells together")]:
+        faults = [fault for fault in level.at_fault if fault.by_one_cell == by_one_cell]
+        rows += [[_named(fault), how, f"{fault.people:,}"] for fault in faults[:MOST_FAULTS]]
+    return TextTable(
+        f"The tables that disclose most {counts.under(level)}",
+        ["tables", "through", "people disclosed for certain"],
+        rows,
+        caption="One person may be counted for several tables.",
+    )
 
 
-def _charts(found: CrosstabAudit) -> Iterator[Bars]:
-    risks = {level.spec: level.risk for level in found.levels if level.risk}
-    if 0 < len(risks) <= wording.MOST_PRINTED_LEVELS:
-        yield Bars("The risk at each level", "risk, where 0 is guessing", risks)
+def _sizes_table(found: CrosstabAudit) -> TextTable:
+    rows = [[table.name, f"{table.cells:,}", f"{table.smallest_cell:,}"] for table in found.tables]
+    header = ["table", "cells", "people in the smallest cell"]
+    return TextTable("The tables, and the totals that are published with them", header, rows)

@@ -1,4 +1,4 @@
-"""A search for a graph's remedy in words, a table and a chart."""
+"""The report of `defend`: which change to a graph is enough, and what it costs."""
 
 from __future__ import annotations
 
@@ -8,9 +8,20 @@ from dataclasses import asdict
 from leakgauge.attributes.defend.search import DefenseSearch
 from leakgauge.attributes.defend.trials import RemedyLevel
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.levels import passing
-from leakgauge.report.page import Line, Lines, Page, TextTable, flat
-from leakgauge.report.phrases import coverage, views, wording
+from leakgauge.report.page import (
+    Advice,
+    AuditPage,
+    Bars,
+    Chart,
+    Line,
+    Lines,
+    NextStep,
+    Section,
+    TextTable,
+    flat,
+)
+from leakgauge.report.phrases import basics, graphs, sweeps, terms, views
+from leakgauge.sentences import counted
 from leakgauge.tables.schema import quoted
 
 USES = {
@@ -19,131 +30,206 @@ USES = {
     "nearest_items": "users' nearest items",
     "value_shares": "the disclosed values' shares",
 }
+USE_KEPT = "A use of the data scores 1 if the defense leaves it as it was, and 0 if it destroys it."
 
 
-def page(found: DefenseSearch, settings: DefendSettings) -> Page:
-    max_risk, (undefended, *tried) = settings.max_risk, found.levels
-    lines = []
-    for kind in dict.fromkeys(level.defense for level in tried):
-        own = sorted(
-            (level for level in tried if level.defense == kind), key=lambda level: level.cost
+def page(found: DefenseSearch, settings: DefendSettings) -> AuditPage:
+    chosen = next(level for level in found.levels if level.spec == found.remedy)
+    return AuditPage(
+        title=f"Defending {quoted(settings.attributes)} in a network of "
+        f"{counted(found.counts['users'], 'user')}",
+        risk_subject=_risk_subject(chosen),
+        risk_meaning=views.RISK_MEANING,
+        outcome=list(_cost(chosen)),
+        exposed=list(_exposed(found.levels[0], chosen)),
+        not_covered=list(graphs.not_covered(chosen.not_covered, settings)),
+        assumptions=[
+            "The attacker sees all that is left after the defense, and learns from it anew. It "
+            "has no earlier release.",
+            "It knows everyone's other attributes, except any that --withheld names.",
+            graphs.NOTHING_ELSE,
+        ],
+        advice=_advice(found, chosen, settings),
+        main=_evidence(found, chosen, settings),
+        folded=[Section("Each defense in detail", tables=list(_details(found)))],
+    )
+
+
+def _risk_subject(chosen: RemedyLevel) -> str:
+    if chosen.defense == "none":
+        return "Without a defense, the risk"
+    meaning = terms.GRAPH_DEFENSES[chosen.defense].format(level=f"{100 * chosen.level:.3g}%")
+    return f"The best defense tried is {chosen.spec}, which {meaning}. With it, the risk"
+
+
+def _uses_kept(level: RemedyLevel) -> dict[str, float]:
+    figures = asdict(level.utility) if level.utility else {}
+    return {USES[name]: kept for name, kept in figures.items() if kept is not None}
+
+
+def _cost(chosen: RemedyLevel) -> Iterator[str]:
+    if chosen.defense != "none":
+        yield f"The defense changes {counted(chosen.changed_rows, 'row')}."
+    if harmed := {use: kept for use, kept in _uses_kept(chosen).items() if kept < 1}:
+        figures = "; ".join(f"{use} {kept:.2f}" for use, kept in harmed.items())
+        yield (
+            f"From 0 (destroyed) to 1 (unchanged), it leaves these uses of the data at: {figures}."
         )
-        points = [(level.cost, level.risk) for level in [undefended, *own] if level.risk]
-        lines += [Line(kind, [x for x, _ in points], [y for _, y in points])] * bool(points)
-    if lines and max_risk is not None:
-        lines.append(flat("--max-risk", lines, max_risk))
-    table = wording.levels_table(
-        "What each remedy leaves",
+
+
+def _exposed(undefended: RemedyLevel, chosen: RemedyLevel) -> Iterator[str]:
+    if chosen is undefended:
+        yield _exposure(chosen)
+        return
+    risk = "unknown" if undefended.risk is None else f"{undefended.risk.estimate:.3f}"
+    yield f"Without a defense the risk is {risk}. {_exposure(undefended)}"
+    yield f"With the defense: {_exposure(chosen)}"
+
+
+def _exposure(level: RemedyLevel) -> str:
+    if level.risk is None or level.headline is None:
+        return basics.UNJUDGED
+    return views.exposure(level.headline, level.risk, repr(level.attribute), "users")
+
+
+def _advice(found: DefenseSearch, chosen: RemedyLevel, settings: DefendSettings) -> Advice:
+    if settings.max_risk is None:
+        return Advice.always(
+            NextStep(
+                "Give the highest risk that you accept, to find the smallest change that is "
+                f"enough. The limit of {basics.EXAMPLE_LIMIT:g} is only an example.",
+                "defend",
+                {"max_risk": basics.EXAMPLE_LIMIT},
+                "gated",
+            )
+        )
+    if settings.defense:
+        stronger = NextStep(
+            "No defense that was tried is enough. Search all defenses, at all strengths:",
+            "defend",
+            {"defense": None},
+            "all",
+        )
+    else:
+        stronger = NextStep(
+            "No defense is enough. If another attribute gives this one away, publish without it "
+            "and name it in --withheld. This shows which evidence gives most away:",
+            "infer",
+            folder_suffix="evidence",
+        )
+    return Advice(stronger, _publish(found, chosen), graphs.score_more_users("defend", settings))
+
+
+def _publish(found: DefenseSearch, chosen: RemedyLevel) -> NextStep:
+    if found.written:
+        return NextStep(
+            "The tables that were audited are in the result folder. Publish those, and not your "
+            "originals."
+        )
+    if chosen.defense == "none":
+        return NextStep("The data passes as it is, so it needs no defense against these attacks.")
+    return NextStep(
+        "The pass is for the defended data only. Write its tables, and publish those:",
+        "defend",
+        {"defense": [chosen.spec], "write_tables": True, "summary_only": None},
+        "tables",
+    )
+
+
+def _evidence(found: DefenseSearch, chosen: RemedyLevel, settings: DefendSettings) -> Section:
+    kinds = (level.defense for level in found.levels)
+    caption = terms.explain_defenses(kinds, terms.GRAPH_DEFENSES, "share N")
+    levels_table = sweeps.levels_table(
         found.levels,
         {
-            "changed": lambda level: f"{level.cost:.0%}",
-            "least use kept": lambda level: wording.number(
-                min(_kept(level).values(), default=None), ".2f"
+            "rows changed": lambda level: f"{level.cost:.0%}",
+            "most harmed use": lambda level: basics.number(
+                min(_uses_kept(level).values(), default=None), ".2f"
             ),
-            "right": _right,
-            "worst view": lambda level: level.headline.view if level.headline else "-",
+            "first guesses right": _first_guesses_right,
         },
-        max_risk,
+        settings.max_risk,
+        f"{caption} {USE_KEPT}",
         settings.views,
     )
-    not_covered = _chosen(found).not_covered
-    return Page(
-        f"Defending {quoted(settings.attributes)} in a network of {found.counts['users']:,} users",
-        list(_verdict(found, max_risk)),
-        [Lines("The risk that is left", "share of the table's rows hidden or added", "risk", lines)]
-        * bool(lines),
-        [table, *_tables(found), wording.counts_table(found.counts)],
+    attributes_table = TextTable(
+        "The risk for each attribute",
+        ["attribute", "without a defense", f"under {found.remedy}"],
         [
-            "All that is left after the remedy, on which the attack is trained anew. No earlier "
-            "release.",
-            "Everyone's other attributes, but for any that --withheld names.",
-            *coverage.ASSUMPTIONS,
+            [name, str(attribute.undefended_risk or "-"), str(attribute.risk or "-")]
+            for name, attribute in found.attributes.items()
         ],
-        on_verdict=coverage.on_verdict(not_covered, settings, found.risk, max_risk),
+        printed=True,
+    )
+    under_chosen = "without a defense" if chosen.defense == "none" else f"under {chosen.spec}"
+    charts: list[Chart] = [
+        sweeps.levels_chart(found.levels, settings.max_risk, caption),
+        _risk_against_cost(found, settings.max_risk),
+        views.views_chart(chosen.risks, settings.max_risk, f"Who is at risk {under_chosen}"),
+        _first_guesses_chart(found),
+    ]
+    return Section(basics.EVIDENCE, charts=charts, tables=[levels_table, attributes_table])
+
+
+def _first_guesses_right(level: RemedyLevel) -> str:
+    if level.strongest_method is None:
+        return "-"
+    attack, guessing = level.precision[level.strongest_method], level.precision["random"]
+    return f"{attack.estimate:.1%} (guessing {guessing.estimate:.1%})"
+
+
+def _first_guesses_chart(found: DefenseSearch) -> Bars:
+    scored = {
+        level.spec: (level.precision[level.strongest_method], level.precision["random"].estimate)
+        for level in found.levels[: sweeps.MOST_SHOWN_LEVELS]
+        if level.strongest_method
+    }
+    return Bars(
+        "The best attack beside guessing, under each defense",
+        "first guesses that are right",
+        {spec: attack for spec, (attack, _) in scored.items()},
+        beside={spec: guessing for spec, (_, guessing) in scored.items()},
+        legend=("guessing", "the best attack"),
     )
 
 
-def _chosen(found: DefenseSearch) -> RemedyLevel:
-    return next(level for level in found.levels if level.spec == found.remedy)
-
-
-def _kept(level: RemedyLevel) -> dict[str, float]:
-    figures = asdict(level.utility) if level.utility else {}
-    return {USES[name]: own for name, own in figures.items() if own is not None}
-
-
-def _right(level: RemedyLevel) -> str:
-    if level.strongest_method is None:
-        return "-"
-    attack, guess = (level.precision[own].estimate for own in (level.strongest_method, "random"))
-    return f"{attack:.1%} (guessing {guess:.1%})"
-
-
-def _tables(found: DefenseSearch) -> Iterator[TextTable]:
-    if found.attributes:
-        yield TextTable(
-            "The risk for each attribute",
-            ["attribute", "undefended", f"under {found.remedy}"],
-            [
-                [name, str(own.undefended_risk or "-"), str(own.risk or "-")]
-                for name, own in found.attributes.items()
-            ],
-            printed=True,
+def _risk_against_cost(found: DefenseSearch, max_risk: float | None) -> Lines:
+    (undefended, *tried), lines = found.levels, []
+    for kind in dict.fromkeys(level.defense for level in tried):
+        of_kind = sorted(
+            (level for level in tried if level.defense == kind), key=lambda level: level.cost
         )
+        if points := [(level.cost, level.risk) for level in [undefended, *of_kind] if level.risk]:
+            lines.append(Line(kind, [cost for cost, _ in points], [risk for _, risk in points]))
+    if lines and max_risk is not None:
+        lines.append(flat("limit", lines, max_risk))
+    return Lines(
+        "The risk that is left for each amount of change",
+        "share of the table's rows that are hidden or added",
+        "risk",
+        lines,
+        whole_scale=True,
+        caption="Lower and further left is better. The table below says what each defense does.",
+    )
+
+
+def _details(found: DefenseSearch) -> Iterator[TextTable]:
     yield TextTable(
-        "The risk in each view",
-        ["defense", *found.risks],
+        "Who is at risk under each defense",
+        ["defense", *(views.named([view]) for view in found.risks)],
         [
             [level.spec, *(str(level.risks.get(view) or "-") for view in found.risks)]
             for level in found.levels
         ],
     )
-    uses = list(_kept(found.levels[0]))
+    uses = list(_uses_kept(found.levels[0]))
     yield TextTable(
-        "How well the data's uses survive, from 0 to 1",
+        "How well the data's uses survive",
         ["defense", *uses],
         [
-            [level.spec, *(wording.number(_kept(level).get(use), ".2f") for use in uses)]
+            [level.spec, *(basics.number(_uses_kept(level).get(use), ".2f") for use in uses)]
             for level in found.levels
         ],
+        caption=USE_KEPT,
     )
-
-
-def _verdict(found: DefenseSearch, max_risk: float | None) -> Iterator[str]:
-    best, undefended = _chosen(found), found.levels[0]
-    if best.risk is None:
-        yield wording.UNJUDGED
-        return
-    yield (
-        f"Undefended, the risk is {found.undefended_risk}, where 0 is no better than guessing and "
-        "1 is always right."
-    )
-    if undefended.headline and undefended.risk:
-        secret = repr(undefended.attribute)
-        yield views.headline_sentence(undefended.headline, undefended.risk, secret)
-    effect = (
-        f"{best.spec}, which changes {best.changed_rows:,} rows ({best.cost:.0%} of those that it "
-        f"acts on) and leaves {best.risk}"
-    )
-    if max_risk is None:
-        yield (
-            f"The lowest risk comes from {effect}. Give --max-risk to find the cheapest that is "
-            "enough."
-        )
-    elif not passing(found.levels, max_risk):
-        yield (
-            f"No remedy that was tried gets under {max_risk:g}. The closest is {effect}. Try "
-            "stronger levels. If another attribute gives this one away, as infer would tell, "
-            "publish without it and name it in --withheld."
-        )
-    elif best.defense == "none":
-        yield f"That is within {max_risk:g}, so no remedy is needed against these attacks."
-    else:
-        yield f"The cheapest remedy that gets under {max_risk:g} is {effect}."
-    if lost := {use: kept for use, kept in _kept(best).items() if kept < 1}:
-        figures = "; ".join(f"{use}, {kept:.2f}" for use, kept in lost.items())
-        yield f"On a scale from 0 to 1, this is how well the data's uses survive it: {figures}."
-    if best is not undefended and best.headline and best.risk.low > 0:
-        yield f"Under it, {views.describe(best.headline, repr(best.attribute))}."
-    if found.written:
-        yield f"The result holds the tables as {found.written} leaves them."
+    yield basics.counts_table(found.counts)

@@ -1,129 +1,134 @@
-"""An audit of published counts in words, tables and charts."""
+"""The report of `recover`: what published counts give away of each user's own value."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from leakgauge.counts.recover.audit import Recovery, Threshold
-from leakgauge.counts.recover.judging import RecoveryLevel
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.levels import passing, riskiest
-from leakgauge.report.page import Bars, Line, Lines, Page, flat
-from leakgauge.report.phrases import bits, privacy, wording
-from leakgauge.report.phrases.wording import number
+from leakgauge.levels import riskiest
+from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
+from leakgauge.report.phrases import basics, counts, privacy, sweeps, terms, views
+from leakgauge.sentences import counted
 
-REACH = "The pass is for these pushes, each count published once. Later counts add to the leak."
-NARROWER = "To narrow the interval of a defense that draws noise, raise --trials."
+ASSUMPTIONS = (
+    "The attacker knows which articles went to which users, and each article's published count.",
+    "It knows how the counts were made, but not the noise that was drawn or who was sampled.",
+    "It takes each user to read all of their articles (1) or none (0), and knows nobody's value "
+    "beforehand. It allows for audiences that differ in their rates.",
+)
+SCOPE = "The pass is for these articles, each count published once. Later counts add to the leak."
 
 
-def page(found: Recovery, settings: RecoverSettings) -> Page:
-    levels, counts, max_risk = found.levels, found.counts, settings.max_risk
-    limit = wording.LOW_RISK if max_risk is None else max_risk
-    is_wide = bool(found.risk and found.trusted and levels[0].cost is not None)
-    table = wording.levels_table(
-        f"What {found.decoder} recovers"
-        if found.scored
-        else f"What {found.decoder} expects to recover",
-        levels,
+def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
+    levels, max_risk, users = found.levels, settings.max_risk, found.counts["users"]
+    limit = counts.LOW_RISK if max_risk is None else max_risk
+    return AuditPage(
+        title=f"Recovering the values (0 or 1) of {counted(users, 'user')} from "
+        f"{counted(found.counts['articles'], 'count')}",
+        risk_subject=counts.risk_subject(levels),
+        risk_meaning=views.RISK_MEANING,
+        outcome=counts.missing_release(settings.write_release, found.release),
+        exposed=list(counts.exposed(levels, "the value", "users")),
+        not_covered=[
+            *counts.not_covered(found, levels),
+            *privacy.not_covered(levels, users),
+            SCOPE,
+            basics.STRONGER_ATTACKER,
+        ],
+        assumptions=ASSUMPTIONS,
+        advice=_advice(found, limit),
+        main=Section(
+            basics.EVIDENCE,
+            list(_how(found)),
+            [
+                *counts.risk_charts(levels, max_risk),
+                *counts.views_charts(levels, max_risk),
+                *_accuracy_charts(found),
+            ],
+            [_levels_table(found, max_risk)],
+        ),
+        folded=[
+            privacy.section(levels, limit, privacy.CHANGED_BIT, users),
+            Section(
+                "The attack in detail",
+                [_against_theory(found.threshold)],
+                tables=[counts.views_table(levels), basics.counts_table(found.counts)],
+            ),
+        ],
+    )
+
+
+def _how(found: Recovery) -> Iterator[str]:
+    yield from counts.best_attack(found.levels)
+    if riskiest(found.levels).audiences_differ:
+        yield "The counts show that audiences differ in their rates, and the attack uses that."
+
+
+def _advice(found: Recovery, limit: float) -> Advice:
+    is_simulated = found.levels[0].cost is not None
+    if is_simulated:
+        trials = max(level.trials for level in found.levels)
+        return counts.advice("recover", found.levels, limit, trials, True, found.release)
+    search = counts.more_noise("recover", found.levels, limit)
+    changes = {**search.changes, "counts": None, "released_with": None}
+    if found.scored:
+        advice = "Make the counts from the true values instead, and see how much noise is enough:"
+        return Advice(NextStep(advice, "recover", changes, "noisier"))
+    with_truth = NextStep(
+        "Put each user's true value in truth.csv, with the columns user and value. Then see how "
+        "much noise the counts need:",
+        "recover",
+        changes | {"truth": "truth.csv"},
+        "noisier",
+    )
+    return Advice.always(with_truth)
+
+
+def _levels_table(found: Recovery, max_risk: float | None) -> TextTable:
+    right = "right" if found.scored else "expected right"
+    return counts.levels_table(
+        found.levels,
         {
-            "RMSE": lambda level: number(level.cost),
-            "right": lambda level: f"{level.accuracy.estimate:.2%}",
-            "wrong bits": lambda level: number(level.wrong_bits, ","),
-            "expected": lambda level: f"{level.expected_errors:,.0f}",
+            right: lambda level: f"{level.accuracy.estimate:.2%}",
             "certain": lambda level: f"{level.certain:,}",
-            **privacy.columns(levels),
         },
         max_risk,
-    )
-    return Page(
-        f"Recovering {counts['users']:,} users' bits from {counts['articles']:,} counts",
-        [
-            *_verdict(found, limit),
-            *privacy.sentences(levels, limit, privacy.CHANGED_BIT, counts["users"]),
-            *privacy.release_sentences(found.release, settings.write_release),
-        ],
-        [*privacy.charts(levels, limit), *_charts(found)],
-        [table, bits.views_table(levels), wording.counts_table(counts)],
-        [
-            "Which articles went to which users, and each article's published count.",
-            "How the counts were made, but not the noise drawn or the rows sampled.",
-            "Each user has one bit, and reads all or none of their articles accordingly.",
-            "Nothing of any user's bit beforehand. An attacker who knows some can do better.",
-            "That audiences may differ in their rates, but not which do or by how much.",
-        ],
-        on_verdict=bits.on_verdict(found, levels, REACH, [NARROWER] * is_wide),
+        f"The column “{right}” is the share of users whose value the attack gets, where guessing "
+        f"gets {found.levels[0].baseline.estimate:.2%}. {counts.CERTAIN}",
     )
 
 
-def _verdict(found: Recovery, limit: float) -> Iterator[str]:
-    worst = riskiest(found.levels)
-    if found.risk is None:
-        yield wording.UNJUDGED
-        yield bits.certainty(found.levels)
+def _accuracy_charts(found: Recovery) -> Iterator[Bars]:
+    levels = found.levels
+    if len(levels) > sweeps.MOST_SHOWN_LEVELS:
         return
-    counts = "exact counts" if not worst.level else f"counts under {worst.spec}"
-    yield (
-        f"From {counts}, {found.decoder} {'gets' if found.scored else 'expects to get'} "
-        f"{worst.accuracy.estimate:.2%} of the bits right; guessing gets "
-        f"{worst.baseline.estimate:.2%}."
+    decoder = terms.explain_attacks([found.decoder], terms.COUNT_ATTACKS)
+    right = {"guessing": levels[0].baseline} | {level.spec: level.accuracy for level in levels}
+    title = f"Values that the attack “{found.decoder}” gets right"
+    yield Bars(title, "share of users", right, "guessing", caption=decoder)
+    yield Bars(
+        "Users with the rarer value who are found",
+        "share of those users",
+        {level.spec: level.rare_recall for level in levels if level.rare_recall},
+        caption="Always guessing the commoner value finds none of them.",
     )
-    if worst.audiences_differ:
-        yield "The counts show that audiences differ in their rates, and the attack uses that."
-    yield from bits.risk_sentences(found, found.levels, "the bit")
-    yield _side(found.threshold)
-    if worst.cost is not None and (passed := passing(found.levels, limit)):
-        yield (
-            f"The most accurate level tried that keeps the risk within {limit:g} is "
-            f"{passed[0].spec}, which changes a count by {passed[0].cost:.3g} (RMSE)."
-        )
-    elif found.risk.low == 0:
-        yield wording.NO_PROOF
-    elif worst.cost is None:
-        yield (
-            "Publish fewer counts or noisier ones. --truth with --defense shows which level is "
-            "enough."
-        )
-    else:
-        yield (
-            f"No level tried keeps the risk within {limit:g}. Try higher ones, such as --defense "
-            "noise:1,2,4,8."
-        )
 
 
-def _side(threshold: Threshold) -> str:
-    figures = (
-        f"the counts put the rate at {threshold.rate:.3f}, and these degrees give a threshold of "
-        f"{threshold.threshold_rate:.3f} (β = {threshold.beta:.3f}; even articles would need "
-        f"{threshold.threshold_beta:.3f})"
+def _against_theory(threshold: Threshold) -> str:
+    theory = (
+        "Theory predicts how far plain deduction from exact counts can get. With these numbers "
+        "of articles for each user, it finds every value if the rarer one is held by up to "
+        f"{threshold.threshold_rate:.1%} of users. The counts put that share at "
+        f"{min(threshold.rate, 1 - threshold.rate):.1%}"
+    )
+    articles = (
+        f"There are {threshold.beta:.3f} articles for each user, and deduction would need "
+        f"{threshold.threshold_beta:.3f} if all audiences had one size."
     )
     if threshold.recoverable:
-        return (
-            f"The design lies on the recoverable side of the threshold for exact counts: {figures}."
-        )
+        return f"{theory}, so exact counts give everyone away. {articles}"
     return (
-        "The design lies beyond the threshold of bounds, which should leave "
-        f"{threshold.unresolved_share:.1%} unresolved: {figures}. That threshold does not hold "
-        "for bayes."
+        f"{theory}, so deduction should leave {threshold.unresolved_share:.1%} of users open. "
+        f"An attack that weighs probabilities can get further. {articles}"
     )
-
-
-def _charts(found: Recovery) -> Iterator[Bars | Lines]:
-    levels = found.levels
-    if len(levels) <= wording.MOST_PRINTED_LEVELS:
-        bars = {"guessing": levels[0].baseline} | {level.spec: level.accuracy for level in levels}
-        yield Bars("Bits recovered", "share of users", bars, "guessing")
-        if recalls := {level.spec: level.rare_recall for level in levels if level.rare_recall}:
-            yield Bars(
-                "Users with the rarer bit who are found (guessing finds none)", "share", recalls
-            )
-    kinds: dict[str, list[RecoveryLevel]] = {}
-    for level in sorted(levels, key=lambda level: level.cost or 0):
-        kinds.setdefault(level.defense, []).append(level)
-    lines = [
-        Line(kind, [level.cost or 0 for level in own], [level.risk for level in own if level.risk])
-        for kind, own in kinds.items()
-        if all(level.risk for level in own)
-    ]
-    if len(levels) > 1 and lines:
-        lines.append(flat("guessing", lines, 0))
-        yield Lines("Risk against the error that it costs", "RMSE of the counts", "risk", lines)

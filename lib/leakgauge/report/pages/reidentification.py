@@ -1,166 +1,244 @@
-"""An audit of a table's keys in words, tables and charts."""
+"""The report of `reidentify`: who stands out in a table on the columns that outsiders know."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
-from leakgauge.report.page import Bars, Line, Lines, Page, TextTable
-from leakgauge.report.phrases.wording import NO_PASS_COVERS, number
-from leakgauge.statistics import Estimate
+from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
+from leakgauge.report.phrases import basics, classes, terms
+from leakgauge.report.phrases.basics import exactly, number
+from leakgauge.report.phrases.classes import people
+from leakgauge.sentences import counted
+from leakgauge.tables.schema import quoted
 
-SHOWN = 10
-REACH = "The pass is for these keys and sensitive columns only."
-ONE_ROW = "Each row was counted as another person. If one can have several, name their --id."
+MOST_SHOWN = 10
+ADVISED_K = 5
+SCOPE = (
+    "The pass is for these keys and sensitive columns only. An attacker who knows more columns "
+    "may single people out."
+)
 
 
-def page(found: Reidentification) -> Page:
-    rows = sum(size * count for size, count in found.class_sizes)
-    sizes = [size for size, _ in found.class_sizes]
-    shares = [
-        total / rows for total in accumulate(size * count for size, count in found.class_sizes)
-    ]
-    remedies = {"as it is": found.unique_rows} | {
-        remedy.change or "": remedy.unique_rows for remedy in found.remedies[:SHOWN]
-    }
-    charts: list[Bars | Lines] = [
-        Lines(
-            "Rows in classes up to each size",
-            "class size",
-            "share of rows",
-            [Line("", sizes, shares)],
-            log_x=True,
-        ),
-        Bars(
-            "Unique rows after one change",
-            "share of rows",
-            {name: Estimate(*[unique / rows] * 3) for name, unique in remedies.items()},
-            "as it is",
-        ),
-    ]
-    return Page(
-        f"Re-identifying {found.people:,} people by {', '.join(found.keys)}",
-        list(_verdict(found)),
-        charts,
-        [table for table in _tables(found) if table.rows],
-        [
-            "Each person's keys, as exactly as the table has them, and no other column.",
-            "The prosecutor knows that the person is in the table. The journalist does not, and "
-            "wants any one person. The marketer wants as many as possible.",
-            "A missing or suppressed key is a value of its own, which the attacker knows too. "
-            "A row whose keys are all suppressed matches nobody.",
+def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
+    return AuditPage(
+        title=f"Re-identifying {people(found.people)} by {', '.join(found.keys)}",
+        rule_meaning=classes.k_rule("--min-k", settings.min_k),
+        risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
+        exposed=[*_exposed(found), *_exposed_in_survey(found), *_linked(found)],
+        not_covered=[SCOPE] if settings.id else [SCOPE, classes.ONE_ROW_EACH],
+        assumptions=[
+            f"The attacker knows each person's keys ({quoted(found.keys)}) as exactly as the table "
+            "has them, and no other column. It knows that the person is in the table.",
+            "A missing or suppressed key counts as a value of its own, which the attacker knows "
+            "too. A row whose keys are all suppressed matches nobody.",
         ],
-        on_verdict={"pass": [REACH, *[ONE_ROW] * (found.people == found.rows), NO_PASS_COVERS]},
+        advice=Advice(_anonymize(found, settings)),
+        main=Section(
+            basics.EVIDENCE,
+            [f"{terms.CLASS} The smallest has {people(found.k_anonymity)}.", *_best_change(found)],
+            list(_charts(found)),
+            [_small_classes_table(found)],
+        ),
+        folded=[
+            Section(
+                "Which keys expose most, and which changes help",
+                tables=[
+                    _keys_table("The keys that expose most", "keys", found.combinations),
+                    _keys_table("The changes that help most", "change", found.remedies),
+                ],
+            ),
+            Section(
+                "Other measures of the risk",
+                list(_in_population(found)),
+                tables=[_attackers_table(found), _sensitive_table(found), _regions_table(found)],
+            ),
+        ],
     )
 
 
-def _verdict(found: Reidentification) -> Iterator[str]:
-    assert found.risk is not None
-    exposed, people = found.exposed, f"{found.people:,} people"
-    if found.people < found.rows:
-        people += f", who have {found.rows:,} rows,"
-    yield (
-        f"{exposed.unique:,} of the {people} are unique on the keys, and the smallest class has "
-        f"{found.k_anonymity:,}. With the keys, an attacker picks the right person "
-        f"{found.prosecutor_risk.average:.1%} of the time; without them, once in "
-        f"{1 / found.baseline:,.0f}."
-    )
-    counted = "who are unique"
-    households = found.household
+def _who_counts(found: Reidentification) -> str:
+    exposed, households = found.exposed, found.household
     if households and households.people_in_unique > max(exposed.unique, exposed.with_one_secret):
-        counted = "whose household is unique by its composition"
-    elif exposed.with_one_secret > exposed.unique:
-        counted = f"whose class gives their secret away ({exposed.with_one_secret:,})"
-    elif found.sensitive:
-        counted += f"; the class gives the secret away for {exposed.with_one_secret:,}"
-    yield f"Risk: {found.risk.estimate:.3g}, the share of people {counted}. It is an exact count."
-    yield from _survey_sentences(found)
-    estimates = {"Pitman": found.population_unique.pitman, "Zayatz": found.population_unique.zayatz}
-    if shown := [f"{share:.2%} ({name})" for name, share in estimates.items() if share is not None]:
-        yield f"Of the whole population, an estimated {' or '.join(shown)} are unique."
-    if found.linkage:
-        linkage = found.linkage
-        secrets = "".join(
-            f"; {name} is disclosed for {count:,}"
-            for name, count in linkage.secrets_disclosed.items()
-        )
-        yield (
-            f"Of the {linkage.people:,} people in the auxiliary table, {linkage.unique_matches:,} "
-            f"match uniquely and {linkage.ambiguous_matches:,} ambiguously{secrets}."
-        )
-    if not found.unique_rows:
-        yield (
-            "No row stands alone on these keys. An attacker who knows more columns may still "
-            "find some."
-        )
-    elif found.remedies:
-        best = found.remedies[0]
-        yield (
-            f"The single change that helps most is to {best.change}, which leaves "
-            f"{best.unique_rows:,} unique rows and loses {best.information_loss:.1%} of the "
-            "information in the keys. Bands are tried only for the keys in --ordered. To write a "
-            "table in which nobody is unique, run anonymize."
-        )
+        return "whose household is like no other"
+    if exposed.with_one_secret > exposed.unique:
+        return "whose keys give their secret away"
+    return "who are unique on the keys"
 
 
-def _survey_sentences(found: Reidentification) -> Iterator[str]:
-    if own := found.individual_risk:
+def _exposed(found: Reidentification) -> Iterator[str]:
+    exposed = found.exposed
+    rows = f", who have {found.rows:,} rows," if found.people < found.rows else ""
+    if exposed.unique:
         yield (
-            f"Matched against a population of {own.population:,.0f}, an expected "
-            f"{found.expected_reidentifications:,.1f} records would be re-identified, and "
-            f"{own.baseline * found.rows:.2g} without the keys. The highest risk of one record is "
-            f"{own.highest:.3g}."
+            f"{exposed.unique:,} of the {people(found.people)}{rows} can be singled out, because "
+            "nobody else has the same keys."
+        )
+    else:
+        others = counted(found.k_anonymity - 1, "other")
+        yield f"Nobody is unique on the keys. Everyone shares theirs with at least {others}."
+    if found.sensitive:
+        yield (
+            f"For {people(exposed.with_one_secret)} the keys give away a secret "
+            f"({quoted(list(found.sensitive))}), because all who share their keys have one value."
+        )
+    yield (
+        "With someone's keys, an attacker picks the right row "
+        f"{basics.share(found.prosecutor_risk.average or 0)} of the time. Without them, "
+        "it is right once in "
+        f"{1 / found.baseline:,.0f} tries."
+    )
+
+
+def _exposed_in_survey(found: Reidentification) -> Iterator[str]:
+    if individual := found.individual_risk:
+        yield (
+            f"Matched against the whole population of {individual.population:,.0f}, an expected "
+            f"{found.expected_reidentifications:,.1f} records would be re-identified, or "
+            f"{individual.baseline * found.rows:.2g} without the keys. The highest risk of one "
+            f"record is {individual.highest:.3g}."
         )
     if households := found.household:
         yield (
-            f"Whoever finds one member of a household finds them all, which raises that to "
-            f"{households.expected_reidentifications:,.1f}. Of the {households.households:,} "
-            f"households, {households.unique:,} are unique by the keys of all their members, and "
-            f"{households.people_in_unique:,} people live in those."
+            "Whoever finds one member of a household finds them all, which raises that to "
+            f"{households.expected_reidentifications:,.1f} records."
         )
-        if households.unique:
-            yield "Publishing the table without the household ids takes that lead away."
+        advice = " Leaving out the household ids takes that lead away." if households.unique else ""
+        yield (
+            f"The keys of all members together single out {households.unique:,} of the "
+            f"{counted(households.households, 'household')}, with "
+            f"{people(households.people_in_unique)} in them.{advice}"
+        )
 
 
-def _tables(found: Reidentification) -> Iterator[TextTable]:
-    small = [[str(under.k), f"{under.rows:,}", f"{under.classes:,}"] for under in found.under_k]
-    yield TextTable(
-        f"Classes smaller than k, of {found.classes:,}", ["k", "rows", "classes"], small, True
+def _linked(found: Reidentification) -> Iterator[str]:
+    if linkage := found.linkage:
+        secrets = "".join(
+            f" That discloses {name!r} for {people(count)}."
+            for name, count in linkage.secrets_disclosed.items()
+        )
+        yield (
+            f"Of the {people(linkage.people)} in the attacker's own list (--auxiliary), "
+            f"{linkage.unique_matches:,} can be matched to exactly one row, and "
+            f"{linkage.ambiguous_matches:,} only ambiguously.{secrets}"
+        )
+
+
+def _anonymize(found: Reidentification, settings: ReidentifySettings) -> NextStep:
+    k = max(2, settings.min_k) if settings.min_k else ADVISED_K
+    advice = (
+        f"Write a copy in which everyone shares their keys with at least {counted(k - 1, 'other')}"
     )
-    risks = {"prosecutor": found.prosecutor_risk, "journalist": found.journalist_risk}
-    chances = [
-        [name, number(risk.highest, ".4f"), number(risk.average, ".4f")]
-        for name, risk in risks.items()
-    ]
-    chances += [
-        ["marketer", "-", number(found.marketer_risk, ".4f")],
-        ["no keys", "-", f"{found.baseline:.2g}"],
-    ]
-    yield TextTable(
-        "The chance of picking the right row", ["attacker", "highest", "average"], chances, True
+    if not found.sensitive:
+        return NextStep(f"{advice}:", "anonymize", {"k": k}, "anonymized")
+    advice += ", who do not all have the same secret:"
+    return NextStep(advice, "anonymize", {"k": k, "l": 2}, "anonymized")
+
+
+def _best_change(found: Reidentification) -> Iterator[str]:
+    if found.unique_rows and found.remedies:
+        best = found.remedies[0]
+        yield (
+            f"The single change that helps most is to {best.change}. It leaves "
+            f"{counted(best.unique_rows, 'unique row')}, and loses {best.information_loss:.1%} of "
+            "the information in the keys. Bands are tried only for the keys in --ordered."
+        )
+
+
+def _charts(found: Reidentification) -> Iterator[Bars]:
+    yield Bars(
+        "How many people share the same keys",
+        "rows in classes of that size",
+        {band: exactly(share) for band, share in classes.shares_by_size(found).items()},
+        caption="The smaller a person's class, the easier it is to pick their row.",
     )
-    yield TextTable(
-        "Sensitive columns",
+    rows = max(1, sum(size * count for size, count in found.class_sizes))
+    unique = {"as it is": found.unique_rows} | {
+        remedy.change or "": remedy.unique_rows for remedy in found.remedies[:MOST_SHOWN]
+    }
+    yield Bars(
+        "Unique rows that are left after one change",
+        "share of all rows",
+        {change: exactly(count / rows) for change, count in unique.items()},
+        "as it is",
+    )
+
+
+def _small_classes_table(found: Reidentification) -> TextTable:
+    rows = [[str(small.k), f"{small.rows:,}", f"{small.classes:,}"] for small in found.under_k]
+    header = ["fewer people than", "rows in such classes", f"classes, of {found.classes:,}"]
+    return TextTable("Small classes (of people who have the same keys)", header, rows, printed=True)
+
+
+def _keys_table(title: str, heading: str, ranked: Sequence[KeyUniqueness]) -> TextTable:
+    header, rows = [heading, "unique rows", "rows in classes under 5", "classes"], []
+    are_changes = any(keys.change for keys in ranked)
+    if are_changes:
+        header.append("information lost")
+    for keys in ranked[:MOST_SHOWN]:
+        figures = [f"{count:,}" for count in (keys.unique_rows, keys.rows_under_5, keys.classes)]
+        if are_changes:
+            figures.append(number(keys.information_loss, ".1%"))
+        rows.append([keys.change or ", ".join(keys.keys), *figures])
+    return TextTable(title, header, rows)
+
+
+def _in_population(found: Reidentification) -> Iterator[str]:
+    unique = found.population_unique
+    estimates = {"Pitman's model": unique.pitman, "Zayatz's": unique.zayatz}
+    if shown := [
+        f"{share:.2%} by {name}" for name, share in estimates.items() if share is not None
+    ]:
+        yield (
+            "The table is a sample. Estimated from the sizes of its classes, the share "
+            "of the whole "
+            f"population who are unique on these keys is {', or '.join(shown)}."
+        )
+
+
+def _attackers_table(found: Reidentification) -> TextTable:
+    chances = {
+        "knows that the person is in the table (“prosecutor”)": found.prosecutor_risk,
+        "does not know that, and wants any one person (“journalist”)": found.journalist_risk,
+    }
+    rows = [
+        [attacker, number(chance.highest, ".4f"), number(chance.average, ".4f")]
+        for attacker, chance in chances.items()
+    ]
+    rows += [
+        ["wants as many people as possible (“marketer”)", "-", number(found.marketer_risk, ".4f")],
+        ["knows no keys", "-", f"{found.baseline:.2g}"],
+    ]
+    header = ["an attacker who", "for the most exposed row", "on average"]
+    return TextTable("The chance of picking the right row", header, rows)
+
+
+def _sensitive_table(found: Reidentification) -> TextTable:
+    return TextTable(
+        "How varied the secrets are within a class",
         ["column", "distinct l", "entropy l", "t-closeness", "rows whose class has one value"],
         [
             [
                 name,
-                str(d.distinct_l),
-                f"{d.entropy_l:.2f}",
-                number(d.t_closeness),
-                f"{d.rows_with_one_secret:,}",
+                str(diversity.distinct_l),
+                f"{diversity.entropy_l:.2f}",
+                number(diversity.t_closeness),
+                f"{diversity.rows_with_one_secret:,}",
             ]
-            for name, d in found.sensitive.items()
+            for name, diversity in found.sensitive.items()
         ],
-        True,
+        caption="Distinct l is the fewest different values in any class. Entropy l is the same, "
+        "but counts a rare value for less. t-closeness is the furthest that a class's values lie "
+        "from the whole table's, from 0 (the same mix) to 1.",
     )
-    yield _exposures("The combinations that expose most", "keys", found.combinations[:SHOWN])
-    yield _exposures("The changes that help most", "change", found.remedies[:SHOWN])
-    yield TextTable(
-        "Back-of-the-envelope share of people who are unique",
-        ["region", "rows", "unique rows", "people", "if uniform", "if independent"],
+
+
+def _regions_table(found: Reidentification) -> TextTable:
+    return TextTable(
+        "A rough estimate of the share of the population who are unique",
+        ["region", "rows", "unique rows", "population", "if uniform", "if independent"],
         [
             [
                 "all" if region.region is None else region.region,
@@ -172,22 +250,6 @@ def _tables(found: Reidentification) -> Iterator[TextTable]:
             ]
             for region in found.regions
         ],
-        printed=1 < len(found.regions) <= SHOWN,
+        caption="“If uniform” takes all combinations of the keys to be equally common. “If "
+        "independent” takes each key's values as the table has them, but unrelated to the others.",
     )
-
-
-def _exposures(title: str, heading: str, exposures: Sequence[KeyUniqueness]) -> TextTable:
-    rows = [
-        [
-            e.change or ", ".join(e.keys),
-            f"{e.unique_rows:,}",
-            f"{e.rows_under_5:,}",
-            f"{e.classes:,}",
-        ]
-        for e in exposures
-    ]
-    header = [heading, "unique rows", "rows in classes under 5", "classes"]
-    if any(exposure.change for exposure in exposures):
-        header.append("information loss")
-        rows = [[*row, number(e.information_loss)] for row, e in zip(rows, exposures, strict=True)]
-    return TextTable(title, header, rows)

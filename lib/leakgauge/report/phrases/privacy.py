@@ -1,15 +1,14 @@
-"""What the audits of counts say of differential privacy, and of a release that they wrote."""
+"""What the audits of counts say of differential privacy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
-from leakgauge.counts.defenses.publishing import Published
 from leakgauge.levels import BitLevel, CountLevel, largest_passing_epsilon
-from leakgauge.report.page import Line, Lines, flat
-from leakgauge.report.phrases.wording import number
+from leakgauge.report.page import Line, Lines, Section, flat
+from leakgauge.report.phrases import basics, terms
 
 NO_GUARANTEE = {
     "round": "rounding",
@@ -20,119 +19,110 @@ NO_GUARANTEE = {
 
 
 @dataclass(frozen=True)
-class Neighbours:
-    """The change in the data that a guarantee hides."""
+class HiddenChange:
+    """The change in the data that a guarantee hides, and what it does not hide."""
 
     change: str
-    left_open: str
+    not_hidden: str
 
 
-CHANGED_BIT = Neighbours("one user's bit changes, with the pushes known", "who got which article")
-CHANGED_SECRET = Neighbours(
-    "one person's secret changes, with the public columns known",
+CHANGED_BIT = HiddenChange("one user's value changes", "who got which article")
+CHANGED_SECRET = HiddenChange(
+    "one person's secret changes",
     "who is in the table, their public columns, or which values the secret takes",
 )
-REPLACED_MEMBER = Neighbours(
+REPLACED_MEMBER = HiddenChange(
     "one member is replaced by another person of the population", "how many members there are"
 )
 
 
-def columns(levels: Sequence[CountLevel]) -> dict[str, Callable[[CountLevel], str]]:
-    """For a table of levels, if any has a guarantee."""
-    if all(level.epsilon is None for level in levels):
-        return {}
-    return {
-        "ε": lambda level: number(level.epsilon),
-        "ceiling": lambda level: number(level.ceiling, ".3f"),
-    }
+def section(
+    levels: Sequence[CountLevel], limit: float, hidden: HiddenChange, people: int
+) -> Section:
+    sentences = [*_sentences(levels, limit, hidden), *not_covered(levels, people)]
+    return Section("What differential privacy guarantees here", sentences, [*_chart(levels, limit)])
+
+
+def not_covered(levels: Sequence[CountLevel], people: int) -> Iterator[str]:
+    if any((level.delta or 0) * people >= 1 for level in _private(levels)):
+        yield (
+            "δ, the chance that the guarantee fails, is too large to mean much. Set --delta well "
+            f"below 1 in {people:,}, the number of people."
+        )
 
 
 def _private(levels: Sequence[CountLevel]) -> list[CountLevel]:
     return [level for level in levels if MECHANISMS[level.defense].is_private]
 
 
-def sentences(
-    levels: Sequence[CountLevel], limit: float, neighbours: Neighbours, people: int
-) -> Iterator[str]:
-    if bare := dict.fromkeys(NO_GUARANTEE[own.defense] for own in levels if _is_bare(own)):
-        yield f"There is no ε for {' or '.join(bare)}: only these attacks speak for such a level."
+def _sentences(levels: Sequence[CountLevel], limit: float, hidden: HiddenChange) -> Iterator[str]:
+    unguaranteed = dict.fromkeys(
+        NO_GUARANTEE[level.defense]
+        for level in levels
+        if level.defense in NO_GUARANTEE and level.level
+    )
+    if unguaranteed:
+        yield (
+            f"There is no guarantee for {' or '.join(unguaranteed)}. The only evidence that such "
+            "a defense works is that these attacks fail."
+        )
     if not (private := _private(levels)):
         return
-    best = largest_passing_epsilon(levels, limit)
-    if best is None:
-        yield f"No ε tried passes at a risk of {limit:g}."
-    else:
+    yield (
+        "Differential privacy is a proof that holds against any attacker. It says that all these "
+        f"counts together, published once, look almost the same if {hidden.change}. Such a change "
+        f"moves up to {private[0].sensitivity:,} of the counts. {terms.EPSILON}"
+    )
+    if best := largest_passing_epsilon(levels, limit):
         delta = f" with δ = {best.delta:g}" if best.delta else ""
         yield (
-            f"The largest ε tried that passes at a risk of {limit:g} is {best.epsilon:.3g}{delta} "
-            f"({best.spec}). It changes a count by {best.cost:.3g} (RMSE), and its proven ceiling "
-            f"is {best.ceiling:.3f}."
+            f"The largest ε tried that keeps the risk within {limit:g} is {best.epsilon:.3g}"
+            f"{delta} ({best.spec}). It typically changes a count by "
+            f"{basics.amount(best.cost or 0)}, and its ceiling is {best.ceiling:.3f}."
         )
+    else:
+        yield f"No ε tried is shown to keep the risk within {limit:g}."
     yield (
-        f"The guarantee covers all these counts together, published once, against any attacker: "
-        f"they look almost the same if {neighbours.change}. That moves up to "
-        f"{private[0].sensitivity:,} of them."
-    )
-    yield (
-        "It does not cover patterns, such as a rate that differs between groups, so a measured "
-        f"risk can lie above the ceiling. Nor does it hide {neighbours.left_open}, or cover other "
-        "releases, this report, or a choice of ε that was made by looking at the data."
+        "The guarantee does not cover patterns, such as a rate that differs between groups, so a "
+        f"measured risk can lie above the ceiling. Nor does it hide {hidden.not_hidden}, or cover "
+        "other releases, this report, or a choice of ε that was made by looking at the data."
     )
     if any(level.defense == "gaussian" and isinstance(level, BitLevel) for level in private):
         yield (
-            "Under gaussian the ceiling holds for the views average and value. The surest few "
-            "guesses can do better."
+            "Under gaussian noise, the ceiling holds for the risk to everyone and to the holders "
+            "of one value. An attacker's few surest guesses can do better."
         )
-    if any((level.delta or 0) * people >= 1 for level in private):
-        yield f"δ should be well below 1 in {people:,}, the number of people; lower --delta."
 
 
-def _is_bare(level: CountLevel) -> bool:
-    return level.defense in NO_GUARANTEE and level.level > 0
-
-
-def charts(levels: Sequence[CountLevel], limit: float) -> Iterator[Lines]:
+def _chart(levels: Sequence[CountLevel], limit: float) -> Iterator[Lines]:
     """ε against the measured risk, the ceiling and the error, if a level is private."""
-    lines = []
-    for colour, kind in enumerate(dict.fromkeys(level.defense for level in _private(levels))):
-        own = sorted(
+    lines, kinds = [], list(dict.fromkeys(level.defense for level in _private(levels)))
+    for colour, kind in enumerate(kinds):
+        of_kind = sorted(
             (level for level in levels if level.defense == kind and level.risk),
             key=lambda level: level.level,
         )
-        epsilons = [level.level for level in own]
-        ceilings, errors = [level.ceiling or 0 for level in own], [level.cost or 0 for level in own]
-        risks = [level.risk for level in own if level.risk]
+        epsilons = [level.level for level in of_kind]
+        risks = [level.risk for level in of_kind if level.risk]
+        ceilings = [level.ceiling or 0 for level in of_kind]
         lines += [
             Line(f"{kind}: measured risk", epsilons, risks, colour=colour),
             Line(f"{kind}: proven ceiling", epsilons, ceilings, dashed=True, colour=colour),
         ]
         # Normal noise leaves a few guesses far surer than the rest, which its ceiling allows.
-        values = [level.risks.get("value") for level in own if isinstance(level, BitLevel)]
-        if kind == "gaussian" and values and all(values):
-            known = [risk for risk in values if risk]
-            lines.append(Line(f"{kind}: view value", epsilons, known, colour=colour + 4))
-        if any(errors):
+        by_value = [level.risks.get("value") for level in of_kind if isinstance(level, BitLevel)]
+        if kind == "gaussian" and by_value and all(by_value):
+            known = [risk for risk in by_value if risk]
+            lines.append(Line(f"{kind}: risk to one value", epsilons, known, colour=colour + 4))
+        if any(errors := [level.cost or 0 for level in of_kind]):
             lines.append(Line(f"{kind}: error", epsilons, errors, colour=colour + 2, on_right=True))
     if any(line.x for line in lines):
         yield Lines(
-            "What each ε buys",
+            "The risk and the error at each ε",
             "ε of the whole release",
             "risk",
             [*lines, flat("limit", lines, limit)],
             log_x=True,
-            right_axis="error of a count (RMSE)",
+            right_axis="error of a count",
+            caption=terms.explain_defenses(kinds, terms.COUNT_DEFENSES),
         )
-
-
-def release_sentences(release: Published | None, is_wanted: bool) -> Iterator[str]:
-    if release is None:
-        if is_wanted:
-            yield "No release was written, because no level passed."
-        return
-    hidden = f", of which {release.hidden:,} are hidden" if release.hidden else ""
-    guarantee = "no ε" if release.epsilon is None else f"ε = {release.epsilon:.3g}"
-    counts = f"counts under {release.spec}" if release.level else "exact counts"
-    yield (
-        f"The release holds {release.counts:,} {counts}{hidden}, with {guarantee}. It is in "
-        "release/ and release.csv."
-    )

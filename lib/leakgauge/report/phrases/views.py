@@ -1,58 +1,115 @@
-"""The views of the risk in words."""
+"""The three views of the risk in words, and whom an attack exposes in each."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
-from leakgauge.report.page import TextTable
+from leakgauge.report.page import Bars, TextTable
+from leakgauge.report.phrases.basics import exactly
 from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import Group
+from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
 
+RISK_MEANING = "A risk of 0 is no better than guessing, and 1 is always right."
+ABOUT = {
+    "average": "everyone",
+    "value": "the holders of one value",
+    "surest": "the surest guesses",
+}
 QUESTIONS = {
-    "average": "Is the best guess right more often?",
-    "value": "Are one value's holders told from the rest?",
-    "surest": "How right are the surest guesses?",
+    "average": "Is the best guess right more often than a blind one?",
+    "value": "Can the holders of some value be told from everyone else?",
+    "surest": "How right is the attacker about those it is surest of?",
 }
 
 
 def about(people: int) -> str:
     """Two digits are all that a sample supports."""
     rounded = int(float(f"{people:.2g}"))
-    return f"about {rounded:,} {'person' if rounded == 1 else 'people'}"
+    return f"about {counted(rounded, 'person', 'people')}"
 
 
-def describe(group: Group, secret: str) -> str:
-    """What the attack does, to whom. `secret` names what it is after."""
-    right, baseline, people = f"{group.right:.1%}", f"{group.baseline:.1%}", about(group.people)
+def exposure(group: Group, risk: Estimate, secret: str, people: str = "people") -> str:
+    """What the worst attack does, and to how many. `secret` names what it is after."""
+    is_clear = risk.low > 0
+    opening = "An attacker" if is_clear else "No attack clearly beats guessing. The best one"
+    # Without a clear leak, those who are guessed right are right by chance, and not exposed.
+    how_many = f" ({about(group.people)})" if is_clear else ""
+    right, baseline = f"{group.right:.1%}", f"{group.baseline:.1%}"
     if group.view == "value":
         value = repr(group.value) if group.is_one_value else group.value
         name = secret.removeprefix("the ")
         return (
-            f"{group.attack} finds {right} of the users whose {name} is {value} ({people}), and "
-            f"wrongly flags {baseline} of the rest"
+            f"{opening} finds {right} of the {people} whose {name} is {value}{how_many}, and "
+            f"wrongly flags {baseline} of the others."
         )
-    whom = f"the {group.share:.0%} of users whom it is surest of" if group.share else "all users"
-    what = secret if group.is_one_value else f"whether {secret} is above or below some level"
+    guess = (
+        f"gets {secret} right"
+        if group.is_one_value
+        else f"tells whether {secret} is above or below some level"
+    )
+    if group.share:
+        return (
+            f"{opening} {guess} for {right} of the {people} it is surest about{how_many}. They are "
+            f"{group.share:.0%} of all {people}, and guessing would be right for "
+            f"{baseline} of them."
+        )
     return (
-        f"{group.attack} tells {what} rightly for {right} of {whom} ({people}), where guessing is "
-        f"right for {baseline}"
+        f"{opening} {guess} for {right} of all {people}{how_many}. Guessing would be right for "
+        f"{baseline}."
     )
 
 
-def headline_sentence(group: Group, risk: Estimate, secret: str) -> str:
-    if risk.low > 0:
-        return f"The worst view is {group.view}: {describe(group, secret)}."
-    return f"No view shows a clear leak. In the view {group.view}, {describe(group, secret)}."
+def overall(groups: Mapping[str, Group], risks: Mapping[str, Estimate | None]) -> Iterator[str]:
+    """The leak about everyone, to stand beside a headline that is about only some people."""
+    if (risk := risks.get("average")) and risk.low > 0:
+        group = groups["average"]
+        yield (
+            f"Over everyone, an attacker is right for {group.right:.1%} ({about(group.people)}), "
+            f"and guessing for {group.baseline:.1%}."
+        )
 
 
 def left_out_by_choice(chosen: Collection[str]) -> Iterator[str]:
     if unjudged := [view for view in VIEWS if view not in chosen]:
-        yield f"The pass does not cover what --risk leaves out: {', '.join(unjudged)}."
+        yield f"The risk for {named(unjudged)} was not judged, because --risk leaves that out."
+
+
+def named(views: Collection[str]) -> str:
+    return " and ".join(f"{ABOUT[view]} ({view})" for view in views)
+
+
+def views_chart(risks: Mapping[str, Estimate | None], limit: float | None, title: str) -> Bars:
+    return Bars(
+        title,
+        "risk (0 is guessing, 1 is always right)",
+        {ABOUT[view]: risk for view, risk in risks.items() if risk},
+        limit=limit,
+        is_risk=True,
+        caption="An average can hide a leak about a few people, so the risk is measured in "
+        "several ways, called views. The verdict rests on the view that shows a leak most clearly.",
+    )
+
+
+def against_guessing_chart(groups: Mapping[str, Group], title: str) -> Bars:
+    named_groups = {
+        f"holders of {_whom(group)}" if view == "value" else _whom(group): group
+        for view, group in groups.items()
+    }
+    return Bars(
+        title,
+        "people for whom the guess is right",
+        {name: exactly(group.right) for name, group in named_groups.items()},
+        beside={name: group.baseline for name, group in named_groups.items()},
+        legend=("guessing", "the best attack"),
+        caption="For the holders of a value, guessing flags people at random, and wrongly flags as "
+        "many as the attack does.",
+    )
 
 
 def views_table(
-    risks: Mapping[str, Estimate | None], groups: Mapping[str, Group], where: str = ""
+    risks: Mapping[str, Estimate | None], groups: Mapping[str, Group], title: str
 ) -> TextTable:
     rows = [
         [view, QUESTIONS[view], _whom(groups[view]), f"{groups[view].scored:,}", str(risk)]
@@ -60,8 +117,8 @@ def views_table(
         else [view, QUESTIONS[view], "could not be judged", "-", "-"]
         for view, risk in risks.items()
     ]
-    header = ["view", "question", "about", "scored", "risk (95% interval)"]
-    return TextTable(f"The risk in each view{where}", header, rows, printed=True)
+    header = ["view", "question", "about whom", "guesses scored", "risk (95% interval)"]
+    return TextTable(title, header, rows)
 
 
 def _whom(group: Group) -> str:

@@ -1,0 +1,31 @@
+"""What `reidentify` and `anonymize` both say of the classes of people who share their keys."""
+
+from __future__ import annotations
+
+from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.sentences import counted
+
+ONE_ROW_EACH = "Each row was counted as another person. If one can have several, name their --id."
+# Each band's name, and the largest size of class in it.
+SIZE_BANDS = {"1 (unique)": 1, "2": 2, "3 to 4": 4, "5 to 9": 9, "10 to 19": 19, "20 to 99": 99}
+LARGEST_BAND = "100 or more"
+
+
+def people(count: int) -> str:
+    return counted(count, "person", "people")
+
+
+def k_rule(flag: str, k: int | None) -> list[str]:
+    if not k:
+        return []
+    return [f"{flag} {k} demands that any keys in the table are shared by at least {people(k)}."]
+
+
+def shares_by_size(found: Reidentification) -> dict[str, float]:
+    """The share of the rows that lie in classes of each band of sizes."""
+    rows = dict.fromkeys([*SIZE_BANDS, LARGEST_BAND], 0)
+    for size, classes in found.class_sizes:
+        band = next((name for name, most in SIZE_BANDS.items() if size <= most), LARGEST_BAND)
+        rows[band] += size * classes
+    total = max(1, sum(rows.values()))
+    return {band: count / total for band, count in rows.items()}
