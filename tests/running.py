@@ -11,6 +11,7 @@ from leakgauge.commands import load_job
 from leakgauge.commands.running.runner import execute, parse
 from leakgauge.runs.launch.submission import QUICK_JAVA
 from leakgauge.runs.progress import Progress
+from reports import check_readable
 
 ROOT = Path(__file__).resolve().parent.parent
 SUBMIT = ROOT / "submit.sh"
@@ -23,7 +24,13 @@ PUBLIC += ["employed", "militaryservice", "disability", "englishability"]
 
 def run_here(spark, name, *arguments):
     job = load_job(name)
-    return execute(job, parse(job, [str(part) for part in arguments]), spark, Progress())
+    options = parse(job, [str(part) for part in arguments])
+    code = execute(job, options, spark, Progress())
+    # Every audit that a test runs is also a test of its report.
+    report = Path(options["out"]) / "report.html"
+    if report.exists() and "next_step" in (summary := summary_of(report.parent)):
+        check_readable(summary, report.read_text())
+    return code
 
 
 def submit(*arguments, cwd=None, **environment):

@@ -8,6 +8,7 @@ import leakgauge
 import leaks
 from leakgauge import InputError
 from leakgauge.commands.running import comparison
+from leakgauge.report.opening import comparison_sentence
 from networks import town
 from running import run_here, summary_of
 
@@ -123,4 +124,4 @@ def test_results_are_compared_in_the_views_that_both_have(earlier, change, words
     now = result(0.9, average=0.1, value=0.9)
     now["comparison"] = found = comparison.compare(now, earlier)
     assert (found["change"] and found["change"]["estimate"]) == pytest.approx(change)
-    assert words in comparison.sentence(now)
+    assert words in comparison_sentence(now)

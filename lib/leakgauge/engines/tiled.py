@@ -137,7 +137,7 @@ class TiledEngine(Engine):
             name = self.workspace.prefix + name
             part = name if all(engine._was_resumed) else f"{name}, to step {kept}"
             self.workspace.resumed.append(part)
-            self.workspace.progress.say(f"{part}: kept from the earlier try")
+            self.workspace.progress.keep(part)
 
     def _settings(self, inputs: Sequence[Input]) -> AbstractContextManager[None]:
         settings = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from leakgauge.report.page import AuditPage
-from leakgauge.sentences import is_note
+from leakgauge.sentences import counted, is_note
 from leakgauge.statistics import Estimate
 
 Summary = Mapping[str, Any]
@@ -18,6 +18,7 @@ class Opening:
     """The parts stand in the order in which they are shown."""
 
     verdict: str | None
+    heading: str  # the verdict, with what a pass depends on
     gates: str  # such as "--max-risk 0.2 and --min-k 5"; empty without a verdict
     reasons: list[str]
     exposed: list[str]
@@ -31,16 +32,27 @@ class Opening:
     def of(cls, page: AuditPage, summary: Summary) -> Opening:
         limit = summary["settings"]["max_risk"]
         gates = [] if limit is None else [f"--max-risk {limit:g}"]
+        warnings = [warning for warning in summary["warnings"] if not is_note(warning)]
         return cls(
             verdict=summary["verdict"],
+            heading=_heading(summary["verdict"], page.is_defended, len(warnings)),
             gates=" and ".join([*gates, *summary.get("rules", ())]),
             reasons=list(_reasons(page, summary)),
             exposed=list(page.exposed),
-            warnings=[warning for warning in summary["warnings"] if not is_note(warning)],
+            warnings=warnings,
             not_covered=list(page.not_covered) if summary["verdict"] == "pass" else [],
             assumptions=list(page.assumptions),
             **summary["next_step"],
         )
+
+
+def _heading(verdict: str | None, is_defended: bool, warnings: int) -> str:
+    if verdict != "pass":
+        return (verdict or "no verdict").capitalize()
+    conditions = ["a defense"] if is_defended else []
+    if warnings:
+        conditions.append(counted(warnings, "warning"))
+    return f"Pass, with {' and '.join(conditions)}" if conditions else "Pass"
 
 
 def _reasons(page: AuditPage, summary: Summary) -> Iterator[str]:
@@ -49,7 +61,8 @@ def _reasons(page: AuditPage, summary: Summary) -> Iterator[str]:
         yield f"The data does not meet {' or '.join(broken)}."
     elif rules:
         yield f"The data meets {' and '.join(rules)}."
-    yield from page.rule_meaning
+    if page.rule_meaning:
+        yield page.rule_meaning
     if summary["risk"] is None:
         yield "No risk could be measured, which does not make the data safe."
     else:

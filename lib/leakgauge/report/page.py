@@ -149,7 +149,8 @@ class AuditPage(Page):
     advice: Advice
     risk_meaning: str  # what the risk measures, in one sentence
     risk_subject: str = "The risk"  # which risk the verdict is about, where there are several
-    rule_meaning: Sequence[str] = ()  # what any gate other than --max-risk demands
+    is_defended: bool = False  # a pass holds only with a defense, not for the data as it is
+    rule_meaning: str = ""  # what any gate other than --max-risk demands
     outcome: Sequence[str] = ()  # what else the verdict comes with, such as its cost
     not_covered: Sequence[str] = ()  # what a pass leaves out
 

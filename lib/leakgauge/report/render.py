@@ -8,7 +8,7 @@ import jinja2
 
 from leakgauge.report.opening import Opening, Summary
 from leakgauge.report.page import AuditPage, Page, Section
-from leakgauge.sentences import NOTE, counted, is_note
+from leakgauge.sentences import NOTE, is_note
 
 MOST_MAIN_CHARTS = 3
 
@@ -41,6 +41,5 @@ def render_page(page: Page, summary: Summary, in_notebook: bool = False) -> str:
         in_notebook=in_notebook,
         image_uri=charts.image_uri,
         alt_text=charts.alt_text,
-        counted=counted,
     )
     return html.lstrip()

@@ -67,7 +67,7 @@ class Workspace:
             self.record(marker, saved)
         elif name not in self.seconds:
             self.resumed.append(name)
-            self.progress.say(f"{name}: kept from the earlier try")
+            self.progress.keep(name)
         self.seconds[name] = saved["seconds"]
         record: Record = saved["record"]
         return record

@@ -98,7 +98,7 @@ def test_k_alone_leaves_secrets_that_fail_the_gate_and_counts_people(anonymize, 
 def test_a_target_that_cannot_be_met_writes_no_table(anonymize, people, tmp_path):
     code, summary = anonymize(people, "--k=201", "--sensitive=illness", "--l=3")
     assert (code, summary["rules"]) == (3, {"--k 201": False, "--l 3": False})
-    assert "The target cannot be met, so no table was written." in summary["text"]
+    assert "The target cannot be met, so no table was written." in " ".join(summary["text"])
     assert (summary["information_loss"], summary["after"]) == (None, None)
     assert not list((tmp_path / "out").glob("table*"))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from leakgauge.microdata.anonymize.anonymization import Anonymization
 from leakgauge.microdata.anonymize.changes import KeyChange
-from leakgauge.microdata.anonymize.kept import KeptColumn
+from leakgauge.microdata.anonymize.kept_columns import KeptColumn
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import basics, classes, terms
@@ -31,7 +31,7 @@ def page(found: Anonymization, files: Sequence[str], has_id: bool) -> AuditPage:
     before = found.before
     return AuditPage(
         title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
-        rule_meaning=_rule_meaning(found),
+        rule_meaning=classes.rule_meaning(found.k, found.l),
         risk_subject="The risk of the new table",
         risk_meaning="It is an exact count: the share of people who are unique on the keys, or "
         "whose keys give their secret away.",
@@ -60,14 +60,6 @@ def page(found: Anonymization, files: Sequence[str], has_id: bool) -> AuditPage:
             Section("The columns that are kept as they were", tables=[_kept_table(found)]),
         ],
     )
-
-
-def _rule_meaning(found: Anonymization) -> list[str]:
-    rules = classes.k_rule("--k", found.k)
-    if found.l:
-        values = counted(found.l, "different value")
-        rules.append(f"--l {found.l} demands that those people have {values} of each secret.")
-    return rules
 
 
 def _outcome(found: Anonymization, files: Sequence[str]) -> Iterator[str]:

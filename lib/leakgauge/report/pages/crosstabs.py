@@ -24,6 +24,7 @@ def page(found: CrosstabAudit, settings: ReconstructSettings) -> AuditPage:
         title=f"Reconstructing {secret} for {counted(found.rows, 'row')} from "
         f"{counted(len(found.tables), 'table')}, counting the totals",
         risk_subject=counts.risk_subject(levels),
+        is_defended=all(level.level for level in levels),
         risk_meaning=patterns.risk_meaning(found),
         outcome=counts.missing_release(settings.write_release, found.release),
         exposed=[*counts.exposed(levels, secret), *_at_fault(most_disclosing), *_search(found)],

@@ -39,6 +39,7 @@ def page(found: DefenseSearch, settings: DefendSettings) -> AuditPage:
         title=f"Defending {quoted(settings.attributes)} in a network of "
         f"{counted(found.counts['users'], 'user')}",
         risk_subject=_risk_subject(chosen),
+        is_defended=chosen.defense != "none",
         risk_meaning=views.RISK_MEANING,
         outcome=list(_cost(chosen)),
         exposed=list(_exposed(found.levels[0], chosen)),

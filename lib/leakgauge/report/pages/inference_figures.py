@@ -130,7 +130,7 @@ def _for_whom(findings: Findings, title: str) -> Section:
         if score.precision and score.value in holders
     }
     charts.append(Bars("How often a guess of each value is right", "guesses that are right", right))
-    charts += _correlation_chart(breakdown)
+    charts += correlation_chart(breakdown)
     for what, bands in [("friends", breakdown.by_friends), ("behaviors", breakdown.by_behaviors)]:
         risks = {band.band: band.risk for band in bands if band.risk}
         charts.append(Bars(f"The risk by number of {what}", "risk", risks, is_risk=True))
@@ -142,7 +142,7 @@ def _for_whom(findings: Findings, title: str) -> Section:
     return Section(title, [about], charts, tables)
 
 
-def _correlation_chart(breakdown: Breakdown) -> Iterator[Lines]:
+def correlation_chart(breakdown: Breakdown) -> Iterator[Lines]:
     """The points, and the linear scale, are those on which the correlation was computed."""
     if not breakdown.correlation:
         return

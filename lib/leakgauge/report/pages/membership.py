@@ -29,6 +29,7 @@ def page(found: Membership, settings: MembershipSettings, max_risk: float | None
         title=f"Telling {counted(found.members, 'member')} from "
         f"{counted(found.non_members, 'other person', 'other people')}",
         risk_subject=counts.risk_subject(levels),
+        is_defended=all(level.level for level in levels),
         risk_meaning=RISK_MEANING,
         exposed=[*_exposed(found, best), *_certain(found)],
         not_covered=[

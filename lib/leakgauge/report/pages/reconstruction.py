@@ -20,6 +20,7 @@ def page(found: Reconstruction, settings: ReconstructSettings) -> AuditPage:
     return AuditPage(
         title=f"Reconstructing {secret} for {counted(found.rows, 'row')} from {answers}",
         risk_subject=counts.risk_subject(levels),
+        is_defended=all(level.level for level in levels),
         risk_meaning=patterns.risk_meaning(found),
         outcome=counts.missing_release(settings.write_release, found.release),
         exposed=list(counts.exposed(levels, secret)),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
 from leakgauge.microdata.reconstruct.audit import Reconstruction
-from leakgauge.microdata.reconstruct.sweep import AttackScore, Growth, ReconstructionLevel
+from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel, RiskAtQueries
 from leakgauge.report.page import Bars, Chart, Line, Lines, Section, TextTable, flat
 from leakgauge.report.phrases import basics, counts, patterns, terms
 
@@ -52,7 +52,7 @@ def growth_chart(found: Reconstruction) -> Iterator[Lines]:
 
 
 def growth_table(found: Reconstruction) -> TextTable:
-    def cell(step: Growth | None) -> str:
+    def cell(step: RiskAtQueries | None) -> str:
         if step is None or step.risk is None:
             return "-"
         is_undecided = step.risk.estimate <= found.margin < step.risk.high

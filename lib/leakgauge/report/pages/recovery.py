@@ -27,6 +27,7 @@ def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
         title=f"Recovering the values (0 or 1) of {counted(users, 'user')} from "
         f"{counted(found.counts['articles'], 'count')}",
         risk_subject=counts.risk_subject(levels),
+        is_defended=all(level.level for level in levels),
         risk_meaning=views.RISK_MEANING,
         outcome=counts.missing_release(settings.write_release, found.release),
         exposed=list(counts.exposed(levels, "the value", "users")),

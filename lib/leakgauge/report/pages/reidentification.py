@@ -25,7 +25,7 @@ SCOPE = (
 def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
     return AuditPage(
         title=f"Re-identifying {people(found.people)} by {', '.join(found.keys)}",
-        rule_meaning=classes.k_rule("--min-k", settings.min_k),
+        rule_meaning=classes.rule_meaning(settings.min_k),
         risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
         exposed=[*_exposed(found), *_exposed_in_survey(found), *_linked(found)],
         not_covered=[SCOPE] if settings.id else [SCOPE, classes.ONE_ROW_EACH],

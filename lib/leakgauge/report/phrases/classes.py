@@ -15,10 +15,13 @@ def people(count: int) -> str:
     return counted(count, "person", "people")
 
 
-def k_rule(flag: str, k: int | None) -> list[str]:
+def rule_meaning(k: int | None, least_values: int | None = None) -> str:
     if not k:
-        return []
-    return [f"{flag} {k} demands that any keys in the table are shared by at least {people(k)}."]
+        return ""
+    rule = f"The rule is at least {people(k)} for each combination of keys that occurs"
+    if not least_values:
+        return f"{rule}."
+    return f"{rule}, with {counted(least_values, 'different value')} of each secret among them."
 
 
 def shares_by_size(found: Reidentification) -> dict[str, float]:

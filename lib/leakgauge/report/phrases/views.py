@@ -51,7 +51,7 @@ def exposure(group: Group, risk: Estimate, secret: str, people: str = "people") 
     )
     if group.share:
         return (
-            f"{opening} {guess} for {right} of the {people} it is surest about{how_many}. They are "
+            f"{opening} {guess} for {right} of the {people} it is surest of{how_many}. They are "
             f"{group.share:.0%} of all {people}, and guessing would be right for "
             f"{baseline} of them."
         )
@@ -66,7 +66,7 @@ def overall(groups: Mapping[str, Group], risks: Mapping[str, Estimate | None]) -
     if (risk := risks.get("average")) and risk.low > 0:
         group = groups["average"]
         yield (
-            f"Over everyone, an attacker is right for {group.right:.1%} ({about(group.people)}), "
+            f"Over everyone, an attacker is right for {group.right:.1%}, "
             f"and guessing for {group.baseline:.1%}."
         )
 
@@ -81,14 +81,20 @@ def named(views: Collection[str]) -> str:
 
 
 def views_chart(risks: Mapping[str, Estimate | None], limit: float | None, title: str) -> Bars:
+    caption = (
+        "An average can hide a leak about a few people, so the risk is measured in several ways, "
+        "called views. The verdict rests on the view that shows a leak most clearly."
+    )
+    known = [risk for risk in risks.values() if risk]
+    if limit is not None and any(risk.low <= 0 and risk.high > limit for risk in known):
+        caption += " A view about too few people can show a leak, but a pass does not cover it."
     return Bars(
         title,
         "risk (0 is guessing, 1 is always right)",
         {ABOUT[view]: risk for view, risk in risks.items() if risk},
         limit=limit,
         is_risk=True,
-        caption="An average can hide a leak about a few people, so the risk is measured in "
-        "several ways, called views. The verdict rests on the view that shows a leak most clearly.",
+        caption=caption,
     )
 
 
