@@ -210,7 +210,7 @@ class Engine(ABC):
 
 
 def split_evenly(keys: Sequence[int], blocks: int) -> list[Sequence[int]]:
-    """Split the keys into so many runs of about equal length. An empty table has no keys or runs."""
+    """Split the keys into so many runs of about equal length. Without keys, there may be none."""
     count = len(keys)
     return [keys[count * run // blocks : count * (run + 1) // blocks] for run in range(blocks)]
 
