@@ -2,6 +2,7 @@
 
 A method does no heavy work itself. It names signals (see signals.py), and turns some users' rows of
 them into a score for each value. Besides those rows it gets `shares`: how common each value is.
+What a report says of each method is in report/phrases/terms.py.
 
 | signal | what its rows hold |
 | --- | --- |
@@ -29,7 +30,6 @@ TIE_TOLERANCE = 5e-7  # a few roundings of a 32-bit float
 class Method:
     signals: tuple[str, ...]  # their names in `SIGNALS`
     raw_scores: Callable[[Mapping[str, ScoreMatrix]], ScoreMatrix]  # by which values are ranked
-    knows: str  # what it goes by, in words for a report
     reported: Callable[[ScoreMatrix], ScoreMatrix] = lambda raw: raw  # as `predictions` has them
     can_saturate: bool = False  # --clip bounds its scores, so a user's may all be at the bound
     is_calibrated: bool = False  # its scores are the probabilities of being right
@@ -40,36 +40,28 @@ def _plus_half(residuals: ScoreMatrix) -> ScoreMatrix:
 
 
 METHODS = {
-    "random": Method((), lambda rows: rows["shares"], "how common each value is"),
-    "behavior": Method(("prior",), lambda rows: rows["prior"], "behaviors alone", _plus_half),
-    "social": Method(
-        ("social",), lambda rows: rows["social"], "friendships alone", can_saturate=True
-    ),
+    "random": Method((), lambda rows: rows["shares"]),
+    "behavior": Method(("prior",), lambda rows: rows["prior"], _plus_half),
+    "social": Method(("social",), lambda rows: rows["social"], can_saturate=True),
     "ensemble": Method(
         ("prior", "social"),
         lambda rows: np.maximum(rows["prior"], rows["social"]),
-        "behaviors or friendships, whichever gives the higher score",
         _plus_half,
     ),
-    "vial": Method(
-        ("vial",), lambda rows: rows["vial"], "friendships and behaviors, by a random walk"
-    ),
+    "vial": Method(("vial",), lambda rows: rows["vial"]),
     "basic": Method(
         ("basic",),
         lambda rows: rows["basic"],
-        "friendships and behaviors, by passing beliefs between friends",
         lambda log_odds: (1 + np.tanh(log_odds / 2)) / 2,
     ),
     "attriinfer": Method(
         ("attriinfer",),
         lambda rows: rows["attriinfer"],
-        "guesses from behaviors, spread along friendships",
         can_saturate=True,
     ),
     "stacked": Method(
         ("stacked",),
         lambda rows: rows["stacked"] + rows["shares"],
-        "friendships, behaviors and other attributes, weighted by a learned model",
         lambda probabilities: np.clip(probabilities, 0, 1),
         is_calibrated=True,
     ),
