@@ -22,7 +22,7 @@ from leakgauge.attributes.labels.numbers import (
     scale_of,
 )
 from leakgauge.attributes.labels.roles import Roles, assign_roles
-from leakgauge.attributes.labels.split import Split, split_categories, split_numbers
+from leakgauge.attributes.labels.split import LabelSplit, split_categories, split_numbers
 from leakgauge.attributes.methods import homophily
 from leakgauge.attributes.methods.other_attributes import MAX_ATTRIBUTES, read_other_attributes
 from leakgauge.attributes.methods.signals import Attacker
@@ -41,7 +41,7 @@ class Round(NamedTuple):
     """One run of the methods: what the attack may use, and the hidden labels that score it."""
 
     attacker: Attacker
-    split: Split
+    split: LabelSplit
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _plan(
             others = read_other_attributes(stage, graph, published, unpublished, settings.seed)
     setup = ENGINE_SETUPS[loaded.engine_name]
 
-    def rounds_of(splits: list[Split], suffix: str) -> list[Round]:
+    def rounds_of(splits: list[LabelSplit], suffix: str) -> list[Round]:
         rounds = []
         for fold, split in enumerate(splits, 1):
             name = f"{prefix}fold {fold}: {suffix}" if settings.folds else prefix + suffix

@@ -15,7 +15,7 @@ from leakgauge.attributes.defend.remedies import (
     is_item_ranker,
 )
 from leakgauge.attributes.labels.roles import Roles
-from leakgauge.attributes.labels.split import Split, TrainingLabels
+from leakgauge.attributes.labels.split import LabelSplit, TrainingLabels
 from leakgauge.attributes.rounds import AttributePlan, Round
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.engines.engine import Answered, Engine
@@ -54,7 +54,7 @@ def undefended_graph(
         rows = np.flatnonzero(is_training).astype(np.int32)
         return Answered(Entries(each[0].span, rows, np.zeros_like(rows)), len(rows))
 
-    def labels(split: Split) -> RankingLabels:
+    def labels(split: LabelSplit) -> RankingLabels:
         has_value = split.training.held
         known = engine.map(np.logical_or, has_value, split.truth) if settings.folds else has_value
         return RankingLabels(known, np.maximum(split.training.holders, 1).tolist())

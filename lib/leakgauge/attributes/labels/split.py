@@ -57,7 +57,7 @@ class TrainingLabels:
 
 
 @dataclass(frozen=True)
-class Split:
+class LabelSplit:
     """The labels of one round. The attack gets `training`, and only the scoring sees the rest."""
 
     training: TrainingLabels
@@ -76,7 +76,7 @@ def split_categories(
     values: list[str],
     tail_sizes: pa.Table,
     sizes_include_targets: bool,
-) -> Split:
+) -> LabelSplit:
     """Split the labels by their exact values.
 
     `tail_sizes` has the `value` and `size` of the values that are not modelled.
@@ -103,12 +103,12 @@ def split_categories(
     training = TrainingLabels(
         values, holders, counts["training_users"], has_value, has_value, is_training, tail=tail
     )
-    return Split(training, roles, truth, counts, tail_truth=tail_truth)
+    return LabelSplit(training, roles, truth, counts, tail_truth=tail_truth)
 
 
 def split_numbers(
     engine: Engine, links: Links, disclosed: Pieces[pa.Table], roles: Pieces[Roles], scale: Scale
-) -> Split:
+) -> LabelSplit:
     """Split the labels by the bands that their numbers lie in."""
 
     def numbers(of_targets: bool, roles: Roles, rows: pa.Table) -> Numbers:
@@ -123,7 +123,7 @@ def split_numbers(
         bands, holders, counts["training_users"], has_value, blends, is_training, scale
     )
     hidden = engine.map(partial(numbers, True), roles, disclosed)
-    return Split(training, roles, truth, counts, numbers=hidden)
+    return LabelSplit(training, roles, truth, counts, numbers=hidden)
 
 
 def _split_labels(

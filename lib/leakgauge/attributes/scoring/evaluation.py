@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.attributes.labels.numbers import Scale
-from leakgauge.attributes.labels.split import Split
+from leakgauge.attributes.labels.split import LabelSplit
 from leakgauge.attributes.methods.long_tail import attack_tail
 from leakgauge.attributes.methods.ranking import MethodGuesses, rank_values
 from leakgauge.attributes.methods.signals import SIGNALS, Attacker
@@ -86,7 +86,7 @@ class Measurement:
 def measure(
     attacker: Attacker,
     signals: dict[str, Any],
-    split: Split,
+    split: LabelSplit,
     counts: dict[str, int],
     first_shares: Dense | None = None,
 ) -> Measurement:

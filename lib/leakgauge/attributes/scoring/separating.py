@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from leakgauge.attributes.labels.numbers import Scale
 from leakgauge.attributes.labels.roles import Roles
-from leakgauge.attributes.labels.split import Split, has_label
+from leakgauge.attributes.labels.split import LabelSplit, has_label
 from leakgauge.attributes.methods.catalog import METHODS
 from leakgauge.attributes.methods.signals import Attacker
 from leakgauge.attributes.scoring.tally import add_tallies
@@ -35,7 +35,7 @@ BY_DIRECTION = "the order of the edges' ends"
 
 
 def separate(
-    attacker: Attacker, signals: Mapping[str, Any], split: Split, first_shares: Dense | None
+    attacker: Attacker, signals: Mapping[str, Any], split: LabelSplit, first_shares: Dense | None
 ) -> dict[str, Separation]:
     """How well each attack sets users apart. A number's values are the two sides of each cut."""
     settings, scale, values = attacker.settings, split.training.scale, len(split.training.values)
