@@ -88,7 +88,12 @@ def _exposed(found: Anonymization) -> Iterator[str]:
 
 
 def _most_telling_column(found: Anonymization) -> KeptColumn | None:
-    telling = [column for column in found.kept_columns if column.unique_rows_with_keys]
+    """Of those that an outsider might know, which the sensitive columns are not."""
+    telling = [
+        column
+        for column in found.kept_columns
+        if column.unique_rows_with_keys and column.column not in found.before.sensitive
+    ]
     return max(telling, key=lambda column: column.unique_rows_with_keys, default=None)
 
 
