@@ -65,7 +65,7 @@ BEHAVIORS = "A behavior is a like, a rating or a count of something that a user 
 COUNT_ERROR = "The error is how far a published count typically lies from the true one (its RMSE)."
 EPSILON = (
     "A smaller ε means more noise and a stronger guarantee. The ceiling is the most risk that the "
-    "guarantee leaves to any attack on one person."
+    "guarantee leaves to an attack on one person; a pattern about many can give more."
 )
 CLASS = "A class is all the people who have the same values in every key."
 
