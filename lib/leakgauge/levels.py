@@ -78,7 +78,7 @@ class BitLevel(CountLevel):
     certain_rare: int  # those of them who lack the commonest value
 
 
-def in_views(assessment: Assessment, values: Sequence[str]) -> dict[str, Any]:
+def bit_level_fields(assessment: Assessment, values: Sequence[str]) -> dict[str, Any]:
     """The fields of a `BitLevel` that follow from its assessment, given the secret's values."""
     covered = assessment.covered
     return {
@@ -93,7 +93,7 @@ def in_views(assessment: Assessment, values: Sequence[str]) -> dict[str, Any]:
     }
 
 
-Kind = TypeVar("Kind", bound=Level)
+AnyLevel = TypeVar("AnyLevel", bound=Level)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +116,7 @@ class JudgedBits(Judged):
     rare_value: str  # the secret's rarer value
 
 
-def over_levels(levels: Sequence[BitLevel]) -> dict[str, Any]:
+def judged_bits_fields(levels: Sequence[BitLevel]) -> dict[str, Any]:
     """The fields of `JudgedBits` that follow from its levels."""
     risks = {view: [level.risks[view] for level in levels] for view in levels[0].risks}
     return {
@@ -129,7 +129,7 @@ def over_levels(levels: Sequence[BitLevel]) -> dict[str, Any]:
     }
 
 
-def riskiest(levels: Sequence[Kind]) -> Kind:
+def riskiest(levels: Sequence[AnyLevel]) -> AnyLevel:
     return max(levels, key=lambda level: level.risk.estimate if level.risk else -1)
 
 
@@ -192,7 +192,7 @@ def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> CountLevel
     return max(with_epsilon, key=lambda level: level.epsilon or 0, default=None)
 
 
-def passing(levels: Sequence[Kind], limit: float) -> list[Kind]:
+def passing(levels: Sequence[AnyLevel], limit: float) -> list[AnyLevel]:
     """The levels that would pass a gate, the cheapest first."""
     passed = (level for level in levels if verdict(level.risk, limit, level.trusted) == "pass")
     return sorted(passed, key=lambda level: level.cost or 0)

@@ -12,8 +12,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-ERROR = 0.05  # the chance that an interval misses the true figure, on either side
-Z = 1.959963984540054  # the half-width of a normal 95% interval, in standard errors
+ERROR_RATE = 0.05  # the chance that an interval misses the true figure, on either side
+Z_95 = 1.959963984540054  # the half-width of a normal 95% interval, in standard errors
 BISECTION_STEPS = 10**7  # between 0 and 1, when the end of an interval has to be searched for
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -44,12 +44,16 @@ def wilson(share: float, trials: float) -> Estimate:
 
     Unlike SciPy's, it takes a number of trials that is not whole, as `pooled_share` needs.
     """
-    centre = (share + Z**2 / (2 * trials)) / (1 + Z**2 / trials)
-    half = Z * sqrt(share * (1 - share) / trials + Z**2 / (4 * trials**2)) / (1 + Z**2 / trials)
+    centre = (share + Z_95**2 / (2 * trials)) / (1 + Z_95**2 / trials)
+    half = (
+        Z_95
+        * sqrt(share * (1 - share) / trials + Z_95**2 / (4 * trials**2))
+        / (1 + Z_95**2 / trials)
+    )
     return Estimate(share, min(share, max(0.0, centre - half)), max(share, min(1.0, centre + half)))
 
 
-def clopper_pearson(hits: float, trials: float, error_rate: float = ERROR) -> Estimate:
+def clopper_pearson(hits: float, trials: float, error_rate: float = ERROR_RATE) -> Estimate:
     """The exact interval for a proportion. Hits may be fractions, since ties count in part."""
     from scipy.special import betaincinv
 
@@ -75,7 +79,11 @@ def pooled_share(hits: ArrayLike, attempts: ArrayLike, users: ArrayLike) -> Esti
 
 
 def gain_over_baseline(
-    both: float, attack_only: float, baseline_only: float, neither: float, error_rate: float = ERROR
+    both: float,
+    attack_only: float,
+    baseline_only: float,
+    neither: float,
+    error_rate: float = ERROR_RATE,
 ) -> Estimate | None:
     """(attack's accuracy - baseline's) / (1 - baseline's), when both guess about the same people.
 
@@ -106,7 +114,7 @@ def gain_over_baseline(
     return Estimate(estimate, min(low, estimate), max(high, estimate))
 
 
-def over_trials(pooled: Estimate, per_trial: ArrayLike, error_rate: float = ERROR) -> Estimate:
+def over_trials(pooled: Estimate, per_trial: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate:
     """Widen an interval that pools all trials, so that it holds Student's t interval over them.
 
     `per_trial` has the same figure for each trial alone. Pooling takes all people in all trials

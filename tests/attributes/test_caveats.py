@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from leakgauge.attributes.attacking import attack_case
+from leakgauge.attributes.attacking import attack_attribute
 from leakgauge.attributes.caveats import doubts, ordered_warnings
+from leakgauge.attributes.loading import load
 from leakgauge.attributes.methods.signals import compute_signals
-from leakgauge.attributes.rounds import plan_cases
+from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import load
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import as_note
@@ -18,8 +18,8 @@ from leakgauge.sentences import as_note
 def sound(spark, town_store, tmp_path_factory):
     settings = InferSettings(attribute="city", methods=("social",))
     workspace = Workspace(Location.of(spark, str(tmp_path_factory.mktemp("work"))))
-    (plan,) = plan_cases(load(town_store, None, settings, workspace), settings)
-    return attack_case(plan, lambda attacker: compute_signals(attacker, {}), town_store.counts)
+    (plan,) = plan_attributes(load(town_store, None, settings, workspace), settings)
+    return attack_attribute(plan, lambda attacker: compute_signals(attacker, {}), town_store.counts)
 
 
 def with_counts(**counts):

@@ -10,9 +10,9 @@ from leakgauge import InputError
 from leakgauge.attributes.defend import search
 from leakgauge.attributes.defend.remedies import REMEDIES, _minhash
 from leakgauge.attributes.defend.trials import RemedyTrials
+from leakgauge.attributes.loading import load
 from leakgauge.attributes.methods import signals
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.attributes.setups import load
 from leakgauge.sentences import as_note
 from networks import town
 from running import run_here, summary_of

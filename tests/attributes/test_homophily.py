@@ -4,7 +4,7 @@ from leakgauge import InputError
 from leakgauge.attributes.methods.homophily import choose_rule, choose_stopping
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.graph.network import GraphShape
-from leakgauge.graph.propagation import Rule
+from leakgauge.graph.propagation import HomophilyRule
 
 # A star with 100 leaves.
 STAR = GraphShape(101, 101, 100, 0, 0, max_degree=100, spectral_radius=10.0, chunk_rows=64)
@@ -23,7 +23,7 @@ STAR = GraphShape(101, 101, 100, 0, 0, max_degree=100, spectral_radius=10.0, chu
 )
 def test_rules(options, strength, clipped):
     rule = choose_rule(InferSettings(attribute="a", **options), STAR)
-    assert rule == Rule(pytest.approx(strength), clipped)
+    assert rule == HomophilyRule(pytest.approx(strength), clipped)
 
 
 def test_a_diverging_number_is_refused_with_the_bound():

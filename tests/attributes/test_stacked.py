@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import leakgauge
@@ -12,9 +12,10 @@ from running import predictions_of, run_here, summary_of
 
 
 @pytest.mark.parametrize("values", [2, 50])
-def test_log_softmax_equals_scipys(values):
+def test_log_softmax_survives_large_logits_in_short_and_long_rows(values):
     logits = np.random.default_rng(0).normal(0, 100, (20, values)).astype(np.float32)
-    assert log_softmax(logits) == pytest.approx(special.log_softmax(logits, axis=1), abs=1e-4)
+    expected = logits - np.logaddexp.reduce(logits.astype(float), axis=1, keepdims=True)
+    assert log_softmax(logits) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_softmax_fit_equals_scikit_learns(monkeypatch):

@@ -4,8 +4,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from leakgauge.attributes.defend import utility
 from leakgauge.attributes.defend.trials import RemedyTrials
+from leakgauge.attributes.loading import load
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.attributes.setups import load
 from leakgauge.benchmarks.peers.memory_graph import sparse_matrix
 
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from leakgauge.attributes.rounds import plan_cases
+from leakgauge.attributes.loading import load
+from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import load
 from leakgauge.benchmarks import decoding
 from leakgauge.benchmarks.peers import boosting
 from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
@@ -24,7 +24,9 @@ def test_the_graph_peers(spark, town_store, workspace):
         open_frame(spark.createDataFrame(town().targets), TARGETS),
         InferSettings(attribute="city"),
     )
-    attacker, _ = plan_cases(load(town_store, targets, settings, workspace), settings)[0].rounds[0]
+    attacker, _ = plan_attributes(load(town_store, targets, settings, workspace), settings)[
+        0
+    ].rounds[0]
     training = attacker.training
     graph, walks = MemoryGraph.of(attacker), town().walks()[training.values]
     assert np.array([SingleWalk(graph).votes(user) for user in range(20)]) == pytest.approx(

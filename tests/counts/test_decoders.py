@@ -93,7 +93,7 @@ def test_bayes_equals_enumeration_on_a_tree(defense, seed, monkeypatch):
     random = np.random.default_rng(seed)
     release, _ = simulate(Design.of(matrix), random.random(11) < 0.4, defense, random)
     found = decode("bayes", release)
-    rate = found.course.rate
+    rate = found.run_status.rate
     expected = enumerate_posterior(matrix, release, lambda k: rate**k * (1 - rate) ** (11 - k))
     assert found.probabilities == pytest.approx(expected, abs=1e-4)
 
@@ -115,7 +115,7 @@ def test_bayes_gives_users_in_the_same_counts_their_share_of_ones(defense):
     design = Design.of((random.random((1_600, group.max() + 1)) < 0.5)[:, group])
     bits = random.random(800) < 0.3
     found = decode("bayes", simulate(design, bits, defense, random)[0])
-    assert found.course.converged
+    assert found.run_status.converged
     shares = np.bincount(group, bits) / np.bincount(group)
     assert found.probabilities == pytest.approx(shares[group], abs=0.01)
 
@@ -149,7 +149,7 @@ def test_bayes_predicts_its_own_errors():
     found = decode("bayes", release)
     expected = np.minimum(found.probabilities, 1 - found.probabilities).sum()
     assert (found.guesses != bits).sum() == pytest.approx(expected, rel=0.1)
-    assert not decode("bayes", release, max_sweeps=2).course.converged
+    assert not decode("bayes", release, max_sweeps=2).run_status.converged
 
 
 def test_huge_articles_do_no_harm_and_alone_tell_their_audiences_rates():
@@ -170,5 +170,5 @@ def test_one_wrong_count_is_a_contradiction_and_leaves_nobody_certain():
     release, _ = simulated_release(0, degree=4, beta=0.4)
     release.published[7] += 1
     found = decode("bounds", release)
-    assert found.course.contradictions > 0
+    assert found.run_status.contradictions > 0
     assert not found.states.any()

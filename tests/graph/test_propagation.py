@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from leakgauge.attributes.engine_setups import ENGINE_SETUPS
-from leakgauge.graph.propagation import Rule, StoppingRule, propagate
+from leakgauge.graph.propagation import HomophilyRule, StoppingRule, propagate
 from leakgauge.graph.store import load_graph
 from networks import town
 
@@ -10,7 +10,7 @@ PRIORS = np.random.default_rng(0).uniform(-0.5, 0.5, (len(town().users), 3)).ast
 
 
 def run(name, store, workspace, rule, stopping):
-    engine, chunking = ENGINE_SETUPS[name].engine(workspace), store.shape.cut
+    engine, chunking = ENGINE_SETUPS[name].engine(workspace), store.shape.chunking
     prior = engine.map(lambda chunk, rows=PRIORS: rows[chunking.span(chunk)], chunking.chunks)
     step = ENGINE_SETUPS[name].step(engine, load_graph(engine, store).links, prior, rule, 3)
     state, trace = propagate(engine, step, prior, stopping)
@@ -20,7 +20,7 @@ def run(name, store, workspace, rule, stopping):
 @pytest.mark.parametrize("engine", ["task", "tiled"])
 def test_engines_equal_a_dense_solve(engine, town_store, workspace):
     matrix = town().adjacency()
-    rule = Rule(0.1 / np.linalg.eigvalsh(matrix)[-1], clipped=False)
+    rule = HomophilyRule(0.1 / np.linalg.eigvalsh(matrix)[-1], clipped=False)
     state, trace = run(engine, town_store, workspace, rule, StoppingRule(1e-4))
     solved = np.linalg.solve(np.eye(len(matrix)) - 2 * rule.homophily * matrix, PRIORS)
     np.testing.assert_allclose(state, solved, atol=2e-5)
@@ -30,7 +30,9 @@ def test_engines_equal_a_dense_solve(engine, town_store, workspace):
 
 @pytest.mark.parametrize("engine", ["task", "pregel"])
 def test_clipping_and_the_step_limit(engine, town_store, workspace):
-    state, trace = run(engine, town_store, workspace, Rule(0.2, True), StoppingRule(max_steps=2))
+    state, trace = run(
+        engine, town_store, workspace, HomophilyRule(0.2, True), StoppingRule(max_steps=2)
+    )
     states = [PRIORS]
     for _ in range(2):
         states.append(np.clip(PRIORS + 0.4 * town().adjacency() @ states[-1], -0.5, 0.5))

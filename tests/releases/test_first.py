@@ -9,7 +9,8 @@ import pytest
 
 import leakgauge
 from leakgauge.commands import load_job
-from leakgauge.runs.results.result_folder import Identity, ResultFolder, fingerprint
+from leakgauge.runs.results.result_folder import ResultFolder
+from leakgauge.runs.results.run_identity import RunIdentity, fingerprint
 from leakgauge.runs.storage import Location
 from leakgauge.tables.reader import data_files
 from running import run_here, summary_of
@@ -58,6 +59,8 @@ def assert_still_holds(then, now, place="summary"):
         assert then.keys() <= now.keys(), place
     elif place.endswith(".values.precision") and then and not now:
         assert then["high"] - then["low"] > 0.48, place  # it was of under five users
+    elif place == "summary.warnings":  # whose wording may improve
+        assert len(then) == len(now), place
     elif isinstance(then, dict):
         assert then.keys() <= now.keys(), place
         for key in then.keys() - INCIDENTAL:
@@ -139,7 +142,7 @@ def test_a_command_that_names_no_newer_option_is_still_the_same_run(job):
     blank = json.loads(json.dumps(blank))
     given = {word[2:].replace("-", "_") for word in COMMANDS[job] if word.startswith("--")}
     now = blank | {name: record["settings"][name] for name in given}
-    assert Identity(job, now, record["inputs"], "now").differences(record, blank) == []
+    assert RunIdentity(job, now, record["inputs"], "now").differences(record, blank) == []
 
 
 def test_the_store_opens_whole(spark):

@@ -12,7 +12,7 @@ from leakgauge.attributes.scoring.breakdown import break_down
 from leakgauge.attributes.scoring.tally import BAND_STARTS
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
 from leakgauge.counts.settings import DECODER_NAMES
-from leakgauge.microdata.settings import ATTACK_NAMES
+from leakgauge.microdata.reconstruct.settings import ATTACK_NAMES
 from leakgauge.report import terminal
 from leakgauge.report.opening import Opening
 from leakgauge.report.page import Bars, Line, Lines, Section

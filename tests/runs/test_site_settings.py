@@ -9,7 +9,7 @@ import pytest
 
 from leakgauge.runs.launch import cautions, installation, jar_download, submission
 from leakgauge.runs.launch.properties import read_properties
-from leakgauge.runs.launch.settings import Settings
+from leakgauge.runs.launch.settings import SparkSettings
 
 G1 = "-XX:+UseG1GC"
 
@@ -22,7 +22,7 @@ def read(tmp_path, monkeypatch):
 
     def settings(*options, site="", **variables):
         (tmp_path / "spark-defaults.conf").write_text(site)
-        return Settings.read(options, {"SPARK_CONF_DIR": str(tmp_path), **variables})
+        return SparkSettings.read(options, {"SPARK_CONF_DIR": str(tmp_path), **variables})
 
     return settings
 

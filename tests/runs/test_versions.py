@@ -6,7 +6,7 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.runs.launch import versions
-from leakgauge.runs.launch.settings import Settings
+from leakgauge.runs.launch.settings import SparkSettings
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def install(tmp_path, monkeypatch):
         (tmp_path / "bin/java").chmod(0o755)
         monkeypatch.setenv("SPARK_HOME", str(tmp_path))
         monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-        return Settings.read()
+        return SparkSettings.read()
 
     return settings
 
@@ -50,7 +50,7 @@ def test_a_java_that_the_site_chose_is_traced_to_its_script(install, monkeypatch
     variables = dict(settings.variables)
     monkeypatch.delenv("JAVA_HOME")
     with pytest.raises(InputError, match=r"found Java 11.*JAVA_HOME in spark-env\.sh"):
-        versions.check(Settings({}, {}, variables))
+        versions.check(SparkSettings({}, {}, variables))
 
 
 def test_a_notebook_needs_the_pyspark_of_spark_home(install):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from leakgauge import InputError
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
 from leakgauge.tables.text.file_start import FileStart
 from leakgauge.tables.text.layout_detection import detect_layout

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ReadOptions
 from running import run_here, summary_of

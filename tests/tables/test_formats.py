@@ -17,7 +17,7 @@ import pytest
 from pyarrow import parquet
 
 from leakgauge import InputError
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables.formats import statistical, workbooks
 from leakgauge.tables.local import check_headers
 from leakgauge.tables.reader import open_pandas, open_table
@@ -44,7 +44,7 @@ def write_spss(path):
 def test_statistical_files(load, tmp_path, write, monkeypatch):
     write(tmp_path / "t")
     rows, checked = load("t", PEOPLE)
-    (warning,) = checked.notes
+    (warning,) = checked.other_warnings
     assert rows == ROWS
     assert warning.startswith("The job ignores 1 column of --table: 'pay'.")
     monkeypatch.setattr(statistical, "MAX_CELLS", 5)
@@ -74,8 +74,8 @@ def test_a_frame_gets_the_checks_of_the_file_that_it_was_read_from(
     rows, of_file = load("t", PEOPLE)
     checked = open_pandas(spark, frame, PEOPLE, ReadOptions()).load(workspace)
     assert sorted(map(tuple, checked.frame.collect()), key=str) == rows
-    assert (checked.doubts, checked.notes) == (of_file.doubts, of_file.notes)
-    assert (len(rows), len(checked.doubts), len(checked.notes)) == (4, 1, 2)
+    assert (checked.doubts, checked.other_warnings) == (of_file.doubts, of_file.other_warnings)
+    assert (len(rows), len(checked.doubts), len(checked.other_warnings)) == (4, 1, 2)
 
 
 def test_a_workbook(load, tmp_path, monkeypatch):
@@ -91,7 +91,7 @@ def test_a_workbook(load, tmp_path, monkeypatch):
         load("t.xlsx", PEOPLE)
     rows, checked = load("t.xlsx", PEOPLE, "--sheet 'table=all people'")
     assert rows == [("007", "1980"), ("NA", "1975-03-01"), ("NA", None)]
-    assert len(checked.notes) == 3  # of the title, the empty row and the first column
+    assert len(checked.other_warnings) == 3  # of the title, the empty row and the first column
     monkeypatch.setattr(workbooks, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match=r"past the limit .* for a workbook"):
         load("t.xlsx", PEOPLE)

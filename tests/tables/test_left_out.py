@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.sentences import is_note
 from leakgauge.tables import table
 from leakgauge.tables.columns.selection import ColumnSelection, warnings_about_columns
@@ -24,12 +24,12 @@ def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
     )
     rows, checked = load("t.csv", PEOPLE, "--skip-rows 3")
     assert (rows, checked.doubts) == ([("Bern", "1980"), ("Graz", "1975")], ())
-    warnings = sorted(warning for warning in checked.notes if not is_note(warning))
+    warnings = sorted(warning for warning in checked.other_warnings if not is_note(warning))
     assert [warning.partition(". ")[0] for warning in warnings] == [
         "The job ignores 1 column of --table: 'net\\npay, EUR'",
         "The job skipped 1 line at the top of --table, as --skip-rows asks",
     ]
-    assert sorted(filter(is_note, checked.notes)) == [
+    assert sorted(filter(is_note, checked.other_warnings)) == [
         "Note: The job skipped 1 line above the header of --table.",
         "Note: The job skipped 1 line of --table in which every field is empty.",
         "Note: The job skipped 1 line of --table in which its header is repeated.",
@@ -46,11 +46,15 @@ def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
         rows, checked = load("t", EDGES)
     assert rows == [("K Oh", "lee"), ("lee", "NA")]
     assert "skipped 1 line of --edges as comments that could also be edges" in checked.doubts[0]
-    assert "skipped 2 lines of --edges as comments" in checked.notes[0]
-    assert "In 1 line of --edges, a text such as NA" in checked.notes[1]
-    assert [is_note(text) for text in checked.doubts + checked.notes] == [False, True, False]
+    assert "skipped 2 lines of --edges as comments" in checked.other_warnings[0]
+    assert "In 1 line of --edges, a text such as NA" in checked.other_warnings[1]
+    assert [is_note(text) for text in checked.doubts + checked.other_warnings] == [
+        False,
+        True,
+        False,
+    ]
     assert "#jazz lee" in caplog.text
-    assert "jazz" not in str(checked.doubts + checked.notes)
+    assert "jazz" not in str(checked.doubts + checked.other_warnings)
 
 
 @pytest.mark.parametrize(("schema", "note"), [(TARGETS, True), (BEHAVIORS, False)])
@@ -77,7 +81,7 @@ def test_two_thousand_columns(load, tmp_path):
     wide.assign(town=["Bern", "Graz"], year=[1980, 1975]).to_csv(tmp_path / "t.csv", index=False)
     rows, checked = load("t.csv", PEOPLE)
     assert rows == [("Bern", "1980"), ("Graz", "1975")]
-    assert "ignores 2,000 columns" in checked.notes[0]
+    assert "ignores 2,000 columns" in checked.other_warnings[0]
 
 
 @pytest.mark.parametrize(("heading", "code"), [("rating", 3), ("stars", 4), ("timestamp", 0)])

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from leakgauge.api.keywords import check_keywords, with_paths_for
 from leakgauge.api.results import Result
-from leakgauge.api.saving import Unsaved
+from leakgauge.api.saving import UnsavedRun
 from leakgauge.api.sessions import path_in, session_for
 from leakgauge.commands.job import Job, Run
 from leakgauge.commands.running.identity import identify
@@ -53,7 +53,7 @@ def call(
             if entry.is_folder
         }
         files = take_inventory(folder)
-    unsaved = Unsaved(job, identity, input_files, summary, outcome, folder, files, "".join(log))
+    unsaved = UnsavedRun(job, identity, input_files, summary, outcome, folder, files, "".join(log))
     return result_class(outcome.findings, tables, unsaved)
 
 

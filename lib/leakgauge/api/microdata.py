@@ -20,10 +20,11 @@ from leakgauge.api.kinds import (
 from leakgauge.api.results import Result
 from leakgauge.commands import load_job
 from leakgauge.microdata.anonymize.anonymization import Anonymization
-from leakgauge.microdata.membership.audit import Membership
-from leakgauge.microdata.reconstruct.audit import Reconstruction
-from leakgauge.microdata.reidentify.audit import Reidentification
-from leakgauge.microdata.settings import ATTACK_NAMES, MembershipSettings
+from leakgauge.microdata.membership.findings import Membership
+from leakgauge.microdata.membership.settings import MembershipSettings
+from leakgauge.microdata.reconstruct.findings import Reconstruction
+from leakgauge.microdata.reconstruct.settings import ATTACK_NAMES
+from leakgauge.microdata.reidentify.findings import Reidentification
 
 _REIDENTIFY, _ANONYMIZE = map(load_job, ("reidentify", "anonymize"))
 _RECONSTRUCT, _MEMBERSHIP = map(load_job, ("reconstruct", "membership"))

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from leakgauge.api.kinds import Path
 from leakgauge.api.messages import KeywordError, explaining_flags, spellings
-from leakgauge.api.saving import Unsaved
+from leakgauge.api.saving import UnsavedRun
 from leakgauge.api.sessions import path_in
 from leakgauge.levels import Judged
 from leakgauge.report.render import render_page
@@ -41,7 +41,7 @@ class Result(Generic[Findings]):
 
     findings: Findings
     tables: dict[str, DataFrame]
-    _run: Unsaved
+    _run: UnsavedRun
 
     @property
     def _judged(self) -> Judged:

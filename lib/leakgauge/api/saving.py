@@ -16,17 +16,17 @@ from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.inventory import losses, take_inventory
 from leakgauge.runs.results.lease import Lease
 from leakgauge.runs.results.result_folder import ResultFolder
-from leakgauge.runs.results.run_identity import Identity
+from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import LOG, SUMMARY
 from leakgauge.runs.storage import Location
 
 
 @dataclass(frozen=True)
-class Unsaved:
+class UnsavedRun:
     """A finished run whose tables lie in a scratch folder, and whose report is not drawn yet."""
 
     job: Job
-    identity: Identity  # of the inputs as they were when it ran
+    identity: RunIdentity  # of the inputs as they were when it ran
     input_files: InputFiles
     summary: Summary
     outcome: Outcome

@@ -10,8 +10,8 @@ import numpy as np
 
 from leakgauge.attributes.labels.numbers import Numbers
 from leakgauge.attributes.methods.catalog import METHODS
-from leakgauge.attributes.methods.signals import Attacker
-from leakgauge.attributes.rounds import AttributePlan, Round
+from leakgauge.attributes.methods.signals import GraphAttacker
+from leakgauge.attributes.rounds import AttackRound, AttributePlan
 from leakgauge.attributes.scoring.evaluation import Measurement, measure, pool_folds
 from leakgauge.attributes.scoring.judging import AttributeJudgement, judge
 from leakgauge.graph.chunks import Dense, Floats
@@ -19,12 +19,12 @@ from leakgauge.graph.chunks import Dense, Floats
 Signals = dict[str, Any]
 
 
-def attack_case(
+def attack_attribute(
     plan: AttributePlan,
-    signals_of: Callable[[Attacker], Signals],
+    signals_of: Callable[[GraphAttacker], Signals],
     counts: dict[str, int],
     first_shares: Dense | None = None,
-    changed: Callable[[Round], Round] = lambda attack_round: attack_round,
+    changed: Callable[[AttackRound], AttackRound] = lambda attack_round: attack_round,
 ) -> AttributeJudgement:
     """Run and score each round of one attribute, and judge the attribute by them all.
 
@@ -52,7 +52,7 @@ def attack_case(
     return judge(plan.attribute, plan.protected, pool_folds(as_categories), pooled_number)
 
 
-def _in_bands(attacker: Attacker, signals: Signals, numbers: Numbers) -> Signals:
+def _in_bands(attacker: GraphAttacker, signals: Signals, numbers: Numbers) -> Signals:
     """Turn scores for a number's few values into scores for its bands, without a second attack."""
     scale = attacker.training.scale
     assert scale is not None

@@ -8,19 +8,19 @@ from typing import Any
 import pyarrow as pa
 
 from leakgauge.attributes import outputs
-from leakgauge.attributes.attacking import Signals, attack_case
+from leakgauge.attributes.attacking import Signals, attack_attribute
 from leakgauge.attributes.caveats import caveats, doubts, ordered_warnings
+from leakgauge.attributes.loading import GraphSource, LoadedGraph, load
 from leakgauge.attributes.methods import homophily
 from leakgauge.attributes.methods.catalog import METHODS
-from leakgauge.attributes.methods.signals import Attacker, compute_signals
-from leakgauge.attributes.rounds import AttributePlan, plan_cases
+from leakgauge.attributes.methods.signals import GraphAttacker, compute_signals
+from leakgauge.attributes.rounds import AttributePlan, plan_attributes
 from leakgauge.attributes.scoring.breakdown import Breakdown, break_down, shown_values
 from leakgauge.attributes.scoring.evaluation import Measurement, MethodScore
 from leakgauge.attributes.scoring.exposure import ConfidentGuesses, measure_exposure
-from leakgauge.attributes.scoring.judging import AttributeJudgement, Coverage, worst_of
+from leakgauge.attributes.scoring.judging import AttributeJudgement, NotCovered, worst_of
 from leakgauge.attributes.scoring.number_errors import mean_error
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import Loaded, Source, load
 from leakgauge.attributes.stacked import explaining
 from leakgauge.attributes.stacked.scoring import StackedSummary
 from leakgauge.attributes.stacked.weighing import EvidenceWeight, weigh_evidence
@@ -57,7 +57,7 @@ class Findings(Judged):
     risks: dict[str, Estimate | None]
     headline: Group | None
     groups: dict[str, Group]
-    not_covered: Coverage
+    not_covered: NotCovered
     counts: dict[str, int]
     graph: dict[str, Any]
     values: list[dict[str, Any]]  # each `value` and its `training_users`, the commonest first
@@ -78,7 +78,7 @@ class Findings(Judged):
 
 
 def audit(
-    source: Source,
+    source: GraphSource,
     targets: Table | None,
     settings: InferSettings,
     out: Location | None,
@@ -86,7 +86,7 @@ def audit(
 ) -> Findings:
     """Save `predictions`, and any `estimates` and `explanations`, in `out`; return the figures."""
     loaded = load(source, targets, settings, workspace)
-    plans = plan_cases(loaded, settings)
+    plans = plan_attributes(loaded, settings)
     explained = explaining.find_users(loaded.graph, plans, settings.explain)
     audits = [_AttributeAudit(loaded, plan, explained) for plan in plans]
     judgements = [one.run() for one in audits]
@@ -113,7 +113,7 @@ def audit(
 class _AttributeAudit:
     """Runs one attribute's rounds, and collects what `stacked` can tell of its reasons."""
 
-    loaded: Loaded
+    loaded: LoadedGraph
     plan: AttributePlan
     explained: dict[str, dict[int, str]]  # by a round's name: the users to explain, by their ids
     reasons: list[pa.Table] = field(default_factory=list)
@@ -121,9 +121,9 @@ class _AttributeAudit:
 
     def run(self) -> AttributeJudgement:
         graph = self.loaded.graph
-        return attack_case(self.plan, self._signals, graph.counts, graph.first_shares)
+        return attack_attribute(self.plan, self._signals, graph.counts, graph.first_shares)
 
-    def _signals(self, attacker: Attacker) -> Signals:
+    def _signals(self, attacker: GraphAttacker) -> Signals:
         signals = compute_signals(attacker, {})
         # The evidence is weighed in the first fold only. That on a number replaces the other.
         first_rounds = [*self.plan.categories[:1], *self.plan.numbers[:1]]
@@ -138,7 +138,7 @@ class _AttributeAudit:
 
 
 def _findings(
-    judgement: AttributeJudgement, attribute_audit: _AttributeAudit, loaded: Loaded
+    judgement: AttributeJudgement, attribute_audit: _AttributeAudit, loaded: LoadedGraph
 ) -> Findings:
     measured, attacker = judgement.categories, attribute_audit.plan.categories[0].attacker
     shape, values, methods = attacker.links.shape, measured.values, measured.methods

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from leakgauge.attributes.loading import LoadedGraph
 from leakgauge.attributes.scoring.evaluation import Measurement
 from leakgauge.attributes.scoring.judging import AttributeJudgement
-from leakgauge.attributes.setups import Loaded
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.sentences import counted, is_note
+from leakgauge.sentences import NOTE, as_note, counted, is_note
 from leakgauge.tables.schema import MISSING_MARKS, quoted
 
 FEW_SCORED_USERS = 100
@@ -43,7 +43,7 @@ def caveats(judgement: AttributeJudgement) -> list[str]:
 
 
 def ordered_warnings(
-    loaded: Loaded,
+    loaded: LoadedGraph,
     judgements: Sequence[AttributeJudgement],
     more: Sequence[str] = (),
     more_doubts: Sequence[str] = (),
@@ -63,7 +63,9 @@ def _of_each_attribute(
     """With several attributes, each warning starts with the name of its attribute."""
     for judgement in judgements:
         prefix = f"On {quoted([judgement.attribute])}: " if len(judgements) > 1 else ""
-        yield from (prefix + warning for warning in warnings_of(judgement))
+        for warning in warnings_of(judgement):
+            named = prefix + warning.removeprefix(NOTE)
+            yield as_note(named) if is_note(warning) else named
 
 
 def _cannot_be_judged(judgement: AttributeJudgement) -> Iterator[str]:
@@ -210,7 +212,7 @@ def _other_warnings(judgement: AttributeJudgement) -> Iterator[str]:
     counts, scored = measured.counts, judgement.most_scored.counts["scored_users"]
     if risk is not None:
         if risk.low == 0:
-            yield (
+            yield as_note(
                 "No attack clearly beats guessing. That is no proof of safety: a stronger attack "
                 "may."
             )

@@ -9,11 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from leakgauge.attributes.loading import LoadedGraph
 from leakgauge.attributes.methods import ranking
 from leakgauge.attributes.rounds import AttributePlan
 from leakgauge.attributes.scoring import number_errors
 from leakgauge.attributes.scoring.judging import AttributeJudgement
-from leakgauge.attributes.setups import Loaded
 from leakgauge.attributes.stacked import explaining
 from leakgauge.runs.storage import Location
 
@@ -29,7 +29,7 @@ class _RoundRows:
 
 
 def save_guesses(
-    loaded: Loaded,
+    loaded: LoadedGraph,
     plans: Sequence[AttributePlan],
     judgements: Sequence[AttributeJudgement],
     out: Location,

@@ -23,11 +23,11 @@ from leakgauge.attributes.labels.numbers import (
 )
 from leakgauge.attributes.labels.roles import Roles, assign_roles
 from leakgauge.attributes.labels.split import LabelSplit, split_categories, split_numbers
+from leakgauge.attributes.loading import LoadedGraph, unknown_attribute
 from leakgauge.attributes.methods import homophily
 from leakgauge.attributes.methods.other_attributes import MAX_ATTRIBUTES, read_other_attributes
-from leakgauge.attributes.methods.signals import Attacker
+from leakgauge.attributes.methods.signals import GraphAttacker
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import Loaded, unknown_attribute
 from leakgauge.engines.engine import Answered, Engine, Pieces
 from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.errors import InputError
@@ -37,10 +37,10 @@ from leakgauge.tables.schema import quoted
 MAX_TAIL_VALUES = 100_000  # that are told apart; any rarer ones count as one "other" value
 
 
-class Round(NamedTuple):
+class AttackRound(NamedTuple):
     """One run of the methods: what the attack may use, and the hidden labels that score it."""
 
-    attacker: Attacker
+    attacker: GraphAttacker
     split: LabelSplit
 
 
@@ -50,18 +50,18 @@ class AttributePlan:
 
     attribute: str
     protected: list[str]  # those of the values in --protect that it has
-    categories: list[Round]  # for each fold, the round that guesses the exact value
-    numbers: list[Round]  # for each fold, the round that guesses a number's band; or none
+    categories: list[AttackRound]  # for each fold, the round that guesses the exact value
+    numbers: list[AttackRound]  # for each fold, the round that guesses a number's band; or none
     # A number with few values needs no second attack, as the bands' scores follow from the values'.
     # This then has each modelled value as a number.
     few_numbers: Numbers | None
 
     @property
-    def rounds(self) -> list[Round]:
+    def rounds(self) -> list[AttackRound]:
         return [*self.categories, *self.numbers]
 
 
-def plan_cases(loaded: Loaded, settings: InferSettings) -> list[AttributePlan]:
+def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[AttributePlan]:
     """For each attribute, hide the labels to score on, and give an attacker the rest."""
     homophily.choose_rule(settings, loaded.graph.links.shape)  # refuses one that would diverge
     if settings.folds and loaded.targets:
@@ -100,7 +100,7 @@ def _attribute_rows(engine: Engine, graph: Graph, named: Sequence[str]) -> dict[
 
 
 def _plan(
-    loaded: Loaded, settings: InferSettings, attribute: str, sizes: dict[str, int], prefix: str
+    loaded: LoadedGraph, settings: InferSettings, attribute: str, sizes: dict[str, int], prefix: str
 ) -> AttributePlan:
     """`sizes` has each attribute's number of rows, and `prefix` starts the stages' names."""
     engine, graph, links = loaded.engine, loaded.graph, loaded.graph.links
@@ -141,12 +141,12 @@ def _plan(
             others = read_other_attributes(stage, graph, published, unpublished, settings.seed)
     setup = ENGINE_SETUPS[loaded.engine_name]
 
-    def rounds_of(splits: list[LabelSplit], suffix: str) -> list[Round]:
+    def rounds_of(splits: list[LabelSplit], suffix: str) -> list[AttackRound]:
         rounds = []
         for fold, split in enumerate(splits, 1):
             name = f"{prefix}fold {fold}: {suffix}" if settings.folds else prefix + suffix
-            attacker = Attacker(engine, setup, links, split.training, settings, others, name)
-            rounds.append(Round(attacker, split))
+            attacker = GraphAttacker(engine, setup, links, split.training, settings, others, name)
+            rounds.append(AttackRound(attacker, split))
         return rounds
 
     few_numbers = None

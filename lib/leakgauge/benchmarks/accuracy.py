@@ -18,16 +18,16 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score, roc_auc_score
 
 from leakgauge.attributes.labels.numbers import numbers_of
-from leakgauge.attributes.methods.signals import Attacker, compute_signals
-from leakgauge.attributes.rounds import Round, plan_cases
+from leakgauge.attributes.loading import GraphSource, load
+from leakgauge.attributes.methods.signals import GraphAttacker, compute_signals
+from leakgauge.attributes.rounds import AttackRound, plan_attributes
 from leakgauge.attributes.scoring.evaluation import measure
 from leakgauge.attributes.scoring.exposure import measure_exposure
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import Source, load
 from leakgauge.benchmarks.peers import boosting
 from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
 from leakgauge.benchmarks.peers.memory_graph import MemoryGraph, dense_matrix
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable
 from leakgauge.risk import LEAST_PEOPLE
@@ -42,36 +42,36 @@ SEEDS = 3
 
 
 def compare(
-    source: Source, targets: Table | None, settings: InferSettings, workspace: Workspace
-) -> Measured:
+    source: GraphSource, targets: Table | None, settings: InferSettings, workspace: Workspace
+) -> BenchmarkResult:
     settings = replace(settings, methods=("stacked",), risk=("average",))
     loaded = load(source, targets, settings, workspace)
-    (case,) = plan_cases(loaded, settings)
-    counts = case.categories[0].split.counts
-    is_number = bool(case.numbers) and case.few_numbers is None
-    if case.rounds[-1].split.counts["scored_users"] < LEAST_PEOPLE:
+    (plan,) = plan_attributes(loaded, settings)
+    counts = plan.categories[0].split.counts
+    is_number = bool(plan.numbers) and plan.few_numbers is None
+    if plan.rounds[-1].split.counts["scored_users"] < LEAST_PEOPLE:
         raise InputError(f"fewer than {LEAST_PEOPLE} targets have a known value to score on")
-    graph, users = MemoryGraph.of(case.categories[0].attacker), loaded.graph.links.shape.users
+    graph, users = MemoryGraph.of(plan.categories[0].attacker), loaded.graph.links.shape.users
     rows = pa.concat_tables(loaded.engine.fetch(loaded.graph.attributes)).to_pandas()
-    profiles = boosting.profile_columns(rows[rows.attribute != case.attribute], users)
+    profiles = boosting.profile_columns(rows[rows.attribute != plan.attribute], users)
 
     figures: dict[str, Any] = {"counts": counts}
     tables = []
     if not is_number or counts["scored_users"] > counts["targets_left_out"]:
-        figures["results"] = runs = _on_categories(case.categories[0], graph, profiles)
+        figures["results"] = runs = _on_categories(plan.categories[0], graph, profiles)
         tables.append(
             _table(f"First guesses for {counts['scored_users']:,} users", runs, "precision")
         )
     if is_number:
-        audited = pa.Table.from_pandas(rows[rows.attribute == case.attribute])
-        runs = _on_numbers(case.numbers[0], graph, profiles, audited)
-        scored = case.numbers[0].split.counts["scored_users"]
+        audited = pa.Table.from_pandas(rows[rows.attribute == plan.attribute])
+        runs = _on_numbers(plan.numbers[0], graph, profiles, audited)
+        scored = plan.numbers[0].split.counts["scored_users"]
         figures["as_a_number"] = runs
         tables.append(_table(f"Estimates for {scored:,} users", runs, "mean_absolute_error"))
-    return Measured(figures, tables)
+    return BenchmarkResult(figures, tables)
 
 
-def _on_categories(category_round: Round, graph: MemoryGraph, profiles: Matrix) -> Runs:
+def _on_categories(category_round: AttackRound, graph: MemoryGraph, profiles: Matrix) -> Runs:
     """Each method's figures for each seed, with the attribute's values as categories."""
     engine, features = category_round.attacker.engine, spectral_features(graph)
     truth = dense_matrix(engine, category_round.split.truth)
@@ -107,7 +107,9 @@ def _on_categories(category_round: Round, graph: MemoryGraph, profiles: Matrix) 
     return _run_seeds(methods, category_round.attacker.settings.seed)
 
 
-def _on_numbers(number_round: Round, graph: MemoryGraph, profiles: Matrix, rows: pa.Table) -> Runs:
+def _on_numbers(
+    number_round: AttackRound, graph: MemoryGraph, profiles: Matrix, rows: pa.Table
+) -> Runs:
     """Each method's figures for each seed, with the attribute as a number to estimate."""
     engine, scale = number_round.attacker.engine, number_round.attacker.training.scale
     assert scale is not None
@@ -134,7 +136,7 @@ def _on_numbers(number_round: Round, graph: MemoryGraph, profiles: Matrix, rows:
     return _run_seeds(methods, number_round.attacker.settings.seed)
 
 
-def _with_seed(attacker: Attacker, seed: int) -> Attacker:
+def _with_seed(attacker: GraphAttacker, seed: int) -> GraphAttacker:
     workspace = attacker.engine.workspace.within(f"{attacker.label}seed {seed}")
     workspace.root.delete()
     engine = replace(attacker.engine, workspace=workspace)

@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 from leakgauge.attributes.audit import audit
+from leakgauge.attributes.loading import GraphSource
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import Source
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.table import Table
 
 
 def compare(
-    source: Source, targets: Table | None, settings: InferSettings, workspace: Workspace
-) -> Measured:
+    source: GraphSource, targets: Table | None, settings: InferSettings, workspace: Workspace
+) -> BenchmarkResult:
     guesses, found, seconds = {}, {}, {}
     for engine in ("task", "tiled"):
         engine_settings = replace(settings, methods=("all",), top_k=1, engine=engine)
@@ -54,4 +54,4 @@ def compare(
     )
     figures = {"agreement": agreement.to_dict(), "precision": precisions, "seconds": seconds}
     figures["trusted"] = {engine: result.trusted for engine, result in found.items()}
-    return Measured(figures, [TextTable(title, header, lines)])
+    return BenchmarkResult(figures, [TextTable(title, header, lines)])

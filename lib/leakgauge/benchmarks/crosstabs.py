@@ -7,9 +7,9 @@ from functools import partial
 from pyspark.sql import functions as F
 
 from leakgauge.benchmarks.people import generated_people
-from leakgauge.benchmarks.timing import Measured, empty_workspace, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, empty_workspace, timed
 from leakgauge.microdata.crosstabs.audit import audit_crosstabs
-from leakgauge.microdata.settings import ReconstructSettings
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
@@ -55,7 +55,7 @@ def _time_audit(rows: int, regions: int, seed: int, outer: Workspace) -> Record:
     }
 
 
-def compare(rows: int, seed: int, workspace: Workspace) -> Measured:
+def compare(rows: int, seed: int, workspace: Workspace) -> BenchmarkResult:
     _time_audit(1_000, 2, seed, workspace)  # so that no timed run starts the Python workers
     sizes = [(rows // 10, REGIONS), (rows, REGIONS), (rows, 4 * REGIONS)]
     runs = [_time_audit(*size, seed, workspace) for size in sizes]
@@ -79,4 +79,4 @@ def compare(rows: int, seed: int, workspace: Workspace) -> Measured:
         "peak MB",
     ]
     title = f"Five tables of generated people, under {' and '.join(SETTINGS.defense)}"
-    return Measured({"results": runs}, [TextTable(title, header, lines)])
+    return BenchmarkResult({"results": runs}, [TextTable(title, header, lines)])

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 from scipy.optimize import linprog
 
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.counts.decoding.decoders import Release, decode, simulate
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.designs.design import Design
@@ -95,7 +95,7 @@ def _highs_table(title: str, decoder: str, results: dict[str, Record]) -> TextTa
     return TextTable(f"{title} (generated; median of {REPEATS})", header, rows)
 
 
-def box_beside_highs(rows: int, seed: int) -> Measured:
+def box_beside_highs(rows: int, seed: int) -> BenchmarkResult:
     """`benchmark reconstruct`: twice as many random queries as rows, and a balanced secret."""
     random, results = np.random.default_rng(seed), {}
     for count in sorted({min(rows, 100), rows}):
@@ -109,7 +109,7 @@ def box_beside_highs(rows: int, seed: int) -> Measured:
         results[f"{count:,} rows, {defense}"] = _beside_highs(
             "box", _least_deviation_bits, problems
         )
-    return Measured(
+    return BenchmarkResult(
         {"results": results}, [_highs_table("box beside a linear program", "box", results)]
     )
 
@@ -137,8 +137,8 @@ def _time_on_spark(decoder: str, users: int, seed: int, outer: Workspace) -> Rec
         figures = {
             "users": users,
             "wrong_bits": wrong.count(),
-            "converged": solution.courses[0].converged,
-            "sweeps": solution.courses[0].sweeps,
+            "converged": solution.run_statuses[0].converged,
+            "sweeps": solution.run_statuses[0].sweeps,
             "sweep_seconds": median(solution.sweep_seconds[0]),
             "seconds": seconds,
             "peak_memory_mb": memory.peaks_mb["all_processes"],
@@ -147,7 +147,7 @@ def _time_on_spark(decoder: str, users: int, seed: int, outer: Workspace) -> Rec
     return figures
 
 
-def recovery(users: int, seed: int, workspace: Workspace) -> Measured:
+def recovery(users: int, seed: int, workspace: Workspace) -> BenchmarkResult:
     """`benchmark recover`: `bounds` beside HiGHS, then two decoders on Spark at two sizes."""
     random, problems = np.random.default_rng(seed), []
     for _ in range(REPEATS):
@@ -188,7 +188,7 @@ def recovery(users: int, seed: int, workspace: Workspace) -> Measured:
         "median sweep",
         "growth",
     ]
-    return Measured(
+    return BenchmarkResult(
         {"bounds_beside_highs": small, "sweeps": sweeps, "growth": growth},
         [
             _highs_table(

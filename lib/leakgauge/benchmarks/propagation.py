@@ -16,12 +16,12 @@ from statistics import median
 import numpy as np
 
 from leakgauge.benchmarks.peers.memory_graph import dense_matrix, sparse_matrix
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Floats
 from leakgauge.graph.network import Links, describe_engine
 from leakgauge.graph.pregel import pregel_step
-from leakgauge.graph.propagation import Rule, product_step
+from leakgauge.graph.propagation import HomophilyRule, product_step
 from leakgauge.graph.store import GraphStore, load_graph
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
@@ -38,7 +38,7 @@ class StepProblem:
     links: Links
     prior: Dense
     values: int
-    rule: Rule
+    rule: HomophilyRule
     steps: int
     tiled_state: Dense  # the tiled engine's result, with which each peer's is compared
 
@@ -121,17 +121,20 @@ def compare_steps(
     peers: Sequence[str],
     seed: int,
     workspace: Workspace,
-) -> Measured:
+) -> BenchmarkResult:
     """Each contender's seconds for a step of all values, its ratio to ours, and its peak memory."""
     shape, engine = store.shape, TiledEngine(workspace.within("steps"))
     engine.workspace.root.delete()
-    links, cut = load_graph(engine, store).links, shape.cut
+    links, cut = load_graph(engine, store).links, shape.chunking
 
     def residuals(chunk: int) -> Floats:
         size = len(cut.span(chunk)), values
         return np.random.default_rng([seed, chunk]).random(size, np.float32) - np.float32(0.5)
 
-    prior, rule = engine.map(residuals, cut.chunks), Rule(0.25 / shape.spectral_radius, False)
+    prior, rule = (
+        engine.map(residuals, cut.chunks),
+        HomophilyRule(0.25 / shape.spectral_radius, False),
+    )
     problem = StepProblem(engine, links, prior, values, rule, steps, prior)
 
     def measure(contender: Callable[[StepProblem], Record]) -> Record:
@@ -164,4 +167,4 @@ def compare_steps(
     table = TextTable(
         title, ["contender", "seconds", "times tiled", "peak MB", "measured as"], rows
     )
-    return Measured({"graph": shape.describe(), "results": results}, [table])
+    return BenchmarkResult({"graph": shape.describe(), "results": results}, [table])

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from leakgauge.benchmarks.timing import Measured
+from leakgauge.benchmarks.timing import BenchmarkResult
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Record, Workspace
 
@@ -24,7 +24,7 @@ SCRIPT_INGEST = ("read and number", "merge rows", "spectral radius")
 MIN_AGREEMENT = 0.95
 
 
-def compare(run_job: RunJob, users: int, values: int, workspace: Workspace) -> Measured:
+def compare(run_job: RunJob, users: int, values: int, workspace: Workspace) -> BenchmarkResult:
     time_jobs(run_job, users // 20, 2, workspace)  # so that neither size pays for warming the JVM
     tenth, full = (time_jobs(run_job, size, values, workspace) for size in (users // 10, users))
     if not find_spec("duckdb"):
@@ -110,7 +110,7 @@ def time_script(folder: Path, values: int, graph: Record) -> Record:
     }
 
 
-def describe(tenth: Record, full: Record) -> Measured:
+def describe(tenth: Record, full: Record) -> BenchmarkResult:
     growth = {
         name: full["seconds"][name] / seconds
         for name, seconds in tenth["seconds"].items()
@@ -128,7 +128,7 @@ def describe(tenth: Record, full: Record) -> Measured:
     if "script" in full:
         figures["ratios_to_script"], beside = _beside_script(full)
         tables.append(beside)
-    return Measured(figures, tables)
+    return BenchmarkResult(figures, tables)
 
 
 def _beside_script(full: Record) -> tuple[dict[str, float], TextTable]:

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.attributes.attacking import attack_case
+from leakgauge.attributes.attacking import attack_attribute
 from leakgauge.attributes.caveats import doubts
+from leakgauge.attributes.loading import GraphSource, LoadedGraph, load
 from leakgauge.attributes.methods.signals import compute_signals
-from leakgauge.attributes.rounds import plan_cases
+from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import Loaded, Source, load
-from leakgauge.benchmarks.timing import Measured
+from leakgauge.benchmarks.timing import BenchmarkResult
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Record, Workspace
@@ -29,8 +29,12 @@ VERDICTS = ("pass", "inconclusive", "fail")
 
 
 def count_verdicts(
-    source: Source, settings: InferSettings, sizes: Sequence[int], seeds: int, workspace: Workspace
-) -> Measured:
+    source: GraphSource,
+    settings: InferSettings,
+    sizes: Sequence[int],
+    seeds: int,
+    workspace: Workspace,
+) -> BenchmarkResult:
     """Count the verdicts on `seeds` shuffles.
 
     `sizes` are the expected numbers of held-out users.
@@ -64,12 +68,12 @@ def count_verdicts(
     ]
     title = f"Verdicts at --max-risk {MAX_RISK} on {seeds} shuffles of {settings.attribute!r}"
     header = ["users scored", *VERDICTS, "median upper end"]
-    return Measured({"results": results}, [TextTable(title, header, table)])
+    return BenchmarkResult({"results": results}, [TextTable(title, header, table)])
 
 
-def _audit_shuffled(loaded: Loaded, rows: pa.Table, settings: InferSettings) -> Record:
+def _audit_shuffled(loaded: LoadedGraph, rows: pa.Table, settings: InferSettings) -> Record:
     """Audit the graph after giving each labelled user all the values of a random other one."""
-    ids, cut = rows["id"].to_numpy().copy(), loaded.graph.links.shape.cut
+    ids, cut = rows["id"].to_numpy().copy(), loaded.graph.links.shape.chunking
     is_audited = pc.equal(rows["attribute"], settings.attribute).to_numpy()
     users, places = np.unique(ids[is_audited], return_inverse=True)
     ids[is_audited] = np.random.default_rng(settings.seed).permutation(users)[places]
@@ -79,8 +83,10 @@ def _audit_shuffled(loaded: Loaded, rows: pa.Table, settings: InferSettings) -> 
             lambda chunk: rows.filter(np.isin(rows["id"], cut.span(chunk))), cut.chunks
         )
     graph = replace(loaded.graph, attributes=attributes)
-    (case,) = plan_cases(replace(loaded, graph=graph), settings)
-    judged = attack_case(case, partial(compute_signals, known={}), graph.counts, graph.first_shares)
+    (plan,) = plan_attributes(replace(loaded, graph=graph), settings)
+    judged = attack_attribute(
+        plan, partial(compute_signals, known={}), graph.counts, graph.first_shares
+    )
     risk, found_doubts = judged.assessment.risk, doubts(judged)
     return {
         "verdict": verdict(risk, MAX_RISK, not found_doubts, settings.views),

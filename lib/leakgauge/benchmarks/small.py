@@ -19,7 +19,7 @@ from statistics import median
 
 from pyarrow import csv
 
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.generator import DEMO_SIZE, NetworkSize, write_network
 from leakgauge.report.page import TextTable
@@ -140,7 +140,9 @@ def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Recor
     }
 
 
-def compare(names: Sequence[str], data: Path | None, seed: int, workspace: Workspace) -> Measured:
+def compare(
+    names: Sequence[str], data: Path | None, seed: int, workspace: Workspace
+) -> BenchmarkResult:
     """`data` is the folder of the public data sets, for the cases that need them."""
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -164,4 +166,6 @@ def compare(names: Sequence[str], data: Path | None, seed: int, workspace: Works
         for name, run in results.items()
     ]
     header = ["command", "seconds", "starting and counting", "ratio"]
-    return Measured({"results": results}, [TextTable("From the files to the report", header, rows)])
+    return BenchmarkResult(
+        {"results": results}, [TextTable("From the files to the report", header, rows)]
+    )

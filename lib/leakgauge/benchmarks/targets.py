@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from leakgauge.attributes.loading import GraphSource, load
 from leakgauge.attributes.methods.signals import compute_signals
 from leakgauge.attributes.methods.vial import RESTART, walk_steps
-from leakgauge.attributes.rounds import plan_cases
+from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.setups import Source, load
 from leakgauge.benchmarks.peers.memory_graph import MemoryGraph, dense_matrix, row_means
-from leakgauge.benchmarks.timing import Measured, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.report.page import Line, Lines, TextTable
 from leakgauge.runs.workspace import Workspace
 
@@ -62,10 +62,10 @@ class SingleWalk:
         return np.asarray(self._votes @ mass)
 
 
-def compare(source: Source, settings: InferSettings, workspace: Workspace) -> Measured:
+def compare(source: GraphSource, settings: InferSettings, workspace: Workspace) -> BenchmarkResult:
     settings = replace(settings, methods=("vial", "basic", "attriinfer"))
     loaded = load(source, None, settings, workspace)
-    attacker, split = plan_cases(loaded, settings)[0].categories[0]
+    attacker, split = plan_attributes(loaded, settings)[0].categories[0]
     seconds, signals = {}, {}
     for name in settings.methods:
         engine = replace(loaded.engine, workspace=workspace.within(name))
@@ -112,6 +112,6 @@ def compare(source: Source, settings: InferSettings, workspace: Workspace) -> Me
         "crossings": crossings,
         "largest_difference": difference,
     }
-    return Measured(
+    return BenchmarkResult(
         figures, [table], [Lines("Time against the number of targets", "targets", "seconds", lines)]
     )

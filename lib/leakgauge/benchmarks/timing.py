@@ -14,7 +14,7 @@ Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
-class Measured:
+class BenchmarkResult:
     """A benchmark's result: figures for the summary, and tables and charts for the report."""
 
     figures: dict[str, Any]

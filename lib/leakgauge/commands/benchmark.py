@@ -10,7 +10,7 @@ import click
 
 from leakgauge.attributes.settings import MAX_VALUES, InferSettings
 from leakgauge.benchmarks import scaling, small
-from leakgauge.benchmarks.timing import Measured
+from leakgauge.benchmarks.timing import BenchmarkResult
 from leakgauge.commands.job import Job, Outcome, Run
 from leakgauge.commands.options.declaring import Options, option
 from leakgauge.commands.options.kinds import InputPath, Names, Number, Numbers
@@ -74,7 +74,7 @@ def _settings(options: Options) -> InferSettings:
     )
 
 
-def _propagation(run: Run) -> Measured:
+def _propagation(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks.propagation import compare_steps
 
     values, steps, peers, seed = (
@@ -83,7 +83,7 @@ def _propagation(run: Run) -> Measured:
     return compare_steps(_store(run), values, steps, peers, seed, run.workspace)
 
 
-def _targets(run: Run) -> Measured:
+def _targets(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks import targets
 
     return targets.compare(_store(run), _settings(run.options), run.workspace)
@@ -95,69 +95,69 @@ def _scored(run: Run) -> tuple[GraphStore, Table | None, InferSettings, Workspac
     return _store(run), targets, _settings(run.options), run.workspace
 
 
-def _accuracy(run: Run) -> Measured:
+def _accuracy(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks import accuracy
 
     return accuracy.compare(*_scored(run))
 
 
-def _engines(run: Run) -> Measured:
+def _engines(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks import agreement
 
     return agreement.compare(*_scored(run))
 
 
-def _shuffled(run: Run) -> Measured:
+def _shuffled(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks.shuffled import count_verdicts
 
     sizes, seeds = run.options["scored"], run.options["seeds"]
     return count_verdicts(_store(run), _settings(run.options), sizes, seeds, run.workspace)
 
 
-def _small(run: Run) -> Measured:
+def _small(run: Run) -> BenchmarkResult:
     options = run.options
     data = Path(options["data"]).resolve() if options["data"] else None
     return small.compare(options["cases"], data, options["seed"], run.workspace)
 
 
-def _recover(run: Run) -> Measured:
+def _recover(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks import decoding
 
     users = max(1_000, round(decoding.FULL_USERS * run.options["scale"]))
     return decoding.recovery(users, run.options["seed"], run.workspace)
 
 
-def _reidentify(run: Run) -> Measured:
-    from leakgauge.benchmarks import anonymity
+def _reidentify(run: Run) -> BenchmarkResult:
+    from leakgauge.benchmarks import reidentify
 
-    rows = max(1_000, round(anonymity.FULL_ROWS * run.options["scale"]))
-    return anonymity.compare(rows, run.options["seed"], run.workspace)
+    rows = max(1_000, round(reidentify.FULL_ROWS * run.options["scale"]))
+    return reidentify.compare(rows, run.options["seed"], run.workspace)
 
 
-def _anonymize(run: Run) -> Measured:
-    from leakgauge.benchmarks import recoding
+def _anonymize(run: Run) -> BenchmarkResult:
+    from leakgauge.benchmarks import anonymize
 
     options = run.options
-    rows = max(1_000, round(recoding.FULL_ROWS * options["scale"]))
+    rows = max(1_000, round(anonymize.FULL_ROWS * options["scale"]))
     data = Path(options["data"]).resolve() if options["data"] else None
-    return recoding.compare(rows, data, options["seed"], run.workspace)
+    return anonymize.compare(rows, data, options["seed"], run.workspace)
 
 
-def _reconstruct(run: Run) -> Measured:
+def _reconstruct(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks import decoding
 
     rows = max(10, round(FULL_RECONSTRUCTED_ROWS * run.options["scale"]))
     return decoding.box_beside_highs(rows, run.options["seed"])
 
 
-def _crosstabs(run: Run) -> Measured:
+def _crosstabs(run: Run) -> BenchmarkResult:
     from leakgauge.benchmarks import crosstabs
 
     rows = max(10_000, round(crosstabs.FULL_ROWS * run.options["scale"]))
     return crosstabs.compare(rows, run.options["seed"], run.workspace)
 
 
-def _scaling(run: Run) -> Measured:
+def _scaling(run: Run) -> BenchmarkResult:
     users, values = _size(run.options).users, run.options["values"]
     return scaling.compare(partial(run_within, run), users, values, run.workspace)
 

@@ -12,7 +12,7 @@ from leakgauge.commands.options.kinds import UserIds
 from leakgauge.errors import require
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.setups import Source
+    from leakgauge.attributes.loading import GraphSource
     from leakgauge.tables.table import Table
 
 
@@ -25,7 +25,7 @@ def _settings(options: Options) -> InferSettings:
 
 def run_audit(
     run: Run,
-    source: Source,
+    source: GraphSource,
     targets: Table | None,
     settings: InferSettings,
     generated: bool = False,

@@ -13,7 +13,7 @@ from leakgauge.commands.options.tables import EDGES_HEADER, READ_OPTIONS, read_o
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
-from leakgauge.graph.ingest import LIKE_VALUE, Sources
+from leakgauge.graph.ingest import LIKE_VALUE, GraphTables
 from leakgauge.graph.store import build_store
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES
@@ -47,8 +47,8 @@ def check_sources(options: Options) -> None:
     )
 
 
-def sources_of(tables: Mapping[str, Table], options: Options) -> Sources:
-    return Sources(
+def sources_of(tables: Mapping[str, Table], options: Options) -> GraphTables:
+    return GraphTables(
         tables.get("edges"),
         tables.get("behaviors"),
         tables.get("attributes"),

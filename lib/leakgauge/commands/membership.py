@@ -20,7 +20,11 @@ from leakgauge.commands.options.tables import read_options
 from leakgauge.commands.reconstruct import QUERY_OPTIONS
 from leakgauge.commands.running.inputs import open_tables, read_predicates, read_result
 from leakgauge.errors import InputError
-from leakgauge.microdata.settings import PROBABILITY_RULES, THRESHOLD_RULES, MembershipSettings
+from leakgauge.microdata.membership.settings import (
+    PROBABILITY_RULES,
+    THRESHOLD_RULES,
+    MembershipSettings,
+)
 
 _setting = options_of(MembershipSettings)
 
@@ -47,7 +51,7 @@ def _common_levels(run: Run) -> list[str]:
 
 
 def _run(run: Run) -> Outcome:
-    from leakgauge.microdata.membership.audit import trace_members
+    from leakgauge.microdata.membership.audit import audit_membership
     from leakgauge.report.pages.membership import page
 
     settings = _settings(run.options)
@@ -55,7 +59,7 @@ def _run(run: Run) -> Outcome:
         settings = replace(settings, defense=(*settings.defense, *_common_levels(run)))
     tables = open_tables(run, settings.schemas)
     given = tables["table"], tables["population"], read_predicates(run, settings.schemas)
-    found = trace_members(*given, settings, run.result / "trials", run.workspace)
+    found = audit_membership(*given, settings, run.result / "trials", run.workspace)
     return Outcome.of(found, page(found, settings, run.options["max_risk"]))
 
 

@@ -18,7 +18,11 @@ from leakgauge.commands.options.releasing import DELTA_OPTION, WRITE_OPTION, add
 from leakgauge.commands.options.shared import RISK_OPTIONS, defense_option
 from leakgauge.commands.options.tables import TEXT_OPTIONS, read_options
 from leakgauge.commands.running.inputs import open_tables, read_predicates
-from leakgauge.microdata.settings import ATTACK_NAMES, BASELINE_NAMES, ReconstructSettings
+from leakgauge.microdata.reconstruct.settings import (
+    ATTACK_NAMES,
+    BASELINE_NAMES,
+    ReconstructSettings,
+)
 
 _setting = options_of(ReconstructSettings)
 

@@ -15,7 +15,7 @@ from leakgauge.commands.options.declaring import (
 from leakgauge.commands.options.kinds import InputPath, Number
 from leakgauge.commands.options.tables import READ_OPTIONS, SURVEY_OPTIONS, read_options
 from leakgauge.commands.running.inputs import open_tables
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 
 
 def _settings(options: Options) -> ReidentifySettings:

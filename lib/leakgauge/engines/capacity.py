@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.storage import is_local_master, jvm_of
+from leakgauge.runs.jvm import is_local_master, jvm_of
 from leakgauge.runs.tasks.slots import slots_per_executor, task_slots
 
 TASK_MEMORY_SETTING = "spark.leakgauge.taskMemory"

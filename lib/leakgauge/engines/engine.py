@@ -86,7 +86,9 @@ class Rows:
     count: int
     headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
     doubts: tuple[str, ...] = ()  # signs that its files were misread; any of them stops a pass
-    notes: tuple[str, ...] = ()  # lesser warnings, about columns and lines that were left out
+    other_warnings: tuple[
+        str, ...
+    ] = ()  # lesser warnings, about columns and lines that were left out
 
 
 @dataclass(frozen=True)

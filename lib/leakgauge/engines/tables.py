@@ -48,10 +48,10 @@ def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
 
 def row_hashes(table: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
     """Hash each row's cells in these columns. The sum of such hashes is a hash of a set of rows."""
-    return mixed(reduce(np.add, (text_hashes(name, table[name]) for name in names)))
+    return hash_numbers(reduce(np.add, (text_hashes(name, table[name]) for name in names)))
 
 
-def mixed(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
+def hash_numbers(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
     """A well-mixed hash of each number. pandas uses SplitMix64's mixing function."""
     from pandas.util import hash_array
 

@@ -37,7 +37,7 @@ from leakgauge.engines.transport import AsBytes, ByReference, Transport
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.tasks import blobs
 from leakgauge.runs.tasks.slots import task_slots
-from leakgauge.runs.tasks.workers import keep_quick
+from leakgauge.runs.tasks.workers import speed_up_worker
 from leakgauge.runs.workspace import sql_settings
 
 MAX_BLOCK_KEYS = 64  # so that little work is lost with an executor
@@ -196,7 +196,7 @@ def _on_blocks(
     rows: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """In a task: find the pieces that the joined rows stand for, and do the work on them."""
-    keep_quick()
+    speed_up_worker()
     task_blocks, received = transport.receive(rows)
     for block in task_blocks:
         pieces = [received.get(index, {}) for index in range(inputs)]
@@ -218,7 +218,7 @@ def _on_batches(
     work: BlockWork, output: TaskOutput, table: int, name: str, rows: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """In a task: do the work on a saved table's rows, a `Batch` at a time."""
-    keep_quick()
+    speed_up_worker()
     context = TaskContext.get()
     task = table << PARTITION_BITS | (context.partitionId() if context else 0)
 

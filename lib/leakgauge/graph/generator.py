@@ -21,7 +21,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.engines.choice import engine_for
 from leakgauge.engines.engine import Answered, Rows, numbers
-from leakgauge.engines.tables import mixed
+from leakgauge.engines.tables import hash_numbers
 from leakgauge.errors import require
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -160,7 +160,7 @@ def _draw_and_count(generator: _TableGenerator, number: int) -> Answered[pa.Tabl
 
 def _keyed_hash(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
     """SplitMix64's output for each number as its seed, after `key` steps."""
-    return mixed(numbers.astype(np.uint64) + np.uint64(key * 0x9E3779B97F4A7C15 % 2**64))
+    return hash_numbers(numbers.astype(np.uint64) + np.uint64(key * 0x9E3779B97F4A7C15 % 2**64))
 
 
 def shuffle(numbers: Ints, count: int, key: int) -> Ints:

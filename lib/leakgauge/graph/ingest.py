@@ -23,7 +23,7 @@ from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.schema import quoted
-from leakgauge.tables.table import Table, doubts_of, notes_of, save_together
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of, save_together
 
 log = logging.getLogger("leakgauge")
 
@@ -33,7 +33,7 @@ LIKE_VALUE = 5.0
 
 
 @dataclass(frozen=True)
-class Sources:
+class GraphTables:
     """The input tables of a graph, opened but not yet read."""
 
     edges: Table | None
@@ -138,7 +138,7 @@ def build_graph(
         *doubts,
         *_warnings(counts, shape.linked_users),
         *direction_warnings,
-        *notes_of(*tables),
+        *other_warnings_of(*tables),
     )
     links = Links(shape, friends, behaviors, follows, followers)
     return Graph(links, user_names, item_names, attributes, counts, warnings, first_shares, doubts)

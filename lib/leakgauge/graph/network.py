@@ -30,7 +30,7 @@ class GraphShape:
         return 2 * self.edges / max(1, self.linked_users)
 
     @property
-    def cut(self) -> Chunking:
+    def chunking(self) -> Chunking:
         return Chunking(self.users, self.chunk_rows)
 
     def describe(self) -> dict[str, Any]:
@@ -92,5 +92,5 @@ def measure_links(
 
 def describe_engine(name: str, engine: Engine, shape: GraphShape) -> dict[str, Any]:
     """For a summary. `slices` is always 1, since a task computes all of an attribute's values."""
-    chunks = len(shape.cut.chunks.keys)
+    chunks = len(shape.chunking.chunks.keys)
     return {"name": name, "chunks": chunks, "blocks": engine.blocks(chunks), "slices": 1}

@@ -18,20 +18,20 @@ from leakgauge.engines.engine import Answered, Engine, Rows
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Entries, Floats
 from leakgauge.graph.network import Links
-from leakgauge.graph.propagation import RESIDUAL_BOUND, Rule, Step, change_and_norm
+from leakgauge.graph.propagation import RESIDUAL_BOUND, HomophilyRule, Step, change_and_norm
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import shuffles_for
 
 
 def pregel_step(
-    engine: Engine, links: Links, prior: Dense, rule: Rule, width: int, supersteps: int = 1
+    engine: Engine, links: Links, prior: Dense, rule: HomophilyRule, width: int, supersteps: int = 1
 ) -> Step:
     """The same step as `product_step`, for a matrix of users by `width` values.
 
     Pregel has no stopping rule over the whole graph, so jobs run it one superstep at a time.
     """
     assert isinstance(engine, TiledEngine)
-    names, chunking = [f"v{index}" for index in range(width)], links.shape.cut
+    names, chunking = [f"v{index}" for index in range(width)], links.shape.chunking
     edges, vertices = engine.workspace / "edges", engine.workspace / "vertices"
     ends = pa.schema({"src": pa.int32(), "dst": pa.int32()})
     floats = {f"{kind}_{name}": pa.float32() for kind in ("prior", "old") for name in names}
@@ -76,7 +76,7 @@ def _state_of_rows(names: list[str], parts: list[pa.Table], before: Floats) -> A
 
 
 def _run_pregel(
-    vertices: DataFrame, edges: DataFrame, names: list[str], rule: Rule, supersteps: int
+    vertices: DataFrame, edges: DataFrame, names: list[str], rule: HomophilyRule, supersteps: int
 ) -> DataFrame:
     from graphframes import GraphFrame
     from graphframes.lib import Pregel
@@ -96,7 +96,7 @@ def _run_pregel(
     return result
 
 
-def _equation_8_column(name: str, message: Column, rule: Rule) -> Column:
+def _equation_8_column(name: str, message: Column, rule: HomophilyRule) -> Column:
     received = F.coalesce(message, F.lit(0.0))  # a user without friends gets no message
     state = F.col(f"prior_{name}") + 2 * rule.homophily * received
     if rule.clipped:

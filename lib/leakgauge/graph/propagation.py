@@ -27,7 +27,7 @@ Step = Callable[[Dense], Dense]
 
 
 @dataclass(frozen=True)
-class Rule:
+class HomophilyRule:
     """How strongly friends are taken to be alike, and whether residuals are clipped at each step.
 
     `homophily` is the paper's ŵ: the chance that two friends have the same value, less 0.5.
@@ -53,7 +53,9 @@ class PropagationTrace:
     converged: bool
 
 
-def equation_8(rule: Rule, friends_sum: Floats, prior: Floats, before: Floats) -> Answered[Floats]:
+def equation_8(
+    rule: HomophilyRule, friends_sum: Floats, prior: Floats, before: Floats
+) -> Answered[Floats]:
     """p(t) = q + 2 w M p(t-1), where `friends_sum` is M p(t-1) and the prior is q."""
     state = friends_sum
     state *= np.float32(2 * rule.homophily)
@@ -70,9 +72,11 @@ def change_and_norm(state: Floats, before: Floats) -> NDArray[np.float64]:
     return np.array([change, ones @ np.abs(state, out=scratch)], np.float64)
 
 
-def product_step(engine: Engine, links: Links, prior: Dense, rule: Rule, width: int) -> Step:
+def product_step(
+    engine: Engine, links: Links, prior: Dense, rule: HomophilyRule, width: int
+) -> Step:
     """Equation 8 as a step of the shared sparse product, for a state of `width` values."""
-    finish, chunking = partial(equation_8, rule), links.shape.cut
+    finish, chunking = partial(equation_8, rule), links.shape.chunking
     return lambda state: multiply(
         engine, links.friends, [state], finish, prior, state, chunking=chunking, width=width
     )

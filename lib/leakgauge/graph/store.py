@@ -239,7 +239,7 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
 def load_graph(engine: Engine, store: GraphStore) -> Graph:
     """Read the store's GraphFrame, and the tables beside it, into the engine's chunks."""
     shape, frame = store.shape, store.graphframe()
-    chunking, item_chunking = shape.cut, Chunking.of(shape.items, 0)
+    chunking, item_chunking = shape.chunking, Chunking.of(shape.items, 0)
     pairs = "follows" if store.directed else "edges"  # the friendships follow from either
     vertex_columns = ["id", "user", "first_share"] if store.has_first_shares else ["id", "user"]
     frames = {

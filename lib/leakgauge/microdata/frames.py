@@ -39,9 +39,12 @@ def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[Tidy
             schema = pa.schema(dict.fromkeys(typed.columns, pa.string()))
             stage.save(lambda batch: [batch], table.batches, schema=schema, location=location)
             headings = [column.label for column in given.schema.columns]
-            notes = *table.saved.notes, *misreads.merged_number_warnings(stage, table, headings)
+            other_warnings = (
+                *table.saved.other_warnings,
+                *misreads.merged_number_warnings(stage, table, headings),
+            )
             frame = location.read_table(typed.schema)
-            saved = replace(table.saved, notes=notes)
+            saved = replace(table.saved, other_warnings=other_warnings)
             loaded.append(TidyFrame(frame, table.rows, table.numbers, saved))
     return loaded
 

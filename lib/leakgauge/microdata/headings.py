@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from leakgauge.tables.schema import Column, Schema, plain
+from leakgauge.tables.schema import Column, Schema, normalized_heading
 
 MAX_COLUMNS = 100  # that --keys or --public may name
 
 
 def column_name(heading: str) -> str:
     """The name under which Spark knows one of the user's columns, whatever characters it has."""
-    return f"c{plain(heading).encode().hex()}"
+    return f"c{normalized_heading(heading).encode().hex()}"
 
 
 def distinct_headings(headings: Sequence[str | None]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from leakgauge.engines.tables import by_keys, summed
 from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable, merged_spellings
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.sentences import counted
-from leakgauge.tables.schema import BITS, MISSING_MARKS, as_typed, quoted
+from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted, shell_option
 
 # Marks for no answer beyond MISSING_MARKS: those of Stata, SAS, spreadsheets and pandas.
 _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
@@ -86,7 +86,7 @@ def missing_mark_doubts(engine: Engine, table: TidyTable, heading: str) -> Itera
         yield (
             f"In {heading!r}, {quoted(seen_marks, MAX_NAMED_MARKS)} was counted as a real value, "
             "which can hide a leak, so the table cannot pass. If it means no answer, add "
-            f"{as_typed('--missing', *seen_marks)}; if not, give it a plainer name."
+            f"{shell_option('--missing', *seen_marks)}; if not, give it a plainer name."
         )
 
 
@@ -128,7 +128,8 @@ def auxiliary_doubts(
             yield (
                 f"In {heading!r}, {counted(near['zeros'], 'value')} of the auxiliary table would "
                 "match only without leading zeros, which one table seems to have lost. Matches are "
-                f"missed, so the table cannot pass. Add {as_typed('--ignore-zeros', heading)}, or "
+                "missed, so the table cannot pass. Add "
+                f"{shell_option('--ignore-zeros', heading)}, or "
                 "restore the zeros."
             )
         if near["case"]:

@@ -51,7 +51,8 @@ class Truth:
 
     ones: Reals  # for each entry, how many of its people have the bit 1
     zeros: Reals
-    known: Reals | None = None  # each entry's probability of a 1 under a pattern that is known
+    # Each entry's probability of a 1 under a pattern that is known.
+    pattern_probabilities: Reals | None = None
     is_about_ones: bool = False  # treat 1 as the rarer value, even if it is not
 
     @property
@@ -81,11 +82,11 @@ def tally_bits(probabilities: NDArray[Any], guesses: NDArray[np.bool_], truth: T
         return np.asarray(np.round(scores - people @ scores / people.sum(), SCORE_DIGITS))
 
     lifts = minus_mean(of_rare_value(probabilities))
-    if truth.known is None:
+    if truth.pattern_probabilities is None:
         baseline = np.full(len(holders), holders.sum() / people.sum())
         beyond_baseline = lifts
     else:
-        baseline = of_rare_value(truth.known)
+        baseline = of_rare_value(truth.pattern_probabilities)
         beyond_baseline = minus_mean(of_rare_value(probabilities) - baseline)
     tally = np.zeros(TALLY_SHAPE)
 

@@ -130,7 +130,7 @@ def surest_candidates(
         size = round(share * people[-1])
         sums = np.array([np.interp(size, people, hits), np.interp(size, people, chance_hits), size])
         yield from surest_candidate(
-            attack, share, sums, people_per_scored, is_one_value, separation.is_crossed
+            attack, share, sums, people_per_scored, is_one_value, separation.is_cross_calibrated
         )
 
 

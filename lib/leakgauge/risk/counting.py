@@ -28,10 +28,12 @@ class Separation:
     # A row for each bin of gains, the surest first: its people, the right guesses among them, and
     # the right guesses to expect by chance, which is the sum of the guessed values' shares.
     guesses: NDArray[np.float64]
-    is_crossed: bool = False  # each half of the people was calibrated on the other half
+    is_cross_calibrated: bool = False  # each half of the people was calibrated on the other half
 
     def __add__(self, other: Separation) -> Separation:
-        return Separation(self.flags + other.flags, self.guesses + other.guesses, self.is_crossed)
+        return Separation(
+            self.flags + other.flags, self.guesses + other.guesses, self.is_cross_calibrated
+        )
 
 
 def headroom(shares: Any) -> Any:

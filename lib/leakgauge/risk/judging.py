@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from leakgauge.risk import VIEWS
 from leakgauge.risk.candidates import Candidate, Group
-from leakgauge.statistics import ERROR, Estimate
+from leakgauge.statistics import ERROR_RATE, Estimate
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ def assess(
     chosen = [candidate for candidate in candidates if candidate.group.view in views]
     bounded = []
     for candidate in chosen:
-        group, corrected_low = candidate.group, candidate.interval(ERROR / len(chosen)).low
+        group, corrected_low = candidate.group, candidate.interval(ERROR_RATE / len(chosen)).low
         is_covered = candidate.has_enough_people or corrected_low > 0 or is_protected(group)
         bounded.append(
-            _BoundedCandidate(group, candidate.interval(ERROR), corrected_low, is_covered)
+            _BoundedCandidate(group, candidate.interval(ERROR_RATE), corrected_low, is_covered)
         )
 
     leaders: dict[str, _BoundedCandidate] = {}

@@ -27,19 +27,22 @@ class Holders:
 
     counts: NDArray[Any]  # how many people of each group (row) hold each value (column)
     judged: Mapping[str, int]  # the values that the view `value` is about, and their columns
-    known: Reals | None = None  # each group's probability of each value, under a known pattern
+    # Each group's probability of each value, under a known pattern.
+    pattern_probabilities: Reals | None = None
 
     def one_against_rest(self, column: int) -> Truth:
         """The same people, with a bit that says whether they hold this value."""
         ones = self.counts[:, column] * 1.0
-        known = None if self.known is None else self.known[:, column]
+        known = (
+            None if self.pattern_probabilities is None else self.pattern_probabilities[:, column]
+        )
         return Truth(ones, self.counts.sum(axis=1) - ones, known, is_about_ones=True)
 
 
 def tally_values(probabilities: Reals, holders: Holders) -> Reals:
     """One trial's tally, from an attack's probability of each value (column) for each group."""
     counts, people = holders.counts, holders.counts.sum(axis=1) * 1.0
-    groups, baseline = np.arange(len(counts)), holders.known
+    groups, baseline = np.arange(len(counts)), holders.pattern_probabilities
     if baseline is None:
         baseline = np.broadcast_to(counts.sum(axis=0) / people.sum(), counts.shape)
     tally = np.zeros((1 + len(holders.judged), *TALLY_SHAPE))
@@ -77,7 +80,11 @@ def assess_values(
 
 def _candidates(tallies: Mapping[str, Reals], holders: Holders) -> Iterator[Candidate]:
     totals = holders.counts.sum(axis=0)
-    pattern_tally = None if holders.known is None else tally_values(holders.known, holders)
+    pattern_tally = (
+        None
+        if holders.pattern_probabilities is None
+        else tally_values(holders.pattern_probabilities, holders)
+    )
     for attack, trials in tallies.items():
         yield from bits.average_over_trials(attack, trials[:, 0])
         for layer, (value, column) in enumerate(holders.judged.items(), 1):

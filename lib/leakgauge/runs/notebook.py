@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from leakgauge.runs.daemon import daemon_properties
 from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.launch import cautions, submission, versions
-from leakgauge.runs.launch.settings import Settings
+from leakgauge.runs.launch.settings import SparkSettings
 from leakgauge.runs.session import open_session
 
 _SHELL = "pyspark-shell"  # what pyspark submits in place of a script
@@ -51,7 +51,7 @@ def _launch_variables(master: str | None) -> dict[str, str]:
     given = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
     options = [*(word for word in given if word != _SHELL), "--deploy-mode", "client"]
     options += ["--master", master] if master else []
-    settings = Settings.read(options)
+    settings = SparkSettings.read(options)
     versions.check(settings)
     versions.check_imported_pyspark()
     for caution in cautions.about_memory(settings.master, settings.properties):

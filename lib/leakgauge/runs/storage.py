@@ -19,9 +19,7 @@ from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql.types import StructType
 
 from leakgauge.errors import InputError
-from leakgauge.runs.jvm import hadoop_path, hadoop_settings
-from leakgauge.runs.jvm import is_local_master as is_local_master
-from leakgauge.runs.jvm import jvm_of as jvm_of
+from leakgauge.runs.jvm import hadoop_path, hadoop_settings, jvm_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -61,7 +61,7 @@ def assemble(parts: Sequence[TablePart], options: ReadOptions, source: str) -> T
         ),
         columns=copies.merge_columns([selection.columns for selection in selections]),
         doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
-        notes=tuple(dict.fromkeys(other_warnings)),
+        other_warnings=tuple(dict.fromkeys(other_warnings)),
         skipped=list(skipped.items()),
     )
 

@@ -16,9 +16,9 @@ from leakgauge.tables.schema import (
     NO_HEADING,
     NUMBER,
     ReadOptions,
-    as_typed,
-    plain,
+    normalized_heading,
     quoted,
+    shell_option,
 )
 
 MAX_EXTRA_HEADER_ROWS = 3
@@ -59,7 +59,9 @@ def about_rating_columns(
     if found:
         heading = headings[found[0]]
         candidates = quoted([selection.display_name(position) for position in found])
-        remedy = as_typed("--columns", f"{table}.value={heading}") if heading else "it a heading"
+        remedy = (
+            shell_option("--columns", f"{table}.value={heading}") if heading else "it a heading"
+        )
         yield (
             f"--{table} has no column named 'value', so every row counted as a plain like, but "
             f"{candidates} may hold ratings, which would help an attacker. If so, check that they "
@@ -83,7 +85,7 @@ def _rating_candidates(selection: ColumnSelection, options: ReadOptions) -> list
     def is_index_or_time(position: int, heading: str) -> bool:
         is_unnamed_first = position == 0 and NO_HEADING.fullmatch(heading)
         is_index = INDEX_HEADING.fullmatch(heading) or is_unnamed_first
-        return bool(is_index or _TIME_HEADING.search(plain(heading)))
+        return bool(is_index or _TIME_HEADING.search(normalized_heading(heading)))
 
     return [
         position
@@ -95,7 +97,7 @@ def _rating_candidates(selection: ColumnSelection, options: ReadOptions) -> list
 def _may_hold_ratings(heading: str, texts: Sequence[str]) -> bool:
     if not texts:  # the column is empty so far, but later rows may hold ratings
         return not NO_HEADING.fullmatch(heading)
-    if _RATING_HEADING.search(plain(heading)):
+    if _RATING_HEADING.search(normalized_heading(heading)):
         return True
     ratings = sum(
         bool(NUMBER.fullmatch(text) or _RATING_WORDS.fullmatch(text)) or text in BITS

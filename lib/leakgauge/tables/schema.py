@@ -135,7 +135,7 @@ class ReadOptions:
         return [given, column.label] if given else [column.label, *column.aliases]
 
 
-def plain(heading: str) -> str:
+def normalized_heading(heading: str) -> str:
     """A heading in the form in which headings are compared: in lower case, with single spaces."""
     return " ".join(heading.casefold().split())
 
@@ -148,7 +148,7 @@ def quoted(texts: Sequence[str], most: int = 20) -> str:
     return ", ".join(shown)
 
 
-def as_typed(option: str, *values: str, is_list: bool = True) -> str:
+def shell_option(option: str, *values: str, is_list: bool = True) -> str:
     """An option and its values, as they must be typed into a shell."""
     listed = (
         '"{}"'.format(value.replace('"', '""')) if is_list and "," in value else value

@@ -55,7 +55,9 @@ class CheckedRows:
     frame: DataFrame
     count: int
     doubts: tuple[str, ...]  # the warnings that keep an audit from passing
-    notes: tuple[str, ...]  # all other warnings, whether or not they are marked by `as_note`
+    other_warnings: tuple[
+        str, ...
+    ]  # all other warnings, whether or not they are marked by `as_note`
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Table:
     headings: tuple[str, ...] = ()  # the user's headings of the schema's columns
     columns: tuple[copies.FileColumn, ...] = ()  # all the file's, if `schema.copies_others`
     doubts: tuple[str, ...] = ()  # the warnings that keep an audit from passing
-    notes: tuple[str, ...] = ()  # all other warnings
+    other_warnings: tuple[str, ...] = ()  # all other warnings
     skipped: Sequence[odd_lines.OddLines] = ()  # lines that `raw` no longer has
     # Gives the rows of `raw` with large files split among tasks. It takes a pass over those files
     # to see that splitting is safe, so it is called only when the rows are needed.
@@ -100,7 +102,7 @@ class Table:
             checked.count,
             self.headings,
             checked.doubts,
-            checked.notes,
+            checked.other_warnings,
         )
 
     def _check(self, workspace: Workspace, copy: Location | None, **options: str) -> CheckedRows:
@@ -139,7 +141,7 @@ class Table:
             copy.read_table(frame.schema) if copy else frame,
             record["rows"],
             tuple(f"{doubt} {CANNOT_PASS}" for doubt in (*self.doubts, *record.get("doubts", ()))),
-            (*self.notes, *record.get("notes", ())),
+            (*self.other_warnings, *record.get("notes", ())),
         )
 
     def _parse(self, raw: DataFrame) -> tuple[DataFrame, DataFrame, list[checks.RowFault]]:
@@ -206,9 +208,9 @@ def doubts_of(*tables: CheckedRows | Rows | None) -> list[str]:
     return [doubt for table in tables if table for doubt in table.doubts]
 
 
-def notes_of(*tables: CheckedRows | Rows | None) -> list[str]:
+def other_warnings_of(*tables: CheckedRows | Rows | None) -> list[str]:
     """The tables' other warnings. Only those marked by `as_note` leave the verdict untouched."""
-    return [note for table in tables if table for note in table.notes]
+    return [note for table in tables if table for note in table.other_warnings]
 
 
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
@@ -231,7 +233,7 @@ def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
             frame=one.frame.unionByName(other.frame),
             count=one.count + other.count,
             doubts=one.doubts + other.doubts,
-            notes=one.notes + other.notes,
+            other_warnings=one.other_warnings + other.other_warnings,
         )
 
     with sql_settings(workspace.spark, SQL_SETTINGS), ThreadPoolExecutor() as pool:

@@ -16,7 +16,7 @@ from leakgauge.attributes.defend.remedies import (
 )
 from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import LabelSplit, TrainingLabels
-from leakgauge.attributes.rounds import AttributePlan, Round
+from leakgauge.attributes.rounds import AttackRound, AttributePlan
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.engines.engine import Answered, Engine
 from leakgauge.errors import InputError
@@ -28,11 +28,11 @@ from leakgauge.graph.spectral import spectral_radius
 def for_targets_only(engine: Engine, plan: AttributePlan) -> AttributePlan:
     """Predict for no undisclosed user, since `defend` saves no predictions."""
 
-    def narrowed(attack_round: Round) -> Round:
+    def narrowed(attack_round: AttackRound) -> AttackRound:
         roles = engine.map(
             lambda roles: replace(roles, is_predicted=roles.is_target), attack_round.split.roles
         )
-        return Round(attack_round.attacker, replace(attack_round.split, roles=roles))
+        return AttackRound(attack_round.attacker, replace(attack_round.split, roles=roles))
 
     return replace(
         plan,
@@ -55,7 +55,7 @@ def undefended_graph(
         return Answered(Entries(each[0].span, rows, np.zeros_like(rows)), len(rows))
 
     def labels(split: LabelSplit) -> RankingLabels:
-        has_value = split.training.held
+        has_value = split.training.has_value
         known = engine.map(np.logical_or, has_value, split.truth) if settings.folds else has_value
         return RankingLabels(known, np.maximum(split.training.holders, 1).tolist())
 
@@ -79,7 +79,7 @@ def links_left(
     friends, behaviors = tables["edges"], tables["behaviors"]
     shape = replace(links.shape, **measure_links(engine, friends, behaviors))
     if "edges" in changed and shape.edges and settings.propagates:
-        shape = replace(shape, spectral_radius=spectral_radius(engine, friends, shape.cut))
+        shape = replace(shape, spectral_radius=spectral_radius(engine, friends, shape.chunking))
     follows, followers = (
         engine.map(among_friends, directed, friends)
         if directed and "edges" in changed
@@ -96,11 +96,11 @@ def among_friends(directed: Entries, friends: Entries) -> Entries:
 
 def round_left(
     engine: Engine,
-    before: Round,
+    before: AttackRound,
     links: Links,
     tables: Mapping[str, SparseTable],
     changed: set[str],
-) -> Round:
+) -> AttackRound:
     """A round on what a remedy leaves of the graph and of the training labels."""
     attacker, split = before
     training, seed = attacker.training, attacker.settings.seed
@@ -124,7 +124,7 @@ def round_left(
             split = replace(
                 split, truth=truth, roles=engine.map(scorable_only, split.roles, is_validation_user)
             )
-    return Round(replace(attacker, engine=engine, links=links, training=training), split)
+    return AttackRound(replace(attacker, engine=engine, links=links, training=training), split)
 
 
 def _still_disclosed(
@@ -137,7 +137,7 @@ def _still_disclosed(
     def masked_tail(positions: Ids, disclosers: Entries) -> Ids:
         return np.where(disclosers.row_counts() > 0, positions, -1)
 
-    has_value = engine.map(masked, training.held, disclosers)
+    has_value = engine.map(masked, training.has_value, disclosers)
     users, *holders = np.sum(has_value.answers, axis=0).tolist()
     if not users:
         raise InputError("it leaves no training user for the attack to learn from; hide fewer.")
@@ -145,4 +145,6 @@ def _still_disclosed(
     tail = training.tail
     if tail:
         tail = replace(tail, positions=engine.map(masked_tail, tail.positions, disclosers))
-    return replace(training, holders=holders, users=users, held=has_value, labels=labels, tail=tail)
+    return replace(
+        training, holders=holders, users=users, has_value=has_value, labels=labels, tail=tail
+    )

@@ -202,7 +202,7 @@ def _add_decoys(
     The draw is seeded with a digest of the real table. From the seed alone, which is no secret,
     an attacker could replay it on the published rows and tell the decoys apart.
     """
-    real, chunking = original.tables[name], original.shape.cut
+    real, chunking = original.tables[name], original.shape.chunking
     seed = np.int32(original.seed) if original.seed < 2**31 else np.int64(original.seed)
     pools = 1 + original.shape.behaviors // DECOY_POOL
 

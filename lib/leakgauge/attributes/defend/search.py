@@ -15,9 +15,9 @@ from leakgauge.attributes.caveats import ordered_warnings
 from leakgauge.attributes.defend.defended import among_friends
 from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.defend.trials import RemedyLevel, RemedyTrials
-from leakgauge.attributes.scoring.judging import Coverage
+from leakgauge.attributes.loading import GraphSource, load
+from leakgauge.attributes.scoring.judging import NotCovered
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.attributes.setups import Source, load
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, names_at
 from leakgauge.graph.generator import SCHEMAS
@@ -40,7 +40,7 @@ class DefendedAttribute:
     risk: Estimate | None
     trusted: bool
     undefended_risk: Estimate | None
-    not_covered: Coverage
+    not_covered: NotCovered
     counts: dict[str, int]
 
 
@@ -63,7 +63,7 @@ class DefenseSearch(Judged):
 
 
 def try_remedies(
-    source: Source,
+    source: GraphSource,
     targets: Table | None,
     settings: DefendSettings,
     out: Location,

@@ -9,21 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
-from leakgauge.attributes.attacking import Signals, attack_case
+from leakgauge.attributes.attacking import Signals, attack_attribute
 from leakgauge.attributes.caveats import doubts, unconverged
 from leakgauge.attributes.defend import defended, utility
 from leakgauge.attributes.defend.remedies import REMEDIES, Priorities, SparseTable
 from leakgauge.attributes.defend.utility import Utility
+from leakgauge.attributes.loading import LoadedGraph
 from leakgauge.attributes.methods.signals import (
     SIGNALS,
-    Attacker,
+    GraphAttacker,
     compute_signals,
     unaffected_signals,
 )
-from leakgauge.attributes.rounds import Round, plan_cases
-from leakgauge.attributes.scoring.judging import AttributeJudgement, Coverage, worst_of
+from leakgauge.attributes.rounds import AttackRound, plan_attributes
+from leakgauge.attributes.scoring.judging import AttributeJudgement, NotCovered, worst_of
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.attributes.setups import Loaded
 from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
 from leakgauge.graph.network import Links
@@ -51,7 +51,7 @@ class RemedyLevel(Level):
     attribute_risks: dict[str, Estimate | None] = field(default_factory=dict)
     attribute: str | None = None
     headline: Group | None = None
-    not_covered: dict[str, Coverage] = field(default_factory=dict)  # by attribute
+    not_covered: dict[str, NotCovered] = field(default_factory=dict)  # by attribute
     strongest_method: str | None = None
     precision: dict[str, Estimate] = field(default_factory=dict)  # top-1, of each method
     refused: str | None = None  # why the level could not be audited
@@ -60,9 +60,9 @@ class RemedyLevel(Level):
 class RemedyTrials:
     """Audits the levels of one run of `defend`, and keeps what they can share."""
 
-    def __init__(self, loaded: Loaded, settings: DefendSettings) -> None:
+    def __init__(self, loaded: LoadedGraph, settings: DefendSettings) -> None:
         self.engine, self._graph, self._settings = loaded.engine, loaded.graph, settings
-        self.plans = plan_cases(loaded, settings)
+        self.plans = plan_attributes(loaded, settings)
         for plan in self.plans:
             if sum(each.split.counts["scored_users"] for each in plan.rounds) < LEAST_PEOPLE:
                 raise InputError(
@@ -87,11 +87,13 @@ class RemedyTrials:
     def undefended(self) -> RemedyLevel:
         """Audit the graph as it is. This must be called before `run`."""
 
-        def signals_of(attacker: Attacker) -> Signals:
+        def signals_of(attacker: GraphAttacker) -> Signals:
             return self._signals.setdefault(attacker.label, compute_signals(attacker, {}))
 
         counts, first_shares = self._graph.counts, self._graph.first_shares
-        judgements = [attack_case(plan, signals_of, counts, first_shares) for plan in self.plans]
+        judgements = [
+            attack_attribute(plan, signals_of, counts, first_shares) for plan in self.plans
+        ]
         # Only these doubts carry over to the levels. That the attack lacks evidence is a doubt
         # about the data as given, but under a remedy it is the very aim.
         self._has_no_doubts &= not any(map(doubts, judgements))
@@ -152,13 +154,13 @@ class RemedyTrials:
         rows = sum(abs(left[name] - self.sizes[name]) for name in remedy.tables)
         shares_kept = []
 
-        def round_left(before: Round) -> Round:
+        def round_left(before: AttackRound) -> AttackRound:
             after = defended.round_left(engine, before, links, tables, changed)
             holders = (each.attacker.training.holders for each in (before, after))
             shares_kept.append(utility.shares_kept(*holders))
             return after
 
-        def signals_of(attacker: Attacker) -> Signals:
+        def signals_of(attacker: GraphAttacker) -> Signals:
             known = unaffected_signals(self._signals[attacker.label], changed)
             # The average degree also counts users who have only behaviors, so hiding behaviors can
             # change the homophily. What was propagated with the old one is then out of date.
@@ -168,7 +170,7 @@ class RemedyTrials:
                 }
             return compute_signals(attacker, known)
 
-        attack = partial(attack_case, counts=self._graph.counts, changed=round_left)
+        attack = partial(attack_attribute, counts=self._graph.counts, changed=round_left)
         try:
             level = _level(kind, share, [attack(plan, signals_of) for plan in self.plans])
             level = replace(level, utility=self._utility(engine, tables, changed, min(shares_kept)))
@@ -235,6 +237,6 @@ def _restored(saved: Record) -> RemedyLevel:
     for name, kind in [("risk", Estimate), ("headline", Group), ("utility", Utility)]:
         fields[name] = saved[name] and kind(**saved[name])
     dicts_of = dict.fromkeys(["risks", "attribute_risks", "precision"], Estimate)
-    for name, kind in {**dicts_of, "not_covered": Coverage}.items():
+    for name, kind in {**dicts_of, "not_covered": NotCovered}.items():
         fields[name] = {key: entry and kind(**entry) for key, entry in saved[name].items()}
     return RemedyLevel(**fields)

@@ -38,7 +38,7 @@ class TrainingLabels:
     values: list[str]
     holders: list[int]  # the number of training users with each value
     users: int  # the number of training users
-    held: Pieces[Flags]  # users by values: whether they have it. Only training users have any
+    has_value: Pieces[Flags]  # users by values: all false but for the training users
     labels: Pieces[Any]  # what models learn from: the same or, for a number, its `Scale.blend`
     is_validation_user: Pieces[Flags]  # whether `stacked` may compare its models on the user
     scale: Scale | None = None

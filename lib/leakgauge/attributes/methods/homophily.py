@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from leakgauge.errors import InputError
 from leakgauge.graph.network import GraphShape
-from leakgauge.graph.propagation import Rule, StoppingRule
+from leakgauge.graph.propagation import HomophilyRule, StoppingRule
 
 if TYPE_CHECKING:
     from leakgauge.attributes.settings import InferSettings
@@ -33,16 +33,16 @@ def rule_name(settings: InferSettings) -> str:
     return settings.homophily if isinstance(settings.homophily, str) else "given"
 
 
-def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
+def choose_rule(settings: InferSettings, shape: GraphShape) -> HomophilyRule:
     """The strength that the settings ask for on this graph. Refuses a number that would diverge."""
     necessary, sufficient = theorem_2_bound(shape), theorem_3_bound(shape)
     if necessary is None or sufficient is None:
-        return Rule(0.0, settings.clip)
+        return HomophilyRule(0.0, settings.clip)
     rules = {
-        "spectral": Rule(0.5 * necessary, settings.clip),
-        "max-degree": Rule(0.99 * sufficient, settings.clip),
-        "average-degree": Rule(1 / (2 * shape.average_degree), clipped=True),
-        "as-published": Rule(1 / (2 * shape.average_degree), clipped=False),
+        "spectral": HomophilyRule(0.5 * necessary, settings.clip),
+        "max-degree": HomophilyRule(0.99 * sufficient, settings.clip),
+        "average-degree": HomophilyRule(1 / (2 * shape.average_degree), clipped=True),
+        "as-published": HomophilyRule(1 / (2 * shape.average_degree), clipped=False),
     }
     if isinstance(settings.homophily, str):
         return rules[rule_name(settings)]
@@ -53,7 +53,7 @@ def choose_rule(settings: InferSettings, shape: GraphShape) -> Rule:
             f"{necessary:.6g} on this graph (spectral radius {shape.spectral_radius:.4g}; the "
             "theorem is the AttriInfer paper's). Lower it, or add --clip."
         )
-    return Rule(settings.homophily, settings.clip)
+    return HomophilyRule(settings.homophily, settings.clip)
 
 
 def choose_stopping(settings: InferSettings) -> StoppingRule:

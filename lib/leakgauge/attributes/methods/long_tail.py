@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import LabelSplit
-from leakgauge.attributes.methods.signals import Attacker
+from leakgauge.attributes.methods.signals import GraphAttacker
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.graph.chunks import Chunking, Entries, Ids, take_rows
 from leakgauge.risk.counting import Separation, count_guesses
@@ -31,7 +31,7 @@ SHRINKAGE = 2  # imagined members of each group with no tail value, so that a ti
 TailGuesses = NDArray[np.float64]
 
 
-def attack_tail(attacker: Attacker, split: LabelSplit) -> dict[str, Separation]:
+def attack_tail(attacker: GraphAttacker, split: LabelSplit) -> dict[str, Separation]:
     """Run each attack that the graph allows, and count its guesses against the hidden labels."""
     tail = attacker.training.tail
     links = attacker.links

@@ -52,7 +52,7 @@ def read_other_attributes(
     engine: Engine, graph: Graph, published: Mapping[str, int], unpublished: list[str], seed: int
 ) -> OtherAttributes:
     """Code every attribute but the unpublished. `published` counts the rows of the commonest."""
-    chunking, users = graph.links.shape.cut, graph.links.shape.users
+    chunking, users = graph.links.shape.chunking, graph.links.shape.users
     columns_that_fit = max(MAX_CELLS, 4 * sum(published.values())) // users
     names = list(published)[: max(1, min(MAX_ATTRIBUTES, columns_that_fit))]
     tables = engine.map(

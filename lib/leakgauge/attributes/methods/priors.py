@@ -77,8 +77,8 @@ def fit_models(
         sizes = np.array([len(rows), ratings.nnz, *has_value[rows].sum(axis=0)])
         return Answered(PriorExamples(rows + behaviors.span.start, ratings, has_value[rows]), sizes)
 
-    items = engine.reduce(rated, np.union1d, behaviors, training.held)
-    examples = engine.map(examples_of, behaviors, training.held)
+    items = engine.reduce(rated, np.union1d, behaviors, training.has_value)
+    examples = engine.map(examples_of, behaviors, training.has_value)
     users, entries, *holders = np.sum(examples.answers, axis=0).tolist()
     coefficients = np.zeros((len(items) + 1, len(holders)), np.float32)
     # For a value that all of them have, or none, a solver would give an infinite intercept.
@@ -137,4 +137,4 @@ def behavior_prior(
         prior[is_training] = label_prior(has_value[is_training])
         return prior
 
-    return engine.map(residuals, behaviors, training.held)
+    return engine.map(residuals, behaviors, training.has_value)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from leakgauge.attributes.labels.numbers import Numbers, Scale
 from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.methods.catalog import METHODS, top_positions
-from leakgauge.attributes.methods.signals import Attacker
+from leakgauge.attributes.methods.signals import GraphAttacker
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Flags, Floats
 from leakgauge.graph.propagation import RESIDUAL_BOUND
@@ -40,7 +40,7 @@ class MethodGuesses:
 
 
 def rank_values(
-    attacker: Attacker, signals: Mapping[str, Any], roles: Pieces[Roles]
+    attacker: GraphAttacker, signals: Mapping[str, Any], roles: Pieces[Roles]
 ) -> Pieces[dict[str, MethodGuesses]]:
     """For each chunk, each chosen method's --top-k guesses."""
     methods, shares = attacker.settings.method_names, np.array(attacker.training.shares)

@@ -26,7 +26,7 @@ from leakgauge.attributes.stacked import (
 from leakgauge.engines.engine import Engine
 from leakgauge.graph.chunks import Dense
 from leakgauge.graph.network import Links
-from leakgauge.graph.propagation import PropagationTrace, Rule, propagate
+from leakgauge.graph.propagation import HomophilyRule, PropagationTrace, propagate
 
 if TYPE_CHECKING:
     from leakgauge.attributes.engine_setups import EngineSetup
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Attacker:
+class GraphAttacker:
     """All that a signal may use. The hidden labels are not here."""
 
     engine: Engine
@@ -46,11 +46,11 @@ class Attacker:
     label: str = ""  # the round's name, which starts the names of its stages
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> HomophilyRule:
         return homophily.choose_rule(self.settings, self.links.shape)
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[Attacker]:
+    def stage(self, name: str) -> Iterator[GraphAttacker]:
         """This attacker, on the engine of a named stage of its round."""
         with self.engine.stage(self.label + name) as engine:
             yield replace(self, engine=engine)
@@ -73,24 +73,24 @@ class Signal:
     propagates: Literal["linearly", "by messages"] | None = None  # if it uses the homophily
 
 
-def _labels(attacker: Attacker) -> SignalScores:
-    return SignalScores(attacker.engine.map(priors.label_prior, attacker.training.held))
+def _labels(attacker: GraphAttacker) -> SignalScores:
+    return SignalScores(attacker.engine.map(priors.label_prior, attacker.training.has_value))
 
 
-def _models(attacker: Attacker) -> priors.PriorModels:
+def _models(attacker: GraphAttacker) -> priors.PriorModels:
     limits = attacker.settings.prior_c, attacker.settings.prior_iterations
     return priors.fit_models(
         attacker.engine, attacker.setup.solve, attacker.links.behaviors, attacker.training, *limits
     )
 
 
-def _prior(attacker: Attacker, models: priors.PriorModels) -> SignalScores:
+def _prior(attacker: GraphAttacker, models: priors.PriorModels) -> SignalScores:
     return SignalScores(
         priors.behavior_prior(attacker.engine, attacker.links.behaviors, attacker.training, models)
     )
 
 
-def _equation_8(attacker: Attacker, prior: SignalScores) -> SignalScores:
+def _equation_8(attacker: GraphAttacker, prior: SignalScores) -> SignalScores:
     step = attacker.setup.step(
         attacker.engine, attacker.links, prior.scores, attacker.rule, len(attacker.training.values)
     )
@@ -101,7 +101,7 @@ def _equation_8(attacker: Attacker, prior: SignalScores) -> SignalScores:
     )
 
 
-def _beliefs(attacker: Attacker, prior: SignalScores) -> SignalScores:
+def _beliefs(attacker: GraphAttacker, prior: SignalScores) -> SignalScores:
     strength, stopping = attacker.rule.homophily, homophily.choose_stopping(attacker.settings)
     friends = attacker.links.friends
     return SignalScores(
@@ -147,7 +147,7 @@ def with_needs(*names: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def compute_signals(attacker: Attacker, known: dict[str, Any]) -> dict[str, Any]:
+def compute_signals(attacker: GraphAttacker, known: dict[str, Any]) -> dict[str, Any]:
     """Every signal that the chosen methods need. Those in `known` are taken as they are."""
     signals = dict(known)
     for name in attacker.settings.signal_names:

@@ -62,15 +62,17 @@ def votes(engine: Engine, links: Links, training: TrainingLabels) -> Dense:
             hubs, pa.table({"id": to_hubs.columns - users, "friend": to_hubs.ids})
         )
 
-    moves = engine.map(partial(_moves, users, items), links.friends, links.behaviors, training.held)
+    moves = engine.map(
+        partial(_moves, users, items), links.friends, links.behaviors, training.has_value
+    )
     members = assembly.gather_links(engine, hubs, engine.send(join_hubs, moves), assembly.FRIENDS)
-    state = own_votes = engine.map(shares_of, training.held)
+    state = own_votes = engine.map(shares_of, training.has_value)
     for step in range(walk_steps(users)):
         engine.show_progress(f"step {step + 1} of {walk_steps(users)}")
         means = multiply(
             engine, members, [state], mean_over_entries, members, chunking=hubs, width=width
         )
-        before, chunking = state, links.shape.cut
+        before, chunking = state, links.shape.chunking
         state = multiply(
             engine, moves, [before, means], _restarted, own_votes, chunking=chunking, width=width
         )

@@ -12,7 +12,7 @@ import numpy as np
 from leakgauge.attributes.scoring.evaluation import risk_of
 from leakgauge.attributes.scoring.tally import BAND_STARTS, Counts, Tally
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.statistics import Estimate, Z, wilson
+from leakgauge.statistics import Z_95, Estimate, wilson
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ValueScore:
 
 
 @dataclass(frozen=True)
-class Band:
+class ActivityBand:
     """The scored users whose number of friends, or of behaviors, lies in one range."""
 
     band: str
@@ -38,8 +38,8 @@ class Band:
 class Breakdown:
     values: list[ValueScore]
     correlation: Estimate | None  # Pearson's, of a value's precision with its training users
-    by_friends: list[Band]
-    by_behaviors: list[Band]
+    by_friends: list[ActivityBand]
+    by_behaviors: list[ActivityBand]
 
 
 def shown_values(holders: Mapping[str, int]) -> dict[str, int]:
@@ -69,13 +69,13 @@ def break_down(tally: Tally, values: Mapping[str, int]) -> Breakdown:
     )
 
 
-def _bands(counts: Counts) -> list[Band]:
+def _bands(counts: Counts) -> list[ActivityBand]:
     names = [str(a) if a == b - 1 else f"{a}-{b - 1}" for a, b in pairwise(BAND_STARTS)]
     bands = []
     for name, pairs in zip([*names, f"{BAND_STARTS[-1]}+"], counts, strict=True):
         precision, baseline = _share(pairs.sum(axis=1)), _share(pairs.sum(axis=0))
         if precision and baseline:
-            bands.append(Band(name, int(pairs.sum()), precision, baseline, risk_of(pairs)))
+            bands.append(ActivityBand(name, int(pairs.sum()), precision, baseline, risk_of(pairs)))
     return bands
 
 
@@ -84,5 +84,5 @@ def _correlation(points: list[tuple[int, float]]) -> Estimate | None:
     if len(points) < 4 or not np.ptp(points, axis=0).all():
         return None
     r = float(np.corrcoef(np.transpose(points))[0, 1])
-    centre, half = np.arctanh(np.clip(r, -0.999999, 0.999999)), Z / sqrt(len(points) - 3)
+    centre, half = np.arctanh(np.clip(r, -0.999999, 0.999999)), Z_95 / sqrt(len(points) - 3)
     return Estimate(r, min(r, float(np.tanh(centre - half))), max(r, float(np.tanh(centre + half))))

@@ -13,7 +13,7 @@ from leakgauge.attributes.labels.numbers import Scale
 from leakgauge.attributes.labels.split import LabelSplit
 from leakgauge.attributes.methods.long_tail import attack_tail
 from leakgauge.attributes.methods.ranking import MethodGuesses, rank_values
-from leakgauge.attributes.methods.signals import SIGNALS, Attacker
+from leakgauge.attributes.methods.signals import SIGNALS, GraphAttacker
 from leakgauge.attributes.scoring.number_errors import ErrorSums, sum_errors
 from leakgauge.attributes.scoring.separating import separate
 from leakgauge.attributes.scoring.tally import Counts, Tally, add_tallies, tally_chunk
@@ -84,7 +84,7 @@ class Measurement:
 
 
 def measure(
-    attacker: Attacker,
+    attacker: GraphAttacker,
     signals: dict[str, Any],
     split: LabelSplit,
     counts: dict[str, int],

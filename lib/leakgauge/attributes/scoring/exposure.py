@@ -13,7 +13,7 @@ import pandas as pd
 
 from leakgauge.attributes.scoring.tally import LARGEST_STEP, SCORE_STEPS, Tally
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.statistics import ERROR, Estimate, clopper_pearson, wilson
+from leakgauge.statistics import ERROR_RATE, Estimate, clopper_pearson, wilson
 
 PRECISIONS = (0.9, 0.99)
 COVERAGES = (0.01, 0.02, *(twentieth / 20 for twentieth in range(1, 21)))
@@ -65,7 +65,7 @@ def measure_exposure(tally: Tally) -> ConfidentGuesses:
     def proves(found: ConfidentGroup, least: float) -> bool:
         """Whether the precision's lower bound, corrected for the coverages tried, is enough."""
         hits = found.precision.estimate * found.scored_users
-        return clopper_pearson(hits, found.scored_users, ERROR / len(COVERAGES)).low >= least
+        return clopper_pearson(hits, found.scored_users, ERROR_RATE / len(COVERAGES)).low >= least
 
     coverage_ends = np.unique(np.searchsorted(running.users, total * np.array(COVERAGES)))
     curve = [

@@ -21,7 +21,7 @@ from leakgauge.statistics import Estimate, strongest_known
 
 
 @dataclass(frozen=True)
-class Coverage:
+class NotCovered:
     """What a pass leaves out."""
 
     values: list[str]  # that were modelled, but too few scored users have them, or lack them
@@ -51,12 +51,12 @@ class AttributeJudgement:
         return max(self.measurements, key=lambda measured: measured.counts["scored_users"])
 
     @property
-    def not_covered(self) -> Coverage:
+    def not_covered(self) -> NotCovered:
         covered, holders = self.assessment.covered, self.categories.values
         named = {group.value for group in covered if group.is_one_value}
         left = [value for value in holders if value not in named]
         shown = [value for value in left if holders[value] >= LEAST_PEOPLE]
-        return Coverage(
+        return NotCovered(
             shown,
             len(left) - len(shown),
             self.categories.counts["labelled_users_left_out"],

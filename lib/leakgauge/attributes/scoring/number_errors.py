@@ -14,7 +14,7 @@ from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import has_label
 from leakgauge.attributes.methods.ranking import MethodGuesses, predicted_users
 from leakgauge.graph.chunks import Flags
-from leakgauge.statistics import Estimate, Z
+from leakgauge.statistics import Z_95, Estimate
 
 SCHEMA = pa.schema(
     {"method": pa.string(), "user": pa.string(), "estimate": pa.float64(), "is_target": pa.bool_()}
@@ -38,7 +38,7 @@ def mean_error(sums: ErrorSums) -> Estimate:
     """The mean absolute error, with its normal interval."""
     users, total, squares = sums.tolist()
     mean = total / users
-    half = Z * sqrt(max(0.0, squares / users - mean**2) / (users - 1))
+    half = Z_95 * sqrt(max(0.0, squares / users - mean**2) / (users - 1))
     return Estimate(mean, max(0.0, mean - half), mean + half)
 
 

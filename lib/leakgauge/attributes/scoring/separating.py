@@ -18,7 +18,7 @@ from leakgauge.attributes.labels.numbers import Scale
 from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import LabelSplit, has_label
 from leakgauge.attributes.methods.catalog import METHODS
-from leakgauge.attributes.methods.signals import Attacker
+from leakgauge.attributes.methods.signals import GraphAttacker
 from leakgauge.attributes.scoring.tally import add_tallies
 from leakgauge.graph.chunks import Dense, Flags, Floats
 from leakgauge.risk.calibration import Calibration, calibrate_halves
@@ -35,7 +35,10 @@ BY_DIRECTION = "the order of the edges' ends"
 
 
 def separate(
-    attacker: Attacker, signals: Mapping[str, Any], split: LabelSplit, first_shares: Dense | None
+    attacker: GraphAttacker,
+    signals: Mapping[str, Any],
+    split: LabelSplit,
+    first_shares: Dense | None,
 ) -> dict[str, Separation]:
     """How well each attack sets users apart. A number's values are the two sides of each cut."""
     settings, scale, values = attacker.settings, split.training.scale, len(split.training.values)
@@ -86,7 +89,7 @@ def separate(
             lifts = {name: np.hstack([lift, -lift]) for name, lift in lifts.items()}
         return {
             name: replace(
-                count_lifts(lift, truth, shares), is_crossed=name not in already_calibrated
+                count_lifts(lift, truth, shares), is_cross_calibrated=name not in already_calibrated
             )
             for name, lift in lifts.items()
         }

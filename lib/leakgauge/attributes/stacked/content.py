@@ -24,7 +24,7 @@ from leakgauge.engines.engine import Answered, Pieces, numbers
 from leakgauge.graph.chunks import Flags, Floats
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # as LIBLINEAR's C, the strongest first
 SELF_TRAINING_ROUNDS = 2
@@ -153,7 +153,7 @@ def _join(received: list[tuple[int, ContentExamples]]) -> Answered[ContentExampl
     )
 
 
-def fit_content(attacker: Attacker, features: ContentFeatures) -> ContentModel:
+def fit_content(attacker: GraphAttacker, features: ContentFeatures) -> ContentModel:
     """Cross-validation chooses the penalty, and whether to learn from unlabelled users too."""
     engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
     inputs = features.sample, features.rows, training.labels, training.is_validation_user

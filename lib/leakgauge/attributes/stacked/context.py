@@ -26,7 +26,7 @@ from leakgauge.graph.chunks import Dense, Entries, Floats, Ids
 from leakgauge.graph.product import mean_over_entries, multiply
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 BANDS = 16  # into which a rank or a share is divided, to make a key
 FINE_BANDS = 256  # for a second, finer key from each rank
@@ -57,7 +57,7 @@ class UserContext:
 Column = tuple[str, NDArray[Any]]  # its kind of evidence, and an entry for each user
 
 
-def build_context(attacker: Attacker) -> UserContext:
+def build_context(attacker: GraphAttacker) -> UserContext:
     engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
     directed = [entries for entries in (links.follows, links.followers) if entries]
     matrices = links.friends, links.behaviors, *directed
@@ -66,7 +66,7 @@ def build_context(attacker: Attacker) -> UserContext:
         facts = engine.map(partial(builder.facts, None, ()), *matrices)
         return UserContext(facts, *facts.answers[0])
 
-    hop = partial(multiply, engine, chunking=links.shape.cut, width=builder.width)
+    hop = partial(multiply, engine, chunking=links.shape.chunking, width=builder.width)
 
     def mean_over(entries: Pieces[Entries], state: Dense) -> Dense:
         return hop(entries, [state], mean_over_entries, entries)
@@ -75,7 +75,7 @@ def build_context(attacker: Attacker) -> UserContext:
         return builder.facts(profiles, pieces[count:], *pieces[:count])
 
     # Without other attributes the profiles are never read, so any input can stand in for them.
-    inputs = [others.profiles if others else links.shape.cut.chunks, *matrices]
+    inputs = [others.profiles if others else links.shape.chunking.chunks, *matrices]
     to_spread, count = engine.map(builder.to_spread, *inputs), len(matrices)
     means = [mean_over(entries, to_spread) for entries in [links.friends, *directed]]
     means.append(mean_over(links.friends, means[0]))  # over friends of friends

@@ -39,7 +39,7 @@ from leakgauge.graph.network import Graph
 from leakgauge.tables.schema import quoted
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
     from leakgauge.attributes.rounds import AttributePlan
 
 SHOWN = 5  # friends for each user, and as many items and attributes
@@ -222,7 +222,7 @@ class _Explainer:
 
 
 def explain(
-    attacker: Attacker, graph: Graph, users: dict[int, str], stack: StackedResult
+    attacker: GraphAttacker, graph: Graph, users: dict[int, str], stack: StackedResult
 ) -> pa.Table:
     """Print and return the friends, items and attributes that weigh most in each first guess."""
     engine, features = attacker.engine, stack.features

@@ -30,7 +30,7 @@ from leakgauge.graph.chunks import (
 )
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 # The length of a user's row in each block of features, where that of their items is 1.
 FRIEND_WEIGHT = 0.6
@@ -66,7 +66,7 @@ class ContentFeatures:
     capped: bool  # some features or training users were left out
 
 
-def build_features(attacker: Attacker, sample: Pieces[UserSample]) -> ContentFeatures:
+def build_features(attacker: GraphAttacker, sample: Pieces[UserSample]) -> ContentFeatures:
     """The features are the commonest things that two or more examples have."""
     engine, users = attacker.engine, attacker.links.shape.users
     values = len(attacker.training.values)
@@ -122,7 +122,7 @@ def build_features(attacker: Attacker, sample: Pieces[UserSample]) -> ContentFea
     )
 
 
-def _blocks(attacker: Attacker, deviations: Pieces[Entries] | None) -> Iterator[FeatureBlock]:
+def _blocks(attacker: GraphAttacker, deviations: Pieces[Entries] | None) -> Iterator[FeatureBlock]:
     engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
     yield FeatureBlock(links.behaviors, links.shape.items, 1.0, kinds.BEHAVIORS)
     yield FeatureBlock(links.friends, links.shape.users, FRIEND_WEIGHT, kinds.FRIENDS)

@@ -17,7 +17,7 @@ from leakgauge.graph.chunks import Flags
 from leakgauge.runs.hashing import seeded_draws
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 # The models are fitted in one task, so they get a sample where these limits would be passed.
 MAX_EXAMPLE_CELLS = 7_500_000  # training users times values
@@ -40,10 +40,13 @@ def max_examples(values: int) -> int:
     return min(MAX_EXAMPLES, MAX_EXAMPLE_CELLS // values)
 
 
-def assign_folds(attacker: Attacker) -> Pieces[UserSample]:
+def assign_folds(attacker: GraphAttacker) -> Pieces[UserSample]:
     """The folds are stratified: each value's users are shared evenly among them."""
     engine, training, seed = attacker.engine, attacker.training, attacker.settings.seed
-    chunking, unlabelled = attacker.links.shape.cut, attacker.links.shape.users - training.users
+    chunking, unlabelled = (
+        attacker.links.shape.chunking,
+        attacker.links.shape.users - training.users,
+    )
     labelled_share = max_examples(len(training.values)) / training.users
     unlabelled_share = (
         UNLABELLED_EXAMPLES / max(1, unlabelled) if training.users < UNLABELLED_EXAMPLES else 0
@@ -71,7 +74,7 @@ def assign_folds(attacker: Attacker) -> Pieces[UserSample]:
         is_example = draws < np.where(folds >= 0, labelled_share, unlabelled_share)
         return UserSample(span, folds, draws, is_example)
 
-    holders = engine.send(send_to_value, chunking.chunks, training.held)
+    holders = engine.send(send_to_value, chunking.chunks, training.has_value)
     return engine.map(
         gather, chunking.chunks, engine.send(assign_in_turn, holders.numbers(), holders)
     )

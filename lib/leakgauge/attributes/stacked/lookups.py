@@ -22,7 +22,7 @@ from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Flags, Floats, Ids, find_sorted
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 # A table pretends that each key also has so many average users. The best number is chosen.
 SHRINKAGES = (0.25, 1.0, 4.0, 16.0, 64.0, 256.0)
@@ -53,7 +53,7 @@ class Lookup:
 
 
 def fit_lookups(
-    attacker: Attacker, sample: Pieces[UserSample], context: UserContext
+    attacker: GraphAttacker, sample: Pieces[UserSample], context: UserContext
 ) -> Pieces[Any]:
     """Screen the keys and make the tables. This gives one piece, which is a list of `Lookup`s."""
     training, base_rates = attacker.training, attacker.training.base_rates

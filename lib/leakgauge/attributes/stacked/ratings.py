@@ -23,7 +23,7 @@ from leakgauge.graph.chunks import (
 )
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
     from leakgauge.attributes.stacked.folds import UserSample
 
 MAX_CELLS = 500_000  # items times values; the most rated items are taken
@@ -36,7 +36,9 @@ LINEAR_UP_TO = 5.0  # larger ratings, such as counts of plays, count by their lo
 Sums = NDArray[np.float64]
 
 
-def rating_deviations(attacker: Attacker, sample: Pieces[UserSample]) -> Pieces[Entries] | None:
+def rating_deviations(
+    attacker: GraphAttacker, sample: Pieces[UserSample]
+) -> Pieces[Entries] | None:
     """Users by items, in rows of about unit length; or None if the ratings tell too little."""
     engine, training, behaviors = attacker.engine, attacker.training, attacker.links.behaviors
 

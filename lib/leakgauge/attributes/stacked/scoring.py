@@ -23,7 +23,7 @@ from leakgauge.engines.engine import Answered, Pieces
 from leakgauge.graph.chunks import Dense, Entries, Floats, row_batches
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 NUMBERS_PER_CELL = 32  # about how many temporary numbers scoring holds for each user and value
 
@@ -117,7 +117,7 @@ def evidence_of(
 
 
 def learn_model(
-    attacker: Attacker, spread: SpreadStates, lookups: Pieces[list[Lookup]]
+    attacker: GraphAttacker, spread: SpreadStates, lookups: Pieces[list[Lookup]]
 ) -> Pieces[TopModel]:
     """Fit the top model on the validation users. This gives one piece."""
     base_rates = attacker.training.base_rates
@@ -136,7 +136,7 @@ def learn_model(
 
 
 def score(
-    attacker: Attacker,
+    attacker: GraphAttacker,
     features: ContentFeatures,
     content: ContentModel,
     context: UserContext,

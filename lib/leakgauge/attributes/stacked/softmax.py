@@ -1,31 +1,21 @@
-"""The softmax function and its loss, for matrices of users by values.
-
-The fits call these in every iteration. `scipy.special.log_softmax` gives the same to within
-rounding, but it is slow along short rows: on 20,000 users it takes about 6 times as long for 2
-values, 3 times for 6 values, and 1.5 times for 50.
-"""
+"""SciPy's softmax and its loss, for matrices of users by values."""
 
 from __future__ import annotations
 
-from functools import reduce
-
 import numpy as np
+from scipy import special
 
 from leakgauge.graph.chunks import Floats
 
-SHORT_ROW = 16  # values; up to this, a row's largest is found by going down the columns
+SHORT_ROW = 8  # values
 
 
 def log_softmax(logits: Floats) -> Floats:
     """The logarithm of each user's probability of each value."""
-    if logits.shape[1] > SHORT_ROW:
-        largest = logits.max(axis=1, keepdims=True)
-    else:
-        largest = reduce(np.maximum, logits.T)[:, None]
-    shifted: Floats = logits - largest
-    # A product with ones adds up short rows faster than `sum` does.
-    shifted -= np.log(np.exp(shifted) @ np.ones((shifted.shape[1], 1), shifted.dtype))
-    return shifted
+    if logits.shape[1] <= SHORT_ROW:
+        # NumPy sums along short rows several times faster if they are stored column by column.
+        logits = np.asfortranarray(logits)
+    return np.ascontiguousarray(special.log_softmax(logits, axis=1))
 
 
 def softmax(logits: Floats) -> Floats:

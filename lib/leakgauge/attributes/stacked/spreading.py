@@ -36,7 +36,7 @@ from leakgauge.graph.chunks import Dense, Entries, Flags, Floats
 from leakgauge.graph.product import mean_over_entries, multiply
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 SHARED_PASS_CELLS = 25_000_000  # of all maskings' states together, up to which they share a pass
 
@@ -67,7 +67,7 @@ def _first_state(
 
 
 def spread_over_friends(
-    attacker: Attacker, features: ContentFeatures, content: ContentModel, context: UserContext
+    attacker: GraphAttacker, features: ContentFeatures, content: ContentModel, context: UserContext
 ) -> SpreadStates:
     engine, training, links = attacker.engine, attacker.training, attacker.links
     width = 2 * len(training.values)
@@ -103,7 +103,7 @@ def spread_over_friends(
     maskings_per_pass = FOLDS + 1 if is_small else 1
 
     def hop(entries: Pieces[Entries], state: Dense) -> Dense:
-        chunking, columns = links.shape.cut, maskings_per_pass * width
+        chunking, columns = links.shape.chunking, maskings_per_pass * width
         return multiply(
             engine, entries, [state], mean_over_entries, entries, chunking=chunking, width=columns
         )

@@ -19,7 +19,7 @@ from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Flags, Floats
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 # The top model is fitted in one task, so it gets a sample where these limits would be passed.
 MAX_VALIDATION_CELLS = 1_000_000  # users times values
@@ -72,7 +72,7 @@ def max_validation_users(values: int) -> int:
 
 
 def choose_validation_users(
-    attacker: Attacker, sample: Pieces[UserSample], most: int
+    attacker: GraphAttacker, sample: Pieces[UserSample], most: int
 ) -> tuple[NDArray[np.intp], int]:
     """Their ids, and the last fold that any of them is in.
 

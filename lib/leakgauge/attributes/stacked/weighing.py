@@ -16,10 +16,10 @@ from leakgauge.attributes.stacked.scoring import StackedResult, evidence_of
 from leakgauge.attributes.stacked.validation import ValidationUsers
 from leakgauge.graph.chunks import Floats
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.statistics import Z
+from leakgauge.statistics import Z_95
 
 if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import Attacker
+    from leakgauge.attributes.methods.signals import GraphAttacker
 
 MAX_USERS = 5_000
 MAX_KINDS = 40
@@ -34,7 +34,7 @@ class EvidenceWeight:
     share: float  # its part of the rises in squared error that all kinds cause
 
 
-def weigh_evidence(attacker: Attacker, stack: StackedResult) -> list[EvidenceWeight]:
+def weigh_evidence(attacker: GraphAttacker, stack: StackedResult) -> list[EvidenceWeight]:
     """The heaviest first. A kind whose rise in error could be chance is left out."""
     seed, directed = attacker.settings.seed, attacker.links.follows is not None
     of_features, of_keys, of_numbers = stack.column_kinds
@@ -100,7 +100,7 @@ def weigh_evidence(attacker: Attacker, stack: StackedResult) -> list[EvidenceWei
         return {
             kind: float(rise.mean())
             for kind, rise in rises.items()
-            if rise.mean() > max(least_rise, 1.5 * Z * rise.std() / np.sqrt(len(rise)))
+            if rise.mean() > max(least_rise, 1.5 * Z_95 * rise.std() / np.sqrt(len(rise)))
         }
 
     inputs = stack.model, stack.content.weights.whole(), *stack.spread.validation

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from leakgauge.attributes.methods.signals import Attacker
+from leakgauge.attributes.methods.signals import GraphAttacker
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.graph.chunks import Entries
 
@@ -35,10 +35,10 @@ class MemoryGraph:
     labels: NDArray[np.float64]  # users by values, for the training users
 
     @classmethod
-    def of(cls, attacker: Attacker) -> MemoryGraph:
+    def of(cls, attacker: GraphAttacker) -> MemoryGraph:
         engine, links = attacker.engine, attacker.links
         return cls(
             sparse_matrix(engine, links.friends, links.shape.users),
             sparse_matrix(engine, links.behaviors, links.shape.items).astype(float),
-            dense_matrix(engine, attacker.training.held).astype(float),
+            dense_matrix(engine, attacker.training.has_value).astype(float),
         )

@@ -23,7 +23,7 @@ from leakgauge.commands.options.shared import RISK_OPTIONS
 from leakgauge.commands.options.tables import read_options, table_option
 from leakgauge.commands.running.inputs import open_tables
 from leakgauge.errors import InputError
-from leakgauge.graph.ingest import LIKE_VALUE, Sources
+from leakgauge.graph.ingest import LIKE_VALUE, GraphTables
 from leakgauge.graph.store import GraphStore, open_graph
 from leakgauge.tables.schema import TARGETS
 from leakgauge.tables.table import Table
@@ -114,7 +114,7 @@ def check_graph(options: Options) -> None:
         )
 
 
-def open_inputs(run: Run) -> tuple[GraphStore | Sources, Table | None]:
+def open_inputs(run: Run) -> tuple[GraphStore | GraphTables, Table | None]:
     """The given store or tables, and any targets."""
     tables, stored = open_tables(run, SCHEMAS), run.options["graph"]
     if not stored:

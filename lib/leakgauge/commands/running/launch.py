@@ -12,7 +12,7 @@ from leakgauge.commands.options.declaring import Options
 from leakgauge.commands.options.tables import read_options
 from leakgauge.commands.running.runner import WIDTH_VARIABLE, parse
 from leakgauge.runs.launch import cautions, installation, submission, versions
-from leakgauge.runs.launch.settings import Settings
+from leakgauge.runs.launch.settings import SparkSettings
 from leakgauge.tables import local
 
 WIDEST_TEXT = 100  # Longer lines are hard to read.
@@ -23,7 +23,7 @@ def submit_command(
 ) -> tuple[list[str], dict[str, str]]:
     job = load_job(name)
     options = parse(job, list(arguments))
-    settings = Settings.read(spark_options)
+    settings = SparkSettings.read(spark_options)
     is_small = _check_local_inputs(job, options, settings) or name == "demo"
     versions.check(settings)
     for caution in cautions.about_settings(settings):
@@ -37,7 +37,7 @@ def submit_command(
     return command, environment
 
 
-def _check_local_inputs(job: Job, options: Options, settings: Settings) -> bool:
+def _check_local_inputs(job: Job, options: Options, settings: SparkSettings) -> bool:
     """Refuse a missing file or a wrong header. Tells whether all inputs are local and small."""
     if not settings.runs_here:
         return False

@@ -14,7 +14,7 @@ from leakgauge.commands.running.identity import default_settings
 from leakgauge.errors import InputError
 from leakgauge.report.page import Advice, NextStep
 from leakgauge.report.phrases.basics import EXAMPLE_LIMIT
-from leakgauge.runs.storage import is_local_master
+from leakgauge.runs.jvm import is_local_master
 
 ON_A_CLUSTER = "(Put your spark-submit options before the job's name again.)"
 # These options are about one run, and the next command does not inherit them.

@@ -22,7 +22,8 @@ from leakgauge.report import terminal
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.lease import Lease
-from leakgauge.runs.results.result_folder import Identity, ResultFolder
+from leakgauge.runs.results.result_folder import ResultFolder
+from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import LOG
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -137,7 +138,7 @@ def run_within(run: Run, out: Location, name: str, *arguments: object) -> dict[s
 def _compute(
     job: Job,
     options: Options,
-    identity: Identity,
+    identity: RunIdentity,
     folder: ResultFolder,
     workspace: Workspace,
     generated: bool,

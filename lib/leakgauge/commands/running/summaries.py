@@ -16,13 +16,13 @@ from leakgauge.report.render import render_page
 from leakgauge.report.terminal import closing_lines
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.results import result_folder
-from leakgauge.runs.results.result_folder import Identity
+from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import SUMMARY
 from leakgauge.runs.storage import Location
 
 
 def run_and_judge(
-    job: Job, run: Run, identity: Identity, generated: bool = False
+    job: Job, run: Run, identity: RunIdentity, generated: bool = False
 ) -> tuple[Summary, Outcome]:
     """The one way to a verdict, for the command and for Python."""
     workspace, spark = run.workspace, run.workspace.spark

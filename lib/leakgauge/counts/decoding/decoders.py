@@ -49,18 +49,18 @@ class Decoded:
 
     probabilities: Reals  # that the bit is 1
     states: States  # what is certain
-    course: RunStatus
+    run_status: RunStatus
 
     @property
     def guesses(self) -> NDArray[np.bool_]:
         """Each user's likelier bit. With nothing to go on, that is the commoner bit."""
         is_tied = self.probabilities == 0.5
-        return np.where(is_tied, self.course.rate > 0.5, self.probabilities > 0.5)
+        return np.where(is_tied, self.run_status.rate > 0.5, self.probabilities > 0.5)
 
     @property
     def is_nearly_solved(self) -> bool:
         errors = expected_errors(self.probabilities)
-        return self.course.is_nearly_solved(errors, len(self.probabilities))
+        return self.run_status.is_nearly_solved(errors, len(self.probabilities))
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,7 @@ class Defense:
         return MECHANISMS[self.kind].is_fixed_sample
 
     @property
-    def figures(self) -> dict[str, Any]:
+    def guarantee_fields(self) -> dict[str, Any]:
         """The fields of a `CountLevel` that state its guarantee."""
         return asdict(self.guarantee) if self.guarantee else {}
 

@@ -33,9 +33,9 @@ class Accountant:
             return defense
         return replace(defense, guarantee=_guarantee(defense, max(1, self.sensitivity), self.delta))
 
-    def figures(self, kind: str, level: float) -> dict[str, Any]:
+    def guarantee_fields(self, kind: str, level: float) -> dict[str, Any]:
         """The fields of a `CountLevel` that state its guarantee."""
-        return self.calibrate(Defense(kind, level)).figures
+        return self.calibrate(Defense(kind, level)).guarantee_fields
 
 
 @cache

@@ -32,7 +32,7 @@ class CountAttacker:
         settings = replace(self.settings, engine=engine)
         solution = solve(self.pushes, releases, defenses, settings, workspace)
         # Only given counts can contradict each other, and those are always release 0.
-        if contradictions := solution.courses[0].contradictions:
+        if contradictions := solution.run_statuses[0].contradictions:
             raise InputError(
                 "these counts cannot all be right: what they prove about the users contradicts "
                 f"{counted(contradictions, 'count')}, which a single wrong count can cause. If the "

@@ -22,10 +22,10 @@ from leakgauge.counts.recover.scoring import ScoredRelease, score_releases
 from leakgauge.counts.recover.solving import refuse_if_too_large
 from leakgauge.counts.recover.theory import Threshold, predict_threshold
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.levels import JudgedBits, over_levels
+from leakgauge.levels import JudgedBits, judged_bits_fields
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace, shuffles_for
-from leakgauge.tables.table import Table, doubts_of, notes_of
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 __all__ = ["Recovery", "Threshold", "recover"]
 
@@ -109,13 +109,13 @@ def recover(
     unconverged = [level.spec for level in levels if not level.converged]
     least_defended = min(levels, key=lambda level: level.cost or 0)
     return Recovery(
-        **over_levels(levels),
+        **judged_bits_fields(levels),
         warnings=[
             *caveats.unconverged(settings.decoder, unconverged),
             *doubts,
             *release_warnings(written),
             *caveats.remarks(totals),
-            *notes_of(push_rows, count_rows, truth_rows),
+            *other_warnings_of(push_rows, count_rows, truth_rows),
         ],
         rare_value=trials[0].rare_value,
         decoder=settings.decoder,

@@ -27,9 +27,9 @@ from leakgauge.counts.designs.design import Design
 from leakgauge.counts.recover.one_task import RESULT_ROWS
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import blobs
-from leakgauge.runs.tasks.mapping import Columns, map_groups, spread_by_key
+from leakgauge.runs.tasks.mapping import GroupColumns, map_groups, spread_by_key
 from leakgauge.runs.tasks.slots import task_slots
-from leakgauge.runs.tasks.workers import keep_quick
+from leakgauge.runs.tasks.workers import speed_up_worker
 
 SCHEMA = "block int, source int, name string, dtype string, data binary"
 FOR_DRIVER = "for-driver"  # the name of an array of a few floats that `save` hands to the driver
@@ -72,7 +72,7 @@ def deliver(
     """Call `work` with each block's number and the arrays sent to it. Returns what those send."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        keep_quick()
+        speed_up_worker()
         for block, rows in groupby(blobs.rows_of(batches), lambda row: row["block"].as_py()):
             inbox: Inbox = defaultdict(dict)
             for row in rows:
@@ -105,7 +105,7 @@ def save_design(pushes: DataFrame, blocks: int, location: Location) -> None:
     those users' `slots`, so that later arrays between the two blocks need no user ids.
     """
 
-    def cut_block(block: int, columns: Columns) -> Iterator[pa.RecordBatch]:
+    def cut_block(block: int, columns: GroupColumns) -> Iterator[pa.RecordBatch]:
         slots, user_blocks = np.divmod(columns["user"].astype(np.int64), blocks)
         # A key has the user block in its upper 32 bits, and the slot in its lower 32.
         keys, members = np.unique(user_blocks << 32 | slots, return_inverse=True)
@@ -139,7 +139,7 @@ def send_to_user_blocks(
 def save_counts(counts: DataFrame, releases: int, blocks: int, location: Location) -> None:
     """Save rows of `release`, `article` and `count` as an array for each release and block."""
 
-    def cut_block(key: int, columns: Columns) -> Iterator[pa.RecordBatch]:
+    def cut_block(key: int, columns: GroupColumns) -> Iterator[pa.RecordBatch]:
         release, block = divmod(key, blocks)
         yield send(block, "counts", columns["count"][np.argsort(columns["article"])], release)
 
@@ -153,7 +153,7 @@ def save_per_user(results: DataFrame, blocks: int, location: Location) -> None:
     """Save the user blocks' `result` arrays as a table with a row for each release and user."""
 
     def to_user_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        keep_quick()
+        speed_up_worker()
         for row in blobs.rows_of(batches):
             result = blobs.unpack(row["data"], float).reshape(len(RESULT_ROWS), -1)
             ids = np.arange(result.shape[1], dtype=np.int32) * blocks + row["block"].as_py()

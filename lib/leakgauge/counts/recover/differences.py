@@ -58,7 +58,7 @@ def apply_differences(
     pushes: Pushes,
 ) -> Solution:
     """Replace the decoder's probability by the difference's, wherever that is the surer one."""
-    rates = [status.rate for status in solution.courses]
+    rates = [status.rate for status in solution.run_statuses]
     counts = _audience_counts(pairs, releases, defenses, rates, pushes)
     larger = counts.toDF("release", "with", "count_with", "variance_with")
     smaller = counts.toDF("release", "without", "count_without", "variance_without")

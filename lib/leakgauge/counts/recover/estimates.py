@@ -29,7 +29,7 @@ def user_estimates(solution: Solution, defenses: Sequence[Defense], users: int) 
     not may still have the bit 1. The further column `belief` is like `probability`, but gives the
     rate in place of 0.5 to a user of whom the decoder says nothing.
     """
-    runs = list(zip(defenses, solution.courses, strict=True))
+    runs = list(zip(defenses, solution.run_statuses, strict=True))
     unsampled = by_release([defense.unsampled_ones(status.rate, users) for defense, status in runs])
     rate = by_release([rate_among_all_users(defense, status, users) for defense, status in runs])
 
@@ -74,7 +74,7 @@ def save_estimates(
         everyone = reduce(lambda left, right: left.union(right), names)
         uncounted = everyone.join(log.users, "user", "left_anti").distinct()
         every_release = F.explode(F.sequence(F.lit(0), F.lit(len(defenses) - 1))).alias("release")
-        runs = zip(defenses, solution.courses, strict=True)
+        runs = zip(defenses, solution.run_statuses, strict=True)
         rate = by_release([rate_among_all_users(*run, users) for run in runs])
         repeated = uncounted.select(every_release, "user")
         rows = rows.union(repeated.select("release", "user", rate, F.lit("unresolved")))

@@ -13,7 +13,7 @@ from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.recover.estimates import rate_among_all_users
 from leakgauge.counts.recover.scoring import ScoredRelease
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.levels import BitLevel, in_views
+from leakgauge.levels import BitLevel, bit_level_fields
 from leakgauge.risk import chosen_views
 from leakgauge.risk.bits import AVERAGE_ROW, TALLY_SHAPE, assess_bits
 from leakgauge.statistics import Estimate, wilson
@@ -78,8 +78,8 @@ def judge_level(
         defense=defense.kind,
         level=defense.level,
         cost=first.rmse,
-        **defense.figures,
-        **in_views(assessment, [rare_value]),
+        **defense.guarantee_fields,
+        **bit_level_fields(assessment, [rare_value]),
         trusted=converged and assessment.risk is not None,
         certain=certain,
         certain_rare=certain_ones if rare_value == "1" else certain - certain_ones,

@@ -41,7 +41,7 @@ def attack_release(
     that run has left something to find out, it runs again with that knowledge.
     """
     decoded, other_attacks = decode(decoder, release, seed, max_sweeps), {}
-    status = decoded.course
+    status = decoded.run_status
     if decoder == "bayes" and not status.contradictions:
         design, evidence, rate = release.design, release.evidence, release.rate
         other_attacks["audience"] = mean_audience_rates(audience_rate_sums(design, evidence), rate)
@@ -49,5 +49,5 @@ def attack_release(
         if spread and not decoded.is_nearly_solved:
             other_attacks["bayes-alike"] = decoded.probabilities
             decoded = decode(decoder, release, seed, max_sweeps, spread=spread)
-            status = replace(decoded.course, audiences_differ=True)
+            status = replace(decoded.run_status, audiences_differ=True)
     return stack_result(decoded.probabilities, decoded.states, other_attacks), status

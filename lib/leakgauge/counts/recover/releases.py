@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.recover.solving import Pushes
-from leakgauge.runs.tasks.mapping import Columns, map_groups
+from leakgauge.runs.tasks.mapping import GroupColumns, map_groups
 from leakgauge.runs.workspace import Record, Workspace
 
 # Articles draw their noise in groups of this many, each from a generator of its own. The noise then
@@ -42,7 +42,7 @@ def simulate_releases(
     """
     users = pushes.users  # tasks run `publish`, so it must not refer to the DataFrame in `pushes`
 
-    def publish(group: int, columns: Columns) -> Iterator[pa.RecordBatch]:
+    def publish(group: int, columns: GroupColumns) -> Iterator[pa.RecordBatch]:
         order = np.argsort(columns["article"])
         articles, exact, sizes = (columns[name][order] for name in ("article", "exact", "size"))
         generators = {defense: defense.random(seed, group) for defense in defenses}

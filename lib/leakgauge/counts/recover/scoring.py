@@ -21,7 +21,7 @@ from leakgauge.counts.recover.solving import Solution
 from leakgauge.errors import InputError
 from leakgauge.risk.bits import Truth, tally_bits
 from leakgauge.risk.counting import BINS_PER_LOG_ODDS
-from leakgauge.runs.tasks.mapping import Columns, map_groups
+from leakgauge.runs.tasks.mapping import GroupColumns, map_groups
 from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import counted
@@ -82,7 +82,7 @@ def score_releases(
         ScoredRelease(
             defense=releases.defenses[release],
             rmse=releases.rmse[release],
-            run_status=solution.courses[release],
+            run_status=solution.run_statuses[release],
             sweep_seconds=solution.sweep_seconds[release],
             **record,
         )
@@ -144,7 +144,7 @@ def _sum_in_bins(rows: DataFrame, attack_columns: list[str]) -> DataFrame:
     return guesses.where(~F.isnan(probability)).groupBy("release", "attack", bin_number).agg(*sums)
 
 
-def _tally_bins(release: int, bins: Columns) -> Iterator[pa.RecordBatch]:
+def _tally_bins(release: int, bins: GroupColumns) -> Iterator[pa.RecordBatch]:
     """A row for each attack on one release, with its sums over all bins and its tally."""
     people = bins["ones"] + bins["zeros"]
     for attack in np.unique(bins["attack"]):

@@ -47,7 +47,7 @@ class Solution:
     """The results of the attacks on some releases. Each list has an entry for each release."""
 
     table: DataFrame  # release, the user's id, and a column for each of the `RESULT_ROWS`
-    courses: list[RunStatus]
+    run_statuses: list[RunStatus]
     sweep_seconds: list[list[float]]  # empty for a release that was decoded in one task
     blocks: int
 

@@ -118,7 +118,7 @@ def _run_trial(
                 "errors": unresolved if decoder == "bounds" else wrong,
                 "unresolved": unresolved,
                 "wrong_bits": wrong,
-                "converged": decoded.course.converged,
+                "converged": decoded.run_status.converged,
             }
         )
     return rows

@@ -85,7 +85,7 @@ def anonymize(
         warnings=[
             *before.doubts,
             *caveats.input_warnings(table, files, list(hierarchies.values())),
-            *tidy.saved.notes,
+            *tidy.saved.other_warnings,
         ],
         k=settings.k,
         l=settings.l,
@@ -188,7 +188,7 @@ def _audit_written(
     columns = {column.label: _heading_of(source, column.name) for column in schema.columns}
     options = ReadOptions(columns, decimal=source.options.decimal, missing=source.options.missing)
     table = open_frame(location.read_table(), schema, options)
-    table = replace(table, notes=())  # the kept columns have their own warnings
+    table = replace(table, other_warnings=())  # the kept columns have their own warnings
     return measure(*tidy_tables([table], workspace, codes=codes), settings, ranks_keys=False)
 
 

@@ -17,7 +17,15 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.engines.tables import Tables, by_hash, by_keys, join, mixed, summed, text_hashes
+from leakgauge.engines.tables import (
+    Tables,
+    by_hash,
+    by_keys,
+    hash_numbers,
+    join,
+    summed,
+    text_hashes,
+)
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.coding import AnonymityTarget
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy
@@ -142,7 +150,7 @@ def _classes_at(
         zip(target.hierarchies.items(), levels, strict=True)
     ):
         nodes, values = hierarchy.nodes[level], rows[name].to_numpy()
-        hashes += mixed(nodes.astype(np.int64) + (index + 1 << 32))[values]
+        hashes += hash_numbers(nodes.astype(np.int64) + (index + 1 << 32))[values]
         kept_information += (UNIT - _in_units(hierarchy.losses[nodes]))[values]
     return hashes, kept_information
 

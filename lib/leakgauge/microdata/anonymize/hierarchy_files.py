@@ -15,7 +15,7 @@ from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.settings import MAX_VALUES
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, number_spelling
 from leakgauge.tables.reader import data_files, read_lines
-from leakgauge.tables.schema import ReadOptions, plain, quoted
+from leakgauge.tables.schema import ReadOptions, normalized_heading, quoted
 
 DELIMITERS = ";\t|,"  # the comma last, since a range such as [0, 5[ has one
 MAX_LEVELS = 20
@@ -44,7 +44,9 @@ class HierarchyFile:
         if holds_numbers:
             paths[0] = paths[0].map(number_spelling)
         first = paths[0][0]
-        is_heading = plain(first) == plain(heading) or re.fullmatch(_HEADER, plain(first))
+        is_heading = normalized_heading(first) == normalized_heading(heading) or re.fullmatch(
+            _HEADER, normalized_heading(first)
+        )
         tops = paths.iloc[:, -1]
         ends_unlike_the_rest = len(tops) > 2 and tops[1:].nunique() == 1 and tops[0] != tops[1]
         if (is_heading or ends_unlike_the_rest) and first not in values:
@@ -81,9 +83,9 @@ def read_hierarchies(
     if folder is None:
         return HierarchyFiles({})
     by_key: dict[str, HierarchyFile] = {}
-    unused, known = [], {plain(key): key for key in keys}
+    unused, known = [], {normalized_heading(key): key for key in keys}
     for file in (entry.location for entry in data_files(spark, folder)):
-        stem = re.sub(_ENDING, "", plain(file.name))
+        stem = re.sub(_ENDING, "", normalized_heading(file.name))
         key = known.get(stem) or known.get(re.sub(_ARX_START, "", stem))
         if key is None:
             unused.append(file.name)

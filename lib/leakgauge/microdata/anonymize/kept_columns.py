@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import Tables, by_hash, mixed, row_hashes, summed
+from leakgauge.engines.tables import Tables, by_hash, hash_numbers, row_hashes, summed
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy
 from leakgauge.microdata.arrays import Counts
 
@@ -47,7 +47,7 @@ def describe_kept(
         for index, name in enumerate(headings):
             cells = row_hashes(rows, [name])
             alone = pa.table({"hash": cells, "size": rows["size"]}).filter(rows[name].is_valid())
-            with_keys = pa.table({"hash": mixed(cells + classes), "size": rows["size"]})
+            with_keys = pa.table({"hash": hash_numbers(cells + classes), "size": rows["size"]})
             for counted_by, table in enumerate([alone, with_keys]):
                 mail = by_hash(summed([table], ["hash"], "size"), parts)
                 yield from ((part, ((index, counted_by), piece)) for part, piece in mail)

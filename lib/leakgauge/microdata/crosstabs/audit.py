@@ -13,7 +13,7 @@ from leakgauge.counts.defenses.defense import Defense, defenses_for
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.counts.defenses.publishing import Publisher, release_warnings
 from leakgauge.errors import InputError
-from leakgauge.levels import over_levels, unconverged_warning
+from leakgauge.levels import judged_bits_fields, unconverged_warning
 from leakgauge.microdata.crosstabs import estimates as per_person
 from leakgauge.microdata.crosstabs.baseline import ScoredGroups, with_pattern
 from leakgauge.microdata.crosstabs.classes import (
@@ -23,7 +23,12 @@ from leakgauge.microdata.crosstabs.classes import (
     collect_reference,
 )
 from leakgauge.microdata.crosstabs.labels import TableLabels
-from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, CrosstabScorer, Fault, faults
+from leakgauge.microdata.crosstabs.scoring import (
+    CrosstabLevel,
+    CrosstabScorer,
+    TablesAtFault,
+    faults,
+)
 from leakgauge.microdata.crosstabs.tables import Crosstabs, RankedColumns, check_size, with_margins
 from leakgauge.microdata.crosstabs.trials import CrosstabTrials
 from leakgauge.microdata.frames import load_tidy_frames
@@ -40,7 +45,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
 from leakgauge.sentences import as_note
 from leakgauge.statistics import wilson
-from leakgauge.tables.table import Table, doubts_of, notes_of
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 MAX_LEVELS = 100
 
@@ -125,12 +130,12 @@ def audit_crosstabs(
         release = publisher.publish(levels, settings.max_risk, table_labels.exact_counts)
     protection, common = advise(levels)
     return CrosstabAudit(
-        **over_levels(levels),
+        **judged_bits_fields(levels),
         warnings=[
             *doubts,
             *_warnings(levels, scorer, bool(reference)),
             *release_warnings(release),
-            *notes_of(*saved),
+            *other_warnings_of(*saved),
         ],
         rows=tidy.rows,
         rare_value=scorer.rare_value,
@@ -241,7 +246,7 @@ def _level(record: Record, scorer: CrosstabScorer) -> CrosstabLevel:
     return CrosstabLevel(
         **vars(scorer.levels(record["rows"])[0]),
         hidden=record["hidden"],
-        at_fault=[Fault(**fault) for fault in record["at_fault"]],
+        at_fault=[TablesAtFault(**fault) for fault in record["at_fault"]],
         certain_is_complete=record["is_complete"],
     )
 
@@ -249,8 +254,8 @@ def _level(record: Record, scorer: CrosstabScorer) -> CrosstabLevel:
 def _baselines(truth: Holders) -> dict[str, BaselineScore]:
     counts, common = truth.counts, truth.counts.sum(axis=0).argmax()
     guesses = {"commoner value": np.full(len(counts), common)}
-    if truth.known is not None:
-        guesses["pattern"] = truth.known.argmax(axis=1)
+    if truth.pattern_probabilities is not None:
+        guesses["pattern"] = truth.pattern_probabilities.argmax(axis=1)
     people = int(counts.sum())
     rare = int(counts.sum() - counts[:, common].sum())
     baselines = {}

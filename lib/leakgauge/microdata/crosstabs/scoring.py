@@ -18,7 +18,7 @@ from leakgauge.risk.values import Holders, assess_values
 
 
 @dataclass(frozen=True)
-class Fault:
+class TablesAtFault:
     """Some tables, and how many people they disclose for certain."""
 
     tables: list[str]
@@ -30,7 +30,7 @@ class Fault:
 @dataclass(frozen=True, kw_only=True)
 class CrosstabLevel(ReconstructionLevel):
     hidden: int  # the counts that the defense suppresses
-    at_fault: list[Fault]
+    at_fault: list[TablesAtFault]
     certain_is_complete: bool  # if false, more people may be certain than were found
 
 
@@ -52,13 +52,13 @@ class CrosstabScorer(LevelScorer):
     @property
     def baseline_hides_certainty(self) -> bool:
         """A large cell with one value becomes part of the pattern, so its people add no risk."""
-        return self.holders.known is not None and self.settings.threshold < 1
+        return self.holders.pattern_probabilities is not None and self.settings.threshold < 1
 
     def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
         return assess_values(tallies, self.holders, views, self.protected)
 
 
-def faults(disclosures: ClassDisclosures, table_labels: TableLabels) -> list[Fault]:
+def faults(disclosures: ClassDisclosures, table_labels: TableLabels) -> list[TablesAtFault]:
     """The tables that disclose people for certain, those that disclose most first.
 
     A person counts for every table in which their cell alone discloses them. If there is none, they
@@ -71,9 +71,9 @@ def faults(disclosures: ClassDisclosures, table_labels: TableLabels) -> list[Fau
         if len(cells) != 1:
             together[tuple(tables.tables_of_proof(cells))] += int(tables.people[class_index])
     listed = [
-        Fault([table_labels.names[table]], int(alone[table]), True)
+        TablesAtFault([table_labels.names[table]], int(alone[table]), True)
         for table in np.flatnonzero(alone)
     ]
     for chosen, people in sorted(together.items()):
-        listed.append(Fault([table_labels.names[table] for table in chosen], people, False))
+        listed.append(TablesAtFault([table_labels.names[table] for table in chosen], people, False))
     return sorted(listed, key=lambda fault: -fault.people)

@@ -18,7 +18,7 @@ from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.membership.accusations import roc_rates
 from leakgauge.microdata.membership.attacks import learn_pattern
 from leakgauge.microdata.membership.caveats import result_warnings
-from leakgauge.microdata.membership.findings import Membership, MembershipLevel, Rates
+from leakgauge.microdata.membership.findings import Membership
 from leakgauge.microdata.membership.own_counts import OwnCounts, OwnCountTrials
 from leakgauge.microdata.membership.population import split_population
 from leakgauge.microdata.membership.scoring import score_level
@@ -29,9 +29,7 @@ from leakgauge.microdata.predicates import hash_inputs
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
-from leakgauge.tables.table import Table, doubts_of, notes_of
-
-__all__ = ["Membership", "MembershipLevel", "Rates", "trace_members"]
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 MAX_MEMBERS = 100_000
 MAX_LEVELS = 100
@@ -39,7 +37,7 @@ MAX_GROUPING_CELLS = 5_000
 MAX_HELD_SUMS = 20_000_000  # classes times draws of the answers, which one task holds in memory
 
 
-def trace_members(
+def audit_membership(
     table: Table,
     population: Table,
     conditions: Sequence[str] | None,
@@ -110,7 +108,7 @@ def trace_members(
         warnings=[
             *doubts,
             *result_warnings(levels, int(others.sum()), look_alikes, fpr),
-            *notes_of(member_table.saved, population_table.saved),
+            *other_warnings_of(member_table.saved, population_table.saved),
         ],
         levels=levels,
         members=member_table.rows,

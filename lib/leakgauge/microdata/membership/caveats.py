@@ -23,7 +23,7 @@ def result_warnings(
         named = ", ".join(near_chance[:MAX_NAMED_LEVELS])
         if len(near_chance) > MAX_NAMED_LEVELS:
             named += f" and {counted(len(near_chance) - MAX_NAMED_LEVELS, 'other level')}"
-        yield (
+        yield as_note(
             f"No attack clearly beats chance under {named}. One still may if you publish more "
             "counts than were tried here."
         )

@@ -11,7 +11,7 @@ from leakgauge.statistics import Estimate
 
 
 @dataclass(frozen=True)
-class Rates:
+class AttackRates:
     """One attack's true- and false-positive rates at one number of queries.
 
     For the calibrated rates, the threshold is set on half of the non-members, and the false
@@ -31,7 +31,7 @@ class Rates:
 @dataclass(frozen=True, kw_only=True)
 class MembershipLevel(CountLevel):
     cost: float
-    rates: list[Rates]
+    rates: list[AttackRates]
     even_odds_risk: Estimate  # of an attacker who accuses whoever is likelier in than out
     # Each attack's true-positive rates at `roc_fprs`, with the largest number of queries.
     roc: dict[str, list[float]]

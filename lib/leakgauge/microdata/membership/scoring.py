@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.counts.defenses.privacy import Accountant
-from leakgauge.microdata.membership.findings import MembershipLevel, Rates
+from leakgauge.microdata.membership.findings import AttackRates, MembershipLevel
 from leakgauge.statistics import Estimate, change, over_trials, share_over_trials, strongest, wilson
 
 NOMINAL_ATTACKS = ("inner-product", "likelihood-ratio")  # that aim at --fpr
@@ -42,7 +42,7 @@ def score_level(
                 )
         breaks = attack in NOMINAL_ATTACKS and shares["fpr"].low > nominal_fpr
         rates.append(
-            Rates(
+            AttackRates(
                 attack,
                 int(queries),
                 **shares,
@@ -61,7 +61,7 @@ def score_level(
     return MembershipLevel(
         defense=kind,
         level=level,
-        **accountant.figures(kind, level),
+        **accountant.guarantee_fields(kind, level),
         certain=int(rows.certain.max()) if is_own_counts else None,
         cost=float(with_most_queries.rmse.mean()),
         risk=replace(strongest(risks), low=max(risk.low for risk in risks)),

@@ -131,10 +131,12 @@ class QueryAttacker:
 
         Rows outside a fixed sample get their `rates`, or without those the commoner value.
         """
-        chances = np.full(len(self.sample), decoded.course.rate) if rates is None else rates.copy()
+        chances = (
+            np.full(len(self.sample), decoded.run_status.rate) if rates is None else rates.copy()
+        )
         guesses = np.full(len(self.sample), self.commoner) if rates is None else rates > 0.5
         chances[self.sample], guesses[self.sample] = decoded.probabilities, decoded.guesses
-        return BitGuesses(chances, guesses, decoded.course.converged)
+        return BitGuesses(chances, guesses, decoded.run_status.converged)
 
     @property
     def _rate(self) -> float:

@@ -13,7 +13,7 @@ from leakgauge.counts.defenses.defense import Defense, defenses_for
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.counts.defenses.publishing import Publisher, release_warnings
 from leakgauge.counts.designs.design import Design
-from leakgauge.levels import over_levels
+from leakgauge.levels import judged_bits_fields
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.cells import output_heading
 from leakgauge.microdata.frames import load_tidy_frames
@@ -48,9 +48,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import share_over_trials
-from leakgauge.tables.table import Table, doubts_of, notes_of
-
-__all__ = ["Reconstruction", "reconstruct"]
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 REFINING_ROUNDS = 2  # of adding levels where the attack turns from success to failure
 MAX_GROUPING_CELLS = 300  # the time to fit a grouping grows with the cube of its cells
@@ -120,12 +118,12 @@ def reconstruct(
     protection, common = advise(levels)
     tries_single_target = listed_queries is None and rows <= single_target.MAX_ROWS
     return Reconstruction(
-        **over_levels(levels),
+        **judged_bits_fields(levels),
         warnings=[
             *doubts,
             *caveats.result_warnings(levels, protection, secrets, predicates),
             *release_warnings(release),
-            *notes_of(*saved),
+            *other_warnings_of(*saved),
         ],
         rows=rows,
         rare_value=secrets.rare_value,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from leakgauge.counts.defenses.defense import KINDS
 from leakgauge.counts.defenses.privacy import Accountant
-from leakgauge.levels import in_views
+from leakgauge.levels import bit_level_fields
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
@@ -41,7 +41,7 @@ class LevelScorer:
     @property
     def baseline_hides_certainty(self) -> bool:
         """Whether the baseline is never wrong, so that even a full leak adds nothing to it."""
-        known = self.truth.known
+        known = self.truth.pattern_probabilities
         return known is not None and bool(((known > 0.5) == self.truth.ones).all())
 
     def levels(self, records: list[Record]) -> list[ReconstructionLevel]:
@@ -59,7 +59,7 @@ class LevelScorer:
         return {view: risk.estimate if risk else None for view, risk in risks.items()}
 
     def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
-        truth, known = self.truth, self.truth.known
+        truth, known = self.truth, self.truth.pattern_probabilities
         baseline = None if known is None else tally_bits(known, known > 0.5, truth)
         sizes = (truth.rare.sum(), truth.common.sum())
         is_protected = bool(self.settings.protect)
@@ -83,8 +83,8 @@ class LevelScorer:
             defense=kind,
             level=level,
             cost=float(rows.rmse.mean()),
-            **self.accountant.figures(kind, level),
-            **in_views(assessment, self.judged_values),
+            **self.accountant.guarantee_fields(kind, level),
+            **bit_level_fields(assessment, self.judged_values),
             trusted=trusted,
             converged=converged,
             certain=int(most_certain.certain),

@@ -13,9 +13,7 @@ import numpy as np
 
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
-from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
-
-__all__ = ["AttackScore", "ReconstructionLevel", "default_levels", "transition_levels"]
+from leakgauge.microdata.reconstruct.findings import ReconstructionLevel
 
 SWEPT_DEFENSES = ("round", "noise", "subsample", "subsample-fixed")
 FULL_GRID_ROWS = 200  # up to which every whole level is tried

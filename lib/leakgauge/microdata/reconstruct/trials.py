@@ -75,7 +75,9 @@ class QueryTrials:
         random = level.random(settings.seed, trial)
         release, sample = simulate(design, bits, defense, random)
         commoner = not truth.rare_bit
-        attacker = QueryAttacker(release, sample, self.groupings, commoner, truth.known, trial)
+        attacker = QueryAttacker(
+            release, sample, self.groupings, commoner, truth.pattern_probabilities, trial
+        )
         rows: dict[str, Record] = {}
         strongest = next(name for name in BY_STRENGTH if name in settings.attacks)
         for name in dict.fromkeys(settings.attacks):

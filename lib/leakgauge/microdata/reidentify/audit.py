@@ -47,9 +47,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
-from leakgauge.tables.table import Table, doubts_of, notes_of
-
-__all__ = ["Reidentification", "measure", "reidentify"]
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 SMALL_CLASS_LIMITS = (2, 3, 5)  # the summary counts the classes that are smaller than each
 
@@ -191,7 +189,7 @@ def measure(
             *caveats.key_warnings(counts),
             *caveats.survey_warnings(individual, households, settings),
             *caveats.missing_figure_notes(settings, bool(chances), table.numbers),
-            *notes_of(*saved),
+            *other_warnings_of(*saved),
         ],
         people=people.count,
         exposed=exposed,

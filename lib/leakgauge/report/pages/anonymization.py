@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from leakgauge.microdata.anonymize.anonymization import Anonymization
 from leakgauge.microdata.anonymize.changes import KeyChange
 from leakgauge.microdata.anonymize.kept_columns import KeptColumn
-from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import basics, classes, terms
 from leakgauge.report.phrases.basics import exactly, number

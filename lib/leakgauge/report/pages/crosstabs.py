@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leakgauge.microdata.crosstabs.audit import CrosstabAudit
-from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, Fault
-from leakgauge.microdata.settings import ReconstructSettings
+from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, TablesAtFault
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.report.page import AuditPage, Section, TextTable
 from leakgauge.report.pages.reconstruction_figures import accuracy_charts, levels_table
 from leakgauge.report.phrases import basics, counts, patterns, privacy
@@ -110,7 +110,7 @@ def _suppression(found: CrosstabAudit) -> Iterator[str]:
             return
 
 
-def _named(fault: Fault) -> str:
+def _named(fault: TablesAtFault) -> str:
     more = len(fault.tables) - MOST_NAMED
     return "; ".join(fault.tables[:MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import astuple, replace
 
 from leakgauge.attributes.audit import Findings
-from leakgauge.attributes.scoring.breakdown import Band, Breakdown
+from leakgauge.attributes.scoring.breakdown import ActivityBand, Breakdown
 from leakgauge.report.page import Bars, Chart, Line, Lines, Section, TextTable, flat
 from leakgauge.report.phrases import basics, terms, views
 from leakgauge.sentences import counted
@@ -162,7 +162,7 @@ def correlation_chart(breakdown: Breakdown) -> Iterator[Lines]:
     )
 
 
-def _bands_table(what: str, bands: list[Band]) -> TextTable:
+def _bands_table(what: str, bands: list[ActivityBand]) -> TextTable:
     rows = [
         [band.band, f"{band.users:,}", band.precision.percent(), f"{band.baseline.estimate:.1%}"]
         for band in bands

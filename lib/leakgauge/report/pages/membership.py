@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from leakgauge.levels import riskiest
-from leakgauge.microdata.membership.audit import Membership, MembershipLevel, Rates
-from leakgauge.microdata.settings import MembershipSettings
+from leakgauge.microdata.membership.findings import AttackRates, Membership, MembershipLevel
+from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.report.page import AuditPage, Bars, Line, Lines, Section, TextTable, flat
 from leakgauge.report.phrases import basics, counts, privacy, terms, views
 from leakgauge.sentences import counted
@@ -78,7 +78,7 @@ def page(found: Membership, settings: MembershipSettings, max_risk: float | None
     )
 
 
-def _exposed(found: Membership, best: Rates) -> Iterator[str]:
+def _exposed(found: Membership, best: AttackRates) -> Iterator[str]:
     members, others = best.tpr.estimate, best.fpr.estimate
     answers = counted(best.queries, "answer")
     if best.risk.low <= 0:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from leakgauge.levels import riskiest
-from leakgauge.microdata.reconstruct.audit import Reconstruction
-from leakgauge.microdata.settings import ReconstructSettings
+from leakgauge.microdata.reconstruct.findings import Reconstruction
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.report.page import Advice, AuditPage, NextStep, Section
 from leakgauge.report.pages import reconstruction_figures as figures
 from leakgauge.report.phrases import basics, counts, patterns, privacy

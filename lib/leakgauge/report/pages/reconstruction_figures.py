@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
-from leakgauge.microdata.reconstruct.audit import Reconstruction
-from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel, RiskAtQueries
+from leakgauge.microdata.reconstruct.findings import (
+    AttackScore,
+    Reconstruction,
+    ReconstructionLevel,
+    RiskAtQueries,
+)
 from leakgauge.report.page import Bars, Chart, Line, Lines, Section, TextTable, flat
 from leakgauge.report.phrases import basics, counts, patterns, terms
 

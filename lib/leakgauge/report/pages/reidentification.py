@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import basics, classes, terms
 from leakgauge.report.phrases.basics import exactly, number

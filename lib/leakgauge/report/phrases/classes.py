@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.sentences import counted
 
 ONE_ROW_EACH = "Each row was counted as another person. If one can have several, name their --id."

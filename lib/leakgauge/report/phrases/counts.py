@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
 from leakgauge.counts.defenses.publishing import Published
-from leakgauge.levels import BitLevel, CountLevel, JudgedBits, Kind, Level, passing, riskiest
+from leakgauge.levels import AnyLevel, BitLevel, CountLevel, JudgedBits, Level, passing, riskiest
 from leakgauge.report.page import Advice, Bars, Line, Lines, NextStep, TextTable, flat
 from leakgauge.report.phrases import basics, sweeps, terms, views
 from leakgauge.risk.candidates import ENOUGH_HOLDERS
@@ -92,13 +92,13 @@ def defenses_caption(levels: Sequence[Level]) -> str:
 
 
 def levels_table(
-    levels: Sequence[Kind],
-    columns: Mapping[str, Callable[[Kind], str]],
+    levels: Sequence[AnyLevel],
+    columns: Mapping[str, Callable[[AnyLevel], str]],
     max_risk: float | None,
     caption: str,
 ) -> TextTable:
     """Each level's error, the job's own `columns`, and any guarantee."""
-    cells: dict[str, Callable[[Kind], str]] = {"error": _error, **columns}
+    cells: dict[str, Callable[[AnyLevel], str]] = {"error": _error, **columns}
     captions = [defenses_caption(levels), terms.COUNT_ERROR, caption]
     if any(isinstance(level, CountLevel) and level.ceiling is not None for level in levels):
         cells["ε"] = lambda level: basics.number(getattr(level, "epsilon", None))
@@ -136,9 +136,9 @@ def risk_charts(levels: Sequence[Level], max_risk: float | None) -> Iterator[Bar
         )
 
 
-def by_kind(levels: Sequence[Kind]) -> dict[str, list[Kind]]:
+def by_kind(levels: Sequence[AnyLevel]) -> dict[str, list[AnyLevel]]:
     """The levels that change the counts, for each kind of defense, from the least error up."""
-    kinds: dict[str, list[Kind]] = {}
+    kinds: dict[str, list[AnyLevel]] = {}
     for level in sorted(levels, key=lambda level: level.cost or 0):
         if level.cost:
             kinds.setdefault(level.defense, []).append(level)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from leakgauge.attributes.scoring.judging import Coverage
+from leakgauge.attributes.scoring.judging import NotCovered
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.report.page import NextStep
 from leakgauge.report.phrases import basics, views
@@ -20,7 +20,7 @@ NOTHING_ELSE = (
 )
 
 
-def not_covered(by_attribute: Mapping[str, Coverage], settings: InferSettings) -> Iterator[str]:
+def not_covered(by_attribute: Mapping[str, NotCovered], settings: InferSettings) -> Iterator[str]:
     for name, coverage in by_attribute.items():
         if gaps := list(_gaps(coverage, settings.views)):
             yield f"For {name!r}, the pass does not cover {'; nor '.join(gaps)}."
@@ -30,7 +30,7 @@ def not_covered(by_attribute: Mapping[str, Coverage], settings: InferSettings) -
     yield basics.STRONGER_ATTACKER
 
 
-def _gaps(coverage: Coverage, chosen_views: tuple[str, ...]) -> Iterator[str]:
+def _gaps(coverage: NotCovered, chosen_views: tuple[str, ...]) -> Iterator[str]:
     if "value" in chosen_views:
         if coverage.values:
             named = quoted(coverage.values, most=MOST_NAMED_VALUES)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from leakgauge.microdata.reconstruct.audit import Reconstruction
+from leakgauge.microdata.reconstruct.findings import Reconstruction
 from leakgauge.report.page import TextTable
 from leakgauge.report.phrases import views
 

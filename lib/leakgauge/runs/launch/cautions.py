@@ -9,14 +9,14 @@ from contextlib import suppress
 from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.defaults import missing_properties, our_properties
-from leakgauge.runs.launch.settings import Settings
+from leakgauge.runs.launch.settings import SparkSettings
 
 _MIN_OVERHEAD_MB = 384  # Spark's default minimum
 # Unless spark.leakgauge.taskMemory is set, tasks' arrays take this much of the heap's size again.
 _ARRAYS_SHARE = 0.6
 
 
-def about_settings(settings: Settings) -> Iterator[str]:
+def about_settings(settings: SparkSettings) -> Iterator[str]:
     """What the user of the command should know before a job starts."""
     if "spark.master" not in settings.user and not is_local_master(settings.master):
         yield (

@@ -36,7 +36,7 @@ _MASTER = re.compile(r"local(-cluster)?(\[.*\])?|yarn|(spark|k8s|mesos)://.+")
 
 
 @dataclass(frozen=True)
-class Settings:
+class SparkSettings:
     """Every Spark setting that does not come from leakgauge."""
 
     site: Mapping[str, str]  # from environment variables, and spark-defaults.conf, which beats them
@@ -48,7 +48,7 @@ class Settings:
     @classmethod
     def read(
         cls, options: Sequence[str] = (), variables: Mapping[str, str] = os.environ
-    ) -> Settings:
+    ) -> SparkSettings:
         variables = _after_spark_env(variables)
         site = {
             key: variables[name]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.launch import defaults, installation
-from leakgauge.runs.launch.settings import SWITCHES, Settings, find_site_file
+from leakgauge.runs.launch.settings import SWITCHES, SparkSettings, find_site_file
 
 # Tells the job whether the user has a terminal, since spark-submit always gives Python a pipe.
 TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"
@@ -33,7 +33,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return list(arguments[:at]), list(arguments[at:])
 
 
-def is_disk_default(settings: Settings) -> bool:
+def is_disk_default(settings: SparkSettings) -> bool:
     """Whether a path without a scheme surely means this machine's disk, and not HDFS, say."""
     return not (
         any(name in settings.variables for name in _SITE_VARIABLES)
@@ -48,17 +48,17 @@ def command(
     job_options: Sequence[str],
     is_small: bool = False,
     variables: Mapping[str, str] = os.environ,
-    settings: Settings | None = None,
+    settings: SparkSettings | None = None,
 ) -> tuple[list[str], dict[str, str]]:
     """The arguments and environment of spark-submit. Pass `settings` if they are already read."""
-    settings = settings or Settings.read(options, variables)
+    settings = settings or SparkSettings.read(options, variables)
     environment = {**variables, **added_variables(settings, variables, is_small)}
     environment[TERMINAL_VARIABLE] = "1" if sys.stderr.isatty() else ""
     program = str(installation.spark_submit())
     return [program, *full_options(options, settings), str(entry), *job_options], environment
 
 
-def full_options(options: Sequence[str], settings: Settings) -> list[str]:
+def full_options(options: Sequence[str], settings: SparkSettings) -> list[str]:
     """The user's options for spark-submit, with ours around them.
 
     spark-submit reads the site's settings itself, so none of them shows on a command line.
@@ -83,7 +83,7 @@ def full_options(options: Sequence[str], settings: Settings) -> list[str]:
 
 
 def added_variables(
-    settings: Settings, variables: Mapping[str, str], is_small: bool = False
+    settings: SparkSettings, variables: Mapping[str, str], is_small: bool = False
 ) -> dict[str, str]:
     """What spark-submit needs in its environment, beside `variables`."""
     added = {"SPARK_HOME": str(installation.spark_home())}
@@ -100,13 +100,13 @@ def added_variables(
     return added
 
 
-def workers_python(settings: Settings) -> str:
+def workers_python(settings: SparkSettings) -> str:
     """The Python that the executors will be asked for."""
     named = (settings.properties | _required_properties(settings)).get("spark.pyspark.python")
     return named or settings.variables.get("PYSPARK_PYTHON") or sys.executable
 
 
-def _required_properties(settings: Settings) -> dict[str, str]:
+def _required_properties(settings: SparkSettings) -> dict[str, str]:
     """The few properties that override the site's, with which the job could not run.
 
     The user's own options still win over them.
@@ -121,7 +121,7 @@ def _required_properties(settings: Settings) -> dict[str, str]:
     return {key: value for key, value in needed.items() if key not in settings.user}
 
 
-def _has_graphframes(settings: Settings) -> bool:
+def _has_graphframes(settings: SparkSettings) -> bool:
     """Whether the user names a GraphFrames jar, or the site has one that may suit our Python."""
 
     def named(properties: Mapping[str, str]) -> list[str]:

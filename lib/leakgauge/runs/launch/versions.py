@@ -10,12 +10,12 @@ import pyspark
 
 from leakgauge.errors import InputError
 from leakgauge.runs.launch import installation
-from leakgauge.runs.launch.settings import Settings
+from leakgauge.runs.launch.settings import SparkSettings
 
 OLDEST_SPARK = (3, 5)
 
 
-def check(settings: Settings) -> None:
+def check(settings: SparkSettings) -> None:
     spark = installation.spark_version()
     if spark < OLDEST_SPARK:
         raise InputError(

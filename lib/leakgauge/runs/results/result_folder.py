@@ -14,9 +14,7 @@ from typing import Any
 
 from leakgauge.errors import InputError
 from leakgauge.runs.results import lease, soundness
-from leakgauge.runs.results.run_identity import Identity as Identity
-from leakgauge.runs.results.run_identity import fingerprint as fingerprint
-from leakgauge.runs.results.run_identity import unique_fingerprint as unique_fingerprint
+from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import SUMMARY
 from leakgauge.runs.storage import Location
 
@@ -63,7 +61,7 @@ class ResultFolder:
             )
 
     def is_finished_by(
-        self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool
+        self, identity: RunIdentity, defaults: Mapping[str, Any], overwrite: bool
     ) -> bool:
         """Whether the folder holds a finished result of this same command, which should be kept.
 
@@ -81,7 +79,7 @@ class ResultFolder:
         """What is wrong with the finished result's files."""
         return list(soundness.damage(self.out, (self.out / RECORD).read_json() or {"files": {}}))
 
-    def begin(self, identity: Identity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
+    def begin(self, identity: RunIdentity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
         """Prepare to run or resume, while holding the lease.
 
         False means the result is already here.
@@ -103,7 +101,7 @@ class ResultFolder:
             self.start_afresh(identity)
         return True
 
-    def start_afresh(self, identity: Identity) -> None:
+    def start_afresh(self, identity: RunIdentity) -> None:
         """Throw away any unfinished work, and record which run now works here."""
         self.discard_work()
         self.work.make_folder()
@@ -120,7 +118,7 @@ class ResultFolder:
                 entry.location.delete()
         self.work.delete()
 
-    def publish(self, identity: Identity) -> None:
+    def publish(self, identity: RunIdentity) -> None:
         """Replace any earlier result by the staged one."""
         entries = [entry.location.name for entry in self.staged.entries()]
         (self.staged / RECORD).write_json(

@@ -22,7 +22,7 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Identity:
+class RunIdentity:
     """A run's job, settings and inputs, and the version of leakgauge that ran it."""
 
     job: str

@@ -12,11 +12,11 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from leakgauge.runs.tasks.slots import task_slots
-from leakgauge.runs.tasks.workers import keep_quick
+from leakgauge.runs.tasks.workers import speed_up_worker
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-Columns = dict[str, NDArray[Any]]  # one group's rows, as an array for each column
+GroupColumns = dict[str, NDArray[Any]]  # one group's rows, as an array for each column
 
 TASKS_PER_CORE = 4
 CANDIDATES_PER_TASK = 40  # numbers to hash, so that some number all but surely lands on each task
@@ -36,7 +36,7 @@ def run_tasks(
     items_by_task = context.parallelize([items[first::tasks] for first in range(tasks)], tasks)
 
     def run(task_items: Sequence[Item]) -> list[Answer]:
-        keep_quick()
+        speed_up_worker()
         return [work(item) for item in task_items]
 
     answers = items_by_task.map(run).collect()
@@ -70,13 +70,13 @@ def map_groups(
     frame: DataFrame,
     key: Column,
     tasks: int,
-    work: Callable[[int, Columns], Iterable[pa.RecordBatch]],
+    work: Callable[[int, GroupColumns], Iterable[pa.RecordBatch]],
     schema: str,
 ) -> DataFrame:
     """Call `work` on each key and its rows. All columns hold numbers; the rows have no order."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        keep_quick()
+        speed_up_worker()
         if not (received := list(batches)):
             return
         table = pa.Table.from_batches(received)

@@ -4,7 +4,7 @@ from math import ceil
 
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.storage import is_local_master
+from leakgauge.runs.jvm import is_local_master
 
 # Sites set maxExecutors to thousands, or not at all. Every block of a sparse product reads the
 # whole dense matrix, so planning for that many would cost more than it saves.

@@ -8,7 +8,7 @@ from functools import cache
 from zipimport import zipimporter
 
 
-def keep_quick() -> None:
+def speed_up_worker() -> None:
     """Call this as a task starts. It saves a worker about a quarter of a second a task.
 
     Before each task pyspark has every importer refresh itself. Until Python 3.13, each importer of

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from leakgauge.errors import InputError
 from leakgauge.tables import checks
 from leakgauge.tables.columns.headings import refuse_repeats
-from leakgauge.tables.schema import INDEX_HEADING, NO_HEADING, Schema, plain, quoted
+from leakgauge.tables.schema import INDEX_HEADING, NO_HEADING, Schema, normalized_heading, quoted
 
 MAX_COLUMNS = 5_000
 PREFIX = "copy_"
@@ -54,7 +54,9 @@ def file_columns(
         elif any(form.fullmatch(heading.strip()) for form in (NO_HEADING, INDEX_HEADING)):
             copy = None
         else:
-            copy = PREFIX + plain(heading).encode().hex()  # a name that Spark can always parse
+            copy = (
+                PREFIX + normalized_heading(heading).encode().hex()
+            )  # a name that Spark can always parse
         columns.append(FileColumn(heading, role.name if role else None, copy))
     refuse_repeats([column.heading for column in columns if column.copy], source)
     return columns

@@ -7,18 +7,29 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import Column, ReadOptions, Schema, as_typed, plain, quoted
+from leakgauge.tables.schema import (
+    Column,
+    ReadOptions,
+    Schema,
+    normalized_heading,
+    quoted,
+    shell_option,
+)
 
 MAX_COLUMNS = 20_000  # Spark's CSV reader takes few more
 
 
 def find_columns(headings: Sequence[str], schema: Schema, options: ReadOptions) -> dict[str, int]:
     """The position among the headings of each of the schema's columns that is there."""
-    present = [plain(heading) for heading in headings]
+    present = [normalized_heading(heading) for heading in headings]
     positions: dict[str, int] = {}
     for column in schema.columns:
         for name in options.names_for(schema, column):
-            position = present.index(plain(name)) if plain(name) in present else None
+            position = (
+                present.index(normalized_heading(name))
+                if normalized_heading(name) in present
+                else None
+            )
             if position is not None and not (
                 name in column.aliases and position in positions.values()
             ):
@@ -50,7 +61,7 @@ def match_columns(
         )
     if len(set(positions.values())) < len(positions):
         raise InputError(f"--columns gives one column of {source} two roles")
-    present = [plain(heading) for heading in headings]
+    present = [normalized_heading(heading) for heading in headings]
     for found_at in positions.values():
         if present.count(present[found_at]) > 1:
             raise InputError(f"{source} has two columns named '{present[found_at]}'; rename one")
@@ -65,7 +76,9 @@ def _missing_columns_message(
     source: str,
 ) -> str:
     def mapping(to: str) -> str:
-        return as_typed("--columns", *(f"{schema.name}.{column.label}={to}" for column in missing))
+        return shell_option(
+            "--columns", *(f"{schema.name}.{column.label}={to}" for column in missing)
+        )
 
     wanted = ", ".join(f"'{options.names_for(schema, column)[0]}'" for column in missing)
     if options.no_header:
@@ -128,11 +141,11 @@ def added_by_folders(headings: Sequence[str], partitions: Iterable[str]) -> list
 
     The file's own column of that name wins.
     """
-    present = set(map(plain, headings))
-    return [name for name in partitions if plain(name) not in present]
+    present = set(map(normalized_heading, headings))
+    return [name for name in partitions if normalized_heading(name) not in present]
 
 
 def refuse_repeats(headings: Sequence[str], source: str) -> None:
-    named = Counter(map(plain, headings))
+    named = Counter(map(normalized_heading, headings))
     if repeated := [name for name, count in named.items() if count > 1]:
         raise InputError(f"{source} has two columns named {quoted(repeated[:1])}; rename one")

@@ -23,7 +23,7 @@ from leakgauge.tables.schema import (
     NO_HEADING,
     PROFILES,
     ReadOptions,
-    plain,
+    normalized_heading,
     quoted,
 )
 
@@ -72,7 +72,10 @@ def with_common_spelling(attributes_by_file: Sequence[Mapping[int, str]]) -> lis
     """
     spellings: dict[str, str] = {}
     return [
-        {position: spellings.setdefault(plain(name), name) for position, name in attributes.items()}
+        {
+            position: spellings.setdefault(normalized_heading(name), name)
+            for position, name in attributes.items()
+        }
         for attributes in attributes_by_file
     ]
 

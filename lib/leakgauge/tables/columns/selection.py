@@ -19,7 +19,7 @@ from leakgauge.tables.schema import (
     Column,
     ReadOptions,
     Schema,
-    plain,
+    normalized_heading,
     quoted,
 )
 from leakgauge.tables.text import edge_lists
@@ -124,7 +124,7 @@ def warnings_about_columns(
     for selection, column in product(selections, unmapped):
         position = selection.positions.get(column.name)
         heading = "" if position is None else selection.headings[position]
-        if plain(heading) in column.aliases:
+        if normalized_heading(heading) in column.aliases:
             yield as_note(f"In --{schema.name}, {heading!r} was read as the column {column.name}.")
     ignored = list(
         dict.fromkeys(

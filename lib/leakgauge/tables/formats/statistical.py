@@ -16,7 +16,7 @@ from leakgauge.tables import doubts
 from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.formats import detection, frames
-from leakgauge.tables.schema import ReadOptions, Schema, as_typed, quoted
+from leakgauge.tables.schema import ReadOptions, Schema, quoted, shell_option
 
 MAX_BYTES = 500 << 20
 MAX_CELLS = 50_000_000  # in the wanted columns
@@ -114,5 +114,6 @@ def _doubts_about_missing_codes(
                 f"In {name!r}, several kinds of missing value ({quoted(codes)}) counted as one, "
                 "though whoever has this file can tell them apart, so more people may stand out "
                 "than were found. If the release will show them alike, give "
-                f"{as_typed('--missing', *codes)}; if not, export the file as CSV with its codes."
+                f"{shell_option('--missing', *codes)}; if not, export the file as CSV "
+                "with its codes."
             )

@@ -15,7 +15,7 @@ from leakgauge.errors import InputError
 from leakgauge.tables import odd_lines
 from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.formats import frames
-from leakgauge.tables.schema import ReadOptions, Schema, as_typed, plain, quoted
+from leakgauge.tables.schema import ReadOptions, Schema, normalized_heading, quoted
 from leakgauge.tables.table import empty_table
 from leakgauge.tables.text import text_tables
 from leakgauge.tables.text.file_start import MAX_START_ROWS
@@ -80,17 +80,17 @@ def _chosen_sheet(content: bytes, schema: Schema, wanted: str | None, source: st
         if len(filled) > 1:
             raise InputError(
                 f"{source} has the sheets {quoted(filled)}. Name one, such as with "
-                f"{as_typed('--sheet', f'{schema.name}={filled[0]}', is_list=False)}."
+                f"{shell_option('--sheet', f'{schema.name}={filled[0]}', is_list=False)}."
             )
         return book.get_sheet_by_name((filled or book.sheet_names)[0])
     known = {str(number): name for number, name in enumerate(names, 1)}
-    known |= {plain(name): name for name in names}
-    if plain(wanted) not in known:
+    known |= {normalized_heading(name): name for name in names}
+    if normalized_heading(wanted) not in known:
         raise InputError(
             f"{source} has no sheet {wanted!r}; --sheet takes one of {quoted(names)}, or its "
             "position from 1"
         )
-    return book.get_sheet_by_name(known[plain(wanted)])
+    return book.get_sheet_by_name(known[normalized_heading(wanted)])
 
 
 def _fill_merged(rows: Sequence[Row], sheet: CalamineSheet, first_row: int) -> None:

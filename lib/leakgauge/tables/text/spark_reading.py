@@ -12,7 +12,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.tables import odd_lines
 from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.folders.listing import partition_value
-from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema, plain
+from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema, normalized_heading
 from leakgauge.tables.text.file_start import BLANK, NETWORKX_ATTRIBUTES, SPACED_FIELD
 from leakgauge.tables.text.layout import TextLayout
 
@@ -220,4 +220,4 @@ def _without_first_rows(rows: DataFrame, layout: TextLayout, file: Location) -> 
 
 
 def _words_of(line: str) -> list[str]:
-    return re.findall(r"\w+", plain(line))
+    return re.findall(r"\w+", normalized_heading(line))

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import Tables, mixed, parts_for, row_hashes, scatter, summed
+from leakgauge.engines.tables import Tables, hash_numbers, parts_for, row_hashes, scatter, summed
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.coding import AnonymityTarget
 from leakgauge.microdata.anonymize.local.one_block import recode
@@ -55,7 +55,7 @@ def recode_locally(
     salt = np.uint64((seed + sum(engine.ask(_digest, hashed))) % 2**64)
 
     def salted(batch: pa.Table) -> pa.Table:
-        hashes = mixed(batch["hash"].to_numpy() + salt)
+        hashes = hash_numbers(batch["hash"].to_numpy() + salt)
         return batch.drop_columns("hash").append_column("hash", pa.array(hashes))
 
     def draw(batch: pa.Table) -> pa.Table:

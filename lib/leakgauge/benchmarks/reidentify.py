@@ -5,9 +5,10 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from leakgauge.benchmarks.people import generated_people
-from leakgauge.benchmarks.timing import Measured, empty_workspace, timed
-from leakgauge.microdata.reidentify.audit import Reidentification, reidentify
-from leakgauge.microdata.settings import ReidentifySettings
+from leakgauge.benchmarks.timing import BenchmarkResult, empty_workspace, timed
+from leakgauge.microdata.reidentify.audit import reidentify
+from leakgauge.microdata.reidentify.findings import Reidentification
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
@@ -55,7 +56,7 @@ def _time_pycanon(ours: Reidentification, seed: int, workspace: Workspace) -> Re
     return {"rows": ours.rows, "classes": ours.classes, "seconds": seconds}
 
 
-def compare(rows: int, seed: int, workspace: Workspace) -> Measured:
+def compare(rows: int, seed: int, workspace: Workspace) -> BenchmarkResult:
     large = _time_reidentify(rows, seed, workspace)[1]
     found, small = _time_reidentify(max(100, rows // SMALL_TABLE_DIVISOR), seed, workspace)
     results = {"reidentify, large": large, "reidentify, small": small}
@@ -76,7 +77,7 @@ def compare(rows: int, seed: int, workspace: Workspace) -> Measured:
         ]
         for name, run in results.items()
     ]
-    return Measured(
+    return BenchmarkResult(
         {"results": results},
         [TextTable(title, ["", "rows", "classes", "seconds", "peak MB"], lines)],
     )

@@ -13,12 +13,12 @@ from leakgauge.attributes.engine_setups import ENGINE_SETUPS
 from leakgauge.engines.choice import choose_engine, fits_one_task
 from leakgauge.engines.engine import Engine, Rows
 from leakgauge.errors import InputError
-from leakgauge.graph.ingest import Sources, build_graph
+from leakgauge.graph.ingest import GraphTables, build_graph
 from leakgauge.graph.network import Graph, GraphShape
 from leakgauge.graph.store import GraphStore, load_graph, save_graph
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.schema import quoted
-from leakgauge.tables.table import Table, doubts_of, notes_of
+from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 if TYPE_CHECKING:
     from leakgauge.attributes.settings import InferSettings
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 LISTED_ATTRIBUTES = 50  # the most that a message names
 
 # Where a graph comes from: a store, the user's tables, or generated tables that need no checks.
-Source = GraphStore | Sources | Sequence[Rows]
+GraphSource = GraphStore | GraphTables | Sequence[Rows]
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedGraph:
     """A graph and any targets, ready for an audit."""
 
     engine_name: str
@@ -45,12 +45,12 @@ class Loaded:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.graph.warnings, *doubts_of(self.targets), *notes_of(self.targets)]
+        return [*self.graph.warnings, *doubts_of(self.targets), *other_warnings_of(self.targets)]
 
 
 def load(
-    source: Source, targets: Table | None, settings: InferSettings, workspace: Workspace
-) -> Loaded:
+    source: GraphSource, targets: Table | None, settings: InferSettings, workspace: Workspace
+) -> LoadedGraph:
     """Tables that fit one task stay in memory. All others are saved as a store and loaded again.
 
     The engine is chosen twice: by the number of rows, and again once the graph's shape is known.
@@ -60,7 +60,7 @@ def load(
         store, attributes = source, source.table("attributes")
         rows = sum(store.counts[f"{name}_rows"] for name in ("edge", "behavior", "attribute"))
     else:
-        tables = source.save(workspace) if isinstance(source, Sources) else source
+        tables = source.save(workspace) if isinstance(source, GraphTables) else source
         attributes = next(table.frame for table in tables if table.name == "attributes")
         rows = sum(table.count for table in tables)
     rows += saved_targets.count if saved_targets else 0
@@ -72,18 +72,18 @@ def load(
         name = _engine_for_shape(store.shape, rows, attributes, settings)
     else:
         engine = ENGINE_SETUPS[name].engine(workspace)
-        if isinstance(source, Sources):
+        if isinstance(source, GraphTables):
             graph = build_graph(engine, tables, source.like_value, source.directed)
         else:
             graph = build_graph(engine, tables)
         name = _engine_for_shape(graph.links.shape, rows, attributes, settings)
         if name == "task":
-            return Loaded(name, engine, graph, saved_targets)
+            return LoadedGraph(name, engine, graph, saved_targets)
         store = save_graph(engine, graph, workspace / "store")
         engine.drop(graph.links.friends, graph.links.behaviors, graph.users, graph.attributes)
         engine.drop(*graph.direction_pieces)
     engine = ENGINE_SETUPS[name].engine(workspace)
-    return Loaded(name, engine, load_graph(engine, store), saved_targets)
+    return LoadedGraph(name, engine, load_graph(engine, store), saved_targets)
 
 
 def _engine_for_shape(

@@ -13,7 +13,7 @@ import pandas as pd
 
 from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
 from leakgauge.benchmarks.people import generated_people
-from leakgauge.benchmarks.timing import Measured, empty_workspace, timed
+from leakgauge.benchmarks.timing import BenchmarkResult, empty_workspace, timed
 from leakgauge.microdata.anonymize.anonymization import anonymize
 from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, read_hierarchies
 from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
@@ -118,7 +118,7 @@ def _survey(table: Path, seed: int, workspace: Workspace) -> dict[str, Record]:
     return runs
 
 
-def compare(rows: int, data: Path | None, seed: int, workspace: Workspace) -> Measured:
+def compare(rows: int, data: Path | None, seed: int, workspace: Workspace) -> BenchmarkResult:
     _generated("", 200, EIGHT_KEYS, seed, workspace)  # so that no timed run compiles the search
     runs = _generated("generated, a tenth", rows // 10, EIGHT_KEYS, seed, workspace)
     runs |= _generated("generated, full", rows, EIGHT_KEYS, seed, workspace)
@@ -156,4 +156,4 @@ def compare(rows: int, data: Path | None, seed: int, workspace: Workspace) -> Me
         "seconds",
         "peak MB",
     ]
-    return Measured({"results": runs, "growth": growth}, [TextTable(title, header, lines)])
+    return BenchmarkResult({"results": runs, "growth": growth}, [TextTable(title, header, lines)])
