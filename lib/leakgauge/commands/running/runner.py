@@ -163,4 +163,5 @@ def _compute(
     if replaces_release and summary.get("release"):
         summary["warnings"].append(REPLACED)
     workspace.guard()
-    write_summary(summary, outcome, folder.staged)
+    with workspace.progress.stage("write the summary and any report"):
+        write_summary(summary, outcome, folder.staged)

@@ -15,7 +15,7 @@ from leakgauge.errors import InputError
 from leakgauge.tables import odd_lines
 from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.formats import frames
-from leakgauge.tables.schema import ReadOptions, Schema, normalized_heading, quoted
+from leakgauge.tables.schema import ReadOptions, Schema, normalized_heading, quoted, shell_option
 from leakgauge.tables.table import empty_table
 from leakgauge.tables.text import text_tables
 from leakgauge.tables.text.file_start import MAX_START_ROWS
