@@ -4,7 +4,7 @@ import re
 import shlex
 
 from leakgauge.commands import load_job
-from leakgauge.commands.running.runner import parse
+from leakgauge.commands.options.parsing import parse
 from leakgauge.report.page import Advice, AuditPage, NextStep, Section
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from leakgauge.commands import load_job
-from leakgauge.commands.running.runner import execute, parse
+from leakgauge.commands.options.parsing import parse
+from leakgauge.commands.running.runner import execute
 from leakgauge.runs.launch.submission import QUICK_JAVA
 from leakgauge.runs.progress import Progress
 from reports import check_readable

@@ -17,7 +17,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.api.keywords import check_keywords
 from leakgauge.commands import JOBS, load_job
-from leakgauge.commands.running.runner import parse
+from leakgauge.commands.options.parsing import parse
 from running import QUICK_START, ROOT, run_here, summary_of
 
 FUNCTIONS = [name for name in JOBS if name in leakgauge.__all__]

@@ -21,8 +21,9 @@ import click
 
 from leakgauge import __version__
 from leakgauge.commands import JOBS, load_job
+from leakgauge.commands.options.parsing import parse
 from leakgauge.commands.running.launch import submit_command
-from leakgauge.commands.running.runner import execute, parse
+from leakgauge.commands.running.runner import execute
 from leakgauge.errors import InputError
 from leakgauge.runs.launch import submission
 from leakgauge.runs.progress import Progress

@@ -59,7 +59,7 @@ class CountLevel(Level):
 
 
 @dataclass(frozen=True)
-class Uncovered:
+class BitsNotCovered:
     """What a pass says nothing about, because too few people were scored."""
 
     values: list[str]  # of the secret, that too few people hold
@@ -73,7 +73,7 @@ class BitLevel(CountLevel):
     risks: dict[str, Estimate | None]  # in each view
     groups: dict[str, Group]  # whom the risk in each view is about
     headline: Group | None  # whom `risk` is about
-    not_covered: Uncovered
+    not_covered: BitsNotCovered
     certain: int  # people whose value the release proves
     certain_rare: int  # those of them who lack the commonest value
 
@@ -86,7 +86,7 @@ def bit_level_fields(assessment: Assessment, values: Sequence[str]) -> dict[str,
         "risks": assessment.risks,
         "groups": assessment.groups,
         "headline": assessment.headline,
-        "not_covered": Uncovered(
+        "not_covered": BitsNotCovered(
             [value for value in values if all(group.value != value for group in covered)],
             min((group.share for group in covered if group.share), default=None),
         ),
@@ -97,7 +97,7 @@ AnyLevel = TypeVar("AnyLevel", bound=Level)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judged:
+class AuditFindings:
     """The fields with which every audit's findings start."""
 
     risk: Estimate | None
@@ -107,7 +107,7 @@ class Judged:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JudgedBits(Judged):
+class BitFindings(AuditFindings):
     """The fields that the findings of `recover` and `reconstruct` share."""
 
     risks: dict[str, Estimate | None]  # in each view, the worst of all levels
@@ -116,8 +116,8 @@ class JudgedBits(Judged):
     rare_value: str  # the secret's rarer value
 
 
-def judged_bits_fields(levels: Sequence[BitLevel]) -> dict[str, Any]:
-    """The fields of `JudgedBits` that follow from its levels."""
+def bit_findings_fields(levels: Sequence[BitLevel]) -> dict[str, Any]:
+    """The fields of `BitFindings` that follow from its levels."""
     risks = {view: [level.risks[view] for level in levels] for view in levels[0].risks}
     return {
         "levels": levels,

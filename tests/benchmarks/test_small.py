@@ -2,7 +2,7 @@ import pytest
 
 from leakgauge.benchmarks.small import CASES
 from leakgauge.commands import load_job
-from leakgauge.commands.running.runner import parse
+from leakgauge.commands.options.parsing import parse
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from leakgauge import InputError
 from leakgauge.commands import JOBS, load_job
-from leakgauge.commands.running.runner import parse
+from leakgauge.commands.options.parsing import parse
 from running import ROOT
 
 INFER = ["--graph", "store", "--attribute", "city", "--out", "out"]

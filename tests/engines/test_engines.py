@@ -7,7 +7,7 @@ import pytest
 from leakgauge import InputError
 from leakgauge.engines import parquet, transport
 from leakgauge.engines.choice import MAX_TASK_CELLS, MAX_TASK_ROWS, choose_engine
-from leakgauge.engines.engine import Answered, Rows, numbers
+from leakgauge.engines.engine import PieceAndAnswer, SavedTable, numbers
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.runs.storage import Location
@@ -27,7 +27,7 @@ def elsewhere(spark, tmp_path):
 @pytest.mark.parametrize("place", ["workspace", "elsewhere"])
 def test_pieces_are_made_mailed_shared_and_saved(kind, place, request):
     engine, length = kind(request.getfixturevalue(place)), transport.PART_BYTES // 3
-    made = engine.map(lambda key: Answered(np.arange(length) + key, -key), numbers(5))
+    made = engine.map(lambda key: PieceAndAnswer(np.arange(length) + key, -key), numbers(5))
     assert list(made.answers) == [0, -1, -2, -3, -4]
     mail = engine.send(
         lambda key, piece: [(key % 2, piece[-1:]), (7, piece[:0])], made.numbers(), made
@@ -39,7 +39,7 @@ def test_pieces_are_made_mailed_shared_and_saved(kind, place, request):
 
     schema, saved = pa.schema({"key": pa.int64(), "total": pa.int64()}), engine.workspace / "saved"
     engine.save(rows, numbers(3), mail, made.whole(), schema=schema, location=saved)
-    table = [Rows("totals", saved, saved.read_table(), 3)]
+    table = [SavedTable("totals", saved, saved.read_table(), 3)]
     found = engine.reduce(lambda batch: batch.table.to_pylist(), lambda a, b: a + b, table)
     totals = {row["key"]: row["total"] for row in found}
     assert totals == {0: 3 * (length - 1) + 6, 1: 2 * (length - 1) + 4, 2: 0}
@@ -55,7 +55,7 @@ def test_a_stopped_stage_goes_on_from_its_last_call(workspace, tmp_path):
                 def advance(piece, mark=str(tmp_path / f"step-{step}")):
                     with open(mark, "a") as file:  # noqa: PTH123
                         file.write("x")
-                    return Answered(piece + 1, int(piece[0]))
+                    return PieceAndAnswer(piece + 1, int(piece[0]))
 
                 state = engine.map(advance, before)
                 engine.drop(before)
@@ -90,7 +90,7 @@ def test_only_the_accepted_attempt_is_in_a_saved_table(spark, workspace):
 
     (accepted,), _ = attempt(1), list(attempt(2))
     list(attempt(3))
-    saved = [Rows("saved", table, table.read_table(), 1)]
+    saved = [SavedTable("saved", table, table.read_table(), 1)]
     assert TiledEngine(workspace).ask(lambda batch: batch.table.to_pylist(), saved) == [[{"n": 1}]]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.engines.engine import Rows
+from leakgauge.engines.engine import SavedTable
 from leakgauge.engines.task import TaskEngine
 from leakgauge.graph import chunks
 from leakgauge.graph.ingest import build_graph
@@ -91,7 +91,7 @@ PAIRS = np.random.default_rng(0).permutation(np.transpose(np.triu_indices(60, 1)
 def test_edges_that_look_directed_get_a_warning(spark, workspace, ends, headings, sign):
     edges, location = pd.DataFrame(np.array(ends).astype(str), None, ["src", "dst"]), workspace.root
     location.write_rows(edges)
-    rows = Rows(
+    rows = SavedTable(
         "edges", location, location.read_table("src string, dst string"), len(edges), headings
     )
     warnings = build_graph(TaskEngine(workspace), [rows]).warnings

@@ -10,7 +10,8 @@ from leakgauge import Estimate, InputError
 from leakgauge.commands.job import Job, Outcome
 from leakgauge.commands.options.declaring import option
 from leakgauge.commands.options.kinds import InputPath
-from leakgauge.commands.running.runner import execute, parse
+from leakgauge.commands.options.parsing import parse
+from leakgauge.commands.running.runner import execute
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.lease import Lease
 from leakgauge.runs.storage import Location

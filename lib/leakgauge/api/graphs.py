@@ -22,7 +22,7 @@ from leakgauge.api.kinds import (
 from leakgauge.api.messages import KeywordError, warn
 from leakgauge.api.results import Result
 from leakgauge.api.sessions import path_in, session_for
-from leakgauge.attributes.audit import Findings
+from leakgauge.attributes.audit import InferFindings
 from leakgauge.attributes.defend.search import DefenseSearch
 from leakgauge.commands import load_job
 from leakgauge.commands.generate import size_of
@@ -42,7 +42,7 @@ def _finding(name: str) -> Any:
     return property(lambda result: getattr(result.findings, name))
 
 
-class Inference(Result[Findings]):
+class Inference(Result[InferFindings]):
     """The result of `infer`, with its main findings and its tables as attributes too."""
 
     strongest_method = _finding("strongest_method")

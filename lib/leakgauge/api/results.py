@@ -12,7 +12,7 @@ from leakgauge.api.kinds import Path
 from leakgauge.api.messages import KeywordError, explaining_flags, spellings
 from leakgauge.api.saving import UnsavedRun
 from leakgauge.api.sessions import path_in
-from leakgauge.levels import Judged
+from leakgauge.levels import AuditFindings
 from leakgauge.report.render import render_page
 from leakgauge.report.terminal import other_warnings
 from leakgauge.runs.storage import Location
@@ -44,15 +44,15 @@ class Result(Generic[Findings]):
     _run: UnsavedRun
 
     @property
-    def _judged(self) -> Judged:
-        if not isinstance(self.findings, Judged):
+    def _audit_findings(self) -> AuditFindings:
+        if not isinstance(self.findings, AuditFindings):
             raise AttributeError(_NO_AUDIT)
         return self.findings
 
     @property
     def risk(self) -> Estimate | None:
         """From 0 to 1, with its 95% interval. None if it could not be measured."""
-        return self._judged.risk
+        return self._audit_findings.risk
 
     @property
     def verdict(self) -> Verdict | None:
@@ -65,7 +65,7 @@ class Result(Generic[Findings]):
     @property
     def trusted(self) -> bool:
         """Whether a low risk may be believed. If not, the warnings say why."""
-        return self._judged.trusted
+        return self._audit_findings.trusted
 
     @property
     def warnings(self) -> list[str]:

@@ -26,7 +26,7 @@ from leakgauge.attributes.stacked.scoring import StackedSummary
 from leakgauge.attributes.stacked.weighing import EvidenceWeight, weigh_evidence
 from leakgauge.graph.network import describe_engine
 from leakgauge.graph.propagation import PropagationTrace
-from leakgauge.levels import Judged
+from leakgauge.levels import AuditFindings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.candidates import Group
 from leakgauge.runs.storage import Location
@@ -46,7 +46,7 @@ class AsNumber:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Findings(Judged):
+class InferFindings(AuditFindings):
     """What `infer` found. Its fields are the keys of summary.json.
 
     With several attributes, `risk` and `risks` are the worst of all, and the other figures are
@@ -74,7 +74,9 @@ class Findings(Judged):
     priors: dict[str, Any]
     engine: dict[str, Any]
     propagation: dict[str, PropagationTrace]
-    attributes: dict[str, Findings] = field(default_factory=dict)  # by name, if there are several
+    attributes: dict[str, InferFindings] = field(
+        default_factory=dict
+    )  # by name, if there are several
 
 
 def audit(
@@ -83,7 +85,7 @@ def audit(
     settings: InferSettings,
     out: Location | None,
     workspace: Workspace,
-) -> Findings:
+) -> InferFindings:
     """Save `predictions`, and any `estimates` and `explanations`, in `out`; return the figures."""
     loaded = load(source, targets, settings, workspace)
     plans = plan_attributes(loaded, settings)
@@ -139,13 +141,13 @@ class _AttributeAudit:
 
 def _findings(
     judgement: AttributeJudgement, attribute_audit: _AttributeAudit, loaded: LoadedGraph
-) -> Findings:
+) -> InferFindings:
     measured, attacker = judgement.categories, attribute_audit.plan.categories[0].attacker
     shape, values, methods = attacker.links.shape, measured.values, measured.methods
     scored = {name: tally for name, tally in measured.tallies.items() if methods[name].top_k}
     calibrated = [tally for name, tally in scored.items() if METHODS[name].is_calibrated]
     risk = judgement.assessment.risk
-    return Findings(
+    return InferFindings(
         attribute=judgement.attribute,
         risk=risk,
         risks=judgement.assessment.risks,

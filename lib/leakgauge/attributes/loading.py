@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.attributes.engine_setups import ENGINE_SETUPS
 from leakgauge.engines.choice import choose_engine, fits_one_task
-from leakgauge.engines.engine import Engine, Rows
+from leakgauge.engines.engine import Engine, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph.ingest import GraphTables, build_graph
 from leakgauge.graph.network import Graph, GraphShape
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 LISTED_ATTRIBUTES = 50  # the most that a message names
 
 # Where a graph comes from: a store, the user's tables, or generated tables that need no checks.
-GraphSource = GraphStore | GraphTables | Sequence[Rows]
+GraphSource = GraphStore | GraphTables | Sequence[SavedTable]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class LoadedGraph:
     engine_name: str
     engine: Engine
     graph: Graph
-    targets: Rows | None
+    targets: SavedTable | None
 
     @property
     def doubts(self) -> list[str]:

@@ -28,7 +28,7 @@ from leakgauge.attributes.methods import homophily
 from leakgauge.attributes.methods.other_attributes import MAX_ATTRIBUTES, read_other_attributes
 from leakgauge.attributes.methods.signals import GraphAttacker
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.errors import InputError
 from leakgauge.graph.network import Graph
@@ -105,11 +105,11 @@ def _plan(
     """`sizes` has each attribute's number of rows, and `prefix` starts the stages' names."""
     engine, graph, links = loaded.engine, loaded.graph, loaded.graph.links
 
-    def select(rows: pa.Table) -> Answered[pa.Table]:
+    def select(rows: pa.Table) -> PieceAndAnswer[pa.Table]:
         """The attribute's rows. The answer tells which of the protected values they have."""
         audited = rows.filter(pc.equal(rows["attribute"], attribute))
         found = np.unique(positions_among(audited["value"], settings.protect))
-        return Answered(audited, found.tolist())
+        return PieceAndAnswer(audited, found.tolist())
 
     with engine.stage(f"{prefix}split labels") as stage:
         disclosed = stage.map(select, graph.attributes)

@@ -69,7 +69,7 @@ def numbers(count: int) -> Pieces[int]:
 
 
 @dataclass(frozen=True)
-class Answered(Generic[Piece]):
+class PieceAndAnswer(Generic[Piece]):
     """What a function returns to keep a piece and also give the driver a small answer."""
 
     piece: Piece
@@ -77,7 +77,7 @@ class Answered(Generic[Piece]):
 
 
 @dataclass(frozen=True)
-class Rows:
+class SavedTable:
     """A saved Parquet table. `frame` reads the wanted columns of it."""
 
     name: str
@@ -100,7 +100,7 @@ class Batch:
 
 
 # Tables can be an input too, if they are the only one. The function then runs for each `Batch`.
-Input = Pieces[Any] | Sequence[Rows]
+Input = Pieces[Any] | Sequence[SavedTable]
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,9 @@ class Engine(ABC):
         """The number of tasks or threads among which `run` shares so many keys."""
 
     @overload
-    def map(self, work: Callable[..., Answered[Result]], *inputs: Input) -> Pieces[Result]: ...
+    def map(
+        self, work: Callable[..., PieceAndAnswer[Result]], *inputs: Input
+    ) -> Pieces[Result]: ...
 
     @overload
     def map(self, work: Callable[..., Result], *inputs: Input) -> Pieces[Result]: ...
@@ -260,7 +262,7 @@ def _each_block(
 
 
 def _addressed(key: int, made: Any) -> Addressed:
-    if isinstance(made, Answered):
+    if isinstance(made, PieceAndAnswer):
         yield DRIVER, made.answer
         made = made.piece
     yield key, made

@@ -23,7 +23,7 @@ from leakgauge.engines.engine import (
     Engine,
     Input,
     Pieces,
-    Rows,
+    SavedTable,
     split_evenly,
 )
 from leakgauge.runs.storage import Location
@@ -69,7 +69,7 @@ def _open(inputs: Sequence[Input]) -> tuple[Sequence[int], list[Mapping[int, lis
     return opened[0].keys, [given.stored or {} for given in opened]
 
 
-def _read(tables: Sequence[Rows]) -> Pieces[Batch]:
+def _read(tables: Sequence[SavedTable]) -> Pieces[Batch]:
     def batches() -> Iterator[Batch]:
         for rows in tables:
             table = rows.location.read_arrow(rows.frame.columns)

@@ -30,7 +30,7 @@ from leakgauge.engines.engine import (
     Engine,
     Input,
     Pieces,
-    Rows,
+    SavedTable,
     split_evenly,
 )
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
@@ -176,7 +176,7 @@ class TiledEngine(Engine):
         aggregate = partial(_on_blocks, work, output, self._transport, blocks, len(given))
         return joined.mapInArrow(aggregate, schema)
 
-    def _read(self, rows: Rows, batch_work: BatchWork, schema: Any) -> DataFrame:
+    def _read(self, rows: SavedTable, batch_work: BatchWork, schema: Any) -> DataFrame:
         """Run `batch_work` on a saved table. Tasks open its files themselves if they can."""
         if not rows.location.is_local:
             return rows.frame.mapInArrow(batch_work, schema)

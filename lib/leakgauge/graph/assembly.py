@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Chunking, Entries
 
 Mail = Pieces[list[pa.Table]]
@@ -65,10 +65,10 @@ def gather_names(engine: Engine, chunking: Chunking, mail: Mail, kind: str) -> P
     return engine.map(partial(_names, kind), chunking.chunks, mail)
 
 
-def _names(kind: str, _: int, parts: list[pa.Table]) -> Answered[pa.Table]:
+def _names(kind: str, _: int, parts: list[pa.Table]) -> PieceAndAnswer[pa.Table]:
     rows = concat_matching(pa.schema({"id": pa.int32(), kind: pa.string()}), parts)
     names = rows.select([kind]).take(np.argsort(rows["id"].to_numpy()))
-    return Answered(names, (len(names), names.slice(0, 1)))
+    return PieceAndAnswer(names, (len(names), names.slice(0, 1)))
 
 
 def concat_matching(schema: pa.Schema, parts: list[pa.Table]) -> pa.Table:

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.graph import assembly
 from leakgauge.graph.chunks import Chunking, Dense, Entries, Flags, Floats, Ids
 
@@ -27,11 +27,11 @@ def gather_follows(
 ) -> tuple[Pieces[Entries], Pieces[Entries]]:
     """Whom each user follows, and who follows them. A chunk's answer is its number of entries."""
 
-    def gather(as_src: bool, chunk: int, parts: list[pa.Table]) -> Answered[Entries]:
+    def gather(as_src: bool, chunk: int, parts: list[pa.Table]) -> PieceAndAnswer[Entries]:
         ids, others, is_src = _edge_ends(parts)
         is_wanted = is_src == as_src
         entries = Entries.of(chunking.span(chunk), ids[is_wanted], others[is_wanted])
-        return Answered(entries, len(entries))
+        return PieceAndAnswer(entries, len(entries))
 
     follows = engine.map(partial(gather, True), chunking.chunks, mail)
     followers = engine.map(partial(gather, False), chunking.chunks, mail)
@@ -47,13 +47,13 @@ def gather_first_shares(
     """
     may_be_mutual = rows - edges >= MIN_MUTUAL_SHARE * edges
 
-    def gather(chunk: int, parts: list[pa.Table]) -> Answered[Floats]:
+    def gather(chunk: int, parts: list[pa.Table]) -> PieceAndAnswer[Floats]:
         span, (ids, others, is_src) = chunking.span(chunk), _edge_ends(parts)
         cells = 2 * (ids - span.start) + is_src
         second, first = np.bincount(cells, minlength=2 * len(span)).reshape(-1, 2).T
         shares = np.divide(first, first + second, np.full(len(span), 0.5), where=first + second > 0)
         ordered_pairs = len(Entries.of(span, ids[is_src], others[is_src])) if may_be_mutual else 0
-        return Answered(shares.astype(np.float32), ordered_pairs)
+        return PieceAndAnswer(shares.astype(np.float32), ordered_pairs)
 
     shares = engine.map(gather, chunking.chunks, mail)
     return shares, sum(shares.answers) - edges if may_be_mutual else 0

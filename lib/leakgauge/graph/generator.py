@@ -20,7 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.engines.choice import engine_for
-from leakgauge.engines.engine import Answered, Rows, numbers
+from leakgauge.engines.engine import PieceAndAnswer, SavedTable, numbers
 from leakgauge.engines.tables import hash_numbers
 from leakgauge.errors import require
 from leakgauge.runs.storage import Location
@@ -139,7 +139,7 @@ def generate_network(spark: SparkSession, size: NetworkSize, seed: int) -> Netwo
 
 def write_network(
     size: NetworkSize, seed: int, folder: Location, workspace: Workspace
-) -> list[Rows]:
+) -> list[SavedTable]:
     """Save the three tables in a folder."""
     engine, saved = engine_for(workspace, size.users + size.edges + size.behaviors), []
     for name, schema in SCHEMAS.items():
@@ -149,13 +149,13 @@ def write_network(
             stage.save(lambda table: [table], batches, schema=schema, location=location)
             stage.drop(batches)
         frame = location.read_table(from_arrow_schema(schema))
-        saved.append(Rows(name, location, frame, sum(batches.answers)))
+        saved.append(SavedTable(name, location, frame, sum(batches.answers)))
     return saved
 
 
-def _draw_and_count(generator: _TableGenerator, number: int) -> Answered[pa.Table]:
+def _draw_and_count(generator: _TableGenerator, number: int) -> PieceAndAnswer[pa.Table]:
     table = generator.draw(number)
-    return Answered(table, len(table))
+    return PieceAndAnswer(table, len(table))
 
 
 def _keyed_hash(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from leakgauge.engines.engine import DRIVER, Engine, Pieces, Rows
+from leakgauge.engines.engine import DRIVER, Engine, Pieces, SavedTable
 from leakgauge.errors import require
 from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Chunking, Entries
@@ -62,13 +62,16 @@ class GraphTables:
     def spark(self) -> SparkSession:
         return self._tables[0].raw.sparkSession
 
-    def save(self, workspace: Workspace) -> list[Rows]:
+    def save(self, workspace: Workspace) -> list[SavedTable]:
         """Check the rows, and keep them in the workspace. Profiles become rows of attributes."""
         return save_together(self._tables, workspace)
 
 
 def build_graph(
-    engine: Engine, tables: Sequence[Rows], like_value: float = LIKE_VALUE, directed: bool = False
+    engine: Engine,
+    tables: Sequence[SavedTable],
+    like_value: float = LIKE_VALUE,
+    directed: bool = False,
 ) -> Graph:
     """Give users and items ids, merge repeated rows, and count all that was merged or dropped."""
     rows_read = Counter({rows.name: rows.count for rows in tables})

@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
-from leakgauge.engines.engine import Answered, Engine, Pieces, numbers
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, numbers
 from leakgauge.engines.tables import distinct_texts, scatter
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Chunking, Ids
@@ -63,7 +63,7 @@ class Numbering:
 
 def code_names(
     name: str, table: pa.Table, kinds: Mapping[str, Sequence[str]]
-) -> Answered[CodedBatch]:
+) -> PieceAndAnswer[CodedBatch]:
     """List a batch's names. `kinds` gives the columns that hold each kind of name.
 
     The answer is a sample of each list.
@@ -83,7 +83,7 @@ def code_names(
     samples = {
         kind: names.take(np.arange(0, len(names), SAMPLE_EVERY)) for kind, names in lists.items()
     }
-    return Answered(CodedBatch(name, table, lists), samples)
+    return PieceAndAnswer(CodedBatch(name, table, lists), samples)
 
 
 def number_names(engine: Engine, batches: Pieces[CodedBatch], kind: str) -> Numbering:
@@ -100,7 +100,7 @@ def number_names(engine: Engine, batches: Pieces[CodedBatch], kind: str) -> Numb
         for range_number, part in scatter(range_of(range_starts, listed["name"]), with_positions):
             yield range_number, (key, part)
 
-    def sort(_: int, requests: list[tuple[int, pa.Table]]) -> Answered[NameRange]:
+    def sort(_: int, requests: list[tuple[int, pa.Table]]) -> PieceAndAnswer[NameRange]:
         parts = [part for _, requested in requests for part in requested["name"].chunks]
         names, positions = distinct_texts(pa.chunked_array(parts, pa.large_string()))
         order = pc.sort_indices(names).to_numpy()
@@ -111,7 +111,7 @@ def number_names(engine: Engine, batches: Pieces[CodedBatch], kind: str) -> Numb
                 {"position": requested["position"], "rank": ranks[start : start + len(requested)]}
             )
             start += len(requested)
-        return Answered(NameRange(pa.table({kind: names.take(order)}), by_batch), len(order))
+        return PieceAndAnswer(NameRange(pa.table({kind: names.take(order)}), by_batch), len(order))
 
     def reply(index: int, name_range: NameRange) -> Iterator[tuple[int, pa.Table]]:
         for key, ranked in name_range.ranks.items():

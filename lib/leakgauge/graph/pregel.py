@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.engines.engine import Answered, Engine, Rows
+from leakgauge.engines.engine import Engine, PieceAndAnswer, SavedTable
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Entries, Floats
 from leakgauge.graph.network import Links
@@ -56,7 +56,7 @@ def pregel_step(
         folder, _, seconds = engine.run_once(run)
         folder.make_folder()  # it is gone if an earlier try got past this step
         frame = folder.read_table(", ".join(["id int", *(f"{name} float" for name in names)]))
-        rows = [Rows("state", folder, frame, chunking.rows)]
+        rows = [SavedTable("state", folder, frame, chunking.rows)]
         sent = engine.send(
             lambda batch: chunking.scatter(batch.table["id"].to_numpy(), batch.table), rows
         )
@@ -69,10 +69,12 @@ def pregel_step(
     return step
 
 
-def _state_of_rows(names: list[str], parts: list[pa.Table], before: Floats) -> Answered[Floats]:
+def _state_of_rows(
+    names: list[str], parts: list[pa.Table], before: Floats
+) -> PieceAndAnswer[Floats]:
     rows = pa.concat_tables(parts).sort_by("id")
     state = np.column_stack([rows[name].to_numpy() for name in names])
-    return Answered(state, change_and_norm(state, before))
+    return PieceAndAnswer(state, change_and_norm(state, before))
 
 
 def _run_pregel(

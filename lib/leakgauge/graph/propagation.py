@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Dense, Floats
 from leakgauge.graph.network import Links
@@ -55,14 +55,14 @@ class PropagationTrace:
 
 def equation_8(
     rule: HomophilyRule, friends_sum: Floats, prior: Floats, before: Floats
-) -> Answered[Floats]:
+) -> PieceAndAnswer[Floats]:
     """p(t) = q + 2 w M p(t-1), where `friends_sum` is M p(t-1) and the prior is q."""
     state = friends_sum
     state *= np.float32(2 * rule.homophily)
     state += prior
     if rule.clipped:
         np.clip(state, -RESIDUAL_BOUND, RESIDUAL_BOUND, out=state)
-    return Answered(state, change_and_norm(state, before))
+    return PieceAndAnswer(state, change_and_norm(state, before))
 
 
 def change_and_norm(state: Floats, before: Floats) -> NDArray[np.float64]:

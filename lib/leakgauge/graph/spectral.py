@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.product import multiply
 
@@ -46,7 +46,7 @@ def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking
 
 def _lanczos_step(
     alpha: float, beta: float, product: VectorPair, before: VectorPair
-) -> Answered[VectorPair]:
+) -> PieceAndAnswer[VectorPair]:
     """One step on the adjacency matrix M, from the columns (w, v) and their `product` with M.
 
     The next columns are w' = M v' - beta v and v' = (w - alpha v) / beta. The answer is their inner
@@ -54,4 +54,4 @@ def _lanczos_step(
     """
     coefficients = np.array([1.0, -alpha]) / beta
     state = np.column_stack([product @ coefficients - beta * before[:, 1], before @ coefficients])
-    return Answered(state, state.T @ state)
+    return PieceAndAnswer(state, state.T @ state)

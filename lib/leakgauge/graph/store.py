@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.engines.choice import ENGINES, choose_engine
-from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, Rows
+from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError, require
 from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Chunking, Entries, Floats
@@ -160,7 +160,7 @@ def _damaged(store: Location, damage: str) -> InputError:
 
 
 def build_store(
-    tables: Sequence[Rows],
+    tables: Sequence[SavedTable],
     like_value: float,
     engine_name: str,
     location: Location,
@@ -256,7 +256,9 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
 
     def send(name: str) -> Pieces[Any]:
         expected = store._expected_rows[name]
-        mail = stage.send(address, [Rows(name, store.location / name, frames[name], expected)])
+        mail = stage.send(
+            address, [SavedTable(name, store.location / name, frames[name], expected)]
+        )
         _check_rows(store.location, name, sum(mail.answers), expected)
         return mail
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.choice import engine_for
-from leakgauge.engines.engine import Batch, Engine, Rows, numbers
+from leakgauge.engines.engine import Batch, Engine, SavedTable, numbers
 from leakgauge.engines.tables import Tables, by_keys, distinct_texts, parts_for
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.table import Table
@@ -40,7 +40,7 @@ _EMPTY, _WHOLE_NUMBERS, _WHOLE_FLOATS, _NUMBERS, _TEXT = range(5)
 class TidyTable:
     """A table in which cells that count as equal have the same text, and missing ones are ""."""
 
-    saved: Rows  # as it was read
+    saved: SavedTable  # as it was read
     batches: Tables
     numbers: frozenset[str]  # the columns that hold numbers
     respelled: list[str]  # those of them whose cells were given one spelling

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.engines.engine import Rows
+from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, tidy_tables
@@ -25,7 +25,7 @@ class TidyFrame:
     frame: DataFrame
     rows: int
     numbers: frozenset[str]  # the columns that hold numbers
-    saved: Rows  # as the table was read
+    saved: SavedTable  # as the table was read
 
 
 def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[TidyFrame]:

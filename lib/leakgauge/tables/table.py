@@ -11,7 +11,7 @@ from functools import reduce
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
-from leakgauge.engines.engine import Rows
+from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
@@ -91,11 +91,11 @@ class Table:
             workspace, workspace / f"{self.schema.name}-rows" if self.is_slow_to_read else None
         )
 
-    def save(self, workspace: Workspace, copy: Location | None = None) -> Rows:
+    def save(self, workspace: Workspace, copy: Location | None = None) -> SavedTable:
         """Check the rows, and always write them as Parquet, where an engine can read them."""
         copy = copy or workspace / f"{self.schema.name}-rows"
         checked = self._check(workspace, copy, **(_READ_ONCE_OPTIONS if copy.is_local else {}))
-        return Rows(
+        return SavedTable(
             self.name,
             copy,
             checked.frame,
@@ -203,31 +203,31 @@ def empty_table(source: str, state: str, schema: Schema) -> InputError:
     return InputError(f"{source} {state}{remedy if schema.dispensable else ''}")
 
 
-def doubts_of(*tables: CheckedRows | Rows | None) -> list[str]:
+def doubts_of(*tables: CheckedRows | SavedTable | None) -> list[str]:
     """The tables' warnings that keep an audit from passing."""
     return [doubt for table in tables if table for doubt in table.doubts]
 
 
-def other_warnings_of(*tables: CheckedRows | Rows | None) -> list[str]:
+def other_warnings_of(*tables: CheckedRows | SavedTable | None) -> list[str]:
     """The tables' other warnings. Only those marked by `as_note` leave the verdict untouched."""
     return [note for table in tables if table for note in table.other_warnings]
 
 
-def save_together(tables: Sequence[Table], workspace: Workspace) -> list[Rows]:
+def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTable]:
     """Save several tables at the same time, since one text file may keep only one core busy.
 
     Tables whose rows have the same name (attributes and profiles) are saved into one folder, and
-    come back as one `Rows`.
+    come back as one `SavedTable`.
     """
     names = Counter(table.name for table in tables)
 
-    def save(table: Table) -> Rows:
+    def save(table: Table) -> SavedTable:
         if names[table.name] == 1:
             return table.save(workspace)
         folder = workspace / f"{table.name}-rows"
         return replace(table.save(workspace, folder / table.schema.name), location=folder)
 
-    def unite(one: Rows, other: Rows) -> Rows:
+    def unite(one: SavedTable, other: SavedTable) -> SavedTable:
         return replace(
             one,
             frame=one.frame.unionByName(other.frame),

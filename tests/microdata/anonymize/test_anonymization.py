@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 import leakgauge
 from leakgauge import InputError
 from leakgauge.commands import load_job
-from leakgauge.commands.running.runner import parse
+from leakgauge.commands.options.parsing import parse
 from leakgauge.sentences import is_note
 from running import run_here, summary_of
 

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
-from leakgauge.engines.engine import Pieces, Rows, numbers
+from leakgauge.engines.engine import Pieces, SavedTable, numbers
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.microdata.anonymize import lattice
@@ -40,7 +40,7 @@ def recode(workspace):
         batches = [table[start:end] for start, end in itertools.pairwise(ends) if end > start]
         pieces = Pieces(range(len(batches)), "piece", {at: [own] for at, own in enumerate(batches)})
         file = SimpleNamespace(read_arrow=lambda _: table)
-        saved = Rows("table", file, SimpleNamespace(columns=()), len(table))
+        saved = SavedTable("table", file, SimpleNamespace(columns=()), len(table))
         engine, cells = TaskEngine(workspace), TidyTable(saved, pieces, frozenset(), [])
         ordered = ("age",) if keys == KEYS else ()
         hierarchies = build_hierarchies(

@@ -7,8 +7,8 @@ import pytest
 import leakgauge
 from leakgauge import InputError
 from leakgauge.commands import load_job
+from leakgauge.commands.options.parsing import parse
 from leakgauge.commands.running import runner
-from leakgauge.commands.running.runner import parse
 from leakgauge.microdata import misreads
 from leakgauge.runs.progress import Progress
 from running import run_here, summary_of

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import leakgauge
 from leakgauge import Estimate, InputError
 from leakgauge.counts.defenses.defense import Defense
-from leakgauge.levels import Uncovered
+from leakgauge.levels import BitsNotCovered
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates, sql_predicates
 from leakgauge.microdata.query_settings import QuerySettings
@@ -137,7 +137,7 @@ def level(kind, number, rmse, risk):
         risks={},
         groups={},
         headline=None,
-        not_covered=Uncovered([], None),
+        not_covered=BitsNotCovered([], None),
         certain=0,
         certain_rare=0,
         attacks={"bayes": AttackScore(share, share, share)},

@@ -18,7 +18,7 @@ from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.labels.split import LabelSplit, TrainingLabels
 from leakgauge.attributes.rounds import AttackRound, AttributePlan
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, Flags, Ids, find_sorted
 from leakgauge.graph.network import Links, measure_links
@@ -49,10 +49,10 @@ def undefended_graph(
     The `disclosures` are the users whom any round trains on, for any of the audited attributes.
     """
 
-    def disclosers(*each: Roles) -> Answered[Entries]:
+    def disclosers(*each: Roles) -> PieceAndAnswer[Entries]:
         is_training = np.any([roles.discloses & ~roles.is_target for roles in each], axis=0)
         rows = np.flatnonzero(is_training).astype(np.int32)
-        return Answered(Entries(each[0].span, rows, np.zeros_like(rows)), len(rows))
+        return PieceAndAnswer(Entries(each[0].span, rows, np.zeros_like(rows)), len(rows))
 
     def labels(split: LabelSplit) -> RankingLabels:
         has_value = split.training.has_value
@@ -130,9 +130,9 @@ def round_left(
 def _still_disclosed(
     engine: Engine, training: TrainingLabels, disclosers: SparseTable
 ) -> TrainingLabels:
-    def masked(labels: Any, disclosers: Entries) -> Answered[Any]:
+    def masked(labels: Any, disclosers: Entries) -> PieceAndAnswer[Any]:
         left = labels * (disclosers.row_counts() > 0)[:, None]
-        return Answered(left, np.array([left.any(axis=1).sum(), *left.sum(axis=0)]))
+        return PieceAndAnswer(left, np.array([left.any(axis=1).sum(), *left.sum(axis=0)]))
 
     def masked_tail(positions: Ids, disclosers: Entries) -> Ids:
         return np.where(disclosers.row_counts() > 0, positions, -1)

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.tables import scatter
 from leakgauge.graph import assembly
 from leakgauge.graph.chunks import Chunking, Entries, Flags, Ids, row_batches, take_rows
@@ -86,10 +86,10 @@ def _hide(
     return engine.map(mask, original.tables[name], *([ranked] if ranked else []))
 
 
-def _as_priorities(priorities: NDArray[np.number]) -> Answered[Ids]:
+def _as_priorities(priorities: NDArray[np.number]) -> PieceAndAnswer[Ids]:
     whole = np.rint(priorities).astype(np.int32)
     present, counts = np.unique(whole, return_counts=True)
-    return Answered(whole, Counter(dict(zip(present.tolist(), counts.tolist(), strict=True))))
+    return PieceAndAnswer(whole, Counter(dict(zip(present.tolist(), counts.tolist(), strict=True))))
 
 
 def rank_edges(engine: Engine, original: UndefendedGraph) -> Priorities:
@@ -108,7 +108,7 @@ def rank_edges(engine: Engine, original: UndefendedGraph) -> Priorities:
             np.minimum.at(lowest, friends.rows, _minhash(seed, number, friends.columns))
         return signatures.T.copy()
 
-    def overlap(friends: Entries, ours: Ids, everyone: list[Ids]) -> Answered[Ids]:
+    def overlap(friends: Entries, ours: Ids, everyone: list[Ids]) -> PieceAndAnswer[Ids]:
         matches = [
             (ours[friends.rows[part]] == take_rows(everyone, friends.columns[part])).sum(axis=1)
             for part in row_batches(len(friends), MINHASH_COUNT)
@@ -135,7 +135,7 @@ def rank_behaviors(engine: Engine, original: UndefendedGraph) -> Priorities:
     With several attributes, an item counts for the one that it tells most about.
     """
 
-    def rank(behaviors: Entries, *strengths: list[NDArray[np.float64]]) -> Answered[Ids]:
+    def rank(behaviors: Entries, *strengths: list[NDArray[np.float64]]) -> PieceAndAnswer[Ids]:
         return _as_priorities(
             np.max([take_rows(each, behaviors.columns) for each in strengths], axis=0)
         )
@@ -182,7 +182,7 @@ def _item_strengths(
 def rank_disclosures(engine: Engine, original: UndefendedGraph) -> Priorities:
     """Users with the most friends and behaviors teach the attacker most."""
 
-    def rank(disclosers: Entries, friends: Entries, behaviors: Entries) -> Answered[Ids]:
+    def rank(disclosers: Entries, friends: Entries, behaviors: Entries) -> PieceAndAnswer[Ids]:
         return _as_priorities(
             20 * np.log1p(friends.row_counts() + behaviors.row_counts())[disclosers.rows]
         )

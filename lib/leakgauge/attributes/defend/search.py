@@ -22,7 +22,7 @@ from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, names_at
 from leakgauge.graph.generator import SCHEMAS
 from leakgauge.graph.network import Graph, describe_engine
-from leakgauge.levels import Judged, passing
+from leakgauge.levels import AuditFindings, passing
 from leakgauge.risk.candidates import Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
@@ -45,7 +45,7 @@ class DefendedAttribute:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DefenseSearch(Judged):
+class DefenseSearch(AuditFindings):
     """What `defend` found. Its fields are the keys of summary.json.
 
     The risk is that of `remedy`: the cheapest level that passes, or else the one with least risk.

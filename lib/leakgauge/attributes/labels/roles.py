@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.engines.engine import Batch, Engine, Pieces, Rows
+from leakgauge.engines.engine import Batch, Engine, Pieces, SavedTable
 from leakgauge.engines.tables import scatter
 from leakgauge.graph.chunks import Entries, Flags, Ids
 from leakgauge.graph.network import Graph
@@ -41,7 +41,7 @@ def assign_roles(
     engine: Engine,
     graph: Graph,
     disclosed: Pieces[pa.Table],
-    targets: Rows | None,
+    targets: SavedTable | None,
     settings: InferSettings,
 ) -> list[Pieces[Roles]]:
     """The users' roles in each of the --folds, or without folds a list of one."""
@@ -65,7 +65,7 @@ def _hold_out(
     return Roles(behaviors.span, discloses, is_target, is_predicted, users.slice(0, 0))
 
 
-def _send_targets(engine: Engine, graph: Graph, targets: Rows) -> Pieces[list[pa.Table]]:
+def _send_targets(engine: Engine, graph: Graph, targets: SavedTable) -> Pieces[list[pa.Table]]:
     """Mail each target's name to the one chunk that could hold it.
 
     Chunks are ranges of the sorted names, so each chunk's first name is enough to tell which.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from leakgauge.attributes.labels.numbers import Numbers, Scale, numbers_of, positions_among
 from leakgauge.attributes.labels.roles import Roles
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Entries, Flags, Floats, Ids
 from leakgauge.graph.network import Links
 
@@ -166,7 +166,7 @@ def _tail_positions(
 
 def _count_users(
     has_value: Flags, truth: Flags, roles: Roles, friends: Entries, behaviors: Entries
-) -> Answered[Flags]:
+) -> PieceAndAnswer[Flags]:
     """Who is a training user. The answer is the chunk's counts, and each value's holders."""
     is_training, is_scored = has_label(has_value), has_label(truth)
     is_left_out = roles.discloses & ~is_training & ~is_scored
@@ -185,7 +185,7 @@ def _count_users(
         "targets": int(roles.is_target.sum()) + unknown_targets,
         "targets_not_in_graph": unknown_targets,
     }
-    return Answered(is_training, (counts, has_value.sum(axis=0)))
+    return PieceAndAnswer(is_training, (counts, has_value.sum(axis=0)))
 
 
 def has_label(has_value: Flags) -> Flags:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from leakgauge.engines.engine import Answered, Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Dense, Entries, Floats, row_batches, take_rows
 from leakgauge.graph.propagation import PropagationTrace, StoppingRule, change_and_norm, propagate
 
@@ -36,11 +36,11 @@ def equation_3(homophily: float, belief: Floats, received: Floats) -> Floats:
 
 def equation_4(
     messages: Floats, friends: Entries, prior: Floats, before: Floats
-) -> Answered[Floats]:
+) -> PieceAndAnswer[Floats]:
     """A user's belief: their prior, and all that they were told."""
     by_entry = replace(friends, columns=np.arange(len(friends), dtype=np.int32))
     belief = prior + by_entry.matrix(len(friends)) @ messages[0]
-    return Answered(belief, change_and_norm(_residuals(belief), _residuals(before)))
+    return PieceAndAnswer(belief, change_and_norm(_residuals(belief), _residuals(before)))
 
 
 def _pass_messages(

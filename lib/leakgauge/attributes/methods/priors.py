@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.attributes.labels.split import TrainingLabels, has_label
-from leakgauge.engines.engine import Answered, Engine, Pieces, numbers
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, numbers
 from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids
 from leakgauge.graph.product import multiply_chunk
 
@@ -71,11 +71,13 @@ def fit_models(
     def rated(behaviors: Entries, has_value: Flags) -> Ids:
         return np.unique(behaviors.columns[has_label(has_value)[behaviors.rows]])
 
-    def examples_of(behaviors: Entries, has_value: Flags) -> Answered[PriorExamples]:
+    def examples_of(behaviors: Entries, has_value: Flags) -> PieceAndAnswer[PriorExamples]:
         rows = np.flatnonzero(has_label(has_value) & (behaviors.row_counts() > 0))
         ratings = behaviors.in_columns(items).matrix(len(items)).tocsr()[rows].astype(float)
         sizes = np.array([len(rows), ratings.nnz, *has_value[rows].sum(axis=0)])
-        return Answered(PriorExamples(rows + behaviors.span.start, ratings, has_value[rows]), sizes)
+        return PieceAndAnswer(
+            PriorExamples(rows + behaviors.span.start, ratings, has_value[rows]), sizes
+        )
 
     items = engine.reduce(rated, np.union1d, behaviors, training.has_value)
     examples = engine.map(examples_of, behaviors, training.has_value)

@@ -20,7 +20,7 @@ from leakgauge.attributes.stacked.features import ContentFeatures
 from leakgauge.attributes.stacked.folds import UserSample
 from leakgauge.attributes.stacked.lbfgs import minimize
 from leakgauge.attributes.stacked.softmax import log_loss, log_softmax
-from leakgauge.engines.engine import Answered, Pieces, numbers
+from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
 from leakgauge.graph.chunks import Flags, Floats
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Flo
 
 def _fit_fold(
     c: float, fold: int, joined: list[ContentExamples], *start: Floats
-) -> Answered[Floats]:
+) -> PieceAndAnswer[Floats]:
     """Fit without one fold. `start` holds the weights to start from, if there are any."""
     (examples,) = joined
     known = (examples.folds >= 0) & (examples.folds != fold)
@@ -91,7 +91,7 @@ def _fit_fold(
 
 def _self_train(
     c: float, fold: int, joined: list[ContentExamples], weights: Floats
-) -> Answered[Floats]:
+) -> PieceAndAnswer[Floats]:
     """Refit with the more confident half of each value's predictions taken as labels."""
     (examples,), converged = joined, True
     is_known = (examples.folds >= 0) & (examples.folds != fold)
@@ -110,9 +110,9 @@ def _self_train(
 
 def _with_held_out_logits(
     fold: int, examples: ContentExamples, weights: Floats, converged: bool
-) -> Answered[Floats]:
+) -> PieceAndAnswer[Floats]:
     is_held_out = examples.is_validation_user & (examples.folds == fold)
-    return Answered(
+    return PieceAndAnswer(
         weights,
         HeldOutLogits(
             examples.features[is_held_out] @ weights, examples.shares[is_held_out], converged
@@ -138,7 +138,7 @@ def _send_examples(
     yield 0, (sample.span.start, examples)
 
 
-def _join(received: list[tuple[int, ContentExamples]]) -> Answered[ContentExamples]:
+def _join(received: list[tuple[int, ContentExamples]]) -> PieceAndAnswer[ContentExamples]:
     """All chunks' examples, in the order of their ids. The answer is the share with a label."""
     from scipy import sparse
 
@@ -148,7 +148,7 @@ def _join(received: list[tuple[int, ContentExamples]]) -> Answered[ContentExampl
         for name in ("shares", "folds", "is_validation_user")
     )
     features = sparse.vstack([part.features for part in parts], "csr")
-    return Answered(
+    return PieceAndAnswer(
         ContentExamples(features, shares, folds, is_validation_user), float((folds >= 0).mean())
     )
 
@@ -180,7 +180,7 @@ def fit_content(attacker: GraphAttacker, features: ContentFeatures) -> ContentMo
     return ContentModel(weights, weights.answers[-1], chosen, self_trained, converged)
 
 
-def _weights_for_masking(masking: int, by_fold: list[Floats]) -> Answered[Floats]:
+def _weights_for_masking(masking: int, by_fold: list[Floats]) -> PieceAndAnswer[Floats]:
     """The answer is the intercepts."""
     weights = np.mean(by_fold, axis=0) if masking == UNMASKED else by_fold[masking]
-    return Answered(weights, weights[-1:].copy())
+    return PieceAndAnswer(weights, weights[-1:].copy())

@@ -21,7 +21,7 @@ from leakgauge.attributes.methods.other_attributes import (
     OtherAttributes,
 )
 from leakgauge.attributes.stacked import kinds
-from leakgauge.engines.engine import Answered, Pieces
+from leakgauge.engines.engine import PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Dense, Entries, Floats, Ids
 from leakgauge.graph.product import mean_over_entries, multiply
 
@@ -71,7 +71,7 @@ def build_context(attacker: GraphAttacker) -> UserContext:
     def mean_over(entries: Pieces[Entries], state: Dense) -> Dense:
         return hop(entries, [state], mean_over_entries, entries)
 
-    def facts_of(profiles: Any, *pieces: Any) -> Answered[UserFacts]:
+    def facts_of(profiles: Any, *pieces: Any) -> PieceAndAnswer[UserFacts]:
         return builder.facts(profiles, pieces[count:], *pieces[:count])
 
     # Without other attributes the profiles are never read, so any input can stand in for them.
@@ -126,7 +126,9 @@ class _FactBuilder:
             columns += [has_any, traits, np.nan_to_num(ranks), ~np.isnan(ranks)]
         return np.column_stack(columns).astype(np.float32)
 
-    def facts(self, profile: Any, means: Sequence[Floats], *links: Entries) -> Answered[UserFacts]:
+    def facts(
+        self, profile: Any, means: Sequence[Floats], *links: Entries
+    ) -> PieceAndAnswer[UserFacts]:
         """A chunk's facts, given each of the `means` of `to_spread` over other users.
 
         The answer is the kinds of evidence in the keys and in the numbers.
@@ -154,7 +156,7 @@ class _FactBuilder:
         key_matrix = np.column_stack([column for _, column in keys]).astype(np.int32)
         number_rows = np.array([column for _, column in numbers], np.float32)
         facts = UserFacts(key_matrix, number_rows.reshape(-1, len(key_matrix)).T, has_attributes)
-        return Answered(facts, ([kind for kind, _ in keys], [kind for kind, _ in numbers]))
+        return PieceAndAnswer(facts, ([kind for kind, _ in keys], [kind for kind, _ in numbers]))
 
     def _of_counts(self, counts: list[NDArray[Any]]) -> tuple[list[Column], list[Column]]:
         """The keys and the numbers that come from counts of links."""

@@ -19,7 +19,7 @@ from leakgauge.attributes.stacked.model import TopModel, fit_model
 from leakgauge.attributes.stacked.softmax import softmax
 from leakgauge.attributes.stacked.spreading import SpreadStates, unmasked_columns
 from leakgauge.attributes.stacked.validation import ValidationUsers
-from leakgauge.engines.engine import Answered, Pieces
+from leakgauge.engines.engine import PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Dense, Entries, Floats, row_batches
 
 if TYPE_CHECKING:
@@ -124,13 +124,15 @@ def learn_model(
     scale = attacker.training.scale
     seed = attacker.settings.seed
 
-    def fit(tables: list[Lookup], *mail: list[ValidationUsers]) -> Answered[TopModel]:
+    def fit(tables: list[Lookup], *mail: list[ValidationUsers]) -> PieceAndAnswer[TopModel]:
         users = ValidationUsers.joined(mail)
         evidence = evidence_of(tables, users.degrees, users.facts, users.states, users.maskings)
         knots = scale.knots if scale else None
         model = fit_model(evidence, users.labels, users.folds, base_rates, tables, knots, seed)
         chosen = {"crosses_values": model.combiner.crossed > 0, "lookups": len(tables)}
-        return Answered(model, chosen | {"trees": bool(model.trees), "converged": model.converged})
+        return PieceAndAnswer(
+            model, chosen | {"trees": bool(model.trees), "converged": model.converged}
+        )
 
     return attacker.engine.map(fit, lookups, *spread.validation)
 

@@ -26,7 +26,7 @@ class ListOption(click.Option):
         default: Sequence[object] = (),
         type: Names | None = None,
     ) -> None:
-        """If it `adds`, the flags do not replace a settings file's names either."""
+        """Flags replace a settings file's list, unless `adds` is set, when they add to it."""
         shown: dict[str, Any] = {"default": [",".join(map(str, default))], "show_default": True}
         super().__init__(
             [flag],
@@ -40,10 +40,12 @@ class ListOption(click.Option):
         self._adds = adds
 
     def _unite(self, context: click.Context, _: click.Parameter, given: Any) -> list[str] | None:
-        of_file = (context.default_map or {}).get(str(self.name), ()) if self._adds else ()
-        lists = [*(self.type.convert(own, self, context) for own in of_file), *(given or ())]
-        names = self.type.convert([name for own in lists for name in own], self, context)
-        return (list(dict.fromkeys(names)) if self._adds else names) if lists else None
+        in_file = (context.default_map or {}).get(str(self.name), ()) if self._adds else ()
+        lists = [*(self.type.convert(listed, self, context) for listed in in_file), *(given or ())]
+        if not lists:
+            return None
+        names = self.type.convert([name for listed in lists for name in listed], self, context)
+        return list(dict.fromkeys(names)) if self._adds else names
 
 
 def option(flag: str, help: str, **details: Any) -> click.Option:

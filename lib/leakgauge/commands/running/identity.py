@@ -27,7 +27,7 @@ def identify(job: Job, options: Options, spark: SparkSession) -> tuple[RunIdenti
     places: InputFiles = {}
     for name, path in job.inputs(options).items():
         location, files = Location.of(spark, path), data_files(spark, path)
-        settings[name], places[name] = str(location), [location, *(own.location for own in files)]
+        settings[name], places[name] = str(location), [location, *(file.location for file in files)]
         fingerprints[name] = fingerprint(files + log_files(location))
     for name, given in options.items():
         if isinstance(given, InMemory):

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from leakgauge.commands import load_job
 from leakgauge.commands.job import Job
 from leakgauge.commands.options.declaring import Options
+from leakgauge.commands.options.parsing import parse
 from leakgauge.commands.options.tables import read_options
-from leakgauge.commands.running.runner import WIDTH_VARIABLE, parse
+from leakgauge.commands.running.runner import WIDTH_VARIABLE
 from leakgauge.runs.launch import cautions, installation, submission, versions
 from leakgauge.runs.launch.settings import SparkSettings
 from leakgauge.tables import local

@@ -13,6 +13,7 @@ from leakgauge import __version__
 from leakgauge.commands import load_job
 from leakgauge.commands.job import Job, Run
 from leakgauge.commands.options.declaring import Options
+from leakgauge.commands.options.parsing import parse
 from leakgauge.commands.options.releasing import REPLACED, SPENT_TWICE, overwrites_release
 from leakgauge.commands.running import gate
 from leakgauge.commands.running.identity import default_settings, identify
@@ -30,26 +31,6 @@ from leakgauge.runs.workspace import Workspace
 
 # spark-submit gives Python a pipe, so the command passes on the width of any terminal.
 WIDTH_VARIABLE = "LEAKGAUGE_WIDTH"
-
-
-def parse(job: Job, arguments: list[str]) -> dict[str, Any]:
-    """A job's checked options."""
-    takes_several = any(option.name == "defense" and option.multiple for option in job.options)
-    words = _flag_each_defense(arguments) if takes_several else arguments
-    options = job.command().make_context(f"leakgauge {job.name}", list(words)).params
-    job.check(options)
-    return options
-
-
-def _flag_each_defense(arguments: list[str]) -> list[str]:
-    """Users write `--defense a b`, and click wants `--defense a --defense b`."""
-    words: list[str] = []
-    for word in arguments:
-        follows_spec = words[-2:-1] == ["--defense"] or "".join(words[-1:]).startswith("--defense=")
-        if follows_spec and not word.startswith("-"):
-            words.append("--defense")
-        words.append(word)
-    return words
 
 
 def execute(

@@ -16,29 +16,31 @@ from leakgauge.counts.recover.attacking import CountAttacker
 from leakgauge.counts.recover.estimates import save_estimates
 from leakgauge.counts.recover.inputs import PushLog
 from leakgauge.counts.recover.judging import RecoveryLevel, judge_levels
-from leakgauge.counts.recover.releases import Releases, exact_counts_by_name, simulate_releases
+from leakgauge.counts.recover.releases import (
+    SimulatedReleases,
+    exact_counts_by_name,
+    simulate_releases,
+)
 from leakgauge.counts.recover.repeats import defenses_to_repeat
 from leakgauge.counts.recover.scoring import ScoredRelease, score_releases
 from leakgauge.counts.recover.solving import refuse_if_too_large
-from leakgauge.counts.recover.theory import Threshold, predict_threshold
+from leakgauge.counts.recover.theory import TheoryPrediction, predict_threshold
 from leakgauge.counts.settings import RecoverSettings
-from leakgauge.levels import JudgedBits, judged_bits_fields
+from leakgauge.levels import BitFindings, bit_findings_fields
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace, shuffles_for
 from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
-__all__ = ["Recovery", "Threshold", "recover"]
-
 
 @dataclass(frozen=True, kw_only=True)
-class Recovery(JudgedBits):
+class Recovery(BitFindings):
     """The findings of `recover`."""
 
     levels: Sequence[RecoveryLevel]
     decoder: str
     scored: bool  # whether the attacks were scored against the truth
     counts: dict[str, int]  # how many users, articles and pushes were read, matched and scored
-    threshold: Threshold
+    threshold: TheoryPrediction
     blocks: int  # into which the decoding was cut; 1 if each release fitted one task
     release: Published | None = None  # what --write-release wrote
 
@@ -109,12 +111,12 @@ def recover(
     unconverged = [level.spec for level in levels if not level.converged]
     least_defended = min(levels, key=lambda level: level.cost or 0)
     return Recovery(
-        **judged_bits_fields(levels),
+        **bit_findings_fields(levels),
         warnings=[
             *caveats.unconverged(settings.decoder, unconverged),
             *doubts,
             *release_warnings(written),
-            *caveats.remarks(totals),
+            *caveats.other_warnings(totals),
             *other_warnings_of(push_rows, count_rows, truth_rows),
         ],
         rare_value=trials[0].rare_value,
@@ -134,13 +136,15 @@ def _releases_to_attack(
     accountant: Accountant,
     settings: RecoverSettings,
     workspace: Workspace,
-) -> Releases:
+) -> SimulatedReleases:
     """The given counts, or else a simulated release for each level of --defense."""
     users = log.pushes.users
     if given_counts is not None:
         (described,) = defenses_for([settings.released_with], users, whole_rows=False)
         defense = accountant.calibrate(described)
-        return Releases(inputs.given_release(log, given_counts, defense), [defense], rmse=[None])
+        return SimulatedReleases(
+            inputs.given_release(log, given_counts, defense), [defense], rmse=[None]
+        )
     assert bits is not None
     named = defenses_for(settings.defense or ["none"], users)
     defenses = [accountant.calibrate(defense) for defense in named]
@@ -148,7 +152,7 @@ def _releases_to_attack(
 
 
 def _check_released_with(
-    log: PushLog, given: Releases, bits: DataFrame, workspace: Workspace
+    log: PushLog, given: SimulatedReleases, bits: DataFrame, workspace: Workspace
 ) -> list[str]:
     """A doubt if the given counts are not as far from the true ones as their defense implies."""
     (defense,) = given.defenses

@@ -1,4 +1,4 @@
-"""The warnings of `recover`. All but the `remarks` keep the audit from passing."""
+"""The warnings of `recover`. All but the `other_warnings` keep the audit from passing."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def doubts(
         )
 
 
-def remarks(totals: Mapping[str, int]) -> Iterator[str]:
+def other_warnings(totals: Mapping[str, int]) -> Iterator[str]:
     """What a reader should know, though it does not stop a pass."""
     if 0 < (rare := totals.get("users_with_rare_value", 0)) < FEW_RARE_USERS:
         yield (

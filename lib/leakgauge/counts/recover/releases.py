@@ -23,7 +23,7 @@ _SCHEMA = "release int, article int, count double, exact long, size long"
 
 
 @dataclass(frozen=True)
-class Releases:
+class SimulatedReleases:
     """The published counts to attack. Each list has an entry for each release."""
 
     table: DataFrame  # release, article, count
@@ -35,7 +35,7 @@ class Releases:
 
 def simulate_releases(
     pushes: Pushes, bits: DataFrame, defenses: Sequence[Defense], seed: int, workspace: Workspace
-) -> Releases:
+) -> SimulatedReleases:
     """One release for each defense, from `bits`, which has rows of `id` and `value`.
 
     A defense that is listed more than once gets new noise each time.
@@ -66,7 +66,7 @@ def simulate_releases(
     record = workspace.stage("simulate the published counts", simulate)
     saved = location.read_table()
     exact = saved.where("release = 0").select("article", F.col("exact").alias("count"))
-    return Releases(saved.drop("exact", "size"), defenses, exact=exact, **record)
+    return SimulatedReleases(saved.drop("exact", "size"), defenses, exact=exact, **record)
 
 
 def _true_counts(
@@ -94,7 +94,7 @@ def _shuffled(number: Column, count: int, seed: int) -> Column:
 
 
 def _measure(saved: DataFrame, pushes: Pushes) -> Record:
-    """The `rmse` and `risk_deviation` of `Releases`, in one pass over the saved counts."""
+    """The `rmse` and `risk_deviation` of `SimulatedReleases`, in one pass over the saved counts."""
     ones, size = F.col("exact").cast("double"), F.col("size").cast("double")
     terms = {
         "squared_error": (F.col("count") - ones) ** 2,
@@ -133,7 +133,7 @@ def _risk_deviation(sums: dict[str, float], pushes: Pushes) -> float:
 
 
 def exact_counts_by_name(
-    simulated: Releases, articles: DataFrame, workspace: Workspace
+    simulated: SimulatedReleases, articles: DataFrame, workspace: Workspace
 ) -> Iterator[pa.Table]:
     """The true counts under the articles' original names, sorted by those, a part at a time."""
     assert simulated.exact is not None

@@ -16,7 +16,7 @@ from leakgauge.counts.decoding.iteration import RunStatus
 from leakgauge.counts.defenses.defense import Defense
 from leakgauge.counts.recover.estimates import user_estimates
 from leakgauge.counts.recover.one_task import OTHER_ATTACKS
-from leakgauge.counts.recover.releases import Releases
+from leakgauge.counts.recover.releases import SimulatedReleases
 from leakgauge.counts.recover.solving import Solution
 from leakgauge.errors import InputError
 from leakgauge.risk.bits import Truth, tally_bits
@@ -65,7 +65,7 @@ class ScoredRelease:
 
 def score_releases(
     solution: Solution,
-    releases: Releases,
+    releases: SimulatedReleases,
     bits: DataFrame | None,
     users: int,
     decoder: str,

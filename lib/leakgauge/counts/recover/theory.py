@@ -10,7 +10,7 @@ from leakgauge.counts.thresholds import evolution
 
 
 @dataclass(frozen=True)
-class Threshold:
+class TheoryPrediction:
     """What `bounds` would do with exact counts, on a large random design with the same degrees.
 
     Other decoders can do better, so none of this shows that a design is safe.
@@ -25,10 +25,10 @@ class Threshold:
     recoverable: bool  # whether every bit is found
 
 
-def predict_threshold(log: PushLog, rate: float) -> Threshold:
+def predict_threshold(log: PushLog, rate: float) -> TheoryPrediction:
     users, articles = log.pushes.user_degrees, log.article_degrees
     clipped_rate = min(max(rate, 1e-9), 1 - 1e-9)
-    return Threshold(
+    return TheoryPrediction(
         rate=rate,
         beta=log.pushes.articles / log.pushes.users,
         threshold_rate=evolution.threshold_rate(users, articles),

@@ -10,7 +10,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import parts_for
-from leakgauge.levels import Judged
+from leakgauge.levels import AuditFindings
 from leakgauge.microdata.anonymize import caveats
 from leakgauge.microdata.anonymize.changes import KeyChange, describe_changes
 from leakgauge.microdata.anonymize.coding import AnonymityTarget, build_hierarchies, encode_keys
@@ -37,7 +37,7 @@ from leakgauge.tables.table import Table
 
 
 @dataclass(frozen=True, kw_only=True)
-class Anonymization(Judged):
+class Anonymization(AuditFindings):
     """The risk is that of the written table. Figures are None if nothing could be recoded."""
 
     k: int

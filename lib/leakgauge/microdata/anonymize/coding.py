@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.engines.engine import Batch, Engine, Rows
+from leakgauge.engines.engine import Batch, Engine, SavedTable
 from leakgauge.engines.tables import Tables, summed, with_size
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy, RecodingMethod
@@ -35,7 +35,9 @@ class AnonymityTarget:
         return {**self.secrets, **({self.person: self.k} if self.person else {})}
 
 
-def _count_spellings(engine: Engine, table: Rows, headings: Sequence[str]) -> list[Counter[str]]:
+def _count_spellings(
+    engine: Engine, table: SavedTable, headings: Sequence[str]
+) -> list[Counter[str]]:
     """The rows that have each value of each key, as it was typed."""
 
     def limited(tables: Sequence[pa.Table]) -> pa.Table:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -13,15 +12,17 @@ from leakgauge.counts.defenses.defense import Defense, defenses_for
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.counts.defenses.publishing import Publisher, release_warnings
 from leakgauge.errors import InputError
-from leakgauge.levels import judged_bits_fields, unconverged_warning
+from leakgauge.levels import bit_findings_fields
 from leakgauge.microdata.crosstabs import estimates as per_person
 from leakgauge.microdata.crosstabs.baseline import ScoredGroups, with_pattern
+from leakgauge.microdata.crosstabs.caveats import crosstab_warnings
 from leakgauge.microdata.crosstabs.classes import (
     ClassTable,
     check_values,
     collect_class_table,
     collect_reference,
 )
+from leakgauge.microdata.crosstabs.findings import CrosstabAudit, TableSize
 from leakgauge.microdata.crosstabs.labels import TableLabels
 from leakgauge.microdata.crosstabs.scoring import (
     CrosstabLevel,
@@ -35,7 +36,6 @@ from leakgauge.microdata.frames import load_tidy_frames
 from leakgauge.microdata.reconstruct.advice import advise
 from leakgauge.microdata.reconstruct.baselines import BaselineScore
 from leakgauge.microdata.reconstruct.caveats import secret_doubts
-from leakgauge.microdata.reconstruct.findings import Reconstruction
 from leakgauge.microdata.reconstruct.secrets import protected_values
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
@@ -43,32 +43,10 @@ from leakgauge.risk.bits import Truth
 from leakgauge.risk.values import Holders
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace, shuffles_for
-from leakgauge.sentences import as_note
 from leakgauge.statistics import wilson
 from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 MAX_LEVELS = 100
-
-
-@dataclass(frozen=True)
-class TableSize:
-    name: str
-    cells: int
-    smallest_cell: int  # the number of people in it
-
-
-@dataclass(frozen=True, kw_only=True)
-class CrosstabAudit(Reconstruction):
-    """The findings for cross-tabulations.
-
-    Here `queries` is the number of published counts, and the rare rows are all those that lack the
-    commonest value.
-    """
-
-    levels: Sequence[CrosstabLevel]
-    tables: list[TableSize]  # with the margins
-    classes: int
-    values: list[str]
 
 
 def audit_crosstabs(
@@ -130,10 +108,10 @@ def audit_crosstabs(
         release = publisher.publish(levels, settings.max_risk, table_labels.exact_counts)
     protection, common = advise(levels)
     return CrosstabAudit(
-        **judged_bits_fields(levels),
+        **bit_findings_fields(levels),
         warnings=[
             *doubts,
-            *_warnings(levels, scorer, bool(reference)),
+            *crosstab_warnings(levels, scorer, bool(reference)),
             *release_warnings(release),
             *other_warnings_of(*saved),
         ],
@@ -264,20 +242,3 @@ def _baselines(truth: Holders) -> dict[str, BaselineScore]:
         shares = float(right.sum() / people), float(right @ (guess != common) / rare)
         baselines[name] = BaselineScore(wilson(shares[0], people), wilson(shares[1], rare))
     return baselines
-
-
-def _warnings(
-    levels: Sequence[CrosstabLevel], scorer: CrosstabScorer, has_reference: bool
-) -> Iterator[str]:
-    if unconverged := [level.spec for level in levels if not level.converged]:
-        yield unconverged_warning(", ".join(unconverged))
-    if scorer.baseline_hides_certainty and any(level.certain for level in levels):
-        yield (
-            "With --baseline pattern, a level that discloses anybody for certain cannot pass, "
-            "because the risk could miss those people: a large cell in which everyone has one "
-            "value would count as a pattern that is already known."
-        )
-    if has_reference and scorer.settings.baseline != "pattern":
-        yield as_note(
-            "The --reference table was not used. With --crosstab, only --baseline pattern needs it."
-        )

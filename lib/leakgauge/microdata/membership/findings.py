@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgauge.levels import CountLevel, Judged
+from leakgauge.levels import AuditFindings, CountLevel
 from leakgauge.microdata.predicates import PredicateCounts
 from leakgauge.statistics import Estimate
 
@@ -39,7 +39,7 @@ class MembershipLevel(CountLevel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Membership(Judged):
+class Membership(AuditFindings):
     levels: Sequence[MembershipLevel]
     members: int
     non_members: int

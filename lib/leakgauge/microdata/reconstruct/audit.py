@@ -13,7 +13,7 @@ from leakgauge.counts.defenses.defense import Defense, defenses_for
 from leakgauge.counts.defenses.privacy import Accountant
 from leakgauge.counts.defenses.publishing import Publisher, release_warnings
 from leakgauge.counts.designs.design import Design
-from leakgauge.levels import judged_bits_fields
+from leakgauge.levels import bit_findings_fields
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.cells import output_heading
 from leakgauge.microdata.frames import load_tidy_frames
@@ -118,7 +118,7 @@ def reconstruct(
     protection, common = advise(levels)
     tries_single_target = listed_queries is None and rows <= single_target.MAX_ROWS
     return Reconstruction(
-        **judged_bits_fields(levels),
+        **bit_findings_fields(levels),
         warnings=[
             *doubts,
             *caveats.result_warnings(levels, protection, secrets, predicates),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from leakgauge.counts.defenses.publishing import Published
-from leakgauge.levels import BitLevel, JudgedBits
+from leakgauge.levels import BitFindings, BitLevel
 from leakgauge.microdata.predicates import PredicateCounts
 from leakgauge.microdata.reconstruct.baselines import BaselineScore
 from leakgauge.statistics import Estimate
@@ -72,7 +72,7 @@ class SingleTarget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reconstruction(JudgedBits):
+class Reconstruction(BitFindings):
     levels: Sequence[ReconstructionLevel]
     rows: int
     rare_rows: int

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.tables import Tables, by_keys, count_by, inner_join, join, summed, with_size
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.cells import TidyTable, as_numbers, is_known
@@ -96,7 +96,7 @@ def _secret_distribution(
 
 def _measure_classes(
     keys: Sequence[str], secret: str, overall: _SecretDistribution, received: list[pa.Table]
-) -> Answered[pa.Table]:
+) -> PieceAndAnswer[pa.Table]:
     """The figures of the classes in one part, from their pairs of a class and a secret."""
     pairs = summed(received, [*keys, secret, "overall"], "size")
     classes = summed([pairs], keys, "size")
@@ -126,7 +126,7 @@ def _measure_classes(
         int(classes["size"].to_numpy()[values == 1].sum()),
         int((values == 0).sum()),
     )
-    return Answered(classes.select(keys).append_column(secret, secrets), figures)
+    return PieceAndAnswer(classes.select(keys).append_column(secret, secrets), figures)
 
 
 def _ordered_gaps(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leakgauge.levels import Judged
+from leakgauge.levels import AuditFindings
 from leakgauge.microdata.reidentify.diversity import Diversity
 from leakgauge.microdata.reidentify.households import Households
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
@@ -32,7 +32,7 @@ class MatchRisk:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reidentification(Judged):
+class Reidentification(AuditFindings):
     """The figures of a table's audit. docs/reidentify.md defines them.
 
     Where an id repeats, a person's rows in one class count as one row, except in `rows`. Rows whose

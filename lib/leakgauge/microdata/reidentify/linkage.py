@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.tables import Tables, by_keys, inner_join, join, summed, with_size
 from leakgauge.microdata.cells import TidyTable, output_cells, output_heading
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
@@ -55,7 +55,7 @@ def link(
 
     def match(
         sizes: pa.Table, known: list[pa.Table], *only_secrets: pa.Table
-    ) -> Answered[pa.Table]:
+    ) -> PieceAndAnswer[pa.Table]:
         matched = summed([sizes.slice(0, 0), *known], keys, "size")
         matched = matched.rename_columns([*keys, "auxiliary_rows"])
         matched = inner_join(matched, sizes.rename_columns([*keys, "table_rows"]), keys)
@@ -71,7 +71,9 @@ def link(
             for index in range(len(only_secrets))
         )
         counts = [int(np.sum(addends)) for addends in (chances == 1, people, *disclosed)]
-        return Answered(matched, (float(chances.max(initial=0)), float(rows @ chances), *counts))
+        return PieceAndAnswer(
+            matched, (float(chances.max(initial=0)), float(rows @ chances), *counts)
+        )
 
     known = engine.send(send, auxiliary.batches)
     matched = engine.map(match, classes[0], known, *classes[1:])

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from leakgauge.engines.engine import Answered, Engine
+from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.tables import Tables, by_keys, summed, with_size
 
 RISK = "individual_risk"
@@ -54,13 +54,13 @@ def weigh_classes(
         table = table.append_column("light", pa.array((row_weights < 1).astype(np.int64)))
         return by_keys(summed([table], keys, "size", "weight", "light"), keys, parts)
 
-    def weigh(received: list[pa.Table]) -> Answered[pa.Table]:
+    def weigh(received: list[pa.Table]) -> PieceAndAnswer[pa.Table]:
         classes = summed(received, keys, "size", "weight", "light")
         sizes, weight, under_1 = (classes[name].to_numpy() for name in ("size", "weight", "light"))
         risks = individual_risk(sizes, weight)
         figures = np.array([risks.max(), risks @ sizes, sizes.sum(), weight.sum(), under_1.sum()])
         weighed = classes.select([*keys, "size"]).append_column(RISK, pa.array(risks))
-        return Answered(weighed, figures)
+        return PieceAndAnswer(weighed, figures)
 
     classes = engine.map(weigh, engine.send(send, rows))
     _, expected, count, population, under_1 = np.sum(classes.answers, axis=0).tolist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leakgauge.microdata.crosstabs.audit import CrosstabAudit
+from leakgauge.microdata.crosstabs.findings import CrosstabAudit
 from leakgauge.microdata.crosstabs.scoring import CrosstabLevel, TablesAtFault
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.report.page import AuditPage, Section, TextTable

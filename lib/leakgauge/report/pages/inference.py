@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from leakgauge.attributes.audit import Findings
+from leakgauge.attributes.audit import InferFindings
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.report.page import Advice, AuditPage, NextStep
 from leakgauge.report.pages import inference_figures
@@ -18,7 +18,7 @@ MOST_NAMED_KINDS = 3
 
 
 def page(
-    findings: Findings, settings: InferSettings, generated: bool, max_risk: float | None
+    findings: InferFindings, settings: InferSettings, generated: bool, max_risk: float | None
 ) -> AuditPage:
     by_attribute = findings.attributes or {findings.attribute: findings}
     network = "a generated network" if generated else "a network"
@@ -41,7 +41,7 @@ def page(
     )
 
 
-def _exposed(riskiest: Findings, by_attribute: Mapping[str, Findings]) -> Iterator[str]:
+def _exposed(riskiest: InferFindings, by_attribute: Mapping[str, InferFindings]) -> Iterator[str]:
     yield _headline(riskiest)
     confident = list(_confident_guesses(riskiest))
     yield from confident
@@ -57,17 +57,17 @@ def _exposed(riskiest: Findings, by_attribute: Mapping[str, Findings]) -> Iterat
             yield f"For {name!r} the risk is {risk}. {_headline(found)}"
 
 
-def _leaks(findings: Findings) -> bool:
+def _leaks(findings: InferFindings) -> bool:
     return findings.risk is not None and findings.risk.low > 0
 
 
-def _headline(findings: Findings) -> str:
+def _headline(findings: InferFindings) -> str:
     if findings.risk is None or findings.headline is None:
         return basics.UNJUDGED
     return views.exposure(findings.headline, findings.risk, repr(findings.attribute), "users")
 
 
-def _confident_guesses(findings: Findings) -> Iterator[str]:
+def _confident_guesses(findings: InferFindings) -> Iterator[str]:
     """How many users an attacker can be nearly sure of, if the headline has not said all."""
     if not (findings.exposure and findings.headline and _leaks(findings)):
         return
@@ -82,7 +82,7 @@ def _confident_guesses(findings: Findings) -> Iterator[str]:
             )
 
 
-def _typical_error(findings: Findings) -> Iterator[str]:
+def _typical_error(findings: InferFindings) -> Iterator[str]:
     errors = dict(findings.numbers.typical_error) if findings.numbers else {}
     if len(errors) > 1:
         guessing = errors.pop("random").estimate
@@ -93,7 +93,9 @@ def _typical_error(findings: Findings) -> Iterator[str]:
         )
 
 
-def _assumptions(by_attribute: Mapping[str, Findings], settings: InferSettings) -> Iterator[str]:
+def _assumptions(
+    by_attribute: Mapping[str, InferFindings], settings: InferSettings
+) -> Iterator[str]:
     first = next(iter(by_attribute.values()))
     published = {
         "links, with who follows whom" if first.directed else "friendships": first.graph["edges"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, replace
 
-from leakgauge.attributes.audit import Findings
+from leakgauge.attributes.audit import InferFindings
 from leakgauge.attributes.scoring.breakdown import ActivityBand, Breakdown
 from leakgauge.report.page import Bars, Chart, Line, Lines, Section, TextTable, flat
 from leakgauge.report.phrases import basics, terms, views
@@ -23,7 +23,7 @@ TOP_K_FIGURES = {
 
 
 def evidence(
-    riskiest: Findings, by_attribute: Mapping[str, Findings], max_risk: float | None
+    riskiest: InferFindings, by_attribute: Mapping[str, InferFindings], max_risk: float | None
 ) -> Section:
     """With several attributes, the charts are of the riskiest."""
     name = riskiest.attribute
@@ -39,7 +39,7 @@ def evidence(
     return Section(basics.EVIDENCE, list(_best_attack(riskiest)), charts, tables)
 
 
-def details(by_attribute: Mapping[str, Findings], tolerance: float) -> Iterator[Section]:
+def details(by_attribute: Mapping[str, InferFindings], tolerance: float) -> Iterator[Section]:
     for name, findings in by_attribute.items():
         of = f" ({name!r})" if len(by_attribute) > 1 else ""
         yield _for_whom(findings, f"Which users are most at risk{of}")
@@ -51,7 +51,7 @@ def details(by_attribute: Mapping[str, Findings], tolerance: float) -> Iterator[
         )
 
 
-def _best_attack(findings: Findings) -> Iterator[str]:
+def _best_attack(findings: InferFindings) -> Iterator[str]:
     if headline := findings.headline:
         meaning = terms.GRAPH_ATTACKS.get(headline.attack)
         yield (
@@ -61,11 +61,13 @@ def _best_attack(findings: Findings) -> Iterator[str]:
         )
 
 
-def _explained(findings: Findings) -> str:
+def _explained(findings: InferFindings) -> str:
     return terms.explain_attacks(findings.methods, terms.GRAPH_ATTACKS)
 
 
-def _attributes_table(by_attribute: Mapping[str, Findings], max_risk: float | None) -> TextTable:
+def _attributes_table(
+    by_attribute: Mapping[str, InferFindings], max_risk: float | None
+) -> TextTable:
     header, rows = ["attribute", "highest for", "risk (95% interval)"], []
     if max_risk is not None:
         header.append("verdict")
@@ -78,7 +80,7 @@ def _attributes_table(by_attribute: Mapping[str, Findings], max_risk: float | No
     return TextTable("The risk for each attribute", header, rows, printed=True)
 
 
-def _first_guesses_table(findings: Findings) -> TextTable:
+def _first_guesses_table(findings: InferFindings) -> TextTable:
     return TextTable(
         "How often each attack's first guess is right",
         ["attack", "right (95% interval)", "what it does"],
@@ -90,7 +92,7 @@ def _first_guesses_table(findings: Findings) -> TextTable:
     )
 
 
-def _first_guesses_chart(findings: Findings) -> Iterator[Bars]:
+def _first_guesses_chart(findings: InferFindings) -> Iterator[Bars]:
     right = {
         name: score.top_k[0].precision for name, score in findings.methods.items() if score.top_k
     }
@@ -99,7 +101,7 @@ def _first_guesses_chart(findings: Findings) -> Iterator[Bars]:
         yield Bars(title, "first guesses that are right", right, "random")
 
 
-def _surest_guesses_chart(findings: Findings) -> Iterator[Lines]:
+def _surest_guesses_chart(findings: InferFindings) -> Iterator[Lines]:
     if not (findings.exposure and (curve := findings.exposure.curve)):
         return
     shares = [point.coverage.estimate for point in curve]
@@ -115,7 +117,7 @@ def _surest_guesses_chart(findings: Findings) -> Iterator[Lines]:
     )
 
 
-def _for_whom(findings: Findings, title: str) -> Section:
+def _for_whom(findings: InferFindings, title: str) -> Section:
     users = findings.counts["training_users"]
     holders = {value["value"]: value["training_users"] for value in findings.values[:MOST_VALUES]}
     shares = {value: wilson(count / users, users) for value, count in holders.items()}
@@ -171,7 +173,7 @@ def _bands_table(what: str, bands: list[ActivityBand]) -> TextTable:
     return TextTable(f"First guesses by number of {what}", header, rows if len(rows) > 1 else [])
 
 
-def _attacks(findings: Findings, title: str, with_first_guesses: bool) -> Section:
+def _attacks(findings: InferFindings, title: str, with_first_guesses: bool) -> Section:
     scored = {name: score.top_k for name, score in findings.methods.items() if score.top_k}
     charts: list[Chart] = [*_first_guesses_chart(findings)]
     charts += [
@@ -223,7 +225,7 @@ def _attacks(findings: Findings, title: str, with_first_guesses: bool) -> Sectio
     return Section(title, [_explained(findings)] if scored else [], charts, tables)
 
 
-def _calibration_chart(findings: Findings) -> Iterator[Lines]:
+def _calibration_chart(findings: InferFindings) -> Iterator[Lines]:
     if not (exposure := findings.exposure):
         return
     claimed = [score for score, _ in exposure.reliability]
@@ -240,7 +242,7 @@ def _calibration_chart(findings: Findings) -> Iterator[Lines]:
     )
 
 
-def _convergence_chart(findings: Findings, tolerance: float) -> Iterator[Lines]:
+def _convergence_chart(findings: InferFindings, tolerance: float) -> Iterator[Lines]:
     lines = [
         Line(name, list(range(1, len(trace.errors) + 1)), trace.errors)
         for name, trace in findings.propagation.items()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from leakgauge.counts.recover.audit import Recovery, Threshold
+from leakgauge.counts.recover.audit import Recovery
+from leakgauge.counts.recover.theory import TheoryPrediction
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.levels import riskiest
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
@@ -116,7 +117,7 @@ def _accuracy_charts(found: Recovery) -> Iterator[Bars]:
     )
 
 
-def _against_theory(threshold: Threshold) -> str:
+def _against_theory(threshold: TheoryPrediction) -> str:
     theory = (
         "Theory predicts how far plain deduction from exact counts can get. With these numbers "
         "of articles for each user, it finds every value if the rarer one is held by up to "

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from leakgauge.counts.defenses.mechanisms import MECHANISMS
 from leakgauge.counts.defenses.publishing import Published
-from leakgauge.levels import AnyLevel, BitLevel, CountLevel, JudgedBits, Level, passing, riskiest
+from leakgauge.levels import AnyLevel, BitFindings, BitLevel, CountLevel, Level, passing, riskiest
 from leakgauge.report.page import Advice, Bars, Line, Lines, NextStep, TextTable, flat
 from leakgauge.report.phrases import basics, sweeps, terms, views
 from leakgauge.risk.candidates import ENOUGH_HOLDERS
@@ -62,7 +62,7 @@ def exposed(levels: Sequence[BitLevel], secret: str, people: str = "people") -> 
     return [f"{who} disclosed for certain {under(most)}, {which}.", *guessed]
 
 
-def not_covered(found: JudgedBits, levels: Sequence[BitLevel]) -> Iterator[str]:
+def not_covered(found: BitFindings, levels: Sequence[BitLevel]) -> Iterator[str]:
     if found.certain:
         people = counted(found.certain, "person", "people")
         yield f"The pass does not protect the {people} whose value is disclosed for certain."
