@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from leakgauge.graph.chunks import Floats
 
@@ -12,6 +11,8 @@ SHORT_ROW = 8  # values
 
 def log_softmax(logits: Floats) -> Floats:
     """The logarithm of each user's probability of each value."""
+    from scipy import special
+
     if logits.shape[1] <= SHORT_ROW:
         # NumPy sums along short rows several times faster if they are stored column by column.
         logits = np.asfortranarray(logits)
