@@ -1,5 +1,6 @@
 """Made-up reports, and what must hold of every real one."""
 
+import ast
 import re
 import shlex
 
@@ -43,7 +44,10 @@ def suggested_command(summary):
 
 def check_readable(summary, html):
     """The next command is one that its job accepts, and the words need no source at hand."""
-    if summary["next_step"]["command"]:
+    command = summary["next_step"]["command"] or ""
+    if command.startswith("leakgauge."):  # the result of a Python call suggests another
+        ast.parse(command)
+    elif command:
         name, arguments = suggested_command(summary)
         parse(load_job(name), arguments)
     words = re.sub(r"<style>.*?</style>|<pre>.*?</pre>|<[^>]*>", " ", html, flags=re.DOTALL)

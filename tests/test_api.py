@@ -136,7 +136,10 @@ def test_a_result_from_a_path_is_the_commands_own(spark, tmp_path, monkeypatch):
         "finished_at",
         "timings",
         "peak_memory_mb",
+        "next_step",  # a Python call in the place of a command
+        "text",
     }
+    assert ours["text"][:-1] == theirs["text"][:-1]
     assert modes(tmp_path / "saved") == modes(tmp_path / "command")
     saved, written = (Path(own, "table.csv").read_text().split() for own in ("saved", "command"))
     assert sorted(saved) == sorted(written)
@@ -171,11 +174,13 @@ def test_a_saved_frame_is_never_taken_for_other_data(spark, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
     shown = unsafe._repr_html_()
-    assert "Verdict at --min-k 2: fail" in shown
+    assert "Fail <small>at --min-k 2</small>" in shown
     assert "&lt;b&gt;$zip$" in shown
     assert not re.search("<(b|body|html|meta|script)[ >]", shown)
-    selectors = re.findall(r"([^{},]+)[,{]", re.sub(r"\{.*\}", "{}", shown.split("style>")[1]))
-    assert {selector.split()[0] for selector in selectors} == {".leakgauge", "div.leakgauge"}
+    rules = re.sub(r"/\*.*?\*/|@media print \{", "", shown.split("style>")[1], flags=re.DOTALL)
+    selectors = re.findall(r"([^{},]+)[,{]", re.sub(r"\{.*\}", "{}", rules))
+    scopes = {selector.split()[0] for selector in selectors}
+    assert scopes == {".leakgauge", "div.leakgauge", "body.leakgauge"}
 
 
 def test_each_drawn_release_is_another_result(spark, tmp_path):

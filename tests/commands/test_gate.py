@@ -38,10 +38,11 @@ def run(spark, store, tmp_path):
 
 
 def test_folds_settle_an_inconclusive_verdict_and_a_pass_tells_its_limits(run, tmp_path):
-    code, summary = run("--attribute=creed", "--holdout=0.02")
+    code, summary = run("--attribute=creed", "--holdout=0.008")  # about 24 users
     assert (code, "--folds 5" in summary["verdict_notes"][0]) == (4, True)
-    code, summary = run("--attribute=creed", "--folds=3")
+    code, summary = run("--attribute=creed", "--folds=3", "--compare", tmp_path / "out")
     assert (code, summary["counts"]["scored_users"]) == (0, 3_000)
+    assert "Since the earlier result the risk shows no clear change" in " ".join(summary["text"])
     assert summary["not_covered"] == {
         "values": ["rare, really"],
         "unnamed_values": 1,

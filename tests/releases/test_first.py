@@ -130,7 +130,7 @@ def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path,
     assert summary_of(folder / "defend") == summary_of(FIRST / "defend")
     with pytest.raises(leakgauge.InputError, match="differs in --engine"):
         run_here(spark, "defend", *options, "--engine=task")
-    assert "stale: leakgauge 0.1.0 judged it by the view average alone" in caplog.text
+    assert "stale: leakgauge 0.1.0 judged it by the average over everyone alone" in caplog.text
     run_here(spark, "defend", *options, "--overwrite")
     assert list(summary_of(folder / "defend")["risks"]) == ["average", "value", "surest"]
 

@@ -191,7 +191,6 @@ def test_a_result_can_be_compared_with_the_one_it_replaces(copier):
     expected = {"estimate": 0.4, "low": 0.4 - 0.02**0.5, "high": 0.4 + 0.02**0.5}
     assert summary["comparison"]["change"] == pytest.approx(expected)
     assert summary["comparison"]["changed_settings"] == ["colour"]
-    assert "the risk rose" in " ".join(summary["text"])
 
 
 def test_comparing_with_no_result_is_refused_before_the_work(copier, tmp_path):

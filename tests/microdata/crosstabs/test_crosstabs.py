@@ -39,7 +39,7 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
     out = tmp_path / "out"
     options = ["--table", tmp_path / "town.csv", "--secret", "vote", "--id", "name", "--out", out]
     options += ["--crosstab", "Home town,sex,vote", "--max-risk", 0.25, "--write-release"]
-    options += ["--defense", "suppress:5", "laplace:0.05,50"]
+    options += ["--defense", "suppress:5", "laplace:0.05,20,50"]
 
     def killed(*_):
         raise KeyboardInterrupt
@@ -53,21 +53,21 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
     assert (out / "release.csv").read_bytes() == drawn
 
     summary = summary_of(out)
-    hidden, safe, loose = summary["levels"]
-    assert [own["verdict"] for own in summary["levels"]] == ["fail", "pass", "fail"]
+    hidden, safe, _, loose = summary["levels"]
+    assert [own["verdict"] for own in summary["levels"]] == ["fail", "pass", "fail", "fail"]
     assert (hidden["certain"], hidden["epsilon"], hidden["hidden"]) == (60, None, 4)
     assert hidden["at_fault"][0] == {"tables": ["Home town"], "people": 60, "by_one_cell": True}
     assert (safe["sensitivity"], loose["certain"]) == (8, 0)
     assert summary["largest_passing_epsilon"] == summary["release"]["epsilon"] == 0.05
     assert summary["release"]["mechanism"] == "laplace"
     shared = (out / "report.html").read_text() + (out / "summary.json").read_text()
-    assert "What each ε buys" in shared
+    assert "The risk and the error at each ε" in shared
     assert "does not cover patterns" in shared
     assert "Hamlet" not in shared
 
     estimates = pd.read_parquet(out / "estimates")
     certain = estimates[estimates.status == "certain"]
-    assert len(estimates) == 3 * len(town)
+    assert len(estimates) == 4 * len(town)
     assert set(certain.name) == set(town.name[:60])
     assert {(row.guess, *row.cells) for row in certain.itertuples()} == {
         ("Left", "Home town=Hamlet")
