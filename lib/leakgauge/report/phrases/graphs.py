@@ -41,9 +41,10 @@ def _gaps(coverage: NotCovered, chosen_views: tuple[str, ...]) -> Iterator[str]:
         yield f"each of the values beyond --top-values ({counted(users, 'user')} in all)"
     if "surest" in chosen_views:
         least = coverage.least_surest_share
-        yield (
-            f"a leak about under {least:.0%} of users" if least else "a leak about only some users"
-        )
+        if least:
+            yield f"a leak that affects under {least:.0%} of the users"
+        else:
+            yield "a leak that affects only some users, because too few were scored to see one"
 
 
 def score_more_users(job: str, settings: InferSettings) -> NextStep | None:

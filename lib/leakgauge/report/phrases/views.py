@@ -51,9 +51,8 @@ def exposure(group: Group, risk: Estimate, secret: str, people: str = "people") 
     )
     if group.share:
         return (
-            f"{opening} {guess} for {right} of the {people} it is surest of{how_many}. They are "
-            f"{group.share:.0%} of all {people}, and guessing would be right for "
-            f"{baseline} of them."
+            f"{opening} picks the {group.share:.0%} of {people} it is surest of, and {guess} for "
+            f"{right} of them{how_many}. Guessing would be right for {baseline} of them."
         )
     return (
         f"{opening} {guess} for {right} of all {people}{how_many}. Guessing would be right for "
