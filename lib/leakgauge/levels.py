@@ -46,6 +46,10 @@ class Level:
     def spec(self) -> str:
         return spec_text(self.defense, self.level)
 
+    def cost_order(self) -> tuple[float, ...]:
+        """Sorts levels from the cheapest to the dearest."""
+        return (self.cost or 0,)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CountLevel(Level):
@@ -195,4 +199,4 @@ def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> CountLevel
 def passing(levels: Sequence[AnyLevel], limit: float) -> list[AnyLevel]:
     """The levels that would pass a gate, the cheapest first."""
     passed = (level for level in levels if verdict(level.risk, limit, level.trusted) == "pass")
-    return sorted(passed, key=lambda level: level.cost or 0)
+    return sorted(passed, key=lambda level: level.cost_order())

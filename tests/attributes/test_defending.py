@@ -9,11 +9,13 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.attributes.defend import search
 from leakgauge.attributes.defend.remedies import REMEDIES, _minhash
-from leakgauge.attributes.defend.trials import RemedyTrials
+from leakgauge.attributes.defend.trials import RemedyLevel, RemedyTrials
 from leakgauge.attributes.loading import load
 from leakgauge.attributes.methods import signals
 from leakgauge.attributes.settings import DefendSettings
+from leakgauge.levels import passing
 from leakgauge.sentences import as_note
+from leakgauge.statistics import Estimate
 from networks import town
 from running import run_here, summary_of
 
@@ -22,6 +24,14 @@ def defend(spark, store, **options):
     targets = spark.createDataFrame(town().targets)
     with leakgauge.defend(graph=store, attribute="city", targets=targets, **options) as result:
         return result.findings, {name: table.toPandas() for name, table in result.tables.items()}
+
+
+def test_a_remedy_that_hides_more_is_not_the_cheapest_by_chance():
+    safe = {"risk": Estimate(0, 0, 0.1), "trusted": True}
+    both = RemedyLevel(defense="hide-both", level=0.1, cost=0.099, changed_rows=890, **safe)
+    likes = RemedyLevel(defense="hide-behaviors", level=0.1, cost=0.101, changed_rows=606, **safe)
+    edges = RemedyLevel(defense="hide-edges", level=0.2, cost=0.2, changed_rows=600, **safe)
+    assert passing([edges, both, likes], 0.2) == [likes, both, edges]
 
 
 def test_the_hash_that_ranks_edges_is_sparks(spark):

@@ -56,6 +56,10 @@ class RemedyLevel(Level):
     precision: dict[str, Estimate] = field(default_factory=dict)  # top-1, of each method
     refused: str | None = None  # why the level could not be audited
 
+    def cost_order(self) -> tuple[float, ...]:
+        """By the share that was asked for, from which `cost` differs by chance, and then rows."""
+        return self.level, self.changed_rows
+
 
 class RemedyTrials:
     """Audits the levels of one run of `defend`, and keeps what they can share."""
