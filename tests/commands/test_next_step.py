@@ -54,6 +54,15 @@ def test_a_python_caller_is_given_a_call(spark, people):
     assert eval(call, {"leakgauge": leakgauge, "table": people}).verdict == "pass"
 
 
+@pytest.mark.parametrize("max_risk", [None, 0.2])
+def test_a_limit_that_the_user_did_not_set_is_called_an_example(spark, people, max_risk):
+    table = people.assign(ill=people.age % 2)
+    audit = {"secret": "ill", "crosstab": ["age"], "trials": 1, "max_risk": max_risk}
+    step = leakgauge.reconstruct(table=table, **audit).summary["next_step"]
+    assert "max_risk=0.2" in step["command"]
+    assert ("0.2 is only an example" in step["advice"]) == (max_risk is None)
+
+
 def test_a_command_that_would_be_refused_is_not_suggested(spark, people, tmp_path):
     people.to_csv(tmp_path / "people.csv", index=False)
     people.rename(columns={"age": "years"}).to_csv(tmp_path / "known.csv", index=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from leakgauge.commands import load_job
@@ -27,7 +28,7 @@ def next_step(job: Job, options: Options, advice: Advice, summary: Summary) -> d
         target = load_job("infer") if job.name == "demo" else job
         own_data = "This was generated data. To audit your own files, start from this command:"
         return {"advice": own_data, "command": spelling.example_command(target)}
-    step = _choose(job, options, advice, summary)
+    step = _explain_limit(_choose(job, options, advice, summary), options)
     if step.job is None:
         return {"advice": step.advice, "command": None}
     target = load_job(step.job)
@@ -58,6 +59,15 @@ def _choose(job: Job, options: Options, advice: Advice, summary: Summary) -> Nex
     return advice.if_leaking if risk["low"] > 0 else _set_limit(job)
 
 
+def _explain_limit(step: NextStep, options: Options) -> NextStep:
+    """Nobody should take a limit that the step chose for one that we recommend."""
+    limit = step.changes.get("max_risk")
+    if limit is None or options.get("max_risk") is not None:
+        return step
+    example = f"(The limit of {limit:g} is only an example. Choose your own.)"
+    return replace(step, advice=f"{step.advice.rstrip(':.')}. {example}")
+
+
 def _audit_again(job: Job, options: Options) -> NextStep:
     advice = "If you publish, publish only what was audited. Audit each later version of the data"
     if options["out"] is None:
@@ -75,7 +85,7 @@ def _run_again(job: Job, options: Options) -> NextStep:
 def _set_limit(job: Job) -> NextStep:
     advice = (
         "No clear leak was found, which does not yet show that the data is safe. For a verdict, "
-        f"give the highest risk that you accept. The limit of {EXAMPLE_LIMIT:g} is only an example."
+        "give the highest risk that you accept:"
     )
     return NextStep(advice, job.name, {"max_risk": EXAMPLE_LIMIT}, "gated")
 

@@ -38,7 +38,7 @@ def page(found: DefenseSearch, settings: DefendSettings) -> AuditPage:
     return AuditPage(
         title=f"Defending {quoted(settings.attributes)} in a network of "
         f"{counted(found.counts['users'], 'user')}",
-        risk_subject=_risk_subject(chosen),
+        risk_subject=_risk_subject(chosen, had_choice=len(found.levels) > 2),
         is_defended=chosen.defense != "none",
         risk_meaning=views.RISK_MEANING,
         outcome=list(_cost(chosen)),
@@ -56,10 +56,12 @@ def page(found: DefenseSearch, settings: DefendSettings) -> AuditPage:
     )
 
 
-def _risk_subject(chosen: RemedyLevel) -> str:
+def _risk_subject(chosen: RemedyLevel, had_choice: bool) -> str:
     if chosen.defense == "none":
         return "Without a defense, the risk"
     meaning = terms.GRAPH_DEFENSES[chosen.defense].format(level=f"{100 * chosen.level:.3g}%")
+    if not had_choice:
+        return f"The defense {chosen.spec} {meaning}. With it, the risk"
     return f"The best defense tried is {chosen.spec}, which {meaning}. With it, the risk"
 
 
@@ -98,7 +100,7 @@ def _advice(found: DefenseSearch, chosen: RemedyLevel, settings: DefendSettings)
         return Advice.always(
             NextStep(
                 "Give the highest risk that you accept, to find the smallest change that is "
-                f"enough. The limit of {basics.EXAMPLE_LIMIT:g} is only an example.",
+                "enough:",
                 "defend",
                 {"max_risk": basics.EXAMPLE_LIMIT},
                 "gated",

@@ -116,9 +116,8 @@ def _assumptions(
 
 def _defend(max_risk: float | None) -> NextStep:
     limit = basics.EXAMPLE_LIMIT if max_risk is None else max_risk
-    example = " (an example; choose your own limit)" if max_risk is None else ""
     return NextStep(
-        f"Find the smallest change to the data that brings the risk within {limit:g}{example}:",
+        f"Find the smallest change to the data that brings the risk within {limit:g}:",
         "defend",
         {"max_risk": limit},
         "defended",
