@@ -47,6 +47,17 @@ def test_the_next_commands_lead_from_a_leak_to_a_table_that_passes(spark, people
     assert written.value_counts().min() >= 3
 
 
+@pytest.mark.parametrize(("job", "rule"), [("reidentify", "--min-k=3"), ("anonymize", "--k=3")])
+def test_households_that_stand_out_lead_to_a_table_without_their_ids(spark, tmp_path, job, rule):
+    homes = [home for home in range(1, 6) for _ in range(home)]  # no two are of one size
+    pd.DataFrame({"home": homes, "town": "a", "pet": "cat"}).to_csv(tmp_path / "t.csv", index=False)
+    options = "--table", tmp_path / "t.csv", "--keys=town", "--household=home", rule
+    assert run_here(spark, job, *options, "--out", tmp_path / "audit") == 3
+    name, arguments = suggested_command(summary_of(tmp_path / "audit"))
+    assert (name, run_here(spark, name, *arguments)) == ("anonymize", 0)
+    assert list(pd.read_csv(f"{arguments[-1]}/table.csv")) == ["town", "pet"]
+
+
 def test_a_python_caller_is_given_a_call(spark, people):
     result = leakgauge.reidentify(table=people, keys=["zip, 5", "age"], max_risk=0.1)
     call = result.summary["next_step"]["command"]

@@ -53,7 +53,7 @@ def _run(run: Run) -> Outcome:
         else:
             note = f"No CSV file was written, as the table has over {MAX_CSV_ROWS:,} rows."
             found = replace(found, warnings=[*found.warnings, as_note(note)])
-    return replace(Outcome.of(found, page(found, written, bool(settings.id))), rules=found.rules)
+    return replace(Outcome.of(found, page(found, settings, written)), rules=found.rules)
 
 
 JOB = Job(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from leakgauge.microdata.anonymize.anonymization import Anonymization
 from leakgauge.microdata.anonymize.changes import KeyChange
 from leakgauge.microdata.anonymize.kept_columns import KeptColumn
+from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import basics, classes, terms
@@ -26,25 +27,25 @@ CELLS = (
 )
 
 
-def page(found: Anonymization, files: Sequence[str], has_id: bool) -> AuditPage:
+def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> AuditPage:
     """`files` names those that hold the table, if it was written."""
     before = found.before
     return AuditPage(
         title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
         rule_meaning=classes.rule_meaning(found.k, found.l),
         risk_subject="The risk of the new table",
-        risk_meaning="It is an exact count: the share of people who are unique on the keys, or "
-        "whose keys give their secret away.",
+        risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
         outcome=list(_outcome(found, files)),
         exposed=list(_exposed(found)),
-        not_covered=list(_not_covered(found, has_id)),
+        not_covered=list(_not_covered(found, has_id=bool(settings.id))),
         assumptions=[
             f"The attacker knows each person's keys ({quoted(before.keys)}) and no other column. "
             "It knows that the person is in the table.",
             "It can tell a suppressed or generalised cell from any other, so people hide only "
             "among rows whose keys are written exactly like theirs.",
+            *classes.household_assumption(before),
         ],
-        advice=_advice(found, files),
+        advice=_advice(found, settings, files),
         main=Section(
             basics.EVIDENCE,
             [terms.CLASS, *_changes(found)],
@@ -62,6 +63,12 @@ def page(found: Anonymization, files: Sequence[str], has_id: bool) -> AuditPage:
     )
 
 
+def _who_counts(found: Anonymization) -> str:
+    if found.after and found.risk and found.risk.estimate:
+        return classes.who_counts(found.after)
+    return "who are unique on the keys, or whose keys give their secret away"
+
+
 def _outcome(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
     if not found.is_met:
         yield "The target cannot be met, so no table was written."
@@ -77,6 +84,8 @@ def _exposed(found: Anonymization) -> Iterator[str]:
     unique = f"{before.exposed.unique:,} of the {people(before.people)} could be singled out"
     if after is None or not found.is_met:
         yield f"In the table as it is, {unique} by their keys."
+        if before.household and (in_unique := before.household.people_in_unique):
+            yield f"For {people(in_unique)}, no other household has the same keys as theirs."
         return
     others = counted(after.k_anonymity - 1, "other")
     yield f"Everyone now shares their keys with at least {others}. Before, {unique}."
@@ -110,7 +119,10 @@ def _not_covered(found: Anonymization, has_id: bool) -> Iterator[str]:
         yield classes.ONE_ROW_EACH
 
 
-def _advice(found: Anonymization, files: Sequence[str]) -> Advice:
+def _advice(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> Advice:
+    if found.after and classes.households_stand_out(found.after, found.k):
+        advice, drop = "Leave the household ids out:", [*settings.drop, settings.household]
+        return Advice.always(NextStep(advice, "anonymize", {"drop": drop}, "no-households"))
     if not found.is_met:
         advice = "Name fewer keys, or lower --k or --l. This shows which keys make the target hard:"
         return Advice.always(NextStep(advice, "reidentify", folder_suffix="keys"))
@@ -134,10 +146,7 @@ def _advice(found: Anonymization, files: Sequence[str]) -> Advice:
         )
     else:
         publish = NextStep(where)
-    still_exposed = NextStep(
-        "The new table still exposes too many people. Raise --k or --l or, if whole households "
-        "stand out, leave their ids out with --drop."
-    )
+    still_exposed = NextStep("The new table still exposes too many people. Raise --k or --l.")
     return Advice(if_leaking=still_exposed, if_passing=publish)
 
 

@@ -72,13 +72,16 @@ def _confident_guesses(findings: InferFindings) -> Iterator[str]:
     if not (findings.exposure and findings.headline and _leaks(findings)):
         return
     guessing = findings.methods["random"].top_k[0].precision.estimate
+    # With --targets, the attack does not guess about the other users who disclosed nothing.
+    only_targets = findings.counts["predicted_users"] == findings.counts["targets"]
+    whom = "those it was tested on" if only_targets else "those it was not told"
     for least, found in findings.exposure.at_precision.items():
         is_said = findings.headline.view == "average" and findings.headline.right >= float(least)
         if found and float(least) > guessing and not is_said:
             yield (
                 f"An attacker can name the hidden {findings.attribute!r} of "
-                f"{views.about(found.predicted_users)} ({found.coverage.estimate:.0%} of those it "
-                f"was not told), and be right at least {HOW_OFTEN[least]}."
+                f"{views.about(found.predicted_users)} ({found.coverage.estimate:.0%} of {whom}), "
+                f"and be right at least {HOW_OFTEN[least]}."
             )
 
 

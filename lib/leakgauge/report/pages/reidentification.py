@@ -26,7 +26,7 @@ def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
     return AuditPage(
         title=f"Re-identifying {people(found.people)} by {', '.join(found.keys)}",
         rule_meaning=classes.rule_meaning(settings.min_k),
-        risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
+        risk_meaning=f"It is an exact count: the share of people {classes.who_counts(found)}.",
         exposed=[*_exposed(found), *_exposed_in_survey(found), *_linked(found)],
         not_covered=[SCOPE] if settings.id else [SCOPE, classes.ONE_ROW_EACH],
         assumptions=[
@@ -34,6 +34,7 @@ def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
             "has them, and no other column. It knows that the person is in the table.",
             "A missing or suppressed key counts as a value of its own, which the attacker knows "
             "too. A row whose keys are all suppressed matches nobody.",
+            *classes.household_assumption(found),
         ],
         advice=Advice(_anonymize(found, settings)),
         main=Section(
@@ -57,15 +58,6 @@ def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
             ),
         ],
     )
-
-
-def _who_counts(found: Reidentification) -> str:
-    exposed, households = found.exposed, found.household
-    if households and households.people_in_unique > max(exposed.unique, exposed.with_one_secret):
-        return "whose household is like no other"
-    if exposed.with_one_secret > exposed.unique:
-        return "whose keys give their secret away"
-    return "who are unique on the keys"
 
 
 def _exposed(found: Reidentification) -> Iterator[str]:
@@ -131,10 +123,14 @@ def _anonymize(found: Reidentification, settings: ReidentifySettings) -> NextSte
     advice = (
         f"Write a copy in which everyone shares their keys with at least {counted(k - 1, 'other')}"
     )
-    if not found.sensitive:
-        return NextStep(f"{advice}:", "anonymize", {"k": k}, "anonymized")
-    advice += ", who do not all have the same secret:"
-    return NextStep(advice, "anonymize", {"k": k, "l": 2}, "anonymized")
+    changes: dict[str, object] = {"k": k}
+    if found.sensitive:
+        advice += ", who do not all have the same secret"
+        changes["l"] = 2
+    if classes.households_stand_out(found, k):
+        advice += ", and leave the household ids out of it"
+        changes["drop"] = [settings.household]
+    return NextStep(f"{advice}:", "anonymize", changes, "anonymized")
 
 
 def _best_change(found: Reidentification) -> Iterator[str]:

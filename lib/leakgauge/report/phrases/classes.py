@@ -24,6 +24,27 @@ def rule_meaning(k: int | None, least_values: int | None = None) -> str:
     return f"{rule}, with {counted(least_values, 'different value')} of each secret among them."
 
 
+def household_assumption(found: Reidentification) -> list[str]:
+    if found.household is None:
+        return []
+    return ["It knows who lives together, and the keys of everyone in a household."]
+
+
+def households_stand_out(found: Reidentification, k: int) -> bool:
+    """Whether some household, taken whole, shares its keys with under k - 1 others."""
+    return found.household is not None and found.household.fewest_alike < k
+
+
+def who_counts(found: Reidentification) -> str:
+    """The people whose share is the risk."""
+    exposed, households = found.exposed, found.household
+    if households and households.people_in_unique > max(exposed.unique, exposed.with_one_secret):
+        return "whose household is like no other"
+    if exposed.with_one_secret > exposed.unique:
+        return "whose keys give their secret away"
+    return "who are unique on the keys"
+
+
 def shares_by_size(found: Reidentification) -> dict[str, float]:
     """The share of the rows that lie in classes of each band of sizes."""
     rows = dict.fromkeys([*SIZE_BANDS, LARGEST_BAND], 0)
