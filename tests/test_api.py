@@ -222,6 +222,7 @@ def test_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkeypatch):
     table.unpersist(blocking=True)
 
 
+@pytest.mark.slow
 def test_the_example_needs_no_session_and_spark_prints_no_trace(tmp_path):
     # Spark hangs up on the worker behind `head`, and at exit on the one that is idle.
     program = f"""

@@ -60,6 +60,7 @@ def test_the_population_must_include_the_members(town, options, message):
         )
 
 
+@pytest.mark.slow
 def test_the_census_sample(spark, data, tmp_path):
     options = ["--table", data / "pums/FultonPUMS5sample100.csv", "--public", ",".join(PUBLIC)]
     options += ["--population", data / "pums/FultonPUMS5full.csv", "--defense", "noise:10"]

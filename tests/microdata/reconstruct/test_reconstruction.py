@@ -163,6 +163,7 @@ def test_advice_names_only_levels_that_were_run_and_warns_of_higher_ones():
     assert set(sweep.transition_levels(levels)) == {Defense(*pair) for pair in added}
 
 
+@pytest.mark.slow
 def test_the_census_sample_beside_a_separate_implementation(spark, data, tmp_path):
     options = ["--table", data / "pums/FultonPUMS5sample100.csv", "--public", ",".join(PUBLIC)]
     options += [
