@@ -15,7 +15,7 @@ from leakgauge.microdata.anonymize.kept_columns import KeptColumn
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.cells import TidyTable, is_known
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.microdata.reidentify.findings import Reidentification
+from leakgauge.microdata.reidentify.findings import Reidentification, households_stand_out
 from leakgauge.sentences import as_note, counted
 from leakgauge.tables.schema import quoted
 from leakgauge.tables.table import Table
@@ -55,7 +55,7 @@ def obstacles(
 
 def shortfalls(after: Reidentification, settings: AnonymizeSettings) -> Iterator[str]:
     """Why a table that was written and read back misses its target."""
-    if after.household and after.household.fewest_alike < settings.k:
+    if after.household and households_stand_out(after, settings.k):
         yield (
             f"{settings.household!r} ties the members of each household together. Taken whole, "
             "some households then share their keys with too few others, and "

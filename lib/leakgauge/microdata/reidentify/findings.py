@@ -69,5 +69,10 @@ class Reidentification(AuditFindings):
         """The rules of a gate that asks for classes of k, by name, and whether each is met."""
         rules = {f"{flag} {k}": self.k_anonymity >= k}
         if self.household:
-            rules[f"{flag} {k} for households"] = self.household.fewest_alike >= k
+            rules[f"{flag} {k} for households"] = not households_stand_out(self, k)
         return rules
+
+
+def households_stand_out(found: Reidentification, k: int) -> bool:
+    """Whether some household, taken whole, shares its keys with under k - 1 others."""
+    return found.household is not None and found.household.fewest_alike < k

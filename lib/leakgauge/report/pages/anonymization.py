@@ -8,7 +8,7 @@ from leakgauge.microdata.anonymize.anonymization import Anonymization
 from leakgauge.microdata.anonymize.changes import KeyChange
 from leakgauge.microdata.anonymize.kept_columns import KeptColumn
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
-from leakgauge.microdata.reidentify.findings import Reidentification
+from leakgauge.microdata.reidentify.findings import Reidentification, households_stand_out
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import basics, classes, terms
 from leakgauge.report.phrases.basics import exactly, number
@@ -120,7 +120,7 @@ def _not_covered(found: Anonymization, has_id: bool) -> Iterator[str]:
 
 
 def _advice(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> Advice:
-    if found.after and classes.households_stand_out(found.after, found.k):
+    if found.after and households_stand_out(found.after, found.k):
         advice, drop = "Leave the household ids out:", [*settings.drop, settings.household]
         return Advice.always(NextStep(advice, "anonymize", {"drop": drop}, "no-households"))
     if not found.is_met:

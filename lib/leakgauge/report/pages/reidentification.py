@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.microdata.reidentify.findings import Reidentification
+from leakgauge.microdata.reidentify.findings import Reidentification, households_stand_out
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
@@ -127,7 +127,7 @@ def _anonymize(found: Reidentification, settings: ReidentifySettings) -> NextSte
     if found.sensitive:
         advice += ", who do not all have the same secret"
         changes["l"] = 2
-    if classes.households_stand_out(found, k):
+    if households_stand_out(found, k):
         advice += ", and leave the household ids out of it"
         changes["drop"] = [settings.household]
     return NextStep(f"{advice}:", "anonymize", changes, "anonymized")

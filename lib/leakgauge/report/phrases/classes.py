@@ -30,11 +30,6 @@ def household_assumption(found: Reidentification) -> list[str]:
     return ["It knows who lives together, and the keys of everyone in a household."]
 
 
-def households_stand_out(found: Reidentification, k: int) -> bool:
-    """Whether some household, taken whole, shares its keys with under k - 1 others."""
-    return found.household is not None and found.household.fewest_alike < k
-
-
 def who_counts(found: Reidentification) -> str:
     """The people whose share is the risk."""
     exposed, households = found.exposed, found.household
