@@ -50,6 +50,8 @@ def read_config(context: click.Context, parameter: click.Parameter, path: Path |
             raise click.BadParameter(
                 f"{path} sets '{key}', which {context.command.name} lacks{hint}"
             )
+        if name in context.default_map:
+            raise click.BadParameter(f"{path} sets '{key}' twice, with - and with _")
         if isinstance(value, list | dict) and not takes_several(known[name]):
             raise click.BadParameter(f"'{key}' in {path} takes one value")
         context.default_map[name] = as_default(known[name], value)

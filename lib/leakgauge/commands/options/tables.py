@@ -125,10 +125,14 @@ def read_options(options: Options, schemas: Sequence[Schema]) -> ReadOptions:
         given = [] if options[name] is None else options[name]
         for text in given if isinstance(given, list) else [given]:
             table, sign, value = text.partition("=")
-            if sign and table in tables:
-                by_table[table][name] = read(value)
-            else:
-                shared[name] = read(text)
+            is_for_one = bool(sign) and table in tables
+            chosen = by_table[table] if is_for_one else shared
+            if name in chosen:
+                raise InputError(
+                    f"--{name.replace('_', '-')} takes one value for each table, but is given "
+                    "twice. Give it once, or write TABLE=VALUE for each table that differs."
+                )
+            chosen[name] = read(value if is_for_one else text)
     found = ReadOptions(
         _columns(options["columns"] or (), schemas, headless),
         decimal=options.get("decimal"),
@@ -151,7 +155,7 @@ def _columns(
         for column in schema.columns
         for prefix in ("", f"{schema.name}.")
     ]
-    columns = {}
+    columns: dict[str, str] = {}
     for pair in pairs:
         ours, sign, theirs = (part.strip() for part in pair.partition("="))
         meant = [column for name, column in known if name == ours]
@@ -163,5 +167,7 @@ def _columns(
                 "--columns takes OURS=YOURS or TABLE.OURS=YOURS, where OURS is one of "
                 f"{', '.join(names)}; not '{pair}'"
             )
+        if ours in columns:
+            raise InputError(f"--columns names your column for '{ours}' twice; name it once")
         columns[ours] = theirs
     return columns
