@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from leakgauge.graph.store import GraphStore
     from leakgauge.statistics import Estimate
 
-__version__ = "0.9.0"
+__version__ = "0.10.0"
 __all__ = [
     "Estimate",
     "GraphStore",

@@ -45,24 +45,24 @@ def execute(
         summary = finish(job, options, spark, progress, log_file)
     for line in terminal.other_warnings(summary):
         progress.say(line)
+    verdict, lines = summary.get("verdict"), summary["text"]
     if job.is_audit and (version := summary["leakgauge_version"]) != __version__:
-        has_one_view = "risk" in options and "risks" not in summary
-        how = " by the average over everyone alone" if has_one_view else ""
-        progress.say(
-            f"warning: This result is stale: leakgauge {version} judged it{how}, "
-            f"and {__version__} may find leaks that "
-            "it did not. Add --overwrite to judge it again."
+        stale = (
+            f"This result is stale: leakgauge {version} judged it, and {__version__} may find "
+            "leaks that it did not. Add --overwrite to judge it again."
         )
+        progress.say(f"warning: {stale}")
+        if verdict == "pass":
+            verdict, lines = "inconclusive", [f"Verdict: inconclusive. {stale}"]
     out = Location.of(spark, options["out"])
     pages = [
         out / name for name in (result_folder.INDEX, result_folder.REPORT) if (out / name).exists()
     ]
     shown = f"Report: {pages[0]}" if pages else f"Result: {out}"
-    lines = summary["text"]
     if width := int(os.environ.get(WIDTH_VARIABLE) or 0):
         lines = terminal.wrapped(lines, width)
     click.echo("\n".join(["", *lines, "", shown]))
-    return gate.EXIT_CODES[summary.get("verdict")]
+    return gate.EXIT_CODES[verdict]
 
 
 def finish(
