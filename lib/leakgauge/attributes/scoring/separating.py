@@ -46,8 +46,9 @@ def separate(
     matrices = {
         signal: signals[signal].scores for name in methods for signal in METHODS[name].signals
     }
-    # The estimate tells more than the bands' probabilities only if trees have corrected it.
-    if scale and "stacked" in methods and signals["stacked"].figures.trees:
+    # The estimate tells more than the bands' probabilities only if trees have corrected it. They
+    # may have done so in another fold, and its count must cover everyone.
+    if scale and "stacked" in methods and (settings.folds or signals["stacked"].figures.trees):
         matrices[BY_ESTIMATE] = signals["stacked"].ranks
     if first_shares:
         matrices[BY_DIRECTION] = first_shares

@@ -54,7 +54,9 @@ class Tally:
 
 
 def add_tallies(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: first[name] + second[name] for name in first}
+    """Add up each attack's counts. An attack that only one side has keeps its own."""
+    both = {name: first[name] + second[name] for name in first if name in second}
+    return {**first, **second, **both}
 
 
 def tally_chunk(
