@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
@@ -15,6 +16,7 @@ from leakgauge.attributes.caveats import ordered_warnings
 from leakgauge.attributes.defend.defended import among_friends
 from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.defend.trials import RemedyLevel, RemedyTrials
+from leakgauge.attributes.labels.roles import Roles
 from leakgauge.attributes.loading import GraphSource, load
 from leakgauge.attributes.scoring.judging import NotCovered
 from leakgauge.attributes.settings import DefendSettings
@@ -193,6 +195,7 @@ def _write_tables(
 ) -> None:
     """Write the tables as they were audited: with no other attribute, and no target's own value.
 
+    With --folds, that leaves out the value of everyone who was a target in any fold.
     Rows are in the order of their ids, so the order does not tell decoys from real behaviors.
     """
 
@@ -211,6 +214,9 @@ def _write_tables(
         ]
         yield pa.table(columns, SCHEMAS["behaviors"].names).cast(behaviors_schema)
 
+    def never_a_target(entries: Entries, *rounds: Roles) -> Entries:
+        return entries[~np.any([roles.is_target for roles in rounds], axis=0)[entries.rows]]
+
     def attributes(entries: Entries, users: pa.Table, rows: pa.Table) -> Iterator[pa.Table]:
         rows = rows.filter(
             pc.field("attribute").isin(list(audited)) & pc.field("id").isin(entries.ids)
@@ -227,6 +233,8 @@ def _write_tables(
     trials.rank(level.defense)
     with trials.engine.stage("write tables") as stage:
         tables = trials.tables(stage, level.defense, level.level)
+        roles = (each.split.roles for plan in trials.plans for each in plan.categories)
+        tables["disclosures"] = stage.map(never_a_target, tables["disclosures"], *roles)
         if graph.links.follows:
             tables["edges"] = stage.map(among_friends, graph.links.follows, tables["edges"])
         for name, (table, rows, names, schema) in outputs.items():
@@ -240,9 +248,10 @@ def _warn_of_tables(is_written: bool, settings: DefendSettings) -> Iterator[str]
     if settings.write_tables and not is_written:
         yield "No remedy passes, so no tables were written."
     elif settings.write_tables:
+        whom = "everyone whom --folds scored" if settings.folds else "the users who were scored"
         yield (
-            "The written tables are exactly those that were audited. They lack "
-            f"{quoted(settings.attributes)} for the users on whom the attack was scored, and "
+            "The written tables hold only what was audited. They lack "
+            f"{quoted(settings.attributes)} for {whom}, and "
             "putting those values back gives an attacker more to go on. They also lack all other "
             "attributes, which the audit took to be published unless --withheld names them."
         )
