@@ -6,8 +6,8 @@ OpenDP is imported where it is used, so that a task which only simulates noise d
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
-from math import ceil, erf, pi, sqrt, tanh
+from functools import cache, partial
+from math import ceil, erf, log, pi, sqrt, tanh
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,18 @@ def _guarantee(defense: Defense, sensitivity: int, delta: float) -> Guarantee | 
 
     level, l2_sensitivity = defense.level, sqrt(sensitivity)
     if defense.kind == "laplace":
-        scale = binary_search_param(
-            lambda scale: _measurement("laplace", scale), d_in=sensitivity, d_out=level, T=float
-        )
+        bounds = sensitivity / level / 2, 2 * sensitivity / level
+        scale = binary_search_param(partial(_measurement, "laplace"), sensitivity, level, bounds)
         return Guarantee(level, 0.0, sensitivity, scale, tanh(level / 2))
     if defense.kind == "gaussian":
-        scale = binary_search_param(with_delta, d_in=l2_sensitivity, d_out=(level, delta), T=float)
+        # OpenDP overflows on far too little noise, so the search needs bounds. At the lower one,
+        # the mean privacy loss alone is above ε. The upper one is more than Bun and Steinke (2016)
+        # prove to be enough.
+        bounds = (
+            l2_sensitivity / sqrt(4 * level + 2),
+            2 * l2_sensitivity * sqrt(level - log(delta)) / level,
+        )
+        scale = binary_search_param(with_delta, l2_sensitivity, (level, delta), bounds)
         ceiling = _discrete_gaussian_ceiling(scale, sensitivity)
         return Guarantee(level, delta, sensitivity, scale, ceiling)
     try:
