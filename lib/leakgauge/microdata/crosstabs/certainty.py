@@ -11,7 +11,7 @@ There are three steps:
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -204,7 +204,8 @@ class CertaintyProver:
         counts = sparse.kron(self.tables.matrix()[cells], sparse.eye(values))
         totals = sparse.kron(sparse.eye(classes), np.ones((1, values)))
         moved = (suspects[:, None] & (self.holders == 0)).astype(float)
-        solution = milp(
+        solve = partial(
+            milp,
             -(moved / people[:, None]).ravel(),
             integrality=1,
             bounds=(0, np.repeat(people, values)),
@@ -215,8 +216,11 @@ class CertaintyProver:
                 LinearConstraint(totals, people, people),
                 LinearConstraint(moved.reshape(1, -1), 1, np.inf),
             ],
-            options={"node_limit": MAX_NODES, "mip_rel_gap": 1e3},
         )
+        options = {"node_limit": MAX_NODES, "mip_rel_gap": 1e3}
+        solution = solve(options=options | {"presolve": True})
+        if solution.status == INFEASIBLE:  # which HiGHS's presolve also says of some that are not
+            solution = solve(options=options | {"presolve": False})
         if solution.x is None:
             return None, solution.status == INFEASIBLE
         return np.rint(solution.x).astype(np.int64).reshape(classes, values), False
