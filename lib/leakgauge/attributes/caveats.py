@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from leakgauge.attributes.loading import LoadedGraph
 from leakgauge.attributes.scoring.evaluation import Measurement
 from leakgauge.attributes.scoring.judging import AttributeJudgement
+from leakgauge.attributes.settings import InferSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.sentences import NOTE, as_note, counted, is_note
 from leakgauge.tables.schema import MISSING_MARKS, quoted
@@ -21,6 +22,7 @@ FEW_SCORED_USERS = 100
 # if they were as likely to be in it as anyone.
 MIN_OVERLAP = 0.1
 MAX_TAIL_SHARE = 0.2  # of the labelled targets, who may have no modelled value in a pass
+MAX_HOLDOUT = 0.5  # in a pass; two folds hide as much
 
 _STACKED = "stacked, which learns to weigh all the evidence,"
 
@@ -29,6 +31,7 @@ def doubts(judgement: AttributeJudgement) -> list[str]:
     """Reasons why a low risk would mean nothing. With any of them, the gate cannot pass."""
     return [
         *_cannot_be_judged(judgement),
+        *_weakened(judgement.categories.settings),
         *_too_many_in_the_tail(judgement),
         *_protected_but_too_rare(judgement),
         *_misread_tables(judgement.categories),
@@ -71,7 +74,7 @@ def _of_each_attribute(
 def _cannot_be_judged(judgement: AttributeJudgement) -> Iterator[str]:
     measured = judgement.most_scored
     scored = measured.counts["scored_users"]
-    advice = "Name more --targets who disclosed the attribute, or raise --holdout."
+    advice = "Name more --targets who disclosed the attribute, or score them all with --folds."
     if not scored:
         yield (
             "No target has a known value to check the guesses against, so the attack cannot be "
@@ -98,6 +101,20 @@ def _cannot_be_judged(judgement: AttributeJudgement) -> Iterator[str]:
             f"The attacks had evidence on only {measured.informed_users:,} of the {scored:,} "
             "scored users, so a low risk says little about users who have friends or behaviors "
             "to go on. Check that the tables are complete."
+        )
+
+
+def _weakened(settings: InferSettings) -> Iterator[str]:
+    """Options under which the attack can fail a gate, but is too weak to pass one."""
+    if "stacked" not in settings.method_names:
+        yield (
+            f"The method {_STACKED} was not run. It is usually the strongest, so the audit "
+            "cannot pass without it; add it to --methods."
+        )
+    if settings.holdout > MAX_HOLDOUT:
+        yield (
+            f"--holdout {settings.holdout:g} hides most of the values that a real attacker could "
+            "learn from, so the audit cannot pass. To score more users, give --folds in its place."
         )
 
 
@@ -215,11 +232,6 @@ def _other_warnings(judgement: AttributeJudgement) -> Iterator[str]:
             yield as_note(
                 "No attack clearly beats guessing. That is no proof of safety: a stronger attack "
                 "may."
-            )
-        if "stacked" not in measured.tallies:
-            yield (
-                f"The method {_STACKED} was not run. It is usually the strongest, so the real "
-                "risk may be higher; add it to --methods."
             )
         if scored < FEW_SCORED_USERS:
             yield (

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -27,6 +30,11 @@ from leakgauge.runs.workspace import sql_settings
 from leakgauge.tables.schema import quoted
 
 CONDITIONS_PER_PASS = 200
+MAX_NESTING = 200  # of brackets; Spark's parser runs out of stack at a few hundred
+AS_PUBLISHED_DOUBT = (
+    "--as-published asks the weaker queries of the original experiment, so the real risk may be "
+    "higher and no level can pass. Leave it out to judge a release."
+)
 
 
 @dataclass(frozen=True)
@@ -133,17 +141,44 @@ def sql_predicates(
         parts = []
         for first in range(0, len(conditions), CONDITIONS_PER_PASS):
             part = conditions[first : first + CONDITIONS_PER_PASS]
-            if _why_invalid(people, " AND ".join(f"({condition}\n)" for condition in part)):
-                _refuse_invalid(people, part)
-            try:
-                parts.append(_evaluate(people, part))
-            except PySparkException as error:
-                _refuse_invalid(people, part)
-                raise _evaluation_error(people, part, error) from error
+            with _refusing_deep_nesting(part):
+                parts.append(_check_and_evaluate(people, part))
     answers = np.vstack(parts)
     if not answers.any():
         raise InputError("no predicate holds for any row, so there is nothing to audit")
     return answers
+
+
+@contextmanager
+def _refusing_deep_nesting(conditions: Sequence[str]) -> Iterator[None]:
+    """Brackets are counted beforehand. A long chain of operators shows only in Java's error."""
+
+    def too_deep(condition: str) -> InputError:
+        return InputError(
+            f"the predicate {quoted([condition])} is nested too deeply; the limit is "
+            f"{MAX_NESTING} levels. Write it more simply, as with age in (1, 2, 3)."
+        )
+
+    for condition in conditions:
+        steps = (1 if bracket == "(" else -1 for bracket in re.findall("[()]", condition))
+        if max(accumulate(steps), default=0) > MAX_NESTING:
+            raise too_deep(condition)
+    try:
+        yield
+    except Py4JJavaError as error:
+        if "StackOverflowError" not in str(error):
+            raise
+        raise too_deep(max(conditions, key=len)) from None
+
+
+def _check_and_evaluate(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:
+    if _why_invalid(people, " AND ".join(f"({condition}\n)" for condition in conditions)):
+        _refuse_invalid(people, conditions)
+    try:
+        return _evaluate(people, conditions)
+    except PySparkException as error:
+        _refuse_invalid(people, conditions)
+        raise _evaluation_error(people, conditions, error) from error
 
 
 def _evaluate(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:

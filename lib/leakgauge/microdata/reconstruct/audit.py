@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from leakgauge.microdata.cells import output_heading
 from leakgauge.microdata.frames import load_tidy_frames
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.predicates import (
+    AS_PUBLISHED_DOUBT,
     PredicateCounts,
     conditions_in,
     hash_inputs,
@@ -103,6 +105,9 @@ def reconstruct(
     scorer = LevelScorer(truth, secrets.rare_value, settings, not doubts, accountant)
     levels = _sweep(trials, scorer, defenses, secrets, out / "trials", estimates, workspace)
     is_limited = bool(listed_queries or settings.queries or settings.as_published)
+    if settings.as_published and not listed_queries:
+        levels = [replace(level, trusted=False) for level in levels]
+        doubts.append(AS_PUBLISHED_DOUBT)
     if not is_limited:
         levels = vary_queries(levels, trials, scorer, workspace)
         doubts.append(caveats.unlimited_queries_doubt(queries))
