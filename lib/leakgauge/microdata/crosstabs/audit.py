@@ -36,7 +36,7 @@ from leakgauge.microdata.frames import load_tidy_frames
 from leakgauge.microdata.reconstruct.advice import advise
 from leakgauge.microdata.reconstruct.baselines import BaselineScore
 from leakgauge.microdata.reconstruct.caveats import secret_doubts
-from leakgauge.microdata.reconstruct.secrets import protected_values
+from leakgauge.microdata.reconstruct.secrets import protected_values, value_names
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.bits import Truth
@@ -66,13 +66,14 @@ def audit_crosstabs(
     with shuffles_for(workspace.spark, tidy.rows):
         classes = collect_class_table(tidy, settings)
         reference_classes = collect_reference(frames[1], classes, settings) if reference else None
-    spellings = dict(zip(classes.values, classes.spellings, strict=True))
-    protected = {spellings[value] for value in protected_values(classes.values, settings)}
+    named = protected_values(classes.values, settings)
+    names = value_names(classes.values, classes.spellings, classes.holders.sum(axis=0), named)
+    protected = {name for value, name in zip(classes.values, names, strict=True) if value in named}
     margins = with_margins(settings.crosstab)
     check_size(len(margins), len(classes.holders))
     check_values(len(margins), classes)
     columns = RankedColumns.of(classes.public, classes.numbers, classes.people)
-    tables = Crosstabs.of([columns.cells(names) for names in margins], classes.people)
+    tables = Crosstabs.of([columns.cells(margin) for margin in margins], classes.people)
     table_labels = TableLabels(tables, margins, classes, settings)
     # Changing one person's secret lowers one count of each table, and raises another.
     accountant = Accountant(2 * len(margins), settings.delta)
@@ -80,13 +81,13 @@ def audit_crosstabs(
     groups = ScoredGroups.whole(classes)
     if settings.baseline == "pattern":
         groups = with_pattern(classes, reference_classes, settings.seed)
-    truth = Holders(groups.holders, _judged_values(classes, protected), groups.known)
+    truth = Holders(groups.holders, _judged_values(classes, names, protected), groups.known)
     trials = CrosstabTrials(
         tables, columns.pools(margins, tables), classes.holders, groups, truth, settings
     )
     saved = [frame.saved for frame in frames]
     doubts = [*doubts_of(*saved), *secret_doubts(classes.values, settings)]
-    scorer = _scorer(truth, classes, protected, settings, accountant, not doubts)
+    scorer = _scorer(truth, classes, names, protected, settings, accountant, not doubts)
     by_class = workspace / "class-estimates" if estimates else None
     records = []
     for number, defense in enumerate(map(accountant.calibrate, defenses)):
@@ -135,11 +136,12 @@ def audit_crosstabs(
             for name, (cells, _) in zip(table_labels.names, tables, strict=True)
         ],
         classes=len(classes.holders),
-        values=classes.spellings,
+        # An unnamed value comes last, since its place in the order would hint at it.
+        values=sorted(names, key=lambda name: name not in classes.spellings),
     )
 
 
-def _judged_values(classes: ClassTable, protected: set[str]) -> dict[str, int]:
+def _judged_values(classes: ClassTable, names: list[str], protected: set[str]) -> dict[str, int]:
     """The values whose holders are judged as a group, each with its column.
 
     Of two values it is the rarer, whose figure holds for both. Of more, it is those that enough
@@ -148,10 +150,10 @@ def _judged_values(classes: ClassTable, protected: set[str]) -> dict[str, int]:
     totals = classes.holders.sum(axis=0)
     if len(totals) == 2:
         rarer = int(totals[1] <= totals[0])
-        return {classes.spellings[rarer]: rarer}
+        return {names[rarer]: rarer}
     return {
         value: place
-        for place, value in enumerate(classes.spellings)
+        for place, value in enumerate(names)
         if totals[place] >= LEAST_PEOPLE or value in protected
     }
 
@@ -196,6 +198,7 @@ def _attack_level(
 def _scorer(
     truth: Holders,
     classes: ClassTable,
+    names: list[str],
     protected: set[str],
     settings: ReconstructSettings,
     accountant: Accountant,
@@ -204,10 +207,10 @@ def _scorer(
     totals = classes.holders.sum(axis=0)
     common = truth.counts[:, totals.argmax()] * 1.0
     rest_against_commonest = Truth(truth.counts.sum(axis=1) - common, common, is_about_ones=True)
-    rarest = classes.spellings[len(totals) - 1 - totals[::-1].argmin()]
+    rarest = names[len(totals) - 1 - totals[::-1].argmin()]
     if protected and len(totals) == 2:
-        protected = set(classes.spellings)
-    judged_values = list(truth.judged) if len(totals) == 2 else classes.spellings
+        protected = set(names)
+    judged_values = list(truth.judged) if len(totals) == 2 else names
     return CrosstabScorer(
         rest_against_commonest,
         rarest,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from leakgauge.microdata.frames import TidyFrame, collect_distinct_rows
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.query_settings import MAX_CLASSES
 from leakgauge.microdata.reconstruct.settings import MAX_RECONSTRUCTED_ROWS, ReconstructSettings
+from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import BITS, quoted
 
@@ -26,6 +28,7 @@ class SecretTable:
     public: pd.DataFrame
     bits: NDArray[np.bool_]
     values: tuple[str, str]  # the secret's values that 0 and 1 stand for
+    names: list[str]  # of those values, from `value_names`
     numbers: frozenset[str]  # the public columns that hold numbers
     people: pd.DataFrame  # any id and the public columns, under the user's own headings
 
@@ -35,7 +38,7 @@ class SecretTable:
 
     @property
     def rare_value(self) -> str:
-        return self.values[0] if self.commoner else self.values[1]
+        return self.names[0] if self.commoner else self.names[1]
 
     @property
     def rare_rows(self) -> int:
@@ -110,10 +113,10 @@ def collect_secrets(table: TidyFrame, settings: ReconstructSettings) -> SecretTa
             f"{quoted(values, most=5)}"
             + (". Only --crosstab takes a secret with more." if len(values) > 2 else "")
         )
-    protected_values(values, settings)
     bits = (words == values[1]).to_numpy()
+    shown = value_names(values, values, np.bincount(bits), protected_values(values, settings))
     people = rows[column_names(output_headings)].set_axis(output_headings, axis=1)
-    return SecretTable(rows[public], bits, (values[0], values[1]), table.numbers, people)
+    return SecretTable(rows[public], bits, (values[0], values[1]), shown, table.numbers, people)
 
 
 def protected_values(values: Sequence[str], settings: ReconstructSettings) -> set[str]:
@@ -126,6 +129,23 @@ def protected_values(values: Sequence[str], settings: ReconstructSettings) -> se
             )
         protected |= named
     return protected
+
+
+def value_names(
+    values: Sequence[str], spellings: Sequence[str], holders: Iterable[int], protected: set[str]
+) -> list[str]:
+    """What the report and the summary call each of the secret's values.
+
+    A value that few people hold could point at them, so it gets a number in place of its name. The
+    values 0 and 1 say nothing, and those of --protect are in the settings already.
+    """
+    numbers = count(1)
+    return [
+        spelling
+        if people >= LEAST_PEOPLE or value in protected or set(values) == {"0", "1"}
+        else f"(rare value {next(numbers)})"
+        for value, spelling, people in zip(values, spellings, holders, strict=True)
+    ]
 
 
 def collect_reference(
