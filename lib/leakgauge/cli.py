@@ -9,12 +9,10 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import click
@@ -25,6 +23,7 @@ from leakgauge.commands.options.parsing import parse
 from leakgauge.commands.running.launch import submit_command
 from leakgauge.commands.running.runner import execute
 from leakgauge.errors import InputError
+from leakgauge.runs import scratch
 from leakgauge.runs.launch import submission
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.session import start_session, to_stderr
@@ -41,10 +40,14 @@ Jobs:
 Run `leakgauge JOB --help` for a job's options.
 Exit codes: 0 done, 2 bad input or options, 3 the gate failed, 4 it was inconclusive, 1 other."""
 
-_PLAIN_CAUSES = {
+# The causes that lie outside the job. After any other, the same command would stop again.
+_CURABLE_CAUSES = {
     "No space left on device|DiskOutOfSpace|QuotaExceeded": "the disk is full",
     "Permission denied|AccessControlException|Mkdirs failed": "a path may not be written or read",
     "OutOfMemoryError|MemoryError": "it ran out of memory",
+    "KeyboardInterrupt|ExecutorLostFailure|FetchFailed|Py4JNetworkError|ConnectionRefusedError": (
+        "one of its processes was interrupted or lost"
+    ),
 }
 
 
@@ -75,7 +78,7 @@ def run_job(name: str) -> None:
     with _bad_input_exits():
         job = load_job(name)
         options = parse(job, sys.argv[1:])
-        log_file = Path(tempfile.mkdtemp(prefix="leakgauge-")) / "run.log"
+        log_file = scratch.new_folder() / "run.log"
         try:
             with _importing(job.slow_imports):
                 spark = start_session(name, log_file)
@@ -86,10 +89,8 @@ def run_job(name: str) -> None:
             raise
         except (Exception, KeyboardInterrupt) as error:
             logging.getLogger("leakgauge").exception("the run stopped")
-            to_stderr(
-                f"error: the run stopped: {_cause(error)}. The same command resumes it. The log "
-                f"is {log_file}\n"
-            )
+            scratch.keep(log_file.parent)
+            to_stderr(f"error: the run stopped: {_explained(error)}. The log is {log_file}\n")
             sys.exit(1)
         spark.stop()
         shutil.rmtree(log_file.parent)
@@ -132,13 +133,15 @@ def _importing(modules: Sequence[str]) -> Iterator[None]:
     sys.setswitchinterval(usual)
 
 
-def _cause(error: BaseException) -> str:
+def _explained(error: BaseException) -> str:
     try:
         text = f"{type(error).__name__}: {error}"
     except Exception:  # py4j asks the JVM for an error's text, and the JVM may be what died
         text = type(error).__name__
-    plain = (meaning for signs, meaning in _PLAIN_CAUSES.items() if re.search(signs, text))
-    return next(plain, " ".join(text.split())[:300].rstrip(".: "))
+    for signs, meaning in _CURABLE_CAUSES.items():
+        if re.search(signs, text):
+            return f"{meaning}. Once that is put right, the same command resumes it"
+    return " ".join(text.split())[:300].rstrip(".: ")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pyspark.sql import SparkSession
@@ -19,11 +20,12 @@ from leakgauge.commands.job import Job, Run
 from leakgauge.commands.running.identity import identify
 from leakgauge.commands.running.summaries import run_and_judge
 from leakgauge.errors import InputError
+from leakgauge.runs import scratch
+from leakgauge.runs.executors import check_packages
 from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.inventory import take_inventory
 from leakgauge.runs.results.result_folder import WORK
-from leakgauge.runs.session import check_workers
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
@@ -34,7 +36,7 @@ def call(
     job: Job,
     keywords: Mapping[str, Any],
     result_class: type[ResultType],
-    check_spark: Callable[[SparkSession], None] = check_workers,
+    check_spark: Callable[[SparkSession], None] = check_packages,
 ) -> ResultType:
     """Check the keywords and the session, run the job, and wrap its outcome in `result_class`."""
     options = check_keywords(job, keywords)
@@ -67,6 +69,8 @@ def _scratch_folder(spark: SparkSession, base: object) -> Iterator[Location]:
     folder.make_folder()
     try:
         folder.keep_private()
+        if folder.is_local:
+            scratch.claim(Path(str(folder)))
         folder.delete_at_exit()
         yield folder
     except BaseException:

@@ -12,6 +12,7 @@ from leakgauge.commands.running.comparison import Summary
 from leakgauge.commands.running.identity import InputFiles, default_settings
 from leakgauge.commands.running.summaries import write_summary
 from leakgauge.errors import InputError
+from leakgauge.runs import scratch
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.inventory import losses, take_inventory
 from leakgauge.runs.results.lease import Lease
@@ -96,7 +97,8 @@ class UnsavedRun:
         try:
             folder.staged.make_folder()
             for entry in self.scratch.entries():
-                entry.location.copy_to(folder.staged / entry.location.name)
+                if entry.location.name != scratch.MARKER:
+                    entry.location.copy_to(folder.staged / entry.location.name)
             write_summary(summary, self.outcome, folder.staged)
             if not summary["settings"].get("summary_only"):
                 (folder.staged / LOG).write_bytes(self.log.encode())

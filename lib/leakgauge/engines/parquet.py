@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame
 
 from leakgauge.runs.storage import Location
 
-WRITTEN_SCHEMA = "task long, file string"  # of the row in which a task reports its file
+WRITTEN_SCHEMA = "task long, file string, rows long"  # in which a task reports its file
 MIN_GROUP_ROWS = 1 << 16  # so that a file does not end up with many tiny row groups
 DICTIONARY_BYTES = 1 << 16  # a column whose dictionary would be larger is written without one
 
@@ -50,14 +50,15 @@ def write_part(
     """In a task: write a file that no other attempt shares, and report its name."""
     from pyarrow import parquet
 
-    name = uuid.uuid4().hex
+    name, rows = uuid.uuid4().hex, 0
     options = {"dictionary_pagesize_limit": DICTIONARY_BYTES}
     with parquet.ParquetWriter(Path(folder) / name, schema, **options) as writer:
         for table in merge_small_tables(
             (table.cast(schema) for _, table in pieces), MIN_GROUP_ROWS
         ):
             writer.write_table(table)
-    yield pa.record_batch([[task], [name]], ["task", "file"])
+            rows += len(table)
+    yield pa.record_batch([[task], [name], [rows]], ["task", "file", "rows"])
 
 
 def commit_parts(written: DataFrame, folder: Location, table: Location) -> None:
@@ -65,8 +66,9 @@ def commit_parts(written: DataFrame, folder: Location, table: Location) -> None:
     folder.make_folder()
     parts = sorted(written.collect())
     table.delete()
-    for number, (_, name) in enumerate(parts):
-        (folder / name).move_to(table / f"part-{number:05}.parquet")
+    for number, part in enumerate(parts):
+        (folder / part.file).move_to(table / f"part-{number:05}.parquet")
+    table.record_rows(sum(part.rows for part in parts))
     (table / "_SUCCESS").write_bytes(b"")
     folder.delete()
 

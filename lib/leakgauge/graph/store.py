@@ -18,7 +18,7 @@ from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Chunking, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
-from leakgauge.runs.results.inventory import count_rows, losses, take_inventory
+from leakgauge.runs.results.inventory import losses, take_inventory
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
@@ -140,7 +140,7 @@ def _check_table(store: Location, name: str, rows: int, record: dict[str, Any] |
         extra = (f"the file {path} was added" for path in found if path not in record["files"])
         if differences := [*losses(record["files"], found), *extra]:
             raise _damaged(store, f"in its table {name}, {differences[0]}")
-    elif (found_rows := count_rows(store / name)) is None:
+    elif (found_rows := (store / name).count_rows()) is None:
         raise _damaged(store, f"its table {name} has a file that was cut short")
     else:
         _check_rows(store, name, found_rows, rows)

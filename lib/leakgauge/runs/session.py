@@ -1,12 +1,10 @@
-"""A job's SparkSession, its log, and the checks that the cluster can run it."""
+"""A job's SparkSession, its log, and the check that it has the GraphFrames jar."""
 
 from __future__ import annotations
 
 import logging
 import os
-import re
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,28 +13,16 @@ from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
-from leakgauge.runs.jvm import is_local_master, jvm_of, skip_local_checksums
+from leakgauge.runs import scratch
+from leakgauge.runs.executors import check_packages
+from leakgauge.runs.jvm import jvm_of, skip_local_checksums
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.cautions import about_memory
 from leakgauge.runs.launch.defaults import missing_properties
 from leakgauge.runs.launch.submission import TERMINAL_VARIABLE
-
-WORKER_PACKAGES = (
-    "leakgauge",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "numba",
-    "scipy",
-    "psutil",
-    "xxhash",
-    "threadpoolctl",
-    "graphframes",
-)
 
 _LOG_SETTINGS = """
 rootLogger.level = warn
@@ -101,6 +87,7 @@ def open_session(name: str, master: str | None = None) -> SparkSession:
         for too_late in ("spark.driver.memory", "spark.driver.defaultJavaOptions"):
             added.pop(too_late, None)
     spark = SparkSession.builder.appName(name).config(map=added).getOrCreate()
+    scratch.claim_for_spark(spark)
     skip_local_checksums(spark)
     return spark
 
@@ -118,37 +105,7 @@ def check_session(spark: SparkSession) -> None:
             f"{installation.graphframes_coordinate()} (the property spark.jars.packages), or with "
             "local jars in --jars."
         ) from None
-    check_workers(spark)
-
-
-def check_workers(spark: SparkSession) -> None:
-    """Refuse a cluster whose executors lack a suitable Python, or a package that jobs need."""
-    if is_local_master(spark.sparkContext.master):
-        return
-    # Spark 3.5 needs distutils, which setuptools provides from Python 3.12 on.
-    wanted = (*WORKER_PACKAGES, "distutils") if spark.version < "4" else WORKER_PACKAGES
-
-    # A nested function is pickled whole, so it runs even on a worker that lacks leakgauge.
-    def missing_packages(_: object) -> Iterator[str]:
-        return (name for name in wanted if find_spec(name) is None)
-
-    try:
-        missing = spark.sparkContext.parallelize([0], 1).mapPartitions(missing_packages).collect()
-    except (Py4JError, PySparkException) as error:
-        cause = re.search(r"Cannot run program \"[^\"]*\"|PYTHON_VERSION_MISMATCH", str(error))
-        if cause is None:
-            raise
-        missing = [f"a Python like the driver's ({cause[0]})"]
-    if missing == ["distutils"]:
-        raise InputError(
-            "the executors lack distutils, which Spark 3.5 needs. Install setuptools in their "
-            "Python, or use Python 3.11 on all machines."
-        )
-    if missing:
-        raise InputError(
-            f"the executors lack {', '.join(missing)}. Submit through the leakgauge command, which "
-            "ships leakgauge itself, and give the rest with --archives: see docs/clusters.md."
-        )
+    check_packages(spark)
 
 
 def to_stderr(text: str) -> None:

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,9 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from leakgauge.errors import InputError
+from leakgauge.runs import scratch
 from leakgauge.runs.jvm import hadoop_path, hadoop_settings, jvm_of
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 PARQUET_MAGIC = b"PAR1"
+ROW_COUNT = "_rows.json"  # in a table that tasks wrote: how many rows they wrote
 # The most bytes to send to Java in one call. py4j sends them as text, which fills the heap.
 PY4J_BYTES = 1 << 18
 # While these hold, Spark saves dates and times as Arrow does, whatever their year.
@@ -134,6 +136,23 @@ class Location:
             for entry in self._entries(self._system.listStatus(folder._path, accepted))
         ]
 
+    def overlaps(self, other: Location) -> bool:
+        """Whether one path lies in the other. As a wildcard pattern, whether any match could."""
+        ours, theirs = self.resolved.split("/"), other.resolved.split("/")
+        if all(one == another for one, another in zip(ours, theirs, strict=False)):
+            return True
+        if self.exists() or not _WILDCARD.search(self.uri):
+            return False
+        hadoop = jvm_of(self.spark).org.apache.hadoop.fs
+        return any(
+            all(
+                hadoop.GlobPattern(step).matches(name)
+                for step, name in zip(pattern.split("/"), path.split("/"), strict=False)
+            )
+            for text, path in [(self.uri, other.uri), (self.resolved, other.resolved)]
+            for pattern in hadoop.GlobExpander.expand(text)
+        ) or any(match.location.overlaps(other) for match in self.matches() if match.is_folder)
+
     def files(self) -> list[Entry]:
         """Every file at or below the path."""
         return [
@@ -158,10 +177,9 @@ class Location:
         self._system.mkdirs(self._path)
 
     def keep_private(self) -> None:
-        """On a local disk, let only the owner read this file or folder."""
-        if self.is_local:
-            permission = jvm_of(self.spark).org.apache.hadoop.fs.permission.FsPermission
-            self._system.setPermission(self._path, permission("700" if self.is_folder() else "600"))
+        """Let only the owner read this file or folder. An object store ignores that."""
+        permission = jvm_of(self.spark).org.apache.hadoop.fs.permission.FsPermission
+        self._system.setPermission(self._path, permission("700" if self.is_folder() else "600"))
 
     def delete(self) -> None:
         self._system.delete(self._path, True)
@@ -266,19 +284,46 @@ class Location:
 
     def read_table(self, schema: StructType | str | None = None) -> DataFrame:
         """Open the Parquet table here. Giving its schema saves Spark a job."""
+        self._check_rows()
         reader = self.spark.read.schema(schema) if schema else self.spark.read
         return reader.parquet(self.pattern)
 
     def write_table(self, frame: DataFrame, **options: str) -> None:
-        frame.write.options(**options).parquet(self.uri, mode="overwrite")
+        self.write_counting(frame, **options)
 
     def write_counting(
         self, frame: DataFrame, *aggregates: Column, **options: str
     ) -> dict[str, Any]:
         """Write a table, and return named aggregates of it without a second pass."""
         observation = Observation()
-        self.write_table(frame.observe(observation, *aggregates), **options)
-        return dict(observation.get)
+        observed = frame.observe(observation, F.count("*").alias("_written"), *aggregates)
+        observed.write.options(**options).parquet(self.uri, mode="overwrite")
+        totals = dict(observation.get)
+        self.record_rows(totals.pop("_written"))
+        return totals
+
+    def record_rows(self, rows: int) -> None:
+        """Say how many rows tasks wrote to the table here. That is checked now and at each read."""
+        (self / ROW_COUNT).write_json({"rows": rows})
+        self._check_rows()
+
+    def count_rows(self) -> int | None:
+        """The rows of the Parquet table here, by its files' footers; None if one is damaged."""
+        rows = [part.parquet_rows() for part in self._parts()]
+        return None if None in rows else sum(filter(None, rows))
+
+    def _check_rows(self) -> None:
+        written = (self / ROW_COUNT).read_json()
+        if written and (found := self.count_rows()) != written["rows"]:
+            raise InputError(
+                f"{written['rows']:,} rows were written to {self}, but "
+                f"{'not all' if found is None else f'{found:,}'} can be read back. Either an "
+                "executor does not share that folder, or files in it were changed. Run the job "
+                "again in a new folder that every executor shares."
+            )
+
+    def _parts(self) -> list[Location]:
+        return [each.location for each in self.entries() if each.location.name.endswith(".parquet")]
 
     def write_rows(self, rows: pd.DataFrame, part: int = 0) -> None:
         """Write a small pandas table as one file of the table here."""
@@ -312,27 +357,29 @@ class Location:
     def _parquet_files(self) -> Iterator[Any]:
         from pyarrow import parquet
 
-        for entry in self.entries():
-            if entry.location.name.endswith(".parquet"):
-                with entry.location._local_copy() as path, parquet.ParquetFile(path) as file:
-                    yield file
+        self._check_rows()
+        for part in self._parts():
+            with part._local_copy() as path, parquet.ParquetFile(path) as file:
+                yield file
 
     def read_arrow(self, columns: Sequence[str]) -> pa.Table:
         """Some columns of the Parquet table here, in the driver's memory."""
         from pyarrow import parquet
 
+        self._check_rows()
         with self._local_copy() as folder:
             return parquet.read_table(folder, columns=list(columns), partitioning=None)
 
     @contextmanager
     def _local_copy(self) -> Iterator[str]:
         """Its path if it is on the driver's disk, or else that of a temporary copy there."""
-        with tempfile.TemporaryDirectory() as scratch:
-            path = str(self) if self.is_local else f"{scratch}/copy"
-            if not self.is_local:
-                copy = hadoop_path(self.spark, f"file:{path}")
-                self._system.copyToLocalFile(False, self._path, copy, True)
-            yield path
+        if self.is_local:
+            yield str(self)
+            return
+        with scratch.temporary_folder() as folder:
+            copy = hadoop_path(self.spark, f"file:{folder}/copy")
+            self._system.copyToLocalFile(False, self._path, copy, True)
+            yield f"{folder}/copy"
 
 
 def _parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:

@@ -14,11 +14,22 @@ from leakgauge.report.opening import Opening
 from leakgauge.report.page import AuditPage
 from leakgauge.report.render import render_page
 from leakgauge.report.terminal import closing_lines
+from leakgauge.runs import scratch
+from leakgauge.runs.executors import check_shared
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.results import result_folder
 from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import SUMMARY
 from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import sql_settings
+
+# With other values, which a site may have set, Spark leaves out input without a word.
+READ_EVERY_ROW = {
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.files.ignoreInvalidPartitionPaths": "false",
+    "mapreduce.input.linerecordreader.line.maxlength": str(2**31 - 1),
+}
 
 
 def run_and_judge(
@@ -28,7 +39,9 @@ def run_and_judge(
     workspace, spark = run.workspace, run.workspace.spark
     started = time.perf_counter()
     earlier = comparison.read_earlier(job, run.options, spark)
-    with MemoryWatch(spark) as memory:
+    scratch.claim_for_spark(spark)  # a Python caller's session may be one that we did not start
+    check_shared(workspace.root)
+    with sql_settings(spark, READ_EVERY_ROW), MemoryWatch(spark) as memory:
         outcome = job.run(run)
     summary = {
         "format_version": result_folder.FORMAT_VERSION,

@@ -23,9 +23,3 @@ def losses(recorded: Mapping[str, int], found: Mapping[str, int]) -> Iterator[st
             yield f"the file {path} is missing"
         elif found[path] != size:
             yield f"the file {path} has {found[path]:,} bytes in place of {size:,}"
-
-
-def count_rows(table: Location) -> int | None:
-    """The rows of a Parquet table by its files' footers; None if one of them is damaged."""
-    rows = [(table / path).parquet_rows() for path in take_inventory(table)]
-    return None if None in rows else sum(filter(None, rows))

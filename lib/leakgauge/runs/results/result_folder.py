@@ -10,20 +10,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import PurePath
 from typing import Any
 
 from leakgauge.errors import InputError
 from leakgauge.runs.results import lease, soundness
 from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import SUMMARY
-from leakgauge.runs.storage import Location
+from leakgauge.runs.storage import ROW_COUNT, Location
 
 FORMAT_VERSION = 1
 SUCCESS = "_SUCCESS"
 REPORT = "report.html"
 RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 WORK = "_work"
-_MOVE_PLAN = "whole.json"  # in WORK: the files to move into place, and the entries they replace
+_MOVE_PLAN = "whole.json"  # in WORK: the files to move into place, and those that they replace
 _OLD_RESULT_DELETED = "cleared.json"  # in WORK: a resumed move must not delete those again
 INDEX = "index.html"
 SHAREABLE = (SUMMARY, REPORT, INDEX, RECORD)  # all else is per person, and for the owner alone
@@ -33,8 +34,7 @@ def check_apart(out: Location, inputs: Mapping[str, list[Location]]) -> None:
     """Refuse a result folder that could replace an input, or become part of one."""
     for name, locations in inputs.items():
         for location in locations:
-            first, second = sorted([f"{out.resolved}/", f"{location.resolved}/"], key=len)
-            if second.startswith(first):
+            if location.overlaps(out):
                 raise InputError(
                     f"--out {out} and --{name} {location} overlap; choose another --out"
                 )
@@ -125,12 +125,20 @@ class ResultFolder:
             {**asdict(identity), "entries": entries, **soundness.checksums(self.staged)}
         )
         earlier = (self.out / RECORD).read_json() or {"entries": []}
-        files = [
-            file.location.uri.removeprefix(f"{self.staged.uri}/") for file in self.staged.files()
+        replaced = [
+            path
+            for name in earlier["entries"]
+            for path in _paths_in(self.out, self.out / name)
+            if _is_written_by(earlier, path)
         ]
-        (self.work / _MOVE_PLAN).write_json(
-            {"replaces": earlier["entries"] + entries, "files": files}
-        )
+        files = _paths_in(self.staged, self.staged)
+        for path in sorted({*entries, *files} - {RECORD, *earlier["entries"], *replaced}):
+            if (self.out / path).exists():
+                raise InputError(
+                    f"the result would replace {self.out / path}, which leakgauge did not write. "
+                    "Move that away, and run the job again."
+                )
+        (self.work / _MOVE_PLAN).write_json({"replaces": replaced, "files": files})
         self.move_into_place()
 
     def move_into_place(self) -> None:
@@ -140,8 +148,11 @@ class ResultFolder:
             return
         (self.out / SUCCESS).delete()
         if (self.work / _OLD_RESULT_DELETED).read_json() is None:
-            for name in plan["replaces"]:
-                (self.out / name).delete()
+            for path in plan["replaces"]:
+                (self.out / path).delete()
+            folders = {str(up) for path in plan["replaces"] for up in PurePath(path).parents[:-1]}
+            for folder in sorted(folders, reverse=True):  # the innermost first
+                (self.out / folder).delete_if_empty()
             (self.work / _OLD_RESULT_DELETED).write_json({})
         for folder in {path.partition("/")[0] for path in plan["files"] if "/" in path}:
             (self.out / folder).make_folder()
@@ -154,6 +165,21 @@ class ResultFolder:
         (self.out / SUCCESS).write_bytes(b"")
         (self.work / _MOVE_PLAN).delete()
         self.discard_work()
+
+
+def _paths_in(root: Location, entry: Location) -> list[str]:
+    """The files at or below `entry`, by their paths from `root`."""
+    return [file.location.uri.removeprefix(f"{root.uri}/") for file in entry.files()]
+
+
+def _is_written_by(record: Mapping[str, Any], path: str) -> bool:
+    """Whether a file in one of a result's entries is the result's own, and not the user's."""
+    name = PurePath(path).name
+    if path in record["entries"] or name in (SUCCESS, RECORD, ROW_COUNT) or name.endswith(".crc"):
+        return True
+    if "files" in record:
+        return path in record["files"]
+    return name.startswith("part-") or name in SHAREABLE  # before version 0.4, none were listed
 
 
 def read_summary(folder: Location) -> dict[str, Any]:

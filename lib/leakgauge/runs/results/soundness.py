@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from leakgauge.runs.results.inventory import count_rows, losses, take_inventory
+from leakgauge.runs.results.inventory import losses, take_inventory
 from leakgauge.runs.storage import Location
 
 SUMMARY = "summary.json"
@@ -50,4 +50,4 @@ def _looks_complete(entry: Location) -> bool:
         return False
     if entry.name.endswith(".html"):
         return b"</html>" in entry.read_bytes()
-    return not all(path.endswith(".parquet") for path in files) or count_rows(entry) is not None
+    return not all(path.endswith(".parquet") for path in files) or entry.count_rows() is not None
