@@ -41,7 +41,8 @@ NEEDED = {
 
 def options_by_flags(name, flags=""):
     needed = [f"--{keyword}={value}" for keyword, value in NEEDED[name].items()]
-    return parse(load_job(name), ["--out=unused", *needed, *flags.split()])
+    out = [] if "out" in NEEDED[name] else ["--out=unused"]
+    return parse(load_job(name), [*out, *needed, *flags.split()])
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -9,6 +9,7 @@ import sys
 import pyspark
 import pytest
 
+from leakgauge import cli
 from leakgauge.commands import JOBS
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.submission import QUICK_JAVA
@@ -80,3 +81,11 @@ def test_without_java_or_conda_submit_prints_the_line_to_run(tmp_path):
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "apt-get install openjdk-17" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "resumes"),
+    [(OSError("No space left on device"), True), (KeyboardInterrupt(), True), (KeyError(1), False)],
+)
+def test_only_a_cause_outside_the_job_is_said_to_be_cured_by_resuming(error, resumes):
+    assert ("resumes" in cli._explained(error)) == resumes

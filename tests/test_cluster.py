@@ -7,14 +7,18 @@ import subprocess
 import sys
 import sysconfig
 import time
+import tomllib
 from contextlib import closing, suppress
+from importlib.metadata import packages_distributions
 
 import psutil
 import pytest
 
+from leakgauge.runs.executors import WORKER_PACKAGES
 from leakgauge.runs.launch import installation
 from running import (
     QUICK_START,
+    ROOT,
     SUBMIT,
     assert_same_predictions,
     predictions_of,
@@ -98,7 +102,7 @@ class Cluster:
             self.daemons[-1],
         )
 
-    def submit(self, *arguments):
+    def submit(self, *arguments, **details):
         command = [
             SUBMIT,
             "--master",
@@ -117,7 +121,8 @@ class Cluster:
             f"pyspark.driver.python={sys.executable}",
         ):
             command += ["--conf", f"spark.{setting}"]
-        self.jobs.append(subprocess.Popen([*command, *map(str, arguments)], env=self.environment))
+        command += map(str, arguments)
+        self.jobs.append(subprocess.Popen(command, env=self.environment, **details))
         return self.jobs[-1]
 
     def executors(self):
@@ -145,14 +150,14 @@ def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(
     spark, town_store, cluster, tmp_path
 ):
     options = ["--graph", town_store.location, "--attribute=city", "--methods=attriinfer"]
-    options += ["--top-values=2", "--tolerance=1e-5", "--engine=tiled"]
+    options += ["--top-values=2", "--tolerance=1e-5"]
     out = tmp_path / "on the cluster"
     stages = out / "_work/stages"
 
     def steps():
         return len(list(stages.glob("propagate-attriinfer/call-*.json")))
 
-    job = cluster.submit("infer", *options, "--out", out)
+    job = cluster.submit("infer", *options, "--engine=tiled", "--out", out)
     wait_for(lambda: steps() >= 2, "the second step", job)
     victim, _ = cluster.executors()
     kill_family(victim.pid)
@@ -163,7 +168,7 @@ def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(
     assert not (out / "_SUCCESS").exists()
 
     # Another session, of another size, takes the run up.
-    assert run_here(spark, "infer", *options, "--out", out) == 0
+    assert run_here(spark, "infer", *options, "--engine=tiled", "--out", out) == 0
     summary = summary_of(out)
     assert "fit priors" in summary["resumed"]
     (kept,) = (stage for stage in summary["resumed"] if stage.startswith("propagate attriinfer"))
@@ -172,3 +177,26 @@ def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(
     assert run_here(spark, "infer", *options, "--engine=task", "--out", tmp_path / "local") == 0
     assert_same_predictions(predictions_of(out), predictions_of(tmp_path / "local"), atol=1e-3)
     assert summary["methods"] == summary_of(tmp_path / "local")["methods"]
+
+
+def test_a_folder_that_the_executors_do_not_share_is_refused_before_the_work(cluster, tmp_path):
+    (tmp_path / "people.csv").write_text("age\n30\n41\n")
+    options = ["--table", tmp_path / "people.csv", "--keys=age"]
+    # This path leads each process to its own working folder.
+    options += ["--out", "/proc/self/cwd/out"]
+    job = cluster.submit("reidentify", *options, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    message = job.communicate()[1]
+    assert (job.returncode, "does not share the folder" in message) == (2, True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_executors_are_asked_for_every_package_that_a_task_may_import():
+    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    asked = {name for module in WORKER_PACKAGES for name in packages_distributions()[module]}
+    unasked = {
+        re.match(r"[\w-]+", line)[0] for line in requirements if "== 'darwin'" not in line
+    } - asked
+    # Spark ships its own Python code, and only the driver reads files, draws and publishes.
+    for_driver = {"click", "jinja2", "matplotlib", "opendp"}
+    for_driver |= {"python-calamine", "pyreadstat", "openpyxl", "xlrd", "pyxlsb"}
+    assert unasked <= {"pyspark", "packaging", "typing_extensions", *for_driver}

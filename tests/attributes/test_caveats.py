@@ -16,7 +16,7 @@ from leakgauge.sentences import as_note
 
 @pytest.fixture(scope="module")
 def sound(spark, town_store, tmp_path_factory):
-    settings = InferSettings(attribute="city", methods=("social",))
+    settings = InferSettings(attribute="city", methods=("stacked",))
     workspace = Workspace(Location.of(spark, str(tmp_path_factory.mktemp("work"))))
     (plan,) = plan_attributes(load(town_store, None, settings, workspace), settings)
     return attack_attribute(plan, lambda attacker: compute_signals(attacker, {}), town_store.counts)

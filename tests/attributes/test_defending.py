@@ -97,6 +97,15 @@ def test_a_level_with_stacked_is_the_audit_of_the_tables_that_it_writes(spark, t
     assert precision["stacked"] != found.levels[0].precision["stacked"]
 
 
+def test_with_folds_no_scored_users_value_is_written(spark, town_store):
+    options = {"defense": "hide-edges:0.6", "methods": "social", "folds": 2, "min_behaviors": 4}
+    with leakgauge.defend(graph=town_store, attribute="city", write_tables=True, **options) as run:
+        written = set(run.tables["attributes"].toPandas().user)
+    likes = town().behaviors.drop_duplicates(["user", "item"]).user.value_counts()
+    disclosers = set(town().attributes.query("attribute == 'city'").user)
+    assert set() < written == disclosers - set(likes.index[likes >= 4]) < disclosers
+
+
 def test_a_level_repeats_only_the_work_that_it_changes(spark, town_store, monkeypatch):
     computed = []
     for name, signal in signals.SIGNALS.items():
@@ -118,16 +127,16 @@ def test_a_level_repeats_only_the_work_that_it_changes(spark, town_store, monkey
 
 def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, town_store):
     found, _ = defend(
-        spark, town_store, defense="hide-edges,decoys", methods="social", max_risk=0.4
+        spark, town_store, defense="hide-both,decoys", methods="stacked", max_risk=0.4
     )
-    search_shares = REMEDIES["hide-edges"].search_shares
+    search_shares = REMEDIES["hide-both"].search_shares
     passes = {
         level.level: level.risk.high <= 0.4
         for level in found.levels
-        if level.defense == "hide-edges"
+        if level.defense == "hide-both"
     }
     cheapest = min(share for share in passes if passes[share])
-    assert found.remedy == f"hide-edges:{cheapest}"
+    assert found.remedy == f"hide-both:{cheapest}"
     assert not passes[search_shares[search_shares.index(cheapest) - 1]]
     assert len(passes) <= 5
     # Decoys do nothing against friendships, which their strongest level alone shows.
@@ -138,7 +147,7 @@ def test_the_search_goes_on_below_a_level_that_is_refused(spark, town_store, mon
     remedy = replace(REMEDIES["hide-disclosures"], search_shares=(0.9, 0.99999))
     monkeypatch.setitem(REMEDIES, "hide-disclosures", remedy)
     monkeypatch.setattr(search, "MIN_TRAINING_USERS", 0)
-    found, _ = defend(spark, town_store, methods="social", defense="hide-disclosures", max_risk=0.5)
+    found, _ = defend(spark, town_store, defense="hide-disclosures", max_risk=0.5)
     assert [bool(level.refused) for level in found.levels] == [False, False, True]
 
 
@@ -172,8 +181,8 @@ def test_a_graph_that_is_safe_needs_no_search(spark, town_store):
 def test_a_refused_level_leaves_the_others_and_cannot_pass(spark, town_store, tmp_path):
     town().targets.to_csv(tmp_path / "targets.csv", index=False)
     options = ["--graph", town_store.location, "--targets", tmp_path / "targets.csv"]
-    options += ["--attribute=city", "--methods=social", "--max-risk=0.35", "--write-tables"]
-    options += ["--defense", "hide-edges:95%", "hide-disclosures:99.999%", "decoys:1"]
+    options += ["--attribute=city", "--methods=stacked", "--max-risk=0.35", "--write-tables"]
+    options += ["--defense", "hide-both:99%", "hide-disclosures:99.999%", "decoys:1"]
     assert run_here(spark, "defend", *options, "--out", tmp_path / "out") == 0
     summary = summary_of(tmp_path / "out")
     assert [level["verdict"] for level in summary["levels"]] == [
@@ -186,7 +195,7 @@ def test_a_refused_level_leaves_the_others_and_cannot_pass(spark, town_store, tm
     assert summary["warnings"][-1].startswith(
         as_note("The remedy hide-disclosures:0.99999 could not be audited")
     )
-    assert summary["written"] == summary["cheapest_passing"] == "hide-edges:0.95"
+    assert summary["written"] == summary["cheapest_passing"] == "hide-both:0.99"
     assert len(pd.read_parquet(tmp_path / "out/trials")) == 4
 
 

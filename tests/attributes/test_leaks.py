@@ -1,6 +1,7 @@
 """Releases that an average would pass, each of which must fail; and safe ones, which must pass."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import leakgauge
 import leaks
 from leakgauge import InputError
+from leakgauge.attributes.scoring import evaluation
 from running import run_here, summary_of
 
 
@@ -175,3 +177,20 @@ def test_defend_judges_by_the_same_risk_and_tells_the_cost(spark):
     assert (found.remedy, passes(found)) == (useful.spec, True)
     assert useless.utility.degrees < 0.5 < useful.utility.nearest_items < 1
     assert useless.utility.nearest_items == useful.utility.degrees == 1
+
+
+def test_folds_are_pooled_though_only_some_fit_trees(audit, monkeypatch):
+    fitted, separate = [], evaluation.separate
+
+    def with_trees_in_one_fold(attacker, signals, *more):
+        stacked = signals["stacked"]
+        fitted.append(replace(stacked.figures, trees=int(attacker.label.startswith("fold 1"))))
+        return separate(
+            attacker, signals | {"stacked": replace(stacked, figures=fitted[-1])}, *more
+        )
+
+    monkeypatch.setattr(evaluation, "separate", with_trees_in_one_fold)
+    found = audit(leaks.film_ratings, folds=2, methods="stacked")
+    assert {figures.trees for figures in fitted} == {0, 1}
+    assert found.numbers.scored_users == 943
+    assert found.risk.low > 0.2

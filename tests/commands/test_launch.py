@@ -15,7 +15,13 @@ from networks import town
 @pytest.fixture
 def launch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = [*town().save(tmp_path), "--attribute=city", "--out=out"]
+    tables = town().save(tmp_path)
+    (tmp_path / "tables.toml").write_text(
+        "".join(
+            f"{flag[2:]} = '{path}'\n" for flag, path in zip(tables[::2], tables[1::2], strict=True)
+        )
+    )
+    options = ["--config=tables.toml", "--attribute=city", "--out=out"]
     return lambda *more, spark=(): submit_command(spark, "infer", [*options, *more])
 
 

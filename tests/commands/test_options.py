@@ -30,6 +30,7 @@ def test_flags_win_over_the_settings_file(tmp_path):
         ("top-k = 2.5", "integer"),
         ("top-k = [1]", "one value"),
         ("top-k", "not TOML"),
+        ("top-k = 1\ntop_k = 2", "twice"),
     ],
 )
 def test_a_bad_settings_file_is_refused(tmp_path, text, message):
@@ -49,11 +50,34 @@ def test_a_bad_settings_file_is_refused(tmp_path, text, message):
         ("--edges e.csv", "either it or them"),
         ("--columns who=user", "OURS=YOURS"),
         ("--encoding klingon", "unknown"),
+        ("--sheet a --sheet b", "--sheet takes one value for each table"),
+        ("--skip-rows targets=1 --skip-rows targets=2", "--skip-rows takes one value for each"),
+        ("--columns user=a --columns user=b", "'user' twice"),
     ],
 )
 def test_bad_options_are_refused(flags, message):
     with pytest.raises((InputError, click.UsageError), match=message):
         parse(load_job("infer"), [*INFER, *flags.split()])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "reconstruct --table t --crosstab a --secret hiv --secret=pet",
+        "infer --behaviors a --behaviors b --profiles p --attribute x",
+        "reidentify --table t --keys a --max-risk 0.1 --max-risk 0.9",
+    ],
+)
+def test_a_flag_that_takes_one_value_cannot_be_repeated(words):
+    name, *flags = words.split()
+    with pytest.raises(InputError, match="takes one value, but is repeated"):
+        parse(load_job(name), [*flags, "--out", "out"])
+
+
+def test_lists_switches_and_values_for_several_tables_can_be_repeated():
+    flags = "--attribute pet --overwrite --no-overwrite --sheet a --sheet targets=b"
+    options = parse(load_job("infer"), [*INFER, *flags.split()])
+    assert (options["attribute"], options["overwrite"]) == (["city", "pet"], False)
 
 
 @given(st.sampled_from(list(JOBS)), st.data())

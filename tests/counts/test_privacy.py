@@ -32,7 +32,7 @@ def test_our_scales_are_those_of_opendp():
         noise = dp.m.make_gaussian(counts, dp.l2_distance(T=float), scale)
         return dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(noise), DELTA)
 
-    for epsilon, sensitivity in [(0.1, 1), (2, 36)]:
+    for epsilon, sensitivity in [(0.1, 1), (2, 36), (1, 40_000), (0.001, 10**7), (1_000, 10**7)]:
         scale = private("laplace", epsilon, sensitivity).guarantee.scale
         assert scale == pytest.approx(sensitivity / epsilon)
         assert dp.m.make_laplace(counts, dp.l1_distance(T=int), scale).map(sensitivity) <= epsilon
@@ -45,6 +45,15 @@ def test_our_scales_are_those_of_opendp():
         assert private("noise", scale, sensitivity).guarantee.epsilon == pytest.approx(epsilon)
     assert private("round", 5).guarantee is None
     assert private("noise", 1e-9).guarantee is None
+
+
+@pytest.mark.parametrize("delta", [1e-30, 0.1])
+@pytest.mark.parametrize("epsilon", [0.001, 1_000])
+def test_the_scale_is_found_at_the_limits_of_the_options(epsilon, delta):
+    accountant = Accountant(40_000, delta)
+    scale = accountant.calibrate(Defense("gaussian", epsilon)).guarantee.scale
+    found = accountant.calibrate(Defense("noise", scale)).guarantee.epsilon
+    assert found == pytest.approx(epsilon, rel=1e-6)
 
 
 def test_the_ceilings_are_the_best_tests_of_one_person():

@@ -115,7 +115,7 @@ def test_without_a_limit_on_the_queries_the_risk_grows_and_nothing_passes(spark,
         spark, tmp_path, people.assign(secret=people.index % 10 == 0), *options, "--as-published"
     )
     assert (summary["trusted"], summary["queries"], summary["levels"][0]["growth"]) == (
-        True,
+        False,
         80,
         [],
     )
@@ -196,7 +196,12 @@ def test_what_a_household_shares_is_no_known_pattern():
     homes = random.permutation(200) % 40
     public = pd.DataFrame({"home": homes, "age": random.integers(90, size=200)}).astype(str)
     secrets = SecretTable(
-        public, random.permutation(40)[homes] < 15, ("0", "1"), frozenset(public), public
+        public,
+        random.permutation(40)[homes] < 15,
+        ("0", "1"),
+        ["0", "1"],
+        frozenset(public),
+        public,
     )
     chances = pattern_chances(secrets, None, 0)
     assert chances is None or np.mean((chances > 0.5) == secrets.bits) < 0.8

@@ -53,6 +53,14 @@ def without_risks(then, now):
         assert 0.14 < now["population_unique"]["pitman"] < then["population_unique"].pop("pitman")
 
 
+def without_passes(then):
+    """Its command leaves out stacked, so each level's figures hold but none passes."""
+    for judged in (then, *then["levels"]):
+        judged |= {"trusted": False, "verdict": judged["verdict"].replace("pass", "inconclusive")}
+    least = min(then["levels"], key=lambda level: level["risk"]["estimate"])
+    then |= {"cheapest_passing": None, "remedy": least["spec"], "risk": least["risk"]}
+
+
 def assert_still_holds(then, now, place="summary"):
     """Keys may have been added. Of stacked, which has grown stronger, only the keys must stay."""
     if place.endswith((".stacked", ".stacking", ".exposure")) and isinstance(then, dict):
@@ -103,11 +111,13 @@ def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job
     comparing = [] if job == "ingest" else ["--compare", earlier, *PINS.get(job, [])]
     code = run_here(spark, job, *options_in(FIRST, job), *comparing, "--out", tmp_path / "out")
     then, now = summary_of(earlier), summary_of(tmp_path / "out")
+    if job == "defend":
+        without_passes(then)
     assert code == EXIT_CODES[then.get("verdict", "pass")]
     if job in STRONGER:
         without_risks(then, now)
     assert_still_holds(then, now)
-    if comparing and job not in STRONGER:
+    if comparing and job not in (*STRONGER, "defend"):
         assert now["comparison"]["change"]["estimate"] == pytest.approx(0, abs=1e-9)
     for name in (path.name for path in earlier.iterdir() if path.is_dir() and path.name != "tiles"):
         expected = table_in(earlier / name)
@@ -117,7 +127,7 @@ def test_the_same_command_gives_the_same_figures_and_tables(spark, tmp_path, job
         assert_same_table(found, expected, name)
 
 
-def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path, caplog):
+def test_a_retry_keeps_a_finished_result_but_not_its_pass(spark, tmp_path, caplog):
     """It named neither --engine nor --risk, whose defaults have changed."""
     caplog.set_level("INFO", "leakgauge")
     folder = shutil.copytree(FIRST, tmp_path / "first")
@@ -126,11 +136,11 @@ def test_a_retry_on_a_finished_result_still_repeats_its_verdict(spark, tmp_path,
     record["inputs"]["graph"] = fingerprint(data_files(spark, str(folder / "store")))
     (folder / "defend/_leakgauge.json").write_text(json.dumps(record))
     options = [*options_in(folder, "defend"), "--out", folder / "defend"]
-    assert run_here(spark, "defend", *options) == 0
+    assert run_here(spark, "defend", *options) == 4
     assert summary_of(folder / "defend") == summary_of(FIRST / "defend")
     with pytest.raises(leakgauge.InputError, match="differs in --engine"):
         run_here(spark, "defend", *options, "--engine=task")
-    assert "stale: leakgauge 0.1.0 judged it by the average over everyone alone" in caplog.text
+    assert "stale: leakgauge 0.1.0 judged it" in caplog.text
     run_here(spark, "defend", *options, "--overwrite")
     assert list(summary_of(folder / "defend")["risks"]) == ["average", "value", "surest"]
 

@@ -11,6 +11,7 @@ from leakgauge.commands.job import Job, Outcome
 from leakgauge.commands.options.declaring import option
 from leakgauge.commands.options.kinds import InputPath
 from leakgauge.commands.options.parsing import parse
+from leakgauge.commands.running import identity, runner, summaries
 from leakgauge.commands.running.runner import execute
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.lease import Lease
@@ -23,6 +24,7 @@ class Copier:
         self.spark, self.out, self.source = spark, folder / "out", folder / "source.txt"
         self.source.write_text("first")
         self.copies, self.fault, self.risk = 0, None, Estimate(0.3, 0.2, 0.4)
+        self.table = "people"
         self.options = [
             option("--source", "", type=InputPath()),
             option("--colour", "", default="red"),
@@ -32,7 +34,7 @@ class Copier:
         def copy():
             self.copies += 1
             for name in ("a", "b"):
-                (run.result / f"people/{name}").write_bytes(self.source.read_bytes())
+                (run.result / f"{self.table}/{name}").write_bytes(self.source.read_bytes())
 
         run.workspace.stage("copy", copy)
         if self.fault:
@@ -86,6 +88,46 @@ def test_changes_need_overwrite_which_keeps_the_users_own_files(copier):
     copier("--overwrite")
     assert copier.contents()["people/a"] == b"second"
     assert copier.contents()["notes.txt"] == b"mine"
+
+
+def test_overwrite_keeps_the_users_files_inside_a_table_too(copier):
+    copier()
+    for name in ("people/read me.txt", "people/part-1.parquet", "people/notes/.draft"):
+        (copier.out / name).parent.mkdir(exist_ok=True)
+        (copier.out / name).write_text("mine")
+    copier.table = "others"
+    copier("--overwrite", "--colour", "blue")
+    left = [path for path in (copier.out / "people").rglob("*") if path.is_file()]
+    assert [path.read_text() for path in left] == ["mine"] * 3
+
+
+@pytest.mark.parametrize("name", ["others", "others/mine.txt"])
+def test_a_result_takes_no_name_that_the_user_has_taken(copier, name):
+    copier()
+    (copier.out / name).parent.mkdir(exist_ok=True)
+    (copier.out / name).write_text("mine")
+    before, copier.table = copier.contents(), "others"
+    with pytest.raises(InputError, match="others, which leakgauge did not write"):
+        copier("--overwrite", "--colour", "blue")
+    assert copier.contents() == before
+    (copier.out / "others").rename(copier.out / "moved")
+    assert (copier("--overwrite", "--colour", "blue"), copier.copies) == (0, 2)
+    assert not (copier.out / "people").exists()
+
+
+@pytest.mark.parametrize(
+    ("gate", "code", "stale_code"),
+    [(["--max-risk=0.4"], 0, 4), (["--max-risk=0.1"], 3, 3), ([], 0, 0)],
+)
+def test_another_versions_pass_counts_no_more(copier, monkeypatch, capsys, gate, code, stale_code):
+    with monkeypatch.context() as patch:
+        for module in (identity, runner, summaries):
+            patch.setattr(module, "__version__", "0.9.0")
+        assert copier(*gate) == code
+    before = copier.contents()
+    assert (copier(*gate), copier.contents()) == (stale_code, before)
+    assert ("Verdict: inconclusive" in capsys.readouterr().out) == (stale_code == 4)
+    assert (copier(*gate, "--overwrite"), copier.copies) == (code, 2)
 
 
 def test_a_new_option_at_its_default_is_no_change(copier):
@@ -158,6 +200,21 @@ def test_an_input_that_a_wildcard_finds_inside_the_result_is_refused(copier, tmp
     copier.source = tmp_path / "*/people"
     with pytest.raises(InputError, match="overlap"):
         copier("--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "overlaps"),
+    [("*", True), ("{source.txt,out}", True), ("[os]*", True), ("*.txt", False), ("s*", False)],
+)
+def test_a_wildcard_may_not_match_a_result_that_is_still_to_come(copier, pattern, overlaps):
+    source, out = (
+        Location.of(copier.spark, str(copier.out.with_name(name))) for name in (pattern, "out")
+    )
+    assert source.overlaps(out) == overlaps
+    if overlaps:
+        copier.source = copier.out.with_name(pattern)
+        with pytest.raises(InputError, match="overlap"):
+            copier()
 
 
 def test_a_second_run_is_refused(spark, copier):

@@ -22,7 +22,7 @@ FEW_SCORED_USERS = 100
 # if they were as likely to be in it as anyone.
 MIN_OVERLAP = 0.1
 MAX_TAIL_SHARE = 0.2  # of the labelled targets, who may have no modelled value in a pass
-MAX_HOLDOUT = 0.5  # in a pass; two folds hide as much
+MAX_HOLDOUT = 0.75  # in a pass, so that the attack has a quarter of the labels to learn from
 
 _STACKED = "stacked, which learns to weigh all the evidence,"
 
@@ -74,7 +74,7 @@ def _of_each_attribute(
 def _cannot_be_judged(judgement: AttributeJudgement) -> Iterator[str]:
     measured = judgement.most_scored
     scored = measured.counts["scored_users"]
-    advice = "Name more --targets who disclosed the attribute, or score them all with --folds."
+    advice = "Name more --targets who disclosed the attribute, or score everyone with --folds."
     if not scored:
         yield (
             "No target has a known value to check the guesses against, so the attack cannot be "
@@ -113,8 +113,9 @@ def _weakened(settings: InferSettings) -> Iterator[str]:
         )
     if settings.holdout > MAX_HOLDOUT:
         yield (
-            f"--holdout {settings.holdout:g} hides most of the values that a real attacker could "
-            "learn from, so the audit cannot pass. To score more users, give --folds in its place."
+            f"--holdout {settings.holdout:g} leaves the attack far fewer users to learn from than "
+            "a real attacker has, so the audit cannot pass. To score more users, give --folds in "
+            "its place."
         )
 
 

@@ -175,5 +175,6 @@ def test_global_recoding_of_adult_reaches_the_optimum(spark, data, tmp_path):
     ],
 )
 def test_bad_options_are_refused(flags, message):
+    k = "" if flags.startswith("--k ") else "--k 5"
     with pytest.raises(InputError, match=message):
-        parse(load_job("anonymize"), f"--table t --keys a,b --k 5 --out o {flags}".split())
+        parse(load_job("anonymize"), f"--table t --keys a,b {k} --out o {flags}".split())

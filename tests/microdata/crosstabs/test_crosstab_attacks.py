@@ -76,6 +76,21 @@ def test_certainty_is_sound_and_complete_and_its_cells_are_enough(seed, shape, d
     check_against_enumeration(published(codes, holders, defense), defense)
 
 
+def test_a_presolve_that_wrongly_finds_no_table_makes_nobody_certain(monkeypatch):
+    solve, wrong_answers = certainty.milp, []
+
+    def with_faulty_presolve(*problem, options, **more):
+        solution = solve(*problem, options=options, **more)
+        if options.get("presolve", True):
+            wrong_answers.append(solution.x is not None)
+            solution.x, solution.status = None, certainty.INFEASIBLE
+        return solution
+
+    monkeypatch.setattr(certainty, "milp", with_faulty_presolve)
+    check_against_enumeration(published([[0, 0, 1]], [[1, 0], [0, 1], [2, 0]]), DEFENSES[0])
+    assert any(wrong_answers)
+
+
 def test_the_difference_of_two_tables_discloses_people_whom_no_cell_does():
     ages, adults = [0, 0, 1], [0, 1, 1]  # up to 20 and above; up to 17 and above
     prover = published([ages, adults], [[6, 7], [0, 3], [8, 9]], Defense("suppress", 5))

@@ -38,8 +38,8 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
     town.to_csv(tmp_path / "town.csv", index=False)
     out = tmp_path / "out"
     options = ["--table", tmp_path / "town.csv", "--secret", "vote", "--id", "name", "--out", out]
-    options += ["--crosstab", "Home town,sex,vote", "--max-risk", 0.25, "--write-release"]
-    options += ["--defense", "suppress:5", "laplace:0.05,20,50"]
+    options += ["--crosstab", "Home town,sex,vote", "--write-release"]
+    options += ["--defense", "suppress:5", "laplace:0.05,20,50", "--max-risk", 0.25]
 
     def killed(*_):
         raise KeyboardInterrupt
@@ -87,7 +87,7 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
     assert "budget twice" in said[-1]
     assert (out / "release.csv").read_bytes() == drawn
     changed = "laplace:0.05", "--max-risk", 1, "--overwrite", "--summary-only"
-    run_here(spark, "reconstruct", *options[:-2], *changed)
+    run_here(spark, "reconstruct", *options[:-4], *changed)
     assert "budget twice" in summary_of(out)["warnings"][-1]
     assert (out / "release.csv").read_bytes() != drawn  # under the same seed
     assert not (out / "estimates").exists()
@@ -107,6 +107,25 @@ def test_safe_tables_pass_with_their_small_counts_hidden_and_leaking_ones_are_no
     with leakgauge.reconstruct(table=spark.createDataFrame(town), **options) as result:
         assert result.findings.release is None
         assert "release" not in result.tables
+
+
+@pytest.mark.parametrize(
+    ("common", "counts"),
+    [
+        (["Left", "Right"], ["--crosstab=sex"]),
+        (["Left"], ["--crosstab=sex"]),
+        (["Left"], ["--public=sex,name", "--queries=50", "--attacks=bayes", "--defense=none"]),
+    ],
+)
+def test_a_value_that_one_person_holds_is_not_named(spark, town, tmp_path, common, counts):
+    people = town.head(100).assign(vote=np.resize(common, 100))
+    people.loc[7, "vote"] = "Monarchist"
+    people.to_csv(tmp_path / "people.csv", index=False)
+    options = ["--table", tmp_path / "people.csv", "--secret=vote", "--max-risk=1", "--trials=2"]
+    run_here(spark, "reconstruct", *options, *counts, "--out", tmp_path / "out")
+    for name in ("summary.json", "report.html"):
+        assert "monarchist" not in (tmp_path / "out" / name).read_text().lower()
+    assert summary_of(tmp_path / "out")["rare_value"] == "(rare value 1)"
 
 
 def test_a_known_pattern_leaves_what_small_cells_add(spark):

@@ -81,6 +81,16 @@ def conditions_on(spark, people, *conditions):
     )
 
 
+@pytest.mark.parametrize(
+    "condition",
+    ["(" * 500 + "age > 3" + ")" * 500, "not " * 5000 + "age > 3"],
+    ids=["brackets", "operators"],
+)
+def test_a_condition_that_is_nested_too_deeply_is_refused(spark, people, condition):
+    with pytest.raises(InputError, match=r"nested too deeply|too complex"):
+        conditions_on(spark, people, "age > 3", condition)
+
+
 def test_conditions_mean_what_they_do_in_sql(spark, people):
     found = conditions_on(
         spark,
