@@ -168,3 +168,43 @@ def test_other_forms_are_refused_by_name_before_java_starts(tmp_path, name, cont
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         check_headers(tmp_path / name, EDGES, ReadOptions())
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ({"compression": "brotli"}, "compressed with Brotli"),
+        ({"use_byte_stream_split": ["year"]}, "the encoding BYTE_STREAM_SPLIT"),
+        ({"compression": "none", "write_page_checksum": True}, "probably damaged"),
+    ],
+)
+def test_parquet_that_spark_cannot_read_is_refused_by_name(load, tmp_path, written, message):
+    table = pa.table({"town": ["Genf"] * 3, "year": [1.0, 1975.0, 2.0]})
+    parquet.write_table(table, tmp_path / "t", use_dictionary=False, **written)
+    if "write_page_checksum" in written:
+        year, other = np.float64(1975).tobytes(), np.float64(1976).tobytes()
+        (tmp_path / "t").write_bytes((tmp_path / "t").read_bytes().replace(year, other))
+    with pytest.raises(InputError, match=message):
+        load("t", PEOPLE)
+
+
+def test_ancient_dates_in_parquet(spark, workspace, tmp_path):
+    table = pa.table({"town": ["Genf"], "year": [datetime.date(1500, 1, 1)]})
+    parquet.write_table(table, tmp_path / "t")
+    saved = open_table(spark, str(tmp_path / "t"), PEOPLE, ReadOptions()).save(workspace)
+    assert list(map(tuple, saved.frame.collect())) == [("Genf", "1500-01-01")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["(1, {}) (3, 4) {{}}", "[1, {}]", "('a', 'b{}')", "(1, {}, {{'w': 1}})", "1,2 {},4", "1: {}"],
+)
+def test_pairs_in_an_edge_list_are_refused(tmp_path, line):
+    (tmp_path / "t").write_text("".join(line.format(number) + "\n" for number in (2, 5, 6)))
+    with pytest.raises(InputError, match=r"brackets span|more than one separator"):
+        check_headers(tmp_path / "t", EDGES, ReadOptions())
+
+
+def test_quoted_pairs_are_ids(tmp_path):
+    (tmp_path / "t").write_text('"(1, 2)" "(3, 4)"\n"(1, 2)" :(\n')
+    check_headers(tmp_path / "t", EDGES, ReadOptions())

@@ -89,6 +89,7 @@ class SavedTable:
     other_warnings: tuple[
         str, ...
     ] = ()  # lesser warnings, about columns and lines that were left out
+    decimal: str | None = None  # the decimal mark in its column `value`, if that is known
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def schema_of(name: str, *headings: str | None, ids: Sequence[str | None] = ()) 
         )
         for heading in distinct_headings([*headings, *ids])
     )
-    return Schema(name, tuple(columns), counts_repeats=name == "table")
+    return Schema(name, tuple(columns), counts_repeats=name == "table", of_people=True)
 
 
 def is_among(heading: str | None, headings: Sequence[str | None]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from pyspark.sql import DataFrame
@@ -31,6 +31,7 @@ class TablePart:
     other_warnings: Sequence[str] = ()
     skipped: Sequence[odd_lines.OddLines] = ()
     is_text: bool = False
+    missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `ReadOptions`
 
 
 def assemble(parts: Sequence[TablePart], options: ReadOptions, source: str) -> Table:
@@ -52,7 +53,7 @@ def assemble(parts: Sequence[TablePart], options: ReadOptions, source: str) -> T
     return Table(
         selections[0].schema,
         source,
-        options,
+        replace(options, missing_codes=parts[0].missing_codes),
         union_of_parts(parts, source),
         headings=tuple(
             selection.headings[position]
@@ -63,6 +64,7 @@ def assemble(parts: Sequence[TablePart], options: ReadOptions, source: str) -> T
         doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
         other_warnings=tuple(dict.fromkeys(other_warnings)),
         skipped=list(skipped.items()),
+        stored_as_floats=frozenset(name for part in parts for name in _stored_as_floats(part)),
     )
 
 
@@ -72,8 +74,8 @@ def union_of_parts(parts: Sequence[TablePart], source: str) -> DataFrame:
     frames = [_with_schema_names(*pair, source) for pair in zip(parts, attributes, strict=True)]
     # Spark unites numbers of different types by itself. Other mixed types become text.
     types = defaultdict(set)
-    for field in (field for frame in frames for field in frame.schema):
-        types[field.name].add(field.dataType)
+    for column in (column for frame in frames for column in frame.schema):
+        types[column.name].add(column.dataType)
     clashing = {
         name
         for name, kinds in types.items()
@@ -82,6 +84,15 @@ def union_of_parts(parts: Sequence[TablePart], source: str) -> DataFrame:
     }
     frames = [_cast_to_text(frame, clashing & {*frame.columns}) for frame in frames]
     return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
+
+def _stored_as_floats(part: TablePart) -> list[str]:
+    """The schema's columns that the part stores as fractions. Attributes count as `value`."""
+    selection = part.selection
+    names = {position: name for name, position in selection.positions.items()}
+    names |= dict.fromkeys(selection.attributes, "value")
+    floats = {c.name for c in part.frame.schema if isinstance(c.dataType, T.FractionalType)}
+    return [name for position, name in names.items() if f"_{position}" in floats]
 
 
 def _cast_to_text(frame: DataFrame, names: set[str]) -> DataFrame:
@@ -106,6 +117,6 @@ def _with_schema_names(part: TablePart, attributes: Mapping[int, str], source: s
     # A column of nothing but nulls has a type that Parquet cannot store.
     frame = _cast_to_text(frame, {name for name, kind in frame.dtypes if kind == "void"})
     copies.check_types(frame, selection.columns, source)
-    cells = typed.cells_of(frame, selection.positions, selection.schema, source)
+    cells = typed.cells_of(frame, selection.positions, selection.schema, source, part.missing_codes)
     cells |= profiles.typed_cells(frame, attributes, source) if attributes else {}
     return frame.withColumns(cells).selectExpr(*cells, *copied)

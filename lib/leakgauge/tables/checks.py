@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.errors import InputError
-from leakgauge.tables import odd_lines
+from leakgauge.tables import footers, odd_lines
 from leakgauge.tables.schema import BITS, ReadOptions, Schema, quoted
 from leakgauge.tables.schema import Column as SchemaColumn
 
@@ -71,6 +71,10 @@ def parse(
             "quotes."
         )
         faults.append(RowFault(row.isNotNull(), F.trim(row), message, remedy))
+    if "_is_footer" in raw.columns:
+        faults.append(
+            RowFault(F.col("_is_footer"), F.col("_line"), footers.PROBLEM, footers.REMEDY)
+        )
     if "_inexact" in raw.columns:
         inexact, message = F.col("_inexact"), "an id stored as a float too large to be exact"
         faults.append(RowFault(inexact.isNotNull(), inexact, message, _KEEP_DIGITS))

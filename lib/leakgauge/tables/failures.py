@@ -14,6 +14,13 @@ from leakgauge.tables.text.spark_reading import MAX_FIELD_CHARACTERS
 
 # From a pattern in Java's error to what that error says about the file.
 _MEANINGS = {
+    "BrotliCodec|LzoCodec": "is Parquet that is compressed with Brotli or LZO, which this Spark "
+    "lacks. Write it again with Snappy or Zstandard",
+    "BYTE_STREAM_SPLIT": "is Parquet with the encoding BYTE_STREAM_SPLIT, which Spark cannot read. "
+    "Write it again without that encoding",
+    r"(?s)\A(?!.*OutOfMemory).*while reading file.*(ParquetDecodingException|PageHeader|"
+    r"VectorizedColumnReader)": "is Parquet with a page that cannot be decoded, so it is probably "
+    "damaged. Copy it or write it again",
     "TextParsingException": "has a stray or unclosed quote, or a field of over "
     f"{MAX_FIELD_CHARACTERS:,} characters. Quote such fields, and double the quotes in them. If "
     'the file writes a quote within quotes as \\", as Spark does, give --escape backslash',

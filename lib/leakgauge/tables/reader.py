@@ -104,7 +104,8 @@ def _open_spark_frame(frame: DataFrame, schema: Schema, options: ReadOptions, so
     selection = ColumnSelection.from_names(frame.columns, schema, options, source)
     numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
     doubts = list(about_rating_columns(selection, options, column_sampler(numbered)))
-    return assemble([TablePart(selection, numbered, doubts)], options, source)
+    part = TablePart(selection, numbered, doubts, missing_codes=options.missing_codes)
+    return assemble([part], options, source)
 
 
 def _read_in_driver(

@@ -44,6 +44,8 @@ class Schema:
     dispensable: bool = False  # a job can do without the table
     wide: bool = False  # each further column is an attribute, and each filled cell becomes a row
     counts_repeats: bool = False  # a row that is there twice counts twice
+    of_people: bool = False  # each row is a person, which a footnote or a total must not pass for
+    may_be_published: bool = False  # a job may write its rows into a release
     copies_others: bool = False  # each further column is kept unchanged, to be written out again
     is_users_list: bool = False  # it only says whom to audit, so no attacker sees its other columns
 
@@ -53,8 +55,8 @@ _SRC, _DST, _USER, _ITEM, _ARTICLE = (
 )
 _RATING = Column("value", "number", optional=True, may_be_empty=True, aliases=("rating",))
 
-EDGES = Schema("edges", (_SRC, _DST), edge_list=True, dispensable=True)
-BEHAVIORS = Schema("behaviors", (_USER, _ITEM, _RATING), dispensable=True)
+EDGES = Schema("edges", (_SRC, _DST), edge_list=True, dispensable=True, may_be_published=True)
+BEHAVIORS = Schema("behaviors", (_USER, _ITEM, _RATING), dispensable=True, may_be_published=True)
 ATTRIBUTES = Schema(
     "attributes",
     (
@@ -62,8 +64,9 @@ ATTRIBUTES = Schema(
         Column("attribute", advice=" Give a table with a column for each attribute as --profiles."),
         Column("value", may_be_empty=True),
     ),
+    may_be_published=True,
 )
-PROFILES = Schema("profiles", (_USER,), wide=True)
+PROFILES = Schema("profiles", (_USER,), wide=True, of_people=True, may_be_published=True)
 TARGETS = Schema("targets", (_USER,), is_users_list=True)
 PUSHES = Schema("pushes", (_ARTICLE, _USER))
 COUNTS = Schema("counts", (_ARTICLE, Column("count", "number")))
@@ -97,6 +100,8 @@ class ReadOptions:
     skip_rows: int | None = None  # the first rows, not counting the header
     sheet: str | None = None
     escape: Literal["quote", "backslash"] | None = None  # what precedes a quote within quotes
+    # For some of the schema's columns in a typed table, the values that stand for an empty cell.
+    missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For each table's name, the fields above that have another value for that table.
     by_table: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 

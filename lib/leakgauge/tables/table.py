@@ -32,6 +32,10 @@ SQL_SETTINGS = {
     "spark.sql.csv.filterPushdown.enabled": "false",
     "spark.sql.legacy.javaCharsets": "true",  # accept every encoding that Java knows
     "spark.sql.legacy.parquet.nanosAsLong": "true",  # or Spark refuses times in nanoseconds
+    # Or Spark 3.5 refuses ancient dates. Files that name an older calendar are still converted.
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
+    "parquet.page.verify-checksum.enabled": "true",  # or a damaged page gives wrong values
     # This step of Spark's optimiser would take hours on a table with thousands of columns.
     "spark.sql.constraintPropagation.enabled": "false",
     **DATES_AS_ARROW,
@@ -78,12 +82,17 @@ class Table:
     # Gives the rows of `raw` with large files split among tasks. It takes a pass over those files
     # to see that splitting is safe, so it is called only when the rows are needed.
     split_among_tasks: Callable[[], DataFrame] | None = None
+    stored_as_floats: frozenset[str] = frozenset()  # the columns whose decimal mark is ours
     check_count: Callable[[int], None] = lambda rows: None  # may refuse the number of rows
 
     @property
     def name(self) -> str:
         """The name of its checked rows. Profiles become rows of attributes."""
         return ATTRIBUTES.name if self.schema.wide else self.schema.name
+
+    def decimal_of(self, column: str) -> str | None:
+        """The decimal mark in a column's cells, `point` or `comma`, if it is known."""
+        return "point" if column in self.stored_as_floats else self.options.decimal
 
     def load(self, workspace: Workspace) -> CheckedRows:
         """Check the rows. A table that is slow to read, such as text, is copied to Parquet."""
@@ -103,6 +112,7 @@ class Table:
             self.headings,
             checked.doubts,
             checked.other_warnings,
+            None if "value" in self.stored_as_floats else self.options.decimal,
         )
 
     def _check(self, workspace: Workspace, copy: Location | None, **options: str) -> CheckedRows:
@@ -123,7 +133,9 @@ class Table:
                 copy.write_table(_kept_rows(marked.observe(observation, *counts)), **options)
                 totals = dict(observation.get)
             else:
-                totals = marked.agg(*counts).collect()[0].asDict()
+                # Counting every column's cells brings out a file's faults now, and not later.
+                cells = map(F.count, marked.drop(*_MARK_COLUMNS).columns)
+                totals = marked.agg(*counts, *cells).collect()[0].asDict()
             if totals["_fault"]:
                 raise checks.refusal(tidied, faults, self.source)
             found = _count_odd_lines(tidied, totals["_odd_kind"])
@@ -232,6 +244,7 @@ def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTa
             one,
             frame=one.frame.unionByName(other.frame),
             count=one.count + other.count,
+            decimal=one.decimal if one.decimal == other.decimal else None,
             doubts=one.doubts + other.doubts,
             other_warnings=one.other_warnings + other.other_warnings,
         )

@@ -76,6 +76,13 @@ def input_warnings(
             f"The written table leaves out {counted(nameless, 'column')} without a heading, since "
             "row numbers would give the input's order away. Give a column a heading to keep it."
         )
+    for column in table.columns:
+        if codes := table.options.missing_codes.get(column.role or ""):
+            yield as_note(
+                f"In {column.heading!r}, the codes {quoted(codes)} counted as no answer, as the "
+                "file declares. The written table has them as ordinary values, so name them with "
+                "--missing if you audit it again."
+            )
     with_merged_numbers = [hierarchy for hierarchy in hierarchies if hierarchy.merged]
     for hierarchy in with_merged_numbers:
         yield as_note(

@@ -92,4 +92,5 @@ class AnonymizeSettings:
         if self.id:
             advice = " --id takes one column; leave out any others with --drop."
             columns[column_name(self.id)] = replace(columns[column_name(self.id)], advice=advice)
-        return (replace(audited, columns=tuple(columns.values()), copies_others=True),)
+        audited = replace(audited, copies_others=True, may_be_published=True)
+        return (replace(audited, columns=tuple(columns.values())),)

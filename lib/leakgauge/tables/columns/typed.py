@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,7 +13,11 @@ from leakgauge.tables.schema import SAMPLE_ROWS, Schema
 
 
 def cells_of(
-    frame: DataFrame, positions: Mapping[str, int], schema: Schema, source: str
+    frame: DataFrame,
+    positions: Mapping[str, int],
+    schema: Schema,
+    source: str,
+    missing_codes: Mapping[str, Sequence[str]],
 ) -> dict[str, Column]:
     """The schema's columns as text or numbers, from a frame with the columns _0, _1 and so on.
 
@@ -31,6 +35,8 @@ def cells_of(
                 f"column '{column.label}' of {source} holds {kind.simpleString()}; give one plain "
                 "value a row"
             )
+        if codes := missing_codes.get(column.name):
+            cell = F.when(~cell.isin([F.lit(code).cast(kind) for code in codes]), cell)
         if column.kind == "number" and isinstance(kind, T.NumericType | T.BooleanType):
             cells[column.name] = cell.cast("double")
         else:

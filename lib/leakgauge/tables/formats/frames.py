@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.runs.workspace import sql_settings
-from leakgauge.tables import doubts, odd_lines
+from leakgauge.tables import doubts, footers, odd_lines
 from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.schema import SAMPLE_ROWS, ReadOptions, Schema
@@ -58,6 +58,8 @@ def part_from_pandas(
         rows.insert(position, position, frame.index.get_level_values(name).array)
     skip = options.skip_rows or 0
     top, rows = rows.iloc[:skip], rows.iloc[skip:]
+    if schema.of_people:
+        footers.check(rows.set_axis(range(skip + 1, len(frame) + 1), copy=False), source)
     part = part_from_rows(spark, selection, rows, options)
     sample = dict(enumerate(_texts_of(rows.iloc[:SAMPLE_ROWS]), 1))
     return replace(
@@ -94,7 +96,7 @@ def part_from_columns(
     copied = selection.copied
     table = pa.table(
         {
-            f"_{position}": _as_arrow(columns[position], position in copied)
+            f"_{position}": _as_arrow(columns[position], position in copied, options.decimal)
             for position in selection.wanted
         }
     )
@@ -133,12 +135,12 @@ def _to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
         return spark.createDataFrame(rows, schema)
 
 
-def _as_arrow(column: pd.Series, is_copied: bool) -> pa.Array:
+def _as_arrow(column: pd.Series, is_copied: bool, decimal: str | None) -> pa.Array:
     """A column in a type that Spark knows, or else as text. None, NaN, NaT and NA are missing."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if _is_mixed(column):
-        return _as_texts(column)
+        return _as_texts(column, "," if decimal == "comma" else ".")
     try:
         cells = pa.array(column, from_pandas=True)
         if pa.types.is_timestamp(cells.type):
@@ -167,11 +169,14 @@ def _as_times(cells: pa.Array, is_copied: bool) -> pa.Array:
     return times.cast(pa.date32()) if are_dates and not is_copied else times
 
 
-def _as_texts(column: pd.Series) -> pa.Array:
+def _as_texts(column: pd.Series, mark: str = ".") -> pa.Array:
+    """Numbers get the decimal `mark` that is expected of the texts among which they stand."""
+
+    def text(cell: object) -> str:
+        return as_text(cell).replace(".", mark) if isinstance(cell, float) else as_text(cell)
+
     cells = zip(column.astype(object), column.isna(), strict=True)
-    return pa.array(
-        [None if is_missing else as_text(cell) for cell, is_missing in cells], pa.string()
-    )
+    return pa.array([None if is_missing else text(cell) for cell, is_missing in cells], pa.string())
 
 
 def as_text(cell: object) -> str:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import pandas as pd
 from pyspark.sql import SparkSession
-from python_calamine import CalamineError, CalamineSheet, SheetTypeEnum, load_workbook
+from xlrd import cellname
 
 from leakgauge.errors import InputError
-from leakgauge.tables import odd_lines
+from leakgauge.sentences import counted
+from leakgauge.tables import footers, odd_lines
 from leakgauge.tables.assembly import TablePart
+from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.formats import frames
-from leakgauge.tables.schema import ReadOptions, Schema, normalized_heading, quoted, shell_option
+from leakgauge.tables.formats.sheets import Sheet, load_sheet
+from leakgauge.tables.formats.times import duration_text
+from leakgauge.tables.schema import ReadOptions, Schema, quoted
 from leakgauge.tables.table import empty_table
 from leakgauge.tables.text import text_tables
 from leakgauge.tables.text.file_start import MAX_START_ROWS
@@ -23,6 +28,8 @@ from leakgauge.tables.text.layout_detection import layout_of_rows
 
 MAX_BYTES = 50 << 20
 SMALLEST_ROUNDED = 1e15  # a spreadsheet keeps 15 digits of a number
+
+_ODS_DURATION = re.compile(r"(-?)PT(\d+)H(\d\d)M(\d\d(?:\.\d+)?)S")
 
 Row = list[Any]
 
@@ -34,14 +41,8 @@ def read(
 
     Empty cells and errors are missing.
     """
-    try:
-        sheet = _chosen_sheet(content, schema, options.sheet, source)
-        rows = sheet.to_python(skip_empty_area=False)
-    except CalamineError as error:
-        raise InputError(
-            f"{source} cannot be read as a workbook ({error}). Save it again without a password, "
-            "or as CSV."
-        ) from error
+    sheet = load_sheet(content, options.sheet, schema.name, source)
+    rows = sheet.rows
     lines = list(map(_csv_line, rows[:MAX_START_ROWS]))
     csv_options = replace(options, delimiter=",", escape=None)
     layout = layout_of_rows(lines, len(rows) <= MAX_START_ROWS, schema, csv_options, source)
@@ -51,11 +52,16 @@ def read(
     selection = text_tables.select_columns(layout, schema, options, source)
 
     first_row = min(layout.sample, default=len(rows))
-    _fill_merged(rows, sheet, first_row)
+    warnings = list(_check_hidden(sheet, selection, first_row, source))
+    _refuse_lost_dates(sheet, selection, first_row, source)
+    _fill_merged(sheet, first_row)
     cells = [list(map(_cell_value, row)) for row in rows[first_row:]]
-    data = pd.DataFrame(cells, columns=range(layout.width), dtype=object)
+    numbers = range(first_row + 1, len(rows) + 1)
+    data = pd.DataFrame(cells, numbers, range(layout.width), dtype=object)
+    if schema.of_people:
+        footers.check(data, source)
     part = frames.part_from_rows(spark, selection, data, options)
-    doubts, warnings = list(text_tables.doubts_about(layout, selection, options)), list[str]()
+    doubts = list(text_tables.doubts_about(layout, selection, options))
     if empty := [
         position
         for position in selection.wanted
@@ -72,43 +78,66 @@ def read(
     return replace(part, doubts=doubts, other_warnings=warnings, skipped=skipped)
 
 
-def _chosen_sheet(content: bytes, schema: Schema, wanted: str | None, source: str) -> CalamineSheet:
-    book = load_workbook(io.BytesIO(content))
-    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    if wanted is None:
-        filled = [name for name in names if book.get_sheet_by_name(name).height]
-        if len(filled) > 1:
+def _refuse_lost_dates(
+    sheet: Sheet, selection: ColumnSelection, first_row: int, source: str
+) -> None:
+    wanted = set(selection.wanted)
+    for row, column in sheet.lost_dates:
+        if row >= first_row and column in wanted:
             raise InputError(
-                f"{source} has the sheets {quoted(filled)}. Name one, such as with "
-                f"{shell_option('--sheet', f'{schema.name}={filled[0]}', is_list=False)}."
+                f"cell {cellname(row, column)} of {source} holds a date before 1900 or a negative "
+                "time, which cannot be read from a file of Excel. Save the sheet as CSV or .ods."
             )
-        return book.get_sheet_by_name((filled or book.sheet_names)[0])
-    known = {str(number): name for number, name in enumerate(names, 1)}
-    known |= {normalized_heading(name): name for name in names}
-    if normalized_heading(wanted) not in known:
+
+
+def _check_hidden(
+    sheet: Sheet, selection: ColumnSelection, first_row: int, source: str
+) -> Iterator[str]:
+    """Refuse what is hidden if a job could publish it unasked. An audit reads it, and says so."""
+    rows = [row + 1 for row in sheet.hidden_rows if row >= first_row]
+    unasked = {*selection.wanted}.difference(selection.positions.values())
+    columns = [selection.display_name(n) for n in sheet.hidden_columns if n in unasked]
+    faults = []
+    if rows and selection.schema.may_be_published:
+        faults.append(f"{counted(len(rows), 'row')} (from row {rows[0]})")
+    if columns:
+        faults.append(f"{counted(len(columns), 'column')} ({quoted(columns)})")
+    if faults:
+        by_option = columns and selection.schema.copies_others
         raise InputError(
-            f"{source} has no sheet {wanted!r}; --sheet takes one of {quoted(names)}, or its "
-            "position from 1"
+            f"{source} hides {' and '.join(faults)}. What is hidden or filtered out must not get "
+            "into a release unseen, so show it or delete it."
+            + (" A column can also be left out with --drop." if by_option else "")
         )
-    return book.get_sheet_by_name(known[normalized_heading(wanted)])
+    if rows:
+        yield (
+            f"The job read {counted(len(rows), 'hidden row')} of --{selection.schema.name} like "
+            "any other, as whoever has the file can. If only the visible rows will be published, "
+            "the risk may be higher: delete the others."
+        )
 
 
-def _fill_merged(rows: Sequence[Row], sheet: CalamineSheet, first_row: int) -> None:
+def _fill_merged(sheet: Sheet, first_row: int) -> None:
     """Copy the value of a cell that is merged over several rows into each of those rows."""
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+    rows = sheet.rows
+    for (top, column), (bottom, _) in sheet.merged:
         if first_row <= top < len(rows) and column < len(rows[top]):
             for row in rows[top + 1 : bottom + 1]:
                 row[column] = rows[top][column]
 
 
 def _cell_value(cell: Any) -> Any:
-    """A cell's value, with whole numbers as integers and None for an empty cell.
+    """A cell's value, with whole numbers as integers, durations as text, and None if empty.
 
     A number so long that the spreadsheet has rounded it is written as 1.23E+18, which the checks
     then refuse as an id.
     """
     if isinstance(cell, float) and cell.is_integer():
         return int(cell) if abs(cell) < SMALLEST_ROUNDED else f"{cell:.14E}"
+    if isinstance(cell, timedelta):
+        return duration_text(cell.total_seconds())
+    if isinstance(cell, str) and (duration := _ODS_DURATION.fullmatch(cell)):
+        return duration.expand(r"\1\2:\3:\4")
     return None if cell == "" else cell
 
 

@@ -25,6 +25,7 @@ _END_HEADINGS = re.compile(
     r"(src|source) (dst|dest|destination|target)|from to|fromnode tonode|user friend"
     r"|follower (followee|followed)|(node|id|vertex|numericid)[1a] \4[2b]"
 )
+_CUT_NUMBERS = re.compile(r"\d+([:;]|\s+\d+)")  # what is left of 1: 2, or of 1,2 3,4
 
 
 def ends_are_named(options: ReadOptions) -> bool:
@@ -98,11 +99,31 @@ def check_first_row(rows: Sequence[Fields], line: int, source: str) -> None:
         )
 
 
+def refuse_split_brackets(rows: Iterable[Fields], ends: Sequence[int], source: str) -> None:
+    """Refuse rows such as (1, 2) (3, 4), in which the separator cuts through a pair of brackets."""
+    for row in rows:
+        depths = [sum(map(cell.count, "([{<")) - sum(map(cell.count, ")]}>")) for cell in row]
+        is_cut = sum(depths) == 0 and next(filter(None, depths), 0) > 0
+        if is_cut and any(depth for position, depth in enumerate(depths) if position in ends):
+            raise InputError(
+                f"{source} has lines in which brackets span several fields, such as {quoted(row)}, "
+                "so parts of them would be read as ids. If a pair such as (1, 2) is one id, put it "
+                "in double quotes. If it is an edge, remove the brackets and any single quotes."
+            )
+
+
 def check_ends(rows: Sequence[Fields], source: str) -> None:
     """Refuse rows without a header whose first two fields may not be an edge's ends."""
+    columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
+    for whole, other in (columns[:2], columns[1::-1]):
+        if all(map(str.isdecimal, whole)) and all(map(_CUT_NUMBERS.fullmatch, other)):
+            raise InputError(
+                f"{source} has more than one separator in lines such as {quoted(rows[0])}. Give "
+                "two ids on each line, and put an id that holds a separator in double quotes. If "
+                "the first two of these fields are the ids, give --no-header edges."
+            )
     if len(rows[0]) <= 2:
         return
-    columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
     inner = [column[1:] for column in columns[1:]]  # its rows and columns may have names
     if any(map(_is_matrix, (columns, columns[1:], inner))):
         raise InputError(

@@ -9,7 +9,7 @@ from leakgauge.errors import InputError
 from leakgauge.sentences import counted
 from leakgauge.tables.formats import detection
 from leakgauge.tables.schema import ReadOptions, Schema
-from leakgauge.tables.text import header_search, headerless
+from leakgauge.tables.text import edge_lists, header_search, headerless
 from leakgauge.tables.text.file_start import MAX_START_ROWS, FileStart, decode, split_into_rows
 from leakgauge.tables.text.first_rows import FirstRows
 from leakgauge.tables.text.layout import TextLayout
@@ -56,6 +56,9 @@ def layout_of_rows(
     if not is_whole and len(rows) <= first_rows.skip_rows + 1:
         raise InputError(f"the first rows of {source} are too long to be skipped or checked")
     layout = _choose_layout(first_rows)
+    if schema.edge_list:
+        ends = [position for _, position in layout.positions]
+        edge_lists.refuse_split_brackets(layout.sample.values(), ends, source)
     return layout if is_whole else replace(layout, has_rows=True)
 
 

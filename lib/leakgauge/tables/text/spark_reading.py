@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import Location
-from leakgauge.tables import odd_lines
+from leakgauge.tables import footers, odd_lines
 from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.folders.listing import partition_value
 from leakgauge.tables.schema import WHITESPACE, ReadOptions, Schema, normalized_heading
@@ -18,7 +18,7 @@ from leakgauge.tables.text.layout import TextLayout
 
 MAX_FIELD_CHARACTERS = 100_000
 FIELDS = "_fields"
-BOOKKEEPING_COLUMNS = ("_malformed", "_file", "_delimiter", "_odd_kind", "_line")
+BOOKKEEPING_COLUMNS = ("_malformed", "_file", "_delimiter", "_odd_kind", "_line", "_is_footer")
 
 
 def has_one_row_per_line(files: list[Location], layout: TextLayout, options: ReadOptions) -> bool:
@@ -55,6 +55,7 @@ def read_text(
     - `_malformed`: the text of a row that does not fit the header, or else null.
     - `_odd_kind`: the reason to skip the row (see `odd_lines.FOUND_BY_SPARK`), or else null.
     - `_line`: the row's text.
+    - `_is_footer`: whether it is a footnote or a row of totals in a table of people.
 
     Files whose first rows are skipped must come one at a time. Unless the files are read `by_line`,
     each takes one task. `levels_up` comes from `partition_columns`.
@@ -74,6 +75,7 @@ def read_text(
         for position, name in enumerate(layout.partitions, layout.width)
     }
     marks = {"_odd_kind": _odd_kind_of_row(layout, selection.schema), "_malformed": malformed}
+    marks["_is_footer"] = _is_footer(layout, selection.schema)
     rows = rows.withColumns({**added, **marks, "_delimiter": F.lit(layout.delimiter)})
     wanted = [
         f"{_field_sql(position, layout)} as _{position}"
@@ -161,6 +163,15 @@ def _odd_kind_of_row(layout: TextLayout, schema: Schema) -> Column:
         F.when(applies, odd_lines.FOUND_BY_SPARK.index(kind)) for kind, applies in reasons.items()
     ]
     return F.coalesce(*marks)
+
+
+def _is_footer(layout: TextLayout, schema: Schema) -> Column:
+    # Among the many ids of profiles, one may well be a word such as "total".
+    if not schema.of_people or schema.wide or layout.width == 1:
+        return F.lit(False)
+    line = F.col("_line")  # which has only the filled fields
+    is_note = (line == _field(0, layout)) & line.rlike(footers.NOTE)
+    return is_note | line.rlike(footers.totals_pattern(_java_literal(layout.delimiter)))
 
 
 def _is_header(layout: TextLayout) -> Column:
