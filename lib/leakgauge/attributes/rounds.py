@@ -179,7 +179,7 @@ def _choose_values(
     if not pc.any(pc.match_substring_regex(counted["value"], r"^\PL*\d")).as_py():
         return values, tail, None
     sample = sample_values(engine, known, [attribute], settings.seed)[attribute]
-    return values, tail, scale_of(sample)
+    return values, tail, scale_of(sample, graph.decimal)
 
 
 def _nothing_to_learn(attribute: str) -> InputError:

@@ -144,7 +144,10 @@ def build_graph(
         *other_warnings_of(*tables),
     )
     links = Links(shape, friends, behaviors, follows, followers)
-    return Graph(links, user_names, item_names, attributes, counts, warnings, first_shares, doubts)
+    decimal = next((rows.decimal for rows in tables if rows.name == "attributes"), None)
+    return Graph(
+        links, user_names, item_names, attributes, counts, warnings, first_shares, doubts, decimal
+    )
 
 
 def _route_batch(

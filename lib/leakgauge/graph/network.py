@@ -63,6 +63,7 @@ class Graph:
     # None for a directed graph, for one without edges, and from a store that lacks these shares.
     first_shares: Pieces[Floats] | None = None
     doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
+    decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
 
     @property
     def direction_pieces(self) -> list[Pieces[Any]]:

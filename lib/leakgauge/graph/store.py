@@ -59,6 +59,7 @@ class GraphStore:
     directed: bool = False
     has_first_shares: bool = False
     doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
+    decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
 
     def table(self, name: str) -> DataFrame:
         """One of vertices, edges, items, behaviors and attributes, or follows."""
@@ -122,6 +123,7 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
         directed=manifest.get("directed", False),
         has_first_shares=manifest.get("has_first_shares", False),
         doubts=tuple(manifest.get("doubts", ())),
+        decimal=manifest.get("decimal"),
     )
     if missing := [name for name in store._expected_rows if not (location / name).exists()]:
         raise InputError(f"the graph store {location} has lost {', '.join(missing)}; ingest again")
@@ -226,13 +228,22 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
             save("follows", follows, links.follows)
     directed = links.follows is not None
     store = GraphStore(
-        location, links.shape, graph.counts, graph.warnings, directed, bool(shares), graph.doubts
+        location,
+        links.shape,
+        graph.counts,
+        graph.warnings,
+        directed,
+        bool(shares),
+        graph.doubts,
+        graph.decimal,
     )
     tables = {
         name: {"rows": rows, "files": take_inventory(location / name)}
         for name, rows in store._expected_rows.items()
     }
-    (location / MANIFEST).write_json(store.describe() | {"tables": tables})
+    (location / MANIFEST).write_json(
+        store.describe() | {"tables": tables, "decimal": store.decimal}
+    )
     return store
 
 
@@ -277,7 +288,15 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
         stage.drop(*mail.values())
     links = Links(shape, friends, behaviors, follows, followers)
     return Graph(
-        links, users, items, attributes, store.counts, store.warnings, shares, store.doubts
+        links,
+        users,
+        items,
+        attributes,
+        store.counts,
+        store.warnings,
+        shares,
+        store.doubts,
+        store.decimal,
     )
 
 

@@ -3,14 +3,16 @@
 A missing cell equals other missing cells and nothing else. In a column that holds only numbers,
 3, 3.0 and 3e0 are equal. Leading zeros mark a code, so a column with 007 is compared as text.
 So are ids, unless all are whole numbers: 1.1 and 1.10 are two people, while 1 and 1.0 are one.
+A column in which a mark could group thousands is text, unless the decimal mark is known.
 """
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -29,11 +31,14 @@ SUPPRESSED = "*"
 LEADING_ZEROS = r"^0+(\d)"
 _WHOLE = r"^(0|-?[1-9][0-9]*)$"
 _NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # 1,234 could be thousands or decimals
+_GROUPED = {  # by the decimal mark
+    "point": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
+    "comma": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
+}
 _WHOLE_AS_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0+$"
 _LONGEST_NUMBER = 100  # characters; a longer one is a code, and may be past a float's range
-# What a column holds. Each kind includes those before it, so a column has its batches' highest.
-_EMPTY, _WHOLE_NUMBERS, _WHOLE_FLOATS, _NUMBERS, _TEXT = range(5)
+# What a cell can be. A column is judged by the set of its cells' forms.
+_WHOLE_NUMBER, _WHOLE_FLOAT, _WITH_POINT, _OTHER_NUMBER, _MAYBE_THOUSANDS, _TEXT = range(6)
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,8 @@ class TidyTable:
     saved: SavedTable  # as it was read
     batches: Tables
     numbers: frozenset[str]  # the columns that hold numbers
-    respelled: list[str]  # those of them whose cells were given one spelling
+    # Those of them whose cells were given one spelling, each with its decimal mark, if known.
+    respelled: Mapping[str, str | None]
 
     @property
     def rows(self) -> int:
@@ -77,31 +83,41 @@ def tidy_tables(
             else cells
         )
 
-    def kinds_in(batch: Batch) -> Counter[str]:
-        names = compared.intersection(batch.table.column_names)
-        return Counter({name: _kind(cells_of(batch, name)) for name in names})
+    decimals = {table.name: {name: table.decimal_of(name) for name in compared} for table in tables}
+
+    def forms_in(batch: Batch) -> set[tuple[str, int]]:
+        return {
+            (name, form)
+            for name in compared.intersection(batch.table.column_names)
+            for form in _forms(cells_of(batch, name), decimals[batch.name][name])
+        }
 
     def tidy(batch: Batch) -> pa.Table:
         columns = {name: batch.table[name] for name in batch.table.column_names}
         for name in compared.intersection(columns):
             columns[name] = cells_of(batch, name).fill_null(MISSING)
-        rewritten = {
-            name: respell(columns[name], _one_spelling) for name in respelled if name in columns
-        }
-        return pa.table(columns | rewritten)
+            if name in respelled:
+                columns[name] = _spelt_as_numbers(columns[name], decimals[batch.name][name])
+        return pa.table(columns)
 
     with engine.stage("find the columns of numbers") as stage:
-        # Of two counters, | keeps the larger count: here, the wider kind.
-        kinds = stage.reduce(kinds_in, lambda first, second: first | second, saved)
+        found = stage.reduce(forms_in, lambda first, second: first | second, saved)
+        forms = {
+            name: {form for form in range(_TEXT + 1) if (name, form) in found} for name in compared
+        }
         ids = {column.name for table in tables for column in table.schema.columns if column.is_id}
         number_columns = frozenset(
-            name
-            for name in kinds
-            if _EMPTY < kinds[name] <= (_WHOLE_FLOATS if name in ids else _NUMBERS)
+            name for name in compared if _are_numbers(forms[name], name in ids)
         ).difference(codes)
-        respelled = [name for name in sorted(number_columns) if kinds[name] > _WHOLE_NUMBERS]
+        respelled = [name for name in sorted(number_columns) if forms[name] != {_WHOLE_NUMBER}]
         return engine, [
-            TidyTable(rows, stage.map(tidy, [rows]), number_columns, respelled) for rows in saved
+            TidyTable(
+                rows,
+                stage.map(tidy, [rows]),
+                number_columns,
+                {name: decimals[rows.name][name] for name in respelled},
+            )
+            for rows in saved
         ]
 
 
@@ -113,7 +129,8 @@ def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> 
     def send(batch: Batch) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
         for name in names:
             typed = pa.chunked_array([batch.table[name].drop_null().unique()])
-            pairs = pa.table({"typed": typed, "tidy": respell(typed, _one_spelling)})
+            tidy = _spelt_as_numbers(typed, table.respelled[name])
+            pairs = pa.table({"typed": typed, "tidy": tidy})
             yield from ((part, (name, piece)) for part, piece in by_keys(pairs, ["tidy"], parts))
 
     def count(_: int, received: list[tuple[str, pa.Table]]) -> Counter[str]:
@@ -128,34 +145,50 @@ def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> 
     return sum(engine.ask(count, numbers(parts), engine.send(send, [table.saved])), Counter())
 
 
-def _kind(cells: pa.ChunkedArray) -> int:
+def _forms(cells: pa.ChunkedArray, decimal: str | None) -> Iterator[int]:
     texts = cells.drop_null().unique()
     texts = texts.filter(pc.not_equal(texts, SUPPRESSED))
+    if len(texts) and pc.max(pc.binary_length(texts)).as_py() > _LONGEST_NUMBER:
+        yield _TEXT
+    grouped = [(_GROUPED[decimal], _OTHER_NUMBER)] if decimal else []
+    patterns = [  # the first that fits a cell holds
+        (_WHOLE, _WHOLE_NUMBER),
+        *(
+            grouped
+            or [(_GROUPED["point"], _TEXT), (r"^[+-]?[1-9]\d{0,2}\.\d{3}$", _MAYBE_THOUSANDS)]
+        ),
+        (_WHOLE_AS_FLOAT, _WHOLE_FLOAT),
+        (_NUMBER.replace("[.,]", r"\."), _WITH_POINT),
+        (_NUMBER, _OTHER_NUMBER),
+        ("", _TEXT),
+    ]
+    for pattern, form in patterns:
+        fits = pc.match_substring_regex(texts, pattern)
+        if fits.true_count:
+            texts = texts.filter(pc.invert(fits))
+            yield form
 
-    def matching(pattern: str) -> int:
-        return int(pc.match_substring_regex(texts, pattern).true_count)
 
-    if not len(texts):
-        return _EMPTY
-    if pc.max(pc.binary_length(texts)).as_py() > _LONGEST_NUMBER:
-        return _TEXT
-    if (whole := matching(_WHOLE)) == len(texts):
-        return _WHOLE_NUMBERS
-    if whole + matching(_WHOLE_AS_FLOAT) == len(texts):
-        return _WHOLE_FLOATS
-    return _NUMBERS if matching(_NUMBER) == len(texts) and not matching(_GROUPED) else _TEXT
+def _are_numbers(forms: set[int], are_ids: bool) -> bool:
+    if not forms or max(forms) > (_WHOLE_FLOAT if are_ids else _MAYBE_THOUSANDS):
+        return False
+    # Beside 800 or 2,5 the cell 1.000 may be a thousand. Beside 2.5, or among its like, it is not.
+    shows_point = bool(forms & {_WITH_POINT, _WHOLE_FLOAT}) or len(forms) == 1
+    return _MAYBE_THOUSANDS not in forms or shows_point
 
 
-def _one_spelling(text: str) -> str:
-    if text in (MISSING, SUPPRESSED) or re.fullmatch(_WHOLE, text):
+def _spelt_as_numbers(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
+    return respell(cells, partial(number_spelling, decimal=decimal))
+
+
+def number_spelling(text: str, decimal: str | None = None) -> str:
+    """The one spelling that a column of numbers would give this text. Others stay as they are."""
+    if decimal and re.fullmatch(_GROUPED[decimal], text, re.ASCII):
+        text = text.replace("." if decimal == "comma" else ",", "")
+    if re.fullmatch(_WHOLE, text) or not re.fullmatch(_NUMBER, text, re.ASCII):
         return text
     number = float(text.replace(",", "."))
     return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
-
-
-def number_spelling(text: str) -> str:
-    """The one spelling that a column of numbers would give this text. Others stay as they are."""
-    return _one_spelling(text) if re.fullmatch(_NUMBER, text, re.ASCII) else text
 
 
 def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedArray:

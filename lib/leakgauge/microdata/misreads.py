@@ -17,7 +17,7 @@ from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import by_keys, summed
 from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable, merged_spellings
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.sentences import counted
+from leakgauge.sentences import as_note, counted
 from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted, shell_option
 
 # Marks for no answer beyond MISSING_MARKS: those of Stata, SAS, spreadsheets and pandas.
@@ -29,13 +29,30 @@ def secret_spelling_doubts(
     engine: Engine, table: TidyTable, headings: Sequence[str], parts: int
 ) -> Iterator[str]:
     """Marks for no answer, and secrets in two spellings. Either makes a class look more varied."""
+    near = _count_near_matches(engine, [table], column_names(headings), parts)
     for heading in headings:
         yield from missing_mark_doubts(engine, table, heading)
-        if _count_near_matches(engine, [table], column_name(heading), parts)["case"]:
+        if near[column_name(heading), "case"]:
             yield (
                 f"In {heading!r}, some values differ only in upper and lower case, in spacing, in "
                 "how an accent is encoded, or as 1 does from 1.0. They were counted as different "
                 "secrets, which can hide a leak, so the table cannot pass. Write each in one way."
+            )
+
+
+def key_spelling_notes(
+    engine: Engine, table: TidyTable, headings: Sequence[str], parts: int
+) -> Iterator[str]:
+    """Keys in two spellings split a class. Whoever has the table sees the difference too."""
+    texts = [name for name in column_names(headings) if name not in table.numbers]
+    near = _count_near_matches(engine, [table], texts, parts)
+    for heading in headings:
+        if count := near[column_name(heading), "case"]:
+            yield as_note(
+                f"The key {heading!r} has {counted(count, 'value')} that another value matches but "
+                "for upper and lower case, spacing (such as a no-break space), Unicode form (how "
+                "an accent is encoded) or a final .0. Each spelling counts as a value of its own, "
+                "so more people may stand out. Write each value in one way."
             )
 
 
@@ -122,53 +139,62 @@ def auxiliary_doubts(
     engine: Engine, table: TidyTable, auxiliary: TidyTable, headings: Sequence[str], parts: int
 ) -> Iterator[str]:
     """Keys that the two tables write differently, so that people do not match."""
+    near = _count_near_matches(engine, [table, auxiliary], column_names(headings), parts)
     for heading in headings:
-        near = _count_near_matches(engine, [table, auxiliary], column_name(heading), parts)
-        if near["zeros"]:
+        if count := near[column_name(heading), "zeros"]:
             yield (
-                f"In {heading!r}, {counted(near['zeros'], 'value')} of the auxiliary table would "
+                f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would "
                 "match only without leading zeros, which one table seems to have lost. Matches are "
                 "missed, so the table cannot pass. Add "
                 f"{shell_option('--ignore-zeros', heading)}, or "
                 "restore the zeros."
             )
-        if near["case"]:
+        if count := near[column_name(heading), "case"]:
             yield (
-                f"In {heading!r}, {counted(near['case'], 'value')} of the auxiliary table would "
+                f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would "
                 "match only if case, spacing, the encoding of accents and a final .0 were ignored. "
                 "Matches are missed, so the table cannot pass. Write them alike in both tables."
             )
 
 
 def _count_near_matches(
-    engine: Engine, tables: Sequence[TidyTable], name: str, parts: int
-) -> Counter[str]:
-    """Count the values of a column that differ from another only in spelling.
+    engine: Engine, tables: Sequence[TidyTable], names: Sequence[str], parts: int
+) -> Counter[tuple[str, str]]:
+    """Count the values of each column that differ from another only in spelling.
 
     `case` counts differences of case, spacing, Unicode form or a final .0, and `zeros` those of
     leading zeros. One table is compared with itself. Of two, the second's values are looked up in
     the first, and a value that is there in exactly its own spelling does not count.
     """
 
-    def send(batch: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        typed = batch[name].unique()
-        lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
-        lower = pc.replace_substring_regex(lower, r"\s+", " ")
-        lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
-        loose = pc.replace_substring_regex(lower, LEADING_ZEROS, r"\1")
-        return by_keys(pa.table({"typed": typed, "lower": lower, "loose": loose}), ["loose"], parts)
+    def send(batch: pa.Table) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
+        for name in names:
+            typed = batch[name].unique()
+            lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
+            lower = pc.replace_substring_regex(lower, r"\s+", " ")
+            lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
+            loose = pc.replace_substring_regex(lower, LEADING_ZEROS, r"\1")
+            forms = pa.table({"typed": typed, "lower": lower, "loose": loose})
+            yield from ((part, (name, piece)) for part, piece in by_keys(forms, ["loose"], parts))
 
-    def count(*received: list[pa.Table]) -> Counter[str]:
-        if not all(received):
-            return Counter()
-        first, last = (summed(received[index], ["typed", "lower", "loose"]) for index in (0, -1))
-        if len(received) == 1:
-            return Counter(case=len(first) - len(first["lower"].unique()))
-        typed, lower, loose = (
-            pc.is_in(last[form], first[form].combine_chunks()).combine_chunks().true_count
-            for form in ("typed", "lower", "loose")
-        )
-        return Counter(case=lower - typed, zeros=loose - lower)
+    def count(*received: list[tuple[str, pa.Table]]) -> Counter[tuple[str, str]]:
+        near: Counter[tuple[str, str]] = Counter()
+        for name in names:
+            pieces = [[piece for column, piece in mail if column == name] for mail in received]
+            if not all(pieces):
+                continue
+            first, last = (summed(pieces[index], ["typed", "lower", "loose"]) for index in (0, -1))
+            if len(received) == 1:
+                near[name, "case"] = len(first) - len(first["lower"].unique())
+                continue
+            typed, lower, loose = (
+                pc.is_in(last[form], first[form].combine_chunks()).combine_chunks().true_count
+                for form in ("typed", "lower", "loose")
+            )
+            near[name, "case"], near[name, "zeros"] = lower - typed, loose - lower
+        return near
 
+    if not names:
+        return Counter()
     mail = [engine.send(send, table.batches) for table in tables]
     return sum(engine.ask(count, *mail), Counter())

@@ -162,16 +162,16 @@ def sample_values(
     }
 
 
-def scale_of(sample: pa.ChunkedArray) -> Scale | None:
+def scale_of(sample: pa.ChunkedArray, decimal: str | None = None) -> Scale | None:
     """The scale of sampled values, or None if they are not numbers.
 
-    The decimal mark is a point, unless more of the values show that it is a comma.
+    Unless `decimal` names it, the mark is a point, or a comma if more of the values show that.
     """
     bare = _without_units(sample)
     by_comma, by_point = (
         len(bare.filter(pc.match_substring_regex(bare, sign))) for sign in (_BY_COMMA, _BY_POINT)
     )
-    decimal_comma = by_comma > by_point
+    decimal_comma = decimal == "comma" if decimal else by_comma > by_point
     parsed = parse_numbers(sample, decimal_comma)
     numbers = np.sort(parsed[~np.isnan(parsed)])
     is_number = len(numbers) >= MIN_NUMERIC_SHARE * len(parsed)

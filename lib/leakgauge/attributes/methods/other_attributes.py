@@ -65,7 +65,11 @@ def read_other_attributes(
     trait_attributes = positions_among(traits["attribute"], names)
     known = _trait_texts(traits).combine_chunks()
     samples = sample_values(engine, tables, names, seed)
-    scales = {name: scale for name, sample in samples.items() if (scale := scale_of(sample))}
+    scales = {
+        name: scale
+        for name, sample in samples.items()
+        if (scale := scale_of(sample, graph.decimal))
+    }
     # For each text attribute with many values, a sorted sample by which to rank them.
     alphabets = {
         name: _year_first(sample).sort().combine_chunks()

@@ -26,6 +26,7 @@ from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.anonymize.writing import shuffle, write_rows
 from leakgauge.microdata.cells import TidyTable, tidy_tables
 from leakgauge.microdata.headings import column_name, column_names
+from leakgauge.microdata.misreads import key_spelling_notes
 from leakgauge.microdata.reidentify.audit import measure
 from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
@@ -79,12 +80,14 @@ def anonymize(
     before = _audit_input(engine, tidy, settings)
     with engine.stage("check target") as stage:
         obstacles = caveats.obstacles(stage, tidy, before.people, settings)
+        spellings = list(key_spelling_notes(stage, tidy, before.keys, parts_for(tidy.rows)))
     findings = Anonymization(
         risk=None,
         trusted=before.trusted,
         warnings=[
             *before.doubts,
             *caveats.input_warnings(table, files, list(hierarchies.values())),
+            *spellings,
             *tidy.saved.other_warnings,
         ],
         k=settings.k,
@@ -186,7 +189,10 @@ def _audit_written(
     """Audit the written table as `reidentify` would, from nothing but its files."""
     schema = settings.schemas[0]
     columns = {column.label: _heading_of(source, column.name) for column in schema.columns}
-    options = ReadOptions(columns, decimal=source.options.decimal, missing=source.options.missing)
+    given = source.options
+    options = ReadOptions(
+        columns, decimal=given.decimal, missing=given.missing, missing_codes=given.missing_codes
+    )
     table = open_frame(location.read_table(), schema, options)
     table = replace(table, other_warnings=())  # the kept columns have their own warnings
     return measure(*tidy_tables([table], workspace, codes=codes), settings, ranks_keys=False)

@@ -72,7 +72,9 @@ def build_hierarchies(
     ):
         name, rows, spellings = column_name(heading), Counter[str](), {}
         for text in sorted(typed, key=lambda text: (typed[text], text)):  # the commonest last
-            value = number_spelling(text) if name in cells.numbers else text
+            value = (
+                number_spelling(text, cells.respelled[name]) if name in cells.respelled else text
+            )
             rows[value], spellings[value] = rows[value] + typed[text], text
         values = sorted(rows.keys() - {MISSING, SUPPRESSED})
         method: RecodingMethod

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import pandas as pd
@@ -28,12 +28,13 @@ _HEADER = r"level[ _-]?[01]|value"
 class HierarchyFile:
     name: str
     rows: list[list[str]]
+    decimal: str | None = None
 
     @property
     def holds_codes(self) -> bool:
         """Whether it tells apart what as numbers would be one value, such as 250.1 and 250.10."""
         values = {row[0] for row in self.rows}
-        return len(set(map(number_spelling, values))) < len(values)
+        return len({number_spelling(value, self.decimal) for value in values}) < len(values)
 
     def paths_for(self, heading: str, values: Sequence[str], holds_numbers: bool) -> pd.DataFrame:
         """The file's lines for `Hierarchy.of`, without any header.
@@ -42,7 +43,7 @@ class HierarchyFile:
         """
         paths = pd.DataFrame(self.rows)
         if holds_numbers:
-            paths[0] = paths[0].map(number_spelling)
+            paths[0] = paths[0].map(lambda value: number_spelling(value, self.decimal))
         first = paths[0][0]
         is_heading = normalized_heading(first) == normalized_heading(heading) or re.fullmatch(
             _HEADER, normalized_heading(first)
@@ -92,7 +93,8 @@ def read_hierarchies(
         elif key in by_key:
             raise InputError(f"{by_key[key].name} and {file} are both for {key!r}; keep one")
         else:
-            by_key[key] = parse_hierarchy(str(file), read_lines(spark, file.uri, options))
+            parsed = parse_hierarchy(str(file), read_lines(spark, file.uri, options))
+            by_key[key] = replace(parsed, decimal=options.decimal)
     if not by_key:
         raise InputError(
             f"--hierarchies has no file for any of the --keys; it has {quoted(unused)}. Name each "

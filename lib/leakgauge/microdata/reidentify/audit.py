@@ -74,7 +74,7 @@ def measure(
 ) -> Reidentification:
     """Audit the first of the tables. A second one is the auxiliary table of known people.
 
-    Without `ranks_keys`, the combinations, remedies and regions are left out.
+    Without `ranks_keys`, the combinations, remedies, regions and keys' spellings are left out.
     """
     table = tables[0]
     auxiliary = tables[1] if len(tables) > 1 else None
@@ -105,6 +105,7 @@ def measure(
         spelling_warnings = [
             *misreads.merged_number_warnings(stage, table, [*headings, *sensitive]),
             *misreads.none_warnings(stage, table, sensitive),
+            *(misreads.key_spelling_notes(stage, table, headings, parts) if ranks_keys else ()),
         ]
     sizes, rows = counts.sizes, counts.rows
     model = uniqueness.PitmanModel.fit(sizes) if settings.sampling_fraction else None
