@@ -18,6 +18,7 @@ import xlrd
 Place = tuple[int, int]  # a cell's row and column, from 0
 
 _TRUE = ("1", "true")
+_MAY_HIDE = rb"""h(?:idden\s*=\s*.[1t]|t?\s*=\s*.0[.0]*["'])"""  # hidden, or no height or width
 _XLSB_MERGED_CELL = 0x01B0
 
 
@@ -32,15 +33,18 @@ class SheetMarks:
     negative: set[Place] = field(default_factory=set)
 
 
-def marks_of(content: bytes, sheet: str) -> SheetMarks:
-    """The marks of one sheet. Merged cells are listed only where calamine does not list them."""
+def marks_of(content: bytes, sheet: str, has_times: bool) -> SheetMarks:
+    """The marks of one sheet. Merged cells are listed only where calamine does not list them.
+
+    Negative numbers matter only if the sheet `has_times` of day.
+    """
     if content.startswith(b"\xd0\xcf"):
         return _of_xls(content, sheet)
     archive = ZipFile(io.BytesIO(content))
     if "content.xml" in archive.namelist():
         return _of_ods(archive, sheet)
     is_binary = "xl/workbook.bin" in map(str.lower, archive.namelist())
-    return _of_xlsb(archive, sheet) if is_binary else _of_xlsx(archive, sheet)
+    return _of_xlsb(archive, sheet) if is_binary else _of_xlsx(archive, sheet, has_times)
 
 
 def _of_xls(content: bytes, name: str) -> SheetMarks:
@@ -66,7 +70,7 @@ def _of_xls(content: bytes, name: str) -> SheetMarks:
     return SheetMarks([], rows, columns, negative)
 
 
-def _of_xlsx(archive: ZipFile, name: str) -> SheetMarks:
+def _of_xlsx(archive: ZipFile, name: str, has_times: bool) -> SheetMarks:
     book = _part(archive, "workbook.xml")
     link = next(
         sheet["id"]
@@ -74,7 +78,11 @@ def _of_xlsx(archive: ZipFile, name: str) -> SheetMarks:
         if tag == "sheet" and sheet["name"] == name
     )
     marks, row, column, is_negative = SheetMarks(), 0, -1, False
-    for tag, attributes, text in _elements(archive, _linked_part(archive, book, link)):
+    part = _linked_part(archive, book, link)
+    # The pass below takes several times as long as calamine does, and few sheets need it.
+    if not has_times and not re.search(_MAY_HIDE, archive.read(part)):
+        return marks
+    for tag, attributes, text in _elements(archive, part):
         if tag == "v":
             is_negative = text.startswith("-")
         elif tag == "c":  # a cell or row without an address follows the one before it

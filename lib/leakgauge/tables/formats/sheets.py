@@ -106,7 +106,7 @@ def _load(content: bytes, wanted: str | None, table: str, source: str) -> Sheet:
             f"the sheet {name!r} of {source} reaches to {cellname(len(rows) - 1, width - 1)}, "
             f"though only {sum(filled):,} of its cells are filled. {_STRAY_CELLS}"
         )
-    marks = marks_of(content, name)
+    marks = marks_of(content, name, any(time in map(type, row) for row in rows))
     return Sheet(
         rows,
         merged or marks.merged,

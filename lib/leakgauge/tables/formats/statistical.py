@@ -59,9 +59,9 @@ def read(
             )
         except (ReadstatError, PyreadstatError, UnicodeError) as error:
             raise InputError(
-                f"{source} cannot be read as {kind.name} ({error}). If it is an old file that "
-                "does not state its encoding, name that, such as --encoding windows-1252; "
-                "otherwise export it as CSV."
+                f"{source} cannot be read as {kind.name} ({error}). If it was cut short, copy it "
+                "again. If it is too old to state its encoding, name that, such as --encoding "
+                "windows-1252. Otherwise export it as CSV."
             ) from error
 
     encoding = None
