@@ -16,7 +16,7 @@ from leakgauge.commands.running.runner import execute
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.lease import Lease
 from leakgauge.runs.storage import Location
-from running import summary_of
+from running import run_here, summary_of
 
 
 class Copier:
@@ -113,6 +113,25 @@ def test_a_result_takes_no_name_that_the_user_has_taken(copier, name):
     (copier.out / "others").rename(copier.out / "moved")
     assert (copier("--overwrite", "--colour", "blue"), copier.copies) == (0, 2)
     assert not (copier.out / "people").exists()
+
+
+def test_a_spreadsheet_that_the_user_edited_is_theirs(spark, tmp_path):
+    (tmp_path / "people.csv").write_text("age\n30\n30\n41\n41\n")
+    options = ["--table", tmp_path / "people.csv", "--keys=age", "--out", tmp_path / "out"]
+    run_here(spark, "anonymize", *options, "--k=2")
+    (tmp_path / "out/table.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"table\.csv, which .* has been edited"):
+        run_here(spark, "anonymize", *options, "--k=4", "--overwrite")
+    run_here(spark, "reidentify", *options, "--overwrite")
+    assert (tmp_path / "out/table.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("text", ["{}", '{"job": "co'])
+def test_without_its_record_nothing_in_a_result_is_replaced(copier, text):
+    copier()
+    (copier.out / "_leakgauge.json").write_text(text)
+    with pytest.raises(InputError, match=r"is damaged.*delete it"):
+        copier("--overwrite")
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def doubts(judgement: AttributeJudgement) -> list[str]:
     """Reasons why a low risk would mean nothing. With any of them, the gate cannot pass."""
     return [
         *_cannot_be_judged(judgement),
-        *_weakened(judgement.categories.settings),
+        *_weakened(judgement.categories),
         *_too_many_in_the_tail(judgement),
         *_protected_but_too_rare(judgement),
         *_misread_tables(judgement.categories),
@@ -104,8 +104,9 @@ def _cannot_be_judged(judgement: AttributeJudgement) -> Iterator[str]:
         )
 
 
-def _weakened(settings: InferSettings) -> Iterator[str]:
+def _weakened(measured: Measurement) -> Iterator[str]:
     """Options under which the attack can fail a gate, but is too weak to pass one."""
+    settings = measured.settings
     if "stacked" not in settings.method_names:
         yield (
             f"The method {_STACKED} was not run. It is usually the strongest, so the audit "
@@ -116,6 +117,17 @@ def _weakened(settings: InferSettings) -> Iterator[str]:
             f"--holdout {settings.holdout:g} leaves the attack far fewer users to learn from than "
             "a real attacker has, so the audit cannot pass. To score more users, give --folds in "
             "its place."
+        )
+    is_narrowed = settings.top_values < InferSettings.top_values
+    if is_narrowed and measured.counts["labelled_users_left_out"]:
+        yield (
+            f"--top-values {settings.top_values} leaves values to weak attacks that are modelled "
+            "by default, so the audit cannot pass; raise --top-values."
+        )
+    if settings.min_behaviors:
+        yield (
+            "--min-behaviors leaves users unscored who may be exposed in other ways, so the audit "
+            "cannot pass. Leave it out to judge a release."
         )
 
 
@@ -205,7 +217,7 @@ def _unconverged(measured: Measurement) -> Iterator[str]:
     if measured.stacking and not measured.stacking.converged:
         yield (
             f"The models of {_STACKED} did not converge, so the risk may be understated. Try "
-            "another --seed, or fewer --top-values."
+            "another --seed."
         )
     for name, trace in measured.propagation.items():
         if not trace.converged:

@@ -70,7 +70,7 @@ JOB = Job(
         _setting("--max-sweeps", "The most sweeps of messages."),
         option(
             "--trials",
-            "Draws of each simulated release. By default one, or more where few audiences decide.",
+            "Draws of each simulated release. By default, and with 1, as many as the data needs.",
             type=int,
         ),
         *RISK_OPTIONS,

@@ -31,10 +31,6 @@ from leakgauge.tables.schema import quoted
 
 CONDITIONS_PER_PASS = 200
 MAX_NESTING = 200  # of brackets; Spark's parser runs out of stack at a few hundred
-AS_PUBLISHED_DOUBT = (
-    "--as-published asks the weaker queries of the original experiment, so the real risk may be "
-    "higher and no level can pass. Leave it out to judge a release."
-)
 
 
 @dataclass(frozen=True)

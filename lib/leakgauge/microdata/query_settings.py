@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from leakgauge.counts.defenses.defense import (
     DEFAULT_DELTA,
+    Defense,
     has_fixed_sample,
     parse_defenses,
     privacy_rules,
 )
+from leakgauge.counts.defenses.mechanisms import MECHANISMS
 from leakgauge.counts.settings import MAX_TRIALS
 from leakgauge.errors import require
 from leakgauge.microdata.headings import MAX_COLUMNS, distinct_headings
@@ -62,6 +65,20 @@ class QuerySettings:
     def tabulated(self) -> tuple[str, ...]:
         """The columns of all the cross-tabulations."""
         return distinct_headings([heading for columns in self.crosstab for heading in columns])
+
+    def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[str]:
+        """The doubts about options under which an audit can fail a gate, but cannot pass it."""
+        if has_random_queries and self.as_published:
+            yield (
+                "--as-published asks the weaker queries of the original experiment, so the real "
+                "risk may be higher and no level can pass. Leave it out to judge a release."
+            )
+        has_noise = any(not MECHANISMS[defense.kind].is_deterministic for defense in defenses)
+        if self.trials == 1 and (has_random_queries or has_noise):
+            yield (
+                "One trial cannot show how much the risk varies from one random draw to the next, "
+                "so no level can pass. Raise --trials."
+            )
 
 
 def is_prime(number: int) -> bool:

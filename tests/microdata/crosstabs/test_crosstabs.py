@@ -148,7 +148,7 @@ def test_a_cell_with_one_value_is_neither_taken_for_a_pattern_nor_preferred_for_
     spark, town
 ):
     options = {"table": spark.createDataFrame(town), "secret": "vote", "crosstab": "Home town"}
-    options |= {"defense": ["none", "laplace:1"], "write_release": True, "trials": 1}
+    options |= {"defense": ["none", "laplace:1"], "write_release": True, "trials": 2}
     with leakgauge.reconstruct(**options, baseline="pattern", max_risk=0.99) as result:
         assert [level.trusted for level in result.findings.levels] == [False, True]
     with leakgauge.reconstruct(**options, max_risk=1) as result:

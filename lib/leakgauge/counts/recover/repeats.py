@@ -33,7 +33,7 @@ def defenses_to_repeat(
     `risk_deviation` is about how far the risk moves from one draw of the noise to the next.
     """
     noisy = [trial for trial in first_trials if trial.defense.draws_noise(pushes.users)]
-    if settings.trials:
+    if settings.trials and settings.trials > 1:  # one alone would not show how the risk varies
         return [trial.defense for trial in noisy] * (settings.trials - 1)
     if risk_deviation <= TARGET_DEVIATION:
         return []

@@ -17,7 +17,7 @@ from leakgauge.microdata.frames import load_tidy_frames
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.membership.accusations import roc_rates
 from leakgauge.microdata.membership.attacks import learn_pattern
-from leakgauge.microdata.membership.caveats import random_query_doubts, result_warnings
+from leakgauge.microdata.membership.caveats import result_warnings
 from leakgauge.microdata.membership.findings import Membership
 from leakgauge.microdata.membership.own_counts import OwnCounts, OwnCountTrials
 from leakgauge.microdata.membership.population import split_population
@@ -77,8 +77,7 @@ def audit_membership(
             )
         if predicates := own_counts.predicates:
             doubts += predicates.doubts()
-    else:
-        doubts += random_query_doubts(settings)
+    doubts += settings.weaknesses(defenses, has_random_queries=not own_counts)
     # The most counts that replacing one member can move. Queries that others choose may all move.
     sensitivity = own_counts.sensitivity if own_counts else max(settings.queries)
     accountant = Accountant(sensitivity, settings.delta)

@@ -1,26 +1,13 @@
-"""The warnings of `membership`. Those that are called doubts keep a level from passing."""
+"""The warnings of `membership` that do not keep a level from passing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from leakgauge.microdata.membership.findings import MembershipLevel
-from leakgauge.microdata.membership.settings import MembershipSettings
-from leakgauge.microdata.predicates import AS_PUBLISHED_DOUBT
 from leakgauge.sentences import as_note, counted
 
 MAX_NAMED_LEVELS = 8
-
-
-def random_query_doubts(settings: MembershipSettings) -> Iterator[str]:
-    """Options under which the attack can fail a gate, but is too weak to pass one."""
-    if settings.as_published:
-        yield AS_PUBLISHED_DOUBT
-    if settings.probabilities == "analytic":
-        yield (
-            "With --probabilities analytic the attack does not use the population's own shares, "
-            "which weakens it, so no level can pass. Leave it out to judge a release."
-        )
 
 
 def result_warnings(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.defense import has_fixed_sample
+from leakgauge.counts.defenses.defense import Defense, has_fixed_sample
 from leakgauge.errors import require
 from leakgauge.microdata.headings import schema_of
 from leakgauge.microdata.query_settings import QuerySettings
@@ -53,6 +54,14 @@ class MembershipSettings(QuerySettings):
                 "and audit that": not (has_predicates and has_fixed_sample(self.defense)),
             }
         )
+
+    def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[str]:
+        yield from super().weaknesses(defenses, has_random_queries)
+        if has_random_queries and self.probabilities == "analytic":
+            yield (
+                "With --probabilities analytic the attack does not use the population's own "
+                "shares, which weakens it, so no level can pass. Leave it out to judge a release."
+            )
 
     @property
     def schemas(self) -> tuple[Schema, Schema]:

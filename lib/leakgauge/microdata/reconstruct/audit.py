@@ -20,7 +20,6 @@ from leakgauge.microdata.cells import output_heading
 from leakgauge.microdata.frames import load_tidy_frames
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.predicates import (
-    AS_PUBLISHED_DOUBT,
     PredicateCounts,
     conditions_in,
     hash_inputs,
@@ -105,9 +104,10 @@ def reconstruct(
     scorer = LevelScorer(truth, secrets.rare_value, settings, not doubts, accountant)
     levels = _sweep(trials, scorer, defenses, secrets, out / "trials", estimates, workspace)
     is_limited = bool(listed_queries or settings.queries or settings.as_published)
-    if settings.as_published and not listed_queries:
+    if weaknesses := list(settings.weaknesses(defenses, has_random_queries=not listed_queries)):
+        # The levels still say whether they stop this attack, as the original experiment asks.
         levels = [replace(level, trusted=False) for level in levels]
-        doubts.append(AS_PUBLISHED_DOUBT)
+        doubts += weaknesses
     if not is_limited:
         levels = vary_queries(levels, trials, scorer, workspace)
         doubts.append(caveats.unlimited_queries_doubt(queries))

@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 SUCCESS = "_SUCCESS"
 REPORT = "report.html"
 RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
+_RECORD_KEYS = {"job", "settings", "inputs", "version", "entries"}
 WORK = "_work"
 _MOVE_PLAN = "whole.json"  # in WORK: the files to move into place, and those that they replace
 _OLD_RESULT_DELETED = "cleared.json"  # in WORK: a resumed move must not delete those again
@@ -58,6 +59,12 @@ class ResultFolder:
             raise InputError(
                 f"--out {self.out} holds files that leakgauge did not write, and even --overwrite "
                 "leaves such a folder alone; choose a new or empty one"
+            )
+        is_readable = ((self.out / RECORD).read_json() or {}).keys() >= _RECORD_KEYS
+        if RECORD in names and not is_readable and not (self.work / _MOVE_PLAN).exists():
+            raise InputError(
+                f"the result {self.out} is damaged: without its {RECORD}, even --overwrite cannot "
+                "tell its files from yours; delete it, or choose another --out"
             )
 
     def is_finished_by(
@@ -128,15 +135,16 @@ class ResultFolder:
         replaced = [
             path
             for name in earlier["entries"]
-            for path in _paths_in(self.out, self.out / name)
-            if _is_written_by(earlier, path)
+            for path, size in _sizes_in(self.out, self.out / name).items()
+            if _is_written_by(earlier, path, size)
         ]
-        files = _paths_in(self.staged, self.staged)
-        for path in sorted({*entries, *files} - {RECORD, *earlier["entries"], *replaced}):
+        files = list(_sizes_in(self.staged, self.staged))
+        new_paths = (set(entries) - set(earlier["entries"]) | set(files)) - {RECORD, *replaced}
+        for path in sorted(new_paths):
             if (self.out / path).exists():
                 raise InputError(
-                    f"the result would replace {self.out / path}, which leakgauge did not write. "
-                    "Move that away, and run the job again."
+                    f"the result would replace {self.out / path}, which leakgauge did not write or "
+                    "which has been edited. Move it away or delete it, and run the job again."
                 )
         (self.work / _MOVE_PLAN).write_json({"replaces": replaced, "files": files})
         self.move_into_place()
@@ -167,14 +175,16 @@ class ResultFolder:
         self.discard_work()
 
 
-def _paths_in(root: Location, entry: Location) -> list[str]:
-    """The files at or below `entry`, by their paths from `root`."""
-    return [file.location.uri.removeprefix(f"{root.uri}/") for file in entry.files()]
+def _sizes_in(root: Location, entry: Location) -> dict[str, int]:
+    """The sizes of the files at or below `entry`, by their paths from `root`."""
+    return {file.location.uri.removeprefix(f"{root.uri}/"): file.size for file in entry.files()}
 
 
-def _is_written_by(record: Mapping[str, Any], path: str) -> bool:
+def _is_written_by(record: Mapping[str, Any], path: str, size: int) -> bool:
     """Whether a file in one of a result's entries is the result's own, and not the user's."""
     name = PurePath(path).name
+    if name.endswith(".csv") and record.get("files", {}).get(path, size) != size:
+        return False  # people edit these
     if path in record["entries"] or name in (SUCCESS, RECORD, ROW_COUNT) or name.endswith(".crc"):
         return True
     if "files" in record:
