@@ -92,6 +92,6 @@ def test_ratings_that_give_the_secret_away_never_pass(spark, tmp_path, heading, 
     pd.DataFrame(rows, columns=["user", "item", heading]).to_csv(tmp_path / "b.csv", index=False)
     users.to_csv(tmp_path / "p.csv", index=False)
     tables = "--behaviors", tmp_path / "b.csv", "--profiles", tmp_path / "p.csv"
-    options = "--attribute=side", "--methods=behavior", "--risk=average", "--max-risk=0.5"
+    options = "--attribute=side", "--risk=average", "--max-risk=0.5"
     assert run_here(spark, "infer", *tables, *options, "--out", tmp_path / "out") == code
     assert f"'{heading}'" in json.dumps(summary_of(tmp_path / "out")["warnings"])
