@@ -146,9 +146,16 @@ def test_a_stray_cell_cannot_take_all_the_memory(spark, tmp_path, monkeypatch):
             open_table(spark, path, PEOPLE, ReadOptions())
 
 
-def test_a_footnote_in_a_sheet_is_refused_with_its_row(load, tmp_path):
-    write_rows(tmp_path / "t.xlsx", [["Visits"], *ROWS, [], ["Source: made up"]])
-    with pytest.raises(InputError, match=r"row 7 of .*'Source: made up'.* Delete all notes"):
+def test_notes_that_stand_apart_below_a_sheet_are_skipped(spark, workspace, tmp_path):
+    write_rows(tmp_path / "t.xlsx", [*ROWS, [], ["Source: made up"], [], ["* provisional"]])
+    rows = open_table(spark, str(tmp_path / "t.xlsx"), PEOPLE, ReadOptions()).load(workspace)
+    assert rows.count == 3
+    assert any("2 lines of notes" in warning for warning in rows.other_warnings)
+
+
+def test_any_other_footnote_in_a_sheet_is_refused_with_its_row(load, tmp_path):
+    write_rows(tmp_path / "t.xlsx", [["Visits"], *ROWS, ["Source: made up"]])
+    with pytest.raises(InputError, match=r"row 6 of .*'Source: made up'.* Delete all notes"):
         load("t.xlsx", PEOPLE)
 
 

@@ -1,4 +1,7 @@
-"""Footnotes and rows of totals, which would pass for people. A table with one is refused."""
+"""Footnotes and rows of totals, which would pass for people.
+
+Notes that stand apart below a sheet's table are skipped. A table with any other is refused.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ MIN_ADDENDS = 3
 # These are patterns for Python and Java alike. A note is a row with only its first cell filled.
 NOTE = r"^(?:[*†‡©]+\s*[^*\s]|\(?\d\)\s|[^:]*:(?:\s|$)|(?:\S+\s+){5}\S)"
 _TOTAL = (
-    r"(?:grand |sub[- ]?)?totals?|total g.n.ral|totale|totaal|totalt|summ?[ae]?|somme"
+    r"(?:grand |sub[- ]?)?totals?|total g.n.ral|totale|totaal|totalt|summ?[ae]?"
     r"|(?:ins)?gesamt(?:ergebnis|summe)?"
 )
 
@@ -33,6 +36,20 @@ def totals_pattern(delimiter: str) -> str:
     """For a row's filled cells, joined by `delimiter`: a word for a total, then only numbers."""
     numbers = rf"(?:[-+\d\s.,%$€£()]|{delimiter})*+"
     return rf"(?i)^(?:{_TOTAL})(?: \([^)]*\))?:?(?:{delimiter}{numbers})?$"
+
+
+def split_off_notes(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table's rows, and the notes at the end that an empty row sets apart from them."""
+    notes: list[str] = []
+    end, apart = len(rows), 0
+    for number in reversed(range(len(rows) if rows.shape[1] > 1 else 0)):
+        texts = _texts(rows.iloc[number])
+        if len(texts) > 1 or (texts and not re.match(NOTE, texts[0])):
+            break
+        notes += texts
+        if not texts and notes:
+            end, apart = number, len(notes)
+    return rows.iloc[:end], notes[:apart][::-1]
 
 
 def check(rows: pd.DataFrame, source: str) -> None:

@@ -27,6 +27,7 @@ class OddLineKind:
 
 # These lines hold nothing about anyone, so skipping them cannot hide a risk.
 TITLE = OddLineKind(as_note("The job skipped {lines} above the header of --{table}."))
+NOTE_BELOW = OddLineKind(as_note("The job skipped {lines} of notes below the table of --{table}."))
 EMPTY = OddLineKind(as_note("The job skipped {lines} of --{table} in which every field is empty."))
 HEADER = OddLineKind(
     as_note("The job skipped {lines} of --{table} in which its header is repeated.")

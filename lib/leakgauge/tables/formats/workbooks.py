@@ -58,7 +58,9 @@ def read(
     cells = [list(map(_cell_value, row)) for row in rows[first_row:]]
     numbers = range(first_row + 1, len(rows) + 1)
     data = pd.DataFrame(cells, numbers, range(layout.width), dtype=object)
+    notes: list[str] = []
     if schema.of_people:
+        data, notes = footers.split_off_notes(data)
         footers.check(data, source)
     part = frames.part_from_rows(spark, selection, data, options)
     doubts = list(text_tables.doubts_about(layout, selection, options))
@@ -74,7 +76,7 @@ def read(
             "If the cells hold formulas, open the workbook in a spreadsheet program and save it, "
             "which stores their results. Otherwise leave such a column out."
         )
-    skipped = [*odd_lines.above_rows(layout), *part.skipped]
+    skipped = [*odd_lines.above_rows(layout), (odd_lines.NOTE_BELOW, notes), *part.skipped]
     return replace(part, doubts=doubts, other_warnings=warnings, skipped=skipped)
 
 
