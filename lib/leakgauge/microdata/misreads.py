@@ -107,11 +107,11 @@ def missing_mark_doubts(engine: Engine, table: TidyTable, heading: str) -> Itera
         )
 
 
-def secret_value_doubts(values: Sequence[str]) -> Iterator[str]:
+def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator[str]:
     """Marks for no answer, and twin spellings, among the few values of a secret (in lower case).
 
     A secret with just two values, such as + and -, probably means both. So only the plainest marks
-    are doubted there.
+    are doubted there. `names` are what a report may call the values.
     """
     has_many = len(values) > 2
     marks = [
@@ -124,9 +124,9 @@ def secret_value_doubts(values: Sequence[str]) -> Iterator[str]:
             "plainer name."
         )
     spellings: dict[str, list[str]] = {}
-    for value in values if has_many else ():
+    for value, name in zip(values, names, strict=True) if has_many else ():
         plain = " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".0")
-        spellings.setdefault(str(BITS.get(plain, plain)), []).append(value)
+        spellings.setdefault(str(BITS.get(plain, plain)), []).append(name)
     for alike in (group for group in spellings.values() if len(group) > 1):
         yield (
             f"{quoted(alike)} look like one value of the secret, but were counted as different "

@@ -114,18 +114,19 @@ def test_safe_tables_pass_with_their_small_counts_hidden_and_leaking_ones_are_no
     [
         (["Left", "Right"], ["--crosstab=sex"]),
         (["Left"], ["--crosstab=sex"]),
+        (["Left"] * 99 + ["Monarchist\N{NO-BREAK SPACE}party"], ["--crosstab=sex"]),
         (["Left"], ["--public=sex,name", "--queries=50", "--attacks=bayes", "--defense=none"]),
     ],
 )
 def test_a_value_that_one_person_holds_is_not_named(spark, town, tmp_path, common, counts):
     people = town.head(100).assign(vote=np.resize(common, 100))
-    people.loc[7, "vote"] = "Monarchist"
+    people.loc[7, "vote"] = "Monarchist party"
     people.to_csv(tmp_path / "people.csv", index=False)
     options = ["--table", tmp_path / "people.csv", "--secret=vote", "--max-risk=1", "--trials=2"]
     run_here(spark, "reconstruct", *options, *counts, "--out", tmp_path / "out")
     for name in ("summary.json", "report.html"):
         assert "monarchist" not in (tmp_path / "out" / name).read_text().lower()
-    assert summary_of(tmp_path / "out")["rare_value"] == "(rare value 1)"
+    assert summary_of(tmp_path / "out")["rare_value"].startswith("(rare value ")
 
 
 def test_a_known_pattern_leaves_what_small_cells_add(spark):
@@ -202,7 +203,7 @@ def test_options_that_cannot_go_together_are_refused(words, message):
     [(["no", "y", "yes"], 1), (["a b", "a\xa0b", "?"], 2), (["a+", "a-", "0"], 0), (["+", "-"], 0)],
 )
 def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
-    assert len(list(misreads.secret_value_doubts(values))) == doubts
+    assert len(list(misreads.secret_value_doubts(values, values))) == doubts
 
 
 def test_a_settings_file_takes_tables_as_lists_or_as_text(tmp_path):

@@ -86,7 +86,7 @@ def audit_crosstabs(
         tables, columns.pools(margins, tables), classes.holders, groups, truth, settings
     )
     saved = [frame.saved for frame in frames]
-    doubts = [*doubts_of(*saved), *secret_doubts(classes.values, settings)]
+    doubts = [*doubts_of(*saved), *secret_doubts(classes.values, names, settings)]
     doubts += settings.weaknesses(defenses, has_random_queries=False)
     scorer = _scorer(truth, classes, names, protected, settings, accountant, not doubts)
     by_class = workspace / "class-estimates" if estimates else None

@@ -30,18 +30,20 @@ def unlimited_queries_doubt(queries: int) -> str:
     )
 
 
-def secret_doubts(values: Sequence[str], settings: ReconstructSettings) -> Iterator[str]:
+def secret_doubts(
+    values: Sequence[str], names: Sequence[str], settings: ReconstructSettings
+) -> Iterator[str]:
     """Reasons why a low risk would mean nothing, for queries and cross-tabulations alike."""
     if "bayes" not in settings.attacks:
         yield "The strongest attack was not run, so no level can pass. Add bayes to --attacks."
-    yield from misreads.secret_value_doubts(values)
+    yield from misreads.secret_value_doubts(values, names)
 
 
 def query_doubts(
     secrets: SecretTable, predicates: PredicateCounts | None, settings: ReconstructSettings
 ) -> Iterator[str]:
     """All the reasons why a low risk would mean nothing that are known before the attack."""
-    yield from secret_doubts(secrets.values, settings)
+    yield from secret_doubts(secrets.values, secrets.names, settings)
     if settings.protect and secrets.rare_rows * settings.trials < LEAST_PEOPLE:
         yield (
             "So few people have the secret's rarer value that these trials cannot judge it, as "
