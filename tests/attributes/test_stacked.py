@@ -21,7 +21,9 @@ def test_log_softmax_survives_large_logits_in_short_and_long_rows(values):
 def test_the_softmax_fit_equals_scikit_learns(monkeypatch):
     monkeypatch.setattr(lbfgs, "TOLERANCE", 1e-8)
     random = np.random.default_rng(0)
-    features = sparse.random_array((600, 30), density=0.2, rng=random, dtype=np.float32).tocsr()
+    features = sparse.random_array(
+        (600, 30), density=0.2, random_state=random, dtype=np.float32
+    ).tocsr()
     labels = (features @ random.normal(size=(30, 3)) + random.gumbel(size=(600, 3))).argmax(axis=1)
     rows = sparse.hstack([features, np.ones((600, 1), np.float32)], "csr")
     shares = np.eye(3, dtype=np.float32)[labels]

@@ -57,7 +57,7 @@ def test_the_accuracy_benchmark_scores_stacked_and_its_peer(spark, town_store, t
 def test_boosted_trees_find_a_number_in_the_profile_and_the_friends_means():
     random = np.random.default_rng(0)
     friends, trait = (
-        sparse.random_array((2_000, 2_000), density=0.002, rng=random) > 0,
+        sparse.random_array((2_000, 2_000), density=0.002, random_state=random) > 0,
         random.random(2_000),
     )
     numbers = trait + friends @ trait / np.maximum(friends.sum(axis=1), 1)

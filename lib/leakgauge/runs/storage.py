@@ -286,7 +286,9 @@ class Location:
         """Open the Parquet table here. Giving its schema saves Spark a job."""
         self._check_rows()
         reader = self.spark.read.schema(schema) if schema else self.spark.read
-        return reader.parquet(self.pattern)
+        # The table may be read after a job's settings are undone, and Spark 3.5 would then refuse
+        # ancient dates.
+        return reader.option("datetimeRebaseMode", "CORRECTED").parquet(self.pattern)
 
     def write_table(self, frame: DataFrame, **options: str) -> None:
         self.write_counting(frame, **options)

@@ -25,7 +25,9 @@ def people():
     return pd.DataFrame(
         {
             "Name": [f"person {number}" for number in range(ROWS)],
-            "Age": random.integers(18, 80, ROWS).astype(str) + random.choice(["", ".0"], ROWS),
+            "Age": np.char.add(
+                random.integers(18, 80, ROWS).astype(str), random.choice(["", ".0"], ROWS)
+            ),
             "a.b": random.choice(["=1+1", "<script>", "NA"], ROWS),
             "phone": np.arange(ROWS),
             "case": [f"{number:04}" for number in range(ROWS)],
