@@ -191,7 +191,7 @@ def test_a_truth_that_the_counts_disprove_is_refused(spark):
 def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
     pushes, truth, counts = log
     options = "--defense", "laplace:0.1,0.2,30", "--max-risk", 0.3, "--write-release"
-    code, summary, _ = recover(spark, tmp_path, *options, "--trials", 2, pushes=pushes, truth=truth)
+    code, summary, _ = recover(spark, tmp_path, *options, pushes=pushes, truth=truth)
     assert code == 3
     assert summary["release"]["spec"] == "laplace:0.2"
     assert summary["release"]["scale"] == pytest.approx(6 / 0.2)

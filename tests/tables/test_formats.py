@@ -125,6 +125,13 @@ def test_only_the_wanted_columns_of_each_parquet_file_are_read(load, tmp_path):
     ]
 
 
+def test_a_time_of_day_in_parquet_is_refused_by_name(load, tmp_path):
+    table = pa.table({"user": ["a"], "item": pa.array([1], pa.time64("us"))})
+    parquet.write_table(table, tmp_path / "t")
+    with pytest.raises(InputError, match=r"'item' .* has a type that Spark cannot read"):
+        load("t", BEHAVIORS)
+
+
 def test_cells_of_pandas_are_read_as_its_csv_file_would_hold_them(spark, workspace):
     columns = {
         "large": pd.array([2**60 + 1, None], "Int64"),

@@ -121,6 +121,17 @@ def test_copies_keep_the_missing_values_of_stata(load, tmp_path):
     }
 
 
+def test_a_plain_missing_integer_after_a_coded_one_stays_missing(load, tmp_path):
+    pd.DataFrame({"town": "Genf", "kids": np.int8([1, 78, 77, 0])}).to_stata(
+        tmp_path / "t", write_index=False, version=118
+    )
+    dot, dot_a = bytes([101]), bytes([102])
+    content = (tmp_path / "t").read_bytes()
+    (tmp_path / "t").write_bytes(content.replace(b"fN", b"f" + dot_a).replace(b"fM", b"f" + dot))
+    rows, _ = load("t", AnonymizeSettings(keys=("town",), k=2).schemas[0])
+    assert {row[1] for row in rows} == {"1", ".a", None, "0"}
+
+
 def test_codes_for_no_answer_are_written_but_do_not_make_secrets_varied(spark, tmp_path):
     table = pd.DataFrame({"town": "Genf", "party": [1, 98, 99], "pay": [97, 5, 5]})
     codes = {"party": [{"lo": 98, "hi": 99}], "pay": [97]}

@@ -169,6 +169,9 @@ TABLE = [["Genf", "f", 10], ["Graz", "m", 20], ["Graz", "f", 40]]
         [[], ["Made up"]],
         [[], [1, "provisional"]],
         [["Grand Total", 3, "-"]],
+        [["Provisional figures"]],
+        [["Graz Total", None, 60], ["Linz", "m", 1]],
+        [["Average", None, 23]],
         [["Subtotal", None, 5], ["Linz", "m", 1]],
         [["Yhteensä", None, 70]],
         [[None, None, 70.0], []],
@@ -181,10 +184,46 @@ def test_footers_are_refused(footer):
 
 
 @pytest.mark.parametrize(
-    "end", [[["Genf"]], [[], ["Genf", "m", 5]], [["Total", "f", 5]], [["Genf", "f", 70]]], ids=str
+    "end",
+    [
+        [["Genf"]],
+        [[], ["Genf", "m", 5]],
+        [["Total", "f", 5]],
+        [["Genf", "f", 70]],
+        [["Total", 1, 5], ["Total", 2, 6]],
+        [["Sum", 1, 5]],
+    ],
+    ids=str,
 )
 def test_people_are_not_taken_for_footers(end):
     footers.check(pd.DataFrame(TABLE + end, dtype=object), "t")
+
+
+def test_total_is_a_value_if_several_whole_rows_have_it(load, tmp_path):
+    people = "town,sex\nSum,1\nSome long name of a small town,\nTotal,1\n"
+    (tmp_path / "t").write_text(people)
+    with pytest.raises(InputError, match=r"'Total,1' .* footnote or of totals"):
+        load("t", PEOPLE)
+    (tmp_path / "t").write_text(f"{people}Total,2\n")
+    assert len(load("t", PEOPLE)[0]) == 4
+
+
+def test_numbers_that_differ_in_their_sixteenth_digit_stay_apart(load, tmp_path):
+    write_rows(tmp_path / "t.xlsx", [ROWS[0], *(["Genf", 1234567890123450 + n] for n in range(4))])
+    assert [
+        float(row[1]) % 10
+        for row in sorted(load("t.xlsx", PEOPLE)[0], key=lambda row: float(row[1]))
+    ] == [0, 1, 2, 3]
+
+
+def test_a_hidden_sheet_is_read_only_by_name(load, tmp_path):
+    book = openpyxl.load_workbook(write_rows(tmp_path / "t.xlsx", ROWS))
+    book.active.sheet_state = "hidden"
+    book.active = book.create_sheet("shown")
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="is hidden"):
+        load("t.xlsx", PEOPLE)
+    assert len(load("t.xlsx", PEOPLE, "--sheet 1")[0]) == 3
 
 
 def test_footers_in_a_text_file_are_refused(load, tmp_path):

@@ -25,17 +25,20 @@ REMEDY = (
 MIN_ADDENDS = 3
 
 # These are patterns for Python and Java alike. A note is a row with only its first cell filled.
-NOTE = r"^(?:[*†‡©]+\s*[^*\s]|\(?\d\)\s|[^:]*:(?:\s|$)|(?:\S+\s+){5}\S)"
+NOTE = r"^(?:[*†‡©]+\s*[^*\s]|\(?\d\)\s|[^:]*:(?:\s|$))"
 _TOTAL = (
-    r"(?:grand |sub[- ]?)?totals?|total g.n.ral|totale|totaal|totalt|summ?[ae]?"
+    r"(?:grand |sub[- ]?)?totals?|total g.n.ral|totale|totaal|totalt|summe"
     r"|(?:ins)?gesamt(?:ergebnis|summe)?"
 )
+# In a row that has all its cells, these could as well be a person's name or answer.
+_TOTAL_BESIDE_GAPS = r".{1,80} total|summ?a?|somme|average|mean"
 
 
-def totals_pattern(delimiter: str) -> str:
+def totals_pattern(delimiter: str, has_gaps: bool) -> str:
     """For a row's filled cells, joined by `delimiter`: a word for a total, then only numbers."""
     numbers = rf"(?:[-+\d\s.,%$€£()]|{delimiter})*+"
-    return rf"(?i)^(?:{_TOTAL})(?: \([^)]*\))?:?(?:{delimiter}{numbers})?$"
+    words = f"{_TOTAL}|{_TOTAL_BESIDE_GAPS}" if has_gaps else _TOTAL
+    return rf"(?i)^(?:{words})(?: \([^)]*\))?:?(?:{delimiter}{numbers})?$"
 
 
 def split_off_notes(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -60,13 +63,16 @@ def check(rows: pd.DataFrame, source: str) -> None:
         return
     found = list(_worded_as_footers(rows, is_filled))
     last = counts.nonzero()[0][-1]
-    if _ends_in_notes(counts[: last + 1]) or _ends_in_sums(rows.iloc[: last + 1]):
+    table, counts = rows.iloc[: last + 1], counts[: last + 1]
+    if _ends_in_notes(counts) or _ends_in_lone_text(table, counts) or _ends_in_sums(table):
         found.append(last)
     if found:
         row = rows.iloc[min(found)]
-        raise InputError(
-            f"row {row.name} of {source}, {quoted(_texts(row), most=5)}, has {PROBLEM}. {REMEDY}"
-        )
+        raise refusal(f"row {row.name} of {source}, {quoted(_texts(row), most=5)},")
+
+
+def refusal(row: str) -> InputError:
+    return InputError(f"{row} has {PROBLEM}. {REMEDY}")
 
 
 def _texts(row: pd.Series) -> list[str]:
@@ -74,18 +80,31 @@ def _texts(row: pd.Series) -> list[str]:
 
 
 def _worded_as_footers(rows: pd.DataFrame, is_filled: NDArray[np.bool_]) -> Iterator[int]:
-    firsts, totals = is_filled.argmax(axis=1), re.compile(totals_pattern("\t"))
-    is_alone = is_filled.sum(axis=1) == 1
+    firsts, is_alone = is_filled.argmax(axis=1), is_filled.sum(axis=1) == 1
+    has_gaps = is_filled.sum(axis=1) < is_filled.any(axis=0).sum()
+    totals = {gaps: re.compile(totals_pattern("\t", gaps)) for gaps in (False, True)}
     for column in np.unique(firsts):
         (numbers,) = (firsts == column).nonzero()
         for number, cell in zip(numbers, rows.iloc[numbers, column], strict=True):
             if not isinstance(cell, str):
                 continue
             is_note = column <= firsts[0] and is_alone[number] and re.match(NOTE, cell)
-            if is_note or (
-                totals.match(cell.strip()) and totals.match("\t".join(_texts(rows.iloc[number])))
-            ):
+            fits = totals[has_gaps[number]].match
+            is_total = fits(cell.strip()) and fits("\t".join(_texts(rows.iloc[number])))
+            if is_note or (is_total and (has_gaps[number] or _is_only(cell, rows.iloc[:, column]))):
                 yield number
+
+
+def _is_only(cell: object, column: pd.Series) -> bool:
+    """A label that other rows have too is one of the column's values."""
+    return bool(column.isin([cell]).sum() == 1)
+
+
+def _ends_in_lone_text(rows: pd.DataFrame, counts: NDArray[np.int_]) -> bool:
+    """Whether the last row has a text that no other has, and is the only row with just one cell."""
+    column, cell = next(rows.iloc[-1].dropna().items())
+    is_lone = counts[-1] == 1 and (counts == 1).sum() == 1 and counts.max() > 2
+    return bool(is_lone and isinstance(cell, str) and _is_only(cell, rows[column]))
 
 
 def _ends_in_notes(counts: NDArray[np.int_]) -> bool:

@@ -52,13 +52,18 @@ MARK_AS_ID = OddLineKind(
     "that the id is unknown, different people or things were merged into one: delete those lines.",
     skips=False,
 )
+# Several such rows are people whose value is "Total". One alone may be the table's totals.
+WORDED_AS_TOTALS = OddLineKind(
+    as_note("The job read {lines} of --{table} that start with a word such as Total as people."),
+    skips=False,
+)
 ZERO = OddLineKind(
     "The job skipped {lines} of --{table} in which the matrix holds a zero. If a zero stands for "
     "an edge, the audit lacks those edges: give all the edges as CSV."
 )
 
 # While Spark reads a table, it gives each odd row its kind's index here, in the column `_odd_kind`.
-FOUND_BY_SPARK = (EMPTY, HEADER, COMMENT, EDGE_OR_COMMENT, MARK_AS_ID)
+FOUND_BY_SPARK = (EMPTY, HEADER, COMMENT, EDGE_OR_COMMENT, MARK_AS_ID, WORDED_AS_TOTALS)
 
 OddLines = tuple[OddLineKind, Sequence[str]]  # a kind, and the text of all its lines
 

@@ -15,7 +15,7 @@ from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace, sql_settings
-from leakgauge.tables import checks, odd_lines
+from leakgauge.tables import checks, footers, odd_lines
 from leakgauge.tables.columns import copies, profiles
 from leakgauge.tables.failures import explaining_read_failures
 from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, quoted
@@ -139,6 +139,9 @@ class Table:
             if totals["_fault"]:
                 raise checks.refusal(tidied, faults, self.source)
             found = _count_odd_lines(tidied, totals["_odd_kind"])
+            for kind, count, line in found:
+                if kind is odd_lines.WORDED_AS_TOTALS and count == 1:
+                    raise footers.refusal(f"the row {quoted([line])} of {self.source}")
             rows = totals["rows"] - sum(count for kind, count, _ in found if kind.skips)
             if not rows and not self.may_be_empty:
                 raise empty_table(self.source, "has no rows", self.schema)

@@ -102,9 +102,10 @@ def _spark_type(field: Any, location: Location) -> T.DataType | None:
     converter = getattr(jvm_of(spark), name)(spark._jsparkSession.sessionState().conf())
     message = getattr(jvm_of(spark), "org.apache.parquet.schema.MessageType")("table", [field])
     try:
-        return T.StructType.fromJson(json.loads(converter.convert(message).json()))[0].dataType
+        kind = T.StructType.fromJson(json.loads(converter.convert(message).json()))[0].dataType
     except AnalysisException:
         return None
+    return None if kind.typeName() == "time" else kind  # which Spark 4.1 names but cannot use
 
 
 def _time(nanoseconds: str) -> Column:

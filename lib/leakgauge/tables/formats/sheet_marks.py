@@ -57,10 +57,8 @@ def _of_xls(content: bytes, name: str) -> SheetMarks:
         ignore_workbook_corruption=True,
     )
     sheet = book.sheet_by_name(name)
-    rows, columns = (
-        [range(number, number + 1) for number, line in lines.items() if line.hidden]
-        for lines in (sheet.rowinfo_map, sheet.colinfo_map)
-    )
+    rows = [range(n, n + 1) for n, row in sheet.rowinfo_map.items() if row.hidden or not row.height]
+    columns = [range(n, n + 1) for n, c in sheet.colinfo_map.items() if c.hidden or not c.width]
     negative = {
         (row, column)
         for row in range(sheet.nrows)

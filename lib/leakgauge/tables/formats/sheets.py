@@ -19,7 +19,7 @@ from datetime import time
 from typing import Any
 
 import psutil
-from python_calamine import CalamineSheet, SheetTypeEnum, load_workbook
+from python_calamine import CalamineSheet, SheetTypeEnum, SheetVisibleEnum, load_workbook
 from xlrd import cellname
 
 from leakgauge.errors import InputError
@@ -131,6 +131,12 @@ def _chosen_sheet(content: bytes, wanted: str | None, table: str, source: str) -
             raise InputError(
                 f"{source} has the sheets {quoted(filled)}. Name one, such as with "
                 f"{shell_option('--sheet', f'{table}={filled[0]}', is_list=False)}."
+            )
+        hidden = [s.name for s in book.sheets_metadata if s.visible != SheetVisibleEnum.Visible]
+        if filled and filled[0] in hidden:
+            raise InputError(
+                f"the only sheet of {source} that holds something, {filled[0]!r}, is hidden. If "
+                "you mean that one, show it or name it with --sheet."
             )
         return book.get_sheet_by_name((filled or book.sheet_names)[0])
     known = {str(number): name for number, name in enumerate(names, 1)}

@@ -97,7 +97,7 @@ def read(
     for position, name in names.items():
         columns[position] = _values(frame[name], metadata, kind)
         if position in with_gaps:
-            with_codes = _values(coded[name], metadata, kind)
+            with_codes = _with_codes(columns[position], coded[name], kind)
             missing = with_codes[frame[name].isna()].drop_duplicates()
             codes[position] = sorted(map(frames.as_text, missing.dropna()))
             if position in keys and len(missing) > 1:
@@ -135,21 +135,25 @@ def _states_its_encoding(content: bytes, kind: detection.FileFormat) -> bool:
 
 
 def _values(cells: pd.Series, metadata: Any, kind: detection.FileFormat) -> pd.Series:
-    """A column as its own program shows it: with dates, and with .a for a kind of missing value."""
+    """A column as its own program shows it, with dates for the numbers that stand for them."""
     stored_as = metadata.readstat_variable_types[cells.name]
     if stored_as == "string":
         return cells
     declared = metadata.original_variable_types[cells.name]
-    is_tag = cells.notna() & pd.to_numeric(cells, errors="coerce").isna()
-    values = times.converted(numbers := cells.mask(is_tag), declared, kind)
-    if values is numbers and stored_as == "float":
-        # Stata stores numbers in 32 bits by default, which rounds ids past 16,777,216.
-        values = values.astype("float32")
-    if not is_tag.any():
-        return values
+    values = times.converted(cells, declared, kind)
+    # Stata stores numbers in 32 bits by default, which rounds ids past 16,777,216.
+    return values.astype("float32") if values is cells and stored_as == "float" else values
+
+
+def _with_codes(values: pd.Series, coded: pd.Series, kind: detection.FileFormat) -> pd.Series:
+    """A column with the file's code, such as 99 or .a, for each kind of missing value."""
+    codes = coded[values.isna()].dropna()
+    if kind is not detection.SPSS:
+        # Their codes are letters. For a plain . among them, pyreadstat can give any number.
+        codes = "." + codes[[isinstance(code, str) for code in codes]].astype(str)
     if values.dtype == "float32":  # so that 1.1 does not become 1.100000023841858
         values = values.astype(str).astype(float)
-    return values.astype(object).mask(is_tag, "." + cells[is_tag])
+    return values.astype(object).mask(values.index.isin(codes.index), codes).infer_objects()
 
 
 def _doubts_about_missing_codes(name: str, codes: list[str], options: ReadOptions) -> Iterator[str]:

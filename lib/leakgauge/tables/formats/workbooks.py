@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 from xlrd import cellname
@@ -135,12 +136,17 @@ def _cell_value(cell: Any) -> Any:
     then refuse as an id.
     """
     if isinstance(cell, float) and cell.is_integer():
-        return int(cell) if abs(cell) < SMALLEST_ROUNDED else f"{cell:.14E}"
+        return int(cell) if abs(cell) < SMALLEST_ROUNDED else _with_exponent(cell)
     if isinstance(cell, timedelta):
         return duration_text(cell.total_seconds())
     if isinstance(cell, str) and (duration := _ODS_DURATION.fullmatch(cell)):
         return duration.expand(r"\1\2:\3:\4")
     return None if cell == "" else cell
+
+
+def _with_exponent(number: float) -> str:
+    """With 15 digits, or more if another program than a spreadsheet stored more."""
+    return np.format_float_scientific(number, min_digits=14).upper()
 
 
 def _csv_line(row: Row) -> str:

@@ -159,19 +159,30 @@ def _odd_kind_of_row(layout: TextLayout, schema: Schema) -> Column:
             reasons[odd_lines.EDGE_OR_COMMENT] = is_marked
     if schema.counts_repeats and layout.has_header and layout.width > 1:
         reasons[odd_lines.HEADER] = _is_header(layout)
+    if _may_have_footers(layout, schema):
+        reasons[odd_lines.WORDED_AS_TOTALS] = _is_worded_as_totals(layout, has_gaps=False)
     marks = [
         F.when(applies, odd_lines.FOUND_BY_SPARK.index(kind)) for kind, applies in reasons.items()
     ]
     return F.coalesce(*marks)
 
 
-def _is_footer(layout: TextLayout, schema: Schema) -> Column:
+def _may_have_footers(layout: TextLayout, schema: Schema) -> bool:
     # Among the many ids of profiles, one may well be a word such as "total".
-    if not schema.of_people or schema.wide or layout.width == 1:
+    return schema.of_people and not schema.wide and layout.width > 1
+
+
+def _is_worded_as_totals(layout: TextLayout, has_gaps: bool) -> Column:
+    pattern = footers.totals_pattern(_java_literal(layout.delimiter), has_gaps)
+    return F.col("_line").rlike(pattern)  # that has only the filled fields
+
+
+def _is_footer(layout: TextLayout, schema: Schema) -> Column:
+    if not _may_have_footers(layout, schema):
         return F.lit(False)
-    line = F.col("_line")  # which has only the filled fields
-    is_note = (line == _field(0, layout)) & line.rlike(footers.NOTE)
-    return is_note | line.rlike(footers.totals_pattern(_java_literal(layout.delimiter)))
+    is_note = (F.col("_line") == _field(0, layout)) & F.col("_line").rlike(footers.NOTE)
+    has_gaps = F.size(F.array_compact(FIELDS)) < layout.width
+    return is_note | (has_gaps & _is_worded_as_totals(layout, has_gaps=True))
 
 
 def _is_header(layout: TextLayout) -> Column:
