@@ -123,13 +123,13 @@ def tidy_tables(
 
 def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> Counter[str]:
     """For each column, how many spellings were merged into another, as 3.0 is into 3."""
-    names = [name for name in names if name in table.respelled]
+    decimals = {name: table.respelled[name] for name in names if name in table.respelled}
     parts = parts_for(table.rows)
 
     def send(batch: Batch) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
-        for name in names:
+        for name, decimal in decimals.items():
             typed = pa.chunked_array([batch.table[name].drop_null().unique()])
-            tidy = _spelt_as_numbers(typed, table.respelled[name])
+            tidy = _spelt_as_numbers(typed, decimal)
             pairs = pa.table({"typed": typed, "tidy": tidy})
             yield from ((part, (name, piece)) for part, piece in by_keys(pairs, ["tidy"], parts))
 
@@ -140,7 +140,7 @@ def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> 
             merged[name] = len(pairs["typed"].unique()) - len(pairs["tidy"].unique())
         return merged
 
-    if not names:
+    if not decimals:
         return Counter()
     return sum(engine.ask(count, numbers(parts), engine.send(send, [table.saved])), Counter())
 

@@ -28,7 +28,7 @@ def people():
     )
 
 
-@pytest.mark.parametrize("engine", ["task", pytest.param("tiled", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("engine", ["task", "tiled"])
 def test_a_table_as_people_save_it_gives_what_pandas_counts(
     spark, people, tmp_path, monkeypatch, engine
 ):
