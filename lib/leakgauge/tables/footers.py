@@ -80,8 +80,8 @@ def _texts(row: pd.Series) -> list[str]:
 
 
 def _worded_as_footers(rows: pd.DataFrame, is_filled: NDArray[np.bool_]) -> Iterator[int]:
-    firsts, is_alone = is_filled.argmax(axis=1), is_filled.sum(axis=1) == 1
-    has_gaps = is_filled.sum(axis=1) < is_filled.any(axis=0).sum()
+    firsts, counts = is_filled.argmax(axis=1), is_filled.sum(axis=1)
+    is_alone, has_gaps = counts == 1, counts < is_filled.any(axis=0).sum()
     totals = {gaps: re.compile(totals_pattern("\t", gaps)) for gaps in (False, True)}
     for column in np.unique(firsts):
         (numbers,) = (firsts == column).nonzero()

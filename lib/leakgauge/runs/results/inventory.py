@@ -7,12 +7,17 @@ from collections.abc import Iterator, Mapping
 from leakgauge.runs.storage import Location
 
 
+def file_sizes(entry: Location, root: Location) -> dict[str, int]:
+    """The size of each file at or below `entry`, by its path from `root`."""
+    return {file.location.uri.removeprefix(f"{root.uri}/"): file.size for file in entry.files()}
+
+
 def take_inventory(folder: Location) -> dict[str, int]:
     """The size of each file, by its path in the folder. Checksums and markers do not count."""
     return {
-        file.location.uri.removeprefix(f"{folder.uri}/"): file.size
-        for file in folder.files()
-        if not file.location.name.startswith((".", "_"))
+        path: size
+        for path, size in file_sizes(folder, folder).items()
+        if not path.rpartition("/")[2].startswith((".", "_"))
     }
 
 

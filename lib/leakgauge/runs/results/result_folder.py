@@ -15,6 +15,7 @@ from typing import Any
 
 from leakgauge.errors import InputError
 from leakgauge.runs.results import lease, soundness
+from leakgauge.runs.results.inventory import file_sizes
 from leakgauge.runs.results.run_identity import RunIdentity
 from leakgauge.runs.results.soundness import SUMMARY
 from leakgauge.runs.storage import ROW_COUNT, Location
@@ -135,10 +136,10 @@ class ResultFolder:
         replaced = [
             path
             for name in earlier["entries"]
-            for path, size in _sizes_in(self.out, self.out / name).items()
+            for path, size in file_sizes(self.out / name, self.out).items()
             if _is_written_by(earlier, path, size)
         ]
-        files = list(_sizes_in(self.staged, self.staged))
+        files = list(file_sizes(self.staged, self.staged))
         new_paths = (set(entries) - set(earlier["entries"]) | set(files)) - {RECORD, *replaced}
         for path in sorted(new_paths):
             if (self.out / path).exists():
@@ -173,11 +174,6 @@ class ResultFolder:
         (self.out / SUCCESS).write_bytes(b"")
         (self.work / _MOVE_PLAN).delete()
         self.discard_work()
-
-
-def _sizes_in(root: Location, entry: Location) -> dict[str, int]:
-    """The sizes of the files at or below `entry`, by their paths from `root`."""
-    return {file.location.uri.removeprefix(f"{root.uri}/"): file.size for file in entry.files()}
 
 
 def _is_written_by(record: Mapping[str, Any], path: str, size: int) -> bool:
