@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from leakgauge.caveats import Caveat, by_weight, is_trusted
 from leakgauge.errors import InputError
 from leakgauge.risk.candidates import Group
 from leakgauge.risk.judging import Assessment
@@ -98,6 +99,24 @@ def bit_level_fields(assessment: Assessment, values: Sequence[str]) -> dict[str,
 
 
 AnyLevel = TypeVar("AnyLevel", bound=Level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What every audit finds. A job's own class adds its figures, which become summary keys."""
+
+    risk: Estimate | None
+    caveats: Sequence[Caveat]
+    levels: Sequence[Level] = ()
+
+    @property
+    def trusted(self) -> bool:
+        """Whether a low risk may pass a gate."""
+        return is_trusted(self.caveats)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [str(caveat) for caveat in by_weight(self.caveats)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from typing import Any, Generic, Self, TypeVar
 
 from pyspark.sql import DataFrame
 
+from leakgauge import levels
 from leakgauge.api.kinds import Path
 from leakgauge.api.messages import KeywordError, explaining_flags, spellings
 from leakgauge.api.saving import UnsavedRun
 from leakgauge.api.sessions import path_in
-from leakgauge.levels import AuditFindings
 from leakgauge.report.render import render_page
 from leakgauge.report.terminal import other_warnings
 from leakgauge.runs.storage import Location
@@ -44,8 +44,8 @@ class Result(Generic[Findings]):
     _run: UnsavedRun
 
     @property
-    def _audit_findings(self) -> AuditFindings:
-        if not isinstance(self.findings, AuditFindings):
+    def _audit_findings(self) -> levels.AuditFindings | levels.Findings:
+        if not isinstance(self.findings, levels.AuditFindings | levels.Findings):
             raise AttributeError(_NO_AUDIT)
         return self.findings
 

@@ -17,7 +17,7 @@ from leakgauge.commands.options.shared import (
     AUDIT_OPTIONS,
     COMMON_OPTIONS,
 )
-from leakgauge.levels import AuditFindings, BitFindings, Level
+from leakgauge.levels import AuditFindings, BitFindings, Findings, Level
 from leakgauge.report.page import Page
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
@@ -62,9 +62,9 @@ class Outcome:
     findings: Any = None  # the figures as a dataclass, for a Python caller
 
     @classmethod
-    def of(cls, findings: AuditFindings, page: Page) -> Outcome:
+    def of(cls, findings: AuditFindings | Findings, page: Page) -> Outcome:
         """The findings' fields become the summary's keys."""
-        shared = [field.name for field in fields(AuditFindings)]
+        shared = ["caveats", *(field.name for field in fields(AuditFindings))]
         figures = {name: value for name, value in asdict(findings).items() if name not in shared}
         return cls(
             figures,

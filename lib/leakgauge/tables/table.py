@@ -11,6 +11,7 @@ from functools import reduce
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
@@ -218,9 +219,14 @@ def empty_table(source: str, state: str, schema: Schema) -> InputError:
     return InputError(f"{source} {state}{remedy if schema.dispensable else ''}")
 
 
+def caveats_of(*tables: CheckedRows | SavedTable | None) -> list[Caveat]:
+    """All that reading these tables gave cause to say."""
+    return [*map(doubt, doubts_of(*tables)), *map(Caveat.from_stored, other_warnings_of(*tables))]
+
+
 def doubts_of(*tables: CheckedRows | SavedTable | None) -> list[str]:
     """The tables' warnings that keep an audit from passing."""
-    return [doubt for table in tables if table for doubt in table.doubts]
+    return [text for table in tables if table for text in table.doubts]
 
 
 def other_warnings_of(*tables: CheckedRows | SavedTable | None) -> list[str]:
