@@ -10,12 +10,13 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, tidy_tables
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.table import Table
+from leakgauge.tables.table import Table, caveats_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class TidyFrame:
     rows: int
     numbers: frozenset[str]  # the columns that hold numbers
     saved: SavedTable  # as the table was read
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """All that reading and tidying the table gave cause to say."""
+        return caveats_of(self.saved)
 
 
 def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[TidyFrame]:

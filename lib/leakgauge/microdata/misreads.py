@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import by_keys, summed
 from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable, merged_spellings
@@ -107,7 +108,7 @@ def missing_mark_doubts(engine: Engine, table: TidyTable, heading: str) -> Itera
         )
 
 
-def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+def secret_value_caveats(values: Sequence[str], names: Sequence[str]) -> Iterator[Caveat]:
     """Marks for no answer, and twin spellings, among the few values of a secret (in lower case).
 
     A secret with just two values, such as + and -, probably means both. So only the plainest marks
@@ -118,7 +119,7 @@ def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator
         value for value in values if value in MISSING_MARKS or (has_many and re.match(_MARK, value))
     ]
     if marks:
-        yield (
+        yield doubt(
             f"{quoted(marks)} was counted as a real value of the secret, which can hide a leak, "
             "so no level can pass. If it means no answer, remove those rows; if not, give it a "
             "plainer name."
@@ -128,11 +129,15 @@ def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator
         plain = " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".0")
         spellings.setdefault(str(BITS.get(plain, plain)), []).append(name)
     for alike in (group for group in spellings.values() if len(group) > 1):
-        yield (
+        yield doubt(
             f"{quoted(alike)} look like one value of the secret, but were counted as different "
             "ones. That can hide a leak, so no level can pass. Write the value in one way, or use "
             "names that differ more."
         )
+
+
+def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+    return map(str, secret_value_caveats(values, names))
 
 
 def auxiliary_doubts(
