@@ -7,8 +7,8 @@ tries several levels gives each a risk of its own, and reports the worst.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 from leakgauge.caveats import Caveat, by_weight, is_trusted
@@ -35,7 +35,51 @@ class Spec:
 
 @dataclass(frozen=True, kw_only=True)
 class Level:
-    """The risk that one level of one defense leaves, and what it costs."""
+    """The risk that one level of one defense leaves, and what it costs.
+
+    What only some jobs measure is in `figures`, and can be read as an attribute: `level.certain`.
+    """
+
+    defense: str
+    level: float
+    cost: float | None  # the RMSE of the counts, or the share of the data that was changed
+    risk: Estimate | None
+    caveats: Sequence[Caveat] = ()  # its own, and the doubts about the whole audit
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    rank: tuple[float, ...] = ()  # orders levels from the cheapest up, where `cost` alone cannot
+
+    def __getattr__(self, name: str) -> Any:
+        figures = vars(self).get("figures", {})  # which a level lacks while it is being copied
+        if name not in figures:
+            raise AttributeError(f"this level has no figure {name!r}")
+        return figures[name]
+
+    @property
+    def spec(self) -> str:
+        return spec_text(self.defense, self.level)
+
+    @property
+    def trusted(self) -> bool:
+        """Whether a low risk may pass a gate."""
+        return self.risk is not None and is_trusted(self.caveats)
+
+    def adding(self, *caveats: Caveat, **figures: Any) -> Level:
+        """The same level with further caveats or figures."""
+        return replace(self, caveats=[*self.caveats, *caveats], figures={**self.figures, **figures})
+
+    def cost_order(self) -> tuple[float, ...]:
+        return self.rank or (self.cost or 0,)
+
+    def record(self) -> dict[str, Any]:
+        """The level's entry in a summary's `levels`, which the gate completes with a verdict."""
+        plain = asdict(self)
+        shared = {name: plain[name] for name in ("defense", "level", "cost", "risk")}
+        return {"spec": self.spec, **shared, "trusted": self.trusted, **plain["figures"]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormerLevel:
+    """The base of the level classes that `Level` replaces."""
 
     defense: str
     level: float
@@ -47,13 +91,16 @@ class Level:
     def spec(self) -> str:
         return spec_text(self.defense, self.level)
 
+    def record(self) -> dict[str, Any]:
+        return {"spec": self.spec, **asdict(self)}
+
     def cost_order(self) -> tuple[float, ...]:
         """Sorts levels from the cheapest to the dearest."""
         return (self.cost or 0,)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountLevel(Level):
+class CountLevel(FormerLevel):
     """A level of a defense of counts, with its differential privacy if it has any."""
 
     epsilon: float | None = None  # of the whole release
@@ -98,7 +145,7 @@ def bit_level_fields(assessment: Assessment, values: Sequence[str]) -> dict[str,
     }
 
 
-AnyLevel = TypeVar("AnyLevel", bound=Level)
+AnyLevel = TypeVar("AnyLevel", bound=Level | FormerLevel)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +173,7 @@ class AuditFindings:
     risk: Estimate | None
     trusted: bool  # whether a low risk may pass a gate
     warnings: list[str]
-    levels: Sequence[Level] = field(default_factory=list)
+    levels: Sequence[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +208,7 @@ def spec_text(kind: str, level: float) -> str:
     return kind if kind == "none" else f"{kind}:{level:.12g}"
 
 
-def worst_risk(levels: Sequence[Level]) -> Estimate | None:
+def worst_risk(levels: Sequence[AnyLevel]) -> Estimate | None:
     return strongest_known([level.risk for level in levels])
 
 
@@ -208,11 +255,10 @@ def unconverged_warning(levels: str) -> str:
     )
 
 
-def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> CountLevel | None:
+def largest_passing_epsilon(levels: Sequence[Any], limit: float) -> Any:
     """Of the levels that pass and have differential privacy, the one with the largest ε."""
-    count_levels = [level for level in passing(levels, limit) if isinstance(level, CountLevel)]
-    with_epsilon = (level for level in count_levels if level.epsilon)
-    return max(with_epsilon, key=lambda level: level.epsilon or 0, default=None)
+    private = [level for level in passing(levels, limit) if getattr(level, "epsilon", None)]
+    return max(private, key=lambda level: level.epsilon, default=None)
 
 
 def passing(levels: Sequence[AnyLevel], limit: float) -> list[AnyLevel]:

@@ -27,7 +27,7 @@ from leakgauge.attributes.settings import DefendSettings
 from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
 from leakgauge.graph.network import Links
-from leakgauge.levels import Level, spec_text
+from leakgauge.levels import FormerLevel, spec_text
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.candidates import Group
 from leakgauge.runs.workspace import Record, Workspace
@@ -36,7 +36,7 @@ from leakgauge.statistics import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)
-class RemedyLevel(Level):
+class RemedyLevel(FormerLevel):
     """The audit of one level. Its fields are the keys of each of `levels` in summary.json.
 
     `cost` is the share of rows that were hidden or added, in the tables that the remedy changes.
