@@ -14,11 +14,9 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from leakgauge.runs.storage import Location
+from leakgauge.runs.storage import Location, write_parquet
 
 WRITTEN_SCHEMA = "task long, file string, rows long"  # in which a task reports its file
-MIN_GROUP_ROWS = 1 << 16  # so that a file does not end up with many tiny row groups
-DICTIONARY_BYTES = 1 << 16  # a column whose dictionary would be larger is written without one
 
 RowGroup = tuple[str, int]  # a file, and the number of a row group in it
 
@@ -48,16 +46,8 @@ def write_part(
     folder: str, schema: pa.Schema, task: int, pieces: Iterable[tuple[int, Any]]
 ) -> Iterator[pa.RecordBatch]:
     """In a task: write a file that no other attempt shares, and report its name."""
-    from pyarrow import parquet
-
-    name, rows = uuid.uuid4().hex, 0
-    options = {"dictionary_pagesize_limit": DICTIONARY_BYTES}
-    with parquet.ParquetWriter(Path(folder) / name, schema, **options) as writer:
-        for table in merge_small_tables(
-            (table.cast(schema) for _, table in pieces), MIN_GROUP_ROWS
-        ):
-            writer.write_table(table)
-            rows += len(table)
+    name = uuid.uuid4().hex
+    rows = write_parquet(Path(folder) / name, (table for _, table in pieces), schema)
     yield pa.record_batch([[task], [name], [rows]], ["task", "file", "rows"])
 
 
@@ -67,19 +57,7 @@ def commit_parts(written: DataFrame, folder: Location, table: Location) -> None:
     parts = sorted(written.collect())
     table.delete()
     for number, part in enumerate(parts):
-        (folder / part.file).move_to(table / f"part-{number:05}.parquet")
+        (folder / part.file).move_to(table.part(number))
     table.record_rows(sum(part.rows for part in parts))
     (table / "_SUCCESS").write_bytes(b"")
     folder.delete()
-
-
-def merge_small_tables(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """Concatenate tables that follow each other, until each has at least so many rows."""
-    waiting: list[pa.Table] = []
-    for table in tables:
-        waiting.append(table)
-        if sum(map(len, waiting)) >= rows:
-            yield pa.concat_tables(waiting)
-            waiting = []
-    if waiting:
-        yield pa.concat_tables(waiting)

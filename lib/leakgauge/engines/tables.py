@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
+from leakgauge.engines.hashing import hash_numbers
 from leakgauge.runs.hashing import xxhash64
 
 Tables = Pieces[pa.Table]
@@ -49,13 +50,6 @@ def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
 def row_hashes(table: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
     """Hash each row's cells in these columns. The sum of such hashes is a hash of a set of rows."""
     return hash_numbers(reduce(np.add, (text_hashes(name, table[name]) for name in names)))
-
-
-def hash_numbers(numbers: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """A well-mixed hash of each number. pandas uses SplitMix64's mixing function."""
-    from pandas.util import hash_array
-
-    return np.asarray(hash_array(numbers.astype(np.uint64)))
 
 
 def by_keys(table: pa.Table, keys: Sequence[str], parts: int) -> Iterator[tuple[int, pa.Table]]:

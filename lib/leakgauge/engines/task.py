@@ -56,7 +56,7 @@ class TaskEngine(Engine):
     def write(
         self, work: BlockWork, inputs: Sequence[Input], schema: pa.Schema, location: Location
     ) -> None:
-        location.write_arrow((table for _, table in work(*_open(inputs))), schema)
+        location.write_rows((table for _, table in work(*_open(inputs))), schema=schema)
 
     def drop(self, *unwanted: Pieces[Any]) -> None:
         for pieces in unwanted:

@@ -34,7 +34,7 @@ from leakgauge.engines.engine import (
     split_evenly,
 )
 from leakgauge.engines.transport import AsBytes, ByReference, Transport
-from leakgauge.runs.storage import DATES_AS_ARROW, Location
+from leakgauge.runs.storage import DATES_AS_ARROW, Location, merge_small_tables
 from leakgauge.runs.tasks import blobs
 from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.tasks.workers import speed_up_worker
@@ -223,7 +223,7 @@ def _on_batches(
     task = table << PARTITION_BITS | (context.partitionId() if context else 0)
 
     def pieces() -> Iterator[tuple[int, Any]]:
-        tables = parquet.merge_small_tables((pa.table(batch) for batch in rows), BATCH_ROWS)
+        tables = merge_small_tables((pa.table(batch) for batch in rows), BATCH_ROWS)
         for key, batch in enumerate(tables, task << PARTITION_BITS):
             yield from work([key], [{key: [Batch(name, batch)]}])
 

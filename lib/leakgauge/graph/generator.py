@@ -21,7 +21,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.engines.choice import engine_for
 from leakgauge.engines.engine import PieceAndAnswer, SavedTable, numbers
-from leakgauge.engines.tables import hash_numbers
+from leakgauge.engines.hashing import hash_numbers
 from leakgauge.errors import require
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace

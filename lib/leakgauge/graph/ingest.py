@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from leakgauge.caveats import by_weight, warning
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, SavedTable
 from leakgauge.errors import require
 from leakgauge.graph import assembly, directions
@@ -23,7 +24,7 @@ from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.schema import quoted
-from leakgauge.tables.table import Table, doubts_of, other_warnings_of, save_together
+from leakgauge.tables.table import Table, save_together
 
 log = logging.getLogger("leakgauge")
 
@@ -136,17 +137,16 @@ def build_graph(
         chunk_rows=chunking.chunk_rows,
         **sizes,
     )
-    doubts = tuple(doubts_of(*tables))
-    warnings = (
-        *doubts,
-        *_warnings(counts, shape.linked_users),
-        *direction_warnings,
-        *other_warnings_of(*tables),
+    caveats = by_weight(
+        [
+            *map(warning, [*_warnings(counts, shape.linked_users), *direction_warnings]),
+            *(caveat for table in tables for caveat in table.caveats),
+        ]
     )
     links = Links(shape, friends, behaviors, follows, followers)
     decimal = next((rows.decimal for rows in tables if rows.name == "attributes"), None)
     return Graph(
-        links, user_names, item_names, attributes, counts, warnings, first_shares, doubts, decimal
+        links, user_names, item_names, attributes, counts, tuple(caveats), first_shares, decimal
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.graph.chunks import Chunking, Entries, Floats
 
@@ -58,12 +59,20 @@ class Graph:
     items: Pieces[pa.Table]  # likewise, by chunks of items: `item`
     attributes: Pieces[pa.Table]  # by chunk: `id`, `attribute` and `value`, sorted
     counts: dict[str, int]
-    warnings: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
     # By chunk: the share of a user's edge rows in which they are `src`, or 0.5 if they have none.
     # None for a directed graph, for one without edges, and from a store that lacks these shares.
     first_shares: Pieces[Floats] | None = None
-    doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
     decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The text of each caveat."""
+        return tuple(map(str, self.caveats))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return tuple(caveat.text for caveat in self.caveats if caveat.severity == "doubt")
 
     @property
     def direction_pieces(self) -> list[Pieces[Any]]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from leakgauge.caveats import Caveat
 from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError, require
@@ -55,11 +56,19 @@ class GraphStore:
     location: Location
     shape: GraphShape
     counts: dict[str, int]
-    warnings: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
     directed: bool = False
     has_first_shares: bool = False
-    doubts: tuple[str, ...] = ()  # those of the warnings that keep an audit from passing
     decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The text of each caveat."""
+        return tuple(map(str, self.caveats))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return tuple(caveat.text for caveat in self.caveats if caveat.severity == "doubt")
 
     def table(self, name: str) -> DataFrame:
         """One of vertices, edges, items, behaviors and attributes, or follows."""
@@ -115,14 +124,15 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
             f"{location} has store format {manifest['format_version']}, and this leakgauge reads "
             f"up to {FORMAT_VERSION}; upgrade leakgauge"
         )
+    doubts = manifest.get("doubts", ())
+    texts = dict.fromkeys([*manifest.get("warnings", ()), *doubts])
     store = GraphStore(
         location,
         GraphShape(**manifest["shape"]),
         manifest["counts"],
-        warnings=tuple(manifest.get("warnings", ())),
+        caveats=tuple(Caveat.from_stored(text, text in doubts) for text in texts),
         directed=manifest.get("directed", False),
         has_first_shares=manifest.get("has_first_shares", False),
-        doubts=tuple(manifest.get("doubts", ())),
         decimal=manifest.get("decimal"),
     )
     if missing := [name for name in store._expected_rows if not (location / name).exists()]:
@@ -231,10 +241,9 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         location,
         links.shape,
         graph.counts,
-        graph.warnings,
+        graph.caveats,
         directed,
         bool(shares),
-        graph.doubts,
         graph.decimal,
     )
     tables = {
@@ -293,9 +302,8 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
         items,
         attributes,
         store.counts,
-        store.warnings,
+        store.caveats,
         shares,
-        store.doubts,
         store.decimal,
     )
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 PARQUET_MAGIC = b"PAR1"
 ROW_COUNT = "_rows.json"  # in a table that tasks wrote: how many rows they wrote
+MIN_GROUP_ROWS = 1 << 16  # so that a file does not end up with many tiny row groups
+DICTIONARY_BYTES = 1 << 16  # a column whose dictionary would be larger is written without one
 # The most bytes to send to Java in one call. py4j sends them as text, which fills the heap.
 PY4J_BYTES = 1 << 18
 # While these hold, Spark saves dates and times as Arrow does, whatever their year.
@@ -327,22 +329,40 @@ class Location:
     def _parts(self) -> list[Location]:
         return [each.location for each in self.entries() if each.location.name.endswith(".parquet")]
 
-    def write_rows(self, rows: pd.DataFrame, part: int = 0) -> None:
-        """Write a small pandas table as one file of the table here."""
+    def write_rows(
+        self,
+        rows: pd.DataFrame | pa.Table | Iterable[pa.Table],
+        part: int | None = None,
+        schema: pa.Schema | None = None,
+    ) -> None:
+        """Write rows that the driver holds as the Parquet table here, or as one numbered part.
+
+        The parts are read back in the order of their numbers. Several Arrow tables need a `schema`.
+        """
+        import pandas as pd
         import pyarrow as pa
 
-        table = pa.Table.from_pandas(rows, preserve_index=False)
-        (self / f"part-{part}.parquet").write_bytes(_parquet_bytes([table], table.schema))
+        if isinstance(rows, pd.DataFrame):
+            rows = pa.Table.from_pandas(rows, preserve_index=False)
+        if isinstance(rows, pa.Table):
+            rows, schema = [rows], schema or rows.schema
+        content = io.BytesIO()
+        write_parquet(content, rows, schema)
+        if part is None:
+            self.delete()
+        self.part(part or 0).write_bytes(content.getvalue())
+
+    def part(self, number: int) -> Location:
+        """One file of the table here."""
+        return self / f"part-{number:05}.parquet"
 
     def write_part(self, table: pa.Table, part: int) -> None:
-        """Write an Arrow table as one file, so named that `read_parts` keeps the parts' order."""
-        (self / f"part-{part:05}.parquet").write_bytes(_parquet_bytes([table], table.schema))
+        """To be removed: use `write_rows`."""
+        self.write_rows(table, part)
 
     def write_arrow(self, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
-        """Replace the table here by one file that holds all these Arrow tables."""
-        content = _parquet_bytes(tables, schema)
-        self.delete()
-        (self / "part-0.parquet").write_bytes(content)
+        """To be removed: use `write_rows`."""
+        self.write_rows(tables, schema=schema)
 
     def read_parts(self) -> Iterator[pa.Table]:
         """The files of the Parquet table here, one at a time."""
@@ -384,11 +404,27 @@ class Location:
             yield f"{folder}/copy"
 
 
-def _parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
+def write_parquet(file: Path | io.BytesIO, tables: Iterable[pa.Table], schema: pa.Schema) -> int:
+    """Write Arrow tables as one Parquet file, in the driver or a task. Returns how many rows."""
     from pyarrow import parquet
 
-    content = io.BytesIO()
-    with parquet.ParquetWriter(content, schema) as writer:
-        for table in tables:
+    rows = 0
+    with parquet.ParquetWriter(file, schema, dictionary_pagesize_limit=DICTIONARY_BYTES) as writer:
+        for table in merge_small_tables((table.cast(schema) for table in tables), MIN_GROUP_ROWS):
             writer.write_table(table)
-    return content.getvalue()
+            rows += len(table)
+    return rows
+
+
+def merge_small_tables(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Concatenate tables that follow each other, until each has at least so many rows."""
+    import pyarrow as pa
+
+    waiting: list[pa.Table] = []
+    for table in tables:
+        waiting.append(table)
+        if sum(map(len, waiting)) >= rows:
+            yield pa.concat_tables(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting)

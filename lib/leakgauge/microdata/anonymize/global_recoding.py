@@ -17,15 +17,8 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.engines.tables import (
-    Tables,
-    by_hash,
-    by_keys,
-    hash_numbers,
-    join,
-    summed,
-    text_hashes,
-)
+from leakgauge.engines.hashing import hash_numbers
+from leakgauge.engines.tables import Tables, by_hash, by_keys, join, summed, text_hashes
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.coding import AnonymityTarget
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy

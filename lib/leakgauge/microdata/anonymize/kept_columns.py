@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import Tables, by_hash, hash_numbers, row_hashes, summed
+from leakgauge.engines.hashing import hash_numbers
+from leakgauge.engines.tables import Tables, by_hash, row_hashes, summed
 from leakgauge.microdata.anonymize.hierarchy import Hierarchy
 from leakgauge.microdata.arrays import Counts
 

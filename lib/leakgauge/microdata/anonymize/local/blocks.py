@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import Tables, hash_numbers, parts_for, row_hashes, scatter, summed
+from leakgauge.engines.hashing import hash_numbers
+from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, summed
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.coding import AnonymityTarget
 from leakgauge.microdata.anonymize.local.one_block import recode
