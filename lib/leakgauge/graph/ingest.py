@@ -14,11 +14,11 @@ from pyspark.sql import SparkSession
 
 from leakgauge.caveats import by_weight, warning
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, SavedTable
+from leakgauge.engines.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.errors import require
 from leakgauge.graph import assembly, directions
 from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
-from leakgauge.graph.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.graph.spectral import spectral_radius
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
@@ -81,13 +81,13 @@ def build_graph(
         users = number_names(stage, batches, "user")
         chunking = Chunking.of(users.count, max(2 * rows_read["edges"], rows_read["behaviors"]))
         user_names = assembly.gather_names(
-            stage, chunking, send_names(stage, users, chunking), "user"
+            stage, chunking, send_names(stage, users, chunking.chunk_rows), "user"
         )
     with engine.stage("number items") as stage:
         items = number_names(stage, batches, "item")
         item_chunking = Chunking.of(items.count, 0)
         item_names = assembly.gather_names(
-            stage, item_chunking, send_names(stage, items, item_chunking), "item"
+            stage, item_chunking, send_names(stage, items, item_chunking.chunk_rows), "item"
         )
     with engine.stage("merge rows") as stage:
         address = partial(_route_batch, chunking, like_value)

@@ -12,10 +12,10 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import Batch, Engine, Pieces, SavedTable
+from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import scatter
 from leakgauge.graph.chunks import Entries, Flags, Ids
 from leakgauge.graph.network import Graph
-from leakgauge.graph.numbering import range_of
 from leakgauge.runs.hashing import seeded_draws
 
 if TYPE_CHECKING:

@@ -15,10 +15,10 @@ from pyarrow import compute as pc
 
 from leakgauge.attributes.labels.numbers import numbers_of, positions_among, sample_values, scale_of
 from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.graph.chunks import Entries, Floats, Ids
 from leakgauge.graph.network import Graph
-from leakgauge.graph.numbering import range_of
 
 MAX_TRAITS = 100_000
 # So many attributes get a column of their own. The rest count only by their traits.

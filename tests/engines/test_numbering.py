@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from leakgauge.engines import numbering
 from leakgauge.engines.engine import numbers
 from leakgauge.engines.task import TaskEngine
-from leakgauge.graph import numbering
 
 
 @given(

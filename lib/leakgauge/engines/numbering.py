@@ -1,4 +1,4 @@
-"""Giving users and items ids from 0 up: a name's id is its position among the sorted names.
+"""Giving ids from 0 up to names, as of users: an id is a position among the sorted names.
 
 No task needs all the names. It works in three steps:
 
@@ -21,7 +21,6 @@ from pyarrow import compute as pc
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, numbers
 from leakgauge.engines.tables import distinct_texts, scatter
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Chunking, Ids
 
 MAX_IDS = 2**31 - 1
 # Repeated names are merged within windows of so many rows. A larger hash table would leave the
@@ -33,9 +32,9 @@ SAMPLE_EVERY = 4_096  # one name in so many is sampled, to choose where the rang
 
 @dataclass(frozen=True, eq=False)
 class CodedBatch:
-    """A batch of a table, in which each name is rewith_positions by its position in one of `lists`.
+    """A batch of a table, in which each name is replaced by its position in one of `lists`.
 
-    There is a list for each kind of name, user or item. It may hold a name more than once.
+    There is a list for each kind of name, such as user or item. It may hold a name more than once.
     """
 
     name: str
@@ -141,7 +140,7 @@ def range_of(firsts: pa.ChunkedArray, names: pa.ChunkedArray) -> NDArray[np.intp
     return count
 
 
-def ids_of(replies: Sequence[pa.Table]) -> Ids:
+def ids_of(replies: Sequence[pa.Table]) -> NDArray[np.int32]:
     """The id at each position of a batch's list, from the ranges' replies to that batch."""
     ids = np.empty(sum(map(len, replies)), np.int32)
     for reply in replies:
@@ -149,12 +148,12 @@ def ids_of(replies: Sequence[pa.Table]) -> Ids:
     return ids
 
 
-def send_names(engine: Engine, numbering: Numbering, chunking: Chunking) -> Pieces[list[pa.Table]]:
-    """Rows of the name and its `id`, addressed to their chunks."""
+def send_names(engine: Engine, numbering: Numbering, chunk_rows: int) -> Pieces[list[pa.Table]]:
+    """Rows of the name and its `id`, addressed to the chunks that hold so many ids each."""
     starts = numbering.starts
 
     def send(index: int, name_range: NameRange) -> Iterator[tuple[int, pa.Table]]:
         ids = np.arange(starts[index], starts[index + 1], dtype=np.int32)
-        return chunking.scatter(ids, name_range.names.append_column("id", pa.array(ids)))
+        return scatter(ids // chunk_rows, name_range.names.append_column("id", pa.array(ids)))
 
     return engine.send(send, numbering.ranges.numbers(), numbering.ranges)
