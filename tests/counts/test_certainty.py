@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from leakgauge.counts.decoding.bounds import ONE, ZERO
 from leakgauge.counts.decoding.certainty import prove
 from leakgauge.counts.decoding.decoders import simulate
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design
 
 ALL_BIT_VECTORS = np.array(list(product([0, 1], repeat=10)))

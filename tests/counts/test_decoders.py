@@ -11,7 +11,7 @@ from scipy.optimize import lsq_linear
 
 from leakgauge.counts.decoding import iteration
 from leakgauge.counts.decoding.decoders import Release, decode, least_squares, simulate
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
 from leakgauge import InputError
-from leakgauge.counts.defenses.defense import KINDS, Defense, defenses_for
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses import KINDS, Defense, defenses_for
+from leakgauge.counts.publishing import Accountant
 
 
 def test_levels_come_as_lists_ranges_and_shares():

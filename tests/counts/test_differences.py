@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.counts.decoding.iteration import RunStatus
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.degrees import Degrees
 from leakgauge.counts.recover.differences import apply_differences, find_pairs
 from leakgauge.counts.recover.solving import Pushes, Solution

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leakgauge.counts.decoding.decoders import decode, simulate
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.degrees import Degrees, capacity_achieving, optimal_beta
 from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings

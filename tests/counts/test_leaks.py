@@ -7,7 +7,7 @@ import pytest
 import leakgauge
 import leaky_releases as generated
 from leakgauge.counts.decoding.decoders import simulate
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.recover import caveats
 from leakgauge.counts.recover.one_task import RESULT_ROWS, attack_release

@@ -11,9 +11,9 @@ from leakgauge import InputError
 from leakgauge.counts.decoding import laplace
 from leakgauge.counts.decoding.certainty import prove
 from leakgauge.counts.decoding.decoders import Release, decode, simulate
-from leakgauge.counts.defenses.defense import Defense, defenses_for
-from leakgauge.counts.defenses.privacy import Accountant, draw_for_publication
+from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.publishing import Accountant, draw_for_publication
 
 DELTA = 1e-6
 

@@ -6,7 +6,7 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover import solving
 from leakgauge.counts.recover.inputs import given_release, number_log
 from leakgauge.counts.settings import RecoverSettings

@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 import leakgauge
 import leaky_releases as generated
 from leakgauge import InputError
-from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.publishing import Accountant
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.membership.trials import RandomQueryTrials

@@ -10,7 +10,7 @@ from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.methods.catalog import METHODS
 from leakgauge.attributes.scoring.breakdown import break_down
 from leakgauge.attributes.scoring.tally import BAND_STARTS
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.settings import DECODER_NAMES
 from leakgauge.microdata.reconstruct.settings import ATTACK_NAMES
 from leakgauge.report import terminal

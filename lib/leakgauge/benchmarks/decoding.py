@@ -16,7 +16,7 @@ from scipy.optimize import linprog
 
 from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.counts.decoding.decoders import Release, decode, simulate
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.designs.drawing import design_pushes, draw_design
 from leakgauge.counts.recover.releases import simulate_releases

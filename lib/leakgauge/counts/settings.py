@@ -6,14 +6,9 @@ from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
-from leakgauge.counts.defenses.defense import (
-    DEFAULT_DELTA,
-    parse_defenses,
-    privacy_rules,
-    release_rules,
-)
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, privacy_rules, release_rules
 from leakgauge.counts.designs.degrees import Degrees, capacity_achieving
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.errors import InputError, require
 from leakgauge.risk import VIEWS, view_rules
 from leakgauge.sentences import counted

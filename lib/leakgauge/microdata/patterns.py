@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from leakgauge.counts.defenses.defense import base_rate
+from leakgauge.counts.defenses import base_rate
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.defense import (
+from leakgauge.counts.defenses import (
     DEFAULT_DELTA,
     Defense,
     has_fixed_sample,
     parse_defenses,
     privacy_rules,
 )
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.settings import MAX_TRIALS
 from leakgauge.errors import require
 from leakgauge.microdata.headings import MAX_COLUMNS, distinct_headings

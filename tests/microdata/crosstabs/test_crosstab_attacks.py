@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.publishing import Accountant
 from leakgauge.errors import InputError
 from leakgauge.microdata.crosstabs import certainty
 from leakgauge.microdata.crosstabs.attacks import attack

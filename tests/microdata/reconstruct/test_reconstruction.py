@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge import Estimate, InputError
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.levels import BitsNotCovered
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates, sql_predicates

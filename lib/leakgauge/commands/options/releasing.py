@@ -5,7 +5,7 @@ from __future__ import annotations
 from leakgauge.commands.job import Run
 from leakgauge.commands.options.declaring import Options, option, switch
 from leakgauge.commands.options.kinds import Number
-from leakgauge.counts.defenses.defense import DEFAULT_DELTA
+from leakgauge.counts.defenses import DEFAULT_DELTA
 from leakgauge.runs.storage import Location
 
 RELEASE = "release"

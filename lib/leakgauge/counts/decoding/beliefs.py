@@ -20,9 +20,9 @@ from leakgauge.compiling import compiled
 from leakgauge.counts.decoding.audiences import RateSpread
 from leakgauge.counts.decoding.iteration import RunStatus, Schedule, expected_errors, next_rate
 from leakgauge.counts.decoding.laplace import slope_and_curvature
-from leakgauge.counts.defenses.defense import base_rate
-from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
+from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import CountEvidence, Reals
 
 MAX_LOG_ODDS = 25.0  # in a message
 # An exact factor needs a cell for each of the article's users and each count that it could have.

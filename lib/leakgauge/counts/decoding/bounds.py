@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.compiling import compiled
-from leakgauge.counts.defenses.mechanisms import CountEvidence
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import CountEvidence
 
 States = NDArray[np.int8]  # for each user, what is certain about their bit
 UNRESOLVED, ZERO, ONE = 0, 1, 2

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO, States, tighten
-from leakgauge.counts.defenses.mechanisms import CountEvidence, Integers, Reals
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import CountEvidence, Integers, Reals
 
 MAX_PAIRED_COUNTS = 2_000  # with more counts, comparing all pairs of them costs too much
 LEVERAGE_TOLERANCE = 1e-7  # with a leverage this near to 1, no other whole numbers fit the counts

@@ -17,9 +17,9 @@ from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, States, tighten
 from leakgauge.counts.decoding.certainty import prove
 from leakgauge.counts.decoding.expectation import propagate_expectations
 from leakgauge.counts.decoding.iteration import RunStatus, expected_errors
-from leakgauge.counts.defenses.defense import Defense, base_rate
-from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
+from leakgauge.counts.defenses import Defense, base_rate
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import CountEvidence, Reals
 from leakgauge.counts.settings import MAX_SWEEPS
 
 BOX_ITERATIONS_PER_SWEEP = 10  # that `box` may take for each sweep that --max-sweeps allows

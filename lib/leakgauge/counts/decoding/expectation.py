@@ -19,9 +19,9 @@ from scipy.special import expit, gammaln, log_ndtr, logit
 
 from leakgauge.counts.decoding import laplace
 from leakgauge.counts.decoding.iteration import next_rate, users_with_rarer_bit
-from leakgauge.counts.defenses.defense import base_rate
-from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
+from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import CountEvidence, Reals
 
 MAX_ROUNDS = 100
 TOLERANCE = 2e-3  # the run has converged when no probability changes by this much in a round

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from leakgauge.counts.defenses.defense import base_rate
-from leakgauge.counts.defenses.mechanisms import Reals
+from leakgauge.counts.defenses import base_rate
+from leakgauge.counts.mechanisms import Reals
 
 TOLERANCE = 1e-3  # the change in a sweep that counts as none, as a share of the expected errors
 FULL_STEP_SWEEPS = 100  # a run that takes longer is probably oscillating, so its steps are halved

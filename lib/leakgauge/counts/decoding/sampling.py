@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from leakgauge.compiling import compiled, vectorised
-from leakgauge.counts.defenses.mechanisms import CountEvidence, Reals
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import CountEvidence, Reals
 
 ROUNDS = 1_000  # each of as many moves as there are users
 LEAST_MOVES = 100_000

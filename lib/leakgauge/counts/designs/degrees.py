@@ -13,7 +13,7 @@ from math import floor, sqrt
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leakgauge.counts.defenses.mechanisms import Reals
+from leakgauge.counts.mechanisms import Reals
 
 
 @dataclass(frozen=True, eq=False)

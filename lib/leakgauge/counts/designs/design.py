@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from leakgauge.counts.defenses.mechanisms import Integers, Reals
+from leakgauge.counts.mechanisms import Integers, Reals
 
 # The largest design whose matrix is held as a dense array.
 MAX_DENSE_USERS = 4_000

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.differences import AudiencePairs, apply_differences, find_pairs
 from leakgauge.counts.recover.solving import Pushes, Solution, solve
 from leakgauge.counts.settings import RecoverSettings

@@ -8,9 +8,8 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
-from leakgauge.counts.defenses.defense import defenses_for
-from leakgauge.counts.defenses.privacy import Accountant
-from leakgauge.counts.defenses.publishing import Published, Publisher, release_warnings
+from leakgauge.counts.defenses import defenses_for
+from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
 from leakgauge.counts.recover import caveats, inputs
 from leakgauge.counts.recover.attacking import CountAttacker
 from leakgauge.counts.recover.estimates import save_estimates
@@ -26,6 +25,7 @@ from leakgauge.counts.recover.scoring import ScoredRelease, score_releases
 from leakgauge.counts.recover.solving import refuse_if_too_large
 from leakgauge.counts.recover.theory import TheoryPrediction, predict_threshold
 from leakgauge.counts.settings import RecoverSettings
+from leakgauge.counts.sweep import Published
 from leakgauge.levels import BitFindings, bit_findings_fields
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace, shuffles_for

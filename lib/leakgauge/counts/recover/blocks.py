@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
-from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.recover.one_task import RESULT_ROWS
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks import blobs

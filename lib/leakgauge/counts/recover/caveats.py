@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from math import sqrt
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.workspace import Record

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.decoding.beliefs import MAX_LOG_ODDS
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.solving import Pushes, Solution, by_release
 from leakgauge.runs.workspace import Record, Workspace
 

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
 from leakgauge.counts.decoding.iteration import RunStatus
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.inputs import PushLog
 from leakgauge.counts.recover.one_task import OTHER_ATTACKS
 from leakgauge.counts.recover.solving import Solution, by_release

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.mechanisms import Reals
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.recover.estimates import rate_among_all_users
 from leakgauge.counts.recover.scoring import ScoredRelease
 from leakgauge.counts.settings import RecoverSettings

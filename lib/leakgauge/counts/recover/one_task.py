@@ -16,7 +16,7 @@ from leakgauge.counts.decoding.audiences import (
 from leakgauge.counts.decoding.bounds import States
 from leakgauge.counts.decoding.decoders import Release, decode
 from leakgauge.counts.decoding.iteration import RunStatus
-from leakgauge.counts.defenses.mechanisms import Reals
+from leakgauge.counts.mechanisms import Reals
 
 # These run beside `bayes`. `audience` gives each user the mean count / size of their audiences.
 # `bayes-alike` is `bayes` with one rate for all users, and is kept if `bayes` goes on to use more.

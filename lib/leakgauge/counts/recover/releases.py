@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.solving import Pushes
 from leakgauge.runs.tasks.mapping import GroupColumns, map_groups
 from leakgauge.runs.workspace import Record, Workspace

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.judging import judge_level
 from leakgauge.counts.recover.scoring import ScoredRelease
 from leakgauge.counts.recover.solving import Pushes

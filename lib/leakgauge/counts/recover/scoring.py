@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED
 from leakgauge.counts.decoding.iteration import RunStatus
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.estimates import user_estimates
 from leakgauge.counts.recover.one_task import OTHER_ATTACKS
 from leakgauge.counts.recover.releases import SimulatedReleases

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.decoding.decoders import Release
 from leakgauge.counts.decoding.iteration import RunStatus
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.degrees import Degrees
 from leakgauge.counts.recover import blocks
 from leakgauge.counts.recover.blocks import FOR_DRIVER, BlockedInput, Inbox, read_arrays, send

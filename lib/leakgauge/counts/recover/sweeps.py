@@ -33,8 +33,8 @@ from leakgauge.counts.decoding.audiences import (
 from leakgauge.counts.decoding.beliefs import Factors
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, tighten
 from leakgauge.counts.decoding.iteration import RunStatus, Schedule, expected_errors
-from leakgauge.counts.defenses.defense import Defense, base_rate
-from leakgauge.counts.defenses.mechanisms import CountEvidence
+from leakgauge.counts.defenses import Defense, base_rate
+from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.counts.recover import blocks
 from leakgauge.counts.recover.blocks import FOR_DRIVER, BlockedInput, Inbox, read_arrays, send
 from leakgauge.counts.recover.one_task import stack_result

@@ -12,8 +12,8 @@ from bisect import bisect_left
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leakgauge.counts.defenses.mechanisms import Reals
 from leakgauge.counts.designs.degrees import Degrees
+from leakgauge.counts.mechanisms import Reals
 
 BISECTION_STEPS = 10**5  # between 0 and 1, in the search for a threshold
 MAX_ROUNDS = 5_000

@@ -12,7 +12,7 @@ import pandas as pd
 
 from leakgauge.counts.decoding.bounds import UNRESOLVED
 from leakgauge.counts.decoding.decoders import decode, simulate
-from leakgauge.counts.defenses.defense import defenses_for
+from leakgauge.counts.defenses import defenses_for
 from leakgauge.counts.designs.degrees import Degrees, optimal_beta
 from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings, Series, ThresholdSettings

@@ -8,9 +8,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses.defense import Defense, defenses_for
-from leakgauge.counts.defenses.privacy import Accountant
-from leakgauge.counts.defenses.publishing import Publisher, release_warnings
+from leakgauge.counts.defenses import Defense, defenses_for
+from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
 from leakgauge.errors import InputError
 from leakgauge.levels import bit_findings_fields
 from leakgauge.microdata.crosstabs import estimates as per_person

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.microdata.cells import output_heading
 from leakgauge.microdata.crosstabs.labels import TableLabels
 from leakgauge.microdata.crosstabs.trials import ClassDisclosures

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.counts.defenses.mechanisms import CountEvidence
+from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.microdata.arrays import Counts, Reals
 
 UNSEEN = 1e10  # the variance of a count that is not published

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from pyspark.sql import SparkSession
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.microdata.arrays import Counts, Flags, Reals
 from leakgauge.microdata.crosstabs.attacks import ValueGuesses, attack
 from leakgauge.microdata.crosstabs.baseline import ScoredGroups

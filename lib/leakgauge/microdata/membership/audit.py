@@ -8,8 +8,8 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses.defense import Defense, defenses_for
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses import Defense, defenses_for
+from leakgauge.counts.publishing import Accountant
 from leakgauge.errors import InputError
 from leakgauge.levels import unconverged_warning, worst_risk
 from leakgauge.microdata.arrays import Counts

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.microdata.arrays import Counts, Flags
 from leakgauge.microdata.crosstabs.attacks import attack
 from leakgauge.microdata.crosstabs.certainty import CertaintyProver

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.publishing import Accountant
 from leakgauge.microdata.membership.findings import AttackRates, MembershipLevel
 from leakgauge.statistics import Estimate, change, over_trials, share_over_trials, strongest, wilson
 

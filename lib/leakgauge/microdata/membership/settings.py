@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.defense import Defense, has_fixed_sample
+from leakgauge.counts.defenses import Defense, has_fixed_sample
 from leakgauge.errors import require
 from leakgauge.microdata.headings import schema_of
 from leakgauge.microdata.query_settings import QuerySettings

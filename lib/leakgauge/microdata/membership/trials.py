@@ -10,7 +10,7 @@ from math import ceil, sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.membership.accusations import AccusationScorer, thresholds_for

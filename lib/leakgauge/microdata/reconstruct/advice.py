@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.microdata.reconstruct.findings import CommonLevels, Protection, ReconstructionLevel
 
 COMPARED_DEFENSES = ("round", "noise", "subsample")  # those that `CommonLevels` is about

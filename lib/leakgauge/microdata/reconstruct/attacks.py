@@ -16,7 +16,7 @@ from scipy.special import logit
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, States
 from leakgauge.counts.decoding.certainty import prove
 from leakgauge.counts.decoding.decoders import Decoded, Release, decode, least_squares
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings

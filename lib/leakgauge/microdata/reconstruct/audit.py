@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.counts.defenses.defense import Defense, defenses_for
-from leakgauge.counts.defenses.privacy import Accountant
-from leakgauge.counts.defenses.publishing import Publisher, release_warnings
+from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
 from leakgauge.levels import bit_findings_fields
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.cells import output_heading

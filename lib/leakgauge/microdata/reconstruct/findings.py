@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from leakgauge.counts.defenses.publishing import Published
+from leakgauge.counts.sweep import Published
 from leakgauge.levels import BitFindings, BitLevel
 from leakgauge.microdata.predicates import PredicateCounts
 from leakgauge.microdata.reconstruct.baselines import BaselineScore

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from leakgauge.counts.defenses.defense import Defense
+from leakgauge.counts.defenses import Defense
 from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES
 from leakgauge.microdata.reconstruct.findings import ReconstructionLevel, RiskAtQueries
 from leakgauge.microdata.reconstruct.scoring import LevelScorer

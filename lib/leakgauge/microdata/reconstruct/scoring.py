@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.defenses.defense import KINDS
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses import KINDS
+from leakgauge.counts.publishing import Accountant
 from leakgauge.levels import bit_level_fields
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel

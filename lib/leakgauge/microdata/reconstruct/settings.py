@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.defense import release_rules
+from leakgauge.counts.defenses import release_rules
 from leakgauge.errors import require
 from leakgauge.microdata.headings import is_among, schema_of
 from leakgauge.microdata.query_settings import (

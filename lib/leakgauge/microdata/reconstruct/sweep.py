@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.microdata.reconstruct.findings import ReconstructionLevel
 
 SWEPT_DEFENSES = ("round", "noise", "subsample", "subsample-fixed")

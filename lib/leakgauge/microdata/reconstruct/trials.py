@@ -11,9 +11,9 @@ from pyspark.sql import SparkSession
 
 from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
 from leakgauge.counts.decoding.decoders import simulate
-from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.privacy import Accountant
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design
+from leakgauge.counts.publishing import Accountant
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import PATTERN_DRAWS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.microdata.reconstruct.findings import (
     AttackScore,
     Reconstruction,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
-from leakgauge.counts.defenses.publishing import Published
+from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.sweep import Published
 from leakgauge.levels import AnyLevel, BitFindings, BitLevel, CountLevel, Level, passing, riskiest
 from leakgauge.report.page import Advice, Bars, Line, Lines, NextStep, TextTable, flat
 from leakgauge.report.phrases import basics, sweeps, terms, views

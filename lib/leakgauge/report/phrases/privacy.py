@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from leakgauge.counts.defenses.mechanisms import MECHANISMS
+from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.levels import BitLevel, CountLevel, largest_passing_epsilon
 from leakgauge.report.page import Line, Lines, Section, flat
 from leakgauge.report.phrases import basics, terms

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.counts.defenses.defense import Defense
-from leakgauge.counts.defenses.privacy import Accountant, draw_for_publication
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.sweep import Published
 from leakgauge.levels import BitLevel, passing
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
@@ -18,20 +19,22 @@ from leakgauge.sentences import counted
 FRACTIONAL_KINDS = ("noise", "subsample")  # whose published counts need not be whole numbers
 
 
-@dataclass(frozen=True, kw_only=True)
-class Published:
-    """How the written release was made. Its last four fields are those of a `CountLevel`."""
+@dataclass(frozen=True)
+class Accountant:
+    """`Defense.calibrated` replaces this."""
 
-    spec: str
-    mechanism: str
-    level: float
-    counts: int  # how many were written
-    hidden: int  # how many of those were left blank
-    certain: int  # people whom the level discloses for certain
-    epsilon: float | None
-    delta: float | None
-    sensitivity: int | None
-    scale: float | None
+    sensitivity: int
+    delta: float
+
+    def calibrate(self, defense: Defense) -> Defense:
+        return defense.calibrated(self.sensitivity, self.delta)
+
+    def guarantee_fields(self, kind: str, level: float) -> dict[str, Any]:
+        return self.calibrate(Defense(kind, level)).guarantee_fields
+
+
+def draw_for_publication(defense: Defense, counts: Any, rows: int) -> Any:
+    return defense.mechanism(rows).draw_for_publication(counts)
 
 
 def release_warnings(release: Published | None) -> Iterator[str]:

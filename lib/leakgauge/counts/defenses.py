@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.counts.defenses.mechanisms import MECHANISMS, CountEvidence, Exact, Integers, Reals
+from leakgauge.counts.mechanisms import MECHANISMS, CountEvidence, Exact, Guarantee, Integers, Reals
 from leakgauge.errors import InputError
-from leakgauge.levels import Spec, parse_specs, spec_text
+from leakgauge.levels import MAX_LEVELS, Spec, parse_specs, spec_text
 from leakgauge.sentences import counted
 
 KINDS = tuple(MECHANISMS)
+EXAMPLE_SPECS = ", ".join(  # for --help
+    f"{kind}:{mechanism.example}".removesuffix(":") for kind, mechanism in MECHANISMS.items()
+)
 LEAST_EPSILON, MOST_EPSILON = 0.001, 1_000
 DEFAULT_DELTA = 1e-6
-
-
-@dataclass(frozen=True)
-class Guarantee:
-    """The differential privacy of a whole release."""
-
-    epsilon: float
-    delta: float
-    sensitivity: int  # the most counts that one person can change
-    scale: float  # of the noise on each count
-    ceiling: float  # the most that a test of one person gets in true- minus false-positive rate
 
 
 @dataclass(frozen=True)
@@ -42,7 +35,7 @@ class Defense:
 
     kind: str = "none"
     level: float = 0.0
-    guarantee: Guarantee | None = field(default=None, compare=False)  # set by `Accountant`
+    guarantee: Guarantee | None = field(default=None, compare=False)  # see `calibrated`
 
     def __str__(self) -> str:
         return spec_text(self.kind, self.level)
@@ -53,13 +46,21 @@ class Defense:
 
     @property
     def guarantee_fields(self) -> dict[str, Any]:
-        """The fields of a `CountLevel` that state its guarantee."""
-        return asdict(self.guarantee) if self.guarantee else {}
+        """The figures of a level that state its guarantee. They are None if it has none."""
+        if self.guarantee is None:
+            return {figure.name: None for figure in fields(Guarantee)}
+        return asdict(self.guarantee)
+
+    def calibrated(self, sensitivity: int, delta: float) -> Defense:
+        """The defense with any guarantee, for counts of which one person can change so many."""
+        if not self.level:
+            return self
+        return replace(self, guarantee=_guarantee(self, max(1, sensitivity), delta))
 
     def mechanism(self, rows: int) -> Exact:
         """The code that applies this defense. The level 0 of any kind means no defense."""
         if MECHANISMS[self.kind].is_private:
-            assert self.guarantee is not None, "an Accountant must first set the noise's scale"
+            assert self.guarantee is not None, "`calibrated` must first set the noise's scale"
             return MECHANISMS[self.kind](self.guarantee.scale, rows)
         return (MECHANISMS[self.kind] if self.level else Exact)(self.level, rows)
 
@@ -93,6 +94,12 @@ class Defense:
     def read(self, published: Reals, sizes: Integers, rows: int) -> CountEvidence:
         """What the published numbers say of the true counts, or of those within a fixed sample."""
         return self.mechanism(rows).read(published, sizes)
+
+
+@cache
+def _guarantee(defense: Defense, sensitivity: int, delta: float) -> Guarantee | None:
+    """It is cached, because OpenDP has to search for the scale that gives an ε."""
+    return MECHANISMS[defense.kind].guarantee(defense.level, sensitivity, delta)
 
 
 def base_rate(ones: float, total: float) -> float:
@@ -144,7 +151,9 @@ def release_rules(defense: Sequence[str], max_risk: float | None) -> dict[str, b
     }
 
 
-def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> list[Defense]:
+def defenses_for(
+    texts: Sequence[str], rows: int, whole_rows: bool = True, most_levels: int = MAX_LEVELS
+) -> list[Defense]:
     """The defenses that the texts name, for data of so many rows.
 
     A percentage becomes a number of rows. That is rounded for a sample which we draw. For one that
@@ -161,4 +170,6 @@ def defenses_for(texts: Sequence[str], rows: int, whole_rows: bool = True) -> li
                 f"the defense {defenses[-1]} is impossible: the data has only "
                 f"{counted(rows, 'row')} to sample from"
             )
-    return list(dict.fromkeys(defenses))
+    if len(defenses := list(dict.fromkeys(defenses))) > most_levels:
+        raise InputError(f"{len(defenses):,} levels of defense are past the limit of {most_levels}")
+    return defenses

@@ -1,10 +1,17 @@
-"""The kinds of defense: how each publishes a count, and what an attacker can read from that."""
+"""The kinds of defense: how each publishes a count, what an attacker can read from that, and what
+differential privacy it gives.
+
+To add one, write a subclass of `Exact` and list it in `MECHANISMS`. OpenDP does the accounting, and
+draws the noise that is published. It is imported where it is used, so that a task which only
+simulates noise does not load it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import exp, expm1, floor
+from functools import partial
+from math import ceil, erf, exp, expm1, floor, log, pi, sqrt, tanh
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +21,19 @@ Reals = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
 TOLERANCE = 1e-6  # differences this small are taken for floating-point error
+# From this scale on, a sum of discrete normal draws is itself discrete normal, to 30 digits.
+LEAST_SMOOTH_SCALE = 2.0
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """The differential privacy of a whole release."""
+
+    epsilon: float
+    delta: float
+    sensitivity: int  # the most counts that one person can change, each by 1
+    scale: float  # of the noise on each count
+    ceiling: float  # the most that a test of one person gets in true- minus false-positive rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +94,32 @@ class Exact:
     level: float
     rows: int  # the number of people in the data
 
+    meaning: ClassVar[str] = "publishes the exact counts"  # for a report; it may name the {level}
+    example: ClassVar[str] = ""  # of a level, for --help
     has_whole_levels: ClassVar[bool] = True
+    has_whole_counts: ClassVar[bool] = True  # what it publishes are whole numbers
     samples_rows: ClassVar[bool] = False  # its level is a number of rows, and fewer protect more
     is_fixed_sample: ClassVar[bool] = False  # all counts are over one sample
     is_monotone: ClassVar[bool] = True  # a level that distorts more never leaks more
     is_deterministic: ClassVar[bool] = True
     is_private: ClassVar[bool] = False  # differentially private; a lower ε protects more
 
+    @classmethod
+    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee | None:
+        """The differential privacy of counts that are published under the user's `level`."""
+        return None
+
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
-        """The numbers that are published for these true counts."""
+        """The numbers that a simulated release has for these true counts."""
         return counts * 1.0
+
+    def draw_for_publication(self, counts: Integers) -> Reals:
+        """The numbers that are really published, with NaN for hidden ones.
+
+        They never come from a seed, since whoever knew the seed could take the noise off again.
+        """
+        published = self.publish(counts, np.random.default_rng())
+        return np.where(self.is_hidden(published), np.nan, published)
 
     def read(self, published: Reals, sizes: Integers) -> CountEvidence:
         """What an attacker learns from the published numbers, knowing how many people each has."""
@@ -105,6 +141,8 @@ class Exact:
 class Round(Exact):
     """To the nearest multiple of the level, with halves going up."""
 
+    meaning = "rounds each count to a multiple of {level}"
+    example = "5"
     is_monotone = False
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
@@ -125,6 +163,9 @@ class Round(Exact):
 class Suppress(Exact):
     """Counts above 0 and below the level are hidden. In arrays, half the level stands for them."""
 
+    meaning = "hides the counts that are above 0 but under {level}"
+    example = "5"
+
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return np.where(self.is_hidden(counts * 1.0), self.level / 2, counts)
 
@@ -142,8 +183,39 @@ class Suppress(Exact):
 class Noise(Exact):
     """Normal noise, whose standard deviation is the level."""
 
+    meaning = "adds random noise with a standard deviation of {level}"
+    example = "1.5"
     has_whole_levels = False
+    has_whole_counts = False
     is_deterministic = False
+
+    @classmethod
+    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee | None:
+        from opendp.mod import OpenDPException
+
+        try:
+            epsilon = cls._measurement_with_delta(level, delta).map(sqrt(sensitivity))[0]
+        except OpenDPException:  # so little noise that ε overflows
+            return None
+        return Guarantee(epsilon, delta, sensitivity, level, erf(sqrt(sensitivity / 8) / level))
+
+    @classmethod
+    def _measurement(cls, scale: float) -> Any:
+        """OpenDP's mechanism for a vector of counts."""
+        from opendp import measurements, metrics
+
+        counts = _opendp_counts(cls.has_whole_counts)
+        return measurements.make_gaussian(counts, metrics.l2_distance(T="f64"), scale)
+
+    @classmethod
+    def _measurement_with_delta(cls, scale: float, delta: float) -> Any:
+        from opendp.combinators import make_fix_delta, make_zCDP_to_approxDP
+
+        return make_fix_delta(make_zCDP_to_approxDP(cls._measurement(scale)), delta)
+
+    def draw_for_publication(self, counts: Integers) -> Reals:
+        exact = counts.astype(np.int64 if self.has_whole_counts else float)
+        return np.array(self._measurement(self.level)(exact), float)
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return counts + self.level * random.standard_normal(len(counts))
@@ -165,7 +237,27 @@ class Noise(Exact):
 class Gaussian(Noise):
     """Discrete normal noise. Here the level is its scale, which follows from the user's ε."""
 
+    meaning = "adds bell-curve noise for differential privacy with ε = {level}"
+    example = "1"
+    has_whole_counts = True
     is_private = True
+
+    @classmethod
+    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee:
+        from opendp.mod import binary_search_param
+
+        # OpenDP overflows on far too little noise, so the search needs bounds. At the lower one,
+        # the mean privacy loss alone is above ε. The upper one is more than Bun and Steinke (2016)
+        # prove to be enough.
+        l2_sensitivity = sqrt(sensitivity)
+        bounds = (
+            l2_sensitivity / sqrt(4 * level + 2),
+            2 * l2_sensitivity * sqrt(level - log(delta)) / level,
+        )
+        measurement = partial(cls._measurement_with_delta, delta=delta)
+        scale = binary_search_param(measurement, l2_sensitivity, (level, delta), bounds)
+        ceiling = _discrete_gaussian_ceiling(scale, sensitivity)
+        return Guarantee(level, delta, sensitivity, scale, ceiling)
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         """By rejection from Laplace's noise, as in Canonne, Kamath and Steinke (2020)."""
@@ -184,7 +276,26 @@ class Gaussian(Noise):
 class Laplace(Noise):
     """Discrete Laplace noise. Here the level is its scale, which follows from the user's ε."""
 
+    meaning = "adds noise for differential privacy with ε = {level}"
+    example = "1"
+    has_whole_counts = True
     is_private = True
+
+    @classmethod
+    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee:
+        """Its ceiling is (e^ε - 1) / (e^ε + 1)."""
+        from opendp.mod import binary_search_param
+
+        bounds = sensitivity / level / 2, 2 * sensitivity / level
+        scale = binary_search_param(cls._measurement, sensitivity, level, bounds)
+        return Guarantee(level, 0.0, sensitivity, scale, tanh(level / 2))
+
+    @classmethod
+    def _measurement(cls, scale: float) -> Any:
+        from opendp import measurements, metrics
+
+        counts = _opendp_counts(cls.has_whole_counts)
+        return measurements.make_laplace(counts, metrics.l1_distance(T="i64"), scale)
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return counts + _discrete_laplace(self.level, len(counts), random)
@@ -212,9 +323,41 @@ def _discrete_laplace(scale: float, count: int, random: np.random.Generator) -> 
     return np.asarray(up - down, float)
 
 
+def _opendp_counts(are_whole: bool) -> Any:
+    """OpenDP's domain for a vector of counts."""
+    from opendp import domains, mod
+
+    mod.enable_features("contrib")
+    count = domains.atom_domain(T="i64") if are_whole else domains.atom_domain(T="f64", nan=False)
+    return domains.vector_domain(count)
+
+
+def _discrete_gaussian_ceiling(scale: float, sensitivity: int) -> float:
+    """The true- minus false-positive rate of the best test of one person.
+
+    That test adds up the counts which the person changes. Its figure is the probability that their
+    summed noise is within half the sensitivity. This is close to the figure for continuous noise,
+    but can be a little above it.
+    """
+    sums = np.arange(sensitivity // 2 + 1)
+    if scale >= LEAST_SMOOTH_SCALE:
+        variance = sensitivity * scale**2
+        probabilities = np.exp(-(sums**2) / (2 * variance)) / sqrt(2 * pi * variance)
+    else:  # convolve the distribution of one draw with itself, by Fourier transform
+        size = 2 * (sensitivity + ceil(10 * scale * sqrt(sensitivity)) + 10)
+        draws = np.fft.fftfreq(size, 1 / size)
+        one = np.exp(-(draws**2) / (2 * scale**2))
+        probabilities = np.fft.irfft(np.fft.rfft(one / one.sum()) ** sensitivity)[sums]
+    # A sum stands for its negative too, except that 0 has none, and the two ends count half each.
+    weights = np.where((sums == 0) | (2 * sums == sensitivity), 1, 2)
+    return min(1.0, float(weights @ probabilities))
+
+
 class _ScaledSample(Exact):
     """A count within a sample of `level` rows, scaled up to all the rows."""
 
+    example = "10%"
+    has_whole_counts = False
     samples_rows = True
     is_deterministic = False
 
@@ -234,6 +377,7 @@ class _ScaledSample(Exact):
 class FixedSubsample(_ScaledSample):
     """One sample for all counts. `publish` takes, and `read` gives, the counts within it."""
 
+    meaning = "takes all counts from one sample of {level} people"
     is_fixed_sample = True
 
     def read(self, published: Reals, sizes: Integers) -> CountEvidence:
@@ -242,6 +386,8 @@ class FixedSubsample(_ScaledSample):
 
 class Subsample(_ScaledSample):
     """A new sample for each count."""
+
+    meaning = "takes each count from a fresh sample of {level} people"
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         in_sample = random.hypergeometric(counts, self.rows - counts, int(self.level))

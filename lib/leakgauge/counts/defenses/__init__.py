@@ -1,1 +1,0 @@
-"""The defenses of counts, which the jobs `recover`, `reconstruct` and `membership` share."""
