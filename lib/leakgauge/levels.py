@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 
 from leakgauge.caveats import Caveat, by_weight, is_trusted
 from leakgauge.errors import InputError
-from leakgauge.risk.candidates import Group
-from leakgauge.risk.judging import Assessment
+from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.statistics import Estimate, strongest_known, verdict
 
 MAX_LEVELS = 2_000

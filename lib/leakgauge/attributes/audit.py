@@ -28,7 +28,7 @@ from leakgauge.graph.network import describe_engine
 from leakgauge.graph.propagation import PropagationTrace
 from leakgauge.levels import AuditFindings
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.risk.candidates import Group
+from leakgauge.risk.assessment import Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate

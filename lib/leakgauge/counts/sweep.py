@@ -28,8 +28,7 @@ from pyspark.sql import SparkSession
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
 from leakgauge.levels import Findings, Level, passing, riskiest, worst_risk
-from leakgauge.risk.candidates import Group
-from leakgauge.risk.judging import Assessment
+from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.tasks.slots import task_slots

@@ -25,17 +25,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.risk.assessment import ENOUGH_HOLDERS, Assessment, Group
 from leakgauge.risk.candidates import (
-    ENOUGH_HOLDERS,
     SUREST_SHARES,
     Candidate,
-    Group,
     average_candidates,
     surest_candidate,
     value_candidates,
 )
 from leakgauge.risk.counting import headroom
-from leakgauge.risk.judging import Assessment, assess
+from leakgauge.risk.judging import assess
 from leakgauge.statistics import Estimate, normal_half_width, over_trials
 
 Reals = NDArray[np.floating[Any]]

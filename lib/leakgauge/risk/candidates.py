@@ -16,29 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.risk.assessment import ENOUGH_HOLDERS, ENOUGH_SUREST, Group
 from leakgauge.risk.counting import Separation, headroom
 from leakgauge.statistics import Estimate, clopper_pearson, gain_over_baseline, normal_half_width
 
 SUREST_SHARES = (0.01, 0.05, 0.2)  # of the scored people; each is a group of the view `surest`
-# A pass covers a group from these sizes. With fewer people the interval is so wide that even a
-# release that leaks nothing would seldom pass.
-ENOUGH_HOLDERS = 200  # of a value, and as many people without it
-ENOUGH_SUREST = 400
-
-
-@dataclass(frozen=True, kw_only=True)
-class Group:
-    """Some scored people, and how well an attack does on them."""
-
-    view: str
-    attack: str
-    value: str | None = None  # in the view `value`: the value that they hold
-    is_one_value: bool = True  # False if what is guessed is a set of values, such as "above 30"
-    share: float | None = None  # in the view `surest`: their share of all who were scored
-    scored: int  # how many they are
-    right: float  # the share of them about whom the attack is right
-    baseline: float  # the same by guessing; in `value`, the share of the others who are flagged
-    people: int  # about whom the attack would be right, in the whole population
 
 
 @dataclass(frozen=True)

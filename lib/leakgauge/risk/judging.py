@@ -10,19 +10,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from leakgauge.risk import VIEWS
-from leakgauge.risk.candidates import Candidate, Group
+from leakgauge.risk.assessment import Assessment, Group
+from leakgauge.risk.candidates import Candidate
 from leakgauge.statistics import ERROR_RATE, Estimate
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """The risk of one release. A view that could not be judged has no risk and no group."""
-
-    risk: Estimate | None
-    headline: Group | None  # whom `risk` is about
-    risks: dict[str, Estimate | None]  # in each view that was asked for
-    groups: dict[str, Group]  # whom each of those is about
-    covered: list[Group]  # those that a pass covers: their upper bounds are within that of `risk`
 
 
 @dataclass(frozen=True)

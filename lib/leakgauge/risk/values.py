@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakgauge.risk import bits
+from leakgauge.risk.assessment import Assessment
 from leakgauge.risk.bits import AVERAGE_ROW, SCORE_DIGITS, SUREST_ROWS, TALLY_SHAPE, Reals, Truth
 from leakgauge.risk.candidates import Candidate
 from leakgauge.risk.counting import headroom
-from leakgauge.risk.judging import Assessment, assess
+from leakgauge.risk.judging import assess
 
 
 @dataclass(frozen=True, eq=False)

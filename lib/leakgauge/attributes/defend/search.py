@@ -25,7 +25,7 @@ from leakgauge.graph.chunks import Entries, names_at
 from leakgauge.graph.generator import SCHEMAS
 from leakgauge.graph.network import Graph, describe_engine
 from leakgauge.levels import AuditFindings, passing
-from leakgauge.risk.candidates import Group
+from leakgauge.risk.assessment import Group
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate

@@ -29,7 +29,7 @@ from leakgauge.errors import InputError
 from leakgauge.graph.network import Links
 from leakgauge.levels import FormerLevel, spec_text
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.risk.candidates import Group
+from leakgauge.risk.assessment import Group
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import as_note
 from leakgauge.statistics import Estimate

@@ -9,14 +9,9 @@ from leakgauge.attributes.methods.long_tail import CONFIDENCE_THRESHOLDS
 from leakgauge.attributes.scoring.evaluation import Measurement
 from leakgauge.attributes.scoring.separating import BY_DIRECTION
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.risk.candidates import (
-    ENOUGH_HOLDERS,
-    Group,
-    average_candidates,
-    surest_candidates,
-    value_candidates,
-)
-from leakgauge.risk.judging import Assessment, assess
+from leakgauge.risk.assessment import ENOUGH_HOLDERS, Assessment, Group
+from leakgauge.risk.candidates import average_candidates, surest_candidates, value_candidates
+from leakgauge.risk.judging import assess
 from leakgauge.statistics import Estimate, strongest_known
 
 

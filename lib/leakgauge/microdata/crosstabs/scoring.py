@@ -13,7 +13,7 @@ from leakgauge.microdata.crosstabs.labels import TableLabels
 from leakgauge.microdata.crosstabs.trials import ClassDisclosures
 from leakgauge.microdata.reconstruct.findings import ReconstructionLevel
 from leakgauge.microdata.reconstruct.scoring import LevelScorer
-from leakgauge.risk.judging import Assessment
+from leakgauge.risk.assessment import Assessment
 from leakgauge.risk.values import Holders, assess_values
 
 

@@ -14,8 +14,8 @@ from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import chosen_views
+from leakgauge.risk.assessment import Assessment
 from leakgauge.risk.bits import Truth, assess_bits, tally_bits
-from leakgauge.risk.judging import Assessment
 from leakgauge.runs.workspace import Record
 from leakgauge.statistics import Estimate, share_over_trials, verdict
 

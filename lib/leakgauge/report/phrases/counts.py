@@ -10,7 +10,7 @@ from leakgauge.counts.sweep import Published
 from leakgauge.levels import AnyLevel, BitFindings, BitLevel, CountLevel, Level, passing, riskiest
 from leakgauge.report.page import Advice, Bars, Line, Lines, NextStep, TextTable, flat
 from leakgauge.report.phrases import basics, sweeps, terms, views
-from leakgauge.risk.candidates import ENOUGH_HOLDERS
+from leakgauge.risk.assessment import ENOUGH_HOLDERS
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import quoted
 

@@ -8,7 +8,7 @@ from leakgauge.attributes.scoring.judging import NotCovered
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.report.page import NextStep
 from leakgauge.report.phrases import basics, views
-from leakgauge.risk.candidates import ENOUGH_HOLDERS
+from leakgauge.risk.assessment import ENOUGH_HOLDERS
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import quoted
 

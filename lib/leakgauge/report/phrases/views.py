@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from leakgauge.report.page import Bars, TextTable
 from leakgauge.report.phrases.basics import exactly
 from leakgauge.risk import VIEWS
-from leakgauge.risk.candidates import Group
+from leakgauge.risk.assessment import Group
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
 
