@@ -56,6 +56,10 @@ class Trial:
     number: int = 0  # among the trials of its level; the seed and this decide all its randomness
     draws: int = 1  # of the defense's noise, over which its figures are averaged
 
+    def release(self, people: int) -> tuple[Defense, int]:
+        """Which numbers it publishes, if the queries are fixed. Without noise, all trials agree."""
+        return self.defense, self.number if self.defense.draws_noise(people) else 0
+
 
 class ReleaseKind(ABC):
     """Some counts about people, and the attacks on them."""
@@ -75,7 +79,7 @@ class ReleaseKind(ABC):
         - `rmse`: the error of its counts, or None if they were given and not simulated.
         - `converged`: whether all of its attacks did.
         - `certain`: the people whom it discloses for certain, or None if that is not looked for.
-        - `rows`: its rows of the table `trials`. Entries that are lists stay out of the table.
+        - `rows`: its rows of the table `trials`. Lists and dicts in them stay out of the table.
 
         The `workspace` is this call's own. `part` counts the calls from 0, and so can number the
         files of a table of estimates.
@@ -203,7 +207,7 @@ class Sweep:
     def _trials_table(self, levels: Sequence[Level]) -> pd.DataFrame:
         return pd.DataFrame(
             {"defense": level.defense, "level": level.level, "trial": number}
-            | {column: cell for column, cell in row.items() if not isinstance(cell, list)}
+            | {column: cell for column, cell in row.items() if not isinstance(cell, list | dict)}
             for level in levels
             for number, record in self._records[Defense(level.defense, level.level)].items()
             for row in record["rows"]

@@ -1,0 +1,415 @@
+"""The report of a sweep: who is exposed, each level's risk, its guarantee, and which to choose.
+
+A job gives `sweep_page` only what it alone has to say, as `OwnParts`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings
+from leakgauge.levels import Level, largest_passing_epsilon, passing, riskiest
+from leakgauge.report.page import (
+    Advice,
+    AuditPage,
+    Chart,
+    Line,
+    Lines,
+    NextStep,
+    Section,
+    TextTable,
+    flat,
+)
+from leakgauge.report.phrases import basics, sweeps, terms, views
+from leakgauge.risk.assessment import ENOUGH_HOLDERS
+from leakgauge.sentences import counted
+from leakgauge.tables.schema import quoted
+
+LOW_RISK = 0.05  # what the advice aims for without --max-risk
+FIRST_EPSILON = 1.0  # where the advised search for enough noise starts
+MORE_TRIALS = 4  # times as many trials halve an interval
+MOST_ADVISED_TRIALS = 200
+
+SECRET_ATTACKS = {
+    "bounds": "deduces only what the counts prove",
+    "least-squares": "finds the numbers that fit the counts best",
+    "box": "finds the numbers between 0 and 1 that fit the counts best",
+    "pattern": "learns one rate for each kind of person",
+    "audience": "gives each user the rate of the audiences that they are in",
+    "bayes-alike": "works out each person's probability, taking all people to be alike",
+    "bayes": "works out each person's probability, allowing for groups that differ",
+}
+DEFENSES = {kind: mechanism.meaning for kind, mechanism in MECHANISMS.items()}
+ERROR = "The error is how far a published count typically lies from the true one (its RMSE)."
+CERTAIN = "The column “certain” counts the people whom the counts disclose beyond any doubt."
+EPSILON = (
+    "A smaller ε means more noise and a stronger guarantee. The ceiling is the most risk that the "
+    "guarantee leaves to an attack on one person; a pattern about many can give more."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnParts:
+    """What only one kind of release has to say. Most of it goes after what all of them say."""
+
+    title: str
+    people: int  # in the data
+    assumptions: Sequence[str]
+    not_covered: Sequence[str]  # by a pass, beginning with which counts it is for
+    # Differential privacy makes the counts look almost the same if ...
+    hidden_change: str
+    not_hidden: str  # ... but does not hide this.
+    risk_meaning: str = views.RISK_MEANING
+    secret: str = "the secret"  # what to call it, if the attacks guess one
+    noun: str = "people"  # what to call those who have it
+    exposed: Sequence[str] = ()
+
+    sentences: Sequence[str] = ()
+    first_charts: Sequence[Chart] = ()  # which go before the charts of the risk
+    charts: Sequence[Chart] = ()
+    # Further columns for the table of levels, each with the function that fills it.
+    columns: Mapping[str, Callable[[Level], str]] = field(default_factory=dict)
+    columns_caption: str = ""
+    tables: Sequence[TextTable] = ()
+    folded: Sequence[Section] = ()
+
+    margin: float = LOW_RISK  # the risk that the advice aims for without --max-risk
+    can_write: bool = False  # whether --write-release could write these counts
+    advice: Advice | None = None  # in place of the usual choice among the levels
+
+
+def sweep_page(found: SweepFindings, settings: Any, own: OwnParts) -> AuditPage:
+    levels, max_risk = found.levels, settings.max_risk
+    limit = own.margin if max_risk is None else max_risk
+    exposed, not_covered, sentences, charts, folded = [], [], [], [], []
+    if isinstance(found, SecretFindings):
+        exposed, not_covered = _exposed(levels, own), list(_not_covered(found))
+        sentences, charts = list(_best_attack(found)), _views_charts(levels, max_risk)
+        folded = [_views_section(riskiest(levels))]
+    lacks_release = getattr(settings, "write_release", False) and not found.release
+    return AuditPage(
+        title=own.title,
+        risk_subject=_risk_subject(levels),
+        is_defended=all(level.level for level in levels),
+        risk_meaning=own.risk_meaning,
+        outcome=["No release was written, because nothing passed."] if lacks_release else [],
+        exposed=[*exposed, *own.exposed],
+        not_covered=[
+            *not_covered,
+            *_too_large_delta(levels, own.people),
+            *own.not_covered,
+            basics.STRONGER_ATTACKER,
+        ],
+        assumptions=own.assumptions,
+        advice=own.advice or _advice(settings.job, found, limit, own.can_write),
+        main=Section(
+            basics.EVIDENCE,
+            [*sentences, *own.sentences],
+            [*own.first_charts, *_risk_charts(levels, max_risk), *charts, *own.charts],
+            [_levels_table(found, own, max_risk), *own.tables],
+        ),
+        folded=[
+            Section(
+                "What differential privacy guarantees here",
+                [*_guarantees(found, limit, own), *_too_large_delta(levels, own.people)],
+                list(_epsilon_chart(levels, limit)),
+            ),
+            *folded,
+            *own.folded,
+        ],
+    )
+
+
+def under(level: Level) -> str:
+    return f"under {level.spec}" if level.level else "without a defense"
+
+
+def with_meaning(level: Level) -> str:
+    return f"{level.spec}, which {_meaning(level)}"
+
+
+def _meaning(level: Level) -> str:
+    return DEFENSES[level.defense].format(level=f"{level.level:g}")
+
+
+def defenses_caption(levels: Sequence[Level]) -> str:
+    return terms.explain_defenses((level.defense for level in levels), DEFENSES)
+
+
+def error_of(level: Level) -> str:
+    return "-" if level.cost is None else basics.amount(level.cost)
+
+
+def by_kind(levels: Sequence[Level]) -> dict[str, list[Level]]:
+    """The levels that change the counts, for each kind of defense, from the least error up."""
+    kinds: dict[str, list[Level]] = {}
+    for level in sorted(levels, key=lambda level: level.cost or 0):
+        if level.cost:
+            kinds.setdefault(level.defense, []).append(level)
+    return kinds
+
+
+def against_error(label: str, levels: Sequence[Level], figure: Callable[[Level], Any]) -> Line:
+    """A figure of one kind's levels. The points are joined only if those between them follow."""
+    errors, figures = [level.cost or 0 for level in levels], list(map(figure, levels))
+    return Line(label, errors, figures, joined=MECHANISMS[levels[0].defense].is_monotone)
+
+
+def _risk_subject(levels: Sequence[Level]) -> str:
+    worst = riskiest(levels)
+    if not worst.level:
+        return "The risk of the exact counts"
+    if len(levels) > 1:
+        return f"The riskiest defense tried is {with_meaning(worst)}. With it, the risk"
+    return f"The defense {worst.spec} {_meaning(worst)}. With it, the risk"
+
+
+def _levels_table(found: SweepFindings, own: OwnParts, max_risk: float | None) -> TextTable:
+    columns = {"error": error_of, **own.columns}
+    captions = [defenses_caption(found.levels), ERROR, own.columns_caption]
+    if found.certain is not None:
+        columns["certain"] = lambda level: f"{level.certain:,}"
+        captions.append(CERTAIN)
+    if any(level.ceiling is not None for level in found.levels):
+        columns["ε"] = lambda level: basics.number(level.epsilon)
+        columns["ceiling"] = lambda level: basics.number(level.ceiling, ".3f")
+        captions.append(EPSILON)
+    return sweeps.levels_table(found.levels, columns, max_risk, " ".join(filter(None, captions)))
+
+
+def _risk_charts(levels: Sequence[Level], max_risk: float | None) -> Iterator[Chart]:
+    """The risk of each level by its name, and against the error that it costs."""
+    yield sweeps.levels_chart(levels, max_risk, defenses_caption(levels))
+    lines = [
+        against_error(kind, of_kind, lambda level: level.risk)
+        for kind, of_kind in by_kind([level for level in levels if level.risk]).items()
+    ]
+    if lines:
+        limits = [] if max_risk is None else [flat("limit", lines, max_risk)]
+        yield Lines(
+            "The risk that is left for each amount of error",
+            "error of a count",
+            "risk",
+            [*lines, *limits],
+            log_x=True,
+            whole_scale=True,
+            caption=f"Lower and further left is better. {ERROR}",
+        )
+
+
+# The risk to a secret, in its three views.
+
+
+def _exposed(levels: Sequence[Level], own: OwnParts) -> list[str]:
+    """Those who are disclosed for certain come first, if there are any."""
+    worst, most = riskiest(levels), max(levels, key=lambda level: level.certain)
+    guessed = [basics.UNJUDGED]
+    if worst.risk and worst.headline:
+        guessed = [views.exposure(worst.headline, worst.risk, own.secret, own.noun)]
+        if worst.headline.view != "average":
+            guessed += views.overall(worst.groups, worst.risks)
+    if not most.certain:
+        return [*guessed, "No attack discloses anybody for certain."]
+    who = "1 person is" if most.certain == 1 else f"{most.certain:,} people are"
+    which = (
+        f"{most.certain_rare:,} of them with a value other than the commonest"
+        if most.certain_rare
+        else "all with the commonest value"
+    )
+    return [f"{who} disclosed for certain {under(most)}, {which}.", *guessed]
+
+
+def _not_covered(found: SecretFindings) -> Iterator[str]:
+    if found.certain:
+        people = counted(found.certain, "person", "people")
+        yield f"The pass does not protect the {people} whose value is disclosed for certain."
+    yield from views.left_out_by_choice(found.risks)
+    if unmeasured := [view for view, risk in found.risks.items() if risk is None]:
+        yield f"The risk for {views.named(unmeasured)} could not be judged."
+    gaps = [level.not_covered for level in found.levels]
+    values = list(dict.fromkeys(value for gap in gaps for value in gap.values))
+    if found.risks.get("value") and values:
+        yield (
+            f"A leak about the holders of {quoted(values, most=10)} could go unseen, because they "
+            f"were scored under {ENOUGH_HOLDERS} times. --protect VALUE makes a pass cover one."
+        )
+    if "surest" in found.risks:
+        least = max(gap.least_surest_share or 1 for gap in gaps)
+        if least < 1:
+            yield f"A leak that affects under {least:.0%} of the people could go unseen."
+        else:
+            yield "Too few people were scored to rule out a leak about only some of them."
+
+
+def _best_attack(found: SecretFindings) -> Iterator[str]:
+    if found.headline:
+        attack = found.headline.attack
+        yield f"The risk is that of the attack “{attack}”, which {SECRET_ATTACKS[attack]}."
+
+
+def _views_charts(levels: Sequence[Level], max_risk: float | None) -> list[Chart]:
+    worst = riskiest(levels)
+    return [
+        views.views_chart(worst.risks, max_risk, f"Who is at risk {under(worst)}"),
+        views.against_guessing_chart(worst.groups, f"The attack beside guessing, {under(worst)}"),
+    ]
+
+
+def _views_section(worst: Level) -> Section:
+    table = views.views_table(worst.risks, worst.groups, f"The risk in each view {under(worst)}")
+    return Section("The three views of the risk", tables=[table])
+
+
+# Differential privacy.
+
+
+def _private(levels: Sequence[Level]) -> list[Level]:
+    return [level for level in levels if MECHANISMS[level.defense].is_private]
+
+
+def _too_large_delta(levels: Sequence[Level], people: int) -> Iterator[str]:
+    if any(level.delta * people >= 1 for level in _private(levels)):
+        yield (
+            "δ, the chance that the guarantee fails, is too large to mean much. Set --delta well "
+            f"below 1 in {people:,}, the number of people."
+        )
+
+
+def _guarantees(found: SweepFindings, limit: float, own: OwnParts) -> Iterator[str]:
+    levels = found.levels
+    lacking = (level.defense for level in levels if level.level and level.epsilon is None)
+    if kinds := [f"“{kind}”" for kind in dict.fromkeys(lacking)]:
+        yield (
+            f"There is no guarantee for {' or '.join(kinds)}. The only evidence that such a "
+            "defense works is that these attacks fail."
+        )
+    if not (private := _private(levels)):
+        return
+    yield (
+        "Differential privacy is a proof that holds against any attacker. It says that all these "
+        f"counts together, published once, look almost the same if {own.hidden_change}. Such a "
+        f"change moves up to {private[0].sensitivity:,} of the counts. {EPSILON}"
+    )
+    if best := largest_passing_epsilon(levels, limit):
+        delta = f" with δ = {best.delta:g}" if best.delta else ""
+        yield (
+            f"The largest ε tried that keeps the risk within {limit:g} is {best.epsilon:.3g}"
+            f"{delta} ({best.spec}). It typically changes a count by {error_of(best)}, and its "
+            f"ceiling is {best.ceiling:.3f}."
+        )
+    else:
+        yield f"No ε tried is shown to keep the risk within {limit:g}."
+    yield (
+        "The guarantee does not cover patterns, such as a rate that differs between groups, so a "
+        f"measured risk can lie above the ceiling. Nor does it hide {own.not_hidden}, or cover "
+        "other releases, this report, or a choice of ε that was made by looking at the data."
+    )
+    if isinstance(found, SecretFindings) and any(level.defense == "gaussian" for level in private):
+        yield (
+            "Under gaussian noise, the ceiling holds for the risk to everyone and to the holders "
+            "of one value. An attacker's few surest guesses can do better."
+        )
+
+
+def _epsilon_chart(levels: Sequence[Level], limit: float) -> Iterator[Lines]:
+    """ε against the measured risk, the ceiling and the error, if a level is private."""
+    private = sorted(_private(levels), key=lambda level: level.level)
+    lines: list[Line] = []
+    for colour, kind in enumerate(dict.fromkeys(level.defense for level in private)):
+        of_kind = [level for level in private if level.defense == kind and level.risk]
+        epsilons = [level.level for level in of_kind]
+        risks = [level.risk for level in of_kind if level.risk]
+        ceilings = [level.ceiling for level in of_kind]
+        lines += [
+            Line(f"{kind}: measured risk", epsilons, risks, colour=colour),
+            Line(f"{kind}: proven ceiling", epsilons, ceilings, dashed=True, colour=colour),
+        ]
+        # Normal noise leaves a few guesses far surer than the rest, which its ceiling allows.
+        by_value = [level.figures.get("risks", {}).get("value") for level in of_kind]
+        if kind == "gaussian" and by_value and all(by_value):
+            lines.append(Line(f"{kind}: risk to one value", epsilons, by_value, colour=colour + 4))
+        if any(errors := [level.cost or 0 for level in of_kind]):
+            lines.append(Line(f"{kind}: error", epsilons, errors, colour=colour + 2, on_right=True))
+    if any(line.x for line in lines):
+        yield Lines(
+            "The risk and the error at each ε",
+            "ε of the whole release",
+            "risk",
+            [*lines, flat("limit", lines, limit)],
+            log_x=True,
+            right_axis="error of a count",
+            caption=defenses_caption(private),
+        )
+
+
+# What to do next.
+
+
+def _advice(job: str, found: SweepFindings, limit: float, can_write: bool) -> Advice:
+    levels = found.levels
+    if found.release:
+        return Advice.always(_publish(found.release))
+    passed = passing(levels, limit)
+    if passed and (len(levels) > 1 or can_write):
+        return Advice.always(_keep(job, passed[0], limit, len(levels) > 1, can_write))
+    trials = MORE_TRIALS * max(level.trials for level in levels)
+    narrow = NextStep("More trials narrow the interval:", job, {"trials": trials}, "more-trials")
+    can_narrow = trials <= MOST_ADVISED_TRIALS
+    return Advice(more_noise(job, levels, limit), if_too_wide=narrow if can_narrow else None)
+
+
+def more_noise(job: str, levels: Sequence[Level], limit: float) -> NextStep:
+    """A search among smaller ε than were tried."""
+    tried = [level.level for level in levels if level.defense == "laplace"]
+    largest = min(tried) / 2 if tried else FIRST_EPSILON
+    epsilons = ",".join(f"{largest / step:.10f}".rstrip("0").rstrip(".") for step in (8, 4, 2, 1))
+    return NextStep(
+        f"Nothing that was tried is shown to keep the risk within {limit:g}. Publish fewer or "
+        "coarser counts, or look for enough noise (a smaller number after “laplace” adds more):",
+        job,
+        {"defense": [f"laplace:{epsilons}"], "max_risk": limit},
+        "noisier",
+    )
+
+
+def _keep(job: str, best: Level, limit: float, had_choice: bool, can_write: bool) -> NextStep:
+    if not best.level:
+        found = f"The exact counts keep the risk within {limit:g}, so no defense is needed."
+    else:
+        which = "The most accurate defense" if had_choice else "A defense"
+        found = (
+            f"{which} that keeps the risk within {limit:g} is {with_meaning(best)}. It typically "
+            f"changes a count by {error_of(best)}."
+        )
+    step = NextStep(
+        f"{found} A verdict covers every defense that was tried, so audit this choice alone:",
+        job,
+        {"defense": [best.spec], "max_risk": limit},
+        "chosen",
+    )
+    if not can_write or MECHANISMS[best.defense].is_fixed_sample:  # which --write-release refuses
+        return step
+    return replace(
+        step,
+        advice=f"{found} Audit that choice alone, and write the counts to publish:",
+        changes={**step.changes, "write_release": True},
+    )
+
+
+def _publish(release: Published) -> NextStep:
+    counts = counted(release.counts, "count" if release.level else "exact count")
+    defense = f" under {release.spec}" if release.level else ""
+    hidden = f", of which {release.hidden:,} are hidden" if release.hidden else ""
+    guarantee = (
+        "no guarantee of differential privacy"
+        if release.epsilon is None
+        else f"differential privacy at ε = {release.epsilon:.3g}"
+    )
+    return NextStep(
+        f"The counts to publish are in release.csv and release/, in the result folder: {counts}"
+        f"{defense}{hidden}, with {guarantee}. That choice passed. Publish only this one "
+        "version, because several can be combined to undo a defense."
+    )
