@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
-from leakgauge.engines.encoding import decode, encode
+from leakgauge.engines.transport import decode, encode
 from leakgauge.graph.chunks import Entries
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from leakgauge import InputError
-from leakgauge.engines import parquet, transport
+from leakgauge.engines import tiled, transport
 from leakgauge.engines.choice import MAX_TASK_CELLS, MAX_TASK_ROWS, choose_engine
 from leakgauge.engines.engine import PieceAndAnswer, SavedTable, numbers
 from leakgauge.engines.task import TaskEngine
@@ -81,12 +81,12 @@ def test_only_the_accepted_attempt_is_in_a_saved_table(spark, workspace):
     folder.make_folder()
 
     def attempt(n):
-        return parquet.write_part(str(folder), schema, 0, rows_of(n))
+        return tiled.write_part(str(folder), schema, 0, rows_of(n))
 
     def rows_of(n):
         yield 0, pa.table({"n": [n]})
         if n == 3:
-            parquet.commit_parts(spark.createDataFrame(accepted.to_pandas()), folder, table)
+            tiled.commit_parts(spark.createDataFrame(accepted.to_pandas()), folder, table)
 
     (accepted,), _ = attempt(1), list(attempt(2))
     list(attempt(3))

@@ -11,8 +11,7 @@ from leakgauge.attributes.methods.priors_sklearn import fit_in_memory
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
-from leakgauge.graph.pregel import pregel_step
-from leakgauge.graph.propagation import Step, product_step
+from leakgauge.graph.propagation import Step, pregel_step, product_step
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,7 @@ from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Floats
 from leakgauge.graph.network import Links, describe_engine
-from leakgauge.graph.pregel import pregel_step
-from leakgauge.graph.propagation import HomophilyRule, product_step
+from leakgauge.graph.propagation import HomophilyRule, pregel_step, product_step
 from leakgauge.graph.store import GraphStore, load_graph
 from leakgauge.report.page import TextTable
 from leakgauge.runs.memory import MemoryWatch

@@ -24,7 +24,7 @@ def choose_engine(wanted: str, rows: int, cells: int = 0) -> str:
         return "task" if fits_one_task(rows, cells) else "tiled"
     if wanted == "task" and not fits_one_task(rows, cells, FORCED_TASK_FACTOR):
         raise InputError(
-            "this graph is past the limit of --engine task, which is "
+            "this input is past the limit of --engine task, which is "
             f"{FORCED_TASK_FACTOR * MAX_TASK_ROWS:,} rows, and "
             f"{FORCED_TASK_FACTOR * MAX_TASK_CELLS:,} scores (the users and items, times the "
             "attribute's values). Leave out --engine."

@@ -9,6 +9,14 @@ is a loop over a dict, or Spark tasks and files. These words are used throughout
 - A *block* is the keys that one task or thread works through.
 - An *answer* is a small result that goes back to the driver, and is not kept as a piece.
 - *Mail* is pieces that a function addresses to other keys. On Spark, that is a shuffle.
+
+Nothing here knows of graphs. This counts the rows of a saved table by a column of small numbers:
+
+    with engine_for(workspace, saved.count).stage("count ages") as engine:
+        mail = engine.send(lambda rows: scatter(rows.table["age"].to_numpy(), rows.table), [saved])
+        sizes = engine.ask(lambda received: sum(map(len, received)), mail)
+
+A function may be sent to a task, so it must not refer to a DataFrame, a `Location` or `Pieces`.
 """
 
 from __future__ import annotations
@@ -18,7 +26,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from math import ceil
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
@@ -36,9 +44,9 @@ DRIVER = -1  # what a function addresses to this key is an answer, and must be s
 FETCHED_AT_ONCE = 32  # pieces in one Spark job, since Spark limits what a job may return
 BATCH_ROWS = 1 << 20  # the most rows of a table that one call of a function gets
 
-# The work of one block. It gets the block's keys and, for each input, the pieces under each key.
-# It yields new pieces, each with the key to keep it under.
-BlockWork = Callable[[Sequence[int], Sequence[Mapping[int, list[Any]]]], Iterable[tuple[int, Any]]]
+PiecesByKey = Mapping[int, list[Any]]  # of one input; only mail has several for a key
+Addressed = Iterable[tuple[int, Any]]  # new pieces, each with the key to keep it under
+BlockWork = Callable[[Sequence[int], Sequence[PiecesByKey]], Addressed]  # from keys and inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +156,8 @@ class Engine(ABC):
 
     def map(self, work: Callable[..., Any], *inputs: Input) -> Pieces[Any]:
         """Call `work` for each key of the first input, and keep what it returns as a new piece."""
-        return self.run(
-            partial(_each_key, partial(_kept_piece, work), _passing_modes(inputs)), inputs
-        )
+        kept = _for_each_key(inputs, lambda key, *given: _addressed(key, work(*given)))
+        return self.run(kept, inputs)
 
     def map_blocks(
         self, work: Callable[..., Iterable[Any]], *inputs: Input, key_bytes: int
@@ -159,30 +166,44 @@ class Engine(ABC):
 
         It gets each input as a list with an entry for each key. A `whole()` input comes just once.
         """
-        return self.run(partial(_each_block, work, _passing_modes(inputs)), inputs, key_bytes)
+        modes = _passing_modes(inputs)
+
+        def block_work(keys: Sequence[int], received: Sequence[PiecesByKey]) -> Addressed:
+            arguments = [
+                _argument(mode, pieces, keys[0])
+                if mode == "whole"
+                else [_argument(mode, pieces, key) for key in keys]
+                for mode, pieces in zip(modes, received, strict=True)
+            ]
+            for key, made in zip(keys, work(*arguments), strict=True):
+                yield from _addressed(key, made)
+
+        return self.run(block_work, inputs, key_bytes)
 
     def send(
         self, work: Callable[..., Iterable[tuple[int, Result]]], *inputs: Input
     ) -> Pieces[list[Result]]:
         """Shuffle: `work` yields (key, piece) pairs, and a key gets its mail in no set order."""
-        sent = self.run(
-            partial(_each_key, partial(_mailed_pieces, work), _passing_modes(inputs)), inputs
-        )
-        return replace(sent, passed_as="mail")
+
+        def mailed(_: int, *given: Any) -> Addressed:
+            return ((int(address), piece) for address, piece in work(*given))
+
+        return replace(self.run(_for_each_key(inputs, mailed), inputs), passed_as="mail")
 
     def ask(self, work: Callable[..., Result], *inputs: Input) -> list[Result]:
         """Call `work` for each key, and return its small answers in the order of the keys."""
-        asking = partial(_each_key, partial(_driver_answer, work), _passing_modes(inputs))
-        return list(self.run(asking, inputs).answers)
+        return list(self.send(lambda *given: [(DRIVER, work(*given))], *inputs).answers)
 
     def reduce(
         self, work: Callable[..., Result], combine: Callable[..., Any], *inputs: Input
     ) -> Result:
         """As `ask`, but fold the answers into one. `combine` must not depend on their grouping."""
-        asking = partial(_each_key, partial(_driver_answer, work), _passing_modes(inputs))
-        answers: Sequence[Result] = self.run(
-            partial(_combined_answers, asking, combine), inputs
-        ).answers
+        asked = _for_each_key(inputs, lambda _, *given: [(DRIVER, work(*given))])
+
+        def combined(keys: Sequence[int], received: Sequence[PiecesByKey]) -> Addressed:
+            yield DRIVER, reduce(combine, (answer for _, answer in asked(keys, received)))
+
+        answers: Sequence[Result] = self.run(combined, inputs).answers
         return reduce(combine, answers)
 
     def save(
@@ -193,7 +214,7 @@ class Engine(ABC):
         location: Location,
     ) -> None:
         """Write the rows that the work yields for each key as one Parquet table."""
-        tables = partial(_each_key, partial(_kept_pieces, work), _passing_modes(inputs))
+        tables = _for_each_key(inputs, lambda key, *given: ((key, rows) for rows in work(*given)))
         self.write(tables, inputs, schema, location)
 
     def fetch(self, pieces: Pieces[Result]) -> list[Result]:
@@ -231,7 +252,7 @@ def _passing_modes(inputs: Sequence[Input]) -> list[str]:
     return [given.passed_as if isinstance(given, Pieces) else "piece" for given in inputs]
 
 
-def _argument(passed_as: str, pieces: Mapping[int, list[Any]], key: int) -> Any:
+def _argument(passed_as: str, pieces: PiecesByKey, key: int) -> Any:
     """What a function gets of one input, when it runs for this key."""
     if passed_as == "whole":
         return [piece for each_key in sorted(pieces) for piece in pieces[each_key]]
@@ -240,33 +261,16 @@ def _argument(passed_as: str, pieces: Mapping[int, list[Any]], key: int) -> Any:
     return key if passed_as == "key" else pieces[key][0]
 
 
-Addressed = Iterator[tuple[int, Any]]  # pieces, each with the key that it goes to
+def _for_each_key(inputs: Sequence[Input], work: Callable[..., Addressed]) -> BlockWork:
+    """The work of a block, from a function of one key and of what it gets of each input."""
+    modes = _passing_modes(inputs)  # the inputs themselves cannot be sent to a task
 
+    def block_work(keys: Sequence[int], received: Sequence[PiecesByKey]) -> Addressed:
+        for key in keys:
+            given = (_argument(*each, key) for each in zip(modes, received, strict=True))
+            yield from work(key, *given)
 
-def _each_key(
-    work: Callable[..., Addressed],
-    modes: Sequence[str],
-    keys: Sequence[int],
-    inputs: Sequence[Mapping[int, list[Any]]],
-) -> Addressed:
-    for key in keys:
-        yield from work(key, *(_argument(*pair, key) for pair in zip(modes, inputs, strict=True)))
-
-
-def _each_block(
-    work: Callable[..., Iterable[Any]],
-    modes: Sequence[str],
-    keys: Sequence[int],
-    inputs: Sequence[Mapping[int, list[Any]]],
-) -> Addressed:
-    arguments = [
-        _argument(passed_as, pieces, keys[0])
-        if passed_as == "whole"
-        else [_argument(passed_as, pieces, key) for key in keys]
-        for passed_as, pieces in zip(modes, inputs, strict=True)
-    ]
-    for key, made in zip(keys, work(*arguments), strict=True):
-        yield from _addressed(key, made)
+    return block_work
 
 
 def _addressed(key: int, made: Any) -> Addressed:
@@ -274,27 +278,3 @@ def _addressed(key: int, made: Any) -> Addressed:
         yield DRIVER, made.answer
         made = made.piece
     yield key, made
-
-
-def _kept_piece(work: Callable[..., Any], key: int, *arguments: Any) -> Addressed:
-    return _addressed(key, work(*arguments))
-
-
-def _kept_pieces(work: Callable[..., Iterable[Any]], key: int, *arguments: Any) -> Addressed:
-    return ((key, piece) for piece in work(*arguments))
-
-
-def _mailed_pieces(
-    work: Callable[..., Iterable[tuple[int, Any]]], key: int, *arguments: Any
-) -> Addressed:
-    return ((int(address), piece) for address, piece in work(*arguments))
-
-
-def _driver_answer(work: Callable[..., Any], key: int, *arguments: Any) -> Addressed:
-    yield DRIVER, work(*arguments)
-
-
-def _combined_answers(
-    asking: BlockWork, combine: Callable[[Any, Any], Any], *block: Any
-) -> Addressed:
-    yield DRIVER, reduce(combine, (answer for _, answer in asking(*block)))

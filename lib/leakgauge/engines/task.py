@@ -6,7 +6,7 @@ Nothing is saved on the way, since starting again takes seconds.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self
@@ -23,6 +23,7 @@ from leakgauge.engines.engine import (
     Engine,
     Input,
     Pieces,
+    PiecesByKey,
     SavedTable,
     split_evenly,
 )
@@ -63,7 +64,7 @@ class TaskEngine(Engine):
             pieces.stored.clear()
 
 
-def _open(inputs: Sequence[Input]) -> tuple[Sequence[int], list[Mapping[int, list[Any]]]]:
+def _open(inputs: Sequence[Input]) -> tuple[Sequence[int], list[PiecesByKey]]:
     """The keys to run for, and each input's pieces."""
     opened = [given if isinstance(given, Pieces) else _read(given) for given in inputs]
     return opened[0].keys, [given.stored or {} for given in opened]

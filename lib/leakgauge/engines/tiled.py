@@ -3,28 +3,32 @@
 Every call is a join and an aggregate. Spark joins each block of keys to the pieces that it needs,
 and a Python worker turns the joined rows into new pieces. The calls of a stage are numbered, and
 each leaves a record. A run that resumes makes the same calls, and the finished ones return at once.
+
+On a disk that they can open, tasks read and write Parquet themselves. Arrow does either several
+times faster than the JVM, which would turn the table into rows and back.
 """
 
 from __future__ import annotations
 
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from math import ceil
+from pathlib import Path
 from typing import Any, Self
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from leakgauge.engines import parquet
-from leakgauge.engines.capacity import Capacity
-from leakgauge.engines.encoding import decode, encode
 from leakgauge.engines.engine import (
     BATCH_ROWS,
+    Addressed,
     Batch,
     BlockWork,
     Engine,
@@ -33,10 +37,9 @@ from leakgauge.engines.engine import (
     SavedTable,
     split_evenly,
 )
-from leakgauge.engines.transport import AsBytes, ByReference, Transport
-from leakgauge.runs.storage import DATES_AS_ARROW, Location, merge_small_tables
-from leakgauge.runs.tasks import blobs
-from leakgauge.runs.tasks.slots import task_slots
+from leakgauge.engines.transport import AsBytes, ByReference, Transport, decode, encode
+from leakgauge.runs.storage import DATES_AS_ARROW, Location, merge_small_tables, write_parquet
+from leakgauge.runs.tasks.slots import task_memory, task_slots
 from leakgauge.runs.tasks.workers import speed_up_worker
 from leakgauge.runs.workspace import sql_settings
 
@@ -47,9 +50,9 @@ ARROW_ROWS = 1 << 16  # of a table, in one message between the JVM and a worker
 # last two get so many bits each.
 PARTITION_BITS = 20
 
-KeyedPieces = Iterable[tuple[int, Any]]
+RowGroup = tuple[str, int]  # a file, and the number of a row group in it
 # Turns a task's number and the pieces that it made into the rows that it returns to Spark.
-TaskOutput = Callable[[int, KeyedPieces], Iterator[pa.RecordBatch]]
+TaskOutput = Callable[[int, Addressed], Iterator[pa.RecordBatch]]
 BatchWork = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 
@@ -71,9 +74,9 @@ class TiledEngine(Engine):
         return ByReference() if self.workspace.root.is_local else AsBytes()
 
     def blocks(self, keys: int, key_bytes: int = 0) -> int:
-        capacity = Capacity.of(self.workspace.spark)
-        needed = max(keys / MAX_BLOCK_KEYS, keys * key_bytes / capacity.task_bytes)
-        return max(1, min(keys, capacity.slots * ceil(needed / capacity.slots)))
+        slots, memory = task_slots(self.workspace.spark), task_memory(self.workspace.spark)
+        needed = max(keys / MAX_BLOCK_KEYS, keys * key_bytes / memory)
+        return max(1, min(keys, slots * ceil(needed / slots)))
 
     def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
         transport = self._transport
@@ -96,9 +99,11 @@ class TiledEngine(Engine):
         def compute(folder: Location) -> None:
             with self._settings(inputs):
                 if folder.is_local and location.is_local:
-                    part = partial(parquet.write_part, str(folder), schema)
-                    written = self._tasks(work, inputs, 0, part, parquet.WRITTEN_SCHEMA)
-                    parquet.commit_parts(written, folder, location)
+                    part = partial(write_part, str(folder), schema)
+                    written = self._tasks(
+                        work, inputs, 0, part, "task long, file string, rows long"
+                    )
+                    commit_parts(written, folder, location)
                 else:
                     columns = from_arrow_schema(schema)
                     location.write_table(self._tasks(work, inputs, 0, _as_rows, columns))
@@ -151,8 +156,7 @@ class TiledEngine(Engine):
         if isinstance(inputs[0], Pieces):
             # The rows only stand for pieces. They are too few to repay compiling the query.
             settings["spark.sql.codegen.wholeStage"] = "false"
-            if not self.workspace.root.is_local:
-                settings |= blobs.ONE_ROW_AT_A_TIME
+            settings |= self._transport.settings
         return sql_settings(self.workspace.spark, settings)
 
     def _tasks(
@@ -180,7 +184,7 @@ class TiledEngine(Engine):
         """Run `batch_work` on a saved table. Tasks open its files themselves if they can."""
         if not rows.location.is_local:
             return rows.frame.mapInArrow(batch_work, schema)
-        spark, groups = self.workspace.spark, parquet.row_groups(rows.frame)
+        spark, groups = self.workspace.spark, _row_groups(rows.frame)
         slots = task_slots(spark)
         tasks = max(1, min(len(groups), slots * ceil(rows.count / MAX_TASK_ROWS / slots)))
         read = partial(_on_groups, batch_work, groups, rows.frame.columns)
@@ -205,13 +209,21 @@ def _on_blocks(
 
 def _on_groups(
     batch_work: BatchWork,
-    groups: Sequence[parquet.RowGroup],
+    groups: Sequence[RowGroup],
     columns: list[str],
     positions: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """In a task: read the row groups at these positions, and do the work on their rows."""
+    from pyarrow import parquet
+
     task_groups = [groups[position] for batch in positions for position in batch["id"].to_pylist()]
-    return batch_work(parquet.read_groups(task_groups, columns))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for path, index in task_groups:
+            with parquet.ParquetFile(path) as file:
+                yield from file.iter_batches(row_groups=[index], columns=columns, use_threads=False)
+
+    return batch_work(batches())
 
 
 def _on_batches(
@@ -230,6 +242,39 @@ def _on_batches(
     yield from output(task, pieces())
 
 
-def _as_rows(task: int, pieces: KeyedPieces) -> Iterator[pa.RecordBatch]:
+def _as_rows(task: int, pieces: Addressed) -> Iterator[pa.RecordBatch]:
     for _, table in pieces:
         yield from table.to_batches(ARROW_ROWS)
+
+
+def _row_groups(frame: DataFrame) -> list[RowGroup]:
+    """The row groups of all the files that the frame reads."""
+    from pyarrow import parquet
+
+    files = sorted(unquote(urlsplit(uri).path) for uri in frame.inputFiles())
+    return [
+        (file, index)
+        for file in files
+        for index in range(parquet.read_metadata(file).num_row_groups)
+    ]
+
+
+def write_part(
+    folder: str, schema: pa.Schema, task: int, pieces: Addressed
+) -> Iterator[pa.RecordBatch]:
+    """In a task: write a file that no other attempt shares, and report its name."""
+    name = uuid.uuid4().hex
+    rows = write_parquet(Path(folder) / name, (table for _, table in pieces), schema)
+    yield pa.record_batch([[task], [name], [rows]], ["task", "file", "rows"])
+
+
+def commit_parts(written: DataFrame, folder: Location, table: Location) -> None:
+    """Run the tasks. Only the files of the attempts that Spark accepts become the table."""
+    folder.make_folder()
+    parts = sorted(written.collect())
+    table.delete()
+    for number, part in enumerate(parts):
+        (folder / part.file).move_to(table.part(number))
+    table.record_rows(sum(part.rows for part in parts))
+    (table / "_SUCCESS").write_bytes(b"")
+    folder.delete()

@@ -1,15 +1,18 @@
-"""The two ways in which pieces reach Spark's tasks: by reference, or as bytes.
+"""How pieces reach Spark's tasks: encoded as bytes, and then by reference or inside Spark's rows.
 
 Either way, a task's input is a join of its block with rows that stand for pieces, and the task
-ends up with the pieces mapped from files.
+ends up with the pieces mapped from files. So it gets their arrays without a copy.
 """
 
 from __future__ import annotations
 
+import io
 import mmap
+import pickle
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from functools import cache, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,11 +21,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
-from leakgauge.engines.encoding import decode, encode
-from leakgauge.engines.engine import DRIVER, Pieces
+from leakgauge.engines.engine import DRIVER, Addressed, Pieces
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks import blobs
 from leakgauge.runs.tasks.mapping import spread_by_key
 
 if TYPE_CHECKING:
@@ -32,14 +35,97 @@ PART_BYTES = 2 << 20  # the most of a piece in one Spark row
 EVERY_BLOCK = -1
 
 # Each task reports one row: its number, and the encoded keys, offsets, file and answers.
-REPORT_SCHEMA = "task long, report binary"
+_REPORT = pa.schema({"task": pa.int64(), "report": pa.binary()})
+# A row of `AsBytes` is a report, or else the bytes of a piece from `start` on.
+_REPORT_OR_PART = pa.schema(
+    [*_REPORT, *((name, pa.int64()) for name in ("offset", "size", "start")), ("data", pa.binary())]
+)
+# A cell is megabytes of floats: dictionaries, statistics and compression only cost time.
+_PARQUET_OPTIONS = {
+    "compression": "none",
+    "parquet.enable.dictionary": "false",
+    "parquet.page.size.row.check.min": "1",
+    "parquet.page.size.row.check.max": "1",
+    "parquet.block.size": str(16 << 20),
+    "parquet.page.write-checksum.enabled": "false",
+    "parquet.column.statistics.enabled#data": "false",
+}
+
 Received = dict[int, dict[int, list[Any]]]  # pieces by input and key
+
+ALIGNMENT = 64
+
+# Work folders may lie on shared storage, so reading one must not be able to run any other code.
+# A pickle may name only these, by package, and leakgauge's own dataclasses.
+_CONSTRUCTORS = {
+    "builtins": ("range",),
+    "collections": ("Counter",),
+    "numpy": ("dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"),
+    "scipy": ("csr_array",),
+    "leakgauge": ("_open_table",),
+}
+
+
+def encode(piece: Any) -> list[memoryview]:
+    """The buffers to write, one after another.
+
+    A header gives the number of parts and their sizes. The first part is a pickle, and the others
+    are the arrays in it. Each is padded to a multiple of `ALIGNMENT` bytes.
+    """
+    pickled, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
+    _Writer(pickled, protocol=5, buffer_callback=arrays.append).dump(piece)
+    parts: list[Any] = [pickled.getbuffer(), *(array.raw() for array in arrays)]
+    header = np.array([len(parts), *map(len, parts)], "<i8").tobytes()
+    buffers = []
+    for part in [header, *parts]:
+        buffers += [memoryview(part), memoryview(bytes(-len(part) % ALIGNMENT))]
+    return buffers
+
+
+def decode(content: Any) -> Any:
+    """The piece at the start of a buffer. Its arrays are read-only views of the buffer."""
+    view = memoryview(content).cast("B").toreadonly()
+    count = int(np.frombuffer(view, "<i8", 1)[0])
+    start, parts = 0, []
+    for size in [8 + 8 * count, *np.frombuffer(view, "<i8", count, 8).tolist()]:
+        if start + size > len(view):
+            raise OSError("a file of the work folder is cut short; delete the folder")
+        parts.append(view[start : start + size])
+        start += size + -size % ALIGNMENT
+    return _Reader(io.BytesIO(parts[1]), buffers=parts[2:]).load()
+
+
+class _Writer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, pa.Table):
+            return NotImplemented
+        # Arrow's own pickle of a slice would hold the whole table that it was sliced from.
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, value.schema) as writer:
+            writer.write_table(value)
+        return _open_table, (pickle.PickleBuffer(sink.getvalue()),)
+
+
+def _open_table(content: memoryview) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(content)).read_all()
+
+
+class _Reader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.partition(".")[0]
+        if name in _CONSTRUCTORS.get(package, ()):
+            return super().find_class(module, name)
+        is_ours = package == "leakgauge" and "__" not in module and "." not in name
+        if is_ours and is_dataclass(found := super().find_class(module, name)):
+            return found
+        raise pickle.UnpicklingError(f"a file of the work folder holds {module}.{name}")
 
 
 class Transport(Protocol):
     """How the tiled engine moves pieces to its tasks, and keeps the pieces that they make."""
 
-    schema: str  # of the rows that `keep` yields
+    schema: StructType  # of the rows that `keep` yields
+    settings: Mapping[str, str]  # the SQL settings under which the rows of `join` are read
 
     def join(
         self, spark: SparkSession, inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]
@@ -52,9 +138,7 @@ class Transport(Protocol):
     def receive(self, rows: Iterable[pa.RecordBatch]) -> tuple[list[int], Received]:
         """In a task: from those rows, the numbers of its blocks and the pieces that they need."""
 
-    def keep(
-        self, task: int, pieces: Iterable[tuple[int, Any]], folder: str
-    ) -> Iterator[pa.RecordBatch]:
+    def keep(self, task: int, pieces: Addressed, folder: str) -> Iterator[pa.RecordBatch]:
         """In a task: store the pieces that it made, and report where they are."""
 
     def finish(self, output: DataFrame, folder: Location) -> list[Any]:
@@ -96,7 +180,8 @@ def _memory_map(file: Any) -> memoryview:
 class ByReference:
     """For a work folder that tasks can open themselves. No array passes through the JVM."""
 
-    schema = REPORT_SCHEMA
+    schema = from_arrow_schema(_REPORT)
+    settings: Mapping[str, str] = {}
 
     def join(
         self, spark: SparkSession, inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]
@@ -124,9 +209,7 @@ class ByReference:
                     received.setdefault(row["input"], {}).setdefault(row["key"], []).append(piece)
         return sorted(blocks), received
 
-    def keep(
-        self, task: int, pieces: Iterable[tuple[int, Any]], folder: str
-    ) -> Iterator[pa.RecordBatch]:
+    def keep(self, task: int, pieces: Addressed, folder: str) -> Iterator[pa.RecordBatch]:
         # Each attempt at a task has a file of its own, and only the one that Spark accepts is read.
         name, positions, answers = uuid.uuid4().hex, [], []
         with (Path(folder) / name).open("xb") as file:
@@ -136,9 +219,7 @@ class ByReference:
                 else:
                     positions.append((key, file.tell()))
                     file.writelines(encode(piece))
-        yield pa.record_batch(
-            [[task], [_report(task, name, positions, answers)]], ["task", "report"]
-        )
+        yield pa.record_batch([[task], [_report(task, name, positions, answers)]], schema=_REPORT)
 
     def finish(self, output: DataFrame, folder: Location) -> list[Any]:
         folder.make_folder()
@@ -148,7 +229,12 @@ class ByReference:
 class AsBytes:
     """For hdfs://, s3a:// and the like. Pieces are rows of Parquet, which tasks copy to disk."""
 
-    schema = f"{REPORT_SCHEMA}, offset long, size long, start long, data binary"
+    schema = from_arrow_schema(_REPORT_OR_PART)
+    # Spark's batches of thousands of such rows would not fit in memory.
+    settings: Mapping[str, str] = {
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "1",
+        "spark.sql.parquet.columnarReaderBatchSize": "1",
+    }
 
     def join(
         self, spark: SparkSession, inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]
@@ -172,7 +258,7 @@ class AsBytes:
         blocks, end = set(), 0
         positions: dict[tuple[int, ...], int] = {}
         with tempfile.TemporaryFile() as spool:
-            for row in blobs.rows_of(rows):
+            for row in _cells(rows):
                 blocks.add(row["block"].as_py())
                 if "data" in row and row["data"].is_valid:
                     piece = tuple(row[name].as_py() for name in ("input", "key", "task", "offset"))
@@ -187,11 +273,9 @@ class AsBytes:
             received.setdefault(index, {}).setdefault(key, []).append(decode(content[position:]))
         return sorted(blocks), received
 
-    def keep(
-        self, task: int, pieces: Iterable[tuple[int, Any]], folder: str
-    ) -> Iterator[pa.RecordBatch]:
+    def keep(self, task: int, pieces: Addressed, folder: str) -> Iterator[pa.RecordBatch]:
         def row(**cells: Any) -> pa.RecordBatch:
-            return pa.RecordBatch.from_pylist([{"task": task, **cells}], _PARTS)
+            return pa.RecordBatch.from_pylist([{"task": task, **cells}], _REPORT_OR_PART)
 
         positions: list[tuple[int, int]] = []
         answers = []
@@ -207,18 +291,13 @@ class AsBytes:
         yield row(report=_report(task, "", positions, answers))
 
     def finish(self, output: DataFrame, folder: Location) -> list[Any]:
-        folder.write_table(output, **blobs.PARQUET_OPTIONS)
-        reports = folder.read_table(REPORT_SCHEMA).where("report is not null")
+        folder.write_table(output, **_PARQUET_OPTIONS)
+        reports = folder.read_table(ByReference.schema).where("report is not null")
         return [decode(row.report) for row in sorted(reports.collect())]
 
 
-_PARTS = pa.schema(
-    {
-        "task": pa.int64(),
-        "report": pa.binary(),
-        "offset": pa.int64(),
-        "size": pa.int64(),
-        "start": pa.int64(),
-        "data": pa.binary(),
-    }
-)
+def _cells(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, pa.Scalar]]:
+    """Each row by its columns' names. Unlike `to_pylist`, this copies no bytes."""
+    for batch in batches:
+        for index in range(batch.num_rows):
+            yield {name: batch.column(name)[index] for name in batch.schema.names}

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from leakgauge.caveats import by_weight, warning
-from leakgauge.engines.engine import DRIVER, Engine, Pieces, SavedTable
+from leakgauge.caveats import Caveat, by_weight, warning
+from leakgauge.engines.engine import DRIVER, Engine, PieceAndAnswer, Pieces, SavedTable
 from leakgauge.engines.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.errors import require
-from leakgauge.graph import assembly, directions
-from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph import network
+from leakgauge.graph.chunks import Chunking, Dense, Entries, Floats
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
-from leakgauge.graph.spectral import spectral_radius
+from leakgauge.graph.product import spectral_radius
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.tables.checks import LARGEST_NUMBER
@@ -31,6 +31,10 @@ log = logging.getLogger("leakgauge")
 NAME_COLUMNS = {"user": ("src", "dst", "user"), "item": ("item",)}  # that hold each kind of name
 EXAMPLES = 5  # ids that the log shows, where tables seem to write ids differently
 LIKE_VALUE = 5.0
+# A pair is mutual if it is listed in both directions. An undirected list has hardly any such pairs,
+# or nothing else. A share between these two is a sign of direction.
+MIN_MUTUAL_SHARE, MAX_MUTUAL_SHARE = 0.1, 0.95
+MIN_MUTUAL_PAIRS = 20
 
 
 @dataclass(frozen=True)
@@ -80,34 +84,32 @@ def build_graph(
         batches = stage.map(lambda batch: code_names(batch.name, batch.table, NAME_COLUMNS), tables)
         users = number_names(stage, batches, "user")
         chunking = Chunking.of(users.count, max(2 * rows_read["edges"], rows_read["behaviors"]))
-        user_names = assembly.gather_names(
+        user_names = network.gather_names(
             stage, chunking, send_names(stage, users, chunking.chunk_rows), "user"
         )
     with engine.stage("number items") as stage:
         items = number_names(stage, batches, "item")
         item_chunking = Chunking.of(items.count, 0)
-        item_names = assembly.gather_names(
+        item_names = network.gather_names(
             stage, item_chunking, send_names(stage, items, item_chunking.chunk_rows), "item"
         )
     with engine.stage("merge rows") as stage:
         address = partial(_route_batch, chunking, like_value)
         mail = stage.send(address, batches, users.replies, items.replies)
         stage.drop(batches, users.replies, users.ranges, items.replies, items.ranges)
-        friends = assembly.gather_links(stage, chunking, mail, assembly.FRIENDS)
-        behaviors = assembly.gather_links(stage, chunking, mail, assembly.BEHAVIORS)
-        attributes = assembly.gather_attributes(stage, chunking, mail)
+        friends = network.gather_links(stage, chunking, mail, network.FRIENDS)
+        behaviors = network.gather_links(stage, chunking, mail, network.BEHAVIORS)
+        attributes = network.gather_attributes(stage, chunking, mail)
         sizes = measure_links(stage, friends, behaviors)
         dropped: Counter[str] = sum(mail.answers, Counter())
         edges, edge_rows = sizes["edges"], rows_read["edges"] - dropped["self_loops"]
-        follows, followers, first_shares, direction_warnings = None, None, None, []
+        follows, followers, first_shares, direction_caveats = None, None, None, []
         if directed:
-            follows, followers = directions.gather_follows(stage, chunking, mail)
+            follows, followers = network.gather_follows(stage, chunking, mail)
         elif edges:
-            first_shares, mutual = directions.gather_first_shares(
-                stage, chunking, mail, edges, edge_rows
-            )
+            first_shares, mutual = _first_shares(stage, chunking, mail, edges, edge_rows)
             headings = next(rows.headings for rows in tables if rows.name == "edges")
-            direction_warnings = directions.warn_of_direction(edges, mutual, edge_rows, headings)
+            direction_caveats = _signs_of_direction(edges, mutual, edge_rows, headings)
         stage.drop(mail)
         id_counts = _match_ids(stage, user_names, friends, behaviors, attributes)
     with engine.stage("spectral radius") as stage:
@@ -139,7 +141,8 @@ def build_graph(
     )
     caveats = by_weight(
         [
-            *map(warning, [*_warnings(counts, shape.linked_users), *direction_warnings]),
+            *_missing_evidence(counts, shape.linked_users),
+            *direction_caveats,
             *(caveat for table in tables for caveat in table.caveats),
         ]
     )
@@ -175,7 +178,7 @@ def _route_batch(
         ids = pa.array(user_ids[table["user"].to_numpy()])
         rows = table.select(["attribute", "value"]).append_column("id", ids).drop_null()
         yield DRIVER, Counter(empty_attribute_values=len(table) - len(rows))
-    yield from assembly.route_to_chunks(chunking, rows)
+    yield from network.route_to_chunks(chunking, rows)
 
 
 def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, int]:
@@ -211,24 +214,72 @@ def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, 
     return {name: sum(part[name] for part in parts) for name in parts[0]}
 
 
-def _warnings(counts: dict[str, int], linked_users: int) -> list[str]:
-    warnings = []
+def _missing_evidence(counts: dict[str, int], linked_users: int) -> Iterator[Caveat]:
+    """Warnings of tables that are absent, or whose ids do not meet."""
     if unmatched := counts["users_only_in_attributes"]:
-        warnings.append(
+        yield warning(
             f"No friend and no behavior was found for {unmatched:,} of the "
             f"{counted(counts['users_with_attributes'], 'user')} with attributes. If the tables "
             "write ids differently, the risk is understated; the log has examples of both."
         )
     friends, active = counts["users_with_friends"], counts["users_with_behaviors"]
     if friends and active and friends + active - linked_users < 0.01 * min(friends, active):
-        warnings.append(
+        yield warning(
             "Hardly any user with behaviors appears in the edges. If the tables write ids "
             "differently, the risk is understated."
         )
     if not counts["edges"]:
-        warnings.append("There are no edges, so the risk does not cover publishing friendships.")
+        yield warning("There are no edges, so the risk does not cover publishing friendships.")
     if not counts["behaviors"]:
-        warnings.append(
+        yield warning(
             "There are no behaviors, so the risk does not cover publishing likes or ratings."
         )
-    return warnings
+
+
+def _first_shares(
+    engine: Engine, chunking: Chunking, mail: network.Mail, edges: int, rows: int
+) -> tuple[Dense, int]:
+    """The share of each user's edge rows in which they are `src`, and the number of mutual pairs.
+
+    Without `--directed` the order of an edge's ends should mean nothing, but it is still published.
+    So it is kept for the audit to attack.
+
+    Counting mutual pairs takes a sort, so they are given as 0 where too few rows repeat to matter.
+    """
+    may_be_mutual = rows - edges >= MIN_MUTUAL_SHARE * edges
+
+    def gather(chunk: int, parts: list[pa.Table]) -> PieceAndAnswer[Floats]:
+        span, (ids, others, is_src) = chunking.span(chunk), network.edge_ends(parts)
+        cells = 2 * (ids - span.start) + is_src
+        second, first = np.bincount(cells, minlength=2 * len(span)).reshape(-1, 2).T
+        shares = np.divide(first, first + second, np.full(len(span), 0.5), where=first + second > 0)
+        ordered_pairs = len(Entries.of(span, ids[is_src], others[is_src])) if may_be_mutual else 0
+        return PieceAndAnswer(shares.astype(np.float32), ordered_pairs)
+
+    shares = engine.map(gather, chunking.chunks, mail)
+    return shares, sum(shares.answers) - edges if may_be_mutual else 0
+
+
+def _signs_of_direction(
+    edges: int, mutual: int, rows: int, headings: Sequence[str]
+) -> list[Caveat]:
+    """A warning, if edges that were given as undirected look directed."""
+    # Rows that are drawn at random repeat in the same direction as often as in the other one.
+    repeated = rows - edges - mutual
+    is_chance = mutual / 2 <= repeated <= 3 * mutual
+    if mutual > MAX_MUTUAL_SHARE * edges:
+        return []
+    if mutual >= max(MIN_MUTUAL_SHARE * edges, MIN_MUTUAL_PAIRS) and not is_chance:
+        reason = (
+            f"{mutual:,} of the {edges:,} pairs are listed in both directions and the rest in one"
+        )
+    elif any("follow" in heading.casefold() for heading in headings):
+        reason = "their column headings mention following"
+    else:
+        return []
+    return [
+        warning(
+            f"The edges look directed: {reason}. If each row means that src follows dst, give "
+            "--directed with the edges. Without it the risk may be understated."
+        )
+    ]

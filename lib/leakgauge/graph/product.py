@@ -2,7 +2,7 @@
 
 A task computes a block of chunks. It is given the whole dense matrix, and reads it one band of rows
 after another. So it holds only its own sums, and a matrix that is mapped from files need not fit in
-memory.
+memory. The spectral radius is found by repeating that product.
 """
 
 from __future__ import annotations
@@ -13,14 +13,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Chunking, Entries, Floats, chunk_starts
 
 BAND_BYTES = 1 << 30
 SCIPY_BAND_BYTES = 128 << 20  # SciPy needs a copy of the band in one piece
 # A smaller dense matrix goes through SciPy: compiling the kernel would take longer than it saves.
 MIN_KERNEL_CELLS = 8_000_000
+
+VectorPair = NDArray[np.float64]  # two columns, with a row for each user of a chunk
+
+# Of the eigenvector's residual, relative to the radius. The radius itself is far more exact.
+LANCZOS_TOLERANCE = 1e-3
+MAX_LANCZOS_STEPS = 40
 
 
 def multiply(
@@ -91,3 +98,42 @@ def mean_over_entries(product: Floats, entries: Entries) -> Floats:
     """A `finish` that turns each row's sum into a mean."""
     product /= np.maximum(entries.row_counts(), 1).astype(np.float32)[:, None]
     return product
+
+
+def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking) -> float:
+    """The adjacency matrix's largest eigenvalue, approached from below by Lanczos' method.
+
+    Unlike power iteration it does not oscillate on bipartite graphs, and needs far fewer products.
+    """
+    state = engine.map(lambda entries: np.tile([1.0, 0.0], (len(entries.span), 1)), friends)
+    diagonal: list[float] = []
+    off_diagonal: list[float] = []
+    alpha, beta = 0.0, float(np.sqrt(chunking.rows))
+    for step in range(1, MAX_LANCZOS_STEPS + 1):
+        before, advance = state, partial(_lanczos_step, alpha, beta)
+        state = multiply(engine, friends, [before], advance, before, chunking=chunking, width=4)
+        engine.drop(before)
+        (ww, wv), (_, vv) = np.sum(state.answers, axis=0)
+        alpha = wv / vv
+        beta = float(np.sqrt(max(0.0, ww - alpha * wv)))
+        diagonal.append(alpha)
+        eigenvalues, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(off_diagonal, -1))
+        engine.show_progress(f"step {step}, about {eigenvalues[-1]:.4g}")
+        if beta * abs(vectors[-1, -1]) <= LANCZOS_TOLERANCE * eigenvalues[-1]:
+            break
+        off_diagonal.append(beta)
+    engine.drop(state)
+    return float(f"{eigenvalues[-1]:.9g}")  # the last digits would differ between machines
+
+
+def _lanczos_step(
+    alpha: float, beta: float, product: VectorPair, before: VectorPair
+) -> PieceAndAnswer[VectorPair]:
+    """One step on the adjacency matrix M, from the columns (w, v) and their `product` with M.
+
+    The next columns are w' = M v' - beta v and v' = (w - alpha v) / beta. The answer is their inner
+    products, from which the driver gets the next alpha and beta.
+    """
+    coefficients = np.array([1.0, -alpha]) / beta
+    state = np.column_stack([product @ coefficients - beta * before[:, 1], before @ coefficients])
+    return PieceAndAnswer(state, state.T @ state)

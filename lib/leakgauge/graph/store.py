@@ -15,7 +15,7 @@ from leakgauge.caveats import Caveat
 from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError, require
-from leakgauge.graph import assembly, directions
+from leakgauge.graph import network
 from leakgauge.graph.chunks import Chunking, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
@@ -43,8 +43,8 @@ TABLES = {
     ),
     "edges": pa.schema({"src": pa.int32(), "dst": pa.int32()}),  # each once, with src < dst
     "items": pa.schema({"id": pa.int32(), "item": pa.string()}),
-    "behaviors": assembly.BEHAVIORS,
-    "attributes": assembly.ATTRIBUTES,
+    "behaviors": network.BEHAVIORS,
+    "attributes": network.ATTRIBUTES,
 }
 DIRECTED_TABLES = TABLES | {"follows": TABLES["edges"]}  # src follows dst
 
@@ -270,7 +270,7 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
 
     def address(batch: Batch) -> Iterator[tuple[int, object]]:
         yield DRIVER, len(batch.table)
-        yield from assembly.route_to_chunks(
+        yield from network.route_to_chunks(
             item_chunking if batch.name == "items" else chunking, batch.table
         )
 
@@ -284,14 +284,14 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
 
     with engine.stage("load store") as stage:
         mail = {name: send(name) for name in frames}
-        friends = assembly.gather_links(stage, chunking, mail[pairs], assembly.FRIENDS)
-        behaviors = assembly.gather_links(stage, chunking, mail["behaviors"], assembly.BEHAVIORS)
-        users = assembly.gather_names(stage, chunking, mail["vertices"], "user")
-        items = assembly.gather_names(stage, item_chunking, mail["items"], "item")
-        attributes = assembly.gather_attributes(stage, chunking, mail["attributes"])
+        friends = network.gather_links(stage, chunking, mail[pairs], network.FRIENDS)
+        behaviors = network.gather_links(stage, chunking, mail["behaviors"], network.BEHAVIORS)
+        users = network.gather_names(stage, chunking, mail["vertices"], "user")
+        items = network.gather_names(stage, item_chunking, mail["items"], "item")
+        attributes = network.gather_attributes(stage, chunking, mail["attributes"])
         follows, followers, shares = None, None, None
         if store.directed:
-            follows, followers = directions.gather_follows(stage, chunking, mail[pairs])
+            follows, followers = network.gather_follows(stage, chunking, mail[pairs])
         if store.has_first_shares:
             shares = stage.map(_first_shares, chunking.chunks, mail["vertices"])
         stage.drop(*mail.values())

@@ -22,7 +22,7 @@ from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, Flags, Ids, find_sorted
 from leakgauge.graph.network import Links, measure_links
-from leakgauge.graph.spectral import spectral_radius
+from leakgauge.graph.product import spectral_radius
 
 
 def for_targets_only(engine: Engine, plan: AttributePlan) -> AttributePlan:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.tables import scatter
-from leakgauge.graph import assembly
+from leakgauge.graph import network as assembly
 from leakgauge.graph.chunks import Chunking, Entries, Flags, Ids, row_batches, take_rows
 from leakgauge.graph.network import GraphShape
 from leakgauge.runs.hashing import SPARK_SEED, seeded_draws, xxhash64

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from leakgauge.attributes.labels.split import TrainingLabels, shares_of
 from leakgauge.engines.engine import Engine
-from leakgauge.graph import assembly
+from leakgauge.graph import network as assembly
 from leakgauge.graph.chunks import Chunking, Dense, Entries, Flags, Floats
 from leakgauge.graph.network import Links
 from leakgauge.graph.product import mean_over_entries, multiply

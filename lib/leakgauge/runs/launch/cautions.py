@@ -10,10 +10,9 @@ from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.defaults import missing_properties, our_properties
 from leakgauge.runs.launch.settings import SparkSettings
+from leakgauge.runs.tasks.slots import TASK_SHARE_OF_HEAP, mebibytes
 
 _MIN_OVERHEAD_MB = 384  # Spark's default minimum
-# Unless spark.leakgauge.taskMemory is set, tasks' arrays take this much of the heap's size again.
-_ARRAYS_SHARE = 0.6
 
 
 def about_settings(settings: SparkSettings) -> Iterator[str]:
@@ -61,15 +60,15 @@ def about_memory(
         {**missing_properties(master, configured, {}), **configured},
     )
     with suppress(ValueError):  # Spark refuses a malformed size in its own words
-        heap = _mebibytes(properties.get("spark.executor.memory", "1g"))
+        heap = mebibytes(properties.get("spark.executor.memory", "1g"))
         wanted = int(float(recommended["spark.executor.memoryOverheadFactor"]) * heap)
         if task_memory := properties.get("spark.leakgauge.taskMemory"):
-            arrays = _mebibytes(task_memory, "b") * int(properties.get("spark.executor.cores", "1"))
-            wanted += arrays - int(_ARRAYS_SHARE * heap)
-        wanted -= _mebibytes(properties.get("spark.executor.pyspark.memory", "0"))
+            arrays = mebibytes(task_memory, "b") * int(properties.get("spark.executor.cores", "1"))
+            wanted += arrays - int(TASK_SHARE_OF_HEAP * heap)  # in place of the default
+        wanted -= mebibytes(properties.get("spark.executor.pyspark.memory", "0"))
         yield from _about_overhead("executor", wanted, properties)
         if not runs_here:
-            wanted = _mebibytes(recommended["spark.driver.memoryOverhead"])
+            wanted = mebibytes(recommended["spark.driver.memoryOverhead"])
             yield from _about_overhead("driver", wanted, properties)
 
 
@@ -92,17 +91,7 @@ def _overhead(role: str, properties: Mapping[str, str]) -> tuple[str, int]:
     factors = [f"spark.{role}.memoryOverheadFactor", "spark.kubernetes.memoryOverheadFactor"]
     setting = next(key for key in sizes + factors if key in properties)
     if setting in sizes:
-        return setting, _mebibytes(properties[setting])
-    heap = _mebibytes(properties.get(f"spark.{role}.memory", "1g"))
-    least = _mebibytes(properties.get(f"spark.{role}.minMemoryOverhead", f"{_MIN_OVERHEAD_MB}m"))
+        return setting, mebibytes(properties[setting])
+    heap = mebibytes(properties.get(f"spark.{role}.memory", "1g"))
+    least = mebibytes(properties.get(f"spark.{role}.minMemoryOverhead", f"{_MIN_OVERHEAD_MB}m"))
     return setting, max(least, int(float(properties[setting]) * heap))
-
-
-def _mebibytes(size: str, bare_unit: str = "m") -> int:
-    """A size as Spark writes it, such as 512m or 8gb."""
-    parts = re.fullmatch(r"(\d+)([kmgtp]b?|b)?", size.strip().lower())
-    if parts is None:
-        raise ValueError(size)
-    unit = (parts[2] or bare_unit)[0]
-    size_in_bytes = int(parts[1]) << (10 * "bkmgtp".index(unit))
-    return size_in_bytes >> 20

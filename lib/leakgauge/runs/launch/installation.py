@@ -22,7 +22,8 @@ JARS_VARIABLE = "LEAKGAUGE_JARS"
 
 def bundled(folder: str) -> Path:
     """The folder `conf` or `jobs`: in the package if that came as a wheel, else in the checkout."""
-    return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent.parent / folder
+    copy = PACKAGE / "bundled" / folder
+    return copy if copy.is_dir() else PACKAGE.parent.parent / folder
 
 
 def cache_folder() -> Path:
