@@ -4,8 +4,8 @@ import ast
 import re
 import shlex
 
-from leakgauge.commands import load_job
-from leakgauge.commands.options.parsing import parse
+from leakgauge.jobs.catalog import load_job
+from leakgauge.jobs.command_line import parse
 from leakgauge.report.page import Advice, AuditPage, NextStep, Section
 
 

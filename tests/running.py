@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from leakgauge.commands import load_job
-from leakgauge.commands.options.parsing import parse
-from leakgauge.commands.running.runner import execute
+from leakgauge.cli import execute
+from leakgauge.jobs.catalog import load_job
+from leakgauge.jobs.command_line import parse
 from leakgauge.runs.launch.submission import QUICK_JAVA
 from leakgauge.runs.progress import Progress
 from reports import check_readable
@@ -23,12 +23,17 @@ PUBLIC = ["sex", "age", "educ", "married", "divorced", "latino", "black", "asian
 PUBLIC += ["employed", "militaryservice", "disability", "englishability"]
 
 
+def settings_of(name, *arguments):
+    """A job's checked settings, from the words of its command."""
+    return parse(load_job(name), [*map(str, arguments), "--out=unused"])[0]
+
+
 def run_here(spark, name, *arguments):
     job = load_job(name)
-    options = parse(job, [str(part) for part in arguments])
-    code = execute(job, options, spark, Progress())
+    settings, destination = parse(job, [str(part) for part in arguments])
+    code = execute(job, settings, destination, spark, Progress())
     # Every audit that a test runs is also a test of its report.
-    report = Path(options["out"]) / "report.html"
+    report = Path(destination.out) / "report.html"
     if report.exists() and "next_step" in (summary := summary_of(report.parent)):
         check_readable(summary, report.read_text())
     return code

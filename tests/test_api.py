@@ -15,10 +15,9 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.api.keywords import check_keywords
-from leakgauge.commands import JOBS, load_job
-from leakgauge.commands.options.parsing import parse
-from running import QUICK_START, ROOT, run_here, summary_of
+from leakgauge.jobs.catalog import JOBS, load_job
+from leakgauge.jobs.python_calls import read_keywords
+from running import QUICK_START, ROOT, run_here, settings_of, summary_of
 
 FUNCTIONS = [name for name in JOBS if name in leakgauge.__all__]
 PEOPLE = pd.DataFrame({"<b>$zip$": [*"aaabbbcc"], "ill": [*"ynyynyyy"]})
@@ -26,7 +25,7 @@ KEY = PEOPLE.columns[0]
 # The least that each job needs.
 NEEDED = {
     "generate": {},
-    "ingest": {"edges": "e", "profiles": "p", "out": "o"},
+    "ingest": {"edges": "e", "profiles": "p"},
     "infer": {"graph": "g", "attribute": "a"},
     "defend": {"graph": "g", "attribute": "a"},
     "design": {"users": 100, "beta": 0.5, "degree": 3},
@@ -41,17 +40,20 @@ NEEDED = {
 
 def options_by_flags(name, flags=""):
     needed = [f"--{keyword}={value}" for keyword, value in NEEDED[name].items()]
-    out = [] if "out" in NEEDED[name] else ["--out=unused"]
-    return parse(load_job(name), [*out, *needed, *flags.split()])
+    return settings_of(name, *needed, *flags.split())
+
+
+def options_by_keywords(name, keywords):
+    return read_keywords(load_job(name).settings, keywords)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_has_its_jobs_options_with_their_defaults_and_help(name):
     function, expected = getattr(leakgauge, name), options_by_flags(name)
     defaults = {key: own.default for key, own in inspect.signature(function).parameters.items()}
-    for_save = {"out", "overwrite"} - defaults.keys()
-    assert defaults.keys() - {"spark", "scratch"} == expected.keys() - for_save
-    assert check_keywords(load_job(name), defaults | NEEDED[name]) == expected
+    assert defaults.keys() - {"spark", "out", "overwrite"} == expected.options.keys()
+    own = {key: defaults[key] for key in expected.options}
+    assert options_by_keywords(name, own | NEEDED[name]) == expected
 
     assert re.findall(r"^(\w+)\n    \S", function.__doc__, re.MULTILINE) == list(defaults)
     assert not re.search("--[a-z]|repeated|exit 3", function.__doc__)
@@ -76,7 +78,9 @@ def test_a_function_has_its_jobs_options_with_their_defaults_and_help(name):
     ],
 )
 def test_keywords_mean_what_flags_do(name, keywords, flags):
-    assert check_keywords(load_job(name), NEEDED[name] | keywords) == options_by_flags(name, flags)
+    ours, theirs = options_by_keywords(name, NEEDED[name] | keywords), options_by_flags(name, flags)
+    for key, option in ours.options.items():
+        assert option.saved(getattr(ours, key)) == option.saved(getattr(theirs, key))
 
 
 @pytest.mark.parametrize(
@@ -84,13 +88,13 @@ def test_keywords_mean_what_flags_do(name, keywords, flags):
     [
         ("infer", {"max_risks": 0.1}, "'max_risks'; did you mean max_risk="),
         ("infer", {"out": "audit"}, r"call save\(folder\)"),
-        ("infer", {"top_k": 2.5}, "top_k= has a wrong value: '2.5' is not a valid integer"),
-        ("infer", {"top_k": [1, 2]}, "top_k= takes one value"),
+        ("infer", {"top_k": 2.5}, "takes a whole number.* not '2.5'.*is top_k="),
+        ("infer", {"top_k": [1, 2]}, "takes one value, not a list.*is top_k="),
         ("infer", {"engine": "tiles"}, "did you mean 'tiled'"),
         ("infer", {"sheet": {"edge": "Friends"}}, "did you mean 'edges'"),
-        ("infer", {"attribute": None}, r"infer\(\) needs attribute="),
-        ("reidentify", {"max_risk": float("nan")}, "max_risk= has a wrong value"),
-        ("reidentify", {"max_risk": True}, "max_risk= has a wrong value"),
+        ("infer", {"attribute": None}, r"needs --attribute.*is attribute="),
+        ("reidentify", {"max_risk": float("nan")}, "from 0 to 1.*is max_risk="),
+        ("reidentify", {"max_risk": True}, "from 0 to 1.*is max_risk="),
         ("reidentify", {"table": PEOPLE.ill}, r"not a pandas Series; convert it with .to_frame"),
         ("anonymize", {"hierarchies": {"a": PEOPLE}}, "takes a folder's path, not a dict"),
         ("generate", {"spark": 2000}, "only keywords"),
@@ -103,13 +107,13 @@ def test_a_wrong_keyword_or_value_is_both_kinds_of_error(name, keywords, message
 
 
 def test_a_message_tells_the_keywords_for_its_flags():
-    with pytest.raises(InputError, match=r"--top-k must be .*\(In Python, --top-k is top_k=\)"):
+    with pytest.raises(InputError, match=r"--top-k takes .*\(In Python, --top-k is top_k=\)"):
         leakgauge.infer(**NEEDED["infer"], top_k=0)
 
 
 def test_columns_that_may_have_been_meant_as_one_table_get_a_warning():
     with pytest.warns(UserWarning, match=r"give crosstab=\[\['a', 'b'\]\]"):
-        check_keywords(load_job("membership"), NEEDED["membership"] | {"crosstab": ["a", "b"]})
+        options_by_keywords("membership", NEEDED["membership"] | {"crosstab": ["a", "b"]})
 
 
 def modes(folder):

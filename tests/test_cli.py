@@ -10,7 +10,7 @@ import pyspark
 import pytest
 
 from leakgauge import cli
-from leakgauge.commands import JOBS
+from leakgauge.jobs.catalog import JOBS
 from leakgauge.runs.launch import installation
 from leakgauge.runs.launch.submission import QUICK_JAVA
 from running import ROOT, SUBMIT, submit

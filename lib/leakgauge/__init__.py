@@ -8,13 +8,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from leakgauge.api.counts import design, recover, thresholds
-    from leakgauge.api.graphs import Inference, defend, generate, infer, ingest, open_graph
-    from leakgauge.api.microdata import anonymize, membership, reconstruct, reidentify
-    from leakgauge.api.results import Result
-    from leakgauge.api.sessions import local_session
+    from leakgauge.api import (
+        Inference,
+        anonymize,
+        defend,
+        design,
+        generate,
+        infer,
+        ingest,
+        local_session,
+        membership,
+        open_graph,
+        reconstruct,
+        recover,
+        reidentify,
+        thresholds,
+    )
     from leakgauge.errors import InputError
     from leakgauge.graph.store import GraphStore
+    from leakgauge.jobs.result import Result
     from leakgauge.statistics import Estimate
 
 __version__ = "0.10.0"
@@ -39,15 +51,12 @@ __all__ = [
     "thresholds",
 ]
 
+# The modules of the public names that `api` does not define.
 _HOMES = {
-    "errors": ["InputError"],
-    "statistics": ["Estimate"],
-    "graph.store": ["GraphStore"],
-    "api.results": ["Result"],
-    "api.sessions": ["local_session"],
-    "api.counts": ["design", "recover", "thresholds"],
-    "api.graphs": ["Inference", "defend", "generate", "infer", "ingest", "open_graph"],
-    "api.microdata": ["anonymize", "membership", "reconstruct", "reidentify"],
+    "InputError": "errors",
+    "Estimate": "statistics",
+    "GraphStore": "graph.store",
+    "Result": "jobs.result",
 }
 
 if "pyspark.worker" in sys.modules:  # this is one of Spark's Python workers
@@ -56,9 +65,8 @@ if "pyspark.worker" in sys.modules:  # this is one of Spark's Python workers
 
 def __getattr__(name: str) -> Any:
     """Import on first use: every Spark worker loads this package, and needs none of these."""
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"leakgauge.{home}"), name)
+    if name in __all__:
+        return getattr(import_module(f"leakgauge.{_HOMES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'leakgauge' has no attribute '{name}'")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import io
 import logging
 import os
@@ -13,21 +14,33 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
+from pyspark.sql import SparkSession
 
 from leakgauge import __version__
-from leakgauge.commands import JOBS, load_job
-from leakgauge.commands.options.parsing import parse
-from leakgauge.commands.running.launch import submit_command
-from leakgauge.commands.running.runner import execute
 from leakgauge.errors import InputError
+from leakgauge.jobs.catalog import JOBS, Job, load_job
+from leakgauge.jobs.command_line import parse
+from leakgauge.jobs.gate import EXIT_CODES
+from leakgauge.jobs.running import finish
+from leakgauge.report import terminal
 from leakgauge.runs import scratch
-from leakgauge.runs.launch import submission
+from leakgauge.runs.launch import cautions, installation, submission, versions
+from leakgauge.runs.launch.settings import SparkSettings
 from leakgauge.runs.progress import Progress
+from leakgauge.runs.results.result_folder import INDEX, REPORT
 from leakgauge.runs.session import start_session, to_stderr
+from leakgauge.runs.storage import Location
+from leakgauge.settings import AuditSettings, Destination, Settings
+from leakgauge.tables import local
+from leakgauge.tables.options import ReadSettings
 
+# spark-submit gives Python a pipe, so the command passes on the width of any terminal.
+WIDTH_VARIABLE = "LEAKGAUGE_WIDTH"
+WIDEST_TEXT = 100  # Longer lines are hard to read.
 USAGE = """\
 Usage: leakgauge [spark-submit options] JOB [job options]
 
@@ -51,39 +64,87 @@ _CURABLE_CAUSES = {
 }
 
 
-def main() -> None:
-    """Check the options and local inputs, which needs no Java, and become spark-submit."""
+def main(*more_jobs: Job) -> None:
+    """Check the options and local inputs, which needs no Java, and become spark-submit.
+
+    `more_jobs` lie outside the package, as the benchmarks do.
+    """
     _outlive_closed_pipes()
     spark_options, rest = submission.split_arguments(sys.argv[1:])
+    more = {job.name: job for job in more_jobs}
+    name = rest[0] if rest else None
     with _bad_input_exits():
         if rest == ["--version"]:
             print(f"leakgauge {__version__}")
-        elif not sys.argv[1:] or (rest and rest[0] in ("--help", "-h")):
-            print(
-                USAGE.format(jobs="\n".join(f"  {name:<13}{text}" for name, text in JOBS.items()))
-            )
-        elif not rest or rest[0] not in JOBS:
-            problem = f"there is no job '{rest[0]}'" if rest else "no job is named"
+        elif not sys.argv[1:] or name in ("--help", "-h"):
+            print(USAGE.format(jobs="\n".join(map(_job_line, [*map(load_job, JOBS), *more_jobs]))))
+        elif name is not None and (name in JOBS or name in more):
+            job = more.get(name) or load_job(name)
+            arguments, environment = submit_command(spark_options, job, rest[1:])
+            os.execve(arguments[0], arguments, environment)
+        elif name == "benchmark":
             raise InputError(
-                f"{problem}; the jobs are {', '.join(JOBS)}. A job's options follow its name."
+                "the benchmarks are not installed; run ./submit.sh benchmark in a checkout"
             )
         else:
-            arguments, environment = submit_command(spark_options, rest[0], rest[1:])
-            os.execve(arguments[0], arguments, environment)
+            problem = f"there is no job '{name}'" if name else "no job is named"
+            raise InputError(
+                f"{problem}; the jobs are {', '.join([*JOBS, *more])}. "
+                "A job's options follow its name."
+            )
 
 
-def run_job(name: str) -> None:
+def _job_line(job: Job) -> str:
+    return f"  {job.name:<13}{(inspect.getdoc(job.settings) or '').splitlines()[0]}"
+
+
+def submit_command(
+    spark_options: Sequence[str], job: Job, arguments: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """The spark-submit command and its environment, once all is checked that can be."""
+    settings, _ = parse(job, arguments)
+    site = SparkSettings.read(spark_options)
+    is_small = _check_local_inputs(settings, site) or job.name == "demo"
+    versions.check(site)
+    for caution in cautions.about_settings(site):
+        print(caution, file=sys.stderr, flush=True)
+    entry = installation.bundled("jobs") / f"{job.name}.py"
+    command, environment = submission.command(
+        spark_options, entry, arguments, is_small, settings=site
+    )
+    if sys.stdout is not None and sys.stdout.isatty():
+        environment[WIDTH_VARIABLE] = str(min(WIDEST_TEXT, shutil.get_terminal_size().columns))
+    return command, environment
+
+
+def _check_local_inputs(settings: Settings, site: SparkSettings) -> bool:
+    """Refuse a missing file or a wrong header. Tells whether all inputs are local and small."""
+    if not site.runs_here:
+        return False
+    is_disk_default = submission.is_disk_default(site)
+    paths = {
+        name: local.local_path(text, is_disk_default) for name, text in settings.paths().items()
+    }
+    if isinstance(settings, ReadSettings):
+        for schema in settings.schemas:
+            if path := paths.get(schema.name):
+                local.check_headers(path, schema, settings.read_options())
+    found = [path for path in paths.values() if path]
+    return 0 < len(found) == len(paths) and local.is_small(found)
+
+
+def run_job(job: Job | str) -> None:
     """Run a job in the driver that spark-submit started, and exit with its code."""
     _outlive_closed_pipes()
     with _bad_input_exits():
-        job = load_job(name)
-        options = parse(job, sys.argv[1:])
+        job = load_job(job) if isinstance(job, str) else job
+        settings, destination = parse(job, sys.argv[1:])
         log_file = scratch.new_folder() / "run.log"
         try:
-            with _importing(job.slow_imports):
-                spark = start_session(name, log_file)
+            with _importing(job.modules):
+                spark = start_session(job.name, log_file)
             progress = Progress(to_stderr, live=bool(os.environ.get(submission.TERMINAL_VARIABLE)))
-            code = execute(job, options, spark, progress, log_file)
+            code = execute(job, settings, destination, spark, progress, log_file)
         except InputError:
             shutil.rmtree(log_file.parent)
             raise
@@ -96,6 +157,40 @@ def run_job(name: str) -> None:
         shutil.rmtree(log_file.parent)
         gc.freeze()  # or Python spends half a second on freeing its modules
         sys.exit(code)
+
+
+def execute(
+    job: Job,
+    settings: Settings,
+    destination: Destination,
+    spark: SparkSession,
+    progress: Progress,
+    log_file: Path | None = None,
+) -> int:
+    """Run a job, tell what its result holds, and return the exit code."""
+    with progress.shown():
+        summary = finish(job, settings, destination, spark, progress, log_file)
+    for line in terminal.other_warnings(summary):
+        progress.say(line)
+    verdict, lines = summary.get("verdict"), summary["text"]
+    if (
+        isinstance(settings, AuditSettings)
+        and (version := summary["leakgauge_version"]) != __version__
+    ):
+        stale = (
+            f"This result is stale: leakgauge {version} judged it, and {__version__} may find "
+            "leaks that it did not. Add --overwrite to judge it again."
+        )
+        progress.say(f"warning: {stale}")
+        if verdict == "pass":
+            verdict, lines = "inconclusive", [f"Verdict: inconclusive. {stale}"]
+    out = Location.of(spark, str(destination.out))
+    pages = [out / name for name in (INDEX, REPORT) if (out / name).exists()]
+    shown = f"Report: {pages[0]}" if pages else f"Result: {out}"
+    if width := int(os.environ.get(WIDTH_VARIABLE) or 0):
+        lines = terminal.wrapped(lines, width)
+    click.echo("\n".join(["", *lines, "", shown]))
+    return EXIT_CODES[verdict]
 
 
 class _Pipe(io.FileIO):

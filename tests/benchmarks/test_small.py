@@ -1,8 +1,8 @@
 import pytest
 
 from leakgauge.benchmarks.small import CASES
-from leakgauge.commands import load_job
-from leakgauge.commands.options.parsing import parse
+from leakgauge.jobs.catalog import load_job
+from leakgauge.jobs.command_line import parse
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -12,4 +12,4 @@ def test_each_timed_command_is_one_that_a_user_could_type(name):
         job, ["edges", "behaviors", "attributes"]
     )
     files = [f"--{table}=some.csv" for table in tables]
-    assert parse(load_job(job), [*words, *files, "--out=result"])["out"] == "result"
+    assert parse(load_job(job), [*words, *files, "--out=result"])[1].out == "result"

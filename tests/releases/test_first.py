@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.commands import load_job
+from leakgauge.jobs.catalog import load_job
 from leakgauge.runs.results.result_folder import ResultFolder
 from leakgauge.runs.results.run_identity import RunIdentity, fingerprint
 from leakgauge.runs.storage import Location

@@ -6,17 +6,25 @@ from pathlib import Path
 
 import pytest
 
-from leakgauge import Estimate, InputError
-from leakgauge.commands.job import Job, Outcome
-from leakgauge.commands.options.declaring import option
-from leakgauge.commands.options.kinds import InputPath
-from leakgauge.commands.options.parsing import parse
-from leakgauge.commands.running import identity, runner, summaries
-from leakgauge.commands.running.runner import execute
+from leakgauge import Estimate, InputError, cli, options
+from leakgauge.cli import execute
+from leakgauge.jobs import running
+from leakgauge.jobs.catalog import Job
+from leakgauge.jobs.command_line import parse
+from leakgauge.levels import Findings
+from leakgauge.options import option
+from leakgauge.outcome import Outcome
 from leakgauge.runs.progress import Progress
 from leakgauge.runs.results.lease import Lease
 from leakgauge.runs.storage import Location
+from leakgauge.settings import AuditSettings
 from running import run_here, summary_of
+
+
+class CopySettings(AuditSettings):
+    job, example = "copy", ""
+    source: str = option("", options.Path("folder"))
+    colour: str = option("", options.Text(), default="red")
 
 
 class Copier:
@@ -25,12 +33,9 @@ class Copier:
         self.source.write_text("first")
         self.copies, self.fault, self.risk = 0, None, Estimate(0.3, 0.2, 0.4)
         self.table = "people"
-        self.options = [
-            option("--source", "", type=InputPath()),
-            option("--colour", "", default="red"),
-        ]
+        self.settings = CopySettings
 
-    def _run(self, run):
+    def _run(self, settings, run):
         def copy():
             self.copies += 1
             for name in ("a", "b"):
@@ -39,12 +44,12 @@ class Copier:
         run.workspace.stage("copy", copy)
         if self.fault:
             raise self.fault
-        return Outcome({}, ["copied"], risk=self.risk)
+        return Outcome(Findings(risk=self.risk, caveats=[]), lines=["copied"])
 
     def __call__(self, *arguments):
-        job = Job("copy", "", "", self.options, lambda options: None, self._run, is_audit=True)
+        job = Job(self.settings, self._run)
         arguments = ["--source", self.source, "--out", self.out, *arguments]
-        return execute(job, parse(job, list(map(str, arguments))), self.spark, Progress())
+        return execute(job, *parse(job, list(map(str, arguments))), self.spark, Progress())
 
     def contents(self):
         return {
@@ -140,7 +145,7 @@ def test_without_its_record_nothing_in_a_result_is_replaced(copier, text):
 )
 def test_another_versions_pass_counts_no_more(copier, monkeypatch, capsys, gate, code, stale_code):
     with monkeypatch.context() as patch:
-        for module in (identity, runner, summaries):
+        for module in (cli, running):
             patch.setattr(module, "__version__", "0.9.0")
         assert copier(*gate) == code
     before = copier.contents()
@@ -151,7 +156,11 @@ def test_another_versions_pass_counts_no_more(copier, monkeypatch, capsys, gate,
 
 def test_a_new_option_at_its_default_is_no_change(copier):
     copier()
-    copier.options.append(option("--size", "", default=3))
+
+    class LaterSettings(CopySettings):
+        size: int = option("", options.Whole(), default=3)
+
+    copier.settings = LaterSettings
     assert (copier(), copier.copies) == (0, 1)
 
 

@@ -3,18 +3,23 @@
 import shlex
 from itertools import count
 
-import click
 import pytest
 
-from leakgauge.commands.options.tables import EDGES_HEADER, READ_OPTIONS, read_options
+from leakgauge.jobs.catalog import Job
+from leakgauge.jobs.command_line import parse
+from leakgauge.options import Switch, option
+from leakgauge.tables.options import DecimalSettings
 from leakgauge.tables.reader import open_table
 
 
 @pytest.fixture
 def typed():
-    def typed(flags, *schemas):
-        command = click.Command("job", params=[*READ_OPTIONS, EDGES_HEADER])
-        return read_options(command.make_context("job", shlex.split(flags)).params, schemas)
+    def typed(flags, *tables):
+        class Reading(DecimalSettings):
+            job, example, schemas = "read", "", tables
+            edges_header: bool | None = option("", Switch(), default=None)
+
+        return parse(Job(Reading, None), [*shlex.split(flags), "--out=unused"])[0].read_options()
 
     return typed
 

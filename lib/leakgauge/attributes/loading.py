@@ -106,7 +106,7 @@ def _engine_for_shape(
 def _count_values(attributes: DataFrame, settings: InferSettings) -> int:
     """The most values that any audited attribute could have modelled. Refuses an unknown one."""
     rows, counts = attributes.where(F.col("value").isNotNull()), []
-    for name in settings.attributes:
+    for name in settings.attribute:
         values = rows.where(F.col("attribute") == F.lit(name)).select("value").distinct()
         counts.append(values.limit(settings.top_values).count())
         if not counts[-1]:

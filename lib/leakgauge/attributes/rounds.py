@@ -67,14 +67,14 @@ def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[Attrib
     if settings.folds and loaded.targets:
         raise InputError("--folds makes every labelled user a target, so leave out --targets")
     with loaded.engine.stage("list attributes") as stage:
-        sizes = _attribute_rows(stage, loaded.graph, [*settings.attributes, *settings.withheld])
-    for flag, names in [("--attribute", settings.attributes), ("--withheld", settings.withheld)]:
+        sizes = _attribute_rows(stage, loaded.graph, [*settings.attribute, *settings.withheld])
+    for flag, names in [("--attribute", settings.attribute), ("--withheld", settings.withheld)]:
         for name in names:
             if name not in sizes:
                 raise unknown_attribute(name, list(sizes), flag)
     plans = []
-    for number, name in enumerate(settings.attributes, 1):
-        prefix = f"attribute {number}: " if len(settings.attributes) > 1 else ""
+    for number, name in enumerate(settings.attribute, 1):
+        prefix = f"attribute {number}: " if len(settings.attribute) > 1 else ""
         plans.append(_plan(loaded, settings, name, sizes, prefix))
     for value in settings.protect:
         if not any(value in plan.protected for plan in plans):

@@ -1,100 +1,104 @@
-"""What a user may choose about an attribute-inference audit."""
+"""The options of `infer`, `defend` and `demo`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from math import isfinite
+from collections.abc import Sequence
 
 from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.engine_setups import ENGINE_SETUPS
 from leakgauge.attributes.methods.catalog import METHODS
 from leakgauge.attributes.methods.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
+from leakgauge.graph.ingest import LIKE_VALUE
+from leakgauge.graph.settings import GRAPH_SCHEMAS, GraphTableSettings
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
-from leakgauge.risk import VIEWS, chosen_views, view_rules
+from leakgauge.options import (
+    Choice,
+    Either,
+    ListOf,
+    Number,
+    Path,
+    Repeated,
+    Spaced,
+    Switch,
+    Text,
+    Whole,
+    fixed,
+    option,
+)
+from leakgauge.settings import Data, FolderOrObject, ViewSettings
+from leakgauge.tables.options import with_columns
+from leakgauge.tables.schema import TARGETS, Schema
 
 METHOD_NAMES = tuple(METHODS)
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
-ENGINE_NAMES = ("auto", *ENGINE_SETUPS)
 MAX_VALUES = 1_000
-MAX_EXPLAINED = 100
-MAX_FOLDS = 20
-MAX_PROTECTED = 100
 
 
-@dataclass(frozen=True, kw_only=True)
-class InferSettings:
-    """The options of `infer`, under the same names."""
+class AttackSettings(ViewSettings):
+    """How a graph is attacked, and on whom the attacks are scored."""
 
-    attribute: str | Sequence[str]
-    methods: tuple[str, ...] = ("attriinfer", "stacked")
-    top_k: int = 3
-    top_values: int = 50
-    homophily: str | float = "spectral"
-    clip: bool = False
-    as_published: bool = False
-    engine: str = "auto"
-    holdout: float = 0.25
-    min_behaviors: int = 0
-    tolerance: float = 1e-3
-    max_steps: int = 50
-    prior_c: float = 1.0
-    prior_iterations: int = 1_000
-    explain: tuple[str, ...] = ()
-    risk: tuple[str, ...] = VIEWS
-    protect: tuple[str, ...] = ()
-    withheld: tuple[str, ...] = ()
-    folds: int | None = None
-    seed: int = 0
+    slow_imports = ("sklearn.linear_model", "leakgauge.report.charts")
 
-    def __post_init__(self) -> None:
-        unknown = [name for name in self.methods if name not in (*METHOD_NAMES, "all")]
-        strength = self.homophily
-        known_strength = (
-            strength in HOMOPHILY_RULES if isinstance(strength, str) else 0 < strength <= 0.5
-        )
+    methods: Sequence[str] = option(
+        "The attacks to run.",
+        ListOf(Choice([*METHOD_NAMES, "all"]), least=1),
+        default=("attriinfer", "stacked"),
+    )
+    top_k: int = option("Values to predict for each user.", Whole(1), default=3)
+    top_values: int = option(
+        "Model this many of the commonest values.", Whole(2, MAX_VALUES), default=50
+    )
+    homophily: str | float = option(
+        "The rule for the residual strength, or the strength itself.",
+        Either(Choice(HOMOPHILY_RULES), Number(above=0, most=0.5)),
+        default="spectral",
+    )
+    clip: bool = option("Keep residuals within 0.5 of zero at each step.", Switch(), default=False)
+    as_published: bool = option(
+        "Run the paper's printed version, which diverges.", Switch(), default=False
+    )
+    engine: str = option(
+        "Run in one task, or tiled on Spark; auto goes by size. pregel is tiled, with "
+        "GraphFrames' Pregel for the steps.",
+        Choice(["auto", *ENGINE_SETUPS]),
+        default="auto",
+    )
+    holdout: float = option(
+        "Without --targets, the share of labelled users to score on.",
+        Number(above=0, below=1),
+        default=0.25,
+    )
+    folds: int | None = option(
+        "In place of --holdout, score every labelled user: hold out each of this many folds in "
+        "turn.",
+        Whole(2, 20),
+        default=None,
+    )
+    min_behaviors: int = option(
+        "Hold out only users with this many behaviors.", Whole(0), default=0
+    )
+    tolerance: float = option(
+        "Stop when every value's relative change is below this.",
+        Number(above=0, below=1),
+        default=1e-3,
+    )
+    max_steps: int = option("The most propagation steps.", Whole(1), default=50)
+    prior_c: float = option(
+        "LIBLINEAR's C for the priors; smaller penalises more.", Number(above=0), default=1.0
+    )
+    prior_iterations: int = option("The most iterations for a prior.", Whole(1), default=1_000)
+
+    def check(self) -> None:
+        super().check()
         require(
             {
-                f"--methods takes {', '.join(METHOD_NAMES)} or all, not '{','.join(unknown)}'": (
-                    bool(self.methods) and not unknown
-                ),
-                f"--homophily takes {', '.join(HOMOPHILY_RULES)} or a number above 0 and at most "
-                f"0.5, not '{strength}'": known_strength,
                 "--as-published sets its own homophily and never clips; leave out --homophily and "
-                "--clip": not self.as_published or (strength == "spectral" and not self.clip),
-                f"--engine takes {', '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
-                "--explain needs the method stacked": not self.explain
-                or "stacked" in self.method_names,
-                f"--explain takes up to {MAX_EXPLAINED} users": len(self.explain) <= MAX_EXPLAINED,
-                "--attribute must name an attribute": bool(self.attributes),
-                **view_rules(self.risk, self.protect),
-                f"--protect takes up to {MAX_PROTECTED} values": len(self.protect) <= MAX_PROTECTED,
-                f"--folds must be from 2 to the limit of {MAX_FOLDS}": self.folds is None
-                or self.folds in range(2, MAX_FOLDS + 1),
+                "--clip": not self.as_published or (self.homophily == "spectral" and not self.clip),
                 "--folds holds out each fold in turn, so leave out --holdout": not self.folds
-                or self.holdout == InferSettings.holdout,
-                "--top-k must be at least 1": self.top_k >= 1,
-                f"--top-values must be from 2 to the limit of {MAX_VALUES:,}": (
-                    2 <= self.top_values <= MAX_VALUES
-                ),
-                "--holdout must be between 0 and 1": 0 < self.holdout < 1,
-                "--min-behaviors must not be negative": self.min_behaviors >= 0,
-                "--tolerance must be between 0 and 1": 0 < self.tolerance < 1,
-                "--max-steps must be at least 1": self.max_steps >= 1,
-                "--prior-c must be above 0": self.prior_c > 0 and isfinite(self.prior_c),
-                "--prior-iterations must be at least 1": self.prior_iterations >= 1,
+                or self.holdout == AttackSettings.holdout,
             }
         )
-
-    @property
-    def attributes(self) -> tuple[str, ...]:
-        several = isinstance(self.attribute, Iterable) and not isinstance(self.attribute, str)
-        return tuple(dict.fromkeys(map(str, self.attribute if several else [self.attribute])))
-
-    @property
-    def views(self) -> tuple[str, ...]:
-        return chosen_views(self.risk)
 
     @property
     def method_names(self) -> tuple[str, ...]:
@@ -115,27 +119,117 @@ class InferSettings:
         return {way for name in self.signal_names if (way := SIGNALS[name].propagates)}
 
 
-@dataclass(frozen=True, kw_only=True)
+class InferSettings(GraphTableSettings, AttackSettings):
+    """Measure how well a hidden attribute can be inferred, and for whom.
+
+    Give either --graph, or else --edges or --behaviors with --attributes or --profiles.
+    """
+
+    job = "infer"
+    example = "--edges friends.csv --profiles users.csv --attribute city --max-risk 0.2 --out audit"
+
+    attribute: Sequence[str] = option(
+        "The attribute to infer. Several are audited under one verdict.",
+        Repeated(Text(), least=1),
+        is_subject=True,
+    )
+    graph: FolderOrObject = option(
+        "A store that ingest wrote, in place of its tables.", Path("store"), default=None
+    )
+    withheld: Sequence[str] = option(
+        "Attributes that will not be published, and that the attack may not use.",
+        ListOf(),
+        default=(),
+    )
+    targets: Data | None = option(
+        with_columns("Users to predict for, whose labels are hidden from the attack.", TARGETS),
+        Path("table"),
+        default=None,
+    )
+    explain: Sequence[str] = option(
+        "Users whose stacked prediction to explain.",
+        ListOf(Text("USER"), most=100),
+        default=(),
+        names_people=True,
+    )
+
+    @property
+    def schemas(self) -> Sequence[Schema]:
+        return (*GRAPH_SCHEMAS, TARGETS)
+
+    def check(self) -> None:
+        super().check()
+        if self.explain:
+            require(
+                {
+                    "--explain needs the method stacked": "stacked" in self.method_names,
+                    "--explain is about persons, which --summary-only rules out": (
+                        not self.summary_only
+                    ),
+                }
+            )
+
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        has_tables = any(getattr(self, schema.name) for schema in GRAPH_SCHEMAS)
+        if not (self.graph or has_tables):
+            raise InputError("give --graph, or else --edges with --attributes or --profiles")
+        if not self.graph:
+            self.check_graph_tables()
+        elif has_tables or self.like_value != LIKE_VALUE:
+            raise InputError(
+                "--graph already holds the tables and the like value; give either it or them"
+            )
+
+
+class DemoSettings(AttackSettings):
+    """Audit a small generated network, to see how well its users' cities can be inferred."""
+
+    job = "demo"
+    example = "--all --out demo-result"
+    default_out = "demo-result"
+
+    all: bool = option(
+        "Also audit generated counters and a generated table, with an index page.",
+        Switch(),
+        default=False,
+    )
+
+
 class DefendSettings(InferSettings):
-    """The options of `defend`, under the same names."""
+    """Try remedies on a graph, and find the cheapest that is enough.
 
-    defense: tuple[str, ...] = ()
-    max_risk: float | None = None
-    write_tables: bool = False
+    The attacker is trained anew each time. The verdict is that of the best remedy under
+    --max-risk, and not of the graph as it is.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    job = "defend"
+    example = "--graph store --attribute city --defense hide-edges --max-risk 0.2 --out remedies"
+
+    defense: Sequence[str] = option(
+        f"Of {', '.join(REMEDIES)}, with shares as in decoys:50%,200%. By default, all. Without a "
+        "share, it searches for the least that passes --max-risk, or tries a few.",
+        Spaced(Text("SPEC")),
+        default=(),
+    )
+    write_tables: bool = option(
+        "Write the tables as the cheapest remedy that passes leaves them.", Switch(), default=False
+    )
+    explain: Sequence[str] = fixed(default=())
+
+    def check(self) -> None:
+        super().check()
         shares = [share for _, share in self.remedies]
         is_chosen = self.max_risk is not None or (len(shares) == 1 and None not in shares)
-        require(
-            {
-                "--write-tables needs --max-risk, or a single level of --defense": (
-                    is_chosen or not self.write_tables
-                ),
-                "--max-risk must be from 0 to 1": self.max_risk is None or 0 <= self.max_risk <= 1,
-                "only infer takes --explain": not self.explain,
-            }
-        )
+        if self.write_tables:
+            require(
+                {
+                    "--write-tables needs --max-risk, or a single level of --defense": is_chosen,
+                    "--write-tables writes about persons, which --summary-only rules out": (
+                        not self.summary_only
+                    ),
+                }
+            )
 
     @property
     def remedies(self) -> list[tuple[str, float | None]]:

@@ -1,17 +1,21 @@
-"""The settings of the jobs `design`, `recover` and `thresholds`, checked when they are made."""
+"""The options of `design`, `recover` and `thresholds`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
-from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, privacy_rules, release_rules
+from leakgauge.counts.defenses import parse_defenses
 from leakgauge.counts.designs.degrees import Degrees, capacity_achieving
 from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.sweep_settings import MAX_TRIALS, ReleaseSettings
 from leakgauge.errors import InputError, require
-from leakgauge.risk import VIEWS, view_rules
+from leakgauge.options import Choice, ListOf, Number, Path, Switch, Text, Whole, option
 from leakgauge.sentences import counted
+from leakgauge.settings import Data, ResultSettings, Settings
+from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 
 DECODER_NAMES = ("bounds", "box", "bayes")
@@ -20,25 +24,43 @@ MAX_DESIGN_PUSHES = 100_000_000
 MAX_TASK_PUSHES = 10_000_000  # that one task decodes
 MAX_DEGREE = 1_000
 MAX_SWEEPS = 500
-MAX_TRIALS = 10_000
 MAX_RECOVER_TRIALS = 1_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class DesignSettings:
-    """The options of `design`, under the same names."""
+class DesignSettings(Settings):
+    """Make a random choice of which articles go to which users.
 
-    users: int
-    beta: float | None = None
-    degree: int | None = None
-    capacity: int | None = None
-    rate: float | None = None
-    coupled: bool = False
-    blocks: int = 24
-    window: int = 4
-    seed: int = 0
+    Give either --degree with --beta, or --capacity with --rate.
+    """
 
-    def __post_init__(self) -> None:
+    job = "design"
+    example = "--users 10000 --beta 0.34 --degree 3 --out design"
+
+    users: int = option("Users.", Whole(2, MAX_DESIGN_PUSHES))
+    beta: float | None = option(
+        "Articles per user. A capacity-achieving design has its own.",
+        Number(above=0, most=MAX_DEGREE),
+        default=None,
+    )
+    degree: int | None = option(
+        "k: every user gets this many articles.", Whole(1, MAX_DEGREE), default=None
+    )
+    capacity: int | None = option(
+        "N: capacity-achieving, with up to this many for a user.",
+        Whole(2, MAX_DEGREE),
+        default=None,
+    )
+    rate: float | None = option(
+        "The share of interested users that it is made for.", Number(above=0, below=1), default=None
+    )
+    coupled: bool = option(
+        "Couple it spatially, which lets bayes do with fewer articles.", Switch(), default=False
+    )
+    blocks: int = option("The blocks of users in a coupled design.", Whole(1), default=24)
+    window: int = option("The positions of articles that each block reaches.", Whole(1), default=4)
+
+    def check(self) -> None:
+        super().check()
         is_regular = self.degree is not None
         require(
             {
@@ -46,19 +68,8 @@ class DesignSettings:
                     (self.capacity is None) == is_regular and (is_regular or self.rate is not None)
                 ),
                 "--degree needs --beta": not is_regular or self.beta is not None,
-                f"--users must be from 2 to the limit of {MAX_DESIGN_PUSHES:,}": (
-                    2 <= self.users <= MAX_DESIGN_PUSHES
-                ),
-                "--beta must be above 0": self.beta is None or 0 < self.beta <= MAX_DEGREE,
-                f"--degree must be from 1 to {MAX_DEGREE:,}": (
-                    self.degree is None or 1 <= self.degree <= MAX_DEGREE
-                ),
-                f"--capacity must be from 2 to {MAX_DEGREE:,}": (
-                    self.capacity is None or 2 <= self.capacity <= MAX_DEGREE
-                ),
-                "--rate must be between 0 and 1": self.rate is None or 0 < self.rate < 1,
-                "--window must be from 1 to --blocks, and --blocks at most --users": (
-                    not self.coupled or 1 <= self.window <= self.blocks <= self.users
+                "--window must be at most --blocks, and --blocks at most --users": (
+                    not self.coupled or self.window <= self.blocks <= self.users
                 ),
             }
         )
@@ -95,45 +106,59 @@ class DesignSettings:
         return (self.blocks, self.window) if self.coupled else (1, 1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RecoverSettings:
-    """The options of `recover`, under the same names."""
+class RecoverSettings(ReleaseSettings, DecimalSettings):
+    """Recover users' bits from published counts, or find a defense for them.
 
-    decoder: str = "bayes"
-    released_with: str = "none"
-    defense: tuple[str, ...] = ()
-    engine: str = "auto"
-    max_sweeps: int = MAX_SWEEPS
-    trials: int | None = None
-    risk: tuple[str, ...] = VIEWS
-    protect: tuple[str, ...] = ()
-    seed: int = 0
-    delta: float = DEFAULT_DELTA
-    max_risk: float | None = None
-    write_release: bool = False
+    A user's bit is a private yes or no, such as an interest in a topic. With --truth and no
+    --counts, it makes the counts under each --defense, by default none, and shows which level
+    protects the bits.
+    """
 
-    def __post_init__(self) -> None:
-        parse_defenses(self.defense)
+    job = "recover"
+    example = "--pushes pushes.csv --truth readers.csv --defense none noise:1,2,4 --out audit"
+
+    pushes: Data = option(with_columns("Which article went to which user.", PUSHES), Path("table"))
+    truth: Data | None = option(
+        with_columns("Each user's bit, which only the scoring sees.", TRUTH),
+        Path("table"),
+        default=None,
+    )
+    counts: Data | None = option(
+        with_columns("A release to decode.", COUNTS), Path("table"), default=None
+    )
+    released_with: str = option(
+        "How those counts were made, as one level of --defense.", Text("SPEC"), default="none"
+    )
+    decoder: str = option("bayes is the strongest.", Choice(DECODER_NAMES), default="bayes")
+    engine: str = option(
+        "Decode in one task, or in sweeps on Spark; auto goes by size.",
+        Choice(ENGINE_NAMES),
+        default="auto",
+    )
+    max_sweeps: int = option("The most sweeps of messages.", Whole(1), default=MAX_SWEEPS)
+    trials: int | None = option(
+        "Draws of each simulated release. By default, and with 1, as many as the data needs.",
+        Whole(1, MAX_RECOVER_TRIALS),
+        default=None,
+    )
+
+    def check(self) -> None:
+        super().check()
         require(
             {
-                f"--decoder takes {', '.join(DECODER_NAMES)}": self.decoder in DECODER_NAMES,
                 "--released-with takes one level": len(parse_defenses([self.released_with])) == 1,
-                f"--engine takes {', '.join(ENGINE_NAMES)}": self.engine in ENGINE_NAMES,
                 "--decoder box runs in one task only, so it cannot take --engine spark": (
                     (self.decoder, self.engine) != ("box", "spark")
                 ),
-                "--max-sweeps must be at least 1": self.max_sweeps >= 1,
-                f"--trials must be from 1 to {MAX_RECOVER_TRIALS:,}": self.trials is None
-                or 1 <= self.trials <= MAX_RECOVER_TRIALS,
-                **view_rules(self.risk, self.protect),
                 "--protect takes the value 0 or 1": all(
                     value.casefold() in BITS for value in self.protect
                 ),
-                "--max-risk must be from 0 to 1": 0 <= (self.max_risk or 0) <= 1,
-                **privacy_rules(self.delta),
-                **(release_rules(self.defense, self.max_risk) if self.write_release else {}),
             }
         )
+
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        self.check_tables(self.counts is not None, self.truth is not None)
 
     @property
     def hides_counts(self) -> bool:
@@ -168,29 +193,45 @@ class RecoverSettings:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ThresholdSettings:
-    """The options of `thresholds`. With no design named, it runs Su and Lu's experiments."""
+class ThresholdSettings(ResultSettings):
+    """Simulate where recovery from counts stops working, beside what theory predicts.
 
-    users: int = 10_000
-    trials: int = 20
-    decoders: tuple[str, ...] = ("bounds",)
-    degrees: tuple[int, ...] = ()
-    capacities: tuple[int, ...] = ()
-    betas: tuple[float, ...] = ()
-    rates: tuple[float, ...] = ()
-    coupled: bool = False
-    defense: str = "none"
-    seed: int = 0
+    With no design named, it runs the four experiments of Su and Lu.
+    """
 
-    def __post_init__(self) -> None:
+    job = "thresholds"
+    example = "--degrees 8 --betas 0.24,0.25 --decoders bayes --out sweep"
+
+    degrees: Sequence[int] = option(
+        "Designs in which every user gets this many articles.",
+        ListOf(Whole(1, MAX_DEGREE)),
+        default=(),
+    )
+    capacities: Sequence[int] = option(
+        "Designs that need the fewest articles at the first rate, with up to this many for a user.",
+        ListOf(Whole(2, MAX_DEGREE)),
+        default=(),
+    )
+    coupled: bool = option("Couple the designs spatially.", Switch(), default=False)
+    betas: Sequence[float] = option(
+        "Articles per user; by default from 0.2 to 0.8.", ListOf(Number(above=0)), default=()
+    )
+    rates: Sequence[float] = option(
+        "Shares of interested users; by default 0.1.", ListOf(Number(above=0, below=1)), default=()
+    )
+    decoders: Sequence[str] = option(
+        "The decoders to try.", ListOf(Choice(DECODER_NAMES), least=1), default=("bounds",)
+    )
+    defense: str = option(
+        "One defense of the counts, such as noise:0.5.", Text("SPEC"), default="none"
+    )
+    users: int = option("Users in each trial.", Whole(2), default=10_000)
+    trials: int = option("Trials at each point.", Whole(1, MAX_TRIALS), default=20)
+
+    def check(self) -> None:
+        super().check()
         require(
             {
-                f"--decoders takes some of {', '.join(DECODER_NAMES)}": (
-                    bool(self.decoders) and set(self.decoders) <= set(DECODER_NAMES)
-                ),
-                f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
-                "--rates must be between 0 and 1": all(0 < rate < 1 for rate in self.rates),
                 "--defense takes one level": len(parse_defenses([self.defense])) == 1,
                 "the noise of laplace and gaussian depends on your own pushes, so they work only "
                 "in recover; here, use a defense such as noise:0.5": not any(
@@ -263,7 +304,7 @@ class ThresholdSettings:
         return Series(experiment, label, "beta", points)
 
     def _over_rates(
-        self, experiment: str, label: str, rates: tuple[float, ...], shape: dict[str, float]
+        self, experiment: str, label: str, rates: Sequence[float], shape: dict[str, float]
     ) -> Series:
         design = self._design(shape)
         return Series(experiment, label, "rate", [(design, rate) for rate in sorted(rates)])

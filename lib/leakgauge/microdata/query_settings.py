@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from leakgauge.counts.defenses import (
-    DEFAULT_DELTA,
     Defense,
     has_fixed_sample,
-    parse_defenses,
-    privacy_rules,
 )
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.settings import MAX_TRIALS
+from leakgauge.counts.sweep_settings import MAX_TRIALS, SweepSettings
 from leakgauge.errors import require
 from leakgauge.microdata.headings import MAX_COLUMNS, distinct_headings
+from leakgauge.options import ListOf, Path, Repeated, Switch, Whole, option
+from leakgauge.settings import Lines
+from leakgauge.tables.options import ReadSettings
 
 CROSSTAB_ATTACKS = ("pattern", "bayes-alike", "bayes")
 MAX_RECONSTRUCTION_QUERIES = 8_000
@@ -24,28 +23,35 @@ MAX_CROSSTAB_COLUMNS = 6  # each of which doubles a table's margins
 MAX_CLASSES = 200_000  # distinct rows of a population or a reference table
 
 
-@dataclass(frozen=True, kw_only=True)
-class QuerySettings:
-    """What `reconstruct` and `membership` share: queries, defenses and trials."""
+class QuerySettings(SweepSettings, ReadSettings):
+    """Which counts about a table are published or answered."""
 
-    public: tuple[str, ...] = ()  # the columns of the cross-tabulations are added to these
-    crosstab: tuple[tuple[str, ...], ...] = ()
-    defense: tuple[str, ...] = ()
-    delta: float = DEFAULT_DELTA
-    trials: int = 10
-    prime: int = 503
-    as_published: bool = False
-    seed: int = 0
+    crosstab: Sequence[Sequence[str]] = option(
+        "The public columns of a table that you will publish with its margins.",
+        Repeated(ListOf(), most=MAX_CROSSTABS),
+        default=(),
+    )
+    predicates: Lines | None = option(
+        "Your own queries, as one SQL condition on each line.", Path("lines"), default=None
+    )
+    public: Sequence[str] = option(
+        "The columns that the attacker knows, beside those of any --crosstab.", ListOf(), default=()
+    )
+    trials: int = option("Trials at each level.", Whole(1, MAX_TRIALS), default=10)
+    prime: int = option("The prime modulus of the hash predicates.", Whole(2, 9_999), default=503)
+    as_published: bool = option(
+        "Leave the random offset out of the hash queries, which weakens them.",
+        Switch(),
+        default=False,
+    )
 
-    def __post_init__(self) -> None:
-        parse_defenses(self.defense)
+    def check(self) -> None:
+        super().check()
         if self.crosstab:
             object.__setattr__(self, "public", distinct_headings([*self.public, *self.tabulated]))
         require(
             {
-                f"give up to {MAX_CROSSTABS} of --crosstab, each with from 1 to "
-                f"{MAX_CROSSTAB_COLUMNS} public columns": len(self.crosstab) <= MAX_CROSSTABS
-                and all(
+                f"each --crosstab takes from 1 to {MAX_CROSSTAB_COLUMNS} public columns": all(
                     1 <= len(distinct_headings(columns)) <= MAX_CROSSTAB_COLUMNS
                     for columns in self.crosstab
                 ),
@@ -54,10 +60,7 @@ class QuerySettings:
                 f"--public takes from 1 to {MAX_COLUMNS} columns": len(self.public) <= MAX_COLUMNS,
                 "--crosstab cannot be audited under subsample-fixed; draw the sample yourself, and "
                 "audit that": not (self.crosstab and has_fixed_sample(self.defense)),
-                **privacy_rules(self.delta),
-                f"--trials must be from 1 to {MAX_TRIALS:,}": 1 <= self.trials <= MAX_TRIALS,
-                "--prime must be a prime below 10,000": self.prime < 10_000
-                and is_prime(self.prime),
+                "--prime must be a prime": is_prime(self.prime),
             }
         )
 

@@ -11,8 +11,8 @@ from scipy.stats import spearmanr
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.commands import load_job
-from leakgauge.commands.options.parsing import parse
+from leakgauge.jobs.catalog import load_job
+from leakgauge.jobs.command_line import parse
 from leakgauge.sentences import is_note
 from running import run_here, summary_of
 
@@ -114,15 +114,6 @@ def test_joined_files_gain_no_secret_and_codes_stay_as_typed(spark, tmp_path):
     assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 3
     written = pd.read_csv(tmp_path / "out/table.csv", dtype=str).value_counts(["code", "dose"])
     assert dict(written) == {("250.1", "1.50"): 2, ("250.10", "1.50"): 2}
-
-
-def test_columns_to_drop_add_up_over_flags_and_a_settings_file(tmp_path):
-    (tmp_path / "job.toml").write_text('keys = ["a, b"]\ndrop = ["name"]\nsensitive = "x,y"')
-    words = ["--config", str(tmp_path / "job.toml"), "--table=t", "--k=2", "--out=o"]
-    options = parse(load_job("anonymize"), words)
-    assert (options["keys"], options["drop"], options["ordered"]) == (["a, b"], ["name"], None)
-    options = parse(load_job("anonymize"), [*words, "--drop=c", "--drop=d", "--sensitive=z"])
-    assert (options["drop"], options["sensitive"]) == (["name", "c", "d"], ["z"])
 
 
 def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people):

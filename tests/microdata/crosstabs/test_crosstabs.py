@@ -6,9 +6,9 @@ import pytest
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.commands import load_job
-from leakgauge.commands.options.parsing import parse
-from leakgauge.commands.running import runner
+from leakgauge.jobs import running as runner
+from leakgauge.jobs.catalog import load_job
+from leakgauge.jobs.command_line import parse
 from leakgauge.microdata import misreads
 from leakgauge.runs.progress import Progress
 from running import run_here, summary_of
@@ -204,9 +204,3 @@ def test_options_that_cannot_go_together_are_refused(words, message):
 )
 def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
     assert len(list(misreads.secret_value_doubts(values, values))) == doubts
-
-
-def test_a_settings_file_takes_tables_as_lists_or_as_text(tmp_path):
-    (tmp_path / "a.toml").write_text('crosstab = [["a", "b,c"], "d,e"]')
-    words = ["--table=t", "--secret=s", "--out=o", f"--config={tmp_path / 'a.toml'}"]
-    assert parse(load_job("reconstruct"), words)["crosstab"] == (["a", "b,c"], ["d", "e"])

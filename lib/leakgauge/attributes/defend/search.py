@@ -94,7 +94,7 @@ def try_remedies(
     levels = list(found.values())
     best, is_written = _choose(levels, settings)
     if is_written:
-        _write_tables(best, trials, loaded.graph, settings.attributes, out)
+        _write_tables(best, trials, loaded.graph, settings.attribute, out)
     (out / "trials").write_rows(pd.DataFrame([_trial_row(level, levels[0]) for level in levels]))
     by_attribute = {
         name: DefendedAttribute(
@@ -119,7 +119,7 @@ def try_remedies(
         remedy=best.spec,
         undefended_risk=levels[0].risk,
         written=best.spec if is_written else None,
-        counts=trials.counts[best.attribute or settings.attributes[0]],
+        counts=trials.counts[best.attribute or settings.attribute[0]],
         engine=describe_engine(loaded.engine_name, loaded.engine, loaded.graph.links.shape),
         attributes=by_attribute if len(by_attribute) > 1 else {},
     )
@@ -251,7 +251,7 @@ def _warn_of_tables(is_written: bool, settings: DefendSettings) -> Iterator[str]
         whom = "everyone whom --folds scored" if settings.folds else "the users who were scored"
         yield (
             "The written tables hold only what was audited. They lack "
-            f"{quoted(settings.attributes)} for {whom}, and "
+            f"{quoted(settings.attribute)} for {whom}, and "
             "putting those values back gives an attacker more to go on. They also lack all other "
             "attributes, which the audit took to be published unless --withheld names them."
         )

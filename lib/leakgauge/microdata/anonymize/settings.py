@@ -1,12 +1,15 @@
-"""What a user may choose about `anonymize`, and its limits."""
+"""The options of `anonymize`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from leakgauge.errors import require
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.microdata.reidentify.settings import KeySettings, ReidentifySettings
+from leakgauge.options import Choice, ListOf, Path, Whole, option
+from leakgauge.settings import Folder
 from leakgauge.tables.schema import Column, Schema
 
 RECODINGS = ("local", "global")
@@ -16,55 +19,57 @@ MAX_L = 100
 MAX_VALUES = 250_000  # of one key, and of one hierarchy
 
 
-@dataclass(frozen=True, kw_only=True)
-class AnonymizeSettings:
-    """The options of `anonymize`, under the same names."""
+class AnonymizeSettings(KeySettings):
+    """Generalise a table until everyone shares their keys with enough others, and write it.
 
-    keys: tuple[str, ...]
-    k: int
-    sensitive: tuple[str, ...] = ()
-    l: int | None = None  # noqa: E741
-    ordered: tuple[str, ...] = ()
-    id: str | None = None
-    drop: tuple[str, ...] = ()
-    recoding: str = "local"
-    weights: str | None = None
-    household: str | None = None
-    seed: int = 0
+    The risk is that of the written table. It lacks the columns of --id and --drop, and keeps all
+    others but the keys as they were typed. A key that is neither --ordered nor has a hierarchy can
+    only be suppressed.
+    """
 
-    def __post_init__(self) -> None:
+    job = "anonymize"
+    example = "--table people.csv --keys zip,sex,age --ordered age --id name --k 5 --out release"
+
+    k: int = option("The fewest people who may share their keys.", Whole(2, MAX_K))
+    l: int | None = option(  # noqa: E741
+        "The fewest values of each secret that such a class may have.",
+        Whole(1, MAX_L),
+        default=None,
+    )
+    hierarchies: Folder | None = option(
+        "A folder of files such as age.csv, with a line for each value: 34;30-39;*",
+        Path("folder"),
+        default=None,
+    )
+    drop: Sequence[str] = option(
+        "Other columns to leave out.", ListOf(), default=(), adds_to_config=True
+    )
+    recoding: str = option(
+        "local generalises each class only as far as it needs; global gives each key one level, "
+        "and drops the rows that still stand out.",
+        Choice(RECODINGS),
+        default="local",
+    )
+
+    def check(self) -> None:
+        super().check()
         left_out = set(column_names([self.id, *self.drop]))
         require(
             {
                 f"--keys takes from 1 column to the limit of {MAX_KEYS}": (
                     1 <= len(distinct_headings(self.keys)) <= MAX_KEYS
                 ),
-                f"--k must be a whole number from 2 to the limit of {MAX_K:,}": (
-                    self.k in range(2, MAX_K + 1)
-                ),
-                f"--l must be a whole number from 1 to the limit of {MAX_L}": (
-                    self.l is None or self.l in range(1, MAX_L + 1)
-                ),
                 "--l needs --sensitive": self.l is None or bool(self.sensitive),
-                f"--recoding takes {' or '.join(RECODINGS)}": self.recoding in RECODINGS,
                 "--id and --drop are left out of the table, so they cannot name one of the --keys "
                 "or a --sensitive column": left_out.isdisjoint(
                     column_names([*self.keys, *self.sensitive])
                 ),
             }
         )
-        self.before()  # which checks the options that `reidentify` also has
 
     def before(self) -> ReidentifySettings:
         """The settings for the audit of the input."""
-        return ReidentifySettings(
-            keys=self.keys,
-            sensitive=self.sensitive,
-            id=self.id,
-            ordered=self.ordered,
-            weights=self.weights,
-            household=self.household,
-        )
+        return ReidentifySettings(**{name: getattr(self, name) for name in KeySettings.options})
 
     def after(self, with_id: bool = False) -> ReidentifySettings:
         """The settings for the audit of the written table."""

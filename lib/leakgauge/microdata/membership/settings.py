@@ -1,14 +1,15 @@
-"""What a user may choose about `membership`, and its limits."""
+"""The options of `membership`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from leakgauge.counts.defenses import Defense, has_fixed_sample
 from leakgauge.errors import require
 from leakgauge.microdata.headings import schema_of
 from leakgauge.microdata.query_settings import QuerySettings
+from leakgauge.options import Choice, ListOf, Number, Path, Text, Whole, option
+from leakgauge.settings import Data, FolderOrObject
 from leakgauge.tables.schema import Schema
 
 THRESHOLD_RULES = ("normal", "resampling", "measured")
@@ -16,35 +17,49 @@ PROBABILITY_RULES = ("population", "analytic")
 MAX_MEMBERSHIP_QUERIES = 100_000
 
 
-@dataclass(frozen=True, kw_only=True)
 class MembershipSettings(QuerySettings):
-    """The options of `membership`, under the same names."""
+    """Measure whether published statistics show who is in a table.
 
-    id: str | None = None
-    queries: tuple[int, ...] = (100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000)
-    fpr: float | None = None
-    threshold: str = "normal"
-    probabilities: str = "population"
+    Without --defense the counts are exact. The verdict is that of the worst level.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(
-            {
-                "--queries takes up to 100 numbers, from 2 to the limit of "
-                f"{MAX_MEMBERSHIP_QUERIES:,}": (
-                    1 <= len(self.queries) <= 100
-                    and all(2 <= count <= MAX_MEMBERSHIP_QUERIES for count in self.queries)
-                ),
-                "--fpr must be between 0 and 1": self.fpr is None or 0 < self.fpr < 1,
-                f"--threshold takes {', '.join(THRESHOLD_RULES)}": self.threshold
-                in THRESHOLD_RULES,
-                f"--probabilities takes {' or '.join(PROBABILITY_RULES)}": (
-                    self.probabilities in PROBABILITY_RULES
-                ),
-            }
-        )
+    job = "membership"
+    example = "--table study.csv --population town.csv --public sex,age,zip --out audit"
 
-    def check_queries(self, has_predicates: bool) -> None:
+    table: Data = option("A row for each member.", Path("table"))
+    population: Data = option("Everyone, the members included.", Path("table"))
+    id: str | None = option("The column by which to find the members there.", Text(), default=None)
+    reconstruction: FolderOrObject = option(
+        "A result of reconstruct. The levels of rounding, noise and subsampling that stopped its "
+        "attack are tried here too.",
+        Path("result"),
+        default=None,
+    )
+    queries: Sequence[int] = option(
+        "The numbers of queries to try.",
+        ListOf(Whole(2, MAX_MEMBERSHIP_QUERIES), least=1, most=100),
+        default=(100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000),
+    )
+    fpr: float | None = option(
+        "The share of non-members that an attack aims to accuse at most. By default it is 1 in ten "
+        "times the number of members.",
+        Number(above=0, below=1),
+        default=None,
+    )
+    threshold: str = option(
+        "How the inner-product attack sets its threshold.",
+        Choice(THRESHOLD_RULES),
+        default="normal",
+    )
+    probabilities: str = option(
+        "Where a query's share of people comes from.",
+        Choice(PROBABILITY_RULES),
+        default="population",
+    )
+
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        has_predicates = self.predicates is not None
         is_own = bool(self.crosstab) or has_predicates
         require(
             {

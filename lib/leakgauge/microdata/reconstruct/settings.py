@@ -1,10 +1,10 @@
-"""What a user may choose about `reconstruct`, and its limits."""
+"""The options of `reconstruct`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from leakgauge.counts.defenses import release_rules
+from leakgauge.counts.sweep_settings import ReleaseSettings
 from leakgauge.errors import require
 from leakgauge.microdata.headings import is_among, schema_of
 from leakgauge.microdata.query_settings import (
@@ -12,7 +12,8 @@ from leakgauge.microdata.query_settings import (
     MAX_RECONSTRUCTION_QUERIES,
     QuerySettings,
 )
-from leakgauge.risk import VIEWS, view_rules
+from leakgauge.options import Choice, ListOf, Number, Path, Switch, Text, Whole, option
+from leakgauge.settings import Data
 from leakgauge.tables.schema import Schema
 
 ATTACK_NAMES = ("least-squares", "box", "pattern", "bayes-alike", "bayes")
@@ -20,56 +21,79 @@ BASELINE_NAMES = ("common", "pattern")
 MAX_RECONSTRUCTED_ROWS = 4_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReconstructSettings(QuerySettings):
-    """The options of `reconstruct`, under the same names."""
+class ReconstructSettings(QuerySettings, ReleaseSettings):
+    """Measure how much of a secret column published statistics give away.
 
-    secret: str
-    queries: int | None = None
-    attacks: tuple[str, ...] = ATTACK_NAMES
-    margin: float = 0.2
-    refine: bool | None = None
-    single_target: bool = True
-    id: str | None = None
-    baseline: str = "common"
-    risk: tuple[str, ...] = VIEWS
-    protect: tuple[str, ...] = ()
-    max_risk: float | None = None
-    write_release: bool = False
+    Without --defense, the counts of --crosstab are exact, and other queries are tried under many
+    levels of rounding, noise and subsampling. The verdict is that of the worst level.
+    """
 
-    def __post_init__(self) -> None:
+    job = "reconstruct"
+    example = "--table people.csv --secret smoker --crosstab sex,age --crosstab zip --out audit"
+
+    table: Data = option("A row for each person.", Path("table"))
+    secret: str = option(
+        "A column with two values, or with --crosstab up to 100.", Text(), is_subject=True
+    )
+    queries: int | None = option(
+        "The most queries that will be answered. Without it, twice the rows are asked, and then "
+        "more, and no level can pass.",
+        Whole(1, MAX_RECONSTRUCTION_QUERIES),
+        default=None,
+    )
+    baseline: str = option(
+        "What is known without the release: the commoner value, or the secret's pattern in the "
+        "public columns.",
+        Choice(BASELINE_NAMES),
+        default="common",
+    )
+    reference: Data | None = option(
+        "A like table of other people, to fit the pattern on.", Path("table"), default=None
+    )
+    id: str | None = option("A column to carry into the estimates.", Text(), default=None)
+    attacks: Sequence[str] = option(
+        "The attacks to run.", ListOf(Choice(ATTACK_NAMES), least=1), default=ATTACK_NAMES
+    )
+    margin: float = option(
+        "Without --max-risk, the risk within which a level is advised.",
+        Number(above=0, below=1),
+        default=0.2,
+    )
+    refine: bool | None = option(
+        "Try more levels near where the attack stops working; by default, only without --defense.",
+        Switch(),
+        default=None,
+    )
+    single_target: bool = option(
+        "On up to 300 rows, also attack with only one person's public columns known.",
+        Switch(),
+        default=True,
+    )
+
+    def check(self) -> None:
         # Every cross-tabulation counts the secret's values, so naming it there changes nothing.
         tables = tuple(
             tuple(heading for heading in columns if not is_among(heading, [self.secret]))
             for columns in self.crosstab
         )
         object.__setattr__(self, "crosstab", tables)
-        super().__post_init__()
+        super().check()
         require(
             {
                 "--secret cannot be one of the --public columns": not is_among(
                     self.secret, self.public
                 ),
                 "--secret takes a column's name": bool(self.secret.strip()),
-                f"--queries must be from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,}": (
-                    self.queries is None or 1 <= self.queries <= MAX_RECONSTRUCTION_QUERIES
-                ),
-                f"--attacks takes some of {', '.join(ATTACK_NAMES)}": (
-                    bool(self.attacks) and set(self.attacks) <= set(ATTACK_NAMES)
-                ),
-                "--margin must be between 0 and 1": 0 < self.margin < 1,
-                "--max-risk must be from 0 to 1": 0 <= self.threshold <= 1,
-                f"--baseline takes {' or '.join(BASELINE_NAMES)}": self.baseline in BASELINE_NAMES,
                 "--id cannot be the --secret": not is_among(self.id, [self.secret]),
-                **view_rules(self.risk, self.protect),
                 f"with --crosstab, --attacks needs one of {', '.join(CROSSTAB_ATTACKS)}": (
                     not self.crosstab or bool(set(self.attacks) & set(CROSSTAB_ATTACKS))
                 ),
-                **(release_rules(self.defense, self.max_risk) if self.write_release else {}),
             }
         )
 
-    def check_queries(self, has_predicates: bool) -> None:
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        has_predicates = self.predicates is not None
         is_limited = self.queries is not None
         has_tables = bool(self.crosstab)
         require(

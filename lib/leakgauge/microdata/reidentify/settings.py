@@ -1,48 +1,49 @@
-"""What a user may choose about `reidentify`."""
+"""The options of `reidentify`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from leakgauge.errors import require
 from leakgauge.microdata.headings import MAX_COLUMNS, column_name, column_names, is_among, schema_of
+from leakgauge.options import ListOf, Number, Path, Text, Whole, option
+from leakgauge.settings import AuditSettings, Data
+from leakgauge.tables.options import DecimalSettings
 from leakgauge.tables.schema import Column, Schema
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReidentifySettings:
-    """The options of `reidentify`, under the same names."""
+class KeySettings(AuditSettings, DecimalSettings):
+    """A table of people and the roles of its columns, which `anonymize` takes too."""
 
-    keys: tuple[str, ...]
-    sensitive: tuple[str, ...] = ()
-    sampling_fraction: float | None = None
-    region: str | None = None
-    id: str | None = None
-    auxiliary_id: str | None = None
-    combination_size: int = 3
-    min_k: int | None = None
-    ignore_zeros: tuple[str, ...] = ()
-    ordered: tuple[str, ...] = ()
-    weights: str | None = None
-    household: str | None = None
+    slow_imports = ("leakgauge.report.charts",)
 
-    def __post_init__(self) -> None:
-        fraction = self.sampling_fraction
+    table: Data = option("A row for each person, or give --id.", Path("table"))
+    keys: Sequence[str] = option(
+        "The columns that an outsider could know.", ListOf(least=1, most=MAX_COLUMNS)
+    )
+    sensitive: Sequence[str] = option(
+        "Secret columns, which people with the same keys may all share.", ListOf(), default=()
+    )
+    ordered: Sequence[str] = option(
+        "Keys of numbers or dates, which may be put into ranges.", ListOf(), default=()
+    )
+    id: str | None = option(
+        "The column that tells people apart, where one may have several rows.", Text(), default=None
+    )
+    weights: str | None = option(
+        "The column of survey weights, for each record's risk.", Text(), default=None
+    )
+    household: str | None = option(
+        "The column of household ids, for each household's risk.", Text(), default=None
+    )
+
+    def check(self) -> None:
+        super().check()
         require(
             {
-                f"--keys takes from 1 to {MAX_COLUMNS} columns": 1 <= len(self.keys) <= MAX_COLUMNS,
                 "a --sensitive column cannot be one of the --keys": not any(
                     is_among(heading, self.keys) for heading in self.sensitive
-                ),
-                "--sampling-fraction must be from 1e-9 to 1, such as 0.05 for 5%": (
-                    fraction is None or 1e-9 <= fraction <= 1
-                ),
-                "--region must be one of the --keys": not self.region
-                or is_among(self.region, self.keys),
-                "--combination-size must not be negative": self.combination_size >= 0,
-                "--min-k must be at least 1": self.min_k is None or self.min_k >= 1,
-                "--ignore-zeros takes some of the --keys": all(
-                    is_among(heading, self.keys) for heading in self.ignore_zeros
                 ),
                 "--ordered takes some of the --keys": all(
                     is_among(heading, self.keys) for heading in self.ordered
@@ -59,6 +60,49 @@ class ReidentifySettings:
     @property
     def is_survey(self) -> bool:
         return bool(self.weights or self.household)
+
+
+class ReidentifySettings(KeySettings):
+    """Measure who in a table stands out on the columns that an outsider could know."""
+
+    job = "reidentify"
+    example = "--table people.csv --keys zip,sex,age --sensitive diagnosis --out audit"
+
+    min_k: int | None = option(
+        "The verdict is fail if anyone's keys are shared by fewer people than this.",
+        Whole(1),
+        default=None,
+    )
+    sampling_fraction: float | None = option(
+        "The share of the population that the table holds, such as 0.05 for 5%.",
+        Number(1e-9, 1),
+        default=None,
+    )
+    region: str | None = option(
+        "The key for each of whose values to make a rough estimate.", Text(), default=None
+    )
+    auxiliary: Data | None = option(
+        "Known people with the same keys, to link.", Path("table"), default=None
+    )
+    auxiliary_id: str | None = option("Its column to carry into the links.", Text(), default=None)
+    ignore_zeros: Sequence[str] = option(
+        "Keys in which 007 and 7 are the same.", ListOf(), default=()
+    )
+    combination_size: int = option(
+        "Rank combinations of up to this many keys.", Whole(0), default=3
+    )
+
+    def check(self) -> None:
+        super().check()
+        require(
+            {
+                "--region must be one of the --keys": not self.region
+                or is_among(self.region, self.keys),
+                "--ignore-zeros takes some of the --keys": all(
+                    is_among(heading, self.keys) for heading in self.ignore_zeros
+                ),
+            }
+        )
 
     @property
     def schemas(self) -> tuple[Schema, Schema]:

@@ -36,7 +36,7 @@ USE_KEPT = "A use of the data scores 1 if the defense leaves it as it was, and 0
 def page(found: DefenseSearch, settings: DefendSettings) -> AuditPage:
     chosen = next(level for level in found.levels if level.spec == found.remedy)
     return AuditPage(
-        title=f"Defending {quoted(settings.attributes)} in a network of "
+        title=f"Defending {quoted(settings.attribute)} in a network of "
         f"{counted(found.counts['users'], 'user')}",
         risk_subject=_risk_subject(chosen, had_choice=len(found.levels) > 2),
         is_defended=chosen.defense != "none",

@@ -8,8 +8,8 @@ result, old or new.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
@@ -68,9 +68,18 @@ class ResultFolder:
                 "tell its files from yours; delete it, or choose another --out"
             )
 
-    def is_finished_by(
-        self, identity: RunIdentity, defaults: Mapping[str, Any], overwrite: bool
-    ) -> bool:
+    @contextmanager
+    def leased(self) -> Iterator[lease.Lease]:
+        """Keep other runs out of the folder. A new one that stays empty is deleted again."""
+        is_new = not self.out.exists()
+        try:
+            with lease.Lease(self.out) as held:
+                yield held
+        finally:
+            if is_new:
+                self.out.delete_if_empty()
+
+    def is_finished_by(self, identity: RunIdentity, overwrite: bool) -> bool:
         """Whether the folder holds a finished result of this same command, which should be kept.
 
         With `overwrite`, a result is not kept if it is damaged, or if it comes from another version
@@ -81,31 +90,31 @@ class ResultFolder:
             return False
         if overwrite and (record["version"] != identity.version or self.damage()):
             return False
-        return not identity.differences(record, defaults)
+        return not identity.differences(record)
 
     def damage(self) -> list[str]:
         """What is wrong with the finished result's files."""
         return list(soundness.damage(self.out, (self.out / RECORD).read_json() or {"files": {}}))
 
-    def begin(self, identity: RunIdentity, defaults: Mapping[str, Any], overwrite: bool) -> bool:
+    def begin(self, identity: RunIdentity, overwrite: bool) -> bool:
         """Prepare to run or resume, while holding the lease.
 
         False means the result is already here.
         """
         self.move_into_place()
         unfinished = (self.work / RECORD).read_json()
-        if self.is_finished_by(identity, defaults, overwrite):
-            if unfinished in (None, asdict(identity)):  # left by a run killed while it tidied up
+        if self.is_finished_by(identity, overwrite):
+            if unfinished in (None, identity.record()):  # left by a run killed while it tidied up
                 self.discard_work()
             return False
         finished = (self.out / RECORD).read_json() if (self.out / SUCCESS).exists() else None
         earlier = finished or unfinished
-        if earlier and not overwrite and (changed := identity.differences(earlier, defaults)):
+        if earlier and not overwrite and (changed := identity.differences(earlier)):
             raise InputError(
                 f"{self.out} holds {'a result' if finished else 'an unfinished run'} that differs "
                 f"in {', '.join(changed)}; add --overwrite to replace it, or choose another --out"
             )
-        if unfinished != asdict(identity):
+        if unfinished != identity.record():
             self.start_afresh(identity)
         return True
 
@@ -114,7 +123,7 @@ class ResultFolder:
         self.discard_work()
         self.work.make_folder()
         self.work.keep_private()
-        (self.work / RECORD).write_json(asdict(identity))
+        (self.work / RECORD).write_json(identity.record())
 
     def discard_work(self) -> None:
         """Delete the scratch space.
@@ -130,7 +139,7 @@ class ResultFolder:
         """Replace any earlier result by the staged one."""
         entries = [entry.location.name for entry in self.staged.entries()]
         (self.staged / RECORD).write_json(
-            {**asdict(identity), "entries": entries, **soundness.checksums(self.staged)}
+            {**identity.record(), "entries": entries, **soundness.checksums(self.staged)}
         )
         earlier = (self.out / RECORD).read_json() or {"entries": []}
         replaced = [

@@ -8,17 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from leakgauge.options import Option, OptionError
 from leakgauge.runs.storage import Entry
 
 _IN_MEMORY = "in memory "
-_FIRST_ATTACKS = {"attacks": ["least-squares", "box", "bayes"]}
-# For each earlier version, the defaults that have changed since. A command that does not give such
-# an option still counts as the same run as it did then.
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "0.1.0": {"engine": "tiled", "risk": ["average"], **_FIRST_ATTACKS},
-    "0.2.0": {"risk": ["average"], **_FIRST_ATTACKS},
-    "0.3.0": _FIRST_ATTACKS,
-}
 
 
 @dataclass(frozen=True)
@@ -29,25 +22,38 @@ class RunIdentity:
     settings: dict[str, Any]
     inputs: dict[str, str]  # a fingerprint for each
     version: str
+    options: Mapping[str, Option]  # the job's
+
+    def record(self) -> dict[str, Any]:
+        """What a result folder keeps of it."""
+        return {name: getattr(self, name) for name in ("job", "settings", "inputs", "version")}
 
     @property
     def can_recur(self) -> bool:
         """Whether a later run could be this same one, which it cannot if an input was in memory."""
         return not any(value.startswith(_IN_MEMORY) for value in self.inputs.values())
 
-    def differences(self, earlier: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-        """Phrases for what changed since an earlier run, whose record is `earlier`.
+    def changed_settings(self, earlier: Mapping[str, Any]) -> list[str]:
+        """The options that had another value in the settings of an earlier result."""
+        return [
+            name
+            for name, value in self.settings.items()
+            if self.restated(name, earlier.get(name)) != self.restated(name, value)
+        ]
 
-        An option that the earlier version did not have counts as having been at its default.
-        """
+    def restated(self, name: str, saved: Any) -> Any:
+        """A saved value in today's form. An option that a result lacks was at its default."""
+        option = self.options[name]
+        try:
+            return option.saved(option.read(saved))
+        except OptionError:
+            return saved
+
+    def differences(self, earlier: Mapping[str, Any]) -> list[str]:
+        """Phrases for what changed since an earlier run, whose record is `earlier`."""
         if earlier["job"] != self.job:
             return [f"the job, which was {earlier['job']}"]
-        former_defaults = FORMER_DEFAULTS.get(earlier["version"], {})
-        settings = {**defaults, **former_defaults, **earlier["settings"]}
-        for name, former in former_defaults.items():
-            if settings[name] == former and self.settings.get(name) == defaults.get(name):
-                settings[name] = self.settings.get(name)
-        changed = [name for name, value in self.settings.items() if settings.get(name) != value]
+        changed = self.changed_settings(earlier["settings"])
         changed_inputs = [
             name
             for name, fingerprint in self.inputs.items()

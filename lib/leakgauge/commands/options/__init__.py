@@ -1,1 +1,0 @@
-"""Options that several jobs share, and the parts from which a job declares its own."""

@@ -1,1 +1,0 @@
-"""What happens around every job: its launch, result folder, summary and gate."""

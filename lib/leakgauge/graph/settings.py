@@ -1,0 +1,123 @@
+"""The options of `generate` and `ingest`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from leakgauge.engines.choice import ENGINES
+from leakgauge.errors import require
+from leakgauge.graph.generator import PRESETS, NetworkSize
+from leakgauge.graph.ingest import LIKE_VALUE
+from leakgauge.options import Choice, Number, Path, Switch, Whole, option
+from leakgauge.settings import Data, Settings
+from leakgauge.tables.options import DecimalSettings, with_columns
+from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES, Schema
+
+GRAPH_SCHEMAS = (EDGES, BEHAVIORS, ATTRIBUTES, PROFILES)
+
+
+class GenerateSettings(Settings):
+    """Make a social network to try things on.
+
+    Its attribute 'city' shapes friendships and likes. Counts that you leave out are in proportion
+    to --users.
+    """
+
+    job = "generate"
+    example = "--users 100000 --edges 500000 --behaviors 600000 --values 20 --out network"
+
+    preset: str | None = option(
+        "Start from the size of the AttriInfer paper's graph.", Choice(PRESETS), default=None
+    )
+    users: int | None = option(f"Users; by default {NetworkSize.users:,}.", Whole(), default=None)
+    edges: int | None = option("Friendships to draw.", Whole(), default=None)
+    behaviors: int | None = option("Ratings to draw.", Whole(), default=None)
+    values: int | None = option(f"Cities; by default {NetworkSize.values}.", Whole(), default=None)
+    items: int | None = option("Items to rate.", Whole(), default=None)
+    disclosed: float | None = option(
+        f"The share who disclose a city; by default {NetworkSize.disclosed}.",
+        Number(),
+        default=None,
+    )
+
+    def check(self) -> None:
+        super().check()
+        self.size()  # which checks itself
+
+    def size(self) -> NetworkSize:
+        """The preset's size, scaled to --users, with whatever else was given."""
+        base = PRESETS[self.preset] if self.preset else NetworkSize()
+        given = {name: getattr(self, name) for name in asdict(base)}
+        return base.resized(**{name: value for name, value in given.items() if value is not None})
+
+
+class GraphTableSettings(DecimalSettings):
+    """For a job that reads the tables of a graph."""
+
+    edges: Data | None = option(
+        with_columns("Friendships, undirected unless --directed.", EDGES),
+        Path("table"),
+        default=None,
+    )
+    behaviors: Data | None = option(
+        with_columns("Likes, ratings or counts.", BEHAVIORS), Path("table"), default=None
+    )
+    attributes: Data | None = option(
+        with_columns("What users have disclosed, with a row for each value.", ATTRIBUTES),
+        Path("table"),
+        default=None,
+    )
+    profiles: Data | None = option(
+        with_columns(
+            "The same with a row for each user; beside --attributes or instead.", PROFILES
+        ),
+        Path("table"),
+        default=None,
+    )
+    directed: bool = option(
+        "In the edges, src follows dst. A store remembers it.", Switch(), default=False
+    )
+    like_value: float = option(
+        "The value of a behavior that has none.", Number(), default=LIKE_VALUE
+    )
+    edges_header: bool | None = option(
+        "Whether an edge list's first line is a header, where that is unclear.",
+        Switch(),
+        default=None,
+    )
+
+    @property
+    def schemas(self) -> Sequence[Schema]:
+        return GRAPH_SCHEMAS
+
+    def check(self) -> None:
+        super().check()
+        agree = not (self.edges_header and "edges" in self.no_header)
+        require({"--edges-header and --no-header edges contradict each other": agree})
+
+    def check_graph_tables(self) -> None:
+        require(
+            {
+                "give --edges, --behaviors or both": bool(self.edges or self.behaviors),
+                "give --attributes, --profiles or both": bool(self.attributes or self.profiles),
+                "--directed needs --edges": bool(self.edges or not self.directed),
+            }
+        )
+
+
+class IngestSettings(GraphTableSettings):
+    """Turn edges, behaviors and attributes into a graph store, which many audits can then use."""
+
+    job = "ingest"
+    example = "--edges friends.csv --behaviors likes.csv --profiles profiles.csv --out store"
+
+    engine: str = option(
+        "Run in one task, or tiled on Spark; auto goes by size. The store is the same.",
+        Choice(["auto", *ENGINES]),
+        default="auto",
+    )
+
+    def check_inputs(self) -> None:
+        super().check_inputs()
+        self.check_graph_tables()

@@ -1,0 +1,254 @@
+"""Running any job: from its settings to its summary, and into its result folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import pathlib
+import time
+from dataclasses import asdict, fields, is_dataclass
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame, SparkSession
+
+from leakgauge import __version__
+from leakgauge.caveats import Caveat, by_weight, warning
+from leakgauge.errors import InputError
+from leakgauge.jobs import gate
+from leakgauge.jobs.catalog import Job, load_job
+from leakgauge.jobs.gate import Summary
+from leakgauge.jobs.next_step import next_step
+from leakgauge.levels import Level
+from leakgauge.options import InMemory
+from leakgauge.outcome import RELEASE, Outcome, Run
+from leakgauge.report.opening import Opening
+from leakgauge.report.page import AuditPage
+from leakgauge.report.render import render_page
+from leakgauge.report.terminal import closing_lines
+from leakgauge.runs import scratch
+from leakgauge.runs.executors import check_shared
+from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.progress import Progress
+from leakgauge.runs.results.result_folder import (
+    FORMAT_VERSION,
+    INDEX,
+    REPORT,
+    ResultFolder,
+    check_apart,
+    read_summary,
+)
+from leakgauge.runs.results.run_identity import RunIdentity, fingerprint, unique_fingerprint
+from leakgauge.runs.results.soundness import LOG, SUMMARY
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace, sql_settings
+from leakgauge.settings import AuditSettings, Destination, Settings
+from leakgauge.tables.folders.lakes import log_files
+from leakgauge.tables.reader import data_files
+
+InputFiles = dict[str, list[Location]]  # by option; a result folder must keep clear of them
+
+SPENT_TWICE = (
+    "If it was published, a second draw spends the privacy budget twice: the two ε add up, and "
+    "the noise can be averaged away."
+)
+# With other values, which a site may have set, Spark leaves out input without a word.
+READ_EVERY_ROW = {
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.files.ignoreInvalidPartitionPaths": "false",
+    "mapreduce.input.linerecordreader.line.maxlength": str(2**31 - 1),
+}
+
+
+def finish(
+    job: Job,
+    settings: Settings,
+    destination: Destination,
+    spark: SparkSession,
+    progress: Progress,
+    log_file: pathlib.Path | None = None,
+    is_generated: bool = False,
+) -> Summary:
+    """Bring the result folder to its finished state, and return its summary."""
+    folder, overwrite = (
+        ResultFolder(Location.of(spark, str(destination.out))),
+        destination.overwrite,
+    )
+    identity, input_files = identify(settings, spark)
+    check_apart(folder.out, input_files)
+    folder.check_ours()
+    # A finished folder is only read, so that a retry works on one that was made read-only.
+    if folder.work.exists() or not folder.is_finished_by(identity, overwrite):
+        with folder.leased() as lease:
+            if folder.begin(identity, overwrite):
+                workspace = Workspace(folder.work / "stages", progress, lease.confirm)
+                run = Run(settings, workspace, folder.staged, is_generated)
+                _compute(job, run, identity, folder, destination)
+                if log_file is not None and run.per_person:
+                    (folder.staged / LOG).write_bytes(log_file.read_bytes())
+                lease.confirm()
+                folder.publish(identity)
+                return read_summary(folder.out)
+
+    summary = read_summary(folder.out)
+    if damage := folder.damage():
+        fault = f"is damaged, and so stale: {damage[0]}; add --overwrite to compute it again"
+        if not gate.EXIT_CODES[summary.get("verdict")]:
+            raise InputError(f"the result {folder.out} {fault}")
+        progress.say(f"warning: This result {fault}.")
+    progress.say("This result is already finished; nothing was computed.")
+    if overwrite and (folder.out / RELEASE).exists():
+        progress.say(f"warning: Its release is kept, in spite of --overwrite. {SPENT_TWICE}")
+    return summary
+
+
+def run_within(run: Run, out: Location, name: str, **options: Any) -> Summary:
+    """Run another job on generated data, with this one's seed, and return its summary."""
+    job = load_job(name)
+    settings = job.settings(seed=run.settings.seed, **options)
+    settings.check_inputs()
+    progress = run.workspace.progress
+    return finish(job, settings, Destination(out=str(out)), out.spark, progress, is_generated=True)
+
+
+def _compute(
+    job: Job, run: Run, identity: RunIdentity, folder: ResultFolder, destination: Destination
+) -> None:
+    """Fill the staged result."""
+    workspace = run.workspace
+    is_resumed = workspace.root.exists()
+    if not is_resumed:
+        folder.staged.delete()  # a result's `save` may have been killed while it copied
+    if replaces_release := destination.overwrite and (folder.out / RELEASE).exists():
+        workspace.progress.say(f"warning: --overwrite will delete the release here. {SPENT_TWICE}")
+    try:
+        summary, outcome = run_and_judge(job, run, identity, str(destination.out))
+    except BaseException as error:
+        # A corrected command differs, as does any later call on data in memory. Neither can
+        # resume this work, and neither should need --overwrite.
+        if not is_resumed and (isinstance(error, InputError) or not identity.can_recur):
+            workspace.guard()
+            folder.discard_work()
+        raise
+    workspace.guard()
+    with workspace.progress.stage("write the summary and any report"):
+        write_summary(summary, outcome, folder.staged, replaces_release)
+
+
+def identify(settings: Settings, spark: SparkSession) -> tuple[RunIdentity, InputFiles]:
+    """What a run is asked to do, and on which data. By this a result folder knows it again."""
+    options = {name: one for name, one in settings.options.items() if not one.is_python_only}
+    saved = {name: option.saved(getattr(settings, name)) for name, option in options.items()}
+    fingerprints: dict[str, str] = {}
+    places: InputFiles = {}
+    for name, path in settings.paths().items():
+        location, files = Location.of(spark, path), data_files(spark, path)
+        saved[name], places[name] = str(location), [location, *(file.location for file in files)]
+        fingerprints[name] = fingerprint(files + log_files(location))
+    for name in options:
+        if isinstance(given := getattr(settings, name), InMemory):
+            places[name], fingerprints[name] = _files_behind(given.content), unique_fingerprint()
+    for name, option in options.items():
+        if option.names_people and (people := saved[name]):
+            digest = hashlib.sha256(repr([people, fingerprints]).encode()).hexdigest()
+            saved[name] = f"{len(people)} users ({digest[:6]})"
+    saved = json.loads(json.dumps(saved, sort_keys=True))
+    return RunIdentity(settings.job, saved, fingerprints, __version__, options), places
+
+
+def _files_behind(content: object) -> list[Location]:
+    """A file of each folder that a Spark DataFrame reads. One tells where the others lie."""
+    if not isinstance(content, DataFrame):
+        return []
+    by_folder = {uri.rpartition("/")[0]: uri for uri in content.inputFiles()}
+    return [Location.of(content.sparkSession, unquote(uri)) for uri in by_folder.values()]
+
+
+def run_and_judge(
+    job: Job, run: Run, identity: RunIdentity, out: str | None
+) -> tuple[Summary, Outcome]:
+    """The one way to a verdict, for a command and for Python, which has no `out` yet."""
+    settings, workspace, spark = run.settings, run.workspace, run.workspace.spark
+    started = time.perf_counter()
+    audit = settings if isinstance(settings, AuditSettings) else None
+    earlier = gate.read_earlier(audit, identity, spark) if audit else None
+    scratch.claim_for_spark(spark)  # a Python caller's session may be one that we did not start
+    check_shared(workspace.root)
+    with sql_settings(spark, READ_EVERY_ROW), MemoryWatch(spark) as memory:
+        outcome = job.run(settings, run)
+    summary: Summary = {
+        "format_version": FORMAT_VERSION,
+        "job": job.name,
+        "leakgauge_version": __version__,
+        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "settings": identity.settings,
+        **({"generated": True} if run.is_generated or outcome.is_generated else {}),
+        **_figures(outcome.findings),
+        "timings": {"total": round(time.perf_counter() - started, 3), **workspace.seconds},
+        "resumed": workspace.resumed,
+        "peak_memory_mb": memory.peaks_mb,
+        "spark": {"version": spark.version, "master": spark.sparkContext.master},
+    }
+    summary |= _caveat_keys(_caveats_of(outcome) if audit else list(outcome.caveats))
+    if audit:
+        gate.judge(summary, outcome, audit.max_risk)
+    if earlier:
+        changed = identity.changed_settings(earlier["settings"])
+        summary["comparison"] = gate.compare(summary, earlier, changed)
+    page, opening = outcome.page, None
+    if audit and isinstance(page, AuditPage):
+        summary["next_step"] = next_step(audit, out, page.advice, summary)
+        opening = Opening.of(page, summary)
+        if summary["verdict"] == "pass":
+            summary["verdict_notes"] = opening.not_covered
+        elif summary["verdict"] == "inconclusive":
+            summary["verdict_notes"] = [" ".join(filter(None, [opening.advice, opening.command]))]
+    summary["text"] = [*(closing_lines(page, opening) if page else ()), *outcome.lines]
+    return summary, outcome
+
+
+def _caveats_of(outcome: Outcome) -> list[Caveat]:
+    findings = outcome.findings
+    if hasattr(findings, "caveats"):
+        return list(findings.caveats)
+    return [Caveat.from_stored(text) for text in findings.warnings]
+
+
+def _figures(findings: Any) -> Summary:
+    """A job's findings as summary keys, but for an audit's levels, which the gate writes."""
+    return {name: value for name, value in _plain(findings).items() if name != "levels"}
+
+
+def _plain(value: Any) -> Any:
+    """Dataclasses as dicts, with what follows from their caveats and any `SUMMARY_PROPERTIES`."""
+    if isinstance(value, Level):
+        return value.record()
+    if is_dataclass(value):
+        derived = ["trusted", "warnings", *getattr(value, "SUMMARY_PROPERTIES", ())]
+        names = [field.name for field in fields(value)]
+        names += [name for name in derived if hasattr(value, name)]
+        return {name: _plain(getattr(value, name)) for name in names}
+    if isinstance(value, dict):
+        return {key: _plain(part) for key, part in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _caveat_keys(caveats: list[Caveat]) -> Summary:
+    caveats = by_weight(caveats)
+    return {"caveats": list(map(asdict, caveats)), "warnings": list(map(str, caveats))}
+
+
+def write_summary(
+    summary: Summary, outcome: Outcome, staged: Location, replaces_release: bool
+) -> None:
+    """Write summary.json, and the pages that show it."""
+    if replaces_release and summary.get("release"):
+        replaced = warning(f"This release replaces an earlier one. {SPENT_TWICE}")
+        caveats = [*(Caveat(**saved) for saved in summary["caveats"]), replaced]
+        summary = summary | _caveat_keys(caveats)
+    (staged / SUMMARY).write_json(summary)
+    for name, page in {REPORT: outcome.page, INDEX: outcome.index}.items():
+        if page is not None:
+            (staged / name).write_bytes(render_page(page, summary).encode())
