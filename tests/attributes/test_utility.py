@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import cosine_similarity
 
+from benchmarks.peers.memory_graph import sparse_matrix
 from leakgauge.attributes.defend import utility
 from leakgauge.attributes.defend.trials import RemedyTrials
 from leakgauge.attributes.loading import load
 from leakgauge.attributes.settings import DefendSettings
-from leakgauge.benchmarks.peers.memory_graph import sparse_matrix
 
 
 def test_the_figures_of_use_equal_those_of_dense_matrices(town_store, workspace, monkeypatch):

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from benchmarks import decoding
+from benchmarks.peers import boosting
+from benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
+from benchmarks.peers.memory_graph import MemoryGraph
+from benchmarks.targets import SingleWalk
 from leakgauge.attributes.loading import load
 from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.benchmarks import decoding
-from leakgauge.benchmarks.peers import boosting
-from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
-from leakgauge.benchmarks.peers.memory_graph import MemoryGraph
-from leakgauge.benchmarks.targets import SingleWalk
 from leakgauge.tables.reader import open_frame
 from leakgauge.tables.schema import TARGETS
 from networks import town

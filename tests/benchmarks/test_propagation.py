@@ -1,6 +1,6 @@
 import pytest
 
-from leakgauge.benchmarks.propagation import PEERS
+from benchmarks.propagation import PEERS
 from running import run_here, summary_of
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from leakgauge.benchmarks import scaling
+from benchmarks import scaling
 from running import run_here, summary_of
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from leakgauge.benchmarks.small import CASES
+from benchmarks.small import CASES
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
+from benchmarks.peers.suppression import fewest_suppressed_cells
 from leakgauge.engines.engine import Pieces, SavedTable, numbers
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine

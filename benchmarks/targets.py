@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from benchmarks.peers.memory_graph import MemoryGraph, dense_matrix, row_means
+from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.attributes.loading import GraphSource, load
 from leakgauge.attributes.methods.signals import compute_signals
 from leakgauge.attributes.methods.vial import RESTART, walk_steps
 from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.benchmarks.peers.memory_graph import MemoryGraph, dense_matrix, row_means
-from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.report.page import Line, Lines, TextTable
 from leakgauge.runs.workspace import Workspace
 

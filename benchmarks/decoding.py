@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 from scipy.optimize import linprog
 
-from leakgauge.benchmarks.timing import BenchmarkResult, timed
+from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.counts.decoding.decoders import Release, decode, simulate
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.designs.design import Design

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from leakgauge.benchmarks.peers.suppression import fewest_suppressed_cells
-from leakgauge.benchmarks.people import generated_people
-from leakgauge.benchmarks.timing import BenchmarkResult, empty_workspace, timed
+from benchmarks.peers.suppression import fewest_suppressed_cells
+from benchmarks.people import generated_people
+from benchmarks.timing import BenchmarkResult, empty_workspace, timed
 from leakgauge.microdata.anonymize.anonymization import anonymize
 from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, read_hierarchies
 from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings

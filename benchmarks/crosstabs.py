@@ -6,8 +6,8 @@ from functools import partial
 
 from pyspark.sql import functions as F
 
-from leakgauge.benchmarks.people import generated_people
-from leakgauge.benchmarks.timing import BenchmarkResult, empty_workspace, timed
+from benchmarks.people import generated_people
+from benchmarks.timing import BenchmarkResult, empty_workspace, timed
 from leakgauge.microdata.crosstabs.audit import audit_crosstabs
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.report.page import TextTable

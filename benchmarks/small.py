@@ -19,7 +19,7 @@ from statistics import median
 
 from pyarrow import csv
 
-from leakgauge.benchmarks.timing import BenchmarkResult, timed
+from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.generator import DEMO_SIZE, NetworkSize, write_network
 from leakgauge.report.page import TextTable

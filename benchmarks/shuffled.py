@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from benchmarks.timing import BenchmarkResult
 from leakgauge.attributes.attacking import attack_attribute
 from leakgauge.attributes.caveats import doubts
 from leakgauge.attributes.loading import GraphSource, LoadedGraph, load
 from leakgauge.attributes.methods.signals import compute_signals
 from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.benchmarks.timing import BenchmarkResult
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Record, Workspace

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from leakgauge.benchmarks.peers.memory_graph import MemoryGraph
+from benchmarks.peers.memory_graph import MemoryGraph
 
 Matrix = NDArray[np.float64]
 

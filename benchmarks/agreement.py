@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.attributes.audit import audit
 from leakgauge.attributes.loading import GraphSource
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.table import Table

@@ -19,7 +19,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from leakgauge.benchmarks.peers.memory_graph import MemoryGraph
+from benchmarks.peers.memory_graph import MemoryGraph
 
 Matrix = NDArray[np.float64]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from leakgauge.benchmarks.people import generated_people
-from leakgauge.benchmarks.timing import BenchmarkResult, empty_workspace, timed
+from benchmarks.people import generated_people
+from benchmarks.timing import BenchmarkResult, empty_workspace, timed
 from leakgauge.microdata.reidentify.audit import reidentify
 from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.microdata.reidentify.settings import ReidentifySettings

@@ -17,6 +17,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score, roc_auc_score
 
+from benchmarks.peers import boosting
+from benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
+from benchmarks.peers.memory_graph import MemoryGraph, dense_matrix
+from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.attributes.labels.numbers import numbers_of
 from leakgauge.attributes.loading import GraphSource, load
 from leakgauge.attributes.methods.signals import GraphAttacker, compute_signals
@@ -24,10 +28,6 @@ from leakgauge.attributes.rounds import AttackRound, plan_attributes
 from leakgauge.attributes.scoring.evaluation import measure
 from leakgauge.attributes.scoring.exposure import measure_exposure
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.benchmarks.peers import boosting
-from leakgauge.benchmarks.peers.correct_and_smooth import correct_and_smooth, spectral_features
-from leakgauge.benchmarks.peers.memory_graph import MemoryGraph, dense_matrix
-from leakgauge.benchmarks.timing import BenchmarkResult, timed
 from leakgauge.errors import InputError
 from leakgauge.report.page import TextTable
 from leakgauge.risk import LEAST_PEOPLE

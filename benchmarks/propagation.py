@@ -15,8 +15,8 @@ from statistics import median
 
 import numpy as np
 
-from leakgauge.benchmarks.peers.memory_graph import dense_matrix, sparse_matrix
-from leakgauge.benchmarks.timing import BenchmarkResult, timed
+from benchmarks.peers.memory_graph import dense_matrix, sparse_matrix
+from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.chunks import Dense, Floats
 from leakgauge.graph.network import Links, describe_engine

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from leakgauge.benchmarks.timing import BenchmarkResult
+from benchmarks.timing import BenchmarkResult
 from leakgauge.report.page import TextTable
 from leakgauge.runs.workspace import Record, Workspace
 
@@ -87,7 +87,7 @@ def time_script(folder: Path, values: int, graph: Record) -> Record:
     command = [
         sys.executable,
         "-m",
-        "leakgauge.benchmarks.peers.attriinfer_script",
+        "benchmarks.peers.attriinfer_script",
         *map(str, arguments),
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
