@@ -1,15 +1,21 @@
+"""Intervals and the verdict, beside SciPy, published examples and simulation."""
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp
 
 from leakgauge.statistics import (
     Estimate,
     change,
+    clopper_pearson,
     gain_over_baseline,
+    over_trials,
     pooled_share,
+    share_over_trials,
     strongest,
+    strongest_known,
     verdict,
     wilson,
 )
@@ -22,6 +28,24 @@ def test_one_attempt_for_each_user_gets_scipys_wilson_interval(hits, misses):
     expected = binomtest(hits, hits + misses + 1).proportion_ci(method="wilson")
     found = pooled_share([1, 0], [1, 1], [hits, misses + 1])
     assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-9)
+
+
+@given(st.integers(0, 50), st.integers(1, 50), st.sampled_from([0.05, 0.001]))
+def test_the_exact_interval_is_scipys(hits, misses, error_rate):
+    expected = binomtest(hits, hits + misses).proportion_ci(1 - error_rate)
+    found = clopper_pearson(hits, hits + misses, error_rate)
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-9)
+
+
+def test_a_share_over_trials_has_the_wider_of_the_pooled_interval_and_students():
+    assert share_over_trials([50, 50, 50], 100) == wilson(0.5, 300)
+    found = share_over_trials([40, 70, 50, 60], 100)
+    expected = ttest_1samp([0.4, 0.7, 0.5, 0.6], 0).confidence_interval()
+    assert (found.estimate, found.low, found.high) == pytest.approx((0.55, *expected))
+
+
+def test_one_trial_cannot_widen_an_interval():
+    assert over_trials(Estimate(0.3, 0.2, 0.4), [0.3]) == Estimate(0.3, 0.2, 0.4)
 
 
 def test_attempts_that_always_succeed_together_count_as_one():
@@ -86,3 +110,25 @@ def test_a_risk_that_chance_could_explain_fails_only_by_the_average_alone():
     assert verdict(unproven, 0.2, True, ["average"]) == "fail"
     assert verdict(unproven, 0.2, True, ["average", "value"]) == "inconclusive"
     assert verdict(proven, 0.2, True, ["average", "value"]) == "fail"
+
+
+def test_risks_that_could_not_be_measured_are_left_out_of_the_strongest():
+    assert strongest_known([None, Estimate(0.3, 0.2, 0.4)]) == Estimate(0.3, 0.2, 0.4)
+    assert strongest_known([None]) is None
+
+
+shares = st.floats(0, 1)
+
+
+@given(shares, shares, shares, shares, shares, st.booleans(), st.booleans())
+def test_a_pass_needs_trust_and_the_whole_interval_and_a_stricter_limit_never_helps(
+    first, second, third, one_limit, other_limit, trusted, has_views
+):
+    low, estimate, high = sorted([first, second, third])
+    risk, views = Estimate(estimate, low, high), ["value"] * has_views
+    strict, lax = sorted([one_limit, other_limit])
+    order = ["fail", "inconclusive", "pass"]
+    found = [verdict(risk, limit, trusted, views) for limit in (strict, lax)]
+    assert order.index(found[0]) <= order.index(found[1])
+    assert (found[0] == "pass") == (trusted and high <= strict)
+    assert found[0] == "fail" or low <= strict

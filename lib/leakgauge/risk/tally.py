@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -148,20 +149,25 @@ class TrueValues:
 
         Only the rarer bit is judged (1 in a tie), since `value` has the same figure for both.
         """
-        counts = np.column_stack([zeros, ones]).astype(float)
+        counts = np.array([zeros, ones], float).T
         rarer = int(counts[:, 1].sum() <= counts[:, 0].sum())
         return TrueValues(counts, [rarer], None if pattern is None else _by_value(pattern))
 
-    @property
+    @cached_property
     def totals(self) -> NDArray[Any]:
         """How many people hold each value."""
         return np.asarray(self.counts.sum(axis=0))
+
+    @cached_property
+    def people(self) -> Reals:
+        """How many people each row stands for."""
+        return np.asarray(self.counts.sum(axis=1), float)
 
 
 def _by_value(scores: NDArray[Any]) -> Reals:
     """A matrix of rows by values, where a vector stands for the probabilities of the bit 1."""
     scores = np.asarray(scores, float)
-    return np.column_stack([1 - scores, scores]) if scores.ndim == 1 else scores
+    return np.array([1 - scores, scores]).T if scores.ndim == 1 else scores
 
 
 def tally_scores(
@@ -176,7 +182,7 @@ def tally_scores(
     have the secret. Each is only compared with the others: a lift is taken from the mean score.
     """
     scores, counts, totals = _by_value(scores), truth.counts, truth.totals
-    rows, people = np.arange(len(counts)), counts.sum(axis=1).astype(float)
+    rows, people = np.arange(len(counts)), truth.people
     baseline = truth.pattern
     if baseline is None:
         baseline = np.broadcast_to(totals / totals.sum(), counts.shape)
@@ -192,8 +198,8 @@ def tally_scores(
     # If everyone has the same value there is nothing to find out, and so nothing to judge.
     has_secret = np.count_nonzero(totals) > 1
     return Tally(
-        outcomes=_outcomes(counts, best_guesses, best_value(baseline))[None],
-        flags=_flags(scores, truth, people),
+        outcomes=_outcomes(truth, best_guesses, best_value(baseline))[None],
+        flags=_flags(scores, truth),
         guesses=bands[None] * has_secret,
     )
 
@@ -202,22 +208,22 @@ def _minus_mean(scores: Reals, people: Reals) -> Reals:
     return np.asarray(scores - people @ scores / people.sum())
 
 
-def _outcomes(counts: NDArray[Any], guesses: NDArray[Any], baseline_guesses: NDArray[Any]) -> Reals:
-    rows = np.arange(len(counts))
-    hits, baseline_hits = counts[rows, guesses], counts[rows, baseline_guesses]
+def _outcomes(truth: TrueValues, guesses: NDArray[Any], baseline_guesses: NDArray[Any]) -> Reals:
+    rows = np.arange(len(guesses))
+    hits, baseline_hits = truth.counts[rows, guesses], truth.counts[rows, baseline_guesses]
     agree = guesses == baseline_guesses
-    neither = (counts.sum(axis=1) - hits - baseline_hits * ~agree).clip(0).sum()
+    neither = (truth.people - hits - baseline_hits * ~agree).clip(0).sum()
     return np.array([[neither, baseline_hits @ ~agree], [hits @ ~agree, hits @ agree]], float)
 
 
-def _flags(scores: Reals, truth: TrueValues, people: Reals) -> Reals:
+def _flags(scores: Reals, truth: TrueValues) -> Reals:
     """`Tally.flags` for scores that may not be calibrated, so that the best threshold is unknown.
 
     Two rules are tried. One flags the scores above the mean, and the other the highest scores, as
     many as there are holders. Against a pattern only the first is used, by attack and pattern
     alike, so that the two can be compared person by person.
     """
-    columns = list(truth.judged)
+    columns, people = list(truth.judged), truth.people
 
     def lifts_of(probabilities: Reals) -> Reals:
         return np.round(_minus_mean(probabilities[:, columns], people), SCORE_DIGITS)
