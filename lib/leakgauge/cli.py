@@ -26,12 +26,12 @@ from leakgauge.jobs.catalog import JOBS, Job, load_job
 from leakgauge.jobs.command_line import parse
 from leakgauge.jobs.gate import EXIT_CODES
 from leakgauge.jobs.running import finish
-from leakgauge.report import terminal
+from leakgauge.report.render import other_warnings, wrapped
 from leakgauge.runs import scratch
 from leakgauge.runs.launch import cautions, installation, submission, versions
 from leakgauge.runs.launch.settings import SparkSettings
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.results.result_folder import INDEX, REPORT
+from leakgauge.runs.result_folder import INDEX, REPORT
 from leakgauge.runs.session import start_session, to_stderr
 from leakgauge.runs.storage import Location
 from leakgauge.settings import AuditSettings, Destination, Settings
@@ -170,7 +170,7 @@ def execute(
     """Run a job, tell what its result holds, and return the exit code."""
     with progress.shown():
         summary = finish(job, settings, destination, spark, progress, log_file)
-    for line in terminal.other_warnings(summary):
+    for line in other_warnings(summary):
         progress.say(line)
     verdict, lines = summary.get("verdict"), summary["text"]
     if (
@@ -188,7 +188,7 @@ def execute(
     pages = [out / name for name in (INDEX, REPORT) if (out / name).exists()]
     shown = f"Report: {pages[0]}" if pages else f"Result: {out}"
     if width := int(os.environ.get(WIDTH_VARIABLE) or 0):
-        lines = terminal.wrapped(lines, width)
+        lines = wrapped(lines, width)
     click.echo("\n".join(["", *lines, "", shown]))
     return EXIT_CODES[verdict]
 

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from leakgauge.caveats import Caveat
 from leakgauge.options import InMemory
 from leakgauge.report.page import Page
-from leakgauge.runs.results.result_folder import read_summary
+from leakgauge.runs.result_folder import read_summary
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Settings

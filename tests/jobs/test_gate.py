@@ -8,7 +8,7 @@ import leakgauge
 import leaks
 from leakgauge import InputError
 from leakgauge.jobs import gate
-from leakgauge.report.opening import comparison_sentence
+from leakgauge.report.render import comparison_sentence
 from networks import town
 from running import run_here, summary_of
 

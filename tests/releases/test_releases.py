@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.runs.results.result_folder import ResultFolder
+from leakgauge.runs.result_folder import ResultFolder
 from leakgauge.runs.storage import Location
 from running import run_here, summary_of
 

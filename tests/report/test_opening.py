@@ -13,12 +13,11 @@ from leakgauge.attributes.scoring.tally import BAND_STARTS
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.settings import DECODER_NAMES
 from leakgauge.microdata.reconstruct.settings import ATTACK_NAMES
-from leakgauge.report import terminal
-from leakgauge.report.opening import Opening
+from leakgauge.report import render as terminal
 from leakgauge.report.page import Bars, Line, Lines, Section
 from leakgauge.report.pages.inference_figures import correlation_chart
 from leakgauge.report.phrases import terms
-from leakgauge.report.render import render_page
+from leakgauge.report.render import Opening, render_page
 from leakgauge.sentences import as_note
 from reports import audit_page, audit_summary
 

@@ -14,8 +14,8 @@ from leakgauge.jobs.command_line import parse
 from leakgauge.levels import Findings
 from leakgauge.options import option
 from leakgauge.outcome import Outcome
+from leakgauge.runs.lease import Lease
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.results.lease import Lease
 from leakgauge.runs.storage import Location
 from leakgauge.settings import AuditSettings
 from running import run_here, summary_of

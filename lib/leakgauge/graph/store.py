@@ -19,7 +19,7 @@ from leakgauge.graph import network
 from leakgauge.graph.chunks import Chunking, Entries, Floats
 from leakgauge.graph.ingest import build_graph
 from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
-from leakgauge.runs.results.inventory import losses, take_inventory
+from leakgauge.runs.result_folder import losses, take_inventory
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted

@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from leakgauge.errors import InputError
 from leakgauge.levels import largest_passing_epsilon, passing
 from leakgauge.outcome import Outcome, read_result
-from leakgauge.runs.results.run_identity import RunIdentity
+from leakgauge.runs.identity import RunIdentity
 from leakgauge.settings import AuditSettings
 from leakgauge.statistics import Estimate, Verdict, change, strongest_known, verdict
 from leakgauge.tables.schema import quoted

@@ -20,16 +20,21 @@ from leakgauge.jobs.python_calls import explaining_flags, path_in, spellings_of,
 from leakgauge.jobs.running import SPENT_TWICE, identify, run_and_judge, write_summary
 from leakgauge.options import OptionError
 from leakgauge.outcome import RELEASE, Run
-from leakgauge.report.render import render_page
-from leakgauge.report.terminal import other_warnings
+from leakgauge.report.render import other_warnings, render_page
 from leakgauge.runs import scratch
 from leakgauge.runs.executors import check_packages
 from leakgauge.runs.jvm import is_local_master
+from leakgauge.runs.lease import Lease
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.results.inventory import losses, take_inventory
-from leakgauge.runs.results.lease import Lease
-from leakgauge.runs.results.result_folder import WORK, ResultFolder, check_apart
-from leakgauge.runs.results.soundness import LOG, SUMMARY
+from leakgauge.runs.result_folder import (
+    LOG,
+    SUMMARY,
+    WORK,
+    ResultFolder,
+    check_apart,
+    losses,
+    take_inventory,
+)
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import Folder, ResultSettings

@@ -23,24 +23,23 @@ from leakgauge.jobs.next_step import next_step
 from leakgauge.levels import Level
 from leakgauge.options import InMemory
 from leakgauge.outcome import RELEASE, Outcome, Run
-from leakgauge.report.opening import Opening
 from leakgauge.report.page import AuditPage
-from leakgauge.report.render import render_page
-from leakgauge.report.terminal import closing_lines
+from leakgauge.report.render import Opening, closing_lines, render_page
 from leakgauge.runs import scratch
 from leakgauge.runs.executors import check_shared
+from leakgauge.runs.identity import RunIdentity, fingerprint, unique_fingerprint
 from leakgauge.runs.memory import MemoryWatch
 from leakgauge.runs.progress import Progress
-from leakgauge.runs.results.result_folder import (
+from leakgauge.runs.result_folder import (
     FORMAT_VERSION,
     INDEX,
+    LOG,
     REPORT,
+    SUMMARY,
     ResultFolder,
     check_apart,
     read_summary,
 )
-from leakgauge.runs.results.run_identity import RunIdentity, fingerprint, unique_fingerprint
-from leakgauge.runs.results.soundness import LOG, SUMMARY
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace, sql_settings
 from leakgauge.settings import AuditSettings, Destination, Settings

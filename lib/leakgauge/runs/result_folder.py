@@ -1,4 +1,4 @@
-"""Result folders: claiming one, resuming it, and putting a complete result in place.
+"""Result folders: claiming one, resuming it, putting a result in place, and finding damage.
 
 A run builds its result under `_work`. Once that is complete, the run lists its files in
 `_work/whole.json` and moves them into the result folder one by one. Any later run that finds the
@@ -8,21 +8,22 @@ result, old or new.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
 from leakgauge.errors import InputError
-from leakgauge.runs.results import lease, soundness
-from leakgauge.runs.results.inventory import file_sizes
-from leakgauge.runs.results.run_identity import RunIdentity
-from leakgauge.runs.results.soundness import SUMMARY
+from leakgauge.runs import lease
+from leakgauge.runs.identity import RunIdentity
 from leakgauge.runs.storage import ROW_COUNT, Location
 
 FORMAT_VERSION = 1
 SUCCESS = "_SUCCESS"
+SUMMARY = "summary.json"
 REPORT = "report.html"
+LOG = "run.log"  # which may be removed, as it can hold ids
 RECORD = "_leakgauge.json"  # what was run, and which entries it wrote
 _RECORD_KEYS = {"job", "settings", "inputs", "version", "entries"}
 WORK = "_work"
@@ -94,7 +95,7 @@ class ResultFolder:
 
     def damage(self) -> list[str]:
         """What is wrong with the finished result's files."""
-        return list(soundness.damage(self.out, (self.out / RECORD).read_json() or {"files": {}}))
+        return list(_damage(self.out, (self.out / RECORD).read_json() or {"files": {}}))
 
     def begin(self, identity: RunIdentity, overwrite: bool) -> bool:
         """Prepare to run or resume, while holding the lease.
@@ -139,7 +140,7 @@ class ResultFolder:
         """Replace any earlier result by the staged one."""
         entries = [entry.location.name for entry in self.staged.entries()]
         (self.staged / RECORD).write_json(
-            {**identity.record(), "entries": entries, **soundness.checksums(self.staged)}
+            {**identity.record(), "entries": entries, **_checksums(self.staged)}
         )
         earlier = (self.out / RECORD).read_json() or {"entries": []}
         replaced = [
@@ -200,7 +201,7 @@ def _is_written_by(record: Mapping[str, Any], path: str, size: int) -> bool:
 def read_summary(folder: Location) -> dict[str, Any]:
     """The summary of a finished result. A damaged, unfinished or newer one is refused."""
     is_finished, record = (folder / SUCCESS).exists(), (folder / RECORD).read_json()
-    if is_finished and record and not soundness.has_intact_summary(folder, record):
+    if is_finished and record and not _has_intact_summary(folder, record):
         raise InputError(
             f"the result {folder} is damaged: {SUMMARY} is missing or has been changed; run its "
             "command again with --overwrite"
@@ -214,3 +215,66 @@ def read_summary(folder: Location) -> dict[str, Any]:
             f"to {FORMAT_VERSION}; upgrade leakgauge"
         )
     return summary
+
+
+def _checksums(folder: Location) -> dict[str, Any]:
+    """The file sizes and the summary's digest, which a result's record keeps to detect damage."""
+    files = {path: size for path, size in take_inventory(folder).items() if path != LOG}
+    return {"files": files, "summary_sha256": _digest(folder / SUMMARY)}
+
+
+def _digest(file: Location) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _has_intact_summary(folder: Location, record: Mapping[str, Any]) -> bool:
+    if (folder / SUMMARY).read_json() is None:
+        return False
+    return record.get("summary_sha256") in (None, _digest(folder / SUMMARY))
+
+
+def _damage(folder: Location, record: Mapping[str, Any]) -> Iterator[str]:
+    """A phrase for each damaged file of a result.
+
+    A record from before version 0.4 lists no files, so there each entry is checked by its form.
+    """
+    if not _has_intact_summary(folder, record):
+        yield f"{SUMMARY} is missing or has been changed"
+    if "files" in record:
+        yield from losses(record["files"], take_inventory(folder))
+        return
+    for name in sorted(set(record["entries"]) - {LOG}):
+        if not _looks_complete(folder / name):
+            yield f"{name} is missing or was cut short"
+
+
+def _looks_complete(entry: Location) -> bool:
+    files = take_inventory(entry)
+    if not files or not all(files.values()):
+        return False
+    if entry.name.endswith(".html"):
+        return b"</html>" in entry.read_bytes()
+    return not all(path.endswith(".parquet") for path in files) or entry.count_rows() is not None
+
+
+def file_sizes(entry: Location, root: Location) -> dict[str, int]:
+    """The size of each file at or below `entry`, by its path from `root`."""
+    return {file.location.uri.removeprefix(f"{root.uri}/"): file.size for file in entry.files()}
+
+
+def take_inventory(folder: Location) -> dict[str, int]:
+    """The size of each file, by its path in the folder. Checksums and markers do not count."""
+    return {
+        path: size
+        for path, size in file_sizes(folder, folder).items()
+        if not path.rpartition("/")[2].startswith((".", "_"))
+    }
+
+
+def losses(recorded: Mapping[str, int], found: Mapping[str, int]) -> Iterator[str]:
+    """A phrase for each recorded file that is now missing, or has another size."""
+    for path, size in recorded.items():
+        if path not in found:
+            yield f"the file {path} is missing"
+        elif found[path] != size:
+            yield f"the file {path} has {found[path]:,} bytes in place of {size:,}"
