@@ -18,7 +18,7 @@ from leakgauge.microdata.anonymize.anonymization import anonymize
 from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, read_hierarchies
 from leakgauge.microdata.anonymize.settings import RECODINGS, AnonymizeSettings
 from leakgauge.report.page import TextTable
-from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.monitoring import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ReadOptions

@@ -11,7 +11,7 @@ from benchmarks.timing import BenchmarkResult, empty_workspace, timed
 from leakgauge.microdata.crosstabs.audit import audit_crosstabs
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.report.page import TextTable
-from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.monitoring import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.reader import open_frame
 

@@ -23,8 +23,9 @@ from leakgauge.counts.recover.releases import simulate_releases
 from leakgauge.counts.recover.solving import Pushes, solve
 from leakgauge.counts.settings import DesignSettings, RecoverSettings
 from leakgauge.report.page import TextTable
-from leakgauge.runs.memory import MemoryWatch
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.monitoring import MemoryWatch
+from leakgauge.runs.spark import shuffles_for
+from leakgauge.runs.workspace import Record, Workspace
 
 FULL_USERS = 10_000_000
 REPEATS = 5

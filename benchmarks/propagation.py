@@ -23,7 +23,7 @@ from leakgauge.graph.network import Links, describe_engine
 from leakgauge.graph.propagation import HomophilyRule, pregel_step, product_step
 from leakgauge.graph.store import GraphStore, load_graph
 from leakgauge.report.page import TextTable
-from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.monitoring import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
 
 MAX_DIFFERENCE = 1e-4  # the largest difference allowed in any residual

@@ -10,7 +10,7 @@ from leakgauge.microdata.reidentify.audit import reidentify
 from leakgauge.microdata.reidentify.findings import Reidentification
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.report.page import TextTable
-from leakgauge.runs.memory import MemoryWatch
+from leakgauge.runs.monitoring import MemoryWatch
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.reader import open_frame
 

@@ -23,7 +23,7 @@ from benchmarks.timing import BenchmarkResult, timed
 from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.generator import DEMO_SIZE, NetworkSize, write_network
 from leakgauge.report.page import TextTable
-from leakgauge.runs.launch import submission
+from leakgauge.runs import submission
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.local import is_small

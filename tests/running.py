@@ -10,8 +10,8 @@ import pandas as pd
 from leakgauge.cli import execute
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
-from leakgauge.runs.launch.submission import QUICK_JAVA
-from leakgauge.runs.progress import Progress
+from leakgauge.runs.monitoring import Progress
+from leakgauge.runs.submission import QUICK_JAVA
 from reports import check_readable
 
 ROOT = Path(__file__).resolve().parent.parent

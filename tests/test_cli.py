@@ -11,8 +11,8 @@ import pytest
 
 from leakgauge import cli
 from leakgauge.jobs.catalog import JOBS
-from leakgauge.runs.launch import installation
-from leakgauge.runs.launch.submission import QUICK_JAVA
+from leakgauge.runs import installation
+from leakgauge.runs.submission import QUICK_JAVA
 from running import ROOT, SUBMIT, submit
 
 

@@ -14,8 +14,8 @@ from importlib.metadata import packages_distributions
 import psutil
 import pytest
 
-from leakgauge.runs.executors import WORKER_PACKAGES
-from leakgauge.runs.launch import installation
+from leakgauge.runs import installation
+from leakgauge.runs.session import WORKER_PACKAGES
 from running import (
     QUICK_START,
     ROOT,
@@ -197,6 +197,6 @@ def test_the_executors_are_asked_for_every_package_that_a_task_may_import():
         re.match(r"[\w-]+", line)[0] for line in requirements if "== 'darwin'" not in line
     } - asked
     # Spark ships its own Python code, and only the driver reads files, draws and publishes.
-    for_driver = {"click", "jinja2", "matplotlib", "opendp"}
+    for_driver = {"click", "jinja2", "matplotlib", "opendp", "javaproperties", "tqdm"}
     for_driver |= {"python-calamine", "pyreadstat", "openpyxl", "xlrd", "pyxlsb"}
     assert unasked <= {"pyspark", "packaging", "typing_extensions", *for_driver}

@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from leakgauge.runs.launch import installation
+from leakgauge.runs import installation
 from running import QUICK_START, ROOT, predictions_of, summary_of
 
 

@@ -60,7 +60,7 @@ _HOMES = {
 }
 
 if "pyspark.worker" in sys.modules:  # this is one of Spark's Python workers
-    import_module("leakgauge.runs.daemon").quieten_worker()
+    import_module("leakgauge.runs.workers").quieten_worker()
 
 
 def __getattr__(name: str) -> Any:

@@ -26,9 +26,8 @@ from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.options import OptionError
-from leakgauge.runs.notebook import session
-from leakgauge.runs.progress import Progress
-from leakgauge.runs.session import check_session
+from leakgauge.runs.monitoring import Progress
+from leakgauge.runs.session import check_session, session
 from leakgauge.settings import Destination, Folder
 
 

@@ -27,12 +27,11 @@ from leakgauge.jobs.command_line import parse
 from leakgauge.jobs.gate import EXIT_CODES
 from leakgauge.jobs.running import finish
 from leakgauge.report.render import other_warnings, wrapped
-from leakgauge.runs import scratch
-from leakgauge.runs.launch import cautions, installation, submission, versions
-from leakgauge.runs.launch.settings import SparkSettings
-from leakgauge.runs.progress import Progress
+from leakgauge.runs import installation, scratch, spark_settings, submission
+from leakgauge.runs.monitoring import Progress
 from leakgauge.runs.result_folder import INDEX, REPORT
 from leakgauge.runs.session import start_session, to_stderr
+from leakgauge.runs.spark_settings import SparkSettings
 from leakgauge.runs.storage import Location
 from leakgauge.settings import AuditSettings, Destination, Settings
 from leakgauge.tables import local
@@ -105,8 +104,8 @@ def submit_command(
     settings, _ = parse(job, arguments)
     site = SparkSettings.read(spark_options)
     is_small = _check_local_inputs(settings, site) or job.name == "demo"
-    versions.check(site)
-    for caution in cautions.about_settings(site):
+    installation.check_versions(site.variables)
+    for caution in spark_settings.about_settings(site):
         print(caution, file=sys.stderr, flush=True)
     entry = installation.bundled("jobs") / f"{job.name}.py"
     command, environment = submission.command(

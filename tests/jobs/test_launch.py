@@ -8,7 +8,7 @@ import pytest
 from leakgauge import InputError
 from leakgauge.cli import submit_command
 from leakgauge.jobs.catalog import load_job
-from leakgauge.runs.launch.submission import QUICK_JAVA
+from leakgauge.runs.submission import QUICK_JAVA
 from leakgauge.tables import local
 from networks import town
 

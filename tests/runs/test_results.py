@@ -15,7 +15,7 @@ from leakgauge.levels import Findings
 from leakgauge.options import option
 from leakgauge.outcome import Outcome
 from leakgauge.runs.lease import Lease
-from leakgauge.runs.progress import Progress
+from leakgauge.runs.monitoring import Progress
 from leakgauge.runs.storage import Location
 from leakgauge.settings import AuditSettings
 from running import run_here, summary_of

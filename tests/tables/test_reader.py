@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.spark import sql_settings
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, TRUTH, ReadOptions
 from leakgauge.tables.text import text_tables

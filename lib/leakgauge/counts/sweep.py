@@ -29,9 +29,8 @@ from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
 from leakgauge.levels import Findings, Level, passing, riskiest, worst_risk
 from leakgauge.risk.assessment import Assessment, Group
+from leakgauge.runs.spark import run_tasks, task_slots
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.mapping import run_tasks
-from leakgauge.runs.tasks.slots import task_slots
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate, strongest_known

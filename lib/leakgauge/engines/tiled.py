@@ -38,10 +38,9 @@ from leakgauge.engines.engine import (
     split_evenly,
 )
 from leakgauge.engines.transport import AsBytes, ByReference, Transport, decode, encode
+from leakgauge.runs.spark import sql_settings, task_memory, task_slots
 from leakgauge.runs.storage import DATES_AS_ARROW, Location, merge_small_tables, write_parquet
-from leakgauge.runs.tasks.slots import task_memory, task_slots
-from leakgauge.runs.tasks.workers import speed_up_worker
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.workers import speed_up_worker
 
 MAX_BLOCK_KEYS = 64  # so that little work is lost with an executor
 MAX_TASK_ROWS = 8 * BATCH_ROWS  # of a table that one task reads, for the same reason

@@ -25,8 +25,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from leakgauge.engines.engine import DRIVER, Addressed, Pieces
+from leakgauge.runs.spark import spread_by_key
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.mapping import spread_by_key
 
 if TYPE_CHECKING:
     import pandas as pd

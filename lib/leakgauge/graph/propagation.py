@@ -22,8 +22,8 @@ from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Dense, Entries, Floats
 from leakgauge.graph.network import Links
 from leakgauge.graph.product import multiply
+from leakgauge.runs.spark import shuffles_for
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import shuffles_for
 
 RESIDUAL_BOUND = 0.5  # clipping keeps a residual within plus or minus this
 LARGEST_NORM = 1e25  # past this, one more step could overflow a 32-bit float

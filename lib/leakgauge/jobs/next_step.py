@@ -13,7 +13,7 @@ from leakgauge.jobs.gate import Summary
 from leakgauge.options import InMemory, Path
 from leakgauge.report.page import Advice, NextStep
 from leakgauge.report.phrases.basics import EXAMPLE_LIMIT
-from leakgauge.runs.jvm import is_local_master
+from leakgauge.runs.spark import is_local_master
 from leakgauge.settings import AuditSettings, Destination
 
 ON_A_CLUSTER = "(Put your spark-submit options before the job's name again.)"

@@ -33,7 +33,7 @@ from leakgauge.options import (
     did_you_mean,
     is_single,
 )
-from leakgauge.runs.notebook import session
+from leakgauge.runs.session import session
 from leakgauge.runs.storage import Location
 from leakgauge.settings import Settings
 from leakgauge.tables.options import ByTable

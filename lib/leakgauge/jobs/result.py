@@ -22,10 +22,8 @@ from leakgauge.options import OptionError
 from leakgauge.outcome import RELEASE, Run
 from leakgauge.report.render import other_warnings, render_page
 from leakgauge.runs import scratch
-from leakgauge.runs.executors import check_packages
-from leakgauge.runs.jvm import is_local_master
 from leakgauge.runs.lease import Lease
-from leakgauge.runs.progress import Progress
+from leakgauge.runs.monitoring import Progress
 from leakgauge.runs.result_folder import (
     LOG,
     SUMMARY,
@@ -35,6 +33,8 @@ from leakgauge.runs.result_folder import (
     losses,
     take_inventory,
 )
+from leakgauge.runs.session import check_packages
+from leakgauge.runs.spark import is_local_master
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import Folder, ResultSettings

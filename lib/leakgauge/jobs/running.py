@@ -26,10 +26,8 @@ from leakgauge.outcome import RELEASE, Outcome, Run
 from leakgauge.report.page import AuditPage
 from leakgauge.report.render import Opening, closing_lines, render_page
 from leakgauge.runs import scratch
-from leakgauge.runs.executors import check_shared
 from leakgauge.runs.identity import RunIdentity, fingerprint, unique_fingerprint
-from leakgauge.runs.memory import MemoryWatch
-from leakgauge.runs.progress import Progress
+from leakgauge.runs.monitoring import MemoryWatch, Progress
 from leakgauge.runs.result_folder import (
     FORMAT_VERSION,
     INDEX,
@@ -40,8 +38,10 @@ from leakgauge.runs.result_folder import (
     check_apart,
     read_summary,
 )
+from leakgauge.runs.session import check_shared
+from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace, sql_settings
+from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Destination, Settings
 from leakgauge.tables.folders.lakes import log_files
 from leakgauge.tables.reader import data_files

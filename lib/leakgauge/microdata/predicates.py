@@ -26,7 +26,7 @@ from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.frames import as_number, as_text
 from leakgauge.microdata.headings import column_name, distinct_headings
 from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.spark import sql_settings
 from leakgauge.tables.schema import quoted
 
 CONDITIONS_PER_PASS = 200

@@ -20,7 +20,7 @@ import psutil
 from py4j.protocol import Py4JError
 
 from leakgauge.errors import InputError
-from leakgauge.runs.jvm import jvm_of
+from leakgauge.runs.spark import jvm_of
 from leakgauge.runs.storage import Entry, Location
 
 FOLDER = "_lease"

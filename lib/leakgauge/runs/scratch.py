@@ -17,7 +17,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.jvm import jvm_of
+from leakgauge.runs.spark import jvm_of
 
 MARKER = ".leakgauge-scratch"
 

@@ -1,11 +1,18 @@
-"""A job's SparkSession, its log, and the check that it has the GraphFrames jar."""
+"""Starting Spark for a job or a notebook, and checking before the work that it can run ours."""
 
 from __future__ import annotations
 
 import logging
 import os
+import re
+import shlex
+import socket
 import sys
-from contextlib import suppress
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,16 +20,15 @@ from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from leakgauge.errors import InputError
-from leakgauge.runs import scratch
-from leakgauge.runs.executors import check_packages
-from leakgauge.runs.jvm import jvm_of, skip_local_checksums
-from leakgauge.runs.launch import installation
-from leakgauge.runs.launch.cautions import about_memory
-from leakgauge.runs.launch.defaults import missing_properties
-from leakgauge.runs.launch.submission import TERMINAL_VARIABLE
+from leakgauge.runs import installation, scratch, submission
+from leakgauge.runs.spark import TASKS_PER_CORE, hadoop_settings, is_local_master, jvm_of
+from leakgauge.runs.spark_settings import SparkSettings, about_memory, missing_properties
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workers import daemon_properties
 
 _LOG_SETTINGS = """
 rootLogger.level = warn
@@ -37,6 +43,24 @@ appender.file.fileName = {path}
 appender.file.layout.type = PatternLayout
 appender.file.layout.pattern = %d{{ISO8601}} %p %c{{1}}: %m%n%ex
 """
+
+_SHELL = "pyspark-shell"  # what pyspark submits in place of a script
+_starting = threading.Lock()
+
+WORKER_PACKAGES = (
+    "leakgauge",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "numba",
+    "scipy",
+    "sklearn",
+    "xgboost",
+    "psutil",
+    "xxhash",
+    "threadpoolctl",
+    "graphframes",
+)
 
 
 class _Console:
@@ -67,13 +91,25 @@ def start_session(job: str, log_file: Path) -> SparkSession:
         jvm.java.io.PrintStream(jvm.java.io.FileOutputStream(str(log_file), True))
     )
     # The leakgauge command warns about memory before Java starts. Plain spark-submit has not.
-    if TERMINAL_VARIABLE not in os.environ and installation.bundled("conf").is_dir():
+    if submission.TERMINAL_VARIABLE not in os.environ and installation.bundled("conf").is_dir():
         configured = dict(SparkConf().getAll())
         for caution in about_memory(configured.get("spark.master", "local"), configured):
             to_stderr(f"warning: {caution}\n")
     spark = open_session(f"leakgauge {job}")
     check_session(spark)
     return spark
+
+
+def to_stderr(text: str) -> None:
+    """Write to the real standard error, by way of the JVM.
+
+    spark-submit merges Python's standard error into its standard output.
+    """
+    if _Console.stream is not None:
+        with suppress(Py4JError, OSError):
+            _Console.stream.write(text.encode())
+            return
+    print(text, end="", file=sys.stderr, flush=True)
 
 
 def open_session(name: str, master: str | None = None) -> SparkSession:
@@ -88,8 +124,80 @@ def open_session(name: str, master: str | None = None) -> SparkSession:
             added.pop(too_late, None)
     spark = SparkSession.builder.appName(name).config(map=added).getOrCreate()
     scratch.claim_for_spark(spark)
-    skip_local_checksums(spark)
+    _skip_local_checksums(spark)
     return spark
+
+
+def _skip_local_checksums(spark: SparkSession) -> None:
+    """Stop Hadoop from keeping .crc files beside the files of a local disk.
+
+    They cost an extra pass over all that a job saves, and litter the result folder. Naming
+    RawLocalFileSystem in Spark's properties would do this too, but then writing to s3a:// fails.
+    """
+    local = jvm_of(spark).org.apache.hadoop.fs.FileSystem.getLocal(hadoop_settings(spark))
+    local.setWriteChecksum(False)
+    local.setVerifyChecksum(False)
+
+
+def session(master: str | None = None) -> SparkSession:
+    """The process's session, unchanged. If there is none, one is started as the command would.
+
+    Without a `master` it is in local mode, unless the site or PYSPARK_SUBMIT_ARGS name another.
+    """
+    with _starting:
+        if existing := _running_session():
+            return existing
+        uses_connect = {"SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED"} & os.environ.keys()
+        if SparkContext._active_spark_context or uses_connect:
+            return SparkSession.builder.getOrCreate()
+        if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit runs this script
+            return open_session("leakgauge", master)
+        with _variables_set(_launch_variables(master)):
+            return open_session("leakgauge", master)
+
+
+def _running_session() -> SparkSession | None:
+    """The process's session, if it still runs. A stopped one can linger as the active session."""
+    context = SparkContext._active_spark_context
+    known = (SparkSession._activeSession, SparkSession._instantiatedSession)
+    return next((spark for spark in known if spark and spark.sparkContext is context), None)
+
+
+def _launch_variables(master: str | None) -> dict[str, str]:
+    """The environment variables that make pyspark start Java as the leakgauge command would."""
+    given = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
+    options = [*(word for word in given if word != _SHELL), "--deploy-mode", "client"]
+    options += ["--master", master] if master else []
+    settings = SparkSettings.read(options)
+    installation.check_versions(settings.variables)
+    installation.check_imported_pyspark()
+    for caution in about_memory(settings.master, settings.properties):
+        warnings.warn(caution, stacklevel=2)
+    variables = submission.added_variables(settings, os.environ)
+    # Outside spark-submit, pyspark takes the workers' Python from this variable alone.
+    variables["PYSPARK_PYTHON"] = submission.workers_python(settings)
+    if is_local_master(settings.master):
+        for key, value in daemon_properties(variables["PYSPARK_PYTHON"]).items():
+            if key not in settings.properties:
+                options += ["--conf", f"{key}={value}"]
+    variables["PYSPARK_SUBMIT_ARGS"] = shlex.join(
+        [*submission.full_options(options, settings), _SHELL]
+    )
+    return variables
+
+
+@contextmanager
+def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def check_session(spark: SparkSession) -> None:
@@ -108,13 +216,70 @@ def check_session(spark: SparkSession) -> None:
     check_packages(spark)
 
 
-def to_stderr(text: str) -> None:
-    """Write to the real standard error, by way of the JVM.
+def check_packages(spark: SparkSession) -> None:
+    """Refuse a cluster whose executors lack a suitable Python, or a package that jobs need."""
+    # Spark 3.5 needs distutils, which setuptools provides from Python 3.12 on.
+    wanted = (*WORKER_PACKAGES, "distutils") if spark.version < "4" else WORKER_PACKAGES
 
-    spark-submit merges Python's standard error into its standard output.
+    def missing_packages(_: object) -> Iterator[str]:
+        return (name for name in wanted if find_spec(name) is None)
+
+    try:
+        missing = _ask_executors(spark, missing_packages)
+    except (Py4JError, PySparkException) as error:
+        cause = re.search(r"Cannot run program \"[^\"]*\"|PYTHON_VERSION_MISMATCH", str(error))
+        if cause is None:
+            raise
+        missing = [f"a Python like the driver's ({cause[0]})"]
+    if missing == ["distutils"]:
+        raise InputError(
+            "the executors lack distutils, which Spark 3.5 needs. Install setuptools in their "
+            "Python, or use Python 3.11 on all machines."
+        )
+    if missing:
+        raise InputError(
+            f"the executors lack {', '.join(missing)}. Submit through the leakgauge command, which "
+            "ships leakgauge itself, and give the rest with --archives: see docs/clusters.md."
+        )
+
+
+def check_shared(folder: Location) -> None:
+    """Refuse a folder on the driver's disk in which an executor cannot write.
+
+    Spark would make a folder of that name on the executor's own disk, and its rows would be lost.
+    An executor that joins later is caught when `Location.write_table` counts the rows.
     """
-    if _Console.stream is not None:
-        with suppress(Py4JError, OSError):
-            _Console.stream.write(text.encode())
-            return
-    print(text, end="", file=sys.stderr, flush=True)
+    if not folder.is_local or is_local_master(folder.spark.sparkContext.master):
+        return
+    probe = folder / f"probe-{uuid.uuid4().hex}"
+    path = str(probe)
+
+    def host_without_it(_: object) -> Iterator[str]:
+        try:
+            Path(path, uuid.uuid4().hex).touch()
+        except OSError:
+            yield socket.gethostname()
+
+    probe.make_folder()
+    try:
+        hosts = _ask_executors(folder.spark, host_without_it)
+    finally:
+        probe.delete()
+    if hosts:
+        raise InputError(
+            f"an executor on {hosts[0]} does not share the folder {folder}, or may not write "
+            "there. Choose a folder on a disk that all machines share, with executors that run as "
+            "you, or one on hdfs:// or s3a://."
+        )
+
+
+def _ask_executors(spark: SparkSession, ask: Callable[[object], Iterable[str]]) -> list[str]:
+    """The distinct answers of more tasks than there are cores, so that each executor gets one.
+
+    `ask` must be a nested function. That is pickled whole, so it runs even without leakgauge.
+    """
+    context = spark.sparkContext
+    if is_local_master(context.master):
+        return []
+    tasks = context.parallelize([None], TASKS_PER_CORE * context.defaultParallelism)
+    return list(dict.fromkeys(tasks.mapPartitions(ask).collect()))

@@ -20,7 +20,7 @@ from pyspark.sql.types import StructType
 
 from leakgauge.errors import InputError
 from leakgauge.runs import scratch
-from leakgauge.runs.jvm import hadoop_path, hadoop_settings, jvm_of
+from leakgauge.runs.spark import hadoop_path, hadoop_settings, jvm_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -345,7 +345,8 @@ class Location:
         if isinstance(rows, pd.DataFrame):
             rows = pa.Table.from_pandas(rows, preserve_index=False)
         if isinstance(rows, pa.Table):
-            rows, schema = [rows], schema or rows.schema
+            schema = rows.schema if schema is None else schema
+            rows = [rows]
         content = io.BytesIO()
         write_parquet(content, rows, schema)
         if part is None:

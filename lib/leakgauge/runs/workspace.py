@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from math import ceil
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.progress import Progress
+from leakgauge.runs.monitoring import Progress
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.slots import task_slots
 
 Record = dict[str, Any]
-
-ROWS_PER_TASK = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -71,29 +66,3 @@ class Workspace:
         self.seconds[name] = saved["seconds"]
         record: Record = saved["record"]
         return record
-
-
-@contextmanager
-def sql_settings(spark: SparkSession, settings: dict[str, str]) -> Iterator[None]:
-    """Change SQL settings for a while, and leave the session as it was found."""
-    before = {key: spark.conf.get(key, None) for key in settings}
-    try:
-        for key, value in settings.items():
-            spark.conf.set(key, value)
-        yield
-    finally:
-        for key, earlier in before.items():
-            if earlier is None:
-                spark.conf.unset(key)
-            else:
-                spark.conf.set(key, earlier)
-
-
-def shuffles_for(spark: SparkSession, rows: int) -> AbstractContextManager[None]:
-    """Set the number of shuffle partitions to suit this many rows, in place of Spark's fixed 200.
-
-    Beyond small data it is a multiple of the task slots, so that no core idles in the last round.
-    """
-    slots = task_slots(spark)
-    partitions = 1 if rows < 200_000 else slots * ceil(rows / ROWS_PER_TASK / slots)
-    return sql_settings(spark, {"spark.sql.shuffle.partitions": str(partitions)})

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.errors import InputError
+from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import Entry, Location
-from leakgauge.runs.workspace import sql_settings
 from leakgauge.tables.assembly import TablePart, assemble
 from leakgauge.tables.columns.selection import ColumnSelection
 from leakgauge.tables.columns.typed import column_sampler

@@ -14,8 +14,9 @@ from pyspark.sql import functions as F
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
+from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
-from leakgauge.runs.workspace import Record, Workspace, sql_settings
+from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables import checks, footers, odd_lines
 from leakgauge.tables.columns import copies, profiles
 from leakgauge.tables.failures import explaining_read_failures

@@ -10,7 +10,7 @@ from leakgauge.jobs import running as runner
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
 from leakgauge.microdata import misreads
-from leakgauge.runs.progress import Progress
+from leakgauge.runs.monitoring import Progress
 from running import run_here, summary_of
 
 FORMULA = "=HYPERLINK(1)"

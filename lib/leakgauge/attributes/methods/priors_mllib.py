@@ -15,8 +15,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.attributes.methods.priors import FittedPrior, PriorExamples, PriorProblem
 from leakgauge.engines.engine import Engine
-from leakgauge.runs.tasks.slots import task_slots
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.spark import sql_settings, task_slots
 
 TOLERANCE = 1e-5  # of the loss, gained over 20 iterations
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves

@@ -27,8 +27,9 @@ from leakgauge.counts.recover.theory import TheoryPrediction, predict_threshold
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.sweep import Published
 from leakgauge.levels import BitFindings, bit_findings_fields
+from leakgauge.runs.spark import shuffles_for
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace, shuffles_for
+from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 

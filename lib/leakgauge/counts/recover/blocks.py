@@ -25,11 +25,10 @@ from pyspark.sql import functions as F
 from leakgauge.counts.designs.design import Design
 from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.recover.one_task import RESULT_ROWS
+from leakgauge.runs import blobs
+from leakgauge.runs.spark import GroupColumns, map_groups, spread_by_key, task_slots
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks import blobs
-from leakgauge.runs.tasks.mapping import GroupColumns, map_groups, spread_by_key
-from leakgauge.runs.tasks.slots import task_slots
-from leakgauge.runs.tasks.workers import speed_up_worker
+from leakgauge.runs.workers import speed_up_worker
 
 SCHEMA = "block int, source int, name string, dtype string, data binary"
 FOR_DRIVER = "for-driver"  # the name of an array of a few floats that `save` hands to the driver

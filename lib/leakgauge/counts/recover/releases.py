@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.solving import Pushes
-from leakgauge.runs.tasks.mapping import GroupColumns, map_groups
+from leakgauge.runs.spark import GroupColumns, map_groups
 from leakgauge.runs.workspace import Record, Workspace
 
 # Articles draw their noise in groups of this many, each from a generator of its own. The noise then

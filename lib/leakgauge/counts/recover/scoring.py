@@ -21,8 +21,7 @@ from leakgauge.counts.recover.solving import Solution
 from leakgauge.errors import InputError
 from leakgauge.risk.bits import Truth, tally_bits
 from leakgauge.risk.counting import BINS_PER_LOG_ODDS
-from leakgauge.runs.tasks.mapping import GroupColumns, map_groups
-from leakgauge.runs.tasks.slots import task_slots
+from leakgauge.runs.spark import GroupColumns, map_groups, task_slots
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import counted
 

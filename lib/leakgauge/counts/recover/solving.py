@@ -22,7 +22,7 @@ from leakgauge.counts.recover.one_task import attack_release
 from leakgauge.counts.recover.sweeps import attack_in_sweeps
 from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
 from leakgauge.errors import InputError
-from leakgauge.runs.tasks.slots import task_slots
+from leakgauge.runs.spark import task_slots
 from leakgauge.runs.workspace import Record, Workspace
 
 PUSHES_PER_BLOCK = 4_000_000

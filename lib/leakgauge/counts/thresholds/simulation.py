@@ -17,8 +17,8 @@ from leakgauge.counts.designs.degrees import Degrees, optimal_beta
 from leakgauge.counts.designs.drawing import draw_design
 from leakgauge.counts.settings import DesignSettings, Series, ThresholdSettings
 from leakgauge.counts.thresholds import evolution
+from leakgauge.runs.spark import run_tasks
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate, share_over_trials, wilson
 

@@ -40,8 +40,9 @@ from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.bits import Truth
 from leakgauge.risk.values import Holders
+from leakgauge.runs.spark import shuffles_for
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import wilson
 from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 

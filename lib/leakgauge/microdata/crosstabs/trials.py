@@ -19,7 +19,7 @@ from leakgauge.microdata.crosstabs.tables import CellPooling, Crosstabs, sum_by_
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk.values import Holders, tally_values
-from leakgauge.runs.tasks.mapping import run_tasks
+from leakgauge.runs.spark import run_tasks
 from leakgauge.runs.workspace import Record
 
 # Work is counted in pairs of a class and a value that are looked at.

@@ -26,9 +26,9 @@ from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.membership.trials import SURE_PATTERN, RandomQueryTrials
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import hash_inputs
+from leakgauge.runs.spark import run_tasks, shuffles_for
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.mapping import run_tasks
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 MAX_MEMBERS = 100_000

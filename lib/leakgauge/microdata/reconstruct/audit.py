@@ -44,8 +44,8 @@ from leakgauge.microdata.reconstruct.secrets import SecretTable, collect_referen
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.microdata.reconstruct.trials import QueryTrials
 from leakgauge.risk.bits import Truth
+from leakgauge.runs.spark import run_tasks
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import share_over_trials
 from leakgauge.tables.table import Table, doubts_of, other_warnings_of

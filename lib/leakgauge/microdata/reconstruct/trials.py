@@ -22,8 +22,7 @@ from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES
 from leakgauge.microdata.reconstruct.attacks import BitGuesses, Bits, QueryAttacker
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk.bits import Truth, tally_bits
-from leakgauge.runs.tasks.mapping import run_tasks
-from leakgauge.runs.tasks.slots import task_slots
+from leakgauge.runs.spark import run_tasks, task_slots
 from leakgauge.runs.workspace import Record
 
 LEVELS_PER_ITEM = 100  # the most that one item of work attacks

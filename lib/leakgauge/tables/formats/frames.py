@@ -14,7 +14,7 @@ from pyarrow import compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.spark import sql_settings
 from leakgauge.tables import doubts, footers, odd_lines
 from leakgauge.tables.assembly import TablePart
 from leakgauge.tables.columns.selection import ColumnSelection

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
-from leakgauge.runs.jvm import jvm_of
+from leakgauge.runs.spark import jvm_of
 from leakgauge.runs.storage import Entry, Location
 from leakgauge.tables import doubts
 from leakgauge.tables.assembly import TablePart, assemble

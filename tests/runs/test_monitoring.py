@@ -1,7 +1,7 @@
 import threading
 
-from leakgauge.runs import progress
-from leakgauge.runs.progress import CLEAR_LINE, Progress
+from leakgauge.runs import monitoring
+from leakgauge.runs.monitoring import Progress
 
 
 def run_stages(shown, wait=lambda: None):
@@ -23,15 +23,23 @@ def test_a_log_gets_a_plain_line_for_each_stage():
 
 
 def test_a_terminal_gets_one_line_that_is_redrawn_and_then_cleared(monkeypatch):
-    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0.001)
+    monkeypatch.setattr(monitoring, "TICK_SECONDS", 0.001)
+    monkeypatch.setenv("COLUMNS", "30")
     written, drawn = [], threading.Event()
 
     def write(text):
         written.append(text)
-        if "stage 3: attack: step 3" in text:
+        if "stage 3: attack: step" in text:
             drawn.set()
 
     run_stages(Progress(write, live=True), wait=lambda: drawn.wait(30))
     assert drawn.is_set()
-    assert [text for text in written if "\n" in text] == [f"{CLEAR_LINE}warning: look\n"]
-    assert written[-1] == CLEAR_LINE
+    assert max(len(text.strip("\r")) for text in written) < 30
+    assert [left_on_screen(line) for line in "".join(written).split("\n")] == ["warning: look", ""]
+
+
+def left_on_screen(line):
+    shown = ""
+    for text in line.split("\r"):
+        shown = text + shown[len(text) :]
+    return shown.rstrip()

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 from pyspark.sql import SparkSession
 
-from leakgauge.runs.workspace import sql_settings
+from leakgauge.runs.spark import sql_settings
 
 # A cell is megabytes of floats: dictionaries, statistics and compression only cost time.
 PARQUET_OPTIONS = {

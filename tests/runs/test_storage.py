@@ -3,11 +3,12 @@
 import gzip
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from leakgauge import InputError
+from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import sql_settings
 from running import run_here, summary_of
 
 READERS = [
@@ -46,3 +47,12 @@ def test_long_lines_are_read_though_the_site_skips_them(spark, tmp_path):
     with sql_settings(spark, {"mapreduce.input.linerecordreader.line.maxlength": "10"}):
         assert run_here(spark, "reidentify", *options, "--out", tmp_path / "out") == 3
     assert summary_of(tmp_path / "out")["unique_rows"] == 40
+
+
+def test_parts_come_back_in_order_and_a_whole_table_replaces_them(workspace):
+    table = workspace / "table"
+    for part in (10, 2):
+        table.write_rows(pd.DataFrame({"id": [part]}), part)
+    assert table.read_arrow(["id"])["id"].to_pylist() == [2, 10]
+    table.write_rows(iter([]), schema=pa.schema({"id": pa.int32()}))
+    assert (table.read_table().count(), table.read_table().dtypes) == (0, [("id", "int")])

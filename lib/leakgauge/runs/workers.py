@@ -1,19 +1,46 @@
-"""PySpark's daemon of Python workers, without the stack trace that it prints on a disconnection.
+"""Keeping Spark's Python workers quiet, and quick between tasks.
 
-The JVM closes its connection to a worker whose rows it no longer needs, as after `show`, and to
-idle workers at exit. Neither is a fault. A worker's real errors reach the driver another way, which
-this module leaves alone.
+Run as a module, this is PySpark's daemon of workers, without the stack trace that it prints on a
+disconnection. The JVM closes its connection to a worker whose rows it no longer needs, as after
+`show`, and to idle workers at exit. Neither is a fault. A worker's real errors reach the driver
+another way, which this module leaves alone.
 """
 
 from __future__ import annotations
 
+import gc
 import sys
 import traceback
+from functools import cache
 from importlib import import_module, metadata
 from types import SimpleNamespace
 from typing import Any
+from zipimport import zipimporter
 
 DAEMON = "pyspark.daemon"
+
+
+def speed_up_worker() -> None:
+    """Call this as a task starts. It saves a worker about a quarter of a second a task.
+
+    Before each task pyspark has every importer refresh itself. Until Python 3.13, each importer of
+    a zip archive then reads the archive's whole index again. So those importers are forgotten here,
+    and Python remakes any that it needs.
+    """
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            del sys.path_importer_cache[path]
+    _freeze_loaded_modules(len(sys.modules))
+
+
+@cache
+def _freeze_loaded_modules(module_count: int) -> None:
+    """Spare the loaded modules from the garbage collection that pyspark runs after each task.
+
+    `module_count` is only the cache's key, so that this runs again once more modules are loaded.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 def daemon_properties(workers_python: str) -> dict[str, str]:

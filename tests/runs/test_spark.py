@@ -1,9 +1,9 @@
 from types import SimpleNamespace
 
 import pytest
-from pyspark import SparkConf
+from pyspark.sql import functions as F
 
-from leakgauge.runs.tasks.slots import MAX_DYNAMIC_EXECUTORS, task_slots
+from leakgauge.runs.spark import MAX_DYNAMIC_EXECUTORS, run_tasks, spread_by_key, task_slots
 
 DYNAMIC = {"dynamicAllocation.enabled": "true", "executor.cores": "4"}
 
@@ -21,10 +21,21 @@ DYNAMIC = {"dynamicAllocation.enabled": "true", "executor.cores": "4"}
         ("spark://master:7077", {}, 2),
     ],
 )
-def test_tasks_are_planned_for_the_cores_that_may_come(spark, master, settings, slots):
+def test_tasks_are_planned_for_the_cores_that_may_come(master, settings, slots):
     """Two cores have registered so far."""
-    properties = SparkConf(False).setAll(
-        [(f"spark.{key}", value) for key, value in settings.items()]
-    )
+    given = {f"spark.{key}": value for key, value in settings.items()}
+    properties = SimpleNamespace(get=given.get, contains=given.__contains__)
     context = SimpleNamespace(master=master, defaultParallelism=2, getConf=lambda: properties)
     assert task_slots(SimpleNamespace(sparkContext=context)) == slots
+
+
+def test_answers_come_in_the_order_of_the_items(spark):
+    assert run_tasks(spark, abs, range(0, -21, -1)) == list(range(21))
+
+
+def test_keys_are_spread_evenly_without_a_job_of_their_own(spark):
+    jobs = spark.sparkContext.statusTracker().getJobIdsForGroup
+    before = set(jobs())
+    spread = spread_by_key(spark.range(14), F.col("id"), 7).select("id", F.spark_partition_id())
+    assert set(jobs()) <= before
+    assert all(task == key % 7 for key, task in spread.collect())

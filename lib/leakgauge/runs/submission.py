@@ -9,9 +9,15 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from leakgauge.runs.jvm import is_local_master
-from leakgauge.runs.launch import defaults, installation
-from leakgauge.runs.launch.settings import SWITCHES, SparkSettings, find_site_file
+from leakgauge.runs import installation
+from leakgauge.runs.packing import package_archive
+from leakgauge.runs.spark import is_local_master
+from leakgauge.runs.spark_settings import (
+    SWITCHES,
+    SparkSettings,
+    find_site_file,
+    missing_properties,
+)
 
 # Tells the job whether the user has a terminal, since spark-submit always gives Python a pipe.
 TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"
@@ -54,6 +60,8 @@ def command(
     settings = settings or SparkSettings.read(options, variables)
     environment = {**variables, **added_variables(settings, variables, is_small)}
     environment[TERMINAL_VARIABLE] = "1" if sys.stderr.isatty() else ""
+    if sys.stderr.isatty():  # a line of progress that wrapped could not be cleared
+        environment["COLUMNS"] = str(os.get_terminal_size(sys.stderr.fileno()).columns)
     program = str(installation.spark_submit())
     return [program, *full_options(options, settings), str(entry), *job_options], environment
 
@@ -64,7 +72,7 @@ def full_options(options: Sequence[str], settings: SparkSettings) -> list[str]:
     spark-submit reads the site's settings itself, so none of them shows on a command line.
     """
     configured = settings.properties
-    ours = defaults.missing_properties(settings.master, configured, settings.variables)
+    ours = missing_properties(settings.master, configured, settings.variables)
     ours = {"spark.master": settings.master} | ours | _required_properties(settings)
     words = [word for key, value in ours.items() for word in ("--conf", f"{key}={value}")]
     words += options
@@ -77,7 +85,7 @@ def full_options(options: Sequence[str], settings: SparkSettings) -> list[str]:
         jars = [jar.as_uri() for jar in installation.graphframes_jars(configured)]
         words += ["--jars", ",".join(filter(None, [*jars, configured.get("spark.jars")]))]
     if not is_local_master(settings.master):
-        code = [configured.get("spark.submit.pyFiles"), installation.package_archive().as_uri()]
+        code = [configured.get("spark.submit.pyFiles"), package_archive().as_uri()]
         words += ["--py-files", ",".join(filter(None, code))]
     return words
 

@@ -1,17 +1,18 @@
-"""Which versions are refused. Only the names of Spark's jars and Java's banner are looked at."""
+"""Which versions are refused, by the names of Spark's jars and Java's banner; and finding jars."""
 
+import os
 import sys
 
 import pytest
 
 from leakgauge import InputError
-from leakgauge.runs.launch import versions
-from leakgauge.runs.launch.settings import SparkSettings
+from leakgauge.runs import installation
+from leakgauge.runs.spark_settings import SparkSettings
 
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    def settings(spark, java):
+    def variables(spark, java):
         (tmp_path / "jars").mkdir()
         (tmp_path / f"jars/spark-core_2.13-{spark}.jar").touch()
         (tmp_path / "bin").mkdir()
@@ -19,9 +20,9 @@ def install(tmp_path, monkeypatch):
         (tmp_path / "bin/java").chmod(0o755)
         monkeypatch.setenv("SPARK_HOME", str(tmp_path))
         monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-        return SparkSettings.read()
+        return dict(SparkSettings.read().variables)
 
-    return settings
+    return variables
 
 
 @pytest.mark.parametrize(
@@ -36,24 +37,43 @@ def install(tmp_path, monkeypatch):
 )
 def test_pairs_that_fail_are_refused(install, spark, java, message):
     with pytest.raises(InputError, match=message):
-        versions.check(install(spark, java))
+        installation.check_versions(install(spark, java))
 
 
 def test_spark_3_takes_java_11_but_needs_distutils(install, monkeypatch):
     monkeypatch.setitem(sys.modules, "distutils", None)
     with pytest.raises(InputError, match="-m pip install setuptools"):
-        versions.check(install("3.5.10", "11.0.2"))
+        installation.check_versions(install("3.5.10", "11.0.2"))
 
 
 def test_a_java_that_the_site_chose_is_traced_to_its_script(install, monkeypatch):
-    settings = install("4.1.4", "11.0.2")
-    variables = dict(settings.variables)
+    variables = install("4.1.4", "11.0.2")
     monkeypatch.delenv("JAVA_HOME")
     with pytest.raises(InputError, match=r"found Java 11.*JAVA_HOME in spark-env\.sh"):
-        versions.check(SparkSettings({}, {}, variables))
+        installation.check_versions(variables)
 
 
 def test_a_notebook_needs_the_pyspark_of_spark_home(install):
     install("4.9.1", "17")
     with pytest.raises(InputError, match=r"pip install pyspark==4\.9\.1"):
-        versions.check_imported_pyspark()
+        installation.check_imported_pyspark()
+
+
+def test_local_jars_replace_the_download(monkeypatch, tmp_path):
+    monkeypatch.setenv("LEAKGAUGE_JARS", str(tmp_path))
+    with pytest.raises(InputError, match="LEAKGAUGE_JARS"):
+        installation.graphframes_jars()
+    (tmp_path / "graphframes.jar").touch()
+    assert installation.graphframes_jars() == [tmp_path / "graphframes.jar"]
+
+
+def test_no_java_is_one_message(monkeypatch, tmp_path):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(InputError, match=r"needs Java \d+ or \d+, and found none"):
+        installation.check_versions(os.environ)
+
+
+def test_a_failed_download_shows_ivys_reason_without_a_password():
+    reason = "Server access error at url https://{}mirror/a.pom (Connection refused)"
+    output = f":: resolving\n\t{reason.format('me:s3cret@')}\n\tat org.Errors.raise(E.java)\n"
+    assert installation.error_lines(output).strip() == reason.format("")

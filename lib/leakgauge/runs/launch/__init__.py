@@ -1,1 +1,0 @@
-"""All that happens before Java starts: versions, jars, properties and the command."""

@@ -1,1 +1,0 @@
-"""Running NumPy code in Spark's tasks."""
