@@ -1,10 +1,12 @@
 """Intervals and the verdict, beside SciPy, published examples and simulation."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest, ttest_1samp
+from scipy.stats import binomtest, multinomial, ttest_1samp
 
 from leakgauge.statistics import (
     Estimate,
@@ -74,6 +76,13 @@ def test_the_true_risk_is_seldom_above_the_interval(people, cells):
     risks = [risk for sample in samples if (risk := gain_over_baseline(*sample))]
     assert np.mean([risk.high < truth for risk in risks]) < 0.04
     assert np.mean([risk.low <= truth <= risk.high for risk in risks]) > 0.92
+
+
+def test_over_all_samples_of_20_people_a_risk_just_over_the_limit_seldom_passes():
+    """The true risk is 0.21, and the limit is 0.2."""
+    samples = [(*some, 20 - sum(some)) for some in product(range(21), repeat=3) if sum(some) <= 20]
+    passing = [each for each in samples if (risk := gain_over_baseline(*each)) and risk.high <= 0.2]
+    assert multinomial.pmf(passing, 20, [0.3025, 0.3025, 0.1975, 0.1975]).sum() < 0.025
 
 
 def test_an_attack_that_equals_the_baseline_on_few_people_is_not_proven_harmless():

@@ -101,7 +101,7 @@ def test_scores_that_leak_about_a_few_fail(simulate):
     assert (verdicts(simulate, 500) == "fail").mean() >= 0.9
 
 
-@pytest.mark.parametrize("people", [30, 300, 3_000])
+@pytest.mark.parametrize("people", [300, 3_000])
 def test_a_risk_just_over_the_limit_seldom_passes(people):
     """The intervals allow 2.5%, or 5 of these runs on average, and chance may double that."""
     assert (verdicts(just_over_the_limit, people, runs=200) == "pass").sum() <= 10
