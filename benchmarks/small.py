@@ -26,7 +26,7 @@ from leakgauge.report.page import TextTable
 from leakgauge.runs import submission
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.tables.local import is_small
+from leakgauge.tables.reader import is_small
 
 MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values=10)
 # The size at which --engine auto changes engines. A generated graph has about 11.4 rows a user.

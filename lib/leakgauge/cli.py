@@ -34,7 +34,7 @@ from leakgauge.runs.session import start_session, to_stderr
 from leakgauge.runs.spark_settings import SparkSettings
 from leakgauge.runs.storage import Location
 from leakgauge.settings import AuditSettings, Destination, Settings
-from leakgauge.tables import local
+from leakgauge.tables import reader
 from leakgauge.tables.options import ReadSettings
 
 # spark-submit gives Python a pipe, so the command passes on the width of any terminal.
@@ -122,14 +122,14 @@ def _check_local_inputs(settings: Settings, site: SparkSettings) -> bool:
         return False
     is_disk_default = submission.is_disk_default(site)
     paths = {
-        name: local.local_path(text, is_disk_default) for name, text in settings.paths().items()
+        name: reader.local_path(text, is_disk_default) for name, text in settings.paths().items()
     }
     if isinstance(settings, ReadSettings):
         for schema in settings.schemas:
             if path := paths.get(schema.name):
-                local.check_headers(path, schema, settings.read_options())
+                reader.check_headers(path, schema, settings.read_options())
     found = [path for path in paths.values() if path]
-    return 0 < len(found) == len(paths) and local.is_small(found)
+    return 0 < len(found) == len(paths) and reader.is_small(found)
 
 
 def run_job(job: Job | str) -> None:

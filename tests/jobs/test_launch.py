@@ -9,7 +9,7 @@ from leakgauge import InputError
 from leakgauge.cli import submit_command
 from leakgauge.jobs.catalog import load_job
 from leakgauge.runs.submission import QUICK_JAVA
-from leakgauge.tables import local
+from leakgauge.tables import reader
 from networks import town
 
 
@@ -63,5 +63,5 @@ def test_what_cannot_be_told_is_left_to_the_job(launch, tmp_path):
 
 def test_java_starts_in_its_quick_mode_only_for_small_inputs(launch, monkeypatch):
     assert QUICK_JAVA in launch()[1]["SPARK_SUBMIT_OPTS"]
-    monkeypatch.setattr(local, "SMALL_BYTES", 100)
+    monkeypatch.setattr(reader, "SMALL_BYTES", 100)
     assert QUICK_JAVA not in launch()[1]["SPARK_SUBMIT_OPTS"]

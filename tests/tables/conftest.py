@@ -31,7 +31,7 @@ def load(spark, workspace, tmp_path, typed):
 
     def load(name, schema, flags=""):
         table = open_table(spark, str(tmp_path / name), schema, typed(flags, schema))
-        checked = table.load(workspace.within(str(next(runs))))
+        checked = table.save(workspace.within(str(next(runs))))
         return sorted(map(tuple, checked.frame.collect()), key=str), checked
 
     return load

@@ -6,10 +6,9 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
-from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES
-from leakgauge.tables.text.file_start import FileStart
-from leakgauge.tables.text.layout_detection import detect_layout
-from leakgauge.tables.text.text_tables import doubts_about, select_columns
+from leakgauge.tables.layout import first_row_doubts
+from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, Reading
+from leakgauge.tables.text import detect_layout
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
 PATH = [("kim", "lee"), ("lee", "max")]
@@ -30,16 +29,12 @@ def first_rows(typed):
     """The wanted fields of a text's first rows, and any doubts about them. It needs no Spark."""
 
     def first_rows(content, schema, flags=""):
-        options = typed(flags, schema).of(schema)
-        start = FileStart(content if isinstance(content, bytes) else content.encode())
-        layout = detect_layout(start, schema, options, "the file")
-        rows = [
-            tuple(row[position] for _, position in layout.positions)
-            for row in layout.sample.values()
-        ]
-        return rows, list(
-            doubts_about(layout, select_columns(layout, schema, options, "it"), options)
-        )
+        reading = Reading(schema, typed(flags, schema).of(schema), "the file")
+        start = content if isinstance(content, bytes) else content.encode()
+        layout = detect_layout(lambda size: start[:size], reading)
+        positions = layout.selection.positions.values()
+        rows = [tuple(row[position] for position in positions) for row in layout.sample.values()]
+        return rows, [doubt.text for doubt in first_row_doubts(layout)]
 
     return first_rows
 

@@ -7,6 +7,7 @@ import io
 import pickle
 import uuid
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -16,11 +17,11 @@ import pyreadstat
 import pytest
 from pyarrow import parquet
 
+from caveat_texts import doubts, others
 from leakgauge import InputError
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
-from leakgauge.tables.formats import statistical, workbooks
-from leakgauge.tables.local import check_headers
-from leakgauge.tables.reader import open_pandas, open_table
+from leakgauge.tables import files, statistical
+from leakgauge.tables.reader import check_headers, open_pandas, open_table
 from leakgauge.tables.schema import BEHAVIORS, EDGES, ReadOptions
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
@@ -44,7 +45,7 @@ def write_spss(path):
 def test_statistical_files(load, tmp_path, write, monkeypatch):
     write(tmp_path / "t")
     rows, checked = load("t", PEOPLE)
-    (warning,) = checked.other_warnings
+    (warning,) = others(checked)
     assert rows == ROWS
     assert warning.startswith("The job ignores 1 column of --table: 'pay'.")
     monkeypatch.setattr(statistical, "MAX_CELLS", 5)
@@ -55,15 +56,15 @@ def test_statistical_files(load, tmp_path, write, monkeypatch):
 def test_kinds_of_missing_value_in_a_key_raise_a_doubt_until_they_are_named(load, tmp_path):
     people = pd.DataFrame({"town": "Genf", "year": [1980, "a", "b"]})
     pyreadstat.write_dta(people, tmp_path / "t", missing_user_values={"year": ["a", "b"]})
-    assert "give --missing .a,.b;" in load("t", PEOPLE)[1].doubts[0]
+    assert "give --missing .a,.b;" in doubts(load("t", PEOPLE)[1])[0]
     rows, checked = load("t", PEOPLE, "--missing .a,.b")
-    assert ([year for _, year in rows], checked.doubts) == (["1980", None, None], ())
+    assert ([year for _, year in rows], doubts(checked)) == (["1980", None, None], [])
 
 
 def test_formulas_without_results_raise_a_doubt(spark, tmp_path):
     TABLE.assign(year="=1+1").to_excel(tmp_path / "t.xlsx", engine="openpyxl")
     table = open_table(spark, str(tmp_path / "t.xlsx"), PEOPLE, ReadOptions())
-    assert "every cell of 'year' is empty" in table.doubts[0]
+    assert "every cell of 'year' is empty" in doubts(table)[0]
 
 
 def test_a_frame_gets_the_checks_of_the_file_that_it_was_read_from(
@@ -72,10 +73,10 @@ def test_a_frame_gets_the_checks_of_the_file_that_it_was_read_from(
     (tmp_path / "t").write_text("town,year\nWhere?,When?\nGenf,1\n,\ntown,year\nGraz,2\nGraz,\n")
     frame = pd.read_csv(tmp_path / "t", dtype=str)
     rows, of_file = load("t", PEOPLE)
-    checked = open_pandas(spark, frame, PEOPLE, ReadOptions()).load(workspace)
+    checked = open_pandas(spark, frame, PEOPLE, ReadOptions()).save(workspace)
     assert sorted(map(tuple, checked.frame.collect()), key=str) == rows
-    assert (checked.doubts, checked.other_warnings) == (of_file.doubts, of_file.other_warnings)
-    assert (len(rows), len(checked.doubts), len(checked.other_warnings)) == (4, 1, 2)
+    assert (doubts(checked), others(checked)) == (doubts(of_file), others(of_file))
+    assert (len(rows), len(doubts(checked)), len(others(checked))) == (4, 1, 2)
 
 
 def test_a_workbook(load, tmp_path, monkeypatch):
@@ -91,8 +92,8 @@ def test_a_workbook(load, tmp_path, monkeypatch):
         load("t.xlsx", PEOPLE)
     rows, checked = load("t.xlsx", PEOPLE, "--sheet 'table=all people'")
     assert rows == [("007", "1980"), ("NA", "1975-03-01"), ("NA", None)]
-    assert len(checked.other_warnings) == 3  # of the title, the empty row and the first column
-    monkeypatch.setattr(workbooks, "MAX_BYTES", 1000)
+    assert len(others(checked)) == 3  # of the title, the empty row and the first column
+    monkeypatch.setattr(files, "FORMATS", [replace(files.WORKBOOK, max_bytes=1000)])
     with pytest.raises(InputError, match=r"past the limit .* for a workbook"):
         load("t.xlsx", PEOPLE)
 
@@ -146,7 +147,7 @@ def test_cells_of_pandas_are_read_as_its_csv_file_would_hold_them(spark, workspa
     frame = pd.DataFrame(columns, index=pd.Index([7, 8], name="index"))
     expected = pd.read_csv(io.StringIO(frame.to_csv()), dtype=str).replace({np.nan: None})
     schema = ReidentifySettings(keys=tuple(expected.columns)).schemas[0]
-    rows = open_pandas(spark, frame, schema, ReadOptions()).load(workspace).frame.collect()
+    rows = open_pandas(spark, frame, schema, ReadOptions()).save(workspace).frame.collect()
     assert sorted(map(list, rows)) == expected.to_numpy().tolist()
 
 
@@ -160,18 +161,22 @@ def zipped():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.zip", zipped(), "a zip archive"),
-        ("t.csv", gzip.compress(b"1,2\n"), r"end its name in \.gz"),
-        ("t.rds", gzip.compress(b"X\n"), "an R data file"),
-        ("t.pkl", pickle.dumps([1]), "a Python pickle"),
-        ("t.json", b'{"src": 1, "dst": 2}\n', "JSON"),
-        ("t.gml", b"graph [\n node [ id 1 ]\n]", "a GML file"),
-        ("t.net", b"*Vertices 2\n1 a\n2 b\n", "a Pajek file"),
-        ("t.xml", b'<?xml version="1.0"?>\n<graphml>', "GraphML"),
+        ("t.zip", zipped(), "binary data.*'PK.*Unpack an archive"),
+        ("t.csv", gzip.compress(b"1,2\n"), r"binary data.*must end in \.gz"),
+        ("t.tar", b"t.csv" + bytes(252) + b"ustar", "binary data"),
+        ("t.pkl", pickle.dumps([1]), "binary data"),
+        ("t.pdf", b"%PDF-1.4\n%\xe2\xe3\n1 0 obj\n\x03", "binary data.*'%PDF"),
+        ("t.json", b'\xef\xbb\xbf{"src": 1, "dst": 2}\n', "structured document, such as JSON"),
+        ("t.gml", b"graph [\n node [ id 1 ]\n]", r"structured document.*'graph \["),
+        ("t.net", b"*Vertices 2\n1 a\n2 b\n", r"structured document.*'\*Vertices"),
+        ("t.xml", b'<?xml version="1.0"?>\n<graphml>', "structured document.*<graphml>"),
+        ("t.csv", b"version https://git-lfs.example/v1\noid 1\n", "structured document.*git-lfs"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_other_forms_are_refused_by_name_before_java_starts(tmp_path, name, content, message):
+def test_other_forms_are_refused_with_the_cause_before_java_starts(
+    tmp_path, name, content, message
+):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         check_headers(tmp_path / name, EDGES, ReadOptions())

@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
-from leakgauge.tables.columns.profiles import MAX_ATTRIBUTES, attribute_columns
-from leakgauge.tables.local import check_headers
-from leakgauge.tables.reader import open_frame, open_table
-from leakgauge.tables.schema import ATTRIBUTES, PROFILES, ReadOptions
+from leakgauge.tables.columns import MAX_ATTRIBUTES, select_columns
+from leakgauge.tables.reader import check_headers, open_frame, open_table
+from leakgauge.tables.schema import ATTRIBUTES, PROFILES, Reading, ReadOptions
 
 ODD = "a.b `c`, 'd' |\n${e}"
 
@@ -72,7 +71,8 @@ def test_nested_columns_are_refused(spark):
 
 @pytest.mark.parametrize("index", ["", "Unnamed: 0", "__index_level_0__", "_c0", "...1"])
 def test_an_index_is_no_attribute(index):
-    assert attribute_columns([index, "user", "age"], ReadOptions(), "t") == {2: "age"}
+    selection = select_columns([index, "user", "age"], Reading(PROFILES, ReadOptions(), "t"))
+    assert selection.attributes == {2: "age"}
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,14 @@ import struct
 import zipfile
 
 import openpyxl
-import pandas as pd
 import pytest
 import xlwt
 
+from caveat_texts import others
 from leakgauge import InputError
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
-from leakgauge.tables import footers
-from leakgauge.tables.formats import sheets
+from leakgauge.tables import sheets
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ReadOptions
 
@@ -111,7 +110,7 @@ def test_merged_and_hidden_cells(load, tmp_path, ending):
     WRITERS[ending](tmp_path / (name := f"t.{ending}"))
     rows, checked = load(name, PEOPLE)
     assert rows == [("Genf", "f"), ("Genf", "m"), (None, "f")]
-    assert "read 1 hidden row" in checked.other_warnings[-1]
+    assert "read 1 hidden row" in others(checked)[-1]
     with pytest.raises(InputError, match=r"hides 1 row \(from row 4\) and 1 column \('born'\)"):
         load(name, RELEASE)
 
@@ -148,64 +147,15 @@ def test_a_stray_cell_cannot_take_all_the_memory(spark, tmp_path, monkeypatch):
 
 def test_notes_that_stand_apart_below_a_sheet_are_skipped(spark, workspace, tmp_path):
     write_rows(tmp_path / "t.xlsx", [*ROWS, [], ["Source: made up"], [], ["* provisional"]])
-    rows = open_table(spark, str(tmp_path / "t.xlsx"), PEOPLE, ReadOptions()).load(workspace)
+    rows = open_table(spark, str(tmp_path / "t.xlsx"), PEOPLE, ReadOptions()).save(workspace)
     assert rows.count == 3
-    assert any("2 lines of notes" in warning for warning in rows.other_warnings)
+    assert any("2 lines of notes" in warning for warning in others(rows))
 
 
 def test_any_other_footnote_in_a_sheet_is_refused_with_its_row(load, tmp_path):
     write_rows(tmp_path / "t.xlsx", [["Visits"], *ROWS, ["Source: made up"]])
     with pytest.raises(InputError, match=r"row 6 of .*'Source: made up'.* Delete all notes"):
         load("t.xlsx", PEOPLE)
-
-
-TABLE = [["Genf", "f", 10], ["Graz", "m", 20], ["Graz", "f", 40]]
-
-
-@pytest.mark.parametrize(
-    "footer",
-    [
-        [["* provisional"]],
-        [[], ["Made up"]],
-        [[], [1, "provisional"]],
-        [["Grand Total", 3, "-"]],
-        [["Provisional figures"]],
-        [["Graz Total", None, 60], ["Linz", "m", 1]],
-        [["Average", None, 23]],
-        [["Subtotal", None, 5], ["Linz", "m", 1]],
-        [["Yhteensä", None, 70]],
-        [[None, None, 70.0], []],
-    ],
-    ids=str,
-)
-def test_footers_are_refused(footer):
-    with pytest.raises(InputError, match="footnote or of totals"):
-        footers.check(pd.DataFrame(TABLE + footer, dtype=object), "t")
-
-
-@pytest.mark.parametrize(
-    "end",
-    [
-        [["Genf"]],
-        [[], ["Genf", "m", 5]],
-        [["Total", "f", 5]],
-        [["Genf", "f", 70]],
-        [["Total", 1, 5], ["Total", 2, 6]],
-        [["Sum", 1, 5]],
-    ],
-    ids=str,
-)
-def test_people_are_not_taken_for_footers(end):
-    footers.check(pd.DataFrame(TABLE + end, dtype=object), "t")
-
-
-def test_total_is_a_value_if_several_whole_rows_have_it(load, tmp_path):
-    people = "town,sex\nSum,1\nSome long name of a small town,\nTotal,1\n"
-    (tmp_path / "t").write_text(people)
-    with pytest.raises(InputError, match=r"'Total,1' .* footnote or of totals"):
-        load("t", PEOPLE)
-    (tmp_path / "t").write_text(f"{people}Total,2\n")
-    assert len(load("t", PEOPLE)[0]) == 4
 
 
 def test_numbers_that_differ_in_their_sixteenth_digit_stay_apart(load, tmp_path):
@@ -224,10 +174,3 @@ def test_a_hidden_sheet_is_read_only_by_name(load, tmp_path):
     with pytest.raises(InputError, match="is hidden"):
         load("t.xlsx", PEOPLE)
     assert len(load("t.xlsx", PEOPLE, "--sheet 1")[0]) == 3
-
-
-def test_footers_in_a_text_file_are_refused(load, tmp_path):
-    people = "town;sex;pay\nTotal;f;1\nLa Paz;;\n*;;\n"
-    (tmp_path / "t").write_text(f"{people};TOTAL;1.234,5\nSource: made up;;\n")
-    with pytest.raises(InputError, match="2 rows have the form of a footnote or of totals"):
-        load("t", PEOPLE)

@@ -65,7 +65,7 @@ class GraphTables:
 
     @property
     def spark(self) -> SparkSession:
-        return self._tables[0].raw.sparkSession
+        return self._tables[0].spark
 
     def save(self, workspace: Workspace) -> list[SavedTable]:
         """Check the rows, and keep them in the workspace. Profiles become rows of attributes."""

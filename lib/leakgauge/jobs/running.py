@@ -43,8 +43,7 @@ from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Destination, Settings
-from leakgauge.tables.folders.lakes import log_files
-from leakgauge.tables.reader import data_files
+from leakgauge.tables.files import data_files, log_files
 
 InputFiles = dict[str, list[Location]]  # by option; a result folder must keep clear of them
 

@@ -1,6 +1,10 @@
-"""Reading and checking input tables.
+"""Reading and checking input tables. Start at `reader.py`.
 
-`reader.py` opens a table. Each format yields one or more parts with numbered columns, `assembly.py`
-unites the parts, and `table.py` checks every row. Input that is surely wrong is refused. Input that
-may have been misread gets a *doubt*: a warning that keeps an audit from passing.
+A format (`text`, `parquet`, `frames`, `workbooks`, `statistical`, `matrix_market`) only gives rows,
+as `table.TablePart`s. All else is shared: `files` lists the files and tells their format, `layout`
+finds the header, `columns` picks the wanted columns, and `table` unites the parts and has `cells`
+check every row. `schema` says what each table holds, and `numbers` what counts as a number.
+
+Input that is surely wrong is refused. Input that may have been misread gets a doubt, which keeps an
+audit from passing. No row is left out without a caveat that counts it (see `odd_lines`).
 """

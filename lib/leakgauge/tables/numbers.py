@@ -94,8 +94,11 @@ def could_be_thousands(text: Column, mark: str) -> Column:
 
 
 def looks_like_number(text: str) -> bool:
-    """Whether a text is a number under either decimal mark. This tells data from headings."""
-    return any(re.fullmatch(pattern, text) for pattern in (_UNGROUPED, *_GROUPED.values()))
+    """Whether a text has only a number's characters, however its marks are placed.
+
+    This tells data from headings, so a date such as 1.2.2024, or a lone point, counts too.
+    """
+    return bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", text))
 
 
 def _fit(texts: pa.Array | pa.ChunkedArray, pattern: str) -> pa.Array | pa.ChunkedArray:

@@ -1,73 +1,222 @@
-"""Lines that are skipped or look odd without being wrong, and the warning for each kind."""
+"""Lines that are not plain data: which are skipped, kept or refused, and what the user is told.
+
+Footnotes and rows of totals would pass for people. Notes that stand apart below a sheet's table are
+skipped, and a table of people with any other is refused.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isclose
+from numbers import Real
+from typing import Literal
 
-from leakgauge.sentences import as_note, counted
-from leakgauge.tables.schema import Schema
-from leakgauge.tables.text.layout import TextLayout
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from leakgauge.caveats import Caveat, Severity
+from leakgauge.errors import InputError
+from leakgauge.sentences import counted
+from leakgauge.tables.numbers import numbers_in
+from leakgauge.tables.schema import quoted
 
 # Texts that usually mean "unknown", and so are odd as ids.
 ID_MARKS = ("NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", "<NA>", "\\N")
+KEEP_DIGITS = "Export the table again from its source, with the ids as text."
 
 
 @dataclass(frozen=True)
-class OddLineKind:
-    """One kind of odd line. Its warning quotes no cell, because it goes into the report."""
+class OddLine:
+    """One kind of odd line.
 
-    template: str
-    skips: bool = True  # whether such lines are left out of the table
-    is_doubt: bool = False  # whether they keep an audit from passing
+    Its `text` is that of a caveat, which quotes no cell because it goes into the report. For a kind
+    that is refused, the text completes the sentence "3 rows have ...", and a `remedy` follows.
+    """
 
-    def warning(self, schema: Schema, count: int) -> str:
-        return self.template.format(table=schema.name, lines=counted(count, "line"))
+    effect: Literal["skip", "keep", "refuse"]
+    text: str
+    severity: Severity = "note"
+    remedy: str = ""
+
+    def caveat(self, table: str, count: int) -> Caveat:
+        return Caveat(self.severity, self.text.format(table=table, lines=counted(count, "line")))
 
 
 # These lines hold nothing about anyone, so skipping them cannot hide a risk.
-TITLE = OddLineKind(as_note("The job skipped {lines} above the header of --{table}."))
-NOTE_BELOW = OddLineKind(as_note("The job skipped {lines} of notes below the table of --{table}."))
-EMPTY = OddLineKind(as_note("The job skipped {lines} of --{table} in which every field is empty."))
-HEADER = OddLineKind(
-    as_note("The job skipped {lines} of --{table} in which its header is repeated.")
-)
-COMMENT = OddLineKind(
-    as_note("The job skipped {lines} of --{table} as comments, which start with # or %.")
+TITLE = OddLine("skip", "The job skipped {lines} above the header of --{table}.")
+NOTE_BELOW = OddLine("skip", "The job skipped {lines} of notes below the table of --{table}.")
+EMPTY = OddLine("skip", "The job skipped {lines} of --{table} in which every field is empty.")
+HEADER = OddLine("skip", "The job skipped {lines} of --{table} in which its header is repeated.")
+COMMENT = OddLine(
+    "skip", "The job skipped {lines} of --{table} as comments, which start with # or %."
 )
 
 # These may be data that the audit lacks or has misread.
-SKIPPED = OddLineKind(
+SKIPPED = OddLine(
+    "skip",
     "The job skipped {lines} at the top of --{table}, as --skip-rows asks. The verdict does not "
-    "cover any data there."
+    "cover any data there.",
+    "warning",
 )
-EDGE_OR_COMMENT = OddLineKind(
+EDGE_OR_COMMENT = OddLine(
+    "skip",
     "The job skipped {lines} of --{table} as comments that could also be edges whose first id "
     "starts with # or %. If they are edges, save the file as CSV under the header src,dst. If "
     "they are comments, delete them.",
-    is_doubt=True,
+    "doubt",
 )
-MARK_AS_ID = OddLineKind(
+ZERO = OddLine(
+    "skip",
+    "The job skipped {lines} of --{table} in which the matrix holds a zero. If a zero stands for "
+    "an edge, the audit lacks those edges: give all the edges as CSV.",
+    "warning",
+)
+MARK_AS_ID = OddLine(
+    "keep",
     "In {lines} of --{table}, a text such as NA or NULL was read as an ordinary id. If it means "
     "that the id is unknown, different people or things were merged into one: delete those lines.",
-    skips=False,
+    "warning",
 )
 # Several such rows are people whose value is "Total". One alone may be the table's totals.
-WORDED_AS_TOTALS = OddLineKind(
-    as_note("The job read {lines} of --{table} that start with a word such as Total as people."),
-    skips=False,
+WORDED_AS_TOTALS = OddLine(
+    "keep", "The job read {lines} of --{table} that start with a word such as Total as people."
 )
-ZERO = OddLineKind(
-    "The job skipped {lines} of --{table} in which the matrix holds a zero. If a zero stands for "
-    "an edge, the audit lacks those edges: give all the edges as CSV."
+
+MALFORMED = OddLine(
+    "refuse",
+    "too few or too many fields, or an unclosed quote",
+    remedy="Correct or remove such rows, and put any field that holds the separator in double "
+    "quotes.",
 )
+FOOTER = OddLine(
+    "refuse",
+    "the form of a footnote or of totals",
+    remedy="Delete all notes and totals, since they would count as people. If such a row is a "
+    "person, give the table as Parquet, of which every row is read.",
+)
+INEXACT_ID = OddLine("refuse", "an id stored as a float too large to be exact", remedy=KEEP_DIGITS)
 
 # While Spark reads a table, it gives each odd row its kind's index here, in the column `_odd_kind`.
-FOUND_BY_SPARK = (EMPTY, HEADER, COMMENT, EDGE_OR_COMMENT, MARK_AS_ID, WORDED_AS_TOTALS)
+FOUND_BY_SPARK = (
+    EMPTY,
+    HEADER,
+    COMMENT,
+    EDGE_OR_COMMENT,
+    MARK_AS_ID,
+    WORDED_AS_TOTALS,
+    MALFORMED,
+    FOOTER,
+    INEXACT_ID,
+)
 
-OddLines = tuple[OddLineKind, Sequence[str]]  # a kind, and the text of all its lines
+MIN_ADDENDS = 3
+
+# These are patterns for Python and Java alike. A note is a row with only its first cell filled.
+NOTE = r"^(?:[*†‡©]+\s*[^*\s]|\(?\d\)\s|[^:]*:(?:\s|$))"
+_TOTAL = (
+    r"(?:grand |sub[- ]?)?totals?|total g.n.ral|totale|totaal|totalt|summe"
+    r"|(?:ins)?gesamt(?:ergebnis|summe)?"
+)
+# In a row that has all its cells, these could as well be a person's name or answer.
+_TOTAL_BESIDE_GAPS = r".{1,80} total|summ?a?|somme|average|mean"
 
 
-def above_rows(layout: TextLayout) -> list[OddLines]:
-    """The lines at the top of a file that are skipped."""
-    return [(TITLE, layout.titles), (SKIPPED, layout.skipped)]
+def totals_pattern(delimiter: str, has_gaps: bool) -> str:
+    """For a row's filled cells, joined by `delimiter`: a word for a total, then only numbers."""
+    numbers = rf"(?:[-+\d\s.,%$€£()]|{delimiter})*+"
+    words = f"{_TOTAL}|{_TOTAL_BESIDE_GAPS}" if has_gaps else _TOTAL
+    return rf"(?i)^(?:{words})(?: \([^)]*\))?:?(?:{delimiter}{numbers})?$"
+
+
+def split_off_notes(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table's rows, and the notes at the end that an empty row sets apart from them."""
+    notes: list[str] = []
+    end, apart = len(rows), 0
+    for number in reversed(range(len(rows) if rows.shape[1] > 1 else 0)):
+        texts = _texts(rows.iloc[number])
+        if len(texts) > 1 or (texts and not re.match(NOTE, texts[0])):
+            break
+        notes += texts
+        if not texts and notes:
+            end, apart = number, len(notes)
+    return rows.iloc[:end], notes[:apart][::-1]
+
+
+def refuse_footers(rows: pd.DataFrame, source: str) -> None:
+    """Refuse rows among which is a footnote or totals. The index has their numbers for messages."""
+    is_filled = rows.notna().to_numpy()
+    counts = is_filled.sum(axis=1)
+    if rows.shape[1] < 2 or not counts.any():
+        return
+    found = list(_worded_as_footers(rows, is_filled))
+    last = counts.nonzero()[0][-1]
+    table, counts = rows.iloc[: last + 1], counts[: last + 1]
+    if _ends_in_notes(counts) or _ends_in_lone_text(table, counts) or _ends_in_sums(table):
+        found.append(last)
+    if found:
+        row = rows.iloc[min(found)]
+        raise footer_refusal(f"row {row.name} of {source}, {quoted(_texts(row), most=5)},")
+
+
+def footer_refusal(row: str) -> InputError:
+    return InputError(f"{row} has {FOOTER.text}. {FOOTER.remedy}")
+
+
+def _texts(row: pd.Series) -> list[str]:
+    return [" ".join(str(cell).split()) for cell in row.dropna()]
+
+
+def _worded_as_footers(rows: pd.DataFrame, is_filled: NDArray[np.bool_]) -> Iterator[int]:
+    firsts, counts = is_filled.argmax(axis=1), is_filled.sum(axis=1)
+    is_alone, has_gaps = counts == 1, counts < is_filled.any(axis=0).sum()
+    totals = {gaps: re.compile(totals_pattern("\t", gaps)) for gaps in (False, True)}
+    for column in np.unique(firsts):
+        (numbers,) = (firsts == column).nonzero()
+        for number, cell in zip(numbers, rows.iloc[numbers, column], strict=True):
+            if not isinstance(cell, str):
+                continue
+            is_note = column <= firsts[0] and is_alone[number] and re.match(NOTE, cell)
+            fits = totals[has_gaps[number]].match
+            is_total = fits(cell.strip()) and fits("\t".join(_texts(rows.iloc[number])))
+            if is_note or (is_total and (has_gaps[number] or _is_only(cell, rows.iloc[:, column]))):
+                yield number
+
+
+def _is_only(cell: object, column: pd.Series) -> bool:
+    """A label that other rows have too is one of the column's values."""
+    return bool(column.isin([cell]).sum() == 1)
+
+
+def _ends_in_lone_text(rows: pd.DataFrame, counts: NDArray[np.int_]) -> bool:
+    """Whether the last row has a text that no other has, and is the only row with just one cell."""
+    column, cell = next(rows.iloc[-1].dropna().items())
+    is_lone = counts[-1] == 1 and (counts == 1).sum() == 1 and counts.max() > 2
+    return bool(is_lone and isinstance(cell, str) and _is_only(cell, rows[column]))
+
+
+def _ends_in_notes(counts: NDArray[np.int_]) -> bool:
+    """Whether the rows below the last empty one have a single cell, or fewer than all above it."""
+    gap = max((counts == 0).nonzero()[0], default=0)
+    above = counts[:gap][counts[:gap] > 0]
+    return bool(len(above) and counts[gap:].max() < max(2, above.min()))
+
+
+def _ends_in_sums(rows: pd.DataFrame) -> bool:
+    """Whether the last row adds up a column, and has a label of its own or else an empty cell."""
+    above, last = rows.iloc[:-1], rows.iloc[-1].dropna()
+    labels = [(column, cell) for column, cell in last.items() if isinstance(cell, str)]
+    if len(labels) > 1 or any(above[column].isin([cell]).any() for column, cell in labels):
+        return False
+    is_unlike_a_person = bool(labels) or len(last) < rows.shape[1]
+    return is_unlike_a_person and any(_is_sum(cell, above[column]) for column, cell in last.items())
+
+
+def _is_sum(cell: object, column: pd.Series) -> bool:
+    if not isinstance(cell, Real) or cell <= 0:
+        return False
+    numbers = numbers_in(pa.array(column.astype(str), pa.string()))
+    return bool((numbers > 0).sum() >= MIN_ADDENDS) and isclose(cell, np.nansum(numbers))

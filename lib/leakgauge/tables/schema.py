@@ -72,16 +72,10 @@ PUSHES = Schema("pushes", (_ARTICLE, _USER))
 COUNTS = Schema("counts", (_ARTICLE, Column("count", "number")))
 TRUTH = Schema("truth", (_USER, Column("value", "bit")))
 
-# What pandas, Spark and R call a column of row numbers, and any other column without a heading.
-INDEX_HEADING = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
-NO_HEADING = re.compile(r"|Unnamed: \d+")
-
-NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")  # loosely, to tell numbers from words
 MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}  # in lower case
 BITS = {"0": 0, "no": 0, "n": 0, "false": 0, "1": 1, "yes": 1, "y": 1, "true": 1}
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 MAX_SKIPPED_ROWS = 1_000
-SAMPLE_ROWS = 100  # in which signs of a misread table are looked for
 
 
 @dataclass(frozen=True)
@@ -124,20 +118,42 @@ class ReadOptions:
         """The options that hold for one table."""
         return replace(self, by_table={}, **self.by_table.get(schema.name, {}))
 
-    def given_for(self, schema: Schema, column: Column) -> str | None:
-        """The heading or position that --columns gives for a column, if it gives any."""
-        return self.columns.get(f"{schema.name}.{column.label}", self.columns.get(column.label))
 
-    def names_for(self, schema: Schema, column: Column) -> list[str]:
+@dataclass(frozen=True)
+class Reading:
+    """Which table is being read, under which options, and from where."""
+
+    schema: Schema
+    options: ReadOptions  # those that hold for this table
+    source: str  # what messages call its file, its folder or its DataFrame
+    # For one file, the columns that the folders above it add. See `files.folder_columns`.
+    folder_columns: Mapping[str, int] = field(default_factory=dict)
+
+    def given_for(self, column: Column) -> str | None:
+        """The heading or position that --columns gives for a column, if it gives any."""
+        given = self.options.columns
+        return given.get(f"{self.schema.name}.{column.label}", given.get(column.label))
+
+    def names_for(self, column: Column) -> list[str]:
         """The headings that may stand for a column, the preferred one first."""
-        given = self.given_for(schema, column)
+        given = self.given_for(column)
         if given == "" and column.optional:
             return []
-        if self.no_header:  # `headings_by_position` has given its columns our names
+        if self.options.no_header:  # the made-up headings are our own names
             return [column.label]
-        if given and f"{schema.name}.{column.label}" in self.columns:
+        if given and f"{self.schema.name}.{column.label}" in self.options.columns:
             return [given]
         return [given, column.label] if given else [column.label, *column.aliases]
+
+    @property
+    def may_guess_ends(self) -> bool:
+        """Whether it is an edge list, and --columns names the column of neither end."""
+        return self.schema.edge_list and not any(map(self.given_for, self.schema.columns))
+
+    def empty_table(self, state: str) -> InputError:
+        """The error for a table without rows. `state` completes a sentence, as "is empty" does."""
+        remedy = f". If there are no {self.schema.name}, leave out --{self.schema.name}."
+        return InputError(f"{self.source} {state}{remedy if self.schema.dispensable else ''}")
 
 
 def normalized_heading(heading: str) -> str:

@@ -1,32 +1,39 @@
-"""A table that has been opened, and the one pass that checks and counts its rows."""
+"""A table that has been opened, and the one pass that checks, counts and saves its rows."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import reduce
 
-from pyspark.sql import DataFrame, Observation
+from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
-from leakgauge.caveats import Caveat, doubt
+from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.tables import checks, footers, odd_lines
-from leakgauge.tables.columns import copies, profiles
-from leakgauge.tables.failures import explaining_read_failures
-from leakgauge.tables.schema import ATTRIBUTES, ReadOptions, Schema, quoted
+from leakgauge.tables import checks, odd_lines
+from leakgauge.tables.columns import ColumnSelection, FileColumn, column_caveats, rating_doubts
+from leakgauge.tables.files import explaining_read_failures
+from leakgauge.tables.layout import SAMPLE_ROWS, Layout, first_row_doubts
+from leakgauge.tables.odd_lines import OddLine
+from leakgauge.tables.schema import (
+    ATTRIBUTES,
+    Reading,
+    ReadOptions,
+    Schema,
+    normalized_heading,
+    quoted,
+)
 
 FEW_ODD_LINES = 200  # up to this many are fetched to the driver, and counted there
 CANNOT_PASS = "Until this is settled, the verdict cannot be a pass."
-_MARK_COLUMNS = ("_fault", "_odd_kind")
-
-OddLineCount = tuple[odd_lines.OddLineKind, int, str]  # a kind, its lines' number, and an example
 
 SQL_SETTINGS = {
     # Make Spark parse every field, so that it notices a row with too few or too many.
@@ -53,139 +60,219 @@ _READ_ONCE_OPTIONS = {
     "parquet.block.size": str(16 << 20),
 }
 
+OddLineCount = tuple[OddLine, int, str]  # a kind, its lines' number, and an example
+
 
 @dataclass(frozen=True)
-class CheckedRows:
-    """A table's checked and typed rows."""
+class TablePart:
+    """What a format gives: rows that are read in one way, such as the files that share a header."""
 
-    frame: DataFrame
-    count: int
-    doubts: tuple[str, ...]  # the warnings that keep an audit from passing
-    other_warnings: tuple[
-        str, ...
-    ]  # all other warnings, whether or not they are marked by `as_note`
+    selection: ColumnSelection
+    read: Callable[[], DataFrame]  # gives the rows as `checks` describes them; it may take a pass
+    types: checks.Types = field(default_factory=dict)
+    # One for each file that people may have edited by hand, such as text or a sheet. In any other
+    # format every row is data.
+    layouts: Sequence[Layout] = ()
+    skipped: Mapping[OddLine, Sequence[str]] = field(
+        default_factory=dict
+    )  # what the format dropped
+    caveats: Sequence[Caveat] = ()
+    missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `ReadOptions`
+
+    @classmethod
+    def of_frame(cls, selection: ColumnSelection, frame: DataFrame) -> TablePart:
+        """The part of a typed frame whose columns are all named by their positions."""
+        # A column of nothing but nulls has a type that Parquet cannot store.
+        if voids := [name for name, kind in frame.dtypes if kind == "void"]:
+            frame = frame.withColumns({name: F.col(name).cast("string") for name in voids})
+        types = {int(column.name[1:]): column.dataType for column in frame.schema}
+        checks.check_types(selection, types)
+        return cls(selection, lambda: frame, types)
+
+    def doubts(self) -> Iterator[Caveat]:
+        """The signs in its first rows that it was misread."""
+        if not self.layouts:
+            yield from rating_doubts(self.selection, self._first_cells)
+        for layout in self.layouts:
+            yield from first_row_doubts(layout)
+
+    def _first_cells(self, position: int) -> list[str | None]:
+        if position not in self.types:  # Spark cannot read it, so it must not pass for numbers
+            return ["unreadable"]
+        cells = self.read().selectExpr(checks.text_sql(f"_{position}", self.types[position]))
+        return [row[0] for row in cells.head(SAMPLE_ROWS)]
 
 
 @dataclass(frozen=True)
 class Table:
     """A table whose header is known to be good, and whose rows are still to be checked."""
 
-    schema: Schema
-    source: str  # for messages
-    options: ReadOptions
-    raw: DataFrame
-    is_slow_to_read: bool = False  # if so, `load` reads it once, into a Parquet copy
+    spark: SparkSession
+    reading: Reading
+    parts: Sequence[TablePart]
+    caveats: Sequence[Caveat]  # those that are known before its rows are read
     may_be_empty: bool = False
-    headings: tuple[str, ...] = ()  # the user's headings of the schema's columns
-    columns: tuple[copies.FileColumn, ...] = ()  # all the file's, if `schema.copies_others`
-    doubts: tuple[str, ...] = ()  # the warnings that keep an audit from passing
-    other_warnings: tuple[str, ...] = ()  # all other warnings
-    skipped: Sequence[odd_lines.OddLines] = ()  # lines that `raw` no longer has
-    # Gives the rows of `raw` with large files split among tasks. It takes a pass over those files
-    # to see that splitting is safe, so it is called only when the rows are needed.
-    split_among_tasks: Callable[[], DataFrame] | None = None
-    stored_as_floats: frozenset[str] = frozenset()  # the columns whose decimal mark is ours
-    check_count: Callable[[int], None] = lambda rows: None  # may refuse the number of rows
+
+    @classmethod
+    def of(cls, spark: SparkSession, reading: Reading, parts: Sequence[TablePart]) -> Table:
+        options = reading.options
+        caveats = [
+            *(each for part in parts for each in part.doubts()),
+            *column_caveats([part.selection for part in parts]),
+            *(each for part in parts for each in part.caveats),
+        ]
+        if options.skip_rows and not parts[0].layouts:
+            caveats.append(
+                warning(
+                    f"--skip-rows does not apply to the format of --{reading.schema.name}, so all "
+                    "its rows were read as data. If some are not data, delete them."
+                )
+            )
+        options = replace(
+            options, missing_codes={**options.missing_codes, **parts[0].missing_codes}
+        )
+        return cls(spark, replace(reading, options=options), parts, tuple(dict.fromkeys(caveats)))
+
+    @property
+    def schema(self) -> Schema:
+        return self.reading.schema
+
+    @property
+    def options(self) -> ReadOptions:
+        return self.reading.options
 
     @property
     def name(self) -> str:
         """The name of its checked rows. Profiles become rows of attributes."""
         return ATTRIBUTES.name if self.schema.wide else self.schema.name
 
-    def decimal_of(self, column: str) -> str | None:
-        """The decimal mark in a column's cells, `point` or `comma`, if it is known."""
-        return "point" if column in self.stored_as_floats else self.options.decimal
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """The user's headings of the schema's columns."""
+        selections = (part.selection for part in self.parts)
+        return tuple(each.headings[at] for each in selections for at in each.positions.values())
 
-    def load(self, workspace: Workspace) -> CheckedRows:
-        """Check the rows. A table that is slow to read, such as text, is copied to Parquet."""
-        return self._check(
-            workspace, workspace / f"{self.schema.name}-rows" if self.is_slow_to_read else None
-        )
+    @property
+    def columns(self) -> tuple[FileColumn, ...]:
+        """All its columns if `schema.copies_others`, as the first file that has each spells it."""
+        first: dict[str, FileColumn] = {}
+        for column in (column for part in self.parts for column in part.selection.columns):
+            first.setdefault(column.role or column.copy or column.heading, column)
+        return tuple(first.values())
+
+    def decimal_of(self, column: str) -> str | None:
+        """The decimal mark in a column's cells, `point` or `comma`, if it is known.
+
+        Numbers that were stored as such have a point. Profiles' attributes count as `value`.
+        """
+        for part in self.parts:
+            attributes = part.selection.attributes if column == "value" else ()
+            for position in (part.selection.positions.get(column, -1), *attributes):
+                if isinstance(part.types.get(position), T.FractionalType):
+                    return "point"
+        return self.options.decimal
 
     def save(self, workspace: Workspace, copy: Location | None = None) -> SavedTable:
-        """Check the rows, and always write them as Parquet, where an engine can read them."""
-        copy = copy or workspace / f"{self.schema.name}-rows"
-        checked = self._check(workspace, copy, **(_READ_ONCE_OPTIONS if copy.is_local else {}))
+        """Check the rows, and write them as Parquet, where an engine can read them."""
+        location = copy or workspace / f"{self.schema.name}-rows"
+        with sql_settings(self.spark, SQL_SETTINGS), explaining_read_failures(self.reading.source):
+            record = workspace.stage(
+                f"read {self.schema.name}", lambda: self._check_and_write(location, workspace)
+            )
+        caveats = [*self.caveats, *(Caveat(*stored) for stored in record["caveats"])]
+        is_stored_point = self.decimal_of("value") != self.options.decimal
         return SavedTable(
             self.name,
-            copy,
-            checked.frame,
-            checked.count,
-            self.headings,
-            checked.doubts,
-            checked.other_warnings,
-            None if "value" in self.stored_as_floats else self.options.decimal,
-        )
-
-    def _check(self, workspace: Workspace, copy: Location | None, **options: str) -> CheckedRows:
-        """Check and count the rows in one pass, which also writes them to any `copy`."""
-        unsplit = self._parse(self.raw)
-
-        def check() -> Record:
-            marked, tidied, faults = (
-                self._parse(self.split_among_tasks()) if self.split_among_tasks else unsplit
-            )
-            counts = (
-                F.count("*").alias("rows"),
-                *(F.count(name).alias(name) for name in _MARK_COLUMNS),
-            )
-            if copy:
-                # Not `write_counting`, because the skipped rows are counted and then left out.
-                observation = Observation()
-                copy.write_table(_kept_rows(marked.observe(observation, *counts)), **options)
-                totals = dict(observation.get)
-            else:
-                # Counting every column's cells brings out a file's faults now, and not later.
-                cells = map(F.count, marked.drop(*_MARK_COLUMNS).columns)
-                totals = marked.agg(*counts, *cells).collect()[0].asDict()
-            if totals["_fault"]:
-                raise checks.refusal(tidied, faults, self.source)
-            found = _count_odd_lines(tidied, totals["_odd_kind"])
-            for kind, count, line in found:
-                if kind is odd_lines.WORDED_AS_TOTALS and count == 1:
-                    raise footers.refusal(f"the row {quoted([line])} of {self.source}")
-            rows = totals["rows"] - sum(count for kind, count, _ in found if kind.skips)
-            if not rows and not self.may_be_empty:
-                raise empty_table(self.source, "has no rows", self.schema)
-            self.check_count(rows)
-            found += [(kind, len(lines), lines[0]) for kind, lines in self.skipped if lines]
-            return {"rows": rows, **self._report_odd_lines(found, workspace)}
-
-        with sql_settings(workspace.spark, SQL_SETTINGS), explaining_read_failures(self.source):
-            record = workspace.stage(f"read {self.schema.name}", check)
-        frame = _kept_rows(unsplit[0])
-        return CheckedRows(
-            copy.read_table(frame.schema) if copy else frame,
+            location,
+            location.read_table(T.StructType.fromJson(record["columns"])),
             record["rows"],
-            tuple(f"{doubt} {CANNOT_PASS}" for doubt in (*self.doubts, *record.get("doubts", ()))),
-            (*self.other_warnings, *record.get("notes", ())),
+            self.headings,
+            decimal=None if is_stored_point else self.options.decimal,
+            caveats=tuple(
+                doubt(f"{each.text} {CANNOT_PASS}") if each.severity == "doubt" else each
+                for each in caveats
+            ),
         )
 
-    def _parse(self, raw: DataFrame) -> tuple[DataFrame, DataFrame, list[checks.RowFault]]:
-        """The typed rows with their `_fault` and `_odd_kind`, the trimmed text, and the faults."""
-        if self.schema.wide:
-            tidied, faults = profiles.parse(raw, self.options)
-            return profiles.one_row_per_value(tidied, checks.first_fault(faults)), tidied, faults
-        tidied, typed, faults = checks.parse(raw, self.schema, self.options)
-        copied, copy_faults = copies.names_and_faults(tidied)
-        faults += copy_faults
-        marks = checks.first_fault(faults).alias("_fault"), "_odd_kind"
-        return tidied.select(*typed, *copied, *marks), tidied, faults
+    load = save  # to be removed
 
-    def _report_odd_lines(self, found: Sequence[OddLineCount], workspace: Workspace) -> Record:
-        """The warnings about odd lines.
-
-        Examples may name people, so they go to the terminal and the log, and not to the report.
-        """
+    def _check_and_write(self, location: Location, workspace: Workspace) -> Record:
+        parsed, observation = checks.ParsedRows(self._united_parts(), self.reading), Observation()
+        # The skipped rows are counted, and then left out.
+        counts = (F.count(name).alias(name) for name in ("_fault", "_odd_kind"))
+        observed = parsed.marked().observe(observation, F.count("*").alias("rows"), *counts)
+        kept = observed.where(checks.is_kept()).drop("_fault", "_odd_kind")
+        location.write_table(kept, **(_READ_ONCE_OPTIONS if location.is_local else {}))
+        totals = observation.get
+        if totals["_fault"]:
+            raise parsed.refusal()
+        found = _count_odd_lines(parsed.rows, totals["_odd_kind"])
+        rows = totals["rows"] - sum(count for kind, count, _ in found if kind.effect == "skip")
+        self._check_counts(rows, found)
+        found += [(kind, len(lines), lines[0]) for kind, lines in self._skipped().items() if lines]
+        # Examples may name people, so they go to the terminal and the log, and not to the report.
         if examples := [example for _, _, example in found if example]:
             workspace.progress.say(
                 f"--{self.schema.name} has skipped or odd lines, such as {quoted(examples)}"
             )
-        warnings = {kind: kind.warning(self.schema, count) for kind, count, _ in found}
-        return {
-            "doubts": [sentence for kind, sentence in warnings.items() if kind.is_doubt],
-            "notes": [sentence for kind, sentence in warnings.items() if not kind.is_doubt],
+        caveats = [astuple(kind.caveat(self.schema.name, count)) for kind, count, _ in found]
+        return {"rows": rows, "columns": kept.schema.jsonValue(), "caveats": caveats}
+
+    def _united_parts(self) -> DataFrame:
+        """The rows of all the parts, under the schema's column names and still unchecked."""
+        frames = []
+        spellings: dict[str, str] = {}  # where files differ in an attribute's case, the first wins
+        for part in self.parts:
+            attributes = {
+                position: spellings.setdefault(normalized_heading(name), name)
+                for position, name in part.selection.attributes.items()
+            }
+            selection, codes = (
+                replace(part.selection, attributes=attributes),
+                self.options.missing_codes,
+            )
+            frames.append(checks.with_schema_names(part.read(), selection, part.types, codes))
+        # Spark unites numbers of different types by itself. Other mixed types become text.
+        types = defaultdict(set)
+        for column in (column for frame in frames for column in frame.schema):
+            types[column.name].add(column.dataType)
+        as_text = {
+            name: F.col(name).cast("string")
+            for name, kinds in types.items()
+            if len(kinds) > 1
+            and not all(isinstance(kind, T.NumericType | T.ArrayType) for kind in kinds)
         }
+        for index, frame in enumerate(frames):
+            if clashing := as_text.keys() & frame.columns:
+                frames[index] = frame.withColumns({name: as_text[name] for name in clashing})
+        return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), frames)
+
+    def _check_counts(self, rows: int, found: Sequence[OddLineCount]) -> None:
+        """Refuse what only the numbers of rows and of odd lines can show."""
+        source = self.reading.source
+        for kind, count, line in found:
+            if kind is odd_lines.WORDED_AS_TOTALS and count == 1:
+                raise odd_lines.footer_refusal(f"the row {quoted([line])} of {source}")
+        if not rows and not self.may_be_empty:
+            raise self.reading.empty_table("has no rows")
+        sizes = [layout.stated_edge_count for part in self.parts for layout in part.layouts]
+        edges = sum(filter(None, sizes))
+        if sizes and None not in sizes and rows - len(sizes) in (edges, 2 * edges):
+            raise InputError(
+                f"the first line of {source} could be an edge, or a header with the numbers of "
+                "users and of edges. Say which with --edges-header or --no-edges-header."
+            )
+
+    def _skipped(self) -> dict[OddLine, list[str]]:
+        """The lines that never reached Spark's check."""
+        skipped: dict[OddLine, list[str]] = defaultdict(list)
+        for part in self.parts:
+            for layout in part.layouts:
+                skipped[odd_lines.TITLE] += layout.titles
+                skipped[odd_lines.SKIPPED] += layout.skipped
+            for kind, lines in part.skipped.items():
+                skipped[kind] += lines
+        return skipped
 
 
 def _count_odd_lines(tidied: DataFrame, count: int) -> list[OddLineCount]:
@@ -210,29 +297,19 @@ def _count_odd_lines(tidied: DataFrame, count: int) -> list[OddLineCount]:
     ]
 
 
-def _kept_rows(marked: DataFrame) -> DataFrame:
-    return marked.where(checks.is_kept()).drop(*_MARK_COLUMNS)
-
-
-def empty_table(source: str, state: str, schema: Schema) -> InputError:
-    """The error for a table without rows. `state` completes a sentence, as "is empty" does."""
-    remedy = f". If there are no {schema.name}, leave out --{schema.name}."
-    return InputError(f"{source} {state}{remedy if schema.dispensable else ''}")
-
-
-def caveats_of(*tables: CheckedRows | SavedTable | None) -> list[Caveat]:
+def caveats_of(*tables: SavedTable | None) -> list[Caveat]:
     """All that reading these tables gave cause to say."""
-    return [*map(doubt, doubts_of(*tables)), *map(Caveat.from_stored, other_warnings_of(*tables))]
+    return [caveat for table in tables if table for caveat in table.caveats]
 
 
-def doubts_of(*tables: CheckedRows | SavedTable | None) -> list[str]:
-    """The tables' warnings that keep an audit from passing."""
-    return [text for table in tables if table for text in table.doubts]
+def doubts_of(*tables: SavedTable | None) -> list[str]:
+    """To be removed: use `caveats_of`."""
+    return [each.text for each in caveats_of(*tables) if each.severity == "doubt"]
 
 
-def other_warnings_of(*tables: CheckedRows | SavedTable | None) -> list[str]:
-    """The tables' other warnings. Only those marked by `as_note` leave the verdict untouched."""
-    return [note for table in tables if table for note in table.other_warnings]
+def other_warnings_of(*tables: SavedTable | None) -> list[str]:
+    """To be removed: use `caveats_of`."""
+    return [str(each) for each in caveats_of(*tables) if each.severity != "doubt"]
 
 
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTable]:
@@ -255,8 +332,7 @@ def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTa
             frame=one.frame.unionByName(other.frame),
             count=one.count + other.count,
             decimal=one.decimal if one.decimal == other.decimal else None,
-            doubts=one.doubts + other.doubts,
-            other_warnings=one.other_warnings + other.other_warnings,
+            caveats=one.caveats + other.caveats,
         )
 
     with sql_settings(workspace.spark, SQL_SETTINGS), ThreadPoolExecutor() as pool:

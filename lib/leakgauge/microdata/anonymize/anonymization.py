@@ -194,7 +194,8 @@ def _audit_written(
         columns, decimal=given.decimal, missing=given.missing, missing_codes=given.missing_codes
     )
     table = open_frame(location.read_table(), schema, options)
-    table = replace(table, other_warnings=())  # the kept columns have their own warnings
+    # The kept columns have their own warnings.
+    table = replace(table, caveats=[each for each in table.caveats if each.severity == "doubt"])
     return measure(*tidy_tables([table], workspace, codes=codes), settings, ranks_keys=False)
 
 

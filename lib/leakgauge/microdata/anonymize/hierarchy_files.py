@@ -14,7 +14,8 @@ from pyspark.sql import SparkSession
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.settings import MAX_VALUES
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, number_spelling
-from leakgauge.tables.reader import data_files, read_lines
+from leakgauge.tables.files import data_files
+from leakgauge.tables.reader import read_lines
 from leakgauge.tables.schema import ReadOptions, normalized_heading, quoted
 
 DELIMITERS = ";\t|,"  # the comma last, since a range such as [0, 5[ has one

@@ -11,7 +11,7 @@ import pandas as pd
 
 from leakgauge.errors import InputError
 from leakgauge.microdata.cells import SUPPRESSED
-from leakgauge.tables.formats.times import duration_text
+from leakgauge.tables.frames import duration_text
 from leakgauge.tables.schema import quoted
 
 ROUND_WIDTHS = (1, 5, 10, 20)  # times any power of 100, so that each divides the next

@@ -5,6 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
+from caveat_texts import doubts
 from leakgauge import InputError
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables.reader import open_table
@@ -68,10 +69,10 @@ def test_copied_and_unfinished_parts_are_reported(spark, tmp_path, ending):
     for name, ages in {"a": [30, 31], "b": [32, 33], "c": [], "d": []}.items():
         part = pd.DataFrame({"age": ages}, dtype=int)
         getattr(part, f"to_{ending}")(tmp_path / f"{name}.{ending}", index=False)
-    assert opened(spark, tmp_path).doubts == ()
+    assert doubts(opened(spark, tmp_path)) == []
     (tmp_path / "_temporary").mkdir()
     shutil.copy(tmp_path / f"b.{ending}", tmp_path / f"b (1).{ending}")
-    unfinished, copied = opened(spark, tmp_path).doubts
+    unfinished, copied = doubts(opened(spark, tmp_path))
     assert "_temporary" in unfinished
     assert f"'b (1).{ending}', 'b.{ending}'" in copied
 
@@ -79,7 +80,7 @@ def test_copied_and_unfinished_parts_are_reported(spark, tmp_path, ending):
 def test_a_file_beside_its_packed_copy_is_reported(spark, tmp_path):
     for name in ("a.csv", "a.csv.gz"):
         pd.DataFrame({"age": [30, 31]}).to_csv(tmp_path / name)
-    assert "'a.csv', 'a.csv.gz'" in opened(spark, tmp_path).doubts[0]
+    assert "'a.csv', 'a.csv.gz'" in doubts(opened(spark, tmp_path))[0]
 
 
 def test_an_empty_parquet_part_is_refused_by_name(spark, tmp_path):
@@ -116,4 +117,4 @@ def test_folders_named_for_a_value_add_a_column(load, tmp_path, ending, path):
         (tmp_path / "t" / folder / ".log at 12:30").touch()
     rows, checked = load(path, ReidentifySettings(keys=("age", "_day", "town")).schemas[0])
     assert rows == [("30", "1", "A/B+ C"), ("30", "2", "9%"), ("30", "2", None)]
-    assert checked.doubts == ()
+    assert doubts(checked) == []

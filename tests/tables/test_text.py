@@ -5,9 +5,9 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.runs.spark import sql_settings
+from leakgauge.tables import text
 from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, TARGETS, TRUTH, ReadOptions
-from leakgauge.tables.text import text_tables
 
 CLEAN = "user,item,value\n001,Zoë,2.5\n1,東京,100000\n"
 ROWS = [("001", "Zoë", 2.5), ("1", "東京", 100000.0)]
@@ -21,7 +21,7 @@ def read(spark, workspace, tmp_path):
                 content if isinstance(content, bytes) else content.encode()
             )
         table = open_table(spark, str(tmp_path / name), schema, ReadOptions(**options))
-        checked = table.load(workspace)
+        checked = table.save(workspace)
         rows = sorted(map(tuple, checked.frame.collect()), key=str)
         assert checked.count == len(rows)
         return rows
@@ -52,7 +52,7 @@ def test_forms_of_one_table(read, form):
 @pytest.fixture
 def in_parts(spark, monkeypatch):
     """Every file counts as large, and is cut into parts of a few lines."""
-    monkeypatch.setattr(text_tables, "MIN_SPLIT_BYTES", 1)
+    monkeypatch.setattr(text, "MIN_SPLIT_BYTES", 1)
     with sql_settings(spark, {"spark.sql.files.maxPartitionBytes": "32"}):
         yield
 

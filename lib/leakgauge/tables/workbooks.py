@@ -1,4 +1,4 @@
-"""One sheet of a workbook, which the driver reads whole."""
+"""A table in one sheet of a workbook, whose header is found like a text file's."""
 
 from __future__ import annotations
 
@@ -10,81 +10,60 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import SparkSession
 from xlrd import cellname
 
+from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.errors import InputError
 from leakgauge.sentences import counted
-from leakgauge.tables import footers, odd_lines
-from leakgauge.tables.assembly import TablePart
-from leakgauge.tables.columns.selection import ColumnSelection
-from leakgauge.tables.formats import frames
-from leakgauge.tables.formats.sheets import Sheet, load_sheet
-from leakgauge.tables.formats.times import duration_text
-from leakgauge.tables.schema import ReadOptions, Schema, quoted
-from leakgauge.tables.table import empty_table
-from leakgauge.tables.text import text_tables
-from leakgauge.tables.text.file_start import MAX_START_ROWS
-from leakgauge.tables.text.layout_detection import layout_of_rows
+from leakgauge.tables import odd_lines
+from leakgauge.tables.columns import ColumnSelection
+from leakgauge.tables.files import TableFiles
+from leakgauge.tables.frames import duration_text, part_from_rows
+from leakgauge.tables.layout import MAX_START_ROWS, find_layout, require_rows
+from leakgauge.tables.schema import Reading, quoted
+from leakgauge.tables.sheets import Sheet, load_sheet
+from leakgauge.tables.table import TablePart
 
-MAX_BYTES = 50 << 20
 SMALLEST_ROUNDED = 1e15  # a spreadsheet keeps 15 digits of a number
 
 _ODS_DURATION = re.compile(r"(-?)PT(\d+)H(\d\d)M(\d\d(?:\.\d+)?)S")
 
-Row = list[Any]
 
-
-def read(
-    spark: SparkSession, content: bytes, schema: Schema, options: ReadOptions, source: str
-) -> TablePart:
-    """Read one sheet, whose header is found like a text file's.
-
-    Empty cells and errors are missing.
-    """
-    sheet = load_sheet(content, options.sheet, schema.name, source)
+def read(files: TableFiles, reading: Reading) -> list[TablePart]:
+    """Empty cells and errors are missing."""
+    sheet = load_sheet(files.content(), reading.options.sheet, reading.schema.name, reading.source)
     rows = sheet.rows
+    as_csv = replace(reading, options=replace(reading.options, delimiter=",", escape=None))
     lines = list(map(_csv_line, rows[:MAX_START_ROWS]))
-    csv_options = replace(options, delimiter=",", escape=None)
-    layout = layout_of_rows(lines, len(rows) <= MAX_START_ROWS, schema, csv_options, source)
-    if layout is None:
-        raise empty_table(source, "is empty", schema)
-    text_tables.require_rows([layout], schema, source)
-    selection = text_tables.select_columns(layout, schema, options, source)
+    (layout,) = require_rows([find_layout(lines, len(rows) <= MAX_START_ROWS, as_csv)], reading)
 
-    first_row = min(layout.sample, default=len(rows))
-    warnings = list(_check_hidden(sheet, selection, first_row, source))
-    _refuse_lost_dates(sheet, selection, first_row, source)
+    selection, first_row = layout.selection, min(layout.sample, default=len(rows))
+    caveats = list(_check_hidden(sheet, selection, first_row))
+    _refuse_lost_dates(sheet, selection, first_row)
     _fill_merged(sheet, first_row)
     cells = [list(map(_cell_value, row)) for row in rows[first_row:]]
     numbers = range(first_row + 1, len(rows) + 1)
     data = pd.DataFrame(cells, numbers, range(layout.width), dtype=object)
-    notes: list[str] = []
-    if schema.of_people:
-        data, notes = footers.split_off_notes(data)
-        footers.check(data, source)
-    part = frames.part_from_rows(spark, selection, data, options)
-    doubts = list(text_tables.doubts_about(layout, selection, options))
-    if empty := [
-        position
-        for position in selection.wanted
-        if layout.headings[position] and data[position].isna().all()
-    ]:
+    data, notes = odd_lines.split_off_notes(data) if reading.schema.of_people else (data, [])
+    part = part_from_rows(files.spark, layout, data)
+    caveats += _empty_column_caveats(data, selection)
+    return [replace(part, caveats=caveats, skipped={odd_lines.NOTE_BELOW: notes, **part.skipped})]
+
+
+def _empty_column_caveats(data: pd.DataFrame, selection: ColumnSelection) -> Iterator[Caveat]:
+    named = [position for position in selection.wanted if selection.headings[position]]
+    if empty := [position for position in named if data[position].isna().all()]:
         is_needed = not set(empty).isdisjoint(selection.positions.values())
-        headings = quoted([layout.headings[position] for position in empty])
-        (doubts if is_needed else warnings).append(
-            f"In --{schema.name}, every cell of {headings} is empty, so the audit may lack data. "
-            "If the cells hold formulas, open the workbook in a spreadsheet program and save it, "
-            "which stores their results. Otherwise leave such a column out."
+        headings = quoted([selection.headings[position] for position in empty])
+        yield (doubt if is_needed else warning)(
+            f"In --{selection.schema.name}, every cell of {headings} is empty, so the audit may "
+            "lack data. If the cells hold formulas, open the workbook in a spreadsheet program and "
+            "save it, which stores their results. Otherwise leave such a column out."
         )
-    skipped = [*odd_lines.above_rows(layout), (odd_lines.NOTE_BELOW, notes), *part.skipped]
-    return replace(part, doubts=doubts, other_warnings=warnings, skipped=skipped)
 
 
-def _refuse_lost_dates(
-    sheet: Sheet, selection: ColumnSelection, first_row: int, source: str
-) -> None:
-    wanted = set(selection.wanted)
+def _refuse_lost_dates(sheet: Sheet, selection: ColumnSelection, first_row: int) -> None:
+    wanted, source = set(selection.wanted), selection.reading.source
     for row, column in sheet.lost_dates:
         if row >= first_row and column in wanted:
             raise InputError(
@@ -93,9 +72,7 @@ def _refuse_lost_dates(
             )
 
 
-def _check_hidden(
-    sheet: Sheet, selection: ColumnSelection, first_row: int, source: str
-) -> Iterator[str]:
+def _check_hidden(sheet: Sheet, selection: ColumnSelection, first_row: int) -> Iterator[Caveat]:
     """Refuse what is hidden if a job could publish it unasked. An audit reads it, and says so."""
     rows = [row + 1 for row in sheet.hidden_rows if row >= first_row]
     unasked = {*selection.wanted}.difference(selection.positions.values())
@@ -108,12 +85,12 @@ def _check_hidden(
     if faults:
         by_option = columns and selection.schema.copies_others
         raise InputError(
-            f"{source} hides {' and '.join(faults)}. What is hidden or filtered out must not get "
-            "into a release unseen, so show it or delete it."
+            f"{selection.reading.source} hides {' and '.join(faults)}. What is hidden or filtered "
+            "out must not get into a release unseen, so show it or delete it."
             + (" A column can also be left out with --drop." if by_option else "")
         )
     if rows:
-        yield (
+        yield warning(
             f"The job read {counted(len(rows), 'hidden row')} of --{selection.schema.name} like "
             "any other, as whoever has the file can. If only the visible rows will be published, "
             "the risk may be higher: delete the others."
@@ -149,6 +126,6 @@ def _with_exponent(number: float) -> str:
     return np.format_float_scientific(number, min_digits=14).upper()
 
 
-def _csv_line(row: Row) -> str:
+def _csv_line(row: list[Any]) -> str:
     texts = ("" if cell == "" else " ".join(str(_cell_value(cell)).split()) for cell in row)
     return ",".join('"{}"'.format(text.replace('"', '""')) for text in texts)

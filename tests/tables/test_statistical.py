@@ -7,6 +7,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from caveat_texts import doubts
 from leakgauge import InputError
 from leakgauge.microdata.anonymize.ranges import range_paths
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
@@ -92,7 +93,7 @@ def test_kinds_of_missing_value_in_a_transport_file_are_told_apart(load, tmp_pat
     content = (tmp_path / "t").read_bytes()
     tagged = content[-80:].replace(b".\0", b"A\0", 1).replace(b".\0", b"Z\0", 1)
     (tmp_path / "t").write_bytes(content[:-80] + tagged)
-    assert "give --missing .A,.Z;" in load("t", keyed_by("age"))[1].doubts[0]
+    assert "give --missing .A,.Z;" in doubts(load("t", keyed_by("age"))[1])[0]
 
 
 @pytest.mark.parametrize("ending", ["sav", "dta"])

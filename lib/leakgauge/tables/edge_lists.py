@@ -11,10 +11,10 @@ import string
 from collections.abc import Iterable, Sequence
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import EDGES, NUMBER, ReadOptions, quoted
+from leakgauge.tables.numbers import looks_like_number
+from leakgauge.tables.schema import quoted
 
 COMMENT_MARKS = ("#", "%")
-FIRST_TWO = {"src": 0, "dst": 1}
 MAX_DISTINCT_WEIGHTS = 10  # a column with more values than this may hold ids
 
 Fields = Sequence[str]
@@ -26,11 +26,6 @@ _END_HEADINGS = re.compile(
     r"|follower (followee|followed)|(node|id|vertex|numericid)[1a] \4[2b]"
 )
 _CUT_NUMBERS = re.compile(r"\d+([:;]|\s+\d+)")  # what is left of 1: 2, or of 1,2 3,4
-
-
-def ends_are_named(options: ReadOptions) -> bool:
-    """Whether --columns names the column of either end."""
-    return any(options.given_for(EDGES, column) for column in EDGES.columns)
 
 
 def find_end_headings(fields: Fields, below: Sequence[Fields] = ()) -> dict[str, int]:
@@ -51,13 +46,6 @@ def find_end_headings(fields: Fields, below: Sequence[Fields] = ()) -> dict[str,
         if is_known or (are_same_id_heading and pair[0] not in ids):  # such as Person.id|Person.id
             return {"src": position, "dst": position + 1}
     return {}
-
-
-def header_question(first: Fields, source: str) -> InputError:
-    return InputError(
-        f"the first line of {source}, {quoted(first)}, could be a header or an edge. Say which "
-        "with --edges-header or --no-edges-header."
-    )
 
 
 def starts_with_header(rows: Sequence[Fields]) -> bool | None:
@@ -189,7 +177,7 @@ def _likely_ends(columns: Sequence[set[str]]) -> tuple[int, int]:
 
 
 def _are_numbers(cells: Iterable[str]) -> bool:
-    return all(map(NUMBER.fullmatch, cells))
+    return all(map(looks_like_number, cells))
 
 
 def _are_codes(cells: Iterable[str]) -> bool:

@@ -6,27 +6,27 @@ import io
 from dataclasses import replace
 
 import pandas as pd
-from pyspark.sql import SparkSession
 from scipy.io import mminfo, mmread
 
+from leakgauge.caveats import warning
 from leakgauge.errors import InputError
 from leakgauge.tables import odd_lines
-from leakgauge.tables.assembly import TablePart
-from leakgauge.tables.formats import frames
-from leakgauge.tables.schema import ReadOptions, Schema
+from leakgauge.tables.columns import select_columns
+from leakgauge.tables.files import TableFiles
+from leakgauge.tables.frames import part_from_columns
+from leakgauge.tables.schema import Reading, ReadOptions
+from leakgauge.tables.table import TablePart
 
-MAX_BYTES = 250 << 20
 MAX_ENTRIES = 20_000_000
-_IGNORED_WEIGHTS = (
+_IGNORED_WEIGHTS = warning(
     "The job ignores the weights in the matrix of --edges. If they will be published, they may "
     "help an attacker, and the real risk may be higher."
 )
 
 
-def read(
-    spark: SparkSession, content: bytes, schema: Schema, options: ReadOptions, source: str
-) -> TablePart:
+def read(files: TableFiles, reading: Reading) -> list[TablePart]:
     """Users are numbered from 1, as in the file. A symmetric matrix gives both directions."""
+    schema, source, content = reading.schema, reading.source, files.content()
     if not schema.edge_list:
         raise InputError(
             f"{source} is a Matrix Market file, which only --edges takes. Give --{schema.name} as "
@@ -42,9 +42,11 @@ def read(
         raise InputError(f"{source} is not a complete Matrix Market file: {error}") from error
     ends = pd.DataFrame({"src": matrix.row.astype(int) + 1, "dst": matrix.col.astype(int) + 1})
     zeros = [f"{src} {dst} 0" for src, dst in ends[matrix.data == 0].to_numpy()]
-    part = frames.part_from_pandas(spark, ends[matrix.data != 0], schema, ReadOptions(), source)
-    warnings = [] if values == "pattern" else [_IGNORED_WEIGHTS]
-    return replace(part, other_warnings=warnings, skipped=[(odd_lines.ZERO, zeros)])
+    selection = select_columns(["src", "dst"], replace(reading, options=ReadOptions()))
+    edges = ends[matrix.data != 0]
+    part = part_from_columns(files.spark, selection, {0: edges.src, 1: edges.dst})
+    caveats = [] if values == "pattern" else [_IGNORED_WEIGHTS]
+    return [replace(part, caveats=caveats, skipped={odd_lines.ZERO: zeros})]
 
 
 def _check_size(rows: int, columns: int, entries: int, form: str, source: str) -> None:

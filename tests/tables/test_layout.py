@@ -6,9 +6,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.tables.schema import ATTRIBUTES, EDGES, ReadOptions
-from leakgauge.tables.text.file_start import FileStart
-from leakgauge.tables.text.layout_detection import detect_layout
+from leakgauge.tables.schema import ATTRIBUTES, EDGES, Reading, ReadOptions
+from leakgauge.tables.text import detect_layout
+
+
+def layout_of(content, schema, **options):
+    reading = Reading(schema, ReadOptions(**options), "the file")
+    return detect_layout(lambda size: content[:size], reading)
 
 
 @given(
@@ -25,20 +29,22 @@ def test_columns_are_found_however_a_file_is_saved(
     text = io.StringIO()
     rows = [["An export"]] * titles + [header, ["a", "b", "c", "d"], row]
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
-    layout = detect_layout(
-        FileStart(text.getvalue().encode(encoding)), ATTRIBUTES, ReadOptions(), "file"
-    )
+    layout = layout_of(text.getvalue().encode(encoding), ATTRIBUTES)
     assert (layout.delimiter, layout.lines_above, layout.width) == (delimiter, titles, 4)
-    assert all(header[position].strip().lower() == name for name, position in layout.positions)
+    assert all(
+        header[position].strip().lower() == name
+        for name, position in layout.selection.positions.items()
+    )
 
 
+@example(b"a,\n1\n2", EDGES)
 @example(b"1 2 3\n2\n3", EDGES)
 @given(
     st.binary() | st.text(' \t\n\r,;"#ab1\0').map(str.encode), st.sampled_from([EDGES, ATTRIBUTES])
 )
 def test_any_bytes_give_a_layout_or_a_message(content, schema):
     try:
-        layout = detect_layout(FileStart(content), schema, ReadOptions(), "the file")
+        layout = layout_of(content, schema)
         assert layout is None or layout.width >= 2
     except InputError as error:
         assert "the file" in str(error)  # noqa: PT017
@@ -57,18 +63,16 @@ def test_any_bytes_give_a_layout_or_a_message(content, schema):
     ],
 )
 def test_an_edge_lists_first_line(content, has_header):
-    layout = detect_layout(FileStart(content.encode()), EDGES, ReadOptions(), "file")
+    layout = layout_of(content.encode(), EDGES)
     assert (layout.has_header, layout.lines_above) == (has_header, 0)
 
 
 def test_a_first_line_that_could_be_either_needs_the_option():
     with pytest.raises(InputError, match="--edges-header"):
-        detect_layout(FileStart(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(), "file")
+        layout_of(b"ann,bob\ncy,di\n", EDGES)
     for choice in (True, False):
-        layout = detect_layout(
-            FileStart(b"ann,bob\ncy,di\n"), EDGES, ReadOptions(edges_header=choice), "file"
-        )
-        assert (layout.has_header) == choice
+        layout = layout_of(b"ann,bob\ncy,di\n", EDGES, edges_header=choice)
+        assert layout.has_header == choice
 
 
 @pytest.mark.parametrize(
@@ -86,9 +90,10 @@ def test_a_first_line_that_could_be_either_needs_the_option():
     ],
 )
 def test_edge_lists_that_need_no_option(content, ends):
-    layout = detect_layout(FileStart(content.encode()), EDGES, ReadOptions(), "file")
+    layout = layout_of(content.encode(), EDGES)
     assert [
-        next(iter(layout.sample.values()))[position] for _, position in layout.positions
+        next(iter(layout.sample.values()))[position]
+        for _, position in layout.selection.positions.items()
     ] == ends
 
 
@@ -101,6 +106,4 @@ def test_no_adjacency_matrix_is_read_as_edges(size, delimiter, named_sides, rand
     if named_sides == 2:
         rows.insert(0, ["name", *names])
     with pytest.raises(InputError):
-        detect_layout(
-            FileStart("\n".join(map(delimiter.join, rows)).encode()), EDGES, ReadOptions(), "f"
-        )
+        layout_of("\n".join(map(delimiter.join, rows)).encode(), EDGES)

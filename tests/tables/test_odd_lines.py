@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from caveat_texts import doubts, others
 from leakgauge import InputError
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
-from leakgauge.sentences import is_note
-from leakgauge.tables import table
-from leakgauge.tables.columns.selection import ColumnSelection, warnings_about_columns
-from leakgauge.tables.schema import BEHAVIORS, EDGES, TARGETS, ReadOptions
+from leakgauge.tables import odd_lines, table
+from leakgauge.tables.columns import column_caveats, select_columns
+from leakgauge.tables.schema import BEHAVIORS, EDGES, TARGETS, Reading, ReadOptions
 from running import run_here, summary_of
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
@@ -23,13 +23,13 @@ def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
         b'Bern;1;1980\r\n;;\r\n\r\ntown;"net\r\npay, EUR";year\r\nGraz;2;1975\r\n'
     )
     rows, checked = load("t.csv", PEOPLE, "--skip-rows 3")
-    assert (rows, checked.doubts) == ([("Bern", "1980"), ("Graz", "1975")], ())
-    warnings = sorted(warning for warning in checked.other_warnings if not is_note(warning))
+    assert (rows, doubts(checked)) == ([("Bern", "1980"), ("Graz", "1975")], [])
+    warnings = sorted(each.text for each in checked.caveats if each.severity == "warning")
     assert [warning.partition(". ")[0] for warning in warnings] == [
         "The job ignores 1 column of --table: 'net\\npay, EUR'",
         "The job skipped 1 line at the top of --table, as --skip-rows asks",
     ]
-    assert sorted(filter(is_note, checked.other_warnings)) == [
+    assert sorted(str(each) for each in checked.caveats if each.severity == "note") == [
         "Note: The job skipped 1 line above the header of --table.",
         "Note: The job skipped 1 line of --table in which every field is empty.",
         "Note: The job skipped 1 line of --table in which its header is repeated.",
@@ -45,23 +45,19 @@ def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
     with caplog.at_level("INFO", "leakgauge"):
         rows, checked = load("t", EDGES)
     assert rows == [("K Oh", "lee"), ("lee", "NA")]
-    assert "skipped 1 line of --edges as comments that could also be edges" in checked.doubts[0]
-    assert "skipped 2 lines of --edges as comments" in checked.other_warnings[0]
-    assert "In 1 line of --edges, a text such as NA" in checked.other_warnings[1]
-    assert [is_note(text) for text in checked.doubts + checked.other_warnings] == [
-        False,
-        True,
-        False,
-    ]
+    assert "skipped 1 line of --edges as comments that could also be edges" in doubts(checked)[0]
+    assert "skipped 2 lines of --edges as comments" in others(checked)[0]
+    assert "In 1 line of --edges, a text such as NA" in others(checked)[1]
+    assert [each.severity for each in checked.caveats] == ["note", "doubt", "warning"]
     assert "#jazz lee" in caplog.text
-    assert "jazz" not in str(checked.doubts + checked.other_warnings)
+    assert "jazz" not in str(checked.caveats)
 
 
 @pytest.mark.parametrize(("schema", "note"), [(TARGETS, True), (BEHAVIORS, False)])
 def test_an_ignored_column_is_only_a_note_if_no_attacker_could_use_it(schema, note):
-    selection = ColumnSelection.from_names(["user", "item", "seen"], schema, ReadOptions(), "t")
-    (warning,) = warnings_about_columns([selection], ReadOptions())
-    assert is_note(warning) == note
+    selection = select_columns(["user", "item", "seen"], Reading(schema, ReadOptions(), "t"))
+    (caveat,) = column_caveats([selection])
+    assert caveat.severity == ("note" if note else "warning")
 
 
 def test_ids_that_are_missing_or_rounded_are_refused(load, tmp_path):
@@ -81,7 +77,7 @@ def test_two_thousand_columns(load, tmp_path):
     wide.assign(town=["Bern", "Graz"], year=[1980, 1975]).to_csv(tmp_path / "t.csv", index=False)
     rows, checked = load("t.csv", PEOPLE)
     assert rows == [("Bern", "1980"), ("Graz", "1975")]
-    assert "ignores 2,000 columns" in checked.other_warnings[0]
+    assert "ignores 2,000 columns" in others(checked)[0]
 
 
 @pytest.mark.parametrize(("heading", "code"), [("rating", 3), ("stars", 4), ("timestamp", 0)])
@@ -95,3 +91,64 @@ def test_ratings_that_give_the_secret_away_never_pass(spark, tmp_path, heading, 
     options = "--attribute=side", "--risk=average", "--max-risk=0.5"
     assert run_here(spark, "infer", *tables, *options, "--out", tmp_path / "out") == code
     assert f"'{heading}'" in json.dumps(summary_of(tmp_path / "out")["warnings"])
+
+
+BY_SEX = ReidentifySettings(keys=("town", "sex")).schemas[0]
+TABLE = [["Genf", "f", 10], ["Graz", "m", 20], ["Graz", "f", 40]]
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        [["* provisional"]],
+        [[], ["Made up"]],
+        [[], [1, "provisional"]],
+        [["Grand Total", 3, "-"]],
+        [["Provisional figures"]],
+        [["Graz Total", None, 60], ["Linz", "m", 1]],
+        [["Average", None, 23]],
+        [["Subtotal", None, 5], ["Linz", "m", 1]],
+        [["Yhteensä", None, 70]],
+        [[None, None, 70.0], []],
+    ],
+    ids=str,
+)
+def test_footers_are_refused(footer):
+    with pytest.raises(InputError, match="footnote or of totals"):
+        odd_lines.refuse_footers(pd.DataFrame(TABLE + footer, dtype=object), "t")
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        [["Genf"]],
+        [[], ["Genf", "m", 5]],
+        [["Total", "f", 5]],
+        [["Genf", "f", 70]],
+        [["Total", 1, 5], ["Total", 2, 6]],
+        [["Sum", 1, 5]],
+    ],
+    ids=str,
+)
+def test_people_are_not_taken_for_footers(end):
+    odd_lines.refuse_footers(pd.DataFrame(TABLE + end, dtype=object), "t")
+
+
+def test_total_is_a_value_if_several_whole_rows_have_it(load, tmp_path):
+    people = "town,sex\nSum,1\nSome long name of a small town,\nTotal,1\n"
+    (tmp_path / "t").write_text(people)
+    with pytest.raises(InputError, match=r"'Total,1' .* footnote or of totals"):
+        load("t", BY_SEX)
+    (tmp_path / "t").write_text(f"{people}Total,2\n")
+    assert len(load("t", BY_SEX)[0]) == 4
+
+
+def test_footers_in_a_text_file_are_refused(load, tmp_path):
+    people = "town;sex;pay\nTotal;f;1\nLa Paz;;\n*;;\n"
+    (tmp_path / "t").write_text(f"{people};TOTAL;1.234,5\nSource: made up;;\n")
+    with pytest.raises(InputError, match="2 rows have the form of a footnote or of totals"):
+        load("t", BY_SEX)
+
+
+def test_a_lone_row_is_no_sum():
+    odd_lines.refuse_footers(pd.DataFrame([["Genf", None, 70]], dtype=object), "t")

@@ -1,8 +1,8 @@
-"""Making a table part from a pandas DataFrame: a caller's, or a file that the driver has read."""
+"""Rows that the driver holds in pandas: a caller's DataFrame, or a file that Spark cannot read."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 
@@ -11,14 +11,15 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.runs.spark import sql_settings
-from leakgauge.tables import doubts, footers, odd_lines
-from leakgauge.tables.assembly import TablePart
-from leakgauge.tables.columns.selection import ColumnSelection
-from leakgauge.tables.schema import SAMPLE_ROWS, ReadOptions, Schema
+from leakgauge.tables import odd_lines
+from leakgauge.tables.columns import ColumnSelection, select_columns
+from leakgauge.tables.layout import SAMPLE_ROWS, Layout
+from leakgauge.tables.schema import Reading
+from leakgauge.tables.table import TablePart
 
 # Without Arrow, or as part of a query's plan, many rows would take minutes to reach Spark.
 _ARROW_SETTINGS = {
@@ -40,9 +41,7 @@ _KNOWN_TO_SPARK = (
 )
 
 
-def part_from_pandas(
-    spark: SparkSession, frame: pd.DataFrame, schema: Schema, options: ReadOptions, source: str
-) -> TablePart:
+def part_from_pandas(spark: SparkSession, frame: pd.DataFrame, reading: Reading) -> TablePart:
     """A caller's DataFrame. It most likely came from a file, so its rows get a text file's checks.
 
     An index counts as a column if it has a name.
@@ -52,60 +51,54 @@ def part_from_pandas(
         for name in frame.columns
     ]
     indexes = [name for name in frame.index.names if name is not None and str(name) not in names]
-    selection = ColumnSelection.from_names([*map(str, indexes), *names], schema, options, source)
+    selection = select_columns([*map(str, indexes), *names], reading)
     rows = frame.set_axis(range(len(indexes), len(indexes) + len(names)), axis=1, copy=False)
     for position, name in enumerate(indexes):
         rows.insert(position, position, frame.index.get_level_values(name).array)
-    skip = options.skip_rows or 0
+    rows = rows.set_axis(range(1, len(rows) + 1), copy=False)
+    skip = reading.options.skip_rows or 0
     top, rows = rows.iloc[:skip], rows.iloc[skip:]
-    if schema.of_people:
-        footers.check(rows.set_axis(range(skip + 1, len(frame) + 1), copy=False), source)
-    part = part_from_rows(spark, selection, rows, options)
-    sample = dict(enumerate(_texts_of(rows.iloc[:SAMPLE_ROWS]), 1))
-    return replace(
-        part,
-        doubts=[*part.doubts, *doubts.about_first_rows(selection, options, sample)],
-        skipped=[(odd_lines.SKIPPED, _lines_of(top)), *part.skipped],
+    sample = dict(enumerate(_texts_of(rows.iloc[:SAMPLE_ROWS]), skip + 1))
+    return part_from_rows(
+        spark, Layout(selection, rows.shape[1], sample, skipped=_lines_of(top)), rows
     )
 
 
-def part_from_rows(
-    spark: SparkSession, selection: ColumnSelection, rows: pd.DataFrame, options: ReadOptions
-) -> TablePart:
-    """Drop empty rows and repeated headers. `rows` has every column, named by its position."""
+def part_from_rows(spark: SparkSession, layout: Layout, rows: pd.DataFrame) -> TablePart:
+    """The rows below a header, without empty ones and repeated headers. Footers are refused.
+
+    `rows` has every column, named by its position. Its index has the rows' numbers for messages.
+    """
+    selection = layout.selection
+    if selection.schema.of_people:
+        odd_lines.refuse_footers(rows, selection.reading.source)
     # In a table of one column, an empty cell or one equal to the heading may well be a person's.
     has_several_columns = rows.shape[1] > 1
     rows_of_kind = {odd_lines.EMPTY: rows.isna().all(axis=1).to_numpy() & has_several_columns}
-    if selection.schema.counts_repeats and has_several_columns and not options.no_header:
+    has_header = not selection.reading.options.no_header
+    if selection.schema.counts_repeats and has_several_columns and has_header:
         rows_of_kind[odd_lines.HEADER] = _is_repeated_header(rows, selection.headings)
-    kept = ~np.any(list(rows_of_kind.values()), axis=0)
-    loaded = rows.loc[kept, doubts.columns_to_load(selection, options)]
-    part = part_from_columns(spark, selection, dict(loaded.items()), options)
-    return replace(
-        part, skipped=[(kind, _lines_of(rows[mask])) for kind, mask in rows_of_kind.items()]
-    )
+    kept = rows.loc[~np.any(list(rows_of_kind.values()), axis=0), selection.wanted]
+    skipped = {kind: _lines_of(rows[mask]) for kind, mask in rows_of_kind.items()}
+    part = part_from_columns(spark, selection, dict(kept.items()))
+    return replace(part, layouts=[layout], skipped=skipped)
 
 
 def part_from_columns(
-    spark: SparkSession,
-    selection: ColumnSelection,
-    columns: dict[int, pd.Series],
-    options: ReadOptions,
+    spark: SparkSession, selection: ColumnSelection, columns: Mapping[int, pd.Series]
 ) -> TablePart:
-    """Hand the wanted columns to Spark. `columns` has those of `columns_to_load`, by position."""
-    copied = selection.copied
+    """Hand some columns, which go by position, to Spark."""
+    copied, decimal = selection.copied, selection.reading.options.decimal
     table = pa.table(
         {
-            f"_{position}": _as_arrow(columns[position], position in copied, options.decimal)
-            for position in selection.wanted
+            f"_{position}": _as_arrow(cells, position in copied, decimal)
+            for position, cells in columns.items()
         }
     )
-
-    def sample(position: int) -> list[object]:
-        return list(columns[position].dropna().iloc[:SAMPLE_ROWS])
-
-    found = list(doubts.about_rating_columns(selection, options, sample))
-    return TablePart(selection, _to_spark(spark, table), found)
+    schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
+    with sql_settings(spark, _ARROW_SETTINGS):
+        rows = table.to_pandas(integer_object_nulls=True)  # Spark 3.5 takes no table of Arrow
+        return TablePart.of_frame(selection, spark.createDataFrame(rows, schema))
 
 
 def _is_repeated_header(rows: pd.DataFrame, headings: Sequence[str]) -> NDArray[np.bool_]:
@@ -126,13 +119,6 @@ def _texts_of(rows: pd.DataFrame) -> list[list[str]]:
 
 def _lines_of(rows: pd.DataFrame) -> list[str]:
     return [",".join(row) for row in _texts_of(rows)]
-
-
-def _to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
-    schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
-    with sql_settings(spark, _ARROW_SETTINGS):
-        rows = table.to_pandas(integer_object_nulls=True)  # Spark 3.5 takes no table of Arrow
-        return spark.createDataFrame(rows, schema)
 
 
 def _as_arrow(column: pd.Series, is_copied: bool, decimal: str | None) -> pa.Array:
@@ -183,3 +169,10 @@ def as_text(cell: object) -> str:
     """A cell as text. A whole number that is stored as a float loses its final .0."""
     is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
     return str(cell).removesuffix(".0" if is_whole else "")
+
+
+def duration_text(seconds: float) -> str:
+    """A duration in hours, minutes and seconds, such as 26:00:00."""
+    minutes, microseconds = divmod(round(abs(seconds) * 10**6), 60 * 10**6)
+    clock = f"{minutes // 60:02}:{minutes % 60:02}:{microseconds / 10**6:09.6f}"
+    return ("-" if seconds < 0 else "") + clock.removesuffix(".000000")

@@ -1,1 +1,0 @@
-"""Finding a table's wanted columns, and turning their cells into text."""

@@ -1,1 +1,0 @@
-"""Tables that lie in several files."""

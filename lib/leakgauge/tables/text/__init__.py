@@ -1,1 +1,0 @@
-"""Reading CSV, TSV and edge lists."""
