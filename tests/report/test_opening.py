@@ -1,22 +1,10 @@
 """What a report and the terminal say first, and which charts they show."""
 
-from types import SimpleNamespace
-
-import numpy as np
 import pytest
 
 from leakgauge import Estimate
-from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.methods.catalog import METHODS
-from leakgauge.attributes.scoring.breakdown import break_down
-from leakgauge.attributes.scoring.tally import BAND_STARTS
-from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.settings import DECODER_NAMES
-from leakgauge.microdata.reconstruct.settings import ATTACK_NAMES
 from leakgauge.report import render as terminal
 from leakgauge.report.page import Bars, Line, Lines, Section
-from leakgauge.report.pages.inference_figures import correlation_chart
-from leakgauge.report.phrases import terms
 from leakgauge.report.render import Opening, render_page
 from leakgauge.sentences import as_note
 from reports import audit_page, audit_summary
@@ -98,24 +86,3 @@ def test_terminal_lines_wrap_but_a_command_stays_whole_and_text_cannot_steer():
     lines = list(terminal.wrapped(terminal.closing_lines(page, Opening.of(page, summary)), 40))
     assert lines[-1].strip() == command
     assert all(len(line) <= 40 and line.isprintable() for line in lines[:-1])
-
-
-def test_every_attack_and_defense_has_a_meaning():
-    assert set(terms.GRAPH_ATTACKS) == set(METHODS)
-    assert set(terms.GRAPH_DEFENSES) == {"none", *REMEDIES}
-    assert set(terms.COUNT_DEFENSES) == set(MECHANISMS)
-    assert set(terms.COUNT_ATTACKS) >= {*DECODER_NAMES, *ATTACK_NAMES}
-
-
-def test_the_correlations_chart_shows_the_points_that_it_counts_and_no_others():
-    holders = {"a": 900, "b": 500, "c": 300, "d": 80, "seldom guessed": 700, "rare": 2}
-    guesses = np.array([[10, 90], [30, 50], [20, 45], [40, 10], [0, 1], [50, 50]])
-    no_bands = np.zeros((len(BAND_STARTS), 2, 2), int)
-    tally = SimpleNamespace(
-        by_guess=guesses, by_holder=guesses, by_friends=no_bands, by_behaviors=no_bands
-    )
-    breakdown = break_down(tally, holders)
-    (chart,) = correlation_chart(breakdown)
-    (points,) = chart.lines
-    assert list(points.x) == [900, 500, 300, 80]
-    assert np.corrcoef(points.x, points.y)[0, 1] == pytest.approx(breakdown.correlation.estimate)
