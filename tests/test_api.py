@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pickle
 import re
 import stat
 import subprocess
@@ -17,6 +18,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.jobs.catalog import JOBS, load_job
 from leakgauge.jobs.python_calls import read_keywords
+from leakgauge.runs.identity import RunIdentity
 from running import QUICK_START, ROOT, run_here, settings_of, summary_of
 
 FUNCTIONS = [name for name in JOBS if name in leakgauge.__all__]
@@ -114,6 +116,21 @@ def test_a_message_tells_the_keywords_for_its_flags():
 def test_columns_that_may_have_been_meant_as_one_table_get_a_warning():
     with pytest.warns(UserWarning, match=r"give crosstab=\[\['a', 'b'\]\]"):
         options_by_keywords("membership", NEEDED["membership"] | {"crosstab": ["a", "b"]})
+
+
+@pytest.mark.parametrize("stored", ["city", ["city"]])
+def test_stored_settings_are_compared_by_their_meaning(stored):
+    settings = options_by_keywords("infer", {"graph": "g", "attribute": "city", "top_k": 5})
+    saved = {name: own.saved(getattr(settings, name)) for name, own in settings.options.items()}
+    identity = RunIdentity("infer", saved, {}, "", settings.options)
+    earlier = {"graph": "g", "attribute": stored, "withheld": None, "gone": 1, "engine": "other"}
+    assert identity.changed_settings(earlier) == ["top_k", "engine"]
+
+
+def test_a_callers_data_does_not_travel_with_the_settings():
+    settings = options_by_keywords("reidentify", {"table": PEOPLE, "keys": "ill"})
+    assert settings.table.content is PEOPLE
+    assert pickle.loads(pickle.dumps(settings)).table.content is None
 
 
 def modes(folder):
@@ -227,7 +244,7 @@ def test_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkeypatch):
     table.unpersist(blocking=True)
 
 
-@pytest.mark.slow
+@pytest.mark.spark
 def test_the_example_needs_no_session_and_spark_prints_no_trace(tmp_path):
     # Spark hangs up on the worker behind `head`, and at exit on the one that is idle.
     program = f"""
@@ -252,6 +269,6 @@ edges.count()
 
 def test_the_manual_lists_every_public_name():
     names = (ROOT / "docs/python.md").read_text().split("\n## ")[1]
-    listed = re.findall(r"^\| `(\w+)", names, re.MULTILINE)
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", names, re.MULTILINE)))
     assert sorted(listed) == leakgauge.__all__
     assert all(callable(getattr(leakgauge, name)) for name in listed)

@@ -56,7 +56,7 @@ for job in {list(JOBS)}:
     assert not re.search(rf"\| +({slow})$", done.stderr, re.MULTILINE)
 
 
-@pytest.mark.slow
+@pytest.mark.spark
 def test_plain_spark_submit_without_the_jar_names_the_remedy(tmp_path):
     command = [installation.spark_submit(), ROOT / "jobs/demo.py", "--out", tmp_path / "out"]
     environment = {

@@ -23,8 +23,8 @@ def lend_compiled_loops(package):
             shutil.copystat(original, source)
 
 
-@pytest.mark.parametrize("has_all", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_the_demo_from_a_wheel_with_a_gate(tmp_path, has_all):
+@pytest.mark.spark
+def test_the_demo_from_a_wheel_with_a_gate(tmp_path):
     def run(*command, check=True, **details):
         return subprocess.run(command, capture_output=True, text=True, check=check, **details)
 
@@ -68,7 +68,7 @@ def test_the_demo_from_a_wheel_with_a_gate(tmp_path, has_all):
 
     lend_compiled_loops(packages / "leakgauge")
     command = [tmp_path / "env/bin/leakgauge", "--master", "local[1]", "demo"]
-    command += ["--max-risk", "0.05", "--all" if has_all else "--no-all"]
+    command += ["--max-risk", "0.05", "--all"]
     first = run(*command, check=False, **details)
     assert first.returncode == 3, first.stderr
     assert "generated network" in first.stdout
@@ -83,8 +83,6 @@ def test_the_demo_from_a_wheel_with_a_gate(tmp_path, has_all):
     assert list(summary_of(out)["methods"]) == ["random", "attriinfer", "stacked"]
     assert (out / "run.log").stat().st_mode & 0o077 == 0
     assert "This is generated data" in (out / "report.html").read_text()
-    if not has_all:
-        return
     for job in ("", "recover/", "reidentify/", "reconstruct/", "membership/"):
         assert f'href="{job}report.html"' in (out / "index.html").read_text()
         assert "This is generated data" in (out / job / "report.html").read_text()

@@ -7,6 +7,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from leakgauge.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from leakgauge.api import (
         Inference,
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
     from leakgauge.jobs.result import Result
     from leakgauge.statistics import Estimate
 
-__version__ = "0.10.0"
 __all__ = [
     "Estimate",
     "GraphStore",

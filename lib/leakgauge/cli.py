@@ -20,7 +20,6 @@ from typing import Any
 import click
 from pyspark.sql import SparkSession
 
-from leakgauge import __version__
 from leakgauge.errors import InputError
 from leakgauge.jobs.catalog import JOBS, Job, load_job
 from leakgauge.jobs.command_line import parse
@@ -36,6 +35,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.settings import AuditSettings, Destination, Settings
 from leakgauge.tables import reader
 from leakgauge.tables.options import ReadSettings
+from leakgauge.version import __version__
 
 # spark-submit gives Python a pipe, so the command passes on the width of any terminal.
 WIDTH_VARIABLE = "LEAKGAUGE_WIDTH"

@@ -1,106 +1,113 @@
-"""What a verdict on a graph covers, and the options that widen it."""
+"""From findings to a verdict and a next step, without Spark."""
 
-import numpy as np
-import pandas as pd
+import shlex
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-import leakgauge
-import leaks
-from leakgauge import InputError
+from leakgauge import Estimate
+from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.jobs import gate
+from leakgauge.jobs.next_step import next_step
+from leakgauge.levels import Findings, Level
+from leakgauge.outcome import Outcome
+from leakgauge.report.page import Advice, NextStep
 from leakgauge.report.render import comparison_sentence
-from networks import town
-from running import run_here, summary_of
+from running import settings_of
+
+LOW, HIGH, WIDE = Estimate(0.05, 0.0, 0.1), Estimate(0.5, 0.4, 0.6), Estimate(0.1, 0.0, 0.4)
+RISKS = st.none() | st.lists(st.floats(0, 1), min_size=3, max_size=3).map(sorted).map(
+    lambda ends: Estimate(ends[1], ends[0], ends[2])
+)
+CAVEATS = st.lists(st.sampled_from([doubt("d"), warning("w"), note("n")]))
 
 
-@pytest.fixture(scope="module")
-def store(spark, tmp_path_factory):
-    """`creed` is safe, and 2% have one value of it. A like gives `diet` away."""
-    random, users = np.random.default_rng(0), 3_000
-    creeds = random.choice(
-        ["a", "b", "rare, really", "unique"], users, p=[0.49, 0.49, 0.0195, 5e-4]
+def judged(risk, caveats=(), limit=0.2, levels=(), summary=(), **outcome):
+    summary = dict(summary)
+    gate.judge(
+        summary, Outcome(Findings(risk=risk, caveats=caveats, levels=levels), **outcome), limit
     )
-    is_vegan = random.random(users) < 0.3
-    tables = leaks.with_like(leaks.background(random, users), is_vegan)
-    tables["profiles"] = leaks.profiles(creed=creeds, diet=np.where(is_vegan, "vegan", "other"))
-    frames = {name: spark.createDataFrame(table) for name, table in tables.items()}
-    return leakgauge.ingest(**frames, out=tmp_path_factory.mktemp("creeds") / "store")
-
-
-@pytest.fixture
-def run(spark, store, tmp_path):
-    def job(*options, name="infer"):
-        common = "--graph", store.location, "--max-risk=0.2", "--overwrite"
-        code = run_here(spark, name, *common, *options, "--out", tmp_path / "out")
-        return code, summary_of(tmp_path / "out")
-
-    return job
-
-
-def test_folds_settle_an_inconclusive_verdict_and_a_pass_tells_its_limits(run, tmp_path):
-    code, summary = run("--attribute=creed", "--holdout=0.008")  # about 24 users
-    assert (code, "--folds 5" in summary["verdict_notes"][0]) == (4, True)
-    code, summary = run("--attribute=creed", "--folds=3", "--compare", tmp_path / "out")
-    assert (code, summary["counts"]["scored_users"]) == (0, 3_000)
-    assert "Since the earlier result the risk shows no clear change" in " ".join(summary["text"])
-    assert summary["not_covered"] == {
-        "values": ["rare, really"],
-        "unnamed_values": 1,
-        "users_beyond_top_values": 0,
-        "least_surest_share": 0.2,
-    }
-    report = (tmp_path / "out/report.html").read_text()
-    assert "the pass does not cover" in report
-    assert "unique" not in report + str(summary)
-    guesses = pd.read_parquet(tmp_path / "out/predictions").query("method == 'stacked' & rank == 1")
-    assert len(guesses) == guesses.user.nunique() == guesses.is_target.sum() == 3_000
-
-
-def test_a_protected_value_must_be_covered(run):
-    assert run("--attribute=creed")[0] == 0
-    code, summary = run("--attribute=creed", "--protect=rare, really")
-    assert (code, summary["risks"]["value"]["high"] > 0.2) == (4, True)
-    code, summary = run("--attribute=creed", "--protect=unique")
-    assert (code, "cannot be judged" in summary["warnings"][0]) == (4, True)
-    with pytest.raises(InputError, match="--protect names 'A', which no user has"):
-        run("--attribute=creed", "--protect=A")
-
-
-def test_several_attributes_have_one_gate(run, tmp_path):
-    alone = run("--attribute=creed")[1]
-    code, summary = run("--attribute=creed", "--attribute=diet")
-    each = summary["attributes"]
-    assert (code, each["creed"]["verdict"], each["diet"]["verdict"]) == (3, "pass", "fail")
-    assert (summary["risk"], summary["attribute"]) == (each["diet"]["risk"], "diet")
-    assert (each["creed"]["risks"], each["creed"]["methods"]) == (alone["risks"], alone["methods"])
-    guesses = pd.read_parquet(tmp_path / "out/predictions").query("rank == 1")
-    assert set(guesses.query("attribute == 'diet'").value) == {"vegan", "other"}
-    assert set(guesses.query("attribute == 'creed'").value) <= {"a", "b", "rare, really"}
-
-
-def test_several_attributes_have_one_remedy(run):
-    options = "--attribute=creed", "--attribute=diet", "--defense=hide-revealing-behaviors:0.3"
-    code, summary = run(*options, "--folds=2", name="defend")
-    assert (code, summary["remedy"]) == (0, "hide-revealing-behaviors:0.3")
-    assert [own["verdict"] for own in summary["attributes"].values()] == ["pass", "pass"]
-    assert summary["attributes"]["diet"]["undefended_risk"]["low"] > 0.9
+    return summary
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("risk", "caveats", "code"),
     [
-        ({"risk": "worst"}, "--risk takes average, value, surest"),
-        ({"withheld": "pets"}, "--withheld can be 'city', 'pet'"),
-        ({"folds": 1}, "--folds takes a whole number from 2"),
-        ({"folds": 2, "holdout": 0.5}, "leave out --holdout"),
-        ({"folds": 2, "targets": town().targets}, "leave out --targets"),
+        (LOW, [], 0),
+        (LOW, [warning("w"), note("n")], 0),
+        (LOW, [note("n"), doubt("d")], 4),
+        (WIDE, [], 4),
+        (None, [], 4),
+        (HIGH, [], 3),
+        (HIGH, [doubt("d")], 3),
     ],
 )
-def test_options_that_cannot_work_are_refused(spark, town_store, options, message):
-    if "targets" in options:
-        options = options | {"targets": spark.createDataFrame(options["targets"])}
-    with pytest.raises(InputError, match=message):
-        leakgauge.infer(graph=town_store, attribute="city", **options)
+def test_the_exit_code(risk, caveats, code):
+    assert gate.EXIT_CODES[judged(risk, caveats)["verdict"]] == code
+    assert judged(risk, caveats, limit=None)["verdict"] is None
+
+
+@given(RISKS, CAVEATS, st.floats(0, 1), st.dictionaries(st.sampled_from("ab"), st.booleans()))
+def test_a_pass_needs_the_whole_interval_no_doubt_and_every_rule(risk, caveats, limit, rules):
+    is_safe = risk and risk.high <= limit and doubt("d") not in caveats and all(rules.values())
+    assert (judged(risk, caveats, limit, rules=rules)["verdict"] == "pass") == bool(is_safe)
+
+
+@pytest.mark.parametrize(
+    ("is_met", "caveats", "verdict"),
+    [(True, [], "pass"), (True, [doubt("d")], "inconclusive"), (False, [doubt("d")], "fail")],
+)
+def test_a_rule_gives_a_verdict_without_a_limit(is_met, caveats, verdict):
+    assert judged(HIGH, caveats, None, rules={"--min-k 5": is_met})["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("needs_proof", "verdict"), [(True, "inconclusive"), (False, "fail")])
+def test_the_worst_of_several_views_may_be_chance(needs_proof, verdict):
+    views = {"risks": {"average": None, "value": None}}
+    assert (
+        judged(Estimate(0.3, 0, 0.7), summary=views, needs_proof=needs_proof)["verdict"] == verdict
+    )
+
+
+def test_the_cheapest_level_that_passes_has_no_doubt():
+    def level(epsilon, cost, risk, *caveats):
+        figures = {"epsilon": epsilon}
+        return Level(
+            defense="laplace", level=epsilon, cost=cost, risk=risk, caveats=caveats, figures=figures
+        )
+
+    levels = [level(4, 1, HIGH), level(2, 2, LOW, doubt("d")), level(0.5, 8, LOW), level(1, 4, LOW)]
+    summary = judged(HIGH, levels=levels)
+    assert [own["verdict"] for own in summary["levels"]] == ["fail", "inconclusive", "pass", "pass"]
+    assert (summary["cheapest_passing"], summary["largest_passing_epsilon"]) == ("laplace:1", 1)
+
+
+@given(st.sampled_from([doubt, warning, note]), st.text().map("A{}".format))
+def test_a_stored_caveat_keeps_its_severity(make, text):
+    assert Caveat.from_stored(str(make(text)), is_doubt=make is doubt) == make(text)
+
+
+@pytest.mark.parametrize(
+    ("risk", "caveats", "limit", "words"),
+    [
+        (HIGH, [], 0.2, "defend --attribute city --graph g --max-risk 0.2 --out o-defended"),
+        (LOW, [], 0.2, "infer --attribute city --graph g --max-risk 0.2 --compare o --out o-later"),
+        (
+            LOW,
+            [doubt("d")],
+            0.2,
+            "infer --attribute city --graph g --max-risk 0.2 --out o --overwrite",
+        ),
+        (LOW, [], None, "infer --attribute city --graph g --max-risk 0.2 --out o-gated"),
+    ],
+)
+def test_the_next_command_follows_from_the_verdict_and_names_no_user(risk, caveats, limit, words):
+    flags = ["--graph=g", "--attribute=city", "--explain=ann", "--compare=last", "--top-k=3"]
+    settings = settings_of("infer", *flags, *([f"--max-risk={limit}"] if limit else []))
+    summary = judged(risk, caveats, limit, summary={"spark": {"master": "local"}})
+    advice = Advice(NextStep("Defend it:", "defend", folder_suffix="defended"))
+    assert shlex.split(next_step(settings, "o", advice, summary)["command"])[1:] == words.split()
 
 
 def result(headline, **views):

@@ -1,13 +1,17 @@
+import inspect
 from pkgutil import resolve_name
 
+import click
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.jobs.catalog import JOBS, load_job
+from leakgauge.jobs.catalog import JOBS, Job, load_job
 from leakgauge.jobs.command_line import command_options, parse
-from leakgauge.options import Switch
+from leakgauge.jobs.python_calls import function_of
+from leakgauge.options import Switch, Whole, option
+from leakgauge.settings import Settings
 from running import ROOT, settings_of
 
 INFER = ["--graph", "store", "--attribute", "city"]
@@ -164,3 +168,24 @@ def test_a_repeated_list_adds_up(name, flag, first, second):
         job, [*job.settings.example.split(), f"--{flag}={first}", f"--{flag}={second}"]
     )
     assert repeated == parse(job, [*job.settings.example.split(), f"--{flag}={first},{second}"])
+
+
+def test_one_field_gives_a_flag_a_key_a_keyword_help_and_a_check(tmp_path, capsys):
+    class Painting(Settings):
+        """Paint it."""
+
+        job, example = "paint", ""
+        coats_of_paint: int = option("How often to paint.", Whole(1, 9), default=2)
+
+    job, config = Job(Painting, None), tmp_path / "job.toml"
+    config.write_text("coats-of-paint = 3")
+    function = function_of(Painting)(lambda settings, spark: settings)
+    assert parse(job, ["--out=o", "--coats-of-paint=3"])[0] == Painting(coats_of_paint=3)
+    assert parse(job, ["--out=o", f"--config={config}"])[0] == Painting(coats_of_paint=3)
+    assert inspect.signature(function).parameters["coats_of_paint"].default == 2
+    with pytest.raises(InputError, match="from 1 to 9, not '10'"):
+        function(coats_of_paint=10)
+    with pytest.raises(click.exceptions.Exit):
+        parse(job, ["--help"])
+    for help in (function.__doc__, capsys.readouterr().out):
+        assert "How often to paint. Takes a whole number from 1 to 9." in " ".join(help.split())

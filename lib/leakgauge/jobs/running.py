@@ -13,7 +13,6 @@ from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
 
-from leakgauge import __version__
 from leakgauge.caveats import Caveat, by_weight, warning
 from leakgauge.errors import InputError
 from leakgauge.jobs import gate
@@ -44,6 +43,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Destination, Settings
 from leakgauge.tables.files import data_files, log_files
+from leakgauge.version import __version__
 
 InputFiles = dict[str, list[Location]]  # by option; a result folder must keep clear of them
 
