@@ -110,6 +110,10 @@ pack)
     set_up_java
     set_up_python ""
     export LEAKGAUGE_PROGRAM=$0 # for the next command that a report suggests
+    # The benchmarks lie outside the package. Their launcher is the same command, with one more job.
+    if [[ " $* " == *" benchmark "* || ${1:--h} =~ ^(-h|--help)$ ]]; then
+        PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} exec "$venv/bin/python" -P -m benchmarks "$@"
+    fi
     exec "$venv/bin/python" -P -m leakgauge "$@"
     ;;
 esac

@@ -5,18 +5,16 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from benchmarks.timing import BenchmarkResult
+from benchmarks.measuring import Figures, Measured, ingest_generated
+from benchmarks.settings import BenchmarkSettings
+from leakgauge.jobs.running import run_within
+from leakgauge.outcome import Run
 from leakgauge.report.page import TextTable
-from leakgauge.runs.workspace import Record, Workspace
-
-# Takes a result folder, a job's name and its options. Runs the job, and returns its summary.
-RunJob = Callable[..., Record]
 
 SCRIPT_INGEST = ("read and number", "merge rows", "spectral radius")
 # The share of first guesses that must be the same. It is below 1 because the script's
@@ -24,9 +22,10 @@ SCRIPT_INGEST = ("read and number", "merge rows", "spectral radius")
 MIN_AGREEMENT = 0.95
 
 
-def compare(run_job: RunJob, users: int, values: int, workspace: Workspace) -> BenchmarkResult:
-    time_jobs(run_job, users // 20, 2, workspace)  # so that neither size pays for warming the JVM
-    tenth, full = (time_jobs(run_job, size, values, workspace) for size in (users // 10, users))
+def scaling(settings: BenchmarkSettings, run: Run) -> Measured:
+    users, values, workspace = settings.network_size().users, settings.values, run.workspace
+    time_jobs(run, users // 20, 2)  # so that neither size pays for warming the JVM
+    tenth, full = (time_jobs(run, size, values) for size in (users // 10, users))
     if not find_spec("duckdb"):
         workspace.progress.say(
             "the one-machine script is left out, as it needs: pip install duckdb"
@@ -41,16 +40,15 @@ def compare(run_job: RunJob, users: int, values: int, workspace: Workspace) -> B
     return describe(tenth, full)
 
 
-def time_jobs(run_job: RunJob, users: int, values: int, workspace: Workspace) -> Record:
+def time_jobs(run: Run, users: int, values: int, engine: str = "tiled") -> Figures:
     """Run the jobs as a user would, and gather what their summaries measured."""
-    folder = workspace / str(users)
-    data, store = folder / "generate", folder / "ingest"
-    run_job(data, "generate", "--preset=paper", f"--users={users}", f"--values={values}")
-    tables = (f"--{table}={data / table}" for table in ("edges", "behaviors", "attributes"))
-    ingested = run_job(store, "ingest", "--engine=tiled", *tables)
-    infer = f"--graph={store}", "--attribute=city", f"--top-values={values}", "--engine=tiled"
-    inferred = run_job(folder / "infer", "infer", *infer, "--methods=attriinfer")
-    default = run_job(folder / "default", "infer", *infer)
+    folder = run.workspace / str(users)
+    ingested = ingest_generated(run, folder, users, values, engine)
+    options = {"graph": (folder / "ingest").uri, "top_values": values, "engine": engine}
+    inferred = run_within(
+        run, folder / "infer", "infer", attribute="city", methods="attriinfer", **options
+    )
+    default = run_within(run, folder / "default", "infer", attribute="city", **options)
 
     seconds = {**ingested["timings"], **inferred["timings"]}
     seconds |= {
@@ -74,7 +72,7 @@ def time_jobs(run_job: RunJob, users: int, values: int, workspace: Workspace) ->
     }
 
 
-def time_script(folder: Path, values: int, graph: Record) -> Record:
+def time_script(folder: Path, values: int, graph: Figures) -> Figures:
     """Run the script in a process of its own, with our held-out users, and check its results."""
     import duckdb
 
@@ -84,16 +82,12 @@ def time_script(folder: Path, values: int, graph: Record) -> Record:
     ours = ours.filter("method = 'attriinfer' and rank = 1")
     ours.filter("is_target").select("user").write_parquet(str(out / "hidden.parquet"))
     arguments = folder / "generate", out / "hidden.parquet", values, out
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.peers.attriinfer_script",
-        *map(str, arguments),
-    ]
+    script = Path(__file__).with_name("peers") / "attriinfer_script.py"
+    command = [sys.executable, "-P", str(script), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"the script exited with {done.returncode}: {done.stderr[-300:]}")
-    record: Record = json.loads(done.stdout)
+    record: Figures = json.loads(done.stdout)
 
     ours.create_view("ours")
     db.read_parquet(str(out / "predictions.parquet")).filter("rank = 1").create_view("theirs")
@@ -110,7 +104,7 @@ def time_script(folder: Path, values: int, graph: Record) -> Record:
     }
 
 
-def describe(tenth: Record, full: Record) -> BenchmarkResult:
+def describe(tenth: Figures, full: Figures) -> Measured:
     growth = {
         name: full["seconds"][name] / seconds
         for name, seconds in tenth["seconds"].items()
@@ -123,15 +117,15 @@ def describe(tenth: Record, full: Record) -> BenchmarkResult:
     header = ["seconds", *(f"{size['graph']['users']:,} users" for size in (tenth, full)), "growth"]
     peak = full["peak_memory_mb"]["all_processes"]
     title = f"ingest, infer --methods attriinfer and the default infer, which peak at {peak:,} MB"
-    figures: Record = {"results": {"full": full, "tenth": tenth}, "growth": growth}
+    figures: Figures = {"results": {"full": full, "tenth": tenth}, "growth": growth}
     tables = [TextTable(title, header, rows)]
     if "script" in full:
         figures["ratios_to_script"], beside = _beside_script(full)
         tables.append(beside)
-    return BenchmarkResult(figures, tables)
+    return Measured(figures, tables)
 
 
-def _beside_script(full: Record) -> tuple[dict[str, float], TextTable]:
+def _beside_script(full: Figures) -> tuple[dict[str, float], TextTable]:
     ours, script = full["seconds"], full["script"]
     steps, whole = (
         full["propagation"]["attriinfer"]["step_seconds"],

@@ -12,20 +12,21 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from pyarrow import csv
+import pandas as pd
 
-from benchmarks.timing import BenchmarkResult, timed
+import leakgauge
+from benchmarks.measuring import GRAPH_TABLES, Figures, Measured, timed
+from benchmarks.settings import BenchmarkSettings
 from leakgauge.engines.choice import MAX_TASK_ROWS
-from leakgauge.graph.generator import DEMO_SIZE, NetworkSize, write_network
+from leakgauge.graph.generator import DEMO_SIZE, NetworkSize
+from leakgauge.outcome import Run
 from leakgauge.report.page import TextTable
 from leakgauge.runs import submission
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.tables.reader import is_small
 
 MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values=10)
@@ -95,13 +96,15 @@ CASES = {
 }
 
 
-def _generated(size: NetworkSize, folder: Path, seed: int, workspace: Workspace) -> dict[str, Path]:
-    paths = {name: folder / f"{name}.csv" for name in _BLOGCATALOG}
+def _generated(size: NetworkSize, folder: Path, run: Run) -> dict[str, Path]:
+    """A generated graph as CSV files, which the cases of one size share."""
+    paths = {name: folder / f"{name}.csv" for name in GRAPH_TABLES}
     if not folder.exists():
-        location = Location.of(workspace.spark, folder.as_uri())
-        for rows in write_network(size, seed, location, Workspace(location / "work")):
-            table = rows.location.read_arrow(rows.frame.columns)
-            csv.write_csv(table, paths[rows.name], csv.WriteOptions(quoting_style="none"))
+        folder.mkdir()
+        network = leakgauge.generate(run.workspace.spark, **asdict(size), seed=run.settings.seed)
+        for path, table in zip(paths.values(), network, strict=True):
+            rows: pd.DataFrame = table.toPandas()
+            rows.to_csv(path, index=False)
     return paths
 
 
@@ -113,7 +116,7 @@ def _run(command: Sequence[object], environment: Mapping[str, str], codes: Seque
         raise RuntimeError(f"a timed command exited with {done.returncode}: {done.stderr[-300:]}")
 
 
-def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Record:
+def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Figures:
     # Without what spark-submit set for this run.
     spark_prefixes = ("SPARK_", "PYSPARK_", "PYTHONPATH")
     clean = {
@@ -140,32 +143,28 @@ def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Recor
     }
 
 
-def compare(
-    names: Sequence[str], data: Path | None, seed: int, workspace: Workspace
-) -> BenchmarkResult:
-    """`data` is the folder of the public data sets, for the cases that need them."""
-    results = {}
+def small(settings: BenchmarkSettings, run: Run) -> Measured:
+    results, workspace = {}, run.workspace
     with tempfile.TemporaryDirectory() as scratch:
-        for name in names:
+        for name in settings.cases:
             case = CASES[name]
             if isinstance(case.data, NetworkSize):
-                files = _generated(case.data, Path(scratch) / str(case.data.users), seed, workspace)
-            elif data is None:
+                files = _generated(case.data, Path(scratch) / str(case.data.users), run)
+            elif settings.data is None:
                 workspace.progress.say(f"{name} is left out, as --data names no public data")
                 continue
             else:
+                data = Path(settings.data).resolve()
                 files = {option: data / path for option, path in case.data.items()}
             timing = partial(_time, case, files, Path(scratch) / name)
             results[name] = workspace.stage(f"time {name}", timing)
     rows = [
         [
             CASES[name].about,
-            *(f"{median(run[key]):.1f}" for key in ("seconds", "counting_seconds")),
-            f"{run['ratio']:.2f}",
+            *(f"{median(found[key]):.1f}" for key in ("seconds", "counting_seconds")),
+            f"{found['ratio']:.2f}",
         ]
-        for name, run in results.items()
+        for name, found in results.items()
     ]
     header = ["command", "seconds", "starting and counting", "ratio"]
-    return BenchmarkResult(
-        {"results": results}, [TextTable("From the files to the report", header, rows)]
-    )
+    return Measured({"results": results}, [TextTable("From the files to the report", header, rows)])

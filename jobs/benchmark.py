@@ -1,6 +1,10 @@
-"""spark-submit entry file of the benchmark job."""
+"""spark-submit entry file of the benchmark job, whose code lies in the checkout."""
 
-from leakgauge.cli import run_job
+import sys
+from pathlib import Path
 
 if __name__ == "__main__":
-    run_job("benchmark")
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+    from benchmarks.job import run_in_driver
+
+    run_in_driver()

@@ -3,7 +3,7 @@
 It is the peer of `benchmark scaling`, and shares no code with the jobs. It has their default
 settings, holds everything in memory, checks nothing, scores nothing and cannot resume.
 
-    python -m benchmarks.peers.attriinfer_script TABLES HIDDEN_USERS.parquet VALUES OUT
+    python attriinfer_script.py TABLES HIDDEN_USERS.parquet VALUES OUT
 """
 
 from __future__ import annotations

@@ -1,0 +1,114 @@
+"""The job `benchmark`: its command line, and what the benchmarks check of their own results."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from benchmarks import scaling
+from benchmarks.job import JOB, with_name_flag
+from benchmarks.settings import BENCHMARKS, PROPAGATION_PEERS, SMALL_CASES, BenchmarkSettings
+from benchmarks.small import CASES
+from leakgauge import InputError
+from leakgauge.cli import execute
+from leakgauge.jobs.command_line import parse
+from leakgauge.outcome import Run
+from leakgauge.runs.monitoring import Progress
+from running import QUICK_START, settings_of, submit, summary_of
+
+
+def parsed(*words):
+    return parse(JOB, with_name_flag([str(word) for word in words]))
+
+
+@pytest.fixture
+def benchmark(spark, tmp_path):
+    def run(*words):
+        assert execute(JOB, *parsed(*words, "--out", tmp_path / "out"), spark, Progress()) == 0
+        return summary_of(tmp_path / "out")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("small --out here", "small"),
+        ("--out small --overwrite targets", "targets"),
+        ("--out=here small", "small"),
+        ("--attribute targets --out here", "propagation"),
+    ],
+)
+def test_the_name_needs_no_flag(words, name):
+    assert parsed(*words.split())[0].name == name
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("scalng", "did you mean 'scaling'"),
+        ("recover --graph store", "only propagation, .* take --graph"),
+        ("shuffled --targets users.csv", "only accuracy and engines"),
+        ("crosstabs --scale 3", "at most 2"),
+        ("propagation --peers numpy", "--peers takes scipy"),
+    ],
+)
+def test_wrong_options_are_refused(words, message):
+    with pytest.raises(InputError, match=message):
+        parsed(*words.split(), "--out=here")
+
+
+@pytest.mark.spark
+def test_submit_runs_a_benchmark_after_sparks_options_and_lists_them_all(tmp_path):
+    listed = submit("benchmark", "--help").stdout
+    assert all(f"  {name} " in listed for name in BENCHMARKS)
+    words = "--master", "local[1]", "benchmark", "reconstruct", "--scale=0.01", "--out=result"
+    done = submit(*words, cwd=tmp_path, SPARK_SUBMIT_OPTS=QUICK_START)
+    assert done.returncode == 0, done.stderr
+    assert summary_of(tmp_path / "result")["spark"]["master"] == "local[1]"
+
+
+def test_each_case_of_small_is_a_command_that_a_user_could_type():
+    assert tuple(CASES) == SMALL_CASES
+    tables = {"demo": [], "reidentify": ["table"], "reconstruct": ["table"]}
+    for job, *words in (case.words.split() for case in CASES.values()):
+        names = tables.get(job, ["edges", "behaviors", "attributes"])
+        assert settings_of(job, *words, *(f"--{name}=some.csv" for name in names)).job == job
+
+
+def test_every_peer_reaches_the_tiled_engines_state(benchmark, town_store):
+    options = "--graph", town_store.location, "--values=3", "--steps=1"
+    results = benchmark("propagation", *options)["results"]
+    assert list(results) == ["tiled", *PROPAGATION_PEERS]
+    assert all(results[peer]["largest_difference"] < 1e-6 for peer in PROPAGATION_PEERS)
+
+
+def test_vial_for_all_targets_agrees_with_single_walks(benchmark, town_store):
+    assert benchmark("targets", "--graph", town_store.location)["largest_difference"] < 1e-6
+
+
+def test_accuracy_scores_stacked_and_its_peers(benchmark, town_store):
+    results = benchmark("accuracy", "--graph", town_store.location)["results"]
+    assert list(results) == ["stacked", "correct-and-smooth", "boosted-trees"]
+    assert all(0.75 < run["auc"] < 1 for runs in results.values() for run in runs)
+
+
+def test_shuffling_removes_the_leak(benchmark, town_store):
+    summary = benchmark("shuffled", "--graph", town_store.location, "--scored=120", "--seeds=3")
+    assert [audit["risk"]["low"] for audit in summary["results"]["120"]] == [0] * 3
+
+
+def test_the_script_guesses_as_attriinfer_does_and_a_difference_is_noticed(workspace):
+    pytest.importorskip("duckdb")
+    run = Run(BenchmarkSettings(name="scaling"), workspace, workspace / "result")
+    ours = scaling.time_jobs(run, 20_000, 4, engine="task")
+    folder = Path(str(workspace / "20000"))
+    script = scaling.time_script(folder, 4, ours["graph"])
+    assert script["spectral_radius"] == pytest.approx(ours["graph"]["spectral_radius"], rel=1e-3)
+    assert script["agrees"]
+    ratios = scaling.describe(ours, ours | {"script": script}).figures["ratios_to_script"]
+    assert list(ratios) == ["step", "ingest", "ingest and infer", "ingest and default infer"]
+
+    (part,) = (folder / "infer/predictions").glob("*.parquet")
+    pd.read_parquet(part).assign(value="elsewhere").to_parquet(part)
+    assert not scaling.time_script(folder, 4, ours["graph"])["agrees"]
