@@ -14,10 +14,10 @@ from scipy.optimize import linprog
 import leakgauge
 from benchmarks.measuring import Figures, Measured, call, cost_of, tabulate, timed
 from benchmarks.settings import BenchmarkSettings
-from leakgauge.counts.decoding.decoders import Release, decode, simulate
+from leakgauge.counts.decoding.decoders import decode
+from leakgauge.counts.decoding.problem import Design, Release, simulate
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.designs.design import Design
-from leakgauge.counts.designs.drawing import draw_design
+from leakgauge.counts.design import draw_design
 from leakgauge.counts.settings import DesignSettings
 from leakgauge.outcome import Run
 from leakgauge.report.page import TextTable

@@ -11,7 +11,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.attributes.settings import DefendSettings, InferSettings
-from leakgauge.counts.designs.drawing import design_pushes
+from leakgauge.counts.design import design_pushes
 from leakgauge.counts.settings import DesignSettings, RecoverSettings, ThresholdSettings
 from leakgauge.graph import store
 from leakgauge.graph.generator import Network, generate_network

@@ -8,11 +8,11 @@ from scipy import sparse, stats
 from scipy.special import logsumexp
 
 from leakgauge import InputError
-from leakgauge.counts.decoding import laplace
 from leakgauge.counts.decoding.certainty import prove
-from leakgauge.counts.decoding.decoders import Release, decode, simulate
+from leakgauge.counts.decoding.decoders import decode
+from leakgauge.counts.decoding.dense import laplace_moments
+from leakgauge.counts.decoding.problem import Design, Release, simulate
 from leakgauge.counts.defenses import Defense, defenses_for
-from leakgauge.counts.designs.design import Design
 from leakgauge.counts.publishing import Accountant, draw_for_publication
 
 DELTA = 1e-6
@@ -124,7 +124,7 @@ def test_a_normal_belief_meets_laplace_noise_as_integration_says(gap, variance, 
     sums = np.linspace(-200, 200, 400_001)
     weights = np.exp(-(sums**2) / 2 / variance - np.abs(gap - sums) / scale)
     mean = np.average(sums, weights=weights)
-    found = laplace.moments(np.zeros(1), np.array([variance * 1.0]), np.array([gap * 1.0]), scale)
+    found = laplace_moments(np.zeros(1), np.array([variance * 1.0]), np.array([gap * 1.0]), scale)
     expected = mean, np.average((sums - mean) ** 2, weights=weights)
     assert np.ravel(found) == pytest.approx(expected, rel=1e-3)
 

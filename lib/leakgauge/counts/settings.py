@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
+from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
 from leakgauge.counts.defenses import parse_defenses
-from leakgauge.counts.designs.degrees import Degrees, capacity_achieving
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep_settings import MAX_TRIALS, ReleaseSettings
+from leakgauge.counts.theory import Degrees, capacity_achieving
 from leakgauge.errors import InputError, require
 from leakgauge.options import Choice, ListOf, Number, Path, Switch, Text, Whole, option
 from leakgauge.sentences import counted
@@ -18,12 +19,9 @@ from leakgauge.settings import Data, ResultSettings, Settings
 from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 
-DECODER_NAMES = ("bounds", "box", "bayes")
-ENGINE_NAMES = ("auto", "task", "spark")
 MAX_DESIGN_PUSHES = 100_000_000
 MAX_TASK_PUSHES = 10_000_000  # that one task decodes
 MAX_DEGREE = 1_000
-MAX_SWEEPS = 500
 MAX_RECOVER_TRIALS = 1_000
 
 
@@ -129,13 +127,16 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
     released_with: str = option(
         "How those counts were made, as one level of --defense.", Text("SPEC"), default="none"
     )
-    decoder: str = option("bayes is the strongest.", Choice(DECODER_NAMES), default="bayes")
+    decoder: str = option("bayes is the strongest.", Choice(tuple(DECODERS)), default="bayes")
     engine: str = option(
-        "Decode in one task, or in sweeps on Spark; auto goes by size.",
-        Choice(ENGINE_NAMES),
+        "Decode a release in one task, or in blocks on Spark (tiled, also called spark); auto goes "
+        "by size.",
+        Choice(("auto", "task", "tiled", "spark")),
         default="auto",
     )
-    max_sweeps: int = option("The most sweeps of messages.", Whole(1), default=MAX_SWEEPS)
+    max_sweeps: int = option(
+        "The most iterations of the decoder.", Whole(1), default=MAX_ITERATIONS
+    )
     trials: int | None = option(
         "Draws of each simulated release. By default, and with 1, as many as the data needs.",
         Whole(1, MAX_RECOVER_TRIALS),
@@ -147,9 +148,8 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
         require(
             {
                 "--released-with takes one level": len(parse_defenses([self.released_with])) == 1,
-                "--decoder box runs in one task only, so it cannot take --engine spark": (
-                    (self.decoder, self.engine) != ("box", "spark")
-                ),
+                f"--decoder {self.decoder} runs in one task only, so it cannot take --engine "
+                f"{self.engine}": not (self.wants_blocks and self.needs_one_task),
                 "--protect takes the value 0 or 1": all(
                     value.casefold() in BITS for value in self.protect
                 ),
@@ -158,21 +158,7 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
 
     def check_inputs(self) -> None:
         super().check_inputs()
-        self.check_tables(self.counts is not None, self.truth is not None)
-
-    @property
-    def hides_counts(self) -> bool:
-        """Whether the given counts were suppressed, so that an empty cell is a hidden count."""
-        return parse_defenses([self.released_with])[0].kind == "suppress"
-
-    @property
-    def schemas(self) -> tuple[Schema, Schema, Schema]:
-        """Those of the pushes, the counts and the truth."""
-        count = Column("count", "number", may_be_empty=self.hides_counts)
-        return PUSHES, replace(COUNTS, columns=(COUNTS.columns[0], count)), TRUTH
-
-    def check_tables(self, has_counts: bool, has_truth: bool) -> None:
-        """Refuse options that do not suit the tables which were given."""
+        has_counts, has_truth = self.counts is not None, self.truth is not None
         require(
             {
                 "give --counts to decode a release, or --truth to simulate some": (
@@ -191,6 +177,26 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
                 ),
             }
         )
+
+    @property
+    def wants_blocks(self) -> bool:
+        """Whether even a release that fits one task is to be decoded in blocks."""
+        return self.engine in ("tiled", "spark")
+
+    @property
+    def needs_one_task(self) -> bool:
+        return self.engine == "task" or not DECODERS[self.decoder].runs_in_blocks
+
+    @property
+    def hides_counts(self) -> bool:
+        """Whether the given counts were suppressed, so that an empty cell is a hidden count."""
+        return parse_defenses([self.released_with])[0].kind == "suppress"
+
+    @property
+    def schemas(self) -> tuple[Schema, Schema, Schema]:
+        """Those of the pushes, the counts and the truth."""
+        count = Column("count", "number", may_be_empty=self.hides_counts)
+        return PUSHES, replace(COUNTS, columns=(COUNTS.columns[0], count)), TRUTH
 
 
 class ThresholdSettings(ResultSettings):
@@ -220,7 +226,7 @@ class ThresholdSettings(ResultSettings):
         "Shares of interested users; by default 0.1.", ListOf(Number(above=0, below=1)), default=()
     )
     decoders: Sequence[str] = option(
-        "The decoders to try.", ListOf(Choice(DECODER_NAMES), least=1), default=("bounds",)
+        "The decoders to try.", ListOf(Choice(tuple(DECODERS)), least=1), default=("bounds",)
     )
     defense: str = option(
         "One defense of the counts, such as noise:0.5.", Text("SPEC"), default="none"

@@ -54,11 +54,12 @@ class Pieces(Generic[Piece]):
     """A handle on pieces that an engine keeps.
 
     `passed_as` says what a function gets of them when it runs for one key: that key's `piece`, the
-    list of `mail` that was sent to the key, the `whole` list of pieces, or just the `key`.
+    list of `mail` that was sent to the key, the `whole` list of pieces, the one `shared` piece, or
+    just the `key`.
     """
 
     keys: Sequence[int]
-    passed_as: Literal["piece", "mail", "whole", "key"]
+    passed_as: Literal["piece", "mail", "whole", "shared", "key"]
     stored: Any = None  # the pieces, or where they lie; only the engine reads this
     answers: Sequence[Any] = ()  # from the function that made the pieces, in the order of its keys
     seconds: float = 0.0  # how long it took to make them
@@ -66,6 +67,10 @@ class Pieces(Generic[Piece]):
     def whole(self) -> Pieces[list[Piece]]:
         """An input that gives every call all the pieces, in the order of their keys."""
         return Pieces(self.keys, "whole", self.stored)
+
+    def shared(self) -> Pieces[Piece]:
+        """An input that gives every call the only piece, whatever the call's key."""
+        return Pieces(self.keys, "shared", self.stored)
 
     def numbers(self) -> Pieces[int]:
         """An input that gives every call its own key."""
@@ -256,6 +261,8 @@ def _argument(passed_as: str, pieces: PiecesByKey, key: int) -> Any:
     """What a function gets of one input, when it runs for this key."""
     if passed_as == "whole":
         return [piece for each_key in sorted(pieces) for piece in pieces[each_key]]
+    if passed_as == "shared":
+        return next(iter(pieces.values()))[0]
     if passed_as == "mail":
         return pieces.get(key, [])
     return key if passed_as == "key" else pieces[key][0]

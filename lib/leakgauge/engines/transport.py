@@ -150,13 +150,14 @@ def _routes(inputs: Sequence[Pieces[Any]], blocks: Sequence[Sequence[int]]) -> p
     import pandas as pd  # late, so that the checks of options need not wait for it
 
     owners = {key: block for block, keys in enumerate(blocks) for key in keys}
+    for_all = ("whole", "shared")
     rows = [
-        (index, EVERY_BLOCK if given.passed_as == "whole" else owners[key], key, task, file, offset)
+        (index, EVERY_BLOCK if given.passed_as in for_all else owners[key], key, task, file, offset)
         for index, given in enumerate(inputs)
         if given.passed_as != "key"
         for task, file, keys, offsets in given.stored.files
         for key, offset in zip(keys.tolist(), offsets.tolist(), strict=True)
-        if given.passed_as == "whole" or key in owners
+        if given.passed_as in for_all or key in owners
     ]
     return pd.DataFrame(rows, columns=["input", "for", "key", "task", "file", "offset"])
 

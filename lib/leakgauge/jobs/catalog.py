@@ -18,9 +18,9 @@ JOBS = {
     "ingest": ("graph.settings:IngestSettings", "graph.jobs:run_ingest"),
     "infer": ("attributes.settings:InferSettings", "attributes.jobs:run_infer"),
     "defend": ("attributes.settings:DefendSettings", "attributes.jobs:run_defend"),
-    "design": ("counts.settings:DesignSettings", "counts.jobs:run_design"),
-    "recover": ("counts.settings:RecoverSettings", "counts.jobs:run_recover"),
-    "thresholds": ("counts.settings:ThresholdSettings", "counts.jobs:run_thresholds"),
+    "design": ("counts.settings:DesignSettings", "counts.design:run"),
+    "recover": ("counts.settings:RecoverSettings", "counts.recover.audit:run"),
+    "thresholds": ("counts.settings:ThresholdSettings", "counts.thresholds:run"),
     "reidentify": (
         "microdata.reidentify.settings:ReidentifySettings",
         "microdata.reidentify.job:run",

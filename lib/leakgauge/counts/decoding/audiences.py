@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from leakgauge.counts.designs.design import Design
+from leakgauge.counts.decoding.problem import Design
 from leakgauge.counts.mechanisms import CountEvidence, Integers, Reals
 
 GRID_SHARES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.001)  # of the audiences that have a rate of their own

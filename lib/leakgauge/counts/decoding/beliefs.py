@@ -4,12 +4,15 @@ Each article sends each of its users a message: the log-odds that its count adds
 given what is believed of its other users. A user's log-odds are those of the rate plus all the
 messages to them. An article's factor, the likelihood of its published count, is exact if the
 article is small, and is approximated otherwise.
+
+An iteration renews every message once; the option --max-sweeps limits their number. The loop here
+and the loop over blocks, in `recover/attacks.py`, follow the same `Schedule`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import exp, log, sqrt
+from math import erfc, exp, log, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -18,12 +21,25 @@ from scipy.special import expit, logit
 
 from leakgauge.compiling import compiled
 from leakgauge.counts.decoding.audiences import RateSpread
-from leakgauge.counts.decoding.iteration import RunStatus, Schedule, expected_errors, next_rate
-from leakgauge.counts.decoding.laplace import slope_and_curvature
+from leakgauge.counts.decoding.problem import (
+    Design,
+    RunStatus,
+    expected_errors,
+    next_rate,
+    users_with_rarer_bit,
+)
 from leakgauge.counts.defenses import base_rate
-from leakgauge.counts.designs.design import Design
 from leakgauge.counts.mechanisms import CountEvidence, Reals
 
+TOLERANCE = (
+    1e-3  # the change in an iteration that counts as none, as a share of the expected errors
+)
+FULL_STEP_ITERATIONS = (
+    100  # a run that takes longer is probably oscillating, so its steps are halved
+)
+RATE_ITERATIONS = (
+    30  # after these the rate is fixed, since under heavy noise it would drift for ever
+)
 MAX_LOG_ODDS = 25.0  # in a message
 # An exact factor needs a cell for each of the article's users and each count that it could have.
 MAX_EXACT_COUNTS = 256
@@ -35,9 +51,37 @@ MAX_EXACT_LOG_RANGE = 600
 LEAST_LAPLACE_SHARE = 0.5
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """What belief propagation does in each iteration. Iterations are numbered from 1."""
+
+    users: int
+    full_step: float = 1.0  # the step size until `FULL_STEP_ITERATIONS`; 1 means no damping
+
+    def step_size(self, iteration: int) -> float:
+        """What share of the way each message moves from its old value to its new one."""
+        return self.full_step if iteration <= FULL_STEP_ITERATIONS else self.full_step / 2
+
+    def updates_rate(self, iteration: int) -> bool:
+        """Whether the rate is estimated again from this iteration's probabilities."""
+        return iteration <= RATE_ITERATIONS
+
+    def has_converged(
+        self, iteration: int, change: float, expected_errors: float, rate: float
+    ) -> bool:
+        """Whether the probabilities' total change is small beside the errors that they predict.
+
+        The change is divided by the step size, so that damping cannot pass for convergence. A
+        hundredth of the users with the rarer bit are added to the errors, so that a run which
+        expects no errors can stop too.
+        """
+        errors = expected_errors + 0.01 * users_with_rarer_bit(self.users, rate)
+        return change / self.step_size(iteration) <= TOLERANCE * errors
+
+
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """What the published counts say, in the form that a sweep needs."""
+    """What the published counts say, in the form that an iteration needs."""
 
     design: Design
     evidence: CountEvidence
@@ -68,7 +112,7 @@ class Factors:
         )
         return cls(design, evidence, offsets, np.exp(logs), extra_weights)
 
-    def sweep(
+    def renew(
         self, rate: float, totals: Reals, messages: NDArray[np.float32], step_size: float
     ) -> None:
         """Renew the messages of one article after another, in place.
@@ -78,7 +122,7 @@ class Factors:
         """
         design, evidence = self.design, self.evidence
         most_cells = int(((design.sizes + 1) * np.diff(self.offsets)).max())
-        _sweep(
+        _renew(
             design.starts,
             design.members,
             self.offsets,
@@ -99,7 +143,7 @@ class Factors:
 def propagate_beliefs(
     design: Design,
     evidence: CountEvidence,
-    max_sweeps: int,
+    max_iterations: int,
     spread: RateSpread | None = None,
     priors: Reals | None = None,
 ) -> tuple[Reals, RunStatus]:
@@ -111,20 +155,22 @@ def propagate_beliefs(
     rate = base_rate(evidence.mean.sum(), len(design.members))
     totals = np.zeros(design.users) if priors is None else priors.copy()
     messages = np.zeros(len(design.members), np.float32)
-    probabilities = np.full(design.users, np.inf)  # so that the first sweep cannot look converged
-    for sweep in range(1, max_sweeps + 1):
-        factors.sweep(rate, totals, messages, schedule.step_size(sweep))
+    probabilities = np.full(
+        design.users, np.inf
+    )  # so that the first iteration cannot look converged
+    for iteration in range(1, max_iterations + 1):
+        factors.renew(rate, totals, messages, schedule.step_size(iteration))
         probabilities, before = expit(logit(rate) + totals), probabilities
-        if schedule.updates_rate(sweep):
+        if schedule.updates_rate(iteration):
             rate = next_rate(probabilities, priors, rate)
         change = np.abs(probabilities - before).sum()
-        if schedule.has_converged(sweep, change, expected_errors(probabilities), rate):
-            return probabilities, RunStatus(rate, sweep, converged=True)
-    return probabilities, RunStatus(rate, max_sweeps, converged=False)
+        if schedule.has_converged(iteration, change, expected_errors(probabilities), rate):
+            return probabilities, RunStatus(rate, iteration, converged=True)
+    return probabilities, RunStatus(rate, max_iterations, converged=False)
 
 
 @compiled
-def _sweep(
+def _renew(
     starts: Any,
     members: Any,
     offsets: Any,
@@ -140,7 +186,7 @@ def _sweep(
     odds_buffer: Any,
     cells_buffer: Any,
 ) -> None:
-    """The body of `Factors.sweep`. The two buffers are scratch space that all articles reuse."""
+    """The body of `Factors.renew`. The two buffers are scratch space that all articles reuse."""
     for article in range(len(starts) - 1):
         first, size = starts[article], starts[article + 1] - starts[article]
         mean, variance = count_means[article], count_variances[article]
@@ -276,3 +322,32 @@ def _gaussian_factor(odds: Any, count: float, noise: float) -> None:
         probability = odds[user] * factor / (1 + odds[user] * factor)
         others_variance = max(variance - probability * (1 - probability), 0.25)
         odds[user] = tilt + (probability - 0.5) / others_variance
+
+
+@compiled
+def _log_normal_tail(x: float) -> float:
+    """log Φ(x) + x² / 2, which stays moderate even where the normal distribution Φ underflows.
+
+    Compiled loops call it, so it cannot be SciPy's.
+    """
+    if x > -25:
+        return log(erfc(-x / sqrt(2)) / 2) + x * x / 2
+    return log((1 - 1 / x**2 + 3 / x**4 - 15 / x**6) / -x / sqrt(2 * pi))
+
+
+@compiled
+def slope_and_curvature(gap: float, variance: float, scale: float) -> tuple[float, float]:
+    """How the log-likelihood of a count with Laplace noise changes with a normal belief's mean.
+
+    Returns its first derivative, and minus its second. `gap` is the published count minus that
+    mean, `variance` is the belief's, and `scale` is the noise's.
+    """
+    deviation = sqrt(variance)
+    # The log-weights of the true count's lying below the published one, and above it.
+    below = _log_normal_tail(gap / deviation - deviation / scale)
+    above = _log_normal_tail(-gap / deviation - deviation / scale)
+    larger = max(below, above)
+    if_below, if_above = exp(below - larger), exp(above - larger)
+    slope = (if_below - if_above) / (if_below + if_above) / scale
+    peak = 2 * scale * exp(-larger) / (if_below + if_above) / sqrt(2 * pi * variance)
+    return slope, max(0.0, slope**2 - (1 - peak) / scale**2)

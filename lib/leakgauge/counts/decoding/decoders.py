@@ -1,46 +1,37 @@
-"""The decoders, for a problem that fits one task. They see the release, and never the true bits."""
+"""The decoders, for a problem that fits one task. They see the release, and never the true bits.
+
+A decoder is a function of a `Release` and `DecoderOptions`, with a line in the table `DECODERS`. It
+returns each user's probability of a 1, and how its run ended.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, minimize
 
-from leakgauge.counts.decoding import sampling
+from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
 from leakgauge.counts.decoding.audiences import RateSpread
 from leakgauge.counts.decoding.beliefs import propagate_beliefs
-from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, States, tighten
-from leakgauge.counts.decoding.certainty import prove
-from leakgauge.counts.decoding.expectation import propagate_expectations
-from leakgauge.counts.decoding.iteration import RunStatus, expected_errors
-from leakgauge.counts.defenses import Defense, base_rate
-from leakgauge.counts.designs.design import Design
-from leakgauge.counts.mechanisms import CountEvidence, Reals
-from leakgauge.counts.settings import MAX_SWEEPS
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove, tighten
+from leakgauge.counts.decoding.dense import MAX_SAMPLED_CELLS, propagate_expectations, sample_bits
+from leakgauge.counts.decoding.problem import Release, RunStatus, expected_errors
+from leakgauge.counts.defenses import base_rate
+from leakgauge.counts.mechanisms import Reals
 
-BOX_ITERATIONS_PER_SWEEP = 10  # that `box` may take for each sweep that --max-sweeps allows
+BOX_STEPS_PER_ITERATION = 10  # that `box` may take for each iteration that --max-sweeps allows
 
 
 @dataclass(frozen=True, eq=False)
-class Release:
-    """All that an attacker knows: who is in which count, the published numbers, and the defense."""
+class DecoderOptions:
+    """See `decode`."""
 
-    design: Design
-    published: Reals
-    defense: Defense
-
-    @cached_property
-    def evidence(self) -> CountEvidence:
-        return self.defense.read(self.published, self.design.sizes, self.design.users)
-
-    @property
-    def rate(self) -> float:
-        """A first estimate of the rate: the sum of the counts over the number of pushes."""
-        return base_rate(self.evidence.mean.sum(), len(self.design.members))
+    seed: int
+    max_iterations: int
+    spread: RateSpread | None
+    priors: Reals | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,81 +54,11 @@ class Decoded:
         return self.run_status.is_nearly_solved(errors, len(self.probabilities))
 
 
-@dataclass(frozen=True, eq=False)
-class _DecoderInput:
-    """The arguments of `decode`, in the one form that every decoder takes."""
-
-    design: Design
-    evidence: CountEvidence
-    counts: Reals  # as published; for a fixed sample, scaled back to the counts within it
-    rate: float
-    max_sweeps: int
-    seed: int
-    spread: RateSpread | None
-    priors: Reals | None
-
-
-def _bounds(given: _DecoderInput) -> tuple[Reals, RunStatus]:
-    """`decode` has found the certain bits already, and `bounds` guesses nothing about the rest."""
-    return np.full(given.design.users, 0.5), RunStatus(given.rate, sweeps=1, converged=True)
-
-
-def _box(given: _DecoderInput) -> tuple[Reals, RunStatus]:
-    """Least squares with every bit between 0 and 1."""
-    design = given.design
-    matrix = design.array if design.is_small_and_dense else design.matrix
-
-    def loss_and_gradient(bits: Reals) -> tuple[float, Reals]:
-        residual = matrix @ bits - given.counts
-        return float(residual @ residual) / 2, matrix.T @ residual
-
-    limit = BOX_ITERATIONS_PER_SWEEP * given.max_sweeps
-    fit = minimize(
-        loss_and_gradient,
-        np.full(design.users, given.rate),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds(0, 1),
-        options={"maxiter": limit, "maxfun": 5 * limit, "ftol": 1e-9, "gtol": 1e-4, "maxcor": 5},
-    )
-    hit_limit = fit.status == 1
-    return fit.x, RunStatus(given.rate, fit.nit, converged=not hit_limit)
-
-
-def _bayes(given: _DecoderInput) -> tuple[Reals, RunStatus]:
-    """Each bit's posterior probability, by the method that suits the design."""
-    design, evidence, priors = given.design, given.evidence, given.priors
-    if not design.is_small_and_dense:
-        return propagate_beliefs(design, evidence, given.max_sweeps, given.spread, priors)
-    if not evidence.variance.any() and len(design.spectrum[0]) == design.users:
-        # Exact counts and a design of full rank leave only one solution.
-        bits = design.solve(evidence.mean) > 0.5
-        contradictions = int((design.counts(bits) != evidence.low).sum())
-        status = RunStatus(float(bits.mean()), 1, not contradictions, contradictions)
-        return bits.astype(float), status
-    if given.spread:
-        evidence = evidence.with_extra_weights(given.spread.extra_weights(evidence, design.sizes))
-    probabilities, sweeps, converged = propagate_expectations(design, evidence, priors)
-    if design.users * design.articles <= sampling.MAX_CELLS:
-        random = np.random.default_rng(given.seed)
-        sampled = sampling.sample_bits(design, evidence, probabilities, random, priors)
-        if sampled is not None:
-            probabilities, converged = sampled, True
-    return probabilities, RunStatus(base_rate(probabilities.sum(), design.users), sweeps, converged)
-
-
-DECODERS: dict[str, Callable[[_DecoderInput], tuple[Reals, RunStatus]]] = {
-    "bounds": _bounds,
-    "box": _box,
-    "bayes": _bayes,
-}
-
-
 def decode(
     name: str,
     release: Release,
     seed: int = 0,
-    max_sweeps: int = MAX_SWEEPS,
+    max_iterations: int = MAX_ITERATIONS,
     *,
     spread: RateSpread | None = None,
     priors: Reals | None = None,
@@ -148,31 +69,73 @@ def decode(
     `priors`, which are log-odds to add for each user. Under a fixed sample, the result is about
     whether a user both has the bit 1 and is in the sample.
     """
-    design, evidence, rate = release.design, release.evidence, release.rate
+    design, evidence = release.design, release.evidence
     states = np.zeros(design.users, np.int8)
     if contradictions := tighten(design, evidence, states):
-        status = RunStatus(rate, sweeps=1, converged=False, contradictions=contradictions)
+        status = RunStatus(release.rate, 1, converged=False, contradictions=contradictions)
         return Decoded(np.full(design.users, 0.5), np.zeros_like(states), status)
     if (states != UNRESOLVED).all():
         bits = (states == ONE).astype(float)
-        return Decoded(bits, states, RunStatus(float(bits.mean()), sweeps=1, converged=True))
-    counts = evidence.mean if release.defense.is_fixed_sample else release.published
-    given = _DecoderInput(design, evidence, counts, rate, max_sweeps, seed, spread, priors)
-    probabilities, status = DECODERS[name](given)
+        return Decoded(bits, states, RunStatus(float(bits.mean()), 1, converged=True))
+    decoder = globals()[DECODERS[name].function]
+    probabilities, status = decoder(release, DecoderOptions(seed, max_iterations, spread, priors))
     if name == "bayes" and design.is_small_and_dense and status.converged:
         states = prove(design, evidence)
     return Decoded(np.where(states == UNRESOLVED, probabilities, states == ONE), states, status)
 
 
+def guess_nothing(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
+    """`decode` has found the certain bits already, and `bounds` guesses nothing about the rest."""
+    return np.full(release.design.users, 0.5), RunStatus(release.rate, 1, converged=True)
+
+
+def fit_in_box(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
+    """Least squares with every bit between 0 and 1."""
+    design = release.design
+    matrix = design.array if design.is_small_and_dense else design.matrix
+    # A fixed sample's counts are scaled back to those within it.
+    counts = release.evidence.mean if release.defense.is_fixed_sample else release.published
+
+    def loss_and_gradient(bits: Reals) -> tuple[float, Reals]:
+        residual = matrix @ bits - counts
+        return float(residual @ residual) / 2, matrix.T @ residual
+
+    limit = BOX_STEPS_PER_ITERATION * options.max_iterations
+    fit = minimize(
+        loss_and_gradient,
+        np.full(design.users, release.rate),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=Bounds(0, 1),
+        options={"maxiter": limit, "maxfun": 5 * limit, "ftol": 1e-9, "gtol": 1e-4, "maxcor": 5},
+    )
+    hit_limit = fit.status == 1
+    return fit.x, RunStatus(release.rate, fit.nit, converged=not hit_limit)
+
+
+def find_posterior(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
+    """Each bit's posterior probability, by the method that suits the design."""
+    design, evidence = release.design, release.evidence
+    spread, priors = options.spread, options.priors
+    if not design.is_small_and_dense:
+        return propagate_beliefs(design, evidence, options.max_iterations, spread, priors)
+    if not evidence.variance.any() and len(design.spectrum[0]) == design.users:
+        # Exact counts and a design of full rank leave only one solution.
+        bits = design.solve(evidence.mean) > 0.5
+        contradictions = int((design.counts(bits) != evidence.low).sum())
+        status = RunStatus(float(bits.mean()), 1, not contradictions, contradictions)
+        return bits.astype(float), status
+    if spread:
+        evidence = evidence.with_extra_weights(spread.extra_weights(evidence, design.sizes))
+    probabilities, rounds, converged = propagate_expectations(design, evidence, priors)
+    if design.users * design.articles <= MAX_SAMPLED_CELLS:
+        random = np.random.default_rng(options.seed)
+        sampled = sample_bits(design, evidence, probabilities, random, priors)
+        if sampled is not None:
+            probabilities, converged = sampled, True
+    return probabilities, RunStatus(base_rate(probabilities.sum(), design.users), rounds, converged)
+
+
 def least_squares(release: Release) -> Reals:
     """Plain regression of the counts on the design: the attack of Harvard's CS208, Homework 1."""
     return release.design.solve(release.published)
-
-
-def simulate(
-    design: Design, bits: NDArray[np.bool_], defense: Defense, random: np.random.Generator
-) -> tuple[Release, NDArray[np.bool_]]:
-    """The release that these bits give under a defense, and which users were counted in it."""
-    sample = defense.sample(design.users, random)
-    published = defense.publish(design.counts(bits & sample), design.users, random)
-    return Release(design, published, defense), sample

@@ -2,181 +2,336 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import ceil
 
-from pyspark.sql import DataFrame
+import pyarrow as pa
 
-from leakgauge.counts.defenses import defenses_for
-from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
-from leakgauge.counts.recover import caveats, inputs
-from leakgauge.counts.recover.attacking import CountAttacker
-from leakgauge.counts.recover.estimates import save_estimates
-from leakgauge.counts.recover.inputs import PushLog
-from leakgauge.counts.recover.judging import RecoveryLevel, judge_levels
+from leakgauge.caveats import Caveat, doubt, note, warning
+from leakgauge.counts.defenses import Defense, defenses_for, parse_defenses
+from leakgauge.counts.recover.attacks import AudiencePairs, attack, find_pairs
+from leakgauge.counts.recover.log import read_log
+from leakgauge.counts.recover.page import Recovery, page
 from leakgauge.counts.recover.releases import (
-    SimulatedReleases,
-    exact_counts_by_name,
-    simulate_releases,
+    CHECK_INPUTS,
+    TrueCounts,
+    check_description,
+    given_release,
 )
-from leakgauge.counts.recover.repeats import defenses_to_repeat
-from leakgauge.counts.recover.scoring import ScoredRelease, score_releases
-from leakgauge.counts.recover.solving import refuse_if_too_large
-from leakgauge.counts.recover.theory import TheoryPrediction, predict_threshold
-from leakgauge.counts.settings import RecoverSettings
-from leakgauge.counts.sweep import Published
-from leakgauge.levels import BitFindings, bit_findings_fields
-from leakgauge.runs.spark import shuffles_for
+from leakgauge.counts.recover.scoring import save_estimates, score
+from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
+from leakgauge.counts.sweep import ReleaseKind, Sweep, Trial, with_views, worst_views
+from leakgauge.counts.theory import predict_threshold
+from leakgauge.engines.choice import fits_one_task
+from leakgauge.engines.engine import Engine, SavedTable
+from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.tiled import TiledEngine
+from leakgauge.levels import Level
+from leakgauge.outcome import Outcome, Run
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.risk.assessment import Assessment, TalliedAttack, assess
+from leakgauge.risk.tally import Tally
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.table import Table, doubts_of, other_warnings_of
+from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import counted
+from leakgauge.statistics import wilson
+from leakgauge.tables.table import caveats_of, save_together
+
+BATCH_GUESSES = (
+    4_000_000  # users times releases that are attacked together, unless cores would idle
+)
+
+# For deciding on further trials:
+TARGET_DEVIATION = 0.02  # of a level's risk, once it is averaged over its trials
+LEAST_TRIALS, MOST_TRIALS = 5, 30  # of a level that needs more than one
+MOST_DECODED_PUSHES = 200_000_000  # over all levels and trials, though `LEAST_TRIALS` always run
+CLEAR_LEAK = 0.5  # a lower bound in the view `average` that no draw of the noise explains
+
+# For the caveats:
+FEW_RARE_USERS = 30  # with fewer users who have the rarer bit, the intervals are wide
+CHANCE_WRONG_BITS = 30  # that `bayes` may get wrong beyond twice what it expects
+MOST_UNMATCHED_SHARE = 0.05  # of the scored users, that the pushes and the truth may both lack
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recovery(BitFindings):
-    """The findings of `recover`."""
-
-    levels: Sequence[RecoveryLevel]
-    decoder: str
-    scored: bool  # whether the attacks were scored against the truth
-    counts: dict[str, int]  # how many users, articles and pushes were read, matched and scored
-    threshold: TheoryPrediction
-    blocks: int  # into which the decoding was cut; 1 if each release fitted one task
-    release: Published | None = None  # what --write-release wrote
+def run(settings: RecoverSettings, run: Run) -> Outcome:
+    tables = save_together(list(run.open_tables().values()), run.workspace)
+    found = recover(tables, settings, run.result, run.workspace)
+    return Outcome(found, page(found, settings), needs_proof=False)
 
 
 def recover(
-    pushes: Table,
-    counts: Table | None,
-    truth: Table | None,
-    settings: RecoverSettings,
-    estimates: Location | None,
-    release: Location,
-    workspace: Workspace,
+    tables: Sequence[SavedTable], settings: RecoverSettings, out: Location, workspace: Workspace
 ) -> Recovery:
-    """Attack the given counts or, without any, those that the truth gives under each defense.
-
-    Each user's result is written to `estimates`, and any counts to publish to `release`.
-    """
-    settings.check_tables(counts is not None, truth is not None)
-    push_rows = pushes.load(workspace)
-    count_rows, truth_rows = (table.load(workspace) if table else None for table in (counts, truth))
-    given_counts = count_rows.frame if count_rows else None
-    # Each doubt is a warning that keeps the audit from passing.
-    doubts = doubts_of(push_rows, count_rows, truth_rows)
-
-    with shuffles_for(workspace.spark, push_rows.count):
-        refuse_if_too_large(push_rows.frame, push_rows.count, given_counts, settings)
-        log = inputs.number_log(push_rows.frame, push_rows.count, given_counts, workspace)
-        users, bits, totals = log.pushes.users, None, dict(log.totals)
-        if truth_rows:
-            bits, unmatched = inputs.match_truth(log, truth_rows.frame, not counts, workspace)
-            totals |= unmatched
-
-        sensitivity = int(log.pushes.user_degrees.degrees.max())
-        accountant = Accountant(sensitivity, settings.delta)
-        releases = _releases_to_attack(log, given_counts, bits, accountant, settings, workspace)
-        if given_counts is not None and bits is not None:
-            doubts += _check_released_with(log, releases, bits, workspace)
-
-        attacker = CountAttacker(log.pushes, settings, workspace)
-        solution = attacker.attack(releases.table, releases.defenses, settings.engine, workspace)
-        trials = score_releases(solution, releases, bits, users, settings.decoder, workspace)
-        if estimates is not None:
-            # These tables can name users who are in no published count.
-            more_users = [push_rows.frame] if totals["articles_without_count"] else []
-            if bits is not None:
-                more_users.append(bits)
-            workspace.stage(
-                "save estimates",
-                partial(save_estimates, solution, releases.defenses, log, more_users, estimates),
-            )
-        if bits is not None:
-            trials += _further_trials(attacker, trials, releases.risk_deviation, bits)
-            totals |= trials[0].scored_totals
-
-    levels = judge_levels(trials, users, settings, has_truth=bits is not None)
-    wrong_bits = levels[0].wrong_bits if counts else None
-    doubts += caveats.doubts(totals, settings, levels[0].expected_errors, wrong_bits)
-    if doubts:
-        levels = [replace(level, trusted=False) for level in levels]
-
-    written = None
-    if settings.write_release:
-        exact = partial(exact_counts_by_name, releases, log.articles, workspace)
-        with shuffles_for(workspace.spark, log.pushes.articles):
-            publisher = Publisher(accountant, users, release, workspace)
-            written = publisher.publish(levels, settings.max_risk, exact)
-
-    unconverged = [level.spec for level in levels if not level.converged]
-    least_defended = min(levels, key=lambda level: level.cost or 0)
+    """Attack the given counts or, without any, those that the truth gives under each defense."""
+    estimates = None if settings.summary_only else out / "estimates"
+    kind = ArticleCounts(tables, settings, workspace, estimates)
+    sweep, shape, totals = Sweep(kind, settings, workspace), kind.log.shape, kind.totals
+    levels = sweep.run(kind.defenses)
+    caveats = [
+        *caveats_of(*tables),
+        *kind.caveats,
+        *doubts(totals, settings, levels[0] if kind.given else None),
+        *other_caveats(totals),
+    ]
+    rate = min(levels, key=lambda level: level.cost or 0).estimated_rate  # of the least defended
     return Recovery(
-        **bit_findings_fields(levels),
-        warnings=[
-            *caveats.unconverged(settings.decoder, unconverged),
-            *doubts,
-            *release_warnings(written),
-            *caveats.other_warnings(totals),
-            *other_warnings_of(push_rows, count_rows, truth_rows),
-        ],
-        rare_value=trials[0].rare_value,
+        **sweep.conclude(
+            levels, caveats, out, kind.exact_counts if settings.write_release else None
+        ),
+        **worst_views(levels),
+        rare_value=_rare_value(next(iter(sweep.records.values()))[0]),
         decoder=settings.decoder,
-        scored=bits is not None,
+        scored=kind.users.scored > 0,
         counts=totals,
-        threshold=predict_threshold(log, least_defended.estimated_rate),
-        blocks=solution.blocks,
-        release=written,
+        threshold=predict_threshold(shape.user_degrees, shape.article_degrees, rate),
+        blocks=shape.blocks,
     )
 
 
-def _releases_to_attack(
-    log: PushLog,
-    given_counts: DataFrame | None,
-    bits: DataFrame | None,
-    accountant: Accountant,
-    settings: RecoverSettings,
-    workspace: Workspace,
-) -> SimulatedReleases:
-    """The given counts, or else a simulated release for each level of --defense."""
-    users = log.pushes.users
-    if given_counts is not None:
-        (described,) = defenses_for([settings.released_with], users, whole_rows=False)
-        defense = accountant.calibrate(described)
-        return SimulatedReleases(
-            inputs.given_release(log, given_counts, defense), [defense], rmse=[None]
+class ArticleCounts(ReleaseKind):
+    """The counts of a push log, as they were given or as the truth gives them."""
+
+    first_trials = 1
+    if_unconverged = "Raise --max-sweeps, and check how the counts were made."
+
+    def __init__(
+        self,
+        tables: Sequence[SavedTable],
+        settings: RecoverSettings,
+        workspace: Workspace,
+        estimates: Location | None = None,
+    ) -> None:
+        self._tables, self._settings, self._estimates = tables, settings, estimates
+        rows = {table.name: table.count for table in tables}
+        self._engine = _choose_engine(rows, settings, workspace)
+        self.caveats: list[Caveat] = []
+        with self._engine.stage("number the users and articles") as engine:
+            self.log, self.users = log, users = read_log(engine, tables, settings)
+            self.people = log.shape.users
+            self.sensitivity = int(log.shape.user_degrees.degrees.max())
+            self.given = None
+            if "counts" in rows:
+                self.defenses = defenses_for([settings.released_with], self.people, False)
+                defense = self.defenses[0].calibrated(self.sensitivity, settings.delta)
+                self.given = given_release(engine, log, defense)
+                if users.scored:
+                    self.caveats += check_description(engine, log, users, self.given)
+            else:
+                self.defenses = defenses_for(settings.defense or ["none"], self.people)
+
+    @cached_property
+    def _true_counts(self) -> TrueCounts:
+        with self._engine.stage("count the reads") as engine:
+            return TrueCounts.of(engine, self.log, self.users, self.defenses, self._settings.seed)
+
+    @cached_property
+    def _audience_pairs(self) -> AudiencePairs | None:
+        if self._settings.decoder != "bayes":  # any other decoder runs alone
+            return None
+        with self._engine.stage("find audiences that differ by one user") as engine:
+            return find_pairs(engine, self.log)
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """`Recovery.counts`."""
+        found = self.users.totals
+        names = ["users", "articles", "pushes", "repeated_pushes", "articles_without_count"]
+        totals = {name: found[name] for name in names}
+        if self.users.scored:
+            totals["users_without_pushes"] = found["users_without_pushes"]
+            totals["scored_users"] = self.users.scored
+            totals["users_with_rare_value"] = min(found["ones"], found["zeros"])
+        return totals
+
+    def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
+        log, settings = self.log, self._settings
+        if part and log.shape.blocks > 1 and log.shape.pushes <= MAX_TASK_PUSHES:
+            # Further trials are many, so each takes one task, whatever --engine is.
+            in_one_block = ArticleCounts(self._tables, replace(settings, engine="auto"), workspace)
+            return in_one_block.run_trials(trials, workspace, part)
+        source, pairs = self.given or self._true_counts, self._audience_pairs
+        location = None if part else self._estimates
+        records, kept = [], []
+        with self._engine.stage("decode further trials" if part else "decode the counts") as engine:
+            together = max(engine.blocks(len(trials)), BATCH_GUESSES // self.people)
+            together = together if log.shape.blocks == 1 else 1
+            for start in range(0, len(trials), together):
+                batch = [
+                    (trial.defense, trial.number) for trial in trials[start : start + together]
+                ]
+                releases = (
+                    source.publish(engine, batch) if isinstance(source, TrueCounts) else source
+                )
+                guesses, statuses = attack(engine, log, releases, pairs, settings)
+                scored, estimates = score(
+                    engine, log, self.users, releases, guesses, statuses, settings.decoder
+                )
+                engine.drop(releases.counts, guesses, *([] if location else [estimates]))
+                records += scored
+                kept.append(estimates)
+        if location:
+            with self._engine.stage("save estimates") as engine:
+                save_estimates(engine, log, kept, location)
+                engine.drop(*kept)
+        return records
+
+    def judge(self, level: Level, records: Sequence[Record]) -> Level:
+        return judge_trials(level, records, self._settings)
+
+    def further_trials(
+        self,
+        levels: Mapping[Defense, Level],
+        records: Mapping[Defense, Sequence[Record]],
+        round_number: int,
+    ) -> list[Trial]:
+        """Draw a level's noise again if one draw could look safe by chance.
+
+        If a few audiences decide the result, noise makes the attack right or wrong about each of
+        them as a whole. One draw of the noise can then look much safer than the next.
+        """
+        noisy = [defense for defense in levels if defense.draws_noise(self.people)]
+        if self.given or round_number > 1 or not noisy:
+            return []
+        trials = self._settings.trials or 1
+        # With --trials 1 the data decides too, as one trial would not show how the risk varies.
+        if trials == 1 and (deviation := self._true_counts.risk_deviation) > TARGET_DEVIATION:
+            decoder = self._settings.decoder
+            risks = {each: _assess(records[each], decoder, ["average"]).risk for each in noisy}
+            noisy = [each for each, risk in risks.items() if risk and risk.low < CLEAR_LEAK]
+            needed = ceil((deviation / TARGET_DEVIATION) ** 2)
+            affordable = MOST_DECODED_PUSHES // (self.log.shape.pushes * max(1, len(noisy)))
+            trials = max(LEAST_TRIALS, min(needed, MOST_TRIALS, affordable))
+        return [Trial(defense, number) for number in range(1, trials) for defense in noisy]
+
+    def exact_counts(self) -> Iterator[pa.Table]:
+        true_counts = self._true_counts
+        with self._engine.stage("name the counts") as engine:
+            yield from true_counts.by_name(engine, self.log)
+
+
+def _choose_engine(rows: dict[str, int], settings: RecoverSettings, workspace: Workspace) -> Engine:
+    """Many releases go to Spark's tasks even with --engine task, which only rules out blocks."""
+    levels = max(1, len(parse_defenses(settings.defense)))
+    guesses = rows.get("truth", 0) * levels * (settings.trials or 1)
+    fits = rows["pushes"] <= MAX_TASK_PUSHES and fits_one_task(sum(rows.values()), guesses)
+    return (TaskEngine if fits and not settings.wants_blocks else TiledEngine)(workspace)
+
+
+def judge_trials(level: Level, records: Sequence[Record], settings: RecoverSettings) -> Level:
+    """The level with the risks that its trials show, over all attacks.
+
+    Its other figures are the decoder's, in the first trial. Without the truth, the risks and
+    accuracies are what the decoder itself expects.
+    """
+    first, rare_value = records[0], _rare_value(records[0])
+    assessment = _assess(records, settings.decoder, settings.views, bool(settings.protect))
+    rare, common = sorted([first["ones"], first["zeros"]])
+    # The baseline always guesses the commoner bit, so it is wrong about exactly the rare users.
+    outcomes = Tally.from_record(first["tallies"][settings.decoder]).outcomes
+    rare_missed, common_missed, rare_found, _ = outcomes.ravel().tolist()
+    scored, surest = round(rare + common), max(records, key=lambda record: record["certain"])
+    certain_ones = surest["certain_ones"]
+    copied = "wrong_bits", "expected_errors", "estimated_rate", "audiences_differ", "sweeps"
+    return with_views(level, assessment, [rare_value]).adding(
+        certain_rare=certain_ones if rare_value == "1" else surest["certain"] - certain_ones,
+        accuracy=wilson(max(0.0, 1 - (rare_missed + common_missed) / scored), scored),
+        baseline=wilson(min(1.0, common / scored), scored),
+        rare_recall=wilson(min(1.0, rare_found / rare), rare) if rare else None,
+        **{name: first[name] for name in (*copied, "sweep_seconds")},
+    )
+
+
+def _rare_value(record: Record) -> str:
+    return "1" if record["ones"] <= record["zeros"] else "0"
+
+
+def _assess(
+    records: Sequence[Record], decoder: str, views: Collection[str], is_protected: bool = False
+) -> Assessment:
+    """The decoder comes last, so that it wins a tie.
+
+    A trial in which the audiences looked alike has no tally for `bayes-alike`, because `bayes` was
+    then the same attack. The decoder's tally stands in for it.
+    """
+    per_trial, values = [record["tallies"] for record in records], [_rare_value(records[0])]
+    others = sorted({name for tallies in per_trial for name in tallies} - {decoder})
+    attacks = []
+    for name in [*others, decoder]:
+        trials = [Tally.from_record(tallies.get(name, tallies[decoder])) for tallies in per_trial]
+        attacks.append(TalliedAttack(name, Tally.of_trials(trials), values))
+    return assess(attacks, views, values if is_protected else (), counts_people_once=True)
+
+
+def doubts(
+    totals: Mapping[str, int], settings: RecoverSettings, given: Level | None
+) -> Iterator[Caveat]:
+    """Reasons why a low risk would mean nothing. `given` is the level of any given counts."""
+    if settings.decoder != "bayes":
+        yield doubt(
+            f"Only a weaker attack ({settings.decoder}) was run, so the real risk may be higher "
+            "and the audit cannot pass. Run it with --decoder bayes, the strongest attack, which "
+            "also works on counts that have a defense."
         )
-    assert bits is not None
-    named = defenses_for(settings.defense or ["none"], users)
-    defenses = [accountant.calibrate(defense) for defense in named]
-    return simulate_releases(log.pushes, bits, defenses, settings.seed, workspace)
+    if settings.hides_counts and (uncounted := totals["articles_without_count"]):
+        yield doubt(
+            f"The counts have no row for {counted(uncounted, 'article')}, so the audit cannot "
+            "pass. A suppressed count tells an attacker that it is small: give each such article a "
+            "row with an empty count. Remove articles that were never published from the pushes."
+        )
+    if "scored_users" not in totals:
+        yield doubt(
+            "The attack's guesses could not be checked, because the users' true values were not "
+            "given. The figures are the attack's own expectation, so the audit can fail but "
+            "cannot pass. Give the true values with --truth."
+        )
+        return
+    scored, rare = totals["scored_users"], totals["users_with_rare_value"]
+    if not rare:
+        yield doubt(
+            "All scored users have the same value, so guessing is always right and no risk can be "
+            "measured. The audit cannot pass. Check the values in --truth."
+        )
+    elif settings.protect and rare < LEAST_PEOPLE:
+        yield doubt(
+            f"Fewer than {LEAST_PEOPLE} users have the rarer value, which is too few to measure "
+            "its risk. --protect asks for that, so the audit cannot pass. Audit more users."
+        )
+    is_overconfident = given and given.wrong_bits > 2 * given.expected_errors + CHANCE_WRONG_BITS
+    if settings.decoder == "bayes" and is_overconfident:
+        yield doubt(
+            "The attack is wrong far more often than it expects to be, which suggests that the "
+            f"inputs do not belong together. The audit cannot pass. {CHECK_INPUTS}"
+        )
+    unmatched = min(totals["users"] - scored, totals["users_without_pushes"])
+    if unmatched > MOST_UNMATCHED_SHARE * scored:
+        yield doubt(
+            "The pushes and the truth each have many users that the other lacks, so the risk may "
+            "be measured on the wrong people, and the audit cannot pass. Check that both tables "
+            "write user ids in the same way, or keep only the pushes' users in the truth."
+        )
 
 
-def _check_released_with(
-    log: PushLog, given: SimulatedReleases, bits: DataFrame, workspace: Workspace
-) -> list[str]:
-    """A doubt if the given counts are not as far from the true ones as their defense implies."""
-    (defense,) = given.defenses
-    if not defense.level:
-        return []
-    compare = partial(inputs.compare_with_truth, log, given.table, bits)
-    comparison = workspace.stage("compare the counts with the truth", compare)
-    return list(caveats.misdescribed(defense, log.pushes.users, comparison))
-
-
-def _further_trials(
-    attacker: CountAttacker,
-    first_trials: Sequence[ScoredRelease],
-    risk_deviation: float,
-    bits: DataFrame,
-) -> list[ScoredRelease]:
-    """Draw new noise for the levels that need it, and attack and score those releases too."""
-    pushes, settings = attacker.pushes, attacker.settings
-    defenses = defenses_to_repeat(first_trials, risk_deviation, pushes, settings)
-    if not defenses:
-        return []
-    workspace = attacker.workspace.part("further trials")
-    releases = simulate_releases(pushes, bits, defenses, settings.seed + 1, workspace)
-    # These releases are many, so they take the engine that suits their size, whatever --engine is.
-    solution = attacker.attack(releases.table, defenses, "auto", workspace)
-    return score_releases(solution, releases, bits, pushes.users, settings.decoder, workspace)
+def other_caveats(totals: Mapping[str, int]) -> Iterator[Caveat]:
+    """What a reader should know, though it does not stop a pass."""
+    if 0 < (rare := totals.get("users_with_rare_value", 0)) < FEW_RARE_USERS:
+        yield warning(
+            f"The rarer value belongs to only {counted(rare, 'user')}, so its risk is measured "
+            "only roughly, and the intervals are wide."
+        )
+    if unscored := totals["users"] - totals.get("scored_users", totals["users"]):
+        yield warning(
+            f"The truth has no value for {counted(unscored, 'user')} of the pushes, so the risk "
+            "does not cover them. Add them to --truth to have them scored."
+        )
+    if uncounted := totals["articles_without_count"]:
+        yield warning(
+            f"The counts have no row for {counted(uncounted, 'article')} of the pushes. The audit "
+            "assumes that such counts are not published; if they are, the real risk may be higher."
+        )
+    if absent := totals.get("users_without_pushes"):
+        yield note(
+            f"No published count includes {counted(absent, 'user')} of the truth. Such users are "
+            "left out of the risk, which they would only make look lower."
+        )

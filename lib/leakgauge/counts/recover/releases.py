@@ -1,144 +1,275 @@
-"""Simulated releases: the counts that the truth would give under each defense, made on Spark."""
+"""The counts that `recover` attacks: given ones, or those that the truth gives under a defense."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
 from math import gcd, sqrt
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from numpy.typing import NDArray
 
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.recover.solving import Pushes
-from leakgauge.runs.spark import GroupColumns, map_groups
-from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.recover.log import (
+    ArticleBlock,
+    LogShape,
+    Mail,
+    Offenders,
+    Part,
+    PushLog,
+    UserBlock,
+    Users,
+    gathered,
+    joined,
+    refuse,
+    replies,
+    split,
+)
+from leakgauge.engines.engine import DRIVER, Engine, Pieces, numbers
+from leakgauge.engines.numbering import send_names
 
-# Articles draw their noise in groups of this many, each from a generator of its own. The noise then
-# does not depend on how Spark partitions the rows.
+# Articles draw their noise in groups of this many consecutive ids, each from a generator of its
+# own. The noise then does not depend on the number of blocks.
 GROUP_ARTICLES = 1 << 18
-_SCHEMA = "release int, article int, count double, exact long, size long"
+FALSE_ALARM_RATE = 1e-4  # the chance that correctly described counts are doubted, on each side
+SQUARED_ERROR_TOLERANCE = 1.25  # a factor that is allowed on top, however many counts there are
+CHECK_INPUTS = "Check that --truth and --released-with match how the counts were made."
 
 
 @dataclass(frozen=True)
-class SimulatedReleases:
-    """The published counts to attack. Each list has an entry for each release."""
+class Releases:
+    """Published counts that are attacked together: several releases in one block, or one in many.
 
-    table: DataFrame  # release, article, count
-    defenses: Sequence[Defense]
-    rmse: Sequence[float | None]  # None for counts that were given and not simulated
-    exact: DataFrame | None = None  # article, count: the true counts behind simulated releases
-    risk_deviation: float = 0.0  # see `_risk_deviation`
-
-
-def simulate_releases(
-    pushes: Pushes, bits: DataFrame, defenses: Sequence[Defense], seed: int, workspace: Workspace
-) -> SimulatedReleases:
-    """One release for each defense, from `bits`, which has rows of `id` and `value`.
-
-    A defense that is listed more than once gets new noise each time.
+    Either way, the key release * blocks + block stands for one task's share of the work.
     """
-    users = pushes.users  # tasks run `publish`, so it must not refer to the DataFrame in `pushes`
 
-    def publish(group: int, columns: GroupColumns) -> Iterator[pa.RecordBatch]:
-        order = np.argsort(columns["article"])
-        articles, exact, sizes = (columns[name][order] for name in ("article", "exact", "size"))
-        generators = {defense: defense.random(seed, group) for defense in defenses}
-        for release, defense in enumerate(defenses):
-            counted = columns[f"sample{release}"][order] if defense.is_fixed_sample else exact
-            published = defense.publish(counted, users, generators[defense])
-            yield pa.record_batch(
-                [np.full(len(order), release, np.int32), articles, published, exact, sizes],
-                ["release", "article", "count", "exact", "size"],
+    defenses: Sequence[Defense]  # of each release
+    counts: Mail  # `joined` gives each key the counts of its block's articles
+    blocks: int
+    rmse: Sequence[float | None]  # of each release, if it was simulated
+
+    @property
+    def keys(self) -> Pieces[int]:
+        return numbers(len(self.defenses) * self.blocks)
+
+
+def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
+    """The given counts. Any that this defense could not have published are refused."""
+    users = log.shape.users
+
+    def check(key: int, block: ArticleBlock) -> Iterator[tuple[int, Any]]:
+        counts, sizes = block.given_counts, np.diff(block.starts)
+
+        def offenders(at: NDArray[np.intp]) -> Offenders:
+            remarks = (f": {counts[each]}, in an audience of {sizes[each]}" for each in at)
+            return Offenders.of(block.articles[at], remarks)
+
+        faults = impossible_counts(counts, sizes, defense, users)
+        yield DRIVER, {problem: offenders(np.flatnonzero(has)) for problem, has in faults.items()}
+        # As in `Suppress.publish`, half the level marks a hidden count.
+        yield key, Part(0, block.articles[:0], (np.nan_to_num(counts, nan=defense.level / 2),))
+
+    counts = engine.send(check, log.articles.numbers(), log.articles)
+    remedy = (
+        f"The audit assumed that the counts were made with the defense '{defense}'. If they were "
+        "not, name the right one with --released-with."
+    )
+    for problem in counts.answers[0]:
+        found = [faults[problem] for faults in counts.answers]
+        refuse(engine, log.article_names, found, f"counts {problem}", remedy)
+    return Releases([defense], counts, log.shape.blocks, [None])
+
+
+def impossible_counts(
+    counts: Reals, sizes: NDArray[np.int64], defense: Defense, users: int
+) -> dict[str, NDArray[np.bool_]]:
+    """Which counts the defense could not publish, under each reason. A hidden count is NaN."""
+    faults = {}
+    if publishable := defense.mechanism(users).publishable_numbers():
+        unit = publishable.unit
+        units = np.floor(counts / unit + 0.5)
+        most_units = np.floor(sizes / publishable.users_per_unit + 0.5)
+        multiples = "whole numbers" if unit == 1 else f"multiples of {unit:.6g}"
+        faults = {
+            "are negative": counts < 0,
+            "are above what their audience could give": units > most_units,
+            f"are not {multiples}": np.abs(counts - units * unit) > publishable.tolerance,
+        }
+    if defense.kind == "suppress":
+        is_small = (counts > 0) & (counts < defense.level)
+        faults["are small enough to be hidden, but are not empty"] = is_small
+    return faults
+
+
+def check_description(
+    engine: Engine, log: PushLog, users: Users, given: Releases
+) -> Iterator[Caveat]:
+    """Compare given counts with the true ones, for the articles whose users all have a bit."""
+
+    def compare(block: ArticleBlock, counts: list[Part], bits: list[Part]) -> Reals:
+        if not bits:
+            return np.zeros(3)
+        exact = block.count(joined(bits).astype(float))
+        errors = joined(counts) - exact
+        return np.array([np.isfinite(exact).sum(), np.nansum(exact), np.nansum(errors**2)])
+
+    (defense,) = given.defenses
+    if defense.level:
+        bits = _send_bits(engine, users)
+        articles, ones, squares = engine.reduce(compare, np.add, log.articles, given.counts, bits)
+        if articles:
+            yield from misdescribed(
+                defense, log.shape.users, articles, ones / articles, squares / articles
             )
 
-    location = workspace / "releases"
 
-    def simulate() -> Record:
-        group = F.floor(F.col("article") / GROUP_ARTICLES)
-        tasks = 1 + pushes.articles // GROUP_ARTICLES
-        true_counts = _true_counts(pushes, bits, defenses, seed)
-        location.write_table(map_groups(true_counts, group, tasks, publish, _SCHEMA))
-        return _measure(location.read_table(_SCHEMA), pushes)
+def misdescribed(
+    defense: Defense, users: int, articles: float, mean_count: float, squared_error: float
+) -> Iterator[Caveat]:
+    """A doubt if the counts' mean squared error does not fit the defense, by a chi-square test.
 
-    record = workspace.stage("simulate the published counts", simulate)
-    saved = location.read_table()
-    exact = saved.where("release = 0").select("article", F.col("exact").alias("count"))
-    return SimulatedReleases(saved.drop("exact", "size"), defenses, exact=exact, **record)
+    A decoder that is told of more noise than there is ignores what the counts give away.
+    """
+    from scipy.special import chdtri
 
-
-def _true_counts(
-    pushes: Pushes, bits: DataFrame, defenses: Sequence[Defense], seed: int
-) -> DataFrame:
-    """Each `article`, its `exact` count, its `size`, and its count within each fixed sample."""
-    place = _shuffled(F.col("user"), pushes.users, seed)
-    in_samples = [
-        F.sum(F.when(place < defense.level, F.col("value")).otherwise(0)).alias(f"sample{release}")
-        for release, defense in enumerate(defenses)
-        if defense.is_fixed_sample
-    ]
-    values = bits.select(F.col("id").alias("user"), "value").hint("shuffle_hash")
-    by_article = pushes.table.join(values, "user", "inner").groupBy("article")
-    return by_article.agg(F.sum("value").alias("exact"), F.count("*").alias("size"), *in_samples)
+    least, most = defense.mechanism(users).squared_errors(mean_count)
+    low, high = (
+        chdtri(articles, tail) / articles for tail in (1 - FALSE_ALARM_RATE, FALSE_ALARM_RATE)
+    )
+    tolerance = SQUARED_ERROR_TOLERANCE
+    if not least * low / tolerance <= squared_error <= most * high * tolerance:
+        yield doubt(
+            "The published counts typically differ from the true ones by "
+            f"{sqrt(squared_error):.3g} (RMSE), which {defense} does not explain. The attack "
+            "relied on that description and may understate the risk, so the audit cannot pass. "
+            + CHECK_INPUTS
+        )
 
 
-def _shuffled(number: Column, count: int, seed: int) -> Column:
+def _send_bits(engine: Engine, users: Users) -> Mail:
+    """Tell each article block its users' bits, and their positions among all counted users."""
+    firsts = [0, *accumulate(answer.totals["users"] for answer in users.blocks.answers)]
+
+    def reply(key: int, block: UserBlock, parts: list[Part]) -> Iterator[tuple[int, Part]]:
+        positions = (firsts[key] + np.cumsum(block.is_counted) - 1).astype(np.int32)
+        return replies(key, parts, block.span, block.bits, positions)
+
+    return engine.send(reply, users.blocks.numbers(), users.blocks, users.memberships)
+
+
+@dataclass(frozen=True)
+class TrueCounts:
+    """The counts that the truth gives, from which releases are simulated."""
+
+    shape: LogShape
+    groups: Mail  # the exact counts of each group of articles, and then those within each sample
+    samples: Sequence[Defense]  # the defenses that count within a fixed sample
+    seed: int
+    risk_deviation: float  # see `risk_deviation`
+
+    @classmethod
+    def of(
+        cls, engine: Engine, log: PushLog, users: Users, defenses: Sequence[Defense], seed: int
+    ) -> TrueCounts:
+        shape, samples = log.shape, [defense for defense in defenses if defense.is_fixed_sample]
+
+        def count(key: int, block: ArticleBlock, parts: list[Part]) -> Iterator[tuple[int, Any]]:
+            if not parts:
+                return
+            bits = joined(parts).astype(np.int64)
+            places = _shuffled(joined(parts, 1), shape.users, seed)
+            exact = block.count(bits)
+            within = [block.count(bits * (places < sample.level)) for sample in samples]
+            yield from split(key, block.articles, GROUP_ARTICLES, exact, *within)
+            yield DRIVER, audience_sums(exact, np.diff(block.starts))
+
+        bits = _send_bits(engine, users)
+        groups = engine.send(count, log.articles.numbers(), log.articles, bits)
+        engine.drop(bits)
+        deviation = risk_deviation(np.sum(groups.answers, axis=0), shape.articles, shape.pushes)
+        return cls(shape, groups, samples, seed, deviation)
+
+    def publish(self, engine: Engine, trials: Sequence[tuple[Defense, int]]) -> Releases:
+        """A release for each defense and number of a trial. Each trial has its own noise."""
+        work = partial(_publish_group, self.shape, trials, self.samples, self.seed)
+        counts = engine.send(work, self.groups.numbers(), self.groups)
+        rmse = np.sqrt(sum(counts.answers) / self.shape.articles).tolist()
+        return Releases([defense for defense, _ in trials], counts, self.shape.blocks, rmse)
+
+    def by_name(self, engine: Engine, log: PushLog) -> Iterator[pa.Table]:
+        """The exact counts under the articles' names, sorted by those, a group at a time."""
+        articles = self.shape.articles
+
+        def named(group: int, parts: list[Part], names: list[pa.Table]) -> pa.Table:
+            exact = gathered(parts, 0, _group_span(group, articles)).astype(np.int64)
+            ordered = pa.concat_tables(names).sort_by("id")["article"].cast(pa.string())
+            return pa.table({"article": ordered, "count": exact})
+
+        names = send_names(engine, log.article_names, GROUP_ARTICLES)
+        for group in self.groups.keys:
+            one_key = replace(self.groups.numbers(), keys=[group])
+            yield from engine.ask(named, one_key, self.groups, names)
+
+
+def _group_span(group: int, articles: int) -> range:
+    return range(articles)[group * GROUP_ARTICLES : (group + 1) * GROUP_ARTICLES]
+
+
+def _publish_group(
+    shape: LogShape,
+    trials: Sequence[tuple[Defense, int]],
+    samples: Sequence[Defense],
+    seed: int,
+    group: int,
+    parts: list[Part],
+) -> Iterator[tuple[int, Any]]:
+    """Mail each block its counts in each release. The answer has each release's squared errors."""
+    span = _group_span(group, shape.articles)
+    exact, squared_errors = gathered(parts, 0, span), []
+    for release, (defense, trial) in enumerate(trials):
+        counted = gathered(parts, 1 + samples.index(defense), span) if defense in samples else exact
+        random = defense.random(seed, group, trial)
+        published = defense.publish(counted.astype(np.int64), shape.users, random)
+        squared_errors.append(((published - exact) ** 2).sum())
+        for block, part in replies(group, parts, span, published):
+            yield release * shape.blocks + block, part
+    yield DRIVER, np.array(squared_errors)
+
+
+def _shuffled(positions: NDArray[Any], count: int, seed: int) -> NDArray[np.int64]:
     """A seeded permutation of 0 to count - 1, so that a sample has exactly the rows asked for."""
     random = np.random.default_rng(seed)
     step, start = (int(draw) for draw in random.integers(count // 3, count, 2))
     while gcd(step, count) != 1:
         step += 1
-    return (number.cast("long") * step + start) % count
+    return (positions.astype(np.int64) * step + start) % count
 
 
-def _measure(saved: DataFrame, pushes: Pushes) -> Record:
-    """The `rmse` and `risk_deviation` of `SimulatedReleases`, in one pass over the saved counts."""
-    ones, size = F.col("exact").cast("double"), F.col("size").cast("double")
-    terms = {
-        "squared_error": (F.col("count") - ones) ** 2,
-        "ones": ones,
-        "ones_squared": ones**2,
-        "ones_times_size": ones * size,
-        "size_squared": size**2,
-        "ones_squared_per_size": ones**2 / size,
-    }
-    sums = [F.sum(term).alias(name) for name, term in terms.items()]
-    rows = sorted(saved.groupBy("release").agg(*sums).collect())
-    return {
-        "rmse": [sqrt(row.squared_error / pushes.articles) for row in rows],
-        "risk_deviation": _risk_deviation(rows[0].asDict(), pushes),
-    }
+def audience_sums(counts: NDArray[Any], sizes: NDArray[Any]) -> Reals:
+    """The sums over articles that `risk_deviation` needs, which can be added up over blocks."""
+    ones, size = counts.astype(float), sizes.astype(float)
+    return np.array([ones.sum(), ones @ ones, ones @ size, size @ size, ones @ (ones / size)])
 
 
-def _risk_deviation(sums: dict[str, float], pushes: Pushes) -> float:
+def risk_deviation(sums: Reals, articles: int, pushes: int) -> float:
     """About how far a risk moves from one draw of a defense's noise to the next.
 
     It moves because an attack is right or wrong about whole audiences at once, so the figure comes
     from the excess of each true count over what the common rate would give. It is 0 unless a
     chi-square test, at four standard deviations, shows that the audiences differ.
     """
-    rate = sums["ones"] / pushes.count
+    ones, ones_squared, ones_times_size, size_squared, ones_squared_per_size = sums.tolist()
+    rate = ones / pushes
     bit_variance = rate * (1 - rate)
     # The sums of excess² / size and of excess², where excess = ones - rate * size.
-    squares_per_size = sums["ones_squared_per_size"] - rate * sums["ones"]
-    squares = sums["ones_squared"] + (
-        rate**2 * sums["size_squared"] - 2 * rate * sums["ones_times_size"]
-    )
-    chi_square_limit = pushes.articles + 4 * sqrt(2 * pushes.articles)
-    if not bit_variance or squares_per_size <= bit_variance * chi_square_limit:
+    squares_per_size = ones_squared_per_size - rate * ones
+    squares = ones_squared + rate**2 * size_squared - 2 * rate * ones_times_size
+    if not bit_variance or squares_per_size <= bit_variance * (articles + 4 * sqrt(2 * articles)):
         return 0.0
-    return sqrt(max(0.0, squares - pushes.count * bit_variance)) / (2 * pushes.count * bit_variance)
-
-
-def exact_counts_by_name(
-    simulated: SimulatedReleases, articles: DataFrame, workspace: Workspace
-) -> Iterator[pa.Table]:
-    """The true counts under the articles' original names, sorted by those, a part at a time."""
-    assert simulated.exact is not None
-    named = simulated.exact.withColumnRenamed("article", "id").join(articles, "id", "inner")
-    location = workspace / "exact-counts"
-    ordered = named.select("article", "count").orderBy("article")
-    location.write_table(ordered, maxRecordsPerFile=str(GROUP_ARTICLES))
-    return (part.replace_schema_metadata() for part in location.read_parts())
+    return float(sqrt(max(0.0, squares - pushes * bit_variance)) / (2 * pushes * bit_variance))

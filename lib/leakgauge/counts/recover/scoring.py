@@ -1,159 +1,211 @@
-"""Counting how often each attack on a release is right. Only here do attacks meet the truth."""
+"""Scoring the attacks' guesses against the truth, and writing them as the table `estimates`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED
-from leakgauge.counts.decoding.iteration import RunStatus
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
+from leakgauge.counts.decoding.problem import RunStatus, expected_errors
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.recover.estimates import user_estimates
-from leakgauge.counts.recover.one_task import OTHER_ATTACKS
-from leakgauge.counts.recover.releases import SimulatedReleases
-from leakgauge.counts.recover.solving import Solution
+from leakgauge.counts.mechanisms import Reals
+from leakgauge.counts.recover.attacks import Guesses
+from leakgauge.counts.recover.log import PushLog, UserBlock, Users
+from leakgauge.counts.recover.releases import Releases
+from leakgauge.engines.engine import DRIVER, Engine, Pieces
+from leakgauge.engines.numbering import send_names
 from leakgauge.errors import InputError
-from leakgauge.risk.bits import Truth, tally_bits
-from leakgauge.risk.counting import BINS_PER_LOG_ODDS
-from leakgauge.runs.spark import GroupColumns, map_groups, task_slots
-from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.risk.tally import BINS_PER_LOG_ODDS, MIDDLE_BIN, Tally, TrueValues, tally_scores
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Record
 from leakgauge.sentences import counted
 
-# What is added up over the users. `_sum_in_bins` defines each.
-_SUMS = (
-    "ones",
-    "zeros",
-    "probabilities",
-    "expected_errors",
-    "certain",
-    "certain_ones",
-    "certain_but_wrong",
+ESTIMATES_SCHEMA = pa.schema(
+    {
+        "defense": pa.string(),
+        "level": pa.float64(),
+        "user": pa.string(),
+        "probability": pa.float64(),
+        "status": pa.string(),
+    }
 )
 
 
-@dataclass(frozen=True)
-class ScoredRelease:
-    """One trial: a release that has been attacked and scored."""
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """One release's guesses about one block of users, made to be about their true bits."""
 
     defense: Defense
-    rmse: float | None  # of its counts, if they were simulated
-    run_status: RunStatus
-    sweep_seconds: list[float]
-    sums: dict[str, float]  # the `_SUMS` of the decoder
-    tallies: dict[str, list[float]]  # for each attack, its tally as in `risk.bits`, flattened
+    rate: float  # the estimated share of ones among all users
+    guesses: Guesses
+
+    @classmethod
+    def of(cls, guesses: Guesses, defense: Defense, status: RunStatus, users: int) -> Estimates:
+        """A decoder finds out whether a user added 1 to the counts. Under a fixed sample, a user
+        who did not may still have the bit 1."""
+        rate = overall_rate(defense, status, users)
+        if not (unsampled := defense.unsampled_ones(status.rate, users)):
+            return cls(defense, rate, guesses)
+
+        def of_true_bit(added_one: Reals) -> Reals:
+            return added_one + (1 - added_one) * unsampled
+
+        adjusted = Guesses(
+            guesses.ids,
+            np.where(_is_unknown(guesses), 0.5, of_true_bit(guesses.probabilities)),
+            np.where(guesses.states == ZERO, UNRESOLVED, guesses.states).astype(np.int8),
+            {name: of_true_bit(other) for name, other in guesses.others.items()},
+        )
+        return cls(defense, rate, adjusted)
 
     @property
-    def rare_value(self) -> str:
-        return "1" if self.sums["ones"] <= self.sums["zeros"] else "0"
-
-    @property
-    def scored_totals(self) -> dict[str, int]:
-        """The entries that scoring adds to `Recovery.counts`."""
-        ones, zeros = self.sums["ones"], self.sums["zeros"]
-        return {
-            "scored_users": round(ones + zeros),
-            "users_with_rare_value": round(min(ones, zeros)),
-        }
+    def beliefs(self) -> Reals:
+        """The probabilities, with the rate in place of 0.5 where the decoder says nothing."""
+        return np.where(_is_unknown(self.guesses), self.rate, self.guesses.probabilities)
 
 
-def score_releases(
-    solution: Solution,
-    releases: SimulatedReleases,
-    bits: DataFrame | None,
-    users: int,
-    decoder: str,
-    workspace: Workspace,
-) -> list[ScoredRelease]:
-    """Score the attacks against `bits`, which has rows of `id` and `value`.
+def _is_unknown(guesses: Guesses) -> Any:
+    return (guesses.probabilities == 0.5) & (guesses.states == UNRESOLVED)
 
-    Without them, the decoder alone is scored, against its own probabilities.
+
+def overall_rate(defense: Defense, status: RunStatus, users: int) -> float:
+    """The estimated share of ones. Under a fixed sample, the decoder saw only the sample's."""
+    return min(1.0, status.rate * users / defense.level) if defense.is_fixed_sample else status.rate
+
+
+def score_block(
+    estimates: Estimates, bits: Reals | None, decoder: str
+) -> tuple[Counter[str], dict[str, Reals]]:
+    """The decoder's totals, and each attack's `sum_in_bins`. Both can be added up over blocks.
+
+    A user whose bit is NaN is not scored, but may still be certain. Without any `bits`, the decoder
+    alone is scored, against its own beliefs.
     """
-    estimates = user_estimates(solution, releases.defenses, users)
-    tally = partial(_tally_releases, estimates, bits, decoder, len(releases.defenses))
-    records = workspace.stage("score the attacks", tally)["releases"]
-    return [
-        ScoredRelease(
-            defense=releases.defenses[release],
-            rmse=releases.rmse[release],
-            run_status=solution.run_statuses[release],
-            sweep_seconds=solution.sweep_seconds[release],
-            **record,
-        )
-        for release, record in enumerate(records)
-    ]
-
-
-def _tally_releases(
-    estimates: DataFrame, bits: DataFrame | None, decoder: str, releases: int
-) -> Record:
-    """The `sums` and `tallies` of each release."""
-    if bits is None:
-        rows, other_attacks = estimates.withColumn("value", F.col("belief")), []
-    else:
-        rows = estimates.join(bits.select("id", "value"), "id", "left")
-        other_attacks = list(OTHER_ATTACKS)
-    bins = _sum_in_bins(rows, ["belief", *other_attacks])
-    schema = "release int, attack int, sums array<double>, tally array<double>"
-    tasks = min(releases, task_slots(estimates.sparkSession))
-    attacks = [decoder, *other_attacks]
-    records: list[Record] = [{"tallies": {}} for _ in range(releases)]
-    for row in sorted(map_groups(bins, F.col("release"), tasks, _tally_bins, schema).collect()):
-        records[row.release]["tallies"][attacks[row.attack]] = row.tally
-        if attacks[row.attack] == decoder:
-            records[row.release]["sums"] = dict(zip(_SUMS, row.sums, strict=True))
-    # Only given counts can disagree with the truth, and those are always release 0.
-    if wrong := round(records[0]["sums"]["certain_but_wrong"]):
-        raise InputError(
-            f"the counts prove that the truth is wrong about {counted(wrong, 'user')}. Give the "
-            "truth that the counts were made from and, if the counts are not exact, say how they "
-            "were made with --released-with."
-        )
-    return {"releases": records}
-
-
-def _sum_in_bins(rows: DataFrame, attack_columns: list[str]) -> DataFrame:
-    """The `_SUMS` for each release, attack and narrow bin of that attack's probability.
-
-    The bins are few, so that no task has to see all users. An attack is given by its position among
-    the columns. A user whose `value` is null is not scored, but may still be certain.
-    """
-    attack_and_probability = F.posexplode(F.array(*attack_columns)).alias("attack", "probability")
-    guesses = rows.select("release", "state", "value", attack_and_probability)
-    probability, value = F.col("probability"), F.col("value")
-    is_certain = F.col("state") != UNRESOLVED
-    terms = {
-        "ones": value,
-        "zeros": 1 - value,
-        "probabilities": F.when(value.isNotNull(), probability),
-        "expected_errors": F.when(value.isNotNull(), F.least(probability, 1 - probability)),
-        "certain": is_certain,
-        "certain_ones": F.col("state") == ONE,
-        "certain_but_wrong": is_certain & (probability != value),
+    beliefs, states = estimates.beliefs, estimates.guesses.states
+    attacks = {decoder: beliefs} | ({} if bits is None else estimates.guesses.others)
+    values = beliefs if bits is None else bits
+    is_scored, is_certain = ~np.isnan(values), states != UNRESOLVED
+    totals = {
+        "expected_errors": expected_errors(beliefs[is_scored]),
+        "certain": int(is_certain.sum()),
+        "certain_ones": int((states == ONE).sum()),
+        "certain_but_wrong": int((is_certain & is_scored & (beliefs != values)).sum()),
     }
-    sums = [F.coalesce(F.sum(terms[name].cast("double")), F.lit(0.0)).alias(name) for name in _SUMS]
-    clipped = F.greatest(F.least(probability, F.lit(1 - 1e-6)), F.lit(1e-6))
-    # Rounding up makes a bin's number positive just if its probabilities are above one half.
-    bin_number = F.ceil(BINS_PER_LOG_ODDS * F.log(clipped / (1 - clipped))).alias("bin")
-    return guesses.where(~F.isnan(probability)).groupBy("release", "attack", bin_number).agg(*sums)
+    scored = values[is_scored]
+    return Counter(totals), {
+        name: sum_in_bins(attacks[name][is_scored], scored) for name in attacks
+    }
 
 
-def _tally_bins(release: int, bins: GroupColumns) -> Iterator[pa.RecordBatch]:
-    """A row for each attack on one release, with its sums over all bins and its tally."""
-    people = bins["ones"] + bins["zeros"]
-    for attack in np.unique(bins["attack"]):
-        of_attack = bins["attack"] == attack
-        sums = [bins[name][of_attack].sum() for name in _SUMS]
-        scored = of_attack & (people > 0)
-        truth = Truth(bins["ones"][scored], bins["zeros"][scored])
-        mean_probabilities = bins["probabilities"][scored] / people[scored]
-        tally = tally_bits(mean_probabilities, bins["bin"][scored] > 0, truth)
-        keys = np.array([[release], [attack]], np.int32)
-        yield pa.record_batch(
-            [*keys, [sums], [tally.reshape(-1)]], ["release", "attack", "sums", "tally"]
+def sum_in_bins(probabilities: Reals, bits: Reals) -> Reals:
+    """The ones, the zeros and the summed probabilities in each narrow bin of the probability.
+
+    The bins are few, so that no task has to see all users.
+    """
+    clipped = probabilities.clip(1e-6, 1 - 1e-6)
+    # Rounding up puts a bin past the middle just if its probabilities are above one half.
+    bins = MIDDLE_BIN + np.ceil(BINS_PER_LOG_ODDS * np.log(clipped / (1 - clipped))).astype(int)
+    terms = bits, 1 - bits, probabilities
+    return np.stack([np.bincount(bins, term, 2 * MIDDLE_BIN + 1) for term in terms])
+
+
+def tally_bins(sums: Reals) -> Tally:
+    ones, zeros, probabilities = sums
+    (bins,) = np.nonzero(people := ones + zeros)
+    truth = TrueValues.of_bits(ones[bins], zeros[bins])
+    return tally_scores(probabilities[bins] / people[bins], truth, bins > MIDDLE_BIN)
+
+
+def score(
+    engine: Engine,
+    log: PushLog,
+    users: Users,
+    releases: Releases,
+    guesses: Pieces[list[Guesses]],
+    statuses: Sequence[RunStatus],
+    decoder: str,
+) -> tuple[list[Record], Pieces[list[Estimates]]]:
+    """Each release's record for the sweep, and the estimates, which go to their user blocks."""
+    blocks, people, defenses = log.shape.blocks, log.shape.users, releases.defenses
+    has_truth = users.scored > 0
+
+    def work(key: int, guessed: list[Guesses], block: UserBlock) -> Iterator[tuple[int, Any]]:
+        release, user_block = divmod(key, blocks)
+        estimates = Estimates.of(guessed[0], defenses[release], statuses[release], people)
+        bits = block.bits[block.is_counted].astype(float) if has_truth else None
+        yield DRIVER, score_block(estimates, bits, decoder)
+        yield user_block, replace(estimates, guesses=replace(estimates.guesses, others={}))
+
+    estimates = engine.send(work, releases.keys, guesses, log.for_releases(users.blocks))
+    records = []
+    for release, (defense, status) in enumerate(zip(defenses, statuses, strict=True)):
+        answers = estimates.answers[release * blocks : (release + 1) * blocks]
+        totals = sum((of_block for of_block, _ in answers), Counter[str]())
+        if wrong := totals["certain_but_wrong"]:
+            raise InputError(
+                f"the counts prove that the truth is wrong about {counted(wrong, 'user')}. Give "
+                "the truth that the counts were made from and, if the counts are not exact, say "
+                "how they were made with --released-with."
+            )
+        sums: dict[str, Reals] = {}
+        for _, bins in answers:
+            sums |= {name: sums.get(name, 0) + bins[name] for name in bins}
+        tallies = {name: tally_bins(sums[name]) for name in sums}
+        wrong_bits = float(tallies[decoder].outcomes[0, 0].sum())
+        figures = {
+            "rmse": releases.rmse[release],
+            "converged": bool(status.converged),
+            "certain": totals["certain"],
+            "wrong_bits": round(wrong_bits) if has_truth else None,
+            "expected_errors": float(totals["expected_errors"]),
+            "estimated_rate": overall_rate(defense, status, people),
+            "audiences_differ": status.audiences_differ,
+            "sweeps": int(status.iterations),
+        }
+        records.append(
+            figures
+            | {
+                "rows": [figures],
+                "ones": float(sums[decoder][0].sum()),
+                "zeros": float(sums[decoder][1].sum()),
+                "certain_ones": totals["certain_ones"],
+                "sweep_seconds": list(status.seconds),
+                "tallies": {name: tally.to_record() for name, tally in tallies.items()},
+            }
         )
+    return records, estimates
+
+
+def save_estimates(
+    engine: Engine, log: PushLog, batches: Sequence[Pieces[list[Estimates]]], location: Location
+) -> None:
+    """Write a row for each user and level. A user who is in no published count gets the rate."""
+    shape = log.shape
+
+    def rows(key: int, names: list[pa.Table], *mail: list[Estimates]) -> Iterator[pa.Table]:
+        if not (span := shape.user_span(key)):
+            return
+        users = pa.concat_tables(names).sort_by("id")["user"].cast(pa.string())
+        for estimates in (each for batch in mail for each in batch):
+            guesses, defense = estimates.guesses, estimates.defense
+            conditions = {
+                "certain 1": guesses.states == ONE,
+                "certain 0": guesses.states == ZERO,
+                "likely 1": guesses.probabilities > 0.5,
+                "likely 0": guesses.probabilities < 0.5,
+            }
+            probabilities, codes = np.full(len(span), estimates.rate), np.zeros(len(span), int)
+            probabilities[guesses.ids - span.start] = guesses.probabilities
+            codes[guesses.ids - span.start] = np.select(list(conditions.values()), range(1, 5))
+            status = pa.array(["unresolved", *conditions]).take(codes)
+            level = (pa.repeat(cell, len(span)) for cell in (defense.kind, float(defense.level)))
+            yield pa.table([*level, users, probabilities, status], schema=ESTIMATES_SCHEMA)
+
+    names = send_names(engine, log.user_names, shape.block_users)
+    inputs = log.articles.numbers(), names, *batches
+    engine.save(rows, *inputs, schema=ESTIMATES_SCHEMA, location=location)

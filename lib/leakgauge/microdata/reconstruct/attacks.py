@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, States
-from leakgauge.counts.decoding.certainty import prove
-from leakgauge.counts.decoding.decoders import Decoded, Release, decode, least_squares
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove
+from leakgauge.counts.decoding.decoders import Decoded, decode, least_squares
+from leakgauge.counts.decoding.problem import Design, Release
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.designs.design import Design
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import (

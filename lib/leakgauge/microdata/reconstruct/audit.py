@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from leakgauge.counts.decoding.problem import Design
 from leakgauge.counts.defenses import Defense, defenses_for
-from leakgauge.counts.designs.design import Design
 from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
 from leakgauge.levels import bit_findings_fields
 from leakgauge.microdata.arrays import Reals

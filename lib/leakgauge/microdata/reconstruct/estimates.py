@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from leakgauge.counts.decoding.bounds import ONE, ZERO
+from leakgauge.counts.decoding.certainty import ONE, ZERO
 from leakgauge.microdata.cells import MISSING, output_heading
 from leakgauge.runs.workspace import Record
 

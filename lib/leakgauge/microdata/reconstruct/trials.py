@@ -9,10 +9,9 @@ from math import ceil, sqrt
 import numpy as np
 from pyspark.sql import SparkSession
 
-from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
-from leakgauge.counts.decoding.decoders import simulate
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
+from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.designs.design import Design
 from leakgauge.counts.publishing import Accountant
 from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.groupings import Groupings

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from leakgauge.counts.decoding.decoders import decode, simulate
+from leakgauge.counts import theory
+from leakgauge.counts.decoding.decoders import decode
+from leakgauge.counts.decoding.problem import simulate
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.designs.degrees import Degrees, capacity_achieving, optimal_beta
-from leakgauge.counts.designs.drawing import draw_design
+from leakgauge.counts.design import draw_design
 from leakgauge.counts.settings import DesignSettings
-from leakgauge.counts.thresholds import evolution
+from leakgauge.counts.theory import Degrees, capacity_achieving, optimal_beta
 
 
 @pytest.mark.parametrize(
@@ -16,10 +17,8 @@ from leakgauge.counts.thresholds import evolution
 )
 def test_regular_thresholds(k, beta):
     users = Degrees.around(k)
-    assert evolution.threshold_beta(users, 0.1) == pytest.approx(beta, abs=0.001)
-    assert evolution.threshold_rate(users, Degrees.around(k / beta)) == pytest.approx(
-        0.1, abs=0.001
-    )
+    assert theory.threshold_beta(users, 0.1) == pytest.approx(beta, abs=0.001)
+    assert theory.threshold_rate(users, Degrees.around(k / beta)) == pytest.approx(0.1, abs=0.001)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +32,7 @@ def test_regular_thresholds(k, beta):
 )
 def test_capacity_achieving_thresholds(terms, degree, designed, threshold):
     users, beta = capacity_achieving(terms, 0.1)
-    found = users.mean, beta, evolution.threshold_beta(users, 0.1)
+    found = users.mean, beta, theory.threshold_beta(users, 0.1)
     assert found == pytest.approx((degree, designed, threshold), abs=0.001)
     assert found[2] > optimal_beta(0.1) == pytest.approx(0.3)
 
@@ -45,5 +44,5 @@ def test_the_unresolved_share_is_what_a_large_design_leaves(rate):
     release, _ = simulate(design, random.random(design.users) < rate, Defense(), random)
     left = (decode("bounds", release).states == 0).mean()
     assert left == pytest.approx(
-        evolution.unresolved_share(Degrees.around(3), Degrees.around(10), rate), abs=0.01
+        theory.unresolved_share(Degrees.around(3), Degrees.around(10), rate), abs=0.01
     )

@@ -5,11 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge.counts.decoding.bounds import ONE, ZERO
-from leakgauge.counts.decoding.certainty import prove
-from leakgauge.counts.decoding.decoders import simulate
+from leakgauge.counts.decoding.certainty import ONE, ZERO, prove
+from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.designs.design import Design
 
 ALL_BIT_VECTORS = np.array(list(product([0, 1], repeat=10)))
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.optimize import lsq_linear
 
-from leakgauge.counts.decoding import iteration
-from leakgauge.counts.decoding.decoders import Release, decode, least_squares, simulate
+from leakgauge.counts.decoding import beliefs
+from leakgauge.counts.decoding.decoders import decode, least_squares
+from leakgauge.counts.decoding.problem import Design, Release, simulate
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.designs.design import Design
-from leakgauge.counts.designs.drawing import draw_design
+from leakgauge.counts.design import draw_design
 from leakgauge.counts.settings import DesignSettings
 
 
@@ -86,7 +86,7 @@ DEFENSES = [
 @pytest.mark.parametrize("defense", DEFENSES, ids=str)
 @pytest.mark.parametrize("seed", range(3))
 def test_bayes_equals_enumeration_on_a_tree(defense, seed, monkeypatch):
-    monkeypatch.setattr(iteration, "TOLERANCE", 1e-7)
+    monkeypatch.setattr(beliefs, "TOLERANCE", 1e-7)
     matrix = np.zeros((4, 11), int)
     for article, users in enumerate([(0, 1, 2, 3), (3, 4, 5), (3, 6, 7), (7, 8, 9, 10)]):
         matrix[article, users] = 1
@@ -149,7 +149,7 @@ def test_bayes_predicts_its_own_errors():
     found = decode("bayes", release)
     expected = np.minimum(found.probabilities, 1 - found.probabilities).sum()
     assert (found.guesses != bits).sum() == pytest.approx(expected, rel=0.1)
-    assert not decode("bayes", release, max_sweeps=2).run_status.converged
+    assert not decode("bayes", release, max_iterations=2).run_status.converged
 
 
 def test_huge_articles_do_no_harm_and_alone_tell_their_audiences_rates():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.counts.designs.drawing import draw_design
+from leakgauge.counts.design import draw_design
 from leakgauge.counts.settings import DesignSettings
 
 

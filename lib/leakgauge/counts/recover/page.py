@@ -1,15 +1,17 @@
-"""The report of `recover`: what published counts give away of each user's own value."""
+"""The findings of `recover`, and what its report says beyond that of every sweep."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from leakgauge.counts.recover.audit import Recovery
-from leakgauge.counts.recover.theory import TheoryPrediction
 from leakgauge.counts.settings import RecoverSettings
+from leakgauge.counts.sweep import SecretFindings
+from leakgauge.counts.sweep_page import LOW_RISK, SECRET_ATTACKS, OwnParts, more_noise, sweep_page
+from leakgauge.counts.theory import TheoryPrediction
 from leakgauge.levels import riskiest
-from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
-from leakgauge.report.phrases import basics, counts, privacy, sweeps, terms, views
+from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section
+from leakgauge.report.phrases import basics, sweeps, terms
 from leakgauge.sentences import counted
 
 ASSUMPTIONS = (
@@ -19,60 +21,53 @@ ASSUMPTIONS = (
     "beforehand. It allows for audiences that differ in their rates.",
 )
 SCOPE = "The pass is for these articles, each count published once. Later counts add to the leak."
+AUDIENCES_DIFFER = "The counts show that audiences differ in their rates, and the attack uses that."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovery(SecretFindings):
+    """The findings of `recover`. `audit.judge_trials` gives its levels their figures."""
+
+    decoder: str
+    scored: bool  # whether the attacks were scored against the truth
+    counts: dict[str, int]  # how many users, articles and pushes were read, matched and scored
+    threshold: TheoryPrediction
+    blocks: int  # into which the decoding was cut; 1 if each release fitted one task
 
 
 def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
-    levels, max_risk, users = found.levels, settings.max_risk, found.counts["users"]
-    limit = counts.LOW_RISK if max_risk is None else max_risk
-    return AuditPage(
+    users, first = found.counts["users"], found.levels[0]
+    right = "right" if found.scored else "expected right"
+    is_simulated = first.cost is not None
+    details = Section(
+        "The counts beside theory",
+        [_against_theory(found.threshold)],
+        tables=[basics.counts_table(found.counts)],
+    )
+    own = OwnParts(
         title=f"Recovering the values (0 or 1) of {counted(users, 'user')} from "
         f"{counted(found.counts['articles'], 'count')}",
-        risk_subject=counts.risk_subject(levels),
-        is_defended=all(level.level for level in levels),
-        risk_meaning=views.RISK_MEANING,
-        outcome=counts.missing_release(settings.write_release, found.release),
-        exposed=list(counts.exposed(levels, "the value", "users")),
-        not_covered=[
-            *counts.not_covered(found, levels),
-            *privacy.not_covered(levels, users),
-            SCOPE,
-            basics.STRONGER_ATTACKER,
-        ],
+        people=users,
         assumptions=ASSUMPTIONS,
-        advice=_advice(found, limit),
-        main=Section(
-            basics.EVIDENCE,
-            list(_how(found)),
-            [
-                *counts.risk_charts(levels, max_risk),
-                *counts.views_charts(levels, max_risk),
-                *_accuracy_charts(found),
-            ],
-            [_levels_table(found, max_risk)],
-        ),
-        folded=[
-            privacy.section(levels, limit, privacy.CHANGED_BIT, users),
-            Section(
-                "The attack in detail",
-                [_against_theory(found.threshold)],
-                tables=[counts.views_table(levels), basics.counts_table(found.counts)],
-            ),
-        ],
+        not_covered=[SCOPE],
+        hidden_change="one user's value changes",
+        not_hidden="who got which article",
+        secret="the value",
+        noun="users",
+        sentences=[AUDIENCES_DIFFER] if riskiest(found.levels).audiences_differ else [],
+        charts=list(_accuracy_charts(found)),
+        columns={right: lambda level: f"{level.accuracy.estimate:.2%}"},
+        columns_caption=f"The column “{right}” is the share of users whose value the attack gets, "
+        f"where guessing gets {first.baseline.estimate:.2%}.",
+        folded=[details],
+        can_write=is_simulated,
+        advice=None if is_simulated else _advice_on_given_counts(found, settings.max_risk),
     )
+    return sweep_page(found, settings, own)
 
 
-def _how(found: Recovery) -> Iterator[str]:
-    yield from counts.best_attack(found.levels)
-    if riskiest(found.levels).audiences_differ:
-        yield "The counts show that audiences differ in their rates, and the attack uses that."
-
-
-def _advice(found: Recovery, limit: float) -> Advice:
-    is_simulated = found.levels[0].cost is not None
-    if is_simulated:
-        trials = max(level.trials for level in found.levels)
-        return counts.advice("recover", found.levels, limit, trials, True, found.release)
-    search = counts.more_noise("recover", found.levels, limit)
+def _advice_on_given_counts(found: Recovery, max_risk: float | None) -> Advice:
+    search = more_noise("recover", found.levels, LOW_RISK if max_risk is None else max_risk)
     changes = {**search.changes, "counts": None, "released_with": None}
     if found.scored:
         advice = "Make the counts from the true values instead, and see how much noise is enough:"
@@ -87,25 +82,11 @@ def _advice(found: Recovery, limit: float) -> Advice:
     return Advice.always(with_truth)
 
 
-def _levels_table(found: Recovery, max_risk: float | None) -> TextTable:
-    right = "right" if found.scored else "expected right"
-    return counts.levels_table(
-        found.levels,
-        {
-            right: lambda level: f"{level.accuracy.estimate:.2%}",
-            "certain": lambda level: f"{level.certain:,}",
-        },
-        max_risk,
-        f"The column “{right}” is the share of users whose value the attack gets, where guessing "
-        f"gets {found.levels[0].baseline.estimate:.2%}. {counts.CERTAIN}",
-    )
-
-
 def _accuracy_charts(found: Recovery) -> Iterator[Bars]:
     levels = found.levels
     if len(levels) > sweeps.MOST_SHOWN_LEVELS:
         return
-    decoder = terms.explain_attacks([found.decoder], terms.COUNT_ATTACKS)
+    decoder = terms.explain_attacks([found.decoder], SECRET_ATTACKS)
     right = {"guessing": levels[0].baseline} | {level.spec: level.accuracy for level in levels}
     title = f"Values that the attack “{found.decoder}” gets right"
     yield Bars(title, "share of users", right, "guessing", caption=decoder)

@@ -1,4 +1,4 @@
-"""Drawing a random push design with given degrees, spatially coupled or not."""
+"""The job `design`: drawing a random push design with given degrees, spatially coupled or not."""
 
 from __future__ import annotations
 
@@ -8,13 +8,41 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from leakgauge.compiling import compiled
-from leakgauge.counts.designs.design import Design
+from leakgauge.counts.decoding.problem import Design
 from leakgauge.counts.settings import DesignSettings
+from leakgauge.counts.theory import Degrees, optimal_beta, threshold_beta, threshold_rate
+from leakgauge.outcome import Outcome, Run
 
 SWAP_TRIES = 1_000  # for each push that gives a user the same article a second time
 BATCH_ROWS = 1 << 20
+
+
+def run(settings: DesignSettings, run: Run) -> Outcome:
+    pushes = design_pushes(run.workspace.spark, settings)
+    counts = run.workspace.stage(
+        "draw design",
+        lambda: (run.result / "pushes").write_counting(pushes, F.count("*").alias("pushes")),
+    )
+    users, beta, rate = settings.degrees, settings.articles / settings.users, settings.rate
+    limit = threshold_rate(users, Degrees.around(max(1, users.mean / beta)))
+    figures = {
+        "counts": {"users": settings.users, "articles": settings.articles, **counts},
+        "beta": beta,
+        "user_degrees": {"degrees": users.degrees.tolist(), "edge_shares": users.shares.tolist()},
+        "threshold_rate": limit,
+        "threshold_beta": threshold_beta(users, rate) if rate else None,
+        "optimal_beta": optimal_beta(rate) if rate else None,
+    }
+    lines = [
+        f"Generated {counts['pushes']:,} pushes of {settings.articles:,} articles to "
+        f"{settings.users:,} users, which is {beta:.4g} articles per user (β).",
+        "In theory, plain deduction from the exact counts of such a design (without coupling) "
+        f"finds every user's value if up to {limit:.2%} of users have the value 1.",
+    ]
+    return Outcome(figures, lines=lines, is_generated=True)
 
 
 def draw_design(settings: DesignSettings, random: np.random.Generator) -> Design:
@@ -74,7 +102,7 @@ def _swap_away_repeats(
 
 
 def design_pushes(spark: SparkSession, settings: DesignSettings) -> DataFrame:
-    """The design's `article` and `user` numbers, drawn in one task."""
+    """The design's `article` and `user` numbers as text, drawn in one task."""
 
     def draw(_: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         design = draw_design(settings, np.random.default_rng(settings.seed))
@@ -82,4 +110,5 @@ def design_pushes(spark: SparkSession, settings: DesignSettings) -> DataFrame:
         table = pa.table({"article": articles, "user": design.members})
         yield from table.to_batches(BATCH_ROWS)
 
-    return spark.range(1, numPartitions=1).mapInArrow(draw, "article int, user int")
+    pushes = spark.range(1, numPartitions=1).mapInArrow(draw, "article int, user int")
+    return pushes.select(*(pushes[name].cast("string") for name in pushes.columns))

@@ -1,1 +1,0 @@
-"""Who is in which count, and the random designs that the job `design` draws."""

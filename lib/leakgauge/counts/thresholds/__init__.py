@@ -1,1 +1,0 @@
-"""The job `thresholds`: how many counts give every bit away, on random designs."""

@@ -1,0 +1,148 @@
+"""The job `recover` on Spark, with both engines."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from leakgauge.counts.recover import attacks
+from running import run_here, summary_of
+
+USERS = 2_000
+
+
+class Stopped(BaseException):
+    """Ends a job as abruptly as a kill."""
+
+
+@pytest.fixture(scope="module")
+def log(spark, tmp_path_factory):
+    """A design on which bayes succeeds and bounds does not, with its truth and exact counts."""
+    folder = tmp_path_factory.mktemp("log")
+    run_here(
+        spark, "design", "--users", USERS, "--beta", 0.32, "--degree", 6, "--out", folder / "design"
+    )
+    pushes = pd.read_parquet(folder / "design/pushes")
+    bits = np.random.default_rng(0).permutation(USERS) < USERS // 10
+    truth = pd.DataFrame({"user": np.arange(USERS).astype(str), "value": bits.astype(int)})
+    counts = pushes.merge(truth).groupby("article").value.sum().rename("count").reset_index()
+    return pushes, truth, counts
+
+
+def recover(spark, folder, *options, **tables):
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    files = [f"--{name}={folder / name}.csv" for name in tables]
+    code = run_here(spark, "recover", *files, *options, "--out", folder / "out")
+    return code, summary_of(folder / "out"), pd.read_parquet(folder / "out/estimates")
+
+
+def test_a_release_is_decoded_without_the_truth(spark, log, tmp_path):
+    pushes, truth, counts = log
+    unpublished = pd.DataFrame({"article": "draft", "user": ["0", "lurker"]})
+    messy = pd.concat([pushes, pushes.head(3), unpublished]).sample(frac=1, random_state=0)
+    code, summary, estimates = recover(
+        spark, tmp_path, "--max-risk", 0.5, pushes=messy, counts=counts
+    )
+    assert code == 3
+    assert estimates.merge(truth).eval("(probability > 0.5) == value").sum() == USERS
+    assert list(estimates) == ["defense", "level", "user", "probability", "status"]
+    assert estimates.set_index("user").status["lurker"] == "unresolved"
+    assert {"repeated_pushes": 3, "articles_without_count": 1}.items() <= summary["counts"].items()
+    assert summary["threshold"]["rate"] == pytest.approx(0.1, abs=0.002)
+    assert not summary["threshold"]["recoverable"]
+    assert not summary["trusted"]
+
+
+def test_a_sweep_names_the_cheapest_level_that_passes_and_exits_by_the_worst(spark, log, tmp_path):
+    pushes, truth, _ = log
+    truth = pd.concat([truth, pd.DataFrame({"user": ["idle"], "value": 1})])
+    worded = truth.assign(value=truth.value.map({0: "No", 1: "yes"}))
+    defenses = ["none", "noise:4,8", "subsample-fixed:50%"]
+    code, summary, estimates = recover(
+        spark,
+        tmp_path,
+        "--defense",
+        *defenses,
+        "--max-risk",
+        0.1,
+        "--risk",
+        "average",
+        pushes=pushes,
+        truth=worded,
+    )
+    levels = {level["spec"]: level for level in summary["levels"]}
+    assert [level["verdict"] for level in levels.values()] == ["fail", "pass", "pass", "fail"]
+    assert (code, summary["cheapest_passing"], summary["risk"]["estimate"]) == (3, "noise:4", 1)
+    assert levels["noise:4"]["cost"] == pytest.approx(4, rel=0.1)
+    assert levels["subsample-fixed:1000"]["risk"]["estimate"] == pytest.approx(0.5, abs=0.1)
+    assert summary["counts"]["users_without_pushes"] == 1
+    scored = estimates.merge(truth).query("user != 'idle'")
+    wrong = (
+        scored.assign(wrong=(scored.probability > 0.5) != scored.value)
+        .groupby(["defense", "level"])
+        .wrong
+    )
+    assert {
+        (level["defense"], level["level"]): level["wrong_bits"] for level in levels.values()
+    } == wrong.sum().to_dict()
+    certain = scored[scored.status.str.startswith("certain")]
+    assert (certain.status.str[-1].astype(int) == certain.value).all()
+
+
+def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
+    pushes, truth, counts = log
+    options = "--defense", "laplace:0.1,0.2,30", "--max-risk", 0.3, "--write-release"
+    code, summary, _ = recover(spark, tmp_path, *options, pushes=pushes, truth=truth)
+    assert code == 3
+    assert summary["release"]["spec"] == "laplace:0.2"
+    assert summary["release"]["scale"] == pytest.approx(6 / 0.2)
+    assert all(level["risk"]["low"] <= level["ceiling"] for level in summary["levels"])
+    release = pd.read_csv(tmp_path / "out/release.csv", dtype={"article": str})
+    assert list(release.article) == list(counts.article)
+    assert (release["count"] - counts["count"]).abs().mean() == pytest.approx(30, rel=0.3)
+
+
+def test_an_empty_cell_is_read_as_a_hidden_count(spark, tmp_path):
+    pushes = pd.DataFrame({"article": list("aabb"), "user": list("1223")})
+    counts = pd.DataFrame({"article": ["a", "b"], "count": [None, 0]})
+    _, summary, _ = recover(
+        spark, tmp_path, "--released-with=suppress:3", pushes=pushes, counts=counts
+    )
+    assert summary["certain"] == 3
+
+
+def test_a_stopped_decoding_on_spark_resumes_and_decides_as_one_task_does(
+    spark, tmp_path, monkeypatch
+):
+    """With so many articles, the decoder needs only a few iterations."""
+    random, users = np.random.default_rng(0), np.arange(400).astype(str)
+    tables = {
+        "pushes": pd.DataFrame(
+            {"article": random.integers(0, 330, 1_200), "user": users.repeat(3)}
+        ),
+        "truth": pd.DataFrame({"user": users, "value": np.arange(400) < 40}),
+    }
+    for name, table in tables.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    options = [*(f"--{name}={tmp_path / name}.csv" for name in tables), "--max-risk=1"]
+    options.append("--write-release")
+    assert run_here(spark, "recover", *options, "--out", tmp_path / "task") == 0
+
+    def stop_after_two(schedule, iteration):
+        if iteration == 3:
+            raise Stopped
+        return schedule.full_step
+
+    options += ["--engine=spark", "--out", tmp_path / "spark"]
+    with monkeypatch.context() as patch:
+        patch.setattr(attacks.Schedule, "step_size", stop_after_two)
+        with pytest.raises(Stopped):
+            run_here(spark, "recover", *options)
+    assert run_here(spark, "recover", *options) == 0
+
+    one, many = (summary_of(tmp_path / name) for name in ("task", "spark"))
+    assert (one["blocks"], many["blocks"], many["trusted"]) == (1, 2, True)
+    assert any(stage.startswith("decode the counts, to step") for stage in many["resumed"])
+    for table in ("estimates", "release"):
+        ours, theirs = (pd.read_parquet(tmp_path / name / table) for name in ("task", "spark"))
+        pd.testing.assert_frame_equal(ours, theirs, atol=0.01)
