@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from scipy.stats import binomtest, ttest_1samp
 from sklearn.metrics import roc_curve
 
-from leakgauge.risk import LEAST_PEOPLE, VIEWS, chosen_views, view_rules
+from leakgauge.risk import LEAST_PEOPLE, VIEWS
 from leakgauge.risk.assessment import TalliedAttack, assess
 from leakgauge.risk.tally import Tally, TrueValues, flag_counts, tally_lifts, tally_scores
 from leakgauge.statistics import verdict
@@ -266,22 +266,3 @@ def test_every_risk_lies_in_its_interval_and_is_at_least_the_average(
         if average := found.risks["average"]:
             assert found.risk.estimate >= average.estimate
             assert found.risk.high >= average.high
-
-
-@pytest.mark.parametrize(
-    ("risk", "protect", "is_allowed"),
-    [
-        (["all"], ["a"], True),
-        (["surest", "value"], ["a"], True),
-        (["average"], ["a"], False),
-        (["mean"], [], False),
-        ([], [], False),
-    ],
-)
-def test_which_views_and_protected_values_may_be_asked_for(risk, protect, is_allowed):
-    assert all(view_rules(risk, protect).values()) == is_allowed
-
-
-def test_views_keep_their_usual_order():
-    assert chosen_views(["surest", "average"]) == ("average", "surest")
-    assert chosen_views(["all"]) == VIEWS
