@@ -8,6 +8,7 @@ from leakgauge.attributes.labels.numbers import scale_of
 from leakgauge.graph.store import open_graph
 from leakgauge.microdata.cells import tidy_tables
 from leakgauge.microdata.headings import column_name, schema_of
+from leakgauge.microdata.misreads import secret_value_caveats
 from leakgauge.tables.reader import open_pandas
 from leakgauge.tables.schema import ReadOptions
 from running import run_here, summary_of
@@ -61,3 +62,12 @@ def test_keys_in_several_spellings_are_named(spark, tmp_path):
     run_here(spark, "reidentify", *options)
     notes = [note for note in summary_of(tmp_path / "out")["warnings"] if "no-break" in note]
     assert [note.split("'")[1] for note in notes] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("values", "doubts"),
+    [(["no", "y", "yes"], 1), (["a b", "a\xa0b", "?"], 2), (["a+", "a-", "0"], 0), (["+", "-"], 0)],
+)
+def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
+    severities = [caveat.severity for caveat in secret_value_caveats(values, values)]
+    assert severities == ["doubt"] * doubts

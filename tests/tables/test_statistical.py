@@ -9,7 +9,7 @@ import pytest
 
 from caveat_texts import doubts
 from leakgauge import InputError
-from leakgauge.microdata.anonymize.ranges import range_paths
+from leakgauge.microdata.anonymize.hierarchies import range_paths
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from running import run_here, summary_of

@@ -1,44 +1,41 @@
-"""When two cells of a user's table count as equal.
+"""Loading a table of people so that cells that count as equal have the same text.
 
 A missing cell equals other missing cells and nothing else. In a column that holds only numbers,
-3, 3.0 and 3e0 are equal. Leading zeros mark a code, so a column with 007 is compared as text.
-So are ids, unless all are whole numbers: 1.1 and 1.10 are two people, while 1 and 1.0 are one.
-A column in which a mark could group thousands is text, unless the decimal mark is known.
+3, 3.0 and 3e0 are equal; `tables/numbers.py` says which columns those are. An audit gets the tidy
+table either as pieces on an engine, or as a DataFrame that it can query with Spark SQL.
 """
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
+from leakgauge.caveats import Caveat, warning
 from leakgauge.engines.choice import engine_for
-from leakgauge.engines.engine import Batch, Engine, SavedTable, numbers
-from leakgauge.engines.tables import Tables, by_keys, distinct_texts, parts_for
+from leakgauge.engines.engine import Batch, Engine, SavedTable
+from leakgauge.engines.tables import Tables, distinct_texts, parts_for, with_size
+from leakgauge.errors import InputError
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.sums import LabelledTables, add_up_labelled, send_labelled_sums
+from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.table import Table
+from leakgauge.sentences import counted
+from leakgauge.tables.numbers import Form, are_numbers, forms_of, number_spelling
+from leakgauge.tables.table import Table, caveats_of
 
 MISSING = ""
 SUPPRESSED = "*"
-
-LEADING_ZEROS = r"^0+(\d)"
-_WHOLE = r"^(0|-?[1-9][0-9]*)$"
-_NUMBER = r"^[+-]?((0|[1-9]\d*)([.,]\d*)?|[.,]\d+)([eE][+-]?\d\d?)?$"
-_GROUPED = {  # by the decimal mark
-    "point": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
-    "comma": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
-}
-_WHOLE_AS_FLOAT = r"^(0|-?[1-9][0-9]{0,14})\.0+$"
-_LONGEST_NUMBER = 100  # characters; a longer one is a code, and may be past a float's range
-# What a cell can be. A column is judged by the set of its cells' forms.
-_WHOLE_NUMBER, _WHOLE_FLOAT, _WITH_POINT, _OTHER_NUMBER, _MAYBE_THOUSANDS, _TEXT = range(6)
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,7 @@ class TidyTable:
     numbers: frozenset[str]  # the columns that hold numbers
     # Those of them whose cells were given one spelling, each with its decimal mark, if known.
     respelled: Mapping[str, str | None]
+    caveats: Sequence[Caveat] = ()  # all that reading it gave cause to say
 
     @property
     def rows(self) -> int:
@@ -68,127 +66,84 @@ def tidy_tables(
     in `without_zeros` lose their leading zeros, and those in `codes` are never taken for numbers.
     Weights, and columns that are only copied to an output, stay as they were read.
     """
-    compared = {
-        column.name for table in tables for column in table.schema.columns if column.kind == "text"
-    }
+    columns = [column for table in tables for column in table.schema.columns]
+    compared = {column.name for column in columns if column.kind == "text"}
+    ids = {column.name for column in columns if column.is_id}
+    decimals = {table.name: {name: table.decimal_of(name) for name in compared} for table in tables}
     saved = [table.save(workspace) for table in tables]
     cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
     engine = engine_for(workspace, sum(rows.count for rows in saved), cells)
 
     def cells_of(batch: Batch, name: str) -> pa.ChunkedArray:
-        cells = batch.table[name]
-        return (
-            pc.replace_substring_regex(cells, LEADING_ZEROS, r"\1")
-            if name in without_zeros
-            else cells
-        )
+        cells = batch.table[name].fill_null(MISSING)
+        return without_leading_zeros(cells) if name in without_zeros else cells
 
-    decimals = {table.name: {name: table.decimal_of(name) for name in compared} for table in tables}
-
-    def forms_in(batch: Batch) -> set[tuple[str, int]]:
-        return {
-            (name, form)
-            for name in compared.intersection(batch.table.column_names)
-            for form in _forms(cells_of(batch, name), decimals[batch.name][name])
-        }
+    def forms_in(batch: Batch) -> set[tuple[str, str]]:
+        found: set[tuple[str, str]] = set()
+        for name in compared.intersection(batch.table.column_names):
+            texts = cells_of(batch, name).unique()
+            forms = forms_of(texts.filter(is_known(texts)), decimals[batch.name][name])
+            found.update((name, form.name) for form in forms)
+        return found
 
     def tidy(batch: Batch) -> pa.Table:
         columns = {name: batch.table[name] for name in batch.table.column_names}
         for name in compared.intersection(columns):
-            columns[name] = cells_of(batch, name).fill_null(MISSING)
+            columns[name] = cells_of(batch, name)
             if name in respelled:
                 columns[name] = _spelt_as_numbers(columns[name], decimals[batch.name][name])
         return pa.table(columns)
 
     with engine.stage("find the columns of numbers") as stage:
-        found = stage.reduce(forms_in, lambda first, second: first | second, saved)
-        forms = {
-            name: {form for form in range(_TEXT + 1) if (name, form) in found} for name in compared
-        }
-        ids = {column.name for table in tables for column in table.schema.columns if column.is_id}
-        number_columns = frozenset(
-            name for name in compared if _are_numbers(forms[name], name in ids)
-        ).difference(codes)
-        respelled = [name for name in sorted(number_columns) if forms[name] != {_WHOLE_NUMBER}]
+        found = stage.reduce(forms_in, set.union, saved)
+        forms = {name: {form for form in Form if (name, form.name) in found} for name in compared}
+        numbers = frozenset(name for name in compared if are_numbers(forms[name], name in ids))
+        numbers = numbers.difference(codes)
+        respelled = [name for name in sorted(numbers) if forms[name] != {Form.WHOLE}]
         return engine, [
             TidyTable(
                 rows,
                 stage.map(tidy, [rows]),
-                number_columns,
+                numbers,
                 {name: decimals[rows.name][name] for name in respelled},
+                caveats_of(rows),
             )
             for rows in saved
         ]
 
 
-def merged_spellings(engine: Engine, table: TidyTable, names: Sequence[str]) -> Counter[str]:
-    """For each column, how many spellings were merged into another, as 3.0 is into 3."""
-    decimals = {name: table.respelled[name] for name in names if name in table.respelled}
-    parts = parts_for(table.rows)
+def merged_number_caveats(
+    engine: Engine, table: TidyTable, headings: Sequence[str]
+) -> Iterator[Caveat]:
+    """Tidying merges codes such as 250.1 and 250.10, since as numbers they are equal."""
+    names = column_names(headings)
+    decimals = {name: decimal for name, decimal in table.respelled.items() if name in names}
 
-    def send(batch: Batch) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
+    def spellings(batch: Batch) -> LabelledTables[str]:
         for name, decimal in decimals.items():
             typed = pa.chunked_array([batch.table[name].drop_null().unique()])
             tidy = _spelt_as_numbers(typed, decimal)
-            pairs = pa.table({"typed": typed, "tidy": tidy})
-            yield from ((part, (name, piece)) for part, piece in by_keys(pairs, ["tidy"], parts))
+            yield name, with_size(pa.table({"tidy": tidy, "typed": typed}))
 
-    def count(_: int, received: list[tuple[str, pa.Table]]) -> Counter[str]:
-        merged: Counter[str] = Counter()
-        for name in {name for name, _ in received}:
-            pairs = pa.concat_tables(piece for column, piece in received if column == name)
-            merged[name] = len(pairs["typed"].unique()) - len(pairs["tidy"].unique())
-        return merged
+    def count(mail: LabelledTables[str]) -> Counter[str]:
+        sums = add_up_labelled(mail).items()
+        return Counter({name: len(pairs) - len(pairs["tidy"].unique()) for name, pairs in sums})
 
     if not decimals:
-        return Counter()
-    return sum(engine.ask(count, numbers(parts), engine.send(send, [table.saved])), Counter())
-
-
-def _forms(cells: pa.ChunkedArray, decimal: str | None) -> Iterator[int]:
-    texts = cells.drop_null().unique()
-    texts = texts.filter(pc.not_equal(texts, SUPPRESSED))
-    if len(texts) and pc.max(pc.binary_length(texts)).as_py() > _LONGEST_NUMBER:
-        yield _TEXT
-    grouped = [(_GROUPED[decimal], _OTHER_NUMBER)] if decimal else []
-    patterns = [  # the first that fits a cell holds
-        (_WHOLE, _WHOLE_NUMBER),
-        *(
-            grouped
-            or [(_GROUPED["point"], _TEXT), (r"^[+-]?[1-9]\d{0,2}\.\d{3}$", _MAYBE_THOUSANDS)]
-        ),
-        (_WHOLE_AS_FLOAT, _WHOLE_FLOAT),
-        (_NUMBER.replace("[.,]", r"\."), _WITH_POINT),
-        (_NUMBER, _OTHER_NUMBER),
-        ("", _TEXT),
-    ]
-    for pattern, form in patterns:
-        fits = pc.match_substring_regex(texts, pattern)
-        if fits.true_count:
-            texts = texts.filter(pc.invert(fits))
-            yield form
-
-
-def _are_numbers(forms: set[int], are_ids: bool) -> bool:
-    if not forms or max(forms) > (_WHOLE_FLOAT if are_ids else _MAYBE_THOUSANDS):
-        return False
-    # Beside 800 or 2,5 the cell 1.000 may be a thousand. Beside 2.5, or among its like, it is not.
-    shows_point = bool(forms & {_WITH_POINT, _WHOLE_FLOAT}) or len(forms) == 1
-    return _MAYBE_THOUSANDS not in forms or shows_point
+        return
+    mail = send_labelled_sums(engine, spellings, [table.saved], parts_for(table.rows))
+    merged = sum(engine.ask(count, mail), Counter[str]())
+    for heading in distinct_headings(headings):
+        if lost := merged[column_name(heading)]:
+            yield warning(
+                f"In {heading!r}, equal numbers such as 3.0 and 3 were counted as one value, which "
+                f"merged {counted(lost, 'spelling')}. If they are different codes, the risk may be "
+                "too low: put a letter before each."
+            )
 
 
 def _spelt_as_numbers(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     return respell(cells, partial(number_spelling, decimal=decimal))
-
-
-def number_spelling(text: str, decimal: str | None = None) -> str:
-    """The one spelling that a column of numbers would give this text. Others stay as they are."""
-    if decimal and re.fullmatch(_GROUPED[decimal], text, re.ASCII):
-        text = text.replace("." if decimal == "comma" else ",", "")
-    if re.fullmatch(_WHOLE, text) or not re.fullmatch(_NUMBER, text, re.ASCII):
-        return text
-    number = float(text.replace(",", "."))
-    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
 
 
 def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedArray:
@@ -197,17 +152,16 @@ def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedA
     return pa.chunked_array([pa.array(map(change, texts.to_pylist()), pa.string()).take(places)])
 
 
+def without_leading_zeros(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(cells, r"^0+(\d)", r"\1")
+
+
 def is_known(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
     """Whether each cell is neither missing nor suppressed."""
     return ~np.asarray(pc.is_in(cells, pa.array([MISSING, SUPPRESSED])))
 
 
-def as_numbers(cells: pa.ChunkedArray) -> NDArray[np.float64]:
-    """The cells of a tidy column of numbers as floats; NaN where missing or suppressed."""
-    return np.asarray(pc.if_else(is_known(cells), cells, "nan").cast(pa.float64()))
-
-
-def output_heading(heading: str, our_columns: Sequence[str]) -> str:
+def output_heading(heading: str, our_columns: Collection[str]) -> str:
     """A user's heading for an output table, with a prefix if one of our columns has that name."""
     return f"table_{heading}" if heading.casefold() in our_columns else heading
 
@@ -215,3 +169,88 @@ def output_heading(heading: str, our_columns: Sequence[str]) -> str:
 def output_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Tidy cells for an output table, where a missing one is null again."""
     return pc.if_else(pc.equal(cells, MISSING), None, cells)
+
+
+def save_rows(
+    engine: Engine,
+    rows: Tables,
+    headings: Sequence[str | None],
+    our_columns: Mapping[str, pa.DataType],
+    our_cells: Callable[[pa.Table], list[Any]],
+    location: Location,
+) -> None:
+    """Write the user's columns that have these headings, and after them some of our own."""
+    shown, taken = distinct_headings(headings), [name.casefold() for name in our_columns]
+    fields = [(output_heading(heading, taken), pa.string()) for heading in shown]
+    schema = pa.schema([*fields, *our_columns.items()])
+
+    def written(batch: pa.Table) -> Iterator[pa.Table]:
+        cells = [output_cells(batch[column_name(heading)]) for heading in shown]
+        yield pa.table([*cells, *our_cells(batch)], schema=schema)
+
+    engine.save(written, rows, schema=schema, location=location)
+
+
+# The same tables for Spark SQL.
+
+
+@dataclass(frozen=True)
+class TidyFrame:
+    """A `TidyTable` as a DataFrame, in which every column is text."""
+
+    frame: DataFrame
+    rows: int
+    numbers: frozenset[str]  # the columns that hold numbers
+    saved: SavedTable  # as the table was read
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """All that reading and tidying the table gave cause to say."""
+        return caveats_of(self.saved)
+
+
+def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[TidyFrame]:
+    """Tidy the tables together, and save each so that Spark can query it."""
+    engine, tidied = tidy_tables(tables, workspace)
+    loaded = []
+    with engine.stage("write equal cells alike") as stage:
+        for given, table in zip(tables, tidied, strict=True):
+            location = workspace / f"{table.saved.name}-cells"
+            typed = table.saved.frame
+            schema = pa.schema(dict.fromkeys(typed.columns, pa.string()))
+            stage.save(lambda batch: [batch], table.batches, schema=schema, location=location)
+            headings = [column.label for column in given.schema.columns]
+            caveats = (*table.caveats, *merged_number_caveats(stage, table, headings))
+            frame = location.read_table(typed.schema)
+            saved = replace(table.saved, caveats=caveats)
+            loaded.append(TidyFrame(frame, table.rows, table.numbers, saved))
+    return loaded
+
+
+def as_number(name: str) -> Column:
+    """A tidy column of numbers as doubles; null where a cell is missing or suppressed."""
+    return F.when(~F.col(name).isin(MISSING, SUPPRESSED), F.col(name).cast("double"))
+
+
+def as_text(name: str) -> Column:
+    """A tidy column with null for its missing cells."""
+    return F.when(F.col(name) != MISSING, F.col(name))
+
+
+def collect_distinct_rows(
+    frame: DataFrame,
+    names: Sequence[str],
+    limit: int,
+    what: str,
+    remedy: str = "give a random sample of it",
+) -> pd.DataFrame:
+    """Bring each distinct row of these columns to the driver with its `count`, in sorted order.
+
+    Past `limit` rows it raises an error, which calls the table `what` and advises the `remedy`.
+    """
+    classes: pd.DataFrame = frame.groupBy(*names).count().limit(limit + 1).toPandas()
+    if len(classes) > limit:
+        raise InputError(
+            f"{what} has more distinct rows in these columns than the limit of {limit:,}; {remedy}"
+        )
+    return classes.sort_values(list(names), ignore_index=True)

@@ -1,6 +1,7 @@
-"""Signs that a table's cells were not read as they were meant, so that it may look too safe.
+"""Finding signs that a table's cells were not read as they were meant, so that it looks too safe.
 
-Each function yields messages. Those that are called doubts keep the gate from passing.
+There are two kinds: a mark for no answer that passes for a value, and one value in two spellings.
+Either makes the secrets of a class look more varied than they are, or hides a match.
 """
 
 from __future__ import annotations
@@ -13,12 +14,13 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.caveats import Caveat, doubt
+from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import by_keys, summed
-from leakgauge.microdata.cells import LEADING_ZEROS, TidyTable, merged_spellings
+from leakgauge.engines.tables import parts_for, with_size
+from leakgauge.microdata.cells import TidyTable, without_leading_zeros
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.sentences import as_note, counted
+from leakgauge.microdata.sums import LabelledTables, add_up_labelled, send_labelled_sums
+from leakgauge.sentences import counted
 from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted, shell_option
 
 # Marks for no answer beyond MISSING_MARKS: those of Stata, SAS, spreadsheets and pandas.
@@ -26,30 +28,61 @@ _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
 MAX_NAMED_MARKS = 30
 
 
-def secret_spelling_doubts(
-    engine: Engine, table: TidyTable, headings: Sequence[str], parts: int
-) -> Iterator[str]:
-    """Marks for no answer, and secrets in two spellings. Either makes a class look more varied."""
-    near = _count_near_matches(engine, [table], column_names(headings), parts)
+def missing_mark_caveats(
+    engine: Engine, table: TidyTable, secrets: Sequence[str], ids: Sequence[str | None]
+) -> Iterator[Caveat]:
+    """Texts that usually mean no answer, in the columns of secrets and of ids with these headings.
+
+    Python writes a missing value as None. As often that is a true answer, so it is no doubt.
+    """
+    headings = distinct_headings([*secrets, *ids])
+
+    def marks_in(batch: pa.Table) -> set[tuple[str, str]]:
+        found: set[tuple[str, str]] = set()
+        for heading in headings:
+            texts = batch[column_name(heading)].unique()
+            lower = pc.utf8_lower(texts)
+            is_word = pc.is_in(lower, pa.array(sorted(MISSING_MARKS)))
+            is_mark = pc.or_(is_word, pc.match_substring_regex(lower, _MARK))
+            marks = sorted(texts.filter(is_mark).to_pylist())[:MAX_NAMED_MARKS]
+            marks += texts.filter(pc.equal(texts, "None")).to_pylist()
+            found.update((heading, mark) for mark in marks)
+        return found
+
+    found = engine.reduce(marks_in, set.union, table.batches) if headings else set()
     for heading in headings:
-        yield from missing_mark_doubts(engine, table, heading)
+        if marks := sorted({mark for column, mark in found if column == heading} - {"None"}):
+            yield doubt(
+                f"In {heading!r}, {quoted(marks, MAX_NAMED_MARKS)} was counted as a real value, "
+                "which can hide a leak, so the table cannot pass. If it means no answer, add "
+                f"{shell_option('--missing', *marks)}; if not, give it a plainer name."
+            )
+    if with_none := sorted(heading for heading in secrets if (heading, "None") in found):
+        yield warning(
+            f"In {quoted(with_none)}, 'None' was counted as a real value. If it means no answer, "
+            "the risk may be too low: add --missing None."
+        )
+
+
+def spelling_caveats(
+    engine: Engine, table: TidyTable, *, secrets: Sequence[str] = (), keys: Sequence[str] = ()
+) -> Iterator[Caveat]:
+    """Values in two spellings, in the columns with these headings.
+
+    A key's spellings split a class. That is only a note, as whoever has the table sees them too.
+    """
+    text_keys = [name for name in column_names(keys) if name not in table.numbers]
+    near = _count_near_matches(engine, [table], [*column_names(secrets), *text_keys])
+    for heading in secrets:
         if near[column_name(heading), "case"]:
-            yield (
+            yield doubt(
                 f"In {heading!r}, some values differ only in upper and lower case, in spacing, in "
                 "how an accent is encoded, or as 1 does from 1.0. They were counted as different "
                 "secrets, which can hide a leak, so the table cannot pass. Write each in one way."
             )
-
-
-def key_spelling_notes(
-    engine: Engine, table: TidyTable, headings: Sequence[str], parts: int
-) -> Iterator[str]:
-    """Keys in two spellings split a class. Whoever has the table sees the difference too."""
-    texts = [name for name in column_names(headings) if name not in table.numbers]
-    near = _count_near_matches(engine, [table], texts, parts)
-    for heading in headings:
+    for heading in keys:
         if count := near[column_name(heading), "case"]:
-            yield as_note(
+            yield note(
                 f"The key {heading!r} has {counted(count, 'value')} that another value matches but "
                 "for upper and lower case, spacing (such as a no-break space), Unicode form (how "
                 "an accent is encoded) or a final .0. Each spelling counts as a value of its own, "
@@ -57,55 +90,65 @@ def key_spelling_notes(
             )
 
 
-def merged_number_warnings(
-    engine: Engine, table: TidyTable, headings: Sequence[str]
-) -> Iterator[str]:
-    """Codes such as 250.1 and 250.10 are merged, since as numbers they are equal."""
-    merged = merged_spellings(engine, table, column_names(headings))
-    for heading in distinct_headings(headings):
-        if spellings := merged[column_name(heading)]:
-            yield (
-                f"In {heading!r}, equal numbers such as 3.0 and 3 were counted as one value, which "
-                f"merged {counted(spellings, 'spelling')}. If they are different codes, the risk "
-                "may be too low: put a letter before each."
+def auxiliary_caveats(
+    engine: Engine, table: TidyTable, auxiliary: TidyTable, headings: Sequence[str]
+) -> Iterator[Caveat]:
+    """Keys that the two tables write differently, so that people do not match."""
+    near = _count_near_matches(engine, [table, auxiliary], column_names(headings))
+    for heading in headings:
+        if count := near[column_name(heading), "zeros"]:
+            yield doubt(
+                f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would match "
+                "only without leading zeros, which one table seems to have lost. Matches are "
+                f"missed, so the table cannot pass. Add {shell_option('--ignore-zeros', heading)}, "
+                "or restore the zeros."
+            )
+        if count := near[column_name(heading), "case"]:
+            yield doubt(
+                f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would match "
+                "only if case, spacing, the encoding of accents and a final .0 were ignored. "
+                "Matches are missed, so the table cannot pass. Write them alike in both tables."
             )
 
 
-def none_warnings(engine: Engine, table: TidyTable, headings: Sequence[str]) -> Iterator[str]:
-    """Python writes a missing value as None. As often it is a true answer, so it is no doubt."""
+def _count_near_matches(
+    engine: Engine, tables: Sequence[TidyTable], names: Sequence[str]
+) -> Counter[tuple[str, str]]:
+    """Count the values of each column that differ from another only in spelling.
 
-    def holders(batch: pa.Table) -> list[str]:
-        return [
-            name for name in headings if pc.any(pc.equal(batch[column_name(name)], "None")).as_py()
-        ]
+    `case` counts differences of case, spacing, Unicode form or a final .0, and `zeros` those of
+    leading zeros. One table is compared with itself. Of two, the second's values are looked up in
+    the first, and a value that is there in exactly its own spelling does not count.
+    """
 
-    if headings and (
-        with_none := {name for names in engine.ask(holders, table.batches) for name in names}
-    ):
-        yield (
-            f"In {quoted(sorted(with_none))}, 'None' was counted as a real value. If it means no "
-            "answer, the risk may be too low: add --missing None."
-        )
+    def spellings(batch: pa.Table) -> LabelledTables[str]:
+        for name in names:
+            typed = batch[name].unique()
+            lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
+            lower = pc.replace_substring_regex(lower, r"\s+", " ")
+            lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
+            forms = {"loose": without_leading_zeros(lower), "lower": lower, "typed": typed}
+            yield name, with_size(pa.table(forms))
 
+    def count(*mail: LabelledTables[str]) -> Counter[tuple[str, str]]:
+        near: Counter[tuple[str, str]] = Counter()
+        first, *others = map(add_up_labelled, mail)
+        for name, values in first.items():
+            if not others:
+                near[name, "case"] = len(values) - len(values["lower"].unique())
+            elif (sought := others[0].get(name)) is not None:
+                typed, lower, loose = (
+                    pc.sum(pc.is_in(sought[form], values[form].combine_chunks())).as_py()
+                    for form in ("typed", "lower", "loose")
+                )
+                near[name, "case"], near[name, "zeros"] = lower - typed, loose - lower
+        return near
 
-def missing_mark_doubts(engine: Engine, table: TidyTable, heading: str) -> Iterator[str]:
-    """Texts that usually mean no answer, in a column of secrets or of ids."""
-
-    def marks(batch: pa.Table) -> list[str]:
-        texts = batch[column_name(heading)].unique()
-        lower = pc.utf8_lower(texts)
-        is_word = pc.is_in(lower, pa.array(sorted(MISSING_MARKS)))
-        is_mark = pc.or_(is_word, pc.match_substring_regex(lower, _MARK))
-        return sorted(texts.filter(is_mark).to_pylist())[:MAX_NAMED_MARKS]
-
-    if seen_marks := sorted(
-        {mark for in_batch in engine.ask(marks, table.batches) for mark in in_batch}
-    ):
-        yield (
-            f"In {heading!r}, {quoted(seen_marks, MAX_NAMED_MARKS)} was counted as a real value, "
-            "which can hide a leak, so the table cannot pass. If it means no answer, add "
-            f"{shell_option('--missing', *seen_marks)}; if not, give it a plainer name."
-        )
+    if not names:
+        return Counter()
+    parts = parts_for(max(table.rows for table in tables))
+    mail = [send_labelled_sums(engine, spellings, table.batches, parts) for table in tables]
+    return sum(engine.ask(count, *mail), Counter())
 
 
 def secret_value_caveats(values: Sequence[str], names: Sequence[str]) -> Iterator[Caveat]:
@@ -138,68 +181,3 @@ def secret_value_caveats(values: Sequence[str], names: Sequence[str]) -> Iterato
 
 def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator[str]:
     return map(str, secret_value_caveats(values, names))
-
-
-def auxiliary_doubts(
-    engine: Engine, table: TidyTable, auxiliary: TidyTable, headings: Sequence[str], parts: int
-) -> Iterator[str]:
-    """Keys that the two tables write differently, so that people do not match."""
-    near = _count_near_matches(engine, [table, auxiliary], column_names(headings), parts)
-    for heading in headings:
-        if count := near[column_name(heading), "zeros"]:
-            yield (
-                f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would "
-                "match only without leading zeros, which one table seems to have lost. Matches are "
-                "missed, so the table cannot pass. Add "
-                f"{shell_option('--ignore-zeros', heading)}, or "
-                "restore the zeros."
-            )
-        if count := near[column_name(heading), "case"]:
-            yield (
-                f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would "
-                "match only if case, spacing, the encoding of accents and a final .0 were ignored. "
-                "Matches are missed, so the table cannot pass. Write them alike in both tables."
-            )
-
-
-def _count_near_matches(
-    engine: Engine, tables: Sequence[TidyTable], names: Sequence[str], parts: int
-) -> Counter[tuple[str, str]]:
-    """Count the values of each column that differ from another only in spelling.
-
-    `case` counts differences of case, spacing, Unicode form or a final .0, and `zeros` those of
-    leading zeros. One table is compared with itself. Of two, the second's values are looked up in
-    the first, and a value that is there in exactly its own spelling does not count.
-    """
-
-    def send(batch: pa.Table) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
-        for name in names:
-            typed = batch[name].unique()
-            lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
-            lower = pc.replace_substring_regex(lower, r"\s+", " ")
-            lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
-            loose = pc.replace_substring_regex(lower, LEADING_ZEROS, r"\1")
-            forms = pa.table({"typed": typed, "lower": lower, "loose": loose})
-            yield from ((part, (name, piece)) for part, piece in by_keys(forms, ["loose"], parts))
-
-    def count(*received: list[tuple[str, pa.Table]]) -> Counter[tuple[str, str]]:
-        near: Counter[tuple[str, str]] = Counter()
-        for name in names:
-            pieces = [[piece for column, piece in mail if column == name] for mail in received]
-            if not all(pieces):
-                continue
-            first, last = (summed(pieces[index], ["typed", "lower", "loose"]) for index in (0, -1))
-            if len(received) == 1:
-                near[name, "case"] = len(first) - len(first["lower"].unique())
-                continue
-            typed, lower, loose = (
-                pc.is_in(last[form], first[form].combine_chunks()).combine_chunks().true_count
-                for form in ("typed", "lower", "loose")
-            )
-            near[name, "case"], near[name, "zeros"] = lower - typed, loose - lower
-        return near
-
-    if not names:
-        return Counter()
-    mail = [engine.send(send, table.batches) for table in tables]
-    return sum(engine.ask(count, *mail), Counter())

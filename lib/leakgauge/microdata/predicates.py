@@ -23,7 +23,7 @@ from pyspark.sql import functions as F
 from leakgauge.compiling import vectorised
 from leakgauge.errors import InputError
 from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.frames import as_number, as_text
+from leakgauge.microdata.cells import as_number, as_text
 from leakgauge.microdata.headings import column_name, distinct_headings
 from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
 from leakgauge.runs.spark import sql_settings

@@ -13,7 +13,6 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
-from leakgauge.sentences import is_note
 from running import run_here, summary_of
 
 ROWS = 200
@@ -69,10 +68,12 @@ def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize,
         alone = ~written.duplicated(["Age", "a.b", own["column"]], keep=False)
         assert own["unique_rows_with_keys"] == alone.sum()
         assert own["is_nearly_unique"] == (own["column"] == "case")
-    assert "row numbers" in summary["warnings"][0]
-    assert "equal numbers such as 3.0 and 3" in summary["warnings"][1]
-    assert [is_note(warning) for warning in summary["warnings"][:3]] == [True, True, False]
-    assert "'case' is nearly unique" in summary["warnings"][2]
+    weightiest, *notes = summary["warnings"]
+    assert "'case' is nearly unique" in weightiest
+    assert all(note.startswith("Note: ") for note in notes)
+    assert "row numbers" in notes[0]
+    assert "equal numbers such as 3.0 and 3" in notes[1]
+    assert (summary["after"]["trusted"], summary["before"]["doubts"]) == (True, [])
 
     with (tmp_path / "out/table.csv").open(newline="") as file:
         cells = pd.DataFrame(csv.DictReader(file))
@@ -114,6 +115,13 @@ def test_joined_files_gain_no_secret_and_codes_stay_as_typed(spark, tmp_path):
     assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 3
     written = pd.read_csv(tmp_path / "out/table.csv", dtype=str).value_counts(["code", "dose"])
     assert dict(written) == {("250.1", "1.50"): 2, ("250.10", "1.50"): 2}
+
+
+def test_rows_that_are_written_without_any_content_are_counted(spark, tmp_path):
+    (tmp_path / "people.csv").write_text("name,town\na,\nb,\nc,Oslo\nd,Oslo\n")
+    options = "--table", tmp_path / "people.csv", "--keys=town", "--id=name", "--k=2"
+    assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 0
+    assert summary_of(tmp_path / "out")["after"]["class_sizes"] == [[2, 2]]
 
 
 def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people):
@@ -160,7 +168,7 @@ def test_global_recoding_of_adult_reaches_the_optimum(spark, data, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--k 1", "--k must be"),
+        ("--k 1", "--k takes a whole number from 2"),
         ("--l 2", "--l needs --sensitive"),
         ("--drop A", "cannot name one of the --keys"),
         ("--ordered c", "--ordered takes some of the --keys"),

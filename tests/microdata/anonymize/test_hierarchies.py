@@ -7,9 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.microdata.anonymize.hierarchy import Hierarchy
-from leakgauge.microdata.anonymize.hierarchy_files import parse_hierarchy
-from leakgauge.microdata.anonymize.ranges import range_paths
+from leakgauge.microdata.anonymize.hierarchies import Hierarchy, parse_hierarchy, range_paths
 
 CLEAN = "1;[0, 5[;*\n2;[0, 5[;*\n3;[0, 5[;*\n7;[5, 9[;*\n8;[5, 9[;*"
 

@@ -2,72 +2,67 @@
 
 import itertools
 import re
-from dataclasses import replace
-from types import SimpleNamespace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.peers.suppression import fewest_suppressed_cells
-from leakgauge.engines.engine import Pieces, SavedTable, numbers
-from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.engine import numbers
 from leakgauge.engines.tiled import TiledEngine
-from leakgauge.microdata.anonymize import lattice
-from leakgauge.microdata.anonymize.changes import describe_changes
-from leakgauge.microdata.anonymize.coding import AnonymityTarget, build_hierarchies, encode_keys
-from leakgauge.microdata.anonymize.global_recoding import recode_globally
-from leakgauge.microdata.anonymize.hierarchy_files import HierarchyFiles, parse_hierarchy
-from leakgauge.microdata.anonymize.local import blocks
+from leakgauge.microdata.anonymize import local_recoding
+from leakgauge.microdata.anonymize.findings import describe_changes
+from leakgauge.microdata.anonymize.global_recoding import recode_globally, search_levels
+from leakgauge.microdata.anonymize.hierarchies import (
+    HierarchyFiles,
+    build_hierarchies,
+    parse_hierarchy,
+)
+from leakgauge.microdata.anonymize.job import shuffle, written_rows
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
-from leakgauge.microdata.anonymize.writing import shuffle, write_rows
-from leakgauge.microdata.cells import TidyTable
+from leakgauge.microdata.anonymize.target import AnonymityTarget
 from leakgauge.microdata.headings import column_name
+from tidy import task_engine, tidy_table
 
 PLACES = {"Oslo": "Norway", "Bergen": "Norway", "Lima": "Peru", "Cusco": "Peru", "Ica": "Peru"}
 FILES = {"town": [f"{town};{country};*" for town, country in PLACES.items()]}
 KEYS = ["town", "age", "job"]
 
 
-@pytest.fixture
-def recode(workspace):
-    def run(people, k, recoding="local", keys=KEYS, files=FILES, needs=None, parts=1, tiled=False):
-        table = pa.table({column_name(name): people[name].astype(str) for name in people})
-        ends = np.linspace(0, len(people), parts + 1).astype(int)
-        batches = [table[start:end] for start, end in itertools.pairwise(ends) if end > start]
-        pieces = Pieces(range(len(batches)), "piece", {at: [own] for at, own in enumerate(batches)})
-        file = SimpleNamespace(read_arrow=lambda _: table)
-        saved = SavedTable("table", file, SimpleNamespace(columns=()), len(table))
-        engine, cells = TaskEngine(workspace), TidyTable(saved, pieces, frozenset(), [])
-        ordered = ("age",) if keys == KEYS else ()
-        hierarchies = build_hierarchies(
-            engine,
-            cells,
-            HierarchyFiles({key: parse_hierarchy(key, lines) for key, lines in files.items()}),
-            AnonymizeSettings(keys=tuple(keys), k=k, ordered=ordered),
-        )
-        needs = {column_name(name): need for name, need in (needs or {}).items()}
-        person = column_name("id") if needs.pop(column_name("id"), None) else None
-        target = AnonymityTarget(hierarchies, k, needs, person)
-        if tiled:
-            engine = TiledEngine(workspace.within(recoding))
-            cells = replace(cells, batches=engine.map(batches.__getitem__, numbers(len(batches))))
-        others = [name for name in table.column_names if name not in [*hierarchies, *target.needs]]
-        rows = encode_keys(engine, cells, target, others)
-        if recoding == "local":
-            recoded = blocks.recode_locally(engine, rows, len(people), target, 0)
-        else:
-            recoded, _ = recode_globally(engine, rows, len(people), target, parts)
-        changes = describe_changes(engine, recoded, hierarchies, k)
-        columns = {column_name(name): pa.field(name, pa.string()) for name in people}
-        write_rows(engine, shuffle(engine, recoded, parts), hierarchies, columns, workspace / "out")
-        written = pd.read_parquet(str(workspace / "out")).fillna("")
-        return written.sort_values(list(written), ignore_index=True), changes
-
-    return run
+def recode(people, k, recoding="local", keys=KEYS, files=FILES, needs=None, parts=1, spark_in=None):
+    """The written table and the changes. With the workspace `spark_in`, Spark does the work."""
+    engine, table = task_engine(), tidy_table(people, parts)
+    ordered = ("age",) if keys == KEYS else ()
+    hierarchies, _ = build_hierarchies(
+        engine,
+        table,
+        HierarchyFiles({key: parse_hierarchy(key, lines) for key, lines in files.items()}),
+        AnonymizeSettings(keys=tuple(keys), k=k, ordered=ordered),
+    )
+    needs = {column_name(name): need for name, need in (needs or {}).items()}
+    person = column_name("id") if needs.pop(column_name("id"), None) else None
+    target = AnonymityTarget(hierarchies, k, needs, person)
+    rows = table.batches
+    if spark_in:
+        batches = engine.ask(lambda batch: batch, rows)
+        engine = TiledEngine(spark_in)
+        rows = engine.map(batches.__getitem__, numbers(len(batches)))
+    columns = {column_name(name): pa.field(name, pa.string()) for name in people}
+    others = [name for name in columns if name not in [*hierarchies, *target.needs]]
+    rows = target.encode(engine, rows, others)
+    if recoding == "local":
+        recoded = local_recoding.recode_locally(engine, rows, len(people), target, 0)
+    else:
+        recoded, _ = recode_globally(engine, rows, len(people), target, parts)
+    changes = describe_changes(engine, recoded, hierarchies, k)
+    shuffled = shuffle(engine, recoded, parts)
+    written = engine.ask(partial(written_rows, hierarchies, columns), shuffled)
+    written = pa.concat_tables(written).to_pandas().fillna("")
+    return written.sort_values(list(written), ignore_index=True), changes
 
 
 def loss_of(changes):
@@ -100,7 +95,7 @@ def covers(key, label, value):
 
 
 @pytest.mark.parametrize("recoding", ["local", "global"])
-@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15)
 @given(
     rows=st.integers(2, 70),
     seed=st.integers(0, 10**6),
@@ -109,7 +104,7 @@ def covers(key, label, value):
     by_id=st.booleans(),
 )
 def test_classes_are_large_cells_are_true_and_the_order_of_the_input_changes_nothing(
-    recode, recoding, rows, seed, k, diverse, by_id
+    recoding, rows, seed, k, diverse, by_id
 ):
     people = town_of(rows, seed)
     needs = {name: need for name, need in [("illness", diverse), ("id", k if by_id else 0)] if need}
@@ -137,7 +132,7 @@ def test_classes_are_large_cells_are_true_and_the_order_of_the_input_changes_not
     assert again.equals(written)
 
 
-def test_the_seed_and_a_class_do_not_tell_which_of_its_rows_hide_an_outlier(recode):
+def test_the_seed_and_a_class_do_not_tell_which_of_its_rows_hide_an_outlier():
     people = pd.DataFrame({"a": ["x"] * 40 + ["y"] + ["z"] * 5, "b": ["p"] * 41 + ["q"] * 5})
     hiding = []
     for note in ("one", "another"):  # of a person in a class that has nothing to do with them
@@ -147,7 +142,7 @@ def test_the_seed_and_a_class_do_not_tell_which_of_its_rows_hide_an_outlier(reco
     assert hiding[0] != hiding[1]
 
 
-def test_a_table_that_is_safe_already_is_left_as_it_is(recode):
+def test_a_table_that_is_safe_already_is_left_as_it_is():
     people = pd.concat([town_of(40, 1)[KEYS].query("town != '*'")] * 3)
     for recoding in ("local", "global"):
         written, changes = recode(people, 3, recoding)
@@ -155,20 +150,20 @@ def test_a_table_that_is_safe_already_is_left_as_it_is(recode):
         assert written.equals(people.sort_values(KEYS, ignore_index=True))
 
 
-def test_blocks_lose_little_more_than_one_search_and_are_the_same_on_spark(recode, monkeypatch):
+def test_blocks_lose_little_more_than_one_search_and_are_the_same_on_spark(workspace, monkeypatch):
     people, needs = town_of(1_500, 4), {"illness": 2}
     people = pd.concat([people, people[:1].iloc[[0] * 500]])  # one row, many times
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 1_999)
+    monkeypatch.setattr(local_recoding, "BLOCK_ROWS", 1_999)
     whole = loss_of(recode(people, 4, needs=needs)[1])
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 600)
+    monkeypatch.setattr(local_recoding, "BLOCK_ROWS", 600)
     written, changes = recode(people, 4, needs=needs)
     assert len(written) == len(people)
     assert written.groupby(KEYS).size().min() >= 4
     assert whole < loss_of(changes) < 1.25 * whole
-    assert recode(people[::-1], 4, needs=needs, parts=2, tiled=True)[0].equals(written)
+    assert recode(people[::-1], 4, needs=needs, parts=2, spark_in=workspace)[0].equals(written)
 
 
-def test_the_best_levels_are_those_of_an_enumeration_also_on_spark(recode):
+def test_the_best_levels_are_those_of_an_enumeration_also_on_spark(workspace):
     people = town_of(150, 2).query("town not in ('', '*')")
     loss = people.town.map(PLACES).map({"Norway": 1 / 4, "Peru": 2 / 4})
     levels = {
@@ -182,7 +177,7 @@ def test_the_best_levels_are_those_of_an_enumeration_also_on_spark(recode):
         is_kept = labels.groupby(list(levels)).id.transform("nunique") >= 6
         losses.append(np.where(is_kept, sum(own[1] for own in chosen) / 3, 1).mean())
     keys = {"keys": list(levels), "needs": {"id": 6}}
-    changes = recode(people, 6, "global", **keys, parts=2, tiled=True)[1]
+    changes = recode(people, 6, "global", **keys, parts=2, spark_in=workspace)[1]
     assert loss_of(changes) == pytest.approx(min(losses))
 
 
@@ -195,19 +190,27 @@ def test_the_search_for_levels_finds_the_optimum_or_bounds_it(shape, seed):
     for axis in range(len(shape)):
         penalties = np.flip(np.flip(penalties, axis).cumsum(axis), axis)
     totals = penalties + sum(np.ix_(*losses))
-    best = lattice.search(losses, lambda levels: penalties[tuple(levels.T)], 10_000)
-    assert best.least_loss == best.loss == totals[tuple(best.levels)] == totals.min()
-    early = lattice.search(losses, lambda levels: penalties[tuple(levels.T)], 1)
-    assert early.least_loss <= totals.min() <= early.loss
+
+    def search(most):
+        by_key = {f"key {number}": own for number, own in enumerate(losses)}
+        chosen = search_levels(by_key, lambda levels: penalties[tuple(levels.T)], most, 1)
+        return chosen, totals[tuple(chosen.levels.values())]
+
+    best, loss = search(10_000)
+    assert best.is_optimal
+    assert best.least_loss == loss == totals.min()
+    early, loss = search(1)
+    assert early.least_loss <= totals.min() <= loss
+    assert early.is_optimal == (early.least_loss == loss) == (not list(early.caveats()))
 
 
-def test_it_suppresses_nearly_the_fewest_cells_that_an_integer_program_can(recode):
+def test_it_suppresses_nearly_the_fewest_cells_that_an_integer_program_can():
     people = pd.DataFrame(np.random.default_rng(0).geometric(0.5, (120, 3)), columns=list("abc"))
     cells = (recode(people, 4, keys=list(people), files={})[0] == "*").sum().sum()
     assert 0 <= cells - fewest_suppressed_cells(people.astype(str), 4) <= 1
 
 
-def test_on_the_survey_it_comes_near_the_optimum(recode, data):
+def test_on_the_survey_it_comes_near_the_optimum(data):
     keys = ["urbrur", "water", "sex", "age", "relat"]
     people = pd.read_csv(data / "household_survey/survey.csv", dtype=str)[keys]
     written, _ = recode(people, 5, keys=keys, files={})
@@ -215,12 +218,12 @@ def test_on_the_survey_it_comes_near_the_optimum(recode, data):
     assert 1_876 <= (written == "*").sum().sum() <= 1.005 * 1_876  # as the benchmark proves
 
 
-def test_on_adult_even_the_quick_search_beats_the_greedy_one(recode, data, monkeypatch):
+def test_on_adult_even_the_quick_search_beats_the_greedy_one(data, monkeypatch):
     people = pd.read_csv(data / "adult/adult.csv", sep=";").iloc[:, :8]
     files = {
         key: (data / f"adult/hierarchies/{key}.csv").read_text().splitlines() for key in people
     }
-    monkeypatch.setattr(blocks, "THOROUGH_CELLS", 0)
+    monkeypatch.setattr(local_recoding, "THOROUGH_CELLS", 0)
     written, changes = recode(people, 5, keys=list(people), files=files)
     assert (len(written), written.value_counts().min()) == (30_162, 5)
     assert loss_of(changes) < 0.0502

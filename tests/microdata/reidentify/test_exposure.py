@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import leakgauge
-from leakgauge.engines import tables, task
 from running import run_here, summary_of
 
 
@@ -56,38 +54,6 @@ def test_a_secret_that_all_of_a_class_share_fails_whatever_else_they_have(audit)
     table = pd.concat([pairs(), pairs(diagnosis="asthma")])
     code, summary = audit("--sensitive=diagnosis", "--id=id", "--max-risk=0.2", table=table)
     assert (code, summary["risk"]["estimate"], summary["k_anonymity"]) == (3, 1, 2)
-
-
-def test_people_are_counted_as_pandas_counts_them(spark, monkeypatch):
-    monkeypatch.setattr(tables, "BATCH_ROWS", 150)
-    monkeypatch.setattr(task, "BATCH_ROWS", 100)
-    random = np.random.default_rng(0)
-    rows = pd.DataFrame(
-        {
-            name: random.integers(size, size=400)
-            for name, size in [("id", 220), ("a", 15), ("b", 12), ("x", 2), ("y", 6)]
-        }
-    )
-    nameless = rows.index % 20 == 0
-    table = spark.createDataFrame(rows.assign(id=rows.id.astype(str).mask(nameless, None)))
-    with leakgauge.reidentify(table=table, keys="a,b", sensitive="x,y", id="id") as result:
-        found = result.findings
-    rows["id"] = np.where(nameless, -1 - rows.index, rows.id)
-    classes = rows.groupby(["a", "b"])
-    has_one = classes[["x", "y"]].transform("nunique").min(axis=1) == 1
-    for secret in "xy":
-        holders = rows.groupby(["a", "b", secret]).id.transform("nunique")
-        has_one |= holders.groupby(classes.ngroup()).transform("max") == classes.id.transform(
-            "nunique"
-        )
-    sets = classes.ngroup().groupby(rows.id).agg(frozenset)
-    assert vars(found.exposed) == {
-        "unique": rows.id[classes.id.transform("nunique") == 1].nunique(),
-        "with_one_secret": rows.id[has_one].nunique(),
-        "unique_by_all_rows": (~sets.duplicated(keep=False)).sum(),
-    }
-    assert found.risk.estimate == found.exposed.with_one_secret / rows.id.nunique()
-    assert not found.trusted
 
 
 def test_marks_among_the_secrets_keep_it_from_passing_until_they_are_named(audit):

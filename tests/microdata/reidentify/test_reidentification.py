@@ -6,7 +6,7 @@ from scipy.stats import entropy, wasserstein_distance
 import leakgauge
 from leakgauge import InputError
 from leakgauge.engines import choice, tables, task
-from leakgauge.microdata.reidentify.uniqueness import PitmanModel, zayatz
+from leakgauge.microdata.reidentify.population import PitmanModel, zayatz
 from running import PUBLIC, run_here, summary_of
 
 KEYS = ["first name", "a.b", "count", "risk"]

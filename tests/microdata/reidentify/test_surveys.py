@@ -9,8 +9,8 @@ from scipy.integrate import quad
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.engines import tables, task
-from leakgauge.microdata.reidentify.weights import individual_risk
+from leakgauge.engines import choice, tables, task
+from leakgauge.microdata.reidentify.survey import individual_risk
 from running import run_here, summary_of
 
 KEYS = ["urbrur", "water", "sex", "age", "relat"]
@@ -20,8 +20,9 @@ SDCMICRO = {
 }
 
 
-@pytest.mark.parametrize("weights", SDCMICRO)
-def test_the_values_of_sdcmicro(spark, data, tmp_path, monkeypatch, weights):
+@pytest.mark.parametrize(("weights", "task_rows"), list(zip(SDCMICRO, [10_000, 0], strict=True)))
+def test_the_values_of_sdcmicro(spark, data, tmp_path, monkeypatch, weights, task_rows):
+    monkeypatch.setattr(choice, "MAX_TASK_ROWS", task_rows)  # past which the tiled engine runs
     monkeypatch.setattr(tables, "BATCH_ROWS", 2_000)
     monkeypatch.setattr(task, "BATCH_ROWS", 999)  # which parts some households
     file = data / "household_survey/survey.csv"

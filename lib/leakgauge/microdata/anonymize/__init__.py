@@ -1,6 +1,7 @@
 """The anonymize job: recoding a table's keys until nobody stands out.
 
-`anonymization.py` runs the steps. `coding.py` gives each key a `Hierarchy`, from a file or from
-`ranges.py`. `global_recoding.py` or the package `local` chooses how far to generalise each cell,
-and `writing.py` writes the rows in a random order.
+`job.py` runs the steps and writes the table, and `page.py` reports them. `hierarchies.py` lists the
+coarser labels of each key, and `target.py` says what every class must have. Then either
+`global_recoding.py`, or `local_recoding.py` with its `local_search.py`, chooses a label for each
+cell. `findings.py` measures what that lost, and what the other columns could still give away.
 """

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from leakgauge.errors import require
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.microdata.reidentify.settings import KeySettings, ReidentifySettings
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
+from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.options import Choice, ListOf, Path, Whole, option
 from leakgauge.settings import Folder
 from leakgauge.tables.schema import Column, Schema
@@ -16,7 +16,6 @@ RECODINGS = ("local", "global")
 MAX_KEYS = 32
 MAX_K = 1_000
 MAX_L = 100
-MAX_VALUES = 250_000  # of one key, and of one hierarchy
 
 
 class AnonymizeSettings(KeySettings):
@@ -67,22 +66,24 @@ class AnonymizeSettings(KeySettings):
             }
         )
 
-    def before(self) -> ReidentifySettings:
-        """The settings for the audit of the input."""
-        return ReidentifySettings(**{name: getattr(self, name) for name in KeySettings.options})
-
-    def after(self, with_id: bool = False) -> ReidentifySettings:
-        """The settings for the audit of the written table."""
-        weights, household = (self._if_kept(heading) for heading in (self.weights, self.household))
-        person = self.id if with_id else None
-        return replace(self.before(), ordered=(), id=person, weights=weights, household=household)
-
-    def _if_kept(self, heading: str | None) -> str | None:
-        return heading if heading and column_name(heading) not in column_names(self.drop) else None
+    def of_written_table(self, with_id: bool = False) -> KeySettings:
+        """The roles of the columns that are written, for that table's audit."""
+        weights, household = (
+            None if is_among(heading, self.drop) else heading
+            for heading in (self.weights, self.household)
+        )
+        return KeySettings(
+            table=self.table,
+            keys=self.keys,
+            sensitive=self.sensitive,
+            id=self.id if with_id else None,
+            weights=weights,
+            household=household,
+        )
 
     @property
     def schemas(self) -> tuple[Schema]:
-        audited = self.before().schemas[0]
+        audited = self.table_schema
         uncopied = column_names([*self.keys, self.id, *self.drop])
         # `is_key` makes the reader doubt how a published file shows its keys. This file is not the
         # one to be published, so none of its columns is marked.

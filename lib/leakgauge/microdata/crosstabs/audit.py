@@ -12,6 +12,7 @@ from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
 from leakgauge.errors import InputError
 from leakgauge.levels import bit_findings_fields
+from leakgauge.microdata.cells import load_tidy_frames
 from leakgauge.microdata.crosstabs import estimates as per_person
 from leakgauge.microdata.crosstabs.baseline import ScoredGroups, with_pattern
 from leakgauge.microdata.crosstabs.caveats import crosstab_warnings
@@ -31,7 +32,6 @@ from leakgauge.microdata.crosstabs.scoring import (
 )
 from leakgauge.microdata.crosstabs.tables import Crosstabs, RankedColumns, check_size, with_margins
 from leakgauge.microdata.crosstabs.trials import CrosstabTrials
-from leakgauge.microdata.frames import load_tidy_frames
 from leakgauge.microdata.reconstruct.advice import advise
 from leakgauge.microdata.reconstruct.baselines import BaselineScore
 from leakgauge.microdata.reconstruct.caveats import secret_doubts

@@ -9,7 +9,7 @@ import pandas as pd
 
 from leakgauge.errors import InputError
 from leakgauge.microdata.arrays import Counts
-from leakgauge.microdata.frames import TidyFrame, collect_distinct_rows
+from leakgauge.microdata.cells import TidyFrame, collect_distinct_rows
 from leakgauge.microdata.groupings import ranks_of
 from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.reconstruct.secrets import (

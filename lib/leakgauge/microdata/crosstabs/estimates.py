@@ -10,10 +10,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.counts.defenses import Defense
-from leakgauge.microdata.cells import output_heading
+from leakgauge.microdata.cells import as_text, output_heading
 from leakgauge.microdata.crosstabs.labels import TableLabels
 from leakgauge.microdata.crosstabs.trials import ClassDisclosures
-from leakgauge.microdata.frames import as_text
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.runs.storage import Location

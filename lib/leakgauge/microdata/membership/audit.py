@@ -13,7 +13,7 @@ from leakgauge.counts.publishing import Accountant
 from leakgauge.errors import InputError
 from leakgauge.levels import unconverged_warning, worst_risk
 from leakgauge.microdata.arrays import Counts
-from leakgauge.microdata.frames import load_tidy_frames
+from leakgauge.microdata.cells import load_tidy_frames
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.membership.accusations import roc_rates
 from leakgauge.microdata.membership.attacks import learn_pattern

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from leakgauge.errors import InputError
-from leakgauge.microdata.frames import TidyFrame, collect_distinct_rows
+from leakgauge.microdata.cells import TidyFrame, collect_distinct_rows
 from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.query_settings import MAX_CLASSES

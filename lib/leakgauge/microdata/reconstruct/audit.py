@@ -15,8 +15,7 @@ from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.publishing import Accountant, Publisher, release_warnings
 from leakgauge.levels import bit_findings_fields
 from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.cells import output_heading
-from leakgauge.microdata.frames import load_tidy_frames
+from leakgauge.microdata.cells import load_tidy_frames, output_heading
 from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.predicates import (
     PredicateCounts,

@@ -11,8 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import MISSING
-from leakgauge.microdata.frames import TidyFrame, collect_distinct_rows
+from leakgauge.microdata.cells import MISSING, TidyFrame, collect_distinct_rows
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.query_settings import MAX_CLASSES
 from leakgauge.microdata.reconstruct.settings import MAX_RECONSTRUCTED_ROWS, ReconstructSettings

@@ -1,1 +1,7 @@
-"""The reidentify job: who stands out in a table."""
+"""The reidentify job: who stands out in a table on the keys that an outsider could know.
+
+`job.py` runs the steps, and `page.py` reports them. `audit.py` measures a table's risk: it groups
+the rows by their keys (`classes.py`), and adds the figures of `secrets.py` (l-diversity and
+t-closeness), `survey.py` (weights and households) and `population.py` (if the table is a sample).
+Then `keys.py` finds which keys are to blame, and `linkage.py` matches a list of known people.
+"""

@@ -1,230 +1,264 @@
-"""The audit of a table: who stands out on the keys that an outsider could know.
+"""Measuring the risk of one table, and of each of its records.
 
-A class is the rows that have the same keys. Each stage below adds some figures about the classes.
+`anonymize` audits its input and the table that it writes in the same way.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, ClassVar
 
+import numpy as np
+import pyarrow as pa
+
+from leakgauge.caveats import by_weight, note
 from leakgauge.engines.engine import Engine
-from leakgauge.engines.tables import count_by, join, parts_for
+from leakgauge.engines.tables import Tables, join
 from leakgauge.errors import InputError
+from leakgauge.levels import Findings
 from leakgauge.microdata import misreads
-from leakgauge.microdata.cells import TidyTable, tidy_tables
+from leakgauge.microdata.cells import TidyTable, merged_number_caveats, save_rows
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.microdata.reidentify import caveats, uniqueness
-from leakgauge.microdata.reidentify.class_sizes import count_class_sizes
-from leakgauge.microdata.reidentify.diversity import measure_diversity
-from leakgauge.microdata.reidentify.findings import MatchRisk, Reidentification
-from leakgauge.microdata.reidentify.households import measure_households
-from leakgauge.microdata.reidentify.keyless import KeylessRows
-from leakgauge.microdata.reidentify.keys import (
-    KeyUniqueness,
-    count_values,
-    describe_keys,
-    rank_keys,
-)
-from leakgauge.microdata.reidentify.linkage import link, save_links
-from leakgauge.microdata.reidentify.people import (
-    PeopleCount,
-    count_classes,
+from leakgauge.microdata.reidentify import survey
+from leakgauge.microdata.reidentify.classes import (
+    Classes,
+    ExposedPeople,
+    People,
     count_exposed,
     find_people,
-    shared_secrets,
+    form_classes,
 )
-from leakgauge.microdata.reidentify.population import (
+from leakgauge.microdata.reidentify.keys import (
+    KeyUniqueness,
     RegionEstimate,
-    chances_by_size,
-    estimate_regions,
-    estimate_unique,
 )
-from leakgauge.microdata.reidentify.records import save_records
-from leakgauge.microdata.reidentify.settings import ReidentifySettings
-from leakgauge.microdata.reidentify.weights import weigh_classes
+from leakgauge.microdata.reidentify.linkage import Linkage
+from leakgauge.microdata.reidentify.population import PopulationUnique, estimate_population
+from leakgauge.microdata.reidentify.secrets import Diversity, measure_secret
+from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
-from leakgauge.tables.table import Table, doubts_of, other_warnings_of
 
 SMALL_CLASS_LIMITS = (2, 3, 5)  # the summary counts the classes that are smaller than each
 
+_NO_MODEL = note(
+    "The population cannot be modelled from a sample in which no row or every row is unique. So "
+    "there is no figure for an attacker who does not know who is in the table. Their risk is at "
+    "most that of an attacker who does, which is reported."
+)
 
-def reidentify(
-    table: Table,
-    auxiliary: Table | None,
-    settings: ReidentifySettings,
-    out: Location | None,
-    workspace: Workspace,
-) -> Reidentification:
-    """Measure the table, and write `records` and any `links` into `out`."""
-    tables = [table, auxiliary] if auxiliary else [table]
-    engine, tidied = tidy_tables(tables, workspace, column_names(settings.ignore_zeros))
-    return measure(engine, tidied, settings, out)
+
+@dataclass(frozen=True)
+class SmallClasses:
+    """The classes that have fewer than k rows, and the rows in them."""
+
+    k: int
+    rows: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class MatchRisk:
+    """The chance that an attacker picks a person's row; None if its model cannot be fitted."""
+
+    highest: float | None
+    average: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reidentification(Findings):
+    """The figures of a table's audit. docs/reidentify.md defines them.
+
+    Where an id repeats, a person's rows in one class count as one row, except in `rows`. Rows whose
+    keys are all suppressed are in no class.
+    """
+
+    SUMMARY_PROPERTIES: ClassVar[tuple[str, ...]] = ("doubts",)
+
+    keys: list[str]
+    rows: int
+    people: int
+    exposed: ExposedPeople
+    classes: int
+    unique_rows: int
+    k_anonymity: int
+    class_sizes: list[tuple[int, int]]  # a size, and how many classes have it
+    under_k: list[SmallClasses]
+    baseline: float  # the chance of picking a person's row without knowing any key
+    prosecutor_risk: MatchRisk  # for an attacker who knows that the person is in the table
+    journalist_risk: MatchRisk  # for one who does not, and so matches against the population
+    marketer_risk: float | None  # the share of right matches for one who tries everybody
+    population_unique: PopulationUnique
+    sensitive: dict[str, Diversity]
+    rows_with_missing_key: int
+    rows_with_suppressed_key: int
+    expected_reidentifications: float | None  # the sum of the individual risks
+    individual_risk: survey.IndividualRisk | None
+    household: survey.Households | None
+    # The job `reidentify` adds these to what `measure` finds.
+    combinations: list[KeyUniqueness] = field(default_factory=list)
+    remedies: list[KeyUniqueness] = field(default_factory=list)
+    regions: list[RegionEstimate] = field(default_factory=list)
+    linkage: Linkage | None = None
+
+    @property
+    def doubts(self) -> list[str]:
+        """Those of the warnings that keep the table from passing."""
+        return [caveat.text for caveat in by_weight(self.caveats) if caveat.severity == "doubt"]
+
+    def households_stand_out(self, k: int) -> bool:
+        """Whether some household, taken whole, shares its keys with under k - 1 others."""
+        return self.household is not None and self.household.fewest_alike < k
+
+    def meets(self, flag: str, k: int) -> dict[str, bool]:
+        """The rules of a gate that asks for classes of k, by name, and whether each is met."""
+        rules = {f"{flag} {k}": self.k_anonymity >= k}
+        if self.household:
+            rules[f"{flag} {k} for households"] = not self.households_stand_out(k)
+        return rules
 
 
 def measure(
     engine: Engine,
-    tables: Sequence[TidyTable],
-    settings: ReidentifySettings,
+    table: TidyTable,
+    settings: KeySettings,
+    parts: int,
+    sampling_fraction: float | None = None,
     out: Location | None = None,
-    ranks_keys: bool = True,
-) -> Reidentification:
-    """Audit the first of the tables. A second one is the auxiliary table of known people.
-
-    Without `ranks_keys`, the combinations, remedies, regions and keys' spellings are left out.
-    """
-    table = tables[0]
-    auxiliary = tables[1] if len(tables) > 1 else None
-    headings = distinct_headings(settings.keys)
-    keys = column_names(settings.keys)
-    sensitive = distinct_headings(settings.sensitive)
-    id_column = column_name(settings.id) if settings.id else ""
-    parts = parts_for(max(given.rows for given in tables))
+) -> tuple[Reidentification, Classes]:
+    """Find the risk of a table and its classes, and write `records` into `out`."""
+    keys, secrets = distinct_headings(settings.keys), distinct_headings(settings.sensitive)
+    caveats = list(table.caveats)
 
     with engine.stage("group rows by their keys") as stage:
-        people = PeopleCount(table.rows, 0)
-        person_classes = None
-        individual = None
-        if id_column:
-            people, person_classes = find_people(stage, table.batches, keys, id_column, parts)
-        if people.count == table.rows:  # no id repeats, so rows and people are the same
-            person_classes = None
-        if settings.is_survey:
-            _refuse_repeated_ids(people, table.rows)
-            weights = column_name(settings.weights) if settings.weights else None
-            individual, classes = weigh_classes(stage, table.batches, keys, weights, parts)
-        elif person_classes is None:
-            classes = count_by(stage, table.batches, keys, parts)
-        else:
-            classes = count_classes(stage, person_classes, keys, parts)
-        keyless = KeylessRows.among(stage, classes, keys)
-        counts = count_class_sizes(stage, classes, keys, keyless)
-        spelling_warnings = [
-            *misreads.merged_number_warnings(stage, table, [*headings, *sensitive]),
-            *misreads.none_warnings(stage, table, sensitive),
-            *(misreads.key_spelling_notes(stage, table, headings, parts) if ranks_keys else ()),
-        ]
-    sizes, rows = counts.sizes, counts.rows
-    model = uniqueness.PitmanModel.fit(sizes) if settings.sampling_fraction else None
-    chances = chances_by_size(sizes, rows, settings.sampling_fraction or 1, model)
+        people, classes = _group(stage, table, settings, parts)
+        individual = survey.measure_individual_risk(stage, classes) if settings.is_survey else None
+    with engine.stage("look for misread cells") as stage:
+        ids = [settings.id if people else None, settings.household]
+        caveats += merged_number_caveats(stage, table, [*keys, *secrets])
+        caveats += misreads.missing_mark_caveats(stage, table, secrets, ids)
+        caveats += misreads.spelling_caveats(stage, table, secrets=secrets)
 
-    combinations: list[KeyUniqueness] = []
-    remedies: list[KeyUniqueness] = []
-    regions: list[RegionEstimate] = []
-    if ranks_keys:
-        with engine.stage("find the keys that expose most") as stage:
-            keyed = stage.map(keyless.drop_from, classes) if counts.keyless_rows else classes
-            values = count_values(stage, keyed, keys, parts)
-            ordered = table.numbers.intersection(column_names(settings.ordered))
-            described = describe_keys(stage, values, headings, ordered, rows)
-            largest = settings.combination_size
-            combinations, remedies = rank_keys(stage, keyed, values, described, largest, parts)
-            regions = estimate_regions(stage, values, described, sizes, settings)
-
-    # For each sensitive column: its figures, and each class's secret if the class has only one.
-    diversities, only_secrets = {}, []
-    if sensitive:
+    diversities, with_secrets = {}, classes
+    if secrets:
         with engine.stage("measure how varied the secrets are") as stage:
-            for heading in sensitive:
-                diversities[heading], only_secret = measure_diversity(
-                    stage, table, keys, column_name(heading), parts
+            for heading in secrets:
+                diversity, with_secrets = measure_secret(
+                    stage, table, with_secrets, people, heading
                 )
-                only_secrets.append(only_secret)
-
-    saved = [given.saved for given in tables]
-    doubts = doubts_of(*saved)
+                diversities[heading] = diversity
+                caveats += diversity.caveats(heading, table.rows)
     with engine.stage("count exposed people") as stage:
-        shared = [
-            shared_secrets(stage, table.batches, classes, [*keys, secret], id_column, parts)
-            for secret in (column_names(sensitive) if person_classes else ())
-        ]
-        by_class = [classes, *only_secrets, *shared]
-        exposed = count_exposed(stage, person_classes, by_class, keys, keyless, parts)
-        doubts += misreads.secret_spelling_doubts(stage, table, sensitive, parts)
-        repeated_id = settings.id if person_classes else None
-        for heading in distinct_headings([repeated_id, settings.household]):
-            doubts += misreads.missing_mark_doubts(stage, table, heading)
-
-    linkage = None
-    if auxiliary:
-        with engine.stage("match the auxiliary table") as stage:
-            by_class = [classes, *only_secrets]
-            linkage, matched = link(stage, table, by_class, auxiliary, settings, parts)
-            doubts += misreads.auxiliary_doubts(stage, table, auxiliary, headings, parts)
-            if out is not None:
-                save_links(stage, auxiliary, matched, settings, parts, out / "links")
+        exposed, about_people = count_exposed(stage, with_secrets, people)
+    caveats += [*about_people, *classes.caveats(), *(individual.caveats() if individual else ())]
 
     households = records = None
     if settings.household:
         with engine.stage("measure households") as stage:
-            records = join(stage, table.batches, classes, keys, parts)
-            column = column_name(settings.household)
-            households, records = measure_households(
-                stage, records, keys, column, parts, per_record=out is not None
+            records = join(stage, table.batches, classes.tables, classes.keys, parts)
+            households, records = survey.measure_households(
+                stage, records, classes, column_name(settings.household), out is not None
             )
-    if out is not None:
-        with engine.stage("save records") as stage:
-            records = records or join(stage, table.batches, classes, keys, parts)
-            if counts.keyless_rows:
-                records = stage.map(partial(keyless.with_class_size, people.count), records)
-            by_size = dict(zip(sizes, chances, strict=True)) if chances else {}
-            save_records(stage, records, by_size, settings, out / "records")
+            caveats += households.caveats(settings.household, table.rows)
 
+    sizes, rows, count = classes.sizes, classes.rows, people.count if people else table.rows
+    population_unique, chances = estimate_population(sizes, sampling_fraction)
     marketer_risk = None
     if chances:
-        pairs = zip(sizes, chances, strict=True)
-        marketer_risk = sum(size * sizes[size] * chance for size, chance in pairs) / rows
-    doubts += caveats.doubts(people, table.rows, diversities, linkage, households)
+        marketer_risk = sum(size * sizes[size] * chances[size] for size in sizes) / rows
+    else:
+        caveats.append(_NO_MODEL)
+    if out is not None:
+        with engine.stage("save records") as stage:
+            records = records or join(stage, table.batches, classes.tables, classes.keys, parts)
+            _save_records(stage, records, classes, count, chances, settings, out / "records")
+
     in_unique_households = households.people_in_unique if households else 0
-    risk = max(exposed.unique, exposed.with_one_secret, in_unique_households) / people.count
-    return Reidentification(
+    risk = max(exposed.unique, exposed.with_one_secret, in_unique_households) / count
+    found = Reidentification(
         risk=Estimate(risk, risk, risk),
-        trusted=not doubts,
-        warnings=[
-            *doubts,
-            *spelling_warnings,
-            *caveats.exposure_warnings(diversities, exposed),
-            *caveats.key_warnings(counts),
-            *caveats.survey_warnings(individual, households, settings),
-            *caveats.missing_figure_notes(settings, bool(chances), table.numbers),
-            *other_warnings_of(*saved),
-        ],
-        people=people.count,
-        exposed=exposed,
-        keys=list(headings),
+        caveats=caveats,
+        keys=list(keys),
         rows=table.rows,
+        people=count,
+        exposed=exposed,
         classes=sum(sizes.values()),
         unique_rows=sizes.get(1, 0),
         k_anonymity=min(sizes),
         class_sizes=list(sizes.items()),
-        under_k=[counts.smaller_than(k) for k in SMALL_CLASS_LIMITS],
-        baseline=1 / people.count,
+        under_k=[_smaller_than(k, sizes) for k in SMALL_CLASS_LIMITS],
+        baseline=1 / count,
         prosecutor_risk=MatchRisk(1 / min(sizes), sum(sizes.values()) / rows),
-        journalist_risk=MatchRisk(max(chances, default=None), marketer_risk),
+        journalist_risk=MatchRisk(max(chances.values(), default=None), marketer_risk),
         marketer_risk=marketer_risk,
-        population_unique=estimate_unique(sizes, rows, settings.sampling_fraction, model),
-        regions=regions,
+        population_unique=population_unique,
         sensitive=diversities,
-        combinations=combinations,
-        remedies=remedies,
-        linkage=linkage,
-        rows_with_missing_key=counts.rows_with_missing_key,
-        rows_with_suppressed_key=counts.rows_with_suppressed_key,
+        rows_with_missing_key=classes.rows_with_missing_key,
+        rows_with_suppressed_key=classes.rows_with_suppressed_key,
         expected_reidentifications=individual.average * rows if individual else None,
         individual_risk=individual,
         household=households,
-        doubts=doubts,
     )
+    return found, with_secrets
 
 
-def _refuse_repeated_ids(people: PeopleCount, rows: int) -> None:
-    if people.count < rows:
+def _group(
+    engine: Engine, table: TidyTable, settings: KeySettings, parts: int
+) -> tuple[People | None, Classes]:
+    """The people, if ids repeat, and the classes. Those of a survey have their weights."""
+    keys, people = column_names(settings.keys), None
+    if settings.id:
+        people = find_people(engine, table, keys, column_name(settings.id), parts)
+    if not settings.is_survey:
+        return people, form_classes(engine, table, people, keys, parts)
+    if people:
         raise InputError(
-            f"--weights and --household need one row for each person, but by --id the {rows:,} "
-            f"rows belong to {counted(people.count, 'person', 'people')}. If that column numbers "
-            "the members within each household, leave out --id; otherwise keep one row for each "
-            "person."
+            "--weights and --household need one row for each person, but by --id the "
+            f"{table.rows:,} rows belong to {counted(people.count, 'person', 'people')}. If that "
+            "column numbers the members within each household, leave out --id; otherwise keep one "
+            "row for each person."
         )
+    weights = partial(survey.weights_of, settings.weights and column_name(settings.weights))
+    return None, form_classes(engine, table, None, keys, parts, weights)
+
+
+def _smaller_than(k: int, sizes: Mapping[int, int]) -> SmallClasses:
+    small = {size: count for size, count in sizes.items() if size < k}
+    return SmallClasses(k, sum(size * count for size, count in small.items()), sum(small.values()))
+
+
+def _save_records(
+    engine: Engine,
+    records: Tables,
+    classes: Classes,
+    people: int,
+    chances: Mapping[int, float],
+    settings: KeySettings,
+    location: Location,
+) -> None:
+    """Write each row's id and keys, with the size of its class and its risks.
+
+    `chances` maps each size of class, in rising order, to its risk in the population, if known.
+    """
+    is_keyless = classes.is_keyless
+    of_households = survey.HOUSEHOLD_COLUMNS if settings.household else {}
+    ours = {"class_size": pa.int64(), "risk": pa.float64(), "population_risk": pa.float64()}
+    if settings.is_survey:
+        ours |= {"individual_risk": pa.float64(), **of_households}
+
+    def our_cells(rows: pa.Table) -> list[Any]:
+        sizes = np.where(is_keyless(rows), people, rows["size"])  # such a row could be anybody's
+        in_population = pa.nulls(len(rows), pa.float64())
+        if chances:
+            places = np.searchsorted(list(chances), sizes)
+            in_population = np.take(list(chances.values()), places, mode="clip")
+        cells = [sizes, 1 / sizes, in_population]
+        if settings.is_survey:
+            cells.append(survey.individual_risk(rows["size"], rows["weight"]))
+        return [*cells, *(rows[name] for name in of_households)]
+
+    headings = [settings.id, settings.household, *settings.keys]
+    save_rows(engine, records, headings, ours, our_cells, location)

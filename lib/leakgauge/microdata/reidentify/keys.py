@@ -1,33 +1,43 @@
-"""Which keys expose most, and which change to one key helps most."""
+"""Which keys expose most, which change to one key helps most, and a rough estimate by region."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import combinations
-from math import comb, floor, log10
+from math import comb, exp, floor, log, log1p, log10, prod
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
+from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Engine, Pieces
-from leakgauge.engines.tables import Tables, by_hash, by_keys, summed, text_hashes, with_size
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, as_numbers, respell
-from leakgauge.microdata.headings import column_name
+from leakgauge.engines.tables import Tables, text_hashes, with_size
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, respell
+from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.reidentify.classes import Classes
+from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.microdata.sums import (
+    LabelledTables,
+    add_up,
+    add_up_labelled,
+    count_classes,
+    send_labelled_sums,
+)
+from leakgauge.tables.numbers import numbers_in
 
 MAX_COMBINATIONS = 200
 MAX_BANDS = 16
 RARE = 0.05  # values that a smaller share of the rows have are merged by the remedy
 VARIANTS_PER_PASS = 40
+MAX_REGIONS = 100
+MIN_REGION_ROWS = 10  # a smaller region's name could point at a person
 
-# For each key, a table of its values: `value`, its rows as `size`, and how many of those are
-# `unique`.
-ValueCounts = Pieces[
-    dict[str, pa.Table]
-]  # in parts, for each key: `value`, `size` and `unique` rows
+# In parts, and for each key: each `value`, its rows as `size`, and how many of those are `unique`.
+ValueCounts = Pieces[dict[str, pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -78,42 +88,81 @@ class KeyUniqueness:
 
 
 @dataclass(frozen=True)
-class _KeyVariant:
+class RegionEstimate:
+    """A region's rows, and two rough estimates of the share of its population who are unique."""
+
+    region: str | None
+    rows: int
+    unique_rows: int
+    population: float
+    if_uniform: float  # if all combinations of the keys' values were equally likely
+    if_independent: float  # if the keys were independent
+
+
+@dataclass(frozen=True)
+class _Variant:
     """A set of keys to count the classes on, of which one may be coarsened."""
 
     keys: Sequence[KeyDistribution]
     change: str | None = None
-    coarsened: KeyDistribution | None = None
     information_loss: float | None = None
+    coarsened: KeyDistribution | None = None
 
 
-def count_values(engine: Engine, classes: Tables, names: Sequence[str], parts: int) -> ValueCounts:
-    def send(classes: pa.Table) -> Iterator[tuple[int, tuple[str, pa.Table]]]:
-        unique = pc.equal(classes["size"], 1).cast(pa.int64())
+def study_keys(
+    engine: Engine, classes: Classes, numbers: Collection[str], settings: ReidentifySettings
+) -> tuple[list[KeyUniqueness], list[KeyUniqueness], list[RegionEstimate]]:
+    """Combinations of keys, the most exposing first; changes, the most helpful first; and regions.
+
+    `numbers` names the columns that hold numbers.
+    """
+    names, parts, is_keyless = classes.keys, classes.parts, classes.is_keyless
+
+    def values_in(part: pa.Table) -> LabelledTables[str]:
+        unique = pc.equal(part["size"], 1).cast(pa.int64())
         for name in names:
-            rows = pa.table({"value": classes[name], "size": classes["size"], "unique": unique})
-            counted = summed([rows], ["value"], "size", "unique")
-            yield from ((part, (name, piece)) for part, piece in by_keys(counted, ["value"], parts))
+            yield name, pa.table({"value": part[name], "size": part["size"], "unique": unique})
 
-    def add(received: list[tuple[str, pa.Table]]) -> dict[str, pa.Table]:
-        return {
-            name: summed(
-                [piece for key, piece in received if key == name], ["value"], "size", "unique"
+    def exposure(variant: KeyUniqueness) -> tuple[int, int, int]:
+        return variant.unique_rows, variant.rows_under_5, variant.classes
+
+    keyed = classes.tables
+    if classes.keyless_rows:
+        keyed = engine.map(lambda part: part.filter(~is_keyless(part)), keyed)
+    values = engine.map(add_up_labelled, send_labelled_sums(engine, values_in, keyed, parts))
+    ordered = set(column_names(settings.ordered)).intersection(numbers)
+    keys = _describe_keys(engine, values, distinct_headings(settings.keys), ordered, classes.rows)
+    variants = [*_combinations(keys, settings.combination_size), *_changes(engine, values, keys)]
+    results = list(_count_variants(engine, keyed, variants, parts))
+    return (
+        sorted((result for result in results if not result.change), key=exposure, reverse=True),
+        sorted((result for result in results if result.change), key=exposure),
+        _estimate_regions(engine, values, keys, classes, settings),
+    )
+
+
+def band_caveats(ordered: Sequence[str], numbers: Collection[str]) -> Iterator[Caveat]:
+    for heading in distinct_headings(ordered):
+        if column_name(heading) not in numbers:
+            yield note(
+                f"{heading!r} is in --ordered but does not hold only plain numbers, so putting it "
+                "in bands was not tried as a remedy. If some cells mean no answer, name them with "
+                "--missing."
             )
-            for name in {name for name, _ in received}
-        }
-
-    return engine.map(add, engine.send(send, classes))
 
 
-def describe_keys(
-    engine: Engine, values: ValueCounts, headings: Sequence[str], numbers: frozenset[str], rows: int
+def _describe_keys(
+    engine: Engine,
+    values: ValueCounts,
+    headings: Sequence[str],
+    numbers: Collection[str],
+    rows: int,
 ) -> list[KeyDistribution]:
     """`numbers` names the keys that hold numbers whose order means something."""
 
     def describe(name: str, counted: pa.Table) -> tuple[int, float, list[float], list[str]]:
         sizes = counted["size"].to_numpy()
-        known = as_numbers(counted["value"]) if name in numbers else np.empty(0)
+        known = numbers_in(counted["value"]) if name in numbers else np.empty(0)
         known = known[~np.isnan(known)]
         ends = [float(known.min()), float(known.max())] if len(known) else []
         common = counted["value"].filter(sizes >= RARE * rows).to_pylist()
@@ -129,92 +178,66 @@ def describe_keys(
     return keys
 
 
-def rank_keys(
-    engine: Engine,
-    classes: Tables,
-    values: ValueCounts,
-    keys: Sequence[KeyDistribution],
-    largest: int,
-    parts: int,
-) -> tuple[list[KeyUniqueness], list[KeyUniqueness]]:
-    """Two lists: combinations of up to `largest` keys, and changes to a single key.
-
-    The most exposing combination comes first, and so does the most helpful change.
-    """
-    variants: list[_KeyVariant] = []
+def _combinations(keys: Sequence[KeyDistribution], largest: int) -> list[_Variant]:
+    variants: list[_Variant] = []
     for count in range(1, min(largest, len(keys)) + 1):
         if len(variants) + comb(len(keys), count) > MAX_COMBINATIONS:
             break
-        variants += map(_KeyVariant, combinations(keys, count))
-    losses = _coarsening_losses(engine, values, [key for key in keys if key.coarsening])
-    for key in keys:
-        others = [other for other in keys if other is not key]
-        variants.append(_KeyVariant(others, f"remove {key.heading}", None, 1 / len(keys)))
-        if key.coarsening:
-            variants.append(_KeyVariant(keys, key.coarsening, key, losses[key.heading] / len(keys)))
-
-    results = []
-    for first in range(0, len(variants), VARIANTS_PER_PASS):
-        batch = variants[first : first + VARIANTS_PER_PASS]
-        merged = engine.send(partial(_merge_classes, batch, parts), classes)
-        counts = engine.reduce(partial(_count_classes, len(batch)), np.add, merged)
-        engine.drop(merged)
-        for variant, (count, unique, small) in zip(batch, counts.tolist(), strict=True):
-            headings = [key.heading for key in variant.keys]
-            loss = variant.information_loss
-            results.append(KeyUniqueness(headings, variant.change, count, unique, small, loss))
-
-    def exposure(variant: KeyUniqueness) -> tuple[int, int, int]:
-        return variant.unique_rows, variant.rows_under_5, variant.classes
-
-    return (
-        sorted((variant for variant in results if not variant.change), key=exposure, reverse=True),
-        sorted((variant for variant in results if variant.change), key=exposure),
-    )
+        variants += map(_Variant, combinations(keys, count))
+    return variants
 
 
-def _coarsening_losses(
+def _changes(
     engine: Engine, values: ValueCounts, keys: Sequence[KeyDistribution]
-) -> dict[str, float]:
-    """For each key, the mean information loss of a cell when the key is coarsened.
+) -> Iterator[_Variant]:
+    """Removing each key, and coarsening it.
 
-    A cell loses the share of the key's other values that it is merged with.
+    A coarsened cell loses the share of the key's other values that it is merged with.
     """
 
-    def count(part: dict[str, pa.Table]) -> list[pa.Table]:
+    def merge(part: dict[str, pa.Table]) -> list[tuple[str, pa.Table]]:
         merged = []
         for key in keys:
-            if (counted := part.get(column_name(key.heading))) is not None:
-                columns = {"into": respell(counted["value"], key.coarsen), "rows": counted["size"]}
-                table = with_size(pa.table(columns | {"key": [key.heading] * len(counted)}))
-                merged.append(summed([table], ["key", "into"], "size", "rows"))
+            if key.coarsening and (exact := part.get(column_name(key.heading))) is not None:
+                into = with_size(pa.table({"into": respell(exact["value"], key.coarsen)}))
+                merged.append((key.heading, add_up(into.append_column("rows", exact["size"]))))
         return merged
 
-    if not keys:
-        return {}
-    parts = [table for tables in engine.ask(count, values) for table in tables]
-    merged, losses = summed(parts, ["key", "into"], "size", "rows"), {}
+    merged = add_up_labelled(table for part in engine.ask(merge, values) for table in part)
     for key in keys:
-        of_key = merged.filter(pc.field("key") == key.heading)
-        others = of_key["size"].to_numpy() - 1
-        rows = of_key["rows"].to_numpy()
-        losses[key.heading] = float(others @ rows / rows.sum() / (key.values - 1))
-    return losses
+        others = [other for other in keys if other is not key]
+        yield _Variant(others, f"remove {key.heading}", 1 / len(keys))
+        if key.coarsening:
+            sizes, rows = (merged[key.heading][name].to_numpy() for name in ("size", "rows"))
+            loss = float((sizes - 1) @ rows / rows.sum() / (key.values - 1))
+            yield _Variant(keys, key.coarsening, loss / len(keys), coarsened=key)
 
 
-def _merge_classes(
-    variants: Sequence[_KeyVariant], parts: int, classes: pa.Table
-) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
-    """Merge the classes that are equal under each variant, and mail them by their hash.
+def _count_variants(
+    engine: Engine, classes: Tables, variants: Sequence[_Variant], parts: int
+) -> Iterator[KeyUniqueness]:
+    for first in range(0, len(variants), VARIANTS_PER_PASS):
+        batch = variants[first : first + VARIANTS_PER_PASS]
+        counts = count_classes(engine, partial(_hashed, batch), len(batch), classes, parts)
+        for variant, count in zip(batch, counts, strict=True):
+            yield KeyUniqueness(
+                [key.heading for key in variant.keys],
+                variant.change,
+                count.classes,
+                count.unique_rows,
+                count.rows_under_5,
+                variant.information_loss,
+            )
 
-    Among a billion classes, 64-bit hashes would merge less than one pair by mistake.
-    """
+
+def _hashed(variants: Sequence[_Variant], classes: pa.Table) -> Iterator[pa.Table]:
+    """For each variant, a hash that is equal for the classes that it merges."""
 
     @cache
     def hashes_of(heading: str) -> NDArray[np.uint64]:
         return text_hashes(heading, classes[column_name(heading)])
 
-    for index, variant in enumerate(variants):
+    for variant in variants:
         hashes = np.zeros(len(classes), np.uint64)
         for key in variant.keys:
             if key is variant.coarsened:
@@ -222,15 +245,49 @@ def _merge_classes(
                 hashes += text_hashes(key.heading, coarse)
             else:
                 hashes += hashes_of(key.heading)
-        rows = summed([pa.table({"hash": hashes, "size": classes["size"]})], ["hash"], "size")
-        yield from ((part, (index, piece)) for part, piece in by_hash(rows, parts))
+        yield pa.table({"hash": hashes, "size": classes["size"]})
 
 
-def _count_classes(variants: int, received: list[tuple[int, pa.Table]]) -> NDArray[np.int64]:
-    """For each variant: its classes, its unique rows, and its rows in classes under 5."""
-    counts = np.zeros((variants, 3), np.int64)
-    for index in {index for index, _ in received}:
-        tables = [table for variant, table in received if variant == index]
-        sizes = summed(tables, ["hash"], "size")["size"].to_numpy()
-        counts[index] = len(sizes), (sizes == 1).sum(), sizes[sizes < 5].sum()
-    return counts
+def _estimate_regions(
+    engine: Engine,
+    values: ValueCounts,
+    keys: Sequence[KeyDistribution],
+    classes: Classes,
+    settings: ReidentifySettings,
+) -> list[RegionEstimate]:
+    """The rough estimates for the largest regions, or for the whole table without --region."""
+    column = column_name(settings.region) if settings.region else None
+    others = [key for key in keys if column_name(key.heading) != column]
+    distinct, collisions = [key.values for key in others], [key.collision for key in others]
+
+    def largest(part: dict[str, pa.Table]) -> list[tuple[str, int, int]]:
+        if column not in part:
+            return []
+        shown = part[column].filter(pc.field("size") >= MIN_REGION_ROWS)
+        top = shown.sort_by([("size", "descending"), ("value", "ascending")])[:MAX_REGIONS]
+        return [tuple(row.values()) for row in top.to_pylist()]
+
+    def estimate(region: str | None, rows: int, unique_rows: int) -> RegionEstimate:
+        population = rows / (settings.sampling_fraction or 1)
+        shares = rough_unique_shares(population, distinct, collisions)
+        return RegionEstimate(region, rows, unique_rows, population, *shares)
+
+    if column is None:
+        return [estimate(None, classes.rows, classes.sizes.get(1, 0))]
+    regions = (region for part in engine.ask(largest, values) for region in part)
+    by_size = sorted(regions, key=lambda region: (-region[1], region[0]))
+    return [estimate(*region) for region in by_size[:MAX_REGIONS]]
+
+
+def rough_unique_shares(
+    population: float, distinct: Sequence[int], collisions: Sequence[float]
+) -> list[float]:
+    """Two back-of-the-envelope shares of unique people, from each key's own distribution.
+
+    The first supposes that every combination of values is equally likely, and the second only that
+    the keys are independent. `distinct` has each key's number of values, and `collisions` the
+    chance that two people share it. Both treat everyone as the average person, while it is the
+    unusual people who are unique.
+    """
+    chances = exp(-sum(map(log, distinct))), prod(collisions)
+    return [exp((population - 1) * log1p(-p)) if p < 1 else float(population <= 1) for p in chances]

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Engine, PieceAndAnswer
-from leakgauge.engines.tables import Tables, by_keys, inner_join, join, summed, with_size
-from leakgauge.microdata.cells import TidyTable, output_cells, output_heading
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.engines.tables import Tables, inner_join, join, with_size
+from leakgauge.microdata.cells import TidyTable, save_rows
+from leakgauge.microdata.headings import distinct_headings
+from leakgauge.microdata.reidentify.classes import Classes
+from leakgauge.microdata.reidentify.secrets import only_secret
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.microdata.sums import add_up, send_sums
 from leakgauge.runs.storage import Location
-
-OUR_COLUMNS = ("match", "table_rows", "auxiliary_rows")
 
 
 @dataclass(frozen=True)
@@ -33,93 +36,66 @@ class Linkage:
     journalist_risk: float | None  # the highest chance that a row is matched to the right person
     marketer_risk: float  # the mean of that chance over the table's rows
 
+    def caveats(self) -> Iterator[Caveat]:
+        if self.unmatched == self.people:
+            yield doubt(
+                "Nobody in the auxiliary table matches any row, which suggests a mistake, so the "
+                "table cannot pass. Check that both tables write the keys alike."
+            )
+
 
 def link(
     engine: Engine,
-    table: TidyTable,
-    classes: Sequence[Tables],
+    classes: Classes,
+    rows: int,
     auxiliary: TidyTable,
     settings: ReidentifySettings,
-    parts: int,
-) -> tuple[Linkage, Tables]:
-    """Match the auxiliary table to the classes. Returns the figures, and the classes that match.
+    out: Location | None,
+) -> Linkage:
+    """Match the auxiliary table to the classes of so many rows, and write `links` into `out`."""
+    keys, secrets = classes.keys, distinct_headings(settings.sensitive)
 
-    The first of `classes` has each class's size. One more follows for each sensitive column, with
-    the class's secret if it has only one.
-    """
-    keys = column_names(settings.keys)
-    secrets = distinct_headings(settings.sensitive)
-
-    def send(people: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        return by_keys(summed([with_size(people.select(keys))], keys, "size"), keys, parts)
-
-    def match(
-        sizes: pa.Table, known: list[pa.Table], *only_secrets: pa.Table
-    ) -> PieceAndAnswer[pa.Table]:
-        matched = summed([sizes.slice(0, 0), *known], keys, "size")
-        matched = matched.rename_columns([*keys, "auxiliary_rows"])
-        matched = inner_join(matched, sizes.rename_columns([*keys, "table_rows"]), keys)
-        for index, only_secret in enumerate(only_secrets):
-            matched = inner_join(
-                matched, only_secret.rename_columns([*keys, f"secret{index}"]), keys
-            )
-        people = matched["auxiliary_rows"].to_numpy()
-        rows = matched["table_rows"].to_numpy()
-        chances = 1 / np.maximum(people, rows)
-        disclosed = (
-            people[np.asarray(matched[f"secret{index}"].is_valid())]
-            for index in range(len(only_secrets))
-        )
+    def match(part: pa.Table, mail: list[pa.Table]) -> PieceAndAnswer[pa.Table]:
+        known = add_up(part.select([*keys, "size"])[:0], *mail)
+        matched = inner_join(known.rename_columns([*keys, "auxiliary_rows"]), part, keys)
+        people, sizes = matched["auxiliary_rows"].to_numpy(), matched["size"].to_numpy()
+        chances = 1 / np.maximum(people, sizes)
+        disclosed = (people[np.asarray(matched[only_secret(name)].is_valid())] for name in secrets)
         counts = [int(np.sum(addends)) for addends in (chances == 1, people, *disclosed)]
-        return PieceAndAnswer(
-            matched, (float(chances.max(initial=0)), float(rows @ chances), *counts)
-        )
+        figures = float(chances.max(initial=0)), float(sizes @ chances), *counts
+        return PieceAndAnswer(matched, figures)
 
-    known = engine.send(send, auxiliary.batches)
-    matched = engine.map(match, classes[0], known, *classes[1:])
+    known = send_sums(
+        engine, lambda batch: with_size(batch.select(keys)), auxiliary.batches, keys, classes.parts
+    )
+    matched = engine.map(match, classes.tables, known)
+    if out is not None:
+        linked = join(engine, auxiliary.batches, matched, keys, classes.parts)
+        _save_links(engine, linked, settings, out / "links")
     highest, *sums = zip(*matched.answers, strict=True)
     expected, unique, matched_people, *disclosed = map(sum, sums)
-    linkage = Linkage(
-        auxiliary.rows,
-        unique,
-        matched_people - unique,
-        auxiliary.rows - matched_people,
-        dict(zip(secrets, disclosed, strict=True)),
-        max(highest) or None,
-        expected / table.rows,
+    return Linkage(
+        people=auxiliary.rows,
+        unique_matches=unique,
+        ambiguous_matches=matched_people - unique,
+        unmatched=auxiliary.rows - matched_people,
+        secrets_disclosed=dict(zip(secrets, disclosed, strict=True)),
+        journalist_risk=max(highest) or None,
+        marketer_risk=expected / rows,
     )
-    return linkage, matched
 
 
-def save_links(
-    engine: Engine,
-    auxiliary: TidyTable,
-    matched: Tables,
-    settings: ReidentifySettings,
-    parts: int,
-    location: Location,
+def _save_links(
+    engine: Engine, linked: Tables, settings: ReidentifySettings, location: Location
 ) -> None:
     """Write a row for each person of the auxiliary table who matches, with any disclosed secret."""
-    secrets = [f"disclosed_{heading}" for heading in distinct_headings(settings.sensitive)]
-    headings = distinct_headings([settings.auxiliary_id, *settings.keys])
-    our_columns = [*OUR_COLUMNS, *map(str.casefold, secrets)]
-    schema = pa.schema(
-        [
-            *((output_heading(heading, our_columns), pa.string()) for heading in headings),
-            *zip(OUR_COLUMNS, [pa.string(), pa.int64(), pa.int64()], strict=True),
-            *((name, pa.string()) for name in secrets),
-        ]
-    )
+    secrets = distinct_headings(settings.sensitive)
+    ours = {"match": pa.string(), "table_rows": pa.int64(), "auxiliary_rows": pa.int64()}
+    ours |= {f"disclosed_{heading}": pa.string() for heading in secrets}
 
-    def rows(people: pa.Table) -> Iterator[pa.Table]:
-        sizes = people["table_rows"], people["auxiliary_rows"]
-        columns = [
-            *(output_cells(people[column_name(heading)]) for heading in headings),
-            np.where(np.maximum(*sizes) == 1, "unique", "ambiguous"),
-            *sizes,
-            *(people[f"secret{index}"] for index in range(len(secrets))),
-        ]
-        yield pa.table(columns, schema=schema)
+    def our_cells(people: pa.Table) -> list[Any]:
+        sizes = people["size"], people["auxiliary_rows"]
+        kinds = np.where(np.maximum(*sizes) == 1, "unique", "ambiguous")
+        return [kinds, *sizes, *(people[only_secret(heading)] for heading in secrets)]
 
-    linked = join(engine, auxiliary.batches, matched, column_names(settings.keys), parts)
-    engine.save(rows, linked, schema=schema, location=location)
+    save_rows(engine, linked, [settings.auxiliary_id, *settings.keys], ours, our_cells, location)

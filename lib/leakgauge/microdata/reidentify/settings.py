@@ -61,6 +61,17 @@ class KeySettings(AuditSettings, DecimalSettings):
     def is_survey(self) -> bool:
         return bool(self.weights or self.household)
 
+    @property
+    def table_schema(self) -> Schema:
+        """The columns that an audit reads, of a table that is published as it is."""
+        table = schema_of("table", *self.keys, *self.sensitive, ids=[self.id, self.household])
+        keys = column_names(self.keys)
+        columns = [replace(column, is_key=column.name in keys) for column in table.columns]
+        if self.weights:
+            name = column_name(self.weights)
+            columns.append(Column(name, "number", heading=self.weights, may_be_negative=False))
+        return replace(table, columns=tuple(columns))
+
 
 class ReidentifySettings(KeySettings):
     """Measure who in a table stands out on the columns that an outsider could know."""
@@ -106,12 +117,4 @@ class ReidentifySettings(KeySettings):
 
     @property
     def schemas(self) -> tuple[Schema, Schema]:
-        table = schema_of("table", *self.keys, *self.sensitive, ids=[self.id, self.household])
-        keys = column_names(self.keys)
-        columns = (replace(column, is_key=column.name in keys) for column in table.columns)
-        table = replace(table, columns=tuple(columns))
-        if self.weights:
-            name = column_name(self.weights)
-            weights = Column(name, "number", heading=self.weights, may_be_negative=False)
-            table = replace(table, columns=(*table.columns, weights))
-        return table, schema_of("auxiliary", *self.keys, ids=[self.auxiliary_id])
+        return self.table_schema, schema_of("auxiliary", *self.keys, ids=[self.auxiliary_id])

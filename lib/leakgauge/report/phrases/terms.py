@@ -67,7 +67,6 @@ EPSILON = (
     "A smaller ε means more noise and a stronger guarantee. The ceiling is the most risk that the "
     "guarantee leaves to an attack on one person; a pattern about many can give more."
 )
-CLASS = "A class is all the people who have the same values in every key."
 
 
 def explain_attacks(names: Iterable[str], meanings: Mapping[str, str]) -> str:

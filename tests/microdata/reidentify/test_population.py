@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leakgauge.microdata.reidentify.uniqueness import PitmanModel, rough_unique_shares, zayatz
+from leakgauge.microdata.reidentify.keys import rough_unique_shares
+from leakgauge.microdata.reidentify.population import PitmanModel, zayatz
 
 
 def draw_classes(people, theta, alpha, random):

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from leakgauge.microdata.anonymize.anonymization import Anonymization
-from leakgauge.microdata.anonymize.changes import KeyChange
-from leakgauge.microdata.anonymize.kept_columns import KeptColumn
+from leakgauge.microdata.anonymize.findings import Anonymization, KeptColumn, KeyChange
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
-from leakgauge.microdata.reidentify.findings import Reidentification, households_stand_out
+from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.microdata.reidentify.page import (
+    CLASS,
+    ONE_ROW_EACH,
+    class_sizes_chart,
+    household_assumption,
+    people,
+    rule_meaning,
+    who_counts,
+)
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
-from leakgauge.report.phrases import basics, classes, terms
+from leakgauge.report.phrases import basics
 from leakgauge.report.phrases.basics import exactly, number
-from leakgauge.report.phrases.classes import people
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import quoted
 
@@ -32,7 +38,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
     before = found.before
     return AuditPage(
         title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
-        rule_meaning=classes.rule_meaning(found.k, found.l),
+        rule_meaning=rule_meaning(found.k, found.l),
         risk_subject="The risk of the new table",
         risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
         outcome=list(_outcome(found, files)),
@@ -43,12 +49,12 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
             "It knows that the person is in the table.",
             "It can tell a suppressed or generalised cell from any other, so people hide only "
             "among rows whose keys are written exactly like theirs.",
-            *classes.household_assumption(before),
+            *household_assumption(before),
         ],
         advice=_advice(found, settings, files),
         main=Section(
             basics.EVIDENCE,
-            [terms.CLASS, *_changes(found)],
+            [CLASS, *_changes(found)],
             list(_charts(found)),
             [_before_and_after(found), _keys_table(found)],
         ),
@@ -65,7 +71,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
 
 def _who_counts(found: Anonymization) -> str:
     if found.after and found.risk and found.risk.estimate:
-        return classes.who_counts(found.after)
+        return who_counts(found.after)
     return "who are unique on the keys, or whose keys give their secret away"
 
 
@@ -116,11 +122,11 @@ def _not_covered(found: Anonymization, has_id: bool) -> Iterator[str]:
     else:
         yield f"{scope} An attacker who knows other columns may still single people out."
     if not has_id:
-        yield classes.ONE_ROW_EACH
+        yield ONE_ROW_EACH
 
 
 def _advice(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> Advice:
-    if found.after and households_stand_out(found.after, found.k):
+    if found.after and found.after.households_stand_out(found.k):
         advice, drop = "Leave the household ids out:", [*settings.drop, settings.household]
         return Advice.always(NextStep(advice, "anonymize", {"drop": drop}, "no-households"))
     if not found.is_met:
@@ -161,13 +167,10 @@ def _changes(found: Anonymization) -> Iterator[str]:
 
 
 def _charts(found: Anonymization) -> Iterator[Bars]:
-    before = classes.shares_by_size(found.before)
-    title, axis = "How many people share the same keys", "rows in classes of that size"
     if found.after is None:
-        yield Bars(title, axis, {band: exactly(share) for band, share in before.items()})
+        yield class_sizes_chart(found.before)
         return
-    after = {band: exactly(share) for band, share in classes.shares_by_size(found.after).items()}
-    yield Bars(title, axis, after, beside=before)
+    yield class_sizes_chart(found.after, before=found.before)
     yield Bars(
         "The information that each key lost",
         "share of the key's information",
@@ -176,37 +179,29 @@ def _charts(found: Anonymization) -> Iterator[Bars]:
 
 
 def _before_and_after(found: Anonymization) -> TextTable:
-    def row(name: str, figure: Callable[[Reidentification], float | None], form: str) -> list[str]:
-        after = figure(found.after) if found.after else None
-        return [name, number(figure(found.before), form), number(after, form)]
-
-    rows = [
-        row("risk", lambda audit: audit.risk.estimate if audit.risk else None, ".3g"),
-        row("people in the smallest class (k)", lambda audit: audit.k_anonymity, ","),
-        row("rows", lambda audit: audit.rows, ","),
-        row("classes", lambda audit: audit.classes, ","),
-        row("unique people", lambda audit: audit.exposed.unique, ","),
-        row("chance of picking the right row", lambda audit: audit.prosecutor_risk.average, ".3g"),
-    ]
-    for secret in found.before.sensitive:
-
-        def fewest(audit: Reidentification, secret: str = secret) -> int:
-            return audit.sensitive[secret].distinct_l
-
-        rows.append(row(f"fewest values of {secret} in a class (l)", fewest, ","))
-    if found.before.sensitive:
-        name = "people whose class has one secret"
-        rows.append(row(name, lambda audit: audit.exposed.with_one_secret, ","))
-    if found.before.individual_risk:
-        name = "expected re-identifications"
-        rows.append(row(name, lambda audit: audit.expected_reidentifications, ",.1f"))
-    if found.before.household:
-
-        def unique_households(audit: Reidentification) -> int | None:
-            return audit.household.unique if audit.household else None
-
-        rows.append(row("unique households", unique_households, ","))
+    before, after = _figures(found.before), _figures(found.after) if found.after else {}
+    rows = [[name, figure, after.get(name, "-")] for name, figure in before.items()]
     return TextTable("Before and after", ["", "before", "after"], rows, printed=True)
+
+
+def _figures(audit: Reidentification) -> dict[str, str]:
+    figures = {
+        "risk": number(audit.risk.estimate if audit.risk else None),
+        "people in the smallest class (k)": f"{audit.k_anonymity:,}",
+        "rows": f"{audit.rows:,}",
+        "classes": f"{audit.classes:,}",
+        "unique people": f"{audit.exposed.unique:,}",
+        "chance of picking the right row": number(audit.prosecutor_risk.average),
+    }
+    for secret, diversity in audit.sensitive.items():
+        figures[f"fewest values of {secret} in a class (l)"] = f"{diversity.distinct_l:,}"
+    if audit.sensitive:
+        figures["people whose class has one secret"] = f"{audit.exposed.with_one_secret:,}"
+    if audit.individual_risk:
+        figures["expected re-identifications"] = f"{audit.expected_reidentifications:,.1f}"
+    if audit.household:
+        figures["unique households"] = f"{audit.household.unique:,}"
+    return figures
 
 
 def _keys_table(found: Anonymization) -> TextTable:

@@ -1,16 +1,18 @@
-"""The report of `reidentify`: who stands out in a table on the columns that outsiders know."""
+"""The report of `reidentify`: who stands out in a table on the columns that outsiders know.
+
+The page of `anonymize` speaks of classes too, and uses the public phrases at the end.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.microdata.reidentify.findings import Reidentification, households_stand_out
+from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
-from leakgauge.report.phrases import basics, classes, terms
+from leakgauge.report.phrases import basics
 from leakgauge.report.phrases.basics import exactly, number
-from leakgauge.report.phrases.classes import people
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import quoted
 
@@ -20,28 +22,39 @@ SCOPE = (
     "The pass is for these keys and sensitive columns only. An attacker who knows more columns "
     "may single people out."
 )
+ROUGH_ESTIMATES = (
+    "“If uniform” takes all combinations of the keys to be equally common. “If independent” takes "
+    "each key's values as the table has them, but unrelated to the others."
+)
+CLASS = "A class is all the people who have the same values in every key."
+ONE_ROW_EACH = "Each row was counted as another person. If one can have several, name their --id."
+# Each band's name, and the largest size of class in it.
+SIZE_BANDS = {"1 (unique)": 1, "2": 2, "3 to 4": 4, "5 to 9": 9, "10 to 19": 19, "20 to 99": 99}
+LARGEST_BAND = "100 or more"
 
 
 def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
+    # With --region, the rough estimate by region is what the user asked for, so it comes first.
+    regions, by_region = _regions_table(found), bool(settings.region)
     return AuditPage(
         title=f"Re-identifying {people(found.people)} by {', '.join(found.keys)}",
-        rule_meaning=classes.rule_meaning(settings.min_k),
-        risk_meaning=f"It is an exact count: the share of people {classes.who_counts(found)}.",
+        rule_meaning=rule_meaning(settings.min_k),
+        risk_meaning=f"It is an exact count: the share of people {who_counts(found)}.",
         exposed=[*_exposed(found), *_exposed_in_survey(found), *_linked(found)],
-        not_covered=[SCOPE] if settings.id else [SCOPE, classes.ONE_ROW_EACH],
+        not_covered=[SCOPE] if settings.id else [SCOPE, ONE_ROW_EACH],
         assumptions=[
             f"The attacker knows each person's keys ({quoted(found.keys)}) as exactly as the table "
             "has them, and no other column. It knows that the person is in the table.",
             "A missing or suppressed key counts as a value of its own, which the attacker knows "
             "too. A row whose keys are all suppressed matches nobody.",
-            *classes.household_assumption(found),
+            *household_assumption(found),
         ],
         advice=Advice(_anonymize(found, settings)),
         main=Section(
             basics.EVIDENCE,
-            [f"{terms.CLASS} The smallest has {people(found.k_anonymity)}.", *_best_change(found)],
-            list(_charts(found)),
-            [_small_classes_table(found)],
+            [f"{CLASS} The smallest has {people(found.k_anonymity)}.", *_best_change(found)],
+            [_regions_chart(found), class_sizes_chart(found), _remedies_chart(found)],
+            [*([regions] if by_region else []), _small_classes_table(found)],
         ),
         folded=[
             Section(
@@ -54,7 +67,11 @@ def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
             Section(
                 "Other measures of the risk",
                 list(_in_population(found)),
-                tables=[_attackers_table(found), _sensitive_table(found), _regions_table(found)],
+                tables=[
+                    _attackers_table(found),
+                    _sensitive_table(found),
+                    *([] if by_region else [regions]),
+                ],
             ),
         ],
     )
@@ -78,9 +95,8 @@ def _exposed(found: Reidentification) -> Iterator[str]:
         )
     yield (
         "With someone's keys, an attacker picks the right row "
-        f"{basics.share(found.prosecutor_risk.average or 0)} of the time. Without them, "
-        "it is right once in "
-        f"{1 / found.baseline:,.0f} tries."
+        f"{basics.share(found.prosecutor_risk.average or 0)} of the time. Without them, it is "
+        f"right once in {1 / found.baseline:,.0f} tries."
     )
 
 
@@ -127,7 +143,7 @@ def _anonymize(found: Reidentification, settings: ReidentifySettings) -> NextSte
     if found.sensitive:
         advice += ", who do not all have the same secret"
         changes["l"] = 2
-    if households_stand_out(found, k):
+    if found.households_stand_out(k):
         advice += ", and leave the household ids out of it"
         changes["drop"] = [settings.household]
     return NextStep(f"{advice}:", "anonymize", changes, "anonymized")
@@ -143,18 +159,25 @@ def _best_change(found: Reidentification) -> Iterator[str]:
         )
 
 
-def _charts(found: Reidentification) -> Iterator[Bars]:
-    yield Bars(
-        "How many people share the same keys",
-        "rows in classes of that size",
-        {band: exactly(share) for band, share in classes.shares_by_size(found).items()},
-        caption="The smaller a person's class, the easier it is to pick their row.",
+def _regions_chart(found: Reidentification) -> Bars:
+    """Without --region it has too few bars to be shown."""
+    largest = [(one.region, one) for one in found.regions[:MOST_SHOWN] if one.region is not None]
+    return Bars(
+        "A rough estimate of who is unique in each region",
+        "share of the region's population",
+        {name or "(missing)": exactly(one.if_uniform) for name, one in largest},
+        beside={name or "(missing)": one.if_independent for name, one in largest},
+        legend=("if independent", "if uniform"),
+        caption=ROUGH_ESTIMATES,
     )
+
+
+def _remedies_chart(found: Reidentification) -> Bars:
     rows = max(1, sum(size * count for size, count in found.class_sizes))
     unique = {"as it is": found.unique_rows} | {
         remedy.change or "": remedy.unique_rows for remedy in found.remedies[:MOST_SHOWN]
     }
-    yield Bars(
+    return Bars(
         "Unique rows that are left after one change",
         "share of all rows",
         {change: exactly(count / rows) for change, count in unique.items()},
@@ -188,9 +211,8 @@ def _in_population(found: Reidentification) -> Iterator[str]:
         f"{share:.2%} by {name}" for name, share in estimates.items() if share is not None
     ]:
         yield (
-            "The table is a sample. Estimated from the sizes of its classes, the share "
-            "of the whole "
-            f"population who are unique on these keys is {', or '.join(shown)}."
+            "The table is a sample. Estimated from the sizes of its classes, the share of the "
+            f"whole population who are unique on these keys is {', or '.join(shown)}."
         )
 
 
@@ -233,7 +255,7 @@ def _sensitive_table(found: Reidentification) -> TextTable:
 
 def _regions_table(found: Reidentification) -> TextTable:
     return TextTable(
-        "A rough estimate of the share of the population who are unique",
+        "A rough estimate of the people in the population who are unique",
         ["region", "rows", "unique rows", "population", "if uniform", "if independent"],
         [
             [
@@ -241,11 +263,59 @@ def _regions_table(found: Reidentification) -> TextTable:
                 f"{region.rows:,}",
                 f"{region.unique_rows:,}",
                 f"{region.population:,.0f}",
-                f"{region.if_uniform:.2%}",
-                f"{region.if_independent:.2%}",
+                f"{region.if_uniform * region.population:,.0f} ({region.if_uniform:.2%})",
+                f"{region.if_independent * region.population:,.0f} ({region.if_independent:.2%})",
             ]
             for region in found.regions
         ],
-        caption="“If uniform” takes all combinations of the keys to be equally common. “If "
-        "independent” takes each key's values as the table has them, but unrelated to the others.",
+        caption=ROUGH_ESTIMATES,
     )
+
+
+def people(count: int) -> str:
+    return counted(count, "person", "people")
+
+
+def rule_meaning(k: int | None, least_values: int | None = None) -> str:
+    if not k:
+        return ""
+    rule = f"The rule is at least {people(k)} for each combination of keys that occurs"
+    if not least_values:
+        return f"{rule}."
+    return f"{rule}, with {counted(least_values, 'different value')} of each secret among them."
+
+
+def household_assumption(found: Reidentification) -> list[str]:
+    if found.household is None:
+        return []
+    return ["It knows who lives together, and the keys of everyone in a household."]
+
+
+def who_counts(found: Reidentification) -> str:
+    """The people whose share is the risk."""
+    exposed, households = found.exposed, found.household
+    if households and households.people_in_unique > max(exposed.unique, exposed.with_one_secret):
+        return "whose household is like no other"
+    if exposed.with_one_secret > exposed.unique:
+        return "whose keys give their secret away"
+    return "who are unique on the keys"
+
+
+def class_sizes_chart(found: Reidentification, before: Reidentification | None = None) -> Bars:
+    return Bars(
+        "How many people share the same keys",
+        "rows in classes of that size",
+        {band: exactly(share) for band, share in _shares_by_size(found).items()},
+        beside=_shares_by_size(before) if before else {},
+        caption="The smaller a person's class, the easier it is to pick their row.",
+    )
+
+
+def _shares_by_size(found: Reidentification) -> dict[str, float]:
+    """The share of the rows that lie in classes of each band of sizes."""
+    rows = dict.fromkeys([*SIZE_BANDS, LARGEST_BAND], 0)
+    for size, classes in found.class_sizes:
+        band = next((name for name, most in SIZE_BANDS.items() if size <= most), LARGEST_BAND)
+        rows[band] += size * classes
+    total = max(1, sum(rows.values()))
+    return {band: count / total for band, count in rows.items()}

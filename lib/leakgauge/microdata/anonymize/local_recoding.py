@@ -1,26 +1,30 @@
-"""Local recoding of a whole table: its rows are sent to blocks, and a task recodes each block.
+"""Local recoding of a whole table, which generalises each class only as far as its own rows need.
 
-Every choice follows from the rows' content and the seed, and never from their order.
+A large table is split into blocks of similar rows, and a task runs `local_search.py` on each. Every
+choice follows from the rows' content and the seed, and never from their order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy.stats import entropy
 
+from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
 from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, summed
 from leakgauge.errors import InputError
-from leakgauge.microdata.anonymize.coding import AnonymityTarget
-from leakgauge.microdata.anonymize.local.one_block import recode
-from leakgauge.microdata.anonymize.local.problem import NO_VALUE, RecodingProblem
-from leakgauge.microdata.anonymize.local.splits import Split, blocks_of, plan_splits
-from leakgauge.microdata.arrays import Codes, Counts
+from leakgauge.microdata.anonymize.local_search import NO_VALUE, RecodingProblem, assign_rows
+from leakgauge.microdata.anonymize.target import AnonymityTarget
+from leakgauge.microdata.arrays import Codes, Counts, Flags
 from leakgauge.microdata.cells import is_known
+from leakgauge.sentences import counted
 
 BLOCK_ROWS = 100_000  # about the most distinct rows in a block
 # A table of one block with at most so many key cells gets the longer search.
@@ -28,10 +32,12 @@ THOROUGH_CELLS = 800_000
 SAMPLED_PER_BLOCK = 200
 MAX_ROWS = 1_000_000_000  # the sample that plans the blocks must fit in the driver
 MIN_PARTS = 64  # the blocks are spread over at least so many parts, if there are enough of them
+MIN_SHARE = 1 / 6  # of the sample's rows, on each side of a split
+ENTROPY_OFFSET = 0.3  # in nats; without it, a key with one rare value would always win
 
 
-def check_rows(count: int) -> None:
-    if count > MAX_ROWS:
+def check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
         raise InputError(
             f"the table is past the limit of {MAX_ROWS:,} rows for local recoding; split it, or "
             "give --recoding global"
@@ -39,11 +45,11 @@ def check_rows(count: int) -> None:
 
 
 def recode_locally(
-    engine: Engine, rows: Tables, count: int, target: AnonymityTarget, seed: int
+    engine: Engine, rows: Tables, total: int, target: AnonymityTarget, seed: int
 ) -> Tables:
-    """The rows of `encode_keys`, with the node that each key is to be written as."""
-    is_small, keys = count <= BLOCK_ROWS, list(target.hierarchies)
-    is_thorough = is_small and count * len(keys) <= THOROUGH_CELLS
+    """The encoded rows, `total` in all, with the node that each key is to be written as."""
+    is_small, keys = total <= BLOCK_ROWS, list(target.hierarchies)
+    is_thorough = is_small and total * len(keys) <= THOROUGH_CELLS
 
     def with_hash(batch: pa.Table) -> pa.Table:
         hashes = row_hashes(batch, batch.drop_columns("size").column_names)
@@ -68,22 +74,33 @@ def recode_locally(
     parts = 1
     if not is_small:
         drawn = engine.ask(draw, hashed)
-        splits, blocks = plan_splits(
+        splits, blocks = _plan_splits(
             summed(drawn, drawn[0].column_names), target, SAMPLED_PER_BLOCK
         )
-        parts = min(blocks, max(MIN_PARTS, parts_for(count)))
+        parts = min(blocks, max(MIN_PARTS, parts_for(total)))
 
     def send(batch: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         batch = salted(batch)
-        block = blocks_of(batch.select([*keys, "hash"]), splits)
+        block = _blocks_of(batch.select([*keys, "hash"]), splits)
         return scatter(block % parts, batch.append_column("block", pa.array(block)))
 
     def recode_part(received: list[pa.Table]) -> pa.Table:
         part_rows = summed(received, received[0].drop_columns("size").column_names, "size")
         each = scatter(part_rows["block"].to_numpy(), part_rows.drop_columns("block"))
-        return pa.concat_tables(recode_block(block, target, is_thorough, seed) for _, block in each)
+        return pa.concat_tables(
+            _recode_block(block, target, is_thorough, seed) for _, block in each
+        )
 
     return engine.map(recode_part, engine.send(send, hashed))
+
+
+def dropped_block_caveats(dropped_rows: int) -> Iterator[Caveat]:
+    if dropped_rows:
+        yield note(
+            f"The written table lacks {counted(dropped_rows, 'row')}. A large table is recoded in "
+            "blocks of similar rows, and a block with too few different people or secrets is "
+            "dropped. A lower --l would keep more."
+        )
 
 
 def _digest(rows: pa.Table) -> int:
@@ -91,7 +108,9 @@ def _digest(rows: pa.Table) -> int:
     return int(rows["hash"].to_numpy() @ rows["size"].to_numpy().astype(np.uint64))
 
 
-def recode_block(rows: pa.Table, target: AnonymityTarget, is_thorough: bool, seed: int) -> pa.Table:
+def _recode_block(
+    rows: pa.Table, target: AnonymityTarget, is_thorough: bool, seed: int
+) -> pa.Table:
     """Recode one block's distinct rows, which have their `size` and `hash`.
 
     All are dropped if even together they would miss the target.
@@ -111,7 +130,7 @@ def recode_block(rows: pa.Table, target: AnonymityTarget, is_thorough: bool, see
     problem = whole.among(np.arange(len(kind_starts)))
     if not problem.can_be_met(counts):
         return rows[:0]
-    assignment = recode(problem, counts, is_thorough, seed)
+    assignment = assign_rows(problem, counts, is_thorough, seed)
     written = assignment.written_nodes(whole) - offsets[:, None]
 
     # A kind may span several distinct rows, and be shared among several classes. Lay the rows end
@@ -146,3 +165,79 @@ def _problem(
         target.k,
     )
     return problem, offsets
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows go to one side if `column` is below `number`. Each side is another split, or a block."""
+
+    column: str
+    number: int
+    below: Split | int
+    above: Split | int
+
+
+def _plan_splits(sample: pa.Table, target: AnonymityTarget, most: int) -> tuple[Split | int, int]:
+    """Splits that leave each block at most so many rows of the sample, and the number of blocks.
+
+    No class can reach across a split. So a split goes where generalising would lose much
+    information and merge few rows, since a class would hardly want to reach across there.
+    """
+    blocks = count()
+
+    def split(rows: pa.Table) -> Split | int:
+        if len(rows) <= most:
+            return next(blocks)
+        # Rows that no key can split are halved at random, which keeps both halves diverse.
+        halves = 0.0, "hash", int(np.sort(rows["hash"].to_numpy())[len(rows) // 2])
+        _, column, number = max([halves, *_key_splits(rows, target)], key=lambda option: option[0])
+        is_below = _is_below(rows, column, number)
+        return Split(column, number, split(rows.filter(is_below)), split(rows.filter(~is_below)))
+
+    return split(sample), next(blocks)
+
+
+def _key_splits(rows: pa.Table, target: AnonymityTarget) -> Iterator[tuple[float, str, int]]:
+    """At each level of each key, the most even split between two nodes: merit, key and number.
+
+    The merit is the loss that the level saves, divided by how finely it divides the rows.
+    """
+    for name, hierarchy in target.hierarchies.items():
+        values = np.sort(rows[name].to_numpy())
+        for level in range(hierarchy.levels - 1):
+            nodes, parents = hierarchy.nodes[level : level + 2, values]
+            places = np.flatnonzero(np.diff(nodes)) + 1
+            places = places[np.minimum(places, len(rows) - places) >= MIN_SHARE * len(rows)]
+            if len(places):
+                place = places[np.argmin(np.abs(places - len(rows) / 2))]
+                is_below = _is_below(rows, name, values[place])
+                if all(_is_diverse(rows.filter(side), target) for side in (is_below, ~is_below)):
+                    saved = np.mean(hierarchy.losses[parents] - hierarchy.losses[nodes])
+                    spread = entropy(np.bincount(nodes)) - entropy(np.bincount(parents))
+                    yield saved / (spread + ENTROPY_OFFSET), name, int(values[place])
+
+
+def _is_diverse(rows: pa.Table, target: AnonymityTarget) -> bool:
+    return all(
+        len(rows[name].filter(is_known(rows[name])).unique()) >= need
+        for name, need in target.secrets.items()
+    )
+
+
+def _is_below(rows: pa.Table, column: str, number: int) -> Flags:
+    return np.asarray(rows[column].to_numpy() < number)
+
+
+def _blocks_of(rows: pa.Table, splits: Split | int) -> Counts:
+    """The block of each row."""
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    blocks = np.empty(len(rows), np.int64)
+    waiting = [(splits, np.arange(len(rows)))]
+    while waiting:
+        split, places = waiting.pop()
+        if isinstance(split, Split):
+            is_below = columns[split.column][places] < split.number
+            waiting += [(split.below, places[is_below]), (split.above, places[~is_below])]
+        else:
+            blocks[places] = split
+    return blocks

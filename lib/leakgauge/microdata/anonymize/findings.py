@@ -1,0 +1,195 @@
+"""What `anonymize` finds: what recoding did to each key, and what the kept columns give away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.caveats import Caveat, warning
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.hashing import hash_numbers
+from leakgauge.engines.tables import Tables, row_hashes
+from leakgauge.levels import Findings
+from leakgauge.microdata.anonymize.global_recoding import ChosenLevels
+from leakgauge.microdata.anonymize.hierarchies import Hierarchy, RecodingMethod
+from leakgauge.microdata.arrays import Counts
+from leakgauge.microdata.cells import MISSING, SUPPRESSED
+from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.microdata.sums import count_classes
+from leakgauge.sentences import counted
+
+MAX_NAMED_VALUES = 16  # in the distribution of a key
+MIN_NAMED_ROWS = 10  # a rarer value's name could point at a person
+OTHERS, COARSER, DROPPED = "(other values)", "(generalised further)", "(row dropped)"
+# A column is nearly unique if its distinct values are more than this share of its filled cells, or
+# of the people.
+NEARLY_UNIQUE = 0.5
+
+
+@dataclass(frozen=True)
+class ValueRows:
+    """The rows that have one label of a key, before and after recoding."""
+
+    value: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class KeyChange:
+    key: str
+    method: RecodingMethod
+    information_loss: float
+    exact_cells: int
+    generalised_cells: int
+    suppressed_cells: int
+    distribution: list[ValueRows]
+
+    @property
+    def cells(self) -> int:
+        """All that were written, which is one for each row that stays."""
+        return self.exact_cells + self.generalised_cells + self.suppressed_cells
+
+
+@dataclass(frozen=True)
+class KeptColumn:
+    column: str
+    values: int
+    unique_rows_with_keys: int  # for an outsider who knew this column too
+    is_nearly_unique: bool
+
+    def caveats(self, is_sensitive: bool) -> Iterator[Caveat]:
+        advice = "If an outsider could know it, or if it numbers the rows, add it to --drop."
+        if is_sensitive:
+            advice = "If an outsider could know it, round it first."
+        if self.is_nearly_unique:
+            yield warning(
+                f"The kept column {self.column!r} is nearly unique, with "
+                f"{counted(self.values, 'value')}. Whoever knows a person's value can find their "
+                f"row, and the risk leaves that out. {advice}"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Anonymization(Findings):
+    """The risk is that of the written table. Figures are None if nothing could be recoded."""
+
+    k: int
+    l: int | None  # noqa: E741
+    recoding: str
+    rows: int
+    rules: dict[str, bool]  # the parts of the target, and whether each is met
+    obstacles: list[str]  # why any is not met
+    before: Reidentification
+    after: Reidentification | None = None
+    information_loss: float | None = None
+    suppressed_cells: int | None = None  # in the rows that stay
+    dropped_rows: int | None = None
+    changes: list[KeyChange] = field(default_factory=list)
+    global_levels: ChosenLevels | None = None
+    kept_columns: list[KeptColumn] = field(default_factory=list)
+
+    @property
+    def is_met(self) -> bool:
+        return all(self.rules.values())
+
+
+def describe_changes(
+    engine: Engine, recoded: Tables, hierarchies: Mapping[str, Hierarchy], k: int
+) -> list[KeyChange]:
+    def count(rows: pa.Table) -> list[Counts]:
+        return [
+            np.bincount(rows[name].to_numpy(), rows["size"], len(hierarchy.labels)).astype(np.int64)
+            for name, hierarchy in hierarchies.items()
+        ]
+
+    written = engine.reduce(count, lambda one, other: list(map(np.add, one, other)), recoded)
+    return [_change(*pair, k) for pair in zip(hierarchies.values(), written, strict=True)]
+
+
+def _change(hierarchy: Hierarchy, written: Counts, k: int) -> KeyChange:
+    """`written` has, for each node of the hierarchy, the number of cells written as that node."""
+    rows = int(hierarchy.rows.sum())
+    is_star = np.asarray(pc.equal(hierarchy.labels, SUPPRESSED))
+    dropped = rows - int(written.sum())
+    suppressed = int(written[is_star].sum())
+    exact = int((written * ~is_star)[: len(hierarchy.rows)].sum())
+    distribution = _distribution(hierarchy, written * ~is_star, max(k, MIN_NAMED_ROWS))
+    stars_before = int(hierarchy.rows[is_star[: len(hierarchy.rows)]].sum())
+    distribution += [
+        ValueRows(SUPPRESSED, stars_before, suppressed),
+        ValueRows(DROPPED, 0, dropped),
+    ]
+    return KeyChange(
+        hierarchy.heading,
+        hierarchy.method,
+        float(written @ hierarchy.losses + dropped) / rows,
+        exact,
+        rows - dropped - suppressed - exact,
+        suppressed,
+        [entry for entry in distribution if entry.before or entry.after],
+    )
+
+
+def _distribution(hierarchy: Hierarchy, written: Counts, least_rows: int) -> list[ValueRows]:
+    """The key's distribution before and after, at one level of its hierarchy.
+
+    That is the finest level that has few enough nodes to list, and at or below which at least half
+    of the cells were written.
+    """
+    level_of = hierarchy.level_of_nodes()
+    is_few = np.bincount(level_of) <= MAX_NAMED_VALUES
+    holds_most = np.bincount(level_of, written).cumsum() >= written.sum() / 2
+    level = min(int(np.argmax(is_few & holds_most)), hierarchy.levels - 2)
+
+    node_at_level = np.zeros(len(written), np.intp)
+    node_at_level[hierarchy.nodes[: level + 1]] = hierarchy.nodes[level]
+    before = np.bincount(hierarchy.nodes[level], hierarchy.rows, len(written)).astype(np.int64)
+    after = np.bincount(node_at_level, written * (level_of <= level), len(written)).astype(np.int64)
+    before *= np.asarray(pc.not_equal(hierarchy.labels, SUPPRESSED))
+    named = np.sort(np.argsort(-before, kind="stable")[:MAX_NAMED_VALUES])
+    named = named[before[named] >= least_rows]
+    labels = hierarchy.labels.take(named).to_pylist()
+    shown = [
+        ValueRows("(missing)" if label == MISSING else label, int(before[index]), int(after[index]))
+        for label, index in zip(labels, named, strict=True)
+    ]
+    others = (int(counts.sum() - counts[named].sum()) for counts in (before, after))
+    coarser = int(written[level_of > level].sum())
+    return [*shown, ValueRows(OTHERS, *others), ValueRows(COARSER, 0, coarser)]
+
+
+def describe_kept(
+    engine: Engine,
+    recoded: Tables,
+    hierarchies: Mapping[str, Hierarchy],
+    headings: Mapping[str, str],
+    people: int,
+    parts: int,
+) -> list[KeptColumn]:
+    """Count each kept column's values, and the rows that are unique by it and the written keys.
+
+    `headings` maps the name of each kept column to its heading.
+    """
+
+    def groupings(rows: pa.Table) -> Iterator[pa.Table]:
+        """For each column: its filled cells alone, and all its cells with the keys."""
+        labels = pa.table({name: key.labels.take(rows[name]) for name, key in hierarchies.items()})
+        classes = row_hashes(labels, labels.column_names)
+        for name in headings:
+            cells = row_hashes(rows, [name])
+            yield pa.table({"hash": cells, "size": rows["size"]}).filter(rows[name].is_valid())
+            yield pa.table({"hash": hash_numbers(cells + classes), "size": rows["size"]})
+
+    if not headings:
+        return []
+    counts = count_classes(engine, groupings, 2 * len(headings), recoded, parts)
+    kept = []
+    for heading, alone, with_keys in zip(headings.values(), counts[::2], counts[1::2], strict=True):
+        is_nearly_unique = alone.classes > NEARLY_UNIQUE * min(alone.rows, people)
+        kept.append(KeptColumn(heading, alone.classes, with_keys.unique_rows, is_nearly_unique))
+    return kept
