@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from leakgauge.attributes.settings import MAX_VALUES
 from leakgauge.errors import require
-from leakgauge.graph.generator import PRESETS, NetworkSize
+from leakgauge.graph.settings import PRESETS, NetworkSize
 from leakgauge.options import Choice, ListOf, Number, Path, Text, Whole, option
 from leakgauge.settings import Settings
 

@@ -23,7 +23,7 @@ import leakgauge
 from benchmarks.measuring import GRAPH_TABLES, Figures, Measured, timed
 from benchmarks.settings import BenchmarkSettings
 from leakgauge.engines.choice import MAX_TASK_ROWS
-from leakgauge.graph.generator import DEMO_SIZE, NetworkSize
+from leakgauge.graph.settings import DEMO_SIZE, NetworkSize
 from leakgauge.outcome import Run
 from leakgauge.report.page import TextTable
 from leakgauge.runs import submission

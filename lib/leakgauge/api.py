@@ -14,7 +14,7 @@ from leakgauge.attributes.settings import DefendSettings, InferSettings
 from leakgauge.counts.design import design_pushes
 from leakgauge.counts.settings import DesignSettings, RecoverSettings, ThresholdSettings
 from leakgauge.graph import store
-from leakgauge.graph.generator import Network, generate_network
+from leakgauge.graph.generate import Network, generate_network
 from leakgauge.graph.settings import GenerateSettings, IngestSettings
 from leakgauge.graph.store import GraphStore
 from leakgauge.jobs.catalog import load_job

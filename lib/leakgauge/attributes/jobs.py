@@ -6,7 +6,7 @@ from leakgauge.attributes.audit import audit
 from leakgauge.attributes.defend.search import try_remedies
 from leakgauge.attributes.loading import GraphSource
 from leakgauge.attributes.settings import DefendSettings, InferSettings
-from leakgauge.graph.jobs import sources_of
+from leakgauge.graph.ingest import sources_of
 from leakgauge.graph.store import open_graph
 from leakgauge.outcome import Outcome, Run
 from leakgauge.report.pages import defense, inference

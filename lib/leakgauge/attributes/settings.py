@@ -9,8 +9,7 @@ from leakgauge.attributes.engine_setups import ENGINE_SETUPS
 from leakgauge.attributes.methods.catalog import METHODS
 from leakgauge.attributes.methods.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
-from leakgauge.graph.ingest import LIKE_VALUE
-from leakgauge.graph.settings import GRAPH_SCHEMAS, GraphTableSettings
+from leakgauge.graph.settings import GRAPH_SCHEMAS, LIKE_VALUE, GraphTableSettings
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
 from leakgauge.options import (
     Choice,

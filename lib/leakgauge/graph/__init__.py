@@ -1,5 +1,6 @@
-"""A social graph on an engine: building it, storing it, and multiplying by its matrices.
+"""A social graph on an engine, and the jobs `generate` and `ingest`, which settings.py declares.
 
-chunks.py has the matrices and network.py the graph that is made of them. ingest.py builds one from
-tables, and store.py saves and loads it. product.py is the sparse product that the attacks share.
+chunks.py has the matrices, and network.py the graph that is made of them. ingest.py builds one from
+tables, and store.py saves and loads it. product.py is the sparse product that the attacks share,
+with its inner loop in kernel.py, and propagation.py repeats it until the scores settle.
 """

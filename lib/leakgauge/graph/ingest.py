@@ -1,28 +1,29 @@
-"""Building a graph from checked tables: numbering its users and items, and merging repeats."""
+"""The job `ingest`: building a graph from tables, by numbering its names and merging repeats."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
 
 from leakgauge.caveats import Caveat, by_weight, warning
+from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Engine, PieceAndAnswer, Pieces, SavedTable
 from leakgauge.engines.numbering import CodedBatch, code_names, ids_of, number_names, send_names
-from leakgauge.errors import require
 from leakgauge.graph import network
 from leakgauge.graph.chunks import Chunking, Dense, Entries, Floats
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
 from leakgauge.graph.product import spectral_radius
+from leakgauge.graph.settings import LIKE_VALUE, GraphTableSettings, IngestSettings
+from leakgauge.graph.store import save_graph
+from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
-from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.schema import quoted
 from leakgauge.tables.table import Table, save_together
 
@@ -30,7 +31,6 @@ log = logging.getLogger("leakgauge")
 
 NAME_COLUMNS = {"user": ("src", "dst", "user"), "item": ("item",)}  # that hold each kind of name
 EXAMPLES = 5  # ids that the log shows, where tables seem to write ids differently
-LIKE_VALUE = 5.0
 # A pair is mutual if it is listed in both directions. An undirected list has hardly any such pairs,
 # or nothing else. A share between these two is a sign of direction.
 MIN_MUTUAL_SHARE, MAX_MUTUAL_SHARE = 0.1, 0.95
@@ -48,28 +48,54 @@ class GraphTables:
     profiles: Table | None = None
     directed: bool = False
 
-    def __post_init__(self) -> None:
-        require(
-            {
-                "give edges, behaviors or both": bool(self.edges or self.behaviors),
-                "give attributes, profiles or both": bool(self.attributes or self.profiles),
-                "--directed needs edges": bool(self.edges or not self.directed),
-                "--like-value must be a finite number": abs(self.like_value) <= LARGEST_NUMBER,
-            }
-        )
-
     @property
     def _tables(self) -> list[Table]:
         tables = (self.attributes, self.profiles, self.edges, self.behaviors)
         return [table for table in tables if table]
 
-    @property
-    def spark(self) -> SparkSession:
-        return self._tables[0].spark
-
     def save(self, workspace: Workspace) -> list[SavedTable]:
         """Check the rows, and keep them in the workspace. Profiles become rows of attributes."""
         return save_together(self._tables, workspace)
+
+
+def sources_of(tables: Mapping[str, Table], settings: GraphTableSettings) -> GraphTables:
+    return GraphTables(
+        tables.get("edges"),
+        tables.get("behaviors"),
+        tables.get("attributes"),
+        settings.like_value,
+        tables.get("profiles"),
+        settings.directed,
+    )
+
+
+def run(settings: IngestSettings, run: Run) -> Outcome:
+    tables = save_graph_tables(run.open_tables(), run.workspace)
+    name = choose_engine(settings.engine, sum(table.count for table in tables))
+    engine = ENGINES[name](run.workspace)
+    graph = build_graph(engine, tables, settings.like_value, settings.directed)
+    store = save_graph(engine, graph, run.result)
+    shape, counts = store.shape, store.counts
+    lines = [
+        f"The store holds {counted(shape.users, 'user')}, {counted(shape.edges, 'edge')}, and "
+        f"{counted(shape.behaviors, 'behavior')} on {counted(shape.items, 'item')}.",
+        f"Repeated rows that were merged: edges {counts['repeated_edges']:,}, behaviors "
+        f"{counts['repeated_behaviors']:,}, attributes {counts['repeated_attributes']:,}.",
+        f"Rows that were dropped: edges from a user to themselves {counts['self_loops']:,}, empty "
+        f"attribute values {counts['empty_attribute_values']:,}.",
+    ]
+    if store.directed:
+        mutual = f"{counts['mutual_edges']:,} of the edges go both ways"
+        lines.insert(1, f"Directed: {counts['follows']:,} follows; {mutual}.")
+    engine_figures = network.describe_engine(name, engine, shape)
+    figures = {"counts": counts, "graph": shape.describe(), "engine": engine_figures}
+    return Outcome(figures, lines=lines, caveats=store.caveats)
+
+
+def save_graph_tables(tables: Mapping[str, Table], workspace: Workspace) -> list[SavedTable]:
+    """Check and keep the rows of a graph's tables. Profiles become rows of attributes."""
+    names = ("attributes", "profiles", "edges", "behaviors")
+    return save_together([tables[name] for name in names if name in tables], workspace)
 
 
 def build_graph(

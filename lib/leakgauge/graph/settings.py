@@ -3,18 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
-from leakgauge.graph.generator import PRESETS, NetworkSize
-from leakgauge.graph.ingest import LIKE_VALUE
 from leakgauge.options import Choice, Number, Path, Switch, Whole, option
 from leakgauge.settings import Data, Settings
+from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES, Schema
 
 GRAPH_SCHEMAS = (EDGES, BEHAVIORS, ATTRIBUTES, PROFILES)
+LIKE_VALUE = 5.0
+MAX_USERS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class NetworkSize:
+    """Rows to draw. A few repeat, so small dense networks shrink somewhat when ingested."""
+
+    users: int = 10_000
+    edges: int = 50_000
+    behaviors: int = 60_000
+    values: int = 10
+    items: int | None = None  # by default one for 20 users, and at least 20 a city
+    disclosed: float = 0.3
+
+    def __post_init__(self) -> None:
+        pairs = self.users * (self.users - 1) // 2
+        is_countable = max(self.users, self.item_count) <= MAX_USERS
+        behaviors_fit = 0 <= self.behaviors <= self.users * self.item_count
+        require(
+            {
+                "--values must be at least 2": self.values >= 2,
+                "--users must be at least twice --values": self.users >= 2 * self.values,
+                f"--users and --items are limited to {MAX_USERS:,}": is_countable,
+                f"--edges must be from 0 to the {pairs:,} pairs of users": 0 <= self.edges <= pairs,
+                "--behaviors must be from 0 to users times items": behaviors_fit,
+                "--items must be at least twice --values": self.item_count >= 2 * self.values,
+                "--disclosed must be above 0 and at most 1": 0 < self.disclosed <= 1,
+            }
+        )
+
+    @property
+    def item_count(self) -> int:
+        return self.items if self.items is not None else max(self.users // 20, 20 * self.values)
+
+    def resized(self, **given: Any) -> NetworkSize:
+        """This size with the given fields, and the other counts in proportion to the users."""
+        ratio = given.get("users", self.users) / self.users
+        counts = {name: getattr(self, name) for name in ("edges", "behaviors", "items")}
+        scaled = {name: round(count * ratio) for name, count in counts.items() if count}
+        return replace(self, **(scaled | given))
+
+
+DEMO_SIZE = NetworkSize(users=5_000, edges=20_000, behaviors=30_000, values=5)
+PRESETS = {"paper": NetworkSize(5_735_175, 30_644_909, 35_528_322, 50, 300_000, 0.0325)}
 
 
 class GenerateSettings(Settings):
@@ -94,7 +139,13 @@ class GraphTableSettings(DecimalSettings):
     def check(self) -> None:
         super().check()
         agree = not (self.edges_header and "edges" in self.no_header)
-        require({"--edges-header and --no-header edges contradict each other": agree})
+        is_in_range = abs(self.like_value) <= LARGEST_NUMBER
+        require(
+            {
+                "--edges-header and --no-header edges contradict each other": agree,
+                f"--like-value must lie within ±{LARGEST_NUMBER:g}": is_in_range,
+            }
+        )
 
     def check_graph_tables(self) -> None:
         require(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +12,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.caveats import Caveat
-from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
-from leakgauge.errors import InputError, require
+from leakgauge.errors import InputError
 from leakgauge.graph import network
 from leakgauge.graph.chunks import Chunking, Entries, Floats
-from leakgauge.graph.ingest import build_graph
-from leakgauge.graph.network import Graph, GraphShape, Links, describe_engine
+from leakgauge.graph.network import Graph, GraphShape, Links
 from leakgauge.runs.result_folder import losses, take_inventory
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 
 if TYPE_CHECKING:
@@ -66,10 +63,6 @@ class GraphStore:
         """The text of each caveat."""
         return tuple(map(str, self.caveats))
 
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        return tuple(caveat.text for caveat in self.caveats if caveat.severity == "doubt")
-
     def table(self, name: str) -> DataFrame:
         """One of vertices, edges, items, behaviors and attributes, or follows."""
         if name == "follows":
@@ -95,16 +88,23 @@ class GraphStore:
         names = DIRECTED_TABLES if self.directed else TABLES
         return {name: self.counts["users" if name == "vertices" else name] for name in names}
 
-    def describe(self) -> dict[str, object]:
-        return {
+    def _write_manifest(self) -> None:
+        """It lists every caveat under `warnings`, and the doubts among them again."""
+        manifest = {
             "format_version": FORMAT_VERSION,
             "shape": asdict(self.shape),
             "counts": self.counts,
             "warnings": list(self.warnings),
             "directed": self.directed,
             "has_first_shares": self.has_first_shares,
-            "doubts": list(self.doubts),
+            "doubts": [caveat.text for caveat in self.caveats if caveat.severity == "doubt"],
+            "tables": {
+                name: {"rows": rows, "files": take_inventory(self.location / name)}
+                for name, rows in self._expected_rows.items()
+            },
+            "decimal": self.decimal,
         }
+        (self.location / MANIFEST).write_json(manifest)
 
 
 def open_graph(spark: SparkSession, path: str) -> GraphStore:
@@ -145,7 +145,7 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
 def _check_table(store: Location, name: str, rows: int, record: dict[str, Any] | None) -> None:
     """Refuse a table whose files differ from the manifest's `record` of them.
 
-    A store from before version 0.4 has no such record, so its rows are counted instead.
+    Early stores have no such record, so its rows are counted instead.
     """
     if record is not None:
         found = take_inventory(store / name)
@@ -171,25 +171,6 @@ def _damaged(store: Location, damage: str) -> InputError:
     )
 
 
-def build_store(
-    tables: Sequence[SavedTable],
-    like_value: float,
-    engine_name: str,
-    location: Location,
-    workspace: Workspace,
-    directed: bool = False,
-) -> tuple[GraphStore, dict[str, Any]]:
-    """Ingest tables into a store, which is the same whichever engine builds it.
-
-    Also returns a description of the engine that ran.
-    """
-    require({f"--engine takes auto, {', '.join(ENGINES)}": engine_name in ("auto", *ENGINES)})
-    name = choose_engine(engine_name, sum(table.count for table in tables))
-    engine = ENGINES[name](workspace)
-    store = save_graph(engine, build_graph(engine, tables, like_value, directed), location)
-    return store, describe_engine(name, engine, store.shape)
-
-
 def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     """Write the store's tables and manifest into a folder."""
     links, item_chunking = graph.links, Chunking.of(graph.links.shape.items, 0)
@@ -197,62 +178,43 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
 
     def vertices(
         users: pa.Table, friends: Entries, behaviors: Entries, firsts: Floats | None = None
-    ) -> Iterator[pa.Table]:
-        columns = [
-            np.array(friends.span),
-            users["user"],
-            friends.row_counts(),
-            behaviors.row_counts(),
-        ]
-        columns.append(pa.nulls(len(users), pa.float32()) if firsts is None else firsts)
-        yield pa.table(columns, schema=TABLES["vertices"])
+    ) -> list[Any]:
+        degrees = friends.row_counts(), behaviors.row_counts()
+        first_shares = pa.nulls(len(users), pa.float32()) if firsts is None else firsts
+        return [np.array(friends.span), users["user"], *degrees, first_shares]
 
-    def edges(friends: Entries) -> Iterator[pa.Table]:
+    def edges(friends: Entries) -> list[Any]:
         once = friends[friends.ids < friends.columns]
-        yield pa.table([once.ids, once.columns], schema=TABLES["edges"])
+        return [once.ids, once.columns]
 
-    def follows(entries: Entries) -> Iterator[pa.Table]:
-        yield pa.table([entries.ids, entries.columns], schema=DIRECTED_TABLES["follows"])
+    def items(chunk: int, names: pa.Table) -> list[Any]:
+        return [np.array(item_chunking.span(chunk), int), names["item"]]
 
-    def items(chunk: int, names: pa.Table) -> Iterator[pa.Table]:
-        yield pa.table(
-            [np.array(item_chunking.span(chunk), int), names["item"]], schema=TABLES["items"]
-        )
+    def behaviors(entries: Entries) -> list[Any]:
+        return [entries.ids, entries.columns, entries.weights_or_ones]
 
-    def behaviors(entries: Entries) -> Iterator[pa.Table]:
-        yield pa.table(
-            [entries.ids, entries.columns, entries.weights_or_ones], schema=TABLES["behaviors"]
+    def save(name: str, columns_of: Callable[..., list[Any]], *inputs: Pieces[Any]) -> None:
+        schema = DIRECTED_TABLES[name]
+        stage.save(
+            lambda *pieces: [pa.table(columns_of(*pieces), schema=schema)],
+            *inputs,
+            schema=schema,
+            location=location / name,
         )
 
     with engine.stage("save store") as stage:
-
-        def save(name: str, rows: Callable[..., Iterable[pa.Table]], *inputs: Pieces[Any]) -> None:
-            stage.save(rows, *inputs, schema=DIRECTED_TABLES[name], location=location / name)
-
         save("vertices", vertices, graph.users, links.friends, links.behaviors, *shares)
         save("edges", edges, links.friends)
         save("items", items, item_chunking.chunks, graph.items)
         save("behaviors", behaviors, links.behaviors)
-        save("attributes", lambda rows: [rows], graph.attributes)
+        save("attributes", lambda rows: rows.columns, graph.attributes)
         if links.follows:
-            save("follows", follows, links.follows)
+            save("follows", lambda follows: [follows.ids, follows.columns], links.follows)
     directed = links.follows is not None
     store = GraphStore(
-        location,
-        links.shape,
-        graph.counts,
-        graph.caveats,
-        directed,
-        bool(shares),
-        graph.decimal,
+        location, links.shape, graph.counts, graph.caveats, directed, bool(shares), graph.decimal
     )
-    tables = {
-        name: {"rows": rows, "files": take_inventory(location / name)}
-        for name, rows in store._expected_rows.items()
-    }
-    (location / MANIFEST).write_json(
-        store.describe() | {"tables": tables, "decimal": store.decimal}
-    )
+    store._write_manifest()
     return store
 
 
@@ -297,14 +259,7 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
         stage.drop(*mail.values())
     links = Links(shape, friends, behaviors, follows, followers)
     return Graph(
-        links,
-        users,
-        items,
-        attributes,
-        store.counts,
-        store.caveats,
-        shares,
-        store.decimal,
+        links, users, items, attributes, store.counts, store.caveats, shares, store.decimal
     )
 
 

@@ -14,8 +14,8 @@ from leakgauge.settings import Settings
 # a command loads only its own job, and --help or a wrong option loads no attack.
 JOBS = {
     "demo": ("attributes.settings:DemoSettings", "jobs.demo:run"),
-    "generate": ("graph.settings:GenerateSettings", "graph.jobs:run_generate"),
-    "ingest": ("graph.settings:IngestSettings", "graph.jobs:run_ingest"),
+    "generate": ("graph.settings:GenerateSettings", "graph.generate:run"),
+    "ingest": ("graph.settings:IngestSettings", "graph.ingest:run"),
     "infer": ("attributes.settings:InferSettings", "attributes.jobs:run_infer"),
     "defend": ("attributes.settings:DefendSettings", "attributes.jobs:run_defend"),
     "design": ("counts.settings:DesignSettings", "counts.design:run"),

@@ -12,7 +12,8 @@ import pandas as pd
 
 from leakgauge.attributes.jobs import infer_from
 from leakgauge.attributes.settings import AttackSettings, DemoSettings, InferSettings
-from leakgauge.graph.generator import DEMO_SIZE, write_network
+from leakgauge.graph.generate import write_network
+from leakgauge.graph.settings import DEMO_SIZE
 from leakgauge.jobs.running import run_within
 from leakgauge.outcome import Outcome, Run
 from leakgauge.report.page import Link, Page, Section

@@ -22,7 +22,7 @@ from leakgauge.attributes.scoring.judging import NotCovered
 from leakgauge.attributes.settings import DefendSettings
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, names_at
-from leakgauge.graph.generator import SCHEMAS
+from leakgauge.graph.generate import SCHEMAS
 from leakgauge.graph.network import Graph, describe_engine
 from leakgauge.levels import AuditFindings, passing
 from leakgauge.risk.assessment import Group

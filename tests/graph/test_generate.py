@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leakgauge
-from leakgauge.graph.generator import PRESETS, NetworkSize, shuffle
+from leakgauge.graph.generate import shuffle
+from leakgauge.graph.settings import PRESETS, NetworkSize
 from running import run_here, summary_of
 
 

@@ -1,4 +1,4 @@
-"""A generated social network whose cities shape friendships and likes.
+"""The job `generate`: a social network whose cities shape friendships and likes.
 
 Users and items are laid out city by city. Within a city the chance of being drawn falls as a power
 of the rank (a Chung-Lu graph), which gives degrees and item popularity their heavy tails. Rows are
@@ -8,7 +8,7 @@ made in fixed batches, each with its own seeded generator, so partitioning chang
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict
 from functools import partial
 from math import ceil, isqrt
 from typing import Any, NamedTuple
@@ -22,7 +22,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from leakgauge.engines.choice import engine_for
 from leakgauge.engines.engine import PieceAndAnswer, SavedTable, numbers
 from leakgauge.engines.hashing import hash_numbers
-from leakgauge.errors import require
+from leakgauge.graph.settings import GenerateSettings, NetworkSize
+from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
@@ -37,55 +38,11 @@ LOCAL_FRIEND_SHARE = 0.6
 LOCAL_ITEM_SHARE = 0.3
 SECOND_CITY_SHARE = 0.15  # of users; such a user spends a third of their local draws there
 RATING_SHARES = (0.05, 0.05, 0.1, 0.2, 0.6)  # of the ratings 1 to 5
-MAX_USERS = 2**31 - 1
 SCHEMAS = {
     "edges": pa.schema({"src": pa.string(), "dst": pa.string()}),
     "behaviors": pa.schema({"user": pa.string(), "item": pa.string(), "value": pa.float64()}),
     "attributes": pa.schema(dict.fromkeys(["user", "attribute", "value"], pa.string())),
 }
-
-
-@dataclass(frozen=True)
-class NetworkSize:
-    """Rows to draw. A few repeat, so small dense networks shrink somewhat when ingested."""
-
-    users: int = 10_000
-    edges: int = 50_000
-    behaviors: int = 60_000
-    values: int = 10
-    items: int | None = None  # by default one for 20 users, and at least 20 a city
-    disclosed: float = 0.3
-
-    def __post_init__(self) -> None:
-        pairs = self.users * (self.users - 1) // 2
-        is_countable = max(self.users, self.item_count) <= MAX_USERS
-        behaviors_fit = 0 <= self.behaviors <= self.users * self.item_count
-        require(
-            {
-                "--values must be at least 2": self.values >= 2,
-                "--users must be at least twice --values": self.users >= 2 * self.values,
-                f"--users and --items are limited to {MAX_USERS:,}": is_countable,
-                f"--edges must be from 0 to the {pairs:,} pairs of users": 0 <= self.edges <= pairs,
-                "--behaviors must be from 0 to users times items": behaviors_fit,
-                "--items must be at least twice --values": self.item_count >= 2 * self.values,
-                "--disclosed must be above 0 and at most 1": 0 < self.disclosed <= 1,
-            }
-        )
-
-    @property
-    def item_count(self) -> int:
-        return self.items if self.items is not None else max(self.users // 20, 20 * self.values)
-
-    def resized(self, **given: Any) -> NetworkSize:
-        """This size with the given fields, and the other counts in proportion to the users."""
-        ratio = given.get("users", self.users) / self.users
-        counts = {name: getattr(self, name) for name in ("edges", "behaviors", "items")}
-        scaled = {name: round(count * ratio) for name, count in counts.items() if count}
-        return replace(self, **(scaled | given))
-
-
-DEMO_SIZE = NetworkSize(users=5_000, edges=20_000, behaviors=30_000, values=5)
-PRESETS = {"paper": NetworkSize(5_735_175, 30_644_909, 35_528_322, 50, 300_000, 0.0325)}
 
 
 class Network(NamedTuple):
@@ -94,68 +51,52 @@ class Network(NamedTuple):
     attributes: DataFrame
 
 
-@dataclass(frozen=True)
-class _TableGenerator:
-    """Draws one table of a network, in numbered batches of rows."""
-
-    name: str
-    size: NetworkSize
-    seed: int
-
-    @property
-    def rows(self) -> int:
-        return self.size.users if self.name == "attributes" else int(getattr(self.size, self.name))
-
-    @property
-    def batches(self) -> int:
-        return max(1, ceil(self.rows / BATCH_ROWS))
-
-    def draw(self, number: int) -> pa.Table:
-        model, stream = _NetworkModel(self.size, self.seed), list(SCHEMAS).index(self.name) + 1
-        positions = np.arange(number * BATCH_ROWS, min((number + 1) * BATCH_ROWS, self.rows))
-        random = np.random.default_rng([self.seed % 2**64, stream, number])
-        make = {
-            "edges": model.friendships,
-            "behaviors": model.likes,
-            "attributes": model.disclosures,
-        }
-        schema = SCHEMAS[self.name]
-        return pa.table(list(make[self.name](positions, random)), schema.names).cast(schema)
-
-
-def generate_network(spark: SparkSession, size: NetworkSize, seed: int) -> Network:
-    """The three tables as DataFrames, which Spark draws when they are read."""
-
-    def table(generator: _TableGenerator) -> DataFrame:
-        def build(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for number in (number for batch in batches for number in batch.column(0).to_pylist()):
-                yield from generator.draw(number).to_batches()
-
-        batches = spark.range(generator.batches, numPartitions=ceil(generator.batches / 8))
-        return batches.mapInArrow(build, from_arrow_schema(SCHEMAS[generator.name]))
-
-    return Network(*(table(_TableGenerator(name, size, seed)) for name in SCHEMAS))
+def run(settings: GenerateSettings, run: Run) -> Outcome:
+    size = settings.size()
+    tables = write_network(size, settings.seed, run.result, run.workspace)
+    counts = {f"{table.name.removesuffix('s')}_rows": table.count for table in tables}
+    line = (
+        f"Generated {size.users:,} users in {size.values} cities, with "
+        f"{counts['edge_rows']:,} edges, "
+        f"{counts['behavior_rows']:,} behaviors and {counts['attribute_rows']:,} disclosed cities."
+    )
+    return Outcome({"size": asdict(size), "counts": counts}, lines=[line], is_generated=True)
 
 
 def write_network(
     size: NetworkSize, seed: int, folder: Location, workspace: Workspace
 ) -> list[SavedTable]:
     """Save the three tables in a folder."""
-    engine, saved = engine_for(workspace, size.users + size.edges + size.behaviors), []
+    engine = engine_for(workspace, size.users + size.edges + size.behaviors)
+    model, saved = _NetworkModel(size, seed), []
+
+    def draw(name: str, batch: int) -> PieceAndAnswer[pa.Table]:
+        table = model.draw(name, batch)
+        return PieceAndAnswer(table, len(table))
+
     for name, schema in SCHEMAS.items():
-        generator, location = _TableGenerator(name, size, seed), folder / name
         with engine.stage(f"generate {name}") as stage:
-            batches = stage.map(partial(_draw_and_count, generator), numbers(generator.batches))
-            stage.save(lambda table: [table], batches, schema=schema, location=location)
+            batches = stage.map(partial(draw, name), numbers(model.batches(name)))
+            stage.save(lambda table: [table], batches, schema=schema, location=folder / name)
             stage.drop(batches)
-        frame = location.read_table(from_arrow_schema(schema))
-        saved.append(SavedTable(name, location, frame, sum(batches.answers)))
+        frame = (folder / name).read_table(from_arrow_schema(schema))
+        saved.append(SavedTable(name, folder / name, frame, sum(batches.answers)))
     return saved
 
 
-def _draw_and_count(generator: _TableGenerator, number: int) -> PieceAndAnswer[pa.Table]:
-    table = generator.draw(number)
-    return PieceAndAnswer(table, len(table))
+def generate_network(spark: SparkSession, size: NetworkSize, seed: int) -> Network:
+    """The three tables as DataFrames, which Spark draws when they are read."""
+    model = _NetworkModel(size, seed)
+
+    def draw(name: str, numbered: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in (number for rows in numbered for number in rows.column(0).to_pylist()):
+            yield from model.draw(name, batch).to_batches()
+
+    def table(name: str) -> DataFrame:
+        batches = spark.range(model.batches(name), numPartitions=ceil(model.batches(name) / 8))
+        return batches.mapInArrow(partial(draw, name), from_arrow_schema(SCHEMAS[name]))
+
+    return Network(*map(table, SCHEMAS))
 
 
 def _keyed_hash(numbers: NDArray[np.integer], key: int) -> NDArray[np.uint64]:
@@ -205,10 +146,22 @@ class _NetworkModel:
 
     def __init__(self, size: NetworkSize, seed: int) -> None:
         weights = np.arange(1, size.values + 1) ** -CITY_SIZE_POWER
-        self.size, self.key = size, 8 * seed
+        self.size, self.seed, self.key = size, seed, 8 * seed
+        self.rows = {"edges": size.edges, "behaviors": size.behaviors, "attributes": size.users}
         self.shares = weights / weights.sum()
         self.users = _Cities(size.users, self.shares)
         self.items = _Cities(size.item_count, self.shares)
+
+    def batches(self, name: str) -> int:
+        return max(1, ceil(self.rows[name] / BATCH_ROWS))
+
+    def draw(self, name: str, batch: int) -> pa.Table:
+        """One batch of the table that has this name."""
+        table = list(SCHEMAS).index(name)
+        row_numbers = np.arange(batch * BATCH_ROWS, min((batch + 1) * BATCH_ROWS, self.rows[name]))
+        random = np.random.default_rng([self.seed % 2**64, table + 1, batch])
+        columns = (self.friendships, self.likes, self.disclosures)[table](row_numbers, random)
+        return pa.table(list(columns), SCHEMAS[name].names).cast(SCHEMAS[name])
 
     def friendships(self, row_numbers: Ints, random: np.random.Generator) -> tuple[Ints, ...]:
         # The first rows give every user one friend, so that all of them are in the graph.
