@@ -6,7 +6,6 @@ from scipy.stats import hypergeom
 
 from leakgauge import InputError
 from leakgauge.counts.defenses import KINDS, Defense, defenses_for
-from leakgauge.counts.publishing import Accountant
 
 
 def test_levels_come_as_lists_ranges_and_shares():
@@ -62,7 +61,7 @@ def test_halves_are_rounded_up_and_level_0_is_no_defense():
 def test_the_true_count_lies_within_the_limits_read_from_a_release(kind, level, seed):
     random, defense = (
         np.random.default_rng(seed),
-        Accountant(3, 1e-6).calibrate(Defense(kind, level)),
+        Defense(kind, level).calibrated(3, 1e-6),
     )
     sizes = random.integers(1, 41, 50)
     counts = random.integers(

@@ -9,51 +9,38 @@ import leakgauge
 import leaky_releases as generated
 from leakgauge import InputError
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.publishing import Accountant
-from leakgauge.microdata.groupings import find_groupings
+from leakgauge.microdata.membership.random_queries import RandomQueries
 from leakgauge.microdata.membership.settings import MembershipSettings
-from leakgauge.microdata.membership.trials import RandomQueryTrials
-from leakgauge.microdata.patterns import PATTERN_DRAWS, learn_log_odds
-from leakgauge.microdata.predicates import hash_inputs
-from leakgauge.microdata.reconstruct.baselines import pattern_chances
-from leakgauge.microdata.reconstruct.scoring import LevelScorer
-from leakgauge.microdata.reconstruct.secrets import SecretTable
+from leakgauge.microdata.patterns import find_groupings, learn_log_odds
+from leakgauge.microdata.reconstruct.queries import QueryRelease
+from leakgauge.microdata.reconstruct.secrets import pattern_of_people
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
-from leakgauge.microdata.reconstruct.trials import QueryTrials
-from leakgauge.risk.bits import Truth
 from running import run_here, summary_of
+from sweeping import levels_of, population_of, secret_table
 
 PUBLIC = ["postcode", "age", "sex", "income"]
 
 
-def groupings_of(public):
-    texts = public.astype(str)
-    return texts, find_groupings(texts, {"age", "income", "street"}, np.ones(len(public)), 300)
-
-
-def reconstruction_level(pattern, noise, attacks, trials=5):
-    """The level of 400 rows and 800 queries, without Spark."""
+def reconstruction_level(pattern, defense, queries=800, **options):
+    """A level of 400 rows, without Spark."""
     people = generated.with_secret(np.random.default_rng(0), pattern)
-    settings = ReconstructSettings(public=tuple(PUBLIC), secret="secret", attacks=attacks)
-    texts, groupings = groupings_of(people[PUBLIC])
-    truth = Truth(people.secret.to_numpy(float), 1.0 - people.secret.to_numpy())
-    inputs, accountant = hash_inputs(texts, settings), Accountant(800, 1e-6)
-    run = QueryTrials(inputs, None, 800, groupings, truth, pattern != "none", settings, accountant)
-    rows = [row for trial in range(trials) for row in run((trial, [Defense("noise", noise)]))]
-    return LevelScorer(truth, "1", settings, True, accountant).levels(rows)[0]
+    settings = ReconstructSettings(public=PUBLIC, secret="secret", queries=queries, **options)
+    kind = QueryRelease(secret_table(people[PUBLIC], people.secret), settings)
+    return levels_of(kind, [defense])[0]
 
 
 @pytest.mark.parametrize(
     ("pattern", "least"), [("postcodes", 0.7), ("ages", 0.45), ("two columns", 0.8)]
 )
 def test_answers_that_teach_a_pattern_fail(pattern, least):
-    level = reconstruction_level(pattern, 25, ("pattern",))
+    level = reconstruction_level(pattern, Defense("noise", 25), attacks="pattern", trials=5)
     assert level.risks["value"].estimate > least
     assert level.risk.low > 0.3
 
 
 def test_bayes_starts_from_the_pattern_that_it_learns():
-    attacks = reconstruction_level("two columns", 12, ("bayes-alike", "bayes"), trials=1).attacks
+    options = {"attacks": ["bayes-alike", "bayes"], "trials": 1}
+    attacks = reconstruction_level("two columns", Defense("noise", 12), **options).attacks
     assert (
         attacks["bayes"].accuracy.estimate > 0.9 > 0.75 > attacks["bayes-alike"].accuracy.estimate
     )
@@ -61,14 +48,15 @@ def test_bayes_starts_from_the_pattern_that_it_learns():
 
 @pytest.mark.parametrize(("pattern", "noise"), [("postcodes", 2_000), ("none", 100)])
 def test_answers_that_teach_nothing_pass(pattern, noise):
-    assert reconstruction_level(
-        pattern, noise, ("least-squares", "pattern"), trials=10
-    ).stops_attack
+    level = reconstruction_level(pattern, Defense("noise", noise), attacks="least-squares,pattern")
+    assert level.trusted
+    assert level.risk.high <= 0.2
 
 
 def test_a_pattern_in_known_secrets_gives_their_rates():
     people = generated.with_secret(np.random.default_rng(0), "postcodes", 4_000)
-    odds = learn_log_odds(groupings_of(people[PUBLIC])[1], people.secret.to_numpy(), np.ones(4_000))
+    groupings = find_groupings(people[PUBLIC].astype(str), {"age", "income"}, np.ones(4_000), 300)
+    odds = learn_log_odds(groupings, people.secret.to_numpy(), np.ones(4_000))
     expected = np.where(generated.PATTERNS["postcodes"](people), 0.95, 0.02)
     assert expit(logit(people.secret.mean()) + odds) == pytest.approx(expected, abs=0.03)
 
@@ -145,23 +133,16 @@ def test_predicates_that_fail_or_match_nobody_cannot_pass(spark):
         assert "2 matched nobody" in " ".join(result.warnings)
 
 
-def membership_risks(is_member, noise):
-    """Each attack's true- less false-positive rate over five trials, without Spark."""
-    town = generated.clinics(np.random.default_rng(0))
-    members = np.asarray(is_member(town), int)
-    settings = MembershipSettings(public=tuple(town), queries=(2_000,))
-    texts, groupings = groupings_of(town)
-    defenses, inputs = [Defense("noise", noise)], hash_inputs(texts, settings)
-    work = RandomQueryTrials(
-        inputs, members, 1 - members, defenses, PATTERN_DRAWS, groupings, 0.001, settings
-    )
-    rows = pd.DataFrame([row for trial in range(5) for row in work(trial)])
-    return (rows.tpr - rows.fpr).groupby(rows.attack).mean()
+def membership_level(people, is_member, defense, **options):
+    settings = MembershipSettings(public=list(people), **options)
+    return levels_of(RandomQueries(population_of(people, is_member), settings, 1), [defense])[0]
 
 
 def test_members_of_a_kind_are_found_and_others_are_not():
-    assert membership_risks(lambda town: town.age > 84, 120).max() > 0.4
-    assert membership_risks(lambda town: town.index % 19 == 0, 120).max() < 0.12
+    town, noise = generated.clinics(np.random.default_rng(0)), Defense("noise", 120)
+    options = {"queries": 2_000, "trials": 5, "fpr": 0.001}
+    assert membership_level(town, town.age > 84, noise, **options).risk.estimate > 0.4
+    assert membership_level(town, town.index % 19 == 0, noise, **options).risk.estimate < 0.12
 
 
 def test_members_who_are_one_clinic_fail_until_the_noise_hides_it(spark):
@@ -181,49 +162,25 @@ def test_members_who_are_one_clinic_fail_until_the_noise_hides_it(spark):
 )
 def test_answers_that_say_nothing_accuse_nobody(columns, defense):
     town = generated.clinics(np.random.default_rng(0), 2_000).assign(country="same")
-    classes = town.assign(member=town.index < 30).groupby(columns).member.agg(["sum", "size"])
-    members, others = classes["sum"].to_numpy(), (classes["size"] - classes["sum"]).to_numpy()
-    settings = MembershipSettings(public=tuple(columns), queries=(200,))
-    texts, groupings = groupings_of(classes.index.to_frame())
-    work = RandomQueryTrials(
-        hash_inputs(texts, settings), members, others, [defense], 1, groupings, 0.01, settings
-    )
-    assert {row["tpr"] for row in work(0) if row["attack"] != "inner-product"} == {0}
+    level = membership_level(town[columns], town.index < 30, defense, queries=200, trials=1)
+    assert {rates.tpr.estimate for rates in level.rates if rates.attack != "inner-product"} == {0}
 
 
 def test_what_a_household_shares_is_no_known_pattern():
     random = np.random.default_rng(0)
     homes = random.permutation(200) % 40
     public = pd.DataFrame({"home": homes, "age": random.integers(90, size=200)}).astype(str)
-    secrets = SecretTable(
-        public,
-        random.permutation(40)[homes] < 15,
-        ("0", "1"),
-        ["0", "1"],
-        frozenset(public),
-        public,
-    )
-    chances = pattern_chances(secrets, None, 0)
-    assert chances is None or np.mean((chances > 0.5) == secrets.bits) < 0.8
+    bits = random.permutation(40)[homes] < 15
+    pattern = pattern_of_people(secret_table(public, bits, public), None, 0)
+    assert pattern is None or np.mean(pattern.chances.argmax(axis=1) == bits) < 0.8
 
 
 @pytest.mark.parametrize("kind", ["laplace", "gaussian"])
 def test_no_attack_on_random_queries_beats_the_ceiling(kind):
     """The secret and the members are independent of all else."""
-    accountant = Accountant(20, 1e-6)
-    defense = accountant.calibrate(Defense(kind, 1))
-    people = generated.with_secret(np.random.default_rng(0), "none")
-    texts, groupings = groupings_of(people[PUBLIC])
-    ones = people.secret.to_numpy(int)
-
-    settings = ReconstructSettings(public=tuple(PUBLIC), secret="secret")
-    inputs, truth = hash_inputs(texts, settings), Truth(ones * 1.0, 1.0 - ones)
-    run = QueryTrials(inputs, None, 20, groupings, truth, False, settings, accountant)
-    rows = [row for trial in range(4) for row in run((trial, [defense]))]
-    level = LevelScorer(truth, "1", settings, True, accountant).levels(rows)[0]
+    defense = Defense(kind, 1).calibrated(20, 1e-6)
+    level = reconstruction_level("none", defense, queries=20, trials=4)
     assert level.risks["value"].low <= level.ceiling == defense.guarantee.ceiling
-
-    settings = MembershipSettings(public=tuple(PUBLIC), queries=(20,))
-    work = RandomQueryTrials(inputs, ones, 1 - ones, [defense], 1, groupings, 0.01, settings)
-    rows = pd.DataFrame([row for trial in range(10) for row in work(trial)])
-    assert (rows.tpr - rows.fpr).groupby(rows.attack).mean().max() < level.ceiling + 0.03
+    people = generated.with_secret(np.random.default_rng(0), "none")
+    level = membership_level(people[PUBLIC], people.secret, defense, queries=20, fpr=0.01)
+    assert level.risk.estimate < defense.guarantee.ceiling + 0.03

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from leakgauge.counts.mechanisms import MECHANISMS, CountEvidence, Exact, Guarantee, Integers, Reals
 from leakgauge.errors import InputError
-from leakgauge.levels import MAX_LEVELS, Spec, parse_specs, spec_text
+from leakgauge.levels import MAX_LEVELS, Level, Spec, parse_specs, spec_text
 from leakgauge.sentences import counted
 
 KINDS = tuple(MECHANISMS)
@@ -21,7 +21,6 @@ EXAMPLE_SPECS = ", ".join(  # for --help
     f"{kind}:{mechanism.example}".removesuffix(":") for kind, mechanism in MECHANISMS.items()
 )
 LEAST_EPSILON, MOST_EPSILON = 0.001, 1_000
-DEFAULT_DELTA = 1e-6
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,10 @@ class Defense:
     kind: str = "none"
     level: float = 0.0
     guarantee: Guarantee | None = field(default=None, compare=False)  # see `calibrated`
+
+    @classmethod
+    def of(cls, level: Level) -> Defense:
+        return cls(level.defense, level.level)
 
     def __str__(self) -> str:
         return spec_text(self.kind, self.level)
@@ -133,22 +136,6 @@ def parse_defenses(texts: Sequence[str]) -> list[Spec]:
 
 def has_fixed_sample(texts: Sequence[str]) -> bool:
     return any(MECHANISMS[spec.kind].is_fixed_sample for spec in parse_defenses(texts))
-
-
-def privacy_rules(delta: float) -> dict[str, bool]:
-    """The condition on --delta under its error message, for `require`."""
-    return {"--delta must be from 1e-30 to 0.1, such as 1e-6": 1e-30 <= delta <= 0.1}
-
-
-def release_rules(defense: Sequence[str], max_risk: float | None) -> dict[str, bool]:
-    """The conditions of --write-release, each under its error message, for `require`."""
-    return {
-        "--write-release needs --max-risk, since only a level that passes is written": (
-            max_risk is not None
-        ),
-        "--write-release cannot write subsample-fixed, since the risk depends on who is in the "
-        "sample; draw the sample yourself, and audit that": not has_fixed_sample(defense),
-    }
 
 
 def defenses_for(

@@ -18,7 +18,7 @@ from functools import partial
 from itertools import count
 from math import ceil
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,9 @@ from pyspark.sql import SparkSession
 
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
+from leakgauge.counts.sweep_settings import SweepSettings
 from leakgauge.levels import Findings, Level, passing, riskiest, worst_risk
+from leakgauge.outcome import RELEASE
 from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.runs.spark import run_tasks, task_slots
 from leakgauge.runs.storage import Location
@@ -36,7 +38,6 @@ from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate, strongest_known
 from leakgauge.tables.spreadsheets import write_csv
 
-RELEASE = "release"  # the table of the counts to publish
 LEVELS_PER_BATCH = 100  # the most that a task attacks in one go
 MOST_NAMED_LEVELS = 8  # in one sentence
 
@@ -100,14 +101,6 @@ class ReleaseKind(ABC):
         keys of its new record replace those of the old.
         """
         return []
-
-
-class SweepSettings(Protocol):
-    @property
-    def delta(self) -> float: ...
-
-    @property
-    def max_risk(self) -> float | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,7 +201,7 @@ class Sweep:
             {"defense": level.defense, "level": level.level, "trial": number}
             | {column: cell for column, cell in row.items() if not isinstance(cell, list | dict)}
             for level in levels
-            for number, record in self._records[Defense(level.defense, level.level)].items()
+            for number, record in self._records[Defense.of(level)].items()
             for row in record["rows"]
         )
 
@@ -238,7 +231,7 @@ class Sweep:
         )
 
     def _draw(self, level: Level, parts: Iterable[pa.Table], out: Location) -> Record:
-        defense = self._calibrated(Defense(level.defense, level.level))
+        defense = self._calibrated(Defense.of(level))
         mechanism = defense.mechanism(self._kind.people)
         number_type = pa.int64() if mechanism.has_whole_counts else pa.float64()
         counts = hidden = 0
@@ -353,14 +346,13 @@ class SecretsNotCovered:
 
 def with_views(level: Level, assessment: Assessment, values: Sequence[str]) -> Level:
     """The level with the risk to a secret in each view. `values` are those that could be judged."""
-    covered = assessment.covered
     return replace(level, risk=assessment.risk).adding(
         risks=assessment.risks,
         groups=assessment.groups,
         headline=assessment.headline,
         not_covered=SecretsNotCovered(
-            [value for value in values if all(group.value != value for group in covered)],
-            min((group.share for group in covered if group.share), default=None),
+            [value for value in values if value not in assessment.covered_values],
+            assessment.least_surest_share,
         ),
     )
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings
+from leakgauge.counts.sweep_settings import ReleaseSettings, SweepSettings
 from leakgauge.levels import Level, largest_passing_epsilon, passing, riskiest
 from leakgauge.report.page import (
     Advice,
@@ -81,7 +82,7 @@ class OwnParts:
     advice: Advice | None = None  # in place of the usual choice among the levels
 
 
-def sweep_page(found: SweepFindings, settings: Any, own: OwnParts) -> AuditPage:
+def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> AuditPage:
     levels, max_risk = found.levels, settings.max_risk
     limit = own.margin if max_risk is None else max_risk
     exposed, not_covered, sentences, charts, folded = [], [], [], [], []
@@ -89,7 +90,8 @@ def sweep_page(found: SweepFindings, settings: Any, own: OwnParts) -> AuditPage:
         exposed, not_covered = _exposed(levels, own), list(_not_covered(found))
         sentences, charts = list(_best_attack(found)), _views_charts(levels, max_risk)
         folded = [_views_section(riskiest(levels))]
-    lacks_release = getattr(settings, "write_release", False) and not found.release
+    wants_release = isinstance(settings, ReleaseSettings) and settings.write_release
+    lacks_release = wants_release and not found.release
     return AuditPage(
         title=own.title,
         risk_subject=_risk_subject(levels),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from leakgauge.counts.defenses import DEFAULT_DELTA, parse_defenses, release_rules
-from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.defenses import EXAMPLE_SPECS, has_fixed_sample, parse_defenses
 from leakgauge.errors import require
 from leakgauge.options import Number, Spaced, Switch, Text, option
 from leakgauge.settings import AuditSettings, ViewSettings
@@ -15,13 +14,13 @@ MAX_TRIALS = 10_000
 
 class SweepSettings(AuditSettings):
     defense: Sequence[str] = option(
-        f"Defenses to simulate: of {', '.join(MECHANISMS)}. After a colon comes a level, a list or "
-        "a range, as in laplace:1, noise:1,2.5, round:1..100 or subsample:10%.",
+        f"Defenses to simulate, such as {EXAMPLE_SPECS}. A level may also be a list or a range, as "
+        "in noise:1,2.5 or round:1..100.",
         Spaced(Text("SPEC")),
         default=(),
     )
     delta: float = option(
-        "The δ that goes with the ε of gaussian.", Number(1e-30, 0.1), default=DEFAULT_DELTA
+        "The δ that goes with the ε of gaussian.", Number(1e-30, 0.1), default=1e-6
     )
 
     def check(self) -> None:
@@ -39,4 +38,14 @@ class ReleaseSettings(SweepSettings, ViewSettings):
     def check(self) -> None:
         super().check()
         if self.write_release:
-            require(release_rules(self.defense, self.max_risk))
+            require(
+                {
+                    "--write-release needs --max-risk, since only a level that passes is written": (
+                        self.max_risk is not None
+                    ),
+                    "--write-release cannot write subsample-fixed, since the risk depends on who "
+                    "is in the sample; draw the sample yourself, and audit that": (
+                        not has_fixed_sample(self.defense)
+                    ),
+                }
+            )

@@ -28,11 +28,11 @@ JOBS = {
     "anonymize": ("microdata.anonymize.settings:AnonymizeSettings", "microdata.anonymize.job:run"),
     "reconstruct": (
         "microdata.reconstruct.settings:ReconstructSettings",
-        "microdata.reconstruct.job:run",
+        "microdata.reconstruct.audit:run",
     ),
     "membership": (
         "microdata.membership.settings:MembershipSettings",
-        "microdata.membership.job:run",
+        "microdata.membership.audit:run",
     ),
 }
 

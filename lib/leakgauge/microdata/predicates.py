@@ -4,30 +4,36 @@ The hashes are those of Harvard's CS208, Homework 1 (2019); docs/reconstruct.md 
 """
 
 from __future__ import annotations
-
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
-
 from leakgauge.compiling import vectorised
 from leakgauge.errors import InputError
 from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.cells import as_number, as_text
-from leakgauge.microdata.headings import column_name, distinct_headings
-from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
+from leakgauge.microdata.cells import as_number
+from leakgauge.microdata.cells import as_text
+from leakgauge.microdata.headings import column_name
+from leakgauge.microdata.headings import distinct_headings
+from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES
+from leakgauge.microdata.query_settings import QuerySettings
 from leakgauge.runs.spark import sql_settings
 from leakgauge.tables.schema import quoted
+from leakgauge.caveats import Caveat
+from leakgauge.caveats import doubt
+from leakgauge.caveats import warning
+from leakgauge.sentences import counted
 
 CONDITIONS_PER_PASS = 200
 MAX_NESTING = 200  # of brackets; Spark's parser runs out of stack at a few hundred
@@ -41,19 +47,34 @@ class PredicateCounts:
     matching_nobody: int
     matching_everybody: int
 
-    @classmethod
-    def of(cls, answers: NDArray[np.bool_]) -> PredicateCounts:
-        return cls(len(answers), int((~answers.any(axis=1)).sum()), int(answers.all(axis=1).sum()))
-
-    def doubts(self) -> Iterator[str]:
+    def caveats(self) -> Iterator[Caveat]:
         uninformative = self.matching_nobody + self.matching_everybody
         if uninformative > 1 and 2 * uninformative >= self.count:
-            yield (
+            yield doubt(
                 "At least half of the predicates match nobody or everybody, so they may not mean "
                 "what they should, and no level can pass. Check that they write values as the "
                 "table does. If they are right, remove those that match nobody, and all but one of "
                 "those that match everybody."
             )
+        if uninformative:
+            yield warning(
+                f"Of {counted(self.count, 'predicate')}, {self.matching_nobody:,} matched nobody "
+                f"and {self.matching_everybody:,} matched everybody. If that is not what you "
+                "meant, the risk may be too low: check how they write the table's values."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Predicates:
+    """The user's own queries."""
+
+    conditions: list[str]
+    holds: NDArray[np.bool_]  # whether each condition (rows) holds of each person (columns)
+
+    @property
+    def counts(self) -> PredicateCounts:
+        nobody, everybody = ~self.holds.any(axis=1), self.holds.all(axis=1)
+        return PredicateCounts(len(self.holds), int(nobody.sum()), int(everybody.sum()))
 
 
 def hash_inputs(public: pd.DataFrame, settings: QuerySettings) -> Reals:
@@ -106,8 +127,8 @@ def sql_predicates(
     headings: Sequence[str],
     numbers: frozenset[str],
     lines: Sequence[str],
-) -> NDArray[np.bool_]:
-    """Whether each line's condition (rows) holds of each person (columns).
+) -> Predicates:
+    """Evaluate each line's condition on each row of `public`.
 
     A condition that is null, as on a missing cell, does not hold. One that fails on a cell, as in a
     division by zero, is an error.
@@ -139,10 +160,10 @@ def sql_predicates(
             part = conditions[first : first + CONDITIONS_PER_PASS]
             with _refusing_deep_nesting(part):
                 parts.append(_check_and_evaluate(people, part))
-    answers = np.vstack(parts)
-    if not answers.any():
+    holds = np.vstack(parts)
+    if not holds.any():
         raise InputError("no predicate holds for any row, so there is nothing to audit")
-    return answers
+    return Predicates(conditions, holds)
 
 
 @contextmanager

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.counts.defenses import (
-    Defense,
-    has_fixed_sample,
-)
+from leakgauge.caveats import Caveat, doubt
+from leakgauge.counts.defenses import Defense, has_fixed_sample
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep_settings import MAX_TRIALS, SweepSettings
 from leakgauge.errors import require
@@ -47,17 +45,17 @@ class QuerySettings(SweepSettings, ReadSettings):
 
     def check(self) -> None:
         super().check()
-        if self.crosstab:
-            object.__setattr__(self, "public", distinct_headings([*self.public, *self.tabulated]))
         require(
             {
                 f"each --crosstab takes from 1 to {MAX_CROSSTAB_COLUMNS} public columns": all(
                     1 <= len(distinct_headings(columns)) <= MAX_CROSSTAB_COLUMNS
-                    for columns in self.crosstab
+                    for columns in self.tables
                 ),
                 "name the columns that the attacker knows with --public, or your tables with "
-                "--crosstab": bool(self.public),
-                f"--public takes from 1 to {MAX_COLUMNS} columns": len(self.public) <= MAX_COLUMNS,
+                "--crosstab": bool(self.known_columns),
+                f"--public takes from 1 to {MAX_COLUMNS} columns": (
+                    len(self.known_columns) <= MAX_COLUMNS
+                ),
                 "--crosstab cannot be audited under subsample-fixed; draw the sample yourself, and "
                 "audit that": not (self.crosstab and has_fixed_sample(self.defense)),
                 "--prime must be a prime": is_prime(self.prime),
@@ -65,20 +63,30 @@ class QuerySettings(SweepSettings, ReadSettings):
         )
 
     @property
+    def tables(self) -> Sequence[Sequence[str]]:
+        """The public columns of each cross-tabulation."""
+        return self.crosstab
+
+    @property
+    def known_columns(self) -> tuple[str, ...]:
+        """All that the attacker knows of each person."""
+        return distinct_headings([*self.public, *self.tabulated])
+
+    @property
     def tabulated(self) -> tuple[str, ...]:
         """The columns of all the cross-tabulations."""
-        return distinct_headings([heading for columns in self.crosstab for heading in columns])
+        return distinct_headings([heading for columns in self.tables for heading in columns])
 
-    def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[str]:
+    def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[Caveat]:
         """The doubts about options under which an audit can fail a gate, but cannot pass it."""
         if has_random_queries and self.as_published:
-            yield (
+            yield doubt(
                 "--as-published asks the weaker queries of the original experiment, so the real "
                 "risk may be higher and no level can pass. Leave it out to judge a release."
             )
         has_noise = any(not MECHANISMS[defense.kind].is_deterministic for defense in defenses)
         if self.trials == 1 and (has_random_queries or has_noise):
-            yield (
+            yield doubt(
                 "One trial cannot show how much the risk varies from one random draw to the next, "
                 "so no level can pass. Raise --trials."
             )

@@ -9,18 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.publishing import Accountant
 from leakgauge.errors import InputError
 from leakgauge.microdata.crosstabs import certainty
 from leakgauge.microdata.crosstabs.attacks import attack
-from leakgauge.microdata.crosstabs.certainty import CertaintyProver
-from leakgauge.microdata.crosstabs.classes import ClassTable, check_values
-from leakgauge.microdata.crosstabs.differences import TableDifferences
-from leakgauge.microdata.crosstabs.evidence import CellEvidence
-from leakgauge.microdata.crosstabs.tables import CellPooling, Crosstabs, RankedColumns
+from leakgauge.microdata.crosstabs.certainty import CertaintyProver, TableDifferences
+from leakgauge.microdata.crosstabs.tables import CellEvidence, CellPooling, Crosstabs, RankedColumns
 from leakgauge.microdata.query_settings import CROSSTAB_ATTACKS
-from leakgauge.risk.bits import Truth, tally_bits
-from leakgauge.risk.values import Holders, tally_values
+from leakgauge.microdata.reconstruct.tables import check_fitting_size
 
 DEFENSES = [Defense(), Defense("suppress", 3), Defense("suppress", 5), Defense("round", 3)]
 
@@ -156,10 +151,10 @@ def test_a_proof_too_long_to_list_still_discloses_and_names_every_table(monkeypa
 
 
 def test_too_many_tables_times_classes_times_values_are_refused():
-    classes = ClassTable(pd.DataFrame(), np.ones((40_000, 100), int), ["v"] * 100, [], frozenset())
-    check_values(25, classes)
+    holders = np.ones((40_000, 100), np.int8)
+    check_fitting_size(25, holders)
     with pytest.raises(InputError, match=r"26 tables .* past the limit of 100,000,000"):
-        check_values(26, classes)
+        check_fitting_size(26, holders)
 
 
 def attacked(prover, pools=None):
@@ -194,7 +189,7 @@ def test_from_exact_tables_bayes_fits_them_all():
 @pytest.mark.parametrize(("kind", "epsilon"), [("laplace", 1), ("gaussian", 3)])
 def test_no_attack_on_tables_beats_the_ceiling(kind, epsilon):
     holders = np.random.default_rng(0).multinomial(1, [0.5, 0.5], 10_000)
-    defense = Accountant(2, 1e-6).calibrate(Defense(kind, epsilon))
+    defense = Defense(kind, epsilon).calibrated(2, 1e-6)
     found = attacked(published([np.arange(10_000)], holders, defense))
     ceiling = defense.guarantee.ceiling
     assert max(advantage(own, holders) for own in found.values()) < ceiling + 0.03
@@ -215,16 +210,3 @@ def test_bands_find_a_pattern_that_noise_hides_in_single_cells():
     found = attacked(prover, columns.pools([["age"]], prover.tables))
     simplest = prover.cell_evidence.balanced(prover.tables.sizes)[0]
     assert advantage(simplest, holders) < 0.15 < 0.4 < advantage(found["bayes"], holders)
-
-
-@given(st.integers(0, 999), st.booleans())
-def test_with_two_values_the_tally_is_that_of_a_bit(seed, is_known):
-    random = np.random.default_rng(seed)
-    counts = random.multinomial(random.integers(1, 9, 60), [0.8, 0.2])
-    chances, known = random.dirichlet([1, 1], (2, 60))
-    known = known if is_known else None
-    truth = Truth(counts[:, 1] * 1.0, counts[:, 0] * 1.0, known[:, 1] if is_known else None)
-    expected = tally_bits(chances[:, 1], chances[:, 1] > 0.5, truth)
-    overall, of_value = tally_values(chances, Holders(counts, {"1": 1}, known))
-    assert of_value == pytest.approx(expected)
-    assert overall[[0, 3, 4, 5]] == pytest.approx(expected[[0, 3, 4, 5]])

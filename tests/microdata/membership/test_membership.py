@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 import leakgauge
 from leakgauge import InputError
-from leakgauge.microdata.membership.accusations import thresholds_for
-from leakgauge.microdata.membership.scoring import NOMINAL_ATTACKS
+from leakgauge.microdata.membership.scoring import AIMED_ATTACKS, thresholds_for
 from running import PUBLIC, run_here, summary_of
 
 
@@ -42,7 +41,7 @@ def test_where_nobody_has_a_twin_the_nominal_rate_holds(town, options):
         found = result.findings
     assert (found.members, found.non_members, found.look_alikes) == (40, 3_960, 0)
     for level, share in zip(found.levels, [1, 0.01, 0.26], strict=True):
-        nominal = [rates for rates in level.rates if rates.attack in NOMINAL_ATTACKS]
+        nominal = [rates for rates in level.rates if rates.attack in AIMED_ATTACKS]
         assert len(nominal) == 4
         for rates in (rates for rates in nominal if rates.queries == 3_000):
             assert rates.tpr.estimate == pytest.approx(share, abs=0.05)
@@ -60,7 +59,6 @@ def test_the_population_must_include_the_members(town, options, message):
         )
 
 
-@pytest.mark.slow
 def test_the_census_sample(spark, data, tmp_path):
     options = ["--table", data / "pums/FultonPUMS5sample100.csv", "--public", ",".join(PUBLIC)]
     options += ["--population", data / "pums/FultonPUMS5full.csv", "--defense", "noise:10"]
@@ -68,7 +66,7 @@ def test_the_census_sample(spark, data, tmp_path):
     assert run_here(spark, "membership", *options, "--out", tmp_path / "out") == 0
     summary = summary_of(tmp_path / "out")
     assert (summary["non_members"], summary["look_alikes"]) == (25_666, 605)
-    assert "wrongly accused more non-members" in summary["warnings"][0]
+    assert "wrongly accused more non-members" in summary["warnings"][-1]
     trials = pd.read_parquet(tmp_path / "out/trials")
     means = trials.groupby(["attack", "queries"]).mean(numeric_only=True)
     assert list(means.tpr["inner-product"]) == pytest.approx([0.5, 1], abs=0.06)

@@ -1,4 +1,8 @@
-"""The attacks on tables. They see who is in each cell and what was published, but no secret."""
+"""The attacks on tables. They see who is in each cell and what was published, but no secret.
+
+`pattern` learns how the secret differs between groups. `bayes` starts from that, and `bayes-alike`
+from one rate for everyone, and both then fit all the tables at once.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, gammaln, logit, softmax
 
 from leakgauge.microdata.arrays import Counts, Reals
-from leakgauge.microdata.crosstabs.evidence import CellEvidence
-from leakgauge.microdata.crosstabs.fitting import fit
-from leakgauge.microdata.crosstabs.tables import CellPooling, Crosstabs, sum_by_place
+from leakgauge.microdata.crosstabs.tables import (
+    UNSEEN,
+    CellEvidence,
+    CellPooling,
+    Crosstabs,
+    sum_by_place,
+)
 
 # How alike the people of one cell may be, as the correlation between the secrets of any two.
 CORRELATIONS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.9])
@@ -19,6 +28,15 @@ CORRELATIONS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.9])
 PSEUDO_COUNTS = 5 * 0.4 ** np.arange(len(CORRELATIONS))
 MIXING_ROUNDS = 15  # of expectation maximisation
 MIN_KEPT_SHARE = 0.05  # one table cannot shrink an expected count below this share of it
+
+MAX_SWEEPS = 300
+# `_fit` has converged once a sweep moves fewer people than this share of those who are still
+# expected to be guessed wrong.
+TOLERANCE = 2e-3
+# A count's posterior is summed at up to POINTS values, within REACH deviations of its peak.
+POINTS, REACH = 33, 5.0
+LARGEST_STEP = 3.0  # in log-odds
+MIN_SHARE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +66,7 @@ def attack(
         guesses["pattern"] = ValueGuesses(pattern)
     for name, priors in [("bayes-alike", alike), ("bayes", pattern)]:
         if name in names:
-            guesses[name] = ValueGuesses(*fit(tables, cell_evidence, priors, possible))
+            guesses[name] = ValueGuesses(*_fit(tables, cell_evidence, priors, possible))
     return guesses
 
 
@@ -107,3 +125,88 @@ def _explained_share(published: Reals, noise: Reals, expected: Reals, sizes: Cou
         mixture = mixture * (likelihoods @ (1 / (mixture @ likelihoods))) + PSEUDO_COUNTS
     explained = mixture @ (likelihoods * by_rate / total) / (mixture @ likelihoods)
     return np.asarray(explained.reshape(published.shape))
+
+
+def _fit(
+    tables: Crosstabs, cell_evidence: CellEvidence, priors: Reals, possible: NDArray[np.bool_]
+) -> tuple[Reals, bool]:
+    """The chances, classes by values, and whether they converged. Impossible values get none.
+
+    This is iterative proportional fitting, but with targets that allow for the defense. Each count
+    is visited in turn. Its own earlier influence is taken out of the chances, which leaves what the
+    other counts predict for it. That prediction is combined with the likelihood of the published
+    number, and the cell's classes are scaled to the resulting mean. With exact counts, this gives
+    the fit of greatest entropy.
+    """
+    chances = _normalised(np.asfortranarray(priors * possible))
+    is_open = possible.sum(axis=1) > 1
+    people = (tables.people * is_open)[:, None]
+    known = tables.counts(possible * (tables.people * ~is_open)[:, None])
+    sizes, lifts = tables.counts(people)[:, 0], np.zeros(known.shape)
+    for _ in range(MAX_SWEEPS):
+        before = chances.copy(order="F")
+        for cells, places in tables:
+            expected = sum_by_place(places, people * chances) + MIN_SHARE
+            steps = np.zeros(expected.shape)
+            for value in np.flatnonzero(
+                (cell_evidence.variance[cells] < UNSEEN).any(axis=0)
+            ).tolist():
+                odds = _log_odds(expected[:, value] / expected.sum(axis=1))
+                lift, size = lifts[cells, value], sizes[cells]
+                share = _posterior_share(
+                    cell_evidence, cells, value, known[cells, value], size, odds, lift
+                )
+                step = np.clip(_log_odds(share) - odds, -LARGEST_STEP, LARGEST_STEP)
+                steps[:, value] = np.where(size > 0, step, 0)
+                expected[:, value] *= np.exp(steps[:, value])
+            lifts[cells] += steps
+            chances = _normalised(chances * np.exp(steps.T).take(places, axis=1).T)
+        moved = (people * np.abs(chances - before)).sum() / 2
+        if moved <= TOLERANCE * (people[:, 0] @ (1 - chances.max(axis=1)) + 1):
+            return chances, True
+    return chances, False
+
+
+def _normalised(weights: Reals) -> Reals:
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _log_odds(shares: Reals) -> Reals:
+    return np.asarray(logit(shares.clip(MIN_SHARE, 1 - MIN_SHARE)))
+
+
+def _posterior_share(
+    cell_evidence: CellEvidence,
+    cells: slice,
+    value: int,
+    known: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    odds: Reals,
+    lifts: Reals,
+) -> Reals:
+    """The expected share of each cell's undecided people who hold the value.
+
+    Each cell has `sizes` such people, and `known` others who hold the value for certain. `odds` are
+    the undecided people's present log-odds, of which `lifts` came from this very count in earlier
+    sweeps.
+    """
+    low = np.clip(cell_evidence.low[cells, value] - known, 0, sizes)
+    high = np.clip(cell_evidence.high[cells, value] - known, low, sizes)
+    mean = cell_evidence.mean[cells, value] - known
+    noise = cell_evidence.variance[cells, value]
+    share = expit(odds)
+    spread = sizes * share * (1 - share) + 1
+    gain = spread / (spread + noise)
+    centre = np.clip(sizes * share + gain * (mean - sizes * share - noise * lifts), low, high)
+    reach = REACH * np.sqrt(gain * noise) + 2
+    first = np.maximum(low, np.floor(centre - reach))
+    width = np.minimum(high, np.ceil(centre + reach)) - first
+    offsets = np.outer(np.maximum(1, width / (POINTS - 1)), np.arange(min(POINTS, width.max() + 1)))
+    counts = first[:, None] + np.minimum(offsets, width[:, None])
+
+    logs = counts * (odds - lifts)[:, None]
+    logs -= gammaln(counts + 1) + gammaln(sizes[:, None] - counts + 1)
+    logs += cell_evidence.log_likelihood(cells, value, counts + known[:, None])
+    logs[offsets > width[:, None] + 1e-6] = -np.inf
+    weights = softmax(logs, axis=1)
+    return np.asarray((weights * counts).sum(axis=1) / np.maximum(sizes, 1))

@@ -2,28 +2,28 @@
 
 There are three steps:
 
-- `bounds.py` follows one count at a time.
-- `proofs.py` adds and subtracts all the counts in a linear program. Where that would be too large,
-  `differences.py` subtracts one table from another instead.
-- On small tables, a search in whole numbers here settles the rest, so that nobody is missed.
+1. `SingleCountBounds` follows one count at a time.
+2. `proofs.py` adds and subtracts all the counts in a linear program. Where that would be too large,
+   `TableDifferences` subtracts one table from another instead.
+3. On small tables, a search in whole numbers settles the rest, so that nobody is missed.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count, permutations
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
 from leakgauge.microdata.arrays import Counts, Flags, Reals
-from leakgauge.microdata.crosstabs.bounds import SingleCountBounds
-from leakgauge.microdata.crosstabs.differences import TableDifferences
-from leakgauge.microdata.crosstabs.evidence import CellEvidence
 from leakgauge.microdata.crosstabs.proofs import ProofProgram
-from leakgauge.microdata.crosstabs.tables import Crosstabs
+from leakgauge.microdata.crosstabs.tables import CellEvidence, Crosstabs
 
 MAX_SEARCHED_UNKNOWNS = 600  # classes times values
 MAX_NODES = 2_000  # of one integer program's branch and bound
@@ -34,6 +34,12 @@ SHORTENING_WORK = 100_000_000
 MIN_PROGRAM_WORK = 200_000  # even the smallest program is charged this much
 MAX_LISTED_CELLS = 5_000_000  # in all the proofs of several cells
 INFEASIBLE = 2  # SciPy's status
+
+NEVER = np.iinfo(np.int32).max  # the round of a value that is not ruled out
+
+# The work of `TableDifferences` is counted in classes looked at.
+MAX_WORK = 1e9  # for all the pairs of tables; past it, none is tried
+PAIR_WORK = 5_000  # the overhead of one pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,3 +244,139 @@ class CertaintyProver:
                 if len(rest) and self._other_table(is_certain, is_kept)[1]:
                     kept = rest
         return list(kept.tolist())
+
+
+class SingleCountBounds:
+    """Rules out values for classes, in rounds, until a round finds nothing new.
+
+    For each class and value it remembers in which round that was ruled out, and by the count of
+    which cell and value, so that a proof can be traced back.
+    """
+
+    def __init__(self, tables: Crosstabs, cell_evidence: CellEvidence) -> None:
+        self._tables, self._cell_evidence = tables, cell_evidence
+        shape = len(tables.people), cell_evidence.low.shape[1]
+        self._rounds = np.full(shape, NEVER, np.int32)
+        self._cells, self._values = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
+        self._members = sparse.csr_array(tables.matrix())
+        self._reasons: dict[tuple[int, int, int, bool], frozenset[int]] = {}
+        for round_number in count():
+            if not self._tighten(round_number):
+                break
+
+    @property
+    def possible(self) -> Flags:
+        """Classes by values: whether somebody of the class could still hold the value."""
+        return np.asarray(self._rounds == NEVER)
+
+    @property
+    def last_rounds(self) -> NDArray[np.int32]:
+        """For each class, the last round in which it lost a value."""
+        return np.asarray(self._rounds.max(axis=1, where=~self.possible, initial=0))
+
+    def _tighten(self, round_number: int) -> bool:
+        """Run one round, and return whether it ruled anything out.
+
+        A count is used up if those who surely hold its value reach its upper limit: nobody else in
+        the cell holds it. It needs all if its lower limit takes everyone who could hold it: they
+        hold no other.
+        """
+        possible, people = self.possible, self._tables.people[:, None]
+        is_open = (possible.sum(axis=1) > 1)[:, None]
+        is_used_up = self._cell_evidence.high <= self._members @ (possible * ~is_open * people)
+        needs_all = self._cell_evidence.low >= self._members @ (possible * people)
+        # The first round prefers coarse tables, and later ones fine tables, for shorter reasons.
+        for cells in self._tables.cells[:: -1 if round_number else 1]:
+            is_left = self.possible & is_open
+            self._rule_out(
+                is_left & is_used_up[cells], round_number, cells, np.arange(is_left.shape[1])
+            )
+            is_needed = possible & needs_all[cells]
+            is_other = self.possible & ~is_needed & is_needed.any(axis=1, keepdims=True)
+            self._rule_out(is_other, round_number, cells, is_needed.argmax(axis=1)[:, None])
+        return bool((self._rounds == round_number).any())
+
+    def _rule_out(
+        self, is_out: Flags, round_number: int, cells: NDArray[np.int32], values: NDArray[np.intp]
+    ) -> None:
+        self._rounds[is_out] = round_number
+        np.copyto(self._cells, cells[:, None], where=is_out)
+        np.copyto(self._values, values, where=is_out, casting="unsafe")
+
+    def reason(self, classes: NDArray[np.intp], values: NDArray[np.intp]) -> frozenset[int]:
+        """The cells that rule out these values for these classes."""
+        entries = classes, values
+        steps = (
+            self._rounds[entries],
+            self._cells[entries],
+            self._values[entries],
+            self._values[entries] == values,
+        )
+        distinct = set(zip(*(part.tolist() for part in steps), strict=True))
+        return frozenset().union(*(self._step_reason(*step) for step in distinct))
+
+    def _step_reason(
+        self, round_number: int, cell: int, value: int, is_used_up: bool
+    ) -> frozenset[int]:
+        """The cells behind one step: its own, and those that proved what it knew of its people."""
+        if not round_number:
+            return frozenset([cell])
+        if (key := (round_number, cell, value, is_used_up)) not in self._reasons:
+            members = self._members[[cell]].indices
+            was_out = self._rounds[members] < round_number
+            if is_used_up:
+                was_out &= (((~was_out).sum(axis=1) == 1) & ~was_out[:, value])[:, None]
+            else:
+                was_out &= np.arange(was_out.shape[1]) == value
+            places, values = np.nonzero(was_out)
+            self._reasons[key] = self.reason(members[places], values) | {cell}
+        return self._reasons[key]
+
+
+class TableDifferences:
+    """For each pair of tables, subtracts from a cell of one the other's cells that lie inside it.
+
+    This is the classic attack on two sets of age bands or of regions. A linear program proves all
+    that it does and more, but this takes time only in proportion to the classes.
+
+    `possible` has the values that each class could still hold, and `reasons` the sets of cells that
+    ruled the others out.
+    """
+
+    def __init__(self, tables: Crosstabs, cell_evidence: CellEvidence, possible: Flags) -> None:
+        self._tables, self._cell_evidence = tables, cell_evidence
+        self.possible = possible.copy()
+        self.reasons: dict[int, list[frozenset[int]]] = defaultdict(list)
+        table_count, classes = tables.cells.shape
+        if table_count**2 * (classes + PAIR_WORK) <= MAX_WORK:
+            for outer, inner in permutations(range(table_count), 2):
+                self._subtract(tables.cells[outer], inner)
+
+    def _subtract(self, outer: NDArray[np.int32], inner_table: int) -> None:
+        """`outer` is each class's cell in the table that is subtracted from."""
+        tables, cell_evidence = self._tables, self._cell_evidence
+        inner = tables.cells[inner_table]
+        straddling = inner[outer != outer[tables.example_classes[inner]]]
+        inside = np.setdiff1d(np.arange(*tables.starts[inner_table : inner_table + 2]), straddling)
+        if not (len(inside) and len(straddling)):
+            return
+        enclosing = outer[tables.example_classes[inside]]
+        sizes = tables.sizes.copy()
+        low = cell_evidence.low.copy()
+        high = cell_evidence.high.copy()
+        np.subtract.at(sizes, enclosing, tables.sizes[inside])
+        np.subtract.at(low, enclosing, cell_evidence.high[inside])
+        np.subtract.at(high, enclosing, cell_evidence.low[inside])
+        needs_all = low >= sizes[:, None]
+        is_out = (high <= 0) | (~needs_all & needs_all.any(axis=1, keepdims=True))
+
+        remaining = np.flatnonzero(np.isin(inner, straddling))
+        narrowed = remaining[(self.possible[remaining] & is_out[outer[remaining]]).any(axis=1)]
+        self.possible[narrowed] &= ~is_out[outer[narrowed]]
+        subtracted = pd.Series(inside).groupby(enclosing).agg(frozenset) if len(narrowed) else {}
+        cells = {
+            cell: subtracted.get(cell, frozenset()) | {cell}
+            for cell in set(outer[narrowed].tolist())
+        }
+        for class_index, cell in zip(narrowed.tolist(), outer[narrowed].tolist(), strict=True):
+            self.reasons[class_index].append(cells[cell])

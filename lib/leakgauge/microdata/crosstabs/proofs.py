@@ -26,8 +26,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lsmr
 
 from leakgauge.microdata.arrays import Counts, Flags, Reals
-from leakgauge.microdata.crosstabs.evidence import CellEvidence
-from leakgauge.microdata.crosstabs.tables import Crosstabs
+from leakgauge.microdata.crosstabs.tables import CellEvidence, Crosstabs
 
 SLACK = 1e-7  # smaller numbers are the solver's rounding
 MIN_GAP = 1e-4  # a smaller gap proves nothing

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense, has_fixed_sample
 from leakgauge.errors import require
 from leakgauge.microdata.headings import schema_of
@@ -70,10 +71,10 @@ class MembershipSettings(QuerySettings):
             }
         )
 
-    def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[str]:
+    def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[Caveat]:
         yield from super().weaknesses(defenses, has_random_queries)
         if has_random_queries and self.probabilities == "analytic":
-            yield (
+            yield doubt(
                 "With --probabilities analytic the attack does not use the population's own "
                 "shares, which weakens it, so no level can pass. Leave it out to judge a release."
             )
@@ -81,6 +82,6 @@ class MembershipSettings(QuerySettings):
     @property
     def schemas(self) -> tuple[Schema, Schema]:
         table, population = (
-            schema_of(name, *self.public, ids=[self.id]) for name in ("table", "population")
+            schema_of(name, *self.known_columns, ids=[self.id]) for name in ("table", "population")
         )
         return table, population

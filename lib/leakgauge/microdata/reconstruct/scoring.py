@@ -1,103 +1,279 @@
-"""From the trials of reconstruction to each level's risk."""
+"""From the attacks' guesses to each level's risk, and to the findings of `reconstruct`.
+
+The audited people are the very ones whose statistics will be published, and not a sample. So the
+intervals are over the trials, and not over people.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from leakgauge.counts.defenses import KINDS
-from leakgauge.counts.publishing import Accountant
-from leakgauge.levels import bit_level_fields
+from leakgauge.caveats import Caveat, doubt, warning
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.sweep import ReleaseKind, SecretFindings, short_list, with_views
+from leakgauge.levels import Level
+from leakgauge.microdata import misreads
 from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
+from leakgauge.microdata.predicates import PredicateCounts
+from leakgauge.microdata.reconstruct.secrets import KnownPattern, SecretTable
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
-from leakgauge.risk import chosen_views
-from leakgauge.risk.assessment import Assessment
-from leakgauge.risk.bits import Truth, assess_bits, tally_bits
-from leakgauge.runs.workspace import Record
-from leakgauge.statistics import Estimate, share_over_trials, verdict
+from leakgauge.risk.assessment import TalliedAttack, assess
+from leakgauge.risk.tally import Tally, TrueValues, tally_scores
+from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import counted
+from leakgauge.statistics import Estimate, share_over_trials, verdict, wilson
+
+COMPARED_DEFENSES = ("round", "noise", "subsample")  # those that `CommonLevels` is about
 
 
-@dataclass(frozen=True, eq=False)
-class LevelScorer:
-    """Turns the records of the trials into a `ReconstructionLevel` for each level.
+@dataclass(frozen=True)
+class AttackScore:
+    """One attack at one level."""
 
-    The audited people are the very ones whose statistics will be published, and not a sample. So
-    the intervals are over the trials, and not over people.
+    accuracy: Estimate
+    rare_recall: Estimate  # the share that it gets right of the rows without the commonest value
+    risk: Estimate | None  # in the view `average`
+
+
+@dataclass(frozen=True)
+class BaselineScore:
+    """The same two shares for a guess that needs no release."""
+
+    accuracy: Estimate
+    rare_recall: Estimate
+
+
+@dataclass(frozen=True)
+class Protection:
+    """A defense's most accurate level that stops the attack, and stronger ones that do not."""
+
+    spec: str | None
+    rmse: float | None
+    leaks_again: list[str]
+
+
+@dataclass(frozen=True)
+class CommonLevels:
+    """The lowest RMSE at which rounding, noise and subsampling all stop the attack."""
+
+    rmse: float
+    specs: list[str]  # the level of each that comes nearest to that RMSE
+
+
+@dataclass(frozen=True)
+class SingleTarget:
+    """The results of the attack that needs the public columns of only one person."""
+
+    prime: int
+    queries: int
+    accuracy: dict[str, Estimate]  # of each form
+    colliding: Estimate  # the share of people who have the same hash as another
+
+
+@dataclass(frozen=True)
+class TableSize:
+    name: str
+    cells: int
+    smallest_cell: int  # the number of people in it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reconstruction(SecretFindings):
+    """The findings of `reconstruct`. The fields are the keys of its summary."""
+
+    rows: int
+    rare_rows: int  # those without the commonest value
+    values: list[str]  # of the secret
+    baseline: str
+    baselines: dict[str, BaselineScore]
+    # The risk of the pattern alone in each view; empty if no pattern was found.
+    pattern_risks: dict[str, float | None]
+    margin: float  # the risk within which a level stops the attack
+    protection: dict[str, Protection]
+    common: CommonLevels | None
+
+    queries: int  # the number of published counts
+    own_queries: bool = True  # the user listed the queries or tables
+    queries_limited: bool = True
+    predicates: PredicateCounts | None = None  # with --predicates
+    single_target: SingleTarget | None = None  # with random queries on a small table
+    tables: Sequence[TableSize] = ()  # with --crosstab, margins included
+    classes: int | None = None  # with --crosstab
+
+
+def score(truth: TrueValues, draws: Sequence[tuple[Reals, NDArray[Any]]]) -> Record:
+    """One attack's figures in one trial, from its chances and guesses in each draw of the noise."""
+    shares = np.mean([_shares_right(truth, guesses) for _, guesses in draws], axis=0)
+    tally = Tally.mean_of([tally_scores(chances, truth, guesses) for chances, guesses in draws])
+    names = "accuracy", "rare_recall", "common_recall"
+    return dict(zip(names, shares.tolist(), strict=True)) | {"tally": tally.to_record()}
+
+
+def _shares_right(truth: TrueValues, guesses: NDArray[Any]) -> tuple[float, float, float]:
+    """Of everyone, of those without the commonest value, and of those with it."""
+    totals, guesses = truth.totals, guesses.astype(np.intp)
+    right = np.bincount(guesses, truth.counts[np.arange(len(guesses)), guesses], len(totals))
+    common, people = totals.argmax(), totals.sum()
+    return (
+        float(right.sum() / people),
+        float((right.sum() - right[common]) / (people - totals[common])),
+        float(right[common] / totals[common]),
+    )
+
+
+class SecretRelease(ReleaseKind):
+    """What queries and tables share: counts of a table's secret, and how its guesses are judged.
+
+    A level gets these further figures: those of `with_views`, `certain_rare`, an `AttackScore` for
+    each of its `attacks`, the most accurate as `strongest_attack`, and whether it `stops_attack`.
     """
 
-    truth: Truth
-    rare_value: str
-    settings: ReconstructSettings
-    is_free_of_doubts: bool  # no sign of a mistake in the input or the options
-    accountant: Accountant
+    defenses: Sequence[Defense]  # to begin with
+    # A doubt about each level that discloses anybody for certain, where the risk could miss that.
+    doubt_if_certain: Caveat | None = None
 
-    @property
-    def judged_values(self) -> list[str]:
-        return [self.rare_value]
+    def __init__(
+        self,
+        table: SecretTable,
+        pattern: KnownPattern | None,
+        settings: ReconstructSettings,
+        caveats: Iterable[Caveat],
+    ) -> None:
+        self.table, self.pattern, self.settings = table, pattern, settings
+        self.people, self.first_trials = int(table.people.sum()), settings.trials
+        self.rare_people = self.people - int(table.totals.max())
+        self.truth = table.true_values(pattern if settings.baseline == "pattern" else None)
+        self._names = table.names
+        # What is known before any attack. With a doubt here, no level is said to stop the attack.
+        self.caveats = [*caveats, *misreads.secret_value_caveats(table.values, self._names)]
+        if "bayes" not in settings.attacks:
+            weak = "The strongest attack was not run, so no level can pass. Add bayes to --attacks."
+            self.caveats.append(doubt(weak))
 
-    @property
-    def baseline_hides_certainty(self) -> bool:
-        """Whether the baseline is never wrong, so that even a full leak adds nothing to it."""
-        known = self.truth.pattern_probabilities
-        return known is not None and bool(((known > 0.5) == self.truth.ones).all())
+    @abstractmethod
+    def finish(self, levels: list[Level], workspace: Workspace) -> tuple[list[Level], Record]:
+        """Do what is left after the sweep. Returns the levels, and the kind's own findings."""
 
-    def levels(self, records: list[Record]) -> list[ReconstructionLevel]:
-        groups = pd.DataFrame(records).groupby(["defense", "level"])
-        levels = [self._level(kind, float(level), rows) for (kind, level), rows in groups]
-        return sorted(levels, key=lambda level: (KINDS.index(level.defense), level.level))
+    @abstractmethod
+    def exact_counts(self) -> Iterator[pa.Table]:
+        """The counts to release, before any defense."""
 
-    def pattern_risks(self, chances: Reals) -> dict[str, float | None]:
-        """In each view, the risk of knowing only the pattern, against guessing without it."""
-        truth = Truth(self.truth.ones, self.truth.zeros)
-        tally = tally_bits(chances, chances > 0.5, truth)
-        views = chosen_views(self.settings.risk)
-        sizes = (truth.rare.sum(), truth.common.sum())
-        risks = assess_bits({"pattern": tally[None]}, *sizes, self.rare_value, views).risks
-        return {view: risk.estimate if risk else None for view, risk in risks.items()}
+    def judge(self, level: Level, records: Sequence[Record]) -> Level:
+        by_attack: dict[str, list[Record]] = defaultdict(list)
+        for row in (row for record in records for row in record["rows"]):
+            by_attack[row["attack"]].append(row)
+        tallied = [
+            self._tallied(name, Tally.of_trials([Tally.from_record(row["tally"]) for row in rows]))
+            for name, rows in by_attack.items()
+        ]
+        # With two values, the rarer one stands for both.
+        is_binary = len(self._names) == 2
+        values = tallied[0].values if is_binary else self._names
+        protected = [values[0 if is_binary else column] for column in self.table.protected]
+        assessment = assess(tallied, self.settings.views, protected)
+        level = with_views(level, assessment, values)
+        if assessment.unjudged_protected:
+            too_few = (
+                "So few people have a value that --protect asks about that these trials cannot "
+                "judge it, so no level can pass. Raise --trials."
+            )
+            level = level.adding(doubt(too_few))
+        if level.certain and self.doubt_if_certain:
+            level = level.adding(self.doubt_if_certain)
 
-    def assess(self, tallies: dict[str, Reals], views: tuple[str, ...]) -> Assessment:
-        truth, known = self.truth, self.truth.pattern_probabilities
-        baseline = None if known is None else tally_bits(known, known > 0.5, truth)
-        sizes = (truth.rare.sum(), truth.common.sum())
-        is_protected = bool(self.settings.protect)
-        return assess_bits(tallies, *sizes, self.rare_value, views, is_protected, baseline)
-
-    def _level(self, kind: str, level: float, rows: pd.DataFrame) -> ReconstructionLevel:
-        by_attack = {str(name): records for name, records in rows.groupby("attack", sort=False)}
-        tallies = {name: np.array(list(records.tally)) for name, records in by_attack.items()}
-        attacks = {
-            name: self._score(records, self.assess({name: tallies[name]}, ("average",)).risk)
-            for name, records in by_attack.items()
-        }
-        assessment = self.assess(tallies, chosen_views(self.settings.risk))
-        converged = bool(rows.converged.all())
-        most_certain = rows.loc[rows.certain.idxmax()]
-        is_judged = assessment.risk is not None and not (
-            self.baseline_hides_certainty and most_certain.certain
-        )
-        trusted = self.is_free_of_doubts and converged and is_judged
-        return ReconstructionLevel(
-            defense=kind,
-            level=level,
-            cost=float(rows.rmse.mean()),
-            **self.accountant.guarantee_fields(kind, level),
-            **bit_level_fields(assessment, self.judged_values),
-            trusted=trusted,
-            converged=converged,
-            certain=int(most_certain.certain),
-            certain_rare=int(most_certain.certain_rare),
+        attacks = {each.name: self._attack_score(each, by_attack[each.name]) for each in tallied}
+        is_trusted = level.adding(*self.caveats).trusted
+        return level.adding(
+            certain_rare=max(records, key=lambda each: each["certain"])["rows"][0]["certain_rare"],
             attacks=attacks,
             strongest_attack=max(reversed(attacks), key=lambda n: attacks[n].accuracy.estimate),
-            stops_attack=verdict(assessment.risk, self.settings.threshold, trusted) == "pass",
+            stops_attack=verdict(level.risk, self.settings.threshold, is_trusted) == "pass",
         )
 
-    def _score(self, trials: pd.DataFrame, risk: Estimate | None) -> AttackScore:
-        rare = self.truth.rare.sum()
-        rows = (self.truth.ones + self.truth.zeros).sum()
-        accuracy = share_over_trials(np.round(trials.accuracy * rows, 6), rows)
-        return AttackScore(
-            accuracy, share_over_trials(np.round(trials.rare_recall * rare, 6), rare), risk
+    def _tallied(self, attack: str, tally: Tally) -> TalliedAttack:
+        return TalliedAttack(attack, tally, [self._names[column] for column in self.truth.judged])
+
+    def _attack_score(self, tallied: TalliedAttack, rows: Sequence[Record]) -> AttackScore:
+        accuracy, rare_recall = (
+            share_over_trials([round(row[share] * people, 6) for row in rows], people)
+            for share, people in [("accuracy", self.people), ("rare_recall", self.rare_people)]
         )
+        return AttackScore(accuracy, rare_recall, assess([tallied], ["average"]).risk)
+
+    def baselines(self) -> dict[str, BaselineScore]:
+        """How well the secret can be guessed without any release."""
+        commonest = np.full(len(self.truth.counts), self.table.totals.argmax())
+        baselines = {"commoner value": self.baseline_score(self.truth, commonest)}
+        if self.pattern:
+            truth, guesses = self.table.true_values(self.pattern), self.pattern.chances.argmax(1)
+            baselines["pattern"] = self.baseline_score(truth, guesses)
+        return baselines
+
+    def baseline_score(self, truth: TrueValues, guesses: NDArray[Any]) -> BaselineScore:
+        accuracy, rare_recall, _ = _shares_right(truth, guesses)
+        return BaselineScore(wilson(accuracy, self.people), wilson(rare_recall, self.rare_people))
+
+    def pattern_risks(self) -> dict[str, float | None]:
+        """In each view, the risk of knowing only the pattern, against guessing without it."""
+        if not self.pattern:
+            return {}
+        truth = replace(self.table.true_values(self.pattern), pattern=None)
+        tallied = self._tallied("pattern", tally_scores(self.pattern.chances, truth))
+        risks = assess([tallied], self.settings.views).risks
+        return {view: risk.estimate if risk else None for view, risk in risks.items()}
+
+
+def advise(levels: Sequence[Level]) -> tuple[dict[str, Protection], CommonLevels | None]:
+    """Each defense's most accurate level that stops the attack, and any `CommonLevels`.
+
+    Rounding is not monotone: a coarse level can leak where a finer one does not. So nothing is
+    inferred about levels in between, and only levels that were run are advised.
+    """
+    protections, stopping = {}, {}
+    for kind in dict.fromkeys(level.defense for level in levels):
+        of_kind = [level for level in levels if level.defense == kind]
+        stopping[kind] = sorted((level for level in of_kind if level.stops_attack), key=_rmse)
+        if not stopping[kind]:
+            protections[kind] = Protection(None, None, [])
+            continue
+        best = stopping[kind][0]
+        # A smaller sample, or a smaller ε, is the stronger defense, although its number is lower.
+        sign = -1 if MECHANISMS[kind].samples_rows or MECHANISMS[kind].is_private else 1
+        leaking = [
+            level.spec
+            for level in sorted(of_kind, key=lambda level: level.level)
+            if sign * level.level > sign * best.level
+            if not level.stops_attack and level.risk and level.risk.low > 0
+        ]
+        protections[kind] = Protection(best.spec, best.cost, leaking)
+    if not all(stopping.get(kind) for kind in COMPARED_DEFENSES):
+        return protections, None
+    rmse = max(_rmse(stopping[kind][0]) for kind in COMPARED_DEFENSES)
+    nearest = [
+        min(stopping[kind], key=lambda level: abs(_rmse(level) - rmse)).spec
+        for kind in COMPARED_DEFENSES
+    ]
+    return protections, CommonLevels(rmse, nearest)
+
+
+def _rmse(level: Level) -> float:
+    return level.cost or 0.0
+
+
+def leaks_again(protections: Mapping[str, Protection]) -> Iterator[Caveat]:
+    for advice in protections.values():
+        if advice.leaks_again:
+            yield warning(
+                f"{advice.spec} stops the attack, but it succeeds again at "
+                f"{counted(len(advice.leaks_again), 'stronger level')}: "
+                f"{short_list(advice.leaks_again)}. Do not assume that a stronger level is safer."
+            )

@@ -1,160 +1,298 @@
-"""A small table of public columns and one binary secret, brought to the driver."""
+"""The audited table on the driver, and what can be guessed of its secret without any release."""
 
 from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import MISSING, TidyFrame, collect_distinct_rows
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.microdata.query_settings import MAX_CLASSES
-from leakgauge.microdata.reconstruct.settings import MAX_RECONSTRUCTED_ROWS, ReconstructSettings
+from leakgauge.microdata.cells import MISSING
+from leakgauge.microdata.cells import TidyFrame
+from leakgauge.microdata.cells import collect_distinct_rows
+from leakgauge.microdata.headings import column_name
+from leakgauge.microdata.headings import column_names
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.sentences import counted
-from leakgauge.tables.schema import BITS, quoted
+from leakgauge.tables.schema import BITS
+from leakgauge.tables.schema import quoted
+from collections.abc import Iterator
+from dataclasses import replace
+import pyarrow as pa
+from scipy.special import expit
+from scipy.special import logit
+from leakgauge.microdata.arrays import Counts
+from leakgauge.microdata.arrays import Reals
+from leakgauge.microdata.patterns import Groupings
+from leakgauge.microdata.patterns import find_groupings
+from leakgauge.microdata.patterns import is_strong_pattern
+from leakgauge.microdata.patterns import learn_log_odds
+from leakgauge.microdata.patterns import ranks_of
+from leakgauge.risk.tally import TrueValues
+from leakgauge.tables.numbers import numbers_in
+
+MAX_DISTINCT_ROWS = 1_000_000
+MAX_VALUES = 100
+MAX_UNKNOWNS = 4_000_000  # classes times values
+TOO_LARGE_ADVICE = "audit fewer columns at a time, or put one with many values into bands"
+
+ROW_FOLDS, CLASS_FOLDS = 10, 5  # in which a pattern is learned, for queries and for tables
+MAX_GROUPING_CELLS = 5_000
+MIN_PATTERN_PEOPLE = 10  # in a cell of a pattern; what a household shares is not common knowledge
+MAX_CATEGORIES = 100  # of one column, in the regression
 
 
 @dataclass(frozen=True, eq=False)
 class SecretTable:
-    """The audited table, with a row for each person."""
+    """How many people of each row hold each value of the secret. A row is a class or one person."""
 
     public: pd.DataFrame
-    bits: NDArray[np.bool_]
-    values: tuple[str, str]  # the secret's values that 0 and 1 stand for
-    names: list[str]  # of those values, from `value_names`
-    numbers: frozenset[str]  # the public columns that hold numbers
-    people: pd.DataFrame  # any id and the public columns, under the user's own headings
+    holders: Counts  # rows by values
+    numbers: frozenset[str]  # the columns that hold numbers
+    values: list[str]  # as they are compared: in lower case, and yes or true as 1
+    spellings: list[str]  # as they are written in estimates and releases
+    protected: Sequence[int] = ()  # the columns of the values that --protect names
 
     @property
-    def commoner(self) -> bool:
-        return bool(self.bits.mean() > 0.5)
+    def people(self) -> Counts:
+        return np.asarray(self.holders.sum(axis=1))
 
     @property
-    def rare_value(self) -> str:
-        return self.names[0] if self.commoner else self.names[1]
+    def totals(self) -> Counts:
+        return np.asarray(self.holders.sum(axis=0))
 
     @property
-    def rare_rows(self) -> int:
-        return int((self.bits != self.commoner).sum())
+    def rarest(self) -> int:
+        """The column of the rarest value, and the last of them in a tie."""
+        return len(self.values) - 1 - int(self.totals[::-1].argmin())
+
+    @property
+    def names(self) -> list[str]:
+        """What the report and the summary call each value.
+
+        A value that few people hold could point at them, so it gets a number in place of its name.
+        The values 0 and 1 say nothing, and those of --protect are in the settings already.
+        """
+        numbers, are_bits = count(1), self.values == ["0", "1"]
+        return [
+            spelling
+            if are_bits or people >= LEAST_PEOPLE or column in self.protected
+            else f"(rare value {next(numbers)})"
+            for column, (spelling, people) in enumerate(
+                zip(self.spellings, self.totals, strict=True)
+            )
+        ]
+
+    def true_values(self, pattern: KnownPattern | None = None) -> TrueValues:
+        """What the attacks are scored against, perhaps with a pattern as the baseline.
+
+        Of two values the rarer is judged, whose figure holds for both. Of more, it is those that
+        enough people hold or that --protect names.
+        """
+        judged = [self.rarest]
+        if len(self.values) > 2:
+            judged = sorted(
+                {*np.flatnonzero(self.totals >= LEAST_PEOPLE).tolist(), *self.protected}
+            )
+        if pattern is None:
+            return TrueValues(self.holders, judged)
+        return TrueValues(pattern.holders, judged, pattern.chances)
+
+    def by_person(self) -> SecretTable:
+        """The same table with a row for each person."""
+        rows, columns = np.nonzero(self.holders)
+        rows, columns = (np.repeat(each, self.holders[rows, columns]) for each in (rows, columns))
+        holders = np.eye(len(self.values), dtype=np.int64)[columns]
+        return replace(self, public=self.public.iloc[rows].reset_index(drop=True), holders=holders)
 
 
-@dataclass(frozen=True, eq=False)
-class ReferenceTable:
-    """The distinct rows of the --reference table, and how many `people` have each."""
+def collect_secrets(
+    table: TidyFrame, headings: Sequence[str | None], settings: ReconstructSettings
+) -> SecretTable:
+    """Bring the table to the driver, with a row for each class of people who share these columns.
 
-    public: pd.DataFrame
-    bits: NDArray[np.bool_]
-    people: NDArray[np.int64]
+    0 and 1, no and yes, and false and true mean what they say. Other values are in sorted order.
+    """
+    public, secret = column_names(headings), column_name(settings.secret)
+    rows = collect_distinct_rows(
+        table.frame, [*public, secret], MAX_DISTINCT_ROWS, "the table", TOO_LARGE_ADVICE
+    )
+    if missing := rows["count"][rows[secret] == MISSING].sum():
+        raise InputError(
+            f"the secret {quoted([settings.secret])} is missing in {counted(missing, 'row')}; "
+            "fill it in, or remove such rows"
+        )
+    words = _normalised(rows[secret])
+    values = sorted(set(words))
+    _check_number_of_values(values, settings)
+    if len(values) > 2 and secret in table.numbers:
+        values = [values[place] for place in np.argsort(ranks_of(pd.Series(values), True))]
+    spellings = values
+    if settings.crosstab:  # whose release has the values in its rows, as the user writes them most
+        written = rows["count"].groupby([words, rows[secret]]).sum()
+        spellings = [str(written[value].idxmax()) for value in values]
+    classes, holders = _by_class(rows, public, words, values)
+    protected = _protected_columns(values, settings.protect)
+    return SecretTable(classes, holders, table.numbers, values, spellings, protected)
 
 
-def normalised_secrets(cells: pd.Series) -> pd.Series:
+def collect_reference(
+    reference: TidyFrame, table: SecretTable, secret_heading: str, most_rows: int
+) -> SecretTable:
+    """The same for --reference. Its people without a secret are left out."""
+    public, secret = list(table.public), column_name(secret_heading)
+    rows = collect_distinct_rows(
+        reference.frame, [*public, secret], most_rows, "the reference table"
+    )
+    rows = rows[rows[secret] != MISSING]
+    words = _normalised(rows[secret])
+    if set(words) != set(table.values):
+        raise InputError(
+            f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "
+            f"not {quoted(table.values, most=5)}"
+        )
+    classes, holders = _by_class(rows, public, words, table.values)
+    return replace(table, public=classes, holders=holders)
+
+
+def _normalised(cells: pd.Series) -> pd.Series:
     """The secrets in lower case, or as 0 and 1 if all are words such as no and yes."""
     words = cells.str.casefold()
     return words.map(BITS).astype(str) if words.isin(BITS).all() else words
 
 
-def refuse_missing(classes: pd.DataFrame, settings: ReconstructSettings) -> None:
-    """Raise an error if a secret is missing. `classes` are distinct rows with their `count`."""
-    if missing := classes["count"][classes[column_name(settings.secret)] == MISSING].sum():
+def _check_number_of_values(values: Sequence[str], settings: ReconstructSettings) -> None:
+    most, demand, advice = 2, "be binary", "Only --crosstab takes a secret with more."
+    if settings.crosstab:
+        most, demand = MAX_VALUES, f"have from 2 to the limit of {MAX_VALUES} values"
+        advice = "Put it into the bands that you will publish."
+    if not 2 <= len(values) <= most:
         raise InputError(
-            f"the secret {quoted([settings.secret])} is missing in {counted(missing, 'row')}; "
-            "fill it in, or remove such rows"
+            f"the secret {quoted([settings.secret])} must {demand}, but has "
+            f"{counted(len(values), 'value')}: {quoted(values, most=5)}"
+            + (f". {advice}" if len(values) > most else "")
         )
 
 
-def reference_secrets(
-    reference: pd.DataFrame, values: Sequence[str], settings: ReconstructSettings
-) -> tuple[pd.DataFrame, pd.Series]:
-    """The reference's rows that have a secret, and those secrets, which must take these values."""
-    secret = column_name(settings.secret)
-    known = reference[reference[secret] != MISSING]
-    words = normalised_secrets(known[secret])
-    if set(words) != set(values):
+def _by_class(
+    rows: pd.DataFrame, public: list[str], words: pd.Series, values: list[str]
+) -> tuple[pd.DataFrame, Counts]:
+    """Add up sorted, distinct rows into classes and their holders. `words` are their secrets."""
+    is_first = ~rows[public].duplicated().to_numpy()
+    if (classes := int(is_first.sum())) * len(values) > MAX_UNKNOWNS:
         raise InputError(
-            f"the reference table's secret has the values {quoted(sorted(set(words)), most=5)}, "
-            f"not {quoted(values, most=5)}"
+            f"{classes:,} distinct rows times {len(values)} values of the secret are past the "
+            f"limit of {MAX_UNKNOWNS:,}; {TOO_LARGE_ADVICE}"
         )
-    return known, words
+    holders = np.zeros((classes, len(values)), np.int64)
+    places = is_first.cumsum() - 1, pd.Index(values).get_indexer(words)
+    np.add.at(holders, places, rows["count"].to_numpy())
+    return rows[public][is_first].reset_index(drop=True), holders
 
 
-def collect_secrets(table: TidyFrame, settings: ReconstructSettings) -> SecretTable:
-    """Bring the table to the driver, with its secret as bits.
-
-    0 and 1, no and yes, and false and true mean what they say. Of any other two values, the later
-    in sorted order is 1.
-    """
-    if table.rows > MAX_RECONSTRUCTED_ROWS:
-        raise InputError(
-            f"the table has {table.rows:,} rows, and reconstruct's limit is "
-            f"{MAX_RECONSTRUCTED_ROWS:,}. Audit the smallest group that one query can be confined "
-            "to, such as a region; name your tables with --crosstab, which takes any number of "
-            "rows; or give the counts to recover."
-        )
-    public = column_names(settings.public)
-    secret = column_name(settings.secret)
-    output_headings = distinct_headings([settings.id, *settings.public])
-    names = list(dict.fromkeys([*public, secret, *column_names(output_headings)]))
-    classes = collect_distinct_rows(table.frame, names, table.rows, "the table")
-    rows = classes.loc[classes.index.repeat(classes["count"])].reset_index(drop=True)
-    refuse_missing(classes, settings)
-    name = quoted([settings.secret])
-    words = normalised_secrets(rows[secret])
-    values = sorted(set(words))
-    if len(values) != 2:
-        raise InputError(
-            f"the secret {name} must be binary, but has {counted(len(values), 'value')}: "
-            f"{quoted(values, most=5)}"
-            + (". Only --crosstab takes a secret with more." if len(values) > 2 else "")
-        )
-    bits = (words == values[1]).to_numpy()
-    shown = value_names(values, values, np.bincount(bits), protected_values(values, settings))
-    people = rows[column_names(output_headings)].set_axis(output_headings, axis=1)
-    return SecretTable(rows[public], bits, (values[0], values[1]), shown, table.numbers, people)
-
-
-def protected_values(values: Sequence[str], settings: ReconstructSettings) -> set[str]:
-    """Those of the secret's values that --protect names."""
-    protected = set()
-    for value in settings.protect:
+def _protected_columns(values: Sequence[str], protect: Sequence[str]) -> list[int]:
+    columns = set()
+    for value in protect:
         if not (named := {value, value.casefold(), str(BITS.get(value.casefold()))} & {*values}):
             raise InputError(
                 f"--protect names {quoted([value])}, but the secret's values are {quoted(values)}"
             )
-        protected |= named
-    return protected
+        columns |= set(map(values.index, named))
+    return sorted(columns)
 
 
-def value_names(
-    values: Sequence[str], spellings: Sequence[str], holders: Iterable[int], protected: set[str]
-) -> list[str]:
-    """What the report and the summary call each of the secret's values.
+@dataclass(frozen=True, eq=False)
+class KnownPattern:
+    """Each value's chance by a pattern that was learned from other people.
 
-    A value that few people hold could point at them, so it gets a number in place of its name. The
-    values 0 and 1 say nothing, and those of --protect are in the settings already.
+    Those are the people of --reference or, fold by fold, the table's own other people. So the
+    chances are for groups: the table's rows, or each row's people in each fold.
     """
-    numbers = count(1)
-    return [
-        spelling
-        if people >= LEAST_PEOPLE or value in protected or set(values) == {"0", "1"}
-        else f"(rare value {next(numbers)})"
-        for value, spelling, people in zip(values, spellings, holders, strict=True)
-    ]
+
+    rows: NDArray[np.intp]  # each group's row of the table
+    holders: Counts  # groups by values
+    chances: Reals  # groups by values
 
 
-def collect_reference(
-    reference: TidyFrame, secrets: SecretTable, settings: ReconstructSettings
-) -> ReferenceTable:
-    names = list(secrets.public)
-    secret = column_name(settings.secret)
-    values = secrets.values
-    rows = collect_distinct_rows(
-        reference.frame, [*names, secret], MAX_CLASSES, "the reference table"
+def pattern_of_people(
+    table: SecretTable, reference: SecretTable | None, seed: int
+) -> KnownPattern | None:
+    """For a table of people and bits, in its order. None if it is weak, or points the wrong way."""
+    folds = np.random.default_rng([seed, ROW_FOLDS]).permutation(len(table.holders)) % ROW_FOLDS
+    in_folds = (table.holders * (folds == fold)[:, None] for fold in np.unique(folds))
+    learned = _learn_pattern(table, reference, in_folds)
+    chances = learned.chances[np.argsort(learned.rows)]
+    bits, of_one = table.holders[:, 1] > 0, chances[:, 1]
+    if of_one[bits].mean() > of_one[~bits].mean() and is_strong_pattern(of_one, bits.mean()):
+        return KnownPattern(np.arange(len(bits)), table.holders, chances)
+    return None
+
+
+def pattern_of_classes(
+    table: SecretTable, reference: SecretTable | None, seed: int
+) -> KnownPattern | None:
+    """For a table of classes. None if it predicts no better than the values' overall shares."""
+
+    def in_folds() -> Iterator[Counts]:
+        random = np.random.default_rng([seed, CLASS_FOLDS])
+        dealt = random.multinomial(table.holders, [1 / CLASS_FOLDS] * CLASS_FOLDS)
+        yield from np.moveaxis(dealt, -1, 0)
+
+    learned, shares = (
+        _learn_pattern(table, reference, in_folds()),
+        table.totals / table.people.sum(),
     )
-    known, words = reference_secrets(rows, values, settings)
-    return ReferenceTable(known[names], (words == values[1]).to_numpy(), known["count"].to_numpy())
+    return learned if (learned.holders * np.log(learned.chances / shares)).sum() > 0 else None
+
+
+def _learn_pattern(
+    table: SecretTable, reference: SecretTable | None, in_folds: Iterable[Counts]
+) -> KnownPattern:
+    """Without a reference, `in_folds` splits the table's holders into folds."""
+    public, people = table.public, table.people
+    trainings: Iterable[tuple[Counts, Counts]] = ((fold, table.holders - fold) for fold in in_folds)
+    if reference is not None:
+        public = pd.concat([table.public, reference.public], ignore_index=True)
+        people = np.append(np.ones_like(people), reference.people)
+        trainings = [(table.holders, np.vstack([np.zeros_like(table.holders), reference.holders]))]
+    groupings = find_groupings(
+        public, table.numbers, people, MAX_GROUPING_CELLS, MIN_PATTERN_PEOPLE
+    )
+    parts, shares = [], table.totals / table.people.sum()
+    for predicted, training in trainings:
+        rows = np.flatnonzero(predicted.any(axis=1))
+        parts.append((rows, predicted[rows], _chances(groupings, training, shares)[rows]))
+    return KnownPattern(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def _chances(groupings: Groupings, training: Counts, shares: Reals) -> Reals:
+    """Each row's chance of each value. A pattern is learned for each value against the rest."""
+    people = training.sum(axis=1)
+    if len(shares) == 2:
+        lifts = np.outer(learn_log_odds(groupings, training[:, 1], people), [-1, 1])
+    else:
+        lifts = np.column_stack([learn_log_odds(groupings, ones, people) for ones in training.T])
+    chances = expit(logit(shares) + lifts)
+    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
+def guess_by_regression(table: SecretTable, reference: SecretTable) -> NDArray[np.intp]:
+    """Guess each row's value by a logistic regression that is fitted on the reference table."""
+    from scipy import sparse
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import OneHotEncoder
+
+    rows, values = np.nonzero(reference.holders)
+    both = pd.concat([reference.public.iloc[rows], table.public], ignore_index=True)
+    numbers = {
+        name: numbers_in(pa.array(both[name]), "point") for name in both if name in table.numbers
+    }
+    ranks = pd.DataFrame(numbers, both.index).rank(pct=True).fillna(0.5)
+    categories = OneHotEncoder(max_categories=MAX_CATEGORIES).fit_transform(both)
+    features = sparse.hstack([categories, ranks.to_numpy(float)], "csr")
+    model = LogisticRegression(max_iter=1_000)
+    model.fit(features[: len(rows)], values, reference.holders[rows, values])
+    return np.asarray(model.predict(features[len(rows) :]), np.intp)

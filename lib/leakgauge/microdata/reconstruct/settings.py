@@ -71,17 +71,11 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
     )
 
     def check(self) -> None:
-        # Every cross-tabulation counts the secret's values, so naming it there changes nothing.
-        tables = tuple(
-            tuple(heading for heading in columns if not is_among(heading, [self.secret]))
-            for columns in self.crosstab
-        )
-        object.__setattr__(self, "crosstab", tables)
         super().check()
         require(
             {
                 "--secret cannot be one of the --public columns": not is_among(
-                    self.secret, self.public
+                    self.secret, self.known_columns
                 ),
                 "--secret takes a column's name": bool(self.secret.strip()),
                 "--id cannot be the --secret": not is_among(self.id, [self.secret]),
@@ -108,11 +102,19 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
         )
 
     @property
+    def tables(self) -> Sequence[Sequence[str]]:
+        """Every cross-tabulation counts the secret's values, so naming it there changes nothing."""
+        return [
+            [heading for heading in columns if not is_among(heading, [self.secret])]
+            for columns in self.crosstab
+        ]
+
+    @property
     def threshold(self) -> float:
         """The risk within which a level stops the attack."""
         return self.margin if self.max_risk is None else self.max_risk
 
     @property
     def schemas(self) -> tuple[Schema, Schema]:
-        columns = *self.public, self.secret
+        columns = *self.known_columns, self.secret
         return schema_of("table", *columns, ids=[self.id]), schema_of("reference", *columns)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lstsq
 from scipy.special import logit
 
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove
@@ -18,18 +20,22 @@ from leakgauge.counts.decoding.decoders import Decoded, decode, least_squares
 from leakgauge.counts.decoding.problem import Design, Release
 from leakgauge.counts.defenses import Defense
 from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import (
+    Groupings,
     Pattern,
     PatternLearner,
     clipped_rates,
     is_strong_pattern,
     rate_variances,
 )
+from leakgauge.microdata.query_settings import is_prime
 
 Bits = NDArray[np.bool_]
 
 MIN_RATE = 0.02  # the rarer value's share is taken to be at least this, since noise can hide it
+
+MAX_SINGLE_TARGET_ROWS = 300  # its regression has five unknowns for each row
+SINGLE_TARGET_FORMS = ("as-written", "with-offset")
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,3 +171,34 @@ class QueryAttacker:
         scores = information @ fitted
         pattern = learner.fit(scores)
         return pattern, pattern.lifts + learner.common_rate(scores, pattern.lifts)
+
+
+def single_target_prime(rows: int) -> int:
+    return next(filter(is_prime, count(5 * rows)))
+
+
+def single_target_trial(inputs: Reals, bits: Bits, seed: int, trial: int) -> dict[str, int]:
+    """Try on everyone an attack that needs the public columns of only its one target.
+
+    Everyone is hashed to a number below a prime P, and 2P exact queries depend on that hash alone.
+    A regression then finds how many people with each hash have the secret. It is the bonus question
+    of Harvard's CS208, Homework 1 (2019), run both as written there and with a random offset.
+
+    Returns how many people each form gets right, and how many have the same hash as another.
+    """
+    random = np.random.default_rng([seed, trial, len(SINGLE_TARGET_FORMS)])
+    prime = single_target_prime(len(bits))
+    hashes = (inputs @ random.integers(prime, size=inputs.shape[1])).astype(np.int64) % prime
+    factors, offsets = random.integers(prime, size=(2, 2 * prime, 1))
+    counts = {"colliding": int((np.bincount(hashes)[hashes] > 1).sum())}
+    # Without an offset, exactly one of h and -h is in each query, which halves the system's rank.
+    for form, offset in zip(SINGLE_TARGET_FORMS, (0, offsets), strict=True):
+        queries = ((factors * np.arange(prime) + offset) % prime % 2).astype(float)
+        ones = _regress(queries, queries[:, hashes] @ bits)
+        counts[form] = int(((ones[hashes] > 0.5) == bits).sum())
+    return counts
+
+
+def _regress(queries: Reals, answers: Reals) -> Reals:
+    """Estimate how many people with each hash have the value 1."""
+    return np.asarray(lstsq(queries, answers, cond=1e-9, lapack_driver="gelsy")[0])

@@ -1,81 +1,80 @@
-"""The report of `membership`: whether published counts show who is in a table."""
+"""What only the report of `membership` says."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from leakgauge.levels import riskiest
-from leakgauge.microdata.membership.findings import AttackRates, Membership, MembershipLevel
+from leakgauge.counts.sweep_page import OwnParts, sweep_page, under
+from leakgauge.levels import Level, riskiest
+from leakgauge.microdata.membership.scoring import AIMED_ATTACKS, AttackRates, Membership
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.report.page import AuditPage, Bars, Line, Lines, Section, TextTable, flat
-from leakgauge.report.phrases import basics, counts, privacy, terms, views
+from leakgauge.report.phrases import terms, views
 from leakgauge.sentences import counted
 
-AIMED_ATTACKS = ("inner-product", "likelihood-ratio")  # which aim at the rate that --fpr gives
 MOST_DRAWN_LEVELS = 8
+ATTACKS = {
+    "inner-product": (
+        "accuses people whose traits are commoner in the counts than in the population"
+    ),
+    "likelihood-ratio": "accuses the people whose membership would explain the counts best",
+    "even-odds": "accuses everyone whom the counts make likelier to be a member",
+    "even-odds-alike": "accuses everyone whom the counts make likelier, taking all to be alike",
+    "pattern": "accuses every kind of person that is commoner among the members",
+    "pattern-top": "accuses as many people of the likeliest kinds as there are members",
+}
 RISK_MEANING = (
     "It is the share of members that an attacker finds, less the share of other people that it "
     "wrongly accuses. Guessing gives 0, and always being right gives 1."
 )
 
 
-def page(found: Membership, settings: MembershipSettings, max_risk: float | None) -> AuditPage:
+def page(found: Membership, settings: MembershipSettings) -> AuditPage:
     levels, worst = found.levels, riskiest(found.levels)
     best = max(worst.rates, key=lambda rates: rates.risk.estimate)
     most = max(rates.queries for rates in worst.rates)
-    limit = counts.LOW_RISK if max_risk is None else max_risk
     asked = f"your own {most:,} counts" if found.own_queries else f"up to {most:,} random queries"
-    return AuditPage(
+    # Whoever takes the levels from a reconstruction asks how many queries undo them, so the curves
+    # that CS208's homework plots come first.
+    inner_product, details = list(_found_and_accused(found, "inner-product")), _details(found, most)
+    is_follow_up = settings.reconstruction is not None
+    leading, details = (inner_product, details) if is_follow_up else ([], inner_product + details)
+    growth = "How the risk grows with the number of queries"
+    own = OwnParts(
         title=f"Telling {counted(found.members, 'member')} from "
         f"{counted(found.non_members, 'other person', 'other people')}",
-        risk_subject=counts.risk_subject(levels),
-        is_defended=all(level.level for level in levels),
-        risk_meaning=RISK_MEANING,
-        exposed=[*_exposed(found, best), *_certain(found)],
-        not_covered=[
-            *_certain(found),
-            *privacy.not_covered(levels, found.members),
-            f"The pass is for {asked}. More would give more away.",
-            "The risk is an average over all members, so a few of them may still stand out.",
-            basics.STRONGER_ATTACKER,
-        ],
+        people=found.members,
         assumptions=[
             "The attacker knows the public columns of the whole population, but not who is a "
             "member, or which kinds of people are.",
             f"It gets the answers to {asked}, and knows the number of members and the defense.",
             "To set a threshold, it may know half of the non-members. It is scored on the others.",
         ],
-        advice=counts.advice("membership", levels, limit, settings.trials),
-        main=Section(
-            basics.EVIDENCE,
-            [
-                f"The risk is that of the attack “{best.attack}”, which "
-                f"{terms.MEMBERSHIP_ATTACKS[best.attack]}."
-            ],
-            [
-                *counts.risk_charts(levels, max_risk),
-                _attacks_chart(worst, most, max_risk),
-                _over_queries(
-                    "How the risk grows with the number of queries",
-                    "risk",
-                    levels,
-                    best.attack,
-                    "risk",
-                ),
-                _accused_chart(worst, most),
-            ],
-            [_levels_table(found, max_risk)],
-        ),
+        not_covered=[
+            *_certain(found),
+            f"The pass is for {asked}. More would give more away.",
+            "The risk is an average over all members, so a few of them may still stand out.",
+        ],
+        hidden_change="one member is replaced by another person of the population",
+        not_hidden="how many members there are",
+        risk_meaning=RISK_MEANING,
+        exposed=[*_exposed(found, best), *_certain(found)],
+        sentences=[
+            f"The risk is that of the attack “{best.attack}”, which {ATTACKS[best.attack]}."
+        ],
+        first_charts=leading,
+        charts=[
+            _attacks_chart(worst, most, settings.max_risk),
+            _over_queries(growth, "risk", levels, best.attack, "risk"),
+            _accused_chart(worst, most),
+        ],
         folded=[
-            privacy.section(levels, limit, privacy.REPLACED_MEMBER, found.members),
             Section(
-                "The attacks in detail",
-                [_explained(worst)],
-                list(_detailed_charts(found, most)),
-                [_rates_table(found, most)],
-            ),
+                "The attacks in detail", [_explained(worst)], details, [_rates_table(found, most)]
+            )
         ],
     )
+    return sweep_page(found, settings, own)
 
 
 def _exposed(found: Membership, best: AttackRates) -> Iterator[str]:
@@ -100,25 +99,16 @@ def _certain(found: Membership) -> Iterator[str]:
     most = max(found.levels, key=lambda level: level.certain or 0)
     if most.certain:
         members = counted(most.certain, "member")
-        yield f"The counts {counts.under(most)} disclose {members} for certain."
+        yield f"The counts {under(most)} disclose {members} for certain."
 
 
-def _explained(level: MembershipLevel) -> str:
-    return terms.explain_attacks((rates.attack for rates in level.rates), terms.MEMBERSHIP_ATTACKS)
+def _explained(level: Level) -> str:
+    return terms.explain_attacks((rates.attack for rates in level.rates), ATTACKS)
 
 
-def _levels_table(found: Membership, max_risk: float | None) -> TextTable:
-    if not found.own_queries:
-        return counts.levels_table(found.levels, {}, max_risk, "")
-    certain: dict[str, Callable[[MembershipLevel], str]] = {
-        "certain": lambda level: f"{level.certain:,}"
-    }
-    return counts.levels_table(found.levels, certain, max_risk, counts.CERTAIN)
-
-
-def _attacks_chart(level: MembershipLevel, queries: int, max_risk: float | None) -> Bars:
+def _attacks_chart(level: Level, queries: int, max_risk: float | None) -> Bars:
     return Bars(
-        f"The risk from each attack {counts.under(level)}",
+        f"The risk from each attack {under(level)}",
         f"risk with {counted(queries, 'answer')}",
         {rates.attack: rates.risk for rates in level.rates if rates.queries == queries},
         limit=max_risk,
@@ -127,10 +117,10 @@ def _attacks_chart(level: MembershipLevel, queries: int, max_risk: float | None)
     )
 
 
-def _accused_chart(level: MembershipLevel, queries: int) -> Bars:
+def _accused_chart(level: Level, queries: int) -> Bars:
     attacks = [rates for rates in level.rates if rates.queries == queries]
     return Bars(
-        f"Whom each attack accuses {counts.under(level)}",
+        f"Whom each attack accuses {under(level)}",
         "share who are accused",
         {rates.attack: rates.tpr for rates in attacks},
         beside={rates.attack: rates.fpr.estimate for rates in attacks},
@@ -162,7 +152,7 @@ def _rates_table(found: Membership, queries: int) -> TextTable:
     )
 
 
-def _drawn(levels: Sequence[MembershipLevel]) -> Sequence[MembershipLevel]:
+def _drawn(levels: Sequence[Level]) -> Sequence[Level]:
     """Evenly spaced levels, few enough to tell apart in a chart."""
     return levels[:: -(-len(levels) // MOST_DRAWN_LEVELS)]
 
@@ -170,7 +160,7 @@ def _drawn(levels: Sequence[MembershipLevel]) -> Sequence[MembershipLevel]:
 def _over_queries(
     title: str,
     axis: str,
-    levels: Sequence[MembershipLevel],
+    levels: Sequence[Level],
     attack: str,
     figure: str,
     aim: float | None = None,
@@ -182,22 +172,29 @@ def _over_queries(
         lines.append(Line(level.spec, queries, [getattr(rates, figure) for rates in points]))
     if aim is not None:
         lines.append(flat("its aim", lines, aim))
-    return Lines(title, "queries", axis, lines, log_x=True, caption=f"The attack is “{attack}”.")
+    caption = f"The attack is “{attack}”, which {ATTACKS[attack]}."
+    return Lines(title, "queries", axis, lines, log_x=True, caption=caption)
 
 
-def _detailed_charts(found: Membership, queries: int) -> Iterator[Lines]:
+def _found_and_accused(found: Membership, attack: str) -> Iterator[Lines]:
+    """An attack's true- and false-positive rates against the number of random queries."""
+    if not found.own_queries:
+        levels = found.levels
+        yield _over_queries("Members who are found", "share of members", levels, attack, "tpr")
+        title, axis = "Others who are wrongly accused", "share of the others"
+        yield _over_queries(title, axis, levels, attack, "fpr", found.nominal_fpr)
+
+
+def _details(found: Membership, queries: int) -> list[Lines]:
     levels = _drawn(found.levels)
+    charts = list(_found_and_accused(found, "likelihood-ratio"))
     if not found.own_queries:
         for attack in ("even-odds", "pattern", "pattern-top"):
-            yield _over_queries("The risk", "risk", levels, attack, "risk")
-        for attack in AIMED_ATTACKS:
-            yield _over_queries("Members who are found", "share of members", levels, attack, "tpr")
-            title, axis = "Others who are wrongly accused", "share of the others"
-            yield _over_queries(title, axis, levels, attack, "fpr", found.nominal_fpr)
+            charts.append(_over_queries("The risk", "risk", levels, attack, "risk"))
     for attack in (*AIMED_ATTACKS, "pattern"):
         if attack in levels[0].roc:
             lines = [Line(level.spec, found.roc_fprs, level.roc[attack]) for level in levels]
-            yield Lines(
+            roc = Lines(
                 "Members found against others accused (ROC curve)",
                 "share of the others who are accused",
                 "share of members found",
@@ -207,3 +204,5 @@ def _detailed_charts(found: Membership, queries: int) -> Iterator[Lines]:
                 caption=f"The attack is “{attack}”, with {counted(queries, 'answer')}, at every "
                 "threshold that it could set.",
             )
+            charts.append(roc)
+    return charts

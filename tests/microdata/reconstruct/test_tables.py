@@ -3,15 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-
 import leakgauge
 from leakgauge import InputError
 from leakgauge.jobs import running as runner
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
-from leakgauge.microdata import misreads
 from leakgauge.runs.monitoring import Progress
-from running import run_here, summary_of
+from running import run_here
+from running import summary_of
 
 FORMULA = "=HYPERLINK(1)"
 
@@ -196,11 +195,3 @@ def test_predicates_are_released_with_noise_for_their_own_overlap(spark, town):
 def test_options_that_cannot_go_together_are_refused(words, message):
     with pytest.raises(InputError, match=message):
         parse(load_job("reconstruct"), ["--table=t", "--secret=s", "--out=o", *words.split()])
-
-
-@pytest.mark.parametrize(
-    ("values", "doubts"),
-    [(["no", "y", "yes"], 1), (["a b", "a\xa0b", "?"], 2), (["a+", "a-", "0"], 0), (["+", "-"], 0)],
-)
-def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
-    assert len(list(misreads.secret_value_doubts(values, values))) == doubts

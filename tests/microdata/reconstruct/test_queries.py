@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 import leakgauge
 from leakgauge import Estimate, InputError
 from leakgauge.counts.defenses import Defense
-from leakgauge.levels import BitsNotCovered
+from leakgauge.levels import Level
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates, sql_predicates
 from leakgauge.microdata.query_settings import QuerySettings
-from leakgauge.microdata.reconstruct import advice, sweep
-from leakgauge.microdata.reconstruct.findings import AttackScore, ReconstructionLevel
+from leakgauge.microdata.reconstruct.queries import transition_levels
+from leakgauge.microdata.reconstruct.scoring import AttackScore, advise
 from running import PUBLIC, run_here, summary_of
 
 
@@ -64,21 +64,17 @@ def test_two_of_the_holders_own_queries_give_one_person_away(spark, people, tmp_
         summary["levels"][0]["attacks"]["bayes"]["rare_recall"]["estimate"]
         >= 1 / summary["rare_rows"]
     )
-    assert list(pd.read_parquet(tmp_path / "out/trials"))[:6] == [
-        "defense",
-        "level",
-        "attack",
-        "trial",
-        "rmse",
-        "accuracy",
-    ]
+    assert " ".join(pd.read_parquet(tmp_path / "out/trials")) == (
+        "defense level trial attack rmse accuracy rare_recall common_recall converged certain "
+        "certain_rare"
+    )
 
 
 def conditions_on(spark, people, *conditions):
     public = people[["home town", "age"]].astype(str).rename(columns=column_name)
     return sql_predicates(
         spark, public, ["home town", "age"], frozenset([column_name("age")]), conditions
-    )
+    ).holds
 
 
 @pytest.mark.parametrize(
@@ -137,23 +133,8 @@ def test_bad_tables_are_refused(spark, people, change, options, message):
 
 def level(kind, number, rmse, risk):
     share = Estimate(risk, max(0, risk - 0.05), risk + 0.05)
-    return ReconstructionLevel(
-        defense=kind,
-        level=number,
-        cost=rmse,
-        risk=share,
-        trusted=True,
-        converged=True,
-        risks={},
-        groups={},
-        headline=None,
-        not_covered=BitsNotCovered([], None),
-        certain=0,
-        certain_rare=0,
-        attacks={"bayes": AttackScore(share, share, share)},
-        strongest_attack="bayes",
-        stops_attack=risk < 0.15,
-    )
+    figures = {"attacks": {"bayes": AttackScore(share, share, share)}, "stops_attack": risk < 0.15}
+    return Level(defense=kind, level=number, cost=rmse, risk=share, figures=figures)
 
 
 def test_advice_names_only_levels_that_were_run_and_warns_of_higher_ones():
@@ -161,7 +142,7 @@ def test_advice_names_only_levels_that_were_run_and_warns_of_higher_ones():
     rows += [("noise", 2, 2, 0.8), ("noise", 5, 5, 0.1), ("noise", 10, 10, 0)]
     rows += [("subsample", 90, 2, 0.9), ("subsample", 30, 8, 0), ("subsample", 5, 22, 0)]
     levels = [level(*row) for row in rows]
-    protection, common = advice.advise(levels)
+    protection, common = advise(levels)
     assert [best.spec for best in protection.values()] == [
         "round:40",
         "noise:5",
@@ -170,10 +151,9 @@ def test_advice_names_only_levels_that_were_run_and_warns_of_higher_ones():
     assert [best.leaks_again for best in protection.values()] == [["round:100"], [], []]
     assert (common.rmse, common.specs) == (9, ["round:40", "noise:10", "subsample:30"])
     added = [("round", 30), ("round", 70), ("noise", 3.5), ("subsample", 60)]
-    assert set(sweep.transition_levels(levels)) == {Defense(*pair) for pair in added}
+    assert set(transition_levels(levels)) == {Defense(*pair) for pair in added}
 
 
-@pytest.mark.slow
 def test_the_census_sample_beside_a_separate_implementation(spark, data, tmp_path):
     options = ["--table", data / "pums/FultonPUMS5sample100.csv", "--public", ",".join(PUBLIC)]
     options += [

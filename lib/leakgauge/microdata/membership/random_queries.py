@@ -1,0 +1,316 @@
+"""The answers to random queries about the members, as a kind of release, and the attacks on them.
+
+People who share all their public columns meet the same predicates, so each class of them gets one
+score. For each query, y is 1 if the class meets the predicate, and rho is the share of the
+population who do. The attacks see only `AnswerStatistics`, and nothing of who is a member.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import ceil, sqrt
+
+import numpy as np
+from scipy.special import gammaln, logsumexp, ndtri, xlogy
+
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.sweep import Trial
+from leakgauge.microdata.arrays import Counts, Reals
+from leakgauge.microdata.membership.scoring import (
+    AccusationScorer,
+    MemberRelease,
+    Population,
+    thresholds_for,
+)
+from leakgauge.microdata.membership.settings import MembershipSettings
+from leakgauge.microdata.patterns import (
+    PATTERN_DRAWS,
+    Groupings,
+    Pattern,
+    PatternLearner,
+    clipped_rates,
+    find_groupings,
+    rate_variances,
+)
+from leakgauge.microdata.predicates import hash_inputs, hash_predicates
+from leakgauge.runs.workspace import Record
+
+MAX_GROUPING_CELLS = 5_000
+MAX_HELD_SUMS = 20_000_000  # classes times draws of the answers, which one task holds in memory
+CELLS_PER_PASS = 1 << 20
+# Null draws are simulated non-members, for --threshold resampling.
+NULL_DRAWS_PER_FALSE_POSITIVE = 10
+MAX_NULL_DRAWS = 200_000
+SURE_PATTERN = 0.99  # a pattern that is likelier than this serves as a prior
+MIN_GAIN = 0.5  # below it, the answers are taken to hardly follow the counts; see `_gain`
+
+
+@dataclass(frozen=True, eq=False)
+class AnswerStatistics:
+    """All that the attacks need to know of the published answers."""
+
+    excess: Reals  # d: each answer minus what a random sample of the population would give
+    chances: Reals  # rho
+    products: Reals  # <y - rho, d> for each class
+    sums: Reals  # <y - rho, 1> for each class
+    trends: Reals  # <y - rho, rho> for each class
+
+    def standardised(self, centred: bool = False) -> Reals:
+        """Each class's inner product, in standard deviations of a non-member's.
+
+        That non-member is taken to meet each predicate independently. With `centred`, the mean
+        excess is taken out first.
+        """
+        centre = self.excess.mean() if centred else 0.0
+        variance = (self.excess - centre) ** 2 @ (self.chances * (1 - self.chances))
+        return np.asarray((self.products - centre * self.sums) / max(sqrt(variance), 1e-9))
+
+    def shift(self, gain: float) -> float:
+        """By how much one member of a class raises its centred statistic."""
+        spread = self.chances * (1 - self.chances)
+        variance = (self.excess - self.excess.mean()) ** 2 @ spread
+        return float(gain * spread.sum() / max(sqrt(variance), 1e-9))
+
+
+def learn_pattern(
+    groupings: Groupings, people: Counts, members: int, excess: Reals, variance: float
+) -> Pattern:
+    """Learn how the share of members goes with the public columns.
+
+    `excess` is how many more members each class seems to have than its share, and `variance` is
+    that of its error.
+    """
+    rate = members / people.sum()
+    weights = people / (variance + people * rate * (1 - rate))
+    pattern = PatternLearner(groupings, weights * people, rate_variances(rate)).fit(
+        weights * excess
+    )
+    return Pattern(
+        np.round(pattern.lifts - people @ pattern.lifts / people.sum(), 12), pattern.chance
+    )
+
+
+def find_pattern(
+    answers: AnswerStatistics, groupings: Groupings, people: Counts, members: int, defense: Defense
+) -> Pattern:
+    """The pattern in who is a member that these answers show."""
+    if says_nothing(answers, members):
+        return Pattern(np.zeros(len(people)), 0.0)
+    answers, shift = _corrected_for_gain(answers, members, defense)
+    excess = answers.standardised(centred=True) / shift
+    return learn_pattern(groupings, people, counted_members(defense, members), excess, shift**-2)
+
+
+def says_nothing(answers: AnswerStatistics, members: int) -> bool:
+    """Whether all the answers are the same number, or everybody is in one class."""
+    published = answers.excess + members * answers.chances
+    return bool(np.ptp(published) < 1e-3 or len(answers.sums) == 1)
+
+
+def counted_members(defense: Defense, members: int) -> int:
+    """How many members can be in a count at all: under a fixed sample, only the sampled ones."""
+    return round(defense.level) if defense.is_fixed_sample else members
+
+
+def likelihood_ratio(
+    answers: AnswerStatistics, people: Counts, members: int, defense: Defense
+) -> Reals:
+    """For a person of each class, the log of how much likelier the answers are with them in.
+
+    Others of their class may be members too, which moves the answers in the same way. So both
+    likelihoods are summed over the number of those others, which is about Poisson.
+    """
+    if says_nothing(answers, members):
+        return np.zeros(len(people))
+    counted = counted_members(defense, members)
+    answers, shift = _corrected_for_gain(answers, members, defense)
+    z, odds = answers.standardised(centred=True), np.empty(len(people))
+    for size in np.unique(people):
+        expected = (size - 1) * counted / people.sum()
+        has_size = people == size
+        reach = 8 * sqrt(expected) + 8 if size > 1 else 0
+        others = np.arange(max(0, int(expected - reach)), ceil(expected + reach) + 1)[:, None]
+        prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
+        if_member, if_not_member = (
+            np.logaddexp.reduce(prior - (z[has_size] - shift * (others + one)) ** 2 / 2)
+            for one in (1, 0)
+        )
+        odds[has_size] = if_member - if_not_member
+    return odds
+
+
+def _corrected_for_gain(
+    answers: AnswerStatistics, members: int, defense: Defense
+) -> tuple[AnswerStatistics, float]:
+    """The answers to judge by, and by how much one member raises their class's statistic.
+
+    Under coarse rounding the answers hardly follow the counts. Their excess is then little more
+    than the population's own shares with the sign reversed, and says nothing about the members.
+    Accusations based on it would be right or wrong by chance, and by the same chance in every
+    trial, so that part of the excess is taken out.
+    """
+    gain = _gain(defense, members, float(answers.chances.mean()))
+    if gain < MIN_GAIN:
+        unseen = (1 - gain) * members
+        excess = answers.excess + unseen * answers.chances
+        answers = replace(
+            answers, excess=excess, products=answers.products + unseen * answers.trends
+        )
+    return answers, max(answers.shift(gain), 1e-9)
+
+
+def _gain(defense: Defense, members: int, chance: float) -> float:
+    """By how much one more member in a count raises what is published, on average."""
+    if defense.is_fixed_sample:
+        return members / defense.level
+    if not defense.mechanism(members).is_deterministic:
+        return 1.0
+    # Each step of the published number is weighted by the binomial chance of the others' count.
+    counts = np.arange(members)
+    logs = xlogy(counts, chance) + xlogy(members - 1 - counts, 1 - chance)
+    logs -= gammaln(counts + 1) + gammaln(members - counts)
+    steps = np.diff(defense.publish(np.arange(members + 1), members, defense.random()))
+    return max(1e-3, float(np.exp(logs - logsumexp(logs)) @ steps))
+
+
+@dataclass(frozen=True, eq=False)
+class _Answers:
+    """What was published under one defense, up to some number of queries."""
+
+    defense: Defense
+    queries: int
+    rmse: float
+    draws: list[AnswerStatistics]  # of the noise; all but the first serve only the patterns
+    simulated: AnswerStatistics | None  # the first draw, for the null draws in place of the classes
+
+
+class RandomQueries(MemberRelease):
+    def __init__(self, population: Population, settings: MembershipSettings, levels: int) -> None:
+        super().__init__(population, settings)
+        self.sensitivity = max(settings.queries)  # Queries that others choose may all move.
+        public, people = population.public, population.people
+        self._inputs = hash_inputs(public, settings)
+        self._groupings = find_groupings(public, population.numbers, people, MAX_GROUPING_CELLS)
+        # If the members truly follow a pattern, the attacks by pattern are averaged over draws.
+        true_pattern = learn_pattern(self._groupings, people, self.people, self.members * 1.0, 0)
+        affordable = min(PATTERN_DRAWS, ceil(MAX_HELD_SUMS / len(public) / levels))
+        self._draws = affordable if true_pattern.chance > SURE_PATTERN else 1
+
+    def shared_work(self, trial: Trial) -> int:
+        """The trials of one number have the same queries."""
+        return trial.number
+
+    def attack(self, trials: Sequence[Trial]) -> list[Record]:
+        scorer, most_queries = self.scorer(trials[0]), max(self.settings.queries)
+        rows: dict[Defense, list[Record]] = {trial.defense: [] for trial in trials}
+        for answers in self._publish(list(rows), trials[0].number):
+            for name, (scores, rates) in self._accuse(answers, scorer).items():
+                row = {"attack": name, "queries": answers.queries, **rates, "rmse": answers.rmse}
+                if answers.queries == most_queries:
+                    row["roc"] = scorer.roc(scores)
+                rows[answers.defense].append(row)
+        return [
+            {"rmse": its_rows[-1]["rmse"], "converged": True, "certain": None, "rows": its_rows}
+            for its_rows in rows.values()
+        ]
+
+    def _accuse(
+        self, answers: _Answers, scorer: AccusationScorer
+    ) -> dict[str, tuple[Reals, Record]]:
+        """Each attack's scores and rates."""
+        people, members, defense = self.members + self.others, self.people, answers.defense
+        nominal = None if self.settings.threshold == "measured" else -ndtri(self.fpr)
+        if answers.simulated is not None:
+            nulls = answers.simulated.standardised()
+            nominal = thresholds_for(nulls, np.ones(len(nulls), int), [self.fpr])[0]
+        z = answers.draws[0].standardised()
+        odds = likelihood_ratio(answers.draws[0], people, members, defense)
+        patterns = [
+            find_pattern(draw, self._groupings, people, members, defense) for draw in answers.draws
+        ]
+        if patterns[0].chance > SURE_PATTERN:
+            rate = counted_members(defense, members) / people.sum()
+            odds = odds + np.log(clipped_rates(rate + patterns[0].lifts, rate) / rate)
+
+        def by_pattern(threshold: Callable[[Reals], float]) -> tuple[Reals, Record]:
+            each = [scorer.rates(pattern.lifts, threshold(pattern.lifts)) for pattern in patterns]
+            shares = (key for key in each[0] if not key.endswith("non_members"))
+            means = {key: float(np.mean([rates[key] for rates in each])) for key in shares}
+            return patterns[0].lifts, each[0] | means
+
+        share = members / people.sum()
+        return {
+            "inner-product": (z, scorer.rates(z, nominal)),
+            "likelihood-ratio": (odds, scorer.rates(odds, None)),
+            "even-odds": (odds, scorer.rates(odds, 0.0)),  # this threshold maximises tpr - fpr
+            "pattern": by_pattern(lambda _: 0.0),
+            "pattern-top": by_pattern(lambda lifts: thresholds_for(lifts, people, [share])[0]),
+        }
+
+    def _publish(self, defenses: Sequence[Defense], trial: int) -> Iterator[_Answers]:
+        """Publish the answers under each defense, and sum up what the attacker sees of them.
+
+        The queries are made a batch at a time, and each number of them extends the one before.
+        """
+        settings, members, classes = self.settings, self.people, len(self._inputs)
+        hashing, resampling = (np.random.default_rng([settings.seed, trial, use]) for use in (2, 3))
+        # A case is one draw of one defense. All the first draws come first.
+        cases = [(defense, defense.random(settings.seed, trial)) for defense in defenses]
+        cases += [
+            (defense, defense.random(settings.seed, trial, draw))
+            for defense in defenses
+            if defense.draws_noise(members)
+            for draw in range(1, self._draws)
+        ]
+        member_classes = np.repeat(np.arange(classes), self.members)
+        samples = [
+            np.bincount(member_classes[defense.sample(members, random)], minlength=classes)
+            for defense, random in cases
+        ]
+        # Times the predicates, these columns give rho, the exact counts, and each sample's counts.
+        people = self.members + self.others
+        weights = np.column_stack([people / people.sum(), self.members, *samples])
+        weights, nulls = weights.astype(np.float32), 0
+        if settings.threshold == "resampling":
+            nulls = min(MAX_NULL_DRAWS, max(1_000, ceil(NULL_DRAWS_PER_FALSE_POSITIVE / self.fpr)))
+
+        # A row for each class and simulated person. Its columns are the products of y with each
+        # case's excess, with rho, and with 1.
+        totals = np.zeros((classes + nulls, len(cases) + 2))
+        excess, chances, errors = [], [], np.zeros(len(cases))
+        step = max(1, CELLS_PER_PASS // (classes + nulls))
+        for start, stop in pairwise([0, *sorted(set(settings.queries))]):
+            for first in range(start, stop, step):
+                queries = min(step, stop - first)
+                bits = hash_predicates(self._inputs, queries, settings.prime, hashing)
+                rho, exact, *counted = (bits @ weights).T.astype(float)
+                if settings.probabilities == "analytic":
+                    rho = np.full(queries, settings.prime // 2 / settings.prime)
+                published = np.column_stack(
+                    [
+                        defense.publish(np.rint(counts).astype(int), members, random)
+                        for (defense, random), counts in zip(cases, counted, strict=True)
+                    ]
+                )
+                errors += ((published - exact[:, None]) ** 2).sum(axis=0)
+                excess.append(
+                    np.column_stack([published - members * rho[:, None], rho, np.ones(queries)])
+                )
+                chances.append(np.clip(rho, 0, 1))
+                totals[:classes] += bits.T @ excess[-1].astype(np.float32)
+                simulated = resampling.random((queries, nulls), np.float32) < rho[:, None]
+                totals[classes:] += simulated.T.astype(np.float32) @ excess[-1].astype(np.float32)
+            d, rho = np.vstack(excess), np.concatenate(chances)
+            of_classes, of_nulls = (
+                [
+                    AnswerStatistics(d[:, case], rho, sums[:, case], sums[:, -1], sums[:, -2])
+                    for case in range(len(cases))
+                ]
+                for sums in np.split(totals - rho @ d, [classes])
+            )
+            for case, defense in enumerate(defenses):
+                draws = [of_classes[at] for at, (other, _) in enumerate(cases) if other == defense]
+                rmse = sqrt(errors[case] / stop)
+                yield _Answers(defense, stop, rmse, draws, of_nulls[case] if nulls else None)

@@ -1,0 +1,396 @@
+"""What only the report of `reconstruct` says: of any release, of queries, and of tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from leakgauge.counts.sweep_page import (
+    ERROR,
+    SECRET_ATTACKS,
+    OwnParts,
+    against_error,
+    by_kind,
+    defenses_caption,
+    error_of,
+    sweep_page,
+    under,
+    with_meaning,
+)
+from leakgauge.levels import Level, riskiest
+from leakgauge.microdata.reconstruct.scoring import AttackScore, Reconstruction
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
+from leakgauge.microdata.reconstruct.tables import TablesAtFault
+from leakgauge.report.page import (
+    Advice,
+    AuditPage,
+    Bars,
+    Line,
+    Lines,
+    NextStep,
+    Section,
+    TextTable,
+    flat,
+)
+from leakgauge.report.phrases import basics, terms
+from leakgauge.sentences import counted
+from leakgauge.statistics import Estimate
+
+MOST_BARS = 12
+MOST_FAULTS = 12  # of each kind, that are listed
+MOST_NAMED = 3  # tables in one sentence
+ERROR_AXIS = "error of an answer"
+PATTERN = "how the secret differs between kinds of people"
+BASELINES = {
+    "commoner value": "the commonest value, for everyone",
+    "public columns": "a regression on the public columns, learned from --reference",
+    "pattern": PATTERN,
+}
+SINGLE_TARGET_FORMS = {
+    "as-written": "a random multiple of the hash",
+    "with-offset": "a random multiple of the hash, plus a random number",
+}
+
+
+def page(found: Reconstruction, settings: ReconstructSettings) -> AuditPage:
+    own = (_of_tables if settings.crosstab else _of_queries)(found, settings)
+    assumption = f"It learns {PATTERN} only from what is published."
+    if found.baseline == "pattern":
+        assumption = f"It already knows {PATTERN} (the pattern)."
+        revealed = "The pattern itself was taken to be known, and the release may well reveal it."
+        own = replace(
+            own,
+            risk_meaning=f"A risk of 0 is no better than guessing from {PATTERN}, and 1 is always "
+            "right.",
+            not_covered=[*own.not_covered, revealed],
+        )
+    return sweep_page(found, settings, replace(own, assumptions=[*own.assumptions, assumption]))
+
+
+def _of_any_release(found: Reconstruction, settings: ReconstructSettings, what: str) -> OwnParts:
+    """`what` is published."""
+    return OwnParts(
+        title=f"Reconstructing {settings.secret!r} for {counted(found.rows, 'row')} from {what}",
+        people=found.rows,
+        assumptions=(),
+        not_covered=(),
+        hidden_change="one person's secret changes",
+        not_hidden="who is in the table, their public columns, or which values the secret takes",
+        secret=repr(settings.secret),
+        charts=list(_accuracy_chart(found)),
+        columns={"right": lambda level: f"{_best(level).accuracy.estimate:.1%}"},
+        columns_caption="The column “right” is the share of secrets that the most accurate attack "
+        "gets.",
+        margin=found.margin,
+        can_write=found.own_queries,
+    )
+
+
+def _best(level: Level) -> AttackScore:
+    best: AttackScore = level.attacks[level.strongest_attack]
+    return best
+
+
+def _accuracy_chart(found: Reconstruction) -> Iterator[Bars]:
+    if len(found.levels) == 1:
+        right = {name: score.accuracy for name, score in found.levels[0].attacks.items()}
+        caption = terms.explain_attacks(right, SECRET_ATTACKS)
+        title = "Each attack beside blind guessing"
+    elif len(found.levels) <= MOST_BARS:
+        right = {level.spec: _best(level).accuracy for level in found.levels}
+        caption = defenses_caption(found.levels)
+        title = "The most accurate attack under each defense"
+    else:
+        return
+    bars = {"guessing": found.baselines["commoner value"].accuracy} | right
+    yield Bars(title, "secrets that are right", bars, "guessing", caption=caption)
+
+
+def _baselines_table(found: Reconstruction) -> TextTable:
+    rows = [
+        [BASELINES[name], baseline.accuracy.percent(), baseline.rare_recall.percent(0)]
+        for name, baseline in found.baselines.items()
+    ]
+    header = ["guessing from", "secrets right", "rarer value found"]
+    return TextTable("What can be guessed without any release", header, rows)
+
+
+# Queries.
+
+
+def _of_queries(found: Reconstruction, settings: ReconstructSettings) -> OwnParts:
+    answers = counted(found.queries, "answer")
+    queries = "your own queries" if found.own_queries else "random queries"
+    grown = [level for level in found.levels if len(level.growth) > 1]
+    # Whoever names no defense asks how accuracy falls as the error grows, so that comes first.
+    trade_off, details = list(_trade_off_charts(found)), list(_detailed_charts(found))
+    leading, details = ([], trade_off + details) if settings.defense else (trade_off, details)
+    limit_queries = NextStep(
+        "Enough queries defeat any of these defenses, so nothing passes while their number is "
+        "open. State the most that you will ever answer, and enforce that limit. For example:",
+        settings.job,
+        {"queries": found.queries},
+        "limited",
+    )
+    attacks = terms.explain_attacks(found.levels[0].attacks, SECRET_ATTACKS)
+    tables = [_baselines_table(found), *_single_target_table(found), _attacks_table(found)]
+    return replace(
+        _of_any_release(found, settings, answers),
+        assumptions=[
+            f"The attacker knows every row's public columns, and gets {answers} to {queries}.",
+            "It knows the defense and which rows a fixed sample holds, but not the noise that was "
+            "drawn.",
+        ],
+        not_covered=[f"The pass is for {answers}. More would give more away."],
+        sentences=[_accuracy(found), _risk_of_pattern(found), *_growth(grown, found.margin)],
+        first_charts=[*leading, *_growth_chart(grown, found.margin)],
+        tables=[_growth_table(grown, found.margin)],
+        folded=[
+            Section("The least of each defense that is enough", list(_enough(found))),
+            Section("The attacks in detail", [attacks, ERROR], details, tables),
+        ],
+        advice=None if found.queries_limited else Advice.always(limit_queries),
+    )
+
+
+def _accuracy(found: Reconstruction) -> str:
+    worst = riskiest(found.levels)
+    return (
+        f"{under(worst).capitalize()}, the most accurate attack gets "
+        f"{_best(worst).accuracy.estimate:.1%} of the secrets right, and finds "
+        f"{_best(worst).rare_recall.estimate:.0%} of the {counted(found.rare_rows, 'row')} with "
+        "the rarer value. Always guessing the commoner value gets "
+        f"{found.baselines['commoner value'].accuracy.estimate:.1%} right, and finds none of them."
+    )
+
+
+def _risk_of_pattern(found: Reconstruction) -> str:
+    """How much of the risk anyone could have who knew only how the columns go together."""
+    alone = {view: risk for view, risk in found.pattern_risks.items() if risk is not None}
+    if not alone:
+        return "The public columns show no pattern in the secret, so all of the risk is individual."
+    view = found.headline.view if found.headline and found.headline.view in alone else None
+    risk = alone[view] if view else max(alone.values())
+    known = (
+        f"Somebody who knew only the pattern, which is {PATTERN}, would reach a risk of {risk:.2f}"
+    )
+    if found.baseline == "pattern":
+        return f"{known}. It is taken to be known, so the verdict is on what the answers add to it."
+    if view and found.risk and found.risk.low > 0:
+        known += f", or {min(1, risk / found.risk.estimate):.0%} of the risk that was measured"
+    return f"{known}. If you mean to publish that pattern, --baseline pattern measures the rest."
+
+
+def _enough(found: Reconstruction) -> Iterator[str]:
+    advised = {protection.spec for protection in found.protection.values()}
+    enough = [level for level in found.levels if level.spec in advised]
+    if enough:
+        yield (
+            f"With {counted(found.queries, 'answer')}, these are the most accurate levels that "
+            f"keep the risk within {found.margin:g}. Use only a level that was run."
+        )
+    for level in enough:
+        certain = counted(level.certain, "person", "people")
+        yield f"With {with_meaning(level)}, an answer typically changes by {error_of(level)}." + (
+            f" It discloses {certain} for certain." if level.certain else ""
+        )
+    if found.common:
+        yield (
+            "Rounding, noise and subsampling all stop the attack once they typically change an "
+            f"answer by {found.common.rmse:.3g}: {', '.join(found.common.specs)}."
+        )
+
+
+def _growth(grown: list[Level], margin: float) -> Iterator[str]:
+    if any(level.holds_up_to for level in grown):
+        yield "More queries give more away. The last table shows how many each defense withstands."
+    elif grown:
+        yield f"No defense keeps the risk within {margin:g} at any number of queries tried."
+
+
+def _growth_chart(grown: list[Level], margin: float) -> Iterator[Lines]:
+    lines = []
+    for level in grown:
+        if steps := [step for step in level.growth if step.risk]:
+            queries, risks = [step.queries for step in steps], [step.risk for step in steps]
+            lines.append(Line(level.spec, queries, risks))
+    if lines:
+        yield Lines(
+            "How the risk grows with the number of queries",
+            "queries",
+            "risk",
+            [*lines, flat("limit", lines, margin)],
+            log_x=True,
+            whole_scale=True,
+            caption=defenses_caption(grown),
+        )
+
+
+def _growth_table(grown: list[Level], margin: float) -> TextTable:
+    def cell(risk: Estimate | None) -> str:
+        if risk is None:
+            return "-"
+        return f"{risk.estimate:.2f}{'?' if risk.estimate <= margin < risk.high else ''}"
+
+    asked = sorted({step.queries for level in grown for step in level.growth})
+    rows = []
+    for level in grown:
+        risks = {step.queries: step.risk for step in level.growth}
+        most = basics.number(level.holds_up_to, ",")
+        rows.append([level.spec, *(cell(risks.get(queries)) for queries in asked), most])
+    return TextTable(
+        "The risk with each number of queries",
+        ["defense", *(f"{queries:,}" for queries in asked), "withstands"],
+        rows,
+        printed=True,
+        caption=f"A question mark means that the interval reaches past {margin:g}. The last "
+        "column is the most queries tried at which the risk stays within that.",
+    )
+
+
+def _accuracy_of(attack: str) -> Callable[[Level], Estimate]:
+    return lambda level: level.attacks[attack].accuracy
+
+
+def _right_against_error(found: Reconstruction, title: str, lines: list[Line]) -> Iterator[Lines]:
+    if lines:
+        guessing = flat("guessing", lines, found.baselines["commoner value"].accuracy.estimate)
+        axis = "share of secrets right"
+        yield Lines(title, ERROR_AXIS, axis, [*lines, guessing], log_x=True, caption=ERROR)
+
+
+def _trade_off_charts(found: Reconstruction) -> Iterator[Lines]:
+    """The secrets that are rebuilt against the answers' error, as CS208's homework plots them."""
+    attacks = {"The most accurate attack": lambda level: _best(level).accuracy}
+    if "least-squares" in found.levels[0].attacks:
+        attacks = {"The attack “least-squares”": _accuracy_of("least-squares"), **attacks}
+    for name, accuracy in attacks.items():
+        lines = [against_error(*of_kind, accuracy) for of_kind in by_kind(found.levels).items()]
+        yield from _right_against_error(found, f"{name}, against each defense", lines)
+
+
+def _detailed_charts(found: Reconstruction) -> Iterator[Lines]:
+    kinds = by_kind(found.levels)
+    yield Lines(
+        "Rows with the rarer value that the most accurate attack finds",
+        ERROR_AXIS,
+        "share of those rows",
+        [against_error(*each, lambda level: _best(level).rare_recall) for each in kinds.items()],
+        log_x=True,
+    )
+    for kind, levels in kinds.items():
+        lines = [against_error(name, levels, _accuracy_of(name)) for name in levels[0].attacks]
+        yield from _right_against_error(found, f"Each attack, against “{kind}”", lines)
+
+
+def _attacks_table(found: Reconstruction) -> TextTable:
+    rows = [
+        [
+            level.spec,
+            *(f"{score.accuracy.estimate:.1%}" for score in level.attacks.values()),
+            f"{_best(level).rare_recall.estimate:.0%}",
+        ]
+        for level in found.levels
+    ]
+    header = ["defense", *found.levels[0].attacks, "rarer value found by the best"]
+    return TextTable("The secrets that each attack gets right", header, rows)
+
+
+def _single_target_table(found: Reconstruction) -> Iterator[TextTable]:
+    if attack := found.single_target:
+        yield TextTable(
+            "An attacker who knows the public columns of only one person",
+            ["each query is built from", "secrets right"],
+            [
+                [SINGLE_TARGET_FORMS[form], accuracy.percent()]
+                for form, accuracy in attack.accuracy.items()
+            ],
+            caption=f"It asks {attack.queries:,} queries about a hash of the public columns, and "
+            f"gets exact answers. {attack.colliding.estimate:.0%} of the rows share their hash "
+            "with another. This attack does not count towards the risk.",
+        )
+
+
+# Tables. The page names them, and never a cell.
+
+
+def _of_tables(found: Reconstruction, settings: ReconstructSettings) -> OwnParts:
+    most_disclosing = max(found.levels, key=lambda level: level.certain)
+    sizes = TextTable(
+        "The tables, and the totals that are published with them",
+        ["table", "cells", "people in the smallest cell"],
+        [[table.name, f"{table.cells:,}", f"{table.smallest_cell:,}"] for table in found.tables],
+    )
+    tables = f"{counted(len(found.tables), 'table')}, counting the totals"
+    return replace(
+        _of_any_release(found, settings, tables),
+        assumptions=[
+            "The attacker knows which cell of each table every person is in, and sees every "
+            "published count and total.",
+            "It knows the defense, but not the noise that was drawn.",
+        ],
+        not_covered=[
+            "The pass is for these tables and their totals, published once. Others add to the leak."
+        ],
+        exposed=list(_at_fault(found, most_disclosing)),
+        sentences=[_pattern_in_tables(found), *_suppression(found)],
+        tables=[_faults_table(most_disclosing)],
+        folded=[Section("The attack in detail", tables=[_baselines_table(found), sizes])],
+    )
+
+
+def _at_fault(found: Reconstruction, level: Level) -> Iterator[str]:
+    if alone := [fault for fault in level.at_fault if fault.by_one_cell]:
+        named = "; ".join(
+            f"{fault.tables[0]} ({counted(fault.people, 'person', 'people')})"
+            for fault in alone[:MOST_NAMED]
+        )
+        yield f"These tables have the most people in cells where everyone has one value: {named}."
+    if together := [fault for fault in level.at_fault if not fault.by_one_cell]:
+        people = counted(sum(fault.people for fault in together), "person", "people")
+        yield f"Several cells together give away {people}, most often in {_named(together[0])}."
+    if not all(each.certain_is_complete for each in found.levels):
+        yield "The tables are too large to search in full, so more may be disclosed for certain."
+
+
+def _pattern_in_tables(found: Reconstruction) -> str:
+    if "pattern" in found.baselines:
+        return (
+            f"{PATTERN.capitalize()} is taken to be known, so the risk is what the counts add "
+            "about individuals."
+        )
+    if found.baseline == "pattern":
+        return "The tables' columns show no pattern in the secret, so none was taken to be known."
+    return (
+        f"The risk includes the pattern, which is {PATTERN}. If you mean to publish that, "
+        "--baseline pattern measures the rest."
+    )
+
+
+def _suppression(found: Reconstruction) -> list[str]:
+    sentences = [
+        f"{level.spec} hides {counted(level.hidden, 'count')}, and still discloses "
+        f"{counted(level.certain, 'person', 'people')} for certain. It leaves the zeros, and a "
+        "hidden count is known to be small."
+        for level in found.levels
+        if level.defense == "suppress" and level.certain
+    ]
+    return sentences[:1]
+
+
+def _named(fault: TablesAtFault) -> str:
+    more = len(fault.tables) - MOST_NAMED
+    return "; ".join(fault.tables[:MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _faults_table(level: Level) -> TextTable:
+    rows = []
+    for by_one_cell, how in [(True, "one cell"), (False, "several cells together")]:
+        faults = [fault for fault in level.at_fault if fault.by_one_cell == by_one_cell]
+        rows += [[_named(fault), how, f"{fault.people:,}"] for fault in faults[:MOST_FAULTS]]
+    return TextTable(
+        f"The tables that disclose most {under(level)}",
+        ["tables", "through", "people disclosed for certain"],
+        rows,
+        caption="One person may be counted for several tables.",
+    )
