@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from leakgauge.caveats import Caveat, by_weight, is_trusted
 from leakgauge.errors import InputError
-from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.statistics import Estimate, strongest_known, verdict
 
 MAX_LEVELS = 2_000
@@ -98,52 +97,6 @@ class FormerLevel:
         return (self.cost or 0,)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CountLevel(FormerLevel):
-    """A level of a defense of counts, with its differential privacy if it has any."""
-
-    epsilon: float | None = None  # of the whole release
-    delta: float | None = None
-    sensitivity: int | None = None  # the most counts that one person can change
-    scale: float | None = None  # of the noise on each count
-    ceiling: float | None = None  # the proven limit on true- minus false-positive rate
-
-
-@dataclass(frozen=True)
-class BitsNotCovered:
-    """What a pass says nothing about, because too few people were scored."""
-
-    values: list[str]  # of the secret, that too few people hold
-    least_surest_share: float | None  # the smallest group of the view `surest` that is covered
-
-
-@dataclass(frozen=True, kw_only=True)
-class BitLevel(CountLevel):
-    """A level of `recover` or `reconstruct`, whose attacks guess each person's secret."""
-
-    risks: dict[str, Estimate | None]  # in each view
-    groups: dict[str, Group]  # whom the risk in each view is about
-    headline: Group | None  # whom `risk` is about
-    not_covered: BitsNotCovered
-    certain: int  # people whose value the release proves
-    certain_rare: int  # those of them who lack the commonest value
-
-
-def bit_level_fields(assessment: Assessment, values: Sequence[str]) -> dict[str, Any]:
-    """The fields of a `BitLevel` that follow from its assessment, given the secret's values."""
-    covered = assessment.covered
-    return {
-        "risk": assessment.risk,
-        "risks": assessment.risks,
-        "groups": assessment.groups,
-        "headline": assessment.headline,
-        "not_covered": BitsNotCovered(
-            [value for value in values if all(group.value != value for group in covered)],
-            min((group.share for group in covered if group.share), default=None),
-        ),
-    }
-
-
 AnyLevel = TypeVar("AnyLevel", bound=Level | FormerLevel)
 
 
@@ -173,29 +126,6 @@ class AuditFindings:
     trusted: bool  # whether a low risk may pass a gate
     warnings: list[str]
     levels: Sequence[Any] = field(default_factory=list)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BitFindings(AuditFindings):
-    """The fields that the findings of `recover` and `reconstruct` share."""
-
-    risks: dict[str, Estimate | None]  # in each view, the worst of all levels
-    headline: Group | None  # of the riskiest level
-    certain: int  # the most people whom any one level discloses for certain
-    rare_value: str  # the secret's rarer value
-
-
-def bit_findings_fields(levels: Sequence[BitLevel]) -> dict[str, Any]:
-    """The fields of `BitFindings` that follow from its levels."""
-    risks = {view: [level.risks[view] for level in levels] for view in levels[0].risks}
-    return {
-        "levels": levels,
-        "risk": worst_risk(levels),
-        "risks": {view: strongest_known(by_level) for view, by_level in risks.items()},
-        "headline": riskiest(levels).headline,
-        "trusted": all(level.trusted for level in levels),
-        "certain": max(level.certain for level in levels),
-    }
 
 
 def riskiest(levels: Sequence[AnyLevel]) -> AnyLevel:
@@ -245,13 +175,6 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
                 raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
             specs += [Spec(kind, float(number), item.endswith("%")) for number in numbers]
     return list(dict.fromkeys(specs))
-
-
-def unconverged_warning(levels: str) -> str:
-    return (
-        f"An attack did not converge under {levels}: it was stopped while its guesses were still "
-        "changing. The real risk there may be higher than reported, so it cannot pass."
-    )
 
 
 def largest_passing_epsilon(levels: Sequence[Any], limit: float) -> Any:

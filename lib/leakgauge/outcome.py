@@ -17,7 +17,6 @@ from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Settings
 from leakgauge.tables.options import ReadSettings
 from leakgauge.tables.reader import open_frame, open_pandas, open_table, read_lines
-from leakgauge.tables.spreadsheets import write_csv
 from leakgauge.tables.table import Table
 
 RELEASE = "release"  # the table of counts that --write-release writes
@@ -58,11 +57,6 @@ class Run:
         if isinstance(given, str):
             return read_lines(self.workspace.spark, given, self.settings.read_options())
         return list(given.content) if isinstance(given, InMemory) else None
-
-    def add_release_csv(self) -> None:
-        """Put a copy for spreadsheets beside the release, if one was written."""
-        if (self.result / RELEASE).exists():
-            write_csv(self.result / RELEASE, self.result / f"{RELEASE}.csv")
 
 
 def read_result(spark: SparkSession, given: str | InMemory) -> tuple[str, dict[str, Any]]:

@@ -13,13 +13,12 @@ from leakgauge.counts.decoding.decoders import decode
 from leakgauge.counts.decoding.dense import laplace_moments
 from leakgauge.counts.decoding.problem import Design, Release, simulate
 from leakgauge.counts.defenses import Defense, defenses_for
-from leakgauge.counts.publishing import Accountant, draw_for_publication
 
 DELTA = 1e-6
 
 
 def private(kind, epsilon, sensitivity=1):
-    return Accountant(sensitivity, DELTA).calibrate(Defense(kind, epsilon))
+    return Defense(kind, epsilon).calibrated(sensitivity, DELTA)
 
 
 def test_our_scales_are_those_of_opendp():
@@ -50,9 +49,8 @@ def test_our_scales_are_those_of_opendp():
 @pytest.mark.parametrize("delta", [1e-30, 0.1])
 @pytest.mark.parametrize("epsilon", [0.001, 1_000])
 def test_the_scale_is_found_at_the_limits_of_the_options(epsilon, delta):
-    accountant = Accountant(40_000, delta)
-    scale = accountant.calibrate(Defense("gaussian", epsilon)).guarantee.scale
-    found = accountant.calibrate(Defense("noise", scale)).guarantee.epsilon
+    scale = Defense("gaussian", epsilon).calibrated(40_000, delta).guarantee.scale
+    found = Defense("noise", scale).calibrated(40_000, delta).guarantee.epsilon
     assert found == pytest.approx(epsilon, rel=1e-6)
 
 
@@ -79,13 +77,13 @@ def test_simulated_and_published_noise_have_one_distribution(kind, epsilon):
     distribution = np.exp(
         -np.abs(noise) / scale if kind == "laplace" else -((noise / scale) ** 2) / 2
     )
-    published = draw_for_publication(defense, zeros, 1)
+    published = defense.mechanism(1).draw_for_publication(zeros)
     for drawn in (defense.publish(zeros, 1, defense.random(0)), published):
         seen = np.bincount(drawn.astype(int) + 60, minlength=121) / len(zeros)
         # OpenDP takes no seed. Chance passes this bound less than once in a billion runs.
         assert np.abs(np.cumsum(seen - distribution / distribution.sum())).max() < 0.037
         assert (drawn == drawn.round()).all()
-    assert (published != draw_for_publication(defense, zeros, 1)).any()
+    assert (published != defense.mechanism(1).draw_for_publication(zeros)).any()
 
 
 @pytest.mark.parametrize("text", ["laplace:0", "gaussian:5000", "laplace:10%", "suppress:2.5"])

@@ -8,6 +8,7 @@ import pandas as pd
 import leaky_releases as generated
 from leakgauge.counts.defenses import defenses_for
 from leakgauge.counts.sweep import Sweep
+from leakgauge.counts.sweep_page import SECRET_ATTACKS
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.membership import page as membership_page
 from leakgauge.microdata.membership.random_queries import RandomQueries
@@ -17,7 +18,7 @@ from leakgauge.microdata.reconstruct.audit import reconstruct
 from leakgauge.microdata.reconstruct.page import page
 from leakgauge.microdata.reconstruct.queries import QueryRelease
 from leakgauge.microdata.reconstruct.secrets import SecretTable
-from leakgauge.microdata.reconstruct.settings import ReconstructSettings
+from leakgauge.microdata.reconstruct.settings import ATTACK_NAMES, ReconstructSettings
 from leakgauge.microdata.reconstruct.tables import TableRelease
 from running import ROOT
 from sweeping import Memory, population_of, secret_table, without_spark
@@ -78,6 +79,10 @@ def test_the_membership_homework_opens_with_members_found_against_queries():
     first = report.main.shown_charts[0]
     assert "inner-product" in first.caption
     assert [line.label for line in first.lines] == ["round:6", "noise:2", "subsample:10"]
+
+
+def test_every_attack_has_a_meaning():
+    assert set(ATTACK_NAMES) <= set(SECRET_ATTACKS)
 
 
 def tables_of(holders, protected=(), **options):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from leakgauge.counts.decoding import DECODERS
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings
 from leakgauge.counts.sweep_settings import ReleaseSettings, SweepSettings
@@ -35,13 +36,11 @@ MORE_TRIALS = 4  # times as many trials halve an interval
 MOST_ADVISED_TRIALS = 200
 
 SECRET_ATTACKS = {
-    "bounds": "deduces only what the counts prove",
+    **{name: decoder.meaning for name, decoder in DECODERS.items()},
     "least-squares": "finds the numbers that fit the counts best",
-    "box": "finds the numbers between 0 and 1 that fit the counts best",
     "pattern": "learns one rate for each kind of person",
     "audience": "gives each user the rate of the audiences that they are in",
     "bayes-alike": "works out each person's probability, taking all people to be alike",
-    "bayes": "works out each person's probability, allowing for groups that differ",
 }
 DEFENSES = {kind: mechanism.meaning for kind, mechanism in MECHANISMS.items()}
 ERROR = "The error is how far a published count typically lies from the true one (its RMSE)."

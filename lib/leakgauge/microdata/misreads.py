@@ -177,7 +177,3 @@ def secret_value_caveats(values: Sequence[str], names: Sequence[str]) -> Iterato
             "ones. That can hide a leak, so no level can pass. Write the value in one way, or use "
             "names that differ more."
         )
-
-
-def secret_value_doubts(values: Sequence[str], names: Sequence[str]) -> Iterator[str]:
-    return map(str, secret_value_caveats(values, names))

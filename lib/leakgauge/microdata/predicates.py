@@ -4,36 +4,32 @@ The hashes are those of Harvard's CS208, Homework 1 (2019); docs/reconstruct.md 
 """
 
 from __future__ import annotations
+
 import re
-from collections.abc import Iterator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+
+from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.compiling import vectorised
 from leakgauge.errors import InputError
 from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.cells import as_number
-from leakgauge.microdata.cells import as_text
-from leakgauge.microdata.headings import column_name
-from leakgauge.microdata.headings import distinct_headings
-from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES
-from leakgauge.microdata.query_settings import QuerySettings
+from leakgauge.microdata.cells import as_number, as_text
+from leakgauge.microdata.headings import column_name, distinct_headings
+from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
 from leakgauge.runs.spark import sql_settings
-from leakgauge.tables.schema import quoted
-from leakgauge.caveats import Caveat
-from leakgauge.caveats import doubt
-from leakgauge.caveats import warning
 from leakgauge.sentences import counted
+from leakgauge.tables.schema import quoted
 
 CONDITIONS_PER_PASS = 200
 MAX_NESTING = 200  # of brackets; Spark's parser runs out of stack at a few hundred

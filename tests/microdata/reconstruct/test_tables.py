@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+
 import leakgauge
 from leakgauge import InputError
 from leakgauge.jobs import running as runner
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
 from leakgauge.runs.monitoring import Progress
-from running import run_here
-from running import summary_of
+from running import run_here, summary_of
 
 FORMULA = "=HYPERLINK(1)"
 

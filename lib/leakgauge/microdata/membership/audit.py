@@ -1,31 +1,28 @@
 """The job `membership`: sweep the defenses of counts about a table, and see who is found in it."""
 
 from __future__ import annotations
+
 import numpy as np
+
 from leakgauge.counts.defenses import defenses_for
-from leakgauge.errors import InputError
-from leakgauge.microdata.cells import load_tidy_frames
-from leakgauge.microdata.membership.own_counts import OwnCounts
-from leakgauge.microdata.membership.settings import MembershipSettings
-from leakgauge.runs.spark import run_tasks
-from leakgauge.runs.spark import shuffles_for
 from leakgauge.counts.sweep import Sweep
-from leakgauge.microdata.frames import TidyFrame
-from leakgauge.microdata.frames import collect_distinct_rows
-from leakgauge.microdata.headings import column_name
-from leakgauge.microdata.headings import column_names
-from leakgauge.microdata.membership.own_counts import own_predicates
+from leakgauge.errors import InputError
+from leakgauge.microdata.cells import TidyFrame, collect_distinct_rows, load_tidy_frames
+from leakgauge.microdata.headings import column_name, column_names
+from leakgauge.microdata.membership.own_counts import OwnCounts, own_predicates
 from leakgauge.microdata.membership.page import page
 from leakgauge.microdata.membership.random_queries import RandomQueries
-from leakgauge.microdata.membership.scoring import MemberRelease
-from leakgauge.microdata.membership.scoring import Membership
-from leakgauge.microdata.membership.scoring import Population
-from leakgauge.microdata.membership.scoring import caveats_of_rates
-from leakgauge.microdata.membership.scoring import roc_rates
+from leakgauge.microdata.membership.scoring import (
+    MemberRelease,
+    Membership,
+    Population,
+    caveats_of_rates,
+    roc_rates,
+)
+from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.query_settings import MAX_CLASSES
-from leakgauge.outcome import Outcome
-from leakgauge.outcome import Run
-from leakgauge.outcome import read_result
+from leakgauge.outcome import Outcome, Run, read_result
+from leakgauge.runs.spark import shuffles_for
 from leakgauge.tables.checks import refuse_rows
 
 MAX_MEMBERS = 100_000

@@ -1,23 +1,22 @@
 """The job `reconstruct`: sweep the defenses of a table's counts, and report what gets through."""
 
 from __future__ import annotations
-from leakgauge.counts.decoding.problem import Design
+
+from leakgauge.counts.sweep import Sweep, worst_views
 from leakgauge.microdata.cells import load_tidy_frames
-from leakgauge.microdata.reconstruct.settings import ReconstructSettings
-from leakgauge.runs.spark import run_tasks
-from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
-from leakgauge.counts.sweep import Sweep
-from leakgauge.counts.sweep import worst_views
 from leakgauge.microdata.reconstruct.page import page
 from leakgauge.microdata.reconstruct.queries import QueryRelease
-from leakgauge.microdata.reconstruct.scoring import Reconstruction
-from leakgauge.microdata.reconstruct.scoring import SecretRelease
-from leakgauge.microdata.reconstruct.scoring import advise
-from leakgauge.microdata.reconstruct.scoring import leaks_again
+from leakgauge.microdata.reconstruct.scoring import (
+    Reconstruction,
+    SecretRelease,
+    advise,
+    leaks_again,
+)
+from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.microdata.reconstruct.tables import TableRelease
-from leakgauge.outcome import Outcome
-from leakgauge.outcome import Run
+from leakgauge.outcome import Outcome, Run
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Workspace
 
 
 def run(settings: ReconstructSettings, run: Run) -> Outcome:

@@ -18,17 +18,15 @@ import pandas as pd
 import pyarrow as pa
 
 from leakgauge.caveats import Caveat, doubt, warning
-from leakgauge.counts.decoding.bounds import ONE, UNRESOLVED, ZERO
-from leakgauge.counts.decoding.decoders import simulate
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
+from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import KINDS, Defense, defenses_for
-from leakgauge.counts.designs.design import Design
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep import Sweep, Trial, attack_in_tasks
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
 from leakgauge.microdata.arrays import Flags, Reals
-from leakgauge.microdata.cells import MISSING, output_heading
-from leakgauge.microdata.frames import TidyFrame
+from leakgauge.microdata.cells import MISSING, TidyFrame, output_heading
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.patterns import PATTERN_DRAWS, Groupings, find_groupings
 from leakgauge.microdata.predicates import Predicates, hash_inputs, hash_predicates, sql_predicates
@@ -55,8 +53,8 @@ from leakgauge.microdata.reconstruct.secrets import (
 from leakgauge.microdata.reconstruct.settings import MAX_RECONSTRUCTED_ROWS, ReconstructSettings
 from leakgauge.outcome import Run
 from leakgauge.risk.tally import TrueValues
+from leakgauge.runs.spark import run_tasks
 from leakgauge.runs.storage import Location
-from leakgauge.runs.tasks.mapping import run_tasks
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.statistics import Estimate, share_over_trials
 

@@ -1,38 +1,34 @@
 """The audited table on the driver, and what can be guessed of its secret without any release."""
 
 from __future__ import annotations
-from collections.abc import Iterable
-from collections.abc import Sequence
-from dataclasses import dataclass
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.special import expit, logit
+
 from leakgauge.errors import InputError
-from leakgauge.microdata.cells import MISSING
-from leakgauge.microdata.cells import TidyFrame
-from leakgauge.microdata.cells import collect_distinct_rows
-from leakgauge.microdata.headings import column_name
-from leakgauge.microdata.headings import column_names
+from leakgauge.microdata.arrays import Counts, Reals
+from leakgauge.microdata.cells import MISSING, TidyFrame, collect_distinct_rows
+from leakgauge.microdata.headings import column_name, column_names
+from leakgauge.microdata.patterns import (
+    Groupings,
+    find_groupings,
+    is_strong_pattern,
+    learn_log_odds,
+    ranks_of,
+)
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import BITS
-from leakgauge.tables.schema import quoted
-from collections.abc import Iterator
-from dataclasses import replace
-import pyarrow as pa
-from scipy.special import expit
-from scipy.special import logit
-from leakgauge.microdata.arrays import Counts
-from leakgauge.microdata.arrays import Reals
-from leakgauge.microdata.patterns import Groupings
-from leakgauge.microdata.patterns import find_groupings
-from leakgauge.microdata.patterns import is_strong_pattern
-from leakgauge.microdata.patterns import learn_log_odds
-from leakgauge.microdata.patterns import ranks_of
 from leakgauge.risk.tally import TrueValues
+from leakgauge.sentences import counted
 from leakgauge.tables.numbers import numbers_in
+from leakgauge.tables.schema import BITS, quoted
 
 MAX_DISTINCT_ROWS = 1_000_000
 MAX_VALUES = 100

@@ -22,7 +22,7 @@ from leakgauge.counts.sweep import Trial, attack_in_tasks
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
 from leakgauge.microdata.arrays import Counts, Flags, Reals
-from leakgauge.microdata.cells import MISSING, output_heading
+from leakgauge.microdata.cells import MISSING, TidyFrame, as_text, output_heading
 from leakgauge.microdata.crosstabs.attacks import ValueGuesses, attack
 from leakgauge.microdata.crosstabs.certainty import CertaintyProver
 from leakgauge.microdata.crosstabs.tables import (
@@ -34,7 +34,6 @@ from leakgauge.microdata.crosstabs.tables import (
     sum_by_place,
     with_margins,
 )
-from leakgauge.microdata.frames import TidyFrame, as_text
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.reconstruct.scoring import SecretRelease, TableSize, score
@@ -49,8 +48,9 @@ from leakgauge.microdata.reconstruct.secrets import (
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.outcome import Run
 from leakgauge.risk.tally import TrueValues
+from leakgauge.runs.spark import shuffles_for
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace, shuffles_for
+from leakgauge.runs.workspace import Record, Workspace
 
 MAX_LEVELS = 100
 MAX_FITTED = 100_000_000  # tables times classes times values

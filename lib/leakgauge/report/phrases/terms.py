@@ -15,38 +15,6 @@ GRAPH_ATTACKS = {
     "stacked": "weighs friendships, likes and other attributes with a learned model",
 }
 
-COUNT_ATTACKS = {
-    "bounds": "deduces only what the counts prove",
-    "least-squares": "finds the numbers that fit the counts best",
-    "box": "finds the numbers between 0 and 1 that fit the counts best",
-    "pattern": "learns one rate for each kind of person",
-    "audience": "gives each user the rate of the audiences that they are in",
-    "bayes-alike": "works out each person's probability, taking all people to be alike",
-    "bayes": "works out each person's probability, allowing for groups that differ",
-}
-
-MEMBERSHIP_ATTACKS = {
-    "inner-product": (
-        "accuses people whose traits are commoner in the counts than in the population"
-    ),
-    "likelihood-ratio": "accuses the people whose membership would explain the counts best",
-    "even-odds": "accuses everyone whom the counts make likelier to be a member",
-    "even-odds-alike": "accuses everyone whom the counts make likelier, taking all to be alike",
-    "pattern": "accuses every kind of person that is commoner among the members",
-    "pattern-top": "accuses as many people of the likeliest kinds as there are members",
-}
-
-COUNT_DEFENSES = {
-    "none": "publishes the exact counts",
-    "round": "rounds each count to a multiple of {level}",
-    "noise": "adds random noise with a standard deviation of {level}",
-    "subsample": "takes each count from a fresh sample of {level} people",
-    "subsample-fixed": "takes all counts from one sample of {level} people",
-    "suppress": "hides the counts that are above 0 but under {level}",
-    "laplace": "adds noise for differential privacy with ε = {level}",
-    "gaussian": "adds bell-curve noise for differential privacy with ε = {level}",
-}
-
 GRAPH_DEFENSES = {
     "none": "publishes the data as it is",
     "hide-edges": "hides {level} of the friendships, at random",
@@ -62,11 +30,6 @@ GRAPH_DEFENSES = {
 }
 
 BEHAVIORS = "A behavior is a like, a rating or a count of something that a user did."
-COUNT_ERROR = "The error is how far a published count typically lies from the true one (its RMSE)."
-EPSILON = (
-    "A smaller ε means more noise and a stronger guarantee. The ceiling is the most risk that the "
-    "guarantee leaves to an attack on one person; a pattern about many can give more."
-)
 
 
 def explain_attacks(names: Iterable[str], meanings: Mapping[str, str]) -> str:
