@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
+from leakgauge.graph.chunks import Entries
+
 CITIES = ["Oslo", "São Paulo", "<script>$x^$"]
 
 
@@ -92,6 +94,16 @@ class Town:
         for _ in range(int(np.log(len(self.users)))):
             mass = 0.1 * np.eye(len(self.users)) + 0.9 * mass @ step
         return pd.DataFrame(mass @ means(shared[1]), self.users, held.columns)
+
+
+def sparse_matrix(engine, chunking, rows, columns):
+    """A matrix with ones in these cells, as an engine holds it."""
+
+    def entries(chunk):
+        inside = rows // chunking.chunk_rows == chunk
+        return Entries.of(chunking.span(chunk), rows[inside], columns[inside])
+
+    return engine.map(entries, chunking.chunks)
 
 
 @cache

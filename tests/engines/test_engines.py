@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark.sql import functions as F
 
 from leakgauge import InputError
 from leakgauge.engines import tiled, transport
@@ -33,12 +34,14 @@ def test_pieces_are_made_mailed_shared_and_saved(kind, place, request):
         lambda key, piece: [(key % 2, piece[-1:]), (7, piece[:0])], made.numbers(), made
     )
 
-    def rows(key, received, whole):
+    def rows(key, received, whole, shared):
+        assert shared == range(4)
         assert [int(piece[0]) for piece in whole] == [0, 1, 2, 3, 4]
         yield pa.table({"key": [key], "total": [sum(int(piece[0]) for piece in received)]})
 
     schema, saved = pa.schema({"key": pa.int64(), "total": pa.int64()}), engine.workspace / "saved"
-    engine.save(rows, numbers(3), mail, made.whole(), schema=schema, location=saved)
+    one = engine.map(lambda _: range(4), numbers(1)).shared()
+    engine.save(rows, numbers(3), mail, made.whole(), one, schema=schema, location=saved)
     table = [SavedTable("totals", saved, saved.read_table(), 3)]
     found = engine.reduce(lambda batch: batch.table.to_pylist(), lambda a, b: a + b, table)
     totals = {row["key"]: row["total"] for row in found}
@@ -113,3 +116,13 @@ def test_auto_goes_by_size_alone():
     assert choose_engine("task", MAX_TASK_ROWS + 1) == "task"
     with pytest.raises(InputError, match="past the limit of --engine task"):
         choose_engine("task", 100 * MAX_TASK_ROWS)
+
+
+def test_keys_are_spread_evenly_without_a_job_of_their_own(spark):
+    jobs = spark.sparkContext.statusTracker().getJobIdsForGroup
+    before = set(jobs())
+    spread = transport.spread_by_key(spark.range(14), F.col("id"), 7).select(
+        "id", F.spark_partition_id()
+    )
+    assert set(jobs()) <= before
+    assert all(task == key % 7 for key, task in spread.collect())

@@ -8,7 +8,8 @@ from leakgauge.graph import product
 from leakgauge.graph.chunks import CHUNK_ENTRIES, MAX_CHUNKS, Chunking, Entries
 from leakgauge.graph.kernel import add_product
 from leakgauge.graph.product import spectral_radius
-from networks import town
+from leakgauge.runs.workspace import Workspace
+from networks import sparse_matrix, town
 
 
 @pytest.mark.parametrize("least_kernel_cells", [0, 10**9], ids=["kernel", "scipy"])
@@ -90,16 +91,11 @@ def test_chunks_cover_the_rows_and_stay_small(rows, degree):
         pytest.param((np.arange(100), np.roll(np.arange(100), 1)), 2.0, id="ring"),
     ],
 )
-def test_bipartite_graphs(workspace, ends, expected):
+def test_bipartite_graphs(ends, expected):
     rows, columns = np.concatenate(ends), np.concatenate(ends[::-1])
-    engine, chunking = TaskEngine(workspace), Chunking.of(int(rows.max()) + 1, len(rows))
-
-    def entries(chunk):
-        inside = rows // chunking.chunk_rows == chunk
-        return Entries.of(chunking.span(chunk), rows[inside], columns[inside])
-
-    radius = spectral_radius(engine, engine.map(entries, chunking.chunks), chunking)
-    assert radius == pytest.approx(expected, rel=2e-3)
+    engine, chunking = TaskEngine(Workspace(None)), Chunking.of(int(rows.max()) + 1, len(rows))
+    friends = sparse_matrix(engine, chunking, rows, columns)
+    assert spectral_radius(engine, friends, chunking) == pytest.approx(expected, rel=2e-3)
 
 
 def test_the_stored_radius_is_the_largest_eigenvalue(town_store):

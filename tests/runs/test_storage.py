@@ -14,7 +14,7 @@ from running import run_here, summary_of
 READERS = [
     Location.read_table,
     lambda table: table.read_arrow(["id"]),
-    lambda table: list(table.read_parts()),
+    lambda table: list(table.read_batches()),
 ]
 
 

@@ -24,7 +24,7 @@ def run(settings: DesignSettings, run: Run) -> Outcome:
     pushes = design_pushes(run.workspace.spark, settings)
     counts = run.workspace.stage(
         "draw design",
-        lambda: (run.result / "pushes").write_counting(pushes, F.count("*").alias("pushes")),
+        lambda: (run.result / "pushes").write_table(pushes, F.count("*").alias("pushes")),
     )
     users, beta, rate = settings.degrees, settings.articles / settings.users, settings.rate
     limit = threshold_rate(users, Degrees.around(max(1, users.mean / beta)))

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
-from leakgauge.engines.hashing import hash_numbers
-from leakgauge.runs.hashing import xxhash64
+from leakgauge.engines.hashing import hash_numbers, hash_of
 
 Tables = Pieces[pa.Table]
 
@@ -44,7 +43,7 @@ def distinct_texts(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]
 def text_hashes(salt: str, cells: pa.ChunkedArray) -> NDArray[np.uint64]:
     """Hash each cell as text. Give each column its own salt, and their hashes can be added up."""
     texts, positions = distinct_texts(cells)
-    return xxhash64(salt, texts.cast(pa.string()).fill_null(""))[positions]
+    return hash_of(salt, texts.cast(pa.string()).fill_null(""))[positions]
 
 
 def row_hashes(table: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:

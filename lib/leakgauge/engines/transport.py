@@ -19,13 +19,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from leakgauge.engines.engine import DRIVER, Addressed, Pieces
-from leakgauge.runs.spark import spread_by_key
 from leakgauge.runs.storage import Location
 
 if TYPE_CHECKING:
@@ -33,6 +32,9 @@ if TYPE_CHECKING:
 
 PART_BYTES = 2 << 20  # the most of a piece in one Spark row
 EVERY_BLOCK = -1
+CANDIDATES_PER_TASK = 40  # numbers to hash, so that some number all but surely lands on each task
+
+_known_tokens: dict[int, list[int]] = {}  # `_partition_tokens`, by the number of tasks
 
 # Each task reports one row: its number, and the encoded keys, offsets, file and answers.
 _REPORT = pa.schema({"task": pa.int64(), "report": pa.binary()})
@@ -295,6 +297,29 @@ class AsBytes:
         folder.write_table(output, **_PARQUET_OPTIONS)
         reports = folder.read_table(ByReference.schema).where("report is not null")
         return [decode(row.report) for row in sorted(reports.collect())]
+
+
+def spread_by_key(frame: DataFrame, key: Column, tasks: int) -> DataFrame:
+    """Send the rows of key k to task k mod `tasks`.
+
+    Spark partitions by a hash, which would put several of a few keys in one task and leave others
+    idle. So each key is replaced by a number that Spark's hash is known to send to the right task.
+    """
+    tokens = F.lit(_partition_tokens(frame.sparkSession, tasks))
+    return frame.repartition(tasks, F.get(tokens, F.pmod(key, F.lit(tasks)).cast("int")))
+
+
+def _partition_tokens(spark: SparkSession, tasks: int) -> list[int]:
+    """For each task, a number that `repartition(tasks, number)` sends to it."""
+    if tasks not in _known_tokens:
+        # Spark works out a query on VALUES in the driver, without starting a job.
+        (task_of_number,) = spark.sql(
+            f"select transform(sequence(0, {CANDIDATES_PER_TASK * tasks - 1}), "
+            f"n -> pmod(hash(n), {tasks})) from values (0)"
+        ).collect()[0]
+        tokens = {task: number for number, task in enumerate(task_of_number)}
+        _known_tokens[tasks] = [tokens[task] for task in range(tasks)]
+    return _known_tokens[tasks]
 
 
 def _cells(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, pa.Scalar]]:

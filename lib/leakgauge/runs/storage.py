@@ -292,13 +292,8 @@ class Location:
         # ancient dates.
         return reader.option("datetimeRebaseMode", "CORRECTED").parquet(self.pattern)
 
-    def write_table(self, frame: DataFrame, **options: str) -> None:
-        self.write_counting(frame, **options)
-
-    def write_counting(
-        self, frame: DataFrame, *aggregates: Column, **options: str
-    ) -> dict[str, Any]:
-        """Write a table, and return named aggregates of it without a second pass."""
+    def write_table(self, frame: DataFrame, *aggregates: Column, **options: str) -> dict[str, Any]:
+        """Have Spark write the table here. Returns named aggregates of it, from the same pass."""
         observation = Observation()
         observed = frame.observe(observation, F.count("*").alias("_written"), *aggregates)
         observed.write.options(**options).parquet(self.uri, mode="overwrite")
@@ -365,25 +360,16 @@ class Location:
         """To be removed: use `write_rows`."""
         self.write_rows(tables, schema=schema)
 
-    def read_parts(self) -> Iterator[pa.Table]:
-        """The files of the Parquet table here, one at a time."""
-        return (file.read() for file in self._parquet_files())
-
     def read_batches(self) -> Iterator[pa.Table]:
         """The Parquet table here in its order, a few rows at a time. The first batch is empty."""
         import pyarrow as pa
-
-        for file in self._parquet_files():
-            yield file.schema_arrow.empty_table()
-            yield from map(pa.table, file.iter_batches())
-
-    def _parquet_files(self) -> Iterator[Any]:
         from pyarrow import parquet
 
         self._check_rows()
         for part in self._parts():
             with part._local_copy() as path, parquet.ParquetFile(path) as file:
-                yield file
+                yield file.schema_arrow.empty_table()
+                yield from map(pa.table, file.iter_batches())
 
     def read_arrow(self, columns: Sequence[str]) -> pa.Table:
         """Some columns of the Parquet table here, in the driver's memory."""
