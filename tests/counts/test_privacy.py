@@ -22,19 +22,22 @@ def private(kind, epsilon, sensitivity=1):
 
 
 def test_our_scales_are_those_of_opendp():
-    import opendp.prelude as dp
+    from opendp import combinators, domains, measurements, metrics, mod
 
-    dp.enable_features("contrib")
-    counts = dp.vector_domain(dp.atom_domain(T=int))
+    mod.enable_features("contrib")
+    counts = domains.vector_domain(domains.atom_domain(T=int))
 
     def normal(scale):
-        noise = dp.m.make_gaussian(counts, dp.l2_distance(T=float), scale)
-        return dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(noise), DELTA)
+        noise = measurements.make_gaussian(counts, metrics.l2_distance(T=float), scale)
+        return combinators.make_fix_delta(combinators.make_zCDP_to_approxDP(noise), DELTA)
 
     for epsilon, sensitivity in [(0.1, 1), (2, 36), (1, 40_000), (0.001, 10**7), (1_000, 10**7)]:
         scale = private("laplace", epsilon, sensitivity).guarantee.scale
         assert scale == pytest.approx(sensitivity / epsilon)
-        assert dp.m.make_laplace(counts, dp.l1_distance(T=int), scale).map(sensitivity) <= epsilon
+        assert (
+            measurements.make_laplace(counts, metrics.l1_distance(T=int), scale).map(sensitivity)
+            <= epsilon
+        )
         scale = private("gaussian", epsilon, sensitivity).guarantee.scale
         assert (
             normal(scale).map(sensitivity**0.5)[0]

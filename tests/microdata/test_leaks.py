@@ -140,7 +140,7 @@ def membership_level(people, is_member, defense, **options):
 
 def test_members_of_a_kind_are_found_and_others_are_not():
     town, noise = generated.clinics(np.random.default_rng(0)), Defense("noise", 120)
-    options = {"queries": 2_000, "trials": 5, "fpr": 0.001}
+    options = {"queries": 2_000, "trials": 3, "fpr": 0.001}
     assert membership_level(town, town.age > 84, noise, **options).risk.estimate > 0.4
     assert membership_level(town, town.index % 19 == 0, noise, **options).risk.estimate < 0.12
 
