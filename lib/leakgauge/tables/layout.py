@@ -24,7 +24,7 @@ from leakgauge.tables.columns import (
     require_columns,
     select_columns,
 )
-from leakgauge.tables.numbers import looks_like_number
+from leakgauge.tables.numbers import looks_like_number, number_spelling
 from leakgauge.tables.schema import (
     MAX_SKIPPED_ROWS,
     MISSING_MARKS,
@@ -361,10 +361,13 @@ def first_row_doubts(layout: Layout) -> Iterator[Caveat]:
     rows = [sample[number] for number in numbers]
     if selection.schema.edge_list:
         ids = {row[end] for row in rows for end in selection.positions.values() if end < width}
-        if any(user.endswith(".0") and user.removesuffix(".0") in ids for user in ids):
+        as_floats = {user for user in ids if re.search(r"\.0$|[eE]\+", user)}
+        respelt = {number_spelling(user.removesuffix(".0")) for user in as_floats}
+        if respelt & (ids - as_floats):
             yield doubt(
-                f"--{table} spells some ids both with and without a final .0, as pandas does in a "
-                "column with an empty cell, so one user counted as two. Spell each id in one way."
+                f"--{table} spells some ids both as whole numbers and with a final .0 or an "
+                "exponent, as pandas and R may, so one user counted as two. Spell each id in one "
+                "way."
             )
     elif options.skip_rows is None and width > 1:
         counts = range(min(MAX_EXTRA_HEADER_ROWS, len(rows) - 2), 0, -1)
@@ -403,8 +406,9 @@ def _are_headings(
     for row in top:
         above_numbers = [row[position] for position in numeric if holds_value(row[position])]
         has_words = above_numbers and all(re.search(r"[^\W\d]", cell) for cell in above_numbers)
+        has_only_dashes = set("".join(row)) == {"-"}  # as a row of units has for plain numbers
         has_question = any(" " in cell and cell.endswith("?") for cell in row)
         recurs_below = any(cell in column for cell, column in zip(row, columns, strict=True))
-        if recurs_below or not (has_words or has_question):
+        if recurs_below or not (has_words or has_question or has_only_dashes):
             return False
     return True
