@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 from benchmarks.measuring import Figures, Measured, open_store, tabulate, timed
 from benchmarks.peers.graph_attacks import MemoryGraph, SingleWalk, friends_matrix
 from benchmarks.settings import BenchmarkSettings
-from leakgauge.attributes.loading import load
-from leakgauge.attributes.methods.signals import compute_signals
-from leakgauge.attributes.rounds import plan_attributes
+from leakgauge.attributes.methods import run_methods
+from leakgauge.attributes.rounds import load, plan_attributes
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.tiled import TiledEngine
@@ -180,13 +179,13 @@ def targets(settings: BenchmarkSettings, run: Run) -> Measured:
         engine = replace(loaded.engine, workspace=run.workspace.within(name))
         engine.workspace.root.delete()
         alone = replace(attacker, engine=engine, settings=replace(attack, methods=(name,)))
-        found[name], seconds[name] = timed(partial(compute_signals, alone, {}))
+        found[name], seconds[name] = timed(partial(run_methods, alone))
 
     walk = SingleWalk(MemoryGraph.of(store, _on_driver(loaded.engine, attacker.training.has_value)))
     is_predicted = loaded.engine.map(lambda roles: roles.is_predicted, split.roles)
     walked = np.flatnonzero(_on_driver(loaded.engine, is_predicted))[:WALKED_TARGETS]
     votes, walking_seconds = timed(lambda: [walk.votes(target) for target in walked])
-    all_at_once = _on_driver(loaded.engine, found["vial"]["vial"].scores)
+    all_at_once = _on_driver(loaded.engine, found["vial"]["vial"].matrix)
     difference = float(np.abs(votes - all_at_once[walked]).max())
     if not difference <= MAX_DIFFERENCE:
         raise RuntimeError(f"VIAL for all targets differs from single walks by {difference:.3g}")

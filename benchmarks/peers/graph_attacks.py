@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from leakgauge import GraphStore
-from leakgauge.attributes.methods.vial import RESTART, walk_steps
+from leakgauge.attributes.methods import RESTART, walk_steps
 
 Matrix = NDArray[np.float64]
 

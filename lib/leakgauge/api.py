@@ -10,7 +10,8 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from leakgauge.attributes.settings import DefendSettings, InferSettings
+from leakgauge.attributes.defend.settings import DefendSettings
+from leakgauge.attributes.settings import InferSettings
 from leakgauge.counts.design import design_pushes
 from leakgauge.counts.settings import DesignSettings, RecoverSettings, ThresholdSettings
 from leakgauge.graph import store

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.attributes.methods.priors import PriorExamples, is_minimum
+from leakgauge.attributes.priors import PriorExamples, is_minimum
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

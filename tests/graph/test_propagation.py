@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
 
-from leakgauge.attributes.engine_setups import ENGINE_SETUPS
-from leakgauge.graph.propagation import HomophilyRule, StoppingRule, propagate
+from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.tiled import TiledEngine
+from leakgauge.graph.propagation import (
+    HomophilyRule,
+    StoppingRule,
+    pregel_step,
+    product_step,
+    propagate,
+)
 from leakgauge.graph.store import load_graph
 from networks import town
 
@@ -10,9 +17,10 @@ PRIORS = np.random.default_rng(0).uniform(-0.5, 0.5, (len(town().users), 3)).ast
 
 
 def run(name, store, workspace, rule, stopping):
-    engine, chunking = ENGINE_SETUPS[name].engine(workspace), store.shape.chunking
+    engine = TaskEngine(workspace) if name == "task" else TiledEngine(workspace)
+    make_step, chunking = pregel_step if name == "pregel" else product_step, store.shape.chunking
     prior = engine.map(lambda chunk, rows=PRIORS: rows[chunking.span(chunk)], chunking.chunks)
-    step = ENGINE_SETUPS[name].step(engine, load_graph(engine, store).links, prior, rule, 3)
+    step = make_step(engine, load_graph(engine, store).links, prior, rule, 3)
     state, trace = propagate(engine, step, prior, stopping)
     return np.vstack(engine.fetch(state)), trace
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from leakgauge.attributes.labels.numbers import scale_of
+from leakgauge.attributes.values import scale_of
 from leakgauge.graph.store import open_graph
 from leakgauge.microdata.cells import tidy_tables
 from leakgauge.microdata.headings import column_name, schema_of

@@ -1,7 +1,9 @@
 """Attribute inference: working out what users kept hidden, from the graph around them.
 
-audit.py runs the `infer` job from start to end, and is the place to start reading. These words are
-used throughout:
+The jobs are in infer/ and defend/. Both plan their rounds (rounds.py, labels.py, values.py), hand
+each round to an attacker (attacker.py) who runs the methods (methods.py, priors.py, stacked/),
+count its guesses against the hidden labels (guesses.py, scoring.py), and judge the risk
+(judging.py). These words are used throughout:
 
 - The *attribute* is the one being audited, such as city. A *value* is one of its values, such as
   Oslo, and a user's *labels* are the values that they disclosed.

@@ -1,40 +1,73 @@
-"""Planning an audit's rounds: one for each attribute and fold, and a second one for a number."""
+"""From a job's inputs to its rounds: one for each attribute and fold, and a second for a number."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
-from leakgauge.attributes.engine_setups import ENGINE_SETUPS
-from leakgauge.attributes.labels.numbers import (
+from leakgauge.attributes.attacker import GraphAttacker
+from leakgauge.attributes.labels import (
+    LabelSplit,
+    Roles,
+    assign_roles,
+    split_categories,
+    split_numbers,
+)
+from leakgauge.attributes.methods import choose_rule
+from leakgauge.attributes.settings import InferSettings
+from leakgauge.attributes.values import (
     FEW_NUMBERS,
+    MAX_ATTRIBUTES,
     Numbers,
     Scale,
-    parse_numbers,
     positions_among,
+    read_other_attributes,
     sample_values,
     scale_of,
 )
-from leakgauge.attributes.labels.roles import Roles, assign_roles
-from leakgauge.attributes.labels.split import LabelSplit, split_categories, split_numbers
-from leakgauge.attributes.loading import LoadedGraph, unknown_attribute
-from leakgauge.attributes.methods import homophily
-from leakgauge.attributes.methods.other_attributes import MAX_ATTRIBUTES, read_other_attributes
-from leakgauge.attributes.methods.signals import GraphAttacker
-from leakgauge.attributes.settings import InferSettings
-from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
+from leakgauge.caveats import Caveat
+from leakgauge.engines.choice import choose_engine, fits_one_task
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, SavedTable
 from leakgauge.engines.tables import commonest, parts_for
+from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.tiled import TiledEngine
 from leakgauge.errors import InputError
-from leakgauge.graph.network import Graph
+from leakgauge.graph.ingest import GraphTables, build_graph, sources_of
+from leakgauge.graph.network import Graph, GraphShape
+from leakgauge.graph.store import GraphStore, load_graph, open_graph, save_graph
+from leakgauge.outcome import Run
+from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.schema import quoted
+from leakgauge.tables.table import Table, caveats_of
 
 MAX_TAIL_VALUES = 100_000  # that are told apart; any rarer ones count as one "other" value
+LISTED_ATTRIBUTES = 50  # the most that a message names
+
+# Where a graph comes from: a store, the user's tables, or generated tables that need no checks.
+GraphSource = GraphStore | GraphTables | Sequence[SavedTable]
+
+
+@dataclass(frozen=True)
+class LoadedGraph:
+    """A graph and any targets, on the engine that suits their size."""
+
+    engine_name: str
+    engine: Engine
+    graph: Graph
+    targets: SavedTable | None
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """All that reading the files gave cause to say."""
+        return [*self.graph.caveats, *caveats_of(self.targets)]
 
 
 class AttackRound(NamedTuple):
@@ -60,10 +93,110 @@ class AttributePlan:
     def rounds(self) -> list[AttackRound]:
         return [*self.categories, *self.numbers]
 
+    @property
+    def first_rounds(self) -> list[AttackRound]:
+        """Those of the first fold."""
+        return [self.categories[0], *self.numbers[:1]]
+
+    def with_rounds(self, change: Callable[[AttackRound], AttackRound]) -> AttributePlan:
+        """The same plan, with each round changed."""
+        categories, numbers = (list(map(change, each)) for each in (self.categories, self.numbers))
+        return replace(self, categories=categories, numbers=numbers)
+
+
+def open_inputs(settings: InferSettings, run: Run) -> tuple[GraphSource, Table | None]:
+    """The given store or tables, and any targets."""
+    tables = run.open_tables()
+    if not settings.graph:
+        return sources_of(tables, settings), tables.get("targets")
+    store = open_graph(run.workspace.spark, settings.graph)
+    if settings.directed:
+        store.require_direction()
+    return store, tables.get("targets")
+
+
+def load(
+    source: GraphSource, targets: Table | None, settings: InferSettings, workspace: Workspace
+) -> LoadedGraph:
+    """Tables that fit one task stay in memory. All others are saved as a store and loaded again.
+
+    The engine is chosen twice: by the number of rows, and again once the graph's shape is known.
+    """
+    saved_targets = targets.save(workspace) if targets else None
+    if isinstance(source, GraphStore):
+        store, attributes = source, source.table("attributes")
+        rows = sum(store.counts[f"{name}_rows"] for name in ("edge", "behavior", "attribute"))
+    else:
+        tables = source.save(workspace) if isinstance(source, GraphTables) else source
+        attributes = next(table.frame for table in tables if table.name == "attributes")
+        rows = sum(table.count for table in tables)
+    rows += saved_targets.count if saved_targets else 0
+    name = choose_engine(settings.engine, rows)
+    if name != "task":
+        _count_values(attributes, settings)  # to refuse a wrong name before the long work
+
+    if isinstance(source, GraphStore):
+        name = _engine_for_shape(store.shape, rows, attributes, settings)
+    else:
+        engine = _engine_named(name, workspace)
+        if isinstance(source, GraphTables):
+            graph = build_graph(engine, tables, source.like_value, source.directed)
+        else:
+            graph = build_graph(engine, tables)
+        name = _engine_for_shape(graph.links.shape, rows, attributes, settings)
+        if name == "task":
+            return LoadedGraph(name, engine, graph, saved_targets)
+        store = save_graph(engine, graph, workspace / "store")
+        engine.drop(graph.links.friends, graph.links.behaviors, graph.users, graph.attributes)
+        engine.drop(*graph.direction_pieces)
+    engine = _engine_named(name, workspace)
+    return LoadedGraph(name, engine, load_graph(engine, store), saved_targets)
+
+
+def _engine_for_shape(
+    shape: GraphShape, rows: int, attributes: DataFrame, settings: InferSettings
+) -> str:
+    """Choose by the input's rows, and by the largest dense matrix: `height` rows by the values."""
+    height = shape.users + shape.items
+    if "basic" in settings.attack_names:  # which keeps messages for each edge
+        height += shape.edges
+    values = settings.top_values
+    may_be_task = settings.engine == "task" or (
+        settings.engine == "auto" and fits_one_task(rows, height)
+    )
+    # Counting the values takes a query, so it is done only where their number decides.
+    if may_be_task and not fits_one_task(rows, height * values):
+        values = _count_values(attributes, settings)
+    return choose_engine(settings.engine, rows, height * values)
+
+
+def _count_values(attributes: DataFrame, settings: InferSettings) -> int:
+    """The most values that any audited attribute could have modelled. Refuses an unknown one."""
+    rows, counts = attributes.where(F.col("value").isNotNull()), []
+    for name in settings.attribute:
+        values = rows.where(F.col("attribute") == F.lit(name)).select("value").distinct()
+        counts.append(values.limit(settings.top_values).count())
+        if not counts[-1]:
+            names = rows.select("attribute").distinct().orderBy("attribute")
+            raise _unknown_attribute(name, [row[0] for row in names.head(LISTED_ATTRIBUTES + 1)])
+    return max(counts)
+
+
+def _unknown_attribute(name: str, known: Sequence[str], flag: str = "--attribute") -> InputError:
+    return InputError(
+        f"no user has the attribute {quoted([name])}; {flag} can be "
+        f"{quoted(sorted(known), most=LISTED_ATTRIBUTES)}"
+    )
+
+
+def _engine_named(name: str, workspace: Workspace) -> Engine:
+    """`pregel` is the tiled engine, and differs only in how methods.py takes a step."""
+    return TaskEngine(workspace) if name == "task" else TiledEngine(workspace)
+
 
 def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[AttributePlan]:
     """For each attribute, hide the labels to score on, and give an attacker the rest."""
-    homophily.choose_rule(settings, loaded.graph.links.shape)  # refuses one that would diverge
+    choose_rule(settings, loaded.graph.links.shape)  # refuses one that would diverge
     if settings.folds and loaded.targets:
         raise InputError("--folds makes every labelled user a target, so leave out --targets")
     with loaded.engine.stage("list attributes") as stage:
@@ -71,7 +204,7 @@ def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[Attrib
     for flag, names in [("--attribute", settings.attribute), ("--withheld", settings.withheld)]:
         for name in names:
             if name not in sizes:
-                raise unknown_attribute(name, list(sizes), flag)
+                raise _unknown_attribute(name, list(sizes), flag)
     plans = []
     for number, name in enumerate(settings.attribute, 1):
         prefix = f"attribute {number}: " if len(settings.attribute) > 1 else ""
@@ -136,22 +269,21 @@ def _plan(
 
     unpublished, others = [attribute, *settings.withheld], None
     published = {name: rows for name, rows in sizes.items() if name not in unpublished}
-    if published and "stacked" in settings.method_names:
+    if published and "stacked" in settings.attack_names:
         with engine.stage(f"{prefix}read other attributes") as stage:
             others = read_other_attributes(stage, graph, published, unpublished, settings.seed)
-    setup = ENGINE_SETUPS[loaded.engine_name]
 
     def rounds_of(splits: list[LabelSplit], suffix: str) -> list[AttackRound]:
         rounds = []
         for fold, split in enumerate(splits, 1):
             name = f"{prefix}fold {fold}: {suffix}" if settings.folds else prefix + suffix
-            attacker = GraphAttacker(engine, setup, links, split.training, settings, others, name)
+            attacker = GraphAttacker(engine, links, split.training, settings, others, name)
             rounds.append(AttackRound(attacker, split))
         return rounds
 
     few_numbers = None
     if scale and len(values) <= FEW_NUMBERS and not len(tail):
-        few_numbers = parse_numbers(pa.chunked_array([values]), scale.decimal_comma)
+        few_numbers = scale.read(pa.chunked_array([values]))
     categories, numbers = rounds_of(category_splits, ""), rounds_of(number_splits, "as a number: ")
     return AttributePlan(attribute, protected, categories, numbers, few_numbers)
 

@@ -1,16 +1,11 @@
-"""The options of `infer`, `defend` and `demo`."""
+"""The options of `infer` and `demo`, on which those of `defend` build."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.engine_setups import ENGINE_SETUPS
-from leakgauge.attributes.methods.catalog import METHODS
-from leakgauge.attributes.methods.signals import SIGNALS, with_needs
 from leakgauge.errors import InputError, require
 from leakgauge.graph.settings import GRAPH_SCHEMAS, LIKE_VALUE, GraphTableSettings
-from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
 from leakgauge.options import (
     Choice,
     Either,
@@ -18,18 +13,27 @@ from leakgauge.options import (
     Number,
     Path,
     Repeated,
-    Spaced,
     Switch,
     Text,
     Whole,
-    fixed,
     option,
 )
 from leakgauge.settings import Data, FolderOrObject, ViewSettings
 from leakgauge.tables.options import with_columns
 from leakgauge.tables.schema import TARGETS, Schema
 
-METHOD_NAMES = tuple(METHODS)
+BASELINE = "random"
+# What each method does, in the words of a report. methods.py defines each attack under its name.
+METHODS = {
+    BASELINE: "guesses the commonest value, and is the baseline",
+    "behavior": "learns from likes and ratings alone",
+    "social": "spreads the known values along friendships",
+    "ensemble": "takes the surer of a guess from likes and a guess from friendships",
+    "vial": "collects votes on a random walk over friendships and likes",
+    "basic": "starts from likes, and passes beliefs between friends one by one",
+    "attriinfer": "makes a first guess from likes, and spreads it along friendships",
+    "stacked": "weighs friendships, likes and other attributes with a learned model",
+}
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
 MAX_VALUES = 1_000
 
@@ -41,7 +45,7 @@ class AttackSettings(ViewSettings):
 
     methods: Sequence[str] = option(
         "The attacks to run.",
-        ListOf(Choice([*METHOD_NAMES, "all"]), least=1),
+        ListOf(Choice([*METHODS, "all"]), least=1),
         default=("attriinfer", "stacked"),
     )
     top_k: int = option("Values to predict for each user.", Whole(1), default=3)
@@ -60,7 +64,7 @@ class AttackSettings(ViewSettings):
     engine: str = option(
         "Run in one task, or tiled on Spark; auto goes by size. pregel is tiled, with "
         "GraphFrames' Pregel for the steps.",
-        Choice(["auto", *ENGINE_SETUPS]),
+        Choice(["auto", "task", "tiled", "pregel"]),
         default="auto",
     )
     holdout: float = option(
@@ -100,22 +104,10 @@ class AttackSettings(ViewSettings):
         )
 
     @property
-    def method_names(self) -> tuple[str, ...]:
-        """The chosen methods, and always the baseline."""
-        chosen = {"random", *(METHOD_NAMES if "all" in self.methods else self.methods)}
-        return tuple(name for name in METHOD_NAMES if name in chosen)
-
-    @property
-    def signal_names(self) -> list[str]:
-        """The signals that the chosen methods need, in an order in which they can be computed."""
-        return with_needs(
-            *(signal for name in self.method_names for signal in METHODS[name].signals)
-        )
-
-    @property
-    def propagates(self) -> set[str]:
-        """The ways in which those signals propagate: `linearly`, `by messages`, or both."""
-        return {way for name in self.signal_names if (way := SIGNALS[name].propagates)}
+    def attack_names(self) -> tuple[str, ...]:
+        """The chosen methods in their usual order, without the baseline, which always runs."""
+        chosen = METHODS if "all" in self.methods else self.methods
+        return tuple(name for name in METHODS if name in chosen and name != BASELINE)
 
 
 class InferSettings(GraphTableSettings, AttackSettings):
@@ -161,7 +153,7 @@ class InferSettings(GraphTableSettings, AttackSettings):
         if self.explain:
             require(
                 {
-                    "--explain needs the method stacked": "stacked" in self.method_names,
+                    "--explain needs the method stacked": "stacked" in self.attack_names,
                     "--explain is about persons, which --summary-only rules out": (
                         not self.summary_only
                     ),
@@ -193,64 +185,3 @@ class DemoSettings(AttackSettings):
         Switch(),
         default=False,
     )
-
-
-class DefendSettings(InferSettings):
-    """Try remedies on a graph, and find the cheapest that is enough.
-
-    The attacker is trained anew each time. The verdict is that of the best remedy under
-    --max-risk, and not of the graph as it is.
-    """
-
-    job = "defend"
-    example = "--graph store --attribute city --defense hide-edges --max-risk 0.2 --out remedies"
-
-    defense: Sequence[str] = option(
-        f"Of {', '.join(REMEDIES)}, with shares as in decoys:50%,200%. By default, all. Without a "
-        "share, it searches for the least that passes --max-risk, or tries a few.",
-        Spaced(Text("SPEC")),
-        default=(),
-    )
-    write_tables: bool = option(
-        "Write the tables as the cheapest remedy that passes leaves them.", Switch(), default=False
-    )
-    explain: Sequence[str] = fixed(default=())
-
-    def check(self) -> None:
-        super().check()
-        shares = [share for _, share in self.remedies]
-        is_chosen = self.max_risk is not None or (len(shares) == 1 and None not in shares)
-        if self.write_tables:
-            require(
-                {
-                    "--write-tables needs --max-risk, or a single level of --defense": is_chosen,
-                    "--write-tables writes about persons, which --summary-only rules out": (
-                        not self.summary_only
-                    ),
-                }
-            )
-
-    @property
-    def remedies(self) -> list[tuple[str, float | None]]:
-        """Each remedy and the share of rows that it changes, or None if the job is to choose."""
-        remedies: list[tuple[str, float | None]] = []
-        for text in split_specs(self.defense or tuple(REMEDIES)):
-            if text.lower() in REMEDIES:
-                remedies.append((text.lower(), None))
-                continue
-            for spec in parse_specs([text], ("none", *REMEDIES)):
-                if share := spec.level / 100 if spec.is_percent else spec.level:
-                    _check_share(spec.kind, share)
-                    remedies.append((spec.kind, share))
-        if len(remedies) > MAX_LEVELS:
-            raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
-        return list(dict.fromkeys(remedies))
-
-
-def _check_share(kind: str, share: float) -> None:
-    remedy = REMEDIES[kind]
-    if share > remedy.max_share or (share == 1 and "disclosures" in remedy.tables):
-        raise InputError(
-            f"the defense {kind} takes a share up to {remedy.max_share:g}, such as 0.5 or 50%, and "
-            "some users must still disclose"
-        )

@@ -1,4 +1,4 @@
-"""The changes to a graph that `defend` tries.
+"""The changes to a graph that `defend` tries. To add one, define it and list it in `REMEDIES`.
 
 No choice here sees a target's label, or who is a target. A choice that did would treat targets and
 training users differently. That would mislead our retrained attacker, but not a real one who knew
@@ -10,8 +10,8 @@ its models on the other half.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
@@ -19,12 +19,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.attributes.labels import count_by_column
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
+from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.engines.tables import scatter
-from leakgauge.graph import network as assembly
 from leakgauge.graph.chunks import Chunking, Entries, Flags, Ids, row_batches, take_rows
-from leakgauge.graph.network import GraphShape
-from leakgauge.runs.hashing import SPARK_SEED, seeded_draws, xxhash64
+from leakgauge.graph.network import BEHAVIORS, GraphShape, gather_links, route_to_chunks
 
 MINHASH_COUNT = 64  # hash functions, by which two circles of friends are compared
 ITEM_SHRINKAGE = 5  # imagined users of each item who tell nothing, so that a rare one ranks lower
@@ -32,6 +32,9 @@ DECOY_POOL = 1_000  # about so many behaviors form a pool, within which users co
 POOLS_PER_KEY = 1_000
 
 SparseTable = Pieces[Entries]
+# By name: `edges`, `behaviors` and `disclosures`, in which a user who discloses is an entry in
+# column 0. A remedy that looks at some users' labels adds `validation`, which has the other users.
+Tables = dict[str, SparseTable]
 # A whole number for each entry of a table; the highest are hidden first. Each chunk's answer counts
 # its entries by priority.
 Priorities = Pieces[Ids]
@@ -47,17 +50,60 @@ class RankingLabels:
 
 @dataclass(frozen=True)
 class UndefendedGraph:
-    """What remedies start from. A user who discloses is an entry in column 0 of `disclosures`."""
+    """What remedies start from."""
 
-    tables: Mapping[str, SparseTable]  # edges, behaviors and disclosures
+    engine: Engine  # whose pieces outlive a level
+    tables: Tables
     shape: GraphShape
     labels: list[RankingLabels]
     seed: int
+    _priorities: dict[str, Priorities] = field(default_factory=dict)
+
+    def priorities(self, name: str) -> Priorities:
+        """How revealing each row of a table is. This is worked out once for all levels."""
+        if name not in self._priorities:
+            with self.engine.stage(f"rank {name}") as stage:
+                self._priorities[name] = _RANKINGS[name](stage, self)
+        return self._priorities[name]
 
 
-def is_item_ranker(seed: int, span: range) -> Flags:
-    """A seeded half of the users: those whose labels may be used to rank items."""
-    return seeded_draws(seed, "chooses", np.array(span, np.int32)) < 0.5
+@dataclass(frozen=True)
+class Remedy:
+    # Gets an engine, the undefended graph, the `tables` and a share, and gives the changed tables.
+    change: Callable[[Engine, UndefendedGraph, Sequence[str], float], Tables]
+    tables: Sequence[str]  # that it changes, and that a graph must have
+    meaning: str  # for a report, with {level} for the share
+    max_share: float = 1.0
+    default_shares: tuple[float, ...] = (0.3, 0.6, 0.9)  # to try without --max-risk
+    search_shares: tuple[float, ...] = (  # among which to search with it
+        *(0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6),
+        *(0.7, 0.8, 0.85, 0.9, 0.94, 0.96, 0.98, 0.99),
+    )
+
+
+def hide_at_random(
+    engine: Engine, original: UndefendedGraph, names: Sequence[str], share: float
+) -> Tables:
+    return {name: _hide(engine, original, name, share, None) for name in names}
+
+
+def hide_revealing(
+    engine: Engine, original: UndefendedGraph, names: Sequence[str], share: float
+) -> Tables:
+    left = {name: _hide(engine, original, name, share, original.priorities(name)) for name in names}
+    if "behaviors" in names:
+        seed = original.seed
+        left["validation"] = engine.map(
+            lambda behaviors: as_entries(behaviors.span, ~_is_item_ranker(seed, behaviors.span)),
+            original.tables["behaviors"],
+        )
+    return left
+
+
+def as_entries(span: range, is_chosen: Flags) -> Entries:
+    """Some of a chunk's users, as entries in column 0."""
+    rows = np.flatnonzero(is_chosen).astype(np.int32)
+    return Entries(span, rows, np.zeros_like(rows))
 
 
 def _hide(
@@ -92,7 +138,7 @@ def _as_priorities(priorities: NDArray[np.number]) -> PieceAndAnswer[Ids]:
     return PieceAndAnswer(whole, Counter(dict(zip(present.tolist(), counts.tolist(), strict=True))))
 
 
-def rank_edges(engine: Engine, original: UndefendedGraph) -> Priorities:
+def _rank_edges(engine: Engine, original: UndefendedGraph) -> Priorities:
     """Friends whose circles of friends overlap most are the likeliest to be alike.
 
     MinHash estimates that overlap: under a random hash, it is the chance that the same user has the
@@ -102,10 +148,13 @@ def rank_edges(engine: Engine, original: UndefendedGraph) -> Priorities:
 
     def signatures_of(friends: Entries) -> Ids:
         """Users by hash functions: the lowest hash among the user and their friends."""
-        ids = np.array(friends.span, np.int32)
-        signatures = np.array([_minhash(seed, number, ids) for number in range(MINHASH_COUNT)])
+        others, positions = np.unique(friends.columns, return_inverse=True)
+        ids, own = np.append(friends.span, others), len(friends.span)
+        signatures = np.empty((MINHASH_COUNT, own), np.int32)
         for number, lowest in enumerate(signatures):
-            np.minimum.at(lowest, friends.rows, _minhash(seed, number, friends.columns))
+            hashes = hash_of(seed, number, ids).astype(np.int32)
+            lowest[:] = hashes[:own]
+            np.minimum.at(lowest, friends.rows, hashes[own:][positions])
         return signatures.T.copy()
 
     def overlap(friends: Entries, ours: Ids, everyone: list[Ids]) -> PieceAndAnswer[Ids]:
@@ -119,17 +168,7 @@ def rank_edges(engine: Engine, original: UndefendedGraph) -> Priorities:
     return engine.map(overlap, friends, signatures, signatures.whole())
 
 
-def _minhash(seed: int, number: int, ids: Ids) -> Ids:
-    """The ids under one of the seed's hash functions. This is Spark's `hash(seed, number, id)`."""
-    from sklearn.utils import murmurhash3_32  # late, since it takes over a second to load
-
-    start = SPARK_SEED
-    for word in np.array([seed % 2**32, number], np.uint32).view(np.int32):
-        start = murmurhash3_32(int(word), start, positive=True)
-    return np.asarray(murmurhash3_32(ids, start))
-
-
-def rank_behaviors(engine: Engine, original: UndefendedGraph) -> Priorities:
+def _rank_behaviors(engine: Engine, original: UndefendedGraph) -> Priorities:
     """Whole items are hidden, by how unusual their users' values are.
 
     With several attributes, an item counts for the one that it tells most about.
@@ -144,42 +183,36 @@ def rank_behaviors(engine: Engine, original: UndefendedGraph) -> Priorities:
     return engine.map(rank, original.tables["behaviors"], *items)
 
 
+def _is_item_ranker(seed: int, span: range) -> Flags:
+    """A seeded half of the users: those whose labels may be used to rank items."""
+    return seeded_draws(seed, "chooses", np.array(span, np.int32)) < 0.5
+
+
 def _item_strengths(
     engine: Engine, original: UndefendedGraph, labels: RankingLabels
-) -> Pieces[Any]:
-    """For each item, the chi-squared statistic of its users' values, per user.
+) -> Pieces[NDArray[np.float64]]:
+    seed, shares = original.seed, np.divide(labels.holders, sum(labels.holders))
+
+    def known(behaviors: Entries, has_value: Flags) -> Flags:
+        return has_value & _is_item_ranker(seed, behaviors.span)[:, None]
+
+    behaviors, chunking = original.tables["behaviors"], Chunking.of(original.shape.items, 0)
+    holders = count_by_column(engine, behaviors, chunking, len(shares), known, labels.has_value)
+    return engine.map(lambda cells: item_strengths(cells.toarray(), shares), holders)
+
+
+def item_strengths(holders: NDArray[Any], shares: NDArray[Any]) -> NDArray[np.float64]:
+    """From items by values: the chi-squared statistic of each item's users' values, per user.
 
     It is put on a logarithmic scale, on which rounding to a whole priority loses little.
     """
-    item_chunking, seed = Chunking.of(original.shape.items, 0), original.seed
-    shares = np.divide(labels.holders, sum(labels.holders))
-
-    def send(behaviors: Entries, has_value: Flags) -> Iterator[tuple[int, pa.Table]]:
-        from scipy import sparse
-
-        items = np.unique(behaviors.columns)
-        known = has_value & is_item_ranker(seed, behaviors.span)[:, None]
-        liked = behaviors.weighted(np.ones(len(behaviors))).in_columns(items).matrix(len(items))
-        cells = (liked.T @ sparse.csr_array(known, dtype=np.float32)).tocoo()
-        rows = pa.table({"item": items[cells.row], "position": cells.col, "users": cells.data})
-        return item_chunking.scatter(items[cells.row], rows)
-
-    def strengths_of(chunk: int, parts: list[pa.Table]) -> NDArray[np.float64]:
-        span = item_chunking.span(chunk)
-        cells = np.zeros((len(span), len(shares)))
-        for part in parts:
-            item, position, count = (column.to_numpy() for column in part.columns)
-            cells[item - span.start, position] += count
-        users = cells.sum(axis=1)
-        chi_squared = (cells**2 / shares).sum(axis=1) / np.maximum(users, 1) - users
-        strength = (chi_squared - (len(shares) - 1)) / (users + ITEM_SHRINKAGE)
-        return np.where(users > 0, 100 * np.arcsinh(20 * strength), 0)
-
-    mail = engine.send(send, original.tables["behaviors"], labels.has_value)
-    return engine.map(strengths_of, item_chunking.chunks, mail)
+    users = holders.sum(axis=1)
+    chi_squared = (holders**2 / shares).sum(axis=1) / np.maximum(users, 1) - users
+    strength = (chi_squared - (len(shares) - 1)) / (users + ITEM_SHRINKAGE)
+    return np.where(users > 0, 100 * np.arcsinh(20 * strength), 0)
 
 
-def rank_disclosures(engine: Engine, original: UndefendedGraph) -> Priorities:
+def _rank_disclosures(engine: Engine, original: UndefendedGraph) -> Priorities:
     """Users with the most friends and behaviors teach the attacker most."""
 
     def rank(disclosers: Entries, friends: Entries, behaviors: Entries) -> PieceAndAnswer[Ids]:
@@ -191,9 +224,10 @@ def rank_disclosures(engine: Engine, original: UndefendedGraph) -> Priorities:
     return engine.map(rank, *tables)
 
 
-def _add_decoys(
-    engine: Engine, original: UndefendedGraph, name: str, share: float, _: None
-) -> SparseTable:
+_RANKINGS = {"edges": _rank_edges, "behaviors": _rank_behaviors, "disclosures": _rank_disclosures}
+
+
+def add_decoys(engine: Engine, original: UndefendedGraph, _: Sequence[str], share: float) -> Tables:
     """Add `share` times as many behaviors, each a copy of another user's item and rating.
 
     So popular items stay popular. The behaviors are shuffled into pools, and the user of each takes
@@ -202,15 +236,14 @@ def _add_decoys(
     The draw is seeded with a digest of the real table. From the seed alone, which is no secret,
     an attacker could replay it on the published rows and tell the decoys apart.
     """
-    real, chunking = original.tables[name], original.shape.chunking
-    seed = np.int32(original.seed) if original.seed < 2**31 else np.int64(original.seed)
+    real, chunking, seed = original.tables["behaviors"], original.shape.chunking, original.seed
     pools = 1 + original.shape.behaviors // DECOY_POOL
 
     def digest(entries: Entries) -> np.uint64:
-        hashes = xxhash64(seed, entries.ids, entries.columns, entries.weights_or_ones)
+        hashes = hash_of(seed, entries.ids, entries.columns, entries.weights_or_ones)
         return np.uint64(np.bitwise_xor.reduce(hashes))
 
-    secret = int(np.int64(engine.reduce(digest, np.bitwise_xor, real).view(np.int64)))
+    secret = int(engine.reduce(digest, np.bitwise_xor, real).view(np.int64))
 
     def send_to_pools(entries: Entries) -> Iterator[tuple[int, pa.Table]]:
         pool_draw, order, extra_draw = (
@@ -231,7 +264,7 @@ def _add_decoys(
                 (pool[step:] == pool[:-step]) & (step - 1 + extra_draws[:-step] < share)
             )
             decoys = rows.select(["item", "value"]).take(takers + step)
-            yield from assembly.route_to_chunks(
+            yield from route_to_chunks(
                 chunking, decoys.append_column("id", rows["id"].take(takers))
             )
 
@@ -241,39 +274,45 @@ def _add_decoys(
         return Entries.of(entries.span, *map(np.concatenate, zip(*columns, strict=True)))
 
     drawn = engine.send(copy_within_pools, engine.send(send_to_pools, real))
-    return engine.map(
-        with_decoys, real, assembly.gather_links(engine, chunking, drawn, assembly.BEHAVIORS)
-    )
+    decoys = gather_links(engine, chunking, drawn, BEHAVIORS)
+    return {"behaviors": engine.map(with_decoys, real, decoys)}
 
-
-@dataclass(frozen=True)
-class Remedy:
-    # Each table that it changes, with any function that ranks the rows to change first.
-    tables: Mapping[str, Callable[[Engine, UndefendedGraph], Priorities] | None]
-    change: Callable[..., SparseTable] = _hide
-    max_share: float = 1.0
-    default_shares: tuple[float, ...] = (0.3, 0.6, 0.9)  # to try without --max-risk
-    search_shares: tuple[float, ...] = (  # among which to search with it
-        *(0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6),
-        *(0.7, 0.8, 0.85, 0.9, 0.94, 0.96, 0.98, 0.99),
-    )
-    uses_labels: bool = False  # those of the users for whom `is_item_ranker` holds
-
-
-_EDGES, _BEHAVIORS = {"edges": rank_edges}, {"behaviors": rank_behaviors}
 
 REMEDIES = {
-    "hide-edges": Remedy({"edges": None}),
-    "hide-revealing-edges": Remedy(_EDGES),
-    "hide-behaviors": Remedy({"behaviors": None}),
-    "hide-revealing-behaviors": Remedy(_BEHAVIORS, uses_labels=True),
-    "hide-disclosures": Remedy({"disclosures": None}),
-    "hide-revealing-disclosures": Remedy({"disclosures": rank_disclosures}),
-    "hide-both": Remedy({"edges": None, "behaviors": None}),
-    "hide-revealing-both": Remedy(_EDGES | _BEHAVIORS, uses_labels=True),
+    "hide-edges": Remedy(hide_at_random, ["edges"], "hides {level} of the friendships, at random"),
+    "hide-revealing-edges": Remedy(
+        hide_revealing, ["edges"], "hides the most revealing {level} of the friendships"
+    ),
+    "hide-behaviors": Remedy(
+        hide_at_random, ["behaviors"], "hides {level} of the likes and ratings, at random"
+    ),
+    "hide-revealing-behaviors": Remedy(
+        hide_revealing, ["behaviors"], "hides the most revealing {level} of the likes and ratings"
+    ),
+    "hide-disclosures": Remedy(
+        hide_at_random,
+        ["disclosures"],
+        "hides the attribute for {level} of the users who disclosed it, at random",
+    ),
+    "hide-revealing-disclosures": Remedy(
+        hide_revealing,
+        ["disclosures"],
+        "hides the attribute for the most active {level} of the users who disclosed it",
+    ),
+    "hide-both": Remedy(
+        hide_at_random,
+        ["edges", "behaviors"],
+        "hides {level} of the friendships, likes and ratings, at random",
+    ),
+    "hide-revealing-both": Remedy(
+        hide_revealing,
+        ["edges", "behaviors"],
+        "hides the most revealing {level} of the friendships, likes and ratings",
+    ),
     "decoys": Remedy(
-        {"behaviors": None},
-        _add_decoys,
+        add_decoys,
+        ["behaviors"],
+        "adds made-up likes, {level} as many as the real ones",
         max_share=10,
         default_shares=(1, 3),
         search_shares=(0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3),

@@ -1,79 +1,89 @@
-"""Finding a remedy for a graph: which levels to try, which to choose, and what to write."""
+"""Running `defend`: which levels to try, which to choose, and what to write."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.attributes.caveats import ordered_warnings
-from leakgauge.attributes.defend.defended import among_friends
+from leakgauge.attributes.defend.page import page
 from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.defend.trials import RemedyLevel, RemedyTrials
-from leakgauge.attributes.labels.roles import Roles
-from leakgauge.attributes.loading import GraphSource, load
-from leakgauge.attributes.scoring.judging import NotCovered
-from leakgauge.attributes.settings import DefendSettings
+from leakgauge.attributes.defend.settings import DefendSettings
+from leakgauge.attributes.defend.trials import (
+    DefendedAttribute,
+    DefendFindings,
+    RemedyTrials,
+    among_friends,
+)
+from leakgauge.attributes.labels import Roles
+from leakgauge.attributes.rounds import load, open_inputs
+from leakgauge.attributes.settings import BASELINE
+from leakgauge.caveats import Caveat, warning
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, names_at
 from leakgauge.graph.generate import SCHEMAS
 from leakgauge.graph.network import Graph, describe_engine
-from leakgauge.levels import AuditFindings, passing
-from leakgauge.risk.assessment import Group
+from leakgauge.levels import Level, passing
+from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.statistics import Estimate
+from leakgauge.runs.workspace import Record
 from leakgauge.tables.schema import quoted
-from leakgauge.tables.table import Table
 
 MIN_TRAINING_USERS = 20  # that a level must leave, unless the user names its share
 
 
-@dataclass(frozen=True)
-class DefendedAttribute:
-    """One attribute, under the remedy that was chosen for all."""
-
-    risk: Estimate | None
-    trusted: bool
-    undefended_risk: Estimate | None
-    not_covered: NotCovered
-    counts: dict[str, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class DefenseSearch(AuditFindings):
-    """What `defend` found. Its fields are the keys of summary.json.
-
-    The risk is that of `remedy`: the cheapest level that passes, or else the one with least risk.
-    """
-
-    levels: Sequence[RemedyLevel]
-    risks: dict[str, Estimate | None]
-    headline: Group | None
-    remedy: str
-    undefended_risk: Estimate | None
-    written: str | None  # the remedy whose tables were written
-    counts: dict[str, int]
-    engine: dict[str, Any]
-    attributes: dict[str, DefendedAttribute]  # by name, if there are several
-
-
-def try_remedies(
-    source: GraphSource,
-    targets: Table | None,
-    settings: DefendSettings,
-    out: Location,
-    workspace: Workspace,
-) -> DefenseSearch:
-    """Save `trials` in `out`, and if asked the defended `edges`, `behaviors` and `attributes`."""
-    loaded = load(source, targets, settings, workspace)
+def run_defend(settings: DefendSettings, run: Run) -> Outcome:
+    """Save `trials`, and if asked the defended `edges`, `behaviors` and `attributes`."""
+    loaded = load(*open_inputs(settings, run), settings, run.workspace)
     trials = RemedyTrials(loaded, settings)
+    levels = _try_remedies(trials, settings)
+    undefended, (best, is_written) = levels[0], _choose(levels, settings)
+    if is_written:
+        _write_tables(best, trials, loaded.graph, settings.attribute, run.result)
+    rows = pd.DataFrame([_trial_row(level, undefended) for level in levels])
+    (run.result / "trials").write_rows(rows)
+    # A doubt about a level that was not chosen does not keep the chosen one from passing.
+    of_others = [
+        warning(caveat.text) if caveat.severity == "doubt" else caveat
+        for level in levels
+        for caveat in level.caveats
+        if caveat not in best.caveats
+    ]
+    counts = {each.attribute: each.categories.counts for each in trials.judgements}
+    by_attribute = {
+        name: DefendedAttribute(
+            risk,
+            best.trusted,
+            undefended.attribute_risks[name],
+            best.not_covered[name],
+            counts[name],
+        )
+        for name, risk in best.attribute_risks.items()
+    }
+    findings = DefendFindings(
+        risk=best.risk,
+        caveats=[*best.caveats, *of_others, *_caveats_of_tables(is_written, settings)],
+        levels=levels,
+        risks=best.risks,
+        headline=best.headline,
+        remedy=best.spec,
+        undefended_risk=undefended.risk,
+        written=best.spec if is_written else None,
+        counts=counts[best.attribute],
+        engine=describe_engine(loaded.engine_name, loaded.engine, loaded.graph.links.shape),
+        attributes=by_attribute if len(by_attribute) > 1 else {},
+    )
+    return Outcome(findings, page(findings, settings))
+
+
+def _try_remedies(trials: RemedyTrials, settings: DefendSettings) -> list[Level]:
+    """Every level that was audited, after the undefended graph."""
     usable = [
         (kind, share)
         for kind, share in settings.remedies
@@ -82,68 +92,33 @@ def try_remedies(
     if settings.defense and (useless := set(settings.remedies) - set(usable)):
         kind = min(kind for kind, _ in useless)
         raise InputError(f"the defense {kind} changes a table that this graph lacks")
-
     found = {"none": trials.undefended()}
-    for kind, share in usable:
-        tried = (
-            [trials.run(kind, share)]
-            if share
-            else _levels_to_try(kind, found["none"], trials, settings)
-        )
+    users = min(max(each.split.training.users for each in plan.rounds) for plan in trials.plans)
+    for kind, named_share in usable:
+        remedy, limit, run = REMEDIES[kind], settings.max_risk, partial(trials.run, kind)
+        shares = remedy.default_shares if limit is None else remedy.search_shares
+        if "disclosures" in remedy.tables:
+            shares = tuple(share for share in shares if share <= 1 - MIN_TRAINING_USERS / users)
+        if named_share or limit is None:
+            tried = [run(share) for share in ([named_share] if named_share else shares)]
+        else:
+            tried = search_shares(run, shares, found["none"], limit)
         found |= {level.spec: level for level in tried}
-    levels = list(found.values())
-    best, is_written = _choose(levels, settings)
-    if is_written:
-        _write_tables(best, trials, loaded.graph, settings.attribute, out)
-    (out / "trials").write_rows(pd.DataFrame([_trial_row(level, levels[0]) for level in levels]))
-    by_attribute = {
-        name: DefendedAttribute(
-            risk, best.trusted, levels[0].attribute_risks[name], best.not_covered[name], counts
-        )
-        for (name, risk), counts in zip(
-            best.attribute_risks.items(), trials.counts.values(), strict=True
-        )
-    }
-    return DefenseSearch(
-        risk=best.risk,
-        risks=best.risks,
-        headline=best.headline,
-        trusted=best.trusted,
-        warnings=ordered_warnings(
-            loaded,
-            trials.judgements,
-            more=[*trials.warnings.values(), *_warn_of_tables(is_written, settings)],
-            more_doubts=[trials.warnings[best.spec]] if best.spec in trials.warnings else [],
-        ),
-        levels=levels,
-        remedy=best.spec,
-        undefended_risk=levels[0].risk,
-        written=best.spec if is_written else None,
-        counts=trials.counts[best.attribute or settings.attribute[0]],
-        engine=describe_engine(loaded.engine_name, loaded.engine, loaded.graph.links.shape),
-        attributes=by_attribute if len(by_attribute) > 1 else {},
-    )
+    return list(found.values())
 
 
-def _levels_to_try(
-    kind: str, undefended: RemedyLevel, trials: RemedyTrials, settings: DefendSettings
-) -> list[RemedyLevel]:
-    """Audit a remedy's default levels or, with --max-risk, search for the lightest that passes.
+def search_shares(
+    run: Callable[[float], Level], shares: Sequence[float], undefended: Level, limit: float
+) -> list[Level]:
+    """The levels that it takes to find the lightest of a remedy's ascending shares that passes.
 
-    The search tries the strongest level first, and bisects only if that passes.
+    The strongest is tried first, and the search bisects only if that passes. It assumes that a
+    stronger level leaks no more, so chance can make it miss a lighter one.
     """
-    remedy, limit = REMEDIES[kind], settings.max_risk
-    shares = remedy.default_shares if limit is None else remedy.search_shares
-    if "disclosures" in remedy.tables:
-        users = min(max(each.split.training.users for each in plan.rounds) for plan in trials.plans)
-        most = 1 - MIN_TRAINING_USERS / users
-        shares = tuple(share for share in shares if share <= most)
-    if limit is None:
-        return [trials.run(kind, share) for share in shares]
-    tried: list[RemedyLevel] = []
+    tried: list[Level] = []
 
     def passes(share: float) -> bool:
-        tried.append(trials.run(kind, share))
+        tried.append(run(share))
         return bool(passing(tried[-1:], limit))
 
     if not passing([undefended], limit):
@@ -157,7 +132,7 @@ def _levels_to_try(
     return sorted(tried, key=lambda level: level.level)
 
 
-def _choose(levels: Sequence[RemedyLevel], settings: DefendSettings) -> tuple[RemedyLevel, bool]:
+def _choose(levels: Sequence[Level], settings: DefendSettings) -> tuple[Level, bool]:
     """The remedy that the result is about, and whether to write its tables."""
     if settings.max_risk is None and settings.write_tables:
         if levels[-1].refused:
@@ -169,11 +144,11 @@ def _choose(levels: Sequence[RemedyLevel], settings: DefendSettings) -> tuple[Re
     return min(levels, key=lambda level: level.risk.estimate if level.risk else 2), False
 
 
-def _trial_row(level: RemedyLevel, undefended: RemedyLevel) -> Record:
+def _trial_row(level: Level, undefended: Level) -> Record:
     """A level's row of the table `trials`."""
-    risk, precision = level.risk, level.precision.get(level.strongest_method or "random")
+    risk, precision = level.risk, level.precision.get(level.strongest_method or BASELINE)
     is_alike = level.attribute in (None, undefended.attribute)
-    baseline = (undefended if is_alike else level).precision.get("random")
+    baseline = (undefended if is_alike else level).precision.get(BASELINE)
     return {
         "defense": level.defense,
         "level": level.level,
@@ -191,7 +166,7 @@ def _trial_row(level: RemedyLevel, undefended: RemedyLevel) -> Record:
 
 
 def _write_tables(
-    level: RemedyLevel, trials: RemedyTrials, graph: Graph, audited: Sequence[str], out: Location
+    level: Level, trials: RemedyTrials, graph: Graph, audited: Sequence[str], out: Location
 ) -> None:
     """Write the tables as they were audited: with no other attribute, and no target's own value.
 
@@ -230,11 +205,11 @@ def _write_tables(
         "behaviors": ("behaviors", behaviors, graph.items.whole(), behaviors_schema),
         "attributes": ("disclosures", attributes, graph.attributes, SCHEMAS["attributes"]),
     }
-    trials.rank(level.defense)
     with trials.engine.stage("write tables") as stage:
-        tables = trials.tables(stage, level.defense, level.level)
-        roles = (each.split.roles for plan in trials.plans for each in plan.categories)
-        tables["disclosures"] = stage.map(never_a_target, tables["disclosures"], *roles)
+        tables = dict(trials.original.tables)
+        if remedy := REMEDIES.get(level.defense):
+            tables |= remedy.change(stage, trials.original, remedy.tables, level.level)
+        tables["disclosures"] = stage.map(never_a_target, tables["disclosures"], *trials.roles)
         if graph.links.follows:
             tables["edges"] = stage.map(among_friends, graph.links.follows, tables["edges"])
         for name, (table, rows, names, schema) in outputs.items():
@@ -244,14 +219,14 @@ def _write_tables(
                 )
 
 
-def _warn_of_tables(is_written: bool, settings: DefendSettings) -> Iterator[str]:
+def _caveats_of_tables(is_written: bool, settings: DefendSettings) -> Iterator[Caveat]:
     if settings.write_tables and not is_written:
-        yield "No remedy passes, so no tables were written."
+        yield warning("No remedy passes, so no tables were written.")
     elif settings.write_tables:
         whom = "everyone whom --folds scored" if settings.folds else "the users who were scored"
-        yield (
+        yield warning(
             "The written tables hold only what was audited. They lack "
-            f"{quoted(settings.attribute)} for {whom}, and "
-            "putting those values back gives an attacker more to go on. They also lack all other "
-            "attributes, which the audit took to be published unless --withheld names them."
+            f"{quoted(settings.attribute)} for {whom}, and putting those values back gives an "
+            "attacker more to go on. They also lack all other attributes, which the audit took to "
+            "be published unless --withheld names them."
         )

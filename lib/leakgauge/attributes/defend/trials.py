@@ -1,49 +1,60 @@
 """Auditing a graph under one level of a remedy, with the attacker trained anew on what is left.
 
-Whatever the level does not change is taken from the audit of the undefended graph.
+Whatever the level does not change is taken from the audit of the undefended graph. The `cost` of a
+level is the share of rows that were hidden or added, in the tables that its remedy changes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
-from leakgauge.attributes.attacking import Signals, attack_attribute
-from leakgauge.attributes.caveats import doubts, unconverged
-from leakgauge.attributes.defend import defended, utility
-from leakgauge.attributes.defend.remedies import REMEDIES, Priorities, SparseTable
-from leakgauge.attributes.defend.utility import Utility
-from leakgauge.attributes.loading import LoadedGraph
-from leakgauge.attributes.methods.signals import (
-    SIGNALS,
-    GraphAttacker,
-    compute_signals,
-    unaffected_signals,
+import numpy as np
+
+from leakgauge.attributes.attacker import GraphAttacker, Scores
+from leakgauge.attributes.defend.remedies import (
+    REMEDIES,
+    RankingLabels,
+    Remedy,
+    SparseTable,
+    Tables,
+    UndefendedGraph,
+    as_entries,
 )
-from leakgauge.attributes.rounds import AttackRound, plan_attributes
-from leakgauge.attributes.scoring.judging import AttributeJudgement, NotCovered, worst_of
-from leakgauge.attributes.settings import DefendSettings
-from leakgauge.engines.engine import Engine
+from leakgauge.attributes.defend.utility import Utility, UtilityMeter, shares_kept
+from leakgauge.attributes.judging import (
+    AttributeJudgement,
+    NotCovered,
+    attack_attribute,
+    caveats_of_all,
+    worst_of,
+)
+from leakgauge.attributes.labels import LabelSplit, Roles, TrainingLabels
+from leakgauge.attributes.methods import choose_rule, needed_signals, run_methods
+from leakgauge.attributes.rounds import AttackRound, LoadedGraph, plan_attributes
+from leakgauge.attributes.settings import InferSettings
+from leakgauge.caveats import Caveat, doubt, note
+from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.errors import InputError
-from leakgauge.graph.network import Links
-from leakgauge.levels import FormerLevel, spec_text
+from leakgauge.graph.chunks import Entries, Ids, find_sorted
+from leakgauge.graph.network import Links, measure_links
+from leakgauge.graph.product import spectral_radius
+from leakgauge.levels import Findings, Level, spec_text
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.assessment import Group
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.sentences import as_note
 from leakgauge.statistics import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)
-class RemedyLevel(FormerLevel):
-    """The audit of one level. Its fields are the keys of each of `levels` in summary.json.
+class LevelFigures:
+    """The `figures` of a level, which are keys of each of `levels` in summary.json.
 
-    `cost` is the share of rows that were hidden or added, in the tables that the remedy changes.
     The risks are the worst of all attributes, and the attacks' other figures the riskiest one's.
     """
 
-    cost: float = 0.0
     changed_rows: int = 0
     share_of_all_rows: float = 0.0
     utility: Utility | None = None
@@ -56,157 +67,268 @@ class RemedyLevel(FormerLevel):
     precision: dict[str, Estimate] = field(default_factory=dict)  # top-1, of each method
     refused: str | None = None  # why the level could not be audited
 
-    def cost_order(self) -> tuple[float, ...]:
-        """By the share that was asked for, from which `cost` differs by chance, and then rows."""
-        return self.level, self.changed_rows
+
+@dataclass(frozen=True)
+class DefendedAttribute:
+    """One attribute, under the remedy that was chosen for all."""
+
+    risk: Estimate | None
+    trusted: bool
+    undefended_risk: Estimate | None
+    not_covered: NotCovered
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefendFindings(Findings):
+    """What `defend` found. Its fields are the keys of summary.json.
+
+    The risk is that of `remedy`: the cheapest level that passes, or else the one with least risk.
+    """
+
+    risks: dict[str, Estimate | None]
+    headline: Group | None
+    remedy: str
+    undefended_risk: Estimate | None
+    written: str | None  # the remedy whose tables were written
+    counts: dict[str, int]
+    engine: dict[str, Any]
+    attributes: dict[str, DefendedAttribute]  # by name, if there are several
 
 
 class RemedyTrials:
     """Audits the levels of one run of `defend`, and keeps what they can share."""
 
-    def __init__(self, loaded: LoadedGraph, settings: DefendSettings) -> None:
-        self.engine, self._graph, self._settings = loaded.engine, loaded.graph, settings
-        self.plans = plan_attributes(loaded, settings)
-        for plan in self.plans:
+    def __init__(self, loaded: LoadedGraph, settings: InferSettings) -> None:
+        self.engine, self._loaded, self._settings = loaded.engine, loaded, settings
+        plans, links = plan_attributes(loaded, settings), loaded.graph.links
+        for plan in plans:
             if sum(each.split.counts["scored_users"] for each in plan.rounds) < LEAST_PEOPLE:
                 raise InputError(
                     f"under {LEAST_PEOPLE} targets have a known value of {plan.attribute!r}, so no "
                     "remedy could be judged"
                 )
         with self.engine.stage("find disclosers") as stage:
-            self.plans = [defended.for_targets_only(stage, plan) for plan in self.plans]
-            self.original = defended.undefended_graph(
-                stage, loaded.graph.links, self.plans, settings
-            )
-        self.sizes = _sizes(loaded.graph.links, sum(self.original.tables["disclosures"].answers))
-        self.judgements: list[AttributeJudgement] = []  # of the undefended graph
-        self.warnings: dict[str, str] = {}  # by the spec of a level that cannot be trusted
-        self.counts: dict[str, dict[str, int]] = {}  # by attribute
-        self._priorities: dict[Callable[..., Priorities] | None, Priorities | None] = {None: None}
-        self._nearest_before: utility.NearestItems | None = None
-        self._levels: dict[str, RemedyLevel] = {}
-        self._signals: dict[str, Signals] = {}  # of the undefended graph, by a round's name
-        self._has_no_doubts = not loaded.doubts
+            self.plans = [plan.with_rounds(partial(_for_targets_only, stage)) for plan in plans]
+            self.original = self._undefended_graph(stage)
+            self.sizes = _sizes(stage, links, self.original.tables)
+        self._utility = UtilityMeter(self.original)
 
-    def undefended(self) -> RemedyLevel:
-        """Audit the graph as it is. This must be called before `run`."""
+    def _undefended_graph(self, engine: Engine) -> UndefendedGraph:
+        """The `disclosures` are the users whom any round trains on, for any audited attribute."""
+        links, settings = self._loaded.graph.links, self._settings
 
-        def signals_of(attacker: GraphAttacker) -> Signals:
-            return self._signals.setdefault(attacker.label, compute_signals(attacker, {}))
+        def disclosers(*each: Roles) -> Entries:
+            is_training = np.any([roles.discloses & ~roles.is_target for roles in each], axis=0)
+            return as_entries(each[0].span, is_training)
 
-        counts, first_shares = self._graph.counts, self._graph.first_shares
-        judgements = [
-            attack_attribute(plan, signals_of, counts, first_shares) for plan in self.plans
-        ]
-        # Only these doubts carry over to the levels. That the attack lacks evidence is a doubt
-        # about the data as given, but under a remedy it is the very aim.
-        self._has_no_doubts &= not any(map(doubts, judgements))
-        self.judgements = judgements
-        self.counts = {each.attribute: each.categories.counts for each in judgements}
-        return replace(
-            _level("none", 0.0, judgements),
-            trusted=self._has_no_doubts,
-            utility=utility.untouched_utility(self.original),
-        )
+        def labels(split: LabelSplit) -> RankingLabels:
+            known = split.training.has_value
+            if settings.folds:
+                known = engine.map(np.logical_or, known, split.truth)
+            return RankingLabels(known, np.maximum(split.training.holders, 1).tolist())
 
-    def run(self, kind: str, share: float) -> RemedyLevel:
+        tables = {"edges": links.friends, "behaviors": links.behaviors}
+        tables["disclosures"] = engine.map(disclosers, *self.roles)
+        known = [labels(each.split) for plan in self.plans for each in plan.first_rounds]
+        return UndefendedGraph(self.engine, tables, links.shape, known, settings.seed)
+
+    @property
+    def roles(self) -> list[Pieces[Roles]]:
+        """For each attribute and fold."""
+        return [each.split.roles for plan in self.plans for each in plan.categories]
+
+    @cached_property
+    def judgements(self) -> list[AttributeJudgement]:
+        """Of the undefended graph, whose attackers keep their signals for the levels to reuse."""
+        return [attack_attribute(plan, self._loaded.graph, run_methods) for plan in self.plans]
+
+    @cached_property
+    def caveats(self) -> list[Caveat]:
+        """Of the input and of the undefended audit. Their doubts hold for every level.
+
+        A level's own audit adds few: that the attack lacks evidence is a doubt about the data as
+        given, but under a remedy it is the very aim.
+        """
+        return [*self._loaded.caveats, *caveats_of_all(self.judgements)]
+
+    def undefended(self) -> Level:
+        risk, figures = _judged(self.judgements, self._utility.measure(self.engine, {}))
+        return self._level("none", 0.0, risk, figures, self.caveats)
+
+    def run(self, kind: str, share: float) -> Level:
         """Audit one level, unless this run or an earlier try of it has done so."""
-        spec = spec_text(kind, float(share))
-        if spec not in self._levels:
-            self.rank(kind)
-            if "behaviors" in REMEDIES[kind].tables and self._nearest_before is None:
-                with self.engine.stage("find nearest items") as stage:
-                    self._nearest_before = utility.sample_nearest_items(stage, self.original)
-            workspace, name = self.engine.workspace, f"try {spec.replace(':', ' ')}"
-            scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
-            saved = workspace.stage(name, lambda: asdict(self._audit(kind, float(share), scratch)))
-            scratch.root.delete()
-            level = _restored(saved)
-            if level.refused:
-                # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
-                warning = f"The remedy {spec} could not be audited: {level.refused}"
-                self.warnings[spec] = as_note(warning)
-            elif not level.trusted:
-                self.warnings[spec] = (
+        spec, caveats = spec_text(kind, share), [*self.caveats]
+        workspace, name = self.engine.workspace, f"try {spec.replace(':', ' ')}"
+        scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
+        engine = replace(self.engine, workspace=scratch)
+        saved = workspace.stage(name, partial(self._audit, engine, REMEDIES[kind], share))
+        scratch.root.delete()
+        figures = _restored(saved["figures"])
+        if figures.refused:
+            # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
+            caveats.append(note(f"The remedy {spec} could not be audited: {figures.refused}"))
+        elif not saved["is_settled"]:
+            caveats.append(
+                doubt(
                     f"Under the remedy {spec}, an attack did not converge or could not be judged. "
                     "A low risk there means nothing, so that remedy cannot pass."
                 )
-            self._levels[spec] = replace(level, trusted=level.trusted and self._has_no_doubts)
-        return self._levels[spec]
-
-    def rank(self, kind: str) -> None:
-        """Work out which rows a remedy changes first, once for all of its levels."""
-        for name, rank in _changed_tables(kind).items():
-            if rank is not None and rank not in self._priorities:
-                with self.engine.stage(f"rank {name}") as stage:
-                    self._priorities[rank] = rank(stage, self.original)
-
-    def tables(self, engine: Engine, kind: str, share: float) -> dict[str, SparseTable]:
-        """The edges, behaviors and disclosures as a level leaves them."""
-        tables = dict(self.original.tables)
-        for name, rank in _changed_tables(kind).items():
-            change = REMEDIES[kind].change
-            tables[name] = change(engine, self.original, name, share, self._priorities[rank])
-        return tables
-
-    def _audit(self, kind: str, share: float, workspace: Workspace) -> RemedyLevel:
-        remedy, engine = REMEDIES[kind], replace(self.engine, workspace=workspace)
-        changed = {*remedy.tables, *(["validation"] if remedy.uses_labels else [])}
-        tables = self.tables(engine, kind, share)
-        links = defended.links_left(engine, self._graph.links, tables, changed, self._settings)
-        left = _sizes(links, sum(engine.ask(len, tables["disclosures"])))
-        rows = sum(abs(left[name] - self.sizes[name]) for name in remedy.tables)
-        shares_kept = []
-
-        def round_left(before: AttackRound) -> AttackRound:
-            after = defended.round_left(engine, before, links, tables, changed)
-            holders = (each.attacker.training.holders for each in (before, after))
-            shares_kept.append(utility.shares_kept(*holders))
-            return after
-
-        def signals_of(attacker: GraphAttacker) -> Signals:
-            known = unaffected_signals(self._signals[attacker.label], changed)
-            # The average degree also counts users who have only behaviors, so hiding behaviors can
-            # change the homophily. What was propagated with the old one is then out of date.
-            if attacker.rule != self.plans[0].categories[0].attacker.rule:
-                known = {
-                    name: signal for name, signal in known.items() if not SIGNALS[name].propagates
-                }
-            return compute_signals(attacker, known)
-
-        attack = partial(attack_attribute, counts=self._graph.counts, changed=round_left)
-        try:
-            level = _level(kind, share, [attack(plan, signals_of) for plan in self.plans])
-            level = replace(level, utility=self._utility(engine, tables, changed, min(shares_kept)))
-        except InputError as refusal:
-            level = RemedyLevel(
-                defense=kind, level=share, risk=None, trusted=False, refused=str(refusal)
             )
-        return replace(
-            level,
-            cost=rows / sum(self.sizes[name] for name in remedy.tables),
-            changed_rows=rows,
-            share_of_all_rows=rows / sum(self.sizes.values()),
+        return self._level(
+            kind, share, saved["risk"] and Estimate(**saved["risk"]), figures, caveats
         )
 
-    def _utility(
-        self, engine: Engine, tables: dict[str, SparseTable], changed: set[str], value_shares: float
-    ) -> Utility:
-        figures = {"value_shares": round(value_shares, 9)}
+    def _level(
+        self,
+        kind: str,
+        share: float,
+        risk: Estimate | None,
+        figures: LevelFigures,
+        caveats: Sequence[Caveat],
+    ) -> Level:
+        rows, cost = figures.changed_rows, 0.0
+        if kind != "none":
+            cost = rows / sum(self.sizes[name] for name in REMEDIES[kind].tables)
+        return Level(
+            defense=kind,
+            level=float(share),
+            cost=cost,
+            risk=risk,
+            caveats=caveats,
+            figures=vars(figures),
+            rank=(share, rows),  # `cost` differs by chance from the share that was asked for
+        )
+
+    def _audit(self, engine: Engine, remedy: Remedy, share: float) -> Record:
+        changed = remedy.change(engine, self.original, remedy.tables, share)
+        links = self._links_left(engine, changed)
+        left = _sizes(engine, links, self.original.tables | changed)
+        rows = sum(abs(left[name] - self.sizes[name]) for name in remedy.tables)
+        try:
+            judgements, value_shares = self._attack(engine, links, changed)
+            risk, figures = _judged(
+                judgements, self._utility.measure(engine, changed, value_shares)
+            )
+            is_settled = all(each.is_settled for each in judgements)
+        except InputError as refusal:
+            risk, figures, is_settled = None, LevelFigures(refused=str(refusal)), False
+        figures = replace(
+            figures, changed_rows=rows, share_of_all_rows=rows / sum(self.sizes.values())
+        )
+        return {"risk": risk and asdict(risk), "figures": asdict(figures), "is_settled": is_settled}
+
+    def _attack(
+        self, engine: Engine, links: Links, changed: Tables
+    ) -> tuple[list[AttributeJudgement], float]:
+        """Each attribute's judgement, and how well the values' shares are kept at worst."""
+        graph, stale = self._loaded.graph, set(changed)
+        # The average degree also counts users who have only behaviors, so hiding behaviors can
+        # change the homophily too.
+        if choose_rule(self._settings, links.shape) != choose_rule(
+            self._settings, graph.links.shape
+        ):
+            stale.add("homophily")
+        undefended = {
+            each.attacker.label: each.attacker for plan in self.plans for each in plan.rounds
+        }
+
+        def scores_of(planned: GraphAttacker) -> dict[str, Scores]:
+            attacker = replace(planned)
+            attacker.take_over(undefended[attacker.label], stale)
+            return run_methods(attacker)
+
+        plans = [
+            plan.with_rounds(partial(_round_left, engine, links, changed)) for plan in self.plans
+        ]
+        value_shares = min(
+            shares_kept(split.training.holders, attacker.training.holders)
+            for plan in plans
+            for attacker, split in plan.rounds
+        )
+        # The written edges do not keep the order of their ends, so no level is judged by it.
+        graph = replace(graph, first_shares=None)
+        return [attack_attribute(plan, graph, scores_of) for plan in plans], value_shares
+
+    def _links_left(self, engine: Engine, changed: Tables) -> Links:
+        """The links that a remedy leaves, with their shape measured anew."""
+        links = self._loaded.graph.links
+        friends, behaviors = (
+            changed.get("edges", links.friends),
+            changed.get("behaviors", links.behaviors),
+        )
+        shape = replace(links.shape, **measure_links(engine, friends, behaviors))
+        follows, followers = links.follows, links.followers
         if "edges" in changed:
-            figures["degrees"] = utility.degrees_kept(engine, self.original, tables["edges"])
-        if "behaviors" in changed and self._nearest_before:
-            behaviors = tables["behaviors"]
-            figures["item_popularity"] = utility.popularity_kept(engine, self.original, behaviors)
-            figures["nearest_items"] = utility.nearest_kept(engine, self._nearest_before, behaviors)
-        return replace(utility.untouched_utility(self.original), **figures)
+            if shape.edges and any(
+                "homophily" in each.reads for each in needed_signals(self._settings)
+            ):
+                shape = replace(
+                    shape, spectral_radius=spectral_radius(engine, friends, shape.chunking)
+                )
+            if follows and followers:
+                follows = engine.map(among_friends, follows, friends)
+                followers = engine.map(among_friends, followers, friends)
+        return Links(shape, friends, behaviors, follows, followers)
 
 
-def _changed_tables(kind: str) -> Mapping[str, Callable[..., Priorities] | None]:
-    return {} if kind == "none" else REMEDIES[kind].tables
+def among_friends(directed: Entries, friends: Entries) -> Entries:
+    """The directed edges whose friendship is left. A hidden one goes in both of its directions."""
+    return directed[find_sorted(friends.cell_keys, directed.cell_keys)[1]]
 
 
-def _sizes(links: Links, disclosers: int) -> dict[str, int]:
+def _for_targets_only(engine: Engine, attack_round: AttackRound) -> AttackRound:
+    """Predict for no undisclosed user, since `defend` saves no predictions."""
+    attacker, split = attack_round
+    roles = engine.map(lambda roles: replace(roles, is_predicted=roles.is_target), split.roles)
+    return AttackRound(attacker, replace(split, roles=roles))
+
+
+def _round_left(engine: Engine, links: Links, changed: Tables, before: AttackRound) -> AttackRound:
+    """A round on what a remedy leaves of the graph and of the training labels."""
+    attacker, split = before
+    training = attacker.training
+    if disclosers := changed.get("disclosures"):
+        training = _still_disclosed(engine, training, disclosers)
+    if validation := changed.get("validation"):
+        is_unseen = engine.map(lambda users: users.row_counts() > 0, validation)
+        training = replace(training, is_validation_user=is_unseen)
+        if attacker.settings.folds:  # those whose labels shaped the remedy cannot score it
+            truth = engine.map(lambda truth, kept: truth & kept[:, None], split.truth, is_unseen)
+            roles = engine.map(
+                lambda roles, kept: replace(roles, is_target=roles.is_target & kept),
+                split.roles,
+                is_unseen,
+            )
+            split = replace(split, truth=truth, roles=roles)
+    return AttackRound(replace(attacker, engine=engine, links=links, training=training), split)
+
+
+def _still_disclosed(
+    engine: Engine, training: TrainingLabels, disclosers: SparseTable
+) -> TrainingLabels:
+    def masked(labels: Any, disclosers: Entries) -> PieceAndAnswer[Any]:
+        left = labels * (disclosers.row_counts() > 0)[:, None]
+        return PieceAndAnswer(left, np.array([left.any(axis=1).sum(), *left.sum(axis=0)]))
+
+    def masked_tail(positions: Ids, disclosers: Entries) -> Ids:
+        return np.where(disclosers.row_counts() > 0, positions, -1)
+
+    has_value = engine.map(masked, training.has_value, disclosers)
+    users, *holders = np.sum(has_value.answers, axis=0).tolist()
+    if not users:
+        raise InputError("it leaves no training user for the attack to learn from; hide fewer.")
+    labels = engine.map(masked, training.labels, disclosers) if training.scale else has_value
+    tail = training.tail
+    if tail:
+        tail = replace(tail, positions=engine.map(masked_tail, tail.positions, disclosers))
+    return replace(
+        training, holders=holders, users=users, has_value=has_value, labels=labels, tail=tail
+    )
+
+
+def _sizes(engine: Engine, links: Links, tables: Tables) -> dict[str, int]:
+    disclosers = sum(engine.ask(len, tables["disclosures"]))
     return {
         "edges": links.shape.edges,
         "behaviors": links.shape.behaviors,
@@ -214,33 +336,29 @@ def _sizes(links: Links, disclosers: int) -> dict[str, int]:
     }
 
 
-def _level(kind: str, share: float, judgements: Sequence[AttributeJudgement]) -> RemedyLevel:
-    worst, overall = worst_of(judgements)
+def _judged(
+    judgements: Sequence[AttributeJudgement], utility: Utility
+) -> tuple[Estimate | None, LevelFigures]:
+    worst = worst_of(judgements)
     scores = worst.categories.methods
-    return RemedyLevel(
-        defense=kind,
-        level=share,
-        risk=overall.risk,
-        trusted=all(
-            each.assessment.risk and not each.unjudged_protected and not unconverged(each)
-            for each in judgements
-        ),
-        risks=overall.risks,
+    return worst.assessment.risk, LevelFigures(
+        utility=utility,
+        risks=worst.assessment.risks,
         attribute_risks={each.attribute: each.assessment.risk for each in judgements},
         attribute=worst.attribute,
-        headline=overall.headline,
+        headline=worst.assessment.headline,
         not_covered={each.attribute: each.not_covered for each in judgements},
         strongest_method=worst.categories.strongest_method,
         precision={name: score.top_k[0].precision for name, score in scores.items() if score.top_k},
     )
 
 
-def _restored(saved: Record) -> RemedyLevel:
-    """A level from the JSON that its stage saved."""
+def _restored(saved: Record) -> LevelFigures:
+    """A level's figures from the JSON that its stage saved."""
     fields = dict(saved)
-    for name, kind in [("risk", Estimate), ("headline", Group), ("utility", Utility)]:
+    for name, kind in [("headline", Group), ("utility", Utility)]:
         fields[name] = saved[name] and kind(**saved[name])
     dicts_of = dict.fromkeys(["risks", "attribute_risks", "precision"], Estimate)
     for name, kind in {**dicts_of, "not_covered": NotCovered}.items():
         fields[name] = {key: entry and kind(**entry) for key, entry in saved[name].items()}
-    return RemedyLevel(**fields)
+    return LevelFigures(**fields)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.attributes.defend.remedies import SparseTable, UndefendedGraph
-from leakgauge.engines.engine import Engine
+from leakgauge.attributes.defend.remedies import SparseTable, Tables, UndefendedGraph
+from leakgauge.attributes.labels import count_by_column
+from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.engines.hashing import seeded_draws
 from leakgauge.graph.chunks import Chunking, Entries, Floats, Ids
-from leakgauge.runs.hashing import seeded_draws
 
 SAMPLED_USERS = 200
 POPULAR_ITEMS = 5_000  # among which the nearest are looked for
@@ -40,43 +40,59 @@ class NearestItems:
     nearest: NDArray[np.bool_]  # users by items
 
 
-def untouched_utility(original: UndefendedGraph) -> Utility:
-    of_behaviors = 1.0 if original.shape.behaviors else None
-    return Utility(1.0 if original.shape.edges else None, of_behaviors, of_behaviors, 1.0)
+class UtilityMeter:
+    """Compares a level's tables with the undefended ones, which it measures once for all levels."""
 
+    def __init__(self, original: UndefendedGraph) -> None:
+        self._original = original
+        self._item_chunking = Chunking.of(original.shape.items, 0)
 
-def sample_nearest_items(engine: Engine, original: UndefendedGraph) -> NearestItems:
-    behaviors, seed = original.tables["behaviors"], original.seed
+    def measure(self, engine: Engine, changed: Tables, value_shares: float = 1.0) -> Utility:
+        shape = self._original.shape
+        degrees = 1.0 if shape.edges else None
+        popularity = nearest = 1.0 if shape.behaviors else None
+        if friends := changed.get("edges"):
+            both = self._original.tables["edges"], friends
+            degrees = _correlation(engine, Entries.row_counts, *both)
+        if behaviors := changed.get("behaviors"):
+            audiences, before = self._of_original_behaviors
+            now = self._audiences(engine, behaviors)
+            popularity = _correlation(engine, lambda counts: counts.sum(axis=1), audiences, now)
+            still_near = before.nearest & _nearest(engine, behaviors, before.users, before.items)
+            nearest = float(still_near.sum() / max(1, before.nearest.sum()))
+        return Utility(degrees, popularity, nearest, round(value_shares, 9))
 
-    def active(entries: Entries) -> NDArray[np.float64]:
-        ids = np.unique(entries.ids)
-        return _lowest(SAMPLED_USERS, np.column_stack([ids, seeded_draws(seed, "utility", ids)]))
+    def _audiences(self, engine: Engine, behaviors: SparseTable) -> Pieces[Any]:
+        """One column, with each item's number of users."""
 
-    def popular(span: range, counts: Floats) -> NDArray[np.float64]:
-        return _lowest(POPULAR_ITEMS, np.column_stack([span, -counts[0]]))
+        def everyone(entries: Entries) -> NDArray[np.float64]:
+            return np.ones((len(entries.span), 1))
 
-    users = engine.reduce(active, partial(_lowest, SAMPLED_USERS), behaviors)
-    items = _over_items(engine, original, popular, partial(_lowest, POPULAR_ITEMS), behaviors)
-    user_ids, item_ids = (np.sort(pairs[:, 0]).astype(np.int32) for pairs in (users, items))
-    return NearestItems(user_ids, item_ids, _nearest(engine, behaviors, user_ids, item_ids))
+        return count_by_column(engine, behaviors, self._item_chunking, 1, everyone)
 
+    @cached_property
+    def _of_original_behaviors(self) -> tuple[Pieces[Any], NearestItems]:
+        behaviors, seed = self._original.tables["behaviors"], self._original.seed
+        chunking = self._item_chunking
 
-def degrees_kept(engine: Engine, original: UndefendedGraph, friends: SparseTable) -> float:
-    def moments(*versions: Entries) -> NDArray[np.float64]:
-        return _moments(np.array([entries.row_counts() for entries in versions]))
+        def active(entries: Entries) -> NDArray[np.float64]:
+            ids = np.unique(entries.ids)
+            return _lowest(
+                SAMPLED_USERS, np.column_stack([ids, seeded_draws(seed, "utility", ids)])
+            )
 
-    return _correlation(engine.reduce(moments, np.add, original.tables["edges"], friends))
+        def popular(chunk: int, counts: Any) -> NDArray[np.float64]:
+            pairs = np.column_stack([chunking.span(chunk), -counts.sum(axis=1)])
+            return _lowest(POPULAR_ITEMS, pairs)
 
-
-def popularity_kept(engine: Engine, original: UndefendedGraph, behaviors: SparseTable) -> float:
-    versions = original.tables["behaviors"], behaviors
-    moments = _over_items(engine, original, lambda _, counts: _moments(counts), np.add, *versions)
-    return _correlation(moments)
-
-
-def nearest_kept(engine: Engine, before: NearestItems, behaviors: SparseTable) -> float:
-    now = _nearest(engine, behaviors, before.users, before.items)
-    return float((now & before.nearest).sum() / max(1, before.nearest.sum()))
+        with self._original.engine.stage("find nearest items") as engine:
+            audiences = self._audiences(engine, behaviors)
+            sampled = engine.reduce(active, partial(_lowest, SAMPLED_USERS), behaviors)
+            liked = engine.reduce(
+                popular, partial(_lowest, POPULAR_ITEMS), chunking.chunks, audiences
+            )
+            users, items = (np.sort(pairs[:, 0]).astype(np.int32) for pairs in (sampled, liked))
+            return audiences, NearestItems(users, items, _nearest(engine, behaviors, users, items))
 
 
 def shares_kept(before: Sequence[int], after: Sequence[int]) -> float:
@@ -92,48 +108,27 @@ def _lowest(most: int, *parts: NDArray[np.float64]) -> NDArray[np.float64]:
     return pairs[np.lexsort(pairs.T)[:most]]
 
 
-def _over_items(
-    engine: Engine, original: UndefendedGraph, work: Any, combine: Any, *tables: SparseTable
-) -> Any:
-    """Reduce over chunks of items.
-
-    `work` gets a chunk's span, and each item's number of users in each of the tables.
-    """
-    chunking, count = Chunking.of(original.shape.items, 0), len(tables)
-
-    def send(*versions: Entries) -> Iterator[tuple[int, pa.Table]]:
-        for index, entries in enumerate(versions):
-            items, users = np.unique(entries.columns, return_counts=True)
-            rows = pa.table({"table": np.full(len(items), index), "item": items, "users": users})
-            yield from chunking.scatter(items, rows)
-
-    def gather(chunk: int, parts: list[pa.Table]) -> Any:
-        span = chunking.span(chunk)
-        counts = np.zeros((count, len(span)))
-        for table, item, users in (
-            [column.to_numpy() for column in part.columns] for part in parts
-        ):
-            counts[table, item - span.start] += users
-        return work(span, counts)
-
-    return engine.reduce(gather, combine, chunking.chunks, engine.send(send, *tables))
-
-
-def _moments(counts: NDArray[Any]) -> NDArray[np.float64]:
-    """The sums from which `_correlation` follows, for a row of counts before and one after.
+def _correlation(
+    engine: Engine,
+    counts_of: Callable[[Any], NDArray[Any]],
+    before: Pieces[Any],
+    after: Pieces[Any],
+) -> float:
+    """Of some counts before and after, or 0 where they were all alike or have become so.
 
     They are on a log scale, so that a few very large counts do not decide the correlation.
     """
-    rows = np.vstack([np.ones(counts.shape[1]), np.log1p(counts)])
-    return np.asarray(rows @ rows.T)
 
+    def moments(*versions: Any) -> NDArray[np.float64]:
+        logs = np.log1p([counts_of(version) for version in versions])
+        rows = np.vstack([np.ones(logs.shape[1]), logs])
+        return np.asarray(rows @ rows.T)
 
-def _correlation(moments: NDArray[np.float64]) -> float:
-    """0 where the counts were all alike, or have become so."""
-    (before, both), (_, after) = moments[1:, 1:] - np.outer(*[moments[0, 1:]] * 2) / moments[0, 0]
-    if min(before, after) < 1e-6:
+    sums = engine.reduce(moments, np.add, before, after)
+    (first, both), (_, second) = sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / sums[0, 0]
+    if min(first, second) < 1e-6:
         return 0.0
-    return round(float(np.clip(both / np.sqrt(before * after), 0, 1)), 9)
+    return round(float(np.clip(both / np.sqrt(first * second), 0, 1)), 9)
 
 
 def _nearest(engine: Engine, behaviors: SparseTable, users: Ids, items: Ids) -> NDArray[np.bool_]:

@@ -7,23 +7,34 @@ So the training users are split into folds, and the predictors are computed unde
 - Masking 0 to 4 hides the labels of that fold. It gives the evidence on that fold's users.
 - The last masking, `UNMASKED`, hides none. It gives the evidence on everyone else.
 
-The steps, in the order of `SIGNALS` in methods/signals.py:
-
 | module | what it does |
 | --- | --- |
-| folds.py | puts each training user in a fold |
-| context.py | describes each user without any label: counts of links, other attributes |
-| lookups.py | tabulates the labels by the most telling of those, such as a postcode |
-| features.py, ratings.py | turns each user's items, friends and attributes into sparse features |
-| content.py | fits a softmax regression on those features, which is the *content model* |
-| spreading.py, smoothing.py | averages the labels and that model's guesses over friends |
-| validation.py, evidence.py | gathers all this for some training users, as predictors |
-| model.py, combiner.py, trees.py | learns to weigh the predictors, and calibrates the result |
-| scoring.py | gives every user a probability of each value |
+| fitting.py | puts each training user in a fold; the loss and the minimiser that all models use |
+| context.py | describes each user without any label, and tabulates the labels by the best of that |
+| content.py | fits the *content model* on each user's items, friends and attributes |
+| evidence.py | averages the labels and that model's guesses over friends, and gathers it all |
+| model.py | learns to weigh the evidence, and gives every user a probability of each value |
+| explaining.py | tells which evidence mattered, overall and for one user |
 
-weighing.py and explaining.py then tell which evidence mattered, overall and for one user.
+New evidence enters in one of two places, under a kind of its own. Things that a user has or lacks
+are a `FeatureBlock` in content.py. A number or a category for each user is a column of `UserFacts`
+in context.py. All later steps then use it, and the report says what it gives away.
 """
 
 FOLDS = 5
 UNMASKED = FOLDS  # the number of the masking that hides no label
 HOPS = 3  # how far labels are spread: to friends, their friends, and those users' friends
+
+
+# The kinds of evidence, by the names that a report gives them.
+FROM_FRIENDS = "friends"
+FROM_BEHAVIORS = "behaviors"
+FROM_ACTIVITY = "numbers of friends and behaviors"
+FROM_DIRECTION = "who follows whom"
+FROM_FRIENDS_ATTRIBUTES = "friends' other attributes"
+FROM_RARE_ATTRIBUTES = "rarely disclosed attributes"
+
+
+def own_attribute(name: str) -> str:
+    """The kind of evidence that is a user's own value of another attribute."""
+    return f"own attribute {name!r}"

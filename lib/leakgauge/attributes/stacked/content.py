@@ -1,35 +1,292 @@
 """The content model: a softmax regression on a user's items, friends and other attributes.
 
-One is fitted for each masking. "Content" is the user's own features, as opposed to the labels of
-the users around them.
+"Content" is the user's own features, as opposed to the labels of the users around them. One model
+is fitted for each masking. The features are weighted by TF-IDF: as with the words of a text, a
+thing counts for more if the user has much of it (term frequency), and if few users have it (inverse
+document frequency).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.labels.split import shares_of
-from leakgauge.attributes.stacked import FOLDS, UNMASKED
-from leakgauge.attributes.stacked.features import ContentFeatures
-from leakgauge.attributes.stacked.folds import UserSample
-from leakgauge.attributes.stacked.lbfgs import minimize
-from leakgauge.attributes.stacked.softmax import log_loss, log_softmax
+from leakgauge.attributes.attacker import GraphAttacker, signal
+from leakgauge.attributes.labels import shares_of
+from leakgauge.attributes.stacked import (
+    FOLDS,
+    FROM_BEHAVIORS,
+    FROM_DIRECTION,
+    FROM_FRIENDS,
+    FROM_FRIENDS_ATTRIBUTES,
+    FROM_RARE_ATTRIBUTES,
+    UNMASKED,
+    own_attribute,
+)
+from leakgauge.attributes.stacked.fitting import (
+    UserSample,
+    log_loss,
+    log_softmax,
+    max_examples,
+    minimize,
+    user_sample,
+)
+from leakgauge.attributes.values import MAX_TRAITS, ChunkProfiles
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Flags, Floats
+from leakgauge.graph.chunks import (
+    Entries,
+    Flags,
+    Floats,
+    Ids,
+    KeyCounts,
+    add_counts,
+    commonest_keys,
+    find_sorted,
+    row_batches,
+    take_rows,
+)
 
-if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import GraphAttacker
+# The length of a user's row in each block of features, where that of their items is 1.
+FRIEND_WEIGHT = 0.6
+TRAIT_WEIGHT = 0.6
+FRIENDS_TRAIT_WEIGHT = 0.6
+# Friends' traits come from so many attributes, or from fewer if edges times attributes would pass
+# `MAX_FRIENDS_TRAITS`.
+FRIENDS_ATTRIBUTES = 16
+MAX_FRIENDS_TRAITS = 100_000_000
+# The model is fitted in one task, so it gets only the commonest features past these limits.
+MAX_WEIGHTS = 5_000_000  # features times values
+MAX_FEATURES = 500_000
+
+MAX_RATING_CELLS = 500_000  # items times values; the most rated items are taken
+# What ratings tell must be so many standard deviations above chance, and also this share of what
+# the choice of items tells.
+MIN_Z = 4.0
+MIN_SHARE_OF_CHOICE = 0.2
+LINEAR_UP_TO = 5.0  # larger ratings, such as counts of plays, count by their logarithm
 
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # as LIBLINEAR's C, the strongest first
 SELF_TRAINING_ROUNDS = 2
 MIN_GAIN = 0.003  # the share of the held-out loss that a penalty must save, to try a weaker one
 _LOGIT_SCALES = np.geomspace(0.25, 16, 19, dtype=np.float32)
+
+Sums = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class FeatureBlock:
+    """One group of features: a sparse matrix of users by things that they have."""
+
+    entries: Pieces[Entries]
+    width: int
+    weight: float | None  # the length of its TF-IDF rows; None takes the entries as they are
+    kind: str | list[str]  # of evidence: for all columns, or for each
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureColumns:
+    """What each feature stands for."""
+
+    items: Ids  # the items that are features of the first block
+    friends: Ids  # the users who are features of the second
+    rated: Ids  # the items whose ratings are features of the third, if ratings are used
+    kinds: NDArray[Any]  # the kind of evidence in each feature but the constant
+
+
+@dataclass(frozen=True, eq=False)
+class ContentFeatures:
+    rows: Pieces[Any]  # a SciPy array of users by features, block after block, and then a constant
+    columns: FeatureColumns
+    capped: bool  # some features or training users were left out
+
+
+@signal("build features", user_sample, reads=("edges", "behaviors", "disclosures"))
+def content_features(attacker: GraphAttacker, sample: Pieces[UserSample]) -> ContentFeatures:
+    """The features are the commonest things that two or more examples have."""
+    engine, users = attacker.engine, attacker.links.shape.users
+    values = len(attacker.training.values)
+    deviations = _rating_deviations(attacker, sample)
+    blocks, most = list(_blocks(attacker, deviations)), min(MAX_FEATURES, MAX_WEIGHTS // values)
+    inputs, weights = [block.entries for block in blocks], [block.weight for block in blocks]
+    # While they are counted, the blocks' columns are numbered one after another from these starts.
+    starts = np.cumsum([0, *(block.width for block in blocks)], dtype=np.int64)
+
+    def count_among_examples(sample: UserSample, *parts: Entries) -> KeyCounts:
+        keys = [
+            entries.columns[sample.is_example[entries.rows]] + starts[index]
+            for index, entries in enumerate(parts)
+        ]
+        return np.unique(np.concatenate(keys), return_counts=True)
+
+    chosen = commonest_keys(engine.reduce(count_among_examples, add_counts, sample, *inputs), most)
+    ends = np.searchsorted(chosen, starts[1:-1])
+    columns = [
+        (keys - starts[index]).astype(np.int32) for index, keys in enumerate(np.split(chosen, ends))
+    ]
+
+    def count_among_all(*parts: Entries) -> NDArray[np.intp]:
+        pairs = zip(parts, columns, strict=True)
+        counts = [
+            np.bincount(part.in_columns(kept).columns, minlength=len(kept)) for part, kept in pairs
+        ]
+        return np.concatenate(counts)
+
+    holders = engine.reduce(count_among_all, np.add, *inputs)
+    rarities = np.split(1 + np.log((1 + users) / (1 + holders)), ends)  # the IDF
+
+    def rows(*parts: Entries) -> Any:
+        from scipy import sparse
+
+        matrices = [
+            _tf_idf(part.in_columns(columns[index]), rarities[index], weights[index])
+            for index, part in enumerate(parts)
+        ]
+        constant = np.ones((len(parts[0].span), 1), np.float32)
+        return sparse.csr_array(sparse.hstack([*matrices, constant], "csr"))
+
+    feature_kinds = [
+        block.kind if isinstance(block.kind, str) else block.kind[column]
+        for block, kept in zip(blocks, columns, strict=True)
+        for column in kept.tolist()
+    ]
+    capped = len(chosen) == most or attacker.training.users > max_examples(values)
+    capped |= bool(attacker.other_attributes and attacker.other_attributes.capped)
+    rated = columns[2] if deviations else np.zeros(0, np.int32)
+    meanings = FeatureColumns(columns[0], columns[1], rated, np.array(feature_kinds, object))
+    return ContentFeatures(engine.map(rows, *inputs), meanings, capped)
+
+
+def _blocks(attacker: GraphAttacker, deviations: Pieces[Entries] | None) -> Iterator[FeatureBlock]:
+    """Every group of features. `FeatureColumns` relies on the order of the first three."""
+    engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
+    yield FeatureBlock(links.behaviors, links.shape.items, 1.0, FROM_BEHAVIORS)
+    yield FeatureBlock(links.friends, links.shape.users, FRIEND_WEIGHT, FROM_FRIENDS)
+    if deviations:
+        yield FeatureBlock(deviations, links.shape.items, None, FROM_BEHAVIORS)
+    for entries in filter(None, [links.follows, links.followers]):
+        yield FeatureBlock(entries, links.shape.users, FRIEND_WEIGHT, FROM_DIRECTION)
+    if others and len(others.trait_attributes):
+        owners = [*map(own_attribute, others.names), FROM_RARE_ATTRIBUTES]
+        kinds = [owners[owner] for owner in others.trait_attributes.tolist()]
+        yield FeatureBlock(others.traits(engine), len(kinds), TRAIT_WEIGHT, kinds)
+        if links.shape.edges:
+            attributes = min(FRIENDS_ATTRIBUTES, 1 + MAX_FRIENDS_TRAITS // (2 * links.shape.edges))
+            theirs = engine.map(
+                partial(_friends_traits, attributes), links.friends, others.profiles.whole()
+            )
+            yield FeatureBlock(theirs, len(kinds), FRIENDS_TRAIT_WEIGHT, FROM_FRIENDS_ATTRIBUTES)
+
+
+def _friends_traits(
+    attributes: int, friends: Entries, everyone: Sequence[ChunkProfiles]
+) -> Entries:
+    """Users by traits: how many of their friends have each, for the first few attributes."""
+    from scipy import sparse
+
+    codes = [profiles.codes[:, :attributes] for profiles in everyone]
+    counts = sparse.csr_array((len(friends.span), MAX_TRAITS), dtype=np.float32)
+    for part in (friends[index] for index in row_batches(len(friends), attributes)):
+        theirs = take_rows(codes, part.columns)
+        edges, positions = np.nonzero(theirs >= 0)
+        counts += Entries(part.span, part.rows[edges], theirs[edges, positions]).matrix(MAX_TRAITS)
+    cells = counts.tocoo()
+    return Entries.of(friends.span, cells.row + friends.span.start, cells.col, cells.data)
+
+
+def _tf_idf(entries: Entries, rarities: NDArray[np.float64], length: float | None) -> Any:
+    """Weight the entries by TF-IDF and scale each row to this length; without one, leave them."""
+    if length is None:
+        return entries.matrix(len(rarities))
+    size = np.abs(entries.weights_or_ones, dtype=float)
+    # The usual 1 + log(size) fails below 1. There, ratings still differ, and 0 differs from none.
+    frequency = np.where(size < 1, (1 + size) / 2, 1 + np.log(np.maximum(size, 1)))
+    weights = (
+        np.where(entries.weights_or_ones < 0, -frequency, frequency) * rarities[entries.columns]
+    )
+    norms = np.sqrt(np.bincount(entries.rows, weights**2, len(entries.span)))
+    return entries.weighted(weights * length / norms[entries.rows]).matrix(len(rarities))
+
+
+def _rating_deviations(
+    attacker: GraphAttacker, sample: Pieces[UserSample]
+) -> Pieces[Entries] | None:
+    """Each rating's distance from its item's mean, as users by items in rows of about unit length.
+
+    In TF-IDF features that distance is drowned by the choice of items. Features of its own double
+    the content model's time, so this gives None where the ratings tell too little.
+    """
+    engine, training, behaviors = attacker.engine, attacker.training, attacker.links.behaviors
+
+    def of_examples(ratings: Entries, sample: UserSample) -> Entries:
+        return ratings[(sample.is_example & (sample.folds >= 0))[ratings.rows]]
+
+    def rated(ratings: Entries, sample: UserSample) -> KeyCounts:
+        return np.unique(of_examples(ratings, sample).columns.astype(np.int64), return_counts=True)
+
+    if len(set().union(*engine.ask(_extremes, behaviors))) < 2:  # all ratings are the same
+        return None
+    counted = engine.reduce(rated, add_counts, behaviors, sample)
+    items = commonest_keys(counted, MAX_RATING_CELLS // len(training.values)).astype(np.int32)
+    if not len(items):
+        return None
+
+    def add_up(ratings: Entries, sample: UserSample, labels: Flags) -> Sums:
+        """Sums over raters, by the rating's power (0, 1 or 2) and by item.
+
+        The last axis has that power times 1, times each label, and times each label squared.
+        """
+        ratings = of_examples(ratings, sample).in_columns(items)
+        shares = shares_of(labels).astype(float)
+        columns = np.column_stack([np.ones(len(shares)), shares, shares**2])
+        powers = (
+            ratings.weighted(_damped(ratings) ** power).matrix(len(items)) for power in range(3)
+        )
+        return np.array([matrix.T @ columns for matrix in powers])
+
+    sums = engine.reduce(add_up, np.add, behaviors, sample, training.labels)
+    raters, totals, squares = sums[:, :, 0]
+    means, spreads = totals / raters, squares - totals**2 / raters
+    if not _tell_enough(sums, means, spreads):
+        return None
+    unit = np.sqrt(spreads.sum() / raters.sum())
+
+    def deviations(ratings: Entries) -> Entries:
+        positions, is_known = find_sorted(items, ratings.columns)
+        ratings, positions = ratings[is_known], positions[is_known]
+        distances = (_damped(ratings) - means[positions]) / unit
+        return ratings.weighted(distances / np.sqrt(ratings.row_counts()[ratings.rows]))
+
+    return engine.map(deviations, behaviors)
+
+
+def _extremes(ratings: Entries) -> list[float]:
+    values = ratings.weights_or_ones
+    return [float(values.min()), float(values.max())] if len(values) else []
+
+
+def _damped(ratings: Entries) -> NDArray[Any]:
+    """About linear up to `LINEAR_UP_TO`, and logarithmic past it."""
+    return np.asarray(np.arcsinh(ratings.weights_or_ones.astype(float) / LINEAR_UP_TO))
+
+
+def _tell_enough(sums: Sums, means: Sums, spreads: Sums) -> bool:
+    """Whether ratings go with labels, by a chi-squared statistic that is summed over all items."""
+    raters = sums[0, :, :1]
+    # `sums` is as `add_up` makes it, and `spreads` has each item's sum of squared deviations.
+    (labels, squared), (weighted, _) = (np.hsplit(of_power[:, 1:], 2) for of_power in sums[:2])
+    shares = labels.sum(axis=0) / raters.sum()
+    variances = np.maximum(squared.sum(axis=0) / raters.sum() - shares**2, 1e-9)
+    varies = spreads > 1e-5 * sums[2, :, 0]
+    by_choice = (labels - raters * shares) ** 2 / raters / variances - 1
+    by_rating = (weighted - means[:, None] * labels)[varies] ** 2 / spreads[varies, None]
+    excess = (by_rating / variances - 1).sum()
+    by_chance = MIN_Z * 2 * np.sqrt(by_rating.size)
+    return bool(excess > max(by_chance, MIN_SHARE_OF_CHOICE * by_choice.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +315,61 @@ class ContentModel:
     c: float  # the penalty that was chosen
     self_trained: bool  # whether it also learned from its own guesses
     converged: bool
+
+
+@signal("fit content", user_sample, content_features, reads=("disclosures", "validation"))
+def content_model(
+    attacker: GraphAttacker, sample: Pieces[UserSample], features: ContentFeatures
+) -> ContentModel:
+    """Cross-validation chooses the penalty, and whether to learn from unlabelled users too."""
+    engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
+    inputs = sample, features.rows, training.labels, training.is_validation_user
+    examples = engine.map(_join, engine.send(_send_examples, *inputs))
+    best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.whole())
+    chosen, best_loss, tried = PENALTIES[0], _held_out_loss(best), list(best.answers)
+    for c in PENALTIES[1:]:
+        fits = engine.map(partial(_fit_fold, c), folds, examples.whole(), best)
+        tried += fits.answers
+        loss, before = _held_out_loss(fits), best_loss
+        if loss < best_loss:
+            best, chosen, best_loss = fits, c, loss
+        if not loss <= (1 - MIN_GAIN) * before:
+            break
+    self_trained = False
+    if examples.answers[0] < 0.5:
+        fits = engine.map(partial(_self_train, chosen), folds, examples.whole(), best)
+        tried += fits.answers
+        if _held_out_loss(fits) < best_loss:
+            best, self_trained = fits, True
+    weights = engine.map(_weights_for_masking, numbers(FOLDS + 1), best.whole())
+    # Every fit must converge, since one that stopped short may have lost for that reason alone.
+    converged = all(fold.converged for fold in tried)
+    return ContentModel(weights, weights.answers[-1], chosen, self_trained, converged)
+
+
+def _send_examples(
+    sample: UserSample, features: Any, has_value: Flags, is_validation_user: Flags
+) -> Iterator[tuple[int, tuple[int, ContentExamples]]]:
+    kept = sample.is_example
+    examples = ContentExamples(
+        features[kept], shares_of(has_value[kept]), sample.folds[kept], is_validation_user[kept]
+    )
+    yield 0, (sample.span.start, examples)
+
+
+def _join(received: list[tuple[int, ContentExamples]]) -> PieceAndAnswer[ContentExamples]:
+    """All chunks' examples, in the order of their ids. The answer is the share with a label."""
+    from scipy import sparse
+
+    parts = [part for _, part in sorted(received, key=lambda pair: pair[0])]
+    shares, folds, is_validation_user = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("shares", "folds", "is_validation_user")
+    )
+    features = sparse.vstack([part.features for part in parts], "csr")
+    return PieceAndAnswer(
+        ContentExamples(features, shares, folds, is_validation_user), float((folds >= 0).mean())
+    )
 
 
 def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Floats, bool]:
@@ -126,58 +438,6 @@ def _held_out_loss(fits: Pieces[Floats]) -> float:
     shares = np.vstack([fold.shares for fold in fits.answers])
     usual = np.log(shares.sum(axis=0) + 1)
     return min(log_loss(usual + scale * (logits - usual), shares)[0] for scale in _LOGIT_SCALES)
-
-
-def _send_examples(
-    sample: UserSample, features: Any, has_value: Flags, is_validation_user: Flags
-) -> Iterator[tuple[int, tuple[int, ContentExamples]]]:
-    kept = sample.is_example
-    examples = ContentExamples(
-        features[kept], shares_of(has_value[kept]), sample.folds[kept], is_validation_user[kept]
-    )
-    yield 0, (sample.span.start, examples)
-
-
-def _join(received: list[tuple[int, ContentExamples]]) -> PieceAndAnswer[ContentExamples]:
-    """All chunks' examples, in the order of their ids. The answer is the share with a label."""
-    from scipy import sparse
-
-    parts = [part for _, part in sorted(received, key=lambda pair: pair[0])]
-    shares, folds, is_validation_user = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("shares", "folds", "is_validation_user")
-    )
-    features = sparse.vstack([part.features for part in parts], "csr")
-    return PieceAndAnswer(
-        ContentExamples(features, shares, folds, is_validation_user), float((folds >= 0).mean())
-    )
-
-
-def fit_content(attacker: GraphAttacker, features: ContentFeatures) -> ContentModel:
-    """Cross-validation chooses the penalty, and whether to learn from unlabelled users too."""
-    engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
-    inputs = features.sample, features.rows, training.labels, training.is_validation_user
-    examples = engine.map(_join, engine.send(_send_examples, *inputs))
-    best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.whole())
-    chosen, best_loss, tried = PENALTIES[0], _held_out_loss(best), list(best.answers)
-    for c in PENALTIES[1:]:
-        fits = engine.map(partial(_fit_fold, c), folds, examples.whole(), best)
-        tried += fits.answers
-        loss, before = _held_out_loss(fits), best_loss
-        if loss < best_loss:
-            best, chosen, best_loss = fits, c, loss
-        if not loss <= (1 - MIN_GAIN) * before:
-            break
-    self_trained = False
-    if examples.answers[0] < 0.5:
-        fits = engine.map(partial(_self_train, chosen), folds, examples.whole(), best)
-        tried += fits.answers
-        if _held_out_loss(fits) < best_loss:
-            best, self_trained = fits, True
-    weights = engine.map(_weights_for_masking, numbers(FOLDS + 1), best.whole())
-    # Every fit must converge, since one that stopped short may have lost for that reason alone.
-    converged = all(fold.converged for fold in tried)
-    return ContentModel(weights, weights.answers[-1], chosen, self_trained, converged)
 
 
 def _weights_for_masking(masking: int, by_fold: list[Floats]) -> PieceAndAnswer[Floats]:

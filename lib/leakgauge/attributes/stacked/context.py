@@ -1,38 +1,58 @@
-"""What is known of each user apart from any label: their counts of links, and other attributes.
+"""What is known of each user apart from any label, and lookups of the labels by the best of it.
 
-It comes in two forms. *Keys* are whole numbers that group users, for the lookups. *Numbers* are
-for the trees, and include means over the user's friends.
+The facts are counts of links, and other attributes. They come in two forms. *Numbers* are for the
+trees, and include means over the user's friends. *Keys* are whole numbers that group users.
+
+A *lookup* is a table of the training users' values by one key, such as a postcode, or by two. Every
+key and many pairs of keys are screened, and only those that predict the value are kept. So one
+telling attribute is not drowned by many others, as it can be in the content model.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.methods.other_attributes import (
-    MISSING,
-    RARE,
-    ChunkProfiles,
-    OtherAttributes,
+from leakgauge.attributes.attacker import GraphAttacker, signal
+from leakgauge.attributes.labels import shares_of
+from leakgauge.attributes.stacked import (
+    FOLDS,
+    FROM_ACTIVITY,
+    FROM_DIRECTION,
+    FROM_FRIENDS_ATTRIBUTES,
+    own_attribute,
 )
-from leakgauge.attributes.stacked import kinds
+from leakgauge.attributes.stacked.fitting import UserSample, user_sample
+from leakgauge.attributes.values import MISSING, RARE, ChunkProfiles, OtherAttributes
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Dense, Entries, Floats, Ids
+from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids, find_sorted
 from leakgauge.graph.product import mean_over_entries, multiply
-
-if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import GraphAttacker
 
 BANDS = 16  # into which a rank or a share is divided, to make a key
 FINE_BANDS = 256  # for a second, finer key from each rank
 # So many of the commonest traits, and of the most disclosed numbers, are averaged over friends.
 SPREAD_TRAITS = 48
 SPREAD_NUMBERS = 24
+
+# A table pretends that each key also has so many average users. The best number is chosen.
+SHRINKAGES = (0.25, 1.0, 4.0, 16.0, 64.0, 256.0)
+MIN_GAIN = 8.0  # that a table must add to the leave-one-out log-likelihood
+MAX_SINGLES = 6  # tables by one key
+MAX_PAIRS = 4  # tables by two
+MAX_TABLE_CELLS = 2_000_000  # keys times values, in one table
+MAX_KEY_CELLS = 30_000_000  # users times keys, that are sent to the task that fits the tables
+SCREENED_CELLS = 20_000_000  # users times pairs, which limits how many pairs are screened
+SCREENED_USERS = 50_000  # pairs are screened on a sample of at most so many
+
+Column = tuple[str, NDArray[Any]]  # its kind of evidence, and an entry for each user
+# One chunk's examples: its first id, and their keys, shares of the values, and folds.
+KeyedExamples = tuple[int, Ids, Floats, NDArray[np.int8]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +70,12 @@ class UserFacts:
 @dataclass(frozen=True)
 class UserContext:
     facts: Pieces[UserFacts]
-    key_kinds: list[str]  # the kind of evidence in each column of the keys
-    number_kinds: list[str]  # likewise. Without other attributes or directions, there are none
+    key_kinds: NDArray[Any]  # the kind of evidence in each column of the keys
+    number_kinds: NDArray[Any]  # likewise. Without other attributes or directions, there are none
 
 
-Column = tuple[str, NDArray[Any]]  # its kind of evidence, and an entry for each user
-
-
-def build_context(attacker: GraphAttacker) -> UserContext:
+@signal("build context", reads=("edges", "behaviors"))
+def user_context(attacker: GraphAttacker) -> UserContext:
     engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
     directed = [entries for entries in (links.follows, links.followers) if entries]
     matrices = links.friends, links.behaviors, *directed
@@ -138,9 +156,9 @@ class _FactBuilder:
         for mean in means:
             numbers += self._of_friends(mean)
         if self.names:
-            named = [kinds.own_attribute(name) for name in self.names]
+            named = [own_attribute(name) for name in self.names]
             codes, ranks = profile.codes.T, profile.ranks.T
-            ranked = [kinds.own_attribute(name) for name in [*self.numbers, *self.ranked_texts]]
+            ranked = [own_attribute(name) for name in [*self.numbers, *self.ranked_texts]]
             keys += zip(named, codes - RARE, strict=True)  # shifted so that none is negative
             for bands in (BANDS, FINE_BANDS):
                 keys += zip(ranked, _bands(ranks, bands), strict=True)
@@ -156,34 +174,144 @@ class _FactBuilder:
         key_matrix = np.column_stack([column for _, column in keys]).astype(np.int32)
         number_rows = np.array([column for _, column in numbers], np.float32)
         facts = UserFacts(key_matrix, number_rows.reshape(-1, len(key_matrix)).T, has_attributes)
-        return PieceAndAnswer(facts, ([kind for kind, _ in keys], [kind for kind, _ in numbers]))
+        kinds = [np.array([kind for kind, _ in each], object) for each in (keys, numbers)]
+        return PieceAndAnswer(facts, kinds)
 
     def _of_counts(self, counts: list[NDArray[Any]]) -> tuple[list[Column], list[Column]]:
         """The keys and the numbers that come from counts of links."""
-        names = [kinds.ACTIVITY] * 2 + [kinds.DIRECTION] * (self.counts - 2)
+        names = [FROM_ACTIVITY] * 2 + [FROM_DIRECTION] * (self.counts - 2)
         numbers: list[Column] = list(zip(names, counts, strict=True))
         keys = [(kind, np.rint(2 * np.log2(1 + count))) for kind, count in numbers]
         if self.counts > 2:
             share_outward = (counts[2] + 0.5) / (counts[2] + counts[3] + 1)
-            keys.append((kinds.DIRECTION, _bands(share_outward)))
-            numbers.append((kinds.DIRECTION, share_outward))
+            keys.append((FROM_DIRECTION, _bands(share_outward)))
+            numbers.append((FROM_DIRECTION, share_outward))
         return keys, numbers
 
     def _of_friends(self, mean: Floats) -> list[Column]:
         """Numbers from one mean of `to_spread`. Only friends with a trait or number count in it."""
         counts, rest = np.split(mean.T, [self.counts])
         columns = [
-            (kinds.ACTIVITY if index < 2 else kinds.DIRECTION, count)
+            (FROM_ACTIVITY if index < 2 else FROM_DIRECTION, count)
             for index, count in enumerate(counts)
         ]
         if self.names:
             known, traits, ranks = np.split(rest, [1, 1 + len(self.traits)])
             with np.errstate(invalid="ignore", divide="ignore"):
                 means = [*known, *(traits / known), *np.divide(*np.split(ranks, 2))]
-            columns += [(kinds.FRIENDS_ATTRIBUTES, column) for column in means]
+            columns += [(FROM_FRIENDS_ATTRIBUTES, column) for column in means]
         return columns
 
 
 def _bands(shares: NDArray[Any], bands: int = BANDS) -> NDArray[Any]:
     """Divide shares from 0 to 1 into bands, which count from 1. NaN gets band 0."""
     return np.asarray(np.nan_to_num(1 + np.floor(shares * bands)))
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    columns: tuple[int, ...]  # which one or two of a user's keys it goes by
+    keys: NDArray[np.int64]  # their combinations that it knows, ascending
+    # By masking, combination and value: the logarithm of the value's share over its base rate. An
+    # extra last combination has zeros, and serves all unknown ones.
+    log_ratios: Floats
+
+    def __call__(self, keys: Ids, maskings: Any) -> Floats:
+        """Users by values: the log ratios for these users' keys, each under its masking."""
+        positions, found = find_sorted(self.keys, _combined(keys, self.columns))
+        return np.asarray(self.log_ratios[maskings, np.where(found, positions, -1)])
+
+
+@signal("fit lookups", user_sample, user_context, reads=("disclosures",))
+def lookup_tables(
+    attacker: GraphAttacker, sample: Pieces[UserSample], context: UserContext
+) -> Pieces[list[Lookup]]:
+    """Screen the keys and make the tables. This gives one piece."""
+    training, base_rates = attacker.training, attacker.training.base_rates
+    sampled_share = MAX_KEY_CELLS / len(context.key_kinds) / training.users
+
+    def send(
+        sample: UserSample, facts: UserFacts, labels: Flags
+    ) -> Iterator[tuple[int, KeyedExamples]]:
+        kept = sample.is_example & (sample.folds >= 0) & (sample.draws < sampled_share)
+        yield 0, (sample.span.start, facts.keys[kept], shares_of(labels[kept]), sample.folds[kept])
+
+    def fit(received: list[KeyedExamples]) -> list[Lookup]:
+        _, *parts = zip(*sorted(received, key=lambda part: part[0]), strict=True)
+        keys, shares, folds = map(np.concatenate, parts)
+        chosen = screen(keys, shares, base_rates)
+        return [
+            _table(columns, chosen[columns], keys, shares, folds, base_rates) for columns in chosen
+        ]
+
+    examples = attacker.engine.send(send, sample, context.facts, training.labels)
+    return attacker.engine.map(fit, examples)
+
+
+def _combined(keys: Ids, columns: tuple[int, ...]) -> NDArray[np.int64]:
+    """One number for each user's key, or pair of keys."""
+    return keys[:, columns[0]].astype(np.int64) << 32 | keys[:, columns[-1]]
+
+
+def screen(keys: Ids, shares: Floats, base_rates: Floats) -> dict[tuple[int, ...], float]:
+    """The most telling columns of keys and pairs of them, each with its best shrinkage."""
+    users, values = np.nonzero(shares)
+    weights = shares[users, values].astype(float)
+
+    def gain(columns: tuple[int, ...], step: int = 1) -> tuple[float, float]:
+        """The table's gain and its best shrinkage, by leaving out each `step`th user in turn."""
+        sampled = np.flatnonzero(users % step == 0)
+        value, weight = values[sampled], weights[sampled]
+        _, groups = np.unique(_combined(keys, columns)[users[sampled]], return_inverse=True)
+        _, cells = np.unique(groups * len(base_rates) + value, return_inverse=True)
+        alike = (np.bincount(cells, weight)[cells] - weight) / base_rates[value]
+        others = np.maximum(np.bincount(groups, weight)[groups] - 1, 0)
+        return max((float(weight @ np.log((alike + s) / (others + s))), s) for s in SHRINKAGES)
+
+    varied = np.flatnonzero((keys != keys[:1]).any(axis=0)).tolist()
+    # Columns with the very same gain group the users alike, so only the first of them is kept.
+    gains = {column: gain((column,)) for column in varied}
+    distinct = {round(gains[column][0], 6): column for column in reversed(varied)}
+    singles = {(column,): gains[column] for column in sorted(distinct.values())}
+    varied = [column for (column,) in singles]
+    ranked = sorted(varied, key=lambda column: -singles[column,][0])
+    step = 1 + len(keys) // SCREENED_USERS
+    alone = {
+        index: max(0.0, (gain((index,), step) if step > 1 else singles[index,])[0])
+        for index in varied
+    }
+    # A pair counts for what it adds to its two keys alone. The best keys' pairs are tried first.
+    tried = sorted(combinations(ranked, 2), key=lambda pair: ranked.index(pair[1]))
+    pairs: dict[tuple[int, ...], tuple[float, float]] = {}
+    for first, second in islice(tried, SCREENED_CELLS * step // max(len(keys), 2_000)):
+        together, shrinkage = gain((first, second), step)
+        pairs[first, second] = together - alone[first] - alone[second], shrinkage
+    return _best(singles, MAX_SINGLES) | _best(pairs, MAX_PAIRS)
+
+
+def _best(gains: dict[Any, tuple[float, float]], most: int) -> dict[tuple[int, ...], float]:
+    best = sorted(gains, key=lambda columns: -gains[columns][0])[:most]
+    return {columns: gains[columns][1] for columns in best if gains[columns][0] >= MIN_GAIN}
+
+
+def _table(
+    columns: tuple[int, ...],
+    shrinkage: float,
+    keys: Ids,
+    shares: Floats,
+    folds: NDArray[np.int8],
+    base_rates: Floats,
+) -> Lookup:
+    combined = _combined(keys, columns)
+    distinct, sizes = np.unique(combined, return_counts=True)
+    kept = np.sort(
+        distinct[np.argsort(-sizes, kind="stable")[: MAX_TABLE_CELLS // len(base_rates)]]
+    )
+    positions, found = find_sorted(kept, combined)
+    counts = np.zeros((FOLDS + 1, len(kept) + 1, len(base_rates)), np.float32)
+    np.add.at(counts, (folds[found], positions[found]), shares[found])
+    seen = counts.sum(axis=0) - counts  # under each masking: all folds but the one that it hides
+    log_ratios = np.log(
+        (seen / base_rates + shrinkage) / (seen.sum(axis=2, keepdims=True) + shrinkage)
+    )
+    return Lookup(columns, kept, log_ratios.astype(np.float32))

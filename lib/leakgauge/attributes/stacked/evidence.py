@@ -1,16 +1,47 @@
-"""The evidence on some users' values, and the predictors that the combiner makes of it."""
+"""The evidence on a user: labels and the content model's guesses, averaged over friends.
+
+A *state* has a row for each user and, for one masking, two columns for each value:
+
+- The first half holds the labels that the masking shows, and zeros for everyone else.
+- The second half holds the same labels, but for everyone else the content model's probabilities.
+
+Each hop replaces a user's row by the mean of their friends' rows. On a small graph, the states of
+all maskings stand side by side and make one pass over it. Otherwise each makes its own pass.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.attributes.stacked.softmax import log_softmax, softmax
-from leakgauge.graph.chunks import Floats
+from leakgauge.attributes.attacker import GraphAttacker, signal
+from leakgauge.attributes.labels import shares_of
+from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
+from leakgauge.attributes.stacked.content import (
+    ContentFeatures,
+    ContentModel,
+    content_features,
+    content_model,
+)
+from leakgauge.attributes.stacked.context import Lookup, UserContext, UserFacts, user_context
+from leakgauge.attributes.stacked.fitting import UserSample, log_softmax, softmax, user_sample
+from leakgauge.engines.engine import Engine, Pieces, numbers
+from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, chunk_starts
+from leakgauge.graph.network import Links
+from leakgauge.graph.product import mean_over_entries, multiply
+
+SHARED_PASS_CELLS = 25_000_000  # of all maskings' states together, up to which they share a pass
+# The top model is fitted in one task, so it gets a sample where these limits would be passed.
+MAX_VALIDATION_CELLS = 1_000_000  # users times values
+MAX_VALIDATION_USERS = 50_000
+SMOOTHING_STEPS = 10
+SMOOTHING_STRENGTH = 0.85  # the share of a user's next state that comes from their friends
+MAX_SMOOTHED_CELLS = 100_000_000  # edges times the state's columns; the steps run in one task
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,25 +50,27 @@ class UserEvidence:
 
     degrees: Floats  # one column: the number of friends
     logits: Floats  # of the content model
-    hops: Sequence[Floats]  # the states of spreading.py, but for the user's own
+    hops: Sequence[Floats]  # the `SpreadStates`, but for the user's own
     log_ratios: Sequence[Floats] = ()  # from each lookup
     numbers: Floats = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # for the trees
 
     @classmethod
     def of(
         cls,
+        lookups: Sequence[Lookup],
         degrees: NDArray[Any],
+        facts: UserFacts,
         states: Sequence[Floats],
-        log_ratios: Sequence[Floats],
-        numbers: Floats,
+        maskings: Any = UNMASKED,
     ) -> UserEvidence:
-        """From the users' states under a masking that hides any labels of theirs.
+        """From the users' states under the masking, or each one's masking, that hides their labels.
 
         The first state is their own, and so holds the content model's probabilities.
         """
+        log_ratios = [lookup(facts.keys, maskings) for lookup in lookups]
         logits = np.log(np.maximum(np.hsplit(states[0], 2)[1], np.float32(1e-30)))
         return cls(
-            degrees.astype(np.float32).reshape(-1, 1), logits, states[1:], log_ratios, numbers
+            degrees.astype(np.float32).reshape(-1, 1), logits, states[1:], log_ratios, facts.numbers
         )
 
     def __getitem__(self, rows: Any) -> UserEvidence:
@@ -97,3 +130,201 @@ class UserEvidence:
             columns += [labels @ to_outputs / divisor, guesses @ to_outputs, labelled_share]
         columns += [softmax(log_ratios) @ to_outputs for log_ratios in self.log_ratios]
         return np.hstack([*columns, self.numbers], dtype=np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class ValidationUsers:
+    """The training users from whom the top model learns. Every field has a row for each.
+
+    Each comes with the evidence on them under the masking that hides their own fold. To the top
+    model they therefore look just like users whose label is unknown.
+    """
+
+    ids: NDArray[np.intp]
+    degrees: NDArray[np.intp]
+    maskings: NDArray[np.int8]  # the one that hides the user's label
+    # For the top model's own cross-validation. They are the maskings, unless the users are a
+    # sample, which may come from only one or two of those.
+    folds: NDArray[np.int8]
+    labels: NDArray[Any]
+    features: Any
+    facts: UserFacts
+    states: list[Floats]  # under the user's masking
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> ValidationUsers:
+        selected = {name: field[rows] for name, field in vars(self).items() if name != "states"}
+        return ValidationUsers(**selected, states=[state[rows] for state in self.states])
+
+    @classmethod
+    def joined(cls, mail: Sequence[list[ValidationUsers]]) -> ValidationUsers:
+        """The users of every pass and chunk, in the order of their ids."""
+        from scipy import sparse
+
+        parts = (vars(part).values() for of_pass in mail for part in of_pass)
+        ids, degrees, maskings, folds, labels, features, facts, states = zip(*parts, strict=True)
+        whole = cls(
+            np.concatenate(ids),
+            np.concatenate(degrees),
+            np.concatenate(maskings),
+            np.concatenate(folds),
+            np.concatenate(labels),
+            sparse.vstack(features, "csr"),
+            UserFacts(
+                *map(np.concatenate, zip(*(vars(part).values() for part in facts), strict=True))
+            ),
+            list(map(np.concatenate, zip(*states, strict=True))),
+        )
+        return whole[np.argsort(whole.ids)]
+
+
+@dataclass(frozen=True)
+class SpreadStates:
+    # The users' own state, and that after each hop. If the graph is directed, then the means over
+    # those followed and over followers. If it is small, then the smoothed state. The last columns
+    # of each are the unmasked ones.
+    states: list[Dense]
+    validation: list[Pieces[list[ValidationUsers]]]  # for each pass, mail to the key 0
+
+
+def unmasked_columns(states: Sequence[Floats], values: int) -> list[Floats]:
+    return [state[:, -2 * values :] for state in states]
+
+
+@signal(
+    "spread over friends",
+    user_sample,
+    content_features,
+    content_model,
+    user_context,
+    reads=("edges", "disclosures", "validation"),
+)
+def spread_states(
+    attacker: GraphAttacker,
+    sample: Pieces[UserSample],
+    features: ContentFeatures,
+    content: ContentModel,
+    context: UserContext,
+) -> SpreadStates:
+    engine, training, links = attacker.engine, attacker.training, attacker.links
+    width = 2 * len(training.values)
+    most = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS // len(training.values))
+    chosen, last_fold = _choose_validation_users(attacker, sample, most)
+
+    def send_validation_users(
+        maskings: range,
+        sample: UserSample,
+        rows: Any,
+        labels: NDArray[Any],
+        friends: Entries,
+        facts: UserFacts,
+        *states: Floats,
+    ) -> Iterator[tuple[int, ValidationUsers]]:
+        """Send this pass's validation users, each with their columns of the states, to one task."""
+        kept = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, maskings))
+        ids, degrees = kept + sample.span.start, friends.row_counts()[kept]
+        hiding = sample.folds[kept]  # the masking that hides each user
+        folds = hiding if len(chosen) < most else (ids % FOLDS).astype(np.int8)
+        masked = [
+            state.reshape(len(state), len(maskings), width)[kept, hiding - maskings.start]
+            for state in states
+        ]
+        known = labels[kept], rows[kept], facts[kept]
+        yield 0, ValidationUsers(ids, degrees, hiding, folds, *known, masked)
+
+    is_small = links.shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS
+    maskings_per_pass = FOLDS + 1 if is_small else 1
+
+    def hop(entries: Pieces[Entries], state: Dense) -> Dense:
+        chunking, columns = links.shape.chunking, maskings_per_pass * width
+        return multiply(
+            engine, entries, [state], mean_over_entries, entries, chunking=chunking, width=columns
+        )
+
+    inputs = sample, features.rows, training.labels
+    states: list[Dense] = []
+    validation = []
+    first_maskings = [0] if is_small else [*range(last_fold + 1), UNMASKED]
+    for done, first in enumerate(first_maskings):
+        engine.show_progress(f"pass {done + 1} of {len(first_maskings)}")
+        engine.drop(*states)
+        maskings = range(first, first + maskings_per_pass)
+        states = [engine.map(partial(_first_state, maskings), *inputs, content.weights.whole())]
+        for _ in range(HOPS):
+            states.append(hop(links.friends, states[-1]))
+        states += [
+            hop(entries, states[0]) for entries in (links.follows, links.followers) if entries
+        ]
+        if is_small and 0 < links.shape.edges * maskings_per_pass * width <= MAX_SMOOTHED_CELLS:
+            states.append(_smooth(engine, links, states[0]))
+        if first != UNMASKED:
+            picked = links.friends, context.facts, *states
+            validation.append(
+                engine.send(partial(send_validation_users, maskings), *inputs, *picked)
+            )
+    return SpreadStates(states, validation)
+
+
+def _first_state(
+    maskings: range, sample: UserSample, features: Any, has_value: Flags, weights: list[Floats]
+) -> Floats:
+    """The users' own state under each of these maskings, side by side."""
+    shares, columns = shares_of(has_value), []
+    for masking in maskings:
+        is_known = ((sample.folds >= 0) & (sample.folds != masking))[:, None]
+        guesses = softmax(features @ weights[masking])
+        columns += [shares * is_known, np.where(is_known, shares, guesses)]
+    return np.hstack(columns)
+
+
+def _choose_validation_users(
+    attacker: GraphAttacker, sample: Pieces[UserSample], most: int
+) -> tuple[NDArray[np.intp], int]:
+    """Their ids, and the last fold that any of them is in.
+
+    Each fold costs a pass over the graph, so a fold is used up before the next is drawn from.
+    """
+
+    def first_rows(*parts: NDArray[np.float64]) -> NDArray[np.float64]:
+        """By fold, and within a fold by draw."""
+        rows = np.vstack(parts)
+        return rows[np.lexsort(rows.T)[:most]]
+
+    def candidates(sample: UserSample, is_validation_user: Flags) -> NDArray[np.float64]:
+        rows = np.column_stack([sample.span, sample.draws, sample.folds])
+        return first_rows(rows[is_validation_user & (sample.folds >= 0)])
+
+    chosen = attacker.engine.reduce(
+        candidates, first_rows, sample, attacker.training.is_validation_user
+    )
+    return chosen[:, 0].astype(int), int(chosen[:, 2].max(initial=0))
+
+
+def _smooth(engine: Engine, links: Links, state: Dense) -> Dense:
+    """A mean of the state over users near and far: label spreading (Zhou and others, NIPS 2003).
+
+    Users with many friends count for less than in a plain mean. A column of ones is spread too, and
+    dividing by it makes the result a mean again.
+    """
+    users = links.shape.users
+
+    def run_steps(
+        _: int, friends: list[Entries], chunks: list[Floats]
+    ) -> Iterator[tuple[int, Floats]]:
+        from scipy import sparse
+
+        matrix = sparse.vstack([entries.matrix(users) for entries in friends], "csr")
+        scale = sparse.diags_array(np.maximum(matrix.sum(axis=1), 1) ** np.float32(-0.5))
+        matrix = scale @ matrix @ scale
+        start = spread = np.column_stack([np.vstack(chunks), np.ones(users, np.float32)])
+        for _ in range(SMOOTHING_STEPS):
+            from_friends = matrix @ spread
+            spread = (
+                np.float32(SMOOTHING_STRENGTH) * from_friends
+                + np.float32(1 - SMOOTHING_STRENGTH) * start
+            )
+        means = from_friends[:, :-1] / np.maximum(from_friends[:, -1:], np.float32(1e-20))
+        return enumerate(np.split(means, chunk_starts(chunks)[1:-1]))
+
+    mail: Any = engine.send(run_steps, numbers(1), links.friends.whole(), state.whole())
+    smoothed: Dense = replace(mail, passed_as="piece")  # each chunk gets one piece of mail
+    return smoothed

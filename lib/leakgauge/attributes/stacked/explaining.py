@@ -1,31 +1,43 @@
-"""`--explain`: how much less sure a first guess is without each friend, item or attribute."""
+"""Which evidence gives most away: each kind over all users, and each piece in one user's guess."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyarrow import compute as pc
-from scipy.special import logit
 
-from leakgauge.attributes.labels.roles import Roles
-from leakgauge.attributes.stacked import HOPS, UNMASKED, kinds
-from leakgauge.attributes.stacked.context import UserFacts
-from leakgauge.attributes.stacked.evidence import UserEvidence
-from leakgauge.attributes.stacked.model import TopModel
-from leakgauge.attributes.stacked.scoring import (
-    NUMBERS_PER_CELL,
-    ChunkScorer,
-    StackedResult,
-    evidence_of,
+from leakgauge.attributes.attacker import GraphAttacker, signal
+from leakgauge.attributes.stacked import (
+    FOLDS,
+    FROM_DIRECTION,
+    FROM_FRIENDS,
+    FROM_FRIENDS_ATTRIBUTES,
+    HOPS,
+    UNMASKED,
+    own_attribute,
 )
-from leakgauge.attributes.stacked.spreading import unmasked_columns
-from leakgauge.errors import InputError
+from leakgauge.attributes.stacked.content import (
+    ContentFeatures,
+    ContentModel,
+    FeatureColumns,
+    content_features,
+    content_model,
+)
+from leakgauge.attributes.stacked.context import UserContext, UserFacts, user_context
+from leakgauge.attributes.stacked.evidence import (
+    SpreadStates,
+    UserEvidence,
+    ValidationUsers,
+    spread_states,
+    unmasked_columns,
+)
+from leakgauge.attributes.stacked.model import NUMBERS_PER_CELL, ChunkScorer, TopModel, top_model
+from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import (
     Entries,
     Floats,
@@ -36,14 +48,17 @@ from leakgauge.graph.chunks import (
     take_rows,
 )
 from leakgauge.graph.network import Graph
-from leakgauge.tables.schema import quoted
+from leakgauge.risk import LEAST_PEOPLE
+from leakgauge.statistics import Z_95
 
-if TYPE_CHECKING:
-    from leakgauge.attributes.methods.signals import GraphAttacker
-    from leakgauge.attributes.rounds import AttributePlan
+MAX_USERS = 5_000
+MAX_KINDS = 40
+# The share of the error by which it must rise. The combiner has learned from these very users, so
+# even useless evidence seems to help a little.
+MIN_RISE = 0.01
 
 SHOWN = 5  # friends for each user, and as many items and attributes
-SCHEMA = pa.schema(
+EXPLANATIONS = pa.schema(
     {
         "user": pa.string(),
         "value": pa.string(),
@@ -59,61 +74,149 @@ Reason = tuple[str, str, float, int]  # its kind, name, weight, and rank within 
 Explanation = tuple[str, str, float, list[Reason]]  # a user, their first guess and its probability
 
 
-def find_users(
-    graph: Graph, plans: Sequence[AttributePlan], names: Sequence[str]
-) -> dict[str, dict[int, str]]:
-    """The named users whom each round predicts for: by the round's name, their ids and names."""
-
-    def search(users: pa.Table, roles: Roles) -> dict[int, str]:
-        is_named = pc.is_in(users["user"], pa.array(names)).to_numpy()
-        rows = np.flatnonzero(is_named & roles.is_predicted).tolist()
-        return {roles.span[row]: users["user"][row].as_py() for row in rows}
-
-    found: dict[str, dict[int, str]] = {}
-    if not names:
-        return found
-    for plan in plans:
-        for attacker, split in plan.categories:
-            with attacker.stage("find users") as stage:
-                parts = stage.engine.ask(search, graph.users, split.roles)
-            found[attacker.label] = {id_: name for part in parts for id_, name in part.items()}
-    known = {name for users in found.values() for name in users.values()}
-    if lacking := [name for name in names if name not in known]:
-        raise InputError(
-            f"--explain names {quoted(lacking)}, but takes only users of the graph who are "
-            "predicted for: targets, or without --targets those who are undisclosed or held out"
-        )
-    return found
+@dataclass(frozen=True)
+class EvidenceWeight:
+    kind: str
+    share: float  # its part of the rises in squared error that all kinds cause
 
 
-def _without(
-    evidence: UserEvidence, terms: Floats, friend_states: Sequence[Floats] = ()
-) -> UserEvidence:
-    """Copies of one user's evidence, each without one row of `terms` in the content model's logits.
+@signal("weigh evidence", content_features, content_model, user_context, spread_states, top_model)
+def evidence_weights(
+    attacker: GraphAttacker,
+    features: ContentFeatures,
+    content: ContentModel,
+    context: UserContext,
+    spread: SpreadStates,
+    fitted: Pieces[TopModel],
+) -> list[EvidenceWeight]:
+    """How much the attack's error rises if one kind of evidence is shuffled, the heaviest first.
 
-    If the terms are those of friends, each copy also loses that friend's share of the means.
+    Shuffling a kind among the validation users keeps its distribution, but cuts its tie to the
+    labels. A kind whose rise in error could be chance is left out.
     """
-    copies = evidence[np.zeros(len(terms), int)]
-    degrees, hops = copies.degrees, list(copies.hops)
-    for index, state in enumerate(friend_states[:HOPS]):
-        left = (hops[index] * degrees - state) / np.maximum(degrees - 1, 1)
-        # Taking out the only labelled friend leaves a rounding error, which is no label.
-        hops[index] = np.where(left > 1e-5 * hops[index], left, 0)
-    if friend_states:
-        degrees = degrees - 1
-    return replace(copies, degrees=degrees, logits=evidence.logits - terms, hops=hops)
+    seed, directed = attacker.settings.seed, attacker.links.follows is not None
+    of_features, of_keys = features.columns.kinds, context.key_kinds
+    of_numbers = context.number_kinds
 
+    def weigh(
+        model: TopModel, weights: list[Floats], *mail: list[ValidationUsers]
+    ) -> dict[str, float]:
+        users = ValidationUsers.joined(mail)
+        # Trees must be judged on users whom they have not seen, and not every fold has a forest.
+        held_out_folds = len(model.trees.forests) if model.trees else FOLDS
+        users = users[np.flatnonzero(users.folds < held_out_folds)]
+        users = users[np.arange(0, len(users.ids), 1 + len(users.ids) // MAX_USERS)]
+        if len(users.ids) < LEAST_PEOPLE:
+            return {}
+        order = np.random.default_rng(seed).permutation(len(users.ids))
+        folds = [np.flatnonzero(users.folds == fold) for fold in range(FOLDS)]
+        maskings = [np.flatnonzero(users.maskings == masking) for masking in range(FOLDS)]
 
-def _falls(
-    model: TopModel, evidence: UserEvidence, without: UserEvidence, value: int
-) -> NDArray[np.float64]:
-    """How far the user's log-odds of a value fall, from `evidence` to each row of `without`."""
-    if not len(without.logits):
-        return np.zeros(0)
-    before, after = (
-        model.predict(each)[0][:, value].clip(1e-7, 1 - 1e-7) for each in (evidence, without)
+        def errors(kind: str | None) -> Any:
+            """Each user's squared error, with one kind of evidence shuffled, or with none."""
+            facts = replace(
+                users.facts,
+                keys=np.where(of_keys == kind, users.facts.keys[order], users.facts.keys),
+                numbers=np.where(
+                    of_numbers == kind, users.facts.numbers[order], users.facts.numbers
+                ),
+            )
+            evidence = UserEvidence.of(
+                model.lookups, users.degrees, facts, users.states, users.maskings
+            )
+            columns, terms = np.flatnonzero(of_features == kind), np.zeros_like(evidence.logits)
+            for masking, rows in enumerate(maskings):
+                terms[rows] = users.features[rows][:, columns] @ weights[masking][columns]
+            evidence = replace(evidence, logits=evidence.logits - terms + terms[order])
+            hops = [
+                _shuffled(hop, order, index) if kind == _kind_of_hop(index, directed) else hop
+                for index, hop in enumerate(evidence.hops)
+            ]
+            degrees = evidence.degrees[order] if kind == FROM_FRIENDS else evidence.degrees
+            evidence, squares = replace(evidence, hops=hops, degrees=degrees), np.zeros(len(order))
+            for fold, rows in ((fold, rows) for fold, rows in enumerate(folds) if len(rows)):
+                probabilities, ranks = model.predict(evidence[rows], fold)
+                labels = users.labels[rows]
+                squares[rows] = ((probabilities - labels) ** 2).sum(axis=1)
+                if ranks.size:
+                    squares[rows] += ((ranks - labels @ model.to_outputs) ** 2)[:, 0]
+            return squares
+
+        # Only `MAX_KINDS` are tried, so those that are likeliest to matter come first.
+        looked_up = [of_keys[column] for lookup in model.lookups for column in lookup.columns]
+        candidate_kinds = [
+            FROM_FRIENDS,
+            *looked_up,
+            *of_numbers[of_numbers == FROM_FRIENDS_ATTRIBUTES],
+        ]
+        candidate_kinds += [*of_features, *of_numbers]
+        unshuffled = errors(None)
+        rises = {
+            kind: errors(kind) - unshuffled
+            for kind in list(dict.fromkeys(candidate_kinds))[:MAX_KINDS]
+        }
+        least_rise = max(1e-6, MIN_RISE * unshuffled.mean())
+        return {
+            kind: float(rise.mean())
+            for kind, rise in rises.items()
+            if rise.mean() > max(least_rise, 1.5 * Z_95 * rise.std() / np.sqrt(len(rise)))
+        }
+
+    (rises,) = attacker.engine.ask(weigh, fitted, content.weights.whole(), *spread.validation)
+    weights = [EvidenceWeight(kind, rise / sum(rises.values())) for kind, rise in rises.items()]
+    return sorted(
+        (weight for weight in weights if weight.share >= 0.01), key=lambda weight: -weight.share
     )
-    return np.asarray(logit(before) - logit(after), float)
+
+
+def _shuffled(hop: Floats, order: Any, index: int) -> Floats:
+    """One hop's state, shuffled among the users.
+
+    Past the first hop only the labels are shuffled. The guesses for unlabelled users there echo the
+    user's own features, and so are not evidence from friends.
+    """
+    if index == 0:
+        return np.asarray(hop[order])
+    labels, guesses = np.hsplit(hop, 2)
+    mixed = np.maximum(guesses - labels, 0) + labels[order]
+    return np.hstack([labels[order], mixed / np.maximum(mixed.sum(axis=1, keepdims=True), 1)])
+
+
+def _kind_of_hop(index: int, directed: bool) -> str:
+    return FROM_DIRECTION if directed and index in (HOPS, HOPS + 1) else FROM_FRIENDS
+
+
+def explain(attacker: GraphAttacker, graph: Graph, users: dict[int, str]) -> pa.Table:
+    """Print and return the friends, items and attributes that weigh most in each first guess.
+
+    A weight is how far the guess's log-odds fall without that one, with the models held fixed.
+    """
+    features, content = attacker.get(content_features), attacker.get(content_model)
+    context, states = attacker.get(user_context), attacker.get(spread_states).states
+    explainer = _Explainer(
+        users,
+        attacker.training.values,
+        attacker.other_attributes.names if attacker.other_attributes else [],
+        ChunkScorer.of(attacker.training, content),
+        features.columns,
+        context.key_kinds,
+        context.number_kinds,
+    )
+    wholes = graph.users, graph.items, attacker.get(top_model), content.weights, *states
+    inputs = graph.links.friends, features.rows, context.facts, *(each.whole() for each in wholes)
+    with attacker.stage("explain") as stage:
+        answers = stage.engine.ask(explainer.explain_chunk, *inputs)
+    guesses = [guess for of_chunk in answers for guess in of_chunk]
+    for user, value, probability, reasons in guesses:
+        heaviest = sorted(reasons, key=lambda reason: -reason[2])
+        words = ", ".join(f"{kind} {name!r} ({weight:+.2f})" for kind, name, weight, _ in heaviest)
+        attacker.engine.workspace.progress.say(
+            f"{user!r} is guessed to have {value!r} ({probability:.1%}). What weighs most, in "
+            f"log-odds: {words or 'nothing'}."
+        )
+    rows = [(*guess, *reason) for *guess, reasons in guesses for reason in reasons]
+    records = [dict(zip(EXPLANATIONS.names, row, strict=True)) for row in rows]
+    return pa.Table.from_pylist(records, EXPLANATIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +227,9 @@ class _Explainer:
     values: list[str]
     attributes: list[str]  # the other ones
     scorer: ChunkScorer
-    items: Ids  # these three are as in `ContentFeatures`
-    friends: Ids
-    rated: Ids
-    column_kinds: tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+    features: FeatureColumns
+    key_kinds: NDArray[Any]  # these two are as in `UserContext`
+    number_kinds: NDArray[Any]
 
     def explain_chunk(
         self,
@@ -155,7 +257,7 @@ class _Explainer:
             degree = np.array([len(friend_ids)])
             probabilities = scorer.residuals(model, degree, facts[[row]], states)[0] + scorer.shares
             value = int(probabilities.argmax())
-            evidence = evidence_of(model.lookups, degree, facts[[row]], states, UNMASKED)
+            evidence = UserEvidence.of(model.lookups, degree, facts[[row]], states)
             falls = partial(_falls, model, evidence, value=value)
 
             # The content model's logits are a sum, with a term for each of the user's features.
@@ -190,13 +292,14 @@ class _Explainer:
 
         An item's term is that of the like and of any rating. A friend who is no feature has zeros.
         """
-        block_ends = np.cumsum([len(self.items), len(self.friends), len(self.rated)])
+        items, friends, rated = self.features.items, self.features.friends, self.features.rated
+        block_ends = np.cumsum([len(items), len(friends), len(rated)])
         ends = np.searchsorted(columns, block_ends)
         liked, befriended, ratings, _ = np.split(columns, ends)
-        item_ids = self.items[liked]
-        positions, is_rated = find_sorted(self.rated[ratings - block_ends[1]], item_ids)
+        item_ids = items[liked]
+        positions, is_rated = find_sorted(rated[ratings - block_ends[1]], item_ids)
         item_terms = terms[: ends[0]] + terms[ends[1] + positions] * is_rated[:, None]
-        positions, is_feature = find_sorted(self.friends[befriended - block_ends[0]], friend_ids)
+        positions, is_feature = find_sorted(friends[befriended - block_ends[0]], friend_ids)
         return item_ids, item_terms, terms[ends[0] + positions] * is_feature[:, None]
 
     def _without_attribute(
@@ -208,7 +311,7 @@ class _Explainer:
         terms: Floats,
     ) -> UserEvidence:
         """A user's evidence without one attribute: its features, lookups and trees' numbers."""
-        kind, (of_features, of_keys, of_numbers) = kinds.own_attribute(name), self.column_kinds
+        kind, of_features, of_keys = own_attribute(name), self.features.kinds, self.key_kinds
         its_terms = terms[:-1][of_features[columns[:-1]] == kind]  # the last is the constant's
         return replace(
             evidence,
@@ -217,38 +320,40 @@ class _Explainer:
                 np.zeros_like(log_ratios) if kind in of_keys[list(lookup.columns)] else log_ratios
                 for log_ratios, lookup in zip(evidence.log_ratios, model.lookups, strict=True)
             ],
-            numbers=np.where(of_numbers == kind, np.nan, evidence.numbers),
+            numbers=np.where(self.number_kinds == kind, np.nan, evidence.numbers),
         )
 
 
-def explain(
-    attacker: GraphAttacker, graph: Graph, users: dict[int, str], stack: StackedResult
-) -> pa.Table:
-    """Print and return the friends, items and attributes that weigh most in each first guess."""
-    engine, features = attacker.engine, stack.features
-    explainer = _Explainer(
-        users,
-        attacker.training.values,
-        attacker.other_attributes.names if attacker.other_attributes else [],
-        stack.scorer,
-        features.items,
-        features.friends,
-        features.rated,
-        stack.column_kinds,
+def _without(
+    evidence: UserEvidence, terms: Floats, friend_states: Sequence[Floats] = ()
+) -> UserEvidence:
+    """Copies of one user's evidence, each without one row of `terms` in the content model's logits.
+
+    If the terms are those of friends, each copy also loses that friend's share of the means.
+    """
+    copies = evidence[np.zeros(len(terms), int)]
+    degrees, hops = copies.degrees, list(copies.hops)
+    for index, state in enumerate(friend_states[:HOPS]):
+        left = (hops[index] * degrees - state) / np.maximum(degrees - 1, 1)
+        # Taking out the only labelled friend leaves a rounding error, which is no label.
+        hops[index] = np.where(left > 1e-5 * hops[index], left, 0)
+    if friend_states:
+        degrees = degrees - 1
+    return replace(copies, degrees=degrees, logits=evidence.logits - terms, hops=hops)
+
+
+def _falls(
+    model: TopModel, evidence: UserEvidence, without: UserEvidence, value: int
+) -> NDArray[np.float64]:
+    """How far the user's log-odds of a value fall, from `evidence` to each row of `without`."""
+    from scipy.special import logit
+
+    if not len(without.logits):
+        return np.zeros(0)
+    before, after = (
+        model.predict(each)[0][:, value].clip(1e-7, 1 - 1e-7) for each in (evidence, without)
     )
-    wholes = graph.users, graph.items, stack.model, stack.content.weights, *stack.spread.states
-    by_chunk = graph.links.friends, features.rows, stack.context.facts
-    answers = engine.ask(explainer.explain_chunk, *by_chunk, *(pieces.whole() for pieces in wholes))
-    guesses = [guess for of_chunk in answers for guess in of_chunk]
-    for user, value, probability, reasons in guesses:
-        heaviest = sorted(reasons, key=lambda reason: -reason[2])
-        words = ", ".join(f"{kind} {name!r} ({weight:+.2f})" for kind, name, weight, _ in heaviest)
-        engine.workspace.progress.say(
-            f"{user!r} is guessed to have {value!r} ({probability:.1%}). What weighs most, in "
-            f"log-odds: {words or 'nothing'}."
-        )
-    rows = [(*guess, *reason) for *guess, reasons in guesses for reason in reasons]
-    return pa.Table.from_pylist([dict(zip(SCHEMA.names, row, strict=True)) for row in rows], SCHEMA)
+    return np.asarray(logit(before) - logit(after), float)
 
 
 def _leading(

@@ -1,1 +1,0 @@
-"""Which labels the attack may learn from, and which are hidden to score it."""

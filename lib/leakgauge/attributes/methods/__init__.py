@@ -1,1 +1,0 @@
-"""The attacks on a graph. catalog.py lists them, and signals.py lists all that they compute."""

@@ -1,0 +1,313 @@
+"""Measuring one round: the attacks' guesses and scores, counted against the hidden labels.
+
+The risk's views `value` and `surest` need *lifts*: a user's probability of a value, less the
+value's share. Most methods give no probabilities, so their scores are first calibrated, each half
+of the scored users on the other half.
+
+The long tail has too many values to model, so it gets simple attacks of its own. Each looks at a
+group of training users, and guesses the group's commonest tail value. The guess's *confidence* is
+the share of the group who have that value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakgauge.attributes.attacker import GraphAttacker, Scores
+from leakgauge.attributes.guesses import (
+    GuessCounts,
+    MethodGuesses,
+    MethodScore,
+    count_guesses,
+    rank_values,
+    score_method,
+)
+from leakgauge.attributes.labels import LabelSplit, Roles, count_by_column, has_label
+from leakgauge.attributes.rounds import AttackRound
+from leakgauge.attributes.settings import BASELINE
+from leakgauge.attributes.values import Scale
+from leakgauge.caveats import Caveat, is_trusted
+from leakgauge.engines.engine import Pieces
+from leakgauge.engines.hashing import seeded_draws
+from leakgauge.graph.chunks import Chunking, Dense, Entries, Flags, Floats, Ids, take_rows
+from leakgauge.graph.network import Graph
+from leakgauge.risk.calibration import calibrate_halves
+from leakgauge.risk.tally import Tally, binned_guesses, flag_counts, tally_lifts
+
+# Scores are calibrated on the driver, on a sample where these limits would be passed.
+MAX_CALIBRATION_CELLS = 2_000_000  # scored users times values, for each method
+MAX_CALIBRATION_USERS = 100_000
+
+# A user counts as flagged if the confidence is above a threshold. Each of these is tried.
+CONFIDENCE_THRESHOLDS = (0.0, 0.25)
+SHRINKAGE = 2  # imagined members of each group with no tail value, so that a tiny one is not sure
+
+BY_DIRECTION = "the order of the edges' ends"  # as an attack, by the name that a report gives it
+
+_SUMMED_OVER_FOLDS = ("scored_users", "predicted_users", "targets", "targets_left_out")
+
+# Two columns, with a row for each user or group: the position of a value, and the confidence in it.
+TailGuesses = NDArray[np.float64]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One round's attack, scored; or the same round of every fold, added up."""
+
+    counts: dict[str, int]  # of the graph's rows and users, and of the users in each role
+    values: dict[str, int]  # the number of training users with each value
+    scale: Scale | None  # of a number
+    guesses: list[Pieces[dict[str, MethodGuesses]]]  # for each fold
+    counted: dict[str, GuessCounts]  # by method
+    # By attack: the tallies for the views `value` and `surest`, of modelled and of tail values.
+    tallies: dict[str, Tally]
+    tail_tallies: dict[str, Tally]
+    caveats: list[Caveat]  # about how the methods ran
+
+    @property
+    def methods(self) -> dict[str, MethodScore]:
+        return {name: score_method(counts) for name, counts in self.counted.items()}
+
+    @property
+    def strongest_method(self) -> str | None:
+        """The attack whose first guess is most often right. A tie goes to the later one."""
+        risks = {name: score.risk.estimate for name, score in self.methods.items() if score.risk}
+        attacks = [name for name in risks if name != BASELINE]
+        return max(reversed(attacks), key=risks.__getitem__, default=None)
+
+
+def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Graph) -> Measurement:
+    """Rank each method's guesses, and count them against the hidden labels.
+
+    The baseline comes from the round's split and not from its attacker, so a remedy does not change
+    it. Of the graph, only the counts and the order of the edges' ends are used.
+    """
+    attacker, split = attack_round
+    links, training = attacker.links, attacker.training
+    with attacker.stage("rank values") as stage:
+        guesses = rank_values(stage, scores, split.roles)
+    tallies, tail_tallies = {}, {}
+    with attacker.stage("evaluate") as stage:
+        count = partial(count_guesses, int(np.argmax(split.training.holders)))
+        known = split.truth, split.roles, links.friends, links.behaviors
+        numbers = [split.numbers] if split.numbers else []
+        counted = stage.engine.reduce(count, _add_by_name, guesses, *known, *numbers)
+        if scores and attacker.settings.views != ("average",):
+            tallies = _tally_lifts(stage, scores, split, graph.first_shares)
+            tail_tallies = _tally_tail(stage, split)
+    return Measurement(
+        counts=graph.counts | split.counts,
+        values=dict(zip(training.values, training.holders, strict=True)),
+        scale=training.scale,
+        guesses=[guesses],
+        counted=counted,
+        tallies=tallies,
+        tail_tallies=tail_tallies,
+        caveats=[caveat for each in scores.values() for caveat in each.caveats],
+    )
+
+
+def pool_folds(folds: Sequence[Measurement]) -> Measurement:
+    """Add up the folds' counts. The caveats are the first fold's, unless another has a doubt."""
+    totals = {key: sum(fold.counts[key] for fold in folds) for key in _SUMMED_OVER_FOLDS}
+    return replace(
+        folds[0],
+        counts=folds[0].counts | totals,
+        guesses=[guesses for fold in folds for guesses in fold.guesses],
+        counted=reduce(_add_by_name, (fold.counted for fold in folds)),
+        tallies=reduce(_add_by_name, (fold.tallies for fold in folds)),
+        tail_tallies=reduce(_add_by_name, (fold.tail_tallies for fold in folds)),
+        caveats=min((fold.caveats for fold in folds), key=is_trusted),
+    )
+
+
+def _add_by_name(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Add up each attack's counts. An attack that only one side has keeps its own."""
+    both = {name: first[name] + second[name] for name in first if name in second}
+    return {**first, **second, **both}
+
+
+def _tally_lifts(
+    attacker: GraphAttacker,
+    scores: Mapping[str, Scores],
+    split: LabelSplit,
+    first_shares: Dense | None,
+) -> dict[str, Tally]:
+    """How well each attack sets users apart. A number's values are the two sides of each cut."""
+    settings, scale, values = attacker.settings, split.training.scale, len(split.training.values)
+    # Further attacks, with one score for each user. Trees may correct an estimate in some folds
+    # only, and its tally must then still cover everyone.
+    single_scores = {
+        f"{name}'s estimate": each.ranks
+        for name, each in scores.items()
+        if each.ranks and (each.has_trees or settings.folds)
+    }
+    if first_shares:
+        single_scores[BY_DIRECTION] = first_shares
+    methods, names, seed = list(scores), [*scores, *single_scores], settings.seed
+    calibrated = [name for name in methods if scores[name].is_calibrated]
+    shares = np.array(split.training.shares)
+    if scale:
+        shares = np.append(shares @ scale.is_above, shares @ ~scale.is_above)
+    most = min(MAX_CALIBRATION_USERS, MAX_CALIBRATION_CELLS // values)
+    sampled_share = most / max(1, split.counts["scored_users"])
+
+    def gather(share: float, truth: Flags, roles: Roles, *pieces: Floats) -> _ScoredUsers:
+        draws = seeded_draws(seed, "calibration", np.array(roles.span, np.int32))
+        # A draw's first binary digit chooses the half, and the others whether a user is sampled.
+        kept = np.flatnonzero(has_label(truth) & (2 * draws % 1 < share))
+        truth = truth[kept] @ scale.is_above if scale else truth[kept]
+        by_attack = {
+            name: _contrast(piece[kept], name in calibrated, scale)
+            if name in methods
+            else np.repeat(piece[kept].reshape(-1, 1), truth.shape[1], axis=1)
+            for name, piece in zip(names, pieces, strict=True)
+        }
+        return _ScoredUsers(draws[kept] < 0.5, truth, by_attack)
+
+    def sample(*inputs: Any) -> _ScoredUsers:
+        users = gather(sampled_share, *inputs)
+        wanted = {name: users.scores[name] for name in names if name not in calibrated}
+        return replace(users, scores=wanted)
+
+    def tally(*inputs: Any) -> dict[str, Tally]:
+        users, tallies = gather(1, *inputs), {}
+        truth = np.hstack([users.truth, ~users.truth]) if scale else users.truth
+        for name, score in users.scores.items():
+            lifts = score if name in calibrated else calibrations[name].lifts(score, users.halves)
+            lifts = np.hstack([lifts, -lifts]) if scale else lifts
+            tallies[name] = tally_lifts(lifts, truth, shares, name not in calibrated)
+        return tallies
+
+    matrices = (each.matrix for each in scores.values())
+    inputs = split.truth, split.roles, *matrices, *single_scores.values()
+    sampled = attacker.engine.reduce(sample, _ScoredUsers.joined, *inputs)
+    calibrations = {
+        name: calibrate_halves(score, sampled.truth, sampled.halves)
+        for name, score in sampled.scores.items()
+    }
+    return attacker.engine.reduce(tally, _add_by_name, *inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoredUsers:
+    """Every array has a row for each user, and the matrices a column for each value or cut."""
+
+    halves: Flags
+    truth: Flags
+    scores: dict[str, NDArray[Any]]  # by attack
+
+    def joined(self, other: _ScoredUsers) -> _ScoredUsers:
+        return _ScoredUsers(
+            np.append(self.halves, other.halves),
+            np.vstack([self.truth, other.truth]),
+            {name: np.vstack([rows, other.scores[name]]) for name, rows in self.scores.items()},
+        )
+
+
+def _contrast(scores: Floats, is_calibrated: bool, scale: Scale | None) -> NDArray[Any]:
+    """A calibrated method's lifts, or else each value's score less the mean of the others'.
+
+    Having many friends lowers all of a user's residuals, so only their differences tell anything.
+    """
+    if is_calibrated:
+        return np.asarray(scores @ scale.is_above if scale else scores)
+    if scale:
+        above, below = (side / side.sum(axis=0) for side in (scale.is_above, ~scale.is_above))
+        return np.asarray(scores @ (above - below), np.float32)
+    return np.asarray(scores - scores.mean(axis=1, keepdims=True))
+
+
+def _tally_tail(attacker: GraphAttacker, split: LabelSplit) -> dict[str, Tally]:
+    """Look up the long tail by each kind of group that the graph has, and tally the guesses."""
+    engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
+    tail, guesses = attacker.training.tail, {}
+    if tail is None or split.tail_truth is None:
+        return {}
+    shares, width = tail.shares, len(tail.shares) + 1
+
+    def among_friends(friends: Entries, everyone: list[Ids]) -> TailGuesses:
+        theirs = take_rows(everyone, friends.columns)
+        return commonest_in_groups(_votes(friends.rows, theirs, (len(friends.span), width)))
+
+    def own_votes(_: Entries, positions: Ids) -> Any:
+        return _votes(np.arange(len(positions)), positions, (len(positions), width))
+
+    def surest_column(entries: Entries, by_column: list[TailGuesses]) -> TailGuesses:
+        return _surest(entries.rows, take_rows(by_column, entries.columns), len(entries.span))
+
+    def among_sharers(table: Pieces[Entries], columns: int) -> Pieces[TailGuesses]:
+        """Each column, such as an item, gets a guess. A user gets the surest of their columns."""
+        chunking = Chunking.of(columns, 0)
+        votes = count_by_column(engine, table, chunking, width, own_votes, tail.positions)
+        return engine.map(surest_column, table, engine.map(commonest_in_groups, votes).whole())
+
+    if links.shape.edges:
+        guesses["friends"] = engine.map(among_friends, links.friends, tail.positions.whole())
+    if links.shape.behaviors:
+        guesses["behaviors"] = among_sharers(links.behaviors, links.shape.items)
+    if others and (traits := len(others.trait_attributes)):
+        guesses["other attributes"] = among_sharers(others.traits(engine), traits)
+    names = [f"lookup by {kind}" for kind in guesses]
+
+    def tally(truth: Entries, roles: Roles, *each: TailGuesses) -> dict[str, Tally]:
+        tallies = (_tally_tail_guesses(truth, roles, guessed, shares) for guessed in each)
+        return dict(zip(names, tallies, strict=True))
+
+    return engine.reduce(tally, _add_by_name, split.tail_truth, split.roles, *guesses.values())
+
+
+def _votes(groups: NDArray[Any], positions: Ids, shape: tuple[int, int]) -> Any:
+    """Groups by tail values: how many users have each. A position of -1 is left out."""
+    from scipy import sparse
+
+    votes = positions >= 0
+    return sparse.csr_array((np.ones(votes.sum()), (groups[votes], positions[votes])), shape)
+
+
+def commonest_in_groups(votes: Any) -> TailGuesses:
+    """Each group's commonest value. The last column, "any other value", is never a guess."""
+    cells, (groups, width) = votes.tocoo(), votes.shape
+    confidence = cells.data / (votes.sum(axis=1)[cells.row] + SHRINKAGE) * (cells.col < width - 1)
+    return _surest(cells.row, np.column_stack([cells.col, confidence]), groups)
+
+
+def _surest(groups: NDArray[Any], options: TailGuesses, size: int) -> TailGuesses:
+    """For each group, its most confident option; in a tie, the one with the commoner value.
+
+    A group without any option gets the confidence 0.
+    """
+    order = np.lexsort([options[:, 0], -options[:, 1], groups])
+    firsts = order[np.diff(groups[order], prepend=-1) > 0]
+    best = np.zeros((size, 2))
+    best[groups[firsts]] = options[firsts] * (options[firsts, 1:] > 0)
+    return best
+
+
+def _tally_tail_guesses(
+    truth: Entries, roles: Roles, best: TailGuesses, shares: NDArray[np.float64]
+) -> Tally:
+    """Count as the risk's views do, where the whole tail stands for one value.
+
+    A holder is found only if their own value is named. Anyone else is wrongly flagged as often as
+    the value that is named for them would be drawn from the tail.
+    """
+    positions, confidence = best[:, 0].astype(np.int32), best[:, 1]
+    guessed = replace(truth, rows=np.arange(len(positions), dtype=np.int32), columns=positions)
+    hits = np.isin(guessed.cell_keys, truth.cell_keys) & (confidence > 0)
+    is_scored = roles.is_target & roles.discloses
+    hits, confidence, chances = hits[is_scored], confidence[is_scored], shares[positions[is_scored]]
+    is_flagged = confidence > np.array(CONFIDENCE_THRESHOLDS)[:, None]
+    flags = flag_counts(
+        holders=np.count_nonzero(truth.row_counts()[is_scored]),
+        found=(is_flagged & hits).sum(axis=1),
+        others=len(hits),
+        wrongly_flagged=is_flagged @ chances / shares.sum(),
+    )
+    return Tally(flags=flags, guesses=binned_guesses(confidence, hits, chances))

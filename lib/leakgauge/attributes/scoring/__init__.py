@@ -1,1 +1,0 @@
-"""Scoring the attacks against the hidden labels, up to an attribute's risk."""

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import pytest
+
+from leakgauge.attributes.defend.page import page
+from leakgauge.attributes.defend.settings import DefendSettings
+from leakgauge.attributes.defend.trials import DefendFindings, LevelFigures
+from leakgauge.attributes.defend.utility import Utility
+from leakgauge.levels import Level
+from leakgauge.statistics import Estimate
+
+SETTINGS = DefendSettings(attribute="city", defense="hide-edges", max_risk=0.2)
+
+
+def level(defense, share, risk, **figures):
+    risk = risk and Estimate(risk, risk - 0.05, risk + 0.05)
+    figures = LevelFigures(risks={"average": risk}, **figures)
+    return Level(defense=defense, level=share, cost=share, risk=risk, figures=vars(figures))
+
+
+@pytest.fixture
+def findings():
+    levels = [
+        level("none", 0, 0.9, utility=Utility(1, None, None, 1)),
+        level("hide-edges", 0.5, 0.1, changed_rows=1_200, utility=Utility(0.75, None, None, 1)),
+        level("hide-edges", 0.99, None, refused="too few"),
+    ]
+    return DefendFindings(
+        risk=levels[1].risk,
+        caveats=[],
+        levels=levels,
+        risks=levels[1].risks,
+        headline=None,
+        remedy="hide-edges:0.5",
+        undefended_risk=levels[0].risk,
+        written=None,
+        counts={"users": 300},
+        engine={},
+        attributes={},
+    )
+
+
+def test_the_page_names_the_remedy_its_cost_and_each_levels_verdict(findings):
+    made = page(findings, SETTINGS)
+    assert made.is_defended
+    assert "hide-edges:0.5, which hides 50% of the friendships" in made.risk_subject
+    assert made.outcome[0] == "The defense changes 1,200 rows."
+    assert made.outcome[1].endswith("users' numbers of friends 0.75.")
+    assert [row[-1] for row in made.main.tables[0].rows] == ["fail", "pass", "inconclusive"]
+
+
+def test_a_pass_is_for_the_defended_tables_only(findings):
+    step = page(findings, SETTINGS).advice.if_passing
+    assert (step.changes["defense"], step.changes["write_tables"]) == (["hide-edges:0.5"], True)
+    written = page(replace(findings, written="hide-edges:0.5"), SETTINGS).advice.if_passing
+    assert "not your originals" in written.advice
