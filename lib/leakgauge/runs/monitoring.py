@@ -90,6 +90,7 @@ class Progress:
                 file=SimpleNamespace(write=self._write, flush=lambda: None),
                 ncols=shutil.get_terminal_size().columns - 1,
                 leave=False,
+                disable=False,  # whatever TQDM_DISABLE says, since lasting lines go through it too
             )
         try:
             with _ticking(self._tick):
