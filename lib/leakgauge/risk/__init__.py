@@ -9,12 +9,5 @@ the guesses that it is surest of?).
 - `calibration` prepares scores that are no probabilities for a tally.
 """
 
-from collections.abc import Collection
-
 VIEWS = ("average", "value", "surest")
 LEAST_PEOPLE = 5  # a smaller group gets no figure, since that could point at a person
-
-
-def chosen_views(risk: Collection[str]) -> tuple[str, ...]:
-    """The views that the option --risk names, in their usual order."""
-    return tuple(view for view in VIEWS if view in risk or "all" in risk)
