@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from leakgauge.caveats import Caveat, by_weight, is_trusted
 from leakgauge.errors import InputError
@@ -76,31 +76,6 @@ class Level:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FormerLevel:
-    """The base of the level classes that `Level` replaces."""
-
-    defense: str
-    level: float
-    cost: float | None  # the RMSE of the counts, or the share of the data that was changed
-    risk: Estimate | None
-    trusted: bool  # whether a low risk may pass a gate
-
-    @property
-    def spec(self) -> str:
-        return spec_text(self.defense, self.level)
-
-    def record(self) -> dict[str, Any]:
-        return {"spec": self.spec, **asdict(self)}
-
-    def cost_order(self) -> tuple[float, ...]:
-        """Sorts levels from the cheapest to the dearest."""
-        return (self.cost or 0,)
-
-
-AnyLevel = TypeVar("AnyLevel", bound=Level | FormerLevel)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Findings:
     """What every audit finds. A job's own class adds its figures, which become summary keys."""
 
@@ -118,17 +93,7 @@ class Findings:
         return [str(caveat) for caveat in by_weight(self.caveats)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditFindings:
-    """The fields with which every audit's findings start."""
-
-    risk: Estimate | None
-    trusted: bool  # whether a low risk may pass a gate
-    warnings: list[str]
-    levels: Sequence[Any] = field(default_factory=list)
-
-
-def riskiest(levels: Sequence[AnyLevel]) -> AnyLevel:
+def riskiest(levels: Sequence[Level]) -> Level:
     return max(levels, key=lambda level: level.risk.estimate if level.risk else -1)
 
 
@@ -137,7 +102,7 @@ def spec_text(kind: str, level: float) -> str:
     return kind if kind == "none" else f"{kind}:{level:.12g}"
 
 
-def worst_risk(levels: Sequence[AnyLevel]) -> Estimate | None:
+def worst_risk(levels: Sequence[Level]) -> Estimate | None:
     return strongest_known([level.risk for level in levels])
 
 
@@ -177,13 +142,13 @@ def parse_specs(texts: Sequence[str], kinds: Collection[str]) -> list[Spec]:
     return list(dict.fromkeys(specs))
 
 
-def largest_passing_epsilon(levels: Sequence[Any], limit: float) -> Any:
+def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> Level | None:
     """Of the levels that pass and have differential privacy, the one with the largest ε."""
-    private = [level for level in passing(levels, limit) if getattr(level, "epsilon", None)]
+    private = [level for level in passing(levels, limit) if level.figures.get("epsilon")]
     return max(private, key=lambda level: level.epsilon, default=None)
 
 
-def passing(levels: Sequence[AnyLevel], limit: float) -> list[AnyLevel]:
+def passing(levels: Sequence[Level], limit: float) -> list[Level]:
     """The levels that would pass a gate, the cheapest first."""
     passed = (level for level in levels if verdict(level.risk, limit, level.trusted) == "pass")
-    return sorted(passed, key=lambda level: level.cost_order())
+    return sorted(passed, key=Level.cost_order)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from leakgauge.levels import AnyLevel, Level
+from leakgauge.levels import Level
 from leakgauge.report.page import Bars, TextTable
 from leakgauge.statistics import verdict
 
@@ -12,8 +12,8 @@ MOST_SHOWN_LEVELS = 30  # on the terminal, or as bars
 
 
 def levels_table(
-    levels: Sequence[AnyLevel],
-    columns: Mapping[str, Callable[[AnyLevel], str]],
+    levels: Sequence[Level],
+    columns: Mapping[str, Callable[[Level], str]],
     max_risk: float | None,
     caption: str,
     views: Sequence[str] = (),
