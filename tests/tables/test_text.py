@@ -234,3 +234,18 @@ def test_every_file_of_a_parquet_folder_is_read_and_checked(read, tmp_path, part
     table.drop(columns="value").to_parquet(tmp_path / "t" / part)
     with pytest.raises(InputError, match="no column 'value'"):
         read(None, ATTRIBUTES, name="t")
+
+
+def test_a_number_that_contradicts_the_decimal_mark_is_refused(read):
+    with pytest.raises(InputError, match=r"not a number with a decimal comma, such as '2\.5'"):
+        read("user;item;value\na;b;2.5\na;c;1.200\n", decimal="comma")
+
+
+def test_a_resumed_run_has_the_same_rows_and_caveats(spark, workspace, tmp_path):
+    (tmp_path / "t").write_text("1 2\n#jazz 2\n# a note\n2 NA\n")
+    table = open_table(spark, str(tmp_path / "t"), EDGES, ReadOptions())
+    first = table.save(workspace)
+    (tmp_path / "t").unlink()
+    again = table.save(workspace)
+    assert [each.severity for each in again.caveats] == ["note", "doubt", "warning"]
+    assert (again.caveats, again.frame.collect()) == (first.caveats, first.frame.collect())

@@ -33,7 +33,7 @@ from typing import Any, Generic, Literal, Self, TypeVar, overload
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from leakgauge.caveats import Caveat, doubt
+from leakgauge.caveats import Caveat
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 
@@ -99,17 +99,8 @@ class SavedTable:
     frame: DataFrame
     count: int
     headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
-    doubts: tuple[str, ...] = ()  # to be removed: use `caveats`
-    other_warnings: tuple[str, ...] = ()  # to be removed: use `caveats`
     decimal: str | None = None  # the decimal mark in its column `value`, if that is known
     caveats: tuple[Caveat, ...] = ()  # all that reading it gave cause to say
-
-    def __post_init__(self) -> None:
-        listed = [*map(doubt, self.doubts), *map(Caveat.from_stored, self.other_warnings)]
-        caveats = tuple(dict.fromkeys([*self.caveats, *listed]))
-        doubts = tuple(each.text for each in caveats if each.severity == "doubt")
-        others = tuple(str(each) for each in caveats if each.severity != "doubt")
-        vars(self).update(caveats=caveats, doubts=doubts, other_warnings=others)
 
 
 @dataclass(frozen=True)

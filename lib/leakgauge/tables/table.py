@@ -180,21 +180,19 @@ class Table:
                 f"read {self.schema.name}", lambda: self._check_and_write(location, workspace)
             )
         caveats = [*self.caveats, *(Caveat(*stored) for stored in record["caveats"])]
-        is_stored_point = self.decimal_of("value") != self.options.decimal
+        decimal = self.options.decimal  # which does not hold for numbers that were stored as such
         return SavedTable(
             self.name,
             location,
             location.read_table(T.StructType.fromJson(record["columns"])),
             record["rows"],
             self.headings,
-            decimal=None if is_stored_point else self.options.decimal,
+            decimal=decimal if self.decimal_of("value") == decimal else None,
             caveats=tuple(
                 doubt(f"{each.text} {CANNOT_PASS}") if each.severity == "doubt" else each
                 for each in caveats
             ),
         )
-
-    load = save  # to be removed
 
     def _check_and_write(self, location: Location, workspace: Workspace) -> Record:
         parsed, observation = checks.ParsedRows(self._united_parts(), self.reading), Observation()
@@ -302,16 +300,6 @@ def caveats_of(*tables: SavedTable | None) -> list[Caveat]:
     return [caveat for table in tables if table for caveat in table.caveats]
 
 
-def doubts_of(*tables: SavedTable | None) -> list[str]:
-    """To be removed: use `caveats_of`."""
-    return [each.text for each in caveats_of(*tables) if each.severity == "doubt"]
-
-
-def other_warnings_of(*tables: SavedTable | None) -> list[str]:
-    """To be removed: use `caveats_of`."""
-    return [str(each) for each in caveats_of(*tables) if each.severity != "doubt"]
-
-
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTable]:
     """Save several tables at the same time, since one text file may keep only one core busy.
 
@@ -332,7 +320,7 @@ def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTa
             frame=one.frame.unionByName(other.frame),
             count=one.count + other.count,
             decimal=one.decimal if one.decimal == other.decimal else None,
-            caveats=one.caveats + other.caveats,
+            caveats=tuple(dict.fromkeys(one.caveats + other.caveats)),
         )
 
     with sql_settings(workspace.spark, SQL_SETTINGS), ThreadPoolExecutor() as pool:
