@@ -179,6 +179,7 @@ def test_a_cluster_that_loses_machines_gives_the_result_of_one_task(
     assert summary["methods"] == summary_of(tmp_path / "local")["methods"]
 
 
+@pytest.mark.spark
 def test_a_folder_that_the_executors_do_not_share_is_refused_before_the_work(cluster, tmp_path):
     (tmp_path / "people.csv").write_text("age\n30\n41\n")
     options = ["--table", tmp_path / "people.csv", "--keys=age"]

@@ -24,6 +24,7 @@ def elsewhere(spark, tmp_path):
     spark.conf.unset(link)
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("kind", [TaskEngine, TiledEngine])
 @pytest.mark.parametrize("place", ["workspace", "elsewhere"])
 def test_pieces_are_made_mailed_shared_and_saved(kind, place, request):

@@ -3,6 +3,7 @@ import pytest
 
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
+from leakgauge.graph.network import GraphShape, Links
 from leakgauge.graph.propagation import (
     HomophilyRule,
     StoppingRule,
@@ -10,37 +11,46 @@ from leakgauge.graph.propagation import (
     product_step,
     propagate,
 )
-from leakgauge.graph.store import load_graph
-from networks import town
+from leakgauge.runs.workspace import Workspace
+from networks import sparse_matrix, town
 
 PRIORS = np.random.default_rng(0).uniform(-0.5, 0.5, (len(town().users), 3)).astype(np.float32)
 
 
-def run(name, store, workspace, rule, stopping):
-    engine = TaskEngine(workspace) if name == "task" else TiledEngine(workspace)
-    make_step, chunking = pregel_step if name == "pregel" else product_step, store.shape.chunking
-    prior = engine.map(lambda chunk, rows=PRIORS: rows[chunking.span(chunk)], chunking.chunks)
-    step = make_step(engine, load_graph(engine, store).links, prior, rule, 3)
+@pytest.fixture(params=["task", pytest.param("tiled", marks=pytest.mark.spark)])
+def engine(request):
+    """The task engine needs no folder, and so no Spark."""
+    if request.param == "task":
+        return TaskEngine(Workspace(None))
+    return TiledEngine(request.getfixturevalue("workspace"))
+
+
+def run(engine, make_step, rule, stopping):
+    shape = GraphShape(len(PRIORS), 0, 0, 0, 0, 0, 0.0, chunk_rows=64)
+    friends = sparse_matrix(engine, shape.chunking, *np.nonzero(town().adjacency()))
+    prior = engine.map(lambda entries, rows=PRIORS: rows[entries.span], friends)
+    step = make_step(engine, Links(shape, friends, None), prior, rule, 3)
     state, trace = propagate(engine, step, prior, stopping)
     return np.vstack(engine.fetch(state)), trace
 
 
-@pytest.mark.parametrize("engine", ["task", "tiled"])
-def test_engines_equal_a_dense_solve(engine, town_store, workspace):
+def test_engines_equal_a_dense_solve(engine):
     matrix = town().adjacency()
     rule = HomophilyRule(0.1 / np.linalg.eigvalsh(matrix)[-1], clipped=False)
-    state, trace = run(engine, town_store, workspace, rule, StoppingRule(1e-4))
+    state, trace = run(engine, product_step, rule, StoppingRule(1e-4))
     solved = np.linalg.solve(np.eye(len(matrix)) - 2 * rule.homophily * matrix, PRIORS)
     np.testing.assert_allclose(state, solved, atol=2e-5)
     assert trace.converged
     assert min(trace.errors[:-1]) >= 1e-4 > trace.errors[-1]
 
 
-@pytest.mark.parametrize("engine", ["task", "pregel"])
-def test_clipping_and_the_step_limit(engine, town_store, workspace):
-    state, trace = run(
-        engine, town_store, workspace, HomophilyRule(0.2, True), StoppingRule(max_steps=2)
-    )
+@pytest.mark.parametrize(
+    ("engine", "make_step"),
+    [("task", product_step), pytest.param("tiled", pregel_step, marks=pytest.mark.spark)],
+    indirect=["engine"],
+)
+def test_clipping_and_the_step_limit(engine, make_step):
+    state, trace = run(engine, make_step, HomophilyRule(0.2, True), StoppingRule(max_steps=2))
     states = [PRIORS]
     for _ in range(2):
         states.append(np.clip(PRIORS + 0.4 * town().adjacency() @ states[-1], -0.5, 0.5))

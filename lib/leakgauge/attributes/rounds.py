@@ -40,19 +40,18 @@ from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.errors import InputError
-from leakgauge.graph.ingest import GraphTables, build_graph, sources_of
+from leakgauge.graph.ingest import build_graph, save_graph_tables
 from leakgauge.graph.network import Graph, GraphShape
 from leakgauge.graph.store import GraphStore, load_graph, open_graph, save_graph
 from leakgauge.outcome import Run
 from leakgauge.runs.workspace import Workspace
 from leakgauge.tables.schema import quoted
-from leakgauge.tables.table import Table, caveats_of
+from leakgauge.tables.table import caveats_of
 
 MAX_TAIL_VALUES = 100_000  # that are told apart; any rarer ones count as one "other" value
 LISTED_ATTRIBUTES = 50  # the most that a message names
 
-# Where a graph comes from: a store, the user's tables, or generated tables that need no checks.
-GraphSource = GraphStore | GraphTables | Sequence[SavedTable]
+GraphSource = GraphStore | Sequence[SavedTable]
 
 
 @dataclass(frozen=True)
@@ -104,33 +103,30 @@ class AttributePlan:
         return replace(self, categories=categories, numbers=numbers)
 
 
-def open_inputs(settings: InferSettings, run: Run) -> tuple[GraphSource, Table | None]:
+def open_inputs(settings: InferSettings, run: Run) -> tuple[GraphSource, SavedTable | None]:
     """The given store or tables, and any targets."""
     tables = run.open_tables()
-    if not settings.graph:
-        return sources_of(tables, settings), tables.get("targets")
-    store = open_graph(run.workspace.spark, settings.graph)
-    if settings.directed:
+    store = open_graph(run.workspace.spark, settings.graph) if settings.graph else None
+    if store and settings.directed:
         store.require_direction()
-    return store, tables.get("targets")
+    targets = tables["targets"].save(run.workspace) if "targets" in tables else None
+    return store or save_graph_tables(tables, run.workspace), targets
 
 
 def load(
-    source: GraphSource, targets: Table | None, settings: InferSettings, workspace: Workspace
+    source: GraphSource, targets: SavedTable | None, settings: InferSettings, workspace: Workspace
 ) -> LoadedGraph:
     """Tables that fit one task stay in memory. All others are saved as a store and loaded again.
 
     The engine is chosen twice: by the number of rows, and again once the graph's shape is known.
     """
-    saved_targets = targets.save(workspace) if targets else None
     if isinstance(source, GraphStore):
         store, attributes = source, source.table("attributes")
         rows = sum(store.counts[f"{name}_rows"] for name in ("edge", "behavior", "attribute"))
     else:
-        tables = source.save(workspace) if isinstance(source, GraphTables) else source
-        attributes = next(table.frame for table in tables if table.name == "attributes")
-        rows = sum(table.count for table in tables)
-    rows += saved_targets.count if saved_targets else 0
+        attributes = next(table.frame for table in source if table.name == "attributes")
+        rows = sum(table.count for table in source)
+    rows += targets.count if targets else 0
     name = choose_engine(settings.engine, rows)
     if name != "task":
         _count_values(attributes, settings)  # to refuse a wrong name before the long work
@@ -139,18 +135,15 @@ def load(
         name = _engine_for_shape(store.shape, rows, attributes, settings)
     else:
         engine = _engine_named(name, workspace)
-        if isinstance(source, GraphTables):
-            graph = build_graph(engine, tables, source.like_value, source.directed)
-        else:
-            graph = build_graph(engine, tables)
+        graph = build_graph(engine, source, settings.like_value, settings.directed)
         name = _engine_for_shape(graph.links.shape, rows, attributes, settings)
         if name == "task":
-            return LoadedGraph(name, engine, graph, saved_targets)
+            return LoadedGraph(name, engine, graph, targets)
         store = save_graph(engine, graph, workspace / "store")
         engine.drop(graph.links.friends, graph.links.behaviors, graph.users, graph.attributes)
         engine.drop(*graph.direction_pieces)
     engine = _engine_named(name, workspace)
-    return LoadedGraph(name, engine, load_graph(engine, store), saved_targets)
+    return LoadedGraph(name, engine, load_graph(engine, store), targets)
 
 
 def _engine_for_shape(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,7 +18,7 @@ from leakgauge.graph import network
 from leakgauge.graph.chunks import Chunking, Dense, Entries, Floats
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
 from leakgauge.graph.product import spectral_radius
-from leakgauge.graph.settings import LIKE_VALUE, GraphTableSettings, IngestSettings
+from leakgauge.graph.settings import LIKE_VALUE, IngestSettings
 from leakgauge.graph.store import save_graph
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.workspace import Workspace
@@ -35,38 +34,6 @@ EXAMPLES = 5  # ids that the log shows, where tables seem to write ids different
 # or nothing else. A share between these two is a sign of direction.
 MIN_MUTUAL_SHARE, MAX_MUTUAL_SHARE = 0.1, 0.95
 MIN_MUTUAL_PAIRS = 20
-
-
-@dataclass(frozen=True)
-class GraphTables:
-    """The input tables of a graph, opened but not yet read."""
-
-    edges: Table | None
-    behaviors: Table | None
-    attributes: Table | None
-    like_value: float = LIKE_VALUE
-    profiles: Table | None = None
-    directed: bool = False
-
-    @property
-    def _tables(self) -> list[Table]:
-        tables = (self.attributes, self.profiles, self.edges, self.behaviors)
-        return [table for table in tables if table]
-
-    def save(self, workspace: Workspace) -> list[SavedTable]:
-        """Check the rows, and keep them in the workspace. Profiles become rows of attributes."""
-        return save_together(self._tables, workspace)
-
-
-def sources_of(tables: Mapping[str, Table], settings: GraphTableSettings) -> GraphTables:
-    return GraphTables(
-        tables.get("edges"),
-        tables.get("behaviors"),
-        tables.get("attributes"),
-        settings.like_value,
-        tables.get("profiles"),
-        settings.directed,
-    )
 
 
 def run(settings: IngestSettings, run: Run) -> Outcome:

@@ -80,15 +80,6 @@ class Graph:
     decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        """The text of each caveat."""
-        return tuple(map(str, self.caveats))
-
-    @property
-    def doubts(self) -> tuple[str, ...]:
-        return tuple(caveat.text for caveat in self.caveats if caveat.severity == "doubt")
-
-    @property
     def direction_pieces(self) -> list[Pieces[Any]]:
         """Whichever pieces it has of `follows`, `followers` and `first_shares`."""
         possible = (self.links.follows, self.links.followers, self.first_shares)

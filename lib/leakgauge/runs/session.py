@@ -57,7 +57,6 @@ WORKER_PACKAGES = (
     "sklearn",
     "xgboost",
     "psutil",
-    "xxhash",
     "threadpoolctl",
     "graphframes",
 )

@@ -352,14 +352,6 @@ class Location:
         """One file of the table here."""
         return self / f"part-{number:05}.parquet"
 
-    def write_part(self, table: pa.Table, part: int) -> None:
-        """To be removed: use `write_rows`."""
-        self.write_rows(table, part)
-
-    def write_arrow(self, tables: Iterable[pa.Table], schema: pa.Schema) -> None:
-        """To be removed: use `write_rows`."""
-        self.write_rows(tables, schema=schema)
-
     def read_batches(self) -> Iterator[pa.Table]:
         """The Parquet table here in its order, a few rows at a time. The first batch is empty."""
         import pyarrow as pa

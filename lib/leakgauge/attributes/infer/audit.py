@@ -48,7 +48,7 @@ from leakgauge.attributes.stacked.explaining import (
     explain,
 )
 from leakgauge.attributes.stacked.model import StackedSummary, top_model
-from leakgauge.engines.engine import Pieces
+from leakgauge.engines.engine import Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Flags
 from leakgauge.graph.network import Graph, describe_engine
@@ -57,7 +57,6 @@ from leakgauge.outcome import Outcome, Run
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.storage import Location
 from leakgauge.tables.schema import quoted
-from leakgauge.tables.table import Table
 
 PREDICTIONS = pa.schema(
     {
@@ -79,7 +78,7 @@ def run_infer(settings: InferSettings, run: Run) -> Outcome:
 
 def infer_from(
     source: GraphSource,
-    targets: Table | None,
+    targets: SavedTable | None,
     settings: InferSettings,
     run: Run,
     is_generated: bool = False,
