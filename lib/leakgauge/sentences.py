@@ -1,6 +1,7 @@
-"""What every package needs to word a message: a count with its noun, and the mark of a note."""
+"""What every package needs to word a message: counts with their nouns, and users' own texts."""
 
-NOTE = "Note: "
+import shlex
+from collections.abc import Sequence
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -8,14 +9,18 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
-def as_note(warning: str) -> str:
-    """Mark a warning that does not weaken the verdict.
+def quoted(texts: Sequence[str], most: int = 20) -> str:
+    """Users' texts for a message: escaped, and cut short where they are long or many."""
+    shown = [repr(text if len(text) <= 80 else f"{text[:77]}...") for text in texts[:most]]
+    if len(texts) > most:
+        shown.append("...")
+    return ", ".join(shown)
 
-    A report shows every unmarked warning right under the verdict, and folds the notes away. The
-    mark is part of the text, so that it lasts through saved stages and graph stores.
-    """
-    return NOTE + warning
 
-
-def is_note(warning: str) -> bool:
-    return warning.startswith(NOTE)
+def shell_option(option: str, *values: str, is_list: bool = True) -> str:
+    """An option and its values, as they must be typed into a shell."""
+    listed = (
+        '"{}"'.format(value.replace('"', '""')) if is_list and "," in value else value
+        for value in values
+    )
+    return f"{option} {shlex.quote(','.join(listed))}"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from leakgauge.report.phrases import views
+from leakgauge.report import views
 from leakgauge.risk.assessment import Group
 from leakgauge.statistics import Estimate
 

@@ -20,9 +20,8 @@ from leakgauge.graph.network import Graph
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.assessment import ENOUGH_HOLDERS, Assessment, TalliedAttack, assess
 from leakgauge.risk.tally import Tally
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.statistics import Estimate, strongest_known
-from leakgauge.tables.schema import quoted
 
 FEW_SCORED_USERS = 100
 MAX_TAIL_SHARE = 0.2  # of the labelled targets, who may have no modelled value in a pass

@@ -45,7 +45,7 @@ from leakgauge.graph.network import Graph, GraphShape
 from leakgauge.graph.store import GraphStore, load_graph, open_graph, save_graph
 from leakgauge.outcome import Run
 from leakgauge.runs.workspace import Workspace
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import quoted
 from leakgauge.tables.table import caveats_of
 
 MAX_TAIL_VALUES = 100_000  # that are told apart; any rarer ones count as one "other" value

@@ -14,6 +14,7 @@ from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings
 from leakgauge.counts.sweep_settings import ReleaseSettings, SweepSettings
 from leakgauge.levels import Level, largest_passing_epsilon, passing, riskiest
+from leakgauge.report import phrases, views
 from leakgauge.report.page import (
     Advice,
     AuditPage,
@@ -25,10 +26,8 @@ from leakgauge.report.page import (
     TextTable,
     flat,
 )
-from leakgauge.report.phrases import basics, sweeps, terms, views
 from leakgauge.risk.assessment import ENOUGH_HOLDERS
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import counted, quoted
 
 LOW_RISK = 0.05  # what the advice aims for without --max-risk
 FIRST_EPSILON = 1.0  # where the advised search for enough noise starts
@@ -102,12 +101,12 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
             *not_covered,
             *_too_large_delta(levels, own.people),
             *own.not_covered,
-            basics.STRONGER_ATTACKER,
+            phrases.STRONGER_ATTACKER,
         ],
         assumptions=own.assumptions,
         advice=own.advice or _advice(settings.job, found, limit, own.can_write),
         main=Section(
-            basics.EVIDENCE,
+            phrases.EVIDENCE,
             [*sentences, *own.sentences],
             [*own.first_charts, *_risk_charts(levels, max_risk), *charts, *own.charts],
             [_levels_table(found, own, max_risk), *own.tables],
@@ -137,11 +136,11 @@ def _meaning(level: Level) -> str:
 
 
 def defenses_caption(levels: Sequence[Level]) -> str:
-    return terms.explain_defenses((level.defense for level in levels), DEFENSES)
+    return phrases.explain_defenses((level.defense for level in levels), DEFENSES)
 
 
 def error_of(level: Level) -> str:
-    return "-" if level.cost is None else basics.amount(level.cost)
+    return "-" if level.cost is None else phrases.amount(level.cost)
 
 
 def by_kind(levels: Sequence[Level]) -> dict[str, list[Level]]:
@@ -175,15 +174,15 @@ def _levels_table(found: SweepFindings, own: OwnParts, max_risk: float | None) -
         columns["certain"] = lambda level: f"{level.certain:,}"
         captions.append(CERTAIN)
     if any(level.ceiling is not None for level in found.levels):
-        columns["ε"] = lambda level: basics.number(level.epsilon)
-        columns["ceiling"] = lambda level: basics.number(level.ceiling, ".3f")
+        columns["ε"] = lambda level: phrases.number(level.epsilon)
+        columns["ceiling"] = lambda level: phrases.number(level.ceiling, ".3f")
         captions.append(EPSILON)
-    return sweeps.levels_table(found.levels, columns, max_risk, " ".join(filter(None, captions)))
+    return phrases.levels_table(found.levels, columns, max_risk, " ".join(filter(None, captions)))
 
 
 def _risk_charts(levels: Sequence[Level], max_risk: float | None) -> Iterator[Chart]:
     """The risk of each level by its name, and against the error that it costs."""
-    yield sweeps.levels_chart(levels, max_risk, defenses_caption(levels))
+    yield phrases.levels_chart(levels, max_risk, defenses_caption(levels))
     lines = [
         against_error(kind, of_kind, lambda level: level.risk)
         for kind, of_kind in by_kind([level for level in levels if level.risk]).items()
@@ -207,7 +206,7 @@ def _risk_charts(levels: Sequence[Level], max_risk: float | None) -> Iterator[Ch
 def _exposed(levels: Sequence[Level], own: OwnParts) -> list[str]:
     """Those who are disclosed for certain come first, if there are any."""
     worst, most = riskiest(levels), max(levels, key=lambda level: level.certain)
-    guessed = [basics.UNJUDGED]
+    guessed = [phrases.UNJUDGED]
     if worst.risk and worst.headline:
         guessed = [views.exposure(worst.headline, worst.risk, own.secret, own.noun)]
         if worst.headline.view != "average":

@@ -27,9 +27,9 @@ from leakgauge.counts.theory import (
     unresolved_share,
 )
 from leakgauge.outcome import Outcome, Run
+from leakgauge.report import phrases
 from leakgauge.report.page import Line, Lines, Page, Section, TextTable
-from leakgauge.report.phrases import terms
-from leakgauge.report.phrases.basics import number
+from leakgauge.report.phrases import number
 from leakgauge.runs.spark import run_tasks
 from leakgauge.runs.workspace import Record
 from leakgauge.sentences import counted
@@ -252,7 +252,7 @@ def page(found: Thresholds) -> Page:
         "A measured threshold is the hardest point up to which 9 trials in 10 have no error "
         "(exact), or at most one error for every 1,000 users (nearly exact).",
         "Each decoder is an attack on the counts: "
-        + terms.explain_attacks((curve.decoder for curve in curves), meanings),
+        + phrases.explain_attacks((curve.decoder for curve in curves), meanings),
         "The theory, called density evolution, predicts how far plain deduction gets on exact "
         "counts of a large design that is not coupled. At a rate r of 0.1 it allows no design a β "
         "below √(r(1 - r)) = 0.3. A decoder that weighs probabilities can do with less.",

@@ -22,8 +22,7 @@ from leakgauge.graph.settings import LIKE_VALUE, IngestSettings
 from leakgauge.graph.store import save_graph
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.workspace import Workspace
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables.table import Table, save_together
 
 log = logging.getLogger("leakgauge")

@@ -17,7 +17,7 @@ from leakgauge.graph.settings import DEMO_SIZE
 from leakgauge.jobs.running import run_within
 from leakgauge.outcome import Outcome, Run
 from leakgauge.report.page import Link, Page, Section
-from leakgauge.report.phrases.basics import UNJUDGED
+from leakgauge.report.phrases import UNJUDGED
 from leakgauge.runs.result_folder import REPORT
 from leakgauge.statistics import Estimate
 

@@ -11,9 +11,9 @@ from leakgauge.errors import InputError
 from leakgauge.levels import largest_passing_epsilon, passing
 from leakgauge.outcome import Outcome, read_result
 from leakgauge.runs.identity import RunIdentity
+from leakgauge.sentences import quoted
 from leakgauge.settings import AuditSettings
 from leakgauge.statistics import Estimate, Verdict, change, strongest_known, verdict
-from leakgauge.tables.schema import quoted
 
 Summary = dict[str, Any]
 

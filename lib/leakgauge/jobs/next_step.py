@@ -12,7 +12,7 @@ from leakgauge.jobs.command_line import command_options, example_command, shell_
 from leakgauge.jobs.gate import Summary
 from leakgauge.options import InMemory, Path
 from leakgauge.report.page import Advice, NextStep
-from leakgauge.report.phrases.basics import EXAMPLE_LIMIT
+from leakgauge.report.phrases import EXAMPLE_LIMIT
 from leakgauge.runs.spark import is_local_master
 from leakgauge.settings import AuditSettings, Destination
 

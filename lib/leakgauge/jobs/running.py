@@ -6,6 +6,7 @@ import hashlib
 import json
 import pathlib
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -189,7 +190,7 @@ def run_and_judge(
         "peak_memory_mb": memory.peaks_mb,
         "spark": {"version": spark.version, "master": spark.sparkContext.master},
     }
-    summary |= _caveat_keys(_caveats_of(outcome) if audit else list(outcome.caveats))
+    summary |= _caveat_keys(outcome.findings.caveats if audit else outcome.caveats)
     if audit:
         gate.judge(summary, outcome, audit.max_risk)
     if earlier:
@@ -205,13 +206,6 @@ def run_and_judge(
             summary["verdict_notes"] = [" ".join(filter(None, [opening.advice, opening.command]))]
     summary["text"] = [*(closing_lines(page, opening) if page else ()), *outcome.lines]
     return summary, outcome
-
-
-def _caveats_of(outcome: Outcome) -> list[Caveat]:
-    findings = outcome.findings
-    if hasattr(findings, "caveats"):
-        return list(findings.caveats)
-    return [Caveat.from_stored(text) for text in findings.warnings]
 
 
 def _figures(findings: Any) -> Summary:
@@ -233,7 +227,7 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def _caveat_keys(caveats: list[Caveat]) -> Summary:
+def _caveat_keys(caveats: Iterable[Caveat]) -> Summary:
     caveats = by_weight(caveats)
     return {"caveats": list(map(asdict, caveats)), "warnings": list(map(str, caveats))}
 

@@ -20,8 +20,8 @@ from leakgauge.engines.tables import parts_for, with_size
 from leakgauge.microdata.cells import TidyTable, without_leading_zeros
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.sums import LabelledTables, add_up_labelled, send_labelled_sums
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import BITS, MISSING_MARKS, quoted, shell_option
+from leakgauge.sentences import counted, quoted, shell_option
+from leakgauge.tables.schema import BITS, MISSING_MARKS
 
 # Marks for no answer beyond MISSING_MARKS: those of Stata, SAS, spreadsheets and pandas.
 _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"

@@ -28,8 +28,7 @@ from leakgauge.microdata.cells import as_number, as_text
 from leakgauge.microdata.headings import column_name, distinct_headings
 from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
 from leakgauge.runs.spark import sql_settings
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import counted, quoted
 
 CONDITIONS_PER_PASS = 200
 MAX_NESTING = 200  # of brackets; Spark's parser runs out of stack at a few hundred

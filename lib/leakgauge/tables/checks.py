@@ -22,9 +22,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from leakgauge.errors import InputError
+from leakgauge.sentences import quoted
 from leakgauge.tables import numbers, odd_lines
 from leakgauge.tables.columns import COPY_PREFIX, ColumnSelection
-from leakgauge.tables.schema import BITS, Reading, quoted
+from leakgauge.tables.schema import BITS, Reading
 from leakgauge.tables.schema import Column as SchemaColumn
 
 LARGEST_NUMBER = 1e30  # numbers are kept as 32-bit floats

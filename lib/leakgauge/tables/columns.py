@@ -13,7 +13,7 @@ from itertools import product
 
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.errors import InputError
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted, shell_option
 from leakgauge.tables import edge_lists
 from leakgauge.tables.numbers import looks_like_number
 from leakgauge.tables.schema import (
@@ -24,8 +24,6 @@ from leakgauge.tables.schema import (
     Reading,
     Schema,
     normalized_heading,
-    quoted,
-    shell_option,
 )
 
 MAX_COLUMNS = 20_000  # Spark's CSV reader takes few more

@@ -11,8 +11,8 @@ import string
 from collections.abc import Iterable, Sequence
 
 from leakgauge.errors import InputError
+from leakgauge.sentences import quoted
 from leakgauge.tables.numbers import looks_like_number
-from leakgauge.tables.schema import quoted
 
 COMMENT_MARKS = ("#", "%")
 MAX_DISTINCT_WEIGHTS = 10  # a column with more values than this may hold ids

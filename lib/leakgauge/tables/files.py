@@ -17,7 +17,8 @@ from pyspark.sql import functions as F
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.errors import InputError
 from leakgauge.runs.storage import PARQUET_MAGIC, Entry, Location
-from leakgauge.tables.schema import Reading, Schema, quoted
+from leakgauge.sentences import quoted
+from leakgauge.tables.schema import Reading, Schema
 
 START_BYTES = 1024  # which tell a file's format
 COMPARED_BYTES = 1 << 18  # of two files that may be copies

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.errors import InputError
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables import edge_lists
 from leakgauge.tables.columns import (
     ColumnSelection,
@@ -31,7 +31,6 @@ from leakgauge.tables.schema import (
     WHITESPACE,
     Reading,
     ReadOptions,
-    quoted,
 )
 
 MAX_START_ROWS = 2 * MAX_SKIPPED_ROWS  # from which a layout is worked out

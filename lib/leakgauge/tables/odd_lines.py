@@ -20,9 +20,8 @@ from numpy.typing import NDArray
 
 from leakgauge.caveats import Caveat, Severity
 from leakgauge.errors import InputError
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables.numbers import numbers_in
-from leakgauge.tables.schema import quoted
 
 # Texts that usually mean "unknown", and so are odd as ids.
 ID_MARKS = ("NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", "<NA>", "\\N")

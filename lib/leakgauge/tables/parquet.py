@@ -16,9 +16,10 @@ from pyspark.sql import types as T
 from leakgauge.errors import InputError
 from leakgauge.runs.spark import jvm_of
 from leakgauge.runs.storage import Location
+from leakgauge.sentences import quoted
 from leakgauge.tables.columns import select_columns
 from leakgauge.tables.files import TableFiles, folder_columns, folder_value
-from leakgauge.tables.schema import Reading, quoted
+from leakgauge.tables.schema import Reading
 from leakgauge.tables.table import TablePart
 
 FOOTERS_AT_ONCE = 8

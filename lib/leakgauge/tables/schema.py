@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -159,20 +158,3 @@ class Reading:
 def normalized_heading(heading: str) -> str:
     """A heading in the form in which headings are compared: in lower case, with single spaces."""
     return " ".join(heading.casefold().split())
-
-
-def quoted(texts: Sequence[str], most: int = 20) -> str:
-    """Users' texts for a message: escaped, and cut short where they are long or many."""
-    shown = [repr(text if len(text) <= 80 else f"{text[:77]}...") for text in texts[:most]]
-    if len(texts) > most:
-        shown.append("...")
-    return ", ".join(shown)
-
-
-def shell_option(option: str, *values: str, is_list: bool = True) -> str:
-    """An option and its values, as they must be typed into a shell."""
-    listed = (
-        '"{}"'.format(value.replace('"', '""')) if is_list and "," in value else value
-        for value in values
-    )
-    return f"{option} {shlex.quote(','.join(listed))}"

@@ -33,7 +33,8 @@ import xlrd
 from python_calamine import CalamineSheet, SheetTypeEnum, SheetVisibleEnum, load_workbook
 
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import normalized_heading, quoted, shell_option
+from leakgauge.sentences import quoted, shell_option
+from leakgauge.tables.schema import normalized_heading
 
 BASE_MEMORY = 1 << 30
 MEMORY_PER_BYTE = 30  # of the file

@@ -20,10 +20,11 @@ from pyreadstat._readstat_parser import parser_entry_point
 
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.errors import InputError
+from leakgauge.sentences import quoted, shell_option
 from leakgauge.tables.columns import ColumnSelection, select_columns
 from leakgauge.tables.files import SAS, SAS_TRANSPORT, SPSS, STATA, FileFormat, TableFiles
 from leakgauge.tables.frames import as_text, duration_text, part_from_columns
-from leakgauge.tables.schema import Reading, quoted, shell_option
+from leakgauge.tables.schema import Reading
 from leakgauge.tables.table import TablePart
 
 MAX_CELLS = 50_000_000  # in the wanted columns

@@ -18,19 +18,13 @@ from leakgauge.errors import InputError
 from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace
+from leakgauge.sentences import quoted
 from leakgauge.tables import checks, odd_lines
 from leakgauge.tables.columns import ColumnSelection, FileColumn, column_caveats, rating_doubts
 from leakgauge.tables.files import explaining_read_failures
 from leakgauge.tables.layout import SAMPLE_ROWS, Layout, first_row_doubts
 from leakgauge.tables.odd_lines import OddLine
-from leakgauge.tables.schema import (
-    ATTRIBUTES,
-    Reading,
-    ReadOptions,
-    Schema,
-    normalized_heading,
-    quoted,
-)
+from leakgauge.tables.schema import ATTRIBUTES, Reading, ReadOptions, Schema, normalized_heading
 
 FEW_ODD_LINES = 200  # up to this many are fetched to the driver, and counted there
 CANNOT_PASS = "Until this is settled, the verdict cannot be a pass."

@@ -14,13 +14,13 @@ from xlrd import cellname
 
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.errors import InputError
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables import odd_lines
 from leakgauge.tables.columns import ColumnSelection
 from leakgauge.tables.files import TableFiles
 from leakgauge.tables.frames import duration_text, part_from_rows
 from leakgauge.tables.layout import MAX_START_ROWS, find_layout, require_rows
-from leakgauge.tables.schema import Reading, quoted
+from leakgauge.tables.schema import Reading
 from leakgauge.tables.sheets import Sheet, load_sheet
 from leakgauge.tables.table import TablePart
 

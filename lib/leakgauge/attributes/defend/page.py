@@ -16,6 +16,7 @@ from leakgauge.attributes.infer.page import (
 )
 from leakgauge.attributes.settings import BASELINE
 from leakgauge.levels import Level
+from leakgauge.report import phrases, views
 from leakgauge.report.page import (
     Advice,
     AuditPage,
@@ -28,9 +29,7 @@ from leakgauge.report.page import (
     TextTable,
     flat,
 )
-from leakgauge.report.phrases import basics, sweeps, terms, views
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import counted, quoted
 
 USES = {
     "degrees": "users' numbers of friends",
@@ -104,7 +103,7 @@ def _advice(found: DefendFindings, chosen: Level, settings: DefendSettings) -> A
                 "Give the highest risk that you accept, to find the smallest change that is "
                 "enough:",
                 "defend",
-                {"max_risk": basics.EXAMPLE_LIMIT},
+                {"max_risk": phrases.EXAMPLE_LIMIT},
                 "gated",
             )
         )
@@ -145,12 +144,12 @@ def _evidence(found: DefendFindings, chosen: Level, settings: DefendSettings) ->
     kinds = (level.defense for level in found.levels)
     meanings = {kind: remedy.meaning for kind, remedy in REMEDIES.items()}
     meanings["none"] = "publishes the data as it is"
-    caption = terms.explain_defenses(kinds, meanings, "share N")
-    levels_table = sweeps.levels_table(
+    caption = phrases.explain_defenses(kinds, meanings, "share N")
+    levels_table = phrases.levels_table(
         found.levels,
         {
             "rows changed": lambda level: f"{level.cost:.0%}",
-            "most harmed use": lambda level: basics.number(
+            "most harmed use": lambda level: phrases.number(
                 min(_uses_kept(level).values(), default=None), ".2f"
             ),
             "first guesses right": _first_guesses_right,
@@ -170,12 +169,12 @@ def _evidence(found: DefendFindings, chosen: Level, settings: DefendSettings) ->
     )
     under_chosen = "without a defense" if chosen.defense == "none" else f"under {chosen.spec}"
     charts: list[Chart] = [
-        sweeps.levels_chart(found.levels, settings.max_risk, caption),
+        phrases.levels_chart(found.levels, settings.max_risk, caption),
         _risk_against_cost(found, settings.max_risk),
         views.views_chart(chosen.risks, settings.max_risk, f"Who is at risk {under_chosen}"),
         _first_guesses_chart(found),
     ]
-    return Section(basics.EVIDENCE, charts=charts, tables=[levels_table, attributes_table])
+    return Section(phrases.EVIDENCE, charts=charts, tables=[levels_table, attributes_table])
 
 
 def _first_guesses_right(level: Level) -> str:
@@ -188,7 +187,7 @@ def _first_guesses_right(level: Level) -> str:
 def _first_guesses_chart(found: DefendFindings) -> Bars:
     scored = {
         level.spec: (level.precision[level.strongest_method], level.precision[BASELINE].estimate)
-        for level in found.levels[: sweeps.MOST_SHOWN_LEVELS]
+        for level in found.levels[: phrases.MOST_SHOWN_LEVELS]
         if level.strongest_method
     }
     return Bars(
@@ -233,9 +232,9 @@ def _details(found: DefendFindings) -> Iterator[TextTable]:
         "How well the data's uses survive",
         ["defense", *uses],
         [
-            [level.spec, *(basics.number(_uses_kept(level).get(use), ".2f") for use in uses)]
+            [level.spec, *(phrases.number(_uses_kept(level).get(use), ".2f") for use in uses)]
             for level in found.levels
         ],
         caption=USE_KEPT,
     )
-    yield basics.counts_table(found.counts)
+    yield phrases.counts_table(found.counts)

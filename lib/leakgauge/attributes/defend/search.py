@@ -33,7 +33,7 @@ from leakgauge.levels import Level, passing
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import quoted
 
 MIN_TRAINING_USERS = 20  # that a level must leave, unless the user names its share
 

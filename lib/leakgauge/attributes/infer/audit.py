@@ -56,7 +56,7 @@ from leakgauge.graph.propagation import PropagationTrace
 from leakgauge.outcome import Outcome, Run
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.storage import Location
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import quoted
 
 PREDICTIONS = pa.schema(
     {

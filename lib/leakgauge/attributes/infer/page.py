@@ -9,6 +9,7 @@ from leakgauge.attributes.infer.findings import ActivityBand, Breakdown, InferFi
 from leakgauge.attributes.judging import NotCovered
 from leakgauge.attributes.settings import BASELINE, METHODS, InferSettings
 from leakgauge.levels import Level
+from leakgauge.report import phrases, views
 from leakgauge.report.page import (
     Advice,
     AuditPage,
@@ -21,17 +22,15 @@ from leakgauge.report.page import (
     TextTable,
     flat,
 )
-from leakgauge.report.phrases import basics, terms, views
 from leakgauge.risk.assessment import ENOUGH_HOLDERS
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.statistics import verdict, wilson
-from leakgauge.tables.schema import quoted
 
 # The keys of `at_precision`, in words.
 HOW_OFTEN = {"0.9": "9 times in 10", "0.99": "99 times in 100"}
 MOST_NAMED_KINDS = 3
 MOST_VALUES = 20
-STACKED = terms.explain_attacks(["stacked"], METHODS)
+STACKED = phrases.explain_attacks(["stacked"], METHODS)
 # The AttriInfer paper's figures for an attacker who makes K guesses about each user.
 TOP_K_FIGURES = {
     "precision": ("precision", "Precision is the share of the guesses that are right."),
@@ -91,7 +90,7 @@ def _leaks(findings: InferFindings) -> bool:
 
 def who_is_exposed(found: InferFindings | Level) -> str:
     if found.risk is None or found.headline is None:
-        return basics.UNJUDGED
+        return phrases.UNJUDGED
     return views.exposure(found.headline, found.risk, repr(found.attribute), "users")
 
 
@@ -120,7 +119,7 @@ def _typical_error(findings: InferFindings) -> Iterator[str]:
         least = min(error.estimate for error in errors.values())
         yield (
             f"If {findings.attribute!r} is a quantity, an attacker's estimate is typically off by "
-            f"{basics.amount(least)}. Guessing the median is off by {basics.amount(guessing)}."
+            f"{phrases.amount(least)}. Guessing the median is off by {phrases.amount(guessing)}."
         )
 
 
@@ -146,7 +145,7 @@ def _assumptions(
 
 
 def _defend(max_risk: float | None) -> NextStep:
-    limit = basics.EXAMPLE_LIMIT if max_risk is None else max_risk
+    limit = phrases.EXAMPLE_LIMIT if max_risk is None else max_risk
     return NextStep(
         f"Find the smallest change to the data that brings the risk within {limit:g}:",
         "defend",
@@ -162,7 +161,7 @@ def not_covered(by_attribute: Mapping[str, NotCovered], settings: InferSettings)
     yield from views.left_out_by_choice(settings.views)
     if "value" in settings.views and any(coverage.values for coverage in by_attribute.values()):
         yield "With --protect VALUE, a pass has to cover that value."
-    yield basics.STRONGER_ATTACKER
+    yield phrases.STRONGER_ATTACKER
 
 
 def _gaps(coverage: NotCovered, chosen_views: tuple[str, ...]) -> Iterator[str]:
@@ -209,7 +208,7 @@ def _evidence(
         tables = [_attributes_table(by_attribute, max_risk)]
     else:
         tables = [replace(_first_guesses_table(riskiest), printed=True)]
-    return Section(basics.EVIDENCE, list(_best_attack(riskiest)), charts, tables)
+    return Section(phrases.EVIDENCE, list(_best_attack(riskiest)), charts, tables)
 
 
 def _details(by_attribute: Mapping[str, InferFindings], tolerance: float) -> Iterator[Section]:
@@ -220,7 +219,7 @@ def _details(by_attribute: Mapping[str, InferFindings], tolerance: float) -> Ite
         yield Section(
             f"Checks on the run{of}",
             charts=[*_calibration_chart(findings), *_convergence_chart(findings, tolerance)],
-            tables=[basics.counts_table(findings.counts)],
+            tables=[phrases.counts_table(findings.counts)],
         )
 
 
@@ -386,13 +385,13 @@ def _attacks(findings: InferFindings, title: str, with_first_guesses: bool) -> S
     ]
     if number := findings.numbers:
         rows = [
-            [name, "{} ({} to {})".format(*map(basics.amount, astuple(error)))]
+            [name, "{} ({} to {})".format(*map(phrases.amount, astuple(error)))]
             for name, error in number.typical_error.items()
         ]
         header = ["attack", "mean absolute error (95% interval)"]
         users = counted(number.scored_users, "user")
         tables.append(TextTable(f"Estimates of the number, for {users}", header, rows))
-    explained = [terms.explain_attacks(findings.methods, METHODS)] if scored else []
+    explained = [phrases.explain_attacks(findings.methods, METHODS)] if scored else []
     return Section(title, explained, charts, tables)
 
 
@@ -428,5 +427,5 @@ def _convergence_chart(findings: InferFindings, tolerance: float) -> Iterator[Li
             log_y=True,
             caption="An attack that spreads its guesses along friendships has finished when its "
             "line falls below the stopping rule. "
-            + terms.explain_attacks(findings.propagation, METHODS),
+            + phrases.explain_attacks(findings.propagation, METHODS),
         )

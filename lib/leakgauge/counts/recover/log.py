@@ -33,7 +33,7 @@ from leakgauge.engines.numbering import (
 )
 from leakgauge.engines.tables import scatter
 from leakgauge.errors import InputError
-from leakgauge.tables.schema import quoted
+from leakgauge.sentences import quoted
 
 PUSHES_PER_BLOCK = 4_000_000
 SHOWN_EXAMPLES = 3

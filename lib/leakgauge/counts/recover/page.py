@@ -10,8 +10,8 @@ from leakgauge.counts.sweep import SecretFindings
 from leakgauge.counts.sweep_page import LOW_RISK, SECRET_ATTACKS, OwnParts, more_noise, sweep_page
 from leakgauge.counts.theory import TheoryPrediction
 from leakgauge.levels import riskiest
+from leakgauge.report import phrases
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section
-from leakgauge.report.phrases import basics, sweeps, terms
 from leakgauge.sentences import counted
 
 ASSUMPTIONS = (
@@ -42,7 +42,7 @@ def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
     details = Section(
         "The counts beside theory",
         [_against_theory(found.threshold)],
-        tables=[basics.counts_table(found.counts)],
+        tables=[phrases.counts_table(found.counts)],
     )
     own = OwnParts(
         title=f"Recovering the values (0 or 1) of {counted(users, 'user')} from "
@@ -84,9 +84,9 @@ def _advice_on_given_counts(found: Recovery, max_risk: float | None) -> Advice:
 
 def _accuracy_charts(found: Recovery) -> Iterator[Bars]:
     levels = found.levels
-    if len(levels) > sweeps.MOST_SHOWN_LEVELS:
+    if len(levels) > phrases.MOST_SHOWN_LEVELS:
         return
-    decoder = terms.explain_attacks([found.decoder], SECRET_ATTACKS)
+    decoder = phrases.explain_attacks([found.decoder], SECRET_ATTACKS)
     right = {"guessing": levels[0].baseline} | {level.spec: level.accuracy for level in levels}
     title = f"Values that the attack “{found.decoder}” gets right"
     yield Bars(title, "share of users", right, "guessing", caption=decoder)

@@ -31,12 +31,12 @@ from leakgauge.microdata.arrays import Codes, Counts, Reals
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
 from leakgauge.microdata.sums import add_up
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables.files import data_files
 from leakgauge.tables.frames import duration_text
 from leakgauge.tables.numbers import exact_number_in, number_spelling
 from leakgauge.tables.reader import read_lines
-from leakgauge.tables.schema import ReadOptions, normalized_heading, quoted
+from leakgauge.tables.schema import ReadOptions, normalized_heading
 
 RecodingMethod = Literal["hierarchy", "ranges", "suppression"]
 

@@ -51,9 +51,9 @@ from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables.reader import open_frame
-from leakgauge.tables.schema import ReadOptions, quoted
+from leakgauge.tables.schema import ReadOptions
 from leakgauge.tables.spreadsheets import write_csv
 from leakgauge.tables.table import Table
 

@@ -16,11 +16,10 @@ from leakgauge.microdata.reidentify.page import (
     rule_meaning,
     who_counts,
 )
+from leakgauge.report import phrases
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
-from leakgauge.report.phrases import basics
-from leakgauge.report.phrases.basics import exactly, number
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import quoted
+from leakgauge.report.phrases import exactly, number
+from leakgauge.sentences import counted, quoted
 
 METHODS = {"hierarchy": "its hierarchy", "ranges": "ranges", "suppression": "suppression only"}
 RECODINGS = {
@@ -53,7 +52,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
         ],
         advice=_advice(found, settings, files),
         main=Section(
-            basics.EVIDENCE,
+            phrases.EVIDENCE,
             [CLASS, *_changes(found)],
             list(_charts(found)),
             [_before_and_after(found), _keys_table(found)],

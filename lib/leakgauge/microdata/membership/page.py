@@ -8,8 +8,8 @@ from leakgauge.counts.sweep_page import OwnParts, sweep_page, under
 from leakgauge.levels import Level, riskiest
 from leakgauge.microdata.membership.scoring import AIMED_ATTACKS, AttackRates, Membership
 from leakgauge.microdata.membership.settings import MembershipSettings
+from leakgauge.report import phrases, views
 from leakgauge.report.page import AuditPage, Bars, Line, Lines, Section, TextTable, flat
-from leakgauge.report.phrases import terms, views
 from leakgauge.sentences import counted
 
 MOST_DRAWN_LEVELS = 8
@@ -103,7 +103,7 @@ def _certain(found: Membership) -> Iterator[str]:
 
 
 def _explained(level: Level) -> str:
-    return terms.explain_attacks((rates.attack for rates in level.rates), ATTACKS)
+    return phrases.explain_attacks((rates.attack for rates in level.rates), ATTACKS)
 
 
 def _attacks_chart(level: Level, queries: int, max_risk: float | None) -> Bars:

@@ -21,6 +21,7 @@ from leakgauge.levels import Level, riskiest
 from leakgauge.microdata.reconstruct.scoring import AttackScore, Reconstruction
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.microdata.reconstruct.tables import TablesAtFault
+from leakgauge.report import phrases
 from leakgauge.report.page import (
     Advice,
     AuditPage,
@@ -32,7 +33,6 @@ from leakgauge.report.page import (
     TextTable,
     flat,
 )
-from leakgauge.report.phrases import basics, terms
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
 
@@ -94,7 +94,7 @@ def _best(level: Level) -> AttackScore:
 def _accuracy_chart(found: Reconstruction) -> Iterator[Bars]:
     if len(found.levels) == 1:
         right = {name: score.accuracy for name, score in found.levels[0].attacks.items()}
-        caption = terms.explain_attacks(right, SECRET_ATTACKS)
+        caption = phrases.explain_attacks(right, SECRET_ATTACKS)
         title = "Each attack beside blind guessing"
     elif len(found.levels) <= MOST_BARS:
         right = {level.spec: _best(level).accuracy for level in found.levels}
@@ -132,7 +132,7 @@ def _of_queries(found: Reconstruction, settings: ReconstructSettings) -> OwnPart
         {"queries": found.queries},
         "limited",
     )
-    attacks = terms.explain_attacks(found.levels[0].attacks, SECRET_ATTACKS)
+    attacks = phrases.explain_attacks(found.levels[0].attacks, SECRET_ATTACKS)
     tables = [_baselines_table(found), *_single_target_table(found), _attacks_table(found)]
     return replace(
         _of_any_release(found, settings, answers),
@@ -236,7 +236,7 @@ def _growth_table(grown: list[Level], margin: float) -> TextTable:
     rows = []
     for level in grown:
         risks = {step.queries: step.risk for step in level.growth}
-        most = basics.number(level.holds_up_to, ",")
+        most = phrases.number(level.holds_up_to, ",")
         rows.append([level.spec, *(cell(risks.get(queries)) for queries in asked), most])
     return TextTable(
         "The risk with each number of queries",

@@ -26,9 +26,9 @@ from leakgauge.microdata.patterns import (
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.tally import TrueValues
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.tables.numbers import numbers_in
-from leakgauge.tables.schema import BITS, quoted
+from leakgauge.tables.schema import BITS
 
 MAX_DISTINCT_ROWS = 1_000_000
 MAX_VALUES = 100

@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.report import phrases
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
-from leakgauge.report.phrases import basics
-from leakgauge.report.phrases.basics import exactly, number
-from leakgauge.sentences import counted
-from leakgauge.tables.schema import quoted
+from leakgauge.report.phrases import exactly, number
+from leakgauge.sentences import counted, quoted
 
 MOST_SHOWN = 10
 ADVISED_K = 5
@@ -51,7 +50,7 @@ def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
         ],
         advice=Advice(_anonymize(found, settings)),
         main=Section(
-            basics.EVIDENCE,
+            phrases.EVIDENCE,
             [f"{CLASS} The smallest has {people(found.k_anonymity)}.", *_best_change(found)],
             [_regions_chart(found), class_sizes_chart(found), _remedies_chart(found)],
             [*([regions] if by_region else []), _small_classes_table(found)],
@@ -95,7 +94,7 @@ def _exposed(found: Reidentification) -> Iterator[str]:
         )
     yield (
         "With someone's keys, an attacker picks the right row "
-        f"{basics.share(found.prosecutor_risk.average or 0)} of the time. Without them, it is "
+        f"{phrases.share(found.prosecutor_risk.average or 0)} of the time. Without them, it is "
         f"right once in {1 / found.baseline:,.0f} tries."
     )
 

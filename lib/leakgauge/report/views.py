@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 
 from leakgauge.report.page import Bars, TextTable
-from leakgauge.report.phrases.basics import exactly
+from leakgauge.report.phrases import exactly
 from leakgauge.risk import VIEWS
 from leakgauge.risk.assessment import Group
 from leakgauge.sentences import counted

@@ -1,1 +1,0 @@
-"""What each job's report says."""

@@ -1,1 +1,0 @@
-"""Sentences and tables that the reports of several jobs share."""
