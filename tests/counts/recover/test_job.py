@@ -146,3 +146,21 @@ def test_a_stopped_decoding_on_spark_resumes_and_decides_as_one_task_does(
     for table in ("estimates", "release"):
         ours, theirs = (pd.read_parquet(tmp_path / name / table) for name in ("task", "spark"))
         pd.testing.assert_frame_equal(ours, theirs, atol=0.01)
+
+
+def test_given_counts_of_a_dense_design_are_attacked_in_one_of_sparks_tasks(spark, tmp_path):
+    """Article a goes to the users from 0 to a, so each two counts in a row give one user away."""
+    articles, users = np.tril_indices(20)
+    bits = np.arange(20) % 2
+    tables = {
+        "pushes": pd.DataFrame({"article": articles, "user": users}),
+        "truth": pd.DataFrame({"user": range(20), "value": bits}),
+        "counts": pd.DataFrame({"article": range(20), "count": bits.cumsum() + 0.1}),
+    }
+    options = "--released-with=noise:0.1", "--engine=tiled"
+    _, summary, _ = recover(spark, tmp_path, *options, **tables)
+    assert (summary["blocks"], summary["levels"][0]["wrong_bits"], summary["trusted"]) == (
+        1,
+        0,
+        True,
+    )

@@ -1,7 +1,10 @@
 """Decoders, which find bits from noisy counts. The jobs `recover` and `reconstruct` share them.
 
 `decoders.py` defines and runs them, on the types in `problem.py`. The other files hold their
-mathematics. The table here names functions by text, so that `--help` need not load any of that.
+mathematics: `certainty.py` for what counts prove, `beliefs.py` and `dense.py` for `bayes` on sparse
+and on dense designs, and `audiences.py` for audiences whose rates differ.
+
+The table here names functions by text, so that `--help` need not load any of that.
 """
 
 from dataclasses import dataclass

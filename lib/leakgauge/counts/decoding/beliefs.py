@@ -3,7 +3,7 @@
 Each article sends each of its users a message: the log-odds that its count adds to that user's bit,
 given what is believed of its other users. A user's log-odds are those of the rate plus all the
 messages to them. An article's factor, the likelihood of its published count, is exact if the
-article is small, and is approximated otherwise.
+article is small, and is approximated otherwise, so the cost grows only in proportion to the pushes.
 
 An iteration renews every message once; the option --max-sweeps limits their number. The loop here
 and the loop over blocks, in `recover/attacks.py`, follow the same `Schedule`.

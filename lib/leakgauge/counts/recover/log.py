@@ -64,6 +64,11 @@ def split(sender: int, ids: Ids, size: int, *columns: NDArray[Any]) -> Iterator[
         yield key, Part(sender, ids[start:end], tuple(column[start:end] for column in columns))
 
 
+def span_of(key: int, size: int, count: int) -> range:
+    """Of so many ids, those that `split` addresses to this key."""
+    return range(count)[key * size : (key + 1) * size]
+
+
 def gathered(parts: Sequence[Part], column: int, span: range, combine: Any = np.add) -> Reals:
     """One column of the parts, combined for each id of the span. An id in no part gets 0."""
     totals = np.zeros(len(span))
@@ -135,7 +140,7 @@ class LogShape:
         return ceil(self.user_ids / self.blocks)
 
     def user_span(self, block: int) -> range:
-        return range(self.user_ids)[block * self.block_users : (block + 1) * self.block_users]
+        return span_of(block, self.block_users, self.user_ids)
 
 
 @dataclass(frozen=True)
@@ -339,7 +344,7 @@ def _article_block(
     block = ArticleBlock(
         ids[is_published], users, design.starts, design.members, given_counts[is_published]
     )
-    return PieceAndAnswer(block, _BlockReport(totals, _tally(design.sizes), offenders))
+    return PieceAndAnswer(block, _BlockReport(totals, _histogram(design.sizes), offenders))
 
 
 def _user_block(
@@ -349,7 +354,7 @@ def _user_block(
     memberships: list[Part],
     mail: list[tuple[str, pa.Table]],
 ) -> PieceAndAnswer[UserBlock]:
-    span = range(user_ids)[key * block_users : (key + 1) * block_users]
+    span = span_of(key, block_users, user_ids)
     degrees = gathered(memberships, 0, span).astype(int)
     at, values = _column(mail, "truth", "user") - span.start, _column(mail, "truth", "value")
     is_zero, is_one = (np.bincount(at[values == bit], minlength=len(span)) > 0 for bit in (0, 1))
@@ -365,9 +370,9 @@ def _user_block(
         for has_fault in (is_zero & is_one, is_counted & ~is_known)
     )
     block = UserBlock(span, is_counted, np.where(is_known, is_one, np.nan).astype(np.float32))
-    return PieceAndAnswer(block, _BlockReport(totals, _tally(degrees), (both, lacking)))
+    return PieceAndAnswer(block, _BlockReport(totals, _histogram(degrees), (both, lacking)))
 
 
-def _tally(degrees: NDArray[Any]) -> Counter[int]:
+def _histogram(degrees: NDArray[Any]) -> Counter[int]:
     distinct, counts = np.unique(degrees, return_counts=True)
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))

@@ -29,6 +29,7 @@ from leakgauge.counts.recover.log import (
     joined,
     refuse,
     replies,
+    span_of,
     split,
 )
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, numbers
@@ -207,7 +208,7 @@ class TrueCounts:
         articles = self.shape.articles
 
         def named(group: int, parts: list[Part], names: list[pa.Table]) -> pa.Table:
-            exact = gathered(parts, 0, _group_span(group, articles)).astype(np.int64)
+            exact = gathered(parts, 0, span_of(group, GROUP_ARTICLES, articles)).astype(np.int64)
             ordered = pa.concat_tables(names).sort_by("id")["article"].cast(pa.string())
             return pa.table({"article": ordered, "count": exact})
 
@@ -215,10 +216,6 @@ class TrueCounts:
         for group in self.groups.keys:
             one_key = replace(self.groups.numbers(), keys=[group])
             yield from engine.ask(named, one_key, self.groups, names)
-
-
-def _group_span(group: int, articles: int) -> range:
-    return range(articles)[group * GROUP_ARTICLES : (group + 1) * GROUP_ARTICLES]
 
 
 def _publish_group(
@@ -230,7 +227,7 @@ def _publish_group(
     parts: list[Part],
 ) -> Iterator[tuple[int, Any]]:
     """Mail each block its counts in each release. The answer has each release's squared errors."""
-    span = _group_span(group, shape.articles)
+    span = span_of(group, GROUP_ARTICLES, shape.articles)
     exact, squared_errors = gathered(parts, 0, span), []
     for release, (defense, trial) in enumerate(trials):
         counted = gathered(parts, 1 + samples.index(defense), span) if defense in samples else exact
