@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from leakgauge.attributes.judging import attack_attribute, caveats_of_all, judge
+from leakgauge.attributes.methods import run_methods
 from leakgauge.attributes.rounds import plan_attributes
 from leakgauge.attributes.scoring import pool_folds
 from leakgauge.attributes.settings import InferSettings
@@ -14,7 +15,7 @@ SETTINGS = InferSettings(attribute="city", methods="stacked")
 @pytest.fixture(scope="module")
 def sound(loaded_town):
     (plan,) = plan_attributes(loaded_town, SETTINGS)
-    return attack_attribute(plan, loaded_town.graph)
+    return attack_attribute(plan, loaded_town.graph, run_methods)
 
 
 def doubts(measured, protected=(), **options):

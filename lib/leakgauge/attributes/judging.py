@@ -9,7 +9,6 @@ import numpy as np
 
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.labels import label_caveats
-from leakgauge.attributes.methods import run_methods
 from leakgauge.attributes.rounds import AttributePlan
 from leakgauge.attributes.scoring import BY_DIRECTION, Measurement, measure, pool_folds
 from leakgauge.attributes.settings import BASELINE, AttackSettings
@@ -66,14 +65,12 @@ class AttributeJudgement:
 def attack_attribute(
     plan: AttributePlan,
     graph: Graph,
-    scores_of: Callable[[GraphAttacker], Mapping[str, Scores]] = lambda attacker: run_methods(
-        replace(attacker)
-    ),
+    scores_of: Callable[[GraphAttacker], Mapping[str, Scores]],
 ) -> AttributeJudgement:
     """Run and measure each round of one attribute, and judge the attribute by them all.
 
-    Signals are large. So by default a copy of each attacker computes them, and they are let go
-    before the next round's are computed.
+    `scores_of` runs the methods, as `run_methods` does. Signals are large, so unless they are
+    needed again it should do that on a copy of the attacker, which is let go after the round.
     """
     as_categories, as_number = [], []
     for fold, exact in enumerate(plan.categories):
@@ -318,9 +315,8 @@ def caveats_of_all(judgements: Sequence[AttributeJudgement]) -> list[Caveat]:
 def worst_of(judgements: Sequence[AttributeJudgement]) -> AttributeJudgement:
     """The judgement on the riskiest attribute, but with the risks of all together."""
     each = [judgement.assessment for judgement in judgements]
-    worst = max(
-        judgements, key=lambda one: one.assessment.risk.estimate if one.assessment.risk else -1
-    )
+    estimates = [one.risk.estimate if one.risk else -1 for one in each]
+    worst = judgements[estimates.index(max(estimates))]
     together = replace(
         worst.assessment,
         risk=strongest_known([one.risk for one in each]),

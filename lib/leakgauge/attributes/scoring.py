@@ -63,7 +63,7 @@ class Measurement:
     counts: dict[str, int]  # of the graph's rows and users, and of the users in each role
     values: dict[str, int]  # the number of training users with each value
     scale: Scale | None  # of a number
-    guesses: list[Pieces[dict[str, MethodGuesses]]]  # for each fold
+    guesses: list[tuple[Pieces[dict[str, MethodGuesses]], Pieces[Roles]]]  # for each fold
     counted: dict[str, GuessCounts]  # by method
     # By attack: the tallies for the views `value` and `surest`, of modelled and of tail values.
     tallies: dict[str, Tally]
@@ -105,7 +105,7 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
         counts=graph.counts | split.counts,
         values=dict(zip(training.values, training.holders, strict=True)),
         scale=training.scale,
-        guesses=[guesses],
+        guesses=[(guesses, split.roles)],
         counted=counted,
         tallies=tallies,
         tail_tallies=tail_tallies,

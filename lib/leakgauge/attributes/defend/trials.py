@@ -153,16 +153,24 @@ class RemedyTrials:
         return [*self._loaded.caveats, *caveats_of_all(self.judgements)]
 
     def undefended(self) -> Level:
-        risk, figures = _judged(self.judgements, self._utility.measure(self.engine, {}))
-        return self._level("none", 0.0, risk, figures, self.caveats)
+        risk, figures = _judged(self.judgements)
+        figures = replace(figures, utility=self._utility.measure(self.engine, {}))
+        return Level(
+            defense="none",
+            level=0.0,
+            cost=0.0,
+            risk=risk,
+            caveats=self.caveats,
+            figures=vars(figures),
+        )
 
     def run(self, kind: str, share: float) -> Level:
         """Audit one level, unless this run or an earlier try of it has done so."""
-        spec, caveats = spec_text(kind, share), [*self.caveats]
+        spec, remedy, caveats = spec_text(kind, share), REMEDIES[kind], [*self.caveats]
         workspace, name = self.engine.workspace, f"try {spec.replace(':', ' ')}"
         scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
         engine = replace(self.engine, workspace=scratch)
-        saved = workspace.stage(name, partial(self._audit, engine, REMEDIES[kind], share))
+        saved = workspace.stage(name, partial(self._audit, engine, remedy, share))
         scratch.root.delete()
         figures = _restored(saved["figures"])
         if figures.refused:
@@ -175,29 +183,14 @@ class RemedyTrials:
                     "A low risk there means nothing, so that remedy cannot pass."
                 )
             )
-        return self._level(
-            kind, share, saved["risk"] and Estimate(**saved["risk"]), figures, caveats
-        )
-
-    def _level(
-        self,
-        kind: str,
-        share: float,
-        risk: Estimate | None,
-        figures: LevelFigures,
-        caveats: Sequence[Caveat],
-    ) -> Level:
-        rows, cost = figures.changed_rows, 0.0
-        if kind != "none":
-            cost = rows / sum(self.sizes[name] for name in REMEDIES[kind].tables)
         return Level(
             defense=kind,
             level=float(share),
-            cost=cost,
-            risk=risk,
+            cost=figures.changed_rows / sum(self.sizes[table] for table in remedy.tables),
+            risk=saved["risk"] and Estimate(**saved["risk"]),
             caveats=caveats,
             figures=vars(figures),
-            rank=(share, rows),  # `cost` differs by chance from the share that was asked for
+            rank=(share, figures.changed_rows),  # since `cost` differs from the share by chance
         )
 
     def _audit(self, engine: Engine, remedy: Remedy, share: float) -> Record:
@@ -207,40 +200,35 @@ class RemedyTrials:
         rows = sum(abs(left[name] - self.sizes[name]) for name in remedy.tables)
         try:
             judgements, value_shares = self._attack(engine, links, changed)
-            risk, figures = _judged(
-                judgements, self._utility.measure(engine, changed, value_shares)
-            )
-            is_settled = all(each.is_settled for each in judgements)
         except InputError as refusal:
             risk, figures, is_settled = None, LevelFigures(refused=str(refusal)), False
-        figures = replace(
-            figures, changed_rows=rows, share_of_all_rows=rows / sum(self.sizes.values())
-        )
+        else:
+            risk, figures = _judged(judgements)
+            figures = replace(figures, utility=self._utility.measure(engine, changed, value_shares))
+            is_settled = all(each.is_settled for each in judgements)
+        all_rows = sum(self.sizes.values())
+        figures = replace(figures, changed_rows=rows, share_of_all_rows=rows / all_rows)
         return {"risk": risk and asdict(risk), "figures": asdict(figures), "is_settled": is_settled}
 
     def _attack(
         self, engine: Engine, links: Links, changed: Tables
     ) -> tuple[list[AttributeJudgement], float]:
         """Each attribute's judgement, and how well the values' shares are kept at worst."""
-        graph, stale = self._loaded.graph, set(changed)
+        graph, settings, stale = self._loaded.graph, self._settings, set(changed)
         # The average degree also counts users who have only behaviors, so hiding behaviors can
         # change the homophily too.
-        if choose_rule(self._settings, links.shape) != choose_rule(
-            self._settings, graph.links.shape
-        ):
+        if choose_rule(settings, links.shape) != choose_rule(settings, graph.links.shape):
             stale.add("homophily")
-        undefended = {
-            each.attacker.label: each.attacker for plan in self.plans for each in plan.rounds
-        }
+        rounds = (each for plan in self.plans for each in plan.rounds)
+        undefended = {attacker.label: attacker for attacker, _ in rounds}
 
         def scores_of(planned: GraphAttacker) -> dict[str, Scores]:
             attacker = replace(planned)
             attacker.take_over(undefended[attacker.label], stale)
             return run_methods(attacker)
 
-        plans = [
-            plan.with_rounds(partial(_round_left, engine, links, changed)) for plan in self.plans
-        ]
+        round_left = partial(_round_left, engine, links, changed)
+        plans = [plan.with_rounds(round_left) for plan in self.plans]
         value_shares = min(
             shares_kept(split.training.holders, attacker.training.holders)
             for plan in plans
@@ -253,19 +241,15 @@ class RemedyTrials:
     def _links_left(self, engine: Engine, changed: Tables) -> Links:
         """The links that a remedy leaves, with their shape measured anew."""
         links = self._loaded.graph.links
-        friends, behaviors = (
-            changed.get("edges", links.friends),
-            changed.get("behaviors", links.behaviors),
-        )
+        friends = changed.get("edges", links.friends)
+        behaviors = changed.get("behaviors", links.behaviors)
         shape = replace(links.shape, **measure_links(engine, friends, behaviors))
         follows, followers = links.follows, links.followers
         if "edges" in changed:
-            if shape.edges and any(
-                "homophily" in each.reads for each in needed_signals(self._settings)
-            ):
-                shape = replace(
-                    shape, spectral_radius=spectral_radius(engine, friends, shape.chunking)
-                )
+            propagates = any("homophily" in each.reads for each in needed_signals(self._settings))
+            if shape.edges and propagates:
+                radius = spectral_radius(engine, friends, shape.chunking)
+                shape = replace(shape, spectral_radius=radius)
             if follows and followers:
                 follows = engine.map(among_friends, follows, friends)
                 followers = engine.map(among_friends, followers, friends)
@@ -336,13 +320,10 @@ def _sizes(engine: Engine, links: Links, tables: Tables) -> dict[str, int]:
     }
 
 
-def _judged(
-    judgements: Sequence[AttributeJudgement], utility: Utility
-) -> tuple[Estimate | None, LevelFigures]:
+def _judged(judgements: Sequence[AttributeJudgement]) -> tuple[Estimate | None, LevelFigures]:
     worst = worst_of(judgements)
     scores = worst.categories.methods
     return worst.assessment.risk, LevelFigures(
-        utility=utility,
         risks=worst.assessment.risks,
         attribute_risks={each.attribute: each.assessment.risk for each in judgements},
         attribute=worst.attribute,

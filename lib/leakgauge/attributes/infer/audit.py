@@ -243,21 +243,19 @@ def _save_explanations(audits: Sequence[_AttributeAudit], out: Location) -> None
 def _save_guesses(loaded: LoadedGraph, audits: Sequence[_AttributeAudit], out: Location) -> None:
     """Save `predictions` and, if any attribute is a number, `estimates`."""
     several = len(audits) > 1
-    for table, schema, make_rows in [
-        ("predictions", PREDICTIONS, _prediction_rows),
-        ("estimates", ESTIMATES, _estimate_rows),
+    exact = [(each.plan.attribute, each.judgement.categories) for each in audits]
+    banded = [(each.plan.attribute, each.judgement.numbers) for each in audits]
+    for table, schema, make_rows, measurements in [
+        ("predictions", PREDICTIONS, _prediction_rows, exact),
+        ("estimates", ESTIMATES, _estimate_rows, banded),
     ]:
         rounds: list[tuple[str | None, list[str]]] = []
         inputs: list[Pieces[Any]] = []
-        for each in audits:
-            planned, measured = each.plan.numbers, each.judgement.numbers
-            if table == "predictions":
-                planned, measured = each.plan.categories, each.judgement.categories
-            for (_, split), guesses in zip(
-                planned, measured.guesses if measured else (), strict=True
-            ):
-                rounds.append((each.plan.attribute if several else None, split.training.values))
-                inputs += [guesses, split.roles]
+        for attribute, measured in measurements:
+            if measured:
+                for guesses, roles in measured.guesses:
+                    rounds.append((attribute if several else None, list(measured.values)))
+                    inputs += [guesses, roles]
         if rounds:
             with loaded.engine.stage(f"save {table}") as stage:
                 stage.save(

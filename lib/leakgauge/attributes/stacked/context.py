@@ -80,25 +80,28 @@ def user_context(attacker: GraphAttacker) -> UserContext:
     directed = [entries for entries in (links.follows, links.followers) if entries]
     matrices = links.friends, links.behaviors, *directed
     builder = _FactBuilder.of(others, bool(directed))
-    if not others and not directed:
-        facts = engine.map(partial(builder.facts, None, ()), *matrices)
-        return UserContext(facts, *facts.answers[0])
-
+    profiles, count = [others.profiles] if others else [], len(matrices)
     hop = partial(multiply, engine, chunking=links.shape.chunking, width=builder.width)
+    means: list[Dense] = []
 
     def mean_over(entries: Pieces[Entries], state: Dense) -> Dense:
         return hop(entries, [state], mean_over_entries, entries)
 
-    def facts_of(profiles: Any, *pieces: Any) -> PieceAndAnswer[UserFacts]:
-        return builder.facts(profiles, pieces[count:], *pieces[:count])
+    def own_columns(*pieces: Any) -> Floats:
+        return builder.to_spread(pieces[:count], *pieces[count:])
 
-    # Without other attributes the profiles are never read, so any input can stand in for them.
-    inputs = [others.profiles if others else links.shape.chunking.chunks, *matrices]
-    to_spread, count = engine.map(builder.to_spread, *inputs), len(matrices)
-    means = [mean_over(entries, to_spread) for entries in [links.friends, *directed]]
-    means.append(mean_over(links.friends, means[0]))  # over friends of friends
-    facts = engine.map(facts_of, *inputs, *means)
-    engine.drop(to_spread, *means)
+    if others or directed:
+        own = engine.map(own_columns, *matrices, *profiles)
+        means = [mean_over(entries, own) for entries in [links.friends, *directed]]
+        means.append(mean_over(links.friends, means[0]))  # over friends of friends
+        engine.drop(own)
+    end = count + len(means)
+
+    def facts_of(*pieces: Any) -> PieceAndAnswer[UserFacts]:
+        return builder.facts(pieces[:count], pieces[count:end], *pieces[end:])
+
+    facts = engine.map(facts_of, *matrices, *means, *profiles)
+    engine.drop(*means)
     return UserContext(facts, *facts.answers[0])
 
 
@@ -130,14 +133,14 @@ class _FactBuilder:
             return self.counts
         return self.counts + 1 + len(self.traits) + 2 * len(self.numbers[:SPREAD_NUMBERS])
 
-    def to_spread(self, profile: ChunkProfiles, *links: Entries) -> Floats:
+    def to_spread(self, links: Sequence[Entries], profile: ChunkProfiles | None = None) -> Floats:
         """The columns to average over friends.
 
         They are the counts of links, whether the user has any attribute, their traits, the ranks of
         their numbers, and which of those numbers they have.
         """
         columns = [np.log1p(entries.row_counts()) for entries in links]
-        if self.names:
+        if profile:
             ranks = profile.ranks[:, : len(self.numbers[:SPREAD_NUMBERS])]
             traits = profile.traits.in_columns(self.traits).matrix(len(self.traits)).toarray()
             has_any = (profile.codes != MISSING).any(axis=1)
@@ -145,7 +148,10 @@ class _FactBuilder:
         return np.column_stack(columns).astype(np.float32)
 
     def facts(
-        self, profile: Any, means: Sequence[Floats], *links: Entries
+        self,
+        links: Sequence[Entries],
+        means: Sequence[Floats],
+        profile: ChunkProfiles | None = None,
     ) -> PieceAndAnswer[UserFacts]:
         """A chunk's facts, given each of the `means` of `to_spread` over other users.
 
@@ -155,7 +161,7 @@ class _FactBuilder:
         has_attributes = np.zeros(len(links[0].span), bool)
         for mean in means:
             numbers += self._of_friends(mean)
-        if self.names:
+        if profile:
             named = [own_attribute(name) for name in self.names]
             codes, ranks = profile.codes.T, profile.ranks.T
             ranked = [own_attribute(name) for name in [*self.numbers, *self.ranked_texts]]
