@@ -40,6 +40,7 @@ from leakgauge.attributes.rounds import (
     open_inputs,
     plan_attributes,
 )
+from leakgauge.attributes.scoring import Measurement
 from leakgauge.attributes.settings import BASELINE, InferSettings
 from leakgauge.attributes.stacked.explaining import (
     EXPLANATIONS,
@@ -70,6 +71,8 @@ ESTIMATES = pa.schema(
     {"method": pa.string(), "user": pa.string(), "estimate": pa.float64(), "is_target": pa.bool_()}
 )
 _ATTRIBUTE = pa.field("attribute", pa.string())  # a further column, if there are several
+
+_Measured = list[tuple[str, Measurement | None]]  # each attribute, with one of its measurements
 
 
 def run_infer(settings: InferSettings, run: Run) -> Outcome:
@@ -243,8 +246,8 @@ def _save_explanations(audits: Sequence[_AttributeAudit], out: Location) -> None
 def _save_guesses(loaded: LoadedGraph, audits: Sequence[_AttributeAudit], out: Location) -> None:
     """Save `predictions` and, if any attribute is a number, `estimates`."""
     several = len(audits) > 1
-    exact = [(each.plan.attribute, each.judgement.categories) for each in audits]
-    banded = [(each.plan.attribute, each.judgement.numbers) for each in audits]
+    exact: _Measured = [(each.plan.attribute, each.judgement.categories) for each in audits]
+    banded: _Measured = [(each.plan.attribute, each.judgement.numbers) for each in audits]
     for table, schema, make_rows, measurements in [
         ("predictions", PREDICTIONS, _prediction_rows, exact),
         ("estimates", ESTIMATES, _estimate_rows, banded),
