@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -201,12 +201,7 @@ class TidyFrame:
     frame: DataFrame
     rows: int
     numbers: frozenset[str]  # the columns that hold numbers
-    saved: SavedTable  # as the table was read
-
-    @property
-    def caveats(self) -> list[Caveat]:
-        """All that reading and tidying the table gave cause to say."""
-        return caveats_of(self.saved)
+    caveats: Sequence[Caveat]  # all that reading and tidying it gave cause to say
 
 
 def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[TidyFrame]:
@@ -222,8 +217,7 @@ def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[Tidy
             headings = [column.label for column in given.schema.columns]
             caveats = (*table.caveats, *merged_number_caveats(stage, table, headings))
             frame = location.read_table(typed.schema)
-            saved = replace(table.saved, caveats=caveats)
-            loaded.append(TidyFrame(frame, table.rows, table.numbers, saved))
+            loaded.append(TidyFrame(frame, table.rows, table.numbers, caveats))
     return loaded
 
 
