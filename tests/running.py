@@ -11,13 +11,10 @@ from leakgauge.cli import execute
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
 from leakgauge.runs.monitoring import Progress
-from leakgauge.runs.submission import QUICK_JAVA
 from reports import check_readable
 
 ROOT = Path(__file__).resolve().parent.parent
 SUBMIT = ROOT / "submit.sh"
-# Java's options for a run that is over in seconds.
-QUICK_START = f"{QUICK_JAVA} -Xverify:none"
 # The homework's public columns.
 PUBLIC = ["sex", "age", "educ", "married", "divorced", "latino", "black", "asian", "children"]
 PUBLIC += ["employed", "militaryservice", "disability", "englishability"]

@@ -1,7 +1,6 @@
 """The Python functions: their keywords, their verdicts and the folders that they save."""
 
 import inspect
-import os
 import pickle
 import re
 import stat
@@ -19,7 +18,7 @@ from leakgauge import InputError
 from leakgauge.jobs.catalog import JOBS, load_job
 from leakgauge.jobs.python_calls import read_keywords
 from leakgauge.runs.identity import RunIdentity
-from running import QUICK_START, ROOT, run_here, settings_of, summary_of
+from running import ROOT, run_here, settings_of, summary_of
 
 FUNCTIONS = [name for name in JOBS if name in leakgauge.__all__]
 PEOPLE = pd.DataFrame({"<b>$zip$": [*"aaabbbcc"], "ill": [*"ynyynyyy"]})
@@ -257,7 +256,6 @@ edges.count()
     done = subprocess.run(
         [sys.executable, "-c", program],
         cwd=tmp_path,
-        env=os.environ | {"SPARK_SUBMIT_OPTS": QUICK_START},
         capture_output=True,
         text=True,
         check=False,

@@ -16,8 +16,8 @@ import pytest
 
 from leakgauge.runs import installation
 from leakgauge.runs.session import WORKER_PACKAGES
+from leakgauge.runs.submission import QUICK_JAVA
 from running import (
-    QUICK_START,
     ROOT,
     SUBMIT,
     assert_same_predictions,
@@ -26,7 +26,7 @@ from running import (
     summary_of,
 )
 
-JAVA = QUICK_START  # most of this test is Java starting, six times
+JAVA = QUICK_JAVA  # most of this test is Java starting, six times
 
 
 def wait_for(condition, what, process=None):

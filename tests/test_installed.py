@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 
 from leakgauge.runs import installation
-from running import QUICK_START, ROOT, predictions_of, summary_of
+from running import ROOT, predictions_of, summary_of
 
 
 def lend_compiled_loops(package):
@@ -57,7 +57,7 @@ def test_the_demo_from_a_wheel_with_a_gate(tmp_path):
     jars = ",".join(map(str, installation.graphframes_jars()))
     folder = tmp_path / "my audits"
     folder.mkdir()
-    variables = {"LEAKGAUGE_JARS": jars, "PYTHONPATH": "", "SPARK_SUBMIT_OPTS": QUICK_START}
+    variables = {"LEAKGAUGE_JARS": jars, "PYTHONPATH": ""}
     details = {"cwd": folder, "env": os.environ | variables}
     assert (
         str(packages)

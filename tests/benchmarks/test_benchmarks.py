@@ -14,7 +14,7 @@ from leakgauge.cli import execute
 from leakgauge.jobs.command_line import parse
 from leakgauge.outcome import Run
 from leakgauge.runs.monitoring import Progress
-from running import QUICK_START, settings_of, submit, summary_of
+from running import settings_of, submit, summary_of
 
 
 def parsed(*words):
@@ -63,7 +63,7 @@ def test_submit_runs_a_benchmark_after_sparks_options_and_lists_them_all(tmp_pat
     listed = submit("benchmark", "--help").stdout
     assert all(f"  {name} " in listed for name in BENCHMARKS)
     words = "--master", "local[1]", "benchmark", "reconstruct", "--scale=0.01", "--out=result"
-    done = submit(*words, cwd=tmp_path, SPARK_SUBMIT_OPTS=QUICK_START)
+    done = submit(*words, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert summary_of(tmp_path / "result")["spark"]["master"] == "local[1]"
 
