@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 from benchmarks.measuring import Figures, Measured, open_store, tabulate, timed
 from benchmarks.peers.graph_attacks import MemoryGraph, SingleWalk, friends_matrix
 from benchmarks.settings import BenchmarkSettings
+from leakgauge.arrays import Floats
 from leakgauge.attributes.methods import run_methods
 from leakgauge.attributes.rounds import load, plan_attributes
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.tiled import TiledEngine
-from leakgauge.graph.chunks import Dense, Floats
+from leakgauge.graph.chunks import Dense
 from leakgauge.graph.network import Links, describe_engine
 from leakgauge.graph.propagation import HomophilyRule, pregel_step, product_step
 from leakgauge.graph.store import GraphStore, load_graph

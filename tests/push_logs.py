@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from leakgauge.counts.recover import audit
+from leakgauge.counts.recover import job
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.engines.engine import SavedTable
 from leakgauge.engines.task import TaskEngine
@@ -45,8 +45,8 @@ def recovered(tables, **options):
     settings, out = RecoverSettings(**{name: name for name in tables}, **options), MemoryFolder()
     saved = [_saved(name, rows) for name, rows in tables.items()]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(audit, "TiledEngine", TaskEngine)
-        found = audit.recover(saved, settings, out, Workspace(MemoryFolder()))
+        patch.setattr(job, "TiledEngine", TaskEngine)
+        found = job.recover(saved, settings, out, Workspace(MemoryFolder()))
     estimates = (out / "estimates").rows.sort_values(["defense", "level", "user"])
     return SimpleNamespace(found=found, estimates=estimates, settings=settings)
 

@@ -6,7 +6,7 @@ as keywords, and puts the job's help before its docstring.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -31,6 +31,16 @@ from leakgauge.runs.monitoring import Progress
 from leakgauge.runs.session import check_session, session
 from leakgauge.settings import Destination, Folder
 
+if TYPE_CHECKING:  # a job's attacks load only when it is called
+    from leakgauge.attributes.defend.trials import DefendFindings
+    from leakgauge.attributes.infer.findings import InferFindings  # noqa: F401
+    from leakgauge.counts.recover.page import Recovery
+    from leakgauge.counts.thresholds import Thresholds
+    from leakgauge.microdata.anonymize.findings import Anonymization
+    from leakgauge.microdata.membership.scoring import Membership
+    from leakgauge.microdata.reconstruct.scoring import Reconstruction
+    from leakgauge.microdata.reidentify.audit import Reidentification
+
 
 def local_session() -> SparkSession:
     """A local session with the GraphFrames jars and the jobs' Spark properties."""
@@ -42,7 +52,7 @@ def _finding(name: str) -> Any:
     return property(lambda result: getattr(result.findings, name))
 
 
-class Inference(Result[Any]):
+class Inference(Result["InferFindings"]):
     """The result of `infer`, with its main findings and its tables as attributes too."""
 
     strongest_method = _finding("strongest_method")
@@ -140,7 +150,7 @@ def infer(settings: InferSettings, spark: SparkSession) -> Inference:
 
 
 @function_of(DefendSettings)
-def defend(settings: DefendSettings, spark: SparkSession) -> Result[Any]:
+def defend(settings: DefendSettings, spark: SparkSession) -> Result[DefendFindings]:
     """
     Returns
     -------
@@ -171,7 +181,7 @@ def design(settings: DesignSettings, spark: SparkSession) -> DataFrame:
 
 
 @function_of(RecoverSettings)
-def recover(settings: RecoverSettings, spark: SparkSession) -> Result[Any]:
+def recover(settings: RecoverSettings, spark: SparkSession) -> Result[Recovery]:
     """
     Returns
     -------
@@ -185,7 +195,7 @@ def recover(settings: RecoverSettings, spark: SparkSession) -> Result[Any]:
 
 
 @session_function_of(ThresholdSettings)
-def thresholds(settings: ThresholdSettings, spark: SparkSession) -> Result[Any]:
+def thresholds(settings: ThresholdSettings, spark: SparkSession) -> Result[Thresholds]:
     """
     Returns
     -------
@@ -199,7 +209,7 @@ def thresholds(settings: ThresholdSettings, spark: SparkSession) -> Result[Any]:
 
 
 @function_of(ReidentifySettings)
-def reidentify(settings: ReidentifySettings, spark: SparkSession) -> Result[Any]:
+def reidentify(settings: ReidentifySettings, spark: SparkSession) -> Result[Reidentification]:
     """
     Returns
     -------
@@ -213,7 +223,7 @@ def reidentify(settings: ReidentifySettings, spark: SparkSession) -> Result[Any]
 
 
 @function_of(AnonymizeSettings)
-def anonymize(settings: AnonymizeSettings, spark: SparkSession) -> Result[Any]:
+def anonymize(settings: AnonymizeSettings, spark: SparkSession) -> Result[Anonymization]:
     """
     Returns
     -------
@@ -228,7 +238,7 @@ def anonymize(settings: AnonymizeSettings, spark: SparkSession) -> Result[Any]:
 
 
 @function_of(ReconstructSettings)
-def reconstruct(settings: ReconstructSettings, spark: SparkSession) -> Result[Any]:
+def reconstruct(settings: ReconstructSettings, spark: SparkSession) -> Result[Reconstruction]:
     """
     Returns
     -------
@@ -245,7 +255,7 @@ def reconstruct(settings: ReconstructSettings, spark: SparkSession) -> Result[An
 
 
 @function_of(MembershipSettings)
-def membership(settings: MembershipSettings, spark: SparkSession) -> Result[Any]:
+def membership(settings: MembershipSettings, spark: SparkSession) -> Result[Membership]:
     """
     Returns
     -------

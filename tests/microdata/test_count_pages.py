@@ -14,7 +14,7 @@ from leakgauge.microdata.membership import page as membership_page
 from leakgauge.microdata.membership.random_queries import RandomQueries
 from leakgauge.microdata.membership.scoring import Membership, roc_rates
 from leakgauge.microdata.membership.settings import MembershipSettings
-from leakgauge.microdata.reconstruct.audit import reconstruct
+from leakgauge.microdata.reconstruct.job import reconstruct
 from leakgauge.microdata.reconstruct.page import page
 from leakgauge.microdata.reconstruct.queries import QueryRelease
 from leakgauge.microdata.reconstruct.secrets import SecretTable

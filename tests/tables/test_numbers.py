@@ -25,16 +25,21 @@ KNOWN = [  # a text, and its number without a known mark, with a point and with 
 ]
 
 
+def read(text, decimal):
+    number = numbers.number_in(text, decimal)
+    return None if number is None else float(number)
+
+
 @pytest.mark.parametrize("case", KNOWN, ids=lambda case: repr(case[0]))
 def test_the_grammar(case):
     text, *expected = case
-    assert [numbers.number_in(text, decimal) for decimal in MARKS] == expected
+    assert [read(text, decimal) for decimal in MARKS] == expected
 
 
 @given(st.lists(texts, max_size=30), st.sampled_from(MARKS))
 def test_arrow_reads_what_python_reads(cells, decimal):
     cells = [*cells, *(case[0] for case in KNOWN)]
-    expected = np.array([*(numbers.number_in(cell, decimal) for cell in cells), None], float)
+    expected = np.array([*(read(cell, decimal) for cell in cells), None], float)
     found = numbers.numbers_in(pa.chunked_array([cells, [None]], pa.string()), decimal)
     np.testing.assert_array_equal(found, expected)
 
@@ -45,7 +50,7 @@ def test_spark_reads_what_python_reads(spark, cells):
     cells = [*cells, *(case[0] for case in KNOWN)]
     frame = spark.createDataFrame([(cell,) for cell in cells], "text string")
     found = frame.select(*(numbers.number_column(frame.text, decimal) for decimal in MARKS))
-    expected = [tuple(numbers.number_in(cell, decimal) for decimal in MARKS) for cell in cells]
+    expected = [tuple(read(cell, decimal) for decimal in MARKS) for cell in cells]
     assert list(map(tuple, found.collect())) == expected
 
 
@@ -53,7 +58,7 @@ def test_spark_reads_what_python_reads(spark, cells):
 def test_the_one_spelling_keeps_the_number(text, decimal):
     spelling = numbers.number_spelling(text, decimal)
     if spelling != text:
-        assert float(spelling) == numbers.number_in(text, decimal)
+        assert float(spelling) == read(text, decimal)
 
 
 @pytest.mark.parametrize(

@@ -10,17 +10,16 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Counts, Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, ScoreMatrix, Scores
 from leakgauge.attributes.labels import Roles, has_label
 from leakgauge.attributes.settings import BASELINE
 from leakgauge.attributes.values import Numbers, Scale
 from leakgauge.engines.engine import Pieces
-from leakgauge.graph.chunks import Entries, Flags, Floats
+from leakgauge.graph.chunks import Entries
 from leakgauge.graph.propagation import RESIDUAL_BOUND
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Estimate, gain_over_baseline, pooled_share
-
-Counts = NDArray[np.int64]
 
 TIE_TOLERANCE = 5e-7  # a few roundings of a 32-bit float
 BAND_STARTS = (0, 1, 2, 5, 10, 20, 50, 100)  # of the ranges of numbers of friends, or behaviors

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leakgauge.arrays import Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.labels import label_caveats
 from leakgauge.attributes.rounds import AttributePlan
@@ -14,7 +15,7 @@ from leakgauge.attributes.scoring import BY_DIRECTION, Measurement, measure, poo
 from leakgauge.attributes.settings import BASELINE, AttackSettings
 from leakgauge.attributes.values import Numbers
 from leakgauge.caveats import Caveat, doubt, is_trusted, note, warning
-from leakgauge.graph.chunks import Dense, Floats
+from leakgauge.graph.chunks import Dense
 from leakgauge.graph.network import Graph
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.assessment import ENOUGH_HOLDERS, Assessment, TalliedAttack, assess

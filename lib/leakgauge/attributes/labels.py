@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.values import Numbers, Scale, numbers_of, positions_among
 from leakgauge.caveats import Caveat, doubt, warning
@@ -22,7 +23,7 @@ from leakgauge.engines.engine import Batch, Engine, PieceAndAnswer, Pieces, Save
 from leakgauge.engines.hashing import seeded_draws
 from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Chunking, Entries, Flags, Floats, Ids
+from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.network import Graph, Links
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import MISSING_MARKS

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, ScoreMatrix, Scores, Signal, signal
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.priors import PriorModels, behavior_prior, label_prior, prior_models
@@ -25,7 +26,7 @@ from leakgauge.attributes.stacked.model import stacked
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import PieceAndAnswer
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Chunking, Dense, Entries, Flags, Floats, row_batches, take_rows
+from leakgauge.graph.chunks import Chunking, Dense, Entries, row_batches, take_rows
 from leakgauge.graph.network import FRIENDS, GraphShape, gather_links, route_to_chunks
 from leakgauge.graph.product import mean_over_entries, multiply
 from leakgauge.graph.propagation import (

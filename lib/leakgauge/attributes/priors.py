@@ -21,12 +21,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.labels import TrainingLabels, has_label
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, numbers
 from leakgauge.engines.task import TaskEngine
-from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids
+from leakgauge.graph.chunks import Dense, Entries
 from leakgauge.graph.product import multiply_chunk
 from leakgauge.runs.spark import sql_settings, task_slots
 from leakgauge.sentences import counted

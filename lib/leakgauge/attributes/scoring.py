@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.guesses import (
     GuessCounts,
@@ -35,7 +36,7 @@ from leakgauge.attributes.values import Scale
 from leakgauge.caveats import Caveat, is_trusted
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import Chunking, Dense, Entries, Flags, Floats, Ids, take_rows
+from leakgauge.graph.chunks import Chunking, Dense, Entries, take_rows
 from leakgauge.graph.network import Graph
 from leakgauge.risk.calibration import calibrate_halves
 from leakgauge.risk.tally import Tally, binned_guesses, flag_counts, tally_lifts

@@ -19,11 +19,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.hashing import seeded_draws
 from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import commonest, parts_for
-from leakgauge.graph.chunks import Entries, Floats, Ids
+from leakgauge.graph.chunks import Entries
 from leakgauge.graph.network import Graph
 from leakgauge.tables.numbers import likely_decimal, numbers_in, without_units
 
@@ -83,7 +84,7 @@ class Scale:
         return np.array([0, *self.middles[1:-1], 1], np.float32)
 
     @property
-    def is_above(self) -> NDArray[np.bool_]:
+    def is_above(self) -> Flags:
         """Bands by cuts: whether the band lies above the cut."""
         return np.tri(len(self.cuts) + 1, len(self.cuts), -1, bool)
 
@@ -112,7 +113,7 @@ class Scale:
         positions = (ranks * len(self.sample)).astype(int)
         return np.asarray(self.sample[positions.clip(0, len(self.sample) - 1)])
 
-    def bands(self, numbers: Numbers) -> NDArray[np.bool_]:
+    def bands(self, numbers: Numbers) -> Flags:
         """People by bands: whether the person's number lies in it. NaN lies in none."""
         positions = np.where(np.isnan(numbers), -1, np.searchsorted(self.cuts, numbers))
         return np.asarray(positions[:, None] == np.arange(len(self.cuts) + 1))

@@ -9,9 +9,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from leakgauge.counts.mechanisms import MECHANISMS, CountEvidence, Exact, Guarantee, Integers, Reals
+from leakgauge.arrays import Flags, Integers, Reals
+from leakgauge.counts.mechanisms import MECHANISMS, CountEvidence, Exact, Guarantee
 from leakgauge.errors import InputError
 from leakgauge.levels import MAX_LEVELS, Level, Spec, parse_specs, spec_text
 from leakgauge.sentences import counted
@@ -79,7 +79,7 @@ class Defense:
         """The numbers released. For a fixed sample, `counts` are those within the sample."""
         return self.mechanism(rows).publish(counts, random)
 
-    def sample(self, rows: int, random: np.random.Generator) -> NDArray[np.bool_]:
+    def sample(self, rows: int, random: np.random.Generator) -> Flags:
         """Which rows the counts are taken over: a random choice for a fixed sample, or else all."""
         return random.permutation(rows) < (self.level if self.is_fixed_sample else rows)
 

@@ -17,8 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-Reals = NDArray[np.floating[Any]]
-Integers = NDArray[np.integer[Any]]
+from leakgauge.arrays import Flags, Integers, Reals
 
 TOLERANCE = 1e-6  # differences this small are taken for floating-point error
 # From this scale on, a sum of discrete normal draws is itself discrete normal, to 30 digits.
@@ -125,7 +124,7 @@ class Exact:
         """What an attacker learns from the published numbers, knowing how many people each has."""
         return CountEvidence.around(np.rint(published), 0.5, sizes)
 
-    def is_hidden(self, published: Reals) -> NDArray[np.bool_]:
+    def is_hidden(self, published: Reals) -> Flags:
         """Which numbers only stand in for a count that is left blank in the release."""
         return np.zeros(len(published), bool)
 
@@ -169,7 +168,7 @@ class Suppress(Exact):
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return np.where(self.is_hidden(counts * 1.0), self.level / 2, counts)
 
-    def is_hidden(self, published: Reals) -> NDArray[np.bool_]:
+    def is_hidden(self, published: Reals) -> Flags:
         return (published >= 1) & (published < self.level)
 
     def read(self, published: Reals, sizes: Integers) -> CountEvidence:

@@ -19,7 +19,7 @@ from math import floor, sqrt
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leakgauge.counts.mechanisms import Reals
+from leakgauge.arrays import Reals
 
 BISECTION_STEPS = 10**5  # between 0 and 1, in the search for a threshold
 MAX_ROUNDS = 5_000

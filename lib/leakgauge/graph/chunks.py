@@ -15,12 +15,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.engines.engine import Pieces, numbers
 from leakgauge.engines.tables import scatter
 
-Floats = NDArray[np.float32]
-Ids = NDArray[np.int32]
-Flags = NDArray[np.bool_]
 Dense = Pieces[Floats]
 
 KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]  # ascending keys, and the count of each

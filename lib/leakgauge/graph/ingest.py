@@ -10,12 +10,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from leakgauge.arrays import Floats
 from leakgauge.caveats import Caveat, by_weight, warning
 from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Engine, PieceAndAnswer, Pieces, SavedTable
 from leakgauge.engines.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.graph import network
-from leakgauge.graph.chunks import Chunking, Dense, Entries, Floats
+from leakgauge.graph.chunks import Chunking, Dense, Entries
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
 from leakgauge.graph.product import spectral_radius
 from leakgauge.graph.settings import LIKE_VALUE, IngestSettings

@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from leakgauge.graph.chunks import Entries, Floats, chunk_starts
+from leakgauge.arrays import Floats
+from leakgauge.graph.chunks import Entries, chunk_starts
 
 LOOKAHEAD = 16  # a row is prefetched so many entries before it is used
 CACHE_LINE_BYTES = 64

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Chunking, Entries, Flags, Floats, Ids
+from leakgauge.graph.chunks import Chunking, Entries
 
 Mail = Pieces[list[pa.Table]]
 

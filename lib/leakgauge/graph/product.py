@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Floats
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Chunking, Entries, Floats, chunk_starts
+from leakgauge.graph.chunks import Chunking, Entries, chunk_starts
 
 BAND_BYTES = 1 << 30
 SCIPY_BAND_BYTES = 128 << 20  # SciPy needs a copy of the band in one piece

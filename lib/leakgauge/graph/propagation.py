@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from leakgauge.arrays import Floats
 from leakgauge.engines.engine import Engine, PieceAndAnswer, SavedTable
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Dense, Entries, Floats
+from leakgauge.graph.chunks import Dense, Entries
 from leakgauge.graph.network import Links
 from leakgauge.graph.product import multiply
 from leakgauge.runs.spark import shuffles_for

@@ -11,11 +11,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from leakgauge.arrays import Floats
 from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph import network
-from leakgauge.graph.chunks import Chunking, Entries, Floats
+from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.network import Graph, GraphShape, Links
 from leakgauge.runs.result_folder import losses, take_inventory
 from leakgauge.runs.storage import Location

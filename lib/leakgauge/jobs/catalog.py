@@ -16,10 +16,10 @@ JOBS = {
     "demo": ("attributes.settings:DemoSettings", "jobs.demo:run"),
     "generate": ("graph.settings:GenerateSettings", "graph.generate:run"),
     "ingest": ("graph.settings:IngestSettings", "graph.ingest:run"),
-    "infer": ("attributes.settings:InferSettings", "attributes.infer.audit:run_infer"),
-    "defend": ("attributes.defend.settings:DefendSettings", "attributes.defend.search:run_defend"),
+    "infer": ("attributes.settings:InferSettings", "attributes.infer.job:run"),
+    "defend": ("attributes.defend.settings:DefendSettings", "attributes.defend.job:run"),
     "design": ("counts.settings:DesignSettings", "counts.design:run"),
-    "recover": ("counts.settings:RecoverSettings", "counts.recover.audit:run"),
+    "recover": ("counts.settings:RecoverSettings", "counts.recover.job:run"),
     "thresholds": ("counts.settings:ThresholdSettings", "counts.thresholds:run"),
     "reidentify": (
         "microdata.reidentify.settings:ReidentifySettings",
@@ -28,11 +28,11 @@ JOBS = {
     "anonymize": ("microdata.anonymize.settings:AnonymizeSettings", "microdata.anonymize.job:run"),
     "reconstruct": (
         "microdata.reconstruct.settings:ReconstructSettings",
-        "microdata.reconstruct.audit:run",
+        "microdata.reconstruct.job:run",
     ),
     "membership": (
         "microdata.membership.settings:MembershipSettings",
-        "microdata.membership.audit:run",
+        "microdata.membership.job:run",
     ),
 }
 

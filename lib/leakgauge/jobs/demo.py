@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge.attributes.infer.audit import infer_from
+from leakgauge.attributes.infer.job import infer_from
 from leakgauge.attributes.settings import AttackSettings, DemoSettings, InferSettings
 from leakgauge.graph.generate import write_network
 from leakgauge.graph.settings import DEMO_SIZE

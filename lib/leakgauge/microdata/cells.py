@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyarrow import compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from leakgauge.arrays import Flags
 from leakgauge.caveats import Caveat, warning
 from leakgauge.engines.choice import engine_for
 from leakgauge.engines.engine import Batch, Engine, SavedTable
@@ -156,7 +156,7 @@ def without_leading_zeros(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(cells, r"^0+(\d)", r"\1")
 
 
-def is_known(cells: pa.ChunkedArray) -> NDArray[np.bool_]:
+def is_known(cells: pa.ChunkedArray) -> Flags:
     """Whether each cell is neither missing nor suppressed."""
     return ~np.asarray(pc.is_in(cells, pa.array([MISSING, SUPPRESSED])))
 

@@ -25,8 +25,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit, logit
 
+from leakgauge.arrays import Reals
 from leakgauge.counts.defenses import base_rate
-from leakgauge.microdata.arrays import Reals
 from leakgauge.tables.numbers import numbers_in
 
 CellNumbers = NDArray[np.intp]  # for each row, the number of its cell in one grouping

@@ -14,16 +14,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from leakgauge.arrays import Flags, Floats, Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.compiling import vectorised
 from leakgauge.errors import InputError
-from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.cells import as_number, as_text
 from leakgauge.microdata.headings import column_name, distinct_headings
 from leakgauge.microdata.query_settings import MAX_RECONSTRUCTION_QUERIES, QuerySettings
@@ -64,7 +63,7 @@ class Predicates:
     """The user's own queries."""
 
     conditions: list[str]
-    holds: NDArray[np.bool_]  # whether each condition (rows) holds of each person (columns)
+    holds: Flags  # whether each condition (rows) holds of each person (columns)
 
     @property
     def counts(self) -> PredicateCounts:
@@ -92,9 +91,7 @@ def hash_inputs(public: pd.DataFrame, settings: QuerySettings) -> Reals:
     return np.column_stack(digits + offset).astype(float)
 
 
-def hash_predicates(
-    inputs: Reals, count: int, prime: int, random: np.random.Generator
-) -> NDArray[np.float32]:
+def hash_predicates(inputs: Reals, count: int, prime: int, random: np.random.Generator) -> Floats:
     """((r . v) mod P) mod 2, for `count` random vectors r (rows) and each row v (columns)."""
     sums = random.integers(prime, size=(count, inputs.shape[1])).astype(float) @ inputs.T
     bits = np.empty(sums.shape, np.float32)
@@ -183,7 +180,7 @@ def _refusing_deep_nesting(conditions: Sequence[str]) -> Iterator[None]:
         raise too_deep(max(conditions, key=len)) from None
 
 
-def _check_and_evaluate(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:
+def _check_and_evaluate(people: DataFrame, conditions: Sequence[str]) -> Flags:
     if _why_invalid(people, " AND ".join(f"({condition}\n)" for condition in conditions)):
         _refuse_invalid(people, conditions)
     try:
@@ -193,7 +190,7 @@ def _check_and_evaluate(people: DataFrame, conditions: Sequence[str]) -> NDArray
         raise _evaluation_error(people, conditions, error) from error
 
 
-def _evaluate(people: DataFrame, conditions: Sequence[str]) -> NDArray[np.bool_]:
+def _evaluate(people: DataFrame, conditions: Sequence[str]) -> Flags:
     holds = F.array(*(F.coalesce(F.expr(condition), F.lit(False)) for condition in conditions))
     return np.array([row[0] for row in people.select(holds).collect()], bool).T
 

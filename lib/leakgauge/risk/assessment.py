@@ -33,8 +33,9 @@ from math import erfc, sqrt
 
 import numpy as np
 
+from leakgauge.arrays import Reals
 from leakgauge.risk import LEAST_PEOPLE, VIEWS
-from leakgauge.risk.tally import SUREST_SHARES, Reals, Tally, headroom, surest_groups
+from leakgauge.risk.tally import SUREST_SHARES, Tally, headroom, surest_groups
 from leakgauge.statistics import (
     ERROR_RATE,
     Estimate,

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags
+
 # Each step of a fitted function is pulled towards no lift, as if it also had this many average
 # people. Otherwise a step of one or two lucky people would count as the surest.
 SHRINKAGE_PEOPLE = 2
@@ -35,7 +37,7 @@ class Calibration:
 
     functions: list[list[StepFunction]]  # by the half that they apply to, and then by value
 
-    def lifts(self, scores: NDArray[Any], halves: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def lifts(self, scores: NDArray[Any], halves: Flags) -> NDArray[np.float64]:
         """Convert a matrix of scores, of people by values. `halves` has each person's half."""
         lifts = np.zeros(scores.shape)
         for half, functions in enumerate(self.functions):
@@ -45,18 +47,16 @@ class Calibration:
         return lifts
 
 
-def calibrate_halves(
-    scores: NDArray[Any], truth: NDArray[np.bool_], halves: NDArray[np.bool_]
-) -> Calibration:
+def calibrate_halves(scores: NDArray[Any], truth: Flags, halves: Flags) -> Calibration:
     """Fit each half's functions on the other half. Scores and truth are of people by values."""
 
-    def fit_on(rows: NDArray[np.bool_]) -> list[StepFunction]:
+    def fit_on(rows: Flags) -> list[StepFunction]:
         return [_fit_steps(*pair) for pair in zip(scores[rows].T, truth[rows].T, strict=True)]
 
     return Calibration([fit_on(halves), fit_on(~halves)])
 
 
-def _fit_steps(scores: NDArray[Any], holds: NDArray[np.bool_]) -> StepFunction:
+def _fit_steps(scores: NDArray[Any], holds: Flags) -> StepFunction:
     """Fit one value's function. It may fall, since an attack that is reliably wrong leaks too."""
     from scipy.optimize import isotonic_regression
 

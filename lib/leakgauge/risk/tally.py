@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Reals = NDArray[np.floating[Any]]
+from leakgauge.arrays import Flags, Reals
 
 SUREST_SHARES = (0.01, 0.05, 0.2)  # of the scored people; each is a group of the view `surest`
 LEAST_HEADROOM = 0.5
@@ -94,7 +94,7 @@ def headroom(shares: Any) -> Any:
 
 def tally_lifts(
     lifts: NDArray[Any],
-    truth: NDArray[np.bool_],
+    truth: Flags,
     shares: NDArray[Any],
     is_cross_calibrated: bool = False,
 ) -> Tally:
@@ -121,7 +121,7 @@ def flag_counts(
     return np.stack(counts, axis=-1).reshape(1, *counts[0].shape, 2, 2).astype(float)
 
 
-def binned_guesses(gains: NDArray[Any], hits: NDArray[np.bool_], shares: NDArray[Any]) -> Reals:
+def binned_guesses(gains: NDArray[Any], hits: Flags, shares: NDArray[Any]) -> Reals:
     """`Tally.guesses` for one trial, from each person's one guess.
 
     The arguments are its gain, whether it is right, and the share of the guessed value. The bands

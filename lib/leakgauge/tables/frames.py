@@ -9,11 +9,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyarrow import compute as pc
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from leakgauge.arrays import Flags
 from leakgauge.runs.spark import sql_settings
 from leakgauge.tables import odd_lines
 from leakgauge.tables.columns import ColumnSelection, select_columns
@@ -101,7 +101,7 @@ def part_from_columns(
         return TablePart.of_frame(selection, spark.createDataFrame(rows, schema))
 
 
-def _is_repeated_header(rows: pd.DataFrame, headings: Sequence[str]) -> NDArray[np.bool_]:
+def _is_repeated_header(rows: pd.DataFrame, headings: Sequence[str]) -> Flags:
     alike = np.ones(len(rows), bool)
     for position, heading in enumerate(headings):
         if heading and alike.any():

@@ -38,14 +38,8 @@ _WHOLE = r"0|-?[1-9][0-9]*"
 _CODE = r"[+-]?0[0-9].*|.*[eE][+-]?[0-9]{3}|.{101,}"
 
 
-def number_in(text: str, decimal: str | None = None) -> float | None:
-    """The number that a text spells, or None."""
-    number = exact_number_in(text, decimal)
-    return None if number is None else float(number)
-
-
-def exact_number_in(text: str, decimal: str | None = None) -> Decimal | None:
-    """As `number_in`, with every digit kept."""
+def number_in(text: str, decimal: str | None = None) -> Decimal | None:
+    """The number that a text spells, with every digit kept, or None."""
     if decimal and re.fullmatch(_GROUPED[decimal], text):
         text = text.replace(GROUP_MARKS[decimal], "")
     is_unclear = not decimal and re.fullmatch(_THOUSANDS_OR_DECIMALS[","], text)
@@ -182,7 +176,7 @@ def are_numbers(forms: Collection[Form], are_ids: bool = False) -> bool:
 
 def number_spelling(text: str, decimal: str | None = None) -> str:
     """The one spelling that a column of numbers gives this text. Other texts stay as they are."""
-    exact = None if re.fullmatch(f"{_WHOLE}|{_CODE}", text) else exact_number_in(text, decimal)
+    exact = None if re.fullmatch(f"{_WHOLE}|{_CODE}", text) else number_in(text, decimal)
     if exact is None:
         return text
     number = float(exact)

@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags
 from leakgauge.caveats import Caveat, Severity
 from leakgauge.errors import InputError
 from leakgauge.sentences import counted, quoted
@@ -169,7 +170,7 @@ def _texts(row: pd.Series) -> list[str]:
     return [" ".join(str(cell).split()) for cell in row.dropna()]
 
 
-def _worded_as_footers(rows: pd.DataFrame, is_filled: NDArray[np.bool_]) -> Iterator[int]:
+def _worded_as_footers(rows: pd.DataFrame, is_filled: Flags) -> Iterator[int]:
     firsts, counts = is_filled.argmax(axis=1), is_filled.sum(axis=1)
     is_alone, has_gaps = counts == 1, counts < is_filled.any(axis=0).sum()
     totals = {gaps: re.compile(totals_pattern("\t", gaps)) for gaps in (False, True)}

@@ -10,7 +10,7 @@ import pytest
 import leakgauge
 import leaks
 from leakgauge import InputError
-from leakgauge.attributes.infer import audit as infer_audit
+from leakgauge.attributes.infer import job
 from leakgauge.attributes.methods import run_methods
 from running import run_here, summary_of
 
@@ -188,7 +188,7 @@ def test_folds_are_pooled_though_only_some_fit_trees(audit, monkeypatch):
         fitted.append(attacker.label.startswith("fold 1"))
         return {"stacked": replace(run_methods(attacker)["stacked"], has_trees=fitted[-1])}
 
-    monkeypatch.setattr(infer_audit, "run_methods", with_trees_in_one_fold)
+    monkeypatch.setattr(job, "run_methods", with_trees_in_one_fold)
     found = audit(leaks.film_ratings, folds=2, methods="stacked")
     assert set(fitted) == {False, True}
     assert found.numbers.scored_users == 943

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from leakgauge.attributes.infer.audit import audit
+from leakgauge.attributes.infer.job import audit
 from leakgauge.attributes.infer.page import page
 from leakgauge.attributes.judging import NotCovered
 from leakgauge.attributes.settings import InferSettings

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from leakgauge import InputError
-from leakgauge.attributes.infer.audit import audit
+from leakgauge.attributes.infer.job import audit
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.stacked import content, evidence, model
 from running import predictions_of, run_here, summary_of

@@ -9,7 +9,7 @@ from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover import log
 from leakgauge.counts.recover.attacks import attack_release
-from leakgauge.counts.recover.audit import doubts
+from leakgauge.counts.recover.job import doubts
 from leakgauge.counts.recover.page import page
 from leakgauge.counts.recover.releases import misdescribed
 from leakgauge.counts.settings import RecoverSettings

@@ -19,11 +19,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Ids
 from leakgauge.attributes.labels import count_by_column
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Chunking, Entries, Flags, Ids, row_batches, take_rows
+from leakgauge.graph.chunks import Chunking, Entries, row_batches, take_rows
 from leakgauge.graph.network import BEHAVIORS, GraphShape, gather_links, route_to_chunks
 
 MINHASH_COUNT = 64  # hash functions, by which two circles of friends are compared

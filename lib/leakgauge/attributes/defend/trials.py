@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge.arrays import Ids
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.defend.remedies import (
     REMEDIES,
@@ -38,7 +39,7 @@ from leakgauge.attributes.settings import InferSettings
 from leakgauge.caveats import Caveat, doubt, note
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Entries, Ids, find_sorted
+from leakgauge.graph.chunks import Entries, find_sorted
 from leakgauge.graph.network import Links, measure_links
 from leakgauge.graph.product import spectral_radius
 from leakgauge.levels import Findings, Level, spec_text

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.defend.remedies import SparseTable, Tables, UndefendedGraph
 from leakgauge.attributes.labels import count_by_column
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import Chunking, Entries, Floats, Ids
+from leakgauge.graph.chunks import Chunking, Entries
 
 SAMPLED_USERS = 200
 POPULAR_ITEMS = 5_000  # among which the nearest are looked for
@@ -37,7 +38,7 @@ class NearestItems:
 
     users: Ids
     items: Ids
-    nearest: NDArray[np.bool_]  # users by items
+    nearest: Flags  # users by items
 
 
 class UtilityMeter:
@@ -131,7 +132,7 @@ def _correlation(
     return round(float(np.clip(both / np.sqrt(first * second), 0, 1)), 9)
 
 
-def _nearest(engine: Engine, behaviors: SparseTable, users: Ids, items: Ids) -> NDArray[np.bool_]:
+def _nearest(engine: Engine, behaviors: SparseTable, users: Ids, items: Ids) -> Flags:
     """Users by items: whether the item is among the user's nearest.
 
     An item's score is the sum of its cosine similarities to the user's own items, as in a

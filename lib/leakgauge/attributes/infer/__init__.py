@@ -1,4 +1,4 @@
 """The job `infer`: hide some labels, attack, and score the attack against the hidden labels.
 
-audit.py runs it and saves its tables, findings.py has its figures, and page.py its report.
+job.py runs it and saves its tables, findings.py has its figures, and page.py its report.
 """

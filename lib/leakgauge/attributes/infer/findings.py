@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leakgauge.arrays import Counts
 from leakgauge.attributes.guesses import (
     BAND_STARTS,
     LARGEST_STEP,
     SCORE_STEPS,
-    Counts,
     GuessCounts,
     MethodScore,
     risk_of,

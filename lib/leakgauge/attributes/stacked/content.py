@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import (
@@ -40,9 +41,6 @@ from leakgauge.attributes.values import MAX_TRAITS, ChunkProfiles
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
 from leakgauge.graph.chunks import (
     Entries,
-    Flags,
-    Floats,
-    Ids,
     KeyCounts,
     add_counts,
     commonest_keys,

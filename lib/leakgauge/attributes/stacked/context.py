@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import (
@@ -31,7 +32,7 @@ from leakgauge.attributes.stacked import (
 from leakgauge.attributes.stacked.fitting import UserSample, user_sample
 from leakgauge.attributes.values import MISSING, RARE, ChunkProfiles, OtherAttributes
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, Ids, find_sorted
+from leakgauge.graph.chunks import Dense, Entries, find_sorted
 from leakgauge.graph.product import mean_over_entries, multiply
 
 BANDS = 16  # into which a rank or a share is divided, to make a key
@@ -61,7 +62,7 @@ class UserFacts:
 
     keys: Ids  # 0 or more
     numbers: Floats  # NaN where there is none
-    has_attributes: NDArray[np.bool_]  # whether they or their friends have another attribute
+    has_attributes: Flags  # whether they or their friends have another attribute
 
     def __getitem__(self, rows: Any) -> UserFacts:
         return UserFacts(self.keys[rows], self.numbers[rows], self.has_attributes[rows])

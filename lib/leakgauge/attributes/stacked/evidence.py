@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
@@ -31,7 +32,7 @@ from leakgauge.attributes.stacked.content import (
 from leakgauge.attributes.stacked.context import Lookup, UserContext, UserFacts, user_context
 from leakgauge.attributes.stacked.fitting import UserSample, log_softmax, softmax, user_sample
 from leakgauge.engines.engine import Engine, Pieces, numbers
-from leakgauge.graph.chunks import Dense, Entries, Flags, Floats, chunk_starts
+from leakgauge.graph.chunks import Dense, Entries, chunk_starts
 from leakgauge.graph.network import Links
 from leakgauge.graph.product import mean_over_entries, multiply
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.stacked import (
     FOLDS,
@@ -38,15 +39,7 @@ from leakgauge.attributes.stacked.evidence import (
 )
 from leakgauge.attributes.stacked.model import NUMBERS_PER_CELL, ChunkScorer, TopModel, top_model
 from leakgauge.engines.engine import Pieces
-from leakgauge.graph.chunks import (
-    Entries,
-    Floats,
-    Ids,
-    find_sorted,
-    names_at,
-    row_batches,
-    take_rows,
-)
+from leakgauge.graph.chunks import Entries, find_sorted, names_at, row_batches, take_rows
 from leakgauge.graph.network import Graph
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Z_95

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.stacked import FOLDS
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Flags, Floats
 
 # The models are fitted in one task, so they get a sample where these limits would be passed.
 MAX_EXAMPLE_CELLS = 7_500_000  # training users times values

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores, signal
 from leakgauge.attributes.labels import TrainingLabels, shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
@@ -46,7 +47,7 @@ from leakgauge.attributes.stacked.evidence import (
 from leakgauge.attributes.stacked.fitting import log_loss, log_softmax, logistic, minimize, softmax
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Entries, Floats, row_batches
+from leakgauge.graph.chunks import Entries, row_batches
 
 # Up to `FEW_VALUES`, every predictor may get cross weights. Up to `MAX_CROSSED_VALUES` only the
 # first `CROSSED_PREDICTORS` may, and past that none.
@@ -86,7 +87,7 @@ SHARED_CALIBRATION_PENALTY, OWN_CALIBRATION_PENALTY = 1.0, 30.0
 NUMBERS_PER_CELL = 32  # about how many temporary numbers scoring holds for each user and value
 
 # From some users and the corrections to their outputs, to the loss, its gradients and curvatures.
-TreeLoss = Callable[[NDArray[np.bool_], Floats], tuple[float, Floats, Floats]]
+TreeLoss = Callable[[Flags, Floats], tuple[float, Floats, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -352,7 +353,7 @@ class _GrowingForest:
         self,
         inputs: Floats,
         outputs: int,
-        is_held_out: NDArray[np.bool_],
+        is_held_out: Flags,
         loss: TreeLoss,
         seed: int,
     ) -> None:
@@ -366,7 +367,7 @@ class _GrowingForest:
         settings = TREE_SETTINGS | {"seed": seed % 2**31, "seed_per_iteration": True}
         self.booster = xgboost.Booster(settings, [self._training[1], self._held_out[1]])
 
-    def _current_loss(self, users: NDArray[np.bool_], matrix: Any) -> tuple[float, Floats, Floats]:
+    def _current_loss(self, users: Flags, matrix: Any) -> tuple[float, Floats, Floats]:
         corrections = self.booster.predict(matrix, output_margin=True)
         return self._loss(users, corrections.reshape(-1, self._outputs))
 
@@ -385,9 +386,7 @@ def _log_odds(logits: Floats) -> NDArray[np.float64]:
     return np.asarray(logs - np.log(-np.expm1(logs)))
 
 
-def calibrate(
-    logits: Floats, has_value: NDArray[np.bool_], base_rates: Floats
-) -> tuple[Floats, bool]:
+def calibrate(logits: Floats, has_value: Flags, base_rates: Floats) -> tuple[Floats, bool]:
     """Platt's scaling of each value's held-out log-odds, and whether its fit converged.
 
     Each value is scaled by itself, so the probabilities of a user who has several values can add up

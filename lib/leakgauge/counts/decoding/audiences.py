@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from leakgauge.arrays import Integers, Reals
 from leakgauge.counts.decoding.problem import Design
-from leakgauge.counts.mechanisms import CountEvidence, Integers, Reals
+from leakgauge.counts.mechanisms import CountEvidence
 
 GRID_SHARES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.001)  # of the audiences that have a rate of their own
 GRID_VARIANCES = 12  # how many variances are tried with each share

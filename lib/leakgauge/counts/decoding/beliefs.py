@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from leakgauge.arrays import Floats, Reals
 from leakgauge.compiling import compiled
 from leakgauge.counts.decoding.audiences import RateSpread
 from leakgauge.counts.decoding.problem import (
@@ -29,7 +30,7 @@ from leakgauge.counts.decoding.problem import (
     users_with_rarer_bit,
 )
 from leakgauge.counts.defenses import base_rate
-from leakgauge.counts.mechanisms import CountEvidence, Reals
+from leakgauge.counts.mechanisms import CountEvidence
 
 TOLERANCE = (
     1e-3  # the change in an iteration that counts as none, as a share of the expected errors
@@ -112,9 +113,7 @@ class Factors:
         )
         return cls(design, evidence, offsets, np.exp(logs), extra_weights)
 
-    def renew(
-        self, rate: float, totals: Reals, messages: NDArray[np.float32], step_size: float
-    ) -> None:
+    def renew(self, rate: float, totals: Reals, messages: Floats, step_size: float) -> None:
         """Renew the messages of one article after another, in place.
 
         `messages` has an entry for each push. `totals` has the sum of each user's messages, and is

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Integers, Reals
 from leakgauge.compiling import compiled
 from leakgauge.counts.decoding.problem import Design
-from leakgauge.counts.mechanisms import CountEvidence, Integers, Reals
+from leakgauge.counts.mechanisms import CountEvidence
 
 States = NDArray[np.int8]  # for each user, what is certain about their bit
 UNRESOLVED, ZERO, ONE = 0, 1, 2

@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import Bounds, minimize
 
+from leakgauge.arrays import Flags, Reals
 from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
 from leakgauge.counts.decoding.audiences import RateSpread
 from leakgauge.counts.decoding.beliefs import propagate_beliefs
@@ -19,7 +19,6 @@ from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove, 
 from leakgauge.counts.decoding.dense import MAX_SAMPLED_CELLS, propagate_expectations, sample_bits
 from leakgauge.counts.decoding.problem import Release, RunStatus, expected_errors
 from leakgauge.counts.defenses import base_rate
-from leakgauge.counts.mechanisms import Reals
 
 BOX_STEPS_PER_ITERATION = 10  # that `box` may take for each iteration that --max-sweeps allows
 
@@ -43,7 +42,7 @@ class Decoded:
     run_status: RunStatus
 
     @property
-    def guesses(self) -> NDArray[np.bool_]:
+    def guesses(self) -> Flags:
         """Each user's likelier bit. With nothing to go on, that is the commoner bit."""
         is_tied = self.probabilities == 0.5
         return np.where(is_tied, self.run_status.rate > 0.5, self.probabilities > 0.5)

@@ -23,11 +23,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, gammaln, log_ndtr, logit
 
+from leakgauge.arrays import Reals
 from leakgauge.compiling import compiled, vectorised
 from leakgauge.counts.decoding.beliefs import slope_and_curvature
 from leakgauge.counts.decoding.problem import Design, next_rate, users_with_rarer_bit
 from leakgauge.counts.defenses import base_rate
-from leakgauge.counts.mechanisms import CountEvidence, Reals
+from leakgauge.counts.mechanisms import CountEvidence
 
 MAX_ROUNDS = 100
 TOLERANCE = 2e-3  # the run has converged when no probability changes by this much in a round

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit, logit
 
+from leakgauge.arrays import Flags, Integers, Reals
 from leakgauge.counts.defenses import Defense, base_rate
-from leakgauge.counts.mechanisms import CountEvidence, Integers, Reals
+from leakgauge.counts.mechanisms import CountEvidence
 
 # The largest design whose matrix is held as a dense array.
 MAX_DENSE_USERS = 4_000
@@ -94,7 +95,7 @@ class Design:
         values, vectors = self.spectrum
         return np.asarray(vectors @ (counts @ self.array @ vectors / values))
 
-    def counts(self, bits: NDArray[np.bool_]) -> NDArray[np.int64]:
+    def counts(self, bits: Flags) -> NDArray[np.int64]:
         """Each article's true count, for these bits of the users."""
         return np.asarray(self.matrix @ bits.astype(float)).astype(np.int64)
 
@@ -128,8 +129,8 @@ class Release:
 
 
 def simulate(
-    design: Design, bits: NDArray[np.bool_], defense: Defense, random: np.random.Generator
-) -> tuple[Release, NDArray[np.bool_]]:
+    design: Design, bits: Flags, defense: Defense, random: np.random.Generator
+) -> tuple[Release, Flags]:
     """The release that these bits give under a defense, and which users were counted in it."""
     sample = defense.sample(design.users, random)
     published = defense.publish(design.counts(bits & sample), design.users, random)

@@ -1,4 +1,4 @@
-"""The job `recover`: from published counts to each user's bit. `audit.py` runs these steps:
+"""The job `recover`: from published counts to each user's bit. `job.py` runs these steps:
 
 1. `log.py` numbers and checks the tables, and cuts them into blocks on an engine.
 2. `releases.py` checks the given counts, or simulates some from the truth.

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 from scipy.special import expit, logit
 
+from leakgauge.arrays import Floats, Reals
 from leakgauge.counts.decoding.audiences import (
     RateSpread,
     audience_rate_sums,
@@ -30,7 +31,7 @@ from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO, States, t
 from leakgauge.counts.decoding.decoders import decode
 from leakgauge.counts.decoding.problem import Release, RunStatus, expected_errors
 from leakgauge.counts.defenses import Defense, base_rate
-from leakgauge.counts.mechanisms import CountEvidence, Reals
+from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.counts.recover.log import (
     ArticleBlock,
     LogShape,
@@ -244,7 +245,7 @@ def _article_step(
     block: ArticleBlock,
     counts: list[Part],
     from_users: Sequence[Part] = (),
-    kept: Sequence[NDArray[np.float32]] = (),
+    kept: Sequence[Floats] = (),
 ) -> Iterator[tuple[int, Any]]:
     """Renew a block's bounds and messages, and send each user's state and sum of messages."""
     if not len(block.articles):

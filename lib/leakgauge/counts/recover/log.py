@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Floats, Ids, Reals
 from leakgauge.counts.decoding.problem import Design, is_small_and_dense
-from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
 from leakgauge.counts.theory import Degrees
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, SavedTable, numbers
@@ -41,7 +41,6 @@ SHOWN_EXAMPLES = 3
 _CHECK_IDS = "Check that both tables write {} ids in the same way."
 _NAME_COLUMNS = {"user": ("user",), "article": ("article",)}
 
-Ids = NDArray[np.int32]
 Piece = TypeVar("Piece")
 
 
@@ -119,8 +118,8 @@ class UserBlock:
     """Users with consecutive ids. Only those who are in some published count are attacked."""
 
     span: range
-    is_counted: NDArray[np.bool_]
-    bits: NDArray[np.float32]  # by the truth, or else NaN. No attack is given a `UserBlock`.
+    is_counted: Flags
+    bits: Floats  # by the truth, or else NaN. No attack is given a `UserBlock`.
 
 
 @dataclass(frozen=True)

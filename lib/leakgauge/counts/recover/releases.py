@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags, Reals
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.recover.log import (
     ArticleBlock,
     LogShape,
@@ -89,7 +89,7 @@ def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
 
 def impossible_counts(
     counts: Reals, sizes: NDArray[np.int64], defense: Defense, users: int
-) -> dict[str, NDArray[np.bool_]]:
+) -> dict[str, Flags]:
     """Which counts the defense could not publish, under each reason. A hidden count is NaN."""
     faults = {}
     if publishable := defense.mechanism(users).publishable_numbers():

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from leakgauge.arrays import Reals
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
 from leakgauge.counts.decoding.problem import RunStatus, expected_errors
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.mechanisms import Reals
 from leakgauge.counts.recover.attacks import Guesses
 from leakgauge.counts.recover.log import PushLog, UserBlock, Users
 from leakgauge.counts.recover.releases import Releases

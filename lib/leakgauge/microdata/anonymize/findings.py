@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Counts
 from leakgauge.caveats import Caveat, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
@@ -16,7 +17,6 @@ from leakgauge.engines.tables import Tables, row_hashes
 from leakgauge.levels import Findings
 from leakgauge.microdata.anonymize.global_recoding import ChosenLevels
 from leakgauge.microdata.anonymize.hierarchies import Hierarchy, RecodingMethod
-from leakgauge.microdata.arrays import Counts
 from leakgauge.microdata.cells import MISSING, SUPPRESSED
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.sums import count_classes

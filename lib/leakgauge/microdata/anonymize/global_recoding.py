@@ -18,6 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
@@ -25,7 +26,6 @@ from leakgauge.engines.tables import Tables, by_hash, by_keys, join, text_hashes
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.hierarchies import Hierarchy
 from leakgauge.microdata.anonymize.target import AnonymityTarget
-from leakgauge.microdata.arrays import Counts, Flags, Reals
 from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.sums import LabelledTables, add_up, add_up_labelled
 
@@ -143,9 +143,7 @@ def search_levels(
         count += len(chosen)
 
 
-def _choose(
-    is_open: NDArray[np.bool_], best: Sequence[int], random: np.random.Generator
-) -> LevelCombinations:
+def _choose(is_open: Flags, best: Sequence[int], random: np.random.Generator) -> LevelCombinations:
     """The next open combinations to count: some beside the best one, and the others at random."""
     steps = np.vstack([np.zeros(len(best), int), np.eye(len(best), dtype=int)])
     beside = (best + steps[:, None] - steps).reshape(-1, len(best))

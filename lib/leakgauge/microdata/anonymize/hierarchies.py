@@ -22,19 +22,19 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
+from leakgauge.arrays import Codes, Counts, Reals
 from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Batch, Engine, SavedTable
 from leakgauge.engines.tables import with_size
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
-from leakgauge.microdata.arrays import Codes, Counts, Reals
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
 from leakgauge.microdata.sums import add_up
 from leakgauge.sentences import counted, quoted
 from leakgauge.tables.files import data_files
 from leakgauge.tables.frames import duration_text
-from leakgauge.tables.numbers import exact_number_in, number_spelling
+from leakgauge.tables.numbers import number_in, number_spelling
 from leakgauge.tables.reader import read_lines
 from leakgauge.tables.schema import ReadOptions, normalized_heading
 
@@ -330,7 +330,7 @@ def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
     if not values:
         return pd.DataFrame({0: texts})
     # A comma is left only in a column whose decimal mark is unclear, so it makes no number here.
-    parsed = {text: exact_number_in(text) for text in values if "," not in text}
+    parsed = {text: number_in(text) for text in values if "," not in text}
     numbers = {text: number for text, number in parsed.items() if number is not None}
     is_number = texts.isin(numbers)
     is_date, is_duration = map(texts.str.fullmatch, (_DATE, _DURATION))

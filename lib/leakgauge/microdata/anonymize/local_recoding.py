@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.stats import entropy
 
+from leakgauge.arrays import Codes, Counts, Flags
 from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
@@ -22,7 +23,6 @@ from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, sum
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.local_search import NO_VALUE, RecodingProblem, assign_rows
 from leakgauge.microdata.anonymize.target import AnonymityTarget
-from leakgauge.microdata.arrays import Codes, Counts, Flags
 from leakgauge.microdata.cells import is_known
 from leakgauge.sentences import counted
 

@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Codes, Counts, Flags, Reals
 from leakgauge.compiling import compiled
-from leakgauge.microdata.arrays import Codes, Counts, Flags, Reals
 
 NO_VALUE = -1  # the code of a missing secret
 NO_MEMBER = -1  # pads a list of members

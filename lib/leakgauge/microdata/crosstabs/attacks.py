@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, gammaln, logit, softmax
 
-from leakgauge.microdata.arrays import Counts, Reals
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.microdata.crosstabs.tables import (
     UNSEEN,
     CellEvidence,
@@ -50,7 +50,7 @@ def attack(
     tables: Crosstabs,
     pools: Sequence[CellPooling],
     cell_evidence: CellEvidence,
-    possible: NDArray[np.bool_],
+    possible: Flags,
     known: Reals | None = None,
 ) -> dict[str, ValueGuesses]:
     """Run the named attacks, and return their guesses with the strongest last.
@@ -128,7 +128,7 @@ def _explained_share(published: Reals, noise: Reals, expected: Reals, sizes: Cou
 
 
 def _fit(
-    tables: Crosstabs, cell_evidence: CellEvidence, priors: Reals, possible: NDArray[np.bool_]
+    tables: Crosstabs, cell_evidence: CellEvidence, priors: Reals, possible: Flags
 ) -> tuple[Reals, bool]:
     """The chances, classes by values, and whether they converged. Impossible values get none.
 

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
 
-from leakgauge.microdata.arrays import Counts, Flags, Reals
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.microdata.crosstabs.proofs import ProofProgram
 from leakgauge.microdata.crosstabs.tables import CellEvidence, Crosstabs
 

@@ -25,7 +25,7 @@ from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lsmr
 
-from leakgauge.microdata.arrays import Counts, Flags, Reals
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.microdata.crosstabs.tables import CellEvidence, Crosstabs
 
 SLACK = 1e-7  # smaller numbers are the solver's rounding

@@ -13,9 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.errors import InputError
-from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.headings import column_names
 from leakgauge.microdata.patterns import bands_of, ranks_of
 
@@ -169,7 +169,7 @@ class CellEvidence:
     def of(
         cls,
         evidence: CountEvidence,
-        is_published: NDArray[np.bool_],
+        is_published: Flags,
         sizes: Counts,
         totals: Counts | None = None,
     ) -> CellEvidence:

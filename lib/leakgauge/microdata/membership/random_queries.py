@@ -15,9 +15,9 @@ from math import ceil, sqrt
 import numpy as np
 from scipy.special import gammaln, logsumexp, ndtri, xlogy
 
+from leakgauge.arrays import Counts, Reals
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.sweep import Trial
-from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.membership.scoring import (
     AccusationScorer,
     MemberRelease,

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.caveats import Caveat, note, warning
 from leakgauge.counts.sweep import ReleaseKind, SweepFindings, Trial, attack_in_tasks, short_list
 from leakgauge.levels import Level
-from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.predicates import PredicateCounts
 from leakgauge.runs.workspace import Record, Workspace
@@ -117,7 +116,7 @@ class AccusationScorer:
         limits = thresholds_for(scores, self.others, roc_rates(int(self.others.sum())))
         return [float(self.members @ (scores > limit) / self.members.sum()) for limit in limits]
 
-    def _rates(self, is_accused: NDArray[np.bool_], others: Counts) -> dict[str, float]:
+    def _rates(self, is_accused: Flags, others: Counts) -> dict[str, float]:
         return {
             "tpr": float(self.members @ is_accused / self.members.sum()),
             "fpr": float(others @ is_accused / others.sum()),

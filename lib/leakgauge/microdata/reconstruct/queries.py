@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from leakgauge.arrays import Flags, Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
 from leakgauge.counts.decoding.problem import Design, simulate
@@ -25,7 +26,6 @@ from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep import Sweep, Trial, attack_in_tasks
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
-from leakgauge.microdata.arrays import Flags, Reals
 from leakgauge.microdata.cells import MISSING, TidyFrame, output_heading
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.patterns import PATTERN_DRAWS, Groupings, find_groupings

@@ -11,15 +11,14 @@ from functools import cached_property
 from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lstsq
 from scipy.special import logit
 
+from leakgauge.arrays import Flags, Reals
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove
 from leakgauge.counts.decoding.decoders import Decoded, decode, least_squares
 from leakgauge.counts.decoding.problem import Design, Release
 from leakgauge.counts.defenses import Defense
-from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.patterns import (
     Groupings,
     Pattern,
@@ -29,8 +28,6 @@ from leakgauge.microdata.patterns import (
     rate_variances,
 )
 from leakgauge.microdata.query_settings import is_prime
-
-Bits = NDArray[np.bool_]
 
 MIN_RATE = 0.02  # the rarer value's share is taken to be at least this, since noise can hide it
 
@@ -43,7 +40,7 @@ class BitGuesses:
     """What one attack makes of each row's secret."""
 
     chances: Reals  # that the secret is 1; not every attack's are calibrated
-    guesses: Bits
+    guesses: Flags
     converged: bool = True
 
 
@@ -56,7 +53,7 @@ class QueryAttacker:
     """
 
     release: Release
-    sample: Bits  # the rows that the answers count
+    sample: Flags  # the rows that the answers count
     groupings: Groupings
     commoner: bool  # the secret's commoner value
     known_pattern: Reals | None  # each row's chance of a one, if the pattern is known beforehand
@@ -177,7 +174,7 @@ def single_target_prime(rows: int) -> int:
     return next(filter(is_prime, count(5 * rows)))
 
 
-def single_target_trial(inputs: Reals, bits: Bits, seed: int, trial: int) -> dict[str, int]:
+def single_target_trial(inputs: Reals, bits: Flags, seed: int, trial: int) -> dict[str, int]:
     """Try on everyone an attack that needs the public columns of only its one target.
 
     Everyone is hashed to a number below a prime P, and 2P exact queries depend on that hash alone.

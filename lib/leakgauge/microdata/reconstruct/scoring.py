@@ -16,13 +16,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.sweep import ReleaseKind, SecretFindings, short_list, with_views
 from leakgauge.levels import Level
 from leakgauge.microdata import misreads
-from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.predicates import PredicateCounts
 from leakgauge.microdata.reconstruct.secrets import KnownPattern, SecretTable
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings

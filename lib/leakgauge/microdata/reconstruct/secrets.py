@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from leakgauge.arrays import Counts, Reals
 from leakgauge.errors import InputError
-from leakgauge.microdata.arrays import Counts, Reals
 from leakgauge.microdata.cells import MISSING, TidyFrame, collect_distinct_rows
 from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.patterns import (

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.caveats import Caveat, doubt, note
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.sweep import Trial, attack_in_tasks
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
-from leakgauge.microdata.arrays import Counts, Flags, Reals
 from leakgauge.microdata.cells import MISSING, TidyFrame, as_text, output_heading
 from leakgauge.microdata.crosstabs.attacks import ValueGuesses, attack
 from leakgauge.microdata.crosstabs.certainty import CertaintyProver

@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Counts, Flags
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, by_keys, join, row_hashes, with_size
-from leakgauge.microdata.arrays import Counts, Flags
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, is_known
 from leakgauge.microdata.sums import add_up, count_classes, sum_by
 from leakgauge.sentences import counted

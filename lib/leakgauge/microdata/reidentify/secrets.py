@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Codes, Counts, Flags, Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.tables import Tables, inner_join, join, with_size
-from leakgauge.microdata.arrays import Codes, Counts, Flags, Reals
 from leakgauge.microdata.cells import TidyTable, is_known
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.reidentify.classes import (

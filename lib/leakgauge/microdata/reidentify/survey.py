@@ -15,10 +15,10 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Reals
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, count_by, join, row_hashes
-from leakgauge.microdata.arrays import Reals
 from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.reidentify.classes import Classes
 from leakgauge.microdata.sums import sum_by

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.arrays import Flags
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.guesses import MethodGuesses
 from leakgauge.attributes.infer.findings import (
@@ -51,7 +52,6 @@ from leakgauge.attributes.stacked.explaining import (
 from leakgauge.attributes.stacked.model import StackedSummary, top_model
 from leakgauge.engines.engine import Pieces, SavedTable
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Flags
 from leakgauge.graph.network import Graph, describe_engine
 from leakgauge.graph.propagation import PropagationTrace
 from leakgauge.outcome import Outcome, Run
@@ -75,7 +75,7 @@ _ATTRIBUTE = pa.field("attribute", pa.string())  # a further column, if there ar
 _Measured = list[tuple[str, Measurement | None]]  # each attribute, with one of its measurements
 
 
-def run_infer(settings: InferSettings, run: Run) -> Outcome:
+def run(settings: InferSettings, run: Run) -> Outcome:
     return infer_from(*open_inputs(settings, run), settings, run)
 
 

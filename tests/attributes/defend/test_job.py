@@ -6,9 +6,9 @@ import pytest
 import leakgauge
 from leakgauge import InputError
 from leakgauge.attributes.attacker import GraphAttacker
-from leakgauge.attributes.defend import search
+from leakgauge.attributes.defend import job
+from leakgauge.attributes.defend.job import search_shares
 from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.defend.search import search_shares
 from leakgauge.attributes.defend.settings import DefendSettings
 from leakgauge.attributes.methods import choose_rule
 from leakgauge.caveats import doubt, note
@@ -130,7 +130,7 @@ def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, tow
 def test_the_search_goes_on_below_a_level_that_is_refused(spark, town_store, monkeypatch):
     remedy = replace(REMEDIES["hide-disclosures"], search_shares=(0.9, 0.99999))
     monkeypatch.setitem(REMEDIES, "hide-disclosures", remedy)
-    monkeypatch.setattr(search, "MIN_TRAINING_USERS", 0)
+    monkeypatch.setattr(job, "MIN_TRAINING_USERS", 0)
     found, _ = defend(spark, town_store, defense="hide-disclosures", max_risk=0.5)
     assert [bool(level.refused) for level in found.levels] == [False, False, True]
 

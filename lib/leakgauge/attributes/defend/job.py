@@ -38,7 +38,7 @@ from leakgauge.sentences import quoted
 MIN_TRAINING_USERS = 20  # that a level must leave, unless the user names its share
 
 
-def run_defend(settings: DefendSettings, run: Run) -> Outcome:
+def run(settings: DefendSettings, run: Run) -> Outcome:
     """Save `trials`, and if asked the defended `edges`, `behaviors` and `attributes`."""
     loaded = load(*open_inputs(settings, run), settings, run.workspace)
     trials = RemedyTrials(loaded, settings)
