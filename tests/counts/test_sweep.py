@@ -25,14 +25,16 @@ class MadeUp(ReleaseKind):
     def run_trials(self, trials, workspace, part):
         self.ran += trials
         return [
-            {
-                "rmse": trial.defense.mechanism(self.people).level * trial.draws,
-                "converged": str(trial.defense) not in self.unconverged,
-                "certain": 3 * (str(trial.defense) in self.certain),
-                "rows": [{"attack": "only", "part": part, "tally": [1, 2]}],
-            }
+            {"rows": [self.row(trial) | {"attack": "only", "part": part, "tally": [1, 2]}]}
             for trial in trials
         ]
+
+    def row(self, trial):
+        return {
+            "rmse": trial.defense.mechanism(self.people).level * trial.draws,
+            "converged": str(trial.defense) not in self.unconverged,
+            "certain": 3 * (str(trial.defense) in self.certain),
+        }
 
     def judge(self, level, records):
         risk = 1 / (1 + level.cost)
@@ -56,7 +58,7 @@ def test_each_level_is_calibrated_judged_and_listed():
     assert [level.cost for level in found.levels] == pytest.approx([0, 8, 20])
     assert [level.epsilon for level in found.levels] == [None, 0.5, None]
     assert (found.risk.estimate, found.trusted, found.release.spec) == (1, True, "laplace:0.5")
-    assert list(kept["trials/"]) == ["defense", "level", "trial", "attack", "part"]
+    assert " ".join(kept["trials/"]) == "defense level trial rmse converged certain attack part"
     assert list(kept["trials/"].trial) == [0, 1] * 3
 
 

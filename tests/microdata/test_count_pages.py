@@ -103,6 +103,13 @@ def test_the_page_of_tables_names_the_table_at_fault_and_no_cell():
     assert "royal" not in str(report)
 
 
+def test_the_attacker_is_said_to_know_a_pattern_only_if_there_is_one():
+    alike, differing = [[200, 200, 200]] * 3, [[400, 100, 100], [100, 400, 100], [100, 100, 400]]
+    for holders, is_known in [(alike, False), (differing, True)]:
+        report = reconstructed(tables_of(holders, baseline="pattern", trials=2))[1]
+        assert ("already knows" in report.assumptions[-1]) == is_known
+
+
 def test_tables_cannot_pass_a_protected_value_that_too_few_people_hold():
     holders = [[300, 300, 1], [300, 300, 0], [300, 300, 0]]
     assert reconstructed(tables_of(holders, trials=2))[0].trusted

@@ -48,6 +48,12 @@ class Defense:
         return MECHANISMS[self.kind].is_fixed_sample
 
     @property
+    def draws_noise(self) -> bool:
+        """Whether each count gets an error of its own, which another draw would change."""
+        is_random = bool(self.level) and not MECHANISMS[self.kind].is_deterministic
+        return is_random and not self.is_fixed_sample
+
+    @property
     def guarantee_fields(self) -> dict[str, Any]:
         """The figures of a level that state its guarantee. They are None if it has none."""
         if self.guarantee is None:
@@ -67,10 +73,6 @@ class Defense:
             return MECHANISMS[self.kind](self.guarantee.scale, rows)
         return (MECHANISMS[self.kind] if self.level else Exact)(self.level, rows)
 
-    def draws_noise(self, rows: int) -> bool:
-        """Whether each count gets an error of its own, which another draw would change."""
-        return not (self.mechanism(rows).is_deterministic or self.is_fixed_sample)
-
     def random(self, *seed: int) -> np.random.Generator:
         """A generator for this level, whose draws do not depend on which other levels are run."""
         return np.random.default_rng([zlib.crc32(str(self).encode()), *seed])
@@ -82,17 +84,6 @@ class Defense:
     def sample(self, rows: int, random: np.random.Generator) -> Flags:
         """Which rows the counts are taken over: a random choice for a fixed sample, or else all."""
         return random.permutation(rows) < (self.level if self.is_fixed_sample else rows)
-
-    def unsampled_ones(self, seen_rate: float, rows: int) -> float:
-        """Of the users who add 0 to the counts, the share whose bit is 1 all the same.
-
-        That happens only to users outside a fixed sample. `seen_rate` is the share who add 1.
-        """
-        if not self.is_fixed_sample:
-            return 0.0
-        share = self.level / rows
-        rate = min(1.0, seen_rate / share)
-        return rate * (1 - share) / max(1 - rate * share, 1e-12)
 
     def read(self, published: Reals, sizes: Integers, rows: int) -> CountEvidence:
         """What the published numbers say of the true counts, or of those within a fixed sample."""

@@ -78,15 +78,6 @@ class CountEvidence:
 
 
 @dataclass(frozen=True)
-class PublishableNumbers:
-    """The numbers that a defense can publish: multiples of a unit, within a tolerance."""
-
-    unit: float
-    tolerance: float
-    users_per_unit: float  # how many ones a unit stands for, which limits an audience's count
-
-
-@dataclass(frozen=True)
 class Exact:
     """No defense, and the base class of all others, which override what they do differently."""
 
@@ -128,13 +119,26 @@ class Exact:
         """Which numbers only stand in for a count that is left blank in the release."""
         return np.zeros(len(published), bool)
 
-    def publishable_numbers(self) -> PublishableNumbers | None:
-        """None if it could publish any number."""
-        return PublishableNumbers(1, TOLERANCE, 1)
+    def impossible(self, published: Reals, sizes: Integers) -> dict[str, Flags]:
+        """Which numbers it could not have published, under each reason. A hidden count is NaN."""
+        return _impossible_multiples(published, 1, TOLERANCE, sizes)
 
     def squared_errors(self, count: float) -> tuple[float, float]:
         """The lowest and the highest mean squared error to expect, for true counts of this mean."""
         return 0.0, 0.0
+
+
+def _impossible_multiples(
+    published: Reals, unit: float, tolerance: float, most_units: Integers | Reals
+) -> dict[str, Flags]:
+    """For a defense that publishes multiples of a unit, up to so many for each count."""
+    units = np.floor(published / unit + 0.5)
+    multiples = "whole numbers" if unit == 1 else f"multiples of {unit:.6g}"
+    return {
+        "are negative": published < 0,
+        "are above what their audience could give": units > most_units,
+        f"are not {multiples}": np.abs(published - units * unit) > tolerance,
+    }
 
 
 class Round(Exact):
@@ -152,11 +156,12 @@ class Round(Exact):
             np.rint(published / self.level) * self.level, self.level / 2, sizes
         )
 
-    def publishable_numbers(self) -> PublishableNumbers:
-        return PublishableNumbers(self.level, TOLERANCE * self.level, self.level)
+    def impossible(self, published: Reals, sizes: Integers) -> dict[str, Flags]:
+        most_units = np.floor(sizes / self.level + 0.5)
+        return _impossible_multiples(published, self.level, TOLERANCE * self.level, most_units)
 
     def squared_errors(self, count: float) -> tuple[float, float]:
-        return 0.0, self.level**2 / 4
+        return 0.0, self.level**2 / 4 if self.level > 1 else 0.0
 
 
 class Suppress(Exact):
@@ -174,6 +179,10 @@ class Suppress(Exact):
     def read(self, published: Reals, sizes: Integers) -> CountEvidence:
         reach = np.where(self.is_hidden(published), (self.level - 1) / 2, 0.5)
         return CountEvidence.around(published, reach, sizes)
+
+    def impossible(self, published: Reals, sizes: Integers) -> dict[str, Flags]:
+        shown = {"are small enough to be hidden, but are not empty": self.is_hidden(published)}
+        return super().impossible(published, sizes) | shown
 
     def squared_errors(self, count: float) -> tuple[float, float]:
         return 0.0, (self.level / 2 - 1) ** 2
@@ -226,8 +235,8 @@ class Noise(Exact):
         low, variance = np.zeros(len(sizes), np.int64), np.full(len(sizes), float(self.level) ** 2)
         return CountEvidence(low, sizes.astype(np.int64), published, variance, likelihood)
 
-    def publishable_numbers(self) -> None:
-        return None
+    def impossible(self, published: Reals, sizes: Integers) -> dict[str, Flags]:
+        return {}
 
     def squared_errors(self, count: float) -> tuple[float, float]:
         return self.level**2, self.level**2 + 1 / 12  # the most if it was then rounded
@@ -363,14 +372,14 @@ class _ScaledSample(Exact):
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         return counts * (self.rows / self.level)
 
-    def publishable_numbers(self) -> PublishableNumbers:
+    def impossible(self, published: Reals, sizes: Integers) -> dict[str, Flags]:
         # The scaled count may have been rounded before it was published.
-        return PublishableNumbers(self.rows / self.level, 0.5 + TOLERANCE, 1)
+        return _impossible_multiples(published, self.rows / self.level, 0.5 + TOLERANCE, sizes)
 
     def squared_errors(self, count: float) -> tuple[float, float]:
         variance = count * (self.rows / self.level - 1)
         lowest = 0.0 if self.is_fixed_sample else variance * (1 - count / self.rows)
-        return lowest, variance + 1 / 4
+        return lowest, variance + 1 / 4 if self.level < self.rows else 0.0
 
 
 class FixedSubsample(_ScaledSample):

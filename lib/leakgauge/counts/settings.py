@@ -1,4 +1,4 @@
-"""The options of `design`, `recover` and `thresholds`."""
+"""The options of `design`, `recover` and `thresholds`, and those that every sweep has."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from math import ceil
 from typing import Any
 
 from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
-from leakgauge.counts.defenses import parse_defenses
+from leakgauge.counts.defenses import EXAMPLE_SPECS, has_fixed_sample, parse_defenses
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.sweep_settings import MAX_TRIALS, ReleaseSettings
 from leakgauge.counts.theory import Degrees, capacity_achieving
 from leakgauge.errors import InputError, require
-from leakgauge.options import Choice, ListOf, Number, Path, Switch, Text, Whole, option
+from leakgauge.options import Choice, ListOf, Number, Path, Spaced, Switch, Text, Whole, option
 from leakgauge.sentences import counted
-from leakgauge.settings import Data, ResultSettings, Settings
+from leakgauge.settings import AuditSettings, Data, ResultSettings, Settings, ViewSettings
 from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 
 MAX_DESIGN_PUSHES = 100_000_000
 MAX_TASK_PUSHES = 10_000_000  # that one task decodes
 MAX_DEGREE = 1_000
-MAX_RECOVER_TRIALS = 1_000
+MAX_TRIALS, MAX_RECOVER_TRIALS = 10_000, 1_000
 
 
 class DesignSettings(Settings):
@@ -104,6 +103,47 @@ class DesignSettings(Settings):
         return (self.blocks, self.window) if self.coupled else (1, 1)
 
 
+class SweepSettings(AuditSettings):
+    """For an audit that sweeps over levels of defenses of counts."""
+
+    defense: Sequence[str] = option(
+        f"Defenses to simulate, such as {EXAMPLE_SPECS}. A level may also be a list or a range, as "
+        "in noise:1,2.5 or round:1..100.",
+        Spaced(Text("SPEC")),
+        default=(),
+    )
+    delta: float = option(
+        "The δ that goes with the ε of gaussian.", Number(1e-30, 0.1), default=1e-6
+    )
+
+    def check(self) -> None:
+        super().check()
+        parse_defenses(self.defense)
+
+
+class ReleaseSettings(SweepSettings, ViewSettings):
+    """For an audit that guesses each person's secret from counts, and can write those counts."""
+
+    write_release: bool = option(
+        "Write the counts under the most accurate level that passes.", Switch(), default=False
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.write_release:
+            require(
+                {
+                    "--write-release needs --max-risk, since only a level that passes is written": (
+                        self.max_risk is not None
+                    ),
+                    "--write-release cannot write subsample-fixed, since the risk depends on who "
+                    "is in the sample; draw the sample yourself, and audit that": (
+                        not has_fixed_sample(self.defense)
+                    ),
+                }
+            )
+
+
 class RecoverSettings(ReleaseSettings, DecimalSettings):
     """Recover users' bits from published counts, or find a defense for them.
 
@@ -138,7 +178,7 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
         "The most iterations of the decoder.", Whole(1), default=MAX_ITERATIONS
     )
     trials: int | None = option(
-        "Draws of each simulated release. By default, and with 1, as many as the data needs.",
+        "Draws of each level's noise. By default, and with 1, as many as the data needs.",
         Whole(1, MAX_RECOVER_TRIALS),
         default=None,
     )
@@ -190,7 +230,8 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
     @property
     def hides_counts(self) -> bool:
         """Whether the given counts were suppressed, so that an empty cell is a hidden count."""
-        return parse_defenses([self.released_with])[0].kind == "suppress"
+        (spec,) = parse_defenses([self.released_with])
+        return spec.kind == "suppress" and spec.level > 1
 
     @property
     def schemas(self) -> tuple[Schema, Schema, Schema]:

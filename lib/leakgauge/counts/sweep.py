@@ -18,7 +18,7 @@ from functools import partial
 from itertools import count
 from math import ceil
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from pyspark.sql import SparkSession
 
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.sweep_settings import SweepSettings
+from leakgauge.counts.settings import SweepSettings
 from leakgauge.levels import Findings, Level, passing, riskiest, worst_risk
 from leakgauge.outcome import RELEASE
 from leakgauge.risk.assessment import Assessment, Group
@@ -40,6 +40,8 @@ from leakgauge.tables.spreadsheets import write_csv
 
 LEVELS_PER_BATCH = 100  # the most that a task attacks in one go
 MOST_NAMED_LEVELS = 8  # in one sentence
+
+Member = TypeVar("Member")
 
 UNCONVERGED = (
     "An attack did not converge: it was stopped while its guesses were still changing. The real "
@@ -56,9 +58,9 @@ class Trial:
     number: int = 0  # among the trials of its level; the seed and this decide all its randomness
     draws: int = 1  # of the defense's noise, over which its figures are averaged
 
-    def release(self, people: int) -> tuple[Defense, int]:
+    def release(self) -> tuple[Defense, int]:
         """Which numbers it publishes, if the queries are fixed. Without noise, all trials agree."""
-        return self.defense, self.number if self.defense.draws_noise(people) else 0
+        return self.defense, self.number if self.defense.draws_noise else 0
 
 
 class ReleaseKind(ABC):
@@ -74,12 +76,14 @@ class ReleaseKind(ABC):
     def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
         """Publish, attack and tally the trials. The sweep saves the result as a stage.
 
-        Each trial gets a record of plain JSON. The sweep reads these keys, and `judge` any others:
+        Each trial gets a record of plain JSON, whose `rows` go into the table `trials`, less any
+        lists and dicts in them. The sweep reads these columns, and `judge` all else:
 
-        - `rmse`: the error of its counts, or None if they were given and not simulated.
-        - `converged`: whether all of its attacks did.
-        - `certain`: the people whom it discloses for certain, or None if that is not looked for.
-        - `rows`: its rows of the table `trials`. Lists and dicts in them stay out of the table.
+        - `rmse`: the error of the counts, or None if they were given and not simulated.
+        - `certain`: the people who are disclosed for certain, if that is looked for.
+        - `converged`: whether the row's attack did, if it is one that iterates.
+
+        Where a trial's rows differ in the first two, the last row counts.
 
         The `workspace` is this call's own. `part` counts the calls from 0, and so can number the
         files of a table of estimates.
@@ -148,7 +152,7 @@ class Sweep:
         while trials:
             name = f"run further trials in round {round_number}" if round_number else "run trials"
             trials = [replace(trial, defense=self._calibrated(trial.defense)) for trial in trials]
-            by_defense = _grouped(trials, lambda trial: trial.defense)
+            by_defense = grouped(trials, lambda trial: trial.defense)
             if kind.has_stage_per_level:
                 for defense, its_trials in by_defense.items():
                     self._run_stage(f"{name} of {defense}".replace(":", " "), its_trials)
@@ -247,11 +251,11 @@ class Sweep:
 
 def judge_level(kind: ReleaseKind, defense: Defense, records: Sequence[Record]) -> Level:
     """The level that these trials of a calibrated defense give."""
+    last_rows = [record["rows"][-1] for record in records]
     errors, certain = (
-        [record[key] for record in records if record[key] is not None]
-        for key in ("rmse", "certain")
+        [row[key] for row in last_rows if row.get(key) is not None] for key in ("rmse", "certain")
     )
-    converged = all(record["converged"] for record in records)
+    converged = all(row.get("converged", True) for record in records for row in record["rows"])
     unjudged = Level(
         defense=defense.kind,
         level=defense.level,
@@ -307,11 +311,11 @@ def attack_in_tasks(
     `shared_work`, such as the same random queries. A batch is split between its levels if it is
     long, or if tasks would otherwise be idle.
     """
-    groups = _grouped(trials, shared_work).values()
+    groups = grouped(trials, shared_work).values()
     least_parts = ceil(task_slots(spark) / len(groups))
     batches = []
     for group in groups:
-        by_level = list(_grouped(group, lambda trial: trial.defense).values())
+        by_level = list(grouped(group, lambda trial: trial.defense).values())
         parts = min(len(by_level), max(ceil(len(by_level) / LEVELS_PER_BATCH), least_parts))
         batches += [[t for level in by_level[part::parts] for t in level] for part in range(parts)]
     records: dict[Trial, Record] = {}
@@ -320,11 +324,11 @@ def attack_in_tasks(
     return [records[trial] for trial in trials]
 
 
-def _grouped(trials: Iterable[Trial], key: Callable[[Trial], Any]) -> dict[Any, list[Trial]]:
+def grouped(members: Iterable[Member], key: Callable[[Member], Any]) -> dict[Any, list[Member]]:
     groups = defaultdict(list)
-    for trial in trials:
-        groups[key(trial)].append(trial)
-    return groups
+    for member in members:
+        groups[key(member)].append(member)
+    return dict(groups)
 
 
 @dataclass(frozen=True, kw_only=True)

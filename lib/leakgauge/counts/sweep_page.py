@@ -5,19 +5,20 @@ A job gives `sweep_page` only what it alone has to say, as `OwnParts`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from leakgauge.counts.decoding import DECODERS
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings
-from leakgauge.counts.sweep_settings import ReleaseSettings, SweepSettings
+from leakgauge.counts.settings import ReleaseSettings, SweepSettings
+from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings, grouped
 from leakgauge.levels import Level, largest_passing_epsilon, passing, riskiest
 from leakgauge.report import phrases, views
 from leakgauge.report.page import (
     Advice,
     AuditPage,
+    Bars,
     Chart,
     Line,
     Lines,
@@ -28,6 +29,7 @@ from leakgauge.report.page import (
 )
 from leakgauge.risk.assessment import ENOUGH_HOLDERS
 from leakgauge.sentences import counted, quoted
+from leakgauge.statistics import Estimate
 
 LOW_RISK = 0.05  # what the advice aims for without --max-risk
 FIRST_EPSILON = 1.0  # where the advised search for enough noise starts
@@ -50,6 +52,16 @@ EPSILON = (
 )
 
 
+@dataclass(frozen=True)
+class Accuracy:
+    """The share of the secrets that an attack gets right at each level, beside guessing."""
+
+    attack: str  # what to call it in a sentence
+    of_level: Callable[[Level], Estimate]
+    guessing: Estimate
+    column: str = "right"  # of the table of levels
+
+
 @dataclass(frozen=True, kw_only=True)
 class OwnParts:
     """What only one kind of release has to say. Most of it goes after what all of them say."""
@@ -64,19 +76,18 @@ class OwnParts:
     risk_meaning: str = views.RISK_MEANING
     secret: str = "the secret"  # what to call it, if the attacks guess one
     noun: str = "people"  # what to call those who have it
+    accuracy: Accuracy | None = None
     exposed: Sequence[str] = ()
 
     sentences: Sequence[str] = ()
     first_charts: Sequence[Chart] = ()  # which go before the charts of the risk
     charts: Sequence[Chart] = ()
-    # Further columns for the table of levels, each with the function that fills it.
-    columns: Mapping[str, Callable[[Level], str]] = field(default_factory=dict)
-    columns_caption: str = ""
     tables: Sequence[TextTable] = ()
     folded: Sequence[Section] = ()
 
     margin: float = LOW_RISK  # the risk that the advice aims for without --max-risk
     can_write: bool = False  # whether --write-release could write these counts
+    can_narrow: bool = True  # whether more trials would narrow the intervals
     advice: Advice | None = None  # in place of the usual choice among the levels
 
 
@@ -88,6 +99,11 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
         exposed, not_covered = _exposed(levels, own), list(_not_covered(found))
         sentences, charts = list(_best_attack(found)), _views_charts(levels, max_risk)
         folded = [_views_section(riskiest(levels))]
+    if own.accuracy and len(levels) <= phrases.MOST_SHOWN_LEVELS:
+        charts.append(_accuracy_chart(levels, own.accuracy))
+    if found.certain:
+        people = counted(found.certain, "person", "people")
+        not_covered.insert(0, f"The pass does not protect the {people} disclosed for certain.")
     wants_release = isinstance(settings, ReleaseSettings) and settings.write_release
     lacks_release = wants_release and not found.release
     return AuditPage(
@@ -104,7 +120,7 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
             phrases.STRONGER_ATTACKER,
         ],
         assumptions=own.assumptions,
-        advice=own.advice or _advice(settings.job, found, limit, own.can_write),
+        advice=own.advice or _advice(settings.job, found, limit, own),
         main=Section(
             phrases.EVIDENCE,
             [*sentences, *own.sentences],
@@ -145,11 +161,8 @@ def error_of(level: Level) -> str:
 
 def by_kind(levels: Sequence[Level]) -> dict[str, list[Level]]:
     """The levels that change the counts, for each kind of defense, from the least error up."""
-    kinds: dict[str, list[Level]] = {}
-    for level in sorted(levels, key=lambda level: level.cost or 0):
-        if level.cost:
-            kinds.setdefault(level.defense, []).append(level)
-    return kinds
+    changing = sorted((level for level in levels if level.cost), key=Level.cost_order)
+    return grouped(changing, lambda level: level.defense)
 
 
 def against_error(label: str, levels: Sequence[Level], figure: Callable[[Level], Any]) -> Line:
@@ -168,8 +181,14 @@ def _risk_subject(levels: Sequence[Level]) -> str:
 
 
 def _levels_table(found: SweepFindings, own: OwnParts, max_risk: float | None) -> TextTable:
-    columns = {"error": error_of, **own.columns}
-    captions = [defenses_caption(found.levels), ERROR, own.columns_caption]
+    columns: dict[str, Callable[[Level], str]] = {"error": error_of}
+    captions = [defenses_caption(found.levels), ERROR]
+    if accuracy := own.accuracy:
+        columns[accuracy.column] = lambda level: f"{accuracy.of_level(level).estimate:.2%}"
+        captions.append(
+            f"The column “{accuracy.column}” is the share of secrets that {accuracy.attack} gets, "
+            f"where guessing gets {accuracy.guessing.estimate:.2%}."
+        )
     if found.certain is not None:
         columns["certain"] = lambda level: f"{level.certain:,}"
         captions.append(CERTAIN)
@@ -177,7 +196,7 @@ def _levels_table(found: SweepFindings, own: OwnParts, max_risk: float | None) -
         columns["ε"] = lambda level: phrases.number(level.epsilon)
         columns["ceiling"] = lambda level: phrases.number(level.ceiling, ".3f")
         captions.append(EPSILON)
-    return phrases.levels_table(found.levels, columns, max_risk, " ".join(filter(None, captions)))
+    return phrases.levels_table(found.levels, columns, max_risk, " ".join(captions))
 
 
 def _risk_charts(levels: Sequence[Level], max_risk: float | None) -> Iterator[Chart]:
@@ -223,9 +242,6 @@ def _exposed(levels: Sequence[Level], own: OwnParts) -> list[str]:
 
 
 def _not_covered(found: SecretFindings) -> Iterator[str]:
-    if found.certain:
-        people = counted(found.certain, "person", "people")
-        yield f"The pass does not protect the {people} whose value is disclosed for certain."
     yield from views.left_out_by_choice(found.risks)
     if unmeasured := [view for view, risk in found.risks.items() if risk is None]:
         yield f"The risk for {views.named(unmeasured)} could not be judged."
@@ -256,6 +272,16 @@ def _views_charts(levels: Sequence[Level], max_risk: float | None) -> list[Chart
         views.views_chart(worst.risks, max_risk, f"Who is at risk {under(worst)}"),
         views.against_guessing_chart(worst.groups, f"The attack beside guessing, {under(worst)}"),
     ]
+
+
+def _accuracy_chart(levels: Sequence[Level], accuracy: Accuracy) -> Bars:
+    return Bars(
+        f"The secrets that {accuracy.attack} gets right",
+        "share of secrets right",
+        {"guessing": accuracy.guessing} | {each.spec: accuracy.of_level(each) for each in levels},
+        baseline="guessing",
+        caption=defenses_caption(levels),
+    )
 
 
 def _views_section(worst: Level) -> Section:
@@ -291,7 +317,7 @@ def _guarantees(found: SweepFindings, limit: float, own: OwnParts) -> Iterator[s
     yield (
         "Differential privacy is a proof that holds against any attacker. It says that all these "
         f"counts together, published once, look almost the same if {own.hidden_change}. Such a "
-        f"change moves up to {private[0].sensitivity:,} of the counts. {EPSILON}"
+        f"change moves up to {private[0].sensitivity:,} of the counts."
     )
     if best := largest_passing_epsilon(levels, limit):
         delta = f" with δ = {best.delta:g}" if best.delta else ""
@@ -348,8 +374,8 @@ def _epsilon_chart(levels: Sequence[Level], limit: float) -> Iterator[Lines]:
 # What to do next.
 
 
-def _advice(job: str, found: SweepFindings, limit: float, can_write: bool) -> Advice:
-    levels = found.levels
+def _advice(job: str, found: SweepFindings, limit: float, own: OwnParts) -> Advice:
+    levels, can_write = found.levels, own.can_write
     if found.release:
         return Advice.always(_publish(found.release))
     passed = passing(levels, limit)
@@ -357,7 +383,7 @@ def _advice(job: str, found: SweepFindings, limit: float, can_write: bool) -> Ad
         return Advice.always(_keep(job, passed[0], limit, len(levels) > 1, can_write))
     trials = MORE_TRIALS * max(level.trials for level in levels)
     narrow = NextStep("More trials narrow the interval:", job, {"trials": trials}, "more-trials")
-    can_narrow = trials <= MOST_ADVISED_TRIALS
+    can_narrow = own.can_narrow and trials <= MOST_ADVISED_TRIALS
     return Advice(more_noise(job, levels, limit), if_too_wide=narrow if can_narrow else None)
 
 

@@ -184,27 +184,19 @@ def curves_of(series: Series, rows: pd.DataFrame, settings: ThresholdSettings) -
             series.axis,
             predicted,
             optimum,
-            _measured_threshold(points, series.axis, _is_exact),
-            _measured_threshold(points, series.axis, _is_nearly_exact),
+            _measured_threshold(points, series.axis, lambda point: point.exact_trials.estimate),
+            _measured_threshold(points, series.axis, lambda point: point.nearly_exact_trials),
             points,
         )
 
 
 def _measured_threshold(
-    points: list[Point], axis: str, succeeds: Callable[[Point], bool]
+    points: list[Point], axis: str, successes: Callable[[Point], float]
 ) -> float | None:
     """A higher beta is easier to decode, and so is a lower rate. None if the easiest fails."""
     easiest_first = points[::-1] if axis == "beta" else points
-    reached = [getattr(point, axis) for point in takewhile(succeeds, easiest_first)]
-    return reached[-1] if reached else None
-
-
-def _is_exact(point: Point) -> bool:
-    return point.exact_trials.estimate >= LEAST_SUCCESS_SHARE
-
-
-def _is_nearly_exact(point: Point) -> bool:
-    return point.nearly_exact_trials >= LEAST_SUCCESS_SHARE
+    reached = list(takewhile(lambda point: successes(point) >= LEAST_SUCCESS_SHARE, easiest_first))
+    return getattr(reached[-1], axis) if reached else None
 
 
 def page(found: Thresholds) -> Page:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense, has_fixed_sample
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.sweep_settings import MAX_TRIALS, SweepSettings
+from leakgauge.counts.settings import MAX_TRIALS, SweepSettings
 from leakgauge.errors import require
 from leakgauge.microdata.headings import MAX_COLUMNS, distinct_headings
 from leakgauge.options import ListOf, Path, Repeated, Switch, Whole, option

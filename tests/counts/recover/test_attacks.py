@@ -107,9 +107,10 @@ def test_repeated_counts_average_their_noise_away(nested_audiences, engine):
 
 @pytest.mark.parametrize("engine", ["task", "tiled"])
 def test_two_exact_counts_that_differ_by_one_user_prove_their_bit(nested_audiences, engine):
-    estimates = recovered(nested_audiences, defense=["none suppress:2"], engine=engine).estimates
+    exact = "none suppress:2 round:1 subsample:100% subsample-fixed:100%"
+    estimates = recovered(nested_audiences, defense=[exact], engine=engine).estimates
     certain = estimates[estimates.status.str.startswith("certain")]
-    assert certain[["user", "status"]].to_numpy().tolist() == [["0", "certain 1"]] * 2
+    assert certain[["user", "status"]].to_numpy().tolist() == [["0", "certain 1"]] * 5
 
 
 def test_neither_the_order_of_rows_nor_their_repeats_change_a_result():

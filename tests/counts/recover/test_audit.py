@@ -184,6 +184,18 @@ def test_an_empty_count_is_a_hidden_one_under_suppress():
     assert list(result.estimates.status) == ["certain 1", "certain 0", "certain 0"]
 
 
+@pytest.mark.parametrize(("level", "may_be_empty"), [(0, False), (1, False), (2, True)])
+def test_a_count_may_be_empty_only_if_the_defense_hides_some(level, may_be_empty):
+    counts = RecoverSettings(released_with=f"suppress:{level}").schemas[1]
+    assert counts.columns[1].may_be_empty == may_be_empty
+
+
+@pytest.mark.parametrize(("defense", "helps"), [("round:2", False), ("noise:1", True)])
+def test_more_trials_are_advised_only_where_they_would_be_run(defense, helps):
+    result = recovered(small_log(truth=[("1", 1), ("2", 0), ("3", 0)]), defense=[defense])
+    assert bool(page(result.found, result.settings).advice.if_too_wide) == helps
+
+
 def test_box_is_held_to_one_tasks_limit_of_distinct_published_pushes(monkeypatch):
     tables = small_log([("a", 1), ("b", 1)])
     tables["pushes"].loc[4], tables["pushes"].loc[5] = ("a", "1"), ("unpublished", "1")

@@ -32,15 +32,9 @@ from leakgauge.counts.decoding.problem import (
 from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.mechanisms import CountEvidence
 
-TOLERANCE = (
-    1e-3  # the change in an iteration that counts as none, as a share of the expected errors
-)
-FULL_STEP_ITERATIONS = (
-    100  # a run that takes longer is probably oscillating, so its steps are halved
-)
-RATE_ITERATIONS = (
-    30  # after these the rate is fixed, since under heavy noise it would drift for ever
-)
+TOLERANCE = 1e-3  # an iteration's change that counts as none, as a share of the expected errors
+FULL_STEP_ITERATIONS = 100  # a longer run is probably oscillating, so its steps are halved
+RATE_ITERATIONS = 30  # then the rate is fixed, since under heavy noise it would drift for ever
 MAX_LOG_ODDS = 25.0  # in a message
 # An exact factor needs a cell for each of the article's users and each count that it could have.
 MAX_EXACT_COUNTS = 256
@@ -154,9 +148,7 @@ def propagate_beliefs(
     rate = base_rate(evidence.mean.sum(), len(design.members))
     totals = np.zeros(design.users) if priors is None else priors.copy()
     messages = np.zeros(len(design.members), np.float32)
-    probabilities = np.full(
-        design.users, np.inf
-    )  # so that the first iteration cannot look converged
+    probabilities = np.full(design.users, np.inf)  # the first iteration must not look converged
     for iteration in range(1, max_iterations + 1):
         factors.renew(rate, totals, messages, schedule.step_size(iteration))
         probabilities, before = expit(logit(rate) + totals), probabilities

@@ -16,6 +16,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from leakgauge.arrays import Integers, Reals
@@ -28,6 +29,18 @@ UNRESOLVED, ZERO, ONE = 0, 1, 2
 
 MAX_PAIRED_COUNTS = 2_000  # with more counts, comparing all pairs of them costs too much
 LEVERAGE_TOLERANCE = 1e-7  # with a leverage this near to 1, no other whole numbers fit the counts
+
+
+def status_words(probabilities: Reals, states: States) -> pa.Array:
+    """The column `status` of the table `estimates`. A probability of NaN is unresolved."""
+    conditions = {
+        "certain 1": states == ONE,
+        "certain 0": states == ZERO,
+        "likely 1": probabilities > 0.5,
+        "likely 0": probabilities < 0.5,
+    }
+    codes = np.select(list(conditions.values()), range(1, len(conditions) + 1))
+    return pa.array(["unresolved", *conditions]).take(codes)
 
 
 def tighten(design: Design, evidence: CountEvidence, states: States) -> int:

@@ -442,7 +442,7 @@ def _count_variances(
     variance = defense.mechanism(shape.users).squared_errors(typical_count)[1]
     if defense.kind == "suppress":  # a count that is not hidden is exact
         return np.where((means == 0) | (means >= defense.level), 0.0, variance)
-    return variance / (repeats if defense.draws_noise(shape.users) else np.ones(repeats.shape))
+    return variance / (repeats if defense.draws_noise else np.ones(repeats.shape))
 
 
 def apply_differences(

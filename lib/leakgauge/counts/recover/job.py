@@ -39,9 +39,7 @@ from leakgauge.sentences import counted
 from leakgauge.statistics import wilson
 from leakgauge.tables.table import caveats_of, save_together
 
-BATCH_GUESSES = (
-    4_000_000  # users times releases that are attacked together, unless cores would idle
-)
+BATCH_GUESSES = 4_000_000  # users times releases that are attacked together, unless cores idle
 
 # For deciding on further trials:
 TARGET_DEVIATION = 0.02  # of a level's risk, once it is averaged over its trials
@@ -191,7 +189,7 @@ class ArticleCounts(ReleaseKind):
         If a few audiences decide the result, noise makes the attack right or wrong about each of
         them as a whole. One draw of the noise can then look much safer than the next.
         """
-        noisy = [defense for defense in levels if defense.draws_noise(self.people)]
+        noisy = [defense for defense in levels if defense.draws_noise]
         if self.given or round_number > 1 or not noisy:
             return []
         trials = self._settings.trials or 1
@@ -231,15 +229,16 @@ def judge_trials(level: Level, records: Sequence[Record], settings: RecoverSetti
     # The baseline always guesses the commoner bit, so it is wrong about exactly the rare users.
     outcomes = Tally.from_record(first["tallies"][settings.decoder]).outcomes
     rare_missed, common_missed, rare_found, _ = outcomes.ravel().tolist()
-    scored, surest = round(rare + common), max(records, key=lambda record: record["certain"])
-    certain_ones = surest["certain_ones"]
+    scored, (row,) = round(rare + common), first["rows"]
+    most_certain = max((record["certain_by_bit"] for record in records), key=sum)
     copied = "wrong_bits", "expected_errors", "estimated_rate", "audiences_differ", "sweeps"
     return with_views(level, assessment, [rare_value]).adding(
-        certain_rare=certain_ones if rare_value == "1" else surest["certain"] - certain_ones,
+        certain_rare=most_certain[int(rare_value)],
         accuracy=wilson(max(0.0, 1 - (rare_missed + common_missed) / scored), scored),
         baseline=wilson(min(1.0, common / scored), scored),
         rare_recall=wilson(min(1.0, rare_found / rare), rare) if rare else None,
-        **{name: first[name] for name in (*copied, "sweep_seconds")},
+        **{name: row[name] for name in copied},
+        sweep_seconds=first["sweep_seconds"],
     )
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.sweep import SecretFindings
-from leakgauge.counts.sweep_page import LOW_RISK, SECRET_ATTACKS, OwnParts, more_noise, sweep_page
+from leakgauge.counts.sweep_page import LOW_RISK, Accuracy, OwnParts, more_noise, sweep_page
 from leakgauge.counts.theory import TheoryPrediction
 from leakgauge.levels import riskiest
 from leakgauge.report import phrases
@@ -26,7 +26,7 @@ AUDIENCES_DIFFER = "The counts show that audiences differ in their rates, and th
 
 @dataclass(frozen=True, kw_only=True)
 class Recovery(SecretFindings):
-    """The findings of `recover`. `audit.judge_trials` gives its levels their figures."""
+    """The findings of `recover`. `job.judge_trials` gives its levels their figures."""
 
     decoder: str
     scored: bool  # whether the attacks were scored against the truth
@@ -37,7 +37,6 @@ class Recovery(SecretFindings):
 
 def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
     users, first = found.counts["users"], found.levels[0]
-    right = "right" if found.scored else "expected right"
     is_simulated = first.cost is not None
     details = Section(
         "The counts beside theory",
@@ -55,12 +54,16 @@ def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
         secret="the value",
         noun="users",
         sentences=[AUDIENCES_DIFFER] if riskiest(found.levels).audiences_differ else [],
-        charts=list(_accuracy_charts(found)),
-        columns={right: lambda level: f"{level.accuracy.estimate:.2%}"},
-        columns_caption=f"The column “{right}” is the share of users whose value the attack gets, "
-        f"where guessing gets {first.baseline.estimate:.2%}.",
+        accuracy=Accuracy(
+            f"the attack “{found.decoder}”",
+            lambda level: level.accuracy,
+            first.baseline,
+            "right" if found.scored else "expected right",
+        ),
+        charts=[_rare_users_chart(found)] if len(found.levels) <= phrases.MOST_SHOWN_LEVELS else [],
         folded=[details],
         can_write=is_simulated,
+        can_narrow=any(Defense.of(level).draws_noise for level in found.levels),
         advice=None if is_simulated else _advice_on_given_counts(found, settings.max_risk),
     )
     return sweep_page(found, settings, own)
@@ -82,18 +85,11 @@ def _advice_on_given_counts(found: Recovery, max_risk: float | None) -> Advice:
     return Advice.always(with_truth)
 
 
-def _accuracy_charts(found: Recovery) -> Iterator[Bars]:
-    levels = found.levels
-    if len(levels) > phrases.MOST_SHOWN_LEVELS:
-        return
-    decoder = phrases.explain_attacks([found.decoder], SECRET_ATTACKS)
-    right = {"guessing": levels[0].baseline} | {level.spec: level.accuracy for level in levels}
-    title = f"Values that the attack “{found.decoder}” gets right"
-    yield Bars(title, "share of users", right, "guessing", caption=decoder)
-    yield Bars(
+def _rare_users_chart(found: Recovery) -> Bars:
+    return Bars(
         "Users with the rarer value who are found",
         "share of those users",
-        {level.spec: level.rare_recall for level in levels if level.rare_recall},
+        {level.spec: level.rare_recall for level in found.levels if level.rare_recall},
         caption="Always guessing the commoner value finds none of them.",
     )
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Reals
+from leakgauge.arrays import Reals
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.log import (
@@ -62,7 +62,7 @@ class Releases:
 
 def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
     """The given counts. Any that this defense could not have published are refused."""
-    users = log.shape.users
+    mechanism = defense.mechanism(log.shape.users)
 
     def check(key: int, block: ArticleBlock) -> Iterator[tuple[int, Any]]:
         counts, sizes = block.given_counts, np.diff(block.starts)
@@ -71,7 +71,7 @@ def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
             remarks = (f": {counts[each]}, in an audience of {sizes[each]}" for each in at)
             return Offenders.of(block.articles[at], remarks)
 
-        faults = impossible_counts(counts, sizes, defense, users)
+        faults = mechanism.impossible(counts, sizes)
         yield DRIVER, {problem: offenders(np.flatnonzero(has)) for problem, has in faults.items()}
         # As in `Suppress.publish`, half the level marks a hidden count.
         yield key, Part(0, block.articles[:0], (np.nan_to_num(counts, nan=defense.level / 2),))
@@ -85,27 +85,6 @@ def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
         found = [faults[problem] for faults in counts.answers]
         refuse(engine, log.article_names, found, f"counts {problem}", remedy)
     return Releases([defense], counts, log.shape.blocks, [None])
-
-
-def impossible_counts(
-    counts: Reals, sizes: NDArray[np.int64], defense: Defense, users: int
-) -> dict[str, Flags]:
-    """Which counts the defense could not publish, under each reason. A hidden count is NaN."""
-    faults = {}
-    if publishable := defense.mechanism(users).publishable_numbers():
-        unit = publishable.unit
-        units = np.floor(counts / unit + 0.5)
-        most_units = np.floor(sizes / publishable.users_per_unit + 0.5)
-        multiples = "whole numbers" if unit == 1 else f"multiples of {unit:.6g}"
-        faults = {
-            "are negative": counts < 0,
-            "are above what their audience could give": units > most_units,
-            f"are not {multiples}": np.abs(counts - units * unit) > publishable.tolerance,
-        }
-    if defense.kind == "suppress":
-        is_small = (counts > 0) & (counts < defense.level)
-        faults["are small enough to be hidden, but are not empty"] = is_small
-    return faults
 
 
 def check_description(

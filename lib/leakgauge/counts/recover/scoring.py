@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from leakgauge.arrays import Reals
-from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO, status_words
 from leakgauge.counts.decoding.problem import RunStatus, expected_errors
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.recover.attacks import Guesses
@@ -49,7 +49,9 @@ class Estimates:
         """A decoder finds out whether a user added 1 to the counts. Under a fixed sample, a user
         who did not may still have the bit 1."""
         rate = overall_rate(defense, status, users)
-        if not (unsampled := defense.unsampled_ones(status.rate, users)):
+        share = defense.level / users if defense.is_fixed_sample else 1
+        # Of the users who added 0, the share whose bit is 1 all the same.
+        if not (unsampled := rate * (1 - share) / max(1 - rate * share, 1e-12)):
             return cls(defense, rate, guesses)
 
         def of_true_bit(added_one: Reals) -> Reals:
@@ -157,7 +159,7 @@ def score(
             sums |= {name: sums.get(name, 0) + bins[name] for name in bins}
         tallies = {name: tally_bins(sums[name]) for name in sums}
         wrong_bits = float(tallies[decoder].outcomes[0, 0].sum())
-        figures = {
+        row = {
             "rmse": releases.rmse[release],
             "converged": bool(status.converged),
             "certain": totals["certain"],
@@ -167,17 +169,15 @@ def score(
             "audiences_differ": status.audiences_differ,
             "sweeps": int(status.iterations),
         }
-        records.append(
-            figures
-            | {
-                "rows": [figures],
-                "ones": float(sums[decoder][0].sum()),
-                "zeros": float(sums[decoder][1].sum()),
-                "certain_ones": totals["certain_ones"],
-                "sweep_seconds": list(status.seconds),
-                "tallies": {name: tally.to_record() for name, tally in tallies.items()},
-            }
-        )
+        record = {
+            "rows": [row],
+            "ones": float(sums[decoder][0].sum()),
+            "zeros": float(sums[decoder][1].sum()),
+            "certain_by_bit": [totals["certain"] - totals["certain_ones"], totals["certain_ones"]],
+            "sweep_seconds": list(status.seconds),
+            "tallies": {name: tally.to_record() for name, tally in tallies.items()},
+        }
+        records.append(record)
     return records, estimates
 
 
@@ -193,16 +193,11 @@ def save_estimates(
         users = pa.concat_tables(names).sort_by("id")["user"].cast(pa.string())
         for estimates in (each for batch in mail for each in batch):
             guesses, defense = estimates.guesses, estimates.defense
-            conditions = {
-                "certain 1": guesses.states == ONE,
-                "certain 0": guesses.states == ZERO,
-                "likely 1": guesses.probabilities > 0.5,
-                "likely 0": guesses.probabilities < 0.5,
-            }
-            probabilities, codes = np.full(len(span), estimates.rate), np.zeros(len(span), int)
-            probabilities[guesses.ids - span.start] = guesses.probabilities
-            codes[guesses.ids - span.start] = np.select(list(conditions.values()), range(1, 5))
-            status = pa.array(["unresolved", *conditions]).take(codes)
+            probabilities, states = np.full(len(span), np.nan), np.zeros(len(span), np.int8)
+            at = guesses.ids - span.start
+            probabilities[at], states[at] = guesses.probabilities, guesses.states
+            status = status_words(probabilities, states)
+            probabilities[np.isnan(probabilities)] = estimates.rate
             level = (pa.repeat(cell, len(span)) for cell in (defense.kind, float(defense.level)))
             yield pa.table([*level, users, probabilities, status], schema=ESTIMATES_SCHEMA)
 

@@ -44,6 +44,10 @@ class ValueGuesses:
     chances: Reals  # classes by values
     converged: bool = True
 
+    @property
+    def guesses(self) -> NDArray[np.intp]:
+        return np.asarray(self.chances.argmax(axis=1))
+
 
 def attack(
     names: Collection[str],
@@ -148,9 +152,8 @@ def _fit(
         for cells, places in tables:
             expected = sum_by_place(places, people * chances) + MIN_SHARE
             steps = np.zeros(expected.shape)
-            for value in np.flatnonzero(
-                (cell_evidence.variance[cells] < UNSEEN).any(axis=0)
-            ).tolist():
+            is_published = (cell_evidence.variance[cells] < UNSEEN).any(axis=0)
+            for value in np.flatnonzero(is_published).tolist():
                 odds = _log_odds(expected[:, value] / expected.sum(axis=1))
                 lift, size = lifts[cells, value], sizes[cells]
                 share = _posterior_share(

@@ -71,7 +71,7 @@ class OwnCounts(MemberRelease):
         self.sensitivity = 2 * (len(margins) - 1) + min(int(busiest), len(holds))
 
     def shared_work(self, trial: Trial) -> Hashable:
-        return trial.release(self.people)
+        return trial.release()
 
     def attack(self, trials: Sequence[Trial]) -> list[Record]:
         """Attack one release, and score it in each of the trials."""
@@ -105,5 +105,5 @@ class OwnCounts(MemberRelease):
                 | {**shared, "roc": scorer.roc(its_scores)}
                 for name, (its_scores, threshold) in attacks.items()
             ]
-            records.append({**shared, "rows": rows})
+            records.append({"rows": rows})
         return records

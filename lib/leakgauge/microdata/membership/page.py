@@ -51,7 +51,6 @@ def page(found: Membership, settings: MembershipSettings) -> AuditPage:
             "To set a threshold, it may know half of the non-members. It is scored on the others.",
         ],
         not_covered=[
-            *_certain(found),
             f"The pass is for {asked}. More would give more away.",
             "The risk is an average over all members, so a few of them may still stand out.",
         ],

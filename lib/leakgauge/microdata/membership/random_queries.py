@@ -211,10 +211,7 @@ class RandomQueries(MemberRelease):
                 if answers.queries == most_queries:
                     row["roc"] = scorer.roc(scores)
                 rows[answers.defense].append(row)
-        return [
-            {"rmse": its_rows[-1]["rmse"], "converged": True, "certain": None, "rows": its_rows}
-            for its_rows in rows.values()
-        ]
+        return [{"rows": its_rows} for its_rows in rows.values()]
 
     def _accuse(
         self, answers: _Answers, scorer: AccusationScorer
@@ -261,7 +258,7 @@ class RandomQueries(MemberRelease):
         cases += [
             (defense, defense.random(settings.seed, trial, draw))
             for defense in defenses
-            if defense.draws_noise(members)
+            if defense.draws_noise
             for draw in range(1, self._draws)
         ]
         member_classes = np.repeat(np.arange(classes), self.members)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from leakgauge.counts.sweep_page import (
     ERROR,
     SECRET_ATTACKS,
+    Accuracy,
     OwnParts,
     against_error,
     by_kind,
@@ -36,7 +37,6 @@ from leakgauge.report.page import (
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
 
-MOST_BARS = 12
 MOST_FAULTS = 12  # of each kind, that are listed
 MOST_NAMED = 3  # tables in one sentence
 ERROR_AXIS = "error of an answer"
@@ -55,7 +55,7 @@ SINGLE_TARGET_FORMS = {
 def page(found: Reconstruction, settings: ReconstructSettings) -> AuditPage:
     own = (_of_tables if settings.crosstab else _of_queries)(found, settings)
     assumption = f"It learns {PATTERN} only from what is published."
-    if found.baseline == "pattern":
+    if found.baseline == "pattern" and "pattern" in found.baselines:  # so one was found
         assumption = f"It already knows {PATTERN} (the pattern)."
         revealed = "The pattern itself was taken to be known, and the release may well reveal it."
         own = replace(
@@ -77,10 +77,10 @@ def _of_any_release(found: Reconstruction, settings: ReconstructSettings, what: 
         hidden_change="one person's secret changes",
         not_hidden="who is in the table, their public columns, or which values the secret takes",
         secret=repr(settings.secret),
-        charts=list(_accuracy_chart(found)),
-        columns={"right": lambda level: f"{_best(level).accuracy.estimate:.1%}"},
-        columns_caption="The column “right” is the share of secrets that the most accurate attack "
-        "gets.",
+        accuracy=Accuracy(
+            "the most accurate attack", lambda level: _best(level).accuracy, _guessing(found)
+        ),
+        charts=[_attacks_chart(found)] if len(found.levels) == 1 else [],
         margin=found.margin,
         can_write=found.own_queries,
     )
@@ -91,19 +91,19 @@ def _best(level: Level) -> AttackScore:
     return best
 
 
-def _accuracy_chart(found: Reconstruction) -> Iterator[Bars]:
-    if len(found.levels) == 1:
-        right = {name: score.accuracy for name, score in found.levels[0].attacks.items()}
-        caption = phrases.explain_attacks(right, SECRET_ATTACKS)
-        title = "Each attack beside blind guessing"
-    elif len(found.levels) <= MOST_BARS:
-        right = {level.spec: _best(level).accuracy for level in found.levels}
-        caption = defenses_caption(found.levels)
-        title = "The most accurate attack under each defense"
-    else:
-        return
-    bars = {"guessing": found.baselines["commoner value"].accuracy} | right
-    yield Bars(title, "secrets that are right", bars, "guessing", caption=caption)
+def _guessing(found: Reconstruction) -> Estimate:
+    return found.baselines["commoner value"].accuracy
+
+
+def _attacks_chart(found: Reconstruction) -> Bars:
+    right = {name: score.accuracy for name, score in found.levels[0].attacks.items()}
+    return Bars(
+        "Each attack beside blind guessing",
+        "share of secrets right",
+        {"guessing": _guessing(found)} | right,
+        baseline="guessing",
+        caption=phrases.explain_attacks(right, SECRET_ATTACKS),
+    )
 
 
 def _baselines_table(found: Reconstruction) -> TextTable:
@@ -160,7 +160,7 @@ def _accuracy(found: Reconstruction) -> str:
         f"{_best(worst).accuracy.estimate:.1%} of the secrets right, and finds "
         f"{_best(worst).rare_recall.estimate:.0%} of the {counted(found.rare_rows, 'row')} with "
         "the rarer value. Always guessing the commoner value gets "
-        f"{found.baselines['commoner value'].accuracy.estimate:.1%} right, and finds none of them."
+        f"{_guessing(found).estimate:.1%} right, and finds none of them."
     )
 
 
@@ -254,7 +254,7 @@ def _accuracy_of(attack: str) -> Callable[[Level], Estimate]:
 
 def _right_against_error(found: Reconstruction, title: str, lines: list[Line]) -> Iterator[Lines]:
     if lines:
-        guessing = flat("guessing", lines, found.baselines["commoner value"].accuracy.estimate)
+        guessing = flat("guessing", lines, _guessing(found).estimate)
         axis = "share of secrets right"
         yield Lines(title, ERROR_AXIS, axis, [*lines, guessing], log_x=True, caption=ERROR)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, takewhile
+from itertools import dropwhile, pairwise, takewhile
 from math import sqrt
 
 import numpy as np
@@ -19,11 +19,11 @@ import pyarrow as pa
 
 from leakgauge.arrays import Flags, Reals
 from leakgauge.caveats import Caveat, doubt, warning
-from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO
+from leakgauge.counts.decoding.certainty import ONE, ZERO, States, status_words
 from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import KINDS, Defense, defenses_for
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.sweep import Sweep, Trial, attack_in_tasks
+from leakgauge.counts.sweep import Sweep, Trial, attack_in_tasks, grouped
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
 from leakgauge.microdata.cells import MISSING, TidyFrame, output_heading
@@ -114,24 +114,12 @@ class QueryTrials:
         attacker = QueryAttacker(release, sample, self.groupings, commoner, known, trial.number)
 
         guessed = {name: [attacker.attack(name)] for name in settings.attacks}
-        if "pattern" in guessed and self.has_pattern and defense.draws_noise(len(bits)):
+        if "pattern" in guessed and self.has_pattern and defense.draws_noise:
             redrawn = (defense.publish(exact, len(bits), random) for _ in range(1, PATTERN_DRAWS))
             guessed["pattern"] += map(attacker.by_pattern, redrawn)
         rmse = float(np.sqrt(np.mean((release.published - exact) ** 2)))
-        certain = int((attacker.states != UNRESOLVED).sum())
-        rows = [
-            {
-                "attack": name,
-                "rmse": rmse,
-                **score(truth, [(draw.chances, draw.guesses) for draw in draws]),
-                "converged": bool(draws[0].converged),
-                "certain": certain,
-                "certain_rare": int((attacker.states == (ZERO if commoner else ONE)).sum()),
-            }
-            for name, draws in guessed.items()
-        ]
-        converged = all(row["converged"] for row in rows)
-        record = {"rmse": rmse, "converged": converged, "certain": certain, "rows": rows}
+        certain = np.array([np.count_nonzero(attacker.states == bit) for bit in (ZERO, ONE)])
+        record = score(truth, guessed, rmse, certain)
         if trial.number == 0:
             strongest = next(guessed[name][0] for name in BY_STRENGTH if name in guessed)
             record["estimates"] = strongest.chances.clip(0, 1), attacker.states
@@ -317,7 +305,7 @@ class QueryRelease(SecretRelease):
                 ask(queries, rising)
                 continue
             # Repeating a query helps only against noise that is drawn anew.
-            ask(queries, (each for each in rising if each.draws_noise(self.people)))
+            ask(queries, (each for each in rising if each.draws_noise))
             ask(most_different, (d for d in rising if curves[d][-1].queries < most_different))
         for queries in (default // times for times in DIVISORS if default >= times):
             ask(queries, (each for each in varied if not _holds_up_to(curves[each])))
@@ -371,18 +359,15 @@ class QueryRelease(SecretRelease):
         )
 
 
-def _estimates_table(estimates: Mapping[Defense, Reals], people: pd.DataFrame) -> pd.DataFrame:
+def _estimates_table(
+    estimates: Mapping[Defense, tuple[Reals, States]], people: pd.DataFrame
+) -> pd.DataFrame:
     """A row for each person and level, from each level's chances and states."""
     table = pd.concat([people] * len(estimates), ignore_index=True)
     table.insert(0, "defense", np.repeat([defense.kind for defense in estimates], len(people)))
     table.insert(1, "level", np.repeat([defense.level for defense in estimates], len(people)))
-    chances, states = np.concatenate(list(estimates.values()), axis=1)
-    status = np.select(
-        [states == ONE, states == ZERO, chances > 0.5, chances < 0.5],
-        ["certain 1", "certain 0", "likely 1", "likely 0"],
-        "unresolved",
-    )
-    return table.assign(probability=chances, status=status)
+    chances, states = map(np.concatenate, zip(*estimates.values(), strict=True))
+    return table.assign(probability=chances, status=status_words(chances, states).to_pylist())
 
 
 def default_levels(rows: int) -> list[Defense]:
@@ -429,8 +414,8 @@ def transition_levels(levels: Sequence[Level]) -> list[Defense]:
 def _holds_up_to(curve: Sequence[RiskAtQueries]) -> int | None:
     """The most queries with which a level stops the attack, before it next fails to."""
     points = sorted(curve, key=lambda point: point.queries)
-    start = next((index for index, point in enumerate(points) if point.holds), len(points))
-    holding = takewhile(lambda point: point.holds, points[start:])
+    from_first_holding = dropwhile(lambda point: not point.holds, points)
+    holding = takewhile(lambda point: point.holds, from_first_holding)
     return max((point.queries for point in holding), default=None)
 
 
@@ -442,9 +427,7 @@ def _levels_to_vary(levels: Sequence[Level]) -> Sequence[Level]:
     """
     if len(levels) <= MAX_VARIED_LEVELS:
         return levels
-    by_defense: dict[str, list[Level]] = {}
-    for level in sorted(levels, key=Level.cost_order):
-        by_defense.setdefault(level.defense, []).append(level)
+    by_defense = grouped(sorted(levels, key=Level.cost_order), lambda level: level.defense)
     chosen = []
     for of_defense in by_defense.values():
         holding = [level for level in of_defense if level.stops_attack] or of_defense[-1:]

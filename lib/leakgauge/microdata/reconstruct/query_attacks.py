@@ -191,11 +191,6 @@ def single_target_trial(inputs: Reals, bits: Flags, seed: int, trial: int) -> di
     # Without an offset, exactly one of h and -h is in each query, which halves the system's rank.
     for form, offset in zip(SINGLE_TARGET_FORMS, (0, offsets), strict=True):
         queries = ((factors * np.arange(prime) + offset) % prime % 2).astype(float)
-        ones = _regress(queries, queries[:, hashes] @ bits)
+        ones = lstsq(queries, queries[:, hashes] @ bits, cond=1e-9, lapack_driver="gelsy")[0]
         counts[form] = int(((ones[hashes] > 0.5) == bits).sum())
     return counts
-
-
-def _regress(queries: Reals, answers: Reals) -> Reals:
-    """Estimate how many people with each hash have the value 1."""
-    return np.asarray(lstsq(queries, answers, cond=1e-9, lapack_driver="gelsy")[0])

@@ -7,7 +7,6 @@ intervals are over the trials, and not over people.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,14 +15,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Reals
+from leakgauge.arrays import Counts
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.sweep import ReleaseKind, SecretFindings, short_list, with_views
+from leakgauge.counts.sweep import ReleaseKind, SecretFindings, grouped, short_list, with_views
 from leakgauge.levels import Level
 from leakgauge.microdata import misreads
+from leakgauge.microdata.crosstabs.attacks import ValueGuesses
 from leakgauge.microdata.predicates import PredicateCounts
+from leakgauge.microdata.reconstruct.query_attacks import BitGuesses
 from leakgauge.microdata.reconstruct.secrets import KnownPattern, SecretTable
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk.assessment import TalliedAttack, assess
@@ -110,12 +111,31 @@ class Reconstruction(SecretFindings):
     classes: int | None = None  # with --crosstab
 
 
-def score(truth: TrueValues, draws: Sequence[tuple[Reals, NDArray[Any]]]) -> Record:
-    """One attack's figures in one trial, from its chances and guesses in each draw of the noise."""
-    shares = np.mean([_shares_right(truth, guesses) for _, guesses in draws], axis=0)
-    tally = Tally.mean_of([tally_scores(chances, truth, guesses) for chances, guesses in draws])
-    names = "accuracy", "rare_recall", "common_recall"
-    return dict(zip(names, shares.tolist(), strict=True)) | {"tally": tally.to_record()}
+def score(
+    truth: TrueValues,
+    guessed: Mapping[str, Sequence[BitGuesses | ValueGuesses]],
+    rmse: float,
+    certain: Counts,
+) -> Record:
+    """A trial's record, with a row for each attack, from its guesses in each draw of the noise.
+
+    `certain` has, for each value, how many of its holders are disclosed for certain.
+    """
+    rows = []
+    for attack, draws in guessed.items():
+        shares = np.mean([_shares_right(truth, draw.guesses) for draw in draws], axis=0)
+        tally = Tally.mean_of([tally_scores(draw.chances, truth, draw.guesses) for draw in draws])
+        row = {
+            "attack": attack,
+            "rmse": rmse,
+            **dict(zip(("accuracy", "rare_recall", "common_recall"), shares.tolist(), strict=True)),
+            "converged": all(draw.converged for draw in draws),
+            "certain": int(certain.sum()),
+            "certain_rare": int(certain.sum() - certain[truth.totals.argmax()]),
+            "tally": tally.to_record(),
+        }
+        rows.append(row)
+    return {"rows": rows}
 
 
 def _shares_right(truth: TrueValues, guesses: NDArray[Any]) -> tuple[float, float, float]:
@@ -168,9 +188,8 @@ class SecretRelease(ReleaseKind):
         """The counts to release, before any defense."""
 
     def judge(self, level: Level, records: Sequence[Record]) -> Level:
-        by_attack: dict[str, list[Record]] = defaultdict(list)
-        for row in (row for record in records for row in record["rows"]):
-            by_attack[row["attack"]].append(row)
+        all_rows = [row for record in records for row in record["rows"]]
+        by_attack = grouped(all_rows, lambda row: row["attack"])
         tallied = [
             self._tallied(name, Tally.of_trials([Tally.from_record(row["tally"]) for row in rows]))
             for name, rows in by_attack.items()
@@ -193,7 +212,7 @@ class SecretRelease(ReleaseKind):
         attacks = {each.name: self._attack_score(each, by_attack[each.name]) for each in tallied}
         is_trusted = level.adding(*self.caveats).trusted
         return level.adding(
-            certain_rare=max(records, key=lambda each: each["certain"])["rows"][0]["certain_rare"],
+            certain_rare=max(all_rows, key=lambda row: row["certain"])["certain_rare"],
             attacks=attacks,
             strongest_attack=max(reversed(attacks), key=lambda n: attacks[n].accuracy.estimate),
             stops_attack=verdict(level.risk, self.settings.threshold, is_trusted) == "pass",
@@ -239,8 +258,7 @@ def advise(levels: Sequence[Level]) -> tuple[dict[str, Protection], CommonLevels
     inferred about levels in between, and only levels that were run are advised.
     """
     protections, stopping = {}, {}
-    for kind in dict.fromkeys(level.defense for level in levels):
-        of_kind = [level for level in levels if level.defense == kind]
+    for kind, of_kind in grouped(levels, lambda level: level.defense).items():
         stopping[kind] = sorted((level for level in of_kind if level.stops_attack), key=_rmse)
         if not stopping[kind]:
             protections[kind] = Protection(None, None, [])

@@ -237,10 +237,8 @@ def pattern_of_classes(
         dealt = random.multinomial(table.holders, [1 / CLASS_FOLDS] * CLASS_FOLDS)
         yield from np.moveaxis(dealt, -1, 0)
 
-    learned, shares = (
-        _learn_pattern(table, reference, in_folds()),
-        table.totals / table.people.sum(),
-    )
+    learned = _learn_pattern(table, reference, in_folds())
+    shares = table.totals / table.people.sum()
     return learned if (learned.holders * np.log(learned.chances / shares)).sum() > 0 else None
 
 

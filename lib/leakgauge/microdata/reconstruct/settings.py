@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from leakgauge.counts.sweep_settings import ReleaseSettings
+from leakgauge.counts.settings import ReleaseSettings
 from leakgauge.errors import require
 from leakgauge.microdata.headings import is_among, schema_of
 from leakgauge.microdata.query_settings import (

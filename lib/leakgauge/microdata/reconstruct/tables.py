@@ -119,26 +119,9 @@ class TableTrials:
             numbers = [trial.number + self.settings.trials * (1 + n) for n in range(trial.draws)]
         draws = [self._draw(trial.defense, number) for number in numbers]
         certainty = draws[0].prover.certainty
-        certain, rmse = certainty.is_certain @ self.holders, np.mean([d.rmse for d in draws])
-        rows = []
-        for name in draws[0].guesses:
-            chances = [draw.guesses[name].chances for draw in draws]
-            rows.append(
-                {
-                    "attack": name,
-                    "rmse": float(rmse),
-                    **score(self.truth, [(each, each.argmax(axis=1)) for each in chances]),
-                    "converged": all(draw.guesses[name].converged for draw in draws),
-                    "certain": int(certain.sum()),
-                    "certain_rare": int(certain.sum() - certain[self.truth.totals.argmax()]),
-                }
-            )
-        record = {
-            "rmse": float(rmse),
-            "converged": all(row["converged"] for row in rows),
-            "certain": int(certain.sum()),
-            "rows": rows,
-        }
+        guessed = {name: [draw.guesses[name] for draw in draws] for name in draws[0].guesses}
+        rmse = float(np.mean([draw.rmse for draw in draws]))
+        record = score(self.truth, guessed, rmse, certainty.is_certain @ self.holders)
         first = {}
         if numbers == [0]:
             first = {
@@ -262,9 +245,7 @@ class TableRelease(SecretRelease):
         return cls(table, settings, reference, caveats, estimates)
 
     def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
-        records = attack_in_tasks(
-            workspace.spark, self.trials, trials, lambda trial: trial.release(self.people)
-        )
+        records = attack_in_tasks(workspace.spark, self.trials, trials, Trial.release)
         if disclosures := records[0].pop("disclosures", None):
             records[0]["at_fault"] = list(map(asdict, self._faults(disclosures)))
             if self._estimates:
@@ -296,7 +277,7 @@ class TableRelease(SecretRelease):
         return [
             Trial(defense, number, draws)
             for defense, level in levels.items()
-            if defense.draws_noise(self.people) and level.adding(*self.caveats).trusted
+            if defense.draws_noise and level.adding(*self.caveats).trusted
             if level.risk and level.risk.low <= limit < level.risk.high
             for number in range(self.first_trials)
         ]
