@@ -66,7 +66,7 @@ def test_a_bad_row_counts_once(read, tmp_path):
 
 def test_nested_columns_are_refused(spark):
     with pytest.raises(InputError, match="column 'home' of the profiles table holds map"):
-        open_frame(spark.sql("select 1 user, map(1, 2) home"), PROFILES)
+        open_frame(spark.sql("select 1 user, map(1, 2) home"), PROFILES, ReadOptions())
 
 
 @pytest.mark.parametrize("index", ["", "Unnamed: 0", "__index_level_0__", "_c0", "...1"])

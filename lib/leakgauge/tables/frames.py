@@ -1,4 +1,4 @@
-"""Rows that the driver holds in pandas: a caller's DataFrame, or a file that Spark cannot read."""
+"""Rows in a DataFrame: a caller's, or one into which the driver has loaded a file."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from leakgauge.arrays import Flags
@@ -39,6 +39,11 @@ _KNOWN_TO_SPARK = (
     pa.types.is_list,
     pa.types.is_struct,
 )
+
+
+def part_from_spark(frame: DataFrame, reading: Reading) -> TablePart:
+    numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
+    return TablePart.of_frame(select_columns(frame.columns, reading), numbered)
 
 
 def part_from_pandas(spark: SparkSession, frame: pd.DataFrame, reading: Reading) -> TablePart:

@@ -34,10 +34,10 @@ from leakgauge.tables.files import (
     open_lake,
     read_within_limit,
 )
-from leakgauge.tables.frames import part_from_pandas
+from leakgauge.tables.frames import part_from_pandas, part_from_spark
 from leakgauge.tables.layout import require_rows
 from leakgauge.tables.schema import Reading, ReadOptions, Schema
-from leakgauge.tables.table import SQL_SETTINGS, Table, TablePart
+from leakgauge.tables.table import SQL_SETTINGS, Table
 from leakgauge.tables.text import decode, detect_layout
 
 MAX_LINES_BYTES = 16 << 20
@@ -54,19 +54,19 @@ def open_table(spark: SparkSession, path: str, schema: Schema, options: ReadOpti
     with sql_settings(spark, SQL_SETTINGS), explaining_read_failures(reading.source):
         files = TableFiles.at(spark, path)
         if (frame := open_lake(files.named, files.filled)) is not None:
-            return _open_spark_frame(frame, reading)
+            return Table.of(reading, [part_from_spark(frame, reading)])
         # A format's module is imported only now, since few runs need its libraries.
         parts = import_module(f"leakgauge.tables.{files.format.module}").read(files, reading)
-        table = Table.of(spark, reading, parts)
+        table = Table.of(reading, parts)
         return replace(
             table, caveats=(*table.caveats, *folder_doubts(files, schema, table.headings))
         )
 
 
-def open_frame(frame: DataFrame, schema: Schema, options: ReadOptions | None = None) -> Table:
+def open_frame(frame: DataFrame, schema: Schema, options: ReadOptions) -> Table:
     """Open a caller's Spark DataFrame, which gets the same checks as a file."""
-    table = _open_spark_frame(frame, _reading_of_frame(schema, options or ReadOptions()))
-    return replace(table, may_be_empty=schema.dispensable)
+    reading = _reading_of_frame(schema, options)
+    return Table.of(reading, [part_from_spark(frame, reading)])
 
 
 def open_pandas(
@@ -74,19 +74,12 @@ def open_pandas(
 ) -> Table:
     """Open a caller's pandas DataFrame, which gets the same checks as a file."""
     reading = _reading_of_frame(schema, options)
-    table = Table.of(spark, reading, [part_from_pandas(spark, frame, reading)])
-    return replace(table, may_be_empty=schema.dispensable)
+    return Table.of(reading, [part_from_pandas(spark, frame, reading)])
 
 
 def _reading_of_frame(schema: Schema, options: ReadOptions) -> Reading:
     name = "the table" if schema.name == "table" else f"the {schema.name} table"
-    return Reading(schema, options.of(schema), name)
-
-
-def _open_spark_frame(frame: DataFrame, reading: Reading) -> Table:
-    selection = select_columns(frame.columns, reading)
-    numbered = frame.toDF(*(f"_{position}" for position in range(len(frame.columns))))
-    return Table.of(frame.sparkSession, reading, [TablePart.of_frame(selection, numbered)])
+    return Reading(schema, options.of(schema), name, may_be_empty=schema.dispensable)
 
 
 def read_lines(spark: SparkSession, path: str, options: ReadOptions) -> list[str]:

@@ -127,6 +127,7 @@ class Reading:
     source: str  # what messages call its file, its folder or its DataFrame
     # For one file, the columns that the folders above it add. See `files.folder_columns`.
     folder_columns: Mapping[str, int] = field(default_factory=dict)
+    may_be_empty: bool = False  # it need have no rows
 
     def given_for(self, column: Column) -> str | None:
         """The heading or position that --columns gives for a column, if it gives any."""

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 
-from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -67,9 +67,7 @@ class TablePart:
     # One for each file that people may have edited by hand, such as text or a sheet. In any other
     # format every row is data.
     layouts: Sequence[Layout] = ()
-    skipped: Mapping[OddLine, Sequence[str]] = field(
-        default_factory=dict
-    )  # what the format dropped
+    skipped: Mapping[OddLine, Sequence[str]] = field(default_factory=dict)  # by the format itself
     caveats: Sequence[Caveat] = ()
     missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `ReadOptions`
 
@@ -101,14 +99,12 @@ class TablePart:
 class Table:
     """A table whose header is known to be good, and whose rows are still to be checked."""
 
-    spark: SparkSession
     reading: Reading
     parts: Sequence[TablePart]
     caveats: Sequence[Caveat]  # those that are known before its rows are read
-    may_be_empty: bool = False
 
     @classmethod
-    def of(cls, spark: SparkSession, reading: Reading, parts: Sequence[TablePart]) -> Table:
+    def of(cls, reading: Reading, parts: Sequence[TablePart]) -> Table:
         options = reading.options
         caveats = [
             *(each for part in parts for each in part.doubts()),
@@ -125,7 +121,7 @@ class Table:
         options = replace(
             options, missing_codes={**options.missing_codes, **parts[0].missing_codes}
         )
-        return cls(spark, replace(reading, options=options), parts, tuple(dict.fromkeys(caveats)))
+        return cls(replace(reading, options=options), parts, tuple(dict.fromkeys(caveats)))
 
     @property
     def schema(self) -> Schema:
@@ -169,9 +165,10 @@ class Table:
     def save(self, workspace: Workspace, copy: Location | None = None) -> SavedTable:
         """Check the rows, and write them as Parquet, where an engine can read them."""
         location = copy or workspace / f"{self.schema.name}-rows"
-        with sql_settings(self.spark, SQL_SETTINGS), explaining_read_failures(self.reading.source):
+        name, source = self.schema.name, self.reading.source
+        with sql_settings(workspace.spark, SQL_SETTINGS), explaining_read_failures(source):
             record = workspace.stage(
-                f"read {self.schema.name}", lambda: self._check_and_write(location, workspace)
+                f"read {name}", partial(self._check_and_write, location, workspace)
             )
         caveats = [*self.caveats, *(Caveat(*stored) for stored in record["caveats"])]
         decimal = self.options.decimal  # which does not hold for numbers that were stored as such
@@ -212,17 +209,14 @@ class Table:
 
     def _united_parts(self) -> DataFrame:
         """The rows of all the parts, under the schema's column names and still unchecked."""
-        frames = []
+        frames, codes = [], self.options.missing_codes
         spellings: dict[str, str] = {}  # where files differ in an attribute's case, the first wins
         for part in self.parts:
             attributes = {
                 position: spellings.setdefault(normalized_heading(name), name)
                 for position, name in part.selection.attributes.items()
             }
-            selection, codes = (
-                replace(part.selection, attributes=attributes),
-                self.options.missing_codes,
-            )
+            selection = replace(part.selection, attributes=attributes)
             frames.append(checks.with_schema_names(part.read(), selection, part.types, codes))
         # Spark unites numbers of different types by itself. Other mixed types become text.
         types = defaultdict(set)
@@ -245,7 +239,7 @@ class Table:
         for kind, count, line in found:
             if kind is odd_lines.WORDED_AS_TOTALS and count == 1:
                 raise odd_lines.footer_refusal(f"the row {quoted([line])} of {source}")
-        if not rows and not self.may_be_empty:
+        if not rows and not self.reading.may_be_empty:
             raise self.reading.empty_table("has no rows")
         sizes = [layout.stated_edge_count for part in self.parts for layout in part.layouts]
         edges = sum(filter(None, sizes))
@@ -281,12 +275,9 @@ def _count_odd_lines(tidied: DataFrame, count: int) -> list[OddLineCount]:
         counts, examples = Counter(kind for kind, _ in first), dict(map(tuple, reversed(first)))
         kinds = [(kind, counts[kind], examples[kind]) for kind in counts]
     else:
-        kinds = list(
-            map(tuple, rows.groupBy("_odd_kind").agg(F.count("*"), F.min("_line")).collect())
-        )
-    return [
-        (odd_lines.FOUND_BY_SPARK[kind], number, example) for kind, number, example in sorted(kinds)
-    ]
+        by_kind = rows.groupBy("_odd_kind").agg(F.count("*"), F.min("_line"))
+        kinds = list(map(tuple, by_kind.collect()))
+    return [(odd_lines.FOUND_BY_SPARK[kind], lines, line) for kind, lines, line in sorted(kinds)]
 
 
 def caveats_of(*tables: SavedTable | None) -> list[Caveat]:
