@@ -60,9 +60,9 @@ def test_with_a_region_its_rough_estimate_comes_first():
     assert table.rows[0][:5] == ["Ica", "12", "6", "24", f"{24 * share:.0f} ({share:.2%})"]
 
 
-def page_of_anonymize(written, files=("table/",), **figures):
+def page_of_anonymize(written, files=("table/",), weights=None, **figures):
     """The page about PEOPLE, with every age suppressed in the `written` table."""
-    settings = AnonymizeSettings(keys=KEYS, k=5, sensitive=("illness",))
+    settings = AnonymizeSettings(keys=KEYS, k=5, sensitive=("illness",), weights=weights)
     before, after = (
         None if table is None else measured(table, keys=KEYS, sensitive=("illness",))
         for table in (PEOPLE, written)
@@ -85,6 +85,14 @@ def test_a_written_table_is_shown_beside_its_input():
     assert page.exposed[0].startswith("Everyone now shares their keys with at least 11 others.")
     assert ["unique people", "18", "0"] in page.main.tables[0].rows
     assert page.main.charts[0].beside["1 (unique)"] == 0.5
+    assert page.advice.if_passing.changes == {"keys": ["town", "age", "home"]}
+
+
+def test_no_secret_or_weight_is_advised_as_a_key():
+    kept = [KeptColumn("Illness", 2, 9, False), KeptColumn("weight", 9, 7, False)]
+    kept.append(KeptColumn("home", 18, 4, False))
+    page = page_of_anonymize(PEOPLE.assign(age="*"), weights="weight", kept_columns=kept)
+    assert "Whoever also knew 'weight' could single out 7 rows" in page.not_covered[0]
     assert page.advice.if_passing.changes == {"keys": ["town", "age", "home"]}
 
 

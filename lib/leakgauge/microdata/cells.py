@@ -32,7 +32,7 @@ from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.tables.numbers import Form, are_numbers, forms_of, number_spelling
-from leakgauge.tables.table import Table, caveats_of
+from leakgauge.tables.table import Table
 
 MISSING = ""
 SUPPRESSED = "*"
@@ -87,12 +87,12 @@ def tidy_tables(
         return found
 
     def tidy(batch: Batch) -> pa.Table:
-        columns = {name: batch.table[name] for name in batch.table.column_names}
-        for name in compared.intersection(columns):
+        columns = {}
+        for name in compared.intersection(batch.table.column_names):
             columns[name] = cells_of(batch, name)
             if name in respelled:
                 columns[name] = _spelt_as_numbers(columns[name], decimals[batch.name][name])
-        return pa.table(columns)
+        return with_cells(batch.table, columns)
 
     with engine.stage("find the columns of numbers") as stage:
         found = stage.reduce(forms_in, set.union, saved)
@@ -106,7 +106,7 @@ def tidy_tables(
                 stage.map(tidy, [rows]),
                 numbers,
                 {name: decimals[rows.name][name] for name in respelled},
-                caveats_of(rows),
+                rows.caveats,
             )
             for rows in saved
         ]
@@ -150,6 +150,11 @@ def respell(cells: pa.ChunkedArray, change: Callable[[str], str]) -> pa.ChunkedA
     """Apply `change` to every cell, calling it once for each distinct text."""
     texts, places = distinct_texts(cells)
     return pa.chunked_array([pa.array(map(change, texts.to_pylist()), pa.string()).take(places)])
+
+
+def with_cells(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
+    """The table with these columns in place of its own of the same names, or else after them."""
+    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
 
 
 def without_leading_zeros(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from leakgauge.options import ListOf
 from leakgauge.tables.schema import Column, Schema, normalized_heading
 
 MAX_COLUMNS = 100  # that --keys or --public may name
@@ -20,6 +21,13 @@ def distinct_headings(headings: Sequence[str | None]) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys(first_spellings[column_name(heading)] for heading in headings if heading)
     )
+
+
+class Headings(ListOf):
+    """An option's list of columns. One that is named again, in any case or spacing, counts once."""
+
+    def read(self, value: object) -> tuple[str, ...]:
+        return distinct_headings(super().read(value))
 
 
 def column_names(headings: Sequence[str | None]) -> list[str]:

@@ -13,6 +13,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
+from leakgauge.microdata.anonymize import local_recoding
 from running import run_here, summary_of
 
 ROWS = 200
@@ -111,7 +112,7 @@ def test_joined_files_gain_no_secret_and_codes_stay_as_typed(spark, tmp_path):
     (tmp_path / "people.csv").write_text(part + part)
     (tmp_path / "code.csv").write_text("250.1;250\n250.10;250")
     options = ["--table", tmp_path / "people.csv", "--hierarchies", tmp_path / "code.csv", "--k=2"]
-    options += ["--keys=code", "--keys=dose", "--sensitive=illness", "--max-risk=0.5"]
+    options += ["--keys=code", "--keys=dose,CODE", "--sensitive=illness", "--max-risk=0.5"]
     assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 3
     written = pd.read_csv(tmp_path / "out/table.csv", dtype=str).value_counts(["code", "dose"])
     assert dict(written) == {("250.1", "1.50"): 2, ("250.10", "1.50"): 2}
@@ -122,6 +123,14 @@ def test_rows_that_are_written_without_any_content_are_counted(spark, tmp_path):
     options = "--table", tmp_path / "people.csv", "--keys=town", "--id=name", "--k=2"
     assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 0
     assert summary_of(tmp_path / "out")["after"]["class_sizes"] == [[2, 2]]
+
+
+def test_blocks_that_all_lack_people_name_the_rule_that_was_given(anonymize, people, monkeypatch):
+    monkeypatch.setattr(local_recoding, "BLOCK_ROWS", 20)
+    monkeypatch.setattr(local_recoding, "SAMPLED_PER_BLOCK", 20)
+    code, summary = anonymize(pd.concat([people[:50]] * 2), "--k=30", "--id=name")
+    assert (code, summary["rules"]) == (3, {"--k 30": False})
+    assert "--recoding global" in summary["obstacles"][0]
 
 
 def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people):

@@ -2,12 +2,20 @@ import re
 from datetime import date
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import InputError
-from leakgauge.microdata.anonymize.hierarchies import Hierarchy, parse_hierarchy, range_paths
+from leakgauge.microdata.anonymize.hierarchies import (
+    Hierarchy,
+    build_hierarchies,
+    parse_hierarchy,
+    range_paths,
+)
+from leakgauge.microdata.anonymize.settings import AnonymizeSettings
+from tidy import task_engine, tidy_table
 
 CLEAN = "1;[0, 5[;*\n2;[0, 5[;*\n3;[0, 5[;*\n7;[5, 9[;*\n8;[5, 9[;*"
 
@@ -91,6 +99,16 @@ def test_ranges_are_round_and_keep_the_width_of_codes():
     assert list(ages.loc["34"]) == ["30 to 34", "30 to 39", "20 to 39", "*"]
     assert list(range_paths("grade", list("12345")).iloc[2]) == ["3", "3 to 4", "1 to 4", "*"]
     assert range_paths("zip", ["01234", "01231", "90210"])[1][0] == "01230 to 01234"
+
+
+def test_an_ordered_key_whose_points_may_group_thousands_is_refused():
+    pay, settings = (
+        pd.DataFrame({"pay": ["800", "1.000"]}),
+        AnonymizeSettings(keys="pay", ordered="pay", k=2),
+    )
+    with pytest.raises(InputError, match=r"could group thousands.*--decimal"):
+        build_hierarchies(task_engine(), tidy_table(pay), {}, settings)
+    build_hierarchies(task_engine(), tidy_table(pay, numbers=["pay"]), {}, settings)
 
 
 def test_an_ordered_key_of_words_is_refused():

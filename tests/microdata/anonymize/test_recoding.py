@@ -17,11 +17,7 @@ from leakgauge.engines.tiled import TiledEngine
 from leakgauge.microdata.anonymize import local_recoding
 from leakgauge.microdata.anonymize.findings import describe_changes
 from leakgauge.microdata.anonymize.global_recoding import recode_globally, search_levels
-from leakgauge.microdata.anonymize.hierarchies import (
-    HierarchyFiles,
-    build_hierarchies,
-    parse_hierarchy,
-)
+from leakgauge.microdata.anonymize.hierarchies import build_hierarchies, parse_hierarchy
 from leakgauge.microdata.anonymize.job import shuffle, written_rows
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.anonymize.target import AnonymityTarget
@@ -40,7 +36,7 @@ def recode(people, k, recoding="local", keys=KEYS, files=FILES, needs=None, part
     hierarchies, _ = build_hierarchies(
         engine,
         table,
-        HierarchyFiles({key: parse_hierarchy(key, lines) for key, lines in files.items()}),
+        {key: parse_hierarchy(key, lines) for key, lines in files.items()},
         AnonymizeSettings(keys=tuple(keys), k=k, ordered=ordered),
     )
     needs = {column_name(name): need for name, need in (needs or {}).items()}

@@ -26,7 +26,7 @@ from leakgauge.engines.tables import Tables, by_hash, by_keys, join, text_hashes
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.hierarchies import Hierarchy
 from leakgauge.microdata.anonymize.target import AnonymityTarget
-from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.cells import is_known, with_cells
 from leakgauge.microdata.sums import LabelledTables, add_up, add_up_labelled
 
 MAX_COMBINATIONS = 2_000_000
@@ -99,10 +99,10 @@ def recode_globally(
             yield from by_keys(pa.table({"class": judged["hash"].filter(is_met)}), ["class"], parts)
 
     def recode(batch: pa.Table) -> pa.Table:
-        columns = {name: batch[name] for name in batch.column_names}
+        columns: dict[str, NDArray[np.integer]] = {"class": _classes_at(target, batch, levels)[0]}
         for (name, hierarchy), level in zip(target.hierarchies.items(), levels, strict=True):
             columns[name] = hierarchy.nodes[level, batch[name]]
-        return pa.table(columns | {"class": _classes_at(target, batch, levels)[0]})
+        return with_cells(batch, columns)
 
     mail = engine.send(partial(_send_classes, target, np.array([levels]), parts), kinds)
     met = engine.map(pa.concat_tables, engine.send(send_met, mail))

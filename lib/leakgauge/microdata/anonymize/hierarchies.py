@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
-from itertools import takewhile
 from math import floor
 from typing import Literal, Self, TypeVar
 
@@ -29,12 +28,12 @@ from leakgauge.engines.tables import with_size
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
+from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.sums import add_up
 from leakgauge.sentences import counted, quoted
 from leakgauge.tables.files import data_files
 from leakgauge.tables.frames import duration_text
-from leakgauge.tables.numbers import number_in, number_spelling
+from leakgauge.tables.numbers import Form, forms_of, number_in, number_spelling
 from leakgauge.tables.reader import read_lines
 from leakgauge.tables.schema import ReadOptions, normalized_heading
 
@@ -89,15 +88,8 @@ class Hierarchy:
             node_losses += list(losses[level][order].groupby(codes).first())
         counts = np.array([rows[value] for value in paths[0][order]], np.int64)
         texts = pa.array(labels, pa.string())
-        return cls(
-            heading,
-            method,
-            np.array(nodes, np.int32),
-            texts,
-            np.array(node_losses, float),
-            counts,
-            texts[: len(counts)],
-        )
+        by_level, values = np.array(nodes, np.int32), texts[: len(counts)]
+        return cls(heading, method, by_level, texts, np.array(node_losses, float), counts, values)
 
     def with_spellings(self, spellings: Mapping[str, str]) -> Self:
         """With each exact value written as the table typed it."""
@@ -113,10 +105,10 @@ class Hierarchy:
 
 
 def build_hierarchies(
-    engine: Engine, table: TidyTable, files: HierarchyFiles, settings: AnonymizeSettings
+    engine: Engine, table: TidyTable, files: dict[str, HierarchyFile], settings: AnonymizeSettings
 ) -> tuple[dict[str, Hierarchy], list[Caveat]]:
-    """Each key's hierarchy, by the name of its column."""
-    hierarchies, caveats, headings = {}, [], distinct_headings(settings.keys)
+    """Each key's hierarchy, by the name of its column. `files` go by the keys' headings."""
+    hierarchies, caveats, headings = {}, [], settings.keys
     for heading, typed in zip(headings, _count_texts(engine, table.saved, headings), strict=True):
         name, rows, spellings = column_name(heading), Counter[str](), {}
         is_respelled = name in table.respelled
@@ -128,14 +120,16 @@ def build_hierarchies(
 
         values = sorted(rows.keys() - {MISSING, SUPPRESSED})
         method: RecodingMethod
-        if file := files.by_key.get(heading):
+        if file := files.get(heading):
             method, paths = "hierarchy", file.paths_for(heading, values, name in table.numbers)
         elif is_among(heading, settings.ordered):
+            if name not in table.numbers:
+                _refuse_unclear_marks(heading, values)
             method, paths = "ranges", range_paths(heading, values)
         else:
             method, paths = "suppression", pd.DataFrame({0: values}, dtype=object)
         hierarchies[name] = Hierarchy.of(heading, method, paths, rows).with_spellings(spellings)
-    return hierarchies, [*caveats, *files.caveats(headings)]
+    return hierarchies, caveats
 
 
 def _count_texts(
@@ -224,27 +218,12 @@ class HierarchyFile:
         return paths
 
 
-@dataclass(frozen=True)
-class HierarchyFiles:
-    by_key: Mapping[str, HierarchyFile]
-    unused: Sequence[str] = ()  # names of files that belong to no key
-
-    def caveats(self, keys: Sequence[str]) -> Iterator[Caveat]:
-        without_file = [key for key in keys if key not in self.by_key]
-        if self.unused and without_file:
-            yield note(
-                f"--hierarchies has no file for {quoted(without_file)}, and did not use "
-                f"{quoted(self.unused, most=5)}. If such a file is meant for one of those keys, "
-                "name it after the key."
-            )
-
-
 def read_hierarchies(
     spark: SparkSession, folder: str | None, keys: Sequence[str], options: ReadOptions
-) -> HierarchyFiles:
-    """A key's file is named after it, as age.csv is."""
+) -> tuple[dict[str, HierarchyFile], list[Caveat]]:
+    """The file of each key that has one. It is named after the key, as age.csv is."""
     if folder is None:
-        return HierarchyFiles({})
+        return {}, []
     by_key: dict[str, HierarchyFile] = {}
     unused, known = [], {normalized_heading(key): key for key in keys}
     for file in (entry.location for entry in data_files(spark, folder)):
@@ -262,7 +241,13 @@ def read_hierarchies(
             f"--hierarchies has no file for any of the --keys; it has {quoted(unused)}. Name each "
             f"file after its key, as in {quoted([f'{keys[0]}.csv'])}."
         )
-    return HierarchyFiles(by_key, unused)
+    without_file = [key for key in keys if key not in by_key]
+    maybe_misnamed = note(
+        f"--hierarchies has no file for {quoted(without_file)}, and did not use "
+        f"{quoted(unused, most=5)}. If such a file is meant for one of those keys, name it after "
+        "the key."
+    )
+    return by_key, [maybe_misnamed] if unused and without_file else []
 
 
 def parse_hierarchy(name: str, lines: Sequence[str]) -> HierarchyFile:
@@ -276,9 +261,10 @@ def parse_hierarchy(name: str, lines: Sequence[str]) -> HierarchyFile:
     try:
         for fields in reader:
             cells = [field.strip() for field in fields]
-            if any(cells):  # a spreadsheet may add empty cells at the end
-                empty = len(list(takewhile(lambda cell: not cell, reversed(cells))))
-                rows[reader.line_num] = cells[: len(cells) - empty]
+            while cells and not cells[-1]:  # a spreadsheet may add empty cells at the end
+                cells.pop()
+            if cells:
+                rows[reader.line_num] = cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num} of {name} is not CSV: {error}") from error
     if not rows:
@@ -320,6 +306,16 @@ _DURATION = r"-?[0-9]{1,9}:[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?"
 End = TypeVar("End", int, Decimal)  # of a range
 
 
+def _refuse_unclear_marks(heading: str, values: Sequence[str]) -> None:
+    """For a key that was not read as numbers. Its ranges would take 1.000 for one."""
+    forms = forms_of(pa.array(values, pa.string()))
+    if Form.MAYBE_THOUSANDS in forms and Form.TEXT not in forms:
+        raise InputError(
+            f"--ordered {heading!r} has numbers in which a point could group thousands, as in "
+            "1.000. Name the decimal mark with --decimal point or --decimal comma."
+        )
+
+
 def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
     """Each value's ranges from fine to coarse, for `Hierarchy.of`.
 
@@ -350,7 +346,8 @@ def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
             f"--ordered {heading!r} has no hierarchy, so it must hold plain numbers, dates such as "
             "2024-01-31 or 2024-01, or durations such as 26:00:00, but it has "
             f"{quoted(unreadable, most=5)}. Name texts that mean no answer with --missing, or give "
-            "the key a file in --hierarchies, or leave it out of --ordered."
+            "the key a file in --hierarchies, or leave it out of --ordered. For grouped thousands, "
+            "give --decimal point or --decimal comma."
         )
     levels, count = [], len(ordered)
     for labels in candidate_levels:

@@ -15,18 +15,10 @@ from pyspark.sql.pandas.types import to_arrow_type
 from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
 from leakgauge.engines.tables import Tables, parts_for, scatter
-from leakgauge.microdata.anonymize.findings import (
-    Anonymization,
-    describe_changes,
-    describe_kept,
-)
-from leakgauge.microdata.anonymize.global_recoding import (
-    check_combinations,
-    recode_globally,
-)
+from leakgauge.microdata.anonymize.findings import Anonymization, describe_changes, describe_kept
+from leakgauge.microdata.anonymize.global_recoding import check_combinations, recode_globally
 from leakgauge.microdata.anonymize.hierarchies import (
     Hierarchy,
-    HierarchyFiles,
     build_hierarchies,
     read_hierarchies,
 )
@@ -43,7 +35,7 @@ from leakgauge.microdata.anonymize.target import (
     rules_met,
     shortfall,
 )
-from leakgauge.microdata.cells import TidyTable, output_cells, tidy_tables
+from leakgauge.microdata.cells import TidyTable, output_cells, tidy_tables, with_cells
 from leakgauge.microdata.headings import column_names, is_among
 from leakgauge.microdata.misreads import spelling_caveats
 from leakgauge.microdata.reidentify.audit import Reidentification, measure
@@ -62,16 +54,14 @@ MAX_CSV_ROWS = 20_000_000  # which the driver copies, a few at a time
 _NO_CSV = note(f"No CSV file was written, as the table has over {MAX_CSV_ROWS:,} rows.")
 _NO_DIVERSE_BLOCK = (
     "A table of this size is recoded in blocks of similar rows, and no block has enough different "
-    "secrets. Lower --l."
+    "people or secrets. Lower --k or --l, or give --recoding global."
 )
 
 
 def run(settings: AnonymizeSettings, run: Run) -> Outcome:
     table, workspace = run.open_tables()["table"], run.workspace
-    folder = settings.paths().get("hierarchies")
-    files = read_hierarchies(workspace.spark, folder, settings.keys, table.options)
     out = (run.per_person or workspace.root) / "table"
-    found, written = anonymize(table, files, settings, out, workspace), []
+    found, written = anonymize(table, settings, out, workspace), []
     if found.is_met and run.per_person:
         written.append("table/")
         if found.rows <= MAX_CSV_ROWS:
@@ -83,14 +73,12 @@ def run(settings: AnonymizeSettings, run: Run) -> Outcome:
 
 
 def anonymize(
-    table: Table,
-    files: HierarchyFiles,
-    settings: AnonymizeSettings,
-    out: Location,
-    workspace: Workspace,
+    table: Table, settings: AnonymizeSettings, out: Location, workspace: Workspace
 ) -> Anonymization:
     """Write the recoded table as `out`, unless the target cannot be met."""
-    codes = column_names([key for key, file in files.by_key.items() if file.holds_codes])
+    folder = settings.paths().get("hierarchies")
+    files, about_files = read_hierarchies(workspace.spark, folder, settings.keys, table.options)
+    codes = column_names([key for key, file in files.items() if file.holds_codes])
     engine, (tidy,) = tidy_tables([table], workspace, codes=codes)
     parts = parts_for(tidy.rows)
     with engine.stage("list the coarser labels of each key") as stage:
@@ -104,7 +92,7 @@ def anonymize(
     target = AnonymityTarget.of(hierarchies, settings, ids_repeat=before.people < tidy.rows)
     with engine.stage("check target") as stage:
         obstacles = find_obstacles(stage, tidy, target, settings)
-        about_keys += spelling_caveats(stage, tidy, keys=before.keys)
+        about_keys += [*about_files, *spelling_caveats(stage, tidy, keys=before.keys)]
     # The input's warnings about who is exposed no longer hold of the written table. Its doubts do.
     caveats = [*_doubts(before.caveats), *_column_caveats(table), *about_keys, *tidy.caveats]
     unmet = Anonymization(
@@ -132,7 +120,8 @@ def anonymize(
         changes = describe_changes(stage, recoded, hierarchies, settings.k)
     row_count = changes[0].cells
     if not row_count:
-        return replace(unmet, rules={f"--l {settings.l}": False}, obstacles=[_NO_DIVERSE_BLOCK])
+        rule = f"--l {settings.l}" if settings.l else f"--k {settings.k}"
+        return replace(unmet, rules={rule: False}, obstacles=[_NO_DIVERSE_BLOCK])
     with engine.stage("describe kept columns") as stage:
         kept_columns = describe_kept(stage, recoded, hierarchies, kept, before.people, parts)
 
@@ -205,9 +194,8 @@ def _written_columns(table: Table, tidy: TidyTable, target: AnonymityTarget) -> 
     types, columns = tidy.saved.frame.schema, {}
     for column in table.columns:
         if column.copy:
-            columns[column.copy] = pa.field(
-                column.heading, to_arrow_type(types[column.copy].dataType)
-            )
+            kind = to_arrow_type(types[column.copy].dataType)
+            columns[column.copy] = pa.field(column.heading, kind)
         elif column.role and column.role in target.hierarchies:
             columns[column.role] = pa.field(column.heading, pa.string())
     return columns
@@ -217,12 +205,10 @@ def shuffle(engine: Engine, rows: Tables, parts: int) -> Pieces[list[pa.Table]]:
     """Repeat each row as often as its `size` says, and send each copy to a random part."""
 
     def send(distinct_rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        ends = distinct_rows["size"].to_numpy().cumsum()
+        ends, cells = distinct_rows["size"].to_numpy().cumsum(), distinct_rows.drop_columns("size")
         for start in range(0, ends[-1] if len(ends) else 0, BATCH_ROWS):
             places = np.arange(start, min(start + BATCH_ROWS, ends[-1]))
-            batch = distinct_rows.drop_columns("size").take(
-                np.searchsorted(ends, places, side="right")
-            )
+            batch = cells.take(np.searchsorted(ends, places, side="right"))
             yield from scatter((_unseeded(len(batch)) % np.uint64(parts)).astype(np.intp), batch)
 
     return engine.send(send, rows)
@@ -234,10 +220,8 @@ def written_rows(
     """One part's rows in a random order, each column under the heading and type in `columns`."""
     table, schema = pa.concat_tables(mail).select(list(columns)), pa.schema(columns.values())
     table = table.take(np.argsort(_unseeded(len(table))))
-    cells = {name: table[name] for name in columns}
-    for name, hierarchy in hierarchies.items():
-        cells[name] = output_cells(hierarchy.labels.take(table[name]))
-    return pa.table(list(cells.values()), schema.names).cast(schema)
+    labels = {name: output_cells(key.labels.take(table[name])) for name, key in hierarchies.items()}
+    return with_cells(table, labels).rename_columns(schema.names).cast(schema)
 
 
 def _write(
@@ -260,11 +244,7 @@ def _unseeded(count: int) -> NDArray[np.uint64]:
 
 
 def _audit_written(
-    source: Table,
-    codes: list[str],
-    location: Location,
-    settings: KeySettings,
-    workspace: Workspace,
+    source: Table, codes: list[str], location: Location, settings: KeySettings, workspace: Workspace
 ) -> Reidentification:
     """Audit the written table as `reidentify` would, from nothing but its files."""
     schema = settings.table_schema

@@ -23,7 +23,7 @@ from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, sum
 from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.local_search import NO_VALUE, RecodingProblem, assign_rows
 from leakgauge.microdata.anonymize.target import AnonymityTarget
-from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.cells import is_known, with_cells
 from leakgauge.sentences import counted
 
 BLOCK_ROWS = 100_000  # about the most distinct rows in a block
@@ -62,8 +62,7 @@ def recode_locally(
     salt = np.uint64((seed + sum(engine.ask(_digest, hashed))) % 2**64)
 
     def salted(batch: pa.Table) -> pa.Table:
-        hashes = hash_numbers(batch["hash"].to_numpy() + salt)
-        return batch.drop_columns("hash").append_column("hash", pa.array(hashes))
+        return with_cells(batch, {"hash": hash_numbers(batch["hash"].to_numpy() + salt)})
 
     def draw(batch: pa.Table) -> pa.Table:
         batch = salted(batch)
@@ -74,9 +73,7 @@ def recode_locally(
     parts = 1
     if not is_small:
         drawn = engine.ask(draw, hashed)
-        splits, blocks = _plan_splits(
-            summed(drawn, drawn[0].column_names), target, SAMPLED_PER_BLOCK
-        )
+        splits, blocks = _plan_splits(summed(drawn, drawn[0].column_names), target)
         parts = min(blocks, max(MIN_PARTS, parts_for(total)))
 
     def send(batch: pa.Table) -> Iterator[tuple[int, pa.Table]]:
@@ -99,7 +96,7 @@ def dropped_block_caveats(dropped_rows: int) -> Iterator[Caveat]:
         yield note(
             f"The written table lacks {counted(dropped_rows, 'row')}. A large table is recoded in "
             "blocks of similar rows, and a block with too few different people or secrets is "
-            "dropped. A lower --l would keep more."
+            "dropped. A lower --k or --l, or --recoding global, may keep more."
         )
 
 
@@ -142,8 +139,7 @@ def _recode_block(
     rows = rows.take(np.searchsorted(row_ends, ends))
     entries = order[np.searchsorted(entry_ends, ends)]
     changed = dict(zip(keys, written[:, entries].astype(np.int32), strict=True))
-    changed["size"] = np.diff(ends, prepend=0)
-    return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
+    return with_cells(rows, {**changed, "size": np.diff(ends, prepend=0)})
 
 
 def _problem(
@@ -177,8 +173,8 @@ class Split:
     above: Split | int
 
 
-def _plan_splits(sample: pa.Table, target: AnonymityTarget, most: int) -> tuple[Split | int, int]:
-    """Splits that leave each block at most so many rows of the sample, and the number of blocks.
+def _plan_splits(sample: pa.Table, target: AnonymityTarget) -> tuple[Split | int, int]:
+    """Splits that leave each block at most its share of the sample, and the number of blocks.
 
     No class can reach across a split. So a split goes where generalising would lose much
     information and merge few rows, since a class would hardly want to reach across there.
@@ -186,7 +182,7 @@ def _plan_splits(sample: pa.Table, target: AnonymityTarget, most: int) -> tuple[
     blocks = count()
 
     def split(rows: pa.Table) -> Split | int:
-        if len(rows) <= most:
+        if len(rows) <= SAMPLED_PER_BLOCK:
             return next(blocks)
         # Rows that no key can split are halved at random, which keeps both halves diverse.
         halves = 0.0, "hash", int(np.sort(rows["hash"].to_numpy())[len(rows) // 2])

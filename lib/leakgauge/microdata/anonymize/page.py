@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from leakgauge.microdata.anonymize.findings import Anonymization, KeptColumn, KeyChange
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
+from leakgauge.microdata.headings import is_among
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.page import (
     CLASS,
@@ -42,7 +43,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
         risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
         outcome=list(_outcome(found, files)),
         exposed=list(_exposed(found)),
-        not_covered=list(_not_covered(found, has_id=bool(settings.id))),
+        not_covered=list(_not_covered(found, settings)),
         assumptions=[
             f"The attacker knows each person's keys ({quoted(before.keys)}) and no other column. "
             "It knows that the person is in the table.",
@@ -101,26 +102,26 @@ def _exposed(found: Anonymization) -> Iterator[str]:
         )
 
 
-def _most_telling_column(found: Anonymization) -> KeptColumn | None:
-    """Of those that an outsider might know, which the sensitive columns are not."""
+def _most_telling_column(found: Anonymization, but: Sequence[str | None]) -> KeptColumn | None:
+    """The kept column that singles out most rows, `but` for those with these headings."""
     telling = [
         column
         for column in found.kept_columns
-        if column.unique_rows_with_keys and column.column not in found.before.sensitive
+        if column.unique_rows_with_keys and not is_among(column.column, but)
     ]
     return max(telling, key=lambda column: column.unique_rows_with_keys, default=None)
 
 
-def _not_covered(found: Anonymization, has_id: bool) -> Iterator[str]:
+def _not_covered(found: Anonymization, settings: AnonymizeSettings) -> Iterator[str]:
     if found.after and (exposed := found.after.exposed.with_one_secret):
         yield f"The pass does not protect the {people(exposed)} whose keys give a secret away."
     scope = "The pass is for these keys only."
-    if column := _most_telling_column(found):
+    if column := _most_telling_column(found, but=settings.sensitive):  # which no outsider knows
         rows = counted(column.unique_rows_with_keys, "row")
         yield f"{scope} Whoever also knew {column.column!r} could single out {rows}."
     else:
         yield f"{scope} An attacker who knows other columns may still single people out."
-    if not has_id:
+    if not settings.id:
         yield ONE_ROW_EACH
 
 
@@ -142,7 +143,8 @@ def _advice(found: Anonymization, settings: AnonymizeSettings, files: Sequence[s
         write = NextStep("Write the table:", "anonymize", {"summary_only": None}, "table")
         return Advice(if_leaking=write, if_passing=write)
     where = f"The table to publish is in {' and '.join(files)} in the result folder, shuffled."
-    if column := _most_telling_column(found):
+    cannot_be_keys = [*settings.sensitive, settings.weights, settings.household]
+    if column := _most_telling_column(found, but=cannot_be_keys):
         publish = NextStep(
             f"{where} If outsiders could know {column.column!r}, make it a key first:",
             "anonymize",

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from leakgauge.errors import require
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
+from leakgauge.microdata.headings import Headings, column_name, column_names, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
-from leakgauge.options import Choice, ListOf, Path, Whole, option
+from leakgauge.options import Choice, Path, Whole, option
 from leakgauge.settings import Folder
 from leakgauge.tables.schema import Column, Schema
 
-RECODINGS = ("local", "global")
 MAX_KEYS = 32
 MAX_K = 1_000
 MAX_L = 100
@@ -41,12 +40,12 @@ class AnonymizeSettings(KeySettings):
         default=None,
     )
     drop: Sequence[str] = option(
-        "Other columns to leave out.", ListOf(), default=(), adds_to_config=True
+        "Other columns to leave out.", Headings(), default=(), adds_to_config=True
     )
     recoding: str = option(
         "local generalises each class only as far as it needs; global gives each key one level, "
         "and drops the rows that still stand out.",
-        Choice(RECODINGS),
+        Choice(["local", "global"]),
         default="local",
     )
 
@@ -55,9 +54,7 @@ class AnonymizeSettings(KeySettings):
         left_out = set(column_names([self.id, *self.drop]))
         require(
             {
-                f"--keys takes from 1 column to the limit of {MAX_KEYS}": (
-                    1 <= len(distinct_headings(self.keys)) <= MAX_KEYS
-                ),
+                f"--keys takes up to the limit of {MAX_KEYS} columns": len(self.keys) <= MAX_KEYS,
                 "--l needs --sensitive": self.l is None or bool(self.sensitive),
                 "--id and --drop are left out of the table, so they cannot name one of the --keys "
                 "or a --sensitive column": left_out.isdisjoint(
@@ -91,10 +88,9 @@ class AnonymizeSettings(KeySettings):
             column.name: replace(column, is_copied=column.name not in uncopied, is_key=False)
             for column in audited.columns
         }
-        for heading in distinct_headings(self.drop):
-            columns.setdefault(
-                column_name(heading), Column(column_name(heading), "unread", heading=heading)
-            )
+        for heading in self.drop:
+            name = column_name(heading)
+            columns.setdefault(name, Column(name, "unread", heading=heading))
         if self.id:
             advice = " --id takes one column; leave out any others with --drop."
             columns[column_name(self.id)] = replace(columns[column_name(self.id)], advice=advice)

@@ -17,7 +17,7 @@ from leakgauge.engines.tables import Tables, count_by, parts_for, with_size
 from leakgauge.microdata.anonymize.hierarchies import Hierarchy
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.cells import TidyTable, is_known
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.sums import add_up
 from leakgauge.sentences import counted
@@ -78,7 +78,7 @@ def find_obstacles(
             f"At least {settings.k:,} people must share their keys, but the whole table has only "
             f"{people:,}."
         )
-    for heading in distinct_headings(settings.sensitive):
+    for heading in settings.sensitive:
         if settings.l and (values := count_values(column_name(heading))) < settings.l:
             reasons[f"--l {settings.l}"] = (
                 f"People who share their keys must have {counted(settings.l, 'different value')} "

@@ -20,7 +20,7 @@ from leakgauge.errors import InputError
 from leakgauge.levels import Findings
 from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import TidyTable, merged_number_caveats, save_rows
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.reidentify import survey
 from leakgauge.microdata.reidentify.classes import (
     Classes,
@@ -30,10 +30,7 @@ from leakgauge.microdata.reidentify.classes import (
     find_people,
     form_classes,
 )
-from leakgauge.microdata.reidentify.keys import (
-    KeyUniqueness,
-    RegionEstimate,
-)
+from leakgauge.microdata.reidentify.keys import KeyUniqueness, RegionEstimate
 from leakgauge.microdata.reidentify.linkage import Linkage
 from leakgauge.microdata.reidentify.population import PopulationUnique, estimate_population
 from leakgauge.microdata.reidentify.secrets import Diversity, measure_secret
@@ -130,7 +127,7 @@ def measure(
     out: Location | None = None,
 ) -> tuple[Reidentification, Classes]:
     """Find the risk of a table and its classes, and write `records` into `out`."""
-    keys, secrets = distinct_headings(settings.keys), distinct_headings(settings.sensitive)
+    keys, secrets = settings.keys, settings.sensitive
     caveats = list(table.caveats)
 
     with engine.stage("group rows by their keys") as stage:

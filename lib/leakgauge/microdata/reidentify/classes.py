@@ -21,7 +21,7 @@ from leakgauge.arrays import Counts, Flags
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, by_keys, join, row_hashes, with_size
-from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, is_known
+from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, is_known, with_cells
 from leakgauge.microdata.sums import add_up, count_classes, sum_by
 from leakgauge.sentences import counted
 
@@ -121,8 +121,7 @@ def list_memberships(
 
     def merge(mail: list[pa.Table]) -> pa.Table:
         rows = add_up(*mail)
-        sizes = np.where(is_known(rows[_PERSON]), 1, rows["size"])
-        return rows.drop_columns("size").append_column("size", pa.array(sizes, pa.int64()))
+        return with_cells(rows, {"size": np.where(is_known(rows[_PERSON]), 1, rows["size"])})
 
     return engine.map(merge, engine.send(send, table.batches))
 
@@ -138,8 +137,7 @@ def form_classes(
     """Group the rows. If each is another person, a class also gets the sums of their `amounts`."""
 
     def of_rows(batch: pa.Table) -> pa.Table:
-        rows = with_size(batch.select(keys))
-        return pa.table({name: rows[name] for name in rows.column_names} | amounts_of(batch))
+        return with_cells(with_size(batch.select(keys)), amounts_of(batch))
 
     def of_people(memberships: pa.Table) -> pa.Table:
         return memberships.drop_columns(_PERSON)
@@ -189,7 +187,7 @@ def count_exposed(
     def flag(part: pa.Table) -> pa.Table:
         is_alone = (part["size"].to_numpy() == 1) & ~is_keyless(part)
         flags = {"alone": is_alone, GIVES_SECRET: gives_secret(part)}
-        return pa.table({name: part[name] for name in [*keys, "size"]} | flags)
+        return with_cells(part.select([*keys, "size"]), flags)
 
     def count(flagged: pa.Table) -> Counts:
         sizes = flagged["size"].to_numpy()
@@ -198,8 +196,7 @@ def count_exposed(
     def by_person(part: pa.Table) -> pa.Table:
         """A row for each person: whether any of their classes is flagged, and a hash of all."""
         lump = np.where(is_known(part[_PERSON]), -1, np.arange(len(part)))
-        part = part.append_column("lump", pa.array(lump))
-        part = part.append_column("hash", pa.array(row_hashes(part, keys)))
+        part = with_cells(part, {"lump": lump, "hash": row_hashes(part, keys)})
         how = {"hash": "sum", "size": "max", "alone": "any", GIVES_SECRET: "any"}
         merged = part.group_by([_PERSON, "lump"], use_threads=False).aggregate(list(how.items()))
         return pa.table({name: merged[f"{name}_{function}"] for name, function in how.items()})

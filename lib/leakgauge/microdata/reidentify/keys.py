@@ -17,7 +17,7 @@ from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.tables import Tables, text_hashes, with_size
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, respell
-from leakgauge.microdata.headings import column_name, column_names, distinct_headings
+from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.reidentify.classes import Classes
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.microdata.sums import (
@@ -49,6 +49,10 @@ class KeyDistribution:
     collision: float  # the chance that two rows have the same value
     span: float | None  # highest minus lowest, if it is an ordered key of numbers
     common: list[str]  # the values that are not RARE
+
+    @property
+    def name(self) -> str:
+        return column_name(self.heading)
 
     @property
     def band_width(self) -> float | None:
@@ -131,7 +135,7 @@ def study_keys(
         keyed = engine.map(lambda part: part.filter(~is_keyless(part)), keyed)
     values = engine.map(add_up_labelled, send_labelled_sums(engine, values_in, keyed, parts))
     ordered = set(column_names(settings.ordered)).intersection(numbers)
-    keys = _describe_keys(engine, values, distinct_headings(settings.keys), ordered, classes.rows)
+    keys = _describe_keys(engine, values, settings.keys, ordered, classes.rows)
     variants = [*_combinations(keys, settings.combination_size), *_changes(engine, values, keys)]
     results = list(_count_variants(engine, keyed, variants, parts))
     return (
@@ -142,7 +146,7 @@ def study_keys(
 
 
 def band_caveats(ordered: Sequence[str], numbers: Collection[str]) -> Iterator[Caveat]:
-    for heading in distinct_headings(ordered):
+    for heading in ordered:
         if column_name(heading) not in numbers:
             yield note(
                 f"{heading!r} is in --ordered but does not hold only plain numbers, so putting it "
@@ -198,7 +202,7 @@ def _changes(
     def merge(part: dict[str, pa.Table]) -> list[tuple[str, pa.Table]]:
         merged = []
         for key in keys:
-            if key.coarsening and (exact := part.get(column_name(key.heading))) is not None:
+            if key.coarsening and (exact := part.get(key.name)) is not None:
                 into = with_size(pa.table({"into": respell(exact["value"], key.coarsen)}))
                 merged.append((key.heading, add_up(into.append_column("rows", exact["size"]))))
         return merged
@@ -234,17 +238,16 @@ def _hashed(variants: Sequence[_Variant], classes: pa.Table) -> Iterator[pa.Tabl
     """For each variant, a hash that is equal for the classes that it merges."""
 
     @cache
-    def hashes_of(heading: str) -> NDArray[np.uint64]:
-        return text_hashes(heading, classes[column_name(heading)])
+    def hashes_of(name: str) -> NDArray[np.uint64]:
+        return text_hashes(name, classes[name])
 
     for variant in variants:
         hashes = np.zeros(len(classes), np.uint64)
         for key in variant.keys:
             if key is variant.coarsened:
-                coarse = respell(classes[column_name(key.heading)], key.coarsen)
-                hashes += text_hashes(key.heading, coarse)
+                hashes += text_hashes(key.name, respell(classes[key.name], key.coarsen))
             else:
-                hashes += hashes_of(key.heading)
+                hashes += hashes_of(key.name)
         yield pa.table({"hash": hashes, "size": classes["size"]})
 
 
@@ -257,7 +260,7 @@ def _estimate_regions(
 ) -> list[RegionEstimate]:
     """The rough estimates for the largest regions, or for the whole table without --region."""
     column = column_name(settings.region) if settings.region else None
-    others = [key for key in keys if column_name(key.heading) != column]
+    others = [key for key in keys if key.name != column]
     distinct, collisions = [key.values for key in others], [key.collision for key in others]
 
     def largest(part: dict[str, pa.Table]) -> list[tuple[str, int, int]]:

@@ -13,7 +13,6 @@ from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.tables import Tables, inner_join, join, with_size
 from leakgauge.microdata.cells import TidyTable, save_rows
-from leakgauge.microdata.headings import distinct_headings
 from leakgauge.microdata.reidentify.classes import Classes
 from leakgauge.microdata.reidentify.secrets import only_secret
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
@@ -53,7 +52,7 @@ def link(
     out: Location | None,
 ) -> Linkage:
     """Match the auxiliary table to the classes of so many rows, and write `links` into `out`."""
-    keys, secrets = classes.keys, distinct_headings(settings.sensitive)
+    keys, secrets = classes.keys, settings.sensitive
 
     def match(part: pa.Table, mail: list[pa.Table]) -> PieceAndAnswer[pa.Table]:
         known = add_up(part.select([*keys, "size"])[:0], *mail)
@@ -89,7 +88,7 @@ def _save_links(
     engine: Engine, linked: Tables, settings: ReidentifySettings, location: Location
 ) -> None:
     """Write a row for each person of the auxiliary table who matches, with any disclosed secret."""
-    secrets = distinct_headings(settings.sensitive)
+    secrets = settings.sensitive
     ours = {"match": pa.string(), "table_rows": pa.int64(), "auxiliary_rows": pa.int64()}
     ours |= {f"disclosed_{heading}": pa.string() for heading in secrets}
 

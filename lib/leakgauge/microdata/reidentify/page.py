@@ -172,7 +172,7 @@ def _regions_chart(found: Reidentification) -> Bars:
 
 
 def _remedies_chart(found: Reidentification) -> Bars:
-    rows = max(1, sum(size * count for size, count in found.class_sizes))
+    rows = sum(size * count for size, count in found.class_sizes)
     unique = {"as it is": found.unique_rows} | {
         remedy.change or "": remedy.unique_rows for remedy in found.remedies[:MOST_SHOWN]
     }
@@ -316,5 +316,5 @@ def _shares_by_size(found: Reidentification) -> dict[str, float]:
     for size, classes in found.class_sizes:
         band = next((name for name, most in SIZE_BANDS.items() if size <= most), LARGEST_BAND)
         rows[band] += size * classes
-    total = max(1, sum(rows.values()))
+    total = sum(rows.values())
     return {band: count / total for band, count in rows.items()}

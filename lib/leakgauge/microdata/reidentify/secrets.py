@@ -14,8 +14,8 @@ from pyarrow import compute as pc
 from leakgauge.arrays import Codes, Counts, Flags, Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import Engine, PieceAndAnswer
-from leakgauge.engines.tables import Tables, inner_join, join, with_size
-from leakgauge.microdata.cells import TidyTable, is_known
+from leakgauge.engines.tables import inner_join, join, with_size
+from leakgauge.microdata.cells import TidyTable, is_known, with_cells
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.reidentify.classes import (
     GIVES_SECRET,
@@ -72,22 +72,28 @@ def measure_secret(
     keys, secret, parts = classes.keys, column_name(heading), classes.parts
     names = [*keys, secret]
 
-    def known_values(pairs: pa.Table) -> pa.Table:
-        return pairs.select([secret, "size"]).filter(is_known(pairs[secret]))
+    def known_values(values: pa.Table) -> pa.Table:
+        return values.filter(is_known(values[secret]))
 
     def count(values: pa.Table) -> Counts:
-        return np.array([len(values), values["size"].to_numpy().sum()])
+        sizes = known_values(values)["size"].to_numpy()
+        return np.array([len(sizes), sizes.sum()])
+
+    def overall_shares(values: pa.Table) -> pa.Table:
+        """Each secret's share of the whole table."""
+        shares = values["size"].to_numpy() / max(rows, 1)
+        return pa.table({secret: values[secret], "overall": shares})
 
     # A pair is a class and a secret. Its `size` is its rows, and it lies in its class's part.
     pairs = sum_by(engine, lambda batch: with_size(batch.select(names)), table.batches, keys, parts)
     values = sum_by(engine, lambda part: part.select([secret, "size"]), pairs, [secret], parts)
-    distinct, rows = engine.reduce(lambda part: count(known_values(part)), np.add, values).tolist()
+    distinct, rows = engine.reduce(count, np.add, values).tolist()
     ordered = None
     if secret in table.numbers and 2 < distinct <= MAX_ORDERED_VALUES:
         ordered = pa.concat_tables(engine.ask(known_values, values))
         ordered = ordered.take(np.argsort(numbers_in(ordered[secret])))
     else:
-        pairs = _with_overall_shares(engine, pairs, values, secret, rows, parts)
+        pairs = join(engine, pairs, engine.map(overall_shares, values), [secret], parts)
 
     measured = engine.map(partial(_measure_part, keys, heading, ordered), classes.tables, pairs)
     distinct_l, entropy_l, distances, with_one, without = zip(*measured.answers, strict=True)
@@ -109,24 +115,13 @@ def measure_secret(
     return diversity, replace(classes, tables=measured)
 
 
-def _with_overall_shares(
-    engine: Engine, pairs: Tables, values: Tables, secret: str, known_rows: int, parts: int
-) -> Tables:
-    """Give each pair its secret's share of the whole table, as `overall`."""
-
-    def shares(part: pa.Table) -> pa.Table:
-        overall = part["size"].to_numpy() / max(known_rows, 1)
-        return pa.table({secret: part[secret], "overall": overall})
-
-    return join(engine, pairs, engine.map(shares, values), [secret], parts)
-
-
 def _measure_part(
     keys: Sequence[str], heading: str, ordered: pa.Table | None, classes: pa.Table, pairs: pa.Table
 ) -> PieceAndAnswer[pa.Table]:
     """One part's classes with their only secrets, and their figures.
 
     `ordered` has the whole table's secrets in rising order with their rows, if ranks count.
+    Otherwise each pair has its secret's `overall` share.
     """
     secret = column_name(heading)
     pairs = _with_class_numbers(pairs, classes, keys)
@@ -179,16 +174,10 @@ def _with_class_numbers(pairs: pa.Table, classes: pa.Table, keys: Sequence[str])
 
 
 def _flagged(classes: pa.Table, gives_this_secret: Flags) -> pa.Table:
-    columns = {name: classes[name] for name in classes.column_names}
-    return pa.table(columns | {GIVES_SECRET: gives_secret(classes) | gives_this_secret})
+    return with_cells(classes, {GIVES_SECRET: gives_secret(classes) | gives_this_secret})
 
 
-def _ordered_gaps(
-    cumulative: Reals,
-    class_of_pair: Counts,
-    ranks: Codes,
-    counts: Counts,
-) -> Reals:
+def _ordered_gaps(cumulative: Reals, class_of_pair: Counts, ranks: Codes, counts: Counts) -> Reals:
     """Each pair's part of its class's earth mover's distance from the whole table.
 
     That distance is the area between two cumulative curves: the class's and the table's. The

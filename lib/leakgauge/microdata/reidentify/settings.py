@@ -6,8 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from leakgauge.errors import require
-from leakgauge.microdata.headings import MAX_COLUMNS, column_name, column_names, is_among, schema_of
-from leakgauge.options import ListOf, Number, Path, Text, Whole, option
+from leakgauge.microdata.headings import (
+    MAX_COLUMNS,
+    Headings,
+    column_name,
+    column_names,
+    is_among,
+    schema_of,
+)
+from leakgauge.options import Number, Path, Text, Whole, option
 from leakgauge.settings import AuditSettings, Data
 from leakgauge.tables.options import DecimalSettings
 from leakgauge.tables.schema import Column, Schema
@@ -20,13 +27,13 @@ class KeySettings(AuditSettings, DecimalSettings):
 
     table: Data = option("A row for each person, or give --id.", Path("table"))
     keys: Sequence[str] = option(
-        "The columns that an outsider could know.", ListOf(least=1, most=MAX_COLUMNS)
+        "The columns that an outsider could know.", Headings(least=1, most=MAX_COLUMNS)
     )
     sensitive: Sequence[str] = option(
-        "Secret columns, which people with the same keys may all share.", ListOf(), default=()
+        "Secret columns, which people with the same keys may all share.", Headings(), default=()
     )
     ordered: Sequence[str] = option(
-        "Keys of numbers or dates, which may be put into ranges.", ListOf(), default=()
+        "Keys of numbers or dates, which may be put into ranges.", Headings(), default=()
     )
     id: str | None = option(
         "The column that tells people apart, where one may have several rows.", Text(), default=None
@@ -45,9 +52,7 @@ class KeySettings(AuditSettings, DecimalSettings):
                 "a --sensitive column cannot be one of the --keys": not any(
                     is_among(heading, self.keys) for heading in self.sensitive
                 ),
-                "--ordered takes some of the --keys": all(
-                    is_among(heading, self.keys) for heading in self.ordered
-                ),
+                "--ordered takes some of the --keys": self._are_keys(*self.ordered),
                 "--weights needs a column that no other option names": not is_among(
                     self.weights, [*self.keys, *self.sensitive, self.id, self.household]
                 ),
@@ -56,6 +61,9 @@ class KeySettings(AuditSettings, DecimalSettings):
                 ),
             }
         )
+
+    def _are_keys(self, *headings: str | None) -> bool:
+        return set(column_names(headings)) <= set(column_names(self.keys))
 
     @property
     def is_survey(self) -> bool:
@@ -97,7 +105,7 @@ class ReidentifySettings(KeySettings):
     )
     auxiliary_id: str | None = option("Its column to carry into the links.", Text(), default=None)
     ignore_zeros: Sequence[str] = option(
-        "Keys in which 007 and 7 are the same.", ListOf(), default=()
+        "Keys in which 007 and 7 are the same.", Headings(), default=()
     )
     combination_size: int = option(
         "Rank combinations of up to this many keys.", Whole(0), default=3
@@ -107,11 +115,8 @@ class ReidentifySettings(KeySettings):
         super().check()
         require(
             {
-                "--region must be one of the --keys": not self.region
-                or is_among(self.region, self.keys),
-                "--ignore-zeros takes some of the --keys": all(
-                    is_among(heading, self.keys) for heading in self.ignore_zeros
-                ),
+                "--region must be one of the --keys": self._are_keys(self.region),
+                "--ignore-zeros takes some of the --keys": self._are_keys(*self.ignore_zeros),
             }
         )
 
