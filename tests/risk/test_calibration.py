@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from leakgauge.risk.calibration import calibrate_halves
+from leakgauge.risk.tally import calibrate_halves
 
 
 @pytest.mark.parametrize("sign", [1, -1, 0])
@@ -12,7 +12,7 @@ def test_calibration_finds_what_any_monotone_score_tells_and_no_more(sign):
     random = np.random.default_rng(0)
     holds, halves = random.random((2, 20_000, 1)) < [[[0.1]], [[0.5]]]
     scores = np.exp(random.normal(2 * sign * holds))
-    flagged = calibrate_halves(scores, holds, halves[:, 0]).lifts(scores, halves[:, 0]) > 0
+    flagged = calibrate_halves(scores, holds, halves[:, 0])(scores, halves[:, 0]) > 0
     apart = flagged[holds].mean() - flagged[~holds].mean()
     assert apart == pytest.approx(0.683 * abs(sign), abs=0.03)
 
@@ -22,7 +22,7 @@ def test_the_truth_of_a_half_does_not_affect_its_own_lifts():
     scores, halves = random.random((500, 2)), random.random(500) < 0.5
     holds = random.random((500, 2)) < scores
     before, after = (
-        calibrate_halves(scores, truth, halves).lifts(scores, halves)
+        calibrate_halves(scores, truth, halves)(scores, halves)
         for truth in (holds, holds ^ halves[:, None])
     )
     assert (before[halves] == after[halves]).all()
@@ -31,4 +31,4 @@ def test_the_truth_of_a_half_does_not_affect_its_own_lifts():
 
 def test_a_value_that_nobody_holds_gives_no_lift():
     scores, halves = np.arange(10.0)[:, None], np.arange(10) < 5
-    assert not calibrate_halves(scores, scores < 0, halves).lifts(scores, halves).any()
+    assert not calibrate_halves(scores, scores < 0, halves)(scores, halves).any()

@@ -182,21 +182,16 @@ def split_categories(
         has_value[users[kept], positions[kept]] = True
         return has_value
 
-    has_value, truth, is_training, counts, holders = _split_labels(
-        engine, links, labels, roles, disclosed
-    )
-    tail = tail_truth = None
-    if len(tail_sizes):
-        hidden = 0 if sizes_include_targets else counts["scored_users"] + counts["targets_left_out"]
-        known = counts["labelled_users"] - hidden
-        tail_values = tail_sizes["value"].combine_chunks()
-        tail_truth = engine.map(partial(_in_tail, values, tail_values, True), roles, disclosed)
-        positions = engine.map(partial(_tail_positions, values, tail_values), roles, disclosed)
-        tail = LongTail(tail_sizes["size"].to_numpy() / max(1, known), positions)
-    training = TrainingLabels(
-        values, holders, counts["training_users"], has_value, has_value, is_training, tail=tail
-    )
-    return LabelSplit(training, roles, truth, counts, tail_truth=tail_truth)
+    split = _split_labels(engine, links, values, labels, roles, disclosed)
+    if not len(tail_sizes):
+        return split
+    counts, tail_values = split.counts, tail_sizes["value"].combine_chunks()
+    hidden = 0 if sizes_include_targets else counts["scored_users"] + counts["targets_left_out"]
+    shares = tail_sizes["size"].to_numpy() / max(1, counts["labelled_users"] - hidden)
+    tail_truth = engine.map(partial(_in_tail, values, tail_values, True), roles, disclosed)
+    positions = engine.map(partial(_tail_positions, values, tail_values), roles, disclosed)
+    training = replace(split.training, tail=LongTail(shares, positions))
+    return replace(split, training=training, tail_truth=tail_truth)
 
 
 def split_numbers(
@@ -207,33 +202,34 @@ def split_numbers(
     def numbers(of_targets: bool, roles: Roles, rows: pa.Table) -> Numbers:
         return np.where(roles.is_target == of_targets, numbers_of(rows, roles.span, scale), np.nan)
 
-    has_value, truth, is_training, counts, holders = _split_labels(
-        engine, links, lambda *inputs: scale.bands(numbers(*inputs)), roles, disclosed
+    bands = [f"band {index + 1}" for index in range(len(scale.cuts) + 1)]
+    split = _split_labels(
+        engine, links, bands, lambda *inputs: scale.bands(numbers(*inputs)), roles, disclosed
     )
     blends = engine.map(lambda *inputs: scale.blend(numbers(False, *inputs)), roles, disclosed)
-    bands = [f"band {index + 1}" for index in range(len(holders))]
-    training = TrainingLabels(
-        bands, holders, counts["training_users"], has_value, blends, is_training, scale
-    )
     hidden = engine.map(partial(numbers, True), roles, disclosed)
-    return LabelSplit(training, roles, truth, counts, numbers=hidden)
+    training = replace(split.training, labels=blends, scale=scale)
+    return replace(split, training=training, numbers=hidden)
 
 
 def _split_labels(
     engine: Engine,
     links: Links,
+    values: list[str],
     labels: Callable[[bool, Roles, pa.Table], Flags],
     roles: Pieces[Roles],
     disclosed: Pieces[pa.Table],
-) -> tuple[Pieces[Flags], Pieces[Flags], Pieces[Flags], dict[str, int], list[int]]:
-    """The training labels, the hidden ones, who is a training user, counts, and values' holders."""
+) -> LabelSplit:
+    """`labels` gives a chunk's users by values: for the targets, or else for everyone else."""
     has_value, truth = (
         engine.map(partial(labels, of_targets), roles, disclosed) for of_targets in (False, True)
     )
     is_training = engine.map(_count_users, has_value, truth, roles, links.friends, links.behaviors)
-    counts, holders = zip(*is_training.answers, strict=True)
-    totals = {name: sum(chunk_counts[name] for chunk_counts in counts) for name in counts[0]}
-    return has_value, truth, is_training, totals, np.sum(holders, axis=0).tolist()
+    by_chunk, holders_by_chunk = zip(*is_training.answers, strict=True)
+    counts = {name: sum(chunk[name] for chunk in by_chunk) for name in by_chunk[0]}
+    holders, users = np.sum(holders_by_chunk, axis=0).tolist(), counts["training_users"]
+    training = TrainingLabels(values, holders, users, has_value, has_value, is_training)
+    return LabelSplit(training, roles, truth, counts)
 
 
 def _in_tail(

@@ -28,7 +28,7 @@ from leakgauge.engines.engine import PieceAndAnswer
 from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Chunking, Dense, Entries, row_batches, take_rows
 from leakgauge.graph.network import FRIENDS, GraphShape, gather_links, route_to_chunks
-from leakgauge.graph.product import mean_over_entries, multiply
+from leakgauge.graph.product import multiply, row_means
 from leakgauge.graph.propagation import (
     HomophilyRule,
     PropagationTrace,
@@ -211,9 +211,7 @@ def vial(attacker: GraphAttacker) -> Scores:
     state = own_votes = engine.map(shares_of, training.has_value)
     for step in range(walk_steps(users)):
         engine.show_progress(f"step {step + 1} of {walk_steps(users)}")
-        means = multiply(
-            engine, members, [state], mean_over_entries, members, chunking=hubs, width=width
-        )
+        means = row_means(engine, members, state, hubs, width)
         before, chunking = state, links.shape.chunking
         state = multiply(
             engine, moves, [before, means], _restarted, own_votes, chunking=chunking, width=width

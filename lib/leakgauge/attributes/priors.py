@@ -27,7 +27,7 @@ from leakgauge.attributes.labels import TrainingLabels, has_label
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, numbers
 from leakgauge.engines.task import TaskEngine
-from leakgauge.graph.chunks import Dense, Entries
+from leakgauge.graph.chunks import Dense, Entries, UserRows
 from leakgauge.graph.product import multiply_chunk
 from leakgauge.runs.spark import sql_settings, task_slots
 from leakgauge.sentences import counted
@@ -65,7 +65,7 @@ FittedPrior = tuple[Floats, int]  # the coefficients and then the intercept; the
 
 
 @dataclass(frozen=True, eq=False)
-class PriorExamples:
+class PriorExamples(UserRows):
     """A chunk's training users who have behaviors."""
 
     ids: NDArray[np.intp]
@@ -185,28 +185,21 @@ def _fit_in_memory(
     engine: Engine, problem: PriorProblem, positions: Sequence[int]
 ) -> list[FittedPrior]:
     """By scikit-learn's Newton method, for each of the values at the given positions."""
-    from scipy import sparse
     from sklearn.linear_model import LogisticRegression
 
-    def join(_: int, parts: list[PriorExamples]) -> PriorExamples:
-        ids, ratings, has_value = zip(
-            *((part.ids, part.ratings, part.has_value) for part in parts), strict=True
-        )
-        return PriorExamples(
-            np.concatenate(ids), sparse.vstack(ratings, "csr"), np.vstack(has_value)
-        )
-
-    def fit(index: int, joined: list[PriorExamples]) -> FittedPrior:
-        ratings, labels = joined[0].ratings, joined[0].has_value[:, positions[index]]
+    def fit(index: int, joined: PriorExamples) -> FittedPrior:
+        ratings, labels = joined.ratings, joined.has_value[:, positions[index]]
         model = LogisticRegression(
             C=problem.c, solver="newton-cg", tol=NEWTON_TOLERANCE, max_iter=problem.max_iterations
         ).fit(ratings, labels)
         return np.append(model.coef_, model.intercept_).astype(np.float32), int(model.n_iter_[0])
 
-    joined = engine.map(join, numbers(1), problem.examples.whole())
+    joined = engine.map(
+        lambda _, parts: PriorExamples.joined(*parts), numbers(1), problem.examples.whole()
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the audit reports a fit that did not converge
-        return engine.ask(fit, numbers(len(positions)), joined.whole())
+        return engine.ask(fit, numbers(len(positions)), joined.shared())
 
 
 def _fit_with_mllib(

@@ -36,10 +36,9 @@ from leakgauge.attributes.values import Scale
 from leakgauge.caveats import Caveat, is_trusted
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import Chunking, Dense, Entries, take_rows
+from leakgauge.graph.chunks import Chunking, Dense, Entries, UserRows, take_rows
 from leakgauge.graph.network import Graph
-from leakgauge.risk.calibration import calibrate_halves
-from leakgauge.risk.tally import Tally, binned_guesses, flag_counts, tally_lifts
+from leakgauge.risk.tally import Tally, binned_guesses, calibrate_halves, flag_counts, tally_lifts
 
 # Scores are calibrated on the driver, on a sample where these limits would be passed.
 MAX_CALIBRATION_CELLS = 2_000_000  # scored users times values, for each method
@@ -181,7 +180,7 @@ def _tally_lifts(
         users, tallies = gather(1, *inputs), {}
         truth = np.hstack([users.truth, ~users.truth]) if scale else users.truth
         for name, score in users.scores.items():
-            lifts = score if name in calibrated else calibrations[name].lifts(score, users.halves)
+            lifts = score if name in calibrated else lifts_by[name](score, users.halves)
             lifts = np.hstack([lifts, -lifts]) if scale else lifts
             tallies[name] = tally_lifts(lifts, truth, shares, name not in calibrated)
         return tallies
@@ -189,7 +188,7 @@ def _tally_lifts(
     matrices = (each.matrix for each in scores.values())
     inputs = split.truth, split.roles, *matrices, *single_scores.values()
     sampled = attacker.engine.reduce(sample, _ScoredUsers.joined, *inputs)
-    calibrations = {
+    lifts_by = {
         name: calibrate_halves(score, sampled.truth, sampled.halves)
         for name, score in sampled.scores.items()
     }
@@ -197,19 +196,12 @@ def _tally_lifts(
 
 
 @dataclass(frozen=True, eq=False)
-class _ScoredUsers:
-    """Every array has a row for each user, and the matrices a column for each value or cut."""
+class _ScoredUsers(UserRows):
+    """The matrices have a column for each value or cut."""
 
     halves: Flags
     truth: Flags
     scores: dict[str, NDArray[Any]]  # by attack
-
-    def joined(self, other: _ScoredUsers) -> _ScoredUsers:
-        return _ScoredUsers(
-            np.append(self.halves, other.halves),
-            np.vstack([self.truth, other.truth]),
-            {name: np.vstack([rows, other.scores[name]]) for name, rows in self.scores.items()},
-        )
 
 
 def _contrast(scores: Floats, is_calibrated: bool, scale: Scale | None) -> NDArray[Any]:

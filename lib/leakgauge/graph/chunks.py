@@ -6,10 +6,10 @@ range of ids that it holds. Matrices with a row for each item are split in the s
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,6 @@ from leakgauge.engines.engine import Pieces, numbers
 from leakgauge.engines.tables import scatter
 
 Dense = Pieces[Floats]
-
-KeyCounts = tuple[NDArray[np.int64], NDArray[np.int64]]  # ascending keys, and the count of each
 
 CHUNK_ROWS = 16_384  # a chunk's sums for 50 values take 3 MB, which stays in cache
 CHUNK_ENTRIES = 4 << 20  # the most that an average chunk of a sparse matrix may hold
@@ -122,6 +120,42 @@ class Entries:
         )
 
 
+class UserRows:
+    """For a dataclass of arrays that all have a row for each of the same users.
+
+    A field may also be a SciPy array, a list or dict of arrays, or another such dataclass.
+    """
+
+    def __getitem__(self, rows: Any) -> Self:
+        """The same for only some of the users."""
+        selected: Self = _for_each_array(lambda array: array[rows], self)
+        return selected
+
+    @classmethod
+    def joined(cls, *parts: Self) -> Self:
+        """The users of all the parts, one part after another."""
+        whole: Self = _for_each_array(_stacked, *parts)
+        return whole
+
+
+def _for_each_array(combine: Callable[..., Any], *parts: Any) -> Any:
+    """Like one of the parts, with each array made by `combine` from that array of every part."""
+    first = parts[0]
+    if isinstance(first, UserRows):
+        return type(first)(**_for_each_array(combine, *map(vars, parts)))
+    if isinstance(first, dict):
+        return {name: _for_each_array(combine, *(part[name] for part in parts)) for name in first}
+    if isinstance(first, list | tuple):
+        return [_for_each_array(combine, *arrays) for arrays in zip(*parts, strict=True)]
+    return combine(*parts)
+
+
+def _stacked(*arrays: Any) -> Any:
+    from scipy import sparse
+
+    return sparse.vstack(arrays, "csr") if sparse.issparse(arrays[0]) else np.concatenate(arrays)
+
+
 def find_sorted(ascending: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[np.intp], Flags]:
     """The position of each wanted number among the ascending ones, and whether it is there.
 
@@ -162,12 +196,7 @@ def row_batches(count: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
-def add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
-    keys, positions = np.unique(np.append(first[0], second[0]), return_inverse=True)
-    return keys, np.bincount(positions, np.append(first[1], second[1])).astype(np.int64)
-
-
-def commonest_keys(counted: KeyCounts, most: int) -> NDArray[np.int64]:
-    """The `most` commonest keys, in ascending order. A key that was counted once is left out."""
-    keys, counts = counted
-    return np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])
+def lowest_rows(most: int, *parts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The `most` lowest rows of all parts: by the last column, and in a tie by those before."""
+    rows = np.vstack(parts)
+    return rows[np.lexsort(rows.T)[:most]]

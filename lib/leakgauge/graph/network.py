@@ -49,6 +49,10 @@ class GraphShape:
     def chunking(self) -> Chunking:
         return Chunking(self.users, self.chunk_rows)
 
+    @property
+    def item_chunking(self) -> Chunking:
+        return Chunking.of(self.items, 0)
+
     def describe(self) -> dict[str, Any]:
         return {**asdict(self), "average_degree": self.average_degree}
 

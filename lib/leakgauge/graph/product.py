@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from leakgauge.arrays import Floats
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Chunking, Entries, chunk_starts
+from leakgauge.graph.chunks import Chunking, Dense, Entries, chunk_starts
 
 BAND_BYTES = 1 << 30
 SCIPY_BAND_BYTES = 128 << 20  # SciPy needs a copy of the band in one piece
@@ -99,6 +99,15 @@ def mean_over_entries(product: Floats, entries: Entries) -> Floats:
     """A `finish` that turns each row's sum into a mean."""
     product /= np.maximum(entries.row_counts(), 1).astype(np.float32)[:, None]
     return product
+
+
+def row_means(
+    engine: Engine, matrix: Pieces[Entries], state: Dense, chunking: Chunking, width: int
+) -> Dense:
+    """For each row of `matrix`, the mean of the state over its entries, such as over friends."""
+    return multiply(
+        engine, matrix, [state], mean_over_entries, matrix, chunking=chunking, width=width
+    )
 
 
 def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking) -> float:

@@ -16,7 +16,7 @@ from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph import network
-from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph.chunks import Entries
 from leakgauge.graph.network import Graph, GraphShape, Links
 from leakgauge.runs.result_folder import losses, take_inventory
 from leakgauge.runs.storage import Location
@@ -174,7 +174,7 @@ def _damaged(store: Location, damage: str) -> InputError:
 
 def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     """Write the store's tables and manifest into a folder."""
-    links, item_chunking = graph.links, Chunking.of(graph.links.shape.items, 0)
+    links, item_chunking = graph.links, graph.links.shape.item_chunking
     shares = [graph.first_shares] if graph.first_shares else []
 
     def vertices(
@@ -222,7 +222,7 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
 def load_graph(engine: Engine, store: GraphStore) -> Graph:
     """Read the store's GraphFrame, and the tables beside it, into the engine's chunks."""
     shape, frame = store.shape, store.graphframe()
-    chunking, item_chunking = shape.chunking, Chunking.of(shape.items, 0)
+    chunking, item_chunking = shape.chunking, shape.item_chunking
     pairs = "follows" if store.directed else "edges"  # the friendships follow from either
     vertex_columns = ["id", "user", "first_share"] if store.has_first_shares else ["id", "user"]
     frames = {

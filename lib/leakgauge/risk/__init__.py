@@ -6,7 +6,6 @@ the guesses that it is surest of?).
 
 - `tally` counts right and wrong guesses, over parts of the data or over trials.
 - `assessment` turns the tallies of all attacks into one risk with its interval.
-- `calibration` prepares scores that are no probabilities for a tally.
 """
 
 VIEWS = ("average", "value", "surest")

@@ -9,8 +9,9 @@ how sure a guess is. The attack guesses in a different way for each view:
   probabilities, no other rule gives a higher true-positive rate minus false-positive rate.
 - `surest`: it names each person's value of largest gain, and ranks the people by that gain.
 
-`tally_lifts` counts calibrated lifts, one part of the data at a time. `tally_scores` counts scores
-that need not be calibrated, of all people at once. Both give a `Tally`.
+`tally_lifts` counts calibrated lifts, one part of the data at a time, and `calibrate_halves` makes
+such lifts from scores that are no probabilities. `tally_scores` counts scores as they are, of all
+people at once. Both ways give a `Tally`.
 """
 
 from __future__ import annotations
@@ -30,6 +31,9 @@ LEAST_HEADROOM = 0.5
 SCORE_DIGITS = 9  # scores are rounded to these, so that rounding errors cannot break a tie
 BINS_PER_LOG_ODDS = 50
 MIDDLE_BIN = 700  # leaves enough bins on either side for gains from 1e-6 to 1 - 1e-6
+# Each step of a fitted function is pulled towards no lift, as if it also had this many average
+# people. Otherwise a step of one or two lucky people would count as the surest.
+SHRINKAGE_PEOPLE = 2
 
 _ARRAYS = ("outcomes", "flags", "guesses")
 
@@ -90,6 +94,50 @@ def headroom(shares: Any) -> Any:
     The floor keeps "surely not among the 3% with the rare value" from counting as a full leak.
     """
     return np.maximum(1 - shares, LEAST_HEADROOM)
+
+
+def calibrate_halves(scores: NDArray[Any], truth: Flags, halves: Flags) -> Callable[..., Reals]:
+    """A function that turns anyone's `scores` and `halves` into their lifts.
+
+    The people are cut into two halves, and each half's scores are converted by isotonic regressions
+    that were fitted on the other half. So nobody's true value affects their own lift.
+
+    Scores, truth and lifts are matrices of people by values. `halves` has each person's half.
+    """
+    fitted_on_other_half = [
+        [_fit_steps(*of_value) for of_value in zip(scores[rows].T, truth[rows].T, strict=True)]
+        for rows in (halves, ~halves)
+    ]
+
+    def lifts_of(scores: NDArray[Any], halves: Flags) -> Reals:
+        lifts = np.zeros(scores.shape)
+        for half, by_value in enumerate(fitted_on_other_half):
+            rows = np.flatnonzero(halves == half)
+            for value, (edges, steps) in enumerate(by_value):
+                lifts[rows, value] = steps[np.searchsorted(edges, scores[rows, value])]
+        return lifts
+
+    return lifts_of
+
+
+def _fit_steps(scores: NDArray[Any], holds: Flags) -> tuple[Reals, Reals]:
+    """One value's monotone step function: the scores between its steps, and each step's lift.
+
+    It may fall, since an attack that is reliably wrong leaks too.
+    """
+    from scipy.optimize import isotonic_regression
+
+    if not holds.any():
+        return np.zeros(0), np.zeros(1)
+    distinct, positions, people = np.unique(scores, return_inverse=True, return_counts=True)
+    extra_holders = np.bincount(positions, holds) - people * holds.mean()
+    mean_ranks = np.cumsum(people) - people / 2
+    is_rising = bool(extra_holders @ mean_ranks >= 0)
+    fit = isotonic_regression(extra_holders / people, weights=people, increasing=is_rising)
+    starts = fit.blocks[:-1]
+    edges = (distinct[starts[1:] - 1].astype(float) + distinct[starts[1:]]) / 2
+    shrunk = fit.x[starts] * fit.weights / (fit.weights + SHRINKAGE_PEOPLE)
+    return edges, np.round(shrunk, 12)
 
 
 def tally_lifts(

@@ -24,7 +24,7 @@ from leakgauge.attributes.labels import count_by_column
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Chunking, Entries, row_batches, take_rows
+from leakgauge.graph.chunks import Entries, row_batches, take_rows
 from leakgauge.graph.network import BEHAVIORS, GraphShape, gather_links, route_to_chunks
 
 MINHASH_COUNT = 64  # hash functions, by which two circles of friends are compared
@@ -197,7 +197,7 @@ def _item_strengths(
     def known(behaviors: Entries, has_value: Flags) -> Flags:
         return has_value & _is_item_ranker(seed, behaviors.span)[:, None]
 
-    behaviors, chunking = original.tables["behaviors"], Chunking.of(original.shape.items, 0)
+    behaviors, chunking = original.tables["behaviors"], original.shape.item_chunking
     holders = count_by_column(engine, behaviors, chunking, len(shares), known, labels.has_value)
     return engine.map(lambda cells: item_strengths(cells.toarray(), shares), holders)
 

@@ -8,13 +8,7 @@ from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.errors import InputError, require
 from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
-from leakgauge.options import (
-    Spaced,
-    Switch,
-    Text,
-    fixed,
-    option,
-)
+from leakgauge.options import Spaced, Switch, Text, fixed, option
 
 
 class DefendSettings(InferSettings):

@@ -15,7 +15,7 @@ from leakgauge.attributes.defend.remedies import SparseTable, Tables, Undefended
 from leakgauge.attributes.labels import count_by_column
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph.chunks import Entries, lowest_rows
 
 SAMPLED_USERS = 200
 POPULAR_ITEMS = 5_000  # among which the nearest are looked for
@@ -46,7 +46,6 @@ class UtilityMeter:
 
     def __init__(self, original: UndefendedGraph) -> None:
         self._original = original
-        self._item_chunking = Chunking.of(original.shape.items, 0)
 
     def measure(self, engine: Engine, changed: Tables, value_shares: float = 1.0) -> Utility:
         shape = self._original.shape
@@ -69,28 +68,28 @@ class UtilityMeter:
         def everyone(entries: Entries) -> NDArray[np.float64]:
             return np.ones((len(entries.span), 1))
 
-        return count_by_column(engine, behaviors, self._item_chunking, 1, everyone)
+        return count_by_column(engine, behaviors, self._original.shape.item_chunking, 1, everyone)
 
     @cached_property
     def _of_original_behaviors(self) -> tuple[Pieces[Any], NearestItems]:
         behaviors, seed = self._original.tables["behaviors"], self._original.seed
-        chunking = self._item_chunking
+        chunking = self._original.shape.item_chunking
 
         def active(entries: Entries) -> NDArray[np.float64]:
             ids = np.unique(entries.ids)
-            return _lowest(
+            return lowest_rows(
                 SAMPLED_USERS, np.column_stack([ids, seeded_draws(seed, "utility", ids)])
             )
 
         def popular(chunk: int, counts: Any) -> NDArray[np.float64]:
             pairs = np.column_stack([chunking.span(chunk), -counts.sum(axis=1)])
-            return _lowest(POPULAR_ITEMS, pairs)
+            return lowest_rows(POPULAR_ITEMS, pairs)
 
         with self._original.engine.stage("find nearest items") as engine:
             audiences = self._audiences(engine, behaviors)
-            sampled = engine.reduce(active, partial(_lowest, SAMPLED_USERS), behaviors)
+            sampled = engine.reduce(active, partial(lowest_rows, SAMPLED_USERS), behaviors)
             liked = engine.reduce(
-                popular, partial(_lowest, POPULAR_ITEMS), chunking.chunks, audiences
+                popular, partial(lowest_rows, POPULAR_ITEMS), chunking.chunks, audiences
             )
             users, items = (np.sort(pairs[:, 0]).astype(np.int32) for pairs in (sampled, liked))
             return audiences, NearestItems(users, items, _nearest(engine, behaviors, users, items))
@@ -101,12 +100,6 @@ def shares_kept(before: Sequence[int], after: Sequence[int]) -> float:
     return float(
         np.minimum(*(np.divide(holders, sum(holders)) for holders in (before, after))).sum()
     )
-
-
-def _lowest(most: int, *parts: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of rows that hold an id and a number, those with the lowest numbers."""
-    pairs = np.vstack(parts)
-    return pairs[np.lexsort(pairs.T)[:most]]
 
 
 def _correlation(

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Floats, Ids
+from leakgauge.arrays import Counts, Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import (
@@ -39,15 +39,7 @@ from leakgauge.attributes.stacked.fitting import (
 )
 from leakgauge.attributes.values import MAX_TRAITS, ChunkProfiles
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import (
-    Entries,
-    KeyCounts,
-    add_counts,
-    commonest_keys,
-    find_sorted,
-    row_batches,
-    take_rows,
-)
+from leakgauge.graph.chunks import Entries, UserRows, find_sorted, row_batches, take_rows
 
 # The length of a user's row in each block of features, where that of their items is 1.
 FRIEND_WEIGHT = 0.6
@@ -74,6 +66,7 @@ MIN_GAIN = 0.003  # the share of the held-out loss that a penalty must save, to 
 _LOGIT_SCALES = np.geomspace(0.25, 16, 19, dtype=np.float32)
 
 Sums = NDArray[np.float64]
+KeyCounts = tuple[Counts, Counts]  # ascending keys, and the count of each
 
 
 @dataclass(frozen=True)
@@ -121,7 +114,9 @@ def content_features(attacker: GraphAttacker, sample: Pieces[UserSample]) -> Con
         ]
         return np.unique(np.concatenate(keys), return_counts=True)
 
-    chosen = commonest_keys(engine.reduce(count_among_examples, add_counts, sample, *inputs), most)
+    chosen = _commonest_keys(
+        engine.reduce(count_among_examples, _add_counts, sample, *inputs), most
+    )
     ends = np.searchsorted(chosen, starts[1:-1])
     columns = [
         (keys - starts[index]).astype(np.int32) for index, keys in enumerate(np.split(chosen, ends))
@@ -157,6 +152,17 @@ def content_features(attacker: GraphAttacker, sample: Pieces[UserSample]) -> Con
     rated = columns[2] if deviations else np.zeros(0, np.int32)
     meanings = FeatureColumns(columns[0], columns[1], rated, np.array(feature_kinds, object))
     return ContentFeatures(engine.map(rows, *inputs), meanings, capped)
+
+
+def _add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
+    keys, positions = np.unique(np.append(first[0], second[0]), return_inverse=True)
+    return keys, np.bincount(positions, np.append(first[1], second[1])).astype(np.int64)
+
+
+def _commonest_keys(counted: KeyCounts, most: int) -> Counts:
+    """The `most` commonest keys, in ascending order. A key that was counted once is left out."""
+    keys, counts = counted
+    return np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])
 
 
 def _blocks(attacker: GraphAttacker, deviations: Pieces[Entries] | None) -> Iterator[FeatureBlock]:
@@ -228,8 +234,8 @@ def _rating_deviations(
 
     if len(set().union(*engine.ask(_extremes, behaviors))) < 2:  # all ratings are the same
         return None
-    counted = engine.reduce(rated, add_counts, behaviors, sample)
-    items = commonest_keys(counted, MAX_RATING_CELLS // len(training.values)).astype(np.int32)
+    counted = engine.reduce(rated, _add_counts, behaviors, sample)
+    items = _commonest_keys(counted, MAX_RATING_CELLS // len(training.values)).astype(np.int32)
     if not len(items):
         return None
 
@@ -288,7 +294,7 @@ def _tell_enough(sums: Sums, means: Sums, spreads: Sums) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class ContentExamples:
+class ContentExamples(UserRows):
     """Users to learn from. Those without a label have shares of zero, and the fold -1."""
 
     features: Any
@@ -308,6 +314,7 @@ class HeldOutLogits:
 
 @dataclass(frozen=True, eq=False)
 class ContentModel:
+    features: ContentFeatures
     weights: Pieces[Floats]  # for each masking: features by values. The last is the others' mean
     intercepts: Floats  # of the unmasked model: its weights for the constant feature
     c: float  # the penalty that was chosen
@@ -322,11 +329,11 @@ def content_model(
     """Cross-validation chooses the penalty, and whether to learn from unlabelled users too."""
     engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
     inputs = sample, features.rows, training.labels, training.is_validation_user
-    examples = engine.map(_join, engine.send(_send_examples, *inputs))
-    best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.whole())
+    examples = engine.map(_join, numbers(1), engine.map(_examples_of, *inputs).whole())
+    best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.shared())
     chosen, best_loss, tried = PENALTIES[0], _held_out_loss(best), list(best.answers)
     for c in PENALTIES[1:]:
-        fits = engine.map(partial(_fit_fold, c), folds, examples.whole(), best)
+        fits = engine.map(partial(_fit_fold, c), folds, examples.shared(), best)
         tried += fits.answers
         loss, before = _held_out_loss(fits), best_loss
         if loss < best_loss:
@@ -335,39 +342,29 @@ def content_model(
             break
     self_trained = False
     if examples.answers[0] < 0.5:
-        fits = engine.map(partial(_self_train, chosen), folds, examples.whole(), best)
+        fits = engine.map(partial(_self_train, chosen), folds, examples.shared(), best)
         tried += fits.answers
         if _held_out_loss(fits) < best_loss:
             best, self_trained = fits, True
     weights = engine.map(_weights_for_masking, numbers(FOLDS + 1), best.whole())
     # Every fit must converge, since one that stopped short may have lost for that reason alone.
     converged = all(fold.converged for fold in tried)
-    return ContentModel(weights, weights.answers[-1], chosen, self_trained, converged)
+    return ContentModel(features, weights, weights.answers[-1], chosen, self_trained, converged)
 
 
-def _send_examples(
+def _examples_of(
     sample: UserSample, features: Any, has_value: Flags, is_validation_user: Flags
-) -> Iterator[tuple[int, tuple[int, ContentExamples]]]:
+) -> ContentExamples:
     kept = sample.is_example
-    examples = ContentExamples(
+    return ContentExamples(
         features[kept], shares_of(has_value[kept]), sample.folds[kept], is_validation_user[kept]
     )
-    yield 0, (sample.span.start, examples)
 
 
-def _join(received: list[tuple[int, ContentExamples]]) -> PieceAndAnswer[ContentExamples]:
-    """All chunks' examples, in the order of their ids. The answer is the share with a label."""
-    from scipy import sparse
-
-    parts = [part for _, part in sorted(received, key=lambda pair: pair[0])]
-    shares, folds, is_validation_user = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("shares", "folds", "is_validation_user")
-    )
-    features = sparse.vstack([part.features for part in parts], "csr")
-    return PieceAndAnswer(
-        ContentExamples(features, shares, folds, is_validation_user), float((folds >= 0).mean())
-    )
+def _join(_: int, by_chunk: list[ContentExamples]) -> PieceAndAnswer[ContentExamples]:
+    """The answer is the share of the examples that have a label."""
+    examples = ContentExamples.joined(*by_chunk)
+    return PieceAndAnswer(examples, float((examples.folds >= 0).mean()))
 
 
 def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Floats, bool]:
@@ -387,10 +384,9 @@ def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Flo
 
 
 def _fit_fold(
-    c: float, fold: int, joined: list[ContentExamples], *start: Floats
+    c: float, fold: int, examples: ContentExamples, *start: Floats
 ) -> PieceAndAnswer[Floats]:
     """Fit without one fold. `start` holds the weights to start from, if there are any."""
-    (examples,) = joined
     known = (examples.folds >= 0) & (examples.folds != fold)
     zeros = np.zeros((examples.features.shape[1], examples.shares.shape[1]), np.float32)
     fitted = fit_softmax(
@@ -400,10 +396,10 @@ def _fit_fold(
 
 
 def _self_train(
-    c: float, fold: int, joined: list[ContentExamples], weights: Floats
+    c: float, fold: int, examples: ContentExamples, weights: Floats
 ) -> PieceAndAnswer[Floats]:
     """Refit with the more confident half of each value's predictions taken as labels."""
-    (examples,), converged = joined, True
+    converged = True
     is_known = (examples.folds >= 0) & (examples.folds != fold)
     for _ in range(SELF_TRAINING_ROUNDS):
         logs = log_softmax(examples.features @ weights)
@@ -421,13 +417,9 @@ def _self_train(
 def _with_held_out_logits(
     fold: int, examples: ContentExamples, weights: Floats, converged: bool
 ) -> PieceAndAnswer[Floats]:
-    is_held_out = examples.is_validation_user & (examples.folds == fold)
-    return PieceAndAnswer(
-        weights,
-        HeldOutLogits(
-            examples.features[is_held_out] @ weights, examples.shares[is_held_out], converged
-        ),
-    )
+    held_out = examples[examples.is_validation_user & (examples.folds == fold)]
+    answer = HeldOutLogits(held_out.features @ weights, held_out.shares, converged)
+    return PieceAndAnswer(weights, answer)
 
 
 def _held_out_loss(fits: Pieces[Floats]) -> float:

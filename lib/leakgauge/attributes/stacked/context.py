@@ -10,9 +10,8 @@ telling attribute is not drowned by many others, as it can be in the content mod
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations, islice
 from typing import Any
 
@@ -31,9 +30,9 @@ from leakgauge.attributes.stacked import (
 )
 from leakgauge.attributes.stacked.fitting import UserSample, user_sample
 from leakgauge.attributes.values import MISSING, RARE, ChunkProfiles, OtherAttributes
-from leakgauge.engines.engine import PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Dense, Entries, find_sorted
-from leakgauge.graph.product import mean_over_entries, multiply
+from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
+from leakgauge.graph.chunks import Dense, Entries, UserRows, find_sorted
+from leakgauge.graph.product import row_means
 
 BANDS = 16  # into which a rank or a share is divided, to make a key
 FINE_BANDS = 256  # for a second, finer key from each rank
@@ -52,20 +51,15 @@ SCREENED_CELLS = 20_000_000  # users times pairs, which limits how many pairs ar
 SCREENED_USERS = 50_000  # pairs are screened on a sample of at most so many
 
 Column = tuple[str, NDArray[Any]]  # its kind of evidence, and an entry for each user
-# One chunk's examples: its first id, and their keys, shares of the values, and folds.
-KeyedExamples = tuple[int, Ids, Floats, NDArray[np.int8]]
 
 
 @dataclass(frozen=True, eq=False)
-class UserFacts:
-    """Some users' keys and numbers, with a row for each user."""
+class UserFacts(UserRows):
+    """Some users' keys and numbers."""
 
     keys: Ids  # 0 or more
     numbers: Floats  # NaN where there is none
     has_attributes: Flags  # whether they or their friends have another attribute
-
-    def __getitem__(self, rows: Any) -> UserFacts:
-        return UserFacts(self.keys[rows], self.numbers[rows], self.has_attributes[rows])
 
 
 @dataclass(frozen=True)
@@ -82,11 +76,10 @@ def user_context(attacker: GraphAttacker) -> UserContext:
     matrices = links.friends, links.behaviors, *directed
     builder = _FactBuilder.of(others, bool(directed))
     profiles, count = [others.profiles] if others else [], len(matrices)
-    hop = partial(multiply, engine, chunking=links.shape.chunking, width=builder.width)
     means: list[Dense] = []
 
     def mean_over(entries: Pieces[Entries], state: Dense) -> Dense:
-        return hop(entries, [state], mean_over_entries, entries)
+        return row_means(engine, entries, state, links.shape.chunking, builder.width)
 
     def own_columns(*pieces: Any) -> Floats:
         return builder.to_spread(pieces[:count], *pieces[count:])
@@ -237,22 +230,19 @@ def lookup_tables(
     training, base_rates = attacker.training, attacker.training.base_rates
     sampled_share = MAX_KEY_CELLS / len(context.key_kinds) / training.users
 
-    def send(
-        sample: UserSample, facts: UserFacts, labels: Flags
-    ) -> Iterator[tuple[int, KeyedExamples]]:
+    def examples_of(sample: UserSample, facts: UserFacts, labels: Flags) -> list[NDArray[Any]]:
         kept = sample.is_example & (sample.folds >= 0) & (sample.draws < sampled_share)
-        yield 0, (sample.span.start, facts.keys[kept], shares_of(labels[kept]), sample.folds[kept])
+        return [facts.keys[kept], shares_of(labels[kept]), sample.folds[kept]]
 
-    def fit(received: list[KeyedExamples]) -> list[Lookup]:
-        _, *parts = zip(*sorted(received, key=lambda part: part[0]), strict=True)
-        keys, shares, folds = map(np.concatenate, parts)
+    def fit(_: int, by_chunk: list[list[NDArray[Any]]]) -> list[Lookup]:
+        keys, shares, folds = map(np.concatenate, zip(*by_chunk, strict=True))
         chosen = screen(keys, shares, base_rates)
         return [
             _table(columns, chosen[columns], keys, shares, folds, base_rates) for columns in chosen
         ]
 
-    examples = attacker.engine.send(send, sample, context.facts, training.labels)
-    return attacker.engine.map(fit, examples)
+    examples = attacker.engine.map(examples_of, sample, context.facts, training.labels)
+    return attacker.engine.map(fit, numbers(1), examples.whole())
 
 
 def _combined(keys: Ids, columns: tuple[int, ...]) -> NDArray[np.int64]:

@@ -23,18 +23,13 @@ from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
-from leakgauge.attributes.stacked.content import (
-    ContentFeatures,
-    ContentModel,
-    content_features,
-    content_model,
-)
+from leakgauge.attributes.stacked.content import ContentModel, content_model
 from leakgauge.attributes.stacked.context import Lookup, UserContext, UserFacts, user_context
 from leakgauge.attributes.stacked.fitting import UserSample, log_softmax, softmax, user_sample
 from leakgauge.engines.engine import Engine, Pieces, numbers
-from leakgauge.graph.chunks import Dense, Entries, chunk_starts
+from leakgauge.graph.chunks import Dense, Entries, UserRows, chunk_starts, lowest_rows
 from leakgauge.graph.network import Links
-from leakgauge.graph.product import mean_over_entries, multiply
+from leakgauge.graph.product import row_means
 
 SHARED_PASS_CELLS = 25_000_000  # of all maskings' states together, up to which they share a pass
 # The top model is fitted in one task, so it gets a sample where these limits would be passed.
@@ -46,8 +41,8 @@ MAX_SMOOTHED_CELLS = 100_000_000  # edges times the state's columns; the steps r
 
 
 @dataclass(frozen=True, eq=False)
-class UserEvidence:
-    """All that the combiner and the trees know of some users. Each array has a row for each."""
+class UserEvidence(UserRows):
+    """All that the combiner and the trees know of some users."""
 
     degrees: Floats  # one column: the number of friends
     logits: Floats  # of the content model
@@ -72,14 +67,6 @@ class UserEvidence:
         logits = np.log(np.maximum(np.hsplit(states[0], 2)[1], np.float32(1e-30)))
         return cls(
             degrees.astype(np.float32).reshape(-1, 1), logits, states[1:], log_ratios, facts.numbers
-        )
-
-    def __getitem__(self, rows: Any) -> UserEvidence:
-        hops, log_ratios = (
-            [part[rows] for part in parts] for parts in (self.hops, self.log_ratios)
-        )
-        return UserEvidence(
-            self.degrees[rows], self.logits[rows], hops, log_ratios, self.numbers[rows]
         )
 
     def predictors(self, base_rates: Floats, centred_ranks: Floats | None = None) -> Floats:
@@ -134,8 +121,8 @@ class UserEvidence:
 
 
 @dataclass(frozen=True, eq=False)
-class ValidationUsers:
-    """The training users from whom the top model learns. Every field has a row for each.
+class ValidationUsers(UserRows):
+    """The training users from whom the top model learns.
 
     Each comes with the evidence on them under the masking that hides their own fold. To the top
     model they therefore look just like users whose label is unknown.
@@ -152,39 +139,24 @@ class ValidationUsers:
     facts: UserFacts
     states: list[Floats]  # under the user's masking
 
-    def __getitem__(self, rows: NDArray[np.intp]) -> ValidationUsers:
-        selected = {name: field[rows] for name, field in vars(self).items() if name != "states"}
-        return ValidationUsers(**selected, states=[state[rows] for state in self.states])
-
     @classmethod
-    def joined(cls, mail: Sequence[list[ValidationUsers]]) -> ValidationUsers:
+    def of_passes(cls, passes: Sequence[list[ValidationUsers]]) -> ValidationUsers:
         """The users of every pass and chunk, in the order of their ids."""
-        from scipy import sparse
-
-        parts = (vars(part).values() for of_pass in mail for part in of_pass)
-        ids, degrees, maskings, folds, labels, features, facts, states = zip(*parts, strict=True)
-        whole = cls(
-            np.concatenate(ids),
-            np.concatenate(degrees),
-            np.concatenate(maskings),
-            np.concatenate(folds),
-            np.concatenate(labels),
-            sparse.vstack(features, "csr"),
-            UserFacts(
-                *map(np.concatenate, zip(*(vars(part).values() for part in facts), strict=True))
-            ),
-            list(map(np.concatenate, zip(*states, strict=True))),
-        )
+        whole = cls.joined(*(part for by_chunk in passes for part in by_chunk))
         return whole[np.argsort(whole.ids)]
 
 
 @dataclass(frozen=True)
 class SpreadStates:
+    """All the evidence on everyone, apart from the lookups."""
+
+    content: ContentModel
+    context: UserContext
     # The users' own state, and that after each hop. If the graph is directed, then the means over
     # those followed and over followers. If it is small, then the smoothed state. The last columns
     # of each are the unmasked ones.
     states: list[Dense]
-    validation: list[Pieces[list[ValidationUsers]]]  # for each pass, mail to the key 0
+    validation: list[Pieces[list[ValidationUsers]]]  # for each pass, whole
 
 
 def unmasked_columns(states: Sequence[Floats], values: int) -> list[Floats]:
@@ -194,7 +166,6 @@ def unmasked_columns(states: Sequence[Floats], values: int) -> list[Floats]:
 @signal(
     "spread over friends",
     user_sample,
-    content_features,
     content_model,
     user_context,
     reads=("edges", "disclosures", "validation"),
@@ -202,7 +173,6 @@ def unmasked_columns(states: Sequence[Floats], values: int) -> list[Floats]:
 def spread_states(
     attacker: GraphAttacker,
     sample: Pieces[UserSample],
-    features: ContentFeatures,
     content: ContentModel,
     context: UserContext,
 ) -> SpreadStates:
@@ -211,7 +181,7 @@ def spread_states(
     most = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS // len(training.values))
     chosen, last_fold = _choose_validation_users(attacker, sample, most)
 
-    def send_validation_users(
+    def validation_users(
         maskings: range,
         sample: UserSample,
         rows: Any,
@@ -219,8 +189,8 @@ def spread_states(
         friends: Entries,
         facts: UserFacts,
         *states: Floats,
-    ) -> Iterator[tuple[int, ValidationUsers]]:
-        """Send this pass's validation users, each with their columns of the states, to one task."""
+    ) -> ValidationUsers:
+        """A chunk's validation users in this pass, each with their columns of the states."""
         kept = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, maskings))
         ids, degrees = kept + sample.span.start, friends.row_counts()[kept]
         hiding = sample.folds[kept]  # the masking that hides each user
@@ -230,18 +200,15 @@ def spread_states(
             for state in states
         ]
         known = labels[kept], rows[kept], facts[kept]
-        yield 0, ValidationUsers(ids, degrees, hiding, folds, *known, masked)
+        return ValidationUsers(ids, degrees, hiding, folds, *known, masked)
 
     is_small = links.shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS
     maskings_per_pass = FOLDS + 1 if is_small else 1
 
     def hop(entries: Pieces[Entries], state: Dense) -> Dense:
-        chunking, columns = links.shape.chunking, maskings_per_pass * width
-        return multiply(
-            engine, entries, [state], mean_over_entries, entries, chunking=chunking, width=columns
-        )
+        return row_means(engine, entries, state, links.shape.chunking, maskings_per_pass * width)
 
-    inputs = sample, features.rows, training.labels
+    inputs = sample, content.features.rows, training.labels
     states: list[Dense] = []
     validation = []
     first_maskings = [0] if is_small else [*range(last_fold + 1), UNMASKED]
@@ -259,10 +226,9 @@ def spread_states(
             states.append(_smooth(engine, links, states[0]))
         if first != UNMASKED:
             picked = links.friends, context.facts, *states
-            validation.append(
-                engine.send(partial(send_validation_users, maskings), *inputs, *picked)
-            )
-    return SpreadStates(states, validation)
+            by_chunk = engine.map(partial(validation_users, maskings), *inputs, *picked)
+            validation.append(by_chunk.whole())
+    return SpreadStates(content, context, states, validation)
 
 
 def _first_state(
@@ -284,11 +250,7 @@ def _choose_validation_users(
 
     Each fold costs a pass over the graph, so a fold is used up before the next is drawn from.
     """
-
-    def first_rows(*parts: NDArray[np.float64]) -> NDArray[np.float64]:
-        """By fold, and within a fold by draw."""
-        rows = np.vstack(parts)
-        return rows[np.lexsort(rows.T)[:most]]
+    first_rows = partial(lowest_rows, most)  # by fold, and within a fold by draw
 
     def candidates(sample: UserSample, is_validation_user: Flags) -> NDArray[np.float64]:
         rows = np.column_stack([sample.span, sample.draws, sample.folds])

@@ -22,14 +22,8 @@ from leakgauge.attributes.stacked import (
     UNMASKED,
     own_attribute,
 )
-from leakgauge.attributes.stacked.content import (
-    ContentFeatures,
-    ContentModel,
-    FeatureColumns,
-    content_features,
-    content_model,
-)
-from leakgauge.attributes.stacked.context import UserContext, UserFacts, user_context
+from leakgauge.attributes.stacked.content import FeatureColumns
+from leakgauge.attributes.stacked.context import UserFacts
 from leakgauge.attributes.stacked.evidence import (
     SpreadStates,
     UserEvidence,
@@ -73,14 +67,9 @@ class EvidenceWeight:
     share: float  # its part of the rises in squared error that all kinds cause
 
 
-@signal("weigh evidence", content_features, content_model, user_context, spread_states, top_model)
+@signal("weigh evidence", spread_states, top_model)
 def evidence_weights(
-    attacker: GraphAttacker,
-    features: ContentFeatures,
-    content: ContentModel,
-    context: UserContext,
-    spread: SpreadStates,
-    fitted: Pieces[TopModel],
+    attacker: GraphAttacker, spread: SpreadStates, fitted: Pieces[TopModel]
 ) -> list[EvidenceWeight]:
     """How much the attack's error rises if one kind of evidence is shuffled, the heaviest first.
 
@@ -88,15 +77,16 @@ def evidence_weights(
     labels. A kind whose rise in error could be chance is left out.
     """
     seed, directed = attacker.settings.seed, attacker.links.follows is not None
-    of_features, of_keys = features.columns.kinds, context.key_kinds
-    of_numbers = context.number_kinds
+    content, context = spread.content, spread.context
+    of_features = content.features.columns.kinds
+    of_keys, of_numbers = context.key_kinds, context.number_kinds
 
     def weigh(
-        model: TopModel, weights: list[Floats], *mail: list[ValidationUsers]
+        model: TopModel, weights: list[Floats], *passes: list[ValidationUsers]
     ) -> dict[str, float]:
-        users = ValidationUsers.joined(mail)
+        users = ValidationUsers.of_passes(passes)
         # Trees must be judged on users whom they have not seen, and not every fold has a forest.
-        held_out_folds = len(model.trees.forests) if model.trees else FOLDS
+        held_out_folds = len(model.forests) or FOLDS
         users = users[np.flatnonzero(users.folds < held_out_folds)]
         users = users[np.arange(0, len(users.ids), 1 + len(users.ids) // MAX_USERS)]
         if len(users.ids) < LEAST_PEOPLE:
@@ -184,21 +174,21 @@ def explain(attacker: GraphAttacker, graph: Graph, users: dict[int, str]) -> pa.
 
     A weight is how far the guess's log-odds fall without that one, with the models held fixed.
     """
-    features, content = attacker.get(content_features), attacker.get(content_model)
-    context, states = attacker.get(user_context), attacker.get(spread_states).states
+    spread, model = attacker.get(spread_states), attacker.get(top_model).shared()
+    content, context = spread.content, spread.context
     explainer = _Explainer(
         users,
         attacker.training.values,
         attacker.other_attributes.names if attacker.other_attributes else [],
         ChunkScorer.of(attacker.training, content),
-        features.columns,
+        content.features.columns,
         context.key_kinds,
         context.number_kinds,
     )
-    wholes = graph.users, graph.items, attacker.get(top_model), content.weights, *states
-    inputs = graph.links.friends, features.rows, context.facts, *(each.whole() for each in wholes)
+    inputs = graph.links.friends, content.features.rows, context.facts, model
+    wholes = [each.whole() for each in (graph.users, graph.items, content.weights, *spread.states)]
     with attacker.stage("explain") as stage:
-        answers = stage.engine.ask(explainer.explain_chunk, *inputs)
+        answers = stage.engine.ask(explainer.explain_chunk, *inputs, *wholes)
     guesses = [guess for of_chunk in answers for guess in of_chunk]
     for user, value, probability, reasons in guesses:
         heaviest = sorted(reasons, key=lambda reason: -reason[2])
@@ -229,14 +219,14 @@ class _Explainer:
         friends: Entries,
         features: Any,
         facts: UserFacts,
+        model: TopModel,
         user_names: list[pa.Table],
         item_names: list[pa.Table],
-        models: list[TopModel],
         content_weights: list[Floats],
         *all_states: list[Floats],
     ) -> list[Explanation]:
-        """The first three inputs are the chunk's pieces, and the others are whole."""
-        (model,), scorer = models, self.scorer
+        """The first three inputs are the chunk's pieces. The lists are whole."""
+        scorer = self.scorer
         attribute_names = [pa.table({"name": pa.array(self.attributes, pa.string())})]
 
         def states_of(ids: NDArray[Any]) -> list[Floats]:

@@ -24,19 +24,8 @@ from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores, signal
 from leakgauge.attributes.labels import TrainingLabels, shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
-from leakgauge.attributes.stacked.content import (
-    ContentFeatures,
-    ContentModel,
-    content_features,
-    content_model,
-)
-from leakgauge.attributes.stacked.context import (
-    Lookup,
-    UserContext,
-    UserFacts,
-    lookup_tables,
-    user_context,
-)
+from leakgauge.attributes.stacked.content import ContentModel
+from leakgauge.attributes.stacked.context import Lookup, UserFacts, lookup_tables
 from leakgauge.attributes.stacked.evidence import (
     SpreadStates,
     UserEvidence,
@@ -97,7 +86,8 @@ class TopModel:
     combiner: Combiner
     lookups: list[Lookup]
     knots: Floats | None  # the ranks of a number's bands
-    trees: Trees | None = None
+    # For each of the first folds, trees that have not seen it, in XGBoost's own format.
+    forests: Sequence[bytes] = ()
     calibration: Floats | None = None  # a row of slopes and one of offsets, for values' log-odds
     converged: bool = True
 
@@ -121,9 +111,10 @@ class TopModel:
         """The logits and a number's ranks, after any trees have corrected one or the other."""
         is_number = self.knots is not None
         ranks = softmax(logits) @ self.to_outputs if is_number else logits[:, :0]
-        if not self.trees:
+        if not self.forests:
             return logits, ranks
-        shift = self.trees.corrections(self.tree_inputs(evidence, logits), fold)
+        forests = self.forests[fold : fold + 1] or self.forests
+        shift = _corrections(forests, self.tree_inputs(evidence, logits))
         return (logits, ranks + shift) if is_number else (logits + shift @ self.to_outputs.T, ranks)
 
     def predict(self, evidence: UserEvidence, fold: int = UNMASKED) -> tuple[Floats, Floats]:
@@ -156,11 +147,11 @@ def fit_model(
     combiner, logits = fit_combiner(evidence, shares, folds, base_rates, centred_ranks)
     model = TopModel(combiner, lookups, knots, converged=combiner.converged)
     if evidence.numbers.size and len(folds) >= MIN_TREE_USERS and len(base_rates) > 1:
-        model = replace(model, trees=_fit_trees(model, evidence, logits, shares, folds, seed))
+        model = replace(model, forests=_fit_trees(model, evidence, logits, shares, folds, seed))
     if knots is not None:
         return model
-    if model.trees:
-        held_out_folds = [folds == fold for fold in range(len(model.trees.forests))]
+    if model.forests:
+        held_out_folds = [folds == fold for fold in range(len(model.forests))]
         parts = [
             model.corrected(evidence[in_fold], logits[in_fold], fold)[0]
             for fold, in_fold in enumerate(held_out_folds)
@@ -292,18 +283,10 @@ def fit_combiner(
     return Combiner(base_rates, scales, weights, chosen[0], centred_ranks, converged), held_out
 
 
-@dataclass(frozen=True, eq=False)
-class Trees:
-    forests: list[bytes]  # for each fold, trees that have not seen it, in XGBoost's own format
-
-    def corrections(self, inputs: Floats, fold: int = UNMASKED) -> Floats:
-        """Users by outputs: from one fold's forest, or else the mean of all the forests."""
-        forests = self.forests[fold : fold + 1] or self.forests
-        each = [
-            _load_forest(forest).inplace_predict(inputs).reshape(len(inputs), -1)
-            for forest in forests
-        ]
-        return np.asarray(np.mean(each, axis=0))
+def _corrections(forests: Sequence[bytes], inputs: Floats) -> Floats:
+    """Users by outputs: the mean of what these forests say."""
+    each = [_load_forest(forest).inplace_predict(inputs) for forest in forests]
+    return np.asarray(np.mean(each, axis=0).reshape(len(inputs), -1))
 
 
 @lru_cache(FOLDS)
@@ -315,7 +298,7 @@ def _load_forest(forest: bytes) -> Any:
 
 def _fit_trees(
     model: TopModel, evidence: UserEvidence, logits: Floats, shares: Floats, folds: Any, seed: int
-) -> Trees | None:
+) -> list[bytes]:
     """Grow the folds' forests in step while their held-out users gain. None if they gain little."""
     to_outputs, inputs = model.to_outputs, model.tree_inputs(evidence, logits)
     misses = (softmax(logits) - shares) @ to_outputs
@@ -341,9 +324,9 @@ def _fit_trees(
             forest.grow()
         losses.append(sum(forest.held_out_loss() for forest in growing))
     if not min(losses) < (1 - MIN_TREE_GAIN) * losses[0]:
-        return None
+        return []
     rounds = int(np.argmin(losses))
-    return Trees([bytes(forest.booster[:rounds].save_raw()) for forest in growing])
+    return [bytes(forest.booster[:rounds].save_raw()) for forest in growing]
 
 
 class _GrowingForest:
@@ -434,13 +417,13 @@ class ChunkScorer:
         return cls(softmax(content.intercepts), shares)
 
     def __call__(
-        self, friends: Entries, facts: UserFacts, model: list[TopModel], *states: Floats
+        self, friends: Entries, facts: UserFacts, model: TopModel, *states: Floats
     ) -> Floats:
         degrees, unmasked = friends.row_counts(), unmasked_columns(states, len(self.shares))
         return np.vstack(
             [
                 self.residuals(
-                    model[0], degrees[rows], facts[rows], [state[rows] for state in unmasked]
+                    model, degrees[rows], facts[rows], [state[rows] for state in unmasked]
                 )
                 for rows in row_batches(len(degrees), NUMBERS_PER_CELL * len(self.shares))
             ]
@@ -454,7 +437,7 @@ class ChunkScorer:
         All are zero for a user on whom there is no evidence at all.
         """
         evidence = UserEvidence.of(model.lookups, degrees, facts, states)
-        is_informed = facts.has_attributes | bool(model.lookups or model.trees)
+        is_informed = facts.has_attributes | bool(model.lookups or model.forests)
         for hop, state in enumerate(states[: HOPS + 1]):
             labels, guesses = np.hsplit(state, 2)
             is_not_blank = (np.abs(guesses - self.blank) > 1e-5).any(axis=1)
@@ -478,41 +461,31 @@ class StackedSummary:
     converged: bool
 
 
-@signal(
-    "fit combiner",
-    content_features,
-    content_model,
-    spread_states,
-    lookup_tables,
-    reads=("disclosures",),
-)
+@signal("fit combiner", spread_states, lookup_tables, reads=("disclosures",))
 def top_model(
-    attacker: GraphAttacker,
-    features: ContentFeatures,
-    content: ContentModel,
-    spread: SpreadStates,
-    lookups: Pieces[list[Lookup]],
+    attacker: GraphAttacker, spread: SpreadStates, lookups: Pieces[list[Lookup]]
 ) -> Pieces[TopModel]:
     """Fit on the validation users. This gives one piece, whose answer is a `StackedSummary`."""
     base_rates, seed = attacker.training.base_rates, attacker.settings.seed
     knots = attacker.training.scale.knots if attacker.training.scale else None
+    content = spread.content
     summary = partial(
         StackedSummary,
         c=content.c,
         self_trained=content.self_trained,
-        features=len(features.columns.kinds),
-        capped=features.capped,
+        features=len(content.features.columns.kinds),
+        capped=content.features.capped,
     )
     content_converged = content.converged
 
-    def fit(tables: list[Lookup], *mail: list[ValidationUsers]) -> PieceAndAnswer[TopModel]:
-        users = ValidationUsers.joined(mail)
+    def fit(tables: list[Lookup], *passes: list[ValidationUsers]) -> PieceAndAnswer[TopModel]:
+        users = ValidationUsers.of_passes(passes)
         evidence = UserEvidence.of(tables, users.degrees, users.facts, users.states, users.maskings)
         model = fit_model(evidence, users.labels, users.folds, base_rates, tables, knots, seed)
         chosen = summary(
             crosses_values=model.combiner.crossed > 0,
             lookups=len(tables),
-            trees=bool(model.trees),
+            trees=bool(model.forests),
             converged=content_converged and model.converged,
         )
         return PieceAndAnswer(model, chosen)
@@ -520,24 +493,12 @@ def top_model(
     return attacker.engine.map(fit, lookups, *spread.validation)
 
 
-@signal(
-    "score stacked",
-    content_model,
-    user_context,
-    spread_states,
-    top_model,
-    reads=("edges", "disclosures"),
-)
-def stacked(
-    attacker: GraphAttacker,
-    content: ContentModel,
-    context: UserContext,
-    spread: SpreadStates,
-    model: Pieces[TopModel],
-) -> Scores:
+@signal("score stacked", spread_states, top_model, reads=("edges", "disclosures"))
+def stacked(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[TopModel]) -> Scores:
     """Apply the top model to everyone's unmasked evidence."""
-    engine, scorer, ranks = attacker.engine, ChunkScorer.of(attacker.training, content), None
-    lifts = engine.map(scorer, attacker.links.friends, context.facts, model.whole(), *spread.states)
+    engine, friends, ranks = attacker.engine, attacker.links.friends, None
+    scorer = ChunkScorer.of(attacker.training, spread.content)
+    lifts = engine.map(scorer, friends, spread.context.facts, model.shared(), *spread.states)
     if attacker.training.scale:
         ranks = engine.map(lambda columns: columns[:, -1:].copy(), lifts)
         lifts = engine.map(lambda columns: columns[:, :-1].copy(), lifts)
