@@ -250,7 +250,7 @@ def _of_the_tail(
     categories: Measurement, numbers: Measurement | None, most_scored: Measurement
 ) -> Iterator[Caveat]:
     # A number is judged at its cuts only in the views `value` and `surest`.
-    is_judged_as_number = bool(numbers and numbers.tallies)
+    is_judged_as_number = bool(numbers and numbers.tallies.keys() - {BY_DIRECTION})
     counts = (most_scored if is_judged_as_number else categories).counts
     scored, left_out = counts["scored_users"], counts["targets_left_out"]
     if left_out > MAX_TAIL_SHARE * (scored + left_out):

@@ -101,6 +101,8 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
         if scores and attacker.settings.views != ("average",):
             tallies = _tally_lifts(stage, scores, split, graph.first_shares)
             tail_tallies = _tally_tail(stage, split)
+        elif scores and graph.first_shares:  # a direction can hide a leak from `average` too
+            tallies = _tally_lifts(stage, {}, split, graph.first_shares)
     return Measurement(
         counts=graph.counts | split.counts,
         values=dict(zip(training.values, training.holders, strict=True)),
