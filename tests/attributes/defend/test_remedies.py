@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import chisquare
@@ -51,3 +53,12 @@ def test_an_items_strength_follows_from_its_chi_squared_statistic():
         for row in holders[:2]
     ]
     assert np.sinh(item_strengths(holders, shares) / 100) / 20 == pytest.approx([*expected, 0])
+
+
+def test_those_who_are_scored_stand_for_everyone_though_half_chose_the_items(loaded_town):
+    settings = DefendSettings(attribute="city", methods="social", folds=2, risk="average")
+    trials = RemedyTrials(replace(loaded_town, targets=None), settings)
+    saved = trials._audit(trials.engine, REMEDIES["hide-revealing-behaviors"], 0.1)
+    headline = saved["figures"]["headline"]
+    assert headline["scored"] < 0.7 * len(town().users)
+    assert headline["people"] == round(headline["right"] * len(town().users))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.arrays import Ids
+from leakgauge.arrays import Flags, Ids
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.defend.remedies import (
     REMEDIES,
@@ -32,7 +32,7 @@ from leakgauge.attributes.judging import (
     caveats_of_all,
     worst_of,
 )
-from leakgauge.attributes.labels import LabelSplit, Roles, TrainingLabels
+from leakgauge.attributes.labels import LabelSplit, Roles, TrainingLabels, has_label
 from leakgauge.attributes.methods import choose_rule, needed_signals, run_methods
 from leakgauge.attributes.rounds import AttackRound, LoadedGraph, plan_attributes
 from leakgauge.attributes.settings import InferSettings
@@ -279,14 +279,23 @@ def _round_left(engine: Engine, links: Links, changed: Tables, before: AttackRou
         is_unseen = engine.map(lambda users: users.row_counts() > 0, validation)
         training = replace(training, is_validation_user=is_unseen)
         if attacker.settings.folds:  # those whose labels shaped the remedy cannot score it
-            truth = engine.map(lambda truth, kept: truth & kept[:, None], split.truth, is_unseen)
-            roles = engine.map(
-                lambda roles, kept: replace(roles, is_target=roles.is_target & kept),
-                split.roles,
-                is_unseen,
-            )
-            split = replace(split, truth=truth, roles=roles)
+            split = _scored_on(engine, split, is_unseen)
     return AttackRound(replace(attacker, engine=engine, links=links, training=training), split)
+
+
+def _scored_on(engine: Engine, split: LabelSplit, is_kept: Pieces[Flags]) -> LabelSplit:
+    """The same split, but scored on only some of its targets."""
+
+    def kept_roles(roles: Roles, truth: Flags, kept: Flags) -> PieceAndAnswer[Roles]:
+        is_target = roles.is_target & kept
+        counts = [has_label(truth).sum(), (is_target & roles.discloses).sum()]
+        return PieceAndAnswer(replace(roles, is_target=is_target), counts)
+
+    truth = engine.map(lambda truth, kept: truth & kept[:, None], split.truth, is_kept)
+    roles = engine.map(kept_roles, split.roles, truth, is_kept)
+    scored, labelled = np.sum(roles.answers, axis=0).tolist()
+    counts = split.counts | {"scored_users": scored, "targets_left_out": labelled - scored}
+    return replace(split, truth=truth, roles=roles, counts=counts)
 
 
 def _still_disclosed(
