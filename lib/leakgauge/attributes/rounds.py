@@ -33,7 +33,7 @@ from leakgauge.attributes.values import (
     sample_values,
     scale_of,
 )
-from leakgauge.caveats import Caveat
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.choice import choose_engine, fits_one_task
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, SavedTable
 from leakgauge.engines.tables import commonest, parts_for
@@ -109,6 +109,13 @@ def open_inputs(settings: InferSettings, run: Run) -> tuple[GraphSource, SavedTa
     store = open_graph(run.workspace.spark, settings.graph) if settings.graph else None
     if store and settings.directed:
         store.require_direction()
+    if store and settings.decimal not in (None, store.decimal):
+        unheeded = doubt(
+            f"The store was not read with --decimal {settings.decimal}, so its numbers may be "
+            "misread and the audit cannot pass. Give that option to ingest, or leave it out here "
+            "if no attribute is a number that is written as text."
+        )
+        store = replace(store, caveats=(*store.caveats, unheeded))
     targets = tables["targets"].save(run.workspace) if "targets" in tables else None
     return store or save_graph_tables(tables, run.workspace), targets
 

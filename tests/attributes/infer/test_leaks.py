@@ -193,3 +193,10 @@ def test_folds_are_pooled_though_only_some_fit_trees(audit, monkeypatch):
     assert set(fitted) == {False, True}
     assert found.numbers.scored_users == 943
     assert found.risk.low > 0.2
+
+
+@pytest.mark.parametrize(("decimal", "verdict"), [(None, "pass"), ("comma", "inconclusive")])
+def test_a_decimal_mark_that_a_store_was_not_read_with_stops_a_pass(town_store, decimal, verdict):
+    options = {"attribute": "city", "holdout": 0.4, "max_risk": 1, "decimal": decimal}
+    with leakgauge.infer(graph=town_store, **options) as result:
+        assert result.verdict == verdict
