@@ -349,18 +349,20 @@ def fixed(*, default: Any, init: Literal[False] = False) -> Any:
 class Options:
     """Each subclass is a frozen dataclass whose fields are options, checked when it is made."""
 
-    # By name: first the options of the class itself, and then those that it inherits.
+    # By name. The required ones come first, and a class's own come before those that it inherits.
     options: ClassVar[dict[str, Option]]
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
         fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
         names = (name for base in cls.__mro__ for name in vars(base).get("__annotations__", ()))
-        cls.options = {
-            name: dataclasses.replace(fields[name].metadata["option"], name=name)
+        declared = [
+            dataclasses.replace(fields[name].metadata["option"], name=name)
             for name in names
             if name in fields and fields[name].metadata
-        }
+        ]
+        declared.sort(key=lambda option: not option.is_required)
+        cls.options = {option.name: option for option in declared}
 
     def __post_init__(self) -> None:
         problems = []
