@@ -140,10 +140,10 @@ def _time_on_spark(run: Run, decoder: str, users: int) -> Figures:
     """`seconds` is the time of the decoding alone, and `sweep_seconds` that of the median sweep."""
     spark, seed, (degree, beta) = run.workspace.spark, run.settings.seed, DESIGNS[decoder]
     pushes, truth = run.workspace / "pushes", run.workspace / "truth"
-    pushes.write_rows(leakgauge.design(spark, users=users, degree=degree, beta=beta, seed=seed))
+    pushes.write_table(leakgauge.design(spark, users=users, degree=degree, beta=beta, seed=seed))
     is_interested = F.pmod(F.xxhash64(F.lit(seed), "id"), F.lit(10)) == 0
     bits = [F.col("id").alias("user"), is_interested.cast("int").alias("value")]
-    truth.write_rows(spark.range(users).select(*bits))
+    truth.write_table(spark.range(users).select(*bits))
     options = {"decoder": decoder, "engine": "spark", "summary_only": True}
     stage = f"{decoder} on {users:,} users"
     with call(

@@ -59,7 +59,7 @@ def _write_people(run: Run, rows: int, keys: Mapping[str, int], diagnoses: int =
         *(skewed(name, values).alias(name) for name, values in keys.items()),
         F.concat(F.lit("D"), skewed("diagnosis", diagnoses)).alias("diagnosis"),
     )
-    (run.workspace / "people").write_rows(people)
+    (run.workspace / "people").write_table(people)
     return run.workspace / "people"
 
 

@@ -1,5 +1,6 @@
 """The job `benchmark`: its command line, and what the benchmarks check of their own results."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from benchmarks.job import JOB, with_name_flag
 from benchmarks.settings import BENCHMARKS, PROPAGATION_PEERS, SMALL_CASES, BenchmarkSettings
 from benchmarks.small import CASES
 from leakgauge import InputError
+from leakgauge.attributes.settings import METHODS
 from leakgauge.cli import execute
 from leakgauge.jobs.command_line import parse
 from leakgauge.outcome import Run
@@ -96,6 +98,40 @@ def test_accuracy_scores_stacked_and_its_peers(benchmark, town_store):
 def test_shuffling_removes_the_leak(benchmark, town_store):
     summary = benchmark("shuffled", "--graph", town_store.location, "--scored=120", "--seeds=3")
     assert [audit["risk"]["low"] for audit in summary["results"]["120"]] == [0] * 3
+
+
+def test_both_engines_make_the_same_guesses(benchmark, town_store):
+    agreement = benchmark("engines", "--graph", town_store.location)["agreement"]
+    assert set(agreement) == set(METHODS)
+    assert min(agreement.values()) > 0.98
+
+
+def test_recover_times_both_decoders_on_spark(benchmark):
+    summary = benchmark("recover", "--scale=0.0001")
+    assert summary["bounds_beside_highs"]["bounds"]["accuracy"] > 0.99
+    for decoder in ("bounds", "bayes"):
+        assert [size["users"] for size in summary["sweeps"][decoder]] == [1000, 100]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("reidentify", {1000, 100}),
+        ("anonymize", {1000, 100, 10}),
+        ("crosstabs", {10_000, 1000}),
+    ],
+)
+def test_a_job_on_tables_is_timed_at_each_size(benchmark, name, rows):
+    results = benchmark(name, "--scale=0.00001")["results"]
+    runs = results.values() if isinstance(results, dict) else results
+    assert {run["rows"] for run in runs if run["seconds"] > 0} == rows
+
+
+def test_small_times_a_command_beside_the_counting_script(benchmark, monkeypatch):
+    monkeypatch.setitem(CASES, "demo", replace(CASES["demo"], repeats=1))
+    timed = benchmark("small", "--cases=demo")["results"]["demo"]
+    assert timed["ratio"] == pytest.approx(timed["seconds"][0] / timed["counting_seconds"][0])
+    assert timed["risk"]["low"] > 0.5
 
 
 def test_the_script_guesses_as_attriinfer_does_and_a_difference_is_noticed(workspace):
