@@ -22,11 +22,12 @@ import duckdb
 import numpy as np
 import psutil
 import pyarrow as pa
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.arrays import Floats
+Floats = NDArray[np.float32]
 
 GUESSES = 3
 TOLERANCE = 1e-3
