@@ -4,6 +4,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import leakgauge
 from leakgauge.attributes.values import scale_of
 from leakgauge.graph.store import open_graph
 from leakgauge.microdata.cells import tidy_tables
@@ -71,3 +72,22 @@ def test_keys_in_several_spellings_are_named(spark, tmp_path):
 def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
     severities = [caveat.severity for caveat in secret_value_caveats(values, values)]
     assert severities == ["doubt"] * doubts
+
+
+@pytest.mark.parametrize(
+    ("twins", "verdict"),
+    [
+        (["flu", "flu."], "inconclusive"),
+        (["1.5", "1.50"], "inconclusive"),
+        (["10", "10.00"], "inconclusive"),
+        (["10", "100"], "pass"),
+        (["1.5", "1.05"], "pass"),
+        (["e11.1", "e11.10"], "pass"),
+    ],
+)
+def test_an_ending_that_makes_one_secret_look_like_two_stops_a_pass(spark, twins, verdict):
+    secrets = [*twins, "cold", "gout"]
+    people = pd.DataFrame({"town": list("aabb"), "ill": secrets})
+    with leakgauge.reidentify(table=people, keys="town", sensitive="ill", max_risk=0.05) as result:
+        assert result.verdict == verdict
+    assert bool(list(secret_value_caveats(secrets, secrets))) == (verdict != "pass")

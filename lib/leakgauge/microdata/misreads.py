@@ -7,7 +7,6 @@ Either makes the secrets of a class look more varied than they are, or hides a m
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -77,16 +76,17 @@ def spelling_caveats(
         if near[column_name(heading), "case"]:
             yield doubt(
                 f"In {heading!r}, some values differ only in upper and lower case, in spacing, in "
-                "how an accent is encoded, or as 1 does from 1.0. They were counted as different "
-                "secrets, which can hide a leak, so the table cannot pass. Write each in one way."
+                "how an accent is encoded, in a final stop or comma, or as 1 does from 1.0. They "
+                "were counted as different secrets, which can hide a leak, so the table cannot "
+                "pass. Write each in one way."
             )
     for heading in keys:
         if count := near[column_name(heading), "case"]:
             yield note(
                 f"The key {heading!r} has {counted(count, 'value')} that another value matches but "
                 "for upper and lower case, spacing (such as a no-break space), Unicode form (how "
-                "an accent is encoded) or a final .0. Each spelling counts as a value of its own, "
-                "so more people may stand out. Write each value in one way."
+                "an accent is encoded) or an ending such as .0. Each spelling counts as a value of "
+                "its own, so more people may stand out. Write each value in one way."
             )
 
 
@@ -106,9 +106,17 @@ def auxiliary_caveats(
         if count := near[column_name(heading), "case"]:
             yield doubt(
                 f"In {heading!r}, {counted(count, 'value')} of the auxiliary table would match "
-                "only if case, spacing, the encoding of accents and a final .0 were ignored. "
+                "only if case, spacing, the encoding of accents and endings like .0 were ignored. "
                 "Matches are missed, so the table cannot pass. Write them alike in both tables."
             )
+
+
+def _without_slips(texts: pa.Array) -> pa.Array:
+    """Texts in one case, spacing and Unicode form, without the ending of `1.50` or `flu.`."""
+    plain = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    plain = pc.replace_substring_regex(plain, r"\s+", " ")
+    plain = pc.replace_substring_regex(plain, r"^(-?\d+\.\d*?)0+$", r"\1")
+    return pc.replace_substring_regex(plain, r"([\pL\pN])[.,;]+$", r"\1")
 
 
 def _count_near_matches(
@@ -116,7 +124,7 @@ def _count_near_matches(
 ) -> Counter[tuple[str, str]]:
     """Count the values of each column that differ from another only in spelling.
 
-    `case` counts differences of case, spacing, Unicode form or a final .0, and `zeros` those of
+    `case` counts the differences that `_without_slips` removes, and `zeros` those of
     leading zeros. One table is compared with itself. Of two, the second's values are looked up in
     the first, and a value that is there in exactly its own spelling does not count.
     """
@@ -124,9 +132,7 @@ def _count_near_matches(
     def spellings(batch: pa.Table) -> LabelledTables[str]:
         for name in names:
             typed = batch[name].unique()
-            lower = pc.utf8_lower(pc.utf8_normalize(typed, "NFKC"))
-            lower = pc.replace_substring_regex(lower, r"\s+", " ")
-            lower = pc.replace_substring_regex(lower, r"^(-?\d+)\.0+$", r"\1")
+            lower = _without_slips(typed)
             forms = {"loose": without_leading_zeros(lower), "lower": lower, "typed": typed}
             yield name, with_size(pa.table(forms))
 
@@ -168,8 +174,9 @@ def secret_value_caveats(values: Sequence[str], names: Sequence[str]) -> Iterato
             "plainer name."
         )
     spellings: dict[str, list[str]] = {}
-    for value, name in zip(values, names, strict=True) if has_many else ():
-        plain = " ".join(unicodedata.normalize("NFKC", value).split()).removesuffix(".0")
+    texts = _without_slips(pa.array(values, pa.string())).to_pylist()
+    for text, name in zip(texts, names, strict=True) if has_many else ():
+        plain = " ".join(text.split()).removesuffix(".0")
         spellings.setdefault(str(BITS.get(plain, plain)), []).append(name)
     for alike in (group for group in spellings.values() if len(group) > 1):
         yield doubt(
