@@ -1,8 +1,10 @@
 """Whatever the reader leaves out is reported, and keeps an audit from passing if it may matter."""
 
+import csv
 import json
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -11,6 +13,7 @@ from leakgauge import InputError
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables import odd_lines, table
 from leakgauge.tables.columns import column_caveats, select_columns
+from leakgauge.tables.reader import open_table
 from leakgauge.tables.schema import BEHAVIORS, EDGES, TARGETS, Reading, ReadOptions
 from running import run_here, summary_of
 
@@ -146,9 +149,76 @@ def test_total_is_a_value_if_several_whole_rows_have_it(load, tmp_path):
 def test_footers_in_a_text_file_are_refused(load, tmp_path):
     people = "town;sex;pay\nTotal;f;1\nLa Paz;;\n*;;\n"
     (tmp_path / "t").write_text(f"{people};TOTAL;1.234,5\nSource: made up;;\n")
-    with pytest.raises(InputError, match="2 rows have the form of a footnote or of totals"):
+    with pytest.raises(InputError, match=r"2 rows have the form of .* a footnote or of totals"):
         load("t", BY_SEX)
 
 
 def test_a_lone_row_is_no_sum():
     odd_lines.refuse_footers(pd.DataFrame([["Genf", None, 70]], dtype=object), "t")
+
+
+STAFF = "id,age,sex,pay\n1,31,M,100\n2,45,F,250\n3,,F,\n4,52,M,300\n5,45,F,120\n6,28,M,90\n"
+CODED = STAFF.replace("M", "1").replace("F", "2")
+NAMED = "id,name,sex,boss\n1,Al,M,7\n2,Bo,F,8\n3,Cy,F,7\n4,Di,M,8\n5,Ed,M,7\n"
+TOWNS = "sex,town,age\nM,Bern,31\nF,Bern,45\nF,Graz,52\nM,Graz,28\nM,Bern,45\n"
+ANSWERS = "ok,sex,n\n1 = yes,M,1\n2 = no,F,1\n1 = yes,F,1\n"
+
+
+@pytest.fixture(params=["csv", "xlsx"])
+def open_people(request, spark, tmp_path):
+    """Opens some lines of CSV as a text file, or as a sheet."""
+
+    def open_people(text):
+        path = tmp_path / f"t.{request.param}"
+        if request.param == "csv":
+            path.write_text(text)
+        else:
+            book = openpyxl.Workbook()
+            for row in csv.reader(text.splitlines()):
+                book.active.append([int(cell) if cell.isdigit() else cell or None for cell in row])
+            book.save(path)
+        schema = ReidentifySettings(keys=("sex",)).schemas[0]
+        return open_table(spark, str(path), schema, ReadOptions())
+
+    return open_people
+
+
+@pytest.mark.parametrize(
+    ("people", "end"),
+    [
+        (STAFF, "M = male,,,\nF = female,,,\n"),
+        (STAFF, "\n,,M=male,F=female\n"),
+        (STAFF, "M,male,,\nF,female,,\n"),
+        (STAFF, ",,,\nCode,Meaning,,\nM,male,,\nF,female,,\n"),
+        (STAFF, "\n,,M,male\n,,F,female\n"),
+        (STAFF, "sex,M,male,\nsex,F,female,\n"),
+        (CODED, "1,male,,\n2,female,,\n"),
+        (NAMED, "M,=,male,\nF,=,female,\n"),
+        ("age,sex\n31,M\n45,F\n52,F\n28,M\n", "\nM,male\nF,female\n"),
+        (STAFF, ",,,860\n"),
+        (STAFF, "-,NA,NA,$860.00\n\n"),
+        (CODED, "21,201,9,860\n"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_legends_and_bare_totals_are_refused(open_people, people, end):
+    with pytest.raises(InputError, match=r"row \d+ of .* a legend, of a footnote or of totals"):
+        open_people(people + end)
+
+
+@pytest.mark.parametrize(
+    ("people", "end"),
+    [
+        (STAFF, "7,,M,\n8,,F,\n"),
+        (STAFF, "\n7,33,M,860\n"),
+        (NAMED, "7,Flo,,\n8,Gus,,\n"),
+        (TOWNS, "M,Linz,\nF,Genf,\n"),
+        ("sex,pay\n1,50\n2,50\n1,50\n2,70\n", "\n1,1.5e+07\n2,2.5e+07\n"),
+        (ANSWERS, "2 = no,,\n"),
+        (ANSWERS, ",,3\n"),
+        ("sex,name\nM,Al\nF,Bo\nF,Cy\nM,Di\n", "\nM,Ed\nF,Flo\n"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_last_people_are_no_legend_and_no_totals(open_people, people, end):
+    open_people(people + end)

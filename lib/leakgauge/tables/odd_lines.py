@@ -1,7 +1,7 @@
 """Lines that are not plain data: which are skipped, kept or refused, and what the user is told.
 
-Footnotes and rows of totals would pass for people. Notes that stand apart below a sheet's table are
-skipped, and a table of people with any other is refused.
+Legends, footnotes and rows of totals would pass for people. Notes that stand apart below a sheet's
+table are skipped, and a table of people with any other is refused.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isclose
-from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -22,7 +21,8 @@ from leakgauge.arrays import Flags
 from leakgauge.caveats import Caveat, Severity
 from leakgauge.errors import InputError
 from leakgauge.sentences import counted, quoted
-from leakgauge.tables.numbers import numbers_in
+from leakgauge.tables.numbers import likely_decimal, looks_like_number, numbers_in, without_units
+from leakgauge.tables.schema import MISSING_MARKS
 
 # Texts that usually mean "unknown", and so are odd as ids.
 ID_MARKS = ("NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", "<NA>", "\\N")
@@ -94,9 +94,9 @@ MALFORMED = OddLine(
 )
 FOOTER = OddLine(
     "refuse",
-    "the form of a footnote or of totals",
-    remedy="Delete all notes and totals, since they would count as people. If such a row is a "
-    "person, give the table as Parquet, of which every row is read.",
+    "the form of a legend, of a footnote or of totals",
+    remedy="Delete all notes, legends and totals, since they would count as people. If such a row "
+    "is a person, give the table as Parquet, of which every row is read.",
 )
 INEXACT_ID = OddLine("refuse", "an id stored as a float too large to be exact", remedy=KEEP_DIGITS)
 
@@ -114,6 +114,11 @@ FOUND_BY_SPARK = (
 )
 
 MIN_ADDENDS = 3
+LAST_ROWS = 50  # in which a legend is looked for
+COMPARED_ROWS = 1_000  # of those above, drawn to show what people's cells are like
+
+_DEFINITION = re.compile(r".{1,40}\s=\s+\S|-?\w{1,2}(?:=|:\s|\s[-\u2013]\s)[^\W\d]")  # M = male
+_LETTER = re.compile(r"[^\W\d_]")
 
 # These are patterns for Python and Java alike. A note is a row with only its first cell filled.
 NOTE = r"^(?:[*†‡©]+\s*[^*\s]|\(?\d\)\s|[^:]*:(?:\s|$))"
@@ -147,7 +152,7 @@ def split_off_notes(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 
 def refuse_footers(rows: pd.DataFrame, source: str) -> None:
-    """Refuse rows among which is a footnote or totals. The index has their numbers for messages."""
+    """Refuse rows that hold a legend, a footnote or totals. The index numbers them in messages."""
     is_filled = rows.notna().to_numpy()
     counts = is_filled.sum(axis=1)
     if rows.shape[1] < 2 or not counts.any():
@@ -155,11 +160,27 @@ def refuse_footers(rows: pd.DataFrame, source: str) -> None:
     found = list(_worded_as_footers(rows, is_filled))
     last = counts.nonzero()[0][-1]
     table, counts = rows.iloc[: last + 1], counts[: last + 1]
-    if _ends_in_notes(counts) or _ends_in_lone_text(table, counts) or _ends_in_sums(table):
+    if _ends_in_notes(counts) or _ends_in_lone_text(table, counts):
         found.append(last)
     if found:
-        row = rows.iloc[min(found)]
-        raise footer_refusal(f"row {row.name} of {source}, {quoted(_texts(row), most=5)},")
+        raise _refusal_of(rows.iloc[min(found)], source)
+    refuse_legend_or_sums(table, source)
+
+
+def refuse_legend_or_sums(rows: pd.DataFrame, source: str) -> None:
+    """Refuse the last rows if they explain or add up those above. No row shows that by itself."""
+    counts = np.trim_zeros(rows.notna().to_numpy().sum(axis=1), "b")
+    if rows.shape[1] < 2 or len(counts) < 2:
+        return
+    rows = rows.iloc[: len(counts)]
+    for row in _legend_rows(rows, counts):
+        raise _refusal_of(row, source)
+    if _ends_in_sums(rows):
+        raise _refusal_of(rows.iloc[-1], source)
+
+
+def _refusal_of(row: pd.Series, source: str) -> InputError:
+    return footer_refusal(f"row {row.name} of {source}, {quoted(_texts(row), most=5)},")
 
 
 def footer_refusal(row: str) -> InputError:
@@ -205,18 +226,83 @@ def _ends_in_notes(counts: NDArray[np.int_]) -> bool:
     return bool(len(above) and counts[gap:].max() < max(2, above.min()))
 
 
+def _legend_rows(rows: pd.DataFrame, counts: NDArray[np.int_]) -> Iterator[pd.Series]:
+    """The short last rows that define a code in one cell, or a column's codes in pairs of cells."""
+    (long_rows,) = (counts > (3 if rows.shape[1] > 3 else 2)).nonzero()
+    start = max(len(rows) - LAST_ROWS, long_rows[-1] + 1 if len(long_rows) else len(rows) // 2)
+    is_apart = counts[:start].all() and not counts[start:].all()
+    start += int(counts[start:].argmin()) if is_apart else 0
+    if start == len(rows):
+        return
+    people = rows.iloc[:start].sample(min(start, COMPARED_ROWS), random_state=0)
+    above, end = (
+        part.astype(object).map(lambda cell: str(cell).strip().removesuffix(".0"), "ignore")
+        for part in (people, rows.iloc[start:])
+    )
+    by_code = {}
+    for _, row in end.iterrows():
+        cells = [(cell, above[at]) for at, cell in row.dropna().items() if cell != "="]
+        if cells and all(_is_definition(*each) for each in cells):
+            yield row
+        if len(cells) < 2:
+            continue
+        (code, own), (meaning, beside) = cells[-2:]
+        is_new_word = _is_word(meaning) and not beside.isin([meaning]).any()
+        is_misplaced = is_apart or own.isin([code]).sum() < 2
+        if is_new_word and is_misplaced and not (_fits(code, own) and _fits(meaning, beside)):
+            by_code[code] = row
+    for _, column in above.items() if len(by_code) > 1 else ():
+        values = set(column.dropna())
+        explained = [row for code, row in by_code.items() if code in values]
+        if len(explained) >= max(2, len(values) / 2):
+            yield from explained
+
+
+def _is_definition(cell: str, column: pd.Series) -> bool:
+    """Whether a cell is like `M = male`, and not one of a column of answers that are written so."""
+    return bool(_DEFINITION.match(cell)) and not any(map(_DEFINITION.match, column.dropna()))
+
+
+def _fits(cell: str, column: pd.Series) -> bool:
+    """Whether a cell could be a person's: a value that people share, or a new name among names."""
+    values = column.dropna()
+    if values.isin([cell]).any():
+        return not values.is_unique
+    return 2 * values.nunique() > len(values) and _is_word(cell) == _is_word(values.iloc[0])
+
+
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_LETTER.search(cell)) and not looks_like_number(cell)
+
+
+def _says_something(cell: object) -> bool:
+    return bool(re.search(r"\w", str(cell))) and str(cell).lower() not in MISSING_MARKS
+
+
 def _ends_in_sums(rows: pd.DataFrame) -> bool:
-    """Whether the last row adds up a column, and has a label of its own or else an empty cell."""
-    above, last = rows.iloc[:-1], rows.iloc[-1].dropna()
-    labels = [(column, cell) for column, cell in last.items() if isinstance(cell, str)]
-    if len(labels) > 1 or any(above[column].isin([cell]).any() for column, cell in labels):
+    """Whether the last row adds up columns, and has no text but a label of its own.
+
+    A row that is all numbers could be a person's, so it must add up twice as many cells.
+    """
+    above = rows.iloc[:-1]
+    last = {at: cell for at, cell in rows.iloc[-1].dropna().items() if _says_something(cell)}
+    labels = [at for at, cell in last.items() if _is_word(cell)]
+    if len(labels) > 1 or any(above[at].isin([last[at]]).any() for at in labels):
         return False
     is_unlike_a_person = bool(labels) or len(last) < rows.shape[1]
-    return is_unlike_a_person and any(_is_sum(cell, above[column]) for column, cell in last.items())
+    addends = sum(_addends(rows[at]) for at in last if at not in labels)
+    return addends >= MIN_ADDENDS * (1 if is_unlike_a_person else 2)
 
 
-def _is_sum(cell: object, column: pd.Series) -> bool:
-    if not isinstance(cell, Real) or cell <= 0:
-        return False
-    numbers = numbers_in(pa.array(column.astype(str), pa.string()))
-    return bool((numbers > 0).sum() >= MIN_ADDENDS) and isclose(cell, np.nansum(numbers))
+def _addends(column: pd.Series) -> int:
+    """How many cells add up to the column's last one, or 0 if it is not their sum."""
+    for cells in (column.iloc[-LAST_ROWS:], column):  # the last few rule out most columns
+        texts = without_units(pa.chunked_array([list(map(str, cells))], pa.string()))
+        numbers = numbers_in(texts, likely_decimal(texts))
+        above, total = numbers[:-1], numbers[-1]
+        is_exceeded = (above > total).any() and not (above < 0).any()
+        if not total > 0 or is_exceeded or total in range(2, 10):  # 1 + 1 + 1 = 3 may be chance
+            return 0
+    count = int((above > 0).sum())
+    is_sum = isclose(total, np.nansum(above), rel_tol=1e-5)  # an export may round its cells
+    return count if is_sum and count >= MIN_ADDENDS else 0

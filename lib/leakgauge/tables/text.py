@@ -6,13 +6,16 @@ Python works out each file's layout from its first bytes, and Spark then reads a
 from __future__ import annotations
 
 import codecs
+import io
 import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -45,6 +48,7 @@ SAMPLE_BYTES = 1 << 18
 WIDE_SAMPLE_BYTES = 1 << 23  # for lines so long that the smaller sample holds too few
 MIN_SAMPLE_LINES = 8
 MIN_SPLIT_BYTES = 32 << 20  # a smaller text file is not worth splitting among tasks
+MAX_END_CHECK_BYTES = 16 << 20  # the driver reads a table of people up to this size for its end
 FIELDS = "_fields"
 
 # Control characters that no text holds. Those that can separate fields or end a file are left out.
@@ -67,8 +71,11 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
     }
     require_rows(list(layouts.values()), reading)
     groups: dict[object, dict[Location, Layout]] = defaultdict(dict)
+    is_small = sum(entry.size for entry in files.entries) <= MAX_END_CHECK_BYTES
     for file, layout in layouts.items():
         if layout:
+            if is_small and reading.schema.of_people and not reading.schema.wide:
+                _check_end(file, layout)
             groups[file if layout.skips_first_rows else _likeness(layout)][file] = layout
     large = {
         entry.location
@@ -81,6 +88,34 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
         rows = partial(_read_rows, list(group), alike[0], not large.isdisjoint(group))
         parts.append(TablePart(alike[0].selection, rows, layouts=alike))
     return parts
+
+
+def _check_end(file: Location, layout: Layout) -> None:
+    """Refuse a legend or bare totals, which Spark cannot see since it judges each row alone."""
+    content, options = file.read_large(MAX_END_CHECK_BYTES + 1), layout.selection.reading.options
+    if len(content) > MAX_END_CHECK_BYTES or not layout.sample:
+        return
+    text = content.decode(layout.encoding, errors="replace")
+    separator = r"\s+" if layout.delimiter == WHITESPACE else layout.delimiter
+    if len(layout.delimiter.encode()) > 1:  # pandas takes one byte
+        text, separator = text.replace(separator, "\x1f"), "\x1f"
+    with suppress(pd.errors.ParserError):  # Spark reports the malformed rows
+        rows = pd.read_csv(
+            io.StringIO(text, newline=None),
+            sep=separator,
+            names=range(layout.width),
+            usecols=range(layout.width),
+            index_col=False,
+            dtype=object,
+            escapechar="\\" if options.escape == "backslash" else None,
+            skipinitialspace=True,
+            skiprows=min(layout.sample),
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=["", *options.missing],
+        )
+        rows.index += min(layout.sample) + 1
+        odd_lines.refuse_legend_or_sums(rows, str(file))
 
 
 def _likeness(layout: Layout) -> object:
