@@ -13,6 +13,7 @@ import dataclasses
 import difflib
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from os import PathLike, fspath
@@ -303,6 +304,12 @@ class Option:
     def negation(self) -> str:
         """The flag that turns a switch off."""
         return f"--no-{self.flag[2:]}"
+
+    @property
+    def alternative(self) -> str | None:
+        """The flag that this one excludes, if its help starts like "In place of --holdout"."""
+        found = re.match(r"In place of (--[\w-]+)", self.help)
+        return found[1] if found else None
 
     @property
     def described(self) -> str:

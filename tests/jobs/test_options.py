@@ -29,6 +29,17 @@ def test_flags_win_over_the_settings_file(tmp_path):
     assert not destination.overwrite
 
 
+def test_a_flag_wins_over_its_alternative_in_the_settings_file(tmp_path):
+    words = ["infer", *INFER, "--config", path := tmp_path / "job.toml"]
+    path.write_text("holdout = 0.5")
+    assert settings_of(*words, "--folds=3").folds == 3
+    path.write_text("folds = 3")
+    settings = settings_of(*words, "--holdout=0.5")
+    assert (settings.folds, settings.holdout) == (None, 0.5)
+    with pytest.raises(InputError, match="leave out --holdout"):
+        settings_of(*words, "--folds=3", "--holdout=0.5")
+
+
 def test_columns_to_drop_add_up_over_flags_and_a_settings_file(tmp_path):
     (tmp_path / "job.toml").write_text('keys = ["a, b"]\ndrop = ["name"]\nsensitive = "x,y"')
     words = ["anonymize", "--config", tmp_path / "job.toml", "--table=t", "--k=2"]

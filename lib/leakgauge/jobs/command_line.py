@@ -35,9 +35,12 @@ def parse(job: Job, arguments: Sequence[str]) -> tuple[Settings, Destination]:
     words = _flag_each_value(arguments, options)
     flags = _click_command(job).make_context(f"leakgauge {job.name}", words).params
     given = _read_config(flags["config"], job.name, options)
+    flagged = [option for name, option in options.items() if flags[name] not in (None, ())]
     for name, option in options.items():
-        if flags[name] not in (None, ()):
+        if option in flagged:
             given[name] = _from_flags(option, flags[name], given.get(name))
+        elif any(option.flag == f.alternative or f.flag == option.alternative for f in flagged):
+            given.pop(name, None)
     out, overwrite = given.pop("out", job.settings.default_out), given.pop("overwrite", False)
     settings, destination = job.settings(**given), Destination(out=out, overwrite=overwrite)
     settings.check_inputs()
