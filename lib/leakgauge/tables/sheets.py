@@ -3,7 +3,7 @@
 Calamine sets memory aside for every cell up to the farthest filled one, and copies a shared text
 into each cell that uses it. So a tiny file can take all the memory, and no option prevents that.
 
-Calamine does not tell which rows and columns are hidden either, so the second half of this file
+Calamine does not tell which rows, columns and cells are hidden either, so this file's second half
 looks that up: through xlrd and pyxlsb, and in the XML of .xlsx and .ods. openpyxl and odfpy tell it
 only after building an object for every cell of every sheet, which is slow and passes the limit.
 """
@@ -45,7 +45,8 @@ _STRAY_CELLS = "Delete any cells far outside the table, or save the table as CSV
 _SERVE = f"from {__name__} import serve; serve()"
 _TRUE = ("1", "true")
 _MAY_HIDE = rb"""h(?:idden\s*=\s*.[1t]|t?\s*=\s*.0[.0]*["'])"""  # hidden, or no height or width
-_XLSB_MERGED_CELL = 0x01B0
+_HIDING_FORMAT = re.compile(r'[\s"]*;[\s";]*@?')  # a number format such as ;;;
+_XLSB_MERGED_CELL, _XLSB_FORMAT = 0x01B0, 0x002C
 
 Place = tuple[int, int]  # a cell's row and column, from 0
 
@@ -58,6 +59,7 @@ class Sheet:
     merged: list[tuple[Place, Place]]  # first and last cells
     hidden_rows: list[int]  # those that hold something
     hidden_columns: list[int]
+    hidden_cells: list[Place]  # filled ones whose number format shows nothing; not known of .ods
     lost_dates: list[Place]  # the cells of which only the time of day is known
 
 
@@ -128,6 +130,11 @@ def _load(content: bytes, wanted: str | None, table: str, source: str) -> Sheet:
         merged or marks.merged,
         [row for span in marks.hidden_rows for row in span if row < len(rows) and filled[row]],
         [column for column in range(width) if any(column in s for s in marks.hidden_columns)],
+        [
+            (row, column)
+            for row, column in marks.hidden_cells
+            if row < len(rows) and column < width and rows[row][column] != ""
+        ],
         sorted(
             (row, column)
             for row, column in marks.negative
@@ -174,6 +181,7 @@ class SheetMarks:
     hidden_columns: list[range] = field(default_factory=list)
     # Of a negative number that is formatted as a date, calamine gives only the time of day.
     negative: set[Place] = field(default_factory=set)
+    hidden_cells: list[Place] = field(default_factory=list)
 
 
 def _marks_of(content: bytes, sheet: str, has_times: bool) -> SheetMarks:
@@ -208,7 +216,51 @@ def _of_xls(content: bytes, name: str) -> SheetMarks:
         for column, value in enumerate(sheet.row_values(row))
         if isinstance(value, float) and value < 0
     }
-    return SheetMarks([], rows, columns, negative)
+    codes = {key: each.format_str or "" for key, each in book.format_map.items()}
+    hiding = _hiding_styles(codes, [style.format_key for style in book.xf_list])
+    cells = [
+        (row, column)
+        for row in range(sheet.nrows if hiding else 0)
+        for column in range(sheet.row_len(row))
+        if sheet.cell_xf_index(row, column) in hiding
+    ]
+    return SheetMarks([], rows, columns, negative, cells)
+
+
+def _hiding_styles(codes: dict[int, str], formats: list[int]) -> set[int]:
+    """The styles that show no value, given each number format's code and each style's format."""
+    return {n for n, key in enumerate(formats) if _HIDING_FORMAT.fullmatch(codes.get(key, ""))}
+
+
+def _xlsx_hiding_styles(archive: ZipFile) -> set[int]:
+    with suppress(StopIteration):  # a workbook may have no styles
+        styles = ElementTree.parse(archive.open(_part(archive, "styles.xml")))
+        codes = styles.iterfind("{*}numFmts/{*}numFmt")
+        return _hiding_styles(
+            {int(each.get("numFmtId", 0)): each.get("formatCode", "") for each in codes},
+            [int(each.get("numFmtId", 0)) for each in styles.iterfind("{*}cellXfs/{*}xf")],
+        )
+    return set()
+
+
+def _xlsb_hiding_styles(archive: ZipFile) -> set[int]:
+    codes: dict[int, str] = {}
+    formats: list[int] = []
+    with suppress(StopIteration):
+        reader = pyxlsb.BIFF12Reader(archive.open(_part(archive, "styles.bin")))
+        reader.handlers = dict.fromkeys(
+            (_XLSB_FORMAT, pyxlsb.biff12.XF, pyxlsb.biff12.CELLXFS), _Bytes()
+        )
+        for kind, record in reader:
+            if kind == _XLSB_FORMAT:
+                codes[int.from_bytes(record[:2], "little")] = record[6:].decode(
+                    "utf-16le", "replace"
+                )
+            elif kind == pyxlsb.biff12.XF:
+                formats.append(int.from_bytes(record[2:4], "little"))
+            else:  # the cells' styles follow the named ones
+                formats.clear()
+    return _hiding_styles(codes, formats)
 
 
 def _of_xlsx(archive: ZipFile, name: str, has_times: bool) -> SheetMarks:
@@ -219,9 +271,9 @@ def _of_xlsx(archive: ZipFile, name: str, has_times: bool) -> SheetMarks:
         if tag == "sheet" and sheet["name"] == name
     )
     marks, row, column, is_negative = SheetMarks(), 0, -1, False
-    part = _linked_part(archive, book, link)
+    part, hiding = _linked_part(archive, book, link), _xlsx_hiding_styles(archive)
     # The pass below takes several times as long as calamine does, and few sheets need it.
-    if not has_times and not re.search(_MAY_HIDE, archive.read(part)):
+    if not has_times and not hiding and not re.search(_MAY_HIDE, archive.read(part)):
         return marks
     for tag, attributes, text in _elements(archive, part):
         if tag == "v":
@@ -231,6 +283,8 @@ def _of_xlsx(archive: ZipFile, name: str, has_times: bool) -> SheetMarks:
             if is_negative:
                 marks.negative.add((row, column))
             is_negative = False
+            if int(attributes.get("s", 0)) in hiding:
+                marks.hidden_cells.append((row, column))
         elif tag == "row":
             row = int(attributes.get("r", row + 1)) - 1
             if attributes.get("hidden") in _TRUE or float(attributes.get("ht", 1)) == 0:
@@ -256,7 +310,7 @@ def _of_xlsb(archive: ZipFile, name: str) -> SheetMarks:
         records.COL: _Fields("<II8xB"),
         _XLSB_MERGED_CELL: _Fields("<4I"),
     }
-    marks, row = SheetMarks(), 0
+    marks, row, hiding = SheetMarks(), 0, _xlsb_hiding_styles(archive)
     for kind, record in reader:
         if kind == records.ROW:
             row, flags = record
@@ -266,8 +320,11 @@ def _of_xlsb(archive: ZipFile, name: str) -> SheetMarks:
             marks.hidden_columns.append(range(record[0], record[1] + 1))
         elif kind == _XLSB_MERGED_CELL:
             marks.merged.append((record[0::2], record[1::2]))
-        elif isinstance(value := getattr(record, "v", None), float) and value < 0:
-            marks.negative.add((row, record.c))
+        elif (value := getattr(record, "v", None)) is not None:
+            if isinstance(value, float) and value < 0:
+                marks.negative.add((row, record.c))
+            if record.style & 0xFFFFFF in hiding:
+                marks.hidden_cells.append((row, record.c))
     return marks
 
 
@@ -279,6 +336,13 @@ class _Fields:
 
     def read(self, reader: Any, _: int, length: int) -> tuple[int, ...]:
         return struct.unpack_from(self.layout, reader.read(length))
+
+
+class _Bytes:
+    """A handler for pyxlsb that gives a whole record."""
+
+    def read(self, reader: Any, _: int, length: int) -> bytes:
+        return bytes(reader.read(length))
 
 
 def _of_ods(archive: ZipFile, name: str) -> SheetMarks:
