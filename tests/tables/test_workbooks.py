@@ -22,23 +22,23 @@ RELEASE = AnonymizeSettings(keys=("town", "sex"), k=2).schemas[0]
 ROWS = [["town", "sex", "born"], ["Genf", "f", 9], [None, "m", -9], [None, "f", 9]]
 
 
-def write_xlsx(path):
+def write_xlsx(path, code="yyyy-mm-dd"):
     book = openpyxl.Workbook()
     sheet = book.create_sheet("people")
     for row in ROWS:
         sheet.append(row)
-        sheet.cell(sheet.max_row, 3).number_format = "yyyy-mm-dd"
+        sheet.cell(sheet.max_row, 3).number_format = code
     sheet.merge_cells("A2:A3")
     sheet.row_dimensions[4].hidden = sheet.column_dimensions["C"].hidden = True
     book.save(path)
 
 
-def write_xls(path):
+def write_xls(path, code="yyyy-mm-dd"):
     book = xlwt.Workbook()
     sheet = book.add_sheet("people", cell_overwrite_ok=True)
     for number, row in enumerate(ROWS):
         for column, cell in enumerate(row):
-            sheet.write(number, column, cell, xlwt.easyxf(num_format_str="yyyy-mm-dd"))
+            sheet.write(number, column, cell, xlwt.easyxf("", code if column == 2 else None))
     sheet.merge(1, 2, 0, 0)
     sheet.row(3).hidden = sheet.col(2).hidden = True
     book.save(path)
@@ -69,7 +69,7 @@ def write_ods(path):
         )
 
 
-def write_xlsb(path):
+def write_xlsb(path, code="yyyy-mm-dd"):
     def record(kind, layout="", *fields, texts=()):
         body = struct.pack(f"<{layout}", *fields)
         body += b"".join(struct.pack("<I", len(text)) + text.encode("utf-16le") for text in texts)
@@ -85,10 +85,13 @@ def write_xlsb(path):
             if isinstance(cell, str):
                 sheet += record(6, "II", column, 0, texts=[cell])
             elif cell:
-                sheet += record(5, "IId", column, 0, cell)
+                sheet += record(5, "IId", column, 1, cell)
     sheet += record(146) + record(177, "I", 1) + record(176, "4I", 1, 2, 0, 0) + record(178)
     book = record(131) + record(143) + record(156, "II", 0, 1, texts=["rId1", "people"])
-    styles = record(617, "I", 1) + record(47, "HH12x", 0, 14) + record(618)
+    plain, coded = record(47, "HH12x", 0, 0), record(47, "HH12x", 0, 164)
+    styles = record(615, "I", 1) + record(44, "H", 164, texts=[code]) + record(616)
+    styles += record(626, "I", 1) + plain + record(627)
+    styles += record(617, "I", 2) + plain + coded + record(618)
     links = '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
     links += '<Relationship Id="rId1" Target="{}" Type="http://schemas.openxmlformats.org/'
     links += 'officeDocument/2006/relationships/{}"/></Relationships>'
@@ -120,6 +123,16 @@ def test_a_date_before_1900_is_refused_where_it_is_needed(load, tmp_path, ending
     WRITERS[ending](tmp_path / (name := f"t.{ending}"))
     with pytest.raises(InputError, match=r"cell C3 .* a date before 1900"):
         load(name, ReidentifySettings(keys=("born",)).schemas[0])
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "xls", "xlsb"])
+def test_cells_that_their_format_hides_are_not_published(spark, tmp_path, ending):
+    WRITERS[ending](path := str(tmp_path / f"t.{ending}"), ";;;")
+    with pytest.raises(InputError, match=r"hides 3 cells \(from C2\) by a format.* --drop"):
+        open_table(spark, path, RELEASE, ReadOptions())
+    by_birth = ReidentifySettings(keys=("born",)).schemas[0]
+    assert "hides 3 cells" in str(open_table(spark, path, by_birth, ReadOptions()).caveats)
+    assert "cells" not in str(open_table(spark, path, PEOPLE, ReadOptions()).caveats)
 
 
 def write_rows(path, rows, **cells):

@@ -77,13 +77,24 @@ def _check_hidden(sheet: Sheet, selection: ColumnSelection, first_row: int) -> I
     rows = [row + 1 for row in sheet.hidden_rows if row >= first_row]
     unasked = {*selection.wanted}.difference(selection.positions.values())
     columns = [selection.display_name(n) for n in sheet.hidden_columns if n in unasked]
+    wanted = set(selection.wanted)
+    cells = [at for at in sheet.hidden_cells if at[0] >= first_row and at[1] in wanted]
     faults = []
+    if cells:
+        hidden = f"{counted(len(cells), 'cell')} (from {cellname(*cells[0])}) by a format like ;;;"
+        if selection.schema.may_be_published:
+            faults.append(hidden)
+        else:
+            yield warning(
+                f"--{selection.schema.name} hides {hidden}. The job read such cells like any "
+                "other, as whoever has the file can. If they will be published empty, clear them."
+            )
     if rows and selection.schema.may_be_published:
         faults.append(f"{counted(len(rows), 'row')} (from row {rows[0]})")
     if columns:
         faults.append(f"{counted(len(columns), 'column')} ({quoted(columns)})")
     if faults:
-        by_option = columns and selection.schema.copies_others
+        by_option = (columns or cells) and selection.schema.copies_others
         raise InputError(
             f"{selection.reading.source} hides {' and '.join(faults)}. What is hidden or filtered "
             "out must not get into a release unseen, so show it or delete it."
