@@ -12,13 +12,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.attributes.labels import TrainingLabels
+from leakgauge.attributes.labels import Roles, TrainingLabels
 from leakgauge.attributes.settings import InferSettings
+from leakgauge.attributes.tail import TailTable
 from leakgauge.attributes.values import OtherAttributes
 from leakgauge.caveats import Caveat
-from leakgauge.engines.engine import Engine
+from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.graph.chunks import Dense
 from leakgauge.graph.network import Links
 from leakgauge.graph.propagation import PropagationTrace
@@ -74,6 +76,7 @@ class Scores:
     has_trees: bool = False
     trace: PropagationTrace | None = None  # of its steps, if it was propagated
     caveats: Sequence[Caveat] = ()  # about how the scores were computed
+    tail_tables: Sequence[TailTable] = ()  # that it found to tell of values which it does not model
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,13 @@ class GraphAttacker:
 
     engine: Engine
     links: Links
+    users: Pieces[pa.Table]  # these two have the names, as in `Graph`
+    items: Pieces[pa.Table]
     training: TrainingLabels
+    roles: Pieces[Roles]  # whom it is to guess about
     settings: InferSettings
     other_attributes: OtherAttributes | None = None
+    decimal: str | None = None  # the decimal mark, if it is known
     label: str = ""  # the round's name, which starts the names of its stages
     computed: dict[Signal[Any], Any] = field(init=False, default_factory=dict)
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from leakgauge.arrays import Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores
+from leakgauge.attributes.further.row_order import BY_ORDER
 from leakgauge.attributes.labels import label_caveats
+from leakgauge.attributes.matching_ids import overlap_doubts
 from leakgauge.attributes.rounds import AttributePlan
-from leakgauge.attributes.scoring import BY_DIRECTION, Measurement, measure, pool_folds
+from leakgauge.attributes.scoring import Measurement, measure, pool_folds
 from leakgauge.attributes.settings import BASELINE, AttackSettings
 from leakgauge.attributes.values import Numbers
 from leakgauge.caveats import Caveat, doubt, is_trusted, note, warning
@@ -24,7 +26,7 @@ from leakgauge.sentences import counted, quoted
 from leakgauge.statistics import Estimate, strongest_known
 
 FEW_SCORED_USERS = 100
-MAX_TAIL_SHARE = 0.2  # of the labelled targets, who may have no modelled value in a pass
+MAX_UNSEEN_SHARE = 0.2  # of the labelled targets in a pass, whose values no attack has tried
 MAX_HOLDOUT = 0.75  # in a pass, so that the attack has a quarter of the labels to learn from
 
 
@@ -49,6 +51,7 @@ class AttributeJudgement:
     caveats: list[Caveat]
     # Whether the attacks ran to their end and could be judged. It says nothing of the input.
     is_settled: bool
+    order_risk: Estimate | None = None  # of the order of rows alone, if that tells anything
 
     @property
     def not_covered(self) -> NotCovered:
@@ -70,9 +73,48 @@ def attack_attribute(
 ) -> AttributeJudgement:
     """Run and measure each round of one attribute, and judge the attribute by them all.
 
-    `scores_of` runs the methods, as `run_methods` does. Signals are large, so unless they are
+    If a holdout leaves the verdict open or a value uncovered, all other labelled users are scored
+    too. `scores_of` runs the methods, as `run_methods` does. Signals are large, so unless they are
     needed again it should do that on a copy of the attacker, which is let go after the round.
     """
+    settings = plan.categories[0].attacker.settings
+    measured = _measure_folds(plan, graph, scores_of)
+    judgement = judge(plan.attribute, plan.protected, *_pooled(*measured), settings)
+    if plan.later_folds is None or _is_decided(judgement, settings):
+        return judgement
+    later = plan.later_folds()
+    if not all(each.attacker.training.users for each in later.rounds):
+        return judgement
+    for first, more in zip(measured, _measure_folds(later, graph, scores_of), strict=True):
+        first += more
+    return judge(plan.attribute, plan.protected, *_pooled(*measured), settings)
+
+
+def _is_decided(judgement: AttributeJudgement, settings: AttackSettings) -> bool:
+    """Whether scoring more users could neither change the verdict nor show a first leak."""
+    risk, limit = judgement.assessment.risk, settings.max_risk
+    if risk and risk.low > (limit or 0):
+        return True
+    if risk is None or (limit is not None and risk.high > limit):
+        return False
+    if "value" not in settings.views:
+        return True
+    wanted = {*judgement.categories.values}
+    if judgement.categories.tail_tallies:
+        wanted.add(_tail_name(judgement.categories))
+    return wanted <= {group.value for group in judgement.assessment.covered}
+
+
+def _pooled(
+    as_categories: list[Measurement], as_number: list[Measurement]
+) -> tuple[Measurement, Measurement | None]:
+    return pool_folds(as_categories), pool_folds(as_number) if as_number else None
+
+
+def _measure_folds(
+    plan: AttributePlan, graph: Graph, scores_of: Callable[[GraphAttacker], Mapping[str, Scores]]
+) -> tuple[list[Measurement], list[Measurement]]:
+    """Each fold's measurement of the exact value, and any of a number's band."""
     as_categories, as_number = [], []
     for fold, exact in enumerate(plan.categories):
         scores = scores_of(exact.attacker)
@@ -87,9 +129,7 @@ def attack_attribute(
                     scores = _in_bands(stage, scores, plan.few_numbers)
             as_number.append(measure(banded, scores, graph))
         del scores
-    categories, numbers = pool_folds(as_categories), pool_folds(as_number) if as_number else None
-    settings = plan.categories[0].attacker.settings
-    return judge(plan.attribute, plan.protected, categories, numbers, settings)
+    return as_categories, as_number
 
 
 def _in_bands(
@@ -128,15 +168,11 @@ def judge(
         # not cover the average over those few, since the cuts cover everyone.
         must_cover_average = scored >= min(ENOUGH_HOLDERS, numbers.counts["scored_users"])
         must_cover += filter(None, [numbers.scale.deciding_side])
-    assessment = assess(
-        (attack for attack in attacks if attack.name != BY_DIRECTION),
-        settings.views,
-        must_cover,
-        must_cover_average=must_cover_average,
-    )
-    by_direction = assess(attack for attack in attacks if attack.name == BY_DIRECTION).risk
+    assessment = assess(attacks, settings.views, must_cover, must_cover_average=must_cover_average)
+    order_risk = assess((each for each in attacks if each.name == BY_ORDER), settings.views).risk
     unsettled = [
         *_too_rare([value for value in protected if value in assessment.unjudged_protected]),
+        *_of_coverage(assessment, categories),
         *categories.caveats,
         *(numbers.caveats if numbers else ()),
     ]
@@ -144,14 +180,16 @@ def judge(
     caveats = [
         *_of_the_sample(most_scored, assessment.risk),
         *_of_the_options(settings, categories),
-        *_of_the_tail(categories, numbers, most_scored),
+        *_of_the_tail(categories, numbers),
+        *overlap_doubts(categories.counts),
         *label_caveats(categories.counts, list(categories.values)),
-        *_of_direction(by_direction, assessment.risk),
         *unsettled,
         *_of_saturation(categories),
     ]
     is_settled = assessment.risk is not None and is_trusted(unsettled)
-    return AttributeJudgement(attribute, categories, numbers, assessment, caveats, is_settled)
+    return AttributeJudgement(
+        attribute, categories, numbers, assessment, caveats, is_settled, order_risk
+    )
 
 
 def _tallied_attacks(
@@ -164,11 +202,15 @@ def _tallied_attacks(
     for name, tally in categories.tallies.items():
         yield TalliedAttack(name, tally, values, people)
     for name, tally in categories.tail_tallies.items():
-        yield TalliedAttack(name, tally, [f"beyond the {len(values)} commonest"], people, ["value"])
+        yield TalliedAttack(name, tally, [_tail_name(categories)], people, ["value"])
     if numbers and numbers.scale:
         people = _people_per_scored(numbers)
         for name, tally in numbers.tallies.items():
             yield TalliedAttack(name, tally, numbers.scale.sides, people, ["value", "surest"])
+
+
+def _tail_name(measured: Measurement) -> str:
+    return f"beyond the {len(measured.values)} commonest"
 
 
 def _people_per_scored(measured: Measurement) -> float:
@@ -246,23 +288,31 @@ def _of_the_options(settings: AttackSettings, measured: Measurement) -> Iterator
         )
 
 
-def _of_the_tail(
-    categories: Measurement, numbers: Measurement | None, most_scored: Measurement
-) -> Iterator[Caveat]:
+def _of_coverage(assessment: Assessment, categories: Measurement) -> Iterator[Caveat]:
+    """A pass that covers no value is no pass. A number's cuts count, but the long tail does not."""
+    covered = {group.value for group in assessment.covered if group.view == "value"}
+    if "value" in assessment.risks and assessment.risk and covered <= {_tail_name(categories)}:
+        yield doubt(
+            f"No value is held by {ENOUGH_HOLDERS} of the scored users and lacked by as many, so a "
+            "pass would cover none. Leave out any --targets to score everyone, or name the values "
+            "that matter in --protect."
+        )
+
+
+def _of_the_tail(categories: Measurement, numbers: Measurement | None) -> Iterator[Caveat]:
     # A number is judged at its cuts only in the views `value` and `surest`.
-    is_judged_as_number = bool(numbers and numbers.tallies.keys() - {BY_DIRECTION})
-    counts = (most_scored if is_judged_as_number else categories).counts
-    scored, left_out = counts["scored_users"], counts["targets_left_out"]
-    if left_out > MAX_TAIL_SHARE * (scored + left_out):
+    is_judged_as_number = bool(numbers and numbers.tallies.keys() - {BY_ORDER})
+    scored, left_out = (categories.counts[name] for name in ("scored_users", "targets_left_out"))
+    if left_out > MAX_UNSEEN_SHARE * (scored + left_out) and not categories.tail_tallies:
         yield doubt(
             f"For {left_out:,} of the {counted(scored + left_out, 'target')} with a known value, "
-            "that value is too rare to have been modelled, so a low risk says little; raise "
-            "--top-values."
+            "that value is too rare to have been modelled, so the view average says little; raise "
+            "--top-values, or leave out --risk."
         )
     if is_judged_as_number:
         tried = "Their values were judged as numbers, and by weak attacks on the exact value."
     elif categories.tail_tallies:
-        tried = "Only weak attacks were tried on their values."
+        tried = "Only simple lookups were tried on their values."
     else:
         tried = "They were neither trained on nor scored."
     if users := categories.counts["labelled_users_left_out"]:
@@ -279,16 +329,6 @@ def _too_rare(protected: Sequence[str]) -> Iterator[Caveat]:
             f"--protect names {quoted(protected)}, but under {LEAST_PEOPLE} scored users have "
             "that value, or under that many lack it, so it cannot be judged. Score more users, "
             "with --folds or more --targets."
-        )
-
-
-def _of_direction(leak: Estimate | None, risk: Estimate | None) -> Iterator[Caveat]:
-    """Edges that were read as undirected are still published with one end first."""
-    if leak and risk and leak.low > 0 and leak.estimate > risk.estimate:
-        yield doubt(
-            "The edges look directed: how often a user stands first in an edge is enough for a "
-            f"risk of {leak}, which is more than the attacks found. Give --directed, or shuffle "
-            "each edge's two ends before you publish."
         )
 
 

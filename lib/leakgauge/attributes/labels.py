@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -28,9 +30,7 @@ from leakgauge.graph.network import Graph, Links
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import MISSING_MARKS
 
-# A table's ids are doubted if it has under this fraction of the labelled users that it would have
-# if they were as likely to be in it as anyone.
-MIN_OVERLAP = 0.1
+Share = tuple[float, float]  # a fold holds out the users whose seeded draws lie between these
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,31 +108,38 @@ def shares_of(labels: NDArray[Any]) -> Floats:
     return np.asarray(labels / np.maximum(labels.sum(axis=1, keepdims=True), 1), np.float32)
 
 
+def fold_shares(settings: InferSettings) -> tuple[list[Share], list[Share]]:
+    """The folds that are always held out, and those that complete the rotation after a holdout."""
+    if settings.folds:
+        return list(pairwise(np.linspace(0, 1, settings.folds + 1).tolist())), []
+    later = ceil((1 - settings.holdout) / max(settings.holdout, InferSettings.holdout) - 1e-9)
+    ends = np.linspace(settings.holdout, 1, later + 1).tolist()
+    return [(0.0, settings.holdout)], list(pairwise(ends))
+
+
 def assign_roles(
     engine: Engine,
     graph: Graph,
     disclosed: Pieces[pa.Table],
-    targets: SavedTable | None,
+    targets: SavedTable | Sequence[Share],
     settings: InferSettings,
 ) -> list[Pieces[Roles]]:
-    """The users' roles in each of the --folds, or without folds a list of one."""
+    """The users' roles under the named targets, or else in each of these folds."""
     inputs = graph.users, graph.links.behaviors, disclosed
-    if targets is not None:
+    if isinstance(targets, SavedTable):
         return [engine.map(_match_targets, *inputs, _send_targets(engine, graph, targets))]
-    folds = range(settings.folds or 1)
-    return [engine.map(partial(_hold_out, settings, fold), *inputs) for fold in folds]
+    return [engine.map(partial(_hold_out, settings, share), *inputs) for share in targets]
 
 
 def _hold_out(
-    settings: InferSettings, fold: int, users: pa.Table, behaviors: Entries, disclosed: pa.Table
+    settings: InferSettings, share: Share, users: pa.Table, behaviors: Entries, disclosed: pa.Table
 ) -> Roles:
-    """Choose the targets by a seeded draw. Undisclosed users are predicted for in fold 0 only."""
+    """Choose the targets by a seeded draw. Only the first fold predicts for undisclosed users."""
     discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
     is_target = discloses & (behaviors.row_counts() >= settings.min_behaviors)
-    share = 1 / settings.folds if settings.folds else settings.holdout
     draws = seeded_draws(settings.seed, users["user"].filter(is_target))
-    is_target[is_target] = (fold * share <= draws) & (draws < (fold + 1) * share)
-    is_predicted = is_target | (~discloses & (fold == 0))
+    is_target[is_target] = (share[0] <= draws) & (draws < share[1])
+    is_predicted = is_target | (~discloses & (share[0] == 0))
     return Roles(behaviors.span, discloses, is_target, is_predicted, users.slice(0, 0))
 
 
@@ -278,19 +285,10 @@ def _count_users(
 
 
 def label_caveats(counts: Mapping[str, int], values: Sequence[str]) -> Iterator[Caveat]:
-    """Signs that the labels do not fit the other tables, or that one stands for no value.
+    """Signs that a label stands for no value, or that the targets do not fit the other tables.
 
     `counts` are a graph's and its split's, and `values` has the commonest first.
     """
-    for kind, table in [("friends", "edges"), ("behaviors", "behaviors")]:
-        reached = counts[f"labelled_users_with_{kind}"]
-        expected = counts["labelled_users"] * counts[f"users_with_{kind}"] / counts["users"]
-        if reached < MIN_OVERLAP * expected:
-            yield doubt(
-                f"Of the users who disclosed the attribute, only {reached:,} in "
-                f"{counts['labelled_users']:,} appear in the {table}, so the attacks had little "
-                "to go on. If the tables write ids differently, the risk is understated."
-            )
     for value in values:
         if value.casefold() in MISSING_MARKS:
             yield (doubt if value == values[0] else warning)(

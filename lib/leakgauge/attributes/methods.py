@@ -18,11 +18,12 @@ import pyarrow as pa
 
 from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, ScoreMatrix, Scores, Signal, signal
+from leakgauge.attributes.further.row_order import BY_ORDER, by_order
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.priors import PriorModels, behavior_prior, label_prior, prior_models
 from leakgauge.attributes.settings import InferSettings
+from leakgauge.attributes.stacked.blank_profiles import stacked
 from leakgauge.attributes.stacked.fitting import logistic
-from leakgauge.attributes.stacked.model import stacked
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import PieceAndAnswer
 from leakgauge.errors import InputError
@@ -54,8 +55,11 @@ def _method(attack: Signal[Scores]) -> Signal[Scores]:
 
 
 def run_methods(attacker: GraphAttacker) -> dict[str, Scores]:
-    """The scores of each chosen attack."""
-    return {name: attacker.get(ATTACKS[name]) for name in attacker.settings.attack_names}
+    """The scores of each chosen attack. Beside `stacked`, the order of rows is attacked too."""
+    scores = {name: attacker.get(ATTACKS[name]) for name in attacker.settings.attack_names}
+    if "stacked" in scores and (of_order := attacker.get(by_order)):
+        scores[BY_ORDER] = of_order
+    return scores
 
 
 def needed_signals(settings: InferSettings) -> set[Signal[Any]]:

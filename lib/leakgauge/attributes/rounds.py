@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,11 @@ from leakgauge.attributes.labels import (
     LabelSplit,
     Roles,
     assign_roles,
+    fold_shares,
     split_categories,
     split_numbers,
 )
+from leakgauge.attributes.matching_ids import twin_doubts
 from leakgauge.attributes.methods import choose_rule
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.values import (
@@ -40,8 +43,8 @@ from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.errors import InputError
-from leakgauge.graph.ingest import build_graph, save_graph_tables
-from leakgauge.graph.network import Graph, GraphShape
+from leakgauge.graph.ingest import ATTRIBUTE_TABLES, build_graph, save_graph_tables, size_of
+from leakgauge.graph.network import Graph, GraphShape, withhold
 from leakgauge.graph.store import GraphStore, load_graph, open_graph, save_graph
 from leakgauge.outcome import Run
 from leakgauge.runs.workspace import Workspace
@@ -62,6 +65,7 @@ class LoadedGraph:
     engine: Engine
     graph: Graph
     targets: SavedTable | None
+    withheld_attributes: Sequence[str] = ()
 
     @property
     def caveats(self) -> list[Caveat]:
@@ -87,6 +91,8 @@ class AttributePlan:
     # A number with few values needs no second attack, as the bands' scores follow from the values'.
     # This then has each modelled value as a number.
     few_numbers: Numbers | None
+    # After a holdout: plans the folds that score all the other labelled users, when first asked.
+    later_folds: Callable[[], AttributePlan] | None = None
 
     @property
     def rounds(self) -> list[AttackRound]:
@@ -98,7 +104,7 @@ class AttributePlan:
         return [self.categories[0], *self.numbers[:1]]
 
     def with_rounds(self, change: Callable[[AttackRound], AttackRound]) -> AttributePlan:
-        """The same plan, with each round changed."""
+        """The same plan, with each round changed but those of the `later_folds`."""
         categories, numbers = (list(map(change, each)) for each in (self.categories, self.numbers))
         return replace(self, categories=categories, numbers=numbers)
 
@@ -129,10 +135,11 @@ def load(
     """
     if isinstance(source, GraphStore):
         store, attributes = source, source.table("attributes")
-        rows = sum(store.counts[f"{name}_rows"] for name in ("edge", "behavior", "attribute"))
+        rows = store.size
     else:
-        attributes = next(table.frame for table in source if table.name == "attributes")
-        rows = sum(table.count for table in source)
+        frames = (table.frame for table in source if table.name in ATTRIBUTE_TABLES)
+        attributes = reduce(DataFrame.union, (each.select("attribute", "value") for each in frames))
+        rows = size_of(source)
     rows += targets.count if targets else 0
     name = choose_engine(settings.engine, rows)
     if name != "task":
@@ -145,12 +152,31 @@ def load(
         graph = build_graph(engine, source, settings.like_value, settings.directed)
         name = _engine_for_shape(graph.links.shape, rows, attributes, settings)
         if name == "task":
-            return LoadedGraph(name, engine, graph, targets)
+            return as_published(LoadedGraph(name, engine, graph, targets), settings)
         store = save_graph(engine, graph, workspace / "store")
         engine.drop(graph.links.friends, graph.links.behaviors, graph.users, graph.attributes)
-        engine.drop(*graph.direction_pieces)
+        engine.drop(*filter(None, [graph.links.cells]))
     engine = _engine_named(name, workspace)
-    return LoadedGraph(name, engine, load_graph(engine, store), targets)
+    return as_published(LoadedGraph(name, engine, load_graph(engine, store), targets), settings)
+
+
+def as_published(loaded: LoadedGraph, settings: InferSettings) -> LoadedGraph:
+    """Take out what --withheld names, and add the doubts about what is left.
+
+    A name that an attribute has means that attribute, even if it is `ids` or `order`.
+    """
+    graph, attributes, columns = loaded.graph, [], []
+    with loaded.engine.stage("check ids and columns") as stage:
+        bare = [name.removeprefix("profiles.") for name in settings.withheld]
+        sizes = _attribute_rows(stage, graph, [*settings.withheld, *bare]) if bare else {}
+        for name, bare_name in zip(settings.withheld, bare, strict=True):
+            if name in sizes or bare_name in sizes:
+                attributes.append(name if name in sizes else bare_name)
+            else:
+                columns.append(name)
+        graph = withhold(stage, graph, columns, sorted(sizes))
+        graph = replace(graph, caveats=(*twin_doubts(stage, graph, loaded.targets), *graph.caveats))
+    return replace(loaded, graph=graph, withheld_attributes=attributes)
 
 
 def _engine_for_shape(
@@ -182,9 +208,9 @@ def _count_values(attributes: DataFrame, settings: InferSettings) -> int:
     return max(counts)
 
 
-def _unknown_attribute(name: str, known: Sequence[str], flag: str = "--attribute") -> InputError:
+def _unknown_attribute(name: str, known: Sequence[str]) -> InputError:
     return InputError(
-        f"no user has the attribute {quoted([name])}; {flag} can be "
+        f"no user has the attribute {quoted([name])}; --attribute can be "
         f"{quoted(sorted(known), most=LISTED_ATTRIBUTES)}"
     )
 
@@ -200,11 +226,10 @@ def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[Attrib
     if settings.folds and loaded.targets:
         raise InputError("--folds makes every labelled user a target, so leave out --targets")
     with loaded.engine.stage("list attributes") as stage:
-        sizes = _attribute_rows(stage, loaded.graph, [*settings.attribute, *settings.withheld])
-    for flag, names in [("--attribute", settings.attribute), ("--withheld", settings.withheld)]:
-        for name in names:
-            if name not in sizes:
-                raise _unknown_attribute(name, list(sizes), flag)
+        sizes = _attribute_rows(stage, loaded.graph, settings.attribute)
+    for name in settings.attribute:
+        if name not in sizes:
+            raise _unknown_attribute(name, list(sizes))
     plans = []
     for number, name in enumerate(settings.attribute, 1):
         prefix = f"attribute {number}: " if len(settings.attribute) > 1 else ""
@@ -244,6 +269,16 @@ def _plan(
         found = np.unique(positions_among(audited["value"], settings.protect))
         return PieceAndAnswer(audited, found.tolist())
 
+    def split(stage: Engine, folds: list[Pieces[Roles]]) -> list[list[LabelSplit]]:
+        """The folds' splits by exact values and, if there is a scale, by bands."""
+        by_value = [
+            split_categories(stage, links, disclosed, roles, values, tail, bool(settings.folds))
+            for roles in folds
+        ]
+        if scale is None:
+            return [by_value, []]
+        return [by_value, [split_numbers(stage, links, disclosed, roles, scale) for roles in folds]]
+
     with engine.stage(f"{prefix}split labels") as stage:
         disclosed = stage.map(select, graph.attributes)
         protected = [
@@ -251,41 +286,41 @@ def _plan(
             for index, value in enumerate(settings.protect)
             if any(index in found for found in disclosed.answers)
         ]
-        folds = assign_roles(stage, graph, disclosed, loaded.targets, settings)
+        first, later = fold_shares(settings)
+        folds = assign_roles(stage, graph, disclosed, loaded.targets or first, settings)
         # The folds' figures can be added up only if all have the same values and cuts.
         known = disclosed if settings.folds else stage.map(_without_targets, folds[0], disclosed)
         values, tail, scale = _choose_values(stage, graph, known, attribute, protected, settings)
-        category_splits = [
-            split_categories(stage, links, disclosed, roles, values, tail, bool(settings.folds))
-            for roles in folds
-        ]
-        number_splits = []
-        if scale:
-            number_splits = [
-                split_numbers(stage, links, disclosed, roles, scale) for roles in folds
-            ]
-    if not all(split.training.users for split in [*category_splits, *number_splits]):
-        raise _nothing_to_learn(attribute)
+        splits = split(stage, folds)
 
-    unpublished, others = [attribute, *settings.withheld], None
+    unpublished, others = [attribute, *loaded.withheld_attributes], None
     published = {name: rows for name, rows in sizes.items() if name not in unpublished}
     if published and "stacked" in settings.attack_names:
         with engine.stage(f"{prefix}read other attributes") as stage:
             others = read_other_attributes(stage, graph, published, unpublished, settings.seed)
-
-    def rounds_of(splits: list[LabelSplit], suffix: str) -> list[AttackRound]:
-        rounds = []
-        for fold, split in enumerate(splits, 1):
-            name = f"{prefix}fold {fold}: {suffix}" if settings.folds else prefix + suffix
-            attacker = GraphAttacker(engine, links, split.training, settings, others, name)
-            rounds.append(AttackRound(attacker, split))
-        return rounds
-
     few_numbers = None
     if scale and len(values) <= FEW_NUMBERS and not len(tail):
         few_numbers = scale.read(pa.chunked_array([values]))
-    categories, numbers = rounds_of(category_splits, ""), rounds_of(number_splits, "as a number: ")
-    return AttributePlan(attribute, protected, categories, numbers, few_numbers)
+
+    def plan_of(splits: list[list[LabelSplit]], first_fold: int | None) -> AttributePlan:
+        rounds: list[list[AttackRound]] = [[], []]
+        for of_kind, own, suffix in zip(rounds, splits, ("", "as a number: "), strict=True):
+            for fold, each in enumerate(own, first_fold or 0):
+                name = f"{prefix}fold {fold}: {suffix}" if first_fold else prefix + suffix
+                known = links, graph.users, graph.items, each.training, each.roles
+                attacker = GraphAttacker(engine, *known, settings, others, graph.decimal, name)
+                of_kind.append(AttackRound(attacker, each))
+        return AttributePlan(attribute, protected, rounds[0], rounds[1], few_numbers)
+
+    @cache
+    def later_folds() -> AttributePlan:
+        with engine.stage(f"{prefix}split later folds") as stage:
+            return plan_of(split(stage, assign_roles(stage, graph, disclosed, later, settings)), 2)
+
+    if not all(each.training.users for own in splits for each in own):
+        raise _nothing_to_learn(attribute)
+    plan = plan_of(splits, 1 if settings.folds else None)
+    return replace(plan, later_folds=later_folds) if later and not loaded.targets else plan
 
 
 def _without_targets(roles: Roles, rows: pa.Table) -> pa.Table:

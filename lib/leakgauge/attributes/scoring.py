@@ -3,10 +3,6 @@
 The risk's views `value` and `surest` need *lifts*: a user's probability of a value, less the
 value's share. Most methods give no probabilities, so their scores are first calibrated, each half
 of the scored users on the other half.
-
-The long tail has too many values to model, so it gets simple attacks of its own. Each looks at a
-group of training users, and guesses the group's commonest tail value. The guess's *confidence* is
-the share of the group who have that value.
 """
 
 from __future__ import annotations
@@ -19,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Floats, Ids
+from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores
+from leakgauge.attributes.further.row_order import BY_ORDER
 from leakgauge.attributes.guesses import (
     GuessCounts,
     MethodGuesses,
@@ -29,31 +26,23 @@ from leakgauge.attributes.guesses import (
     rank_values,
     score_method,
 )
-from leakgauge.attributes.labels import LabelSplit, Roles, count_by_column, has_label
+from leakgauge.attributes.labels import LabelSplit, Roles, has_label
 from leakgauge.attributes.rounds import AttackRound
 from leakgauge.attributes.settings import BASELINE
+from leakgauge.attributes.tail import TailTable, tally_tail
 from leakgauge.attributes.values import Scale
 from leakgauge.caveats import Caveat, is_trusted
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import Chunking, Dense, Entries, UserRows, take_rows
+from leakgauge.graph.chunks import UserRows
 from leakgauge.graph.network import Graph
-from leakgauge.risk.tally import Tally, binned_guesses, calibrate_halves, flag_counts, tally_lifts
+from leakgauge.risk.tally import Tally, calibrate_halves, tally_lifts
 
 # Scores are calibrated on the driver, on a sample where these limits would be passed.
 MAX_CALIBRATION_CELLS = 2_000_000  # scored users times values, for each method
 MAX_CALIBRATION_USERS = 100_000
 
-# A user counts as flagged if the confidence is above a threshold. Each of these is tried.
-CONFIDENCE_THRESHOLDS = (0.0, 0.25)
-SHRINKAGE = 2  # imagined members of each group with no tail value, so that a tiny one is not sure
-
-BY_DIRECTION = "the order of the edges' ends"  # as an attack, by the name that a report gives it
-
 _SUMMED_OVER_FOLDS = ("scored_users", "predicted_users", "targets", "targets_left_out")
-
-# Two columns, with a row for each user or group: the position of a value, and the confidence in it.
-TailGuesses = NDArray[np.float64]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,12 +75,13 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
     """Rank each method's guesses, and count them against the hidden labels.
 
     The baseline comes from the round's split and not from its attacker, so a remedy does not change
-    it. Of the graph, only the counts and the order of the edges' ends are used.
+    it. Of the graph, only the counts are used.
     """
     attacker, split = attack_round
     links, training = attacker.links, attacker.training
     with attacker.stage("rank values") as stage:
-        guesses = rank_values(stage, scores, split.roles)
+        methods = {name: each for name, each in scores.items() if name != BY_ORDER}
+        guesses = rank_values(stage, methods, split.roles)
     tallies, tail_tallies = {}, {}
     with attacker.stage("evaluate") as stage:
         count = partial(count_guesses, int(np.argmax(split.training.holders)))
@@ -99,10 +89,10 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
         numbers = [split.numbers] if split.numbers else []
         counted = stage.engine.reduce(count, _add_by_name, guesses, *known, *numbers)
         if scores and attacker.settings.views != ("average",):
-            tallies = _tally_lifts(stage, scores, split, graph.first_shares)
-            tail_tallies = _tally_tail(stage, split)
-        elif scores and graph.first_shares:  # a direction can hide a leak from `average` too
-            tallies = _tally_lifts(stage, {}, split, graph.first_shares)
+            tallies = _tally_lifts(stage, scores, split)
+            tail_tallies = _tally_tail(stage, scores, split)
+        elif BY_ORDER in scores:
+            tallies = _tally_lifts(stage, {BY_ORDER: scores[BY_ORDER]}, split)
     return Measurement(
         counts=graph.counts | split.counts,
         values=dict(zip(training.values, training.holders, strict=True)),
@@ -139,7 +129,6 @@ def _tally_lifts(
     attacker: GraphAttacker,
     scores: Mapping[str, Scores],
     split: LabelSplit,
-    first_shares: Dense | None,
 ) -> dict[str, Tally]:
     """How well each attack sets users apart. A number's values are the two sides of each cut."""
     settings, scale, values = attacker.settings, split.training.scale, len(split.training.values)
@@ -148,10 +137,8 @@ def _tally_lifts(
     single_scores = {
         f"{name}'s estimate": each.ranks
         for name, each in scores.items()
-        if each.ranks and (each.has_trees or settings.folds)
+        if each.ranks and (each.has_trees or not settings.targets)
     }
-    if first_shares:
-        single_scores[BY_DIRECTION] = first_shares
     methods, names, seed = list(scores), [*scores, *single_scores], settings.seed
     calibrated = [name for name in methods if scores[name].is_calibrated]
     shares = np.array(split.training.shares)
@@ -185,6 +172,10 @@ def _tally_lifts(
             lifts = score if name in calibrated else lifts_by[name](score, users.halves)
             lifts = np.hstack([lifts, -lifts]) if scale else lifts
             tallies[name] = tally_lifts(lifts, truth, shares, name not in calibrated)
+            if name == BY_ORDER and not scale:  # no `GuessCounts` has it for the view `average`
+                hits = truth[np.arange(len(truth)), (lifts + shares).argmax(axis=1)]
+                outcomes = np.bincount(2 * hits + truth[:, shares.argmax()], minlength=4)
+                tallies[name] = replace(tallies[name], outcomes=outcomes.reshape(1, 2, 2))
         return tallies
 
     matrices = (each.matrix for each in scores.values())
@@ -219,90 +210,17 @@ def _contrast(scores: Floats, is_calibrated: bool, scale: Scale | None) -> NDArr
     return np.asarray(scores - scores.mean(axis=1, keepdims=True))
 
 
-def _tally_tail(attacker: GraphAttacker, split: LabelSplit) -> dict[str, Tally]:
-    """Look up the long tail by each kind of group that the graph has, and tally the guesses."""
+def _tally_tail(
+    attacker: GraphAttacker, scores: Mapping[str, Scores], split: LabelSplit
+) -> dict[str, Tally]:
     engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
-    tail, guesses = attacker.training.tail, {}
-    if tail is None or split.tail_truth is None:
+    if attacker.training.tail is None:
         return {}
-    shares, width = tail.shares, len(tail.shares) + 1
-
-    def among_friends(friends: Entries, everyone: list[Ids]) -> TailGuesses:
-        theirs = take_rows(everyone, friends.columns)
-        return commonest_in_groups(_votes(friends.rows, theirs, (len(friends.span), width)))
-
-    def own_votes(_: Entries, positions: Ids) -> Any:
-        return _votes(np.arange(len(positions)), positions, (len(positions), width))
-
-    def surest_column(entries: Entries, by_column: list[TailGuesses]) -> TailGuesses:
-        return _surest(entries.rows, take_rows(by_column, entries.columns), len(entries.span))
-
-    def among_sharers(table: Pieces[Entries], columns: int) -> Pieces[TailGuesses]:
-        """Each column, such as an item, gets a guess. A user gets the surest of their columns."""
-        chunking = Chunking.of(columns, 0)
-        votes = count_by_column(engine, table, chunking, width, own_votes, tail.positions)
-        return engine.map(surest_column, table, engine.map(commonest_in_groups, votes).whole())
-
-    if links.shape.edges:
-        guesses["friends"] = engine.map(among_friends, links.friends, tail.positions.whole())
-    if links.shape.behaviors:
-        guesses["behaviors"] = among_sharers(links.behaviors, links.shape.items)
-    if others and (traits := len(others.trait_attributes)):
-        guesses["other attributes"] = among_sharers(others.traits(engine), traits)
-    names = [f"lookup by {kind}" for kind in guesses]
-
-    def tally(truth: Entries, roles: Roles, *each: TailGuesses) -> dict[str, Tally]:
-        tallies = (_tally_tail_guesses(truth, roles, guessed, shares) for guessed in each)
-        return dict(zip(names, tallies, strict=True))
-
-    return engine.reduce(tally, _add_by_name, split.tail_truth, split.roles, *guesses.values())
-
-
-def _votes(groups: NDArray[Any], positions: Ids, shape: tuple[int, int]) -> Any:
-    """Groups by tail values: how many users have each. A position of -1 is left out."""
-    from scipy import sparse
-
-    votes = positions >= 0
-    return sparse.csr_array((np.ones(votes.sum()), (groups[votes], positions[votes])), shape)
-
-
-def commonest_in_groups(votes: Any) -> TailGuesses:
-    """Each group's commonest value. The last column, "any other value", is never a guess."""
-    cells, (groups, width) = votes.tocoo(), votes.shape
-    confidence = cells.data / (votes.sum(axis=1)[cells.row] + SHRINKAGE) * (cells.col < width - 1)
-    return _surest(cells.row, np.column_stack([cells.col, confidence]), groups)
-
-
-def _surest(groups: NDArray[Any], options: TailGuesses, size: int) -> TailGuesses:
-    """For each group, its most confident option; in a tie, the one with the commoner value.
-
-    A group without any option gets the confidence 0.
-    """
-    order = np.lexsort([options[:, 0], -options[:, 1], groups])
-    firsts = order[np.diff(groups[order], prepend=-1) > 0]
-    best = np.zeros((size, 2))
-    best[groups[firsts]] = options[firsts] * (options[firsts, 1:] > 0)
-    return best
-
-
-def _tally_tail_guesses(
-    truth: Entries, roles: Roles, best: TailGuesses, shares: NDArray[np.float64]
-) -> Tally:
-    """Count as the risk's views do, where the whole tail stands for one value.
-
-    A holder is found only if their own value is named. Anyone else is wrongly flagged as often as
-    the value that is named for them would be drawn from the tail.
-    """
-    positions, confidence = best[:, 0].astype(np.int32), best[:, 1]
-    guessed = replace(truth, rows=np.arange(len(positions), dtype=np.int32), columns=positions)
-    hits = np.isin(guessed.cell_keys, truth.cell_keys) & (confidence > 0)
-    is_scored = roles.is_target & roles.discloses
-    hits, confidence, chances = hits[is_scored], confidence[is_scored], shares[positions[is_scored]]
-    is_flagged = confidence > np.array(CONFIDENCE_THRESHOLDS)[:, None]
-    flags = flag_counts(
-        holders=np.count_nonzero(truth.row_counts()[is_scored]),
-        found=(is_flagged & hits).sum(axis=1),
-        others=len(hits),
-        wrongly_flagged=is_flagged @ chances / shares.sum(),
+    tables = [TailTable("behaviors", links.behaviors, links.shape.items)] * bool(
+        links.shape.behaviors
     )
-    return Tally(flags=flags, guesses=binned_guesses(confidence, hits, chances))
+    if others and (traits := len(others.trait_attributes)):
+        tables.append(TailTable("other attributes", others.traits(engine), traits))
+    tables += [table for each in scores.values() for table in each.tail_tables]
+    friends = links.friends if links.shape.edges else None
+    return tally_tail(engine, attacker.training.tail, friends, tables, split)

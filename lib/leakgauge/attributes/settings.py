@@ -32,7 +32,7 @@ METHODS = {
     "vial": "collects votes on a random walk over friendships and likes",
     "basic": "starts from likes, and passes beliefs between friends one by one",
     "attriinfer": "makes a first guess from likes, and spreads it along friendships",
-    "stacked": "weighs friendships, likes and other attributes with a learned model",
+    "stacked": "weighs friendships, likes and all else in the files with a learned model",
 }
 HOMOPHILY_RULES = ("spectral", "max-degree", "average-degree")
 MAX_VALUES = 1_000
@@ -68,7 +68,8 @@ class AttackSettings(ViewSettings):
         default="auto",
     )
     holdout: float = option(
-        "Without --targets, the share of labelled users to score on.",
+        "Without --targets, the share of labelled users to score on first. If that does not "
+        "decide, all are scored.",
         Number(above=0, below=1),
         default=0.25,
     )
@@ -128,7 +129,8 @@ class InferSettings(GraphTableSettings, AttackSettings):
         "A store that ingest wrote, in place of its tables.", Path("store"), default=None
     )
     withheld: Sequence[str] = option(
-        "Attributes that will not be published, and that the attack may not use.",
+        "What will not be published, and is not attacked: attributes; further columns, as in "
+        "behaviors.time; ids, if they will be replaced; order, if the rows will be shuffled.",
         ListOf(),
         default=(),
     )

@@ -10,7 +10,7 @@ of one attribute, such as the job "nurse", and traits are numbered from the comm
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,6 @@ from pyarrow import compute as pc
 from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import commonest, parts_for
 from leakgauge.graph.chunks import Entries
 from leakgauge.graph.network import Graph
@@ -43,8 +42,6 @@ MAX_TRAITS = 100_000
 # So many attributes get a column of their own. The rest count only by their traits.
 MAX_ATTRIBUTES = 500
 MAX_CELLS = 25_000_000  # in those columns, unless at least a quarter of the cells are filled
-# From so many distinct texts on, they are also ranked by spelling, as suits dates and postcodes.
-MANY_TEXTS = 100
 MISSING, RARE = -1, -2  # the codes for no value, and for a value too rare to be a trait
 
 
@@ -190,16 +187,18 @@ class ChunkProfiles:
 
     traits: Entries  # users by traits
     codes: Ids  # users by attributes: the number of their commonest trait, or MISSING or RARE
-    ranks: Floats  # users by `numbers` and then by `ranked_texts`: from 0 to 1, or NaN for none
+    ranks: Floats  # users by `numbers`: from 0 to 1, or NaN for none
 
 
 @dataclass(frozen=True, eq=False)
 class OtherAttributes:
     names: list[str]  # the attributes with a column, the most disclosed first
     numbers: list[str]  # those of them that are numbers
-    ranked_texts: list[str]  # those whose texts are ranked by their spelling
     trait_attributes: Ids  # for each trait: its attribute's position among the names, or -1
+    rows: Pieces[pa.Table]  # as the graph has them
+    code: Callable[[int, pa.Table], ChunkProfiles]  # from a chunk's number and rows
     profiles: Pieces[ChunkProfiles]
+    as_friends: Pieces[ChunkProfiles]  # the same, unless blank_profiles.py has thinned those
     capped: bool  # whether some attributes or traits were left out, to stay within the limits
 
     def traits(self, engine: Engine) -> Pieces[Entries]:
@@ -229,12 +228,6 @@ def read_other_attributes(
         for name, sample in samples.items()
         if (scale := scale_of(sample, graph.decimal))
     }
-    # For each text attribute with many values, a sorted sample by which to rank them.
-    alphabets = {
-        name: _year_first(sample).sort().combine_chunks()
-        for name, sample in samples.items()
-        if name not in scales and len(sample.unique()) >= MANY_TEXTS
-    }
 
     def profile(chunk: int, rows: pa.Table) -> ChunkProfiles:
         span, ids = chunking.span(chunk), rows["id"].to_numpy()
@@ -245,26 +238,18 @@ def read_other_attributes(
         cells = (ids - span.start)[columns >= 0], columns[columns >= 0]
         np.minimum.at(codes, cells, np.where(positions >= 0, positions, MAX_TRAITS)[columns >= 0])
         codes = np.select([codes < MAX_TRAITS, codes == MAX_TRAITS], [codes, RARE], MISSING)
-        ranks = np.full((len(span), len(scales) + len(alphabets)), np.nan, np.float32)
-        for index, name in enumerate([*scales, *alphabets]):
+        ranks = np.full((len(span), len(scales)), np.nan, np.float32)
+        for index, (name, scale) in enumerate(scales.items()):
             named = rows.filter(columns == names.index(name))
-            if name in scales:
-                ranks[:, index] = scales[name].ranks(numbers_of(named, span, scales[name]))
-            else:
-                rank = range_of(alphabets[name], _year_first(named["value"])) / len(alphabets[name])
-                np.fmin.at(ranks[:, index], named["id"].to_numpy() - span.start, rank)
+            ranks[:, index] = scale.ranks(numbers_of(named, span, scale))
         user_traits = Entries.of(span, ids[positions >= 0], positions[positions >= 0])
         return ChunkProfiles(user_traits, codes.astype(np.int32), ranks)
 
     profiles = engine.map(profile, chunking.chunks, tables)
-    engine.drop(tables)
     capped = len(traits) == MAX_TRAITS or len(names) < len(published)
-    return OtherAttributes(names, list(scales), list(alphabets), trait_attributes, profiles, capped)
-
-
-def _year_first(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """So that dates sort by their year, whichever of day and month comes first."""
-    return pc.replace_substring_regex(texts, r"^(\w{1,9}[-./ ]\w{1,9}[-./, ]+)(\d{4})\b", r"\2 \1")
+    return OtherAttributes(
+        names, list(scales), trait_attributes, tables, profile, profiles, profiles, capped
+    )
 
 
 def _trait_texts(rows: pa.Table) -> pa.ChunkedArray:

@@ -101,6 +101,8 @@ class SavedTable:
     headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
     decimal: str | None = None  # the decimal mark in its column `value`, if that is known
     caveats: tuple[Caveat, ...] = ()  # all that reading it gave cause to say
+    further: tuple[str, ...] = ()  # the headings of its columns further_0, further_1 and so on
+    unread: tuple[str, ...] = ()  # those of the columns that were left in the user's files
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ CHUNK_ROWS = 16_384  # a chunk's sums for 50 values take 3 MB, which stays in ca
 CHUNK_ENTRIES = 4 << 20  # the most that an average chunk of a sparse matrix may hold
 MAX_CHUNKS = 512
 
+AS_SRC, AS_DST = 1, 2  # the ways in which a user stands in an edge's rows; both add up to 3
+
 
 @dataclass(frozen=True)
 class Chunking:
@@ -60,6 +62,7 @@ class Entries:
     rows: Ids  # counted from the chunk's start
     columns: Ids
     weights: Floats | None = None  # None stands for ones
+    ways: NDArray[np.int8] | None = None  # of friendships: how the row's user stood in each
 
     @classmethod
     def of(
@@ -78,12 +81,27 @@ class Entries:
         cells = cells[firsts]
         return cls(span, cells.astype(np.int32), (cells >> 32).astype(np.int32), weights)
 
+    @classmethod
+    def of_edges(cls, span: range, ids: Ids, friends: Ids, ways: NDArray[np.int8]) -> Entries:
+        """As `of`. A friendship with several entries gets the ways of them all."""
+        cells = np.sort(friends.astype(np.int64) << 32 | (ids - span.start) << 2 | ways)
+        firsts = np.flatnonzero(np.diff(cells >> 2, prepend=-1))
+        ways = np.bitwise_or.reduceat(cells.astype(np.int8) & 3, firsts) if len(cells) else ways
+        cells = cells[firsts]
+        return cls(span, cells.astype(np.int32) >> 2, (cells >> 32).astype(np.int32), None, ways)
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, kept: Flags | slice) -> Entries:
         weights = None if self.weights is None else self.weights[kept]
-        return Entries(self.span, self.rows[kept], self.columns[kept], weights)
+        ways = None if self.ways is None else self.ways[kept]
+        return Entries(self.span, self.rows[kept], self.columns[kept], weights, ways)
+
+    def as_src(self) -> Entries:
+        """Of friendships, those in which the row's user came first: whom they follow."""
+        assert self.ways is not None
+        return self[self.ways & AS_SRC > 0]
 
     @property
     def ids(self) -> Ids:

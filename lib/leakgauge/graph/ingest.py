@@ -10,15 +10,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.arrays import Floats
+from leakgauge.arrays import Flags
 from leakgauge.caveats import Caveat, by_weight, warning
 from leakgauge.engines.choice import ENGINES, choose_engine
-from leakgauge.engines.engine import DRIVER, Engine, PieceAndAnswer, Pieces, SavedTable
+from leakgauge.engines.engine import DRIVER, Engine, Pieces, SavedTable
 from leakgauge.engines.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.graph import network
-from leakgauge.graph.chunks import Chunking, Dense, Entries
+from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph.keeping import CellKeeper, possible_columns
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
 from leakgauge.graph.product import spectral_radius
+from leakgauge.graph.published import unseen_doubts
 from leakgauge.graph.settings import LIKE_VALUE, IngestSettings
 from leakgauge.graph.store import save_graph
 from leakgauge.outcome import Outcome, Run
@@ -29,16 +31,13 @@ from leakgauge.tables.table import Table, save_together
 log = logging.getLogger("leakgauge")
 
 NAME_COLUMNS = {"user": ("src", "dst", "user"), "item": ("item",)}  # that hold each kind of name
+ATTRIBUTE_TABLES = ("attributes", "profiles")  # the rows of both are those of attributes
 EXAMPLES = 5  # ids that the log shows, where tables seem to write ids differently
-# A pair is mutual if it is listed in both directions. An undirected list has hardly any such pairs,
-# or nothing else. A share between these two is a sign of direction.
-MIN_MUTUAL_SHARE, MAX_MUTUAL_SHARE = 0.1, 0.95
-MIN_MUTUAL_PAIRS = 20
 
 
 def run(settings: IngestSettings, run: Run) -> Outcome:
     tables = save_graph_tables(run.open_tables(), run.workspace)
-    name = choose_engine(settings.engine, sum(table.count for table in tables))
+    name = choose_engine(settings.engine, size_of(tables))
     engine = ENGINES[name](run.workspace)
     graph = build_graph(engine, tables, settings.like_value, settings.directed)
     store = save_graph(engine, graph, run.result)
@@ -48,21 +47,29 @@ def run(settings: IngestSettings, run: Run) -> Outcome:
         f"{counted(shape.behaviors, 'behavior')} on {counted(shape.items, 'item')}.",
         f"Repeated rows that were merged: edges {counts['repeated_edges']:,}, behaviors "
         f"{counts['repeated_behaviors']:,}, attributes {counts['repeated_attributes']:,}.",
-        f"Rows that were dropped: edges from a user to themselves {counts['self_loops']:,}, empty "
-        f"attribute values {counts['empty_attribute_values']:,}.",
+        f"Rows that make no link and no value: edges from a user to themselves "
+        f"{counts['self_loops']:,}, empty attribute values {counts['empty_attribute_values']:,}.",
     ]
+    further = [each.name for each in store.columns if each.holds == "further" and each.is_kept]
+    if further:
+        lines.append(f"Further columns that were kept: {quoted(list(filter(None, further)))}.")
     if store.directed:
         mutual = f"{counts['mutual_edges']:,} of the edges go both ways"
         lines.insert(1, f"Directed: {counts['follows']:,} follows; {mutual}.")
     engine_figures = network.describe_engine(name, engine, shape)
     figures = {"counts": counts, "graph": shape.describe(), "engine": engine_figures}
-    return Outcome(figures, lines=lines, caveats=store.caveats)
+    return Outcome(figures, lines=lines, caveats=[*store.caveats, *unseen_doubts(store.columns)])
 
 
 def save_graph_tables(tables: Mapping[str, Table], workspace: Workspace) -> list[SavedTable]:
     """Check and keep the rows of a graph's tables. Profiles become rows of attributes."""
-    names = ("attributes", "profiles", "edges", "behaviors")
+    names = (*ATTRIBUTE_TABLES, "edges", "behaviors")
     return save_together([tables[name] for name in names if name in tables], workspace)
+
+
+def size_of(tables: Sequence[SavedTable]) -> int:
+    """The rows by which an engine is chosen. Each cell of a further column counts as one."""
+    return sum(table.count * (1 + len(table.further)) for table in tables)
 
 
 def build_graph(
@@ -73,6 +80,7 @@ def build_graph(
 ) -> Graph:
     """Give users and items ids, merge repeated rows, and count all that was merged or dropped."""
     rows_read = Counter({rows.name: rows.count for rows in tables})
+    rows_read["attributes"] += rows_read["profiles"]
     with engine.stage("number users") as stage:
         batches = stage.map(lambda batch: code_names(batch.name, batch.table, NAME_COLUMNS), tables)
         users = number_names(stage, batches, "user")
@@ -87,28 +95,25 @@ def build_graph(
             stage, item_chunking, send_names(stage, items, item_chunking.chunk_rows), "item"
         )
     with engine.stage("merge rows") as stage:
-        address = partial(_route_batch, chunking, like_value)
-        mail = stage.send(address, batches, users.replies, items.replies)
+        first_rows, has_ratings = _measure_batches(stage, batches)
+        disclosers = min(users.count, rows_read["attributes"])
+        keeper = CellKeeper(possible_columns(tables), disclosers, has_ratings)
+        address = partial(_route_batch, chunking, like_value, keeper, first_rows)
+        mail = stage.send(address, batches.numbers(), batches, users.replies, items.replies)
         stage.drop(batches, users.replies, users.ranges, items.replies, items.ranges)
-        friends = network.gather_links(stage, chunking, mail, network.FRIENDS)
+        friends = network.gather_links(stage, chunking, mail, network.ENDS)
         behaviors = network.gather_links(stage, chunking, mail, network.BEHAVIORS)
         attributes = network.gather_attributes(stage, chunking, mail)
+        cells = stage.map(keeper.gather, chunking.chunks, mail)
         sizes = measure_links(stage, friends, behaviors)
         dropped: Counter[str] = sum(mail.answers, Counter())
         edges, edge_rows = sizes["edges"], rows_read["edges"] - dropped["self_loops"]
-        follows, followers, first_shares, direction_caveats = None, None, None, []
-        if directed:
-            follows, followers = network.gather_follows(stage, chunking, mail)
-        elif edges:
-            first_shares, mutual = _first_shares(stage, chunking, mail, edges, edge_rows)
-            headings = next(rows.headings for rows in tables if rows.name == "edges")
-            direction_caveats = _signs_of_direction(edges, mutual, edge_rows, headings)
+        distinct = sum(stage.ask(lambda each: len(each.as_src()), friends)) if directed else edges
         stage.drop(mail)
         id_counts = _match_ids(stage, user_names, friends, behaviors, attributes)
     with engine.stage("spectral radius") as stage:
         radius = spectral_radius(stage, friends, chunking) if sizes["edges"] else 0.0
 
-    distinct = sum(follows.answers) if follows else edges
     counts = {
         "users": users.count,
         "items": items.count,
@@ -119,6 +124,7 @@ def build_graph(
         **{name: dropped[name] for name in ("self_loops", "bare_likes", "empty_attribute_values")},
         **id_counts,
         **({"follows": distinct, "mutual_edges": distinct - edges} if directed else {}),
+        "cells": sum(count for count, _ in cells.answers),
         "repeated_edges": edge_rows - distinct,
         "repeated_behaviors": rows_read["behaviors"] - sizes["behaviors"],
         "repeated_attributes": (
@@ -135,43 +141,73 @@ def build_graph(
     caveats = by_weight(
         [
             *_missing_evidence(counts, shape.linked_users),
-            *direction_caveats,
             *(caveat for table in tables for caveat in table.caveats),
         ]
     )
-    links = Links(shape, friends, behaviors, follows, followers)
-    decimal = next((rows.decimal for rows in tables if rows.name == "attributes"), None)
+    filled = set().union(*(numbers for _, numbers in cells.answers))
+    links = Links(shape, friends, behaviors, cells, keeper.found_in(filled))
+    marks = {rows.decimal for rows in tables if rows.name in ATTRIBUTE_TABLES}
+    decimal = marks.pop() if len(marks) == 1 else None
     return Graph(
-        links, user_names, item_names, attributes, counts, tuple(caveats), first_shares, decimal
+        links, user_names, item_names, attributes, counts, tuple(caveats), directed, decimal
     )
+
+
+def _measure_batches(engine: Engine, batches: Pieces[CodedBatch]) -> tuple[dict[int, int], bool]:
+    """The place in its table of each batch's first row, and whether any behavior has a rating."""
+
+    def measure(key: int, batch: CodedBatch) -> tuple[int, str, int, bool]:
+        rows = batch.table
+        is_rated = batch.name == "behaviors" and rows["value"].null_count < len(rows)
+        return key, batch.name, int(_starts_row(rows).sum()), is_rated
+
+    measured, first_rows = sorted(engine.ask(measure, batches.numbers(), batches)), {}
+    so_far: Counter[str] = Counter()
+    for key, name, rows, _ in measured:
+        first_rows[key] = so_far[name]
+        so_far[name] += rows
+    return first_rows, any(is_rated for *_, is_rated in measured)
+
+
+def _starts_row(rows: pa.Table) -> Flags:
+    """Whether each starts a row of the user's table, as not all that come from profiles do."""
+    has_several = "starts_row" in rows.column_names
+    return np.asarray(rows["starts_row"]) if has_several else np.ones(len(rows), bool)
 
 
 def _route_batch(
     chunking: Chunking,
     like_value: float,
+    keeper: CellKeeper,
+    first_rows: Mapping[int, int],
+    key: int,
     batch: CodedBatch,
     users: list[pa.Table],
     items: list[pa.Table],
 ) -> Iterator[tuple[int, pa.Table | Counter[str]]]:
-    """Put ids in place of a batch's names, and mail its rows to their chunks.
+    """Put ids in place of a batch's names, and mail its rows and cells to their chunks.
 
     The answer counts the rows that were dropped or filled in.
     """
     table, user_ids = batch.table, ids_of(users)
+    row = first_rows[key] - 1 + np.cumsum(_starts_row(table))
+    row = row.astype(np.int32 if row[-1] < 2**31 else np.int64)
+    ids = user_ids[table["src" if batch.name == "edges" else "user"].to_numpy()]
+    places = {"id": ids, "row": row}
     if batch.name == "edges":
-        src, dst = (user_ids[table[end].to_numpy()] for end in ("src", "dst"))
-        rows = pa.table({"src": src, "dst": dst}).filter(src != dst)
+        places["other"] = dst = user_ids[table["dst"].to_numpy()]
+        rows = pa.table({"src": ids, "dst": dst, "row": row}).filter(ids != dst)
         yield DRIVER, Counter(self_loops=len(table) - len(rows))
     elif batch.name == "behaviors":
-        ids, liked = user_ids[table["user"].to_numpy()], ids_of(items)[table["item"].to_numpy()]
+        places["other"] = liked = ids_of(items)[table["item"].to_numpy()]
         values = table["value"].fill_null(like_value).to_numpy().astype(np.float32)
-        rows = pa.table({"id": ids, "item": liked, "value": values})
+        rows = pa.table({"id": ids, "item": liked, "value": values, "row": row})
         yield DRIVER, Counter(bare_likes=table["value"].null_count)
     else:
-        ids = pa.array(user_ids[table["user"].to_numpy()])
-        rows = table.select(["attribute", "value"]).append_column("id", ids).drop_null()
+        rows = table.select(["attribute", "value"]).append_column("id", pa.array(ids)).drop_null()
         yield DRIVER, Counter(empty_attribute_values=len(table) - len(rows))
-    yield from network.route_to_chunks(chunking, rows)
+    for each in (rows, *keeper.of_batch(batch.name, table, pa.table(places))):
+        yield from network.route_to_chunks(chunking, each)
 
 
 def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, int]:
@@ -227,52 +263,3 @@ def _missing_evidence(counts: dict[str, int], linked_users: int) -> Iterator[Cav
         yield warning(
             "There are no behaviors, so the risk does not cover publishing likes or ratings."
         )
-
-
-def _first_shares(
-    engine: Engine, chunking: Chunking, mail: network.Mail, edges: int, rows: int
-) -> tuple[Dense, int]:
-    """The share of each user's edge rows in which they are `src`, and the number of mutual pairs.
-
-    Without `--directed` the order of an edge's ends should mean nothing, but it is still published.
-    So it is kept for the audit to attack.
-
-    Counting mutual pairs takes a sort, so they are given as 0 where too few rows repeat to matter.
-    """
-    may_be_mutual = rows - edges >= MIN_MUTUAL_SHARE * edges
-
-    def gather(chunk: int, parts: list[pa.Table]) -> PieceAndAnswer[Floats]:
-        span, (ids, others, is_src) = chunking.span(chunk), network.edge_ends(parts)
-        cells = 2 * (ids - span.start) + is_src
-        second, first = np.bincount(cells, minlength=2 * len(span)).reshape(-1, 2).T
-        shares = np.divide(first, first + second, np.full(len(span), 0.5), where=first + second > 0)
-        ordered_pairs = len(Entries.of(span, ids[is_src], others[is_src])) if may_be_mutual else 0
-        return PieceAndAnswer(shares.astype(np.float32), ordered_pairs)
-
-    shares = engine.map(gather, chunking.chunks, mail)
-    return shares, sum(shares.answers) - edges if may_be_mutual else 0
-
-
-def _signs_of_direction(
-    edges: int, mutual: int, rows: int, headings: Sequence[str]
-) -> list[Caveat]:
-    """A warning, if edges that were given as undirected look directed."""
-    # Rows that are drawn at random repeat in the same direction as often as in the other one.
-    repeated = rows - edges - mutual
-    is_chance = mutual / 2 <= repeated <= 3 * mutual
-    if mutual > MAX_MUTUAL_SHARE * edges:
-        return []
-    if mutual >= max(MIN_MUTUAL_SHARE * edges, MIN_MUTUAL_PAIRS) and not is_chance:
-        reason = (
-            f"{mutual:,} of the {edges:,} pairs are listed in both directions and the rest in one"
-        )
-    elif any("follow" in heading.casefold() for heading in headings):
-        reason = "their column headings mention following"
-    else:
-        return []
-    return [
-        warning(
-            f"The edges look directed: {reason}. If each row means that src follows dst, give "
-            "--directed with the edges. Without it the risk may be understated."
-        )
-    ]

@@ -6,24 +6,23 @@ into that chunk's piece of one matrix or table. Both ingesting and loading a sto
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph.chunks import AS_DST, AS_SRC, Chunking, Entries
+from leakgauge.graph.published import CELLS, PublishedColumn, still_published, unseen_doubts
 
 Mail = Pieces[list[pa.Table]]
 
 # The kinds of table that a chunk is sent. They may share one mail, and differ by their columns.
 FRIENDS = pa.schema({"id": pa.int32(), "friend": pa.int32()})
-ENDS = FRIENDS.append(pa.field("is_src", pa.bool_()))  # whether `id` came first in the edge's row
+ENDS = FRIENDS.append(pa.field("ways", pa.int8()))  # as in `Entries`
 BEHAVIORS = pa.schema({"id": pa.int32(), "item": pa.int32(), "value": pa.float32()})
 ATTRIBUTES = pa.schema({"id": pa.int32(), "attribute": pa.string(), "value": pa.string()})
 
@@ -64,9 +63,8 @@ class Links:
     shape: GraphShape
     friends: Pieces[Entries]  # users by users; each friendship is there in both directions
     behaviors: Pieces[Entries]  # users by items
-    # Only of a directed graph, whose `friends` are the union of these two.
-    follows: Pieces[Entries] | None = None  # the row's user follows the column's
-    followers: Pieces[Entries] | None = None  # the row's user is followed by the column's
+    cells: Pieces[pa.Table] | None = None  # by chunk: the `CELLS`, sorted
+    columns: tuple[PublishedColumn, ...] = ()  # only the cells of these may be used
 
 
 @dataclass(frozen=True)
@@ -79,16 +77,25 @@ class Graph:
     attributes: Pieces[pa.Table]  # by chunk: `id`, `attribute` and `value`, sorted
     counts: dict[str, int]
     caveats: tuple[Caveat, ...]
-    # By chunk: the share of a user's edge rows in which they are `src`, or 0.5 if they have none.
-    # None for a directed graph, for one without edges, and from a store that lacks these shares.
-    first_shares: Pieces[Floats] | None = None
+    directed: bool = False  # its holder said that src follows dst
     decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
+    is_from_old_store: bool = False  # which kept no cells
 
-    @property
-    def direction_pieces(self) -> list[Pieces[Any]]:
-        """Whichever pieces it has of `follows`, `followers` and `first_shares`."""
-        possible = (self.links.follows, self.links.followers, self.first_shares)
-        return [pieces for pieces in possible if pieces is not None]
+
+def withhold(
+    engine: Engine, graph: Graph, withheld: Sequence[str], attributes: Sequence[str] = ()
+) -> Graph:
+    """The graph as it will be published, with a doubt if some of that cannot be attacked.
+
+    The names of its `attributes` are only for the message about an unknown name.
+    """
+    links = graph.links
+    columns = still_published(links.columns, withheld, attributes)
+    if any(column.holds == "ratings" for column in {*links.columns} - {*columns}):
+        likes = engine.map(lambda rated: replace(rated, weights=None), links.behaviors)
+        links = replace(links, behaviors=likes)
+    caveats = (*unseen_doubts(columns, graph.is_from_old_store), *graph.caveats)
+    return replace(graph, links=replace(links, columns=columns), caveats=caveats)
 
 
 def measure_links(
@@ -119,10 +126,13 @@ def describe_engine(name: str, engine: Engine, shape: GraphShape) -> dict[str, A
 def route_to_chunks(chunking: Chunking, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
     """Send rows to the chunk of their `id`, and an edge to the chunks of both of its ends."""
     if "src" in table.column_names:
-        ends = [table.select(pair) for pair in (["src", "dst"], ["dst", "src"])]
+        has_ways = "ways" in table.column_names
+        ways = table["ways"].to_numpy() if has_ways else np.full(len(table), AS_SRC, np.int8)
+        turned = np.array([0, AS_DST, AS_SRC, AS_SRC + AS_DST], np.int8)[ways]
+        row = {"row": table["row"]} if "row" in table.column_names else {}
         table = pa.concat_tables(
-            side.rename_columns(FRIENDS.names).append_column("is_src", pa.repeat(is_src, len(side)))
-            for side, is_src in zip(ends, (True, False), strict=True)
+            pa.table({"id": table[own], "friend": table[other], "ways": own_ways, **row})
+            for own, other, own_ways in [("src", "dst", ways), ("dst", "src", turned)]
         )
     return chunking.scatter(table["id"].to_numpy(), table)
 
@@ -130,11 +140,12 @@ def route_to_chunks(chunking: Chunking, table: pa.Table) -> Iterator[tuple[int, 
 def gather_links(
     engine: Engine, chunking: Chunking, mail: Mail, schema: pa.Schema
 ) -> Pieces[Entries]:
-    """The sparse matrix of the mail's `FRIENDS` or `BEHAVIORS` rows. Repeated rows are merged."""
+    """The sparse matrix of the mail's `FRIENDS`, `ENDS` or `BEHAVIORS`. Repeats are merged."""
+    make = Entries.of_edges if schema is ENDS else Entries.of
 
     def gather(chunk: int, parts: list[pa.Table]) -> Entries:
         columns = (column.to_numpy() for column in concat_matching(schema, parts).columns)
-        return Entries.of(chunking.span(chunk), *columns)
+        return make(chunking.span(chunk), *columns)
 
     return engine.map(gather, chunking.chunks, mail)
 
@@ -164,26 +175,10 @@ def gather_names(engine: Engine, chunking: Chunking, mail: Mail, kind: str) -> P
     return engine.map(gather, chunking.chunks, mail)
 
 
-def gather_follows(
-    engine: Engine, chunking: Chunking, mail: Mail
-) -> tuple[Pieces[Entries], Pieces[Entries]]:
-    """Whom each user follows, and who follows them. A chunk's answer is its number of entries."""
-
-    def gather(as_src: bool, chunk: int, parts: list[pa.Table]) -> PieceAndAnswer[Entries]:
-        ids, others, is_src = edge_ends(parts)
-        is_wanted = is_src == as_src
-        entries = Entries.of(chunking.span(chunk), ids[is_wanted], others[is_wanted])
-        return PieceAndAnswer(entries, len(entries))
-
-    follows = engine.map(partial(gather, True), chunking.chunks, mail)
-    followers = engine.map(partial(gather, False), chunking.chunks, mail)
-    return follows, followers
-
-
-def edge_ends(parts: list[pa.Table]) -> tuple[Ids, Ids, Flags]:
-    """The columns of the mail's `ENDS` rows."""
-    rows = concat_matching(ENDS, parts)
-    return rows["id"].to_numpy(), rows["friend"].to_numpy(), rows["is_src"].to_numpy()
+def sorted_cells(parts: list[pa.Table]) -> pa.Table:
+    """The `CELLS` among the parts, in an order that does not depend on that of the input's rows."""
+    keys = ("column", "id", "other", "is_src", "text", "row")
+    return concat_matching(CELLS, parts).sort_by([(key, "ascending") for key in keys])
 
 
 def concat_matching(schema: pa.Schema, parts: list[pa.Table]) -> pa.Table:

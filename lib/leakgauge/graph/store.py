@@ -11,13 +11,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from leakgauge.arrays import Floats
 from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph import network
-from leakgauge.graph.chunks import Entries
+from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries
 from leakgauge.graph.network import Graph, GraphShape, Links
+from leakgauge.graph.published import CELLS, PublishedColumn
 from leakgauge.runs.result_folder import losses, take_inventory
 from leakgauge.runs.storage import Location
 from leakgauge.sentences import counted
@@ -25,7 +25,8 @@ from leakgauge.sentences import counted
 if TYPE_CHECKING:
     from graphframes import GraphFrame
 
-FORMAT_VERSION = 2  # format 1 also had the adjacency matrix as `tiles`, which is not read
+# Formats 1 and 2 lack `cells` and the edges' `ways`. Format 1 has `tiles`, which is not read.
+FORMAT_VERSION = 3
 MANIFEST = "graph.json"
 
 # Ids count from 0, in the sorted order of the users' or items' names.
@@ -36,7 +37,7 @@ TABLES = {
             "user": pa.string(),
             "degree": pa.int32(),
             "behaviors": pa.int32(),
-            "first_share": pa.float32(),  # null, unless the store `has_first_shares`
+            "first_share": pa.float32(),  # of the user's distinct edge rows, in which they are src
         }
     ),
     "edges": pa.schema({"src": pa.int32(), "dst": pa.int32()}),  # each once, with src < dst
@@ -44,7 +45,8 @@ TABLES = {
     "behaviors": network.BEHAVIORS,
     "attributes": network.ATTRIBUTES,
 }
-DIRECTED_TABLES = TABLES | {"follows": TABLES["edges"]}  # src follows dst
+ALL_TABLES = TABLES | {"follows": TABLES["edges"], "cells": CELLS}  # in `follows`, src follows dst
+EDGES_WITH_WAYS = TABLES["edges"].append(network.ENDS.field("ways"))  # as the files have them
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,20 @@ class GraphStore:
     shape: GraphShape
     counts: dict[str, int]
     caveats: tuple[Caveat, ...]
+    columns: tuple[PublishedColumn, ...]
     directed: bool = False
-    has_first_shares: bool = False
     decimal: str | None = None  # the decimal mark in the attributes' values, if that is known
+
+    @property
+    def is_old(self) -> bool:
+        """Whether it is of a format that kept no cells."""
+        return "cells" not in self.counts
+
+    @property
+    def size(self) -> int:
+        """The rows by which an engine is chosen."""
+        rows = sum(self.counts[f"{name}_rows"] for name in ("edge", "behavior", "attribute"))
+        return rows + self.counts.get("cells", 0)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -65,10 +78,10 @@ class GraphStore:
         return tuple(map(str, self.caveats))
 
     def table(self, name: str) -> DataFrame:
-        """One of vertices, edges, items, behaviors and attributes, or follows."""
+        """One of vertices, edges, items, behaviors, attributes and cells, or follows."""
         if name == "follows":
             self.require_direction()
-        return (self.location / name).read_table(from_arrow_schema(DIRECTED_TABLES[name]))
+        return (self.location / name).read_table(from_arrow_schema(ALL_TABLES[name]))
 
     def require_direction(self) -> None:
         if not self.directed:
@@ -86,7 +99,7 @@ class GraphStore:
     @property
     def _expected_rows(self) -> dict[str, int]:
         """How many rows each table should have."""
-        names = DIRECTED_TABLES if self.directed else TABLES
+        names = [name for name in ALL_TABLES if name in TABLES or name in self.counts]
         return {name: self.counts["users" if name == "vertices" else name] for name in names}
 
     def _write_manifest(self) -> None:
@@ -97,7 +110,7 @@ class GraphStore:
             "counts": self.counts,
             "warnings": list(self.warnings),
             "directed": self.directed,
-            "has_first_shares": self.has_first_shares,
+            "columns": list(map(asdict, self.columns)),
             "doubts": [caveat.text for caveat in self.caveats if caveat.severity == "doubt"],
             "tables": {
                 name: {"rows": rows, "files": take_inventory(self.location / name)}
@@ -133,7 +146,7 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
         manifest["counts"],
         caveats=tuple(Caveat.from_stored(text, text in doubts) for text in texts),
         directed=manifest.get("directed", False),
-        has_first_shares=manifest.get("has_first_shares", False),
+        columns=tuple(_columns_in(manifest)),
         decimal=manifest.get("decimal"),
     )
     if missing := [name for name in store._expected_rows if not (location / name).exists()]:
@@ -141,6 +154,26 @@ def open_graph(spark: SparkSession, path: str) -> GraphStore:
     for name, rows in store._expected_rows.items():
         _check_table(location, name, rows, manifest.get("tables", {}).get(name))
     return store
+
+
+def _columns_in(manifest: dict[str, Any]) -> Iterator[PublishedColumn]:
+    """What the store's tables showed. For an earlier format, that follows from what was counted."""
+    if "columns" in manifest:
+        yield from (PublishedColumn(**column) for column in manifest["columns"])
+        return
+    counts, warnings = manifest["counts"], manifest.get("warnings", ())
+    yield from (PublishedColumn("", "ids"), PublishedColumn("", "order", is_kept=False))
+    if counts["edges"]:
+        yield PublishedColumn("edges", "direction", is_kept=manifest.get("directed", False))
+    if counts["behaviors"]:
+        yield from (PublishedColumn("behaviors", "items"), PublishedColumn("behaviors", "ratings"))
+    if any(counts[f"repeated_{table}"] for table in ("edges", "behaviors", "attributes")):
+        yield PublishedColumn("", "repeats", is_kept=False)
+    if counts["self_loops"]:
+        yield PublishedColumn("edges", "loops", is_kept=False)
+    # Format 1 does not say which columns it left out.
+    if manifest["format_version"] == 1 or any("The job ignores" in text for text in warnings):
+        yield PublishedColumn("", "further", is_kept=False)
 
 
 def _check_table(store: Location, name: str, rows: int, record: dict[str, Any] | None) -> None:
@@ -175,18 +208,22 @@ def _damaged(store: Location, damage: str) -> InputError:
 def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
     """Write the store's tables and manifest into a folder."""
     links, item_chunking = graph.links, graph.links.shape.item_chunking
-    shares = [graph.first_shares] if graph.first_shares else []
+    assert links.cells is not None
 
-    def vertices(
-        users: pa.Table, friends: Entries, behaviors: Entries, firsts: Floats | None = None
-    ) -> list[Any]:
+    def vertices(users: pa.Table, friends: Entries, behaviors: Entries) -> list[Any]:
+        assert friends.ways is not None
+        first, second = (friends[friends.ways & way > 0].row_counts() for way in (AS_SRC, AS_DST))
+        shares = np.where(first + second, first / np.maximum(first + second, 1), 0.5)
         degrees = friends.row_counts(), behaviors.row_counts()
-        first_shares = pa.nulls(len(users), pa.float32()) if firsts is None else firsts
-        return [np.array(friends.span), users["user"], *degrees, first_shares]
+        return [np.array(friends.span), users["user"], *degrees, shares.astype(np.float32)]
 
     def edges(friends: Entries) -> list[Any]:
         once = friends[friends.ids < friends.columns]
-        return [once.ids, once.columns]
+        return [once.ids, once.columns, once.ways]
+
+    def follows(friends: Entries) -> list[Any]:
+        followed = friends.as_src()
+        return [followed.ids, followed.columns]
 
     def items(chunk: int, names: pa.Table) -> list[Any]:
         return [np.array(item_chunking.span(chunk), int), names["item"]]
@@ -195,7 +232,7 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         return [entries.ids, entries.columns, entries.weights_or_ones]
 
     def save(name: str, columns_of: Callable[..., list[Any]], *inputs: Pieces[Any]) -> None:
-        schema = DIRECTED_TABLES[name]
+        schema = EDGES_WITH_WAYS if name == "edges" else ALL_TABLES[name]
         stage.save(
             lambda *pieces: [pa.table(columns_of(*pieces), schema=schema)],
             *inputs,
@@ -204,16 +241,22 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         )
 
     with engine.stage("save store") as stage:
-        save("vertices", vertices, graph.users, links.friends, links.behaviors, *shares)
+        save("vertices", vertices, graph.users, links.friends, links.behaviors)
         save("edges", edges, links.friends)
         save("items", items, item_chunking.chunks, graph.items)
         save("behaviors", behaviors, links.behaviors)
         save("attributes", lambda rows: rows.columns, graph.attributes)
-        if links.follows:
-            save("follows", lambda follows: [follows.ids, follows.columns], links.follows)
-    directed = links.follows is not None
+        save("cells", lambda rows: rows.columns, links.cells)
+        if graph.directed:
+            save("follows", follows, links.friends)
     store = GraphStore(
-        location, links.shape, graph.counts, graph.caveats, directed, bool(shares), graph.decimal
+        location,
+        links.shape,
+        graph.counts,
+        graph.caveats,
+        links.columns,
+        graph.directed,
+        graph.decimal,
     )
     store._write_manifest()
     return store
@@ -223,13 +266,17 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
     """Read the store's GraphFrame, and the tables beside it, into the engine's chunks."""
     shape, frame = store.shape, store.graphframe()
     chunking, item_chunking = shape.chunking, shape.item_chunking
-    pairs = "follows" if store.directed else "edges"  # the friendships follow from either
-    vertex_columns = ["id", "user", "first_share"] if store.has_first_shares else ["id", "user"]
     frames = {
-        "vertices": frame.vertices.select(*vertex_columns),
-        pairs: store.table("follows") if store.directed else frame.edges,
+        "vertices": frame.vertices.select("id", "user"),
         **{name: store.table(name) for name in ("items", "behaviors", "attributes")},
     }
+    pairs = "follows" if store.directed else "edges"  # the friendships follow from either
+    if store.directed or store.is_old:
+        frames[pairs] = store.table(pairs)
+    else:
+        frames[pairs] = (store.location / pairs).read_table(from_arrow_schema(EDGES_WITH_WAYS))
+    if store.counts.get("cells"):
+        frames["cells"] = store.table("cells")
 
     def address(batch: Batch) -> Iterator[tuple[int, object]]:
         yield DRIVER, len(batch.table)
@@ -247,23 +294,17 @@ def load_graph(engine: Engine, store: GraphStore) -> Graph:
 
     with engine.stage("load store") as stage:
         mail = {name: send(name) for name in frames}
-        friends = network.gather_links(stage, chunking, mail[pairs], network.FRIENDS)
+        friends = network.gather_links(stage, chunking, mail[pairs], network.ENDS)
         behaviors = network.gather_links(stage, chunking, mail["behaviors"], network.BEHAVIORS)
         users = network.gather_names(stage, chunking, mail["vertices"], "user")
         items = network.gather_names(stage, item_chunking, mail["items"], "item")
         attributes = network.gather_attributes(stage, chunking, mail["attributes"])
-        follows, followers, shares = None, None, None
-        if store.directed:
-            follows, followers = network.gather_follows(stage, chunking, mail[pairs])
-        if store.has_first_shares:
-            shares = stage.map(_first_shares, chunking.chunks, mail["vertices"])
+        cells = stage.map(
+            lambda _, parts=(): network.sorted_cells(parts),
+            chunking.chunks,
+            *([mail["cells"]] if "cells" in mail else []),
+        )
         stage.drop(*mail.values())
-    links = Links(shape, friends, behaviors, follows, followers)
-    return Graph(
-        links, users, items, attributes, store.counts, store.caveats, shares, store.decimal
-    )
-
-
-def _first_shares(_: int, parts: list[pa.Table]) -> Floats:
-    shares: Floats = pa.concat_tables(parts).sort_by("id")["first_share"].to_numpy()
-    return shares
+    links = Links(shape, friends, behaviors, cells, store.columns)
+    known = store.counts, store.caveats, store.directed, store.decimal, store.is_old
+    return Graph(links, users, items, attributes, *known)

@@ -24,7 +24,7 @@ from pyspark.sql import types as T
 from leakgauge.errors import InputError
 from leakgauge.sentences import quoted
 from leakgauge.tables import numbers, odd_lines
-from leakgauge.tables.columns import COPY_PREFIX, ColumnSelection
+from leakgauge.tables.columns import COPY_PREFIX, FURTHER_PREFIX, ColumnSelection
 from leakgauge.tables.schema import BITS, Reading
 from leakgauge.tables.schema import Column as SchemaColumn
 
@@ -95,8 +95,12 @@ def with_schema_names(
     selection: ColumnSelection,
     types: Types,
     missing_codes: Mapping[str, Sequence[str]],
+    further: Mapping[int, int],
 ) -> DataFrame:
-    """A format's rows under the schema's names, with text in every cell but stored numbers."""
+    """A format's rows under the schema's names, with text in every cell but stored numbers.
+
+    `further` gives the number of the further column at each position.
+    """
     present = set(frame.columns)
     cells = {
         name: F.lit(None).cast(kind) for name, kind in ROW_COLUMNS.items() if name not in present
@@ -122,6 +126,9 @@ def with_schema_names(
         cells["_first_attribute"] = F.lit(next(filter(None, selection.attributes.values())))
     named = [f"`{name}`" for name in dict.fromkeys([*cells, *ROW_COLUMNS])]
     copies = [f"_{position} as {name}" for position, name in selection.copied.items()]
+    for position, number in further.items():
+        text = text_sql(f"_{position}", types.get(position))
+        copies.append(f"nullif({text}, '') as {FURTHER_PREFIX}{number}")
     return frame.withColumns(cells).selectExpr(*named, *copies)
 
 
@@ -198,6 +205,7 @@ class ParsedRows:
         ]
         self._typed = [self._convert(column, column.name in texts) for column in wanted]
         self._copies = [name for name in stored_as if name.startswith(COPY_PREFIX)]
+        self._further = [name for name in stored_as if name.startswith(FURTHER_PREFIX)]
         if copied_texts := [name for name in self._copies if stored_as[name] == "string"]:
             self._check_characters(F.expr(f"array({', '.join(copied_texts)})"))
         if reading.schema.wide:
@@ -210,16 +218,18 @@ class ParsedRows:
         """The rows in their final form, with their `_fault` and `_odd_kind`.
 
         Profiles become rows of `user`, `attribute` and `value`. A user who discloses nothing keeps
-        one row, with the first attribute and no value.
+        one row, with the first attribute and no value. A line's first row `starts_row`, and has
+        the line's further cells.
         """
         marks = self._first_fault().alias("_fault"), "_odd_kind"
         if not self.reading.schema.wide:
-            return self.rows.select(*self._typed, *self._copies, *marks)
-        users = self.rows.select("user", "_first_attribute", "_cells", *marks)
+            return self.rows.select(*self._typed, *self._copies, *self._further, *marks)
+        users = self.rows.select("user", "_first_attribute", "_cells", *self._further, *marks)
         cells = users.select("*", F.posexplode_outer("_cells"))
         attribute = F.coalesce("col.attribute", "_first_attribute").alias("attribute")
-        kind = F.when(F.coalesce("pos", F.lit(0)) == 0, F.col("_odd_kind"))  # a line counts once
-        return cells.select("user", attribute, "col.value", "_fault", kind.alias("_odd_kind"))
+        is_first = (F.coalesce("pos", F.lit(0)) == 0).alias("starts_row")
+        once = [F.when(is_first, F.col(name)).alias(name) for name in (*self._further, "_odd_kind")]
+        return cells.select("user", attribute, "col.value", is_first, "_fault", *once)
 
     def refusal(self) -> InputError:
         """The error for a table with bad rows: how many of each kind, and the first examples."""

@@ -7,19 +7,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
-from leakgauge.caveats import Caveat, doubt, note, warning
+from leakgauge.caveats import Caveat, note, warning
 from leakgauge.errors import InputError
 from leakgauge.sentences import counted, quoted, shell_option
 from leakgauge.tables import edge_lists
-from leakgauge.tables.numbers import looks_like_number
 from leakgauge.tables.schema import (
     ATTRIBUTES,
-    BITS,
-    MISSING_MARKS,
     Column,
     Reading,
     Schema,
@@ -29,18 +27,12 @@ from leakgauge.tables.schema import (
 MAX_COLUMNS = 20_000  # Spark's CSV reader takes few more
 MAX_COPIED_COLUMNS = 5_000
 MAX_ATTRIBUTES = 5_000
-COPY_PREFIX = "copy_"
+MAX_FURTHER_COLUMNS = 200  # any more stay unread
+COPY_PREFIX, FURTHER_PREFIX = "copy_", "further_"
 
 # What pandas, Spark and R call a column of row numbers, and any other column without a heading.
 INDEX_HEADING = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
 NO_HEADING = re.compile(r"|Unnamed: \d+")
-
-_TIME_HEADING = re.compile(r"timestamp|date$|_at$|^(ts|(date|unix)?_?time|year|created|updated)$")
-_RATING_HEADING = re.compile(r"(^|[\W_])(rat(e|ed|ings?)|stars?|scores?|votes?|liked?|reaction)\b")
-_RATING_WORDS = re.compile(
-    r"(thumbs.)?(up|down)(vote)?|(dis|un)?liked?|love|hate|good|bad|pos.*ve|neg.*ve"
-)
-_UNIX_TIME = re.compile(r"\d{9,}(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -69,6 +61,7 @@ class ColumnSelection:
     positions: Mapping[str, int]  # of the schema's columns
     columns: Sequence[FileColumn]  # all the file's, if `schema.copies_others`
     attributes: Mapping[int, str]  # the attribute at each position, if `schema.wide`
+    unreadable: Collection[int] = ()  # the further columns whose type Spark cannot read
 
     @property
     def schema(self) -> Schema:
@@ -91,35 +84,31 @@ class ColumnSelection:
     @property
     def wanted(self) -> list[int]:
         """All the columns that are read."""
-        return sorted({*self.parsed, *self.copied})
+        return sorted({*self.parsed, *self.copied, *self.further})
 
-    @property
-    def ignored(self) -> list[int]:
-        """The columns that are not read.
-
-        A job that copies the other columns ignores none, and has its own warning about those that
-        it drops.
-        """
+    @cached_property
+    def others(self) -> dict[int, str]:
+        """The columns that the schema has no use for, each under a name of its own."""
         known = {*self.positions.values(), *self.attributes}
-        unknown = [position for position in range(len(self.headings)) if position not in known]
-        return [] if self.schema.copies_others else unknown
+        counts = Counter(map(normalized_heading, self.headings))
+        return {
+            position: self.display_name(position)
+            + (f" {position + 1}" if heading and counts[normalized_heading(heading)] > 1 else "")
+            for position, heading in enumerate(self.headings)
+            if position not in known
+        }
 
     @property
-    def rating_candidates(self) -> list[int]:
-        """If the optional column of values was not found, the ignored columns that could be it."""
-        lacking = [column for column in self.schema.columns if column.name not in self.positions]
-        if not any(map(self.reading.names_for, lacking)):
-            return []
-        return [
-            position
-            for position in self.ignored
-            if not _is_index_or_time(position, self.headings[position])
+    def further(self) -> dict[int, str]:
+        """Those of the `others` that are read, if `schema.keeps_further`."""
+        withheld = set(map(normalized_heading, self.reading.options.withheld))
+        published = [
+            (position, name)
+            for position, name in self.others.items()
+            if normalized_heading(f"{self.schema.name}.{name}") not in withheld
         ]
-
-    @property
-    def to_load(self) -> list[int]:
-        """The columns that are read, and those that `rating_doubts` looks into."""
-        return sorted({*self.wanted, *self.rating_candidates})
+        first = published[: MAX_FURTHER_COLUMNS if self.schema.keeps_further else 0]
+        return {position: name for position, name in first if position not in self.unreadable}
 
     def display_name(self, position: int) -> str:
         return self.headings[position] or f"column {position + 1}"
@@ -329,73 +318,12 @@ def column_caveats(selections: Sequence[ColumnSelection]) -> Iterator[Caveat]:
         heading = "" if position is None else selection.headings[position]
         if normalized_heading(heading) in column.aliases:
             yield note(f"In --{schema.name}, {heading!r} was read as the column {column.name}.")
-    names = (each.display_name(position) for each in selections for position in each.ignored)
-    if ignored := list(dict.fromkeys(names)):
+    # A job that copies the other columns has its own warning about those that it drops.
+    ignored = list(dict.fromkeys(name for each in selections for name in each.others.values()))
+    if ignored and not (schema.copies_others or schema.keeps_further):
         text = (
             f"The job ignores {counted(len(ignored), 'column')} of --{schema.name}: "
             f"{quoted(ignored)}."
         )
         effect = "If an outsider could see or know that data, the real risk may be higher."
         yield note(text) if schema.is_users_list else warning(f"{text} {effect}")
-
-
-def rating_doubts(
-    selection: ColumnSelection, first_cells: Callable[[int], Iterable[str | None]]
-) -> Iterator[Caveat]:
-    """Doubts that the right column was read as the behaviors' ratings.
-
-    If ratings are taken for plain likes, the attack is weaker than an outsider's. `first_cells`
-    gives those of the column at a position.
-    """
-    reading, table, headings = selection.reading, selection.schema.name, selection.headings
-
-    def texts(position: int) -> list[str]:
-        cells = (cell.strip().lower() for cell in first_cells(position) if cell)
-        return [text for text in cells if text and text not in MISSING_MARKS]
-
-    if_no_values = f"If there are no values, give --columns {table}.value= with nothing after it."
-    found = [
-        position
-        for position in selection.rating_candidates
-        if _may_hold_ratings(headings[position], texts(position))
-    ]
-    if found:
-        heading = headings[found[0]]
-        candidates = quoted([selection.display_name(position) for position in found])
-        remedy = (
-            shell_option("--columns", f"{table}.value={heading}") if heading else "it a heading"
-        )
-        yield doubt(
-            f"--{table} has no column named 'value', so every row counted as a plain like, but "
-            f"{candidates} may hold ratings, which would help an attacker. If so, check that they "
-            f"are numbers, and give {remedy}. {if_no_values}"
-        )
-    for column in selection.schema.columns:
-        position = selection.positions.get(column.name)
-        is_guessed = reading.options.no_header and not reading.given_for(column)
-        if column.optional and is_guessed and position is not None and _are_times(texts(position)):
-            yield doubt(
-                f"Column {position + 1} of --{table} was read as the ratings, but it looks like "
-                f"times. Give the ratings' position with --columns {table}.value=N. {if_no_values}"
-            )
-
-
-def _is_index_or_time(position: int, heading: str) -> bool:
-    is_index = INDEX_HEADING.fullmatch(heading) or (position == 0 and NO_HEADING.fullmatch(heading))
-    return bool(is_index or _TIME_HEADING.search(normalized_heading(heading)))
-
-
-def _may_hold_ratings(heading: str, texts: Sequence[str]) -> bool:
-    if not texts:  # the column is empty so far, but later rows may hold ratings
-        return not NO_HEADING.fullmatch(heading)
-    if _RATING_HEADING.search(normalized_heading(heading)):
-        return True
-    ratings = sum(
-        looks_like_number(text) or text in BITS or bool(_RATING_WORDS.fullmatch(text))
-        for text in texts
-    )
-    return 2 * ratings >= len(texts) and not _are_times(texts)
-
-
-def _are_times(texts: Sequence[str]) -> bool:
-    return bool(texts) and all(map(_UNIX_TIME.fullmatch, texts))

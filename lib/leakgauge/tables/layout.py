@@ -20,7 +20,6 @@ from leakgauge.tables.columns import (
     ColumnSelection,
     find_columns,
     is_complete,
-    rating_doubts,
     require_columns,
     select_columns,
 )
@@ -347,10 +346,6 @@ def first_row_doubts(layout: Layout) -> Iterator[Caveat]:
     """The signs in a file's first rows that it was misread."""
     selection, sample = layout.selection, layout.sample
     table, options = selection.schema.name, selection.reading.options
-    yield from rating_doubts(
-        selection,
-        lambda position: [row[position] for row in sample.values() if position < len(row)],
-    )
     width = len(next(iter(sample.values()), ()))
     numbers = [
         number

@@ -8,7 +8,6 @@ from dataclasses import replace
 import pandas as pd
 from scipy.io import mminfo, mmread
 
-from leakgauge.caveats import warning
 from leakgauge.errors import InputError
 from leakgauge.tables import odd_lines
 from leakgauge.tables.columns import select_columns
@@ -18,10 +17,6 @@ from leakgauge.tables.schema import Reading, ReadOptions
 from leakgauge.tables.table import TablePart
 
 MAX_ENTRIES = 20_000_000
-_IGNORED_WEIGHTS = warning(
-    "The job ignores the weights in the matrix of --edges. If they will be published, they may "
-    "help an attacker, and the real risk may be higher."
-)
 
 
 def read(files: TableFiles, reading: Reading) -> list[TablePart]:
@@ -42,11 +37,12 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
         raise InputError(f"{source} is not a complete Matrix Market file: {error}") from error
     ends = pd.DataFrame({"src": matrix.row.astype(int) + 1, "dst": matrix.col.astype(int) + 1})
     zeros = [f"{src} {dst} 0" for src, dst in ends[matrix.data == 0].to_numpy()]
-    selection = select_columns(["src", "dst"], replace(reading, options=ReadOptions()))
-    edges = ends[matrix.data != 0]
-    part = part_from_columns(files.spark, selection, {0: edges.src, 1: edges.dst})
-    caveats = [] if values == "pattern" else [_IGNORED_WEIGHTS]
-    return [replace(part, caveats=caveats, skipped={odd_lines.ZERO: zeros})]
+    if values != "pattern":
+        ends["weight"] = matrix.data
+    selection = select_columns(list(ends), replace(reading, options=ReadOptions()))
+    columns = {position: ends[name][matrix.data != 0] for position, name in enumerate(ends)}
+    part = part_from_columns(files.spark, selection, columns)
+    return [replace(part, skipped={odd_lines.ZERO: zeros})]
 
 
 def _check_size(rows: int, columns: int, entries: int, form: str, source: str) -> None:

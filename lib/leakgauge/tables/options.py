@@ -145,6 +145,7 @@ class ReadSettings(Settings):
             decimal=getattr(self, "decimal", None),
             edges_header=getattr(self, "edges_header", None),
             missing=tuple(self.missing),
+            withheld=tuple(getattr(self, "withheld", ())),
             by_table=dict(by_table),
             **shared,
         )

@@ -47,9 +47,9 @@ def _read_group(files: list[Location], reading: Reading) -> TablePart:
     fields = list(files[0].parquet_schema().getFields())
     names = [field.getName() for field in fields]
     selection = select_columns(names, reading)
-    wanted, parsed = set(selection.wanted), set(selection.parsed)
-    stored, cells = [], {}
-    for position in selection.to_load:
+    further, parsed = selection.further, set(selection.parsed)
+    stored, cells, unreadable = [], {}, []
+    for position in selection.wanted:
         name = f"_{position}"
         if position >= len(fields):
             cells[name] = folder_value(reading.folder_columns[selection.headings[position]])
@@ -57,7 +57,9 @@ def _read_group(files: list[Location], reading: Reading) -> TablePart:
             stored.append((name, T.StructField(names[position], kind)))
             if kind == T.LongType() and "TIMESTAMP(NANOS" in fields[position].toString():
                 cells[name] = _time_as_text(name) if position in parsed else _time(name)
-        elif position in wanted:
+        elif position in further:
+            unreadable.append(position)
+        else:
             raise InputError(
                 f"column {quoted([names[position]])} of {reading.source} has a type that Spark "
                 f"cannot read ({fields[position].toString()}). Store it as text"
@@ -67,6 +69,7 @@ def _read_group(files: list[Location], reading: Reading) -> TablePart:
     stored = stored or [("_absent", T.StructField("_absent", T.IntegerType()))]
     reader = files[0].spark.read.schema(T.StructType([field for _, field in stored]))
     frame = reader.parquet(*(file.pattern for file in files)).toDF(*(name for name, _ in stored))
+    selection = replace(selection, unreadable=unreadable)
     return TablePart.of_frame(selection, frame.withColumns(cells).drop("_absent"))
 
 

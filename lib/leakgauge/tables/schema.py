@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from leakgauge.errors import InputError
@@ -46,6 +47,7 @@ class Schema:
     of_people: bool = False  # each row is a person, which a footnote or a total must not pass for
     may_be_published: bool = False  # a job may write its rows into a release
     copies_others: bool = False  # each further column is kept unchanged, to be written out again
+    keeps_further: bool = False  # each further column is kept as text, for an audit to attack
     is_users_list: bool = False  # it only says whom to audit, so no attacker sees its other columns
 
 
@@ -54,18 +56,19 @@ _SRC, _DST, _USER, _ITEM, _ARTICLE = (
 )
 _RATING = Column("value", "number", optional=True, may_be_empty=True, aliases=("rating",))
 
-EDGES = Schema("edges", (_SRC, _DST), edge_list=True, dispensable=True, may_be_published=True)
-BEHAVIORS = Schema("behaviors", (_USER, _ITEM, _RATING), dispensable=True, may_be_published=True)
-ATTRIBUTES = Schema(
+_of_a_graph = partial(Schema, may_be_published=True, keeps_further=True)
+
+EDGES = _of_a_graph("edges", (_SRC, _DST), edge_list=True, dispensable=True)
+BEHAVIORS = _of_a_graph("behaviors", (_USER, _ITEM, _RATING), dispensable=True)
+ATTRIBUTES = _of_a_graph(
     "attributes",
     (
         _USER,
         Column("attribute", advice=" Give a table with a column for each attribute as --profiles."),
         Column("value", may_be_empty=True),
     ),
-    may_be_published=True,
 )
-PROFILES = Schema("profiles", (_USER,), wide=True, of_people=True, may_be_published=True)
+PROFILES = _of_a_graph("profiles", (_USER,), wide=True, of_people=True)
 TARGETS = Schema("targets", (_USER,), is_users_list=True)
 PUSHES = Schema("pushes", (_ARTICLE, _USER))
 COUNTS = Schema("counts", (_ARTICLE, Column("count", "number")))
@@ -93,6 +96,7 @@ class ReadOptions:
     skip_rows: int | None = None  # the first rows, not counting the header
     sheet: str | None = None
     escape: Literal["quote", "backslash"] | None = None  # what precedes a quote within quotes
+    withheld: tuple[str, ...] = ()  # further columns that need not be read, as TABLE.COLUMN
     # For some of the schema's columns in a typed table, the values that stand for an empty cell.
     missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For each table's name, the fields above that have another value for that table.

@@ -41,7 +41,7 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
     """
     file = _DataSet(files.content(), files.format, reading)
     selection = select_columns(file.metadata.column_names, reading)
-    names = {position: file.metadata.column_names[position] for position in selection.to_load}
+    names = {position: file.metadata.column_names[position] for position in selection.wanted}
     frame = file.load_within_limit(list(names.values()))
     columns = {position: file.values(frame[name]) for position, name in names.items()}
 
@@ -181,7 +181,8 @@ def _merged_codes_doubt(name: str, codes: list[str]) -> Caveat:
 
 
 def _label_warnings(selection: ColumnSelection, metadata: Any) -> Iterator[Caveat]:
-    names = (metadata.column_names[position] for position in selection.wanted)
+    labels_matter = sorted({*selection.parsed, *selection.copied})
+    names = (metadata.column_names[position] for position in labels_matter)
     if labelled := [name for name in names if name in metadata.variable_value_labels]:
         yield warning(
             f"In --{selection.schema.name}, the values of {quoted(labelled)} were read as their "

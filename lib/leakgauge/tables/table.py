@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field, replace
 from functools import partial, reduce
@@ -20,11 +20,11 @@ from leakgauge.runs.storage import DATES_AS_ARROW, Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import quoted
 from leakgauge.tables import checks, odd_lines
-from leakgauge.tables.columns import ColumnSelection, FileColumn, column_caveats, rating_doubts
+from leakgauge.tables.columns import ColumnSelection, FileColumn, column_caveats
 from leakgauge.tables.files import explaining_read_failures
-from leakgauge.tables.layout import SAMPLE_ROWS, Layout, first_row_doubts
+from leakgauge.tables.layout import Layout, first_row_doubts
 from leakgauge.tables.odd_lines import OddLine
-from leakgauge.tables.schema import ATTRIBUTES, Reading, ReadOptions, Schema, normalized_heading
+from leakgauge.tables.schema import Reading, ReadOptions, Schema, normalized_heading
 
 FEW_ODD_LINES = 200  # up to this many are fetched to the driver, and counted there
 CANNOT_PASS = "Until this is settled, the verdict cannot be a pass."
@@ -81,19 +81,6 @@ class TablePart:
         checks.check_types(selection, types)
         return cls(selection, lambda: frame, types)
 
-    def doubts(self) -> Iterator[Caveat]:
-        """The signs in its first rows that it was misread."""
-        if not self.layouts:
-            yield from rating_doubts(self.selection, self._first_cells)
-        for layout in self.layouts:
-            yield from first_row_doubts(layout)
-
-    def _first_cells(self, position: int) -> list[str | None]:
-        if position not in self.types:  # Spark cannot read it, so it must not pass for numbers
-            return ["unreadable"]
-        cells = self.read().selectExpr(checks.text_sql(f"_{position}", self.types[position]))
-        return [row[0] for row in cells.head(SAMPLE_ROWS)]
-
 
 @dataclass(frozen=True)
 class Table:
@@ -107,7 +94,7 @@ class Table:
     def of(cls, reading: Reading, parts: Sequence[TablePart]) -> Table:
         options = reading.options
         caveats = [
-            *(each for part in parts for each in part.doubts()),
+            *(each for part in parts for at in part.layouts for each in first_row_doubts(at)),
             *column_caveats([part.selection for part in parts]),
             *(each for part in parts for each in part.caveats),
         ]
@@ -133,8 +120,7 @@ class Table:
 
     @property
     def name(self) -> str:
-        """The name of its checked rows. Profiles become rows of attributes."""
-        return ATTRIBUTES.name if self.schema.wide else self.schema.name
+        return self.schema.name
 
     @property
     def headings(self) -> tuple[str, ...]:
@@ -150,6 +136,21 @@ class Table:
             first.setdefault(column.role or column.copy or column.heading, column)
         return tuple(first.values())
 
+    @property
+    def further(self) -> tuple[str, ...]:
+        """The further columns that are read. Files may differ in their order and case."""
+        names = (name for part in self.parts for name in part.selection.further.values())
+        return tuple({normalized_heading(name): name for name in names}.values())
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The other columns that some file has."""
+        selections = (part.selection for part in self.parts)
+        unread = (
+            each.others[at] for each in selections for at in each.others.keys() - each.further
+        )
+        return tuple(sorted(set(unread)))
+
     def decimal_of(self, column: str) -> str | None:
         """The decimal mark in a column's cells, `point` or `comma`, if it is known.
 
@@ -162,9 +163,9 @@ class Table:
                     return "point"
         return self.options.decimal
 
-    def save(self, workspace: Workspace, copy: Location | None = None) -> SavedTable:
+    def save(self, workspace: Workspace) -> SavedTable:
         """Check the rows, and write them as Parquet, where an engine can read them."""
-        location = copy or workspace / f"{self.schema.name}-rows"
+        location = workspace / f"{self.schema.name}-rows"
         name, source = self.schema.name, self.reading.source
         with sql_settings(workspace.spark, SQL_SETTINGS), explaining_read_failures(source):
             record = workspace.stage(
@@ -183,6 +184,8 @@ class Table:
                 doubt(f"{each.text} {CANNOT_PASS}") if each.severity == "doubt" else each
                 for each in caveats
             ),
+            further=self.further,
+            unread=self.unread,
         )
 
     def _check_and_write(self, location: Location, workspace: Workspace) -> Record:
@@ -211,13 +214,20 @@ class Table:
         """The rows of all the parts, under the schema's column names and still unchecked."""
         frames, codes = [], self.options.missing_codes
         spellings: dict[str, str] = {}  # where files differ in an attribute's case, the first wins
+        numbers = {normalized_heading(name): number for number, name in enumerate(self.further)}
         for part in self.parts:
+            further = {
+                position: numbers[normalized_heading(name)]
+                for position, name in part.selection.further.items()
+            }
             attributes = {
                 position: spellings.setdefault(normalized_heading(name), name)
                 for position, name in part.selection.attributes.items()
             }
             selection = replace(part.selection, attributes=attributes)
-            frames.append(checks.with_schema_names(part.read(), selection, part.types, codes))
+            frames.append(
+                checks.with_schema_names(part.read(), selection, part.types, codes, further)
+            )
         # Spark unites numbers of different types by itself. Other mixed types become text.
         types = defaultdict(set)
         for column in (column for frame in frames for column in frame.schema):
@@ -286,28 +296,6 @@ def caveats_of(*tables: SavedTable | None) -> list[Caveat]:
 
 
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTable]:
-    """Save several tables at the same time, since one text file may keep only one core busy.
-
-    Tables whose rows have the same name (attributes and profiles) are saved into one folder, and
-    come back as one `SavedTable`.
-    """
-    names = Counter(table.name for table in tables)
-
-    def save(table: Table) -> SavedTable:
-        if names[table.name] == 1:
-            return table.save(workspace)
-        folder = workspace / f"{table.name}-rows"
-        return replace(table.save(workspace, folder / table.schema.name), location=folder)
-
-    def unite(one: SavedTable, other: SavedTable) -> SavedTable:
-        return replace(
-            one,
-            frame=one.frame.unionByName(other.frame),
-            count=one.count + other.count,
-            decimal=one.decimal if one.decimal == other.decimal else None,
-            caveats=tuple(dict.fromkeys(one.caveats + other.caveats)),
-        )
-
+    """Save several tables at the same time, since one text file may keep only one core busy."""
     with sql_settings(workspace.spark, SQL_SETTINGS), ThreadPoolExecutor() as pool:
-        saved = list(pool.map(save, tables))
-    return [reduce(unite, (rows for rows in saved if rows.name == name)) for name in names]
+        return list(pool.map(lambda table: table.save(workspace), tables))

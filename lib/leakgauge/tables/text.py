@@ -49,6 +49,7 @@ WIDE_SAMPLE_BYTES = 1 << 23  # for lines so long that the smaller sample holds t
 MIN_SAMPLE_LINES = 8
 MIN_SPLIT_BYTES = 32 << 20  # a smaller text file is not worth splitting among tasks
 MAX_END_CHECK_BYTES = 16 << 20  # the driver reads a table of people up to this size for its end
+EDGE_DATA = "data"  # the further column that holds what NetworkX writes in braces
 FIELDS = "_fields"
 
 # Control characters that no text holds. Those that can separate fields or end a file are left out.
@@ -123,7 +124,7 @@ def _likeness(layout: Layout) -> object:
     selection = layout.selection
     return (
         (layout.delimiter, layout.encoding, layout.line_end, layout.harmless_comments),
-        (layout.has_header, layout.headings, *selection.positions.items()),
+        (layout.has_header, selection.headings, *selection.positions.items()),
         tuple(selection.reading.folder_columns.items()),
     )
 
@@ -140,6 +141,10 @@ def detect_layout(first_bytes: Callable[[int], bytes], reading: Reading) -> Layo
     is_whole = len(content) < size
     rows = _first_rows(text, is_whole, reading)
     layout = find_layout(rows, is_whole and len(rows) < MAX_START_ROWS, reading)
+    is_spaced = layout and layout.delimiter == WHITESPACE
+    if layout and is_spaced and any(re.search(NETWORKX_ATTRIBUTES, row) for row in rows):
+        headings = (*layout.selection.headings, EDGE_DATA)
+        layout = replace(layout, selection=replace(layout.selection, headings=headings))
     line_end = "\r" if "\r" in text and "\n" not in text else "\n"
     return layout and replace(layout, encoding=encoding, line_end=line_end)
 
@@ -205,7 +210,8 @@ def _read_rows(files: list[Location], layout: Layout, is_large: bool) -> DataFra
 
     Files whose first rows are skipped must come one at a time.
     """
-    selection = layout.selection
+    selection, folders = layout.selection, layout.selection.reading.folder_columns
+    edge_data = F.regexp_extract("_line", NETWORKX_ATTRIBUTES, 1)
     by_line = is_large and _has_one_row_per_line(files, layout)  # or each file takes one task
     rows = _split_rows(files, layout, by_line)
     if layout.skips_first_rows:
@@ -216,7 +222,7 @@ def _read_rows(files: list[Location], layout: Layout, is_large: bool) -> DataFra
             "_line": F.coalesce("_malformed", "_line"),
             "_delimiter": F.lit(layout.delimiter),
             **{
-                f"_{position}": folder_value(selection.reading.folder_columns[name])
+                f"_{position}": folder_value(folders[name]) if name in folders else edge_data
                 for position, name in enumerate(selection.headings[layout.width :], layout.width)
             },
         }
@@ -281,9 +287,9 @@ def _split_rows(files: list[Location], layout: Layout, by_line: bool) -> DataFra
     fields = F.expr(f"array({', '.join(f'_{position}' for position in range(width))})")
     file = F.input_file_name().alias("_file")
     if is_spaced:
-        words = F.regexp_extract_all(
-            F.regexp_replace("_0", NETWORKX_ATTRIBUTES, ""), F.lit(SPACED_FIELD), 0
-        )
+        has_data = EDGE_DATA in layout.selection.headings[layout.width :]
+        line = F.regexp_replace("_0", NETWORKX_ATTRIBUTES, "") if has_data else F.col("_0")
+        words = F.regexp_extract_all(line, F.lit(SPACED_FIELD), 0)
         rows = rows.select(words.alias(FIELDS), F.col("_0").alias("_line"), file)
         return rows.withColumn("_malformed", F.when(F.size(FIELDS) != layout.width, F.col("_line")))
     rows = rows.select(fields.alias(FIELDS), "_malformed", file)

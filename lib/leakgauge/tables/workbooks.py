@@ -63,7 +63,7 @@ def _empty_column_caveats(data: pd.DataFrame, selection: ColumnSelection) -> Ite
 
 
 def _refuse_lost_dates(sheet: Sheet, selection: ColumnSelection, first_row: int) -> None:
-    wanted, source = set(selection.wanted), selection.reading.source
+    wanted, source = {*selection.parsed, *selection.copied}, selection.reading.source
     for row, column in sheet.lost_dates:
         if row >= first_row and column in wanted:
             raise InputError(
@@ -75,7 +75,7 @@ def _refuse_lost_dates(sheet: Sheet, selection: ColumnSelection, first_row: int)
 def _check_hidden(sheet: Sheet, selection: ColumnSelection, first_row: int) -> Iterator[Caveat]:
     """Refuse what is hidden if a job could publish it unasked. An audit reads it, and says so."""
     rows = [row + 1 for row in sheet.hidden_rows if row >= first_row]
-    unasked = {*selection.wanted}.difference(selection.positions.values())
+    unasked = {*selection.attributes, *selection.copied}.difference(selection.positions.values())
     columns = [selection.display_name(n) for n in sheet.hidden_columns if n in unasked]
     wanted = set(selection.wanted)
     cells = [at for at in sheet.hidden_cells if at[0] >= first_row and at[1] in wanted]

@@ -19,7 +19,6 @@ from leakgauge.attributes.defend.trials import (
     DefendedAttribute,
     DefendFindings,
     RemedyTrials,
-    among_friends,
 )
 from leakgauge.attributes.labels import Roles
 from leakgauge.attributes.rounds import load, open_inputs
@@ -29,6 +28,7 @@ from leakgauge.errors import InputError
 from leakgauge.graph.chunks import Entries, names_at
 from leakgauge.graph.generate import SCHEMAS
 from leakgauge.graph.network import Graph, describe_engine
+from leakgauge.graph.published import promise
 from leakgauge.levels import Level, passing
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
@@ -41,6 +41,8 @@ MIN_TRAINING_USERS = 20  # that a level must leave, unless the user names its sh
 def run(settings: DefendSettings, run: Run) -> Outcome:
     """Save `trials`, and if asked the defended `edges`, `behaviors` and `attributes`."""
     loaded = load(*open_inputs(settings, run), settings, run.workspace)
+    if settings.write_tables:
+        _refuse_to_write_withheld(loaded.graph)
     trials = RemedyTrials(loaded, settings)
     levels = _try_remedies(trials, settings)
     undefended, (best, is_written) = levels[0], _choose(levels, settings)
@@ -80,6 +82,19 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
         attributes=by_attribute if len(by_attribute) > 1 else {},
     )
     return Outcome(findings, page(findings, settings))
+
+
+def _refuse_to_write_withheld(graph: Graph) -> None:
+    """The written tables would show these, though no attack has looked at them."""
+    written = ["ids", "behaviors.item", *["direction"] * graph.directed]
+    attacked = {column.name for column in graph.links.columns}
+    if not graph.counts["behaviors"]:
+        attacked.add("behaviors.item")
+    if unseen := [name for name in written if name not in attacked]:
+        raise InputError(
+            f"--write-tables would write {quoted(unseen)} as the input has it, but --withheld "
+            f"names that. First {promise(unseen[0])}, and leave it out of --withheld."
+        )
 
 
 def _try_remedies(trials: RemedyTrials, settings: DefendSettings) -> list[Level]:
@@ -174,10 +189,10 @@ def _write_tables(
     Rows are in the order of their ids, so the order does not tell decoys from real behaviors.
     """
 
-    is_directed = graph.links.follows is not None
+    is_directed = graph.directed
 
     def edges(entries: Entries, users: pa.Table, everyone: list[pa.Table]) -> Iterator[pa.Table]:
-        once = entries if is_directed else entries[entries.ids < entries.columns]
+        once = entries.as_src() if is_directed else entries[entries.ids < entries.columns]
         ends = [users["user"].take(once.rows), names_at(everyone, once.columns)]
         yield pa.table(ends, schema=SCHEMAS["edges"])
 
@@ -210,8 +225,6 @@ def _write_tables(
         if remedy := REMEDIES.get(level.defense):
             tables |= remedy.change(stage, trials.original, remedy.tables, level.level)
         tables["disclosures"] = stage.map(never_a_target, tables["disclosures"], *trials.roles)
-        if graph.links.follows:
-            tables["edges"] = stage.map(among_friends, graph.links.follows, tables["edges"])
         for name, (table, rows, names, schema) in outputs.items():
             if trials.sizes[table]:
                 stage.save(

@@ -34,12 +34,12 @@ from leakgauge.attributes.judging import (
 )
 from leakgauge.attributes.labels import LabelSplit, Roles, TrainingLabels, has_label
 from leakgauge.attributes.methods import choose_rule, needed_signals, run_methods
-from leakgauge.attributes.rounds import AttackRound, LoadedGraph, plan_attributes
+from leakgauge.attributes.rounds import AttackRound, AttributePlan, LoadedGraph, plan_attributes
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.caveats import Caveat, doubt, note
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Entries, find_sorted
+from leakgauge.graph.chunks import Entries
 from leakgauge.graph.network import Links, measure_links
 from leakgauge.graph.product import spectral_radius
 from leakgauge.levels import Findings, Level, spec_text
@@ -220,23 +220,26 @@ class RemedyTrials:
         # change the homophily too.
         if choose_rule(settings, links.shape) != choose_rule(settings, graph.links.shape):
             stale.add("homophily")
-        rounds = (each for plan in self.plans for each in plan.rounds)
-        undefended = {attacker.label: attacker for attacker, _ in rounds}
+        undefended: dict[str, GraphAttacker] = {}
 
         def scores_of(planned: GraphAttacker) -> dict[str, Scores]:
             attacker = replace(planned)
             attacker.take_over(undefended[attacker.label], stale)
             return run_methods(attacker)
 
-        round_left = partial(_round_left, engine, links, changed)
-        plans = [plan.with_rounds(round_left) for plan in self.plans]
+        def plan_left(plan: AttributePlan, is_later: bool = False) -> AttributePlan:
+            undefended.update({attacker.label: attacker for attacker, _ in plan.rounds})
+            has_ranked = is_later or bool(settings.folds)
+            left = plan.with_rounds(partial(_round_left, engine, links, changed, has_ranked))
+            later = plan.later_folds
+            return replace(left, later_folds=lambda: plan_left(later(), True)) if later else left
+
+        plans = list(map(plan_left, self.plans))
         value_shares = min(
             shares_kept(split.training.holders, attacker.training.holders)
             for plan in plans
             for attacker, split in plan.rounds
         )
-        # The written edges do not keep the order of their ends, so no level is judged by it.
-        graph = replace(graph, first_shares=None)
         return [attack_attribute(plan, graph, scores_of) for plan in plans], value_shares
 
     def _links_left(self, engine: Engine, changed: Tables) -> Links:
@@ -245,32 +248,28 @@ class RemedyTrials:
         friends = changed.get("edges", links.friends)
         behaviors = changed.get("behaviors", links.behaviors)
         shape = replace(links.shape, **measure_links(engine, friends, behaviors))
-        follows, followers = links.follows, links.followers
         if "edges" in changed:
             propagates = any("homophily" in each.reads for each in needed_signals(self._settings))
             if shape.edges and propagates:
                 radius = spectral_radius(engine, friends, shape.chunking)
                 shape = replace(shape, spectral_radius=radius)
-            if follows and followers:
-                follows = engine.map(among_friends, follows, friends)
-                followers = engine.map(among_friends, followers, friends)
-        return Links(shape, friends, behaviors, follows, followers)
-
-
-def among_friends(directed: Entries, friends: Entries) -> Entries:
-    """The directed edges whose friendship is left. A hidden one goes in both of its directions."""
-    return directed[find_sorted(friends.cell_keys, directed.cell_keys)[1]]
+        return replace(links, shape=shape, friends=friends, behaviors=behaviors)
 
 
 def _for_targets_only(engine: Engine, attack_round: AttackRound) -> AttackRound:
     """Predict for no undisclosed user, since `defend` saves no predictions."""
     attacker, split = attack_round
     roles = engine.map(lambda roles: replace(roles, is_predicted=roles.is_target), split.roles)
-    return AttackRound(attacker, replace(split, roles=roles))
+    return AttackRound(replace(attacker, roles=roles), replace(split, roles=roles))
 
 
-def _round_left(engine: Engine, links: Links, changed: Tables, before: AttackRound) -> AttackRound:
-    """A round on what a remedy leaves of the graph and of the training labels."""
+def _round_left(
+    engine: Engine, links: Links, changed: Tables, has_ranked: bool, before: AttackRound
+) -> AttackRound:
+    """A round on what a remedy leaves of the graph and of the training labels.
+
+    `has_ranked` says that the labels of some of its targets may have ranked the items.
+    """
     attacker, split = before
     training = attacker.training
     if disclosers := changed.get("disclosures"):
@@ -278,7 +277,7 @@ def _round_left(engine: Engine, links: Links, changed: Tables, before: AttackRou
     if validation := changed.get("validation"):
         is_unseen = engine.map(lambda users: users.row_counts() > 0, validation)
         training = replace(training, is_validation_user=is_unseen)
-        if attacker.settings.folds:  # those whose labels shaped the remedy cannot score it
+        if has_ranked:  # those whose labels shaped the remedy cannot score it
             split = _scored_on(engine, split, is_unseen)
     return AttackRound(replace(attacker, engine=engine, links=links, training=training), split)
 

@@ -123,6 +123,10 @@ class InferFindings(Findings):
     exposure: ConfidentGuesses | None
     stacking: StackedSummary | None
     evidence: list[EvidenceWeight]
+    order_risk: Estimate | None  # of the order of rows alone, if that tells anything
+    leaking_column: str | None  # of all that --withheld can name, what gives most away
+    columns: list[str]  # the names of all such things that were attacked, but for attributes
+    folds: int  # how many sets of users were held out in turn
     other_attributes: list[str]  # those that the attack used
     directed: bool
     homophily: dict[str, Any]

@@ -22,7 +22,12 @@ from leakgauge.attributes.infer.findings import (
     measure_exposure,
 )
 from leakgauge.attributes.infer.page import page
-from leakgauge.attributes.judging import attack_attribute, caveats_of_all, worst_of
+from leakgauge.attributes.judging import (
+    AttributeJudgement,
+    attack_attribute,
+    caveats_of_all,
+    worst_of,
+)
 from leakgauge.attributes.labels import Roles
 from leakgauge.attributes.methods import (
     ATTACKS,
@@ -70,6 +75,7 @@ PREDICTIONS = pa.schema(
 ESTIMATES = pa.schema(
     {"method": pa.string(), "user": pa.string(), "estimate": pa.float64(), "is_target": pa.bool_()}
 )
+MIN_COLUMN_SHARE = 0.2  # of the evidence, from which withholding a column is the next step
 _ATTRIBUTE = pa.field("attribute", pa.string())  # a further column, if there are several
 
 _Measured = list[tuple[str, Measurement | None]]  # each attribute, with one of its measurements
@@ -129,13 +135,13 @@ class _AttributeAudit:
     def _scores(self, planned: GraphAttacker) -> dict[str, Scores]:
         attacker = replace(planned)
         scores = run_methods(attacker)
-        if any(planned is each.attacker for each in self.plan.categories):
+        if planned.training.scale is None:
             self._note_training(attacker)
         # The evidence is weighed in the first fold only. That on a number replaces the other.
         if "stacked" in scores and any(planned is each.attacker for each in self.plan.first_rounds):
             self._evidence = attacker.get(evidence_weights) or self._evidence
         if users := self._explained.get(attacker.label):
-            self.reasons.append(explain(attacker, self._loaded.graph, users))
+            self.reasons.append(explain(attacker, users))
         return scores
 
     def _note_training(self, attacker: GraphAttacker) -> None:
@@ -163,6 +169,8 @@ class _AttributeAudit:
             for name, counts in sorted(measured.counted.items())
             if name != BASELINE and methods[name].top_k
         }
+        evidence = self._evidence if assessment.risk and assessment.risk.low > 0 else []
+        names = (column.name for column in attacker.links.columns if column.is_kept)
         no_priors = {"iterations": [], "converged": True}
         doubts = [caveat for caveat in self._loaded.caveats if caveat.severity == "doubt"]
         return InferFindings(
@@ -186,9 +194,13 @@ class _AttributeAudit:
             breakdowns={name: break_down(scored[name], measured.values) for name in scored},
             exposure=measure_exposure(scored["stacked"]) if "stacked" in scored else None,
             stacking=min(self._stackings, key=lambda summary: summary.converged, default=None),
-            evidence=self._evidence if assessment.risk and assessment.risk.low > 0 else [],
+            evidence=evidence,
+            order_risk=judgement.order_risk,
+            leaking_column=_leaking_column(judgement, evidence, attacker),
+            columns=list(dict.fromkeys(filter(None, names))),
+            folds=len(measured.guesses),
             other_attributes=attacker.other_attributes.names if attacker.other_attributes else [],
-            directed=attacker.links.follows is not None,
+            directed=self._loaded.graph.directed,
             homophily={
                 "rule": rule_name(attacker.settings),
                 "strength": rule.homophily,
@@ -203,6 +215,24 @@ class _AttributeAudit:
                 for name, traces in self._traces.items()
             },
         )
+
+
+def _leaking_column(
+    judgement: AttributeJudgement, evidence: Sequence[EvidenceWeight], attacker: GraphAttacker
+) -> str | None:
+    """What the attack that found the risk relied on, or else a column that adds much to it."""
+    risk, headline = judgement.assessment.risk, judgement.assessment.headline
+    if not (risk and headline and risk.low > 0):
+        return None
+    names = [
+        column.name
+        for column in attacker.links.columns
+        if headline.attack in (column.words, f"lookup by {column.words}")
+    ]
+    names += [weight.column for weight in evidence if weight.share >= MIN_COLUMN_SHARE]
+    if judgement.order_risk and judgement.order_risk.low > (attacker.settings.max_risk or 0):
+        names.append("order")
+    return next((name for name in names if name and name not in attacker.settings.withheld), None)
 
 
 def _find_users(

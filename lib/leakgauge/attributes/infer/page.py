@@ -8,6 +8,7 @@ from dataclasses import astuple, replace
 from leakgauge.attributes.infer.findings import ActivityBand, Breakdown, InferFindings
 from leakgauge.attributes.judging import NotCovered
 from leakgauge.attributes.settings import BASELINE, METHODS, InferSettings
+from leakgauge.graph.published import promise
 from leakgauge.levels import Level
 from leakgauge.report import phrases, views
 from leakgauge.report.page import (
@@ -62,7 +63,10 @@ def page(findings: InferFindings, settings: InferSettings, generated: bool = Fal
         exposed=list(_exposed(riskiest, by_attribute)),
         not_covered=list(not_covered(coverage, settings)),
         assumptions=list(_assumptions(by_attribute, settings)),
-        advice=Advice(_defend(max_risk), if_too_wide=score_more_users("infer", settings)),
+        advice=Advice(
+            _withhold(riskiest.leaking_column, settings) or _defend(max_risk),
+            if_too_wide=score_more_users("infer", settings),
+        ),
         main=_evidence(riskiest, by_attribute, max_risk),
         folded=list(_details(by_attribute, settings.tolerance)),
     )
@@ -78,6 +82,10 @@ def _exposed(riskiest: InferFindings, by_attribute: Mapping[str, InferFindings])
     if kinds := riskiest.evidence[:MOST_NAMED_KINDS] if _leaks(riskiest) else ():
         shares = ", ".join(f"{kind.kind} ({kind.share:.0%})" for kind in kinds)
         yield f"Most of the leak comes from this evidence: {shares}."
+    if riskiest.order_risk and riskiest.order_risk.low > 0:
+        yield f"The order of the rows alone is enough for a risk of {riskiest.order_risk}."
+    if riskiest.leaking_column:
+        yield f"Of all that can be withheld, {riskiest.leaking_column!r} gives most away."
     for name, found in by_attribute.items():
         if found is not riskiest:
             risk = "unknown" if found.risk is None else f"{found.risk.estimate:.3f}"
@@ -133,15 +141,31 @@ def _assumptions(
     }
     seen = " and ".join(f"all {count:,} {what}" for what, count in published.items() if count)
     yield f"The attacker sees {seen or 'no friendships and no behaviors'}."
+    if first.columns:
+        yield f"It also sees all that --withheld would call {quoted(first.columns)}."
+    if settings.withheld:
+        promises = "; ".join(map(promise, settings.withheld))
+        yield f"The audit holds only if you do this before you publish: {promises}."
     for name, found in by_attribute.items():
         hidden = found.counts["scored_users"] + found.counts["targets_left_out"]
-        users = found.counts["labelled_users"] - hidden // (settings.folds or 1)
+        users = found.counts["labelled_users"] - hidden // found.folds
         others = quoted(found.other_attributes)
         yield (
             f"It knows the {name!r} of {counted(users, 'user')} who disclosed it, and "
             + (f"everyone's other attributes: {others}." if others else "no other attribute.")
         )
     yield NOTHING_ELSE
+
+
+def _withhold(name: str | None, settings: InferSettings) -> NextStep | None:
+    if name is None:
+        return None
+    return NextStep(
+        f"If you can {promise(name)} before you publish, see what the rest gives away:",
+        "infer",
+        {"withheld": [*settings.withheld, name]},
+        "withheld",
+    )
 
 
 def _defend(max_risk: float | None) -> NextStep:
@@ -183,7 +207,7 @@ def _gaps(coverage: NotCovered, chosen_views: tuple[str, ...]) -> Iterator[str]:
 
 def score_more_users(job: str, settings: InferSettings) -> NextStep | None:
     """The step that narrows the interval, unless every user with a known value is scored."""
-    if settings.folds:
+    if not settings.targets:
         return None
     return NextStep(
         "Too few users were scored to decide. Score everyone who disclosed the attribute, a fifth "

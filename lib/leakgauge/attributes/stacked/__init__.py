@@ -12,13 +12,14 @@ So the training users are split into folds, and the predictors are computed unde
 | fitting.py | puts each training user in a fold; the loss and the minimiser that all models use |
 | context.py | describes each user without any label, and tabulates the labels by the best of that |
 | content.py | fits the *content model* on each user's items, friends and attributes |
+| extending.py | extends that model by all else in the files that tells something (see ../further) |
 | evidence.py | averages the labels and that model's guesses over friends, and gathers it all |
 | model.py | learns to weigh the evidence, and gives every user a probability of each value |
+| blank_profiles.py | the method itself, which repeats all this for users with blank profiles |
 | explaining.py | tells which evidence mattered, overall and for one user |
 
-New evidence enters in one of two places, under a kind of its own. Things that a user has or lacks
-are a `FeatureBlock` in content.py. A number or a category for each user is a column of `UserFacts`
-in context.py. All later steps then use it, and the report says what it gives away.
+New evidence enters as a `Source` in ../further/sources.py, under a kind of its own. All later steps
+then use it, and the report says what it gives away.
 """
 
 FOLDS = 5
@@ -30,7 +31,7 @@ HOPS = 3  # how far labels are spread: to friends, their friends, and those user
 FROM_FRIENDS = "friends"
 FROM_BEHAVIORS = "behaviors"
 FROM_ACTIVITY = "numbers of friends and behaviors"
-FROM_DIRECTION = "who follows whom"
+FROM_RATINGS = "ratings"
 FROM_FRIENDS_ATTRIBUTES = "friends' other attributes"
 FROM_RARE_ATTRIBUTES = "rarely disclosed attributes"
 

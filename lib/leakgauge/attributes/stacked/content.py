@@ -22,10 +22,10 @@ from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import (
     FOLDS,
     FROM_BEHAVIORS,
-    FROM_DIRECTION,
     FROM_FRIENDS,
     FROM_FRIENDS_ATTRIBUTES,
     FROM_RARE_ATTRIBUTES,
+    FROM_RATINGS,
     UNMASKED,
     own_attribute,
 )
@@ -80,29 +80,25 @@ class FeatureBlock:
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureColumns:
-    """What each feature stands for."""
-
-    items: Ids  # the items that are features of the first block
-    friends: Ids  # the users who are features of the second
-    rated: Ids  # the items whose ratings are features of the third, if ratings are used
-    kinds: NDArray[Any]  # the kind of evidence in each feature but the constant
-
-
-@dataclass(frozen=True, eq=False)
 class ContentFeatures:
     rows: Pieces[Any]  # a SciPy array of users by features, block after block, and then a constant
-    columns: FeatureColumns
+    blocks: list[Ids]  # for each block, those of its columns that are features
+    kinds: NDArray[Any]  # the kind of evidence in each feature but the constant
     capped: bool  # some features or training users were left out
 
 
 @signal("build features", user_sample, reads=("edges", "behaviors", "disclosures"))
 def content_features(attacker: GraphAttacker, sample: Pieces[UserSample]) -> ContentFeatures:
+    return feature_rows(attacker, sample, list(_blocks(attacker, sample)))
+
+
+def feature_rows(
+    attacker: GraphAttacker, sample: Pieces[UserSample], blocks: Sequence[FeatureBlock]
+) -> ContentFeatures:
     """The features are the commonest things that two or more examples have."""
     engine, users = attacker.engine, attacker.links.shape.users
     values = len(attacker.training.values)
-    deviations = _rating_deviations(attacker, sample)
-    blocks, most = list(_blocks(attacker, deviations)), min(MAX_FEATURES, MAX_WEIGHTS // values)
+    most = min(MAX_FEATURES, MAX_WEIGHTS // values)
     inputs, weights = [block.entries for block in blocks], [block.weight for block in blocks]
     # While they are counted, the blocks' columns are numbered one after another from these starts.
     starts = np.cumsum([0, *(block.width for block in blocks)], dtype=np.int64)
@@ -149,9 +145,9 @@ def content_features(attacker: GraphAttacker, sample: Pieces[UserSample]) -> Con
     ]
     capped = len(chosen) == most or attacker.training.users > max_examples(values)
     capped |= bool(attacker.other_attributes and attacker.other_attributes.capped)
-    rated = columns[2] if deviations else np.zeros(0, np.int32)
-    meanings = FeatureColumns(columns[0], columns[1], rated, np.array(feature_kinds, object))
-    return ContentFeatures(engine.map(rows, *inputs), meanings, capped)
+    return ContentFeatures(
+        engine.map(rows, *inputs), columns, np.array(feature_kinds, object), capped
+    )
 
 
 def _add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
@@ -165,15 +161,13 @@ def _commonest_keys(counted: KeyCounts, most: int) -> Counts:
     return np.sort(keys[np.argsort(-counts, kind="stable")[: min(most, (counts > 1).sum())]])
 
 
-def _blocks(attacker: GraphAttacker, deviations: Pieces[Entries] | None) -> Iterator[FeatureBlock]:
-    """Every group of features. `FeatureColumns` relies on the order of the first three."""
+def _blocks(attacker: GraphAttacker, sample: Pieces[UserSample]) -> Iterator[FeatureBlock]:
+    """Every group of features. explaining.py relies on the order of the first three."""
     engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
     yield FeatureBlock(links.behaviors, links.shape.items, 1.0, FROM_BEHAVIORS)
     yield FeatureBlock(links.friends, links.shape.users, FRIEND_WEIGHT, FROM_FRIENDS)
-    if deviations:
-        yield FeatureBlock(deviations, links.shape.items, None, FROM_BEHAVIORS)
-    for entries in filter(None, [links.follows, links.followers]):
-        yield FeatureBlock(entries, links.shape.users, FRIEND_WEIGHT, FROM_DIRECTION)
+    if deviations := _rating_deviations(attacker, sample):
+        yield FeatureBlock(deviations, links.shape.items, None, FROM_RATINGS)
     if others and len(others.trait_attributes):
         owners = [*map(own_attribute, others.names), FROM_RARE_ATTRIBUTES]
         kinds = [owners[owner] for owner in others.trait_attributes.tolist()]
@@ -181,7 +175,7 @@ def _blocks(attacker: GraphAttacker, deviations: Pieces[Entries] | None) -> Iter
         if links.shape.edges:
             attributes = min(FRIENDS_ATTRIBUTES, 1 + MAX_FRIENDS_TRAITS // (2 * links.shape.edges))
             theirs = engine.map(
-                partial(_friends_traits, attributes), links.friends, others.profiles.whole()
+                partial(_friends_traits, attributes), links.friends, others.as_friends.whole()
             )
             yield FeatureBlock(theirs, len(kinds), FRIENDS_TRAIT_WEIGHT, FROM_FRIENDS_ATTRIBUTES)
 
@@ -301,6 +295,7 @@ class ContentExamples(UserRows):
     shares: Floats  # of each value among the user's own
     folds: NDArray[np.int8]
     is_validation_user: Flags  # whether models may be compared on the user
+    offsets: Floats  # logits that are given, and that the model adds to
 
 
 @dataclass(frozen=True, eq=False)
@@ -313,11 +308,14 @@ class HeldOutLogits:
 
 
 @dataclass(frozen=True, eq=False)
-class ContentModel:
+class LinearModel:
     features: ContentFeatures
-    weights: Pieces[Floats]  # for each masking: features by values. The last is the others' mean
-    intercepts: Floats  # of the unmasked model: its weights for the constant feature
+    # For each masking: features by values. The last is the others' mean. Each one's answer is its
+    # intercepts, which are the weights for the constant feature.
+    weights: Pieces[Floats]
     c: float  # the penalty that was chosen
+    loss: float  # on held-out users, if the logits are multiplied by `scale`
+    scale: float
     self_trained: bool  # whether it also learned from its own guesses
     converged: bool
 
@@ -325,40 +323,79 @@ class ContentModel:
 @signal("fit content", user_sample, content_features, reads=("disclosures", "validation"))
 def content_model(
     attacker: GraphAttacker, sample: Pieces[UserSample], features: ContentFeatures
-) -> ContentModel:
-    """Cross-validation chooses the penalty, and whether to learn from unlabelled users too."""
+) -> LinearModel:
+    return fit_linear(attacker, sample, features, may_self_train=True)
+
+
+def fit_linear(
+    attacker: GraphAttacker,
+    sample: Pieces[UserSample],
+    features: ContentFeatures,
+    earlier: LinearModel | None = None,
+    may_self_train: bool = False,
+) -> LinearModel:
+    """Cross-validation chooses the penalty, and whether to learn from unlabelled users too.
+
+    With an `earlier` model, this one learns what to add to that one's logits.
+    """
     engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
-    inputs = sample, features.rows, training.labels, training.is_validation_user
-    examples = engine.map(_join, numbers(1), engine.map(_examples_of, *inputs).whole())
+    inputs: list[Pieces[Any]] = [
+        sample,
+        features.rows,
+        training.labels,
+        training.is_validation_user,
+    ]
+    inputs += [earlier.features.rows, earlier.weights.whole()] if earlier else []
+    examples_of = partial(_examples_of, earlier.scale if earlier else 1.0, training.base_rates)
+    examples = engine.map(_join, numbers(1), engine.map(examples_of, *inputs).whole())
     best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.shared())
-    chosen, best_loss, tried = PENALTIES[0], _held_out_loss(best), list(best.answers)
+    chosen, best_loss, tried = PENALTIES[0], _held_out_loss(best)[0], list(best.answers)
     for c in PENALTIES[1:]:
         fits = engine.map(partial(_fit_fold, c), folds, examples.shared(), best)
         tried += fits.answers
-        loss, before = _held_out_loss(fits), best_loss
+        loss, before = _held_out_loss(fits)[0], best_loss
         if loss < best_loss:
             best, chosen, best_loss = fits, c, loss
         if not loss <= (1 - MIN_GAIN) * before:
             break
     self_trained = False
-    if examples.answers[0] < 0.5:
+    if may_self_train and examples.answers[0] < 0.5:
         fits = engine.map(partial(_self_train, chosen), folds, examples.shared(), best)
         tried += fits.answers
-        if _held_out_loss(fits) < best_loss:
+        if _held_out_loss(fits)[0] < best_loss:
             best, self_trained = fits, True
     weights = engine.map(_weights_for_masking, numbers(FOLDS + 1), best.whole())
     # Every fit must converge, since one that stopped short may have lost for that reason alone.
     converged = all(fold.converged for fold in tried)
-    return ContentModel(features, weights, weights.answers[-1], chosen, self_trained, converged)
+    return LinearModel(features, weights, chosen, *_held_out_loss(best), self_trained, converged)
+
+
+def held_out_logits(
+    folds: NDArray[np.int8], features: Any, weights: list[Floats], scale: float, base_rates: Floats
+) -> Floats:
+    """What a model says of users under the masking that hides each, at its `LinearModel.scale`."""
+    logits = np.zeros((len(folds), len(base_rates)), np.float32)
+    for fold in np.unique(folds):  # the fold -1 finds the last masking, which hides nobody
+        logits[folds == fold] = features[folds == fold] @ weights[fold]
+    return np.asarray(np.log(base_rates) + np.float32(scale) * (logits - np.log(base_rates)))
 
 
 def _examples_of(
-    sample: UserSample, features: Any, has_value: Flags, is_validation_user: Flags
+    scale: float,
+    base_rates: Floats,
+    sample: UserSample,
+    features: Any,
+    has_value: Flags,
+    is_validation_user: Flags,
+    *earlier: Any,
 ) -> ContentExamples:
+    """`earlier` has any earlier model's features and weights."""
     kept = sample.is_example
-    return ContentExamples(
-        features[kept], shares_of(has_value[kept]), sample.folds[kept], is_validation_user[kept]
-    )
+    shares, folds = shares_of(has_value[kept]), sample.folds[kept]
+    offsets = np.zeros((len(folds), 1), np.float32)
+    if earlier:
+        offsets = held_out_logits(folds, earlier[0][kept], earlier[1], scale, base_rates)
+    return ContentExamples(features[kept], shares, folds, is_validation_user[kept], offsets)
 
 
 def _join(_: int, by_chunk: list[ContentExamples]) -> PieceAndAnswer[ContentExamples]:
@@ -367,14 +404,16 @@ def _join(_: int, by_chunk: list[ContentExamples]) -> PieceAndAnswer[ContentExam
     return PieceAndAnswer(examples, float((examples.folds >= 0).mean()))
 
 
-def fit_softmax(rows: Any, shares: Floats, c: float, start: Floats) -> tuple[Floats, bool]:
+def fit_softmax(
+    rows: Any, shares: Floats, c: float, start: Floats, offsets: Floats | float = 0.0
+) -> tuple[Floats, bool]:
     """The weights, and whether their fit converged. The last feature is the constant."""
     penalty = np.full((rows.shape[1], 1), 1 / c, np.float32)
     penalty[-1] = 0.1  # only enough to keep the intercept of an absent value finite
     columns = rows.T.tocsr()
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        total, gradient = log_loss(rows @ weights, shares)
+        total, gradient = log_loss(rows @ weights + offsets, shares)
         penalty_gradient = penalty * weights
         total += float(np.vdot(penalty_gradient, weights)) / 2
         return total, columns @ gradient + penalty_gradient
@@ -387,10 +426,10 @@ def _fit_fold(
     c: float, fold: int, examples: ContentExamples, *start: Floats
 ) -> PieceAndAnswer[Floats]:
     """Fit without one fold. `start` holds the weights to start from, if there are any."""
-    known = (examples.folds >= 0) & (examples.folds != fold)
+    known = examples[(examples.folds >= 0) & (examples.folds != fold)]
     zeros = np.zeros((examples.features.shape[1], examples.shares.shape[1]), np.float32)
     fitted = fit_softmax(
-        examples.features[known], examples.shares[known], c, start[0] if start else zeros
+        known.features, known.shares, c, start[0] if start else zeros, known.offsets
     )
     return _with_held_out_logits(fold, examples, *fitted)
 
@@ -418,19 +457,21 @@ def _with_held_out_logits(
     fold: int, examples: ContentExamples, weights: Floats, converged: bool
 ) -> PieceAndAnswer[Floats]:
     held_out = examples[examples.is_validation_user & (examples.folds == fold)]
-    answer = HeldOutLogits(held_out.features @ weights, held_out.shares, converged)
-    return PieceAndAnswer(weights, answer)
+    logits = held_out.features @ weights + held_out.offsets
+    return PieceAndAnswer(weights, HeldOutLogits(logits, held_out.shares, converged))
 
 
-def _held_out_loss(fits: Pieces[Floats]) -> float:
-    """At the best scaling of the logits, since the combiner will find that scaling."""
+def _held_out_loss(fits: Pieces[Floats]) -> tuple[float, float]:
+    """At the best scaling of the logits, since the combiner will find that; and that scale."""
     logits = np.vstack([fold.logits for fold in fits.answers])
     shares = np.vstack([fold.shares for fold in fits.answers])
     usual = np.log(shares.sum(axis=0) + 1)
-    return min(log_loss(usual + scale * (logits - usual), shares)[0] for scale in _LOGIT_SCALES)
+    return min(
+        (log_loss(usual + scale * (logits - usual), shares)[0], float(scale))
+        for scale in _LOGIT_SCALES
+    )
 
 
 def _weights_for_masking(masking: int, by_fold: list[Floats]) -> PieceAndAnswer[Floats]:
-    """The answer is the intercepts."""
     weights = np.mean(by_fold, axis=0) if masking == UNMASKED else by_fold[masking]
     return PieceAndAnswer(weights, weights[-1:].copy())

@@ -10,7 +10,6 @@ telling attribute is not drowned by many others, as it can be in the content mod
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
 from typing import Any
@@ -24,14 +23,13 @@ from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import (
     FOLDS,
     FROM_ACTIVITY,
-    FROM_DIRECTION,
     FROM_FRIENDS_ATTRIBUTES,
     own_attribute,
 )
 from leakgauge.attributes.stacked.fitting import UserSample, user_sample
 from leakgauge.attributes.values import MISSING, RARE, ChunkProfiles, OtherAttributes
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Dense, Entries, UserRows, find_sorted
+from leakgauge.graph.chunks import Entries, UserRows, find_sorted
 from leakgauge.graph.product import row_means
 
 BANDS = 16  # into which a rank or a share is divided, to make a key
@@ -66,36 +64,21 @@ class UserFacts(UserRows):
 class UserContext:
     facts: Pieces[UserFacts]
     key_kinds: NDArray[Any]  # the kind of evidence in each column of the keys
-    number_kinds: NDArray[Any]  # likewise. Without other attributes or directions, there are none
+    number_kinds: NDArray[Any]  # likewise. Without other attributes, there are none
 
 
 @signal("build context", reads=("edges", "behaviors"))
 def user_context(attacker: GraphAttacker) -> UserContext:
     engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
-    directed = [entries for entries in (links.follows, links.followers) if entries]
-    matrices = links.friends, links.behaviors, *directed
-    builder = _FactBuilder.of(others, bool(directed))
-    profiles, count = [others.profiles] if others else [], len(matrices)
-    means: list[Dense] = []
-
-    def mean_over(entries: Pieces[Entries], state: Dense) -> Dense:
-        return row_means(engine, entries, state, links.shape.chunking, builder.width)
-
-    def own_columns(*pieces: Any) -> Floats:
-        return builder.to_spread(pieces[:count], *pieces[count:])
-
-    if others or directed:
-        own = engine.map(own_columns, *matrices, *profiles)
-        means = [mean_over(entries, own) for entries in [links.friends, *directed]]
-        means.append(mean_over(links.friends, means[0]))  # over friends of friends
-        engine.drop(own)
-    end = count + len(means)
-
-    def facts_of(*pieces: Any) -> PieceAndAnswer[UserFacts]:
-        return builder.facts(pieces[:count], pieces[count:end], *pieces[end:])
-
-    facts = engine.map(facts_of, *matrices, *means, *profiles)
-    engine.drop(*means)
+    builder, matrices = _FactBuilder.of(others), (links.friends, links.behaviors)
+    if others is None:
+        facts = engine.map(builder.facts, *matrices)
+        return UserContext(facts, *facts.answers[0])
+    own = engine.map(builder.to_spread, *matrices, others.as_friends)
+    near = row_means(engine, links.friends, own, links.shape.chunking, builder.width)
+    far = row_means(engine, links.friends, near, links.shape.chunking, builder.width)
+    facts = engine.map(builder.facts, *matrices, others.profiles, near, far)
+    engine.drop(own, near, far)
     return UserContext(facts, *facts.answers[0])
 
 
@@ -103,107 +86,86 @@ def user_context(attacker: GraphAttacker) -> UserContext:
 class _FactBuilder:
     """Knows which columns the facts have, and makes them for a chunk."""
 
-    names: list[str]  # these three are as in `OtherAttributes`
+    names: list[str]  # these two are as in `OtherAttributes`
     numbers: list[str]
-    ranked_texts: list[str]
     traits: Ids  # the traits that are averaged over friends
-    counts: int  # kinds of link: friends and behaviors, and if directed also followed and followers
 
     @classmethod
-    def of(cls, others: OtherAttributes | None, directed: bool) -> _FactBuilder:
-        counts = 4 if directed else 2
+    def of(cls, others: OtherAttributes | None) -> _FactBuilder:
         if others is None:
-            return cls([], [], [], np.zeros(0, np.int32), counts)
+            return cls([], [], np.zeros(0, np.int32))
         is_number = np.isin(
             others.trait_attributes, [others.names.index(name) for name in others.numbers]
         )
         traits = np.flatnonzero(~is_number)[:SPREAD_TRAITS].astype(np.int32)
-        return cls(others.names, others.numbers, others.ranked_texts, traits, counts)
+        return cls(others.names, others.numbers, traits)
 
     @property
     def width(self) -> int:
         """The number of columns of `to_spread`."""
-        if not self.names:
-            return self.counts
-        return self.counts + 1 + len(self.traits) + 2 * len(self.numbers[:SPREAD_NUMBERS])
+        return 3 + len(self.traits) + 2 * len(self.numbers[:SPREAD_NUMBERS])
 
-    def to_spread(self, links: Sequence[Entries], profile: ChunkProfiles | None = None) -> Floats:
+    def to_spread(self, friends: Entries, behaviors: Entries, profile: ChunkProfiles) -> Floats:
         """The columns to average over friends.
 
-        They are the counts of links, whether the user has any attribute, their traits, the ranks of
-        their numbers, and which of those numbers they have.
+        They are the two counts of links, whether the user has any attribute, their traits, the
+        ranks of their numbers, and which of those numbers they have.
         """
-        columns = [np.log1p(entries.row_counts()) for entries in links]
-        if profile:
-            ranks = profile.ranks[:, : len(self.numbers[:SPREAD_NUMBERS])]
-            traits = profile.traits.in_columns(self.traits).matrix(len(self.traits)).toarray()
-            has_any = (profile.codes != MISSING).any(axis=1)
-            columns += [has_any, traits, np.nan_to_num(ranks), ~np.isnan(ranks)]
+        counts = [np.log1p(entries.row_counts()) for entries in (friends, behaviors)]
+        ranks = profile.ranks[:, :SPREAD_NUMBERS]
+        traits = profile.traits.in_columns(self.traits).matrix(len(self.traits)).toarray()
+        has_any = (profile.codes != MISSING).any(axis=1)
+        columns = [*counts, has_any, traits, np.nan_to_num(ranks), ~np.isnan(ranks)]
         return np.column_stack(columns).astype(np.float32)
 
     def facts(
         self,
-        links: Sequence[Entries],
-        means: Sequence[Floats],
+        friends: Entries,
+        behaviors: Entries,
         profile: ChunkProfiles | None = None,
+        *means: Floats,
     ) -> PieceAndAnswer[UserFacts]:
-        """A chunk's facts, given each of the `means` of `to_spread` over other users.
+        """A chunk's facts, given the `means` of `to_spread` over friends and over their friends.
 
         The answer is the kinds of evidence in the keys and in the numbers.
         """
-        keys, numbers = self._of_counts([entries.row_counts() for entries in links])
-        has_attributes = np.zeros(len(links[0].span), bool)
-        for mean in means:
-            numbers += self._of_friends(mean)
+        counts = [(FROM_ACTIVITY, entries.row_counts()) for entries in (friends, behaviors)]
+        keys: list[Column] = [(kind, np.rint(2 * np.log2(1 + count))) for kind, count in counts]
+        numbers: list[Column] = []  # counts of links alone would give trees too little to combine
+        has_attributes = np.zeros(len(friends.span), bool)
         if profile:
             named = [own_attribute(name) for name in self.names]
             codes, ranks = profile.codes.T, profile.ranks.T
-            ranked = [own_attribute(name) for name in [*self.numbers, *self.ranked_texts]]
+            ranked = [own_attribute(name) for name in self.numbers]
             keys += zip(named, codes - RARE, strict=True)  # shifted so that none is negative
             for bands in (BANDS, FINE_BANDS):
                 keys += zip(ranked, _bands(ranks, bands), strict=True)
+            numbers = [*counts, *(column for mean in means for column in self._of_friends(mean))]
             numbers += zip(ranked, ranks, strict=True)
             numbers += [
                 (named[index], codes[index])
                 for index, name in enumerate(self.names)
                 if name not in self.numbers
             ]
-            has_attributes = (codes != MISSING).any(axis=0) | (means[0][:, self.counts] > 0)
-        if not means:  # counts of links alone give trees too little to combine
-            numbers = []
+            has_attributes = (codes != MISSING).any(axis=0) | (means[0][:, 2] > 0)
         key_matrix = np.column_stack([column for _, column in keys]).astype(np.int32)
         number_rows = np.array([column for _, column in numbers], np.float32)
         facts = UserFacts(key_matrix, number_rows.reshape(-1, len(key_matrix)).T, has_attributes)
         kinds = [np.array([kind for kind, _ in each], object) for each in (keys, numbers)]
         return PieceAndAnswer(facts, kinds)
 
-    def _of_counts(self, counts: list[NDArray[Any]]) -> tuple[list[Column], list[Column]]:
-        """The keys and the numbers that come from counts of links."""
-        names = [FROM_ACTIVITY] * 2 + [FROM_DIRECTION] * (self.counts - 2)
-        numbers: list[Column] = list(zip(names, counts, strict=True))
-        keys = [(kind, np.rint(2 * np.log2(1 + count))) for kind, count in numbers]
-        if self.counts > 2:
-            share_outward = (counts[2] + 0.5) / (counts[2] + counts[3] + 1)
-            keys.append((FROM_DIRECTION, _bands(share_outward)))
-            numbers.append((FROM_DIRECTION, share_outward))
-        return keys, numbers
-
     def _of_friends(self, mean: Floats) -> list[Column]:
         """Numbers from one mean of `to_spread`. Only friends with a trait or number count in it."""
-        counts, rest = np.split(mean.T, [self.counts])
-        columns = [
-            (FROM_ACTIVITY if index < 2 else FROM_DIRECTION, count)
-            for index, count in enumerate(counts)
+        counts, known, traits, ranks = np.split(mean.T, [2, 3, 3 + len(self.traits)])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            means = [*known, *(traits / known), *np.divide(*np.split(ranks, 2))]
+        return [
+            *((FROM_ACTIVITY, count) for count in counts),
+            *((FROM_FRIENDS_ATTRIBUTES, column) for column in means),
         ]
-        if self.names:
-            known, traits, ranks = np.split(rest, [1, 1 + len(self.traits)])
-            with np.errstate(invalid="ignore", divide="ignore"):
-                means = [*known, *(traits / known), *np.divide(*np.split(ranks, 2))]
-            columns += [(FROM_FRIENDS_ATTRIBUTES, column) for column in means]
-        return columns
 
 
-def _bands(shares: NDArray[Any], bands: int = BANDS) -> NDArray[Any]:
+def _bands(shares: NDArray[Any], bands: int) -> NDArray[Any]:
     """Divide shares from 0 to 1 into bands, which count from 1. NaN gets band 0."""
     return np.asarray(np.nan_to_num(1 + np.floor(shares * bands)))
 

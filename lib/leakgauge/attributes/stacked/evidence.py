@@ -21,10 +21,12 @@ from numpy.typing import NDArray
 
 from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, signal
+from leakgauge.attributes.further.screening import Screened
 from leakgauge.attributes.labels import shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
-from leakgauge.attributes.stacked.content import ContentModel, content_model
+from leakgauge.attributes.stacked.content import LinearModel
 from leakgauge.attributes.stacked.context import Lookup, UserContext, UserFacts, user_context
+from leakgauge.attributes.stacked.extending import extended_model, screened
 from leakgauge.attributes.stacked.fitting import UserSample, log_softmax, softmax, user_sample
 from leakgauge.engines.engine import Engine, Pieces, numbers
 from leakgauge.graph.chunks import Dense, Entries, UserRows, chunk_starts, lowest_rows
@@ -150,11 +152,11 @@ class ValidationUsers(UserRows):
 class SpreadStates:
     """All the evidence on everyone, apart from the lookups."""
 
-    content: ContentModel
+    content: LinearModel
+    further: Screened
     context: UserContext
-    # The users' own state, and that after each hop. If the graph is directed, then the means over
-    # those followed and over followers. If it is small, then the smoothed state. The last columns
-    # of each are the unmasked ones.
+    # The users' own state, that after each hop, and the mean over each of the ties. If the graph is
+    # small, then the smoothed state. The last columns of each are the unmasked ones.
     states: list[Dense]
     validation: list[Pieces[list[ValidationUsers]]]  # for each pass, whole
 
@@ -166,14 +168,16 @@ def unmasked_columns(states: Sequence[Floats], values: int) -> list[Floats]:
 @signal(
     "spread over friends",
     user_sample,
-    content_model,
+    extended_model,
+    screened,
     user_context,
     reads=("edges", "disclosures", "validation"),
 )
 def spread_states(
     attacker: GraphAttacker,
     sample: Pieces[UserSample],
-    content: ContentModel,
+    content: LinearModel,
+    further: Screened,
     context: UserContext,
 ) -> SpreadStates:
     engine, training, links = attacker.engine, attacker.training, attacker.links
@@ -219,16 +223,14 @@ def spread_states(
         states = [engine.map(partial(_first_state, maskings), *inputs, content.weights.whole())]
         for _ in range(HOPS):
             states.append(hop(links.friends, states[-1]))
-        states += [
-            hop(entries, states[0]) for entries in (links.follows, links.followers) if entries
-        ]
+        states += [hop(tie.entries, states[0]) for tie in further.ties]
         if is_small and 0 < links.shape.edges * maskings_per_pass * width <= MAX_SMOOTHED_CELLS:
             states.append(_smooth(engine, links, states[0]))
         if first != UNMASKED:
             picked = links.friends, context.facts, *states
             by_chunk = engine.map(partial(validation_users, maskings), *inputs, *picked)
             validation.append(by_chunk.whole())
-    return SpreadStates(content, context, states, validation)
+    return SpreadStates(content, further, context, states, validation)
 
 
 def _first_state(

@@ -11,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Floats, Ids
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.stacked import (
     FOLDS,
-    FROM_DIRECTION,
     FROM_FRIENDS,
     FROM_FRIENDS_ATTRIBUTES,
+    FROM_RATINGS,
     HOPS,
     UNMASKED,
     own_attribute,
 )
-from leakgauge.attributes.stacked.content import FeatureColumns
+from leakgauge.attributes.stacked.blank_profiles import fallback
 from leakgauge.attributes.stacked.context import UserFacts
 from leakgauge.attributes.stacked.evidence import (
     SpreadStates,
@@ -34,7 +34,6 @@ from leakgauge.attributes.stacked.evidence import (
 from leakgauge.attributes.stacked.model import NUMBERS_PER_CELL, ChunkScorer, TopModel, top_model
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Entries, find_sorted, names_at, row_batches, take_rows
-from leakgauge.graph.network import Graph
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Z_95
 
@@ -65,6 +64,7 @@ Explanation = tuple[str, str, float, list[Reason]]  # a user, their first guess 
 class EvidenceWeight:
     kind: str
     share: float  # its part of the rises in squared error that all kinds cause
+    column: str | None = None  # what --withheld calls it, if it can be withheld
 
 
 @signal("weigh evidence", spread_states, top_model)
@@ -76,9 +76,11 @@ def evidence_weights(
     Shuffling a kind among the validation users keeps its distribution, but cuts its tie to the
     labels. A kind whose rise in error could be chance is left out.
     """
-    seed, directed = attacker.settings.seed, attacker.links.follows is not None
+    seed, tie_kinds = attacker.settings.seed, [tie.kind for tie in spread.further.ties]
+    of_hops = [*[FROM_FRIENDS] * HOPS, *tie_kinds, FROM_FRIENDS]
     content, context = spread.content, spread.context
-    of_features = content.features.columns.kinds
+    of_features = content.features.kinds
+    screened_kinds = [block.kind for block in spread.further.blocks if isinstance(block.kind, str)]
     of_keys, of_numbers = context.key_kinds, context.number_kinds
 
     def weigh(
@@ -112,7 +114,7 @@ def evidence_weights(
                 terms[rows] = users.features[rows][:, columns] @ weights[masking][columns]
             evidence = replace(evidence, logits=evidence.logits - terms + terms[order])
             hops = [
-                _shuffled(hop, order, index) if kind == _kind_of_hop(index, directed) else hop
+                _shuffled(hop, order, index) if kind == of_hops[index] else hop
                 for index, hop in enumerate(evidence.hops)
             ]
             degrees = evidence.degrees[order] if kind == FROM_FRIENDS else evidence.degrees
@@ -129,6 +131,8 @@ def evidence_weights(
         looked_up = [of_keys[column] for lookup in model.lookups for column in lookup.columns]
         candidate_kinds = [
             FROM_FRIENDS,
+            *tie_kinds,
+            *screened_kinds,
             *looked_up,
             *of_numbers[of_numbers == FROM_FRIENDS_ATTRIBUTES],
         ]
@@ -146,7 +150,13 @@ def evidence_weights(
         }
 
     (rises,) = attacker.engine.ask(weigh, fitted, content.weights.whole(), *spread.validation)
-    weights = [EvidenceWeight(kind, rise / sum(rises.values())) for kind, rise in rises.items()]
+    columns = {column.words: column.name for column in attacker.links.columns}
+    if others := attacker.other_attributes:
+        columns |= {own_attribute(name): name for name in others.names}
+    total = sum(rises.values())
+    weights = [
+        EvidenceWeight(kind, rise / total, columns.get(kind)) for kind, rise in rises.items()
+    ]
     return sorted(
         (weight for weight in weights if weight.share >= 0.01), key=lambda weight: -weight.share
     )
@@ -165,31 +175,26 @@ def _shuffled(hop: Floats, order: Any, index: int) -> Floats:
     return np.hstack([labels[order], mixed / np.maximum(mixed.sum(axis=1, keepdims=True), 1)])
 
 
-def _kind_of_hop(index: int, directed: bool) -> str:
-    return FROM_DIRECTION if directed and index in (HOPS, HOPS + 1) else FROM_FRIENDS
-
-
-def explain(attacker: GraphAttacker, graph: Graph, users: dict[int, str]) -> pa.Table:
+def explain(attacker: GraphAttacker, users: dict[int, str]) -> pa.Table:
     """Print and return the friends, items and attributes that weigh most in each first guess.
 
     A weight is how far the guess's log-odds fall without that one, with the models held fixed.
     """
-    spread, model = attacker.get(spread_states), attacker.get(top_model).shared()
-    content, context = spread.content, spread.context
-    explainer = _Explainer(
-        users,
-        attacker.training.values,
-        attacker.other_attributes.names if attacker.other_attributes else [],
-        ChunkScorer.of(attacker.training, content),
-        content.features.columns,
-        context.key_kinds,
-        context.number_kinds,
-    )
-    inputs = graph.links.friends, content.features.rows, context.facts, model
-    wholes = [each.whole() for each in (graph.users, graph.items, content.weights, *spread.states)]
-    with attacker.stage("explain") as stage:
-        answers = stage.engine.ask(explainer.explain_chunk, *inputs, *wholes)
-    guesses = [guess for of_chunk in answers for guess in of_chunk]
+    guesses = []
+    if other := attacker.get(fallback):
+        wanted = list(users)
+
+        def find(friends: Entries, is_sparse: Flags) -> list[int]:
+            return [
+                id_ for id_ in wanted if id_ in friends.span and is_sparse[id_ - friends.span.start]
+            ]
+
+        with attacker.stage("find sparse users") as stage:
+            found = stage.engine.ask(find, attacker.links.friends, other.is_sparse)
+        sparse = {id_: users[id_] for ids in found for id_ in ids}
+        guesses = _reasons(other.attacker, sparse)
+        users = {id_: name for id_, name in users.items() if id_ not in sparse}
+    guesses += _reasons(attacker, users)
     for user, value, probability, reasons in guesses:
         heaviest = sorted(reasons, key=lambda reason: -reason[2])
         words = ", ".join(f"{kind} {name!r} ({weight:+.2f})" for kind, name, weight, _ in heaviest)
@@ -202,6 +207,28 @@ def explain(attacker: GraphAttacker, graph: Graph, users: dict[int, str]) -> pa.
     return pa.Table.from_pylist(records, EXPLANATIONS)
 
 
+def _reasons(attacker: GraphAttacker, users: dict[int, str]) -> list[Explanation]:
+    spread, model = attacker.get(spread_states), attacker.get(top_model).shared()
+    content, context = spread.content, spread.context
+    explainer = _Explainer(
+        users,
+        attacker.training.values,
+        attacker.other_attributes.names if attacker.other_attributes else [],
+        ChunkScorer.of(attacker.training, content),
+        content.features.blocks,
+        content.features.kinds,
+        context.key_kinds,
+        context.number_kinds,
+    )
+    inputs = attacker.links.friends, content.features.rows, context.facts, model
+    named = attacker.users, attacker.items, content.weights, *spread.states
+    with attacker.stage("explain") as stage:
+        answers = stage.engine.ask(
+            explainer.explain_chunk, *inputs, *(each.whole() for each in named)
+        )
+    return [guess for of_chunk in answers for guess in of_chunk]
+
+
 @dataclass(frozen=True, eq=False)
 class _Explainer:
     """Finds the reasons for guesses. It goes to tasks, so it holds no pieces and no engine."""
@@ -210,7 +237,8 @@ class _Explainer:
     values: list[str]
     attributes: list[str]  # the other ones
     scorer: ChunkScorer
-    features: FeatureColumns
+    blocks: list[Ids]  # these two are as in `ContentFeatures`
+    feature_kinds: NDArray[Any]
     key_kinds: NDArray[Any]  # these two are as in `UserContext`
     number_kinds: NDArray[Any]
 
@@ -275,7 +303,9 @@ class _Explainer:
 
         An item's term is that of the like and of any rating. A friend who is no feature has zeros.
         """
-        items, friends, rated = self.features.items, self.features.friends, self.features.rated
+        items, friends = self.blocks[:2]
+        has_ratings = FROM_RATINGS in self.feature_kinds[len(items) + len(friends) :][:1]
+        rated = self.blocks[2] if has_ratings else items[:0]
         block_ends = np.cumsum([len(items), len(friends), len(rated)])
         ends = np.searchsorted(columns, block_ends)
         liked, befriended, ratings, _ = np.split(columns, ends)
@@ -294,7 +324,7 @@ class _Explainer:
         terms: Floats,
     ) -> UserEvidence:
         """A user's evidence without one attribute: its features, lookups and trees' numbers."""
-        kind, of_features, of_keys = own_attribute(name), self.features.kinds, self.key_kinds
+        kind, of_features, of_keys = own_attribute(name), self.feature_kinds, self.key_kinds
         its_terms = terms[:-1][of_features[columns[:-1]] == kind]  # the last is the constant's
         return replace(
             evidence,

@@ -24,7 +24,7 @@ from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores, signal
 from leakgauge.attributes.labels import TrainingLabels, shares_of
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
-from leakgauge.attributes.stacked.content import ContentModel
+from leakgauge.attributes.stacked.content import LinearModel
 from leakgauge.attributes.stacked.context import Lookup, UserFacts, lookup_tables
 from leakgauge.attributes.stacked.evidence import (
     SpreadStates,
@@ -90,6 +90,7 @@ class TopModel:
     forests: Sequence[bytes] = ()
     calibration: Floats | None = None  # a row of slopes and one of offsets, for values' log-odds
     converged: bool = True
+    loss: float = 0.0  # the mean log-loss on held-out users, before the calibration
 
     @property
     def to_outputs(self) -> Floats:
@@ -149,7 +150,7 @@ def fit_model(
     if evidence.numbers.size and len(folds) >= MIN_TREE_USERS and len(base_rates) > 1:
         model = replace(model, forests=_fit_trees(model, evidence, logits, shares, folds, seed))
     if knots is not None:
-        return model
+        return replace(model, loss=log_loss(logits, shares)[0] / max(1, len(logits)))
     if model.forests:
         held_out_folds = [folds == fold for fold in range(len(model.forests))]
         parts = [
@@ -159,7 +160,10 @@ def fit_model(
         logits = np.vstack(parts)
         labels = np.vstack([labels[in_fold] for in_fold in held_out_folds])
     calibration, converged = calibrate(logits, labels, base_rates)
-    return replace(model, calibration=calibration, converged=model.converged and converged)
+    loss = log_loss(logits, shares_of(labels))[0] / max(1, len(logits))
+    return replace(
+        model, calibration=calibration, converged=model.converged and converged, loss=loss
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -410,11 +414,11 @@ class ChunkScorer:
     shares: Floats  # of the values
 
     @classmethod
-    def of(cls, training: TrainingLabels, content: ContentModel) -> ChunkScorer:
+    def of(cls, training: TrainingLabels, content: LinearModel) -> ChunkScorer:
         shares = np.array(training.shares, np.float32)
         if scale := training.scale:
             shares = scale.blend(scale.sample).mean(axis=0)  # of the labels that were learnt from
-        return cls(softmax(content.intercepts), shares)
+        return cls(softmax(content.weights.answers[UNMASKED]), shares)
 
     def __call__(
         self, friends: Entries, facts: UserFacts, model: TopModel, *states: Floats
@@ -457,6 +461,8 @@ class StackedSummary:
     lookups: int
     trees: bool
     features: int  # of the content model
+    learned_from: list[str]  # the kinds of evidence among those, and in the ties
+    loss: float  # the mean log-loss on held-out training users
     capped: bool  # some features or training users were left out of the content model
     converged: bool
 
@@ -473,7 +479,10 @@ def top_model(
         StackedSummary,
         c=content.c,
         self_trained=content.self_trained,
-        features=len(content.features.columns.kinds),
+        features=len(content.features.kinds),
+        learned_from=list(
+            dict.fromkeys([*content.features.kinds, *(tie.kind for tie in spread.further.ties)])
+        ),
         capped=content.features.capped,
     )
     content_converged = content.converged
@@ -486,6 +495,7 @@ def top_model(
             crosses_values=model.combiner.crossed > 0,
             lookups=len(tables),
             trees=bool(model.forests),
+            loss=model.loss,
             converged=content_converged and model.converged,
         )
         return PieceAndAnswer(model, chosen)
@@ -494,7 +504,7 @@ def top_model(
 
 
 @signal("score stacked", spread_states, top_model, reads=("edges", "disclosures"))
-def stacked(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[TopModel]) -> Scores:
+def stack_scores(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[TopModel]) -> Scores:
     """Apply the top model to everyone's unmasked evidence."""
     engine, friends, ranks = attacker.engine, attacker.links.friends, None
     scorer = ChunkScorer.of(attacker.training, spread.content)
@@ -506,7 +516,14 @@ def stacked(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[TopMode
         engine.drop(*spread.states)
     (summary,) = model.answers
     caveats = list(_caveats(summary))
-    return Scores(lifts, is_calibrated=True, ranks=ranks, has_trees=summary.trees, caveats=caveats)
+    return Scores(
+        lifts,
+        is_calibrated=True,
+        ranks=ranks,
+        has_trees=summary.trees,
+        caveats=caveats,
+        tail_tables=spread.further.tail_tables,
+    )
 
 
 def _caveats(summary: StackedSummary) -> Iterator[Caveat]:

@@ -1,0 +1,391 @@
+"""Screening sources on a sample of the training users, and making features of what passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from leakgauge.arrays import Flags, Floats, Ids, Reals
+from leakgauge.attributes.attacker import GraphAttacker
+from leakgauge.attributes.further import combinations
+from leakgauge.attributes.further.signs import Misses, sign_of_ties, signs_of
+from leakgauge.attributes.further.sources import ChunkTables, Source
+from leakgauge.attributes.labels import has_label, shares_of
+from leakgauge.attributes.stacked.content import FeatureBlock, LinearModel, held_out_logits
+from leakgauge.attributes.stacked.fitting import UserSample, softmax
+from leakgauge.attributes.tail import TailTable, tells_of_tail
+from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
+from leakgauge.graph.chunks import Entries, UserRows, find_sorted, take_rows
+from leakgauge.tables.features import TOKENS, Cells, ColumnFeatures, Tokens
+
+# Each source is screened in one task, on about so many users at most, or so many of their cells.
+MAX_USERS, MAX_CELLS = 30_000, 500_000
+MAX_OUTCOME_CELLS = 3_000_000  # users times values
+HOLDERS = 200  # of a rare value, who are taken into the sample if there is room
+MIN_USERS = 20
+
+# Of all that passes, the most surprising are taken.
+MAX_FORMS, MAX_SINGLE_TOKENS, MAX_TIES, MAX_TAIL_FORMS = 16, 200, 2, 4
+SINGLE_TOKEN_SIZE = 3.0  # it has passed a test of its own, so the penalty should hardly shrink it
+COMBINED_FORMS = ("whole", "words", "order", "spelling", "clock", "summary")
+PATTERNS = 16  # of four features
+TAIL_COLUMNS_PER_USER, MAX_TAIL_COLUMNS = 64, 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class SampledUsers(UserRows):
+    """Training users, and those with a value in the long tail, whose labels here are zeros."""
+
+    ids: NDArray[np.intp]
+    labels: Floats
+    chances: Reals  # of each value, by what is known without the user's own label
+    activity: list[NDArray[Any]]  # the bands of their numbers of friends and of behaviors
+    tail_positions: Ids
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    users: SampledUsers
+    is_training: Flags
+    known: Misses  # of those who are
+    to_outcomes: Floats  # values by outcomes
+
+
+@dataclass(frozen=True)
+class Bit:
+    """Whether a user has one token."""
+
+    source: int
+    form: str
+    key: int
+
+
+@dataclass(frozen=True, eq=False)
+class SourceSigns:
+    """What one source tells. The numbers are surprises."""
+
+    features: ColumnFeatures
+    forms: dict[str, float] = field(default_factory=dict)  # that tell as a whole
+    tokens: dict[str, tuple[Ids, Floats]] = field(
+        default_factory=dict
+    )  # single ones, and their sizes
+    strength: float = 0.0  # the largest of all its surprises
+    tie: tuple[float, int] = (0.0, 0)  # for the group of cells whose friends differ most
+    tail_forms: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Some of the friendships, whose friends tell something else than the others do."""
+
+    kind: str
+    entries: Pieces[Entries]
+
+
+@dataclass(frozen=True)
+class Screened:
+    """All that passed, for every user."""
+
+    blocks: list[FeatureBlock] = field(default_factory=list)
+    ties: list[Tie] = field(default_factory=list)
+    tail_tables: list[TailTable] = field(default_factory=list)
+
+
+def screen(
+    attacker: GraphAttacker,
+    folds: Pieces[UserSample],
+    sources: Sequence[Source],
+    model: LinearModel | None = None,
+) -> Screened:
+    """What the sources tell beyond a model, or else beyond the values' shares.
+
+    Combinations, ties and the long tail are looked for only beside a model.
+    """
+    engine, tables = attacker.engine, ChunkTables.inputs(attacker)
+    if not sources or attacker.training.users < MIN_USERS or len(attacker.training.values) < 2:
+        return Screened()
+    by_chunk, sample = _draw_sample(attacker, folds, model)
+    first_values = engine.map(_first_values, attacker.training.has_value)
+    mail = engine.send(partial(_send_cells, sources), by_chunk, first_values.whole(), *tables)
+    tail = attacker.training.tail if model else None
+    look = partial(_screen_source, sources, attacker.decimal, tail.shares if tail else None)
+    bits = engine.map(look, numbers(len(sources)), mail, sample.shared())
+    signs: Sequence[SourceSigns] = bits.answers
+    combined = engine.ask(_combine, sample, bits.whole())[0] if model else []
+    engine.drop(by_chunk, sample, first_values, mail, bits)
+
+    readers = [_Reader(source, each.features) for source, each in zip(sources, signs, strict=True)]
+    found = Screened()
+
+    def for_all(work: Any, *details: Any) -> Pieces[Entries]:
+        return engine.map(lambda *pieces: work(*details, ChunkTables(*pieces)), *tables)
+
+    forms = _most_surprising([each.forms for each in signs], MAX_FORMS)
+    strongest = sorted(range(len(signs)), key=lambda index: -signs[index].strength)[:MAX_FORMS]
+    for index in (index for index in strongest if forms[index] or signs[index].tokens):
+        entries = for_all(readers[index].block, forms[index], signs[index].tokens)
+        found.blocks.append(FeatureBlock(entries, TOKENS, None, sources[index].kind))
+    if combined:
+        kinds = [sources[max(bit.source for bit in each)].kind for each in combined]
+        entries = for_all(
+            _patterns, {b.source: readers[b.source] for c in combined for b in c}, combined
+        )
+        by_column = np.repeat(kinds, PATTERNS).tolist()
+        found.blocks.append(FeatureBlock(entries, len(by_column), None, by_column))
+    for index in sorted(range(len(signs)), key=lambda index: -signs[index].tie[0])[:MAX_TIES]:
+        surprise, group = signs[index].tie
+        for is_inside in (True, False) if surprise else ():
+            found.ties.append(
+                Tie(sources[index].kind, for_all(readers[index].tie, group, is_inside))
+            )
+    width = min(MAX_TAIL_COLUMNS, TAIL_COLUMNS_PER_USER * attacker.links.shape.users)
+    for index, chosen in enumerate(_most_surprising([s.tail_forms for s in signs], MAX_TAIL_FORMS)):
+        for form in chosen:
+            entries = for_all(readers[index].tail_table, form, width)
+            found.tail_tables.append(TailTable(sources[index].kind, entries, width))
+    return found
+
+
+def _most_surprising(by_source: Sequence[Mapping[str, float]], most: int) -> list[list[str]]:
+    surprises = sorted((each for forms in by_source for each in forms.values()), reverse=True)
+    least = min(surprises[:most], default=0.0)
+    return [[form for form in forms if forms[form] >= least] for forms in by_source]
+
+
+def _draw_sample(
+    attacker: GraphAttacker, folds: Pieces[UserSample], model: LinearModel | None
+) -> tuple[Pieces[SampledUsers], Pieces[Sample]]:
+    """The sampled users by chunk, and all in one piece. Rare values get more than their share."""
+    engine, training, links = attacker.engine, attacker.training, attacker.links
+    shape, values, base_rates = links.shape, len(training.values), training.base_rates
+    cells_per_user = max(1, 2 * shape.edges / shape.users, shape.behaviors / shape.users)
+    wanted = min(MAX_USERS, MAX_CELLS / cells_per_user, MAX_OUTCOME_CELLS / values)
+    usual = wanted / training.users
+    shares = min(HOLDERS, wanted / values) / np.maximum(training.holders, 1)
+    shares = np.maximum(shares, usual).clip(max=1).astype(np.float32)
+    has_tail = bool(training.tail and model)
+    tail_share = (
+        usual / max(1, training.tail.shares.sum() * shape.users / training.users)
+        if training.tail
+        else 0
+    )
+    scale = model.scale if model else 1.0
+    is_above = training.scale.is_above if training.scale else np.eye(values)
+    to_outcomes = is_above.astype(np.float32)
+
+    def draw(
+        sample: UserSample, labels: Any, friends: Entries, behaviors: Entries, *more: Any
+    ) -> Any:
+        positions = more[-1] if has_tail else np.full(len(labels), -1, np.int32)
+        labels = shares_of(labels)
+        own_share = np.where(sample.folds >= 0, labels @ shares, tail_share * (positions >= 0))
+        kept = np.flatnonzero(sample.draws < own_share)
+        chances: Reals = np.tile(base_rates, (len(kept), 1))
+        if len(more) > 1:
+            logits = held_out_logits(sample.folds[kept], more[0][kept], more[1], scale, base_rates)
+            chances = softmax(logits)
+        chances = chances * shares / (chances @ shares)[:, None]
+        activity = [np.rint(2 * np.log2(1 + e.row_counts()[kept])) for e in (friends, behaviors)]
+        return SampledUsers(
+            kept + sample.span.start, labels[kept], chances, activity, positions[kept]
+        )
+
+    def join(_: int, by_chunk: list[SampledUsers]) -> Sample:
+        users = SampledUsers.joined(*by_chunk)
+        is_training = has_label(users.labels > 0)
+        own = users[is_training]
+        known = Misses.of(own.labels @ to_outcomes, own.chances @ to_outcomes, *own.activity)
+        return Sample(users, is_training, known, to_outcomes)
+
+    inputs: list[Pieces[Any]] = [folds, training.labels, links.friends, links.behaviors]
+    inputs += [model.features.rows, model.weights.whole()] if model else []
+    inputs += [training.tail.positions] if training.tail and model else []
+    by_chunk = engine.map(draw, *inputs)
+    return by_chunk, engine.map(join, numbers(1), by_chunk.whole())
+
+
+def _first_values(has_value: Flags) -> NDArray[np.int16]:
+    return np.where(has_value.any(axis=1), has_value.argmax(axis=1), -1).astype(np.int16)
+
+
+def _send_cells(
+    sources: Sequence[Source], users: SampledUsers, first_values: list[Any], *pieces: Any
+) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
+    """Mail the sampled users' cells to their source. One about a friend has that friend's value."""
+    tables = ChunkTables(*pieces)
+    span = tables.friends.span
+    tables = tables.of_users(np.isin(span, users.ids))
+    for index, source in enumerate(sources):
+        rows = source.read(tables)
+        if source.about == "edges":
+            friends, positions = np.unique(rows["other"].to_numpy(), return_inverse=True)
+            rows = rows.append_column("theirs", [take_rows(first_values, friends)[positions]])
+        yield index, (span.start, rows)
+
+
+def _screen_source(
+    sources: Sequence[Source],
+    decimal: str | None,
+    tail_shares: NDArray[Any] | None,
+    index: int,
+    mail: list[tuple[int, pa.Table]],
+    sample: Sample,
+) -> PieceAndAnswer[dict[Bit, Flags]]:
+    """The piece has the source's likeliest bits for combinations, and the answer its signs."""
+    source, users, is_training = sources[index], sample.users, sample.is_training
+    rows = pa.concat_tables(part for _, part in sorted(mail, key=lambda pair: pair[0]))
+    owners = np.searchsorted(users.ids, rows["id"].to_numpy()).astype(np.int32)
+    cells = _cells(source, len(users.ids), owners, rows)
+    is_constant = len(cells.texts) == 1 and source.about
+    if not len(rows) or is_constant:
+        return PieceAndAnswer({}, SourceSigns(ColumnFeatures()))
+    features = ColumnFeatures.of(cells, decimal, source.forms)
+    signs, strengths = SourceSigns(features), [0.0]
+    bits: dict[Bit, Flags] = {}
+    for form, tokens in features.tokens(cells):
+        matrix = tokens.matrix if is_training.all() else tokens.matrix[is_training]
+        if form in COMBINED_FORMS:
+            bits |= _even_bits(index, form, Tokens(matrix, tokens.keys))
+        if source.is_modelled:
+            continue
+        found = signs_of(matrix, sample.known)
+        strengths += [found.together, *found.surprises[:1]]
+        if found.together:
+            signs.forms[form] = found.together
+        if len(alone := found.alone[:MAX_SINGLE_TOKENS]):
+            signs.tokens[form] = tokens.keys[alone], found.sizes[:MAX_SINGLE_TOKENS]
+        if tail_shares is None or form == "about":
+            continue
+        if surprise := tells_of_tail(tokens.matrix, users.tail_positions, tail_shares):
+            signs.tail_forms[form] = surprise
+    tie = (0.0, 0)
+    if source.about == "edges" and "about" in features.forms:
+        tie = _best_tie(features, cells, rows["theirs"].to_numpy(), sample)
+    return PieceAndAnswer(bits, replace(signs, strength=float(max(strengths)), tie=tie))
+
+
+def _cells(source: Source, people: int, owners: Ids, rows: pa.Table) -> Cells:
+    subjects = rows["other"].to_numpy() if source.about else None
+    return Cells.of(people, owners, rows["text"], subjects)
+
+
+def _even_bits(source: int, form: str, tokens: Tokens) -> dict[Bit, Flags]:
+    """The tokens that split the users most evenly. Of a number's many bands, a few are enough."""
+    users = tokens.matrix.shape[0]
+    holders = np.bincount(tokens.matrix.indices, minlength=len(tokens.keys))
+    smaller = np.minimum(holders, users - holders)
+    most = combinations.FEATURES if form in ("whole", "words") else 12
+    chosen = np.argsort(-smaller, kind="stable")[:most]
+    chosen = chosen[smaller[chosen] >= max(MIN_USERS, users / 100)]
+    columns = (tokens.matrix[:, chosen] != 0).toarray().T
+    keys = tokens.keys[chosen].tolist()
+    return {Bit(source, form, key): column for key, column in zip(keys, columns, strict=True)}
+
+
+def _combine(sample: Sample, by_source: list[dict[Bit, Flags]]) -> list[list[Bit]]:
+    """Each form's most even bits come first, so that no source crowds out the others."""
+    ranked, seen = [], set()
+    for bits in by_source:
+        earlier: dict[str, int] = {}
+        for bit, column in bits.items():
+            # A bit that another equals, or is the opposite of, adds nothing.
+            if (pattern := np.packbits(column ^ column[0]).tobytes()) not in seen:
+                seen.add(pattern)
+                rank = earlier[bit.form] = earlier.get(bit.form, -1) + 1
+                crowding = 0.002 if bit.form in ("whole", "words") else 0.04
+                ranked.append((abs(column.mean() - 0.5) + crowding * rank, bit, column))
+    ranked = sorted(ranked, key=lambda each: each[0])[: combinations.FEATURES]
+    if not ranked:
+        return []
+    found = combinations.telling_combinations(
+        np.array([each[2] for each in ranked]).T, sample.known
+    )
+    return [[ranked[column][1] for column in columns] for columns in found]
+
+
+def _best_tie(
+    features: ColumnFeatures, cells: Cells, theirs: NDArray[Any], sample: Sample
+) -> tuple[float, int]:
+    """The surprise and the number of the group of cells that most sets some friends apart."""
+    people, values = cells.people, len(sample.to_outcomes)
+    is_labelled = theirs >= 0
+    owners, theirs = cells.owners[is_labelled], theirs[is_labelled]
+    roots = np.sqrt(np.maximum(np.bincount(owners, minlength=people), 1))[:, None]
+    usual = np.bincount(theirs, minlength=values) / max(1, len(theirs))
+    surprises = []
+    for distances in (features.groups(cells)[is_labelled] - features.group_shares).T:
+        sums = np.bincount(owners * values + theirs, distances, people * values).reshape(-1, values)
+        contrasts = (sums - sums.sum(axis=1, keepdims=True) * usual) / roots @ sample.to_outcomes
+        surprises.append(
+            sign_of_ties(contrasts[sample.is_training].astype(np.float32), sample.known)
+        )
+    return max(surprises), int(np.argmax(surprises))
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Makes one source's features for all of a chunk's users."""
+
+    source: Source
+    features: ColumnFeatures
+
+    def cells(self, tables: ChunkTables) -> Cells:
+        rows, span = self.source.read(tables), tables.friends.span
+        return _cells(self.source, len(span), rows["id"].to_numpy() - np.int32(span.start), rows)
+
+    def tokens(self, forms: Sequence[str], tables: ChunkTables) -> dict[str, Tokens]:
+        return dict(self.features.tokens(self.cells(tables), forms))
+
+    def block(
+        self, forms: list[str], singles: dict[str, tuple[Ids, Floats]], tables: ChunkTables
+    ) -> Entries:
+        """All tokens of these forms. Single tokens are there again, larger and under other keys."""
+        tokens = self.tokens(list(dict.fromkeys([*forms, *singles])), tables)
+        parts = [tokens[form] for form in forms]
+        for form, (keys, sizes) in singles.items():
+            positions, is_there = find_sorted(tokens[form].keys, keys)
+            matrix = tokens[form].matrix[:, positions[is_there]] * (
+                SINGLE_TOKEN_SIZE / sizes[is_there]
+            )
+            parts.append(Tokens(matrix, keys[is_there] ^ 1))
+        return _entries(tables.friends.span, parts)
+
+    def tail_table(self, form: str, width: int, tables: ChunkTables) -> Entries:
+        tokens = self.tokens([form], tables)[form]
+        return _entries(tables.friends.span, [replace(tokens, keys=tokens.keys % width)])
+
+    def tie(self, group: int, is_inside: bool, tables: ChunkTables) -> Entries:
+        cells, span = self.cells(tables), tables.friends.span
+        assert cells.subjects is not None
+        chosen = self.features.groups(cells)[:, group] == is_inside
+        return Entries.of(span, cells.owners[chosen] + span.start, cells.subjects[chosen])
+
+
+def _entries(span: range, parts: Sequence[Tokens]) -> Entries:
+    cells = [(part.matrix.tocoo(), part.keys) for part in parts]
+    columns = ((each.row + span.start, keys[each.col], each.data) for each, keys in cells)
+    ids, keys, weights = map(np.concatenate, zip(*columns, strict=True))
+    return Entries.of(span, ids, keys, weights.astype(np.float32))
+
+
+def _patterns(
+    readers: Mapping[int, _Reader], combined: Sequence[Sequence[Bit]], tables: ChunkTables
+) -> Entries:
+    """For each combination, which of its bits the user has. Having none takes no entry."""
+    span, bits = tables.friends.span, {bit for each in combined for bit in each}
+    has: dict[Bit, Flags] = {}
+    for index, reader in readers.items():
+        own = [bit for bit in bits if bit.source == index]
+        tokens = reader.tokens(sorted({bit.form for bit in own}), tables)
+        for bit in own:
+            matrix, keys = tokens[bit.form].matrix, tokens[bit.form].keys
+            has[bit] = matrix @ (keys == bit.key) != 0
+    patterns = np.array([sum(has[b] << at for at, b in enumerate(each)) for each in combined])
+    numbered, rows = np.nonzero(patterns)
+    return Entries.of(span, rows + span.start, numbered * PATTERNS + patterns[numbered, rows])

@@ -1,0 +1,191 @@
+"""Reading each thing that the files show in one way.
+
+A source gives rows of a user's `id`, the `other` user or item that a cell is about, and its `text`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.arrays import Flags
+from leakgauge.attributes.attacker import GraphAttacker
+from leakgauge.attributes.stacked import FROM_BEHAVIORS, FROM_FRIENDS, own_attribute
+from leakgauge.engines.engine import Pieces
+from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries, find_sorted, names_at
+from leakgauge.graph.published import PublishedColumn, cells_in
+
+ORDER_FORMS = ("order", "nearness", "remainders")
+
+
+@dataclass(frozen=True, eq=False)
+class ChunkTables:
+    """All that is published of a chunk's users."""
+
+    users: pa.Table
+    friends: Entries
+    behaviors: Entries
+    cells: pa.Table
+    items: list[pa.Table]  # the names of all of them
+    attributes: pa.Table | None = None  # the other ones
+    is_wanted: Flags | None = None  # if only some of the users are
+
+    @staticmethod
+    def inputs(attacker: GraphAttacker) -> list[Pieces[Any]]:
+        """The pieces from which a task makes one."""
+        links, others = attacker.links, attacker.other_attributes
+        assert links.cells is not None
+        pieces = [
+            attacker.users,
+            links.friends,
+            links.behaviors,
+            links.cells,
+            attacker.items.whole(),
+        ]
+        return [*pieces, others.rows] if others else pieces
+
+    def of_users(self, is_wanted: Flags) -> ChunkTables:
+        def kept(rows: pa.Table) -> pa.Table:
+            return rows.filter(is_wanted[rows["id"].to_numpy() - self.friends.span.start])
+
+        friends, behaviors = (each[is_wanted[each.rows]] for each in (self.friends, self.behaviors))
+        attributes = None if self.attributes is None else kept(self.attributes)
+        return ChunkTables(
+            self.users, friends, behaviors, kept(self.cells), self.items, attributes, is_wanted
+        )
+
+    def links_of(self, table: str) -> Entries:
+        return self.friends if table == "edges" else self.behaviors
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    kind: str  # of evidence, as a report names it
+    read: Callable[[ChunkTables], pa.Table]
+    about: str | None = None  # the table, edges or behaviors, whose links the cells are about
+    forms: tuple[str, ...] | None = None  # if not all that suit the cells
+    # The content model has it already, so it only joins in combinations.
+    is_modelled: bool = False
+
+
+def sources_of_stacked(attacker: GraphAttacker) -> list[Source]:
+    """All but the order of rows. Those that a holder can most easily withhold come last."""
+    shape, columns = attacker.links.shape, attacker.links.columns
+    sources = [
+        Source(kind, partial(_links, table), forms=("whole", "summary"), is_modelled=True)
+        for kind, table, size in [
+            (FROM_FRIENDS, "edges", shape.edges),
+            (FROM_BEHAVIORS, "behaviors", shape.behaviors),
+        ]
+        if size
+    ]
+    if others := attacker.other_attributes:
+        sources += [Source(own_attribute(name), partial(_attribute, name)) for name in others.names]
+    has_direction = any(column.holds == "direction" and column.is_kept for column in columns)
+    for column in columns:
+        if column.is_kept and column.holds != "order":
+            sources += _of_column(column, has_direction)
+    return sources
+
+
+def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]:
+    source = partial(Source, column.words)
+    if column.holds == "ids":
+        yield source(_ids)
+    elif column.holds == "items":
+        yield source(_item_names)
+    elif column.holds == "direction":
+        yield source(_ways, "edges")
+    elif column.table in ("attributes", "profiles") or column.holds == "loops":
+        yield source(partial(_of_users, column))
+    else:
+        yield source(partial(_of_links, column, False), column.table)
+        if column.table == "edges" and column.holds == "further" and has_direction:
+            yield source(partial(_of_links, column, True), "edges")  # it may describe one end alone
+
+
+def sources_of_order(attacker: GraphAttacker) -> list[Source]:
+    withheld = list(attacker.settings.withheld)
+    return [
+        Source(column.words, partial(_places, column, is_src, withheld), forms=ORDER_FORMS)
+        for column in attacker.links.columns
+        if column.holds == "order" and column.is_kept
+        for is_src in ((True, False) if column.table == "edges" else (True,))
+    ]
+
+
+def _rows(ids: Any, texts: Any, others: Any = None) -> pa.Table:
+    others = np.full(len(ids), -1, np.int32) if others is None else others
+    return pa.table({"id": ids, "other": others, "text": pc.cast(texts, pa.string())})
+
+
+def _ids(tables: ChunkTables) -> pa.Table:
+    rows = np.arange(len(tables.users), dtype=np.int32)
+    rows = rows if tables.is_wanted is None else rows[tables.is_wanted]
+    return _rows(rows + np.int32(tables.friends.span.start), tables.users["user"].take(rows))
+
+
+def _links(table: str, tables: ChunkTables) -> pa.Table:
+    links = tables.links_of(table)
+    return _rows(links.ids, links.columns)
+
+
+def _item_names(tables: ChunkTables) -> pa.Table:
+    return _rows(tables.behaviors.ids, names_at(tables.items, tables.behaviors.columns))
+
+
+def _ways(tables: ChunkTables) -> pa.Table:
+    friends, names = tables.friends, {AS_SRC: "first", AS_DST: "second", AS_SRC + AS_DST: "both"}
+    texts = pa.array([names.get(ways) for ways in range(4)]).take(friends.ways)
+    return _rows(friends.ids, texts, friends.columns)
+
+
+def _attribute(name: str, tables: ChunkTables) -> pa.Table:
+    assert tables.attributes is not None
+    rows = tables.attributes.filter(pc.equal(tables.attributes["attribute"], name))
+    return _rows(rows["id"], rows["value"])
+
+
+def _of_users(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
+    cells = cells_in(tables.cells, column)
+    return _rows(cells["id"], cells["text"])
+
+
+def _of_links(column: PublishedColumn, as_src_only: bool, tables: ChunkTables) -> pa.Table:
+    """A cell for each link. A link that has none stored gets its rating, or an empty text."""
+    cells, links = cells_in(tables.cells, column), tables.links_of(column.table)
+    if as_src_only:
+        cells, links = cells.filter(cells["is_src"]), links.as_src()
+    cells, positions = _still_linked(cells, links)
+    rest = links[np.bincount(positions, minlength=len(links)) == 0]
+    if column.holds == "ratings":
+        texts = rest.weights_or_ones
+    else:
+        texts = pa.repeat("1" if column.holds == "repeats" else "", len(rest))
+    stored = _rows(cells["id"], cells["text"], cells["other"])
+    return pa.concat_tables([stored, _rows(rest.ids, texts, rest.columns)])
+
+
+def _places(
+    column: PublishedColumn, is_src: bool, withheld: list[str], tables: ChunkTables
+) -> pa.Table:
+    cells = cells_in(tables.cells, column).filter(pc.field("is_src") == is_src)
+    if column.table in ("edges", "behaviors"):
+        cells, _ = _still_linked(cells, tables.links_of(column.table))
+    elif withheld:
+        cells = cells.filter(~pc.field("text").isin(withheld))
+    return _rows(cells["id"], cells["row"])
+
+
+def _still_linked(cells: pa.Table, links: Entries) -> tuple[pa.Table, Any]:
+    """The cells of rows that no remedy has hidden, and the position of each one's link."""
+    rows = cells["id"].to_numpy() - links.span.start
+    keys = replace(links, rows=rows, columns=cells["other"].to_numpy()).cell_keys
+    positions, is_linked = find_sorted(links.cell_keys, keys)
+    return cells.filter(is_linked), positions[is_linked]

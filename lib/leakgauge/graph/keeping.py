@@ -1,0 +1,154 @@
+"""Keeping, as cells, all that is lost when a graph's rows are merged into links.
+
+published.py says which cells there are. Some can be told from a batch of rows alone. The others
+depend on all the rows of a user, and are found in each chunk's mail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.engines.engine import PieceAndAnswer, SavedTable
+from leakgauge.engines.tables import summed, with_size
+from leakgauge.graph import network
+from leakgauge.graph.chunks import AS_SRC
+from leakgauge.graph.published import CELLS, Holds, PublishedColumn, cells_of
+from leakgauge.tables.columns import FURTHER_PREFIX
+
+# For the attack on the order of rows, a user's first rows in the edges and behaviors are kept: so
+# many, or fewer if those of all users would pass `MAX_ORDER_CELLS`.
+FIRST_ROWS = 16
+MAX_ORDER_CELLS = 2_000_000
+
+_HOLDS: dict[str, tuple[Holds, ...]] = {
+    "edges": ("direction", "repeats", "loops", "order"),
+    "behaviors": ("items", "ratings", "repeats", "order"),
+    "attributes": ("repeats", "blanks", "order"),
+    "profiles": ("order",),
+}
+_ONLY_WITH_CELLS = ("repeats", "loops", "blanks")
+
+
+def possible_columns(tables: Sequence[SavedTable]) -> tuple[PublishedColumn, ...]:
+    columns = [PublishedColumn("", "ids")]
+    for table in tables:
+        own: dict[Holds, str] = dict(zip(("items", "ratings"), table.headings[1:], strict=False))
+        columns += [
+            PublishedColumn(table.name, each, own.get(each, "")) for each in _HOLDS[table.name]
+        ]
+        columns += [PublishedColumn(table.name, "further", name) for name in table.further]
+        columns += [
+            PublishedColumn(table.name, "further", name, is_kept=False) for name in table.unread
+        ]
+    if "attributes" not in (table.name for table in tables):  # the profiles' rows can repeat too
+        columns.append(PublishedColumn("attributes", "repeats"))
+    return tuple(replace(column, number=number) for number, column in enumerate(columns))
+
+
+@dataclass(frozen=True)
+class CellKeeper:
+    columns: tuple[PublishedColumn, ...]
+    disclosers: int  # at most so many users have an attribute
+    has_ratings: bool
+
+    @cached_property
+    def _by_use(self) -> dict[tuple[str, str], PublishedColumn]:
+        return {(column.table, column.holds): column for column in self.columns}
+
+    def found_in(self, filled: set[int]) -> tuple[PublishedColumn, ...]:
+        """The columns that the graph has, given the numbers of those with any cell."""
+        return tuple(
+            column
+            for column in self.columns
+            if column.number in filled or column.holds not in _ONLY_WITH_CELLS
+        )
+
+    def of_batch(self, table: str, rows: pa.Table, places: pa.Table) -> Iterator[pa.Table]:
+        """`rows` are as they were read, and `places` has their `id`, `row` and any `other`."""
+
+        def cells(column: PublishedColumn, is_wanted: pa.Array, texts: pa.Array | None) -> pa.Table:
+            wanted = places if texts is None else places.append_column("text", texts)
+            wanted = wanted.filter(is_wanted)
+            return cells_of(column, dict(zip(wanted.column_names, wanted.columns, strict=True)))
+
+        further = (
+            c for c in self.columns if (c.table, c.holds, c.is_kept) == (table, "further", True)
+        )
+        for index, column in enumerate(further):
+            texts = rows[f"{FURTHER_PREFIX}{index}"]
+            yield (found := cells(column, texts.is_valid(), texts))
+            if table == "edges":
+                turned = {
+                    "id": found["other"],
+                    "other": found["id"],
+                    "is_src": pc.invert(found["is_src"]),
+                }
+                yield cells_of(column, {**turned, "row": found["row"], "text": found["text"]})
+        if table == "edges":
+            yield cells(self._by_use[table, "loops"], pc.equal(places["id"], places["other"]), None)
+        elif table == "behaviors" and self.has_ratings:
+            yield cells(self._by_use[table, "ratings"], rows["value"].is_null(), None)
+        elif table == "attributes":
+            yield cells(self._by_use[table, "blanks"], rows["value"].is_null(), rows["attribute"])
+            yield cells(self._by_use[table, "order"], rows["value"].is_valid(), rows["attribute"])
+        elif table == "profiles":
+            yield cells(self._by_use[table, "order"], rows["starts_row"], None)
+
+    def gather(self, _: int, mail: list[pa.Table]) -> PieceAndAnswer[pa.Table]:
+        """A chunk's cells. The answer is how many, and the numbers of their columns."""
+        attributes = network.concat_matching(network.ATTRIBUTES, mail)
+        repeated = summed([with_size(attributes)], attributes.column_names, "size")
+        repeated = repeated.filter(pc.field("size") > 1)
+        counts = {"id": repeated["id"], "text": repeated["size"]}
+        parts = [cells_of(self._by_use["attributes", "repeats"], counts)]
+        parts += self._first_of_each_attribute(network.concat_matching(CELLS, mail))
+        for table, schema in [("edges", network.ENDS), ("behaviors", network.BEHAVIORS)]:
+            if len(rows := network.concat_matching(schema.append(CELLS.field("row")), mail)):
+                parts += self._of_links(table, rows, attributes["id"].unique())
+        cells = network.sorted_cells(parts)
+        return PieceAndAnswer(cells, (len(cells), set(cells["column"].unique().to_pylist())))
+
+    def _first_of_each_attribute(self, cells: pa.Table) -> Iterator[pa.Table]:
+        """Of a user's rows on one attribute, the order keeps one. More would tell of its values."""
+        if not (order := self._by_use.get(("attributes", "order"))):
+            yield cells
+            return
+        is_order = pc.field("column") == order.number
+        firsts = cells.filter(is_order).group_by(["id", "text"]).aggregate([("row", "min")])
+        yield cells.filter(~is_order)
+        yield cells_of(
+            order, {"id": firsts["id"], "text": firsts["text"], "row": firsts["row_min"]}
+        )
+
+    def _of_links(self, table: str, rows: pa.Table, disclosers: pa.Array) -> Iterator[pa.Table]:
+        """The cells on the order and the repeats of a chunk's edges or behaviors."""
+        ids, others, third, places = (column.to_numpy() for column in rows.columns)
+        is_src = third == AS_SRC if table == "edges" else np.ones(len(ids), bool)
+
+        def at(positions: np.ndarray) -> dict[str, np.ndarray]:
+            return {"id": ids[positions], "other": others[positions], "is_src": is_src[positions]}
+
+        wanted = np.flatnonzero(pc.is_in(rows["id"], disclosers))
+        lists = 2 * ids[wanted].astype(np.int64) + is_src[wanted]
+        order = np.lexsort([places[wanted], lists])
+        earlier = np.arange(len(order)) - np.searchsorted(lists[order], lists[order])
+        most = np.clip(MAX_ORDER_CELLS // max(1, self.disclosers), 1, FIRST_ROWS)
+        firsts = wanted[order[earlier < most]]
+        yield cells_of(self._by_use[table, "order"], at(firsts) | {"row": places[firsts]})
+
+        keys = others.astype(np.int64) << 32 | (ids - ids.min()) << 1 | is_src
+        ascending = np.sort(keys)
+        if not len(again := ascending[1:][ascending[1:] == ascending[:-1]]):
+            return
+        repeated = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(again)))
+        _, one, counts = np.unique(keys[repeated], return_index=True, return_counts=True)
+        yield cells_of(self._by_use[table, "repeats"], at(repeated[one]) | {"text": counts})
+        if table == "behaviors" and self.has_ratings:
+            ratings = {"row": places[repeated], "text": third[repeated]}
+            yield cells_of(self._by_use[table, "ratings"], at(repeated) | ratings)
