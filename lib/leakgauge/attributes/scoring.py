@@ -108,12 +108,15 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
 def pool_folds(folds: Sequence[Measurement]) -> Measurement:
     """Add up the folds' counts. The caveats are the first fold's, unless another has a doubt."""
     totals = {key: sum(fold.counts[key] for fold in folds) for key in _SUMMED_OVER_FOLDS}
+    tallies = reduce(_add_by_name, (fold.tallies for fold in folds))
+    if len(folds) > 1:  # the folds learned from each other, so a chance pattern counts twice
+        tallies = {name: replace(each, is_cross_calibrated=True) for name, each in tallies.items()}
     return replace(
         folds[0],
         counts=folds[0].counts | totals,
         guesses=[guesses for fold in folds for guesses in fold.guesses],
         counted=reduce(_add_by_name, (fold.counted for fold in folds)),
-        tallies=reduce(_add_by_name, (fold.tallies for fold in folds)),
+        tallies=tallies,
         tail_tallies=reduce(_add_by_name, (fold.tail_tallies for fold in folds)),
         caveats=min((fold.caveats for fold in folds), key=is_trusted),
     )

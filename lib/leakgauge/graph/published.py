@@ -78,8 +78,8 @@ class PublishedColumn:
     @property
     def name(self) -> str | None:
         """What --withheld calls it, if it can."""
-        if self.holds == "further":
-            return f"{self.table}.{self.heading}" if self.heading else None
+        if self.holds in ("further", "ratings") and self.heading:
+            return f"{self.table}.{self.heading}"
         name = _NAMES.get(self.holds, self.holds)
         return name if name in PROMISES else None
 
@@ -91,7 +91,7 @@ class PublishedColumn:
         return f"column {self.heading!r} of the {self.table}" if self.heading else "further columns"
 
     def is_among(self, names: Sequence[str]) -> bool:
-        own = filter(None, [self.name, self.heading and f"{self.table}.{self.heading}"])
+        own = filter(None, [self.name, _NAMES.get(self.holds), f"{self.table}.{self.heading}"])
         return not {*map(normalized_heading, own)}.isdisjoint(map(normalized_heading, names))
 
 

@@ -39,7 +39,7 @@ from leakgauge.arrays import Flags, Floats, Ids, Integers, Reals
 from leakgauge.engines.hashing import hash_of
 from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import distinct_texts, text_hashes
-from leakgauge.tables.numbers import likely_decimal, numbers_in, without_units
+from leakgauge.tables.numbers import LIMIT, likely_decimal, numbers_in, without_units
 
 TOKENS = 2**31  # their hashes are below this
 
@@ -89,13 +89,13 @@ class Tokens:
     keys: Ids  # ascending
 
     @classmethod
-    def of(cls, rows: int, hashed: Iterable[Hashed], weights: Floats | None = None) -> Tokens:
+    def of(cls, rows: int, hashed: Iterable[Hashed]) -> Tokens:
         from scipy import sparse
 
         empty = np.zeros(0, np.intp), np.zeros(0, np.uint64)
         positions, hashes = map(np.concatenate, zip(empty, *hashed, strict=True))
         columns, keys = pd.factorize((hashes % np.uint64(TOKENS)).astype(np.int32), sort=True)
-        weights = np.ones(len(columns), np.float32) if weights is None else weights
+        weights = np.ones(len(columns), np.float32)
         return cls(sparse.csr_array((weights, (positions, columns)), (rows, len(keys))), keys)
 
 
@@ -113,6 +113,8 @@ class ColumnFeatures:
     usual_gap: float = 1.0
     group_keys: Ids = field(default_factory=lambda: np.zeros(0, np.int32))
     group_shares: Floats = field(default_factory=lambda: np.zeros(0, np.float32))  # of all cells
+    subjects: Ids = field(default_factory=lambda: np.zeros(0, np.int32))  # ascending
+    subject_shares: Floats = field(default_factory=lambda: np.zeros(0, np.float32))  # by groups
 
     @classmethod
     def of(
@@ -180,6 +182,8 @@ class ColumnFeatures:
 
     def numbers(self, texts: pa.Array) -> Reals:
         """What puts each text in order, or NaN: its number, its time, or its one run of digits."""
+        if not self.time_format and pc.all(pc.ascii_is_decimal(texts)).as_py():  # a quick way
+            return np.asarray(texts.cast(pa.float64()).to_numpy()).clip(max=LIMIT)
         if self.decimal:
             return numbers_in(without_units(texts), self.decimal)
         if self.time_format:
@@ -239,38 +243,62 @@ class ColumnFeatures:
         # Two groups of one size are mostly the same, or each other's opposite.
         firsts = np.unique(-smaller, return_index=True)[1][:MAX_GROUPS]
         chosen = firsts[smaller[firsts] > 1]
+        if not len(chosen):
+            return self
+        shares = (held[chosen] / sizes.sum()).astype(np.float32)
+        grouped = replace(self, group_keys=tokens.keys[chosen], group_shares=shares)
+        by_subject = pd.DataFrame(grouped.groups(sample)).groupby(sample.subjects).mean()
         return replace(
-            self,
-            forms=self.forms + ("about",) * bool(len(chosen)),
-            group_keys=tokens.keys[chosen],
-            group_shares=(held[chosen] / sizes.sum()).astype(np.float32),
+            grouped,
+            forms=(*self.forms, "about"),
+            subjects=by_subject.index.to_numpy(),
+            subject_shares=by_subject.to_numpy(np.float32),
         )
 
     def _about(self, cells: Cells) -> Tokens:
-        """A cell counts by how unusual it is, so that its subject alone tells nothing."""
-        assert cells.subjects is not None
-        sizes = np.sqrt(np.bincount(cells.owners) * len(self.group_keys))[cells.owners]
-        weights = (self.groups(cells) - self.group_shares).T / sizes
-        hashed = ((cells.owners, hash_of(key, cells.subjects)) for key in self.group_keys)
-        return Tokens.of(cells.people, hashed, weights.ravel().astype(np.float32))
+        """A cell counts by how unusual it is for its subject, which so tells nothing by itself."""
+        from scipy import sparse
+
+        positions = pd.Index(self.subjects).get_indexer(cells.subjects)
+        known, groups = positions >= 0, len(self.group_keys)
+        sizes = np.sqrt(np.bincount(cells.owners) * groups, dtype=np.float32)[cells.owners[known]]
+        weights = self.groups(cells)[known] - self.subject_shares[positions[known]]
+        weights /= sizes[:, None]
+        rows, group = np.nonzero(weights)
+        places = cells.owners[known][rows], positions[known][rows] * groups + group
+        shape = cells.people, len(self.subjects) * groups
+        matrix = sparse.csr_array((weights[rows, group], places), shape)
+        return Tokens(matrix, 2 * np.arange(shape[1], dtype=np.int32))
 
     def _summary(self, cells: Cells, numbers: Reals) -> list[Reals]:
         """Figures on each person's cells. Where those are no numbers, their lengths stand in."""
         is_ordered = self.decimal or self.time_format
-        numbers = np.asarray(numbers if is_ordered else pc.utf8_length(cells.texts), float)[
-            cells.codes
-        ]
-        rows = pd.DataFrame({"code": cells.codes, "number": numbers}, cells.owners)
-        rows = rows.iloc[np.lexsort([numbers, cells.owners])]
-        rows["gap"] = rows.number.groupby(level=0).diff()
-        figures = rows.groupby(level=0).agg(
-            {
-                "code": ["size", "nunique"],
-                "number": ["sum", "mean", "std", "min", "max"],
-                "gap": ["min", "median"],
-            }
-        )
-        return list(figures.reindex(range(cells.people)).to_numpy(float).T)
+        numbers = np.asarray(numbers if is_ordered else pc.utf8_length(cells.texts), float)
+        order = np.argsort(numbers)
+        pairs = np.sort(cells.owners.astype(np.int64) << 32 | np.argsort(order)[cells.codes])
+        distinct = pairs[np.diff(pairs, prepend=-1) > 0] >> 32
+        counts = [np.bincount(each, minlength=cells.people) for each in (cells.owners, distinct)]
+        owners, numbers = pairs >> 32, numbers[order][pairs.astype(np.int32)]
+        owners, numbers = owners[~np.isnan(numbers)], numbers[~np.isnan(numbers)]
+        is_gap = owners[1:] == owners[:-1]
+        gaps = np.log1p(np.diff(numbers)[is_gap] / self.usual_gap)
+
+        def per_person(combine: np.ufunc, owners: Integers, figures: Reals) -> Reals:
+            starts, found = (
+                np.flatnonzero(np.diff(owners, prepend=-1)),
+                np.full(cells.people, np.nan),
+            )
+            found[owners[starts]] = combine.reduceat(figures, starts)
+            return found
+
+        def mean(owners: Integers, figures: Reals) -> Reals:
+            return per_person(np.add, owners, figures) / np.bincount(owners, minlength=cells.people)
+
+        means = mean(owners, numbers)
+        ends = [per_person(each, owners, numbers) for each in (np.add, np.minimum, np.maximum)]
+        spreads = mean(owners, (numbers - means[owners]) ** 2)
+        of_gaps = mean(owners[1:][is_gap], gaps), per_person(np.minimum, owners[1:][is_gap], gaps)
+        return [*np.array(counts, float), means, spreads, *ends, *of_gaps]
 
     def _hashes(self, form: str, texts: pa.Array, numbers: Reals) -> Iterator[Hashed]:
         if form in ("words", "word pairs"):

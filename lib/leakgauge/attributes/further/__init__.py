@@ -8,6 +8,7 @@ for everyone and learned from.
 | module | what it does |
 | --- | --- |
 | sources.py | reads each of these things as cells, which tables/features.py turns into tokens |
+| sample.py | draws the sample, with what the content model misses about each user |
 | signs.py | the statistical tests, on arrays |
 | combinations.py | searches for tokens that tell only together, such as two likes |
 | screening.py | runs those on the sample, and makes features of what passed |

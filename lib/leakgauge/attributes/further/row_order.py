@@ -12,6 +12,7 @@ import numpy as np
 
 from leakgauge.arrays import Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores, signal
+from leakgauge.attributes.further.sample import DrawnSample, drawn_sample
 from leakgauge.attributes.further.screening import screen
 from leakgauge.attributes.further.sources import sources_of_order
 from leakgauge.attributes.labels import shares_of
@@ -23,10 +24,12 @@ BY_ORDER = "the order of rows"  # as an attack, by the name that a report gives 
 SHRINKAGE = 0.5  # added to the weight of each stretch, so that one with few users counts for less
 
 
-@signal("attack order", user_sample)
-def by_order(attacker: GraphAttacker, sample: Pieces[UserSample]) -> Scores | None:
-    """None if the order tells nothing of the training users."""
-    if not (blocks := screen(attacker, sample, sources_of_order(attacker)).blocks):
+@signal("attack order", user_sample, drawn_sample)
+def by_order(
+    attacker: GraphAttacker, sample: Pieces[UserSample], drawn: DrawnSample
+) -> Scores | None:
+    """None if the order tells nothing of the training users that their own links do not."""
+    if not (blocks := screen(attacker, drawn, sources_of_order(attacker), is_simple=True).blocks):
         return None
     rows, base_rates = feature_rows(attacker, sample, blocks).rows, attacker.training.base_rates
 

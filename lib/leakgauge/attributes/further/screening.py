@@ -11,50 +11,26 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Floats, Ids, Reals
+from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.further import combinations
-from leakgauge.attributes.further.signs import Misses, sign_of_ties, signs_of
+from leakgauge.attributes.further.sample import DrawnSample, Sample, SampledUsers
+from leakgauge.attributes.further.signs import sign_of_ties, signs_of
 from leakgauge.attributes.further.sources import ChunkTables, Source
-from leakgauge.attributes.labels import has_label, shares_of
-from leakgauge.attributes.stacked.content import FeatureBlock, LinearModel, held_out_logits
-from leakgauge.attributes.stacked.fitting import UserSample, softmax
+from leakgauge.attributes.stacked.content import FeatureBlock
 from leakgauge.attributes.tail import TailTable, tells_of_tail
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Entries, UserRows, find_sorted, take_rows
+from leakgauge.graph.chunks import Entries, find_sorted, take_rows
 from leakgauge.tables.features import TOKENS, Cells, ColumnFeatures, Tokens
 
-# Each source is screened in one task, on about so many users at most, or so many of their cells.
-MAX_USERS, MAX_CELLS = 30_000, 500_000
-MAX_OUTCOME_CELLS = 3_000_000  # users times values
-HOLDERS = 200  # of a rare value, who are taken into the sample if there is room
 MIN_USERS = 20
 
 # Of all that passes, the most surprising are taken.
-MAX_FORMS, MAX_SINGLE_TOKENS, MAX_TIES, MAX_TAIL_FORMS = 16, 200, 2, 4
+MAX_FORMS, MAX_TIES, MAX_TAIL_FORMS = 16, 2, 4
 SINGLE_TOKEN_SIZE = 3.0  # it has passed a test of its own, so the penalty should hardly shrink it
 COMBINED_FORMS = ("whole", "words", "order", "spelling", "clock", "summary")
 PATTERNS = 16  # of four features
 TAIL_COLUMNS_PER_USER, MAX_TAIL_COLUMNS = 64, 1 << 22
-
-
-@dataclass(frozen=True, eq=False)
-class SampledUsers(UserRows):
-    """Training users, and those with a value in the long tail, whose labels here are zeros."""
-
-    ids: NDArray[np.intp]
-    labels: Floats
-    chances: Reals  # of each value, by what is known without the user's own label
-    activity: list[NDArray[Any]]  # the bands of their numbers of friends and of behaviors
-    tail_positions: Ids
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    users: SampledUsers
-    is_training: Flags
-    known: Misses  # of those who are
-    to_outcomes: Floats  # values by outcomes
 
 
 @dataclass(frozen=True)
@@ -98,27 +74,23 @@ class Screened:
 
 
 def screen(
-    attacker: GraphAttacker,
-    folds: Pieces[UserSample],
-    sources: Sequence[Source],
-    model: LinearModel | None = None,
+    attacker: GraphAttacker, sample: DrawnSample, sources: Sequence[Source], is_simple: bool = False
 ) -> Screened:
-    """What the sources tell beyond a model, or else beyond the values' shares.
+    """What the sources tell beyond the content model.
 
-    Combinations, ties and the long tail are looked for only beside a model.
+    If it `is_simple`, it does not look for combinations, nor at the long tail.
     """
     engine, tables = attacker.engine, ChunkTables.inputs(attacker)
     if not sources or attacker.training.users < MIN_USERS or len(attacker.training.values) < 2:
         return Screened()
-    by_chunk, sample = _draw_sample(attacker, folds, model)
-    first_values = engine.map(_first_values, attacker.training.has_value)
-    mail = engine.send(partial(_send_cells, sources), by_chunk, first_values.whole(), *tables)
-    tail = attacker.training.tail if model else None
+    known = sample.by_chunk, sample.first_values.whole()
+    mail = engine.send(partial(_send_cells, sources), *known, *tables)
+    tail = None if is_simple else attacker.training.tail
     look = partial(_screen_source, sources, attacker.decimal, tail.shares if tail else None)
-    bits = engine.map(look, numbers(len(sources)), mail, sample.shared())
+    bits = engine.map(look, numbers(len(sources)), mail, sample.whole.shared())
     signs: Sequence[SourceSigns] = bits.answers
-    combined = engine.ask(_combine, sample, bits.whole())[0] if model else []
-    engine.drop(by_chunk, sample, first_values, mail, bits)
+    combined = [] if is_simple else engine.ask(_combine, sample.whole, bits.whole())[0]
+    engine.drop(mail, bits)
 
     readers = [_Reader(source, each.features) for source, each in zip(sources, signs, strict=True)]
     found = Screened()
@@ -158,62 +130,6 @@ def _most_surprising(by_source: Sequence[Mapping[str, float]], most: int) -> lis
     return [[form for form in forms if forms[form] >= least] for forms in by_source]
 
 
-def _draw_sample(
-    attacker: GraphAttacker, folds: Pieces[UserSample], model: LinearModel | None
-) -> tuple[Pieces[SampledUsers], Pieces[Sample]]:
-    """The sampled users by chunk, and all in one piece. Rare values get more than their share."""
-    engine, training, links = attacker.engine, attacker.training, attacker.links
-    shape, values, base_rates = links.shape, len(training.values), training.base_rates
-    cells_per_user = max(1, 2 * shape.edges / shape.users, shape.behaviors / shape.users)
-    wanted = min(MAX_USERS, MAX_CELLS / cells_per_user, MAX_OUTCOME_CELLS / values)
-    usual = wanted / training.users
-    shares = min(HOLDERS, wanted / values) / np.maximum(training.holders, 1)
-    shares = np.maximum(shares, usual).clip(max=1).astype(np.float32)
-    has_tail = bool(training.tail and model)
-    tail_share = (
-        usual / max(1, training.tail.shares.sum() * shape.users / training.users)
-        if training.tail
-        else 0
-    )
-    scale = model.scale if model else 1.0
-    is_above = training.scale.is_above if training.scale else np.eye(values)
-    to_outcomes = is_above.astype(np.float32)
-
-    def draw(
-        sample: UserSample, labels: Any, friends: Entries, behaviors: Entries, *more: Any
-    ) -> Any:
-        positions = more[-1] if has_tail else np.full(len(labels), -1, np.int32)
-        labels = shares_of(labels)
-        own_share = np.where(sample.folds >= 0, labels @ shares, tail_share * (positions >= 0))
-        kept = np.flatnonzero(sample.draws < own_share)
-        chances: Reals = np.tile(base_rates, (len(kept), 1))
-        if len(more) > 1:
-            logits = held_out_logits(sample.folds[kept], more[0][kept], more[1], scale, base_rates)
-            chances = softmax(logits)
-        chances = chances * shares / (chances @ shares)[:, None]
-        activity = [np.rint(2 * np.log2(1 + e.row_counts()[kept])) for e in (friends, behaviors)]
-        return SampledUsers(
-            kept + sample.span.start, labels[kept], chances, activity, positions[kept]
-        )
-
-    def join(_: int, by_chunk: list[SampledUsers]) -> Sample:
-        users = SampledUsers.joined(*by_chunk)
-        is_training = has_label(users.labels > 0)
-        own = users[is_training]
-        known = Misses.of(own.labels @ to_outcomes, own.chances @ to_outcomes, *own.activity)
-        return Sample(users, is_training, known, to_outcomes)
-
-    inputs: list[Pieces[Any]] = [folds, training.labels, links.friends, links.behaviors]
-    inputs += [model.features.rows, model.weights.whole()] if model else []
-    inputs += [training.tail.positions] if training.tail and model else []
-    by_chunk = engine.map(draw, *inputs)
-    return by_chunk, engine.map(join, numbers(1), by_chunk.whole())
-
-
-def _first_values(has_value: Flags) -> NDArray[np.int16]:
-    return np.where(has_value.any(axis=1), has_value.argmax(axis=1), -1).astype(np.int16)
-
-
 def _send_cells(
     sources: Sequence[Source], users: SampledUsers, first_values: list[Any], *pieces: Any
 ) -> Iterator[tuple[int, tuple[int, pa.Table]]]:
@@ -246,28 +162,37 @@ def _screen_source(
     if not len(rows) or is_constant:
         return PieceAndAnswer({}, SourceSigns(ColumnFeatures()))
     features = ColumnFeatures.of(cells, decimal, source.forms)
-    signs, strengths = SourceSigns(features), [0.0]
+    signs, known = SourceSigns(features), sample.known
     bits: dict[Bit, Flags] = {}
+    telling = []
     for form, tokens in features.tokens(cells):
-        matrix = tokens.matrix if is_training.all() else tokens.matrix[is_training]
+        own = tokens if is_training.all() else Tokens(tokens.matrix[is_training], tokens.keys)
         if form in COMBINED_FORMS:
-            bits |= _even_bits(index, form, Tokens(matrix, tokens.keys))
-        if source.is_modelled:
+            bits |= _even_bits(index, form, own)
+        if form in source.modelled:
+            known = known if source.modelled == source.forms else signs_of(own.matrix, known).left
             continue
-        found = signs_of(matrix, sample.known)
-        strengths += [found.together, *found.surprises[:1]]
-        if found.together:
-            signs.forms[form] = found.together
-        if len(alone := found.alone[:MAX_SINGLE_TOKENS]):
-            signs.tokens[form] = tokens.keys[alone], found.sizes[:MAX_SINGLE_TOKENS]
+        if (found := signs_of(own.matrix, known)).strength:
+            telling.append((found, form, own))
         if tail_shares is None or form == "about":
             continue
         if surprise := tells_of_tail(tokens.matrix, users.tail_positions, tail_shares):
             signs.tail_forms[form] = surprise
+
+    # Many forms may tell the same. So each is tested again, on what the stronger ones leave.
+    telling.sort(key=lambda each: -each[0].strength)
+    for place, (found, form, own) in enumerate(telling):
+        found = signs_of(own.matrix, known) if place else found
+        known = found.left
+        if found.is_whole:
+            signs.forms[form] = found.strength
+        if len(found.singles):
+            signs.tokens[form] = own.keys[found.singles], found.sizes
+    strength = telling[0][0].strength if telling else 0.0
     tie = (0.0, 0)
     if source.about == "edges" and "about" in features.forms:
         tie = _best_tie(features, cells, rows["theirs"].to_numpy(), sample)
-    return PieceAndAnswer(bits, replace(signs, strength=float(max(strengths)), tie=tie))
+    return PieceAndAnswer(bits, replace(signs, strength=strength, tie=tie))
 
 
 def _cells(source: Source, people: int, owners: Ids, rows: pa.Table) -> Cells:

@@ -7,7 +7,7 @@ chance costs only time, since cross-validation then gives it no weight.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -20,6 +20,8 @@ from leakgauge.graph.chunks import UserRows
 CHANCE = 0.001  # that a useless form passes as a whole
 # A bound on the chance that any token of a useless form passes. The true chance is about a tenth.
 CHANCE_OF_ANY = 0.01
+MAX_TRIED, MAX_SINGLES = 400, 40  # tokens of one form that tell something by themselves
+RARE = 0.1  # the share of users below which a token is taken by itself even if its form is taken
 MAX_CELLS = 4_000_000  # tokens times outcomes; past that, the commonest tokens are tested
 
 
@@ -42,15 +44,22 @@ class Misses(UserRows):
                 misses[groups == group] -= misses[groups == group].mean(axis=0)
         return cls(misses, variances.astype(np.float32))
 
+    def beyond(self, guesses: Reals) -> Misses:
+        """The misses that are left once each outcome's have been regressed on these guesses."""
+        guesses = guesses - guesses.mean(axis=0)
+        slopes = (guesses * self.misses).sum(axis=0) / ((guesses**2).sum(axis=0) + 1e-20)
+        return replace(self, misses=(self.misses - slopes * guesses).astype(np.float32))
+
 
 @dataclass(frozen=True, eq=False)
 class Signs:
     """What some tokens tell. A *surprise* is the negative logarithm of a chance."""
 
-    together: float  # the surprise at all of them as a whole, or 0 if it could be chance
-    alone: Integers  # those that tell something by themselves, the most surprising first
-    surprises: Reals  # at each of those
+    is_whole: bool  # they tell something all together
+    singles: Integers  # those that tell something by themselves, and beyond each other
     sizes: Floats  # the usual entry of each of those
+    strength: float  # about the surprise at all this; 0 if it could be chance
+    left: Misses  # what they do not explain
 
 
 def signs_of(features: Any, known: Misses) -> Signs:
@@ -69,15 +78,32 @@ def signs_of(features: Any, known: Misses) -> Signs:
     sums = features.T @ known.misses
     variances = (squares.T @ known.variances) * (spreads / powers)[:, None]
     surprises = surprise(sums, variances, sizes[:, None]).max(axis=1)
-    alone = np.argsort(-surprises, kind="stable")[: (surprises > least_surprise(sums.size)).sum()]
+    least = least_surprise(sums.size)
+    likely = np.argsort(-surprises, kind="stable")[: min(MAX_TRIED, (surprises > least).sum())]
 
     # Each user's misses as the others with the same tokens would predict them.
     weights = 1 / (spreads + sizes**2)
     effects = (sums * weights[:, None]).astype(np.float32)
     own = squares @ weights - 2 * (features @ (weights * means)) + weights @ means**2
     guesses = features @ effects - means @ effects - own[:, None] * known.misses
-    together = _agreement(guesses, known)
-    return Signs(together, tested[alone], surprises[alone], sizes[alone].astype(np.float32))
+    is_whole, strength = _agreement(guesses, known) > 0, float(surprises[likely].max(initial=0))
+    if is_whole:
+        likely = likely[holders[tested[likely]] < RARE * users]
+        explained = np.maximum((guesses * known.misses).sum(axis=0), 0) ** 2
+        strength = max(
+            strength, (explained / (guesses**2 * known.variances + 1e-20).sum(axis=0)).sum() / 2
+        )
+
+    singles: list[int] = []
+    for token, column in zip(likely, features[:, likely].T.tocsr(), strict=True):
+        column = column.toarray().reshape(-1, 1)
+        if len(singles) == MAX_SINGLES:
+            break
+        if surprise(column.T @ known.misses, variances[token], sizes[token]).max() > least:
+            singles.append(token)
+            known = known.beyond(column)
+    left = known.beyond(guesses) if is_whole else known
+    return Signs(is_whole, tested[singles], sizes[singles].astype(np.float32), strength, left)
 
 
 def sign_of_ties(contrasts: Floats, known: Misses) -> float:

@@ -18,9 +18,12 @@ from leakgauge.arrays import Flags
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.stacked import FROM_BEHAVIORS, FROM_FRIENDS, own_attribute
 from leakgauge.engines.engine import Pieces
+from leakgauge.engines.hashing import hash_of
 from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries, find_sorted, names_at
 from leakgauge.graph.published import PublishedColumn, cells_in
 
+NEARBY_ROWS = 2
+LINK_FORMS = ("whole", "summary")
 ORDER_FORMS = ("order", "nearness", "remainders")
 
 
@@ -68,17 +71,18 @@ class ChunkTables:
 class Source:
     kind: str  # of evidence, as a report names it
     read: Callable[[ChunkTables], pa.Table]
-    about: str | None = None  # the table, edges or behaviors, whose links the cells are about
+    about: str | None = None  # what `other` stands for, if anything: edges, behaviors or pairs
     forms: tuple[str, ...] | None = None  # if not all that suit the cells
-    # The content model has it already, so it only joins in combinations.
-    is_modelled: bool = False
+    # The forms that the first models have already. They only join in combinations, and what they
+    # tell is not credited to the other forms.
+    modelled: tuple[str, ...] = ()
 
 
 def sources_of_stacked(attacker: GraphAttacker) -> list[Source]:
     """All but the order of rows. Those that a holder can most easily withhold come last."""
     shape, columns = attacker.links.shape, attacker.links.columns
     sources = [
-        Source(kind, partial(_links, table), forms=("whole", "summary"), is_modelled=True)
+        Source(kind, partial(_links, table), forms=LINK_FORMS, modelled=LINK_FORMS)
         for kind, table, size in [
             (FROM_FRIENDS, "edges", shape.edges),
             (FROM_BEHAVIORS, "behaviors", shape.behaviors),
@@ -99,7 +103,7 @@ def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]
     if column.holds == "ids":
         yield source(_ids)
     elif column.holds == "items":
-        yield source(_item_names)
+        yield source(_item_names, modelled=("whole",))
     elif column.holds == "direction":
         yield source(_ways, "edges")
     elif column.table in ("attributes", "profiles") or column.holds == "loops":
@@ -111,13 +115,16 @@ def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]
 
 
 def sources_of_order(attacker: GraphAttacker) -> list[Source]:
-    withheld = list(attacker.settings.withheld)
-    return [
-        Source(column.words, partial(_places, column, is_src, withheld), forms=ORDER_FORMS)
-        for column in attacker.links.columns
-        if column.holds == "order" and column.is_kept
-        for is_src in ((True, False) if column.table == "edges" else (True,))
-    ]
+    sources, withheld = [], list(attacker.settings.withheld)
+    for column in attacker.links.columns:
+        if column.holds == "order" and column.is_kept:
+            for is_src in (True, False) if column.table == "edges" else (True,):
+                places = partial(_places, column, is_src, withheld)
+                sources.append(Source(column.words, places, forms=ORDER_FORMS))
+            if column.table in ("edges", "behaviors"):
+                turns = partial(_turns, column)
+                sources.append(Source(column.words, turns, "pairs", ("whole", "about")))
+    return sources
 
 
 def _rows(ids: Any, texts: Any, others: Any = None) -> pa.Table:
@@ -181,6 +188,21 @@ def _places(
     elif withheld:
         cells = cells.filter(~pc.field("text").isin(withheld))
     return _rows(cells["id"], cells["row"])
+
+
+def _turns(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
+    """For two items or friends in nearby rows of one user's, which of them comes first."""
+    cells = cells_in(tables.cells, column).filter(pc.field("is_src"))
+    cells, _ = _still_linked(cells, tables.links_of(column.table))
+    cells = cells.sort_by([("id", "ascending"), ("row", "ascending")])
+    ids, others = cells["id"].to_numpy(), cells["other"].to_numpy()
+    parts = []
+    for step in range(1, NEARBY_ROWS + 1):
+        first = np.flatnonzero(ids[step:] == ids[:-step])
+        ends = others[first], others[first + step]
+        pairs = (hash_of(np.minimum(*ends), np.maximum(*ends)) >> np.uint64(33)).astype(np.int32)
+        parts.append(_rows(ids[first], pa.array(ends[0] < ends[1]), pairs))
+    return pa.concat_tables(parts)
 
 
 def _still_linked(cells: pa.Table, links: Entries) -> tuple[pa.Table, Any]:

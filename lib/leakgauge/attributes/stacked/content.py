@@ -411,15 +411,26 @@ def fit_softmax(
     penalty = np.full((rows.shape[1], 1), 1 / c, np.float32)
     penalty[-1] = 0.1  # only enough to keep the intercept of an absent value finite
     columns = rows.T.tocsr()
+    # Features that most users have would all move with the intercept, which slows the search. So it
+    # runs on centred features, and the intercept makes up for that.
+    means = np.asarray(columns.sum(axis=1) / max(1, rows.shape[0]), np.float32)
+    means[-1] = 0
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
+    def shifted(weights: Floats, sign: int) -> Floats:
+        return np.vstack([weights[:-1], weights[-1] + sign * means @ weights], dtype=np.float32)
+
+    def loss(centred: Floats) -> tuple[float, Floats]:
+        weights = shifted(centred, -1)
         total, gradient = log_loss(rows @ weights + offsets, shares)
         penalty_gradient = penalty * weights
         total += float(np.vdot(penalty_gradient, weights)) / 2
-        return total, columns @ gradient + penalty_gradient
+        gradient = columns @ gradient + penalty_gradient
+        return total, gradient - means[:, None] * gradient[-1]
 
     squares = np.asarray(columns.power(2).sum(axis=1), np.float32).reshape(-1, 1)
-    return minimize(loss, start, squares / (2 * shares.shape[1]) + penalty)
+    spreads = np.maximum(squares - rows.shape[0] * means[:, None] ** 2, 0)
+    best, converged = minimize(loss, shifted(start, 1), spreads / (2 * shares.shape[1]) + penalty)
+    return shifted(best, -1), converged
 
 
 def _fit_fold(

@@ -14,6 +14,7 @@ import numpy as np
 
 from leakgauge.arrays import Floats
 from leakgauge.attributes.attacker import GraphAttacker, signal
+from leakgauge.attributes.further.sample import DrawnSample, drawn_sample
 from leakgauge.attributes.further.screening import Screened, screen
 from leakgauge.attributes.further.sources import sources_of_stacked
 from leakgauge.attributes.stacked.content import (
@@ -27,9 +28,9 @@ from leakgauge.attributes.stacked.fitting import UserSample, user_sample
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
 
 
-@signal("screen columns", user_sample, content_model, reads=("edges", "behaviors", "disclosures"))
-def screened(attacker: GraphAttacker, sample: Pieces[UserSample], model: LinearModel) -> Screened:
-    return screen(attacker, sample, sources_of_stacked(attacker), model)
+@signal("screen columns", drawn_sample, reads=("edges", "behaviors"))
+def screened(attacker: GraphAttacker, sample: DrawnSample) -> Screened:
+    return screen(attacker, sample, sources_of_stacked(attacker))
 
 
 @signal("fit columns", user_sample, content_model, screened, reads=("disclosures", "validation"))

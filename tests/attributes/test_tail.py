@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from leakgauge.attributes.labels import count_by_column
-from leakgauge.attributes.scoring import SHRINKAGE, commonest_in_groups
+from leakgauge.attributes.tail import SHRINKAGE, commonest_in_groups
 from leakgauge.graph.chunks import Chunking
 from networks import town
 
