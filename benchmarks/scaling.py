@@ -1,4 +1,4 @@
-"""Every stage of `ingest` and `infer` at two sizes, beside a script for one machine."""
+"""Every stage of `ingest` and `infer` at two sizes, beside `reidentify` and a plain script."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ def time_jobs(run: Run, users: int, values: int, engine: str = "tiled") -> Figur
         run, folder / "infer", "infer", attribute="city", methods="attriinfer", **options
     )
     default = run_within(run, folder / "default", "infer", attribute="city", **options)
+    found = run_within(run, folder / "found", "reidentify", graph=options["graph"], engine=engine)
 
     seconds = {**ingested["timings"], **inferred["timings"]}
     seconds |= {
@@ -61,6 +62,7 @@ def time_jobs(run: Run, users: int, values: int, engine: str = "tiled") -> Figur
         "ingest and default infer": default,
     }.items():
         seconds[name] = round(seconds["ingest"] + summary["timings"]["total"], 3)
+    seconds |= {"infer": inferred["timings"]["total"], "reidentify": found["timings"]["total"]}
     peaks = [summary["peak_memory_mb"] for summary in (ingested, inferred, default)]
     return {
         **{key: inferred[key] for key in ("graph", "counts", "propagation", "priors", "risk")},
@@ -118,7 +120,10 @@ def describe(tenth: Figures, full: Figures) -> Measured:
     peak = full["peak_memory_mb"]["all_processes"]
     title = f"ingest, infer --methods attriinfer and the default infer, which peak at {peak:,} MB"
     figures: Figures = {"results": {"full": full, "tenth": tenth}, "growth": growth}
-    tables = [TextTable(title, header, rows)]
+    ratio = full["seconds"]["reidentify"] / full["seconds"]["infer"]
+    figures["reidentify_to_infer"] = ratio
+    caption = f"reidentify takes {ratio:.2f} times as long as infer --methods attriinfer."
+    tables = [TextTable(title, header, rows, caption=caption)]
     if "script" in full:
         figures["ratios_to_script"], beside = _beside_script(full)
         tables.append(beside)

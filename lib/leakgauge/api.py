@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # a job's attacks load only when it is called
     from leakgauge.attributes.infer.findings import InferFindings  # noqa: F401
     from leakgauge.counts.recover.page import Recovery
     from leakgauge.counts.thresholds import Thresholds
+    from leakgauge.graph.finding.page import GraphFindings
     from leakgauge.microdata.anonymize.findings import Anonymization
     from leakgauge.microdata.membership.scoring import Membership
     from leakgauge.microdata.reconstruct.scoring import Reconstruction
@@ -209,16 +210,22 @@ def thresholds(settings: ThresholdSettings, spark: SparkSession) -> Result[Thres
 
 
 @function_of(ReidentifySettings)
-def reidentify(settings: ReidentifySettings, spark: SparkSession) -> Result[Reidentification]:
+def reidentify(
+    settings: ReidentifySettings, spark: SparkSession
+) -> Result[Reidentification | GraphFindings]:
     """
     Returns
     -------
-    A `Result` with the table `records`, and with `auxiliary` also `links`.
+    A `Result` with the table `records`, and with `auxiliary` also `links`. For a graph, the
+    table is `found`.
 
     Examples
     --------
     >>> result = leakgauge.reidentify(table=people, keys=["zip", "sex", "age"], max_risk=0.05)
+    >>> result = leakgauge.reidentify(behaviors=ratings, known=8, max_risk=0.05)
     """
+    if settings.graph:
+        check_session(spark)
     return Result(settings, spark)
 
 

@@ -93,7 +93,7 @@ class Entries:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, kept: Flags | slice) -> Entries:
+    def __getitem__(self, kept: Flags | NDArray[np.intp] | slice) -> Entries:
         weights = None if self.weights is None else self.weights[kept]
         ways = None if self.ways is None else self.ways[kept]
         return Entries(self.span, self.rows[kept], self.columns[kept], weights, ways)

@@ -1,4 +1,4 @@
-"""The options of `generate` and `ingest`."""
+"""The options of `generate` and `ingest`, and those of `reidentify` for a graph."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
-from leakgauge.options import Choice, Number, Path, Switch, Whole, option
-from leakgauge.settings import Data, Settings
+from leakgauge.options import Choice, ListOf, Number, Path, Switch, Whole, option
+from leakgauge.settings import AuditSettings, Data, FolderOrObject, Settings
 from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES, Schema
@@ -172,3 +172,41 @@ class IngestSettings(GraphTableSettings):
     def check_inputs(self) -> None:
         super().check_inputs()
         self.check_graph_tables()
+
+
+class FindingSettings(AuditSettings, GraphTableSettings):
+    """For an audit that looks for users in a graph whose ids will be replaced."""
+
+    graph: FolderOrObject = option(
+        "A store that ingest wrote, in place of its tables.", Path("store"), default=None
+    )
+    known: int = option(
+        "In a graph: how many of a user's items or friends the attacker knows.",
+        Whole(1, 1_000),
+        default=8,
+    )
+    withheld: Sequence[str] = option(
+        "In a graph, what will not be published: attributes, or columns such as behaviors.time.",
+        ListOf(),
+        default=(),
+    )
+    engine: str = option(
+        "For a graph: run in one task, or tiled on Spark; auto goes by size.",
+        Choice(["auto", *ENGINES]),
+        default="auto",
+    )
+
+    @property
+    def is_graph(self) -> bool:
+        return bool(self.graph or self.edges or self.behaviors)
+
+    def check_graph_tables(self) -> None:
+        has_tables = any(getattr(self, schema.name) for schema in GRAPH_SCHEMAS)
+        require(
+            {
+                "--graph already holds the tables and the like value; give either it or them": not (
+                    self.graph and (has_tables or self.like_value != LIKE_VALUE)
+                ),
+                "--directed needs --edges": bool(self.graph or self.edges or not self.directed),
+            }
+        )

@@ -4,4 +4,5 @@
 the rows by their keys (`classes.py`), and adds the figures of `secrets.py` (l-diversity and
 t-closeness), `survey.py` (weights and households) and `population.py` (if the table is a sample).
 Then `keys.py` finds which keys are to blame, and `linkage.py` matches a list of known people.
+For a graph, the job is in `graph/finding/`.
 """

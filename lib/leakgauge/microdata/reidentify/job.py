@@ -17,6 +17,10 @@ from leakgauge.outcome import Outcome, Run
 
 
 def run(settings: ReidentifySettings, run: Run) -> Outcome:
+    if settings.is_graph:
+        from leakgauge.graph.finding import job  # late, as its compiler loads slowly
+
+        return job.run(settings, run)
     opened = list(run.open_tables().values())
     engine, tables = tidy_tables(opened, run.workspace, column_names(settings.ignore_zeros))
     table, parts = tables[0], parts_for(max(given.rows for given in tables))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from leakgauge.errors import require
+from leakgauge.errors import InputError, require
+from leakgauge.graph.settings import GRAPH_SCHEMAS, FindingSettings
 from leakgauge.microdata.headings import (
     MAX_COLUMNS,
     Headings,
@@ -14,7 +15,7 @@ from leakgauge.microdata.headings import (
     is_among,
     schema_of,
 )
-from leakgauge.options import Number, Path, Text, Whole, option
+from leakgauge.options import Number, OptionError, Path, Text, Whole, option
 from leakgauge.settings import AuditSettings, Data
 from leakgauge.tables.options import DecimalSettings
 from leakgauge.tables.schema import Column, Schema
@@ -81,12 +82,19 @@ class KeySettings(AuditSettings, DecimalSettings):
         return replace(table, columns=tuple(columns))
 
 
-class ReidentifySettings(KeySettings):
-    """Measure who in a table stands out on the columns that an outsider could know."""
+class ReidentifySettings(KeySettings, FindingSettings):
+    """Measure who in a table or a graph can be found by what an outsider could know.
+
+    Give either --table with --keys, or else a graph: --edges, --behaviors or both, or --graph.
+    """
 
     job = "reidentify"
     example = "--table people.csv --keys zip,sex,age --sensitive diagnosis --out audit"
 
+    table: Data | None = option("A row for each person, or give --id.", Path("table"), default=None)
+    keys: Sequence[str] = option(
+        "The table's columns that an outsider could know.", Headings(most=MAX_COLUMNS), default=()
+    )
     min_k: int | None = option(
         "The verdict is fail if anyone's keys are shared by fewer people than this.",
         Whole(1),
@@ -112,6 +120,7 @@ class ReidentifySettings(KeySettings):
     )
 
     def check(self) -> None:
+        self._check_kind()
         super().check()
         require(
             {
@@ -120,6 +129,33 @@ class ReidentifySettings(KeySettings):
             }
         )
 
+    def _check_kind(self) -> None:
+        """An option of the other kind of audit is refused, since it would have no effect."""
+        of_graphs = FindingSettings.options.keys() - KeySettings.options.keys()
+        of_tables = self.options.keys() - FindingSettings.options.keys()
+        is_table = bool(self.table or (self.keys and not self.is_graph))
+        unwanted = of_graphs if is_table else of_tables if self.is_graph else ()
+        given = (each for each in self.options.values() if getattr(self, each.name) != each.default)
+        if flags := ", ".join(each.flag for each in given if each.name in unwanted):
+            ours, other = ("table", "graph") if is_table else ("graph", "table")
+            raise InputError(
+                f"the audit of a {ours} does not take {flags}, which only that of a {other} does. "
+                "Give either --table with --keys, or else --edges, --behaviors or --graph"
+            )
+        if self.table and not self.keys:
+            raise OptionError("the job needs --keys")
+
+    def check_inputs(self) -> None:
+        if self.is_graph:
+            self.check_graph_tables()
+        elif not self.table:
+            raise OptionError(
+                "the job needs --table with --keys, or else --edges, --behaviors or --graph"
+            )
+        super().check_inputs()
+
     @property
-    def schemas(self) -> tuple[Schema, Schema]:
+    def schemas(self) -> Sequence[Schema]:
+        if self.is_graph:
+            return GRAPH_SCHEMAS
         return self.table_schema, schema_of("auxiliary", *self.keys, ids=[self.auxiliary_id])
