@@ -27,6 +27,7 @@ from leakgauge.statistics import Estimate, strongest_known
 
 FEW_SCORED_USERS = 100
 MAX_UNSEEN_SHARE = 0.2  # of the labelled targets in a pass, whose values no attack has tried
+LIMIT_OF_ENOUGH = 0.2  # the --max-risk within which `ENOUGH_HOLDERS` keep an interval
 MAX_HOLDOUT = 0.75  # in a pass, so that the attack has a quarter of the labels to learn from
 
 
@@ -95,7 +96,9 @@ def _is_decided(judgement: AttributeJudgement, settings: AttackSettings) -> bool
     risk, limit = judgement.assessment.risk, settings.max_risk
     if risk and risk.low > (limit or 0):
         return True
-    if risk is None or (limit is not None and risk.high > limit):
+    if risk is None:
+        return limit is None or not settings.attack_names
+    if limit is not None and risk.high > limit:
         return False
     if "value" not in settings.views:
         return True
@@ -168,11 +171,12 @@ def judge(
         # not cover the average over those few, since the cuts cover everyone.
         must_cover_average = scored >= min(ENOUGH_HOLDERS, numbers.counts["scored_users"])
         must_cover += filter(None, [numbers.scale.deciding_side])
+    must_cover += _largest_value(categories, settings.max_risk)
     assessment = assess(attacks, settings.views, must_cover, must_cover_average=must_cover_average)
     order_risk = assess((each for each in attacks if each.name == BY_ORDER), settings.views).risk
     unsettled = [
         *_too_rare([value for value in protected if value in assessment.unjudged_protected]),
-        *_of_coverage(assessment, categories),
+        *_of_coverage(assessment, categories, settings.max_risk),
         *categories.caveats,
         *(numbers.caveats if numbers else ()),
     ]
@@ -190,6 +194,19 @@ def judge(
     return AttributeJudgement(
         attribute, categories, numbers, assessment, caveats, is_settled, order_risk
     )
+
+
+def _largest_value(categories: Measurement, limit: float | None) -> list[str]:
+    """The value that splits the scored users most evenly, if a lax limit lets a pass cover it.
+
+    An interval narrows with the root of the people, so twice the limit takes a quarter of them.
+    """
+    if not limit or limit <= LIMIT_OF_ENOUGH:
+        return []
+    holders = categories.counted[BASELINE].by_holder.sum(axis=1)
+    sizes = np.minimum(holders, categories.counts["scored_users"] - holders)
+    is_enough = sizes.max() >= ENOUGH_HOLDERS * (LIMIT_OF_ENOUGH / limit) ** 2
+    return [list(categories.values)[sizes.argmax()]] if is_enough else []
 
 
 def _tallied_attacks(
@@ -288,10 +305,13 @@ def _of_the_options(settings: AttackSettings, measured: Measurement) -> Iterator
         )
 
 
-def _of_coverage(assessment: Assessment, categories: Measurement) -> Iterator[Caveat]:
+def _of_coverage(
+    assessment: Assessment, categories: Measurement, limit: float | None
+) -> Iterator[Caveat]:
     """A pass that covers no value is no pass. A number's cuts count, but the long tail does not."""
     covered = {group.value for group in assessment.covered if group.view == "value"}
-    if "value" in assessment.risks and assessment.risk and covered <= {_tail_name(categories)}:
+    could_pass = limit is not None and assessment.risk and "value" in assessment.risks
+    if could_pass and covered <= {_tail_name(categories)}:
         yield doubt(
             f"No value is held by {ENOUGH_HOLDERS} of the scored users and lacked by as many, so a "
             "pass would cover none. Leave out any --targets to score everyone, or name the values "

@@ -144,7 +144,8 @@ def _tally_lifts(
     }
     methods, names, seed = list(scores), [*scores, *single_scores], settings.seed
     calibrated = [name for name in methods if scores[name].is_calibrated]
-    shares = np.array(split.training.shares)
+    # In a fold, a rare value may have no training user. Its chance of being right is still not 0.
+    shares = np.maximum(split.training.holders, 1) / split.training.users
     if scale:
         shares = np.append(shares @ scale.is_above, shares @ ~scale.is_above)
     most = min(MAX_CALIBRATION_USERS, MAX_CALIBRATION_CELLS // values)

@@ -58,6 +58,8 @@ def read_earlier(
     folder, earlier = read_result(spark, settings.compare)
     if (job := earlier["job"]) != settings.job:
         raise InputError(f"--compare {folder} is a result of {job}, not of {settings.job}")
+    if bool(earlier["settings"].get("table")) != bool(identity.settings.get("table")):
+        raise InputError(f"--compare {folder} audited another kind of data than this run")
     for name in (name for name, option in settings.options.items() if option.is_subject):
         before, now = (
             sorted(value) if isinstance(value, list) else [value]

@@ -108,7 +108,7 @@ class ColumnFeatures:
     time_format: str | None = None  # if they are times
     per_second: float = 0.0  # the unit, if their numbers may be times
     number_marks: Reals = field(default_factory=lambda: np.zeros(0))  # these ascend
-    text_marks: pa.Array | None = None
+    text_marks: tuple[str, ...] = ()
     summary_marks: tuple[Reals, ...] = ()
     usual_gap: float = 1.0
     group_keys: Ids = field(default_factory=lambda: np.zeros(0, np.int32))
@@ -129,11 +129,11 @@ class ColumnFeatures:
         forms = ["whole"]
         if len(sample.texts) > FEW_TEXTS:
             forms += ["shape", "end"]
-            if not (column.decimal or column.time_format):
+            if not column.is_ordered:
                 forms += ["words", "word pairs", "letters", "start", "spelling"]
                 sizes = np.bincount(sample.codes)[order]
                 marks = sample.texts.take(_spread_out(np.repeat(order, sizes), MARKS))
-                column = replace(column, text_marks=marks)
+                column = replace(column, text_marks=tuple(marks.to_pylist()))
             if not column.time_format:
                 forms += ["places", "remainders"] if has_numbers else ["places"]
             forms += ["nearness"] * bool(has_numbers) + ["clock"] * bool(column.per_second)
@@ -149,7 +149,7 @@ class ColumnFeatures:
             figures = column._summary(sample, numbers)
             column = replace(column, summary_marks=tuple(map(_marks, figures)))
         column = replace(column, forms=tuple(form for form in forms if not only or form in only))
-        return column if sample.subjects is None else column._with_groups(sample)
+        return column if only and "about" not in only else column._with_groups(sample)
 
     @classmethod
     def _reading(cls, texts: pa.Array, decimal: str | None) -> ColumnFeatures:
@@ -179,6 +179,11 @@ class ColumnFeatures:
         ]
         shares = [np.mean(~np.isnan(each.numbers(texts))) for each in readings]
         return readings[np.argmax(shares)] if max(shares) >= MIN_READABLE else cls()
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether its cells are numbers or times."""
+        return bool(self.decimal or self.time_format)
 
     def numbers(self, texts: pa.Array) -> Reals:
         """What puts each text in order, or NaN: its number, its time, or its one run of digits."""
@@ -247,6 +252,8 @@ class ColumnFeatures:
             return self
         shares = (held[chosen] / sizes.sum()).astype(np.float32)
         grouped = replace(self, group_keys=tokens.keys[chosen], group_shares=shares)
+        if sample.subjects is None:
+            return grouped
         by_subject = pd.DataFrame(grouped.groups(sample)).groupby(sample.subjects).mean()
         return replace(
             grouped,
@@ -272,8 +279,7 @@ class ColumnFeatures:
 
     def _summary(self, cells: Cells, numbers: Reals) -> list[Reals]:
         """Figures on each person's cells. Where those are no numbers, their lengths stand in."""
-        is_ordered = self.decimal or self.time_format
-        numbers = np.asarray(numbers if is_ordered else pc.utf8_length(cells.texts), float)
+        numbers = np.asarray(numbers if self.is_ordered else pc.utf8_length(cells.texts), float)
         order = np.argsort(numbers)
         pairs = np.sort(cells.owners.astype(np.int64) << 32 | np.argsort(order)[cells.codes])
         distinct = pairs[np.diff(pairs, prepend=-1) > 0] >> 32
@@ -306,7 +312,7 @@ class ColumnFeatures:
         if form in ("order", "nearness", "remainders", "clock"):
             return map(_hashed, self._number_parts(form, numbers))
         if form == "spelling":
-            marks = pa.chunked_array([self.text_marks])
+            marks = pa.chunked_array([self.text_marks], pa.string())
             ranks = range_of(marks, pa.chunked_array([texts])) / (len(marks) + 1)
             return map(_hashed, _bands(form, ranks))
         return map(_hashed, _text_parts(form, texts))

@@ -8,6 +8,7 @@ for everyone and learned from.
 | module | what it does |
 | --- | --- |
 | sources.py | reads each of these things as cells, which tables/features.py turns into tokens |
+| pairs.py | makes further sources of two cells in one row |
 | sample.py | draws the sample, with what the content model misses about each user |
 | signs.py | the statistical tests, on arrays |
 | combinations.py | searches for tokens that tell only together, such as two likes |

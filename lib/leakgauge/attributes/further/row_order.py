@@ -24,7 +24,7 @@ BY_ORDER = "the order of rows"  # as an attack, by the name that a report gives 
 SHRINKAGE = 0.5  # added to the weight of each stretch, so that one with few users counts for less
 
 
-@signal("attack order", user_sample, drawn_sample)
+@signal("attack order", user_sample, drawn_sample, reads=("edges", "behaviors", "disclosures"))
 def by_order(
     attacker: GraphAttacker, sample: Pieces[UserSample], drawn: DrawnSample
 ) -> Scores | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.further import combinations
+from leakgauge.attributes.further.pairs import KnownSource, sources_of_pairs
 from leakgauge.attributes.further.sample import DrawnSample, Sample, SampledUsers
 from leakgauge.attributes.further.signs import sign_of_ties, signs_of
 from leakgauge.attributes.further.sources import ChunkTables, Source
@@ -48,9 +49,8 @@ class SourceSigns:
 
     features: ColumnFeatures
     forms: dict[str, float] = field(default_factory=dict)  # that tell as a whole
-    tokens: dict[str, tuple[Ids, Floats]] = field(
-        default_factory=dict
-    )  # single ones, and their sizes
+    # By form: the tokens that tell by themselves, and their usual sizes.
+    tokens: dict[str, tuple[Ids, Floats]] = field(default_factory=dict)
     strength: float = 0.0  # the largest of all its surprises
     tie: tuple[float, int] = (0.0, 0)  # for the group of cells whose friends differ most
     tail_forms: dict[str, float] = field(default_factory=dict)
@@ -83,44 +83,62 @@ def screen(
     engine, tables = attacker.engine, ChunkTables.inputs(attacker)
     if not sources or attacker.training.users < MIN_USERS or len(attacker.training.values) < 2:
         return Screened()
-    known = sample.by_chunk, sample.first_values.whole()
-    mail = engine.send(partial(_send_cells, sources), *known, *tables)
     tail = None if is_simple else attacker.training.tail
-    look = partial(_screen_source, sources, attacker.decimal, tail.shares if tail else None)
-    bits = engine.map(look, numbers(len(sources)), mail, sample.whole.shared())
-    signs: Sequence[SourceSigns] = bits.answers
+
+    def look_at(sources: Sequence[Source]) -> Pieces[dict[Bit, Flags]]:
+        known = sample.by_chunk, sample.first_values.whole()
+        mail = engine.send(partial(_send_cells, sources), *known, *tables)
+        look = partial(_screen_source, sources, attacker.decimal, tail.shares if tail else None)
+        bits = engine.map(look, numbers(len(sources)), mail, sample.whole.shared())
+        engine.drop(mail)
+        return bits
+
+    bits = look_at(sources)
+    signs: list[SourceSigns] = [*bits.answers]
     combined = [] if is_simple else engine.ask(_combine, sample.whole, bits.whole())[0]
-    engine.drop(mail, bits)
+    alone = [KnownSource(a, b.features, b.strength) for a, b in zip(sources, signs, strict=True)]
+    if pairs := list(sources_of_pairs(alone)):
+        sources, signs = [*sources, *pairs], [*signs, *look_at(pairs).answers]
+    return _for_everyone(attacker, sources, signs, combined)
 
+
+def _for_everyone(
+    attacker: GraphAttacker,
+    sources: Sequence[Source],
+    signs: Sequence[SourceSigns],
+    combined: Sequence[Sequence[Bit]],
+) -> Screened:
     readers = [_Reader(source, each.features) for source, each in zip(sources, signs, strict=True)]
-    found = Screened()
+    found, tables = Screened(), ChunkTables.inputs(attacker)
 
-    def for_all(work: Any, *details: Any) -> Pieces[Entries]:
-        return engine.map(lambda *pieces: work(*details, ChunkTables(*pieces)), *tables)
+    def computed(work: Callable[..., Entries], *details: Any) -> Pieces[Entries]:
+        return attacker.engine.map(lambda *pieces: work(*details, ChunkTables(*pieces)), *tables)
+
+    def strongest(most: int, strength: Callable[[SourceSigns], float]) -> list[int]:
+        telling = (index for index, each in enumerate(signs) if strength(each))
+        return sorted(telling, key=lambda index: -strength(signs[index]))[:most]
 
     forms = _most_surprising([each.forms for each in signs], MAX_FORMS)
-    strongest = sorted(range(len(signs)), key=lambda index: -signs[index].strength)[:MAX_FORMS]
-    for index in (index for index in strongest if forms[index] or signs[index].tokens):
-        entries = for_all(readers[index].block, forms[index], signs[index].tokens)
-        found.blocks.append(FeatureBlock(entries, TOKENS, None, sources[index].kind))
+    for index in strongest(MAX_FORMS, lambda each: each.strength):
+        if forms[index] or signs[index].tokens:
+            entries = computed(readers[index].block, forms[index], signs[index].tokens)
+            found.blocks.append(FeatureBlock(entries, TOKENS, None, sources[index].kind))
     if combined:
+        needed = {bit.source: readers[bit.source] for each in combined for bit in each}
         kinds = [sources[max(bit.source for bit in each)].kind for each in combined]
-        entries = for_all(
-            _patterns, {b.source: readers[b.source] for c in combined for b in c}, combined
-        )
         by_column = np.repeat(kinds, PATTERNS).tolist()
+        entries = computed(_patterns, needed, combined)
         found.blocks.append(FeatureBlock(entries, len(by_column), None, by_column))
-    for index in sorted(range(len(signs)), key=lambda index: -signs[index].tie[0])[:MAX_TIES]:
-        surprise, group = signs[index].tie
-        for is_inside in (True, False) if surprise else ():
-            found.ties.append(
-                Tie(sources[index].kind, for_all(readers[index].tie, group, is_inside))
-            )
+    for index in strongest(MAX_TIES, lambda each: each.tie[0]):
+        for is_inside in (True, False):
+            entries = computed(readers[index].tie, signs[index].tie[1], is_inside)
+            found.ties.append(Tie(sources[index].kind, entries))
     width = min(MAX_TAIL_COLUMNS, TAIL_COLUMNS_PER_USER * attacker.links.shape.users)
-    for index, chosen in enumerate(_most_surprising([s.tail_forms for s in signs], MAX_TAIL_FORMS)):
+    tail_forms = _most_surprising([each.tail_forms for each in signs], MAX_TAIL_FORMS)
+    for reader, chosen in zip(readers, tail_forms, strict=True):
         for form in chosen:
-            entries = for_all(readers[index].tail_table, form, width)
-            found.tail_tables.append(TailTable(sources[index].kind, entries, width))
+            entries = computed(reader.tail_table, form, width)
+            found.tail_tables.append(TailTable(reader.source.kind, entries, width))
     return found
 
 

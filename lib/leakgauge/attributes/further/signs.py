@@ -66,14 +66,17 @@ def signs_of(features: Any, known: Misses) -> Signs:
     """Both many weak tokens and one rare strong one show. `features` is users by tokens."""
     users, outcomes = known.misses.shape
     holders = np.bincount(features.indices, minlength=features.shape[1])
-    tested = np.sort(np.argsort(-holders, kind="stable")[: MAX_CELLS // outcomes])
-    tested = tested[holders[tested] > 1]
+    entries = features.data.astype(float)
+    means = np.bincount(features.indices, entries, len(holders)) / users
+    powers = np.bincount(features.indices, entries**2, len(holders))
+    spreads = powers - users * means**2
+    # What a token that all have alike seems to tell is rounding error.
+    tested = np.flatnonzero((holders > 1) & (spreads > 1e-4 * powers))
+    tested = np.sort(tested[np.argsort(-holders[tested], kind="stable")[: MAX_CELLS // outcomes]])
     features = features[:, tested] if len(tested) < len(holders) else features
     squares = features.power(2)
-    means, powers = features.sum(axis=0, dtype=float) / users, squares.sum(axis=0, dtype=float)
-    powers = np.maximum(powers, 1e-20)
-    spreads = np.maximum(powers - users * means**2, 1e-4 * powers)
-    sizes = powers / np.maximum(abs(features).sum(axis=0), 1e-10)
+    means, powers, spreads = means[tested], powers[tested], spreads[tested]
+    sizes = powers / abs(features).sum(axis=0)
 
     sums = features.T @ known.misses
     variances = (squares.T @ known.variances) * (spreads / powers)[:, None]
@@ -102,7 +105,8 @@ def signs_of(features: Any, known: Misses) -> Signs:
         if surprise(column.T @ known.misses, variances[token], sizes[token]).max() > least:
             singles.append(token)
             known = known.beyond(column)
-    left = known.beyond(guesses) if is_whole else known
+    # Where they know nothing, guesses that leave each user out go against that user's own misses.
+    left = known.beyond(guesses * ((guesses * known.misses).sum(axis=0) > 0)) if is_whole else known
     return Signs(is_whole, tested[singles], sizes[singles].astype(np.float32), strength, left)
 
 

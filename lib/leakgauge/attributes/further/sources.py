@@ -1,6 +1,7 @@
 """Reading each thing that the files show in one way.
 
-A source gives rows of a user's `id`, the `other` user or item that a cell is about, and its `text`.
+A source gives rows of a user's `id`, the `other` user or item that a cell is about, the `row`
+that it stands in if a link has several, and its `text`.
 """
 
 from __future__ import annotations
@@ -76,6 +77,7 @@ class Source:
     # The forms that the first models have already. They only join in combinations, and what they
     # tell is not credited to the other forms.
     modelled: tuple[str, ...] = ()
+    table: str | None = None  # in whose rows it stands beside other sources, as a column does
 
 
 def sources_of_stacked(attacker: GraphAttacker) -> list[Source]:
@@ -90,7 +92,10 @@ def sources_of_stacked(attacker: GraphAttacker) -> list[Source]:
         if size
     ]
     if others := attacker.other_attributes:
-        sources += [Source(own_attribute(name), partial(_attribute, name)) for name in others.names]
+        sources += [
+            Source(own_attribute(name), partial(_attribute, name), table="profiles")
+            for name in others.names
+        ]
     has_direction = any(column.holds == "direction" and column.is_kept for column in columns)
     for column in columns:
         if column.is_kept and column.holds != "order":
@@ -109,7 +114,8 @@ def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]
     elif column.table in ("attributes", "profiles") or column.holds == "loops":
         yield source(partial(_of_users, column))
     else:
-        yield source(partial(_of_links, column, False), column.table)
+        table = column.table if column.holds in ("further", "ratings") else None
+        yield source(partial(_of_links, column, False), column.table, table=table)
         if column.table == "edges" and column.holds == "further" and has_direction:
             yield source(partial(_of_links, column, True), "edges")  # it may describe one end alone
 
@@ -127,41 +133,42 @@ def sources_of_order(attacker: GraphAttacker) -> list[Source]:
     return sources
 
 
-def _rows(ids: Any, texts: Any, others: Any = None) -> pa.Table:
+def cell_rows(ids: Any, texts: Any, others: Any = None, rows: Any = None) -> pa.Table:
     others = np.full(len(ids), -1, np.int32) if others is None else others
-    return pa.table({"id": ids, "other": others, "text": pc.cast(texts, pa.string())})
+    rows = np.full(len(ids), -1) if rows is None else rows
+    return pa.table({"id": ids, "other": others, "row": rows, "text": pc.cast(texts, pa.string())})
 
 
 def _ids(tables: ChunkTables) -> pa.Table:
     rows = np.arange(len(tables.users), dtype=np.int32)
     rows = rows if tables.is_wanted is None else rows[tables.is_wanted]
-    return _rows(rows + np.int32(tables.friends.span.start), tables.users["user"].take(rows))
+    return cell_rows(rows + np.int32(tables.friends.span.start), tables.users["user"].take(rows))
 
 
 def _links(table: str, tables: ChunkTables) -> pa.Table:
     links = tables.links_of(table)
-    return _rows(links.ids, links.columns)
+    return cell_rows(links.ids, links.columns)
 
 
 def _item_names(tables: ChunkTables) -> pa.Table:
-    return _rows(tables.behaviors.ids, names_at(tables.items, tables.behaviors.columns))
+    return cell_rows(tables.behaviors.ids, names_at(tables.items, tables.behaviors.columns))
 
 
 def _ways(tables: ChunkTables) -> pa.Table:
     friends, names = tables.friends, {AS_SRC: "first", AS_DST: "second", AS_SRC + AS_DST: "both"}
     texts = pa.array([names.get(ways) for ways in range(4)]).take(friends.ways)
-    return _rows(friends.ids, texts, friends.columns)
+    return cell_rows(friends.ids, texts, friends.columns)
 
 
 def _attribute(name: str, tables: ChunkTables) -> pa.Table:
     assert tables.attributes is not None
     rows = tables.attributes.filter(pc.equal(tables.attributes["attribute"], name))
-    return _rows(rows["id"], rows["value"])
+    return cell_rows(rows["id"], rows["value"])
 
 
 def _of_users(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
     cells = cells_in(tables.cells, column)
-    return _rows(cells["id"], cells["text"])
+    return cell_rows(cells["id"], cells["text"])
 
 
 def _of_links(column: PublishedColumn, as_src_only: bool, tables: ChunkTables) -> pa.Table:
@@ -175,8 +182,8 @@ def _of_links(column: PublishedColumn, as_src_only: bool, tables: ChunkTables) -
         texts = rest.weights_or_ones
     else:
         texts = pa.repeat("1" if column.holds == "repeats" else "", len(rest))
-    stored = _rows(cells["id"], cells["text"], cells["other"])
-    return pa.concat_tables([stored, _rows(rest.ids, texts, rest.columns)])
+    stored = cell_rows(cells["id"], cells["text"], cells["other"], cells["row"])
+    return pa.concat_tables([stored, cell_rows(rest.ids, texts, rest.columns)])
 
 
 def _places(
@@ -187,7 +194,7 @@ def _places(
         cells, _ = _still_linked(cells, tables.links_of(column.table))
     elif withheld:
         cells = cells.filter(~pc.field("text").isin(withheld))
-    return _rows(cells["id"], cells["row"])
+    return cell_rows(cells["id"], cells["row"])
 
 
 def _turns(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
@@ -201,7 +208,7 @@ def _turns(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
         first = np.flatnonzero(ids[step:] == ids[:-step])
         ends = others[first], others[first + step]
         pairs = (hash_of(np.minimum(*ends), np.maximum(*ends)) >> np.uint64(33)).astype(np.int32)
-        parts.append(_rows(ids[first], pa.array(ends[0] < ends[1]), pairs))
+        parts.append(cell_rows(ids[first], pa.array(ends[0] < ends[1]), pairs))
     return pa.concat_tables(parts)
 
 

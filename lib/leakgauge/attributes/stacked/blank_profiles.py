@@ -44,7 +44,7 @@ class Fallback:
     attacker: GraphAttacker  # whose stack scores those users
 
 
-@signal("allow for blank profiles")
+@signal("allow for blank profiles", reads=("edges", "behaviors", "disclosures", "validation"))
 def fallback(attacker: GraphAttacker) -> Fallback | None:
     others = attacker.other_attributes
     if others is None or (is_sparse := _find_sparse_users(attacker, others)) is None:

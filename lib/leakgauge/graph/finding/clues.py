@@ -133,7 +133,7 @@ def _draw_cells(
 
 def read(cells: Cells, reading: ColumnFeatures) -> tuple[NDArray[np.uint64], Reals]:
     """A hash of each cell's text, and its number."""
-    is_ordered = len(cells.texts) and (reading.decimal or reading.time_format)
+    is_ordered = len(cells.texts) and reading.is_ordered
     numbers = reading.numbers(cells.texts) if is_ordered else np.full(len(cells.texts), np.nan)
     return hash_of(cells.texts)[cells.codes], numbers[cells.codes].astype(np.float64)
 
