@@ -1,10 +1,10 @@
-"""What `infer` finds: beside other attacks, on both engines, and where there is nothing to find."""
+"""What `infer` finds: beside other attacks, and on both engines."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from statistics import mean, median
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,8 @@ Runs = dict[str, list[Figures]]  # for each method, its figures with each seed
 
 ACCURACY_SEEDS = 3
 HOLDOUT = 0.25  # as in `infer`
-SHUFFLED_MAX_RISK = 0.2
-MAX_SHUFFLED_HOLDOUT = 0.8
-VERDICTS = ("pass", "inconclusive", "fail")
+# Public data sets are often sorted by their labels, which published results do not make use of.
+AS_PEERS_SEE_IT = ("ids", "order", "direction")
 
 
 def _infer(
@@ -54,6 +53,7 @@ def accuracy(settings: BenchmarkSettings, run: Run) -> Measured:
 
     seeds = range(settings.seed, settings.seed + ACCURACY_SEEDS)
     options = {"graph": store, "targets": targets, "methods": "stacked", "risk": "average"}
+    options["withheld"] = AS_PEERS_SEE_IT
     ours = {}
     for seed in seeds:
         stage = f"stacked with seed {seed}"
@@ -232,60 +232,3 @@ def engines(settings: BenchmarkSettings, run: Run) -> Measured:
         {"agreement": agreement, "precision": precision, "seconds": seconds, "trusted": trusted},
         [tabulate(title, "method", by_method, formats)],
     )
-
-
-def shuffled(settings: BenchmarkSettings, run: Run) -> Measured:
-    """How often the gate passes a graph that leaks nothing, because its values are shuffled."""
-    store = open_store(settings, run)
-    rows = read_rows(store, "attributes", "id", "attribute", "value")
-    is_audited = (rows.attribute == settings.attribute).to_numpy()
-    labelled, places = np.unique(rows["id"][is_audited], return_inverse=True)
-    if max(settings.scored) > MAX_SHUFFLED_HOLDOUT * len(labelled):
-        raise leakgauge.InputError(
-            f"--scored may be at most {MAX_SHUFFLED_HOLDOUT:.0%} of the users who have the "
-            f"attribute, of whom there are {len(labelled):,}"
-        )
-    # The store's ids serve as the users' names.
-    links = {
-        "edges": store.table("follows" if store.directed else "edges"),
-        "directed": store.directed,
-    }
-    if store.counts["behaviors"]:
-        links["behaviors"] = store.table("behaviors").withColumnRenamed("id", "user")
-
-    def audit(scored: int, seed: int) -> Figures:
-        """Each labelled user gets all the values of a random other one."""
-        users = rows["id"].to_numpy().copy()
-        users[is_audited] = np.random.default_rng(seed).permutation(labelled)[places]
-        with _infer(
-            settings,
-            run,
-            "infer",
-            **links,
-            attributes=rows[["attribute", "value"]].assign(user=users),
-            holdout=scored / len(labelled),
-            max_risk=SHUFFLED_MAX_RISK,
-            summary_only=True,
-            seed=seed,
-        ) as result:
-            kept = ("verdict", "risk", "headline", "trusted", "warnings")
-            return {key: result.summary[key] for key in kept}
-
-    results = {
-        scored: [
-            run.workspace.stage(f"score {scored} with seed {seed}", partial(audit, scored, seed))
-            for seed in range(settings.seed, settings.seed + settings.seeds)
-        ]
-        for scored in settings.scored
-    }
-    counted = {
-        f"{scored:,}": {kind: sum(one["verdict"] == kind for one in audits) for kind in VERDICTS}
-        | {"median_upper_end": median(one["risk"]["high"] if one["risk"] else 1 for one in audits)}
-        for scored, audits in results.items()
-    }
-    title = (
-        f"Verdicts at --max-risk {SHUFFLED_MAX_RISK} on {settings.seeds} shuffles of "
-        f"{settings.attribute!r}"
-    )
-    formats = dict.fromkeys(VERDICTS, "") | {"median_upper_end": ".3f"}
-    return Measured({"results": results}, [tabulate(title, "users scored", counted, formats)])

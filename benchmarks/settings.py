@@ -22,7 +22,7 @@ BENCHMARKS = {
     ),
     "targets": ("propagation:targets", "VIAL's walk for each target beside basic and attriinfer"),
     "accuracy": ("inference:accuracy", "stacked beside Correct and Smooth, and boosted trees"),
-    "shuffled": ("inference:shuffled", "the gate's verdicts on a graph whose values are shuffled"),
+    "shuffled": ("shuffled:shuffled", "the gate's verdicts on a graph whose values are shuffled"),
     "recover": ("decoding:recover", "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": ("microdata:reidentify", "a large table, and a small one beside pyCANON"),
     "anonymize": (
@@ -74,9 +74,9 @@ class BenchmarkSettings(Settings):
     )
     values: int = option("Values to propagate.", Whole(2, MAX_VALUES), default=50)
     scored: Sequence[int] = option(
-        "For shuffled, the numbers of users to score.",
+        "For shuffled, the numbers of users who keep their label.",
         ListOf(Whole(1), least=1),
-        default=(100, 500, 2000),
+        default=(1_000,),
     )
     seeds: int = option("For shuffled, the shuffles.", Whole(1), default=20)
     steps: int = option("For propagation, the steps to time.", Whole(1), default=5)

@@ -36,6 +36,8 @@ CENSUS_KEYS = "puma,sex,age,educ,married,divorced,latino,black,asian,children,em
 CENSUS_KEYS += ",militaryservice,disability,englishability"
 CENSUS_TABLES = ("puma,sex", "sex,age", "puma,educ", "age,educ", "puma,latino,asian")
 REPEATS = 5  # of the quick cases
+# The stages in which `infer` looks at all that the files show beside links and attributes.
+COLUMN_STAGES = ("check ids and columns", "draw sample", "screen columns", "attack order")
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,11 @@ def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Figur
         out = scratch / str(repeat)
         seconds["seconds"].append(timed(partial(_run, [*job, out], clean, case.exit_codes))[1])
     summary = json.loads((out / "summary.json").read_text()) if out.exists() else {}
+    stages = summary.get("timings", {})
+    on_columns = sum(time for name, time in stages.items() if name.endswith(COLUMN_STAGES))
     return {
         **seconds,
+        "share_on_columns": on_columns / seconds["seconds"][-1],
         "ratio": median(seconds["seconds"]) / median(seconds["counting_seconds"]),
         **{name: summary.get(name) for name in ("engine", "timings", "peak_memory_mb", "risk")},
     }
@@ -163,8 +168,9 @@ def small(settings: BenchmarkSettings, run: Run) -> Measured:
             CASES[name].about,
             *(f"{median(found[key]):.1f}" for key in ("seconds", "counting_seconds")),
             f"{found['ratio']:.2f}",
+            f"{found['share_on_columns']:.1%}",
         ]
         for name, found in results.items()
     ]
-    header = ["command", "seconds", "starting and counting", "ratio"]
+    header = ["command", "seconds", "starting and counting", "ratio", "screening columns"]
     return Measured({"results": results}, [TextTable("From the files to the report", header, rows)])

@@ -1,9 +1,7 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
-import leaks
 from leakgauge.attributes.judging import attack_attribute, caveats_of_all, judge
 from leakgauge.attributes.methods import run_methods
 from leakgauge.attributes.rounds import plan_attributes
@@ -86,15 +84,3 @@ def test_with_several_attributes_each_caveat_names_its_own(sound):
     pet = replace(sound, attribute="pet", caveats=[doubt("Misread.")])
     assert caveats_of_all([city]) == [warning("Odd.")]
     assert caveats_of_all([city, pet]) == [warning("On 'city': Odd."), doubt("On 'pet': Misread.")]
-
-
-def test_edges_that_look_directed_cannot_pass_on_the_average_alone(in_memory):
-    tables = leaks.followers_and_followed(np.random.default_rng(0), users=1_500)
-    attributes = tables["profiles"].melt("user", var_name="attribute")
-    loaded = in_memory(edges=tables["edges"], attributes=attributes)
-    settings = InferSettings(attribute="secret", methods="stacked", risk="average", holdout=0.6)
-    (plan,) = plan_attributes(loaded, settings)
-    judged = attack_attribute(plan, loaded.graph, run_methods)
-    assert judged.assessment.risk.high < 0.3
-    (text,) = (caveat.text for caveat in judged.caveats if caveat.severity == "doubt")
-    assert "Give --directed" in text

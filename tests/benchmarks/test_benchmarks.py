@@ -96,8 +96,10 @@ def test_accuracy_scores_stacked_and_its_peers(benchmark, town_store):
 
 
 def test_shuffling_removes_the_leak(benchmark, town_store):
-    summary = benchmark("shuffled", "--graph", town_store.location, "--scored=120", "--seeds=3")
-    assert [audit["risk"]["low"] for audit in summary["results"]["120"]] == [0] * 3
+    summary = benchmark("shuffled", "--graph", town_store.location, "--scored=120", "--seeds=2")
+    assert list(summary["results"]) == ["120 labelled", "all, with useless columns"]
+    lows = [audit["risk"]["low"] for audits in summary["results"].values() for audit in audits]
+    assert lows == [0] * 4
 
 
 def test_both_engines_make_the_same_guesses(benchmark, town_store):

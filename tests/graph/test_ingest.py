@@ -10,10 +10,9 @@ import pytest
 import leakgauge
 from leakgauge import InputError
 from leakgauge.caveats import doubt, note, warning
-from leakgauge.engines.engine import SavedTable
 from leakgauge.engines.task import TaskEngine
 from leakgauge.graph import chunks
-from leakgauge.graph.ingest import build_graph
+from leakgauge.graph.chunks import Entries
 from leakgauge.graph.store import TABLES, load_graph, save_graph
 from networks import town
 from running import run_here, summary_of
@@ -130,14 +129,11 @@ def test_a_directed_store_of_profiles_and_attributes(spark, workspace, tmp_path,
     np.fill_diagonal(expected, 0)
     engine, store = TaskEngine(workspace), leakgauge.open_graph(spark, tmp_path / "out")
     graph = load_graph(engine, store)
-    assert (dense(engine, graph.links.follows) == expected).all()
-    assert (dense(engine, graph.links.followers) == expected.T).all()
+    assert (dense(engine, engine.map(Entries.as_src, graph.links.friends)) == expected).all()
     assert (dense(engine, graph.links.friends) == town().adjacency()).all()
-    assert graph.first_shares is None
     summary = summary_of(tmp_path / "out")
     assert summary["counts"]["follows"] == expected.sum()
     assert summary["counts"]["mutual_edges"] == (expected * expected.T).sum() / 2
-    assert "--directed" not in str(summary["warnings"])
     stored = pd.read_parquet(tmp_path / "out/attributes")
     named = zip(np.array(users)[stored.id], stored.attribute, stored.value, strict=True)
     assert set(named) == set(rows.itertuples(index=False, name=None))
@@ -146,51 +142,48 @@ def test_a_directed_store_of_profiles_and_attributes(spark, workspace, tmp_path,
         leakgauge.open_graph(spark, tmp_path / "out")
 
 
-def test_a_store_keeps_how_often_each_user_comes_first(town_store, workspace):
-    rows = town().edges.query("src != dst")
-    first, second = (rows[end].value_counts().reindex(town().users).fillna(0) for end in rows)
+def test_a_store_keeps_who_came_first_in_each_edge(town_store, workspace):
+    rows, users = town().edges.query("src != dst"), town().users
+    first = pd.crosstab(rows.src, rows.dst).reindex(index=users, columns=users, fill_value=0)
     engine = TaskEngine(workspace)
-    graph = load_graph(engine, town_store)
-    shares = np.concatenate(engine.fetch(graph.first_shares))
-    np.testing.assert_allclose(shares, (first / (first + second)).fillna(0.5), rtol=1e-6)
-    assert graph.links.follows is graph.links.followers is None
-    assert "--directed" not in str(graph.caveats)
+    friends = load_graph(engine, town_store).links.friends
+    assert (dense(engine, engine.map(Entries.as_src, friends)) == first.to_numpy()).all()
+    shares = town_store.table("vertices").orderBy("id").toPandas().first_share
+    expected = first.sum(axis=1) / (first.sum(axis=1) + first.sum(axis=0))
+    np.testing.assert_allclose(shares, expected.fillna(0.5), rtol=1e-6)
 
 
-def test_an_old_store_has_no_direction_to_ask_for(spark, workspace, tmp_path):
+def test_a_store_keeps_as_cells_all_that_merging_loses(spark, folder):
+    store = leakgauge.open_graph(spark, folder)
+    users = dict(store.table("vertices").select("id", "user").collect())
+    columns = {column.number: (column.table, column.holds) for column in store.columns}
+    cells = store.table("cells").collect()
+    assert sorted(
+        (*columns[cell.column], users[cell.id], cell.text)
+        for cell in cells
+        if columns[cell.column][1] != "order"
+    ) == [
+        ("attributes", "blanks", "001", "x"),
+        ("attributes", "repeats", "1", "2"),
+        ("behaviors", "ratings", "1", ""),
+        ("behaviors", "ratings", "1", "2"),
+        ("behaviors", "ratings", "1", "4"),
+        ("behaviors", "repeats", "1", "2"),
+        ("edges", "loops", "1", ""),
+        ("edges", "repeats", "001", "2"),
+        ("edges", "repeats", "1", "2"),
+    ]
+    places = [(users[c.id], c.row) for c in cells if columns[c.column] == ("attributes", "order")]
+    assert places == [("1", 0), ("ghost", 3)]
+
+
+def test_an_old_store_has_no_direction_to_ask_for(spark, tmp_path):
     path = Path(__file__).parent.parent / "releases/first/store"
     store = leakgauge.open_graph(spark, path)
-    assert load_graph(TaskEngine(workspace), store).direction_pieces == []
     with pytest.raises(InputError, match="ingest again with --directed"):
         leakgauge.defend(graph=store, attribute="city", directed=True)
     with pytest.raises(InputError, match="ingest again with --directed"):
         run_here(spark, "infer", "--graph", path, "--directed", "--attribute=x", "--out", tmp_path)
-
-
-PAIRS = np.random.default_rng(0).permutation(np.transpose(np.triu_indices(60, 1)))[:400]
-
-
-@pytest.mark.parametrize(
-    ("ends", "headings", "sign"),
-    [
-        (PAIRS, ("src", "dst"), None),
-        ([*PAIRS, *PAIRS[:, ::-1]], ("follower", "followee"), None),
-        ([*PAIRS, *PAIRS[:150]], (), None),
-        (np.random.default_rng(0).integers(0, 40, (900, 2)), (), None),
-        ([*PAIRS, *PAIRS[:120, ::-1]], (), "120 of the 400 pairs"),
-        (PAIRS, ("Follower", "followee_id"), "headings"),
-    ],
-    ids=["once", "twice", "repeated", "by chance", "some twice", "named"],
-)
-def test_edges_that_look_directed_get_a_warning(spark, workspace, ends, headings, sign):
-    edges, location = pd.DataFrame(np.array(ends).astype(str), None, ["src", "dst"]), workspace.root
-    location.write_rows(edges)
-    rows = SavedTable(
-        "edges", location, location.read_table("src string, dst string"), len(edges), headings
-    )
-    caveats = build_graph(TaskEngine(workspace), [rows]).caveats
-    found = [sign in caveat.text for caveat in caveats if "--directed" in caveat.text]
-    assert found == ([True] if sign else [])
 
 
 def test_a_store_keeps_the_severity_of_each_caveat(spark, town_store, workspace):

@@ -80,19 +80,34 @@ def test_the_same_command_stores_the_same_graph(spark, tmp_path, name):
     assert run_here(spark, *command_of(name), "--out", tmp_path / "store") == 0
     then, now = (leakgauge.open_graph(spark, path) for path in (HERE / name, tmp_path / "store"))
     assert then.counts.items() <= now.counts.items()
-    assert len(then.warnings) == len(now.warnings)
+    about_columns = ("The job ignores", "--behaviors has no column named")  # which are now kept
+    assert len(now.warnings) == sum(not text.startswith(about_columns) for text in then.warnings)
     for table in tables_in(HERE / name):
-        assert_same_rows(now.table(table).toPandas(), pd.read_parquet(HERE / name / table))
+        stored = pd.read_parquet(HERE / name / table).drop(columns="first_share", errors="ignore")
+        assert_same_rows(now.table(table).toPandas(), stored)
 
 
-@pytest.mark.parametrize(
-    ("name", "verdict"), [("second/store", "pass"), ("second/doubted-store", "inconclusive")]
-)
-def test_stored_warnings_reach_an_audit_and_only_a_doubt_stops_a_pass(spark, name, verdict):
+@pytest.mark.parametrize("name", STORES)
+def test_a_store_that_dropped_columns_keeps_its_warnings_and_cannot_pass(spark, name):
     store = leakgauge.open_graph(spark, HERE / name)
-    with leakgauge.infer(graph=store, attribute="city", holdout=0.4, max_risk=1) as result:
+    options = {"attribute": "city", "max_risk": 1, "withheld": "order,direction,repeats"}
+    with leakgauge.infer(graph=store, **options) as result:
         assert set(store.warnings) <= set(result.warnings)
-        assert result.verdict == verdict
+        assert result.verdict == "inconclusive"
+        assert "did not keep: further columns." in result.warnings[0]
+        assert "Run ingest again" in result.warnings[0]
+
+
+def test_an_old_store_passes_once_all_that_it_dropped_is_withheld(spark, tmp_path):
+    copy = shutil.copytree(HERE / "second/store", tmp_path / "copy")
+    manifest = json.loads((copy / "graph.json").read_text()) | {"warnings": []}
+    (copy / "graph.json").write_text(json.dumps(manifest))
+    options = {"graph": leakgauge.open_graph(spark, copy), "attribute": "city", "max_risk": 1}
+    with leakgauge.infer(**options) as result:
+        assert result.verdict == "inconclusive"
+        assert "--withheld order,repeats" in result.warnings[0]
+    with leakgauge.infer(**options, withheld="order,repeats") as result:
+        assert result.verdict == "pass"
 
 
 @pytest.mark.parametrize("name", ["first/store", "second/store"])

@@ -126,21 +126,9 @@ def test_either_answer_settles_rows_that_look_like_headings(first_rows, top):
     assert first_rows(content, PEOPLE, keep) == ([("Where?", "When?"), ("Q1", "Q2"), *BORN], [])
 
 
-@pytest.mark.parametrize("heading", ["stars", "Note, 1 to 5", "watch_time"])
-def test_either_answer_settles_a_column_that_may_hold_ratings(first_rows, heading):
-    content = f'user,item,"{heading}"\na,b,4'
-    _, (doubt,) = first_rows(content, BEHAVIORS)
-    assert first_rows(content, BEHAVIORS, advised(doubt, "--columns ")) == ([("a", "b", "4")], [])
-    without = advised(doubt.partition("no values")[2], "--columns ")
-    assert first_rows(content, BEHAVIORS, without) == ([("a", "b")], [])
-
-
 @pytest.mark.parametrize(
     ("content", "schema", "flags", "doubt"),
     [
-        ("user,item,thumb\na,b,up\na,c,down", BEHAVIORS, "", "'thumb' may hold"),
-        ("user,item,\na,b,4", BEHAVIORS, "", "'column 3' may hold.*give it a heading"),
-        ("a,b,978300760,4", BEHAVIORS, "--no-header behaviors", "looks like times"),
         ("src,dst\n1,2.0\n2,3.0", EDGES, "", "final .0"),
         ("src,dst\n1,1e+05\n100000,3", EDGES, "", "an exponent"),
         ("src,dst\n1e1,10\n1.10,1.1", EDGES, "", None),

@@ -1,7 +1,6 @@
 """Whatever the reader leaves out is reported, and keeps an audit from passing if it may matter."""
 
 import csv
-import json
 
 import numpy as np
 import openpyxl
@@ -83,17 +82,18 @@ def test_two_thousand_columns(load, tmp_path):
     assert "ignores 2,000 columns" in others(checked)[0]
 
 
-@pytest.mark.parametrize(("heading", "code"), [("rating", 3), ("stars", 4), ("timestamp", 0)])
-def test_ratings_that_give_the_secret_away_never_pass(spark, tmp_path, heading, code):
+@pytest.mark.parametrize("heading", ["rating", "stars"])
+def test_ratings_that_give_the_secret_away_fail_under_any_heading(spark, tmp_path, heading):
     """Everyone has the same two items, so only the third column can tell anything."""
     users = pd.DataFrame({"user": range(600), "side": ["left", "right"] * 300})
     rows = [(user, item, 1 + 4 * ((user + item) % 2)) for user in users.user for item in (0, 1)]
     pd.DataFrame(rows, columns=["user", "item", heading]).to_csv(tmp_path / "b.csv", index=False)
     users.to_csv(tmp_path / "p.csv", index=False)
     tables = "--behaviors", tmp_path / "b.csv", "--profiles", tmp_path / "p.csv"
-    options = "--attribute=side", "--risk=average", "--max-risk=0.5"
-    assert run_here(spark, "infer", *tables, *options, "--out", tmp_path / "out") == code
-    assert f"'{heading}'" in json.dumps(summary_of(tmp_path / "out")["warnings"])
+    options = "--attribute=side", "--risk=average", "--max-risk=0.5", "--withheld=ids,order"
+    assert run_here(spark, "infer", *tables, *options, "--out", tmp_path / "out") == 3
+    command = summary_of(tmp_path / "out")["next_step"]["command"]
+    assert f"--withheld ids,order,behaviors.{heading}" in command
 
 
 BY_SEX = ReidentifySettings(keys=("town", "sex")).schemas[0]

@@ -176,7 +176,7 @@ def judge(
     order_risk = assess((each for each in attacks if each.name == BY_ORDER), settings.views).risk
     unsettled = [
         *_too_rare([value for value in protected if value in assessment.unjudged_protected]),
-        *_of_coverage(assessment, categories, settings.max_risk),
+        *_of_coverage(assessment, must_cover, _tail_name(categories), settings.max_risk),
         *categories.caveats,
         *(numbers.caveats if numbers else ()),
     ]
@@ -306,12 +306,16 @@ def _of_the_options(settings: AttackSettings, measured: Measurement) -> Iterator
 
 
 def _of_coverage(
-    assessment: Assessment, categories: Measurement, limit: float | None
+    assessment: Assessment, must_cover: Sequence[str], tail: str, limit: float | None
 ) -> Iterator[Caveat]:
     """A pass that covers no value is no pass. A number's cuts count, but the long tail does not."""
-    covered = {group.value for group in assessment.covered if group.view == "value"}
-    could_pass = limit is not None and assessment.risk and "value" in assessment.risks
-    if could_pass and covered <= {_tail_name(categories)}:
+    could_pass = limit is not None and assessment.risk and assessment.risk.high <= limit
+    covers_one = any(
+        group.value in must_cover or (group.scored >= ENOUGH_HOLDERS and group.value != tail)
+        for group in assessment.covered
+        if group.view == "value"
+    )
+    if could_pass and "value" in assessment.risks and not covers_one:
         yield doubt(
             f"No value is held by {ENOUGH_HOLDERS} of the scored users and lacked by as many, so a "
             "pass would cover none. Leave out any --targets to score everyone, or name the values "

@@ -1,9 +1,11 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import leakgauge
+import leaks
 from leakgauge import InputError
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.defend import job
@@ -111,7 +113,12 @@ def test_a_level_repeats_only_the_work_that_it_changes(spark, town_store, monkey
 
 def test_the_search_finds_a_level_that_passes_above_one_that_does_not(spark, town_store):
     found, _ = defend(
-        spark, town_store, defense="hide-both,decoys", methods="stacked", max_risk=0.4
+        spark,
+        town_store,
+        defense="hide-both,decoys",
+        methods="stacked",
+        max_risk=0.4,
+        risk="average",
     )
     search_shares = REMEDIES["hide-both"].search_shares
     passes = {
@@ -151,7 +158,8 @@ def test_a_level_that_changes_the_homophily_propagates_again(town_store, monkeyp
 
 
 def test_a_graph_that_is_safe_needs_no_search(spark, town_store):
-    with leakgauge.defend(graph=town_store, attribute="pet", holdout=0.5, max_risk=0.5) as result:
+    options = {"attribute": "pet", "withheld": "order", "max_risk": 0.5}  # the pets take turns
+    with leakgauge.defend(graph=town_store, **options) as result:
         assert (
             [level.spec for level in result.findings.levels] == [result.findings.remedy] == ["none"]
         )
@@ -162,6 +170,7 @@ def test_a_refused_level_leaves_the_others_and_cannot_pass(spark, town_store, tm
     town().targets.to_csv(tmp_path / "targets.csv", index=False)
     options = ["--graph", town_store.location, "--targets", tmp_path / "targets.csv"]
     options += ["--attribute=city", "--methods=stacked", "--max-risk=0.35", "--write-tables"]
+    options += ["--risk=average"]
     options += ["--defense", "hide-both:99%", "hide-disclosures:99.999%", "decoys:1"]
     assert run_here(spark, "defend", *options, "--out", tmp_path / "out") == 0
     summary = summary_of(tmp_path / "out")
@@ -207,3 +216,26 @@ def test_the_tiled_engine_finds_and_writes_the_same(spark, town_store):
 def test_impossible_remedies_are_refused(options):
     with pytest.raises(InputError, match=r"takes a share|needs --max-risk"):
         DefendSettings(attribute="a", **options)
+
+
+@pytest.mark.parametrize("name", ["ids", "behaviors.item"])
+def test_what_is_withheld_is_never_written(spark, town_store, name):
+    with pytest.raises(InputError, match=f"would write '{name}' as the input has it"):
+        defend(spark, town_store, defense="hide-edges:0.5", write_tables=True, withheld=name)
+
+
+def test_no_level_passes_while_ids_leak_and_each_scores_more_users_if_it_must(spark):
+    random = np.random.default_rng(0)
+    tables = leaks.background(random, 1_000)
+    tables["profiles"] = leaks.profiles(secret=np.repeat(["early", "late"], 500))
+    tables["profiles"] = tables["profiles"].sample(frac=1, random_state=0)
+    options = {"attribute": "secret", "methods": "stacked", "max_risk": 0.2, **tables}
+    with leakgauge.defend(**options, defense="hide-both:0.9") as result:
+        assert [level.risk.low > 0.8 for level in result.findings.levels] == [True, True]
+
+    tables = leaks.with_like(tables, tables["profiles"].sort_index().secret == "early")
+    options |= tables | {"withheld": "ids,order,behaviors.item"}
+    with leakgauge.defend(**options, defense="hide-revealing-behaviors:0.3") as result:
+        before, after = (level.headline.scored for level in result.findings.levels)
+        assert result.verdict == "pass"
+        assert before < 300 < 500 < after

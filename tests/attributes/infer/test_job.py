@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import leakgauge
+import leaks
 from leakgauge.engines import choice
+from leakgauge.graph import chunks
 from networks import CITIES, town
 from running import assert_same_predictions
 
@@ -215,3 +217,28 @@ def test_an_unknown_attribute_is_refused_with_those_that_exist(town_store, tmp_p
     with pytest.raises(leakgauge.InputError, match="can be 'city', 'pet'"):
         leakgauge.infer(graph=town_store, attribute="x' or 1=1", engine=engine, scratch=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_further_columns_give_the_same_on_both_engines_and_from_a_store(
+    spark, tmp_path, monkeypatch
+):
+    """The kind of a friendship, a time and the order of the profiles each tell the city."""
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 128)
+    random = np.random.default_rng(0)
+    cities, tables = random.integers(2, size=400), leaks.background(random, 400)
+    edges, likes = tables["edges"], tables["behaviors"]
+    edges["kind"] = np.where(cities[edges.src] == cities[edges.dst], "near", "far")
+    likes["at"] = 16 * 10**8 + 3_600 * (
+        8 * cities[likes.user] + random.integers(12, size=len(likes))
+    )
+    tables["profiles"] = leaks.profiles(city=np.array(["Ulm", "Graz"])[cities]).sort_values("city")
+    options = {"attribute": "city", "methods": "stacked"}
+    store = leakgauge.ingest(**tables, engine="tiled", out=tmp_path / "store")
+    with leakgauge.infer(**tables, **options) as task:
+        predictions = task.predictions.toPandas()
+    with leakgauge.infer(graph=store, **options, engine="tiled") as tiled:
+        assert_same_predictions(tiled.predictions.toPandas(), predictions, atol=1e-3)
+    learned = set(tiled.findings.stacking.learned_from)
+    assert {"column 'kind' of the edges", "column 'at' of the behaviors"} <= learned
+    assert tiled.findings.order_risk == task.findings.order_risk
+    assert task.findings.order_risk.low > 0.8

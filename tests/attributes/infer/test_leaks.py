@@ -138,9 +138,7 @@ def test_who_follows_whom(audit):
     found = audit(leaks.followers_and_followed, directed=True)
     assert found.risks["average"].low > 0.6
     assert found.evidence[0].kind == "who follows whom"
-    unaware = audit(leaks.followers_and_followed)
-    assert not unaware.trusted
-    assert any("Give --directed" in warning for warning in unaware.warnings)
+    assert audit(leaks.followers_and_followed).methods == found.methods
 
 
 def test_a_store_whose_behaviors_were_cut_is_refused(spark, town_store, tmp_path):
@@ -157,7 +155,10 @@ def test_the_same_releases_pass_once_they_are_shuffled(audit, make):
 
 
 def test_a_small_sample_of_ages_cannot_pass_on_exact_guesses_alone(audit):
-    found = audit(safe(leaks.film_ratings), methods="attriinfer", holdout=0.1)
+    def few_targets(random):
+        return safe(leaks.film_ratings)(random) | {"targets": pd.DataFrame({"user": range(95)})}
+
+    found = audit(few_targets, methods="attriinfer")
     assert found.risks["average"].high < 0.2 < found.risk.high
 
 

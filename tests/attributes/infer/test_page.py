@@ -7,6 +7,7 @@ import pytest
 from leakgauge.attributes.infer.job import audit
 from leakgauge.attributes.infer.page import page
 from leakgauge.attributes.judging import NotCovered
+from leakgauge.attributes.rounds import as_published
 from leakgauge.attributes.settings import InferSettings
 from networks import town
 
@@ -15,7 +16,7 @@ SETTINGS = InferSettings(attribute="city", withheld="pet", max_risk=0.2)
 
 @pytest.fixture(scope="module")
 def findings(loaded_town):
-    return audit(loaded_town, SETTINGS, None)
+    return audit(as_published(loaded_town, SETTINGS), SETTINGS, None)
 
 
 def test_the_page_says_who_is_exposed_and_what_the_attacker_knew(findings):
@@ -23,10 +24,18 @@ def test_the_page_says_who_is_exposed_and_what_the_attacker_knew(findings):
     assert made.title == "Inferring 'city' in a network of 240 users"
     assert f"{findings.headline.right:.1%}" in made.exposed[0]
     assert f"all {len(town().behaviors):,} behaviors" in made.assumptions[0]
-    assert f"of {len(town().labels())} users who disclosed it, and no other" in made.assumptions[1]
+    assert f"of {len(town().labels())} users who disclosed it, and no other" in made.assumptions[3]
+    assert "before you publish: leave 'pet' out." in made.assumptions[2]
     (table,) = made.main.tables
     assert [row[0] for row in table.rows] == ["random", "attriinfer", "stacked"]
-    assert (made.advice.if_leaking.job, made.advice.if_too_wide.changes["folds"]) == ("defend", 5)
+    assert made.advice.if_leaking.job == "defend"
+
+
+def test_the_next_step_withholds_the_column_that_gives_most_away(findings):
+    made = page(replace(findings, leaking_column="edges.since"), SETTINGS)
+    assert "'edges.since' gives most away" in made.exposed[-1]
+    step = made.advice.if_leaking
+    assert (step.job, step.changes) == ("infer", {"withheld": ["pet", "edges.since"]})
 
 
 def test_the_page_says_what_a_pass_leaves_out(findings):

@@ -6,6 +6,7 @@ import pytest
 
 from leakgauge import InputError
 from leakgauge.attributes.infer.job import audit
+from leakgauge.attributes.rounds import as_published
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.stacked import content, evidence, model
 from running import predictions_of, run_here, summary_of
@@ -42,6 +43,7 @@ def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
         *(f"--{name}={tmp_path / name}" for name in tables),
         "--attribute=x",
         "--methods=social,stacked",
+        "--withheld=ids,order",
     ]
     assert run_here(spark, "infer", *options, "--explain", "user-0", "--out", tmp_path / "out") == 0
 
@@ -69,7 +71,8 @@ def test_friends_who_are_unlike_each_other_and_the_reasons_for_a_guess(
 
 def test_self_training_that_does_not_converge_cannot_pass(loaded_town, monkeypatch):
     """Most users are held out, so the content model also learns from its own guesses."""
-    loaded, settings = replace(loaded_town, targets=None), replace(STACKED_ALONE, holdout=0.7)
+    settings = replace(STACKED_ALONE, holdout=0.7)
+    loaded = as_published(replace(loaded_town, targets=None), settings)
     found = audit(loaded, settings, None)
     assert found.trusted
     fit, labelled = content.fit_softmax, found.counts["training_users"]
@@ -87,7 +90,7 @@ def test_self_training_that_does_not_converge_cannot_pass(loaded_town, monkeypat
 @pytest.mark.parametrize(
     ("module", "name", "is_loser"),
     [
-        (content, "fit_softmax", lambda rows, shares, c, start: c == content.PENALTIES[1]),
+        (content, "fit_softmax", lambda rows, shares, c, *_: c == content.PENALTIES[1]),
         (model, "_fit_weights", lambda predictors, shares, base, crossed, *_: crossed > 0),
     ],
 )

@@ -20,7 +20,7 @@ from leakgauge.attributes.further.signs import Misses, least_surprise, surprise
 
 # All pairs of so many features are tried; each of these with all pairs of the first few; and each
 # with all triples of fewer still.
-FEATURES, IN_TRIPLES, IN_FOURS = 256, 36, 10
+FEATURES, IN_TRIPLES, IN_FOURS = 256, 36, 14
 LEAST_SHARE = 0.1  # of users who have one of those first few, and who lack it
 MAX_USERS = 10_000
 MAX_OUTCOMES = 6

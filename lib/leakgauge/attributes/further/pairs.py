@@ -30,9 +30,8 @@ class KnownSource:
 def sources_of_pairs(known: Sequence[KnownSource]) -> Iterator[Source]:
     """A pair is credited to the column that tells more by itself, or else to the later one."""
     for table in dict.fromkeys(filter(None, (each.source.table for each in known))):
-        own = [
-            each for each in known if each.source.table == table and len(each.features.group_keys)
-        ]
+        own = [each for each in known if each.source.table == table]
+        own = [each for each in own if len(each.features.group_keys)]  # which are not constant
         for first, second in combinations(own[:MAX_PAIRED], 2):
             kind = (first if first.strength > second.strength else second).source.kind
             yield Source(kind, partial(_together, first, second), forms=("whole",))

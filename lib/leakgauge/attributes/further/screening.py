@@ -29,7 +29,8 @@ MIN_USERS = 20
 # Of all that passes, the most surprising are taken.
 MAX_FORMS, MAX_TIES, MAX_TAIL_FORMS = 16, 2, 4
 SINGLE_TOKEN_SIZE = 3.0  # it has passed a test of its own, so the penalty should hardly shrink it
-COMBINED_FORMS = ("whole", "words", "order", "spelling", "clock", "summary")
+TEXT_FORMS = ("whole", "words")
+COMBINED_FORMS = (*TEXT_FORMS, "order", "spelling", "clock", "summary")
 PATTERNS = 16  # of four features
 TAIL_COLUMNS_PER_USER, MAX_TAIL_COLUMNS = 64, 1 << 22
 
@@ -223,7 +224,7 @@ def _even_bits(source: int, form: str, tokens: Tokens) -> dict[Bit, Flags]:
     users = tokens.matrix.shape[0]
     holders = np.bincount(tokens.matrix.indices, minlength=len(tokens.keys))
     smaller = np.minimum(holders, users - holders)
-    most = combinations.FEATURES if form in ("whole", "words") else 12
+    most = combinations.FEATURES if form in TEXT_FORMS else 12
     chosen = np.argsort(-smaller, kind="stable")[:most]
     chosen = chosen[smaller[chosen] >= max(MIN_USERS, users / 100)]
     columns = (tokens.matrix[:, chosen] != 0).toarray().T
@@ -232,7 +233,7 @@ def _even_bits(source: int, form: str, tokens: Tokens) -> dict[Bit, Flags]:
 
 
 def _combine(sample: Sample, by_source: list[dict[Bit, Flags]]) -> list[list[Bit]]:
-    """Each form's most even bits come first, so that no source crowds out the others."""
+    """The most even bits come first. Any number splits evenly, so its bands get a handicap."""
     ranked, seen = [], set()
     for bits in by_source:
         earlier: dict[str, int] = {}
@@ -241,8 +242,8 @@ def _combine(sample: Sample, by_source: list[dict[Bit, Flags]]) -> list[list[Bit
             if (pattern := np.packbits(column ^ column[0]).tobytes()) not in seen:
                 seen.add(pattern)
                 rank = earlier[bit.form] = earlier.get(bit.form, -1) + 1
-                crowding = 0.002 if bit.form in ("whole", "words") else 0.04
-                ranked.append((abs(column.mean() - 0.5) + crowding * rank, bit, column))
+                handicap = 0.002 * rank if bit.form in TEXT_FORMS else 0.04 * (1 + rank)
+                ranked.append((abs(column.mean() - 0.5) + handicap, bit, column))
     ranked = sorted(ranked, key=lambda each: each[0])[: combinations.FEATURES]
     if not ranked:
         return []

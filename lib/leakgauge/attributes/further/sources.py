@@ -96,11 +96,14 @@ def sources_of_stacked(attacker: GraphAttacker) -> list[Source]:
             Source(own_attribute(name), partial(_attribute, name), table="profiles")
             for name in others.names
         ]
-    has_direction = any(column.holds == "direction" and column.is_kept for column in columns)
     for column in columns:
         if column.is_kept and column.holds != "order":
-            sources += _of_column(column, has_direction)
+            sources += _of_column(column, _has_direction(attacker))
     return sources
+
+
+def _has_direction(attacker: GraphAttacker) -> bool:
+    return any(each.holds == "direction" and each.is_kept for each in attacker.links.columns)
 
 
 def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]:
@@ -122,12 +125,14 @@ def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]
 
 def sources_of_order(attacker: GraphAttacker) -> list[Source]:
     sources, withheld = [], list(attacker.settings.withheld)
+    is_merged = all(column.holds != "repeats" for column in attacker.links.columns)
     for column in attacker.links.columns:
         if column.holds == "order" and column.is_kept:
-            for is_src in (True, False) if column.table == "edges" else (True,):
-                places = partial(_places, column, is_src, withheld)
+            by_end = column.table == "edges" and _has_direction(attacker)
+            for ends in ([True], [False]) if by_end else ([True, False],):
+                places = partial(_places, column, ends, is_merged, withheld)
                 sources.append(Source(column.words, places, forms=ORDER_FORMS))
-            if column.table in ("edges", "behaviors"):
+            if by_end or column.table == "behaviors":
                 turns = partial(_turns, column)
                 sources.append(Source(column.words, turns, "pairs", ("whole", "about")))
     return sources
@@ -187,11 +192,18 @@ def _of_links(column: PublishedColumn, as_src_only: bool, tables: ChunkTables) -
 
 
 def _places(
-    column: PublishedColumn, is_src: bool, withheld: list[str], tables: ChunkTables
+    column: PublishedColumn,
+    ends: list[bool],
+    is_merged: bool,
+    withheld: list[str],
+    tables: ChunkTables,
 ) -> pa.Table:
-    cells = cells_in(tables.cells, column).filter(pc.field("is_src") == is_src)
+    """Where a user's first rows stand. `ends` has the wanted values of their `is_src`."""
+    cells = cells_in(tables.cells, column).filter(pc.field("is_src").isin(ends))
     if column.table in ("edges", "behaviors"):
-        cells, _ = _still_linked(cells, tables.links_of(column.table))
+        cells, links = _still_linked(cells, tables.links_of(column.table))
+        if is_merged:  # of a repeated row, the first is taken to stay
+            cells = cells.take(np.unique(links, return_index=True)[1])
     elif withheld:
         cells = cells.filter(~pc.field("text").isin(withheld))
     return cell_rows(cells["id"], cells["row"])
@@ -205,7 +217,7 @@ def _turns(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
     ids, others = cells["id"].to_numpy(), cells["other"].to_numpy()
     parts = []
     for step in range(1, NEARBY_ROWS + 1):
-        first = np.flatnonzero(ids[step:] == ids[:-step])
+        first = np.flatnonzero((ids[step:] == ids[:-step]) & (others[step:] != others[:-step]))
         ends = others[first], others[first + step]
         pairs = (hash_of(np.minimum(*ends), np.maximum(*ends)) >> np.uint64(33)).astype(np.int32)
         parts.append(cell_rows(ids[first], pa.array(ends[0] < ends[1]), pairs))
