@@ -45,6 +45,7 @@ from leakgauge.engines.tiled import TiledEngine
 from leakgauge.errors import InputError
 from leakgauge.graph.ingest import ATTRIBUTE_TABLES, build_graph, save_graph_tables, size_of
 from leakgauge.graph.network import Graph, GraphShape, withhold
+from leakgauge.graph.published import possible_attributes, sort_withheld
 from leakgauge.graph.store import GraphStore, load_graph, open_graph, save_graph
 from leakgauge.outcome import Run
 from leakgauge.runs.workspace import Workspace
@@ -161,19 +162,11 @@ def load(
 
 
 def as_published(loaded: LoadedGraph, settings: InferSettings) -> LoadedGraph:
-    """Take out what --withheld names, and add the doubts about what is left.
-
-    A name that an attribute has means that attribute, even if it is `ids` or `order`.
-    """
-    graph, attributes, columns = loaded.graph, [], []
+    """Take out what --withheld names, and add the doubts about what is left."""
+    graph, named = loaded.graph, possible_attributes(settings.withheld)
     with loaded.engine.stage("check ids and columns") as stage:
-        bare = [name.removeprefix("profiles.") for name in settings.withheld]
-        sizes = _attribute_rows(stage, graph, [*settings.withheld, *bare]) if bare else {}
-        for name, bare_name in zip(settings.withheld, bare, strict=True):
-            if name in sizes or bare_name in sizes:
-                attributes.append(name if name in sizes else bare_name)
-            else:
-                columns.append(name)
+        sizes = _attribute_rows(stage, graph, named) if named else {}
+        attributes, columns = sort_withheld(settings.withheld, sizes)
         graph = withhold(stage, graph, columns, sorted(sizes))
         graph = replace(graph, caveats=(*twin_doubts(stage, graph, loaded.targets), *graph.caveats))
     return replace(loaded, graph=graph, withheld_attributes=attributes)

@@ -18,7 +18,7 @@ and items, and `Entries.ways`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -28,6 +28,7 @@ import pyarrow as pa
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.errors import InputError
 from leakgauge.sentences import quoted, shell_option
+from leakgauge.tables.columns import MAX_FURTHER_COLUMNS
 from leakgauge.tables.schema import normalized_heading
 
 CELLS = pa.schema(
@@ -97,7 +98,7 @@ class PublishedColumn:
 
 def promise(name: str) -> str:
     """What a holder must do to their files, once --withheld has this name."""
-    return PROMISES.get(name, f"leave {name!r} out")
+    return PROMISES.get(name.removeprefix("graph."), f"leave {name!r} out")
 
 
 def cells_of(column: PublishedColumn, rows: Mapping[str, Any]) -> pa.Table:
@@ -114,6 +115,30 @@ def cells_in(cells: pa.Table, column: PublishedColumn) -> pa.Table:
     """One column's part of a chunk's cells, which are sorted by their column."""
     start, end = np.searchsorted(cells["column"].to_numpy(), [column.number, column.number + 1])
     return cells.slice(start, end - start)
+
+
+def sort_withheld(
+    withheld: Sequence[str], attributes: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The attributes among the names, and the rest. `attributes` has at least those named."""
+    hidden, columns = [], []
+    for name in withheld:
+        if name in attributes and name in PROMISES:
+            raise InputError(
+                f"--withheld {name} could mean the attribute {name!r}, or that you will "
+                f"{PROMISES[name]}. Give profiles.{name} for the first, and graph.{name} for the "
+                "second."
+            )
+        if name in attributes or name.removeprefix("profiles.") in attributes:
+            hidden.append(name if name in attributes else name.removeprefix("profiles."))
+        else:
+            columns.append(name.removeprefix("graph."))
+    return hidden, columns
+
+
+def possible_attributes(withheld: Sequence[str]) -> list[str]:
+    """Those that these names would mean, if the graph has them."""
+    return [*withheld, *(name.removeprefix("profiles.") for name in withheld)]
 
 
 def still_published(
@@ -145,7 +170,7 @@ def unseen_doubts(
         remedy = "Run ingest again."
     else:
         problem = f"This could not be read: {words}"
-        remedy = "Store it as text, in a table of no more further columns than the limit."
+        remedy = f"Store it as text. Of a table, {MAX_FURTHER_COLUMNS} further columns are read."
     if all(names):
         option = shell_option("--withheld", *dict.fromkeys(filter(None, names)))
         remedy += f" If it will not be published, you can give {option} instead."

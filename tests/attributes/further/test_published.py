@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from leakgauge import InputError
 from leaks import background, profiles, shuffled
 
 USERS = 2_000
@@ -64,6 +65,37 @@ def time_from_start_to_end(random, secret, behaviors, **_):
     start = random.integers(10**9, 2 * 10**9, len(behaviors))
     end = start + random.poisson(np.where(secret[behaviors.user], 70, 50))
     return {"behaviors": behaviors.assign(start=start, end=end)}
+
+
+@leak("behaviors.at")
+def which_item_came_first(random, secret, behaviors, **_):
+    start = random.integers(10**9, 2 * 10**9, USERS)
+    times = np.append(start, start + np.where(secret, 60, -60))
+    rows = pd.DataFrame(
+        {"user": [*range(USERS)] * 2, "item": np.repeat(["a", "b"], USERS), "at": times}
+    )
+    return {"behaviors": rows}
+
+
+@leak("behaviors.at")
+def time_since_joining(random, secret, behaviors, profiles, **_):
+    joined = pd.Timestamp(2001, 1, 1) + pd.to_timedelta(random.integers(7_000, size=USERS), "D")
+    times = joined.asi8[behaviors.user] // 10**6 + 86_400_000 * (3 + 9 * secret[behaviors.user])
+    return {"behaviors": behaviors.assign(at=times), "profiles": profiles.assign(joined=joined)}
+
+
+@leak("invited_by")
+def a_cell_that_names_another_user(random, secret, profiles, **_):
+    order = np.lexsort([random.random(USERS), secret])
+    return {"profiles": profiles.assign(invited_by=np.roll(order, 1)[np.argsort(order)])}
+
+
+@leak("behaviors.zone")
+def a_column_of_friends_who_disclose_nothing(random, secret, edges, behaviors, **_):
+    far = pd.DataFrame({"src": range(USERS), "dst": USERS + random.permutation(USERS)})
+    theirs = pd.DataFrame({"user": far.dst, "item": "7", "zone": np.where(secret, "east", "west")})
+    own = behaviors.assign(zone=random.choice(["east", "west"], len(behaviors)))
+    return {"edges": far, "behaviors": pd.concat([own, theirs]).sample(frac=1, random_state=0)}
 
 
 @leak("behaviors.value")
@@ -140,6 +172,26 @@ def test_a_leak_fails_and_is_named_and_passes_once_it_is_withheld(gate, plant, c
     verdict, found = gate(tables)
     assert (verdict, found.leaking_column) == ("fail", column)
     assert gate(tables, withheld=column)[0] == "pass"
+
+
+def test_a_closely_knit_circle_tells(gate):
+    def plant(random, secret, **_):
+        users = np.arange(USERS)
+        first, second = users + USERS, users + 2 * USERS
+        third = np.where(secret, second, second + USERS)
+        ends = np.hstack([[users, first], [users, second], [first, third]])
+        return {"edges": pd.DataFrame(ends.T, columns=["src", "dst"])}
+
+    assert gate(planted(plant), withheld="ids,order,direction")[1].risks["average"].low > 0.9
+
+
+def test_an_attribute_with_the_name_of_a_promise_must_be_told_from_it(gate):
+    tables = planted(sorted_profiles)
+    tables["profiles"] = tables["profiles"].assign(order="none")
+    with pytest.raises(InputError, match=r"profiles.order for the first, and graph.order"):
+        gate(tables, withheld="order")
+    assert gate(tables, withheld="profiles.order")[1].leaking_column == "graph.order"
+    assert gate(tables, withheld="graph.order")[0] == "pass"
 
 
 def test_withholding_all_else_leaves_a_leak(gate):

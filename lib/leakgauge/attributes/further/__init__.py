@@ -12,6 +12,8 @@ for everyone and learned from.
 | sample.py | draws the sample, with what the content model misses about each user |
 | signs.py | the statistical tests, on arrays |
 | combinations.py | searches for tokens that tell only together, such as two likes |
-| screening.py | runs those on the sample, and makes features of what passed |
+| circles.py | looks at what a user's friends' rows show |
+| screening.py | runs all that on the sample |
+| readers.py | makes features of what passed |
 | row_order.py | the attack on the order of rows, which is kept apart from `stacked` |
 """

@@ -1,18 +1,27 @@
-"""Sources made of two cells of one row, such as the time from a start to an end."""
+"""Sources that set one cell against another, such as the time from a start to an end."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from leakgauge.attributes.further.sources import ChunkTables, Source, cell_rows
+from leakgauge.attributes.further.sources import (
+    TURN_FORMS,
+    ChunkTables,
+    Source,
+    cell_rows,
+    own_ids,
+    turns,
+)
+from leakgauge.engines.tables import distinct_texts
 from leakgauge.tables.features import Cells, ColumnFeatures
 
 MAX_PAIRED = 6  # of each table, so many of the first columns
@@ -28,16 +37,48 @@ class KnownSource:
 
 
 def sources_of_pairs(known: Sequence[KnownSource]) -> Iterator[Source]:
-    """A pair is credited to the column that tells more by itself, or else to the later one."""
-    for table in dict.fromkeys(filter(None, (each.source.table for each in known))):
-        own = [each for each in known if each.source.table == table]
-        own = [each for each in own if len(each.features.group_keys)]  # which are not constant
+    by_table: dict[str, list[KnownSource]] = defaultdict(list)
+    for each in known:
+        if each.source.table and len(each.features.group_keys) + len(each.features.forms) > 1:
+            by_table[each.source.table].append(each)
+    times = {
+        table: [each for each in own if each.features.per_second][:MAX_PAIRED]
+        for table, own in by_table.items()
+    }
+    for table, own in by_table.items():
+        for each in own:
+            if "shape" in each.features.forms:  # it has many texts, which may be ids
+                yield Source(each.source.kind, partial(_with_own_id, each), forms=("whole",))
         for first, second in combinations(own[:MAX_PAIRED], 2):
-            kind = (first if first.strength > second.strength else second).source.kind
-            yield Source(kind, partial(_together, first, second), forms=("whole",))
-            ours, theirs = first.features, second.features
-            if ours.is_ordered and theirs.is_ordered and ours.per_second == theirs.per_second:
-                yield Source(kind, partial(_difference, first, second), forms=("order", "summary"))
+            yield _of_pair(_together, first, second, "whole")
+            is_time = [bool(each.features.per_second) for each in (first, second)]
+            if first.features.is_ordered and second.features.is_ordered and len({*is_time}) == 1:
+                yield _of_pair(_difference, first, second, "order", "summary")
+        if table != "profiles":
+            for each in times[table]:
+                yield Source(each.source.kind, partial(_turns_in_time, each), "pairs", TURN_FORMS)
+            for first, second in product(times.get("profiles", [])[:2], times[table]):
+                yield _of_pair(_difference, first, second, "order", "summary")
+
+
+def _of_pair(
+    read: Callable[..., pa.Table], first: KnownSource, second: KnownSource, *forms: str
+) -> Source:
+    """A pair is credited to the column that tells more by itself, or else to the later one."""
+    kind = (first if first.strength > second.strength else second).source.kind
+    return Source(kind, partial(read, first, second), forms=forms)
+
+
+def _with_own_id(known: KnownSource, tables: ChunkTables) -> pa.Table:
+    """A cell that names another user, such as a spouse, then gives the two a token in common."""
+    return pa.concat_tables([known.source.read(tables), own_ids(tables)])
+
+
+def _turns_in_time(known: KnownSource, tables: ChunkTables) -> pa.Table:
+    rows = known.source.read(tables)
+    texts, codes = distinct_texts(rows["text"])
+    times = known.features.numbers(texts)[codes]
+    return turns(rows.filter(~np.isnan(times)), times[~np.isnan(times)])
 
 
 def _side_by_side(
@@ -48,7 +89,10 @@ def _side_by_side(
     link = ["id", "other"]
     frames = (each.select([*link, "row"]).to_pandas().reset_index() for each in (ours, theirs))
     left, right = (each.assign(row=each.groupby(link).row.rank("first")) for each in frames)
-    both = left.merge(right, on=[*link, "row"])
+    if first.source.table == second.source.table:
+        both = left.merge(right, on=[*link, "row"])
+    else:  # a user's attribute goes with each of their links
+        both = left[left.row == 1].merge(right, on="id")
     owners = np.zeros(len(both), np.int32)
     texts = ours["text"].take(both.index_x.to_numpy()), theirs["text"].take(both.index_y.to_numpy())
     return both, Cells.of(1, owners, texts[0]), Cells.of(1, owners, texts[1])
@@ -64,6 +108,9 @@ def _together(first: KnownSource, second: KnownSource, tables: ChunkTables) -> p
 
 def _difference(first: KnownSource, second: KnownSource, tables: ChunkTables) -> pa.Table:
     rows, ours, theirs = _side_by_side(first, second, tables)
-    start = first.features.numbers(ours.texts)[ours.codes]
-    differences = second.features.numbers(theirs.texts)[theirs.codes] - start
+    start, end = (
+        features.numbers(cells.texts)[cells.codes] / (features.per_second or 1)
+        for features, cells in [(first.features, ours), (second.features, theirs)]
+    )
+    differences = end - start
     return cell_rows(rows["id"], differences.round(6)).filter(~np.isnan(differences))

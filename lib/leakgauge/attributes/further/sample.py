@@ -14,7 +14,7 @@ from leakgauge.attributes.further.signs import Misses
 from leakgauge.attributes.labels import has_label, shares_of
 from leakgauge.attributes.stacked.content import LinearModel, content_model, held_out_logits
 from leakgauge.attributes.stacked.fitting import UserSample, softmax, user_sample
-from leakgauge.engines.engine import Pieces, numbers
+from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
 from leakgauge.graph.chunks import Entries, UserRows
 
 # Each source is screened in one task: on about so many users at most, or so many of their links.
@@ -47,6 +47,7 @@ class DrawnSample:
     by_chunk: Pieces[SampledUsers]
     whole: Pieces[Sample]  # one piece
     first_values: Pieces[NDArray[np.int16]]  # of every user: their commonest label, or -1
+    explained: float  # the share of the labels' variance that the content model explains
 
 
 @signal("draw sample", user_sample, content_model, reads=("edges", "behaviors", "disclosures"))
@@ -86,12 +87,14 @@ def drawn_sample(
             kept + sample.span.start, labels[kept], chances, activity, positions[kept]
         )
 
-    def join(_: int, by_chunk: list[SampledUsers]) -> Sample:
+    def join(_: int, by_chunk: list[SampledUsers]) -> PieceAndAnswer[Sample]:
         users = SampledUsers.joined(*by_chunk)
         is_training = has_label(users.labels > 0)
         own = users[is_training]
         known = Misses.of(own.labels @ to_outcomes, own.chances @ to_outcomes, *own.activity)
-        return Sample(users, is_training, known, to_outcomes)
+        errors, variance = (own.labels - own.chances) ** 2, own.labels.var(axis=0).sum()
+        explained = 1 - errors.sum(axis=1).mean() / max(variance, 1e-9)
+        return PieceAndAnswer(Sample(users, is_training, known, to_outcomes), float(explained))
 
     def first_values(has_value: Flags) -> NDArray[np.int16]:
         return np.where(has_label(has_value), has_value.argmax(axis=1), -1).astype(np.int16)
@@ -100,4 +103,6 @@ def drawn_sample(
     tail = [training.tail.positions] if training.tail else []
     by_chunk = engine.map(draw, folds, *known, links.friends, links.behaviors, *tail)
     whole = engine.map(join, numbers(1), by_chunk.whole())
-    return DrawnSample(by_chunk, whole, engine.map(first_values, training.has_value))
+    return DrawnSample(
+        by_chunk, whole, engine.map(first_values, training.has_value), *whole.answers
+    )

@@ -14,34 +14,25 @@ from numpy.typing import NDArray
 from leakgauge.arrays import Flags, Floats, Ids
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.further import combinations
+from leakgauge.attributes.further.circles import circle_block
 from leakgauge.attributes.further.pairs import KnownSource, sources_of_pairs
+from leakgauge.attributes.further.readers import PATTERNS, Bit, Reader, as_cells, patterns
 from leakgauge.attributes.further.sample import DrawnSample, Sample, SampledUsers
 from leakgauge.attributes.further.signs import sign_of_ties, signs_of
 from leakgauge.attributes.further.sources import ChunkTables, Source
 from leakgauge.attributes.stacked.content import FeatureBlock
 from leakgauge.attributes.tail import TailTable, tells_of_tail
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Entries, find_sorted, take_rows
+from leakgauge.graph.chunks import Entries, take_rows
 from leakgauge.tables.features import TOKENS, Cells, ColumnFeatures, Tokens
 
 MIN_USERS = 20
 
 # Of all that passes, the most surprising are taken.
 MAX_FORMS, MAX_TIES, MAX_TAIL_FORMS = 16, 2, 4
-SINGLE_TOKEN_SIZE = 3.0  # it has passed a test of its own, so the penalty should hardly shrink it
 TEXT_FORMS = ("whole", "words")
 COMBINED_FORMS = (*TEXT_FORMS, "order", "spelling", "clock", "summary")
-PATTERNS = 16  # of four features
 TAIL_COLUMNS_PER_USER, MAX_TAIL_COLUMNS = 64, 1 << 22
-
-
-@dataclass(frozen=True)
-class Bit:
-    """Whether a user has one token."""
-
-    source: int
-    form: str
-    key: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +70,7 @@ def screen(
 ) -> Screened:
     """What the sources tell beyond the content model.
 
-    If it `is_simple`, it does not look for combinations, nor at the long tail.
+    If it `is_simple`, each source is looked at only by itself, and not for the long tail.
     """
     engine, tables = attacker.engine, ChunkTables.inputs(attacker)
     if not sources or attacker.training.users < MIN_USERS or len(attacker.training.values) < 2:
@@ -96,11 +87,19 @@ def screen(
 
     bits = look_at(sources)
     signs: list[SourceSigns] = [*bits.answers]
-    combined = [] if is_simple else engine.ask(_combine, sample.whole, bits.whole())[0]
+    if is_simple:
+        return _for_everyone(attacker, sources, signs, [])
+    ((even_bits, combined),) = engine.ask(_combine, sample.whole, bits.whole())
     alone = [KnownSource(a, b.features, b.strength) for a, b in zip(sources, signs, strict=True)]
     if pairs := list(sources_of_pairs(alone)):
         sources, signs = [*sources, *pairs], [*signs, *look_at(pairs).answers]
-    return _for_everyone(attacker, sources, signs, combined)
+    found = _for_everyone(attacker, sources, signs, combined)
+    readers = {
+        bit.source: Reader(sources[bit.source], signs[bit.source].features) for bit in even_bits
+    }
+    if block := circle_block(attacker, sample, readers, even_bits):
+        found.blocks.append(block)
+    return found
 
 
 def _for_everyone(
@@ -109,7 +108,7 @@ def _for_everyone(
     signs: Sequence[SourceSigns],
     combined: Sequence[Sequence[Bit]],
 ) -> Screened:
-    readers = [_Reader(source, each.features) for source, each in zip(sources, signs, strict=True)]
+    readers = [Reader(source, each.features) for source, each in zip(sources, signs, strict=True)]
     found, tables = Screened(), ChunkTables.inputs(attacker)
 
     def computed(work: Callable[..., Entries], *details: Any) -> Pieces[Entries]:
@@ -128,7 +127,7 @@ def _for_everyone(
         needed = {bit.source: readers[bit.source] for each in combined for bit in each}
         kinds = [sources[max(bit.source for bit in each)].kind for each in combined]
         by_column = np.repeat(kinds, PATTERNS).tolist()
-        entries = computed(_patterns, needed, combined)
+        entries = computed(patterns, needed, combined)
         found.blocks.append(FeatureBlock(entries, len(by_column), None, by_column))
     for index in strongest(MAX_TIES, lambda each: each.tie[0]):
         for is_inside in (True, False):
@@ -176,7 +175,7 @@ def _screen_source(
     source, users, is_training = sources[index], sample.users, sample.is_training
     rows = pa.concat_tables(part for _, part in sorted(mail, key=lambda pair: pair[0]))
     owners = np.searchsorted(users.ids, rows["id"].to_numpy()).astype(np.int32)
-    cells = _cells(source, len(users.ids), owners, rows)
+    cells = as_cells(source, len(users.ids), owners, rows)
     is_constant = len(cells.texts) == 1 and source.about
     if not len(rows) or is_constant:
         return PieceAndAnswer({}, SourceSigns(ColumnFeatures()))
@@ -214,11 +213,6 @@ def _screen_source(
     return PieceAndAnswer(bits, replace(signs, strength=strength, tie=tie))
 
 
-def _cells(source: Source, people: int, owners: Ids, rows: pa.Table) -> Cells:
-    subjects = rows["other"].to_numpy() if source.about else None
-    return Cells.of(people, owners, rows["text"], subjects)
-
-
 def _even_bits(source: int, form: str, tokens: Tokens) -> dict[Bit, Flags]:
     """The tokens that split the users most evenly. Of a number's many bands, a few are enough."""
     users = tokens.matrix.shape[0]
@@ -232,8 +226,10 @@ def _even_bits(source: int, form: str, tokens: Tokens) -> dict[Bit, Flags]:
     return {Bit(source, form, key): column for key, column in zip(keys, columns, strict=True)}
 
 
-def _combine(sample: Sample, by_source: list[dict[Bit, Flags]]) -> list[list[Bit]]:
-    """The most even bits come first. Any number splits evenly, so its bands get a handicap."""
+def _combine(
+    sample: Sample, by_source: list[dict[Bit, Flags]]
+) -> tuple[list[Bit], list[list[Bit]]]:
+    """The most even bits, and their telling combinations. A number's bands get a handicap."""
     ranked, seen = [], set()
     for bits in by_source:
         earlier: dict[str, int] = {}
@@ -246,11 +242,12 @@ def _combine(sample: Sample, by_source: list[dict[Bit, Flags]]) -> list[list[Bit
                 ranked.append((abs(column.mean() - 0.5) + handicap, bit, column))
     ranked = sorted(ranked, key=lambda each: each[0])[: combinations.FEATURES]
     if not ranked:
-        return []
+        return [], []
     found = combinations.telling_combinations(
         np.array([each[2] for each in ranked]).T, sample.known
     )
-    return [[ranked[column][1] for column in columns] for columns in found]
+    even = [bit for _, bit, _ in ranked]
+    return even, [[even[column] for column in columns] for columns in found]
 
 
 def _best_tie(
@@ -270,66 +267,3 @@ def _best_tie(
             sign_of_ties(contrasts[sample.is_training].astype(np.float32), sample.known)
         )
     return max(surprises), int(np.argmax(surprises))
-
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """Makes one source's features for all of a chunk's users."""
-
-    source: Source
-    features: ColumnFeatures
-
-    def cells(self, tables: ChunkTables) -> Cells:
-        rows, span = self.source.read(tables), tables.friends.span
-        return _cells(self.source, len(span), rows["id"].to_numpy() - np.int32(span.start), rows)
-
-    def tokens(self, forms: Sequence[str], tables: ChunkTables) -> dict[str, Tokens]:
-        return dict(self.features.tokens(self.cells(tables), forms))
-
-    def block(
-        self, forms: list[str], singles: dict[str, tuple[Ids, Floats]], tables: ChunkTables
-    ) -> Entries:
-        """All tokens of these forms. Single tokens are there again, larger and under other keys."""
-        tokens = self.tokens(list(dict.fromkeys([*forms, *singles])), tables)
-        parts = [tokens[form] for form in forms]
-        for form, (keys, sizes) in singles.items():
-            positions, is_there = find_sorted(tokens[form].keys, keys)
-            matrix = tokens[form].matrix[:, positions[is_there]] * (
-                SINGLE_TOKEN_SIZE / sizes[is_there]
-            )
-            parts.append(Tokens(matrix, keys[is_there] ^ 1))
-        return _entries(tables.friends.span, parts)
-
-    def tail_table(self, form: str, width: int, tables: ChunkTables) -> Entries:
-        tokens = self.tokens([form], tables)[form]
-        return _entries(tables.friends.span, [replace(tokens, keys=tokens.keys % width)])
-
-    def tie(self, group: int, is_inside: bool, tables: ChunkTables) -> Entries:
-        cells, span = self.cells(tables), tables.friends.span
-        assert cells.subjects is not None
-        chosen = self.features.groups(cells)[:, group] == is_inside
-        return Entries.of(span, cells.owners[chosen] + span.start, cells.subjects[chosen])
-
-
-def _entries(span: range, parts: Sequence[Tokens]) -> Entries:
-    cells = [(part.matrix.tocoo(), part.keys) for part in parts]
-    columns = ((each.row + span.start, keys[each.col], each.data) for each, keys in cells)
-    ids, keys, weights = map(np.concatenate, zip(*columns, strict=True))
-    return Entries.of(span, ids, keys, weights.astype(np.float32))
-
-
-def _patterns(
-    readers: Mapping[int, _Reader], combined: Sequence[Sequence[Bit]], tables: ChunkTables
-) -> Entries:
-    """For each combination, which of its bits the user has. Having none takes no entry."""
-    span, bits = tables.friends.span, {bit for each in combined for bit in each}
-    has: dict[Bit, Flags] = {}
-    for index, reader in readers.items():
-        own = [bit for bit in bits if bit.source == index]
-        tokens = reader.tokens(sorted({bit.form for bit in own}), tables)
-        for bit in own:
-            matrix, keys = tokens[bit.form].matrix, tokens[bit.form].keys
-            has[bit] = matrix @ (keys == bit.key) != 0
-    patterns = np.array([sum(has[b] << at for at, b in enumerate(each)) for each in combined])
-    numbered, rows = np.nonzero(patterns)
-    return Entries.of(span, rows + span.start, numbered * PATTERNS + patterns[numbered, rows])

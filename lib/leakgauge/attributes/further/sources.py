@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.arrays import Flags
@@ -21,10 +22,11 @@ from leakgauge.attributes.stacked import FROM_BEHAVIORS, FROM_FRIENDS, own_attri
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import hash_of
 from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries, find_sorted, names_at
-from leakgauge.graph.published import PublishedColumn, cells_in
+from leakgauge.graph.published import PublishedColumn, cells_in, possible_attributes
 
 NEARBY_ROWS = 2
 LINK_FORMS = ("whole", "summary")
+TURN_FORMS = ("whole", "about")
 ORDER_FORMS = ("order", "nearness", "remainders")
 
 
@@ -109,9 +111,9 @@ def _has_direction(attacker: GraphAttacker) -> bool:
 def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]:
     source = partial(Source, column.words)
     if column.holds == "ids":
-        yield source(_ids)
+        yield source(own_ids)
     elif column.holds == "items":
-        yield source(_item_names, modelled=("whole",))
+        yield source(_item_names, modelled=("whole",), table="items")
     elif column.holds == "direction":
         yield source(_ways, "edges")
     elif column.table in ("attributes", "profiles") or column.holds == "loops":
@@ -124,7 +126,7 @@ def _of_column(column: PublishedColumn, has_direction: bool) -> Iterator[Source]
 
 
 def sources_of_order(attacker: GraphAttacker) -> list[Source]:
-    sources, withheld = [], list(attacker.settings.withheld)
+    sources, withheld = [], possible_attributes(attacker.settings.withheld)
     is_merged = all(column.holds != "repeats" for column in attacker.links.columns)
     for column in attacker.links.columns:
         if column.holds == "order" and column.is_kept:
@@ -133,8 +135,7 @@ def sources_of_order(attacker: GraphAttacker) -> list[Source]:
                 places = partial(_places, column, ends, is_merged, withheld)
                 sources.append(Source(column.words, places, forms=ORDER_FORMS))
             if by_end or column.table == "behaviors":
-                turns = partial(_turns, column)
-                sources.append(Source(column.words, turns, "pairs", ("whole", "about")))
+                sources.append(Source(column.words, partial(_turns, column), "pairs", TURN_FORMS))
     return sources
 
 
@@ -144,7 +145,7 @@ def cell_rows(ids: Any, texts: Any, others: Any = None, rows: Any = None) -> pa.
     return pa.table({"id": ids, "other": others, "row": rows, "text": pc.cast(texts, pa.string())})
 
 
-def _ids(tables: ChunkTables) -> pa.Table:
+def own_ids(tables: ChunkTables) -> pa.Table:
     rows = np.arange(len(tables.users), dtype=np.int32)
     rows = rows if tables.is_wanted is None else rows[tables.is_wanted]
     return cell_rows(rows + np.int32(tables.friends.span.start), tables.users["user"].take(rows))
@@ -210,11 +211,16 @@ def _places(
 
 
 def _turns(column: PublishedColumn, tables: ChunkTables) -> pa.Table:
-    """For two items or friends in nearby rows of one user's, which of them comes first."""
     cells = cells_in(tables.cells, column).filter(pc.field("is_src"))
     cells, _ = _still_linked(cells, tables.links_of(column.table))
-    cells = cells.sort_by([("id", "ascending"), ("row", "ascending")])
+    return turns(cells, cells["row"].to_numpy())
+
+
+def turns(cells: pa.Table, places: NDArray[Any]) -> pa.Table:
+    """For two of a user's items or friends at nearby places, which of them comes first."""
     ids, others = cells["id"].to_numpy(), cells["other"].to_numpy()
+    order = np.lexsort([others, places, ids])
+    ids, others = ids[order], others[order]
     parts = []
     for step in range(1, NEARBY_ROWS + 1):
         first = np.flatnonzero((ids[step:] == ids[:-step]) & (others[step:] != others[:-step]))

@@ -59,6 +59,7 @@ from leakgauge.engines.engine import Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph.network import Graph, describe_engine
 from leakgauge.graph.propagation import PropagationTrace
+from leakgauge.graph.published import PROMISES, possible_attributes
 from leakgauge.outcome import Outcome, Run
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.runs.storage import Location
@@ -232,7 +233,10 @@ def _leaking_column(
     names += [weight.column for weight in evidence if weight.share >= MIN_COLUMN_SHARE]
     if judgement.order_risk and judgement.order_risk.low > (attacker.settings.max_risk or 0):
         names.append("order")
-    return next((name for name in names if name and name not in attacker.settings.withheld), None)
+    name = next(filter(None, names), None)
+    others = attacker.other_attributes.names if attacker.other_attributes else []
+    attributes = [judgement.attribute, *others, *possible_attributes(attacker.settings.withheld)]
+    return f"graph.{name}" if name in PROMISES and name in attributes else name
 
 
 def _find_users(

@@ -34,6 +34,7 @@ from leakgauge.attributes.stacked.evidence import (
 from leakgauge.attributes.stacked.model import NUMBERS_PER_CELL, ChunkScorer, TopModel, top_model
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Entries, find_sorted, names_at, row_batches, take_rows
+from leakgauge.graph.published import PROMISES
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Z_95
 
@@ -152,7 +153,9 @@ def evidence_weights(
     (rises,) = attacker.engine.ask(weigh, fitted, content.weights.whole(), *spread.validation)
     columns = {column.words: column.name for column in attacker.links.columns}
     if others := attacker.other_attributes:
-        columns |= {own_attribute(name): name for name in others.names}
+        columns |= {
+            own_attribute(name): "profiles." * (name in PROMISES) + name for name in others.names
+        }
     total = sum(rises.values())
     weights = [
         EvidenceWeight(kind, rise / total, columns.get(kind)) for kind, rise in rises.items()

@@ -16,6 +16,7 @@ from leakgauge.graph.finding.page import GraphFindings, page
 from leakgauge.graph.finding.rows import searched_columns
 from leakgauge.graph.ingest import build_graph, save_graph_tables, size_of
 from leakgauge.graph.network import Graph, describe_engine, withhold
+from leakgauge.graph.published import possible_attributes, sort_withheld
 from leakgauge.graph.settings import FindingSettings
 from leakgauge.graph.store import load_graph, open_graph
 from leakgauge.outcome import Outcome, Run
@@ -89,20 +90,19 @@ def audit(
 
 def _as_published(engine: Engine, graph: Graph, withheld: Sequence[str]) -> Graph:
     """Take out what --withheld names. New ids and shuffled rows are this audit's premise."""
-    meant = {name: {name, name.removeprefix("profiles.")} for name in withheld}
-    named = set().union(*meant.values())
+    named = set(possible_attributes(withheld))
 
     def some_attributes(rows: pa.Table) -> list[str]:
         names = sorted(rows["attribute"].unique().to_pylist())
         return [*names[:LISTED_ATTRIBUTES], *named.intersection(names)]
 
     present = set().union(*engine.ask(some_attributes, graph.attributes)) if named else set()
-    if hidden := sorted(named & present):
+    hidden, columns = sort_withheld(withheld, present)
+    if hidden:
         left = engine.map(
             lambda rows: rows.filter(~pc.field("attribute").isin(hidden)), graph.attributes
         )
         graph = replace(graph, attributes=left)
-    columns = [name for name in withheld if not meant[name] & present]
     return withhold(engine, graph, [*columns, "ids", "order"], sorted(present))
 
 

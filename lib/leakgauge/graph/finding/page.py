@@ -116,6 +116,14 @@ def _if_leaking(found: GraphFindings, settings: FindingSettings) -> NextStep:
             {"withheld": [*settings.withheld, *found.columns]},
             "withheld",
         )
+    by_links = (each for name, each in found.attacks.items() if name != "together")
+    alone = max((each.found.estimate for each in by_links), default=risk)
+    if alone <= (settings.max_risk or risk / 2) < risk:
+        return NextStep(
+            "Items and friends alone find few users, so their attributes, or other cells that are "
+            "about no link, give them away. Make those coarser, or name in --withheld what you can "
+            "leave out."
+        )
     return NextStep(
         "New ids do not hide these users. Publish counts in place of rows, or treat every row as "
         "if it bore its user's name: then the job infer tells what else it gives away."
