@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from leakgauge.arrays import Counts, Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, ScoreMatrix, Scores
-from leakgauge.attributes.labels import Roles, has_label
+from leakgauge.attributes.labels import LabelSplit, Roles, has_label
 from leakgauge.attributes.settings import BASELINE
 from leakgauge.attributes.values import Numbers, Scale
 from leakgauge.engines.engine import Pieces
@@ -40,7 +40,7 @@ class MethodGuesses:
 
 
 def rank_values(
-    attacker: GraphAttacker, scores: Mapping[str, Scores], roles: Pieces[Roles]
+    attacker: GraphAttacker, scores: Mapping[str, Scores], split: LabelSplit
 ) -> Pieces[dict[str, MethodGuesses]]:
     """For each chunk, the --top-k guesses of the baseline and of each attack."""
     shares, scale = np.array(attacker.training.shares), attacker.training.scale
@@ -50,7 +50,8 @@ def rank_values(
         for name, each in scores.items()
     }
     ranks = {name: each.ranks for name, each in scores.items() if each.ranks}
-    estimating, baseline = list(ranks), _Ranker(k, shares, scale, lambda raw: raw, True, False)
+    baseline = _Ranker(k, np.array(split.baseline), scale, lambda raw: raw, True, False)
+    estimating = list(ranks)
 
     def rank(roles: Roles, *pieces: Floats) -> dict[str, MethodGuesses]:
         # Nothing is known of unknown targets, so their rows are zeros.
@@ -65,7 +66,7 @@ def rank_values(
         }
 
     matrices = (each.matrix for each in scores.values())
-    return attacker.engine.map(rank, roles, *matrices, *ranks.values())
+    return attacker.engine.map(rank, split.roles, *matrices, *ranks.values())
 
 
 @dataclass(frozen=True, eq=False)

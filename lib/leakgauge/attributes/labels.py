@@ -94,6 +94,9 @@ class LabelSplit:
     roles: Pieces[Roles]
     truth: Pieces[Flags]  # users by values: whether they have it. Only targets have any
     counts: dict[str, int]
+    # The values' shares by which the baseline guesses. All folds have the first one's: where two
+    # values nearly tie, a fold's own would tend to name the one that its targets have less.
+    baseline: list[float]
     numbers: Pieces[Numbers] | None = None  # the targets' true numbers, if there is a scale
     tail_truth: Pieces[Entries] | None = None  # targets by the values of the long tail
 
@@ -236,7 +239,7 @@ def _split_labels(
     counts = {name: sum(chunk[name] for chunk in by_chunk) for name in by_chunk[0]}
     holders, users = np.sum(holders_by_chunk, axis=0).tolist(), counts["training_users"]
     training = TrainingLabels(values, holders, users, has_value, has_value, is_training)
-    return LabelSplit(training, roles, truth, counts)
+    return LabelSplit(training, roles, truth, counts, training.shares if users else [])
 
 
 def _in_tail(

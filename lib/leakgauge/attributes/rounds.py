@@ -295,14 +295,15 @@ def _plan(
     if scale and len(values) <= FEW_NUMBERS and not len(tail):
         few_numbers = scale.read(pa.chunked_array([values]))
 
-    def plan_of(splits: list[list[LabelSplit]], first_fold: int | None) -> AttributePlan:
+    def plan_of(folds: list[list[LabelSplit]], first_fold: int | None) -> AttributePlan:
         rounds: list[list[AttackRound]] = [[], []]
-        for of_kind, own, suffix in zip(rounds, splits, ("", "as a number: "), strict=True):
-            for fold, each in enumerate(own, first_fold or 0):
+        for kind, suffix in enumerate(["", "as a number: "]):
+            for fold, each in enumerate(folds[kind], first_fold or 0):
                 name = f"{prefix}fold {fold}: {suffix}" if first_fold else prefix + suffix
                 known = links, graph.users, graph.items, each.training, each.roles
                 attacker = GraphAttacker(engine, *known, settings, others, graph.decimal, name)
-                of_kind.append(AttackRound(attacker, each))
+                baseline = splits[kind][0].baseline
+                rounds[kind].append(AttackRound(attacker, replace(each, baseline=baseline)))
         return AttributePlan(attribute, protected, rounds[0], rounds[1], few_numbers)
 
     @cache

@@ -81,10 +81,10 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
     links, training = attacker.links, attacker.training
     with attacker.stage("rank values") as stage:
         methods = {name: each for name, each in scores.items() if name != BY_ORDER}
-        guesses = rank_values(stage, methods, split.roles)
+        guesses = rank_values(stage, methods, split)
     tallies, tail_tallies = {}, {}
     with attacker.stage("evaluate") as stage:
-        count = partial(count_guesses, int(np.argmax(split.training.holders)))
+        count = partial(count_guesses, int(np.argmax(split.baseline)))
         known = split.truth, split.roles, links.friends, links.behaviors
         numbers = [split.numbers] if split.numbers else []
         counted = stage.engine.reduce(count, _add_by_name, guesses, *known, *numbers)
@@ -143,6 +143,7 @@ def _tally_lifts(
         if each.ranks and (each.has_trees or not settings.targets)
     }
     methods, names, seed = list(scores), [*scores, *single_scores], settings.seed
+    commonest = np.argmax(split.baseline)
     calibrated = [name for name in methods if scores[name].is_calibrated]
     # In a fold, a rare value may have no training user. Its chance of being right is still not 0.
     shares = np.maximum(split.training.holders, 1) / split.training.users
@@ -178,7 +179,7 @@ def _tally_lifts(
             tallies[name] = tally_lifts(lifts, truth, shares, name not in calibrated)
             if name == BY_ORDER and not scale:  # no `GuessCounts` has it for the view `average`
                 hits = truth[np.arange(len(truth)), (lifts + shares).argmax(axis=1)]
-                outcomes = np.bincount(2 * hits + truth[:, shares.argmax()], minlength=4)
+                outcomes = np.bincount(2 * hits + truth[:, commonest], minlength=4)
                 tallies[name] = replace(tallies[name], outcomes=outcomes.reshape(1, 2, 2))
         return tallies
 

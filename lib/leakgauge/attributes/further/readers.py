@@ -84,7 +84,9 @@ def has_bits(readers: Mapping[int, Reader], bits: Sequence[Bit], tables: ChunkTa
         forms = sorted({bit.form for bit in bits if bit.source == source})
         for form, tokens in readers[source].tokens(forms, tables).items():
             own = np.flatnonzero([(bit.source, bit.form) == (source, form) for bit in bits])
-            positions, is_there = find_sorted(tokens.keys, np.array([bits[at].key for at in own]))
+            positions, is_there = find_sorted(
+                tokens.keys, np.array([bits[at].key for at in own.tolist()])
+            )
             has[:, own[is_there]] = tokens.matrix[:, positions[is_there]].toarray() != 0
     return has
 

@@ -18,14 +18,13 @@ from pyarrow import compute as pc
 
 from leakgauge.arrays import Flags
 from leakgauge.attributes.attacker import GraphAttacker
-from leakgauge.attributes.stacked import FROM_BEHAVIORS, FROM_FRIENDS, own_attribute
+from leakgauge.attributes.stacked import FROM_ACTIVITY, FROM_BEHAVIORS, FROM_FRIENDS, own_attribute
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import hash_of
 from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries, find_sorted, names_at
 from leakgauge.graph.published import PublishedColumn, cells_in, possible_attributes
 
 NEARBY_ROWS = 2
-LINK_FORMS = ("whole", "summary")
 TURN_FORMS = ("whole", "about")
 ORDER_FORMS = ("order", "nearness", "remainders")
 
@@ -85,14 +84,15 @@ class Source:
 def sources_of_stacked(attacker: GraphAttacker) -> list[Source]:
     """All but the order of rows. Those that a holder can most easily withhold come last."""
     shape, columns = attacker.links.shape, attacker.links.columns
-    sources = [
-        Source(kind, partial(_links, table), forms=LINK_FORMS, modelled=LINK_FORMS)
-        for kind, table, size in [
-            (FROM_FRIENDS, "edges", shape.edges),
-            (FROM_BEHAVIORS, "behaviors", shape.behaviors),
-        ]
-        if size
-    ]
+    sources = []
+    for kind, table, size in [
+        (FROM_FRIENDS, "edges", shape.edges),
+        (FROM_BEHAVIORS, "behaviors", shape.behaviors),
+    ]:
+        if size:
+            links, count = partial(_links, table), partial(_count, table)
+            sources.append(Source(kind, links, forms=("whole",), modelled=("whole",)))
+            sources.append(Source(FROM_ACTIVITY, count, forms=("order",), modelled=("order",)))
     if others := attacker.other_attributes:
         sources += [
             Source(own_attribute(name), partial(_attribute, name), table="profiles")
@@ -152,8 +152,14 @@ def own_ids(tables: ChunkTables) -> pa.Table:
 
 
 def _links(table: str, tables: ChunkTables) -> pa.Table:
+    """Only the form `whole` suits these, since the numbers follow the order of the names."""
     links = tables.links_of(table)
     return cell_rows(links.ids, links.columns)
+
+
+def _count(table: str, tables: ChunkTables) -> pa.Table:
+    ids = own_ids(tables)["id"].to_numpy()
+    return cell_rows(ids, tables.links_of(table).row_counts()[ids - tables.friends.span.start])
 
 
 def _item_names(tables: ChunkTables) -> pa.Table:

@@ -411,10 +411,11 @@ def fit_softmax(
     penalty = np.full((rows.shape[1], 1), 1 / c, np.float32)
     penalty[-1] = 0.1  # only enough to keep the intercept of an absent value finite
     columns = rows.T.tocsr()
-    # Features that most users have would all move with the intercept, which slows the search. So it
-    # runs on centred features, and the intercept makes up for that.
-    means = np.asarray(columns.sum(axis=1) / max(1, rows.shape[0]), np.float32)
-    means[-1] = 0
+    # A model that adds to another has features that most users have. Those would all move with the
+    # intercept, which slows the search. So it runs on centred ones, and the intercept makes up.
+    means = np.zeros(rows.shape[1], np.float32)
+    if np.any(offsets):
+        means[:-1] = columns.sum(axis=1)[:-1] / rows.shape[0]
 
     def shifted(weights: Floats, sign: int) -> Floats:
         return np.vstack([weights[:-1], weights[-1] + sign * means @ weights], dtype=np.float32)
