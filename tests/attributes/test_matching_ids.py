@@ -29,6 +29,8 @@ def doubts(in_memory, usual, odd, share=0.1, table="behaviors"):
         ("{}", "{}.0"),
         ("{}", "id_{}"),
         ("u{}", "{}"),
+        ("{}", "{}_old"),
+        ("k{}m", "forum:k{}m"),
         ("a-b-{}", "AB{}"),
         ("zoë{}", "zoe{}"),
         ("kim{}@example.org", "kim{}"),

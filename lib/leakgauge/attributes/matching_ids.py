@@ -19,6 +19,7 @@ from leakgauge.sentences import counted, quoted
 MIN_OVERLAP = 1 / 3
 MIN_TWIN_SHARE = 0.005  # of the users with attributes; a few ids are alike by chance
 EXAMPLES = 3
+_BARE_ID = r"^(.+)@.*$|^\D*(\d+)\D*$|^.*[:/|](.+)$"  # as in kim@x.org, u17 and forum:kim
 
 
 def overlap_doubts(counts: Mapping[str, int]) -> Iterator[Caveat]:
@@ -38,7 +39,7 @@ def twin_doubts(engine: Engine, graph: Graph, targets: SavedTable | None) -> lis
     """Count the *twins*: ids without attributes that look like an id with some.
 
     Two ids look alike if they are equal but for case, accents, punctuation, leading zeros and a
-    final .0, or if one is the number or the name before the @ in the other.
+    final .0, or if one is the other's bare id.
     """
     chunking, parts = graph.links.shape.chunking, parts_for(2 * graph.counts["users"])
 
@@ -79,7 +80,7 @@ def twin_doubts(engine: Engine, graph: Graph, targets: SavedTable | None) -> lis
 
 
 def _spellings(names: pa.ChunkedArray, discloses: np.ndarray) -> pa.Table:
-    """Each name under its own `key`, and under that of its number or its part before an @."""
+    """Each name under its own `key`, and under that of any bare id in it."""
 
     def key_of(texts: pa.ChunkedArray) -> pa.ChunkedArray:
         plain = pc.utf8_lower(pc.utf8_normalize(texts, "NFKD"))
@@ -88,7 +89,7 @@ def _spellings(names: pa.ChunkedArray, discloses: np.ndarray) -> pa.Table:
 
     names = names.cast(pa.string())
     whole = key_of(names)
-    part = key_of(pc.replace_substring_regex(names, r"^(.+)@.*$|^\D+(\d+)$", r"\1\2"))
+    part = key_of(pc.replace_substring_regex(names, _BARE_ID, r"\1\2\3"))
     rows = pa.table({"name": names, "discloses": discloses})
     as_part = rows.append_column("key", part).filter(pc.not_equal(part, whole))
     return pa.concat_tables(

@@ -25,7 +25,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import ceil
 from typing import Any, Generic, Literal, Self, TypeVar, overload
@@ -98,7 +98,7 @@ class SavedTable:
     location: Location
     frame: DataFrame
     count: int
-    headings: tuple[str, ...] = ()  # what the user called its columns, if that is known
+    headings: Mapping[str, str] = field(default_factory=dict)  # what the user called its columns
     decimal: str | None = None  # the decimal mark in its column `value`, if that is known
     caveats: tuple[Caveat, ...] = ()  # all that reading it gave cause to say
     further: tuple[str, ...] = ()  # the headings of its columns further_0, further_1 and so on

@@ -32,15 +32,16 @@ _HOLDS: dict[str, tuple[Holds, ...]] = {
     "attributes": ("repeats", "blanks", "order"),
     "profiles": ("order",),
 }
+_ROLES = {"items": "item", "ratings": "value"}  # the columns that the user has headings for
 _ONLY_WITH_CELLS = ("repeats", "loops", "blanks")
 
 
 def possible_columns(tables: Sequence[SavedTable]) -> tuple[PublishedColumn, ...]:
     columns = [PublishedColumn("", "ids")]
     for table in tables:
-        own: dict[Holds, str] = dict(zip(("items", "ratings"), table.headings[1:], strict=False))
         columns += [
-            PublishedColumn(table.name, each, own.get(each, "")) for each in _HOLDS[table.name]
+            PublishedColumn(table.name, holds, table.headings.get(_ROLES.get(holds, ""), ""))
+            for holds in _HOLDS[table.name]
         ]
         columns += [PublishedColumn(table.name, "further", name) for name in table.further]
         columns += [

@@ -172,13 +172,14 @@ class Table:
                 f"read {name}", partial(self._check_and_write, location, workspace)
             )
         caveats = [*self.caveats, *(Caveat(*stored) for stored in record["caveats"])]
+        selection = self.parts[0].selection
         decimal = self.options.decimal  # which does not hold for numbers that were stored as such
         return SavedTable(
             self.name,
             location,
             location.read_table(T.StructType.fromJson(record["columns"])),
             record["rows"],
-            self.headings,
+            {role: selection.headings[at] for role, at in selection.positions.items()},
             decimal=decimal if self.decimal_of("value") == decimal else None,
             caveats=tuple(
                 doubt(f"{each.text} {CANNOT_PASS}") if each.severity == "doubt" else each

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
+import leakgauge
 import leaks
 
 
@@ -40,3 +42,12 @@ def test_undisclosed_users_with_blank_profiles_do_not_lower_the_risk_of_the_othe
     tables = leaks.city_by_postcode(np.random.default_rng(0), users=2_000)
     many_more = leaks.background(np.random.default_rng(1), 6_000)
     assert precision(gate(tables | many_more)) > 0.95
+
+
+def test_a_blank_user_is_explained_by_the_model_that_scored_them(spark):
+    tables = blanked(leaks.friends_jobs(np.random.default_rng(0), users=800))
+    options = {"attribute": "secret", "methods": "stacked", "explain": "4", "top_k": 1}
+    with leakgauge.infer(**tables, **options) as result:
+        (guess,) = result.predictions.where("method = 'stacked' and user = '4'").collect()
+        reason = result.tables["explanations"].first()
+    assert (reason.value, reason.probability) == (guess.value, pytest.approx(guess.score, abs=1e-5))
