@@ -67,3 +67,14 @@ def test_a_safe_attribute_with_a_long_tail_passes(gate):
     verdict, found = gate(safe(2_500, sizes / sizes.sum()))
     assert verdict == "pass"
     assert found.not_covered.users_beyond_top_values > 600
+
+
+@pytest.mark.parametrize("by", ["behaviors", "a word"])
+def test_one_exposed_value_in_a_long_tail_fails(gate, by):
+    sizes = 1 / np.arange(1, 101)
+    tables = with_rare_value(safe(4_000, sizes / sizes.sum()), 20)
+    if by == "a word":
+        rows = tables["behaviors"]
+        tables["behaviors"] = rows.assign(item=rows["item"] + " " + rows.user.astype(str))
+    verdict, found = gate(tables, top_values=5, withheld="order")
+    assert (verdict, found.headline.value) == ("fail", "rare")

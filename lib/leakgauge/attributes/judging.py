@@ -102,7 +102,7 @@ def _is_decided(judgement: AttributeJudgement, settings: AttackSettings) -> bool
         return False
     if "value" not in settings.views:
         return True
-    wanted = {*judgement.categories.values}
+    wanted = {*judgement.categories.values, *judgement.categories.tail_values}
     if judgement.categories.tail_tallies:
         wanted.add(_tail_name(judgement.categories))
     return wanted <= {group.value for group in judgement.assessment.covered}
@@ -219,7 +219,9 @@ def _tallied_attacks(
     for name, tally in categories.tallies.items():
         yield TalliedAttack(name, tally, values, people)
     for name, tally in categories.tail_tallies.items():
-        yield TalliedAttack(name, tally, [_tail_name(categories)], people, ["value"])
+        whole, each = replace(tally, flags=tally.flags[:, :1]), Tally(flags=tally.flags[:, 1:])
+        yield TalliedAttack(name, whole, [_tail_name(categories)], people, ["value"])
+        yield TalliedAttack(name, each, categories.tail_values, people)
     if numbers and numbers.scale:
         people = _people_per_scored(numbers)
         for name, tally in numbers.tallies.items():

@@ -30,6 +30,11 @@ from leakgauge.graph.network import Graph, Links
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import MISSING_MARKS
 
+MIN_NAMED_HOLDERS, MAX_NAMED_VALUES = (
+    4,
+    1_000,
+)  # for a tail value to be judged by itself
+
 Share = tuple[float, float]  # a fold holds out the users whose seeded draws lie between these
 
 
@@ -56,6 +61,7 @@ class LongTail:
     """
 
     shares: NDArray[np.float64]  # of each value, among the labelled users
+    names: list[str]  # of the first values, which are also judged one by one
     # For each training user, the position of their commonest such value, or that of "any other".
     # It is -1 for a target, and for a user who discloses nothing.
     positions: Pieces[Ids]
@@ -200,7 +206,8 @@ def split_categories(
     shares = tail_sizes["size"].to_numpy() / max(1, counts["labelled_users"] - hidden)
     tail_truth = engine.map(partial(_in_tail, values, tail_values, True), roles, disclosed)
     positions = engine.map(partial(_tail_positions, values, tail_values), roles, disclosed)
-    training = replace(split.training, tail=LongTail(shares, positions))
+    named = tail_sizes.filter(pc.field("size") >= MIN_NAMED_HOLDERS)["value"][:MAX_NAMED_VALUES]
+    training = replace(split.training, tail=LongTail(shares, named.to_pylist(), positions))
     return replace(split, training=training, tail_truth=tail_truth)
 
 

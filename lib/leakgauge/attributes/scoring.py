@@ -57,6 +57,7 @@ class Measurement:
     # By attack: the tallies for the views `value` and `surest`, of modelled and of tail values.
     tallies: dict[str, Tally]
     tail_tallies: dict[str, Tally]
+    tail_values: list[str]  # that those have, after the tail as a whole
     caveats: list[Caveat]  # about how the methods ran
 
     @property
@@ -101,6 +102,7 @@ def measure(attack_round: AttackRound, scores: Mapping[str, Scores], graph: Grap
         counted=counted,
         tallies=tallies,
         tail_tallies=tail_tallies,
+        tail_values=training.tail.names if training.tail else [],
         caveats=[caveat for each in scores.values() for caveat in each.caveats],
     )
 

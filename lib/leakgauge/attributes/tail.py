@@ -46,7 +46,7 @@ def tally_tail(
     split: LabelSplit,
 ) -> dict[str, Tally]:
     """Look up the long tail by friends and by each table, and tally each kind's surest guesses."""
-    shares, width = tail.shares, len(tail.shares) + 1
+    shares, named, width = tail.shares, len(tail.names), len(tail.shares) + 1
 
     def among_friends(friends: Entries, everyone: list[Ids]) -> TailGuesses:
         theirs = take_rows(everyone, friends.columns)
@@ -75,7 +75,7 @@ def tally_tail(
     names = [f"lookup by {kind}" for kind in guesses]
 
     def tally(truth: Entries, roles: Roles, *each: TailGuesses) -> list[Tally]:
-        return [_tally_tail_guesses(truth, roles, guessed, shares) for guessed in each]
+        return [_tally_tail_guesses(truth, roles, guessed, shares, named) for guessed in each]
 
     def add(first: list[Tally], second: list[Tally]) -> list[Tally]:
         return [one + other for one, other in zip(first, second, strict=True)]
@@ -92,15 +92,19 @@ def tells_of_tail(features: Any, positions: Ids, shares: NDArray[np.float64]) ->
     """
     holds, thirds = features != 0, np.arange(len(positions)) % 3
     votes = _votes(np.arange(len(positions)), positions, (len(positions), len(shares) + 1))
-    hits, chance_hits = 0, 0.0
+    hits, guesses = np.zeros((2, len(shares) + 1))  # by the value that is guessed
     for third in range(3):
         by_token = commonest_in_groups(holds[thirds != third].T @ votes[thirds != third])
         own = holds[thirds == third].tocoo()
         guessed, confidence = _surest(own.row, by_token[own.col], own.shape[0]).T
-        hits += np.sum((guessed == positions[thirds == third]) & (confidence > 0))
-        chance_hits += votes.sum(axis=0)[guessed[confidence > 0].astype(int)].sum() / len(positions)
-    found = float(surprise(np.array(max(0, hits - chance_hits)), np.array(chance_hits + 1), 1))
-    return found if found > least_surprise(1) else 0.0
+        is_hit = guessed == positions[thirds == third]
+        guesses += np.bincount(guessed.astype(int), confidence > 0, len(hits))
+        hits += np.bincount(guessed.astype(int), is_hit & (confidence > 0), len(hits))
+    by_chance = guesses * votes.sum(axis=0) / len(positions)
+    hits, by_chance = np.append(hits, hits.sum()), np.append(by_chance, by_chance.sum())
+    surprises = surprise(np.maximum(hits - by_chance, 0), by_chance + 0.5, 1)
+    is_clear = surprises[-1] > least_surprise(1) or surprises.max() > least_surprise(len(shares))
+    return float(surprises.max()) if is_clear else 0.0
 
 
 def _surer(first: TailGuesses, second: TailGuesses) -> TailGuesses:
@@ -135,12 +139,13 @@ def _surest(groups: NDArray[Any], options: TailGuesses, size: int) -> TailGuesse
 
 
 def _tally_tail_guesses(
-    truth: Entries, roles: Roles, best: TailGuesses, shares: NDArray[np.float64]
+    truth: Entries, roles: Roles, best: TailGuesses, shares: NDArray[np.float64], named: int
 ) -> Tally:
-    """Count as the risk's views do, where the whole tail stands for one value.
+    """Count as the risk's views do, where the whole tail stands for the first value.
 
     A holder is found only if their own value is named. Anyone else is wrongly flagged as often as
-    the value that is named for them would be drawn from the tail.
+    the value that is named for them would be drawn from the tail. The first `named` values of the
+    tail follow, each judged as any other value is.
     """
     positions, confidence = best[:, 0].astype(np.int32), best[:, 1]
     guessed = replace(truth, rows=np.arange(len(positions), dtype=np.int32), columns=positions)
@@ -154,4 +159,11 @@ def _tally_tail_guesses(
         others=len(hits),
         wrongly_flagged=is_flagged @ chances / shares.sum(),
     )
+    holders = np.bincount(truth.columns, minlength=named)[:named, None]
+    flagged, found = (
+        np.column_stack([np.bincount(positions[is_scored], rule, named)[:named] for rule in rules])
+        for rules in (is_flagged, is_flagged & hits)
+    )
+    by_value = flag_counts(holders, found, len(hits) - holders, flagged - found)
+    flags = np.concatenate([flags, by_value], axis=1)
     return Tally(flags=flags, guesses=binned_guesses(confidence, hits, chances))
