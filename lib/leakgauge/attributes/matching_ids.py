@@ -19,7 +19,7 @@ from leakgauge.sentences import counted, quoted
 MIN_OVERLAP = 1 / 3
 MIN_TWIN_SHARE = 0.005  # of the users with attributes; a few ids are alike by chance
 EXAMPLES = 3
-_BARE_ID = r"^(.+)@.*$|^\D*(\d+)\D*$|^.*[:/|](.+)$"  # as in kim@x.org, forum:kim and u17
+_BARE_ID = r"^(.+)@.*$|^.*[:/|](.+)$|^\D*(\d+)\D*$"  # as in kim@x.org, forum:kim and u17
 
 
 def overlap_doubts(counts: Mapping[str, int]) -> Iterator[Caveat]:
