@@ -23,8 +23,8 @@ from leakgauge.attributes.stacked import FROM_FRIENDS
 from leakgauge.attributes.stacked.content import FeatureBlock
 from leakgauge.graph.chunks import Entries, find_sorted, take_rows
 
-# Where the content model explains this share of the labels' variance, the leak is plain already.
-MAX_EXPLAINED = 0.2
+# Where the content model explains so much, or friends are so alike, the leak is plain already.
+MAX_EXPLAINED, MAX_LIKENESS = 0.2, 0.3
 MAX_CHOSEN = 32  # if the figures tell something only as a whole
 MAX_PATHS = 200_000_000  # of two friendships, up to which it is counted how many are closed
 
@@ -36,7 +36,8 @@ def circle_block(
 ) -> FeatureBlock | None:
     """Screen the share of a user's friends who have each bit, and compute those that pass."""
     engine, links, tables = attacker.engine, attacker.links, ChunkTables.inputs(attacker)
-    if not (links.shape.edges and bits) or sample.explained >= MAX_EXPLAINED:
+    is_plain = sample.explained >= MAX_EXPLAINED or sample.likeness >= MAX_LIKENESS
+    if is_plain or not (links.shape.edges and bits):
         return None
     is_small = links.shape.users * links.shape.spectral_radius**2 <= MAX_PATHS
     everyone = [links.friends.whole()] if is_small else []

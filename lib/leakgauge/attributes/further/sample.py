@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Floats, Ids, Reals
+from leakgauge.arrays import Counts, Flags, Floats, Ids, Reals
 from leakgauge.attributes.attacker import GraphAttacker, signal
 from leakgauge.attributes.further.signs import Misses
 from leakgauge.attributes.labels import has_label, shares_of
 from leakgauge.attributes.stacked.content import LinearModel, content_model, held_out_logits
 from leakgauge.attributes.stacked.fitting import UserSample, softmax, user_sample
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Entries, UserRows
+from leakgauge.graph.chunks import Entries, UserRows, take_rows
 
 # Each source is screened in one task: on about so many users at most, or so many of their links.
 MAX_USERS, MAX_LINKS = 30_000, 500_000
 MAX_OUTCOME_CELLS = 3_000_000  # users times values
+MIN_PAIRS = 50  # imagined pairs of friends who are alike by chance, so that a few prove little
 HOLDERS = 200  # of a rare value, who are taken beyond that if there is room for as many again
 
 
@@ -48,6 +49,7 @@ class DrawnSample:
     whole: Pieces[Sample]  # one piece
     first_values: Pieces[NDArray[np.int16]]  # of every user: their commonest label, or -1
     explained: float  # the share of the labels' variance that the content model explains
+    likeness: float  # how much more often labelled friends share a value than by chance, up to 1
 
 
 @signal("draw sample", user_sample, content_model, reads=("edges", "behaviors", "disclosures"))
@@ -99,10 +101,20 @@ def drawn_sample(
     def first_values(has_value: Flags) -> NDArray[np.int16]:
         return np.where(has_label(has_value), has_value.argmax(axis=1), -1).astype(np.int16)
 
+    def count_alike(users: SampledUsers, friends: Entries, everyone: list[Any]) -> Counts:
+        """The sampled users' labelled friends who have their value, and all such friends."""
+        friends = friends[np.isin(friends.span, users.ids)[friends.rows]]
+        theirs = take_rows(everyone, friends.columns)
+        ours = take_rows(everyone, np.array(friends.span))[friends.rows]
+        is_labelled = (ours >= 0) & (theirs >= 0)
+        return np.array([np.sum(is_labelled & (ours == theirs)), is_labelled.sum()])
+
     known = training.labels, model.features.rows, model.weights.whole()
     tail = [training.tail.positions] if training.tail else []
     by_chunk = engine.map(draw, folds, *known, links.friends, links.behaviors, *tail)
     whole = engine.map(join, numbers(1), by_chunk.whole())
-    return DrawnSample(
-        by_chunk, whole, engine.map(first_values, training.has_value), *whole.answers
-    )
+    firsts = engine.map(first_values, training.has_value)
+    alike, pairs = engine.reduce(count_alike, np.add, by_chunk, links.friends, firsts.whole())
+    by_chance = float(base_rates @ base_rates)
+    likeness = (alike - by_chance * pairs) / ((1 - by_chance) * pairs + MIN_PAIRS)
+    return DrawnSample(by_chunk, whole, firsts, whole.answers[0], float(likeness))
