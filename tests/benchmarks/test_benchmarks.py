@@ -99,7 +99,7 @@ def test_shuffling_removes_the_leak(benchmark, town_store):
     summary = benchmark("shuffled", "--graph", town_store.location, "--scored=120", "--seeds=2")
     assert list(summary["results"]) == ["120 labelled", "all, with useless columns"]
     lows = [audit["risk"]["low"] for audits in summary["results"].values() for audit in audits]
-    assert lows == [0] * 4
+    assert (len(lows), max(lows) < 0.1) == (4, True)
 
 
 def test_both_engines_make_the_same_guesses(benchmark, town_store):

@@ -36,7 +36,8 @@ def run(spark, store, tmp_path):
 
 
 def test_folds_settle_an_inconclusive_verdict_and_a_pass_tells_its_limits(run, tmp_path):
-    code, summary = run("--attribute=creed", "--holdout=0.008")  # about 24 users
+    pd.DataFrame({"user": range(24)}).to_csv(tmp_path / "few.csv", index=False)
+    code, summary = run("--attribute=creed", "--targets", tmp_path / "few.csv")
     assert (code, "--folds 5" in summary["verdict_notes"][0]) == (4, True)
     code, summary = run("--attribute=creed", "--folds=3", "--compare", tmp_path / "out")
     assert (code, summary["counts"]["scored_users"]) == (0, 3_000)
@@ -54,11 +55,13 @@ def test_folds_settle_an_inconclusive_verdict_and_a_pass_tells_its_limits(run, t
     assert len(guesses) == guesses.user.nunique() == guesses.is_target.sum() == 3_000
 
 
-def test_a_protected_value_must_be_covered(run):
-    assert run("--attribute=creed")[0] == 0
-    code, summary = run("--attribute=creed", "--protect=rare, really")
+def test_a_protected_value_must_be_covered(run, tmp_path):
+    pd.DataFrame({"user": range(750)}).to_csv(tmp_path / "some.csv", index=False)
+    options = "--attribute=creed", "--targets", tmp_path / "some.csv"
+    assert run(*options)[0] == 0
+    code, summary = run(*options, "--protect=rare, really")
     assert (code, summary["risks"]["value"]["high"] > 0.2) == (4, True)
-    code, summary = run("--attribute=creed", "--protect=unique")
+    code, summary = run(*options, "--protect=unique")
     assert (code, "cannot be judged" in summary["warnings"][0]) == (4, True)
     with pytest.raises(InputError, match="--protect names 'A', which no user has"):
         run("--attribute=creed", "--protect=A")
@@ -88,7 +91,7 @@ def test_several_attributes_have_one_remedy(run):
     ("options", "message"),
     [
         ({"risk": "worst"}, "--risk takes average, value, surest"),
-        ({"withheld": "pets"}, "--withheld can be 'city', 'pet'"),
+        ({"withheld": "pets"}, "it can be 'ids', .*'city', 'pet'"),
         ({"folds": 1}, "--folds takes a whole number from 2"),
         ({"folds": 2, "holdout": 0.5}, "leave out --holdout"),
         ({"folds": 2, "targets": town().targets}, "leave out --targets"),

@@ -29,9 +29,10 @@ def load(spark, workspace, tmp_path, typed):
     """Gives a table's rows, sorted, and the table as it was checked."""
     runs = count()
 
-    def load(name, schema, flags=""):
+    def load(name, schema, flags="", with_further=False):
         table = open_table(spark, str(tmp_path / name), schema, typed(flags, schema))
         checked = table.save(workspace.within(str(next(runs))))
-        return sorted(map(tuple, checked.frame.collect()), key=str), checked
+        further = [] if with_further else [f"further_{at}" for at in range(len(checked.further))]
+        return sorted(map(tuple, checked.frame.drop(*further).collect()), key=str), checked
 
     return load

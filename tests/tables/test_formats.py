@@ -101,7 +101,7 @@ def test_a_workbook(load, tmp_path, monkeypatch):
 def test_matrix_market(load, tmp_path):
     banner = "%%MatrixMarket matrix coordinate real symmetric\n% a note\n"
     (tmp_path / "t.mtx.gz").write_bytes(gzip.compress(f"{banner}9 9 2\n9 1 0.5\n3 2 0\n".encode()))
-    assert load("t.mtx.gz", EDGES)[0] == [("1", "9", "0.5"), ("9", "1", "0.5")]
+    assert load("t.mtx.gz", EDGES, with_further=True)[0] == [("1", "9", "0.5"), ("9", "1", "0.5")]
     for body, message in [("9 9 2\n9 1 1\n", "not a complete"), ("9 8 1\n2 1 1\n", "same users")]:
         (tmp_path / "t.mtx").write_text(banner.replace("symmetric", "general") + body)
         with pytest.raises(InputError, match=message):

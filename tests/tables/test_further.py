@@ -34,7 +34,7 @@ from leakgauge.tables.schema import BEHAVIORS, EDGES, PROFILES
 )
 def test_in_text(load, tmp_path, content, schema, further, rows):
     (tmp_path / "t").write_text(content)
-    found, table = load("t", schema)
+    found, table = load("t", schema, with_further=True)
     assert (table.further, found, table.caveats) == (further, rows, ())
 
 
@@ -42,7 +42,7 @@ def test_files_of_a_folder_may_differ_in_them(load, tmp_path):
     for day, content in [(1, "src,dst,a,b\nx,y,1,2"), (2, "B,src,dst\n3,y,z")]:
         (tmp_path / f"t/day={day}").mkdir(parents=True)
         (tmp_path / f"t/day={day}/part.csv").write_text(content)
-    rows, table = load("t", EDGES)
+    rows, table = load("t", EDGES, with_further=True)
     found = pd.DataFrame(rows, columns=["src", "dst", *map(str.lower, table.further)])
     assert found[["a", "b", "day"]].to_numpy().tolist() == [["1", "2", "1"], [None, "3", "2"]]
 
@@ -51,7 +51,10 @@ def test_what_cannot_be_read_stops_a_pass_unless_it_is_withheld(spark, tmp_path,
     monkeypatch.setattr(columns, "MAX_FURTHER_COLUMNS", 3)
     users = list(range(60))
     cells = {"clock": datetime.time(7), "tags": ["a", "b"], "flag": True, "fourth": 1}
-    table = pa.table({"user": users, "item": users} | {k: [v] * 60 for k, v in cells.items()})
+    table = pa.table(
+        {"user": users, "item": [user % 2 for user in users]}
+        | {k: [v] * 60 for k, v in cells.items()}
+    )
     parquet.write_table(table, tmp_path / "likes.parquet")
     profiles = pd.DataFrame({"user": users, "side": ["left", "right"] * 30})
     store = leakgauge.ingest(
@@ -63,7 +66,7 @@ def test_what_cannot_be_read_stops_a_pass_unless_it_is_withheld(spark, tmp_path,
         assert result.verdict == "inconclusive"
         assert "--withheld behaviors.clock,behaviors.fourth" in result.warnings[0]
     with leakgauge.infer(**options, withheld="behaviors.clock,Behaviors.Fourth") as result:
-        assert result.verdict == "pass"
+        assert result.verdict == "pass", result.warnings
     with pytest.raises(
         leakgauge.InputError, match=r"no further column; it can be .*'behaviors.tags'"
     ):

@@ -13,7 +13,7 @@ from leakgauge.microdata.reidentify.settings import ReidentifySettings
 from leakgauge.tables import odd_lines, table
 from leakgauge.tables.columns import column_caveats, select_columns
 from leakgauge.tables.reader import open_table
-from leakgauge.tables.schema import BEHAVIORS, EDGES, TARGETS, Reading, ReadOptions
+from leakgauge.tables.schema import BEHAVIORS, EDGES, PUSHES, TARGETS, Reading, ReadOptions
 from running import run_here, summary_of
 
 PEOPLE = ReidentifySettings(keys=("town", "year")).schemas[0]
@@ -55,9 +55,9 @@ def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
     assert "jazz" not in str(checked.caveats)
 
 
-@pytest.mark.parametrize(("schema", "note"), [(TARGETS, True), (BEHAVIORS, False)])
+@pytest.mark.parametrize(("schema", "note"), [(TARGETS, True), (PUSHES, False)])
 def test_an_ignored_column_is_only_a_note_if_no_attacker_could_use_it(schema, note):
-    selection = select_columns(["user", "item", "seen"], Reading(schema, ReadOptions(), "t"))
+    selection = select_columns(["user", "article", "seen"], Reading(schema, ReadOptions(), "t"))
     (caveat,) = column_caveats([selection])
     assert caveat.severity == ("note" if note else "warning")
 

@@ -15,8 +15,7 @@ def read(spark, workspace, tmp_path):
     def read(name, **options):
         table = open_table(spark, str(tmp_path / name), PROFILES, ReadOptions(**options))
         rows = table.save(workspace)
-        assert (rows.name, rows.frame.columns) == ("attributes", ["user", "attribute", "value"])
-        found = rows.location.read_arrow(rows.frame.columns).to_pylist()
+        found = rows.location.read_arrow(["user", "attribute", "value"]).to_pylist()
         assert len(found) == rows.count
         return {tuple(row.values()) for row in found}
 

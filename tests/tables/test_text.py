@@ -22,7 +22,8 @@ def read(spark, workspace, tmp_path):
             )
         table = open_table(spark, str(tmp_path / name), schema, ReadOptions(**options))
         checked = table.save(workspace)
-        rows = sorted(map(tuple, checked.frame.collect()), key=str)
+        further = [f"further_{at}" for at in range(len(checked.further))]
+        rows = sorted(map(tuple, checked.frame.drop(*further).collect()), key=str)
         assert checked.count == len(rows)
         return rows
 

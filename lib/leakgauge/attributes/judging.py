@@ -94,11 +94,13 @@ def attack_attribute(
 def _is_decided(judgement: AttributeJudgement, settings: AttackSettings) -> bool:
     """Whether scoring more users could neither change the verdict nor show a first leak."""
     risk, limit = judgement.assessment.risk, settings.max_risk
+    if limit is None and "stacked" not in settings.attack_names:  # which alone can clear a graph
+        return True
     if risk and risk.low > (limit or 0):
         return True
     if risk is None:
         return limit is None or not settings.attack_names
-    if limit is not None and risk.high > limit:
+    if limit is not None and (risk.high > limit or not judgement.is_settled):
         return False
     if "value" not in settings.views:
         return True
