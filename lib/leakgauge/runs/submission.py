@@ -23,8 +23,9 @@ from leakgauge.runs.spark_settings import (
 TERMINAL_VARIABLE = "LEAKGAUGE_TERMINAL"
 _SITE_VARIABLES = ("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "SPARK_DIST_CLASSPATH")
 _SITE_FILES = ("spark-defaults.conf", "spark-env.sh", "core-site.xml")
-# On little data, a run is over before the JVM's optimising compiler has paid for itself.
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+# On little data, a run is over before the JVM's optimising compiler has paid for itself. And
+# collecting a small space for new objects often is cheaper than getting a gigabyte of fresh memory.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Xmn96m"
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

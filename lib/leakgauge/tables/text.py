@@ -351,8 +351,7 @@ def _odd_line_signs(layout: Layout, by_line: bool) -> dict[odd_lines.OddLine, Co
     if schema.counts_repeats and layout.has_header and layout.width > 1:
         signs[odd_lines.HEADER] = _is_header(layout)
     if not by_line:  # Spark lets a quote that is never closed take the rest of the file
-        has_swallowed_rows = F.exists(FIELDS, lambda field: _holds_rows(field, layout))
-        is_malformed |= line.contains("\n") & has_swallowed_rows
+        is_malformed |= line.contains("\n") & _has_swallowed_rows(layout)
     signs[odd_lines.MALFORMED] = is_malformed
     # Among the many ids of profiles, one may well be a word such as "total".
     if schema.of_people and not schema.wide and layout.width > 1:
@@ -375,14 +374,18 @@ def _is_header(layout: Layout) -> Column:
     return is_last_alike & (line == layout.delimiter.join(filter(None, layout.headings)))
 
 
-def _holds_rows(field: Column, layout: Layout) -> Column:
-    """Whether a field has swallowed rows: its further lines all have a row's delimiters."""
-    has_lines = field.contains("\n") & field.rlike(r"(?s)\n.*\S")
-    if layout.width == 1:
-        return has_lines
-    separator, cell = _java_literal(layout.delimiter), _pattern_up_to(layout.delimiter, r"\n")
-    short_line = rf"\n(?=[^\n]*\S){cell}(?:{separator}{cell}){{0,{layout.width - 2}}}+(?:\n|\z)"
-    return has_lines & ~field.rlike(short_line)
+def _has_swallowed_rows(layout: Layout) -> Column:
+    """Whether some field has further lines, all of which have a row's delimiters.
+
+    The fields are joined by zero bytes, since a function of each would stop Spark's compiler.
+    """
+    pattern = r"(?:\A|\x00)(?=[^\n\x00]*+\n\s*+[^\x00])"
+    if layout.width > 1:
+        separator = _java_literal(layout.delimiter)
+        cell = _pattern_up_to(layout.delimiter, r"\n\x00")
+        few_cells = f"{cell}(?:{separator}{cell}){{0,{layout.width - 2}}}+"
+        pattern += rf"(?![^\x00]*?\n(?=[^\n\x00]*[^\s\x00]){few_cells}(?:[\n\x00]|\z))"
+    return F.array_join(FIELDS, "\x00").rlike(pattern)
 
 
 def _java_literal(text: str) -> str:
