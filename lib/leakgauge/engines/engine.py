@@ -128,6 +128,7 @@ class Engine(ABC):
         """Run the work on blocks of the first input's keys.
 
         `key_bytes` is the memory that the work holds for each key, which limits a block's size.
+        0 says that the work takes each key by itself, and so gains nothing from a block of several.
         """
 
     @abstractmethod
@@ -201,7 +202,7 @@ class Engine(ABC):
         def combined(keys: Sequence[int], received: Sequence[PiecesByKey]) -> Addressed:
             yield DRIVER, reduce(combine, (answer for _, answer in asked(keys, received)))
 
-        answers: Sequence[Result] = self.run(combined, inputs).answers
+        answers: Sequence[Result] = self.run(combined, inputs, key_bytes=1).answers
         return reduce(combine, answers)
 
     def save(

@@ -45,9 +45,11 @@ class TaskEngine(Engine):
     def run(self, work: BlockWork, inputs: Sequence[Input], key_bytes: int = 0) -> Pieces[Any]:
         started = time.perf_counter()
         wanted, stored = _open(inputs)
-        blocks = split_evenly(wanted, self.blocks(len(wanted)))
+        threads = self.blocks(len(wanted))
+        # Keys may differ much in their work, so a thread takes the next when it is free.
+        blocks = split_evenly(wanted, threads if key_bytes else len(wanted))
         pieces: dict[int, list[Any]] = {}
-        with ThreadPoolExecutor(max(1, len(blocks))) as pool:
+        with ThreadPoolExecutor(max(1, threads)) as pool:
             for block in pool.map(lambda keys: list(work(keys, stored)), blocks):
                 for key, piece in block:
                     pieces.setdefault(key, []).append(piece)
