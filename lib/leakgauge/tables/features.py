@@ -112,7 +112,6 @@ class ColumnFeatures:
     summary_marks: tuple[Reals, ...] = ()
     usual_gap: float = 1.0
     group_keys: Ids = field(default_factory=lambda: np.zeros(0, np.int32))
-    group_shares: Floats = field(default_factory=lambda: np.zeros(0, np.float32))  # of all cells
     subjects: Ids = field(default_factory=lambda: np.zeros(0, np.int32))  # ascending
     subject_shares: Floats = field(default_factory=lambda: np.zeros(0, np.float32))  # by groups
 
@@ -250,8 +249,7 @@ class ColumnFeatures:
         chosen = firsts[smaller[firsts] > 1]
         if not len(chosen):
             return self
-        shares = (held[chosen] / sizes.sum()).astype(np.float32)
-        grouped = replace(self, group_keys=tokens.keys[chosen], group_shares=shares)
+        grouped = replace(self, group_keys=tokens.keys[chosen])
         if sample.subjects is None:
             return grouped
         by_subject = pd.DataFrame(grouped.groups(sample)).groupby(sample.subjects).mean()

@@ -258,6 +258,19 @@ def test_useless_columns_pass_and_change_no_guess(gate):
     assert gate(tables, withheld=further)[1].methods == found.methods
 
 
+def test_that_friends_are_alike_is_not_credited_to_a_few_of_them(gate):
+    def plant(random, secret, profiles, **_):
+        src, dst = random.integers(USERS, size=(2, 12 * USERS))
+        is_kept = (secret[src] == secret[dst]) | (random.random(len(src)) < 0.3)
+        edges = pd.DataFrame({"src": src[is_kept], "dst": dst[is_kept]})
+        is_hidden = edges.max(axis=1) >= USERS // 2
+        kinds = np.where(is_hidden & (random.random(len(edges)) < 0.02), "twins", "friends")
+        return {"edges": edges.assign(kind=kinds), "profiles": profiles[: USERS // 2]}
+
+    tables = planted(plant)
+    assert gate(tables)[1].methods == gate(tables, withheld="edges.kind")[1].methods
+
+
 def test_only_the_attack_on_the_order_depends_on_it(gate):
     tables = planted(time_from_start_to_end)
     tables |= {"profiles": tables["profiles"].sort_values("secret")}

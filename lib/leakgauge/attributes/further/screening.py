@@ -260,7 +260,12 @@ def _best_tie(
     roots = np.sqrt(np.maximum(np.bincount(owners, minlength=people), 1))[:, None]
     usual = np.bincount(theirs, minlength=values) / max(1, len(theirs))
     surprises = []
-    for distances in (features.groups(cells)[is_labelled] - features.group_shares).T:
+    for is_inside in features.groups(cells)[is_labelled].T:
+        if min(is_inside.sum(), (~is_inside).sum()) < MIN_USERS:
+            surprises.append(0.0)
+            continue
+        # These cancel out over the labelled friends, so what all friends tell is not counted.
+        distances = is_inside - np.average(is_inside, weights=1 / roots[owners, 0])
         sums = np.bincount(owners * values + theirs, distances, people * values).reshape(-1, values)
         contrasts = (sums - sums.sum(axis=1, keepdims=True) * usual) / roots @ sample.to_outcomes
         surprises.append(
