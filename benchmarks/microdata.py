@@ -42,6 +42,7 @@ CROSSTABS = (
     ("region", "age"),
 )
 CROSSTAB_DEFENSES = ("suppress:5", "laplace:1")
+CROSSTAB_TRIALS = 10  # of the random defense
 
 
 def _write_people(run: Run, rows: int, keys: Mapping[str, int], diagnoses: int = 20) -> Location:
@@ -189,7 +190,8 @@ def crosstabs(settings: BenchmarkSettings, run: Run) -> Measured:
 def _time_crosstabs(run: Run, rows: int, regions: int) -> Figures:
     keys = {"region": regions, "age": 80, "sex": 2, "job": 12}
     people = _write_people(run, rows, keys, diagnoses=3)
-    options = {"secret": "diagnosis", "crosstab": CROSSTABS, "defense": CROSSTAB_DEFENSES}
+    options: dict[str, Any] = {"secret": "diagnosis", "crosstab": CROSSTABS}
+    options |= {"defense": CROSSTAB_DEFENSES, "trials": CROSSTAB_TRIALS}
     stage = f"audit {rows:,} rows in {regions} regions"
     with call(run, stage, leakgauge.reconstruct, table=people.uri, **options) as result:
         summary = result.summary

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from benchmarks import scaling
+from benchmarks import microdata, scaling
 from benchmarks.job import JOB, with_name_flag
 from benchmarks.settings import BENCHMARKS, PROPAGATION_PEERS, SMALL_CASES, BenchmarkSettings
 from benchmarks.small import CASES
@@ -123,7 +123,8 @@ def test_recover_times_both_decoders_on_spark(benchmark):
         ("crosstabs", {10_000, 1000}),
     ],
 )
-def test_a_job_on_tables_is_timed_at_each_size(benchmark, name, rows):
+def test_a_job_on_tables_is_timed_at_each_size(benchmark, monkeypatch, name, rows):
+    monkeypatch.setattr(microdata, "CROSSTAB_TRIALS", 2)
     results = benchmark(name, "--scale=0.00001")["results"]
     runs = results.values() if isinstance(results, dict) else results
     assert {run["rows"] for run in runs if run["seconds"] > 0} == rows
