@@ -37,7 +37,6 @@ def test_the_folds_hold_out_everyone_once_and_leave_enough_to_learn_from(holdout
 @pytest.mark.parametrize(("holders", "expected"), [(0, "pass"), (40, "fail")])
 def test_the_verdict_on_a_thousand_users_is_the_same_for_twenty_seeds(gate, holders, expected):
     tables = with_rare_value(safe(1_000, [0.7, 0.3]), holders)
-    del tables["edges"]
     assert {gate(tables, seed=seed)[0] for seed in range(20)} == {expected}
 
 

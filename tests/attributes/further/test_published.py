@@ -293,6 +293,6 @@ def test_the_targets_own_values_change_no_guess(gate):
     assert right[0] > 0.9
 
 
-@pytest.mark.parametrize("plant", [weekends, sorted_within_items])
+@pytest.mark.parametrize("plant", [weekends, a_digit_in_the_id, sorted_within_items])
 def test_the_same_releases_pass_once_their_values_are_shuffled(gate, plant):
     assert gate(shuffled(planted(plant), np.random.default_rng(1)))[0] == "pass"
