@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,14 @@ def spark():
         session = leakgauge.local_session()
     yield session
     session.stop()
+
+
+@pytest.fixture(autouse=True)
+def ledger(tmp_path_factory, monkeypatch):
+    """Each test has a ledger of its own, which is made only if it writes a release."""
+    folder = tmp_path_factory.getbasetemp() / "ledgers" / uuid.uuid4().hex
+    monkeypatch.setenv("LEAKGAUGE_LEDGER", str(folder))
+    return folder
 
 
 @pytest.fixture

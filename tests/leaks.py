@@ -19,6 +19,25 @@ def profiles(**columns):
     return pd.DataFrame(columns).rename_axis("user").reset_index()
 
 
+def clubs(random, users=1_200, leak=0.25):
+    """Friends and likes go by club. The secret does not, but some likes go by the secret."""
+    club, secret = random.integers(8, size=users), random.integers(2, size=users)
+    src, dst = random.integers(users, size=(2, 40 * users))
+    likers = random.integers(users, size=16 * users)
+    items = 25 * club[likers] + random.integers(40, size=len(likers))
+    is_telling = random.random(len(likers)) < leak
+    telling = 300 + 2 * random.integers(20, size=len(likers))
+    telling += secret[likers] ^ (random.random(len(likers)) < 0.3)
+    behaviors = pd.DataFrame({"user": likers, "item": np.where(is_telling, telling, items)})
+    return {
+        "edges": pd.DataFrame({"src": src, "dst": dst})[(club[src] == club[dst]) & (src < dst)],
+        "behaviors": behaviors.drop_duplicates(),
+        "profiles": profiles(
+            secret=np.array(["no", "yes"])[secret], pet=random.choice(["cat", "dog"], users)
+        ),
+    }
+
+
 def with_like(tables, likes):
     fans = pd.DataFrame({"user": np.flatnonzero(likes), "item": "telling"})
     return tables | {"behaviors": pd.concat([tables["behaviors"], fans])}

@@ -32,7 +32,7 @@ from leakgauge.runs.session import check_session, session
 from leakgauge.settings import Destination, Folder
 
 if TYPE_CHECKING:  # a job's attacks load only when it is called
-    from leakgauge.attributes.defend.trials import DefendFindings
+    from leakgauge.attributes.defend.findings import DefendFindings
     from leakgauge.attributes.infer.findings import InferFindings  # noqa: F401
     from leakgauge.counts.recover.page import Recovery
     from leakgauge.counts.thresholds import Thresholds
@@ -155,8 +155,8 @@ def defend(settings: DefendSettings, spark: SparkSession) -> Result[DefendFindin
     """
     Returns
     -------
-    A `Result` with the table `trials`, and with `write_tables` the defended tables. Its verdict is
-    that of the best remedy, and not of the network as it is.
+    A `Result` with the table `trials`, and with `write_tables` the release's tables. Its verdict
+    is that of the best remedy, and not of the network as it is.
 
     Examples
     --------

@@ -45,6 +45,7 @@ class Level:
     caveats: Sequence[Caveat] = ()  # its own, and the doubts about the whole audit
     figures: Mapping[str, Any] = field(default_factory=dict)
     rank: tuple[float, ...] = ()  # orders levels from the cheapest up, where `cost` alone cannot
+    argument: str = ""  # what follows the colon in its spec, if that is no number
 
     def __getattr__(self, name: str) -> Any:
         figures = vars(self).get("figures", {})  # which a level lacks while it is being copied
@@ -54,6 +55,8 @@ class Level:
 
     @property
     def spec(self) -> str:
+        if self.argument:
+            return f"{self.defense}:{self.argument}"
         return spec_text(self.defense, self.level)
 
     @property

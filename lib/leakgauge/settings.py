@@ -57,6 +57,10 @@ class Settings(Options):
             if isinstance(path := getattr(self, name), str)
         }
 
+    def named_folders(self) -> dict[str, list[str]]:
+        """By option, the inputs that its texts end in, as `given:FOLDER` does."""
+        return {}
+
 
 class Destination(Options):
     """Where a command writes. These options are no part of what a job is asked to do."""
@@ -95,6 +99,17 @@ class AuditSettings(ResultSettings):
         default=None,
     )
     summary_only: bool = option("Write no per-person output.", Switch(), default=False)
+
+
+class LedgerSettings(Settings):
+    """For a job that writes a release."""
+
+    ledger: Folder | None = option(
+        "A private folder that remembers each release's randomness, so that none is drawn twice. "
+        "By default LEAKGAUGE_LEDGER, or else one in your state folder.",
+        Path("folder", is_input=False),
+        default=None,
+    )
 
 
 class ViewSettings(AuditSettings):

@@ -81,7 +81,7 @@ def test_several_attributes_have_one_gate(run, tmp_path):
 
 def test_several_attributes_have_one_remedy(run):
     options = "--attribute=creed", "--attribute=diet", "--defense=hide-revealing-behaviors:0.3"
-    code, summary = run(*options, "--folds=2", name="defend")
+    code, summary = run(*options, "--folds=2", "--keep-ids", name="defend")
     assert (code, summary["remedy"]) == (0, "hide-revealing-behaviors:0.3")
     assert [own["verdict"] for own in summary["attributes"].values()] == ["pass", "pass"]
     assert summary["attributes"]["diet"]["undefended_risk"]["low"] > 0.9

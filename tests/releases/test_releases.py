@@ -24,16 +24,24 @@ STORES = [name for name, (job, *_) in COMMANDS.items() if job == "ingest"]
 RESULTS = [name for name in COMMANDS if name not in STORES]
 EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
-# The options that ask today for what the first release did by default.
-FIRST_DEFAULTS = {
+# The options that ask today for what an earlier release did by default.
+EARLIER_DEFAULTS = {
     "first/infer": ["--risk=average"],
-    "first/defend": ["--risk=average"],
+    "first/defend": ["--risk=average", "--keep-ids"],
+    "second/defend": ["--keep-ids"],
     "first/recover": ["--risk=average"],
     "first/reconstruct": ["--risk=average", "--queries=80"],
     "first/reidentify": ["--ordered=age"],
 }
 # These have gained attacks, or a gate that catches more, so their risks may also lie higher.
-STRONGER = ("first/recover", "first/reconstruct", "first/membership", "first/reidentify")
+STRONGER = (
+    "first/recover",
+    "first/reconstruct",
+    "first/membership",
+    "first/reidentify",
+    "first/defend",
+    "second/defend",
+)
 # No random draw goes into these tables.
 EXACT_TABLES = ("records", "links")
 
@@ -140,7 +148,7 @@ def test_a_result_whose_file_was_cut_is_damaged(spark, tmp_path, name, pattern):
 @pytest.mark.parametrize("name", RESULTS)
 def test_the_same_command_compares_with_a_result_and_finds_its_risks(spark, tmp_path, name):
     earlier, out = HERE / name, tmp_path / "out"
-    options = [*FIRST_DEFAULTS.get(name, ()), "--compare", earlier, "--out", out]
+    options = [*EARLIER_DEFAULTS.get(name, ()), "--compare", earlier, "--out", out]
     code = run_here(spark, *command_of(name), *options)
     then, now = summary_of(earlier), summary_of(out)
     assert code == EXIT_CODES[now["verdict"]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.labels import (
     LabelSplit,
     Roles,
+    Share,
     assign_roles,
     fold_shares,
     split_categories,
@@ -30,6 +31,7 @@ from leakgauge.attributes.values import (
     FEW_NUMBERS,
     MAX_ATTRIBUTES,
     Numbers,
+    OtherAttributes,
     Scale,
     positions_among,
     read_other_attributes,
@@ -94,6 +96,8 @@ class AttributePlan:
     few_numbers: Numbers | None
     # After a holdout: plans the folds that score all the other labelled users, when first asked.
     later_folds: Callable[[], AttributePlan] | None = None
+    # Plans the same attacks on the same values, with targets that another seed holds out.
+    on_fresh_targets: Callable[[], AttributePlan] | None = None
 
     @property
     def rounds(self) -> list[AttackRound]:
@@ -167,7 +171,8 @@ def as_published(loaded: LoadedGraph, settings: InferSettings) -> LoadedGraph:
     with loaded.engine.stage("check ids and columns") as stage:
         sizes = _attribute_rows(stage, graph, named) if named else {}
         attributes, columns = sort_withheld(settings.withheld, sizes)
-        graph = withhold(stage, graph, columns, sorted(sizes))
+        is_published = partial(settings.publishes, directed=graph.directed)
+        graph = withhold(stage, graph, columns, sorted(sizes), is_published)
         graph = replace(graph, caveats=(*twin_doubts(stage, graph, loaded.targets), *graph.caveats))
     return replace(loaded, graph=graph, withheld_attributes=attributes)
 
@@ -286,35 +291,60 @@ def _plan(
         values, tail, scale = _choose_values(stage, graph, known, attribute, protected, settings)
         splits = split(stage, folds)
 
-    unpublished, others = [attribute, *loaded.withheld_attributes], None
-    published = {name: rows for name, rows in sizes.items() if name not in unpublished}
-    if published and "stacked" in settings.attack_names:
-        with engine.stage(f"{prefix}read other attributes") as stage:
-            others = read_other_attributes(stage, graph, published, unpublished, settings.seed)
+    with engine.stage(f"{prefix}read other attributes") as stage:
+        unpublished = [attribute, *loaded.withheld_attributes]
+        others = other_attributes(stage, graph, unpublished, settings, sizes)
     few_numbers = None
     if scale and len(values) <= FEW_NUMBERS and not len(tail):
         few_numbers = scale.read(pa.chunked_array([values]))
 
-    def plan_of(folds: list[list[LabelSplit]], first_fold: int | None) -> AttributePlan:
+    def plan_of(folds: list[list[LabelSplit]], first_fold: int | None, start: str) -> AttributePlan:
         rounds: list[list[AttackRound]] = [[], []]
         for kind, suffix in enumerate(["", "as a number: "]):
             for fold, each in enumerate(folds[kind], first_fold or 0):
-                name = f"{prefix}fold {fold}: {suffix}" if first_fold else prefix + suffix
+                name = f"{start}fold {fold}: {suffix}" if first_fold else start + suffix
                 known = links, graph.users, graph.items, each.training, each.roles
                 attacker = GraphAttacker(engine, *known, settings, others, graph.decimal, name)
                 baseline = splits[kind][0].baseline
                 rounds[kind].append(AttackRound(attacker, replace(each, baseline=baseline)))
         return AttributePlan(attribute, protected, rounds[0], rounds[1], few_numbers)
 
+    def held_out(
+        shares: list[Share], first_fold: int | None, start: str, seed: int
+    ) -> AttributePlan:
+        with engine.stage(f"{start}split {'later ' * (first_fold == 2)}folds") as stage:
+            roles = assign_roles(stage, graph, disclosed, shares, replace(settings, seed=seed))
+            return plan_of(split(stage, roles), first_fold, start)
+
+    def with_later_folds(plan: AttributePlan, start: str, seed: int) -> AttributePlan:
+        later_folds = cache(partial(held_out, later, 2, start, seed))
+        return replace(plan, later_folds=later_folds) if later else plan
+
     @cache
-    def later_folds() -> AttributePlan:
-        with engine.stage(f"{prefix}split later folds") as stage:
-            return plan_of(split(stage, assign_roles(stage, graph, disclosed, later, settings)), 2)
+    def on_fresh_targets() -> AttributePlan:
+        drawn = f"{prefix}fresh targets: ", settings.seed ^ 1
+        return with_later_folds(held_out(first, first_fold, *drawn), *drawn)
 
     if not all(each.training.users for own in splits for each in own):
         raise _nothing_to_learn(attribute)
-    plan = plan_of(splits, 1 if settings.folds else None)
-    return replace(plan, later_folds=later_folds) if later and not loaded.targets else plan
+    first_fold = 1 if settings.folds else None
+    plan = replace(plan_of(splits, first_fold, prefix), on_fresh_targets=on_fresh_targets)
+    return plan if loaded.targets else with_later_folds(plan, prefix, settings.seed)
+
+
+def other_attributes(
+    engine: Engine,
+    graph: Graph,
+    unpublished: list[str],
+    settings: InferSettings,
+    sizes: dict[str, int] | None = None,
+) -> OtherAttributes | None:
+    """The graph's published attributes, if it has any and an attack reads them."""
+    sizes = _attribute_rows(engine, graph, ()) if sizes is None else sizes
+    published = {name: rows for name, rows in sizes.items() if name not in unpublished}
+    if not (published and "stacked" in settings.attack_names):
+        return None
+    return read_other_attributes(engine, graph, published, unpublished, settings.seed)
 
 
 def _without_targets(roles: Roles, rows: pa.Table) -> pa.Table:

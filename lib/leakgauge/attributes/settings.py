@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from leakgauge.errors import InputError, require
+from leakgauge.graph.published import PublishedColumn
 from leakgauge.graph.settings import GRAPH_SCHEMAS, LIKE_VALUE, GraphTableSettings
 from leakgauge.options import (
     Choice,
@@ -149,6 +150,10 @@ class InferSettings(GraphTableSettings, AttackSettings):
     @property
     def schemas(self) -> Sequence[Schema]:
         return (*GRAPH_SCHEMAS, TARGETS)
+
+    def publishes(self, column: PublishedColumn, directed: bool) -> bool:
+        """Whether a column will be published, unless --withheld names it."""
+        return True
 
     def check(self) -> None:
         super().check()

@@ -202,10 +202,16 @@ def take_rows(chunks: Sequence[Any], ascending: NDArray[Any]) -> Any:
     return np.concatenate([chunk[rows] for chunk, rows in zip(chunks, positions, strict=True)])
 
 
+def rows_at(chunks: Sequence[Any], ids: NDArray[Any]) -> Any:
+    """As `take_rows`, for ids in any order."""
+    distinct, positions = np.unique(ids, return_inverse=True)
+    rows = take_rows(chunks, distinct)
+    return rows.take(positions) if isinstance(rows, pa.Table) else rows[positions]
+
+
 def names_at(chunks: Sequence[pa.Table], ids: NDArray[Any]) -> pa.ChunkedArray:
     """The names of the users or items with these ids, from all the chunks of their names."""
-    distinct, positions = np.unique(ids, return_inverse=True)
-    return take_rows(chunks, distinct).column(0).take(positions)
+    return rows_at(chunks, ids).column(0)
 
 
 def row_batches(count: int, width: int) -> Iterator[slice]:

@@ -77,8 +77,12 @@ def build_graph(
     tables: Sequence[SavedTable],
     like_value: float = LIKE_VALUE,
     directed: bool = False,
+    has_labels: bool = True,
 ) -> Graph:
-    """Give users and items ids, merge repeated rows, and count all that was merged or dropped."""
+    """Give users and items ids, merge repeated rows, and count all that was merged or dropped.
+
+    Unless it `has_labels` among its own attributes, an audit may score any of its users.
+    """
     rows_read = Counter({rows.name: rows.count for rows in tables})
     rows_read["attributes"] += rows_read["profiles"]
     with engine.stage("number users") as stage:
@@ -96,8 +100,8 @@ def build_graph(
         )
     with engine.stage("merge rows") as stage:
         first_rows, has_ratings = _measure_batches(stage, batches)
-        disclosers = min(users.count, rows_read["attributes"])
-        keeper = CellKeeper(possible_columns(tables), disclosers, has_ratings)
+        disclosers = min(users.count, rows_read["attributes"]) if has_labels else users.count
+        keeper = CellKeeper(possible_columns(tables), disclosers, has_ratings, not has_labels)
         address = partial(_route_batch, chunking, like_value, keeper, first_rows)
         mail = stage.send(address, batches.numbers(), batches, users.replies, items.replies)
         stage.drop(batches, users.replies, users.ranges, items.replies, items.ranges)

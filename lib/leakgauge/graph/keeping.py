@@ -6,7 +6,7 @@ depend on all the rows of a user, and are found in each chunk's mail.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -57,6 +57,7 @@ class CellKeeper:
     columns: tuple[PublishedColumn, ...]
     disclosers: int  # at most so many users have an attribute
     has_ratings: bool
+    orders_everyone: bool = False  # keep the order of the rows of users without an attribute too
 
     @cached_property
     def _by_use(self) -> dict[tuple[str, str], PublishedColumn]:
@@ -111,7 +112,8 @@ class CellKeeper:
         parts += self._first_of_each_attribute(network.concat_matching(CELLS, mail))
         for table, schema in [("edges", network.ENDS), ("behaviors", network.BEHAVIORS)]:
             if len(rows := network.concat_matching(schema.append(CELLS.field("row")), mail)):
-                parts += self._of_links(table, rows, attributes["id"].unique())
+                ordered = rows if self.orders_everyone else attributes
+                parts += self._of_links(table, rows, ordered["id"].unique())
         cells = network.sorted_cells(parts)
         return PieceAndAnswer(cells, (len(cells), set(cells["column"].unique().to_pylist())))
 
@@ -132,7 +134,7 @@ class CellKeeper:
         ids, others, third, places = (column.to_numpy() for column in rows.columns)
         is_src = third == AS_SRC if table == "edges" else np.ones(len(ids), bool)
 
-        def at(positions: np.ndarray) -> dict[str, np.ndarray]:
+        def at(positions: np.ndarray | slice) -> dict[str, np.ndarray]:
             return {"id": ids[positions], "other": others[positions], "is_src": is_src[positions]}
 
         wanted = np.flatnonzero(pc.is_in(rows["id"], disclosers))
@@ -143,13 +145,24 @@ class CellKeeper:
         firsts = wanted[order[earlier < most]]
         yield cells_of(self._by_use[table, "order"], at(firsts) | {"row": places[firsts]})
 
-        keys = others.astype(np.int64) << 32 | (ids - ids.min()) << 1 | is_src
-        ascending = np.sort(keys)
-        if not len(again := ascending[1:][ascending[1:] == ascending[:-1]]):
-            return
-        repeated = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(again)))
-        _, one, counts = np.unique(keys[repeated], return_index=True, return_counts=True)
-        yield cells_of(self._by_use[table, "repeats"], at(repeated[one]) | {"text": counts})
-        if table == "behaviors" and self.has_ratings:
-            ratings = {"row": places[repeated], "text": third[repeated]}
-            yield cells_of(self._by_use[table, "ratings"], at(repeated) | ratings)
+        ratings = self._by_use[table, "ratings"] if table == "behaviors" else None
+        links = at(slice(None)) | {"row": places, "text": third}
+        repeats = self._by_use[table, "repeats"]
+        yield from cells_of_repeats(links, repeats, ratings if self.has_ratings else None)
+
+
+def cells_of_repeats(
+    rows: Mapping[str, np.ndarray], repeats: PublishedColumn, ratings: PublishedColumn | None
+) -> Iterator[pa.Table]:
+    """The cells on those of a chunk's rows that repeat. The rows' `text` is their rating."""
+    ids = rows["id"]
+    keys = rows["other"].astype(np.int64) << 32 | (ids - ids.min()) << 1 | rows["is_src"]
+    ascending = np.sort(keys)
+    if not len(again := ascending[1:][ascending[1:] == ascending[:-1]]):
+        return
+    repeated = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(again)))
+    _, one, counts = np.unique(keys[repeated], return_index=True, return_counts=True)
+    links = {name: rows[name][repeated[one]] for name in ("id", "other", "is_src")}
+    yield cells_of(repeats, links | {"text": counts})
+    if ratings:
+        yield cells_of(ratings, {name: column[repeated] for name, column in rows.items()})

@@ -6,7 +6,7 @@ into that chunk's piece of one matrix or table. Both ingesting and loading a sto
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -65,6 +65,7 @@ class Links:
     behaviors: Pieces[Entries]  # users by items
     cells: Pieces[pa.Table] | None = None  # by chunk: the `CELLS`, sorted
     columns: tuple[PublishedColumn, ...] = ()  # only the cells of these may be used
+    withheld: tuple[PublishedColumn, ...] = ()  # the other columns
 
 
 @dataclass(frozen=True)
@@ -83,19 +84,26 @@ class Graph:
 
 
 def withhold(
-    engine: Engine, graph: Graph, withheld: Sequence[str], attributes: Sequence[str] = ()
+    engine: Engine,
+    graph: Graph,
+    withheld: Sequence[str],
+    attributes: Sequence[str] = (),
+    is_published: Callable[[PublishedColumn], bool] = lambda _: True,
 ) -> Graph:
     """The graph as it will be published, with a doubt if some of that cannot be attacked.
 
     The names of its `attributes` are only for the message about an unknown name.
     """
     links = graph.links
-    columns = still_published(links.columns, withheld, attributes)
-    if any(column.holds == "ratings" for column in {*links.columns} - {*columns}):
+    columns = tuple(filter(is_published, still_published(links.columns, withheld, attributes)))
+    withheld_columns = tuple(column for column in links.columns if column not in columns)
+    if any(column.holds == "ratings" for column in withheld_columns):
         likes = engine.map(lambda rated: replace(rated, weights=None), links.behaviors)
         links = replace(links, behaviors=likes)
     caveats = (*unseen_doubts(columns, graph.is_from_old_store), *graph.caveats)
-    return replace(graph, links=replace(links, columns=columns), caveats=caveats)
+    return replace(
+        graph, links=replace(links, columns=columns, withheld=withheld_columns), caveats=caveats
+    )
 
 
 def measure_links(

@@ -174,16 +174,21 @@ class IngestSettings(GraphTableSettings):
         self.check_graph_tables()
 
 
-class FindingSettings(AuditSettings, GraphTableSettings):
-    """For an audit that looks for users in a graph whose ids will be replaced."""
+class KnownLinksSettings(Settings):
+    """For an audit that looks for users in a graph."""
 
-    graph: FolderOrObject = option(
-        "A store that ingest wrote, in place of its tables.", Path("store"), default=None
-    )
     known: int = option(
         "In a graph: how many of a user's items or friends the attacker knows.",
         Whole(1, 1_000),
         default=8,
+    )
+
+
+class FindingSettings(KnownLinksSettings, AuditSettings, GraphTableSettings):
+    """For an audit that looks for users in a graph whose ids will be replaced."""
+
+    graph: FolderOrObject = option(
+        "A store that ingest wrote, in place of its tables.", Path("store"), default=None
     )
     withheld: Sequence[str] = option(
         "In a graph, what will not be published: attributes, or columns such as behaviors.time.",

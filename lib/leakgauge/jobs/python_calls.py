@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import update_wrapper
+from itertools import product
 from os import PathLike
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -218,6 +219,11 @@ def _with_paths_for(
             may_be_lines = option.kind.of == "lines" and isinstance(keywords[name], str)
             is_path = not may_be_lines or _names_file(spark, text)
             located[name] = path_in(spark, text) if is_path else _conditions(text.splitlines())
+    for name, folders in settings.named_folders().items():
+        located[name] = list(getattr(settings, name))
+        for (at, text), folder in product(enumerate(located[name]), folders):
+            if text.endswith(f":{folder}"):
+                located[name][at] = text.removesuffix(folder) + path_in(spark, folder)
     return replace(settings, **located)
 
 

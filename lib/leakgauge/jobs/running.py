@@ -27,6 +27,7 @@ from leakgauge.report.page import AuditPage
 from leakgauge.report.render import Opening, closing_lines, render_page
 from leakgauge.runs import scratch
 from leakgauge.runs.identity import RunIdentity, fingerprint, unique_fingerprint
+from leakgauge.runs.ledger import named_ledger
 from leakgauge.runs.monitoring import MemoryWatch, Progress
 from leakgauge.runs.result_folder import (
     FORMAT_VERSION,
@@ -42,7 +43,7 @@ from leakgauge.runs.session import check_shared
 from leakgauge.runs.spark import sql_settings
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
-from leakgauge.settings import AuditSettings, Destination, Settings
+from leakgauge.settings import AuditSettings, Destination, LedgerSettings, Settings
 from leakgauge.tables.files import data_files, log_files
 from leakgauge.version import __version__
 
@@ -77,6 +78,8 @@ def finish(
     )
     identity, input_files = identify(settings, spark)
     check_apart(folder.out, input_files)
+    if isinstance(settings, LedgerSettings) and (ledger := named_ledger(settings.ledger)):
+        check_apart(folder.out, {"ledger": [Location.of(spark, ledger)]})
     folder.check_ours()
     # A finished folder is only read, so that a retry works on one that was made read-only.
     if folder.work.exists() or not folder.is_finished_by(identity, overwrite):
@@ -146,6 +149,9 @@ def identify(settings: Settings, spark: SparkSession) -> tuple[RunIdentity, Inpu
         location, files = Location.of(spark, path), data_files(spark, path)
         saved[name], places[name] = str(location), [location, *(file.location for file in files)]
         fingerprints[name] = fingerprint(files + log_files(location))
+    for name, paths in settings.named_folders().items():
+        places[name] = [Location.of(spark, path) for path in paths]
+        fingerprints[name] = fingerprint([file for each in places[name] for file in each.files()])
     for name in options:
         if isinstance(given := getattr(settings, name), InMemory):
             places[name], fingerprints[name] = _files_behind(given.content), unique_fingerprint()

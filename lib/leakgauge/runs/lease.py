@@ -14,6 +14,7 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -30,10 +31,13 @@ TRIES = 3
 
 
 class Lease:
-    """Holds a result folder during a `with` block. Entering fails if another live run holds it."""
+    """Holds a folder during a `with` block. Entering fails if another live run holds it.
 
-    def __init__(self, out: Location) -> None:
-        self._out = out
+    One that `waits` does so for as long as the other run holds it.
+    """
+
+    def __init__(self, out: Location, waits: bool = False) -> None:
+        self._out, self._waits = out, waits
         self._folder = out / FOLDER
         # A run lives while both its Python process and its JVM do.
         pids = os.getpid(), jvm_of(out.spark).java.lang.ProcessHandle.current().pid()
@@ -45,7 +49,7 @@ class Lease:
 
     def __enter__(self) -> Lease:
         # Two runs that start together both withdraw, and the one that tries again first wins.
-        for _ in range(TRIES):
+        for _ in count() if self._waits else range(TRIES):
             self._file.write_bytes(b"")
             entries = {entry.location.name: entry for entry in self._folder.entries()}
             now_ms = entries.pop(self._file.name).modified_ms  # the file system's clock, not ours

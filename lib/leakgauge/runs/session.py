@@ -55,6 +55,7 @@ WORKER_PACKAGES = (
     "numba",
     "scipy",
     "sklearn",
+    "sknetwork",
     "xgboost",
     "psutil",
     "threadpoolctl",

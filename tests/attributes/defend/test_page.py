@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from leakgauge.attributes.defend.findings import DefendFindings, LevelFigures
 from leakgauge.attributes.defend.page import page
 from leakgauge.attributes.defend.settings import DefendSettings
-from leakgauge.attributes.defend.trials import DefendFindings, LevelFigures
 from leakgauge.attributes.defend.utility import Utility
 from leakgauge.levels import Level
 from leakgauge.statistics import Estimate
@@ -14,15 +14,24 @@ SETTINGS = DefendSettings(attribute="city", defense="hide-edges", max_risk=0.2)
 
 def level(defense, share, risk, **figures):
     risk = risk and Estimate(risk, risk - 0.05, risk + 0.05)
-    figures = LevelFigures(risks={"average": risk}, **figures)
+    figures = LevelFigures(
+        risks={"average": risk}, attribute="city", attribute_risks={"city": risk}, **figures
+    )
     return Level(defense=defense, level=share, cost=share, risk=risk, figures=vars(figures))
 
 
 @pytest.fixture
 def findings():
+    recalls = {"recommendation": 0.75, "original_recall": 0.4, "popularity_recall": 0.1}
     levels = [
         level("none", 0, 0.9, utility=Utility(1, None, None, 1)),
-        level("hide-edges", 0.5, 0.1, changed_rows=1_200, utility=Utility(0.75, None, None, 1)),
+        level(
+            "hide-edges",
+            0.5,
+            0.1,
+            changed_rows=1_200,
+            utility=Utility(0.75, None, None, 1, **recalls),
+        ),
         level("hide-edges", 0.99, None, refused="too few"),
     ]
     return DefendFindings(
@@ -45,12 +54,14 @@ def test_the_page_names_the_remedy_its_cost_and_each_levels_verdict(findings):
     assert made.is_defended
     assert "hide-edges:0.5, which hides 50% of the friendships" in made.risk_subject
     assert made.outcome[0] == "The defense changes 1,200 rows."
-    assert made.outcome[1].endswith("users' numbers of friends 0.75.")
+    assert "keeps 75% of its recall" in made.outcome[1]
+    assert made.outcome[1].endswith("Popularity alone would keep 25%.")
     assert [row[-1] for row in made.main.tables[0].rows] == ["fail", "pass", "inconclusive"]
 
 
 def test_a_pass_is_for_the_defended_tables_only(findings):
     step = page(findings, SETTINGS).advice.if_passing
     assert (step.changes["defense"], step.changes["write_tables"]) == (["hide-edges:0.5"], True)
-    written = page(replace(findings, written="hide-edges:0.5"), SETTINGS).advice.if_passing
-    assert "not your originals" in written.advice
+    written = replace(findings, written="hide-edges:0.5", publish=["edges"], private=["pseudonyms"])
+    advice = page(written, SETTINGS).advice.if_passing.advice
+    assert "publish only edges/, and not your originals. Keep pseudonyms/ private" in advice

@@ -171,7 +171,7 @@ def test_a_long_tail_that_was_not_modelled_cannot_pass(audit):
 def test_defend_judges_by_the_same_risk_and_tells_the_cost(spark):
     tables = leaks.rare_value(np.random.default_rng(0))
     options = {name: spark.createDataFrame(table) for name, table in tables.items()}
-    options |= {"attribute": "secret", "max_risk": 0.2}
+    options |= {"attribute": "secret", "max_risk": 0.2, "keep_ids": True}
     defense = "hide-edges:0.9 hide-revealing-behaviors:0.2"
     with leakgauge.defend(**options, defense=defense) as result:
         found = result.findings

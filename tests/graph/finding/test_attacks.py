@@ -190,7 +190,7 @@ def test_a_column_that_could_not_be_read_stops_a_pass(engine, graph_of):
 
 
 def test_an_undecided_sample_is_enlarged(audit, monkeypatch):
-    monkeypatch.setattr(job, "SAMPLE_SIZE", 10)
+    monkeypatch.setattr("leakgauge.graph.finding.audit.SAMPLE_SIZE", 10)
     assert audit({"behaviors": alike()}).attacks["items"].sampled == 10
     assert audit({"behaviors": alike()}, max_risk=0.2).attacks["items"].sampled == USERS
 

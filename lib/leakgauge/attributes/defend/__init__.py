@@ -1,6 +1,17 @@
-"""The job `defend`: changes to a graph, and the search for the cheapest one that is enough.
+"""The job `defend`: changes to a graph, and the search for the most useful one that is enough.
 
-A *remedy* is a kind of change, such as hiding friendships, and remedies.py lists them. A *level* is
-a remedy with the share of rows that it changes. job.py runs it and chooses the levels,
-trials.py audits each, utility.py measures what it costs, and page.py reports them.
+A *remedy* is a kind of change, such as hiding friendships. A *level* is a remedy at one strength,
+and a *release* is the graph as a level would publish it.
+
+| modules | what they do |
+| --- | --- |
+| job.py, search.py | run the job, and choose the levels to try |
+| remedies.py, marks.py | list the remedies, and give them their randomness |
+| blend.py, groups.py, dealing.py | the remedy `blend` |
+| trials.py | makes each level's release, or reads a copy (copies.py), and has it judged |
+| telltales.py, copy_checks.py | look for what gives rows away, though no attack would see it |
+| judge.py, attacks.py | attack a release in every way |
+| utility.py, uses.py | measure what a release is still good for |
+| publishing.py, writing.py, history.py | write a release, audit it as written, and remember it |
+| findings.py, page.py | the summary and the report |
 """

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import replace
 
+from leakgauge.attributes.defend.attacks import INFORMED, OUTSIDE
+from leakgauge.attributes.defend.findings import DefendFindings
 from leakgauge.attributes.defend.remedies import REMEDIES
-from leakgauge.attributes.defend.settings import DefendSettings
-from leakgauge.attributes.defend.trials import DefendFindings
+from leakgauge.attributes.defend.settings import GIVEN, DefendSettings
+from leakgauge.attributes.defend.utility import Utility
 from leakgauge.attributes.infer.page import (
-    NOTHING_ELSE,
     not_covered,
     score_more_users,
     who_is_exposed,
@@ -32,12 +33,26 @@ from leakgauge.report.page import (
 from leakgauge.sentences import counted, quoted
 
 USES = {
+    "recommendation": "a recommender's recall",
+    "communities": "agreement of communities",
+    "clustering": "clustering",
     "degrees": "users' numbers of friends",
     "item_popularity": "item popularity",
     "nearest_items": "users' nearest items",
     "value_shares": "the disclosed values' shares",
 }
-USE_KEPT = "A use of the data scores 1 if the defense leaves it as it was, and 0 if it destroys it."
+USE_KEPT = (
+    "“Use kept” is 1 if recommendations, communities and clustering are as good as in the "
+    "original, and 0 if they are no better than popularity or chance would make them."
+)
+MEANINGS = {kind: remedy.meaning for kind, remedy in REMEDIES.items()} | {
+    "none": "changes no row",
+    GIVEN: "is the copy that you defended",
+}
+ATTACKERS = {
+    OUTSIDE: "That attacker uses a model that was trained on the original.",
+    INFORMED: "That attacker knows the remedy, and who is in which group.",
+}
 
 
 def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
@@ -46,17 +61,13 @@ def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
         title=f"Defending {quoted(settings.attribute)} in a network of "
         f"{counted(found.counts['users'], 'user')}",
         risk_subject=_risk_subject(chosen, had_choice=len(found.levels) > 2),
-        is_defended=chosen.defense != "none",
-        risk_meaning=views.RISK_MEANING,
-        outcome=list(_cost(chosen)),
-        exposed=list(_exposed(found.levels[0], chosen)),
+        is_defended=True,
+        risk_meaning=views.RISK_MEANING
+        + ("" if settings.keep_ids else " If a larger share of users can be found, that counts."),
+        outcome=[*_structure(found, settings), *_cost(chosen)],
+        exposed=list(_exposed(found.levels[0], chosen, settings)),
         not_covered=list(not_covered(chosen.not_covered, settings)),
-        assumptions=[
-            "The attacker sees all that is left after the defense, and learns from it anew. It "
-            "has no earlier release.",
-            "It knows everyone's other attributes, except any that --withheld names.",
-            NOTHING_ELSE,
-        ],
+        assumptions=list(_assumptions(chosen, settings)),
         advice=_advice(found, chosen, settings),
         main=_evidence(found, chosen, settings),
         folded=[Section("Each defense in detail", tables=list(_details(found)))],
@@ -64,50 +75,119 @@ def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
 
 
 def _risk_subject(chosen: Level, had_choice: bool) -> str:
+    risk = "the risk of the written tables" if chosen.as_written else "the risk"
     if chosen.defense == "none":
-        return "Without a defense, the risk"
-    meaning = REMEDIES[chosen.defense].meaning.format(level=f"{100 * chosen.level:.3g}%")
+        return f"With no row changed, {risk}"
+    takes_share = chosen.defense in REMEDIES and REMEDIES[chosen.defense].takes_share
+    level = f"{100 * chosen.level:.3g}%" if takes_share else f"{chosen.level:,.0f}"
+    meaning = MEANINGS[chosen.defense].format(level=level)
     if not had_choice:
-        return f"The defense {chosen.spec} {meaning}. With it, the risk"
-    return f"The best defense tried is {chosen.spec}, which {meaning}. With it, the risk"
+        return f"The defense {chosen.spec} {meaning}. With it, {risk}"
+    return f"The best defense tried is {chosen.spec}, which {meaning}. With it, {risk}"
 
 
-def _uses_kept(level: Level) -> dict[str, float]:
-    figures = asdict(level.utility) if level.utility else {}
-    return {USES[name]: kept for name, kept in figures.items() if kept is not None}
-
-
-def _cost(chosen: Level) -> Iterator[str]:
-    if chosen.defense != "none":
-        yield f"The defense changes {counted(chosen.changed_rows, 'row')}."
-    if harmed := {use: kept for use, kept in _uses_kept(chosen).items() if kept < 1}:
-        figures = "; ".join(f"{use} {kept:.2f}" for use, kept in harmed.items())
+def _structure(found: DefendFindings, settings: DefendSettings) -> Iterator[str]:
+    if found.structure_is_secret:
         yield (
-            f"From 0 (destroyed) to 1 (unchanged), it leaves these uses of the data at: {figures}."
+            f"In this graph the structure is the secret: what makes it useful also tells "
+            f"{quoted(settings.attribute)}, and nothing of use is left once that is hidden. We "
+            "recommend no release."
         )
 
 
-def _exposed(undefended: Level, chosen: Level) -> Iterator[str]:
+def _cost(chosen: Level) -> Iterator[str]:
+    if chosen.defense == "none":
+        return
+    yield f"The defense changes {counted(chosen.changed_rows, 'row')}."
+    use: Utility = chosen.utility
+    if use.recommendation is not None and use.original_recall:
+        yield (
+            f"A recommender keeps {use.recommendation:.0%} of its recall on held-out real rows. "
+            f"Popularity alone would keep {(use.popularity_recall or 0) / use.original_recall:.0%}."
+        )
+    if use.communities is not None:
+        yield (
+            f"Communities agree with the original's at {use.communities:.2f} of 1, where two runs "
+            f"on the original agree at {use.original_communities:.2f}. Clustering is "
+            f"{use.clustering_coefficient:.3f}, and was {use.original_clustering_coefficient:.3f}."
+        )
+    if use.is_useless:
+        yield "That is hardly better than popularity or chance, so the release is of little use."
+    if chosen.dealt_apart:
+        yield (
+            f"The cells of {quoted(chosen.dealt_apart)} no longer go with their rows, since they "
+            "would show which rows are one user's."
+        )
+
+
+def _exposed(undefended: Level, chosen: Level, settings: DefendSettings) -> Iterator[str]:
+    def exposure(level: Level) -> str:
+        """The worse of the two risks comes first."""
+        if level.risk is None or level.headline is None:
+            return who_is_exposed(level)
+        risk, found = level.attribute_risks[level.attribute], level.reidentified
+        sentences = [who_is_exposed(replace(level, risk=risk))]
+        if risk.low > 0 and level.headline.attack in ATTACKERS:
+            sentences.append(ATTACKERS[level.headline.attack])
+        if found:
+            sentences.insert(
+                0 if found.estimate > risk.estimate else len(sentences),
+                f"Someone who knows {settings.known} of a user's likes, friends or other "
+                f"attributes finds the rows of {found.estimate:.1%} of users.",
+            )
+        return " ".join(sentences)
+
     if chosen is undefended:
-        yield who_is_exposed(chosen)
+        yield exposure(chosen)
         return
     risk = "unknown" if undefended.risk is None else f"{undefended.risk.estimate:.3f}"
-    yield f"Without a defense the risk is {risk}. {who_is_exposed(undefended)}"
-    yield f"With the defense: {who_is_exposed(chosen)}"
+    yield f"Without a defense the risk is {risk}. {exposure(undefended)}"
+    yield f"With the defense: {exposure(chosen)}"
+
+
+def _assumptions(chosen: Level, settings: DefendSettings) -> Iterator[str]:
+    if chosen.defense == GIVEN and not settings.write_tables:
+        yield "Only the copy is published, and all of it but for what --withheld names."
+    else:
+        ids = "the users' own ids" if settings.keep_ids else "pseudonyms"
+        yield (
+            f"Only the tables that --write-tables writes are published. They have {ids}, shuffled "
+            "rows, and all further columns and other attributes that --withheld does not name. "
+            "Edges keep their direction only under --directed."
+        )
+    yield (
+        "One attacker learns anew from the release and from the values of most who disclosed them. "
+        "Another has a model of the original. A third knows any groups that the remedy formed."
+    )
+    yield (
+        "No attacker has an earlier release. They are scored on users who disclosed the attribute, "
+        "who may differ from those who hid it."
+    )
 
 
 def _advice(found: DefendFindings, chosen: Level, settings: DefendSettings) -> Advice:
     if settings.max_risk is None:
         return Advice.always(
             NextStep(
-                "Give the highest risk that you accept, to find the smallest change that is "
-                "enough:",
+                "Give the highest risk that you accept, to find the most useful release within it:",
                 "defend",
                 {"max_risk": phrases.EXAMPLE_LIMIT},
                 "gated",
             )
         )
-    if settings.defense:
+    if found.structure_is_secret:
+        return Advice.always(
+            NextStep(
+                "We recommend no release of this graph. Publish counts about it instead, or let "
+                "researchers use it under an agreement."
+            )
+        )
+    if not found.levels[0].trusted:
+        stronger = NextStep(
+            "No defense can pass until you put right what the warnings name, so the search stopped "
+            "early. Do that, and run it again."
+        )
+    elif settings.defense:
         stronger = NextStep(
             "No defense that was tried is enough. Search all defenses, at all strengths:",
             "defend",
@@ -116,41 +196,56 @@ def _advice(found: DefendFindings, chosen: Level, settings: DefendSettings) -> A
         )
     else:
         stronger = NextStep(
-            "No defense is enough. If another attribute gives this one away, publish without it "
-            "and name it in --withheld. This shows which evidence gives most away:",
+            "No defense is enough. If a column gives this attribute away, publish without it and "
+            "name it in --withheld. This shows which evidence gives most away:",
             "infer",
             folder_suffix="evidence",
         )
-    return Advice(stronger, _publish(found, chosen), score_more_users("defend", settings))
+    too_wide = score_more_users("defend", settings)
+    return Advice(stronger, _publish(found, chosen), too_wide)
 
 
 def _publish(found: DefendFindings, chosen: Level) -> NextStep:
     if found.written:
-        return NextStep(
-            "The tables that were audited are in the result folder. Publish those, and not your "
-            "originals."
+        public, private = (
+            ", ".join(f"{name}/" for name in each) for each in (found.publish, found.private)
         )
-    if chosen.defense == "none":
-        return NextStep("The data passes as it is, so it needs no defense against these attacks.")
+        return NextStep(
+            f"Of the result folder, publish only {public}, and not your originals. "
+            + (
+                f"Keep {private} private, and the ledger too."
+                if private
+                else "Keep the ledger private."
+            )
+            + " A later release of this graph must use the same ledger."
+        )
+    if chosen.utility.is_useless:
+        return NextStep(
+            "This passes, but leaves nothing of use, so we recommend no release of it. Search all "
+            "defenses for a better one:",
+            "defend",
+            {"defense": None},
+            "all",
+        )
+    defense = {} if chosen.defense == "none" else {"defense": [chosen.spec]}
     return NextStep(
-        "The pass is for the defended data only. Write its tables, and publish those:",
+        "Do not publish your files as they are. Write the release, and publish that:",
         "defend",
-        {"defense": [chosen.spec], "write_tables": True, "summary_only": None},
+        {**defense, "write_tables": True, "summary_only": None},
         "tables",
     )
 
 
 def _evidence(found: DefendFindings, chosen: Level, settings: DefendSettings) -> Section:
     kinds = (level.defense for level in found.levels)
-    meanings = {kind: remedy.meaning for kind, remedy in REMEDIES.items()}
-    meanings["none"] = "publishes the data as it is"
-    caption = phrases.explain_defenses(kinds, meanings, "share N")
+    caption = phrases.explain_defenses(kinds, MEANINGS).replace(f"{GIVEN}:N", f"{GIVEN}:FOLDER")
     levels_table = phrases.levels_table(
         found.levels,
         {
             "rows changed": lambda level: f"{level.cost:.0%}",
-            "most harmed use": lambda level: phrases.number(
-                min(_uses_kept(level).values(), default=None), ".2f"
+            "use kept": lambda level: phrases.number(level.utility and level.utility.score, ".2f"),
+            "users found": lambda level: phrases.number(
+                level.reidentified and level.reidentified.estimate, ".1%"
             ),
             "first guesses right": _first_guesses_right,
         },
@@ -174,7 +269,14 @@ def _evidence(found: DefendFindings, chosen: Level, settings: DefendSettings) ->
         views.views_chart(chosen.risks, settings.max_risk, f"Who is at risk {under_chosen}"),
         _first_guesses_chart(found),
     ]
-    return Section(phrases.EVIDENCE, charts=charts, tables=[levels_table, attributes_table])
+    skipped = TextTable(
+        "Defenses that could not compete",
+        ["defense", "why"],
+        [[*row] for row in found.skipped.items()],
+    )
+    return Section(
+        phrases.EVIDENCE, charts=charts, tables=[levels_table, attributes_table, skipped]
+    )
 
 
 def _first_guesses_right(level: Level) -> str:
@@ -210,7 +312,7 @@ def _risk_against_cost(found: DefendFindings, max_risk: float | None) -> Lines:
         lines.append(flat("limit", lines, max_risk))
     return Lines(
         "The risk that is left for each amount of change",
-        "share of the table's rows that are hidden or added",
+        "share of the table's rows that are hidden, added or moved",
         "risk",
         lines,
         whole_scale=True,
@@ -227,14 +329,17 @@ def _details(found: DefendFindings) -> Iterator[TextTable]:
             for level in found.levels
         ],
     )
-    uses = list(_uses_kept(found.levels[0]))
+    uses = [name for name in USES if getattr(found.levels[0].utility, name) is not None]
     yield TextTable(
         "How well the data's uses survive",
-        ["defense", *uses],
+        ["defense", *map(USES.__getitem__, uses)],
         [
-            [level.spec, *(phrases.number(_uses_kept(level).get(use), ".2f") for use in uses)]
+            [
+                level.spec,
+                *(phrases.number(getattr(level.utility, use, None), ".2f") for use in uses),
+            ]
             for level in found.levels
         ],
-        caption=USE_KEPT,
+        caption="A use scores 1 if the defense leaves it as it was, and 0 if it destroys it.",
     )
     yield phrases.counts_table(found.counts)

@@ -2,71 +2,135 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.errors import InputError, require
-from leakgauge.levels import MAX_LEVELS, parse_specs, split_specs
+from leakgauge.graph.published import PublishedColumn
+from leakgauge.graph.settings import KnownLinksSettings
+from leakgauge.levels import MAX_LEVELS, Spec, parse_specs, spec_text, split_specs
 from leakgauge.options import Spaced, Switch, Text, fixed, option
+from leakgauge.settings import LedgerSettings
+
+GIVEN = "given"
 
 
-class DefendSettings(InferSettings):
-    """Try remedies on a graph, and find the cheapest that is enough.
+class Choice(NamedTuple):
+    """A remedy, and its level unless the job is to choose. For `GIVEN`, the level is a folder."""
 
-    The attacker is trained anew each time. The verdict is that of the best remedy under
-    --max-risk, and not of the graph as it is.
+    kind: str
+    level: float | None = 0.0
+    folder: str = ""
+
+    @property
+    def spec(self) -> str:
+        return f"{GIVEN}:{self.folder}" if self.folder else spec_text(self.kind, self.level or 0)
+
+
+class DefendSettings(InferSettings, KnownLinksSettings, LedgerSettings):
+    """Try remedies on a graph, and find the most useful one that is enough.
+
+    A release has pseudonyms and shuffled rows, and lacks the audited attribute. The verdict is that
+    of the best remedy under --max-risk, and not of the graph as it is.
     """
 
     job = "defend"
-    example = "--graph store --attribute city --defense hide-edges --max-risk 0.2 --out remedies"
+    example = "--graph store --attribute city --max-risk 0.2 --write-tables --out release"
 
     defense: Sequence[str] = option(
-        f"Of {', '.join(REMEDIES)}, with shares as in decoys:50%,200%. By default, all. Without a "
-        "share, it searches for the least that passes --max-risk, or tries a few.",
+        f"Of {', '.join(REMEDIES)}, with levels as in blend:6 or decoys:50%,200%; or given:FOLDER, "
+        "for a copy that you defended. By default, all that can compete. Without a level, it "
+        "searches for the least that passes --max-risk, or tries a few.",
         Spaced(Text("SPEC")),
         default=(),
     )
     write_tables: bool = option(
-        "Write the tables as the cheapest remedy that passes leaves them.", Switch(), default=False
+        "Write the most useful release that passes, and audit it as written.",
+        Switch(),
+        default=False,
+    )
+    keep_ids: bool = option(
+        "Your users are public anyway: keep their ids, and attack those too.",
+        Switch(),
+        default=False,
     )
     explain: Sequence[str] = fixed(default=())
 
     def check(self) -> None:
         super().check()
-        shares = [share for _, share in self.remedies]
-        is_chosen = self.max_risk is not None or (len(shares) == 1 and None not in shares)
-        if self.write_tables:
-            require(
-                {
-                    "--write-tables needs --max-risk, or a single level of --defense": is_chosen,
-                    "--write-tables writes about persons, which --summary-only rules out": (
-                        not self.summary_only
-                    ),
-                }
-            )
+        hides_disclosures = any(_hides_disclosures(each.kind) for each in self.remedies)
+        replaces_ids = bool({"ids", "graph.ids"} & {name.casefold() for name in self.withheld})
+        require(
+            {
+                "--write-tables writes only what passes, so it needs --max-risk": (
+                    not self.write_tables or self.max_risk is not None
+                ),
+                "--write-tables writes about persons, which --summary-only rules out": not (
+                    self.write_tables and self.summary_only
+                ),
+                "a release under pseudonyms lacks the audited attribute anyway, so hiding "
+                "disclosures is a remedy only with --keep-ids": self.keep_ids
+                or not hides_disclosures,
+                "--keep-ids publishes the ids, so leave them out of --withheld": not (
+                    self.keep_ids and replaces_ids
+                ),
+            }
+        )
+
+    def publishes(self, column: PublishedColumn, directed: bool) -> bool:
+        """A release has the rows of edges and behaviors, and of attributes only their values."""
+        if column.holds in ("ids", "direction"):
+            return column.is_kept and (self.keep_ids if column.holds == "ids" else directed)
+        is_on_links = column.table in ("edges", "behaviors")
+        return column.is_kept and is_on_links and column.holds not in ("order", "loops")
+
+    def named_folders(self) -> dict[str, list[str]]:
+        folders = [each.folder for each in self.remedies if each.folder]
+        return {"defense": folders} if folders else {}
 
     @property
-    def remedies(self) -> list[tuple[str, float | None]]:
-        """Each remedy and the share of rows that it changes, or None if the job is to choose."""
-        remedies: list[tuple[str, float | None]] = []
-        for text in split_specs(self.defense or tuple(REMEDIES)):
-            if text.lower() in REMEDIES:
-                remedies.append((text.lower(), None))
-                continue
-            for spec in parse_specs([text], ("none", *REMEDIES)):
-                if share := spec.level / 100 if spec.is_percent else spec.level:
-                    _check_share(spec.kind, share)
-                    remedies.append((spec.kind, share))
-        if len(remedies) > MAX_LEVELS:
+    def remedies(self) -> list[Choice]:
+        if not self.defense:
+            kinds = (kind for kind in REMEDIES if self.keep_ids or not _hides_disclosures(kind))
+            return [Choice(kind, None) for kind in kinds]
+        chosen: list[Choice] = []
+        for text in self.defense:
+            # A folder's name may hold anything, so it is the rest of its text.
+            others, *folder = re.split(rf"(?:^|[,\s]+){GIVEN}(?::|$)", text, maxsplit=1, flags=re.I)
+            for each in split_specs([others]) if others or not folder else ():
+                if each.lower() in REMEDIES:
+                    chosen.append(Choice(each.lower(), None))
+                else:
+                    specs = parse_specs([each], ("none", *REMEDIES, GIVEN))
+                    chosen += [
+                        _checked(spec) for spec in specs if spec.level or spec.kind == "blend"
+                    ]
+            if folder == [""]:
+                raise InputError("the defense given takes a folder, as in given:defended")
+            chosen += [Choice(GIVEN, folder=each) for each in folder]
+        if len(chosen) > MAX_LEVELS:
             raise InputError(f"the defenses have more levels than the limit of {MAX_LEVELS:,}")
-        return list(dict.fromkeys(remedies))
+        return list(dict.fromkeys(chosen))
 
 
-def _check_share(kind: str, share: float) -> None:
-    remedy = REMEDIES[kind]
-    if share > remedy.max_share or (share == 1 and "disclosures" in remedy.tables):
+def _hides_disclosures(kind: str) -> bool:
+    return kind in REMEDIES and "disclosures" in REMEDIES[kind].tables
+
+
+def _checked(spec: Spec) -> Choice:
+    remedy, level = REMEDIES[spec.kind], spec.level / 100 if spec.is_percent else spec.level
+    if not remedy.takes_share:
+        if spec.is_percent or level % 1 or not 2 <= level <= remedy.max_level:
+            raise InputError(
+                f"the defense {spec.kind} takes the number of users in a group, from 2 to "
+                f"{remedy.max_level:,.0f}"
+            )
+    elif level > remedy.max_level or (level == 1 and _hides_disclosures(spec.kind)):
         raise InputError(
-            f"the defense {kind} takes a share up to {remedy.max_share:g}, such as 0.5 or 50%, and "
-            "some users must still disclose"
+            f"the defense {spec.kind} takes a share up to {remedy.max_level:g}, such as 0.5 or "
+            "50%, and some users must still disclose"
         )
+    return Choice(spec.kind, level)

@@ -1,127 +1,82 @@
-"""Auditing a graph under one level of a remedy, with the attacker trained anew on what is left.
+"""Making the release of each level, and measuring its risk, its cost and its use.
 
-Whatever the level does not change is taken from the audit of the undefended graph. The `cost` of a
-level is the share of rows that were hidden or added, in the tables that its remedy changes.
+The `cost` of a level is the share of rows that it hides, adds or moves, in the tables that its
+remedy changes. A trial's randomness follows from the seed, since it is never published.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, astuple, replace
 from functools import cached_property, partial
+from math import inf
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
 
-from leakgauge.arrays import Flags, Ids
-from leakgauge.attributes.attacker import GraphAttacker, Scores
-from leakgauge.attributes.defend.remedies import (
-    REMEDIES,
-    RankingLabels,
-    Remedy,
-    SparseTable,
-    Tables,
-    UndefendedGraph,
-    as_entries,
-)
-from leakgauge.attributes.defend.utility import Utility, UtilityMeter, shares_kept
-from leakgauge.attributes.judging import (
-    AttributeJudgement,
-    NotCovered,
-    attack_attribute,
-    caveats_of_all,
-    worst_of,
-)
-from leakgauge.attributes.labels import LabelSplit, Roles, TrainingLabels, has_label
-from leakgauge.attributes.methods import choose_rule, needed_signals, run_methods
-from leakgauge.attributes.rounds import AttackRound, AttributePlan, LoadedGraph, plan_attributes
-from leakgauge.attributes.settings import InferSettings
-from leakgauge.caveats import Caveat, doubt, note
-from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
+from leakgauge.attributes.defend.blend import Blender
+from leakgauge.attributes.defend.copies import read_copy
+from leakgauge.attributes.defend.copy_checks import CopyChecks
+from leakgauge.attributes.defend.findings import LevelFigures
+from leakgauge.attributes.defend.judge import Attacked, Judge, Release, without_attributes
+from leakgauge.attributes.defend.marks import Marks
+from leakgauge.attributes.defend.remedies import REMEDIES, Change, RankingLabels, UndefendedGraph
+from leakgauge.attributes.defend.settings import GIVEN, Choice, DefendSettings
+from leakgauge.attributes.defend.telltales import attributes_of_own_texts, find_telltales
+from leakgauge.attributes.defend.utility import Utility, UtilityMeter
+from leakgauge.attributes.judging import caveats_of_all, worst_of
+from leakgauge.attributes.labels import LabelSplit, Roles
+from leakgauge.attributes.rounds import LoadedGraph
+from leakgauge.caveats import Caveat, doubt, note, warning
+from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Entries
-from leakgauge.graph.network import Links, measure_links
-from leakgauge.graph.product import spectral_radius
-from leakgauge.levels import Findings, Level, spec_text
-from leakgauge.risk import LEAST_PEOPLE
-from leakgauge.risk.assessment import Group
+from leakgauge.graph.finding.rows import TABLES, ChunkRows, pieces_of
+from leakgauge.graph.network import Graph, withhold
+from leakgauge.graph.published import sort_withheld
+from leakgauge.graph.rows import LINK_TABLES, rows_of, with_rows
+from leakgauge.levels import Level
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.statistics import Estimate
+from leakgauge.sentences import quoted, shell_option
+from leakgauge.statistics import Estimate, strongest_known
+from leakgauge.tables.table import Table
 
-
-@dataclass(frozen=True, kw_only=True)
-class LevelFigures:
-    """The `figures` of a level, which are keys of each of `levels` in summary.json.
-
-    The risks are the worst of all attributes, and the attacks' other figures the riskiest one's.
-    """
-
-    changed_rows: int = 0
-    share_of_all_rows: float = 0.0
-    utility: Utility | None = None
-    risks: dict[str, Estimate | None] = field(default_factory=dict)  # by view
-    attribute_risks: dict[str, Estimate | None] = field(default_factory=dict)
-    attribute: str | None = None
-    headline: Group | None = None
-    not_covered: dict[str, NotCovered] = field(default_factory=dict)  # by attribute
-    strongest_method: str | None = None
-    precision: dict[str, Estimate] = field(default_factory=dict)  # top-1, of each method
-    refused: str | None = None  # why the level could not be audited
-
-
-@dataclass(frozen=True)
-class DefendedAttribute:
-    """One attribute, under the remedy that was chosen for all."""
-
-    risk: Estimate | None
-    trusted: bool
-    undefended_risk: Estimate | None
-    not_covered: NotCovered
-    counts: dict[str, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class DefendFindings(Findings):
-    """What `defend` found. Its fields are the keys of summary.json.
-
-    The risk is that of `remedy`: the cheapest level that passes, or else the one with least risk.
-    """
-
-    risks: dict[str, Estimate | None]
-    headline: Group | None
-    remedy: str
-    undefended_risk: Estimate | None
-    written: str | None  # the remedy whose tables were written
-    counts: dict[str, int]
-    engine: dict[str, Any]
-    attributes: dict[str, DefendedAttribute]  # by name, if there are several
+UNDEFENDED = Choice("none")
 
 
 class RemedyTrials:
     """Audits the levels of one run of `defend`, and keeps what they can share."""
 
-    def __init__(self, loaded: LoadedGraph, settings: InferSettings) -> None:
-        self.engine, self._loaded, self._settings = loaded.engine, loaded, settings
-        plans, links = plan_attributes(loaded, settings), loaded.graph.links
-        for plan in plans:
-            if sum(each.split.counts["scored_users"] for each in plan.rounds) < LEAST_PEOPLE:
-                raise InputError(
-                    f"under {LEAST_PEOPLE} targets have a known value of {plan.attribute!r}, so no "
-                    "remedy could be judged"
-                )
-        with self.engine.stage("find disclosers") as stage:
-            self.plans = [plan.with_rounds(partial(_for_targets_only, stage)) for plan in plans]
+    def __init__(
+        self,
+        loaded: LoadedGraph,
+        settings: DefendSettings,
+        copies: Mapping[str, Mapping[str, Table]] | None = None,  # by the folder that `given` names
+    ) -> None:
+        self.engine, self.settings, self._loaded = loaded.engine, settings, loaded
+        self.judge, self._copies = Judge(loaded, settings), copies or {}
+        self.levels: dict[Choice, Level] = {}  # all that were audited
+        with self.engine.stage("list rows") as stage:
             self.original = self._undefended_graph(stage)
-            self.sizes = _sizes(stage, links, self.original.tables)
-        self._utility = UtilityMeter(self.original)
+            tables = self.original.tables
+            self.doubts_of_release = self._naming_doubts(
+                stage, self.original.graph, self.original.telltales.naming
+            )
+            self.sizes = {name: sum(stage.ask(len, rows)) for name, rows in tables.items()}
+        graph = self.original.graph
+        self.sizes |= {name: getattr(graph.links.shape, name) for name in LINK_TABLES}
+        self._meter = UtilityMeter(self.engine, graph, tables, settings.seed)
 
     def _undefended_graph(self, engine: Engine) -> UndefendedGraph:
-        """The `disclosures` are the users whom any round trains on, for any audited attribute."""
-        links, settings = self._loaded.graph.links, self._settings
+        """The `disclosures` are of all who disclose an audited attribute, but for named targets."""
+        graph, plans, settings = self.judge.published, self.judge.plans, self.settings
+        has_named_targets = bool(self._loaded.targets)
 
-        def disclosers(*each: Roles) -> Entries:
-            is_training = np.any([roles.discloses & ~roles.is_target for roles in each], axis=0)
-            return as_entries(each[0].span, is_training)
+        def disclosers(*each: Roles) -> pa.Table:
+            discloses = np.any([roles.discloses for roles in each], axis=0)
+            discloses &= ~(each[0].is_target & has_named_targets)
+            return pa.table({"id": np.array(each[0].span, np.int32)[discloses]})
 
         def labels(split: LabelSplit) -> RankingLabels:
             known = split.training.has_value
@@ -129,20 +84,15 @@ class RemedyTrials:
                 known = engine.map(np.logical_or, known, split.truth)
             return RankingLabels(known, np.maximum(split.training.holders, 1).tolist())
 
-        tables = {"edges": links.friends, "behaviors": links.behaviors}
-        tables["disclosures"] = engine.map(disclosers, *self.roles)
-        known = [labels(each.split) for plan in self.plans for each in plan.first_rounds]
-        return UndefendedGraph(self.engine, tables, links.shape, known, settings.seed)
-
-    @property
-    def roles(self) -> list[Pieces[Roles]]:
-        """For each attribute and fold."""
-        return [each.split.roles for plan in self.plans for each in plan.categories]
-
-    @cached_property
-    def judgements(self) -> list[AttributeJudgement]:
-        """Of the undefended graph, whose attackers keep their signals for the levels to reuse."""
-        return [attack_attribute(plan, self._loaded.graph, run_methods) for plan in self.plans]
+        tables = rows_of(engine, graph)
+        tables["disclosures"] = engine.map(disclosers, *(p.rounds[0].split.roles for p in plans))
+        known = [labels(each.split) for plan in plans for each in plan.first_rounds]
+        # A number's bands tell more than its exact values do, unless they follow from those.
+        attackers = [plan.first_rounds[-(plan.few_numbers is None)].attacker for plan in plans]
+        blender = Blender(self.engine, graph.links, attackers, settings.seed, settings.max_risk)
+        marks = Marks.of(engine, graph, f"seed {settings.seed}")
+        telltales = find_telltales(engine, graph, tables)
+        return UndefendedGraph(self.engine, graph, tables, known, blender, telltales, marks)
 
     @cached_property
     def caveats(self) -> list[Caveat]:
@@ -151,188 +101,223 @@ class RemedyTrials:
         A level's own audit adds few: that the attack lacks evidence is a doubt about the data as
         given, but under a remedy it is the very aim.
         """
-        return [*self._loaded.caveats, *caveats_of_all(self.judgements)]
+        return [*self._loaded.caveats, *caveats_of_all(self.judge.undefended)]
 
-    def undefended(self) -> Level:
-        risk, figures = _judged(self.judgements)
-        figures = replace(figures, utility=self._utility.measure(self.engine, {}))
-        return Level(
-            defense="none",
-            level=0.0,
-            cost=0.0,
-            risk=risk,
-            caveats=self.caveats,
-            figures=vars(figures),
-        )
-
-    def run(self, kind: str, share: float) -> Level:
+    def run(self, choice: Choice) -> Level:
         """Audit one level, unless this run or an earlier try of it has done so."""
-        spec, remedy, caveats = spec_text(kind, share), REMEDIES[kind], [*self.caveats]
-        workspace, name = self.engine.workspace, f"try {spec.replace(':', ' ')}"
+        if choice not in self.levels:
+            self.judge.undefended  # noqa: B018 - so that its stages come first
+            saved = self.once("try", choice, partial(self._audit, choice))
+            self.levels[choice] = self.level_of(choice, saved)
+        return self.levels[choice]
+
+    def reidentified(self, choice: Choice) -> Estimate | None:
+        """This and `utility` are far quicker than `run`, and may show that it is not worth it."""
+
+        def find(engine: Engine) -> Record:
+            found = self.judge.reidentify(engine, self.make(engine, self.original, choice).graph)
+            return asdict(found) if found else {}
+
+        return Estimate(**saved) if (saved := self.once("search", choice, find)) else None
+
+    def utility(self, choice: Choice) -> Utility:
+        def measure(engine: Engine) -> Record:
+            release = self.make(engine, self.original, choice)
+            return asdict(self._meter.measure(engine, release.graph, release.change.tables))
+
+        return Utility(**self.once("use", choice, measure))
+
+    def once(self, verb: str, choice: Choice, work: Callable[[Engine], Record]) -> Record:
+        """Do some work on a level in a folder of its own, and keep only its record."""
+        level = (
+            f"{[*self._copies].index(choice.folder) + 1}"
+            if choice.folder
+            else f"{choice.level:.12g}"
+        )
+        workspace, name = self.engine.workspace, f"{verb} {choice.kind} {level}".removesuffix(" 0")
         scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
-        engine = replace(self.engine, workspace=scratch)
-        saved = workspace.stage(name, partial(self._audit, engine, remedy, share))
+        saved = workspace.stage(name, partial(work, replace(self.engine, workspace=scratch)))
         scratch.root.delete()
-        figures = _restored(saved["figures"])
-        if figures.refused:
-            # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
-            caveats.append(note(f"The remedy {spec} could not be audited: {figures.refused}"))
-        elif not saved["is_settled"]:
+        return saved
+
+    def make(self, engine: Engine, original: UndefendedGraph, choice: Choice) -> Release:
+        if choice == UNDEFENDED:
+            return Release(original.graph, Change())
+        if choice.kind == GIVEN:
+            return self._given(engine, self._copies[choice.folder])
+        remedy = REMEDIES[choice.kind]
+        assert choice.level is not None
+        with engine.stage("apply the remedy") as stage:
+            change = remedy.change(stage, original, remedy.tables, choice.level)
+            graph = with_rows(stage, original.graph, change.tables)
+            if disclosers := change.tables.get("disclosures"):
+                add = partial(_with_disclosures, list(self.settings.attribute))
+                shown = stage.map(add, graph.attributes, self._loaded.graph.attributes, disclosers)
+                graph = replace(graph, attributes=shown)
+        return Release(graph, change)
+
+    def _given(self, engine: Engine, tables: Mapping[str, Table]) -> Release:
+        """The holder's copy as it stands, or with --write-tables as it would be written."""
+        settings, original = self.settings, self.original
+        graph = read_copy(engine, tables, original.graph, settings.like_value)
+        _, names = sort_withheld(settings.withheld, self._loaded.withheld_attributes)
+        hidden = [
+            *self._loaded.withheld_attributes,
+            *(settings.attribute if settings.write_tables else ()),
+        ]
+
+        def is_published(column: Any) -> bool:
+            is_written = not settings.write_tables or settings.publishes(column, graph.directed)
+            return is_written and not column.is_among(names)
+
+        with engine.stage("list rows") as stage:
+            graph = withhold(stage, graph, (), is_published=is_published)
+            attributes = stage.map(partial(without_attributes, hidden), graph.attributes)
+            rows = rows_of(stage, graph := replace(graph, attributes=attributes))
+            for name in original.tables.keys() - {*rows, "disclosures"}:
+                rows[name] = stage.map(lambda own: own.slice(0, 0), original.tables[name])
+        caveats = [*graph.caveats]
+        if not (settings.keep_ids or settings.write_tables or "pseudonyms" in tables):
             caveats.append(
-                doubt(
-                    f"Under the remedy {spec}, an attack did not converge or could not be judged. "
-                    "A low risk there means nothing, so that remedy cannot pass."
+                warning(
+                    "The copy has the users' own ids. Its risk holds only once they are replaced, "
+                    "as --write-tables does."
                 )
             )
+        return Release(replace(graph, caveats=tuple(caveats)), Change(rows), is_from_files=True)
+
+    def _naming_doubts(self, engine: Engine, graph: Graph, names: Sequence[str]) -> list[Caveat]:
+        """`names` has the columns that hold real ids. A public user's name may stand anywhere."""
+        own_texts = () if self.settings.keep_ids else attributes_of_own_texts(engine, graph)
+        if not (names := sorted({*names, *own_texts})):
+            return []
+        return [
+            doubt(
+                f"The cells of {quoted(names)} hold users' real ids, or texts that are one user's "
+                "own. They would tell whom a row is about wherever it stands, so the release "
+                f"cannot pass with them. Give {shell_option('--withheld', *names)}."
+            )
+        ]
+
+    def _audit(self, choice: Choice, engine: Engine) -> Record:
+        return self.audit(engine, self.make(engine, self.original, choice))
+
+    def audit(self, engine: Engine, release: Release) -> Record:
+        """A release's risk, figures and own caveats, as JSON."""
+        graph, change = release.graph, release.change
+        caveats = list(graph.caveats) if release.is_from_files else []
+        with engine.stage("count changes") as stage:
+            differences = _differences(stage, self.original.graph, graph)
+            rows = sum(max(pair) for pair in differences.values())
+            if disclosers := change.tables.get("disclosures"):
+                rows = self.sizes["disclosures"] - sum(stage.ask(len, disclosers))
+        figures = LevelFigures(
+            changed_rows=rows,
+            share_of_all_rows=rows / sum(self.sizes.values()),
+            dealt_apart=change.dealt_apart,
+            as_written=release.is_fresh,
+        )
+        try:
+            if graph is self.original.graph:
+                attacked = Attacked(self.judge.undefended, self.judge.reidentify(engine, graph))
+            else:
+                attacked = self.judge.attack(engine, release)
+        except InputError as refusal:
+            figures = replace(figures, refused=str(refusal))
+            return {"risk": None, "figures": asdict(figures), "is_settled": False, "caveats": []}
+        with engine.stage("measure use") as stage:
+            utility = self._meter.measure(stage, graph, change.tables, attacked.value_shares)
+        if release.is_from_files and not release.is_fresh:
+            with engine.stage("check the copy") as stage:
+                added = {name: pair[1] for name, pair in differences.items()}
+                caveats += self._doubts_of_copy(stage, release, utility, added)
+        risk, figures = _judged(attacked, replace(figures, utility=utility))
+        return {
+            "risk": risk and asdict(risk),
+            "figures": asdict(figures),
+            "is_settled": all(each.is_settled for each in attacked.judgements),
+            "caveats": list(map(astuple, caveats)),
+        }
+
+    def _doubts_of_copy(
+        self, engine: Engine, release: Release, use: Utility, added: Mapping[str, int]
+    ) -> Iterator[Caveat]:
+        original, copy, rows = self.original, release.graph, release.change.tables
+        found = find_telltales(engine, replace(copy, users=original.graph.users), rows)
+        kept = {column.name for column in copy.links.columns}.intersection(
+            original.telltales.naming
+        )
+        yield from self._naming_doubts(engine, copy, [*found.naming, *filter(None, kept)])
+        checks = CopyChecks(engine, original.graph, copy, added)
+        yield from checks.swapped_users(self._meter.uses.circles, use)
+        yield from checks.swapped_items(use)
+        yield from checks.derived_pseudonyms()
+        yield from checks.kept_order()
+        yield from checks.carried_cells(original.telltales, found, original.tables, rows)
+
+    def level_of(self, choice: Choice, saved: Record) -> Level:
+        figures = LevelFigures.restored(saved["figures"])
+        caveats = [*self.caveats, *(Caveat(*each) for each in saved["caveats"])]
+        # Beside a user's own id, a cell that names them tells nothing new.
+        if choice.kind == "blend" or not (choice.kind == GIVEN or self.settings.keep_ids):
+            caveats += self.doubts_of_release
+        if figures.refused:
+            # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
+            caveats.append(
+                note(f"The remedy {choice.spec} could not be audited: {figures.refused}")
+            )
+        elif not saved["is_settled"] and (choice != UNDEFENDED or figures.as_written):
+            caveats.append(
+                doubt(
+                    f"Under the remedy {choice.spec}, an attack did not converge or could not be "
+                    "judged. A low risk there means nothing, so that remedy cannot pass."
+                )
+            )
+        named = REMEDIES[choice.kind].tables if choice.kind in REMEDIES else ()
+        use = inf if choice == UNDEFENDED else figures.utility.score if figures.utility else 0
         return Level(
-            defense=kind,
-            level=float(share),
-            cost=figures.changed_rows / sum(self.sizes[table] for table in remedy.tables),
+            defense=choice.kind,
+            level=float(choice.level or 0),
+            argument=choice.folder,
+            cost=figures.changed_rows
+            / max(1, sum(self.sizes.get(name, 0) for name in named or TABLES)),
             risk=saved["risk"] and Estimate(**saved["risk"]),
             caveats=caveats,
             figures=vars(figures),
-            rank=(share, figures.changed_rows),  # since `cost` differs from the share by chance
+            rank=(-use, figures.changed_rows),
         )
 
-    def _audit(self, engine: Engine, remedy: Remedy, share: float) -> Record:
-        changed = remedy.change(engine, self.original, remedy.tables, share)
-        links = self._links_left(engine, changed)
-        left = _sizes(engine, links, self.original.tables | changed)
-        rows = sum(abs(left[name] - self.sizes[name]) for name in remedy.tables)
-        try:
-            judgements, value_shares = self._attack(engine, links, changed)
-        except InputError as refusal:
-            risk, figures, is_settled = None, LevelFigures(refused=str(refusal)), False
-        else:
-            risk, figures = _judged(judgements)
-            figures = replace(figures, utility=self._utility.measure(engine, changed, value_shares))
-            is_settled = all(each.is_settled for each in judgements)
-        all_rows = sum(self.sizes.values())
-        figures = replace(figures, changed_rows=rows, share_of_all_rows=rows / all_rows)
-        return {"risk": risk and asdict(risk), "figures": asdict(figures), "is_settled": is_settled}
 
-    def _attack(
-        self, engine: Engine, links: Links, changed: Tables
-    ) -> tuple[list[AttributeJudgement], float]:
-        """Each attribute's judgement, and how well the values' shares are kept at worst."""
-        graph, settings, stale = self._loaded.graph, self._settings, set(changed)
-        # The average degree also counts users who have only behaviors, so hiding behaviors can
-        # change the homophily too.
-        if choose_rule(settings, links.shape) != choose_rule(settings, graph.links.shape):
-            stale.add("homophily")
-        undefended: dict[str, GraphAttacker] = {}
-
-        def scores_of(planned: GraphAttacker) -> dict[str, Scores]:
-            attacker = replace(planned)
-            attacker.take_over(undefended[attacker.label], stale)
-            return run_methods(attacker)
-
-        def plan_left(plan: AttributePlan, is_later: bool = False) -> AttributePlan:
-            undefended.update({attacker.label: attacker for attacker, _ in plan.rounds})
-            has_ranked = is_later or bool(settings.folds)
-            left = plan.with_rounds(partial(_round_left, engine, links, changed, has_ranked))
-            later = plan.later_folds
-            return replace(left, later_folds=lambda: plan_left(later(), True)) if later else left
-
-        plans = list(map(plan_left, self.plans))
-        value_shares = min(
-            shares_kept(split.training.holders, attacker.training.holders)
-            for plan in plans
-            for attacker, split in plan.rounds
-        )
-        return [attack_attribute(plan, graph, scores_of) for plan in plans], value_shares
-
-    def _links_left(self, engine: Engine, changed: Tables) -> Links:
-        """The links that a remedy leaves, with their shape measured anew."""
-        links = self._loaded.graph.links
-        friends = changed.get("edges", links.friends)
-        behaviors = changed.get("behaviors", links.behaviors)
-        shape = replace(links.shape, **measure_links(engine, friends, behaviors))
-        if "edges" in changed:
-            propagates = any("homophily" in each.reads for each in needed_signals(self._settings))
-            if shape.edges and propagates:
-                radius = spectral_radius(engine, friends, shape.chunking)
-                shape = replace(shape, spectral_radius=radius)
-        return replace(links, shape=shape, friends=friends, behaviors=behaviors)
-
-
-def _for_targets_only(engine: Engine, attack_round: AttackRound) -> AttackRound:
-    """Predict for no undisclosed user, since `defend` saves no predictions."""
-    attacker, split = attack_round
-    roles = engine.map(lambda roles: replace(roles, is_predicted=roles.is_target), split.roles)
-    return AttackRound(replace(attacker, roles=roles), replace(split, roles=roles))
-
-
-def _round_left(
-    engine: Engine, links: Links, changed: Tables, has_ranked: bool, before: AttackRound
-) -> AttackRound:
-    """A round on what a remedy leaves of the graph and of the training labels.
-
-    `has_ranked` says that the labels of some of its targets may have ranked the items.
-    """
-    attacker, split = before
-    training = attacker.training
-    if disclosers := changed.get("disclosures"):
-        training = _still_disclosed(engine, training, disclosers)
-    if validation := changed.get("validation"):
-        is_unseen = engine.map(lambda users: users.row_counts() > 0, validation)
-        training = replace(training, is_validation_user=is_unseen)
-        if has_ranked:  # those whose labels shaped the remedy cannot score it
-            split = _scored_on(engine, split, is_unseen)
-    return AttackRound(replace(attacker, engine=engine, links=links, training=training), split)
-
-
-def _scored_on(engine: Engine, split: LabelSplit, is_kept: Pieces[Flags]) -> LabelSplit:
-    """The same split, but scored on only some of its targets."""
-
-    def kept_roles(roles: Roles, truth: Flags, kept: Flags) -> PieceAndAnswer[Roles]:
-        is_target = roles.is_target & kept
-        counts = [has_label(truth).sum(), (is_target & roles.discloses).sum()]
-        return PieceAndAnswer(replace(roles, is_target=is_target), counts)
-
-    truth = engine.map(lambda truth, kept: truth & kept[:, None], split.truth, is_kept)
-    roles = engine.map(kept_roles, split.roles, truth, is_kept)
-    scored, labelled = np.sum(roles.answers, axis=0).tolist()
-    counts = split.counts | {"scored_users": scored, "targets_left_out": labelled - scored}
-    return replace(split, truth=truth, roles=roles, counts=counts)
-
-
-def _still_disclosed(
-    engine: Engine, training: TrainingLabels, disclosers: SparseTable
-) -> TrainingLabels:
-    def masked(labels: Any, disclosers: Entries) -> PieceAndAnswer[Any]:
-        left = labels * (disclosers.row_counts() > 0)[:, None]
-        return PieceAndAnswer(left, np.array([left.any(axis=1).sum(), *left.sum(axis=0)]))
-
-    def masked_tail(positions: Ids, disclosers: Entries) -> Ids:
-        return np.where(disclosers.row_counts() > 0, positions, -1)
-
-    has_value = engine.map(masked, training.has_value, disclosers)
-    users, *holders = np.sum(has_value.answers, axis=0).tolist()
-    if not users:
-        raise InputError("it leaves no training user for the attack to learn from; hide fewer.")
-    labels = engine.map(masked, training.labels, disclosers) if training.scale else has_value
-    tail = training.tail
-    if tail:
-        tail = replace(tail, positions=engine.map(masked_tail, tail.positions, disclosers))
-    return replace(
-        training, holders=holders, users=users, has_value=has_value, labels=labels, tail=tail
+def _with_disclosures(
+    audited: list[str], published: pa.Table, every: pa.Table, disclosers: pa.Table
+) -> pa.Table:
+    is_shown = pc.field("attribute").isin(audited) & pc.field("id").isin(
+        disclosers["id"].to_numpy()
     )
+    rows = pa.concat_tables([published, every.filter(is_shown)])
+    return rows.sort_by([(name, "ascending") for name in rows.column_names])
 
 
-def _sizes(engine: Engine, links: Links, tables: Tables) -> dict[str, int]:
-    disclosers = sum(engine.ask(len, tables["disclosures"]))
-    return {
-        "edges": links.shape.edges,
-        "behaviors": links.shape.behaviors,
-        "disclosures": disclosers,
-    }
+def _differences(engine: Engine, original: Graph, released: Graph) -> dict[str, tuple[int, int]]:
+    """For each table, how many links only the original has, and how many only the release."""
+
+    def count(*pieces: Any) -> Any:
+        before, after = (ChunkRows.of((), *own).links for own in (pieces[:3], pieces[3:]))
+        sizes = np.array([[len(before[name]), len(after[name])] for name in TABLES])
+        both = [np.isin(before[n].cell_keys, after[n].cell_keys, True).sum() for n in TABLES]
+        return sizes - np.array(both)[:, None]
+
+    counts = engine.reduce(count, np.add, *pieces_of(original)[:3], *pieces_of(released)[:3])
+    counts = counts // [[2 if name == "edges" else 1] for name in TABLES]  # an edge has two ends
+    return dict(zip(TABLES, map(tuple, counts.tolist()), strict=True))
 
 
-def _judged(judgements: Sequence[AttributeJudgement]) -> tuple[Estimate | None, LevelFigures]:
-    worst = worst_of(judgements)
-    scores = worst.categories.methods
-    return worst.assessment.risk, LevelFigures(
+def _judged(attacked: Attacked, figures: LevelFigures) -> tuple[Estimate | None, LevelFigures]:
+    judgements, worst = attacked.judgements, worst_of(attacked.judgements)
+    risk, scores = worst.assessment.risk, worst.categories.methods
+    return risk and strongest_known([risk, attacked.reidentified]), replace(
+        figures,
+        reidentified=attacked.reidentified,
         risks=worst.assessment.risks,
         attribute_risks={each.attribute: each.assessment.risk for each in judgements},
         attribute=worst.attribute,
@@ -341,14 +326,3 @@ def _judged(judgements: Sequence[AttributeJudgement]) -> tuple[Estimate | None, 
         strongest_method=worst.categories.strongest_method,
         precision={name: score.top_k[0].precision for name, score in scores.items() if score.top_k},
     )
-
-
-def _restored(saved: Record) -> LevelFigures:
-    """A level's figures from the JSON that its stage saved."""
-    fields = dict(saved)
-    for name, kind in [("headline", Group), ("utility", Utility)]:
-        fields[name] = saved[name] and kind(**saved[name])
-    dicts_of = dict.fromkeys(["risks", "attribute_risks", "precision"], Estimate)
-    for name, kind in {**dicts_of, "not_covered": NotCovered}.items():
-        fields[name] = {key: entry and kind(**entry) for key, entry in saved[name].items()}
-    return LevelFigures(**fields)

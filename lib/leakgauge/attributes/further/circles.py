@@ -21,6 +21,7 @@ from leakgauge.attributes.further.signs import signs_of
 from leakgauge.attributes.further.sources import ChunkTables
 from leakgauge.attributes.stacked import FROM_FRIENDS
 from leakgauge.attributes.stacked.content import FeatureBlock
+from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Entries, find_sorted, take_rows
 
 # Where the content model explains so much, or friends are so alike, the leak is plain already.
@@ -61,15 +62,22 @@ def circle_block(
         return None
 
     kept = [bits[column] for column in chosen if column < len(bits)]
-    packed = engine.map(
-        lambda *pieces: np.packbits(has_bits(readers, kept, ChunkTables(*pieces)), axis=1), *tables
-    )
-    closure = everyone if len(kept) < len(chosen) else []
-    entries = engine.map(
-        partial(_block, len(kept), scales), links.friends, packed.whole(), *closure
-    )
-    kinds = [readers[bit.source].source.kind for bit in kept] + [FROM_FRIENDS] * len(closure)
-    return FeatureBlock(entries, len(kinds), None, kinds)
+    kinds = [readers[bit.source].source.kind for bit in kept]
+    kinds += [FROM_FRIENDS] * (len(chosen) - len(kept))
+
+    def of_everyone(*pieces: Any) -> PackedBits:
+        return np.packbits(has_bits(readers, kept, ChunkTables(*pieces)), axis=1)
+
+    def read(seen: GraphAttacker) -> Pieces[Entries]:
+        friends, packed = (
+            seen.links.friends,
+            seen.engine.map(of_everyone, *ChunkTables.inputs(seen)),
+        )
+        closure = [friends.whole()] if len(kept) < len(chosen) else []
+        block = partial(_block, len(kept), scales)
+        return seen.engine.map(block, friends, packed.whole(), *closure)
+
+    return FeatureBlock(read, len(kinds), None, kinds)
 
 
 def _figures(

@@ -109,10 +109,12 @@ def _for_everyone(
     combined: Sequence[Sequence[Bit]],
 ) -> Screened:
     readers = [Reader(source, each.features) for source, each in zip(sources, signs, strict=True)]
-    found, tables = Screened(), ChunkTables.inputs(attacker)
+    found = Screened()
 
-    def computed(work: Callable[..., Entries], *details: Any) -> Pieces[Entries]:
-        return attacker.engine.map(lambda *pieces: work(*details, ChunkTables(*pieces)), *tables)
+    def reading(work: Callable[..., Entries], *details: Any) -> Callable[..., Pieces[Entries]]:
+        return lambda seen: seen.engine.map(
+            lambda *pieces: work(*details, ChunkTables(*pieces)), *ChunkTables.inputs(seen)
+        )
 
     def strongest(most: int, strength: Callable[[SourceSigns], float]) -> list[int]:
         telling = (index for index, each in enumerate(signs) if strength(each))
@@ -121,23 +123,23 @@ def _for_everyone(
     forms = _most_surprising([each.forms for each in signs], MAX_FORMS)
     for index in strongest(MAX_FORMS, lambda each: each.strength):
         if forms[index] or signs[index].tokens:
-            entries = computed(readers[index].block, forms[index], signs[index].tokens)
-            found.blocks.append(FeatureBlock(entries, TOKENS, None, sources[index].kind))
+            read = reading(readers[index].block, forms[index], signs[index].tokens)
+            found.blocks.append(FeatureBlock(read, TOKENS, None, sources[index].kind))
     if combined:
         needed = {bit.source: readers[bit.source] for each in combined for bit in each}
         kinds = [sources[max(bit.source for bit in each)].kind for each in combined]
         by_column = np.repeat(kinds, PATTERNS).tolist()
-        entries = computed(patterns, needed, combined)
-        found.blocks.append(FeatureBlock(entries, len(by_column), None, by_column))
+        read = reading(patterns, needed, combined)
+        found.blocks.append(FeatureBlock(read, len(by_column), None, by_column))
     for index in strongest(MAX_TIES, lambda each: each.tie[0]):
         for is_inside in (True, False):
-            entries = computed(readers[index].tie, signs[index].tie[1], is_inside)
+            entries = reading(readers[index].tie, signs[index].tie[1], is_inside)(attacker)
             found.ties.append(Tie(sources[index].kind, entries))
     width = min(MAX_TAIL_COLUMNS, TAIL_COLUMNS_PER_USER * attacker.links.shape.users)
     tail_forms = _most_surprising([each.tail_forms for each in signs], MAX_TAIL_FORMS)
     for reader, chosen in zip(readers, tail_forms, strict=True):
         for form in chosen:
-            entries = computed(reader.tail_table, form, width)
+            entries = reading(reader.tail_table, form, width)(attacker)
             found.tail_tables.append(TailTable(reader.source.kind, entries, width))
     return found
 

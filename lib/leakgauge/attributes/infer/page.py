@@ -171,7 +171,7 @@ def _withhold(name: str | None, settings: InferSettings) -> NextStep | None:
 def _defend(max_risk: float | None) -> NextStep:
     limit = phrases.EXAMPLE_LIMIT if max_risk is None else max_risk
     return NextStep(
-        f"Find the smallest change to the data that brings the risk within {limit:g}:",
+        f"Find the most useful release whose risk is within {limit:g}:",
         "defend",
         {"max_risk": limit},
         "defended",

@@ -8,7 +8,7 @@ document frequency).
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -73,7 +73,7 @@ KeyCounts = tuple[Counts, Counts]  # ascending keys, and the count of each
 class FeatureBlock:
     """One group of features: a sparse matrix of users by things that they have."""
 
-    entries: Pieces[Entries]
+    read: Callable[[GraphAttacker], Pieces[Entries]]  # from whichever graph an attacker sees
     width: int
     weight: float | None  # the length of its TF-IDF rows; None takes the entries as they are
     kind: str | list[str]  # of evidence: for all columns, or for each
@@ -85,6 +85,7 @@ class ContentFeatures:
     blocks: list[Ids]  # for each block, those of its columns that are features
     kinds: NDArray[Any]  # the kind of evidence in each feature but the constant
     capped: bool  # some features or training users were left out
+    read: Callable[[GraphAttacker], Pieces[Any]]  # the same `rows` of a changed graph
 
 
 @signal("build features", user_sample, reads=("edges", "behaviors", "disclosures"))
@@ -99,7 +100,7 @@ def feature_rows(
     engine, users = attacker.engine, attacker.links.shape.users
     values = len(attacker.training.values)
     most = min(MAX_FEATURES, MAX_WEIGHTS // values)
-    inputs, weights = [block.entries for block in blocks], [block.weight for block in blocks]
+    inputs, weights = [block.read(attacker) for block in blocks], [each.weight for each in blocks]
     # While they are counted, the blocks' columns are numbered one after another from these starts.
     starts = np.cumsum([0, *(block.width for block in blocks)], dtype=np.int64)
 
@@ -145,9 +146,12 @@ def feature_rows(
     ]
     capped = len(chosen) == most or attacker.training.users > max_examples(values)
     capped |= bool(attacker.other_attributes and attacker.other_attributes.capped)
-    return ContentFeatures(
-        engine.map(rows, *inputs), columns, np.array(feature_kinds, object), capped
-    )
+
+    def read(other: GraphAttacker) -> Pieces[Any]:
+        return other.engine.map(rows, *(block.read(other) for block in blocks))
+
+    kinds = np.array(feature_kinds, object)
+    return ContentFeatures(engine.map(rows, *inputs), columns, kinds, capped, read)
 
 
 def _add_counts(first: KeyCounts, second: KeyCounts) -> KeyCounts:
@@ -163,21 +167,29 @@ def _commonest_keys(counted: KeyCounts, most: int) -> Counts:
 
 def _blocks(attacker: GraphAttacker, sample: Pieces[UserSample]) -> Iterator[FeatureBlock]:
     """Every group of features. explaining.py relies on the order of the first three."""
-    engine, links, others = attacker.engine, attacker.links, attacker.other_attributes
-    yield FeatureBlock(links.behaviors, links.shape.items, 1.0, FROM_BEHAVIORS)
-    yield FeatureBlock(links.friends, links.shape.users, FRIEND_WEIGHT, FROM_FRIENDS)
+    shape, others = attacker.links.shape, attacker.other_attributes
+    yield FeatureBlock(lambda seen: seen.links.behaviors, shape.items, 1.0, FROM_BEHAVIORS)
+    yield FeatureBlock(lambda seen: seen.links.friends, shape.users, FRIEND_WEIGHT, FROM_FRIENDS)
     if deviations := _rating_deviations(attacker, sample):
-        yield FeatureBlock(deviations, links.shape.items, None, FROM_RATINGS)
-    if others and len(others.trait_attributes):
-        owners = [*map(own_attribute, others.names), FROM_RARE_ATTRIBUTES]
-        kinds = [owners[owner] for owner in others.trait_attributes.tolist()]
-        yield FeatureBlock(others.traits(engine), len(kinds), TRAIT_WEIGHT, kinds)
-        if links.shape.edges:
-            attributes = min(FRIENDS_ATTRIBUTES, 1 + MAX_FRIENDS_TRAITS // (2 * links.shape.edges))
-            theirs = engine.map(
-                partial(_friends_traits, attributes), links.friends, others.as_friends.whole()
-            )
-            yield FeatureBlock(theirs, len(kinds), FRIENDS_TRAIT_WEIGHT, FROM_FRIENDS_ATTRIBUTES)
+        yield FeatureBlock(deviations, shape.items, None, FROM_RATINGS)
+    if not (others and len(others.trait_attributes)):
+        return
+
+    def own_traits(seen: GraphAttacker) -> Pieces[Entries]:
+        assert seen.other_attributes
+        return seen.other_attributes.traits(seen.engine)
+
+    def of_friends(seen: GraphAttacker) -> Pieces[Entries]:
+        assert seen.other_attributes
+        attributes = min(FRIENDS_ATTRIBUTES, 1 + MAX_FRIENDS_TRAITS // (2 * shape.edges))
+        everyone = seen.other_attributes.as_friends.whole()
+        return seen.engine.map(partial(_friends_traits, attributes), seen.links.friends, everyone)
+
+    owners = [*map(own_attribute, others.names), FROM_RARE_ATTRIBUTES]
+    kinds = [owners[owner] for owner in others.trait_attributes.tolist()]
+    yield FeatureBlock(own_traits, len(kinds), TRAIT_WEIGHT, kinds)
+    if shape.edges:
+        yield FeatureBlock(of_friends, len(kinds), FRIENDS_TRAIT_WEIGHT, FROM_FRIENDS_ATTRIBUTES)
 
 
 def _friends_traits(
@@ -212,7 +224,7 @@ def _tf_idf(entries: Entries, rarities: NDArray[np.float64], length: float | Non
 
 def _rating_deviations(
     attacker: GraphAttacker, sample: Pieces[UserSample]
-) -> Pieces[Entries] | None:
+) -> Callable[[GraphAttacker], Pieces[Entries]] | None:
     """Each rating's distance from its item's mean, as users by items in rows of about unit length.
 
     In TF-IDF features that distance is drowned by the choice of items. Features of its own double
@@ -259,7 +271,7 @@ def _rating_deviations(
         distances = (_damped(ratings) - means[positions]) / unit
         return ratings.weighted(distances / np.sqrt(ratings.row_counts()[ratings.rows]))
 
-    return engine.map(deviations, behaviors)
+    return lambda seen: seen.engine.map(deviations, seen.links.behaviors)
 
 
 def _extremes(ratings: Entries) -> list[float]:

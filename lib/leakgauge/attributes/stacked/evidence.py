@@ -206,31 +206,50 @@ def spread_states(
         known = labels[kept], rows[kept], facts[kept]
         return ValidationUsers(ids, degrees, hiding, folds, *known, masked)
 
-    is_small = links.shape.users * width * (FOLDS + 1) <= SHARED_PASS_CELLS
-    maskings_per_pass = FOLDS + 1 if is_small else 1
-
-    def hop(entries: Pieces[Entries], state: Dense) -> Dense:
-        return row_means(engine, entries, state, links.shape.chunking, maskings_per_pass * width)
-
-    inputs = sample, content.features.rows, training.labels
+    inputs = sample, content.features.rows, training.labels, links.friends, context.facts
     states: list[Dense] = []
     validation = []
-    first_maskings = [0] if is_small else [*range(last_fold + 1), UNMASKED]
-    for done, first in enumerate(first_maskings):
-        engine.show_progress(f"pass {done + 1} of {len(first_maskings)}")
+    passes = passes_over(attacker, [*range(last_fold + 1), UNMASKED])
+    for done, maskings in enumerate(passes):
+        engine.show_progress(f"pass {done + 1} of {len(passes)}")
         engine.drop(*states)
-        maskings = range(first, first + maskings_per_pass)
-        states = [engine.map(partial(_first_state, maskings), *inputs, content.weights.whole())]
-        for _ in range(HOPS):
-            states.append(hop(links.friends, states[-1]))
-        states += [hop(tie.entries, states[0]) for tie in further.ties]
-        if is_small and 0 < links.shape.edges * maskings_per_pass * width <= MAX_SMOOTHED_CELLS:
-            states.append(_smooth(engine, links, states[0]))
-        if first != UNMASKED:
-            picked = links.friends, context.facts, *states
-            by_chunk = engine.map(partial(validation_users, maskings), *inputs, *picked)
+        states = states_under(attacker, sample, content, further, maskings)
+        if maskings.start != UNMASKED:
+            by_chunk = engine.map(partial(validation_users, maskings), *inputs, *states)
             validation.append(by_chunk.whole())
     return SpreadStates(content, further, context, states, validation)
+
+
+def passes_over(attacker: GraphAttacker, wanted: Sequence[int]) -> list[range]:
+    """The maskings of each pass over the graph that it takes to get the wanted ones."""
+    cells = attacker.links.shape.users * 2 * len(attacker.training.values) * (FOLDS + 1)
+    if cells <= SHARED_PASS_CELLS:
+        return [range(FOLDS + 1)]
+    return [range(masking, masking + 1) for masking in wanted]
+
+
+def states_under(
+    attacker: GraphAttacker,
+    sample: Pieces[UserSample],
+    content: LinearModel,
+    further: Screened,
+    maskings: range,
+) -> list[Dense]:
+    """One pass, which gives the `SpreadStates.states` of these maskings side by side."""
+    engine, links, training = attacker.engine, attacker.links, attacker.training
+    width = 2 * len(training.values) * len(maskings)
+
+    def hop(entries: Pieces[Entries], state: Dense) -> Dense:
+        return row_means(engine, entries, state, links.shape.chunking, width)
+
+    inputs = sample, content.features.rows, training.labels, content.weights.whole()
+    states = [engine.map(partial(_first_state, maskings), *inputs)]
+    for _ in range(HOPS):
+        states.append(hop(links.friends, states[-1]))
+    states += [hop(tie.entries, states[0]) for tie in further.ties]
+    if len(maskings) > 1 and 0 < links.shape.edges * width <= MAX_SMOOTHED_CELLS:
+        states.append(_smooth(engine, links, states[0]))
+    return states
 
 
 def _first_state(

@@ -61,6 +61,7 @@ def extended_model(
         [*ours.blocks, *theirs.blocks],
         np.append(ours.kinds, theirs.kinds),
         ours.capped or theirs.capped,
+        lambda seen: seen.engine.map(rows, ours.read(seen), theirs.read(seen)),
     )
     both = engine.map(weights, first.weights, second.weights)
     return replace(first, features=features, weights=both, loss=second.loss, converged=converged)

@@ -30,13 +30,23 @@ from leakgauge.attributes.stacked.evidence import (
     SpreadStates,
     UserEvidence,
     ValidationUsers,
+    passes_over,
     spread_states,
+    states_under,
     unmasked_columns,
 )
-from leakgauge.attributes.stacked.fitting import log_loss, log_softmax, logistic, minimize, softmax
+from leakgauge.attributes.stacked.fitting import (
+    UserSample,
+    log_loss,
+    log_softmax,
+    logistic,
+    minimize,
+    softmax,
+    user_sample,
+)
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
-from leakgauge.graph.chunks import Entries, row_batches
+from leakgauge.graph.chunks import Dense, Entries, row_batches
 
 # Up to `FEW_VALUES`, every predictor may get cross weights. Up to `MAX_CROSSED_VALUES` only the
 # first `CROSSED_PREDICTORS` may, and past that none.
@@ -121,9 +131,9 @@ class TopModel:
     def predict(self, evidence: UserEvidence, fold: int = UNMASKED) -> tuple[Floats, Floats]:
         """The probabilities; and a column of ranks for a number, or else no column.
 
-        With a `fold`, only the trees that did not learn from that fold are used.
+        With a `fold`, only the weights and trees that did not learn from that fold are used.
         """
-        logits, ranks = self.corrected(evidence, self.combiner.logits(evidence), fold)
+        logits, ranks = self.corrected(evidence, self.combiner.logits(evidence, fold), fold)
         if self.calibration is None:
             return softmax(logits), ranks
         slopes, offsets = self.calibration
@@ -145,7 +155,8 @@ def fit_model(
     """
     shares = shares_of(labels)
     centred_ranks = None if knots is None else (knots - knots @ base_rates).astype(np.float32)
-    combiner, logits = fit_combiner(evidence, shares, folds, base_rates, centred_ranks)
+    predictors = evidence.predictors(base_rates, centred_ranks)
+    combiner, logits = fit_combiner(predictors, shares, folds, base_rates, centred_ranks)
     model = TopModel(combiner, lookups, knots, converged=combiner.converged)
     if evidence.numbers.size and len(folds) >= MIN_TREE_USERS and len(base_rates) > 1:
         model = replace(model, forests=_fit_trees(model, evidence, logits, shares, folds, seed))
@@ -174,10 +185,15 @@ class Combiner:
     crossed: int  # how many of the predictors have cross weights
     centred_ranks: Floats | None  # for a number: each band's rank, less the mean rank
     converged: bool
+    fold_weights: Sequence[Floats]  # as `weights`, but each fitted without one fold
 
-    def logits(self, evidence: UserEvidence) -> Floats:
-        predictors = evidence.predictors(self.base_rates, self.centred_ranks) / self.scales
-        logits = _logits(predictors, _side_by_side(predictors, self.crossed), self.weights)
+    def logits(self, evidence: UserEvidence, fold: int = UNMASKED) -> Floats:
+        return self.weigh(evidence.predictors(self.base_rates, self.centred_ranks), fold)
+
+    def weigh(self, predictors: Floats, fold: int = UNMASKED) -> Floats:
+        """The logits, from predictors by users by values."""
+        predictors, weights = predictors / self.scales, [*self.fold_weights, self.weights][fold]
+        logits = _logits(predictors, _side_by_side(predictors, self.crossed), weights)
         return np.asarray(logits + np.log(self.base_rates))
 
 
@@ -228,18 +244,17 @@ def _fit_weights(
 
 
 def fit_combiner(
-    evidence: UserEvidence,
+    predictors: Floats,
     label_shares: Floats,
     folds: NDArray[np.int8],
     base_rates: Floats,
-    centred_ranks: Floats | None,
+    centred_ranks: Floats | None = None,
 ) -> tuple[Combiner, Floats]:
     """Learn from training users whose evidence does not hold their own labels.
 
     Cross-validation chooses the penalty on the cross weights, or to have none. Also returns the
-    users' logits, each from a fit that left out the user's fold.
+    users' logits, each from a fit that left out the user's fold. This rescales the `predictors`.
     """
-    predictors = evidence.predictors(base_rates, centred_ranks)
     scales = np.sqrt((predictors**2).sum(axis=(1, 2), keepdims=True) / max(1, label_shares.size))
     scales += np.float32(1e-6)
     predictors /= scales
@@ -261,7 +276,7 @@ def fit_combiner(
         )
 
     starts, converged = [np.zeros(0, np.float32)] * FOLDS, True
-    best_loss, chosen, held_out = np.inf, (0, 0.0), np.zeros_like(label_shares)
+    best_loss, chosen, held_out, by_fold = np.inf, (0, 0.0), np.zeros_like(label_shares), starts
     for penalty in CROSS_PENALTIES if crossable else CROSS_PENALTIES[:1]:
         option = (crossable, penalty) if np.isfinite(penalty) else (0, 0.0)
         with ThreadPoolExecutor(THREADS) as pool:
@@ -277,14 +292,16 @@ def fit_combiner(
             )
         logits += np.log(base_rates)
         if (loss := log_loss(logits, label_shares)[0]) < (1 - MIN_CROSS_GAIN) * best_loss:
-            best_loss, chosen, held_out = loss, option, logits
+            best_loss, chosen, held_out, by_fold = loss, option, logits, starts
         elif loss > best_loss:
             break
     weights, is_fitted = _fit_weights(
         predictors, label_shares, base_rates, *chosen, np.zeros(0, np.float32)
     )
     converged &= is_fitted
-    return Combiner(base_rates, scales, weights, chosen[0], centred_ranks, converged), held_out
+    return Combiner(
+        base_rates, scales, weights, chosen[0], centred_ranks, converged, by_fold
+    ), held_out
 
 
 def _corrections(forests: Sequence[bytes], inputs: Floats) -> Floats:
@@ -434,19 +451,24 @@ class ChunkScorer:
         )
 
     def residuals(
-        self, model: TopModel, degrees: NDArray[Any], facts: UserFacts, states: Sequence[Floats]
+        self,
+        model: TopModel,
+        degrees: NDArray[Any],
+        facts: UserFacts,
+        states: Sequence[Floats],
+        masking: int = UNMASKED,
     ) -> Floats:
         """The probabilities less the shares, and then for a number its rank less 0.5.
 
         All are zero for a user on whom there is no evidence at all.
         """
-        evidence = UserEvidence.of(model.lookups, degrees, facts, states)
+        evidence = UserEvidence.of(model.lookups, degrees, facts, states, masking)
         is_informed = facts.has_attributes | bool(model.lookups or model.forests)
         for hop, state in enumerate(states[: HOPS + 1]):
             labels, guesses = np.hsplit(state, 2)
             is_not_blank = (np.abs(guesses - self.blank) > 1e-5).any(axis=1)
             is_informed |= (is_not_blank & ((degrees > 0) | (hop == 0))) | labels.any(axis=1)
-        probabilities, ranks = model.predict(evidence)
+        probabilities, ranks = model.predict(evidence, masking)
         residuals = np.hstack([probabilities - self.shares, ranks - 0.5])
         return np.asarray(residuals * is_informed[:, None], np.float32)
 
@@ -524,6 +546,46 @@ def stack_scores(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[To
         caveats=caveats,
         tail_tables=spread.further.tail_tables,
     )
+
+
+@signal("score training users", user_sample, spread_states, top_model, stack_scores, reads=())
+def held_out_lifts(
+    attacker: GraphAttacker,
+    sample: Pieces[UserSample],
+    spread: SpreadStates,
+    model: Pieces[TopModel],
+    scores: Scores,
+) -> Dense:
+    """The scores' matrix, but with each training user scored as if their label were hidden."""
+    engine, values = attacker.engine, len(attacker.training.values)
+    scorer = ChunkScorer.of(attacker.training, spread.content)
+
+    def rescore(
+        maskings: range,
+        lifts: Floats,
+        sample: UserSample,
+        friends: Entries,
+        facts: UserFacts,
+        model: TopModel,
+        *states: Floats,
+    ) -> Floats:
+        lifts, degrees = lifts.copy(), friends.row_counts()
+        for place, fold in enumerate(maskings[: FOLDS - maskings.start]):
+            users = np.flatnonzero(sample.folds == fold)
+            for part in row_batches(len(users), NUMBERS_PER_CELL * values) if len(users) else ():
+                rows = users[part]
+                own = [np.hsplit(state[rows], len(maskings))[place] for state in states]
+                found = scorer.residuals(model, degrees[rows], facts[rows], own, fold)
+                lifts[rows] = found[:, :values]
+        return lifts
+
+    lifts, known = scores.matrix, (sample, attacker.links.friends, spread.context.facts)
+    for maskings in passes_over(attacker, range(FOLDS)):
+        states = states_under(attacker, sample, spread.content, spread.further, maskings)
+        before = [] if lifts is scores.matrix else [lifts]
+        lifts = engine.map(partial(rescore, maskings), lifts, *known, model.shared(), *states)
+        engine.drop(*states, *before)
+    return lifts
 
 
 def _caveats(summary: StackedSummary) -> Iterator[Caveat]:

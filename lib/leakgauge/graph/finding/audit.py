@@ -19,9 +19,15 @@ from leakgauge.graph.network import Graph
 from leakgauge.statistics import Estimate, clopper_pearson, strongest_known
 
 SAMPLE_SIZE = 2_000
+LARGER_SAMPLE = 20_000  # for an audit that the first sample does not decide
 CURVE = (1, 2, 4, 8, 16)
 # The tables of which each lookup knows some links.
-LOOKUPS = {"items": ("behaviors",), "friends": ("edges",), "together": TABLES}
+LOOKUPS = {
+    "items": ("behaviors",),
+    "friends": ("edges",),
+    "together": TABLES,
+    "profile": ("profiles",),  # only in a changed graph, where the other tables may mislead
+}
 
 
 @dataclass(frozen=True)
@@ -55,18 +61,36 @@ class FoundUsers:
         return strongest_known([attack.found for attack in self.attacks.values()])
 
 
+def find_enough_users(
+    engine: Engine, original: Graph, released: Graph, known: int, seed: int, limit: float | None
+) -> FoundUsers:
+    """As `find_users`, but on a larger sample if the limit lies within the first one's interval."""
+    for size in (SAMPLE_SIZE, LARGER_SAMPLE):
+        with engine.stage(f"look for up to {size} users") as stage:
+            found = find_users(stage, original, released, known, seed, size)
+        is_undecided = (
+            found.risk and limit is not None and found.risk.low <= limit < found.risk.high
+        )
+        if not is_undecided or all(attack.users <= size for attack in found.attacks.values()):
+            break
+    return found
+
+
 def find_users(
     engine: Engine, original: Graph, released: Graph, known: int, seed: int, size: int = SAMPLE_SIZE
 ) -> FoundUsers:
     """Look for `size` users in the released graph, knowing `known` of their original links.
 
     The two graphs must number their users, items and columns alike. A user is found if the best
-    match is the row with their id. `engine` is that of a stage.
+    match is the row with their id, or if just one row matches all that is known of them, as when
+    rows have merely changed hands. `engine` is that of a stage.
     """
-    samples = sample_users(engine, original, LOOKUPS | {"profiles": ("profiles",)}, size, seed)
+    samples = sample_users(engine, original, LOOKUPS, size, seed)
     samples = {name: sample for name, sample in samples.items() if sample.population}
-    if not samples.pop("profiles", None) and len(samples) < len(LOOKUPS):
-        samples.pop("together", None)  # which would repeat the only other lookup
+    if len(samples) == 2 and "profile" not in samples:
+        del samples["together"]  # which would repeat the only other lookup
+    if released is original:
+        samples.pop("profile", None)
     if not samples:
         return FoundUsers({}, [])
     ids = np.unique(np.concatenate([sample.ids for sample in samples.values()]))
@@ -95,6 +119,7 @@ def find_users(
     for name, sample in samples.items():
         own = np.searchsorted(ids, sample.ids)
         variants = [next(results)[own] for _ in usable]
+        variants.insert(-1, variants[-1].under_any_id)
         attacks[name], rows, found = _measure(sample, variants, steps, known)
         is_known = is_own[name] & is_link & (clues.ranks < known)
         counts = np.bincount(clues.targets[is_known], minlength=len(ids))[own]
@@ -115,7 +140,7 @@ def _measure(
     users, sampled, curve = sample.population, len(sample.ids), []
     for step, number in enumerate(steps):
         shares = [float(variant.found[:, step].sum()) for variant in variants]
-        best = variants[shares.index(max(shares))]
+        best = variants[-1 if shares[-1] == max(shares) else shares.index(max(shares))]
         found, has_as_many = best.found[:, step], sample.lengths >= number
         share, bare = (clopper_pearson(each, sampled) for each in (max(shares), shares[-1]))
         curve.append(Point(number, share, int(has_as_many.sum()), _share(found[has_as_many])))

@@ -11,7 +11,7 @@ from pyarrow import compute as pc
 from leakgauge.caveats import note
 from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import Engine
-from leakgauge.graph.finding.audit import SAMPLE_SIZE, FoundUsers, find_users
+from leakgauge.graph.finding.audit import FoundUsers, find_enough_users
 from leakgauge.graph.finding.page import GraphFindings, page
 from leakgauge.graph.finding.rows import searched_columns
 from leakgauge.graph.ingest import build_graph, save_graph_tables, size_of
@@ -22,7 +22,6 @@ from leakgauge.graph.store import load_graph, open_graph
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
 
-LARGER_SAMPLE = 20_000  # for an audit that the first sample does not decide
 LISTED_ATTRIBUTES = 50  # of each chunk, for the message about an unknown name
 FOUND = pa.schema(
     {
@@ -54,13 +53,10 @@ def audit(
     """Save the table `found` in `out`, and return the figures."""
     with engine.stage("withhold") as stage:
         graph = _as_published(stage, replace(graph, decimal=settings.decimal), settings.withheld)
-    for size in (SAMPLE_SIZE, LARGER_SAMPLE):
-        with engine.stage(f"look for up to {size} users") as stage:
-            found = find_users(stage, graph, graph, settings.known, settings.seed, size)
-        risk, limit, attacks = found.risk, settings.max_risk, found.attacks
-        is_undecided = risk and limit is not None and risk.low <= limit < risk.high
-        if not is_undecided or all(attack.users <= size for attack in attacks.values()):
-            break
+    found = find_enough_users(
+        engine, graph, graph, settings.known, settings.seed, settings.max_risk
+    )
+    risk, attacks = found.risk, found.attacks
     if out is not None and found.people:
         with engine.stage("save found") as stage:
             _save(stage, graph, found, out / "found")

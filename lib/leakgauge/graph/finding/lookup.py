@@ -26,6 +26,7 @@ from leakgauge.graph.network import Graph
 from leakgauge.graph.published import PublishedColumn
 
 WEIGHT_STEPS = 1 << 20  # in a weight of 1
+MIN_CLUES = 3  # for a row that matches them all to be taken for the target's, whatever its id
 LENGTHS = 1 << 22  # one step of weight outweighs any difference in the lengths of rows
 
 
@@ -43,6 +44,7 @@ class Best(UserRows):
     score: Counts  # 0 if no row matches at all
     rows: Counts  # how many have that score
     has_own: Flags
+    complete: Counts  # how many rows match every clue, if there are at least `MIN_CLUES`
 
     def __or__(self, other: Best) -> Best:
         """The best of two sets of rows."""
@@ -51,12 +53,18 @@ class Best(UserRows):
             np.maximum(self.score, other.score),
             ours * self.rows + theirs * other.rows,
             ours & self.has_own | theirs & other.has_own,
+            self.complete + other.complete,
         )
 
     @property
     def found(self) -> Reals:
         """The chance that a guess among the best rows is right."""
         return self.has_own / np.maximum(self.rows, 1)
+
+    @property
+    def under_any_id(self) -> Best:
+        """As if a row were the target's own whenever it alone matches every clue."""
+        return Best(self.score, self.complete, self.complete == 1, self.complete)
 
 
 class _Index(NamedTuple):
@@ -108,12 +116,15 @@ def _add_matches(
 
 @compiled
 def _tally(
-    query: _Query, bounds: Integers, index: _Index, lengths: Counts, own_rows: Counts
+    query: _Query, bounds: Integers, index: _Index, lengths: Counts, own_rows: Counts, full: Counts
 ) -> Any:
-    """Attack each target with more and more clues, which `bounds` marks, and tally the best."""
+    """Attack each target with more and more clues, which `bounds` marks, and tally the best.
+
+    `full` has the score of a row that matches every clue.
+    """
     shape = len(bounds), bounds.shape[1] - 1
     best, ties = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
-    has_own = np.zeros(shape, np.bool_)
+    has_own, complete = np.zeros(shape, np.bool_), np.zeros(shape, np.int64)
     scores, scored = np.zeros(len(lengths), np.int64), np.empty(len(lengths), np.int32)
     for target in range(shape[0]):
         count, top, tied, is_own = 0, 0, 0, False
@@ -129,9 +140,11 @@ def _tally(
                     if score == top:
                         tied, is_own = tied + 1, is_own or row == own_rows[target]
             best[target, step], ties[target, step], has_own[target, step] = top, tied, is_own
+            if top > (full[target, step] - 1) * LENGTHS >= 0:
+                complete[target, step] = (scores[scored[:count]] == full[target, step]).sum()
         for row in scored[:count]:
             scores[row] = 0
-    return best, ties, has_own
+    return best, ties, has_own, complete
 
 
 def look_up(
@@ -194,7 +207,10 @@ def _search_chunk(plan: _Plan, own_ids: Ids, *pieces: Any) -> list[Best]:
         bounds = np.searchsorted(slots[used], first_slots)
         lengths = rows.lengths(search.tables).clip(max=LENGTHS - 1)
         own_query = _Query._make(each[used] for each in query)
-        found.append(Best(*_tally(own_query, bounds, index, lengths, own_rows)))
+        known = np.searchsorted(slots[search.is_used], first_slots)
+        sums = np.append(0, plan.weights[search.is_used].astype(np.int64).cumsum())[known]
+        full = np.where(known - known[:, :1] >= MIN_CLUES, sums - sums[:, :1], -1)[:, 1:]
+        found.append(Best(*_tally(own_query, bounds, index, lengths, own_rows, full)))
     return found
 
 

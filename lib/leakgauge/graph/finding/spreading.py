@@ -128,10 +128,26 @@ def count_look_alikes(friends: Any, marks: Any) -> Counts:
 
     This is colour refinement. Without seeds, an attacker cannot tell such users apart locally.
     """
+    _, kinds, sizes = np.unique(_colours(friends, marks), return_inverse=True, return_counts=True)
+    return sizes[kinds]
+
+
+def _colours(friends: Any, marks: Any) -> Any:
     for _ in range(LOOK_ALIKE_STEPS):
         marks = hash_of(marks, friends.astype(np.uint64) @ hash_numbers(marks))
-    _, kinds, sizes = np.unique(marks, return_inverse=True, return_counts=True)
-    return sizes[kinds]
+    return marks
+
+
+def _keeps_surroundings(original: Any, released: Any) -> Flags:
+    """Whether the graph around each user is theirs alone, and is in the release under any id."""
+    before, after = (
+        _colours(each, np.ones(each.shape[0], np.uint64)) for each in (original, released)
+    )
+    unique = [
+        kinds[sizes == 1]
+        for kinds, sizes in (np.unique(each, return_counts=True) for each in (before, after))
+    ]
+    return np.isin(before, np.intersect1d(*unique))
 
 
 def match_whole_graph(
@@ -152,7 +168,7 @@ def match_whole_graph(
     paths = engine.ask(lambda *chunks: [np.sum(each.row_counts() ** 2) for each in chunks], *both)
     if np.sum(paths, axis=0).max() > MAX_PATHS:
         return None
-    columns = searched_columns(released)
+    columns, is_changed = searched_columns(released), released is not original
 
     def mark(*pieces: Any) -> Any:
         """Two hashes of each user's rows: with their cells and without. Friends have no names."""
@@ -175,6 +191,8 @@ def match_whole_graph(
         seeds = np.full(size, -1)
         seeds[chosen] = chosen
         ties, found = _judge(named, graph, spread(named, graph, seeds))
+        if is_changed:
+            found = np.maximum(found, _keeps_surroundings(_adjacency(before, size), graph))
         with_cells, bare = (count_look_alikes(graph, each)[friends] for each in np.hstack(marks))
         is_seed, known = seeds[targets] >= 0, np.diff(named.indptr)[targets]
         judged = is_seed, known, ties[targets], found[targets]

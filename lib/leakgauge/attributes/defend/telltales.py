@@ -1,0 +1,185 @@
+"""Cells that tell whose row it is, wherever a remedy puts the row.
+
+The attacks credit a row to the user under whose id it stands, so they cannot see this. A column
+*names* users if its cells hold their real ids or other names, and then no release may have it. It
+*binds* rows if one user's cells are alike, as a device or the times of one sitting are. Dealt rows
+could be sorted back by it, so `blend` shuffles it. Both are found on a sample of the users.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.hashing import hash_of, seeded_draws
+from leakgauge.engines.tables import count_by, parts_for, summed
+from leakgauge.graph.chunks import names_at
+from leakgauge.graph.network import Graph
+from leakgauge.graph.published import PublishedColumn
+from leakgauge.graph.rows import LINK_TABLES, Rows, columns_of, name_in_rows, with_columns
+from leakgauge.tables.features import Cells, ColumnFeatures
+
+SAMPLED_ROWS, ROWS_PER_USER = 20_000, 16  # of a table, that reach the driver
+MIN_NAMING_CELLS = 10
+MIN_Z = 5.0
+# An attribute names users if so many of its values, and such a share, are texts of one user alone.
+MIN_OWN_TEXTS, OWN_TEXT_SHARE = 50, 0.8
+# How alike two cells of one user may be, from 0 (as any two) to 1 (the same). Ratings get more
+# room, since they are worthless apart from their items, and people differ in how mild they are.
+MAX_BINDING = {"further": 0.03, "ratings": 0.5}
+MIN_PAIRS_PER_ROW = 0.2  # with fewer rows of the same users, no column can be shown not to bind
+
+
+@dataclass(frozen=True)
+class Telltales:
+    naming: list[str]  # by the names that --withheld takes
+    binding: dict[PublishedColumn, float]  # each with its strength
+
+
+def find_telltales(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Telltales:
+    """`graph` has the users' real names, and the columns of the `tables`."""
+    texts: dict[str, tuple[pd.Series, list[pd.Series]]] = {}  # with the names of their rows' users
+    binding = {}
+    for table in (table for table in LINK_TABLES if table in tables):
+        further, items = columns_of(graph, table, "further"), columns_of(graph, table, "items")
+        if not (columns := [*further, *columns_of(graph, table, "ratings")]) and not items:
+            continue
+        rows, ends = (
+            _sample(engine, graph, table, tables[table]),
+            ["id", "other"][: 1 + (table == "edges")],
+        )
+        users = [rows[f"{end} name"] for end in ends]
+        texts |= {str(each.name): (rows[name_in_rows(each)], users) for each in further}
+        texts |= {str(each.name): (rows["other name"], users) for each in items}
+        for column in columns:
+            strength = max(_binding(rows, end, column, graph.decimal) for end in ends)
+            if strength > MAX_BINDING[column.holds]:
+                binding[column] = strength
+    if "profiles" in tables:
+        for name, rows in _sample(engine, graph, "profiles", tables["profiles"]).groupby(
+            "attribute"
+        ):
+            texts[f"profiles.{name}"] = rows["value"], [rows["id name"]]
+    naming = {name for name, (cells, users) in texts.items() if _holds_own_ids(cells, users)}
+    naming |= set(_holding_any_ids(engine, graph, {name: each[0] for name, each in texts.items()}))
+    return Telltales(sorted(naming), binding)
+
+
+def _sample(engine: Engine, graph: Graph, table: str, rows: Rows) -> pd.DataFrame:
+    """Some rows of random users, with the columns `id name` and `other name`."""
+    ends = ["id", "other"] if table == "edges" else ["id"]
+    share = SAMPLED_ROWS * (5 if table == "profiles" else 1) / max(1, sum(engine.ask(len, rows)))
+
+    def draw(own: pa.Table, users: list[pa.Table], others: list[pa.Table]) -> pa.Table:
+        is_kept = np.zeros(len(own), bool)
+        for ids in (own[end].to_numpy() for end in ends):
+            chosen = np.flatnonzero(seeded_draws(0, "telltales", ids) < share)
+            if table != "profiles":
+                chosen = chosen[np.argsort(hash_of(own["link"].to_numpy()[chosen]), kind="stable")]
+                chosen = chosen[pd.Series(chosen).groupby(ids[chosen]).cumcount() < ROWS_PER_USER]
+            is_kept[chosen] = True
+        own = own.filter(is_kept)
+        known = {"id": users} if table == "profiles" else {"id": users, "other": others}
+        names = {f"{end} name": names_at(each, own[end].to_numpy()) for end, each in known.items()}
+        return with_columns(own, **names)
+
+    others = graph.items if table == "behaviors" else graph.users
+    return pa.concat_tables(engine.ask(draw, rows, graph.users.whole(), others.whole())).to_pandas()
+
+
+def _holds_own_ids(cells: pd.Series, users: Sequence[pd.Series]) -> bool:
+    """Whether more cells have their own user's id in them than have that of another user."""
+
+    def count(ids: Any) -> int:
+        pairs = zip(cells.fillna(""), ids, strict=True)
+        return sum(
+            bool(re.search(rf"(?<!\d){re.escape(user)}(?!\d)", cell))
+            for cell, user in pairs
+            if user in cell
+        )
+
+    own, by_chance = (
+        sum(count(np.roll(ids, shift)) for ids in users) for shift in (0, len(cells) // 2)
+    )
+    return bool(own - by_chance >= max(MIN_NAMING_CELLS, MIN_Z * np.sqrt(2 * by_chance)))
+
+
+def _holding_any_ids(engine: Engine, graph: Graph, texts: Mapping[str, pd.Series]) -> Iterator[str]:
+    """The columns in which most cells hold some user's id. Bare numbers could be chance."""
+    words = {}
+    for name, column in texts.items():
+        cells = column.dropna().drop_duplicates().reset_index(drop=True)
+        found = pd.concat(
+            [cells.str.findall(each).explode() for each in (r"[^\W_]+", r"[\w.@+-]+")]
+        ).dropna()
+        words[name] = (
+            len(cells),
+            found[found.str.contains(r"[^\W\d]") & found.str.contains(r"[\d@_]")],
+        )
+    wanted = pa.array({word for _, found in words.values() for word in found}, pa.string())
+    if len(wanted):
+        ids = engine.ask(lambda own: own.filter(pc.field("user").isin(wanted)), graph.users)
+        known = set(pa.concat_tables(ids)["user"].to_pylist())
+        for name, (count, found) in words.items():
+            if found[found.isin(known)].index.nunique() >= max(MIN_NAMING_CELLS, count / 2):
+                yield name
+
+
+def _binding(rows: pd.DataFrame, owner: str, column: PublishedColumn, decimal: str | None) -> float:
+    """In the form that shows it most: how much more alike one user's cells are than any two."""
+    rows = rows.drop_duplicates(["link"]).assign(draw=lambda own: hash_of(own["link"].to_numpy()))
+    rows = rows.sort_values([owner, "draw"])
+    texts, owners = rows[name_in_rows(column)].astype("string").fillna(""), rows[owner].to_numpy()
+    if texts.nunique() < 2 or (
+        owner == "id" and column.table == "behaviors" and _follows(rows["other"], texts)
+    ):
+        return 0.0
+    firsts = np.flatnonzero(owners[1:] == owners[:-1])
+    if len(firsts) < max(2, MIN_PAIRS_PER_ROW * len(rows)):
+        return float(column.holds == "further" and owner == "id")
+    strangers = np.random.default_rng(0).permutation(firsts + 1)
+    cells = Cells.of(
+        len(rows),
+        np.arange(len(rows), dtype=np.int32),
+        pa.chunked_array([pa.array(texts, pa.string())]),
+    )
+    features, strengths = ColumnFeatures.of(cells, decimal), [0.0]
+    for _, tokens in features.tokens(cells):
+        own, others = (
+            tokens.matrix[firsts].multiply(tokens.matrix[each]).sum(axis=1)
+            for each in (firsts + 1, strangers)
+        )
+        if (excess := own - others).mean() > max(1e-6, MIN_Z * excess.std() / np.sqrt(len(excess))):
+            strengths.append(float(excess.mean() / (1 - others.mean())))
+    return max(strengths)
+
+
+def _follows(items: pd.Series, texts: pd.Series) -> bool:
+    """Whether the cells only describe their items, as a genre does."""
+    by_item = texts.groupby(items.to_numpy()).nunique()
+    return bool(len(by_item) < len(items) / 2 and by_item.max() == 1)
+
+
+def attributes_of_own_texts(engine: Engine, graph: Graph) -> list[str]:
+    """Those in which nearly every user has words that nobody else has, such as their name."""
+
+    def count_own(counted: pa.Table) -> pa.Table:
+        is_text = pc.match_substring_regex(counted["value"], r"\pL{2}|@")
+        is_own = pc.and_(pc.equal(counted["size"], 1), is_text).cast("int64")
+        return summed([with_columns(counted, own=is_own)], ["attribute"], "size", "own")
+
+    parts = parts_for(graph.counts["attributes"])
+    counted = count_by(engine, graph.attributes, ["attribute", "value"], parts)
+    if not (found := engine.ask(count_own, counted)):
+        return []
+    sums = summed(found, ["attribute"], "size", "own").to_pandas()
+    is_naming = sums["own"] >= np.maximum(MIN_OWN_TEXTS, OWN_TEXT_SHARE * sums["size"])
+    return [f"profiles.{name}" for name in sorted(sums["attribute"][is_naming])]

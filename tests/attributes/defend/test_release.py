@@ -1,0 +1,289 @@
+"""What `defend` writes, what it remembers, and how it judges a holder's own copy."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import md5
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+import leakgauge
+import leaks
+from leakgauge import InputError
+from leakgauge.attributes.defend import publishing
+from leakgauge.attributes.defend.dealing import deal_table
+from leakgauge.attributes.defend.history import history_of
+from leakgauge.attributes.defend.marks import Marks
+from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.tiled import TiledEngine
+from leakgauge.graph.rows import rows_of
+from leakgauge.graph.store import load_graph
+from leakgauge.runs.ledger import open_ledger
+from running import run_here, summary_of
+
+PUBLIC = ["edges", "behaviors", "profiles"]
+# For tests of what is written: one round of attacks, which any level passes.
+QUICK = {"attribute": "secret", "methods": "stacked", "risk": "average", "max_risk": 1}
+
+
+def saved(tables, folder):
+    folder.mkdir(exist_ok=True)
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    return {name: str(folder / f"{name}.csv") for name in tables}
+
+
+def written(**options):
+    with leakgauge.defend(**QUICK | {"write_tables": True} | options) as result:
+        assert result.verdict == "pass"
+        tables = {
+            name: table.toPandas() for name, table in result.tables.items() if name != "trials"
+        }
+        return tables, result
+
+
+def real_pairs(tables):
+    users = tables["behaviors"].user.map(tables["pseudonyms"].set_index("pseudonym").user)
+    return set(zip(users, tables["behaviors"].item, strict=True))
+
+
+@pytest.fixture(scope="module")
+def clubs():
+    return leaks.clubs(np.random.default_rng(0), 1_000, leak=0.15)
+
+
+@pytest.fixture(scope="module")
+def small(spark, tmp_path_factory):
+    random = np.random.default_rng(0)
+    tables = leaks.clubs(random, 300)
+    likes = tables["behaviors"]
+    tables["behaviors"] = likes.assign(value=random.choice([1.5, np.nan], len(likes)), note="=1+1")
+    tables["attributes"] = pd.DataFrame(
+        {"user": [1, 1, 2], "attribute": "speaks", "value": [*"abü"]}
+    )
+    folder = tmp_path_factory.mktemp("small")
+    return tables, leakgauge.ingest(**saved(tables, folder), out=folder / "store")
+
+
+def test_the_search_writes_a_release_that_passes_and_is_of_use(spark, clubs, tmp_path):
+    flags = [f"--{name}={path}" for name, path in saved(clubs, tmp_path / "in").items()]
+    flags += ["--attribute=secret", "--methods=stacked", "--max-risk=0.25"]
+    out = tmp_path / "out"
+    assert run_here(spark, "defend", *flags, "--write-tables", "--out", out) == 0
+    summary = summary_of(out)
+    assert summary["written"] == summary["remedy"] == summary["cheapest_passing"]
+    assert summary["written"].startswith("blend:")
+    assert (summary["publish"], summary["private"]) == (PUBLIC, ["pseudonyms"])
+    assert "decoys" in summary["skipped"]
+    assert [
+        level["as_written"] for level in summary["levels"] if level["spec"] == summary["remedy"]
+    ] == [True]
+
+    edges, likes, profiles, pseudonyms = (
+        pd.read_parquet(out / name) for name in [*PUBLIC, "pseudonyms"]
+    )
+    assert [[*each] for each in (edges, likes, profiles)] == [
+        ["src", "dst"],
+        ["user", "item"],
+        ["user", "pet"],
+    ]
+    real = pseudonyms.set_index("pseudonym").user.astype(int)
+    assert sorted(real) == list(range(1_000))
+    assert abs(np.corrcoef(real.sort_index(), range(1_000))[0, 1]) < 0.15
+    assert abs(np.corrcoef(likes.user.map(real), likes.index)[0, 1]) < 0.05
+    assert (edges.src.map(real) < edges.dst.map(real)).mean() == pytest.approx(0.5, abs=0.05)
+    assert (
+        likes.item.astype(int).value_counts().to_dict()
+        == clubs["behaviors"].item.value_counts().to_dict()
+    )
+
+    before = pd.crosstab(clubs["behaviors"].user, clubs["behaviors"].item)
+    after = pd.crosstab(likes.user.map(real), likes.item.astype(int)).reindex_like(before).fillna(0)
+    secrets = clubs["profiles"].secret[before.index] == "yes"
+    model = LogisticRegression(C=0.05).fit(before[:600], secrets[:600])
+    scores = [
+        roc_auc_score(secrets[600:], model.decision_function(x[600:])) for x in (before, after)
+    ]
+    assert scores[0] > 0.65 > 0.58 > scores[1]
+
+
+def test_a_retry_gives_the_same_release_and_only_the_ledger_decides_it(small, tmp_path):
+    tables, store = small
+    first = written(graph=store, defense="blend:6")[0]
+    again, result = written(graph=store, defense="blend:6", seed=5)
+    assert first.keys() == {*PUBLIC, "attributes", "pseudonyms"}
+    assert all(table.equals(again[name]) for name, table in first.items())
+    assert "follow those of this graph's earlier releases" in "".join(result.warnings)
+    assert first["behaviors"].drop(columns="user").value_counts(dropna=False).sum() == len(
+        tables["behaviors"]
+    )
+    assert first["behaviors"].value.isna().sum() == tables["behaviors"].value.isna().sum()
+    assert (set(first["behaviors"].note), sorted(first["attributes"].value)) == ({"=1+1"}, [*"abü"])
+
+    other = written(graph=store, defense="blend:6", ledger=tmp_path / "other")[0]
+    assert set(first["pseudonyms"].pseudonym).isdisjoint(other["pseudonyms"].pseudonym)
+    assert len(real_pairs(first) & real_pairs(other)) < 0.5 * len(real_pairs(first))
+
+    later = tables | {"behaviors": tables["behaviors"].sample(frac=0.98, random_state=0)}
+    next_night = real_pairs(written(**later, defense="blend:6")[0])
+    assert len(real_pairs(first) & next_night) > 0.8 * len(next_night)
+
+
+def test_what_is_withheld_is_not_written_and_ids_stay_if_asked(small):
+    withheld = "behaviors.item,behaviors.value,behaviors.note,pet,speaks"
+    options = {"graph": small[1], "keep_ids": True, "withheld": withheld}
+    tables = written(**options, defense="hide-disclosures:0.5")[0]
+    assert tables.keys() == {"edges", "behaviors", "attributes", "item_pseudonyms"}
+    items = tables["behaviors"].item.map(tables["item_pseudonyms"].set_index("pseudonym").item)
+    likes = tables["behaviors"].assign(item=items).astype(int)
+    assert sorted(likes.to_numpy().tolist()) == sorted(
+        small[0]["behaviors"][["user", "item"]].to_numpy().tolist()
+    )
+    disclosed = tables["attributes"].astype({"user": int}).merge(small[0]["profiles"])
+    assert (disclosed.value == disclosed.secret).all()
+    assert len(disclosed) == pytest.approx(150, abs=30)
+
+
+def test_nothing_stays_if_the_files_do_not_pass_as_written(small, ledger, monkeypatch):
+    write = publishing.ReleaseWriter.write
+
+    def write_the_original(self, original, _released, _rows, *rest):
+
+        write(self, original, original, rows_of(self.engine, original), *rest)
+
+    monkeypatch.setattr(publishing.ReleaseWriter, "write", write_the_original)
+    options = QUICK | {"max_risk": 0.6, "write_tables": True}
+    with leakgauge.defend(graph=small[1], defense="blend:12", **options) as result:
+        assert (result.verdict, result.findings.written, [*result.tables]) == (
+            "fail",
+            None,
+            ["trials"],
+        )
+        assert "were deleted" in "".join(result.warnings)
+    assert not list(ledger.glob("graphs/*/groups*"))
+
+
+def test_the_tiled_engine_deals_and_writes_the_same(small, workspace):
+    for kind in (TaskEngine, TiledEngine):
+        engine = kind(workspace.within(kind.__name__))
+        graph = load_graph(engine, small[1])
+        rows, marks = rows_of(engine, graph), Marks.of(engine, graph, "key")
+        groups = engine.map(lambda own: own % 40 + 1, marks.users)
+        for name in ("edges", "behaviors"):
+            apart = ["value"] * (name == "behaviors")
+            rows[name] = deal_table(engine, graph, name, rows[name], groups, marks, apart)
+        writer = publishing.ReleaseWriter(engine, marks, "key", engine.workspace / "out")
+        writer.write(graph, graph, rows, ["user"], ["secret"])
+    for name in [*PUBLIC, "attributes", "pseudonyms"]:
+        ours, theirs = (f"{workspace.root}/{kind}Engine/out/{name}" for kind in ("Task", "Tiled"))
+        assert pd.read_parquet(ours).equals(pd.read_parquet(theirs))
+
+
+def test_a_holders_copy_is_judged_as_it_stands(spark, clubs, tmp_path):
+    random, likes = np.random.default_rng(0), clubs["behaviors"].sort_values("user")
+    likes = likes.assign(device=random.permutation(1_000)[likes.user] + 7_000)
+    secrets = clubs["profiles"].secret
+    safe = likes.assign(user=random.permutation(likes.user))[["user", "item"]].sample(
+        frac=1, random_state=0
+    )
+    names = pd.DataFrame({"user": range(1_000), "pseudonym": random.permutation(1_000) + 5_000})
+    swapped = random.permutation(1_000)
+    copies = {
+        "safe": {
+            "likes": safe.assign(user=names.pseudonym[safe.user].to_numpy()),
+            "pseudonyms": names,
+        },
+        "sorted": {"behaviors": safe.iloc[np.argsort(secrets[safe.user].to_numpy())]},
+        "left in": {
+            "behaviors": safe,
+            "profiles": clubs["profiles"].sample(frac=1, random_state=0),
+        },
+        "new column": {"behaviors": safe.assign(shop=(secrets[safe.user] == "no").to_numpy())},
+        "swapped": {"behaviors": likes.assign(user=swapped[likes.user])},
+        "unknown": {"behaviors": safe.assign(user=safe.user + 900)},
+    }
+    copies["hashed"] = {
+        "behaviors": safe.assign(
+            user=safe.user.map(hashed := lambda user: md5(b"%d" % user).hexdigest())
+        ),
+        "pseudonyms": names.assign(pseudonym=names.user.map(hashed)),
+    }
+    renamed = dict(zip(likes.item.unique(), random.permutation(likes.item.unique()), strict=True))
+    copies["items renamed"] = {"behaviors": safe.assign(item=safe.item.map(renamed))}
+    copies["in order"] = {
+        "behaviors": likes.assign(user=random.permutation(likes.user))[["user", "item"]]
+    }
+    copies["tagged"] = {"behaviors": safe.assign(device=likes.device[safe.index])}
+    for name, tables in copies.items():
+        saved(tables, tmp_path / name)
+    inputs = saved({"likes": likes, "profiles": clubs["profiles"]}, tmp_path / "in")
+    options = QUICK | {
+        "max_risk": 0.25,
+        "behaviors": inputs["likes"],
+        "profiles": inputs["profiles"],
+    }
+    with leakgauge.defend(
+        **options, defense=[f"given:{tmp_path / name}" for name in copies]
+    ) as result:
+        verdicts = [level["verdict"] for level in result.summary["levels"][1:]]
+        assert verdicts == ["pass", "fail", "fail", "fail", "fail", *["inconclusive"] * 5]
+        doubts = (
+            "not in the original",
+            "follow from the real",
+            "other names",
+            "original's order",
+            "went with",
+        )
+        for level, words in zip(result.findings.levels[-5:], doubts, strict=True):
+            assert [words in each.text for each in level.caveats if each.severity == "doubt"] == [
+                True
+            ]
+        assert result.findings.remedy == f"given:{tmp_path / 'safe'}"
+
+    (tmp_path / "safe/extra.csv").write_text("a,b")
+    with pytest.raises(InputError, match=r"'extra\.csv', which would not be audited"):
+        leakgauge.defend(**options, defense=f"given:{tmp_path / 'safe'}")
+
+
+def test_a_changed_copy_is_not_taken_for_the_one_that_was_audited(spark, small, tmp_path):
+    saved({"edges": small[0]["edges"]}, tmp_path / "copy")
+    words = (
+        f"--attribute=secret --methods=social --defense=given:{tmp_path}/copy --out={tmp_path}/out"
+    )
+    words = ["--graph", small[1].location, *shlex.split(words)]
+    assert run_here(spark, "defend", *words) == 0
+    saved({"behaviors": small[0]["behaviors"]}, tmp_path / "copy")
+    with pytest.raises(InputError, match="the files of --defense"):
+        run_here(spark, "defend", *words)
+    with pytest.raises(InputError, match=r"--ledger .* overlap"):
+        run_here(spark, "defend", *words, f"--ledger={tmp_path}/out/ledger")
+
+
+def test_where_the_structure_is_the_secret_nothing_is_written(spark):
+    random = np.random.default_rng(0)
+    town, (src, dst) = random.integers(4, size=800), random.integers(800, size=(2, 16_000))
+    edges = pd.DataFrame({"src": src, "dst": dst})[town[src] == town[dst]]
+    tables = {"edges": edges, "profiles": leaks.profiles(secret=np.array([*"abcd"])[town])}
+    with leakgauge.defend(**tables, **QUICK | {"max_risk": 0.2}, write_tables=True) as result:
+        assert (result.verdict, [*result.tables]) == ("fail", ["trials"])
+        assert "the structure is the secret" in str(result)
+        assert result.summary["next_step"]["command"] is None
+
+
+def test_the_ledger_knows_a_graph_again_even_from_two_runs_at_once(spark, ledger):
+    folder = open_ledger(spark, None)
+
+    def key_of(sketch):
+        with history_of(folder, list(sketch)) as history:
+            return history.key
+
+    with ThreadPoolExecutor() as pool:
+        (key,) = set(pool.map(key_of, [range(256)] * 3))
+    assert key_of(range(20, 276)) == key != key_of(range(1_000, 1_256))
+    assert ledger.stat().st_mode & 0o077 == 0
+    next(ledger.glob("graphs/*/*.json")).write_text("{")
+    with pytest.raises(InputError, match="is damaged"):
+        key_of(range(256))

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+import leaks
+
+
+@pytest.fixture
+def tables():
+    return leaks.clubs(np.random.default_rng(0), 300)
+
+
+def test_columns_that_name_users_stop_a_pass_until_they_are_withheld(trials_of, tables):
+    random, users = np.random.default_rng(0), tables["profiles"].user
+    likes, edges = tables["behaviors"], tables["edges"]
+    tables["profiles"] = tables["profiles"].assign(
+        mail=[f"{random.bytes(4).hex()}@x.example" for _ in users], key=users, days=3 * users + 999
+    )
+    tables["behaviors"] = likes.assign(
+        item=likes.item.where(likes.item < 300, likes.user.map("blog of {}".format)),
+        order=[f"{row}/{user}" for row, user in enumerate(likes.user, 5_000)],
+        count=random.integers(300, size=len(likes)),
+    )
+    tables["edges"] = edges.assign(thread=edges.dst.map("to_{}".format))
+    names = "behaviors.item,behaviors.order,edges.thread,profiles.key,profiles.mail"
+    (caveat,) = trials_of(tables).doubts_of_release
+    assert caveat.text.endswith(f"--withheld {names}.")
+    assert not trials_of(tables, withheld=names).doubts_of_release
+
+
+def test_anyones_id_in_a_cell_names_users_if_it_is_no_bare_number(trials_of, tables):
+    random, named = np.random.default_rng(0), "user{}".format
+    likes = tables["behaviors"].assign(user=lambda rows: rows.user.map(named))
+    likes["shared_with"] = "cc: " + random.permutation(likes.user)
+    profiles = tables["profiles"].assign(user=lambda rows: rows.user.map(named))
+    assert trials_of({"behaviors": likes, "profiles": profiles}).original.telltales.naming == [
+        "behaviors.shared_with"
+    ]
+
+
+def test_columns_bind_if_one_users_cells_are_alike_in_any_form(trials_of, tables):
+    random, likes, edges = np.random.default_rng(0), tables["behaviors"], tables["edges"]
+    own, size = random.integers(10**6, size=300), len(likes)
+    tables["behaviors"] = likes.assign(
+        value=(random.integers(1, 5, size) + own[likes.user] % 2),
+        phone=own[likes.user] % 3,
+        event=[f"{row}-dev{tag}-{row}" for row, tag in enumerate(own[likes.user], 999)],
+        genre=likes.item // 25,
+        noise=random.random(size),
+    )
+    tables["edges"] = edges.assign(
+        their_town=own[edges.dst] % 20, weight=random.integers(9, size=len(edges))
+    )
+    found = trials_of(tables).original.telltales.binding
+    assert {column.name for column in found} == {
+        "behaviors.phone",
+        "behaviors.event",
+        "edges.their_town",
+    }
