@@ -23,6 +23,8 @@ BENCHMARKS = {
     "targets": ("propagation:targets", "VIAL's walk for each target beside basic and attriinfer"),
     "accuracy": ("inference:accuracy", "stacked beside Correct and Smooth, and boosted trees"),
     "shuffled": ("shuffled:shuffled", "the gate's verdicts on a graph whose values are shuffled"),
+    "remedies": ("defending:remedies", "the releases of defend beside hiding and BlurMe"),
+    "blend": ("defending:blend", "one level of blend beside infer, at two sizes"),
     "recover": ("decoding:recover", "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": ("microdata:reidentify", "a large table, and a small one beside pyCANON"),
     "anonymize": (
@@ -78,7 +80,7 @@ class BenchmarkSettings(Settings):
         ListOf(Whole(1), least=1),
         default=(1_000,),
     )
-    seeds: int = option("For shuffled, the shuffles.", Whole(1), default=20)
+    seeds: int = option("For shuffled and remedies, the repeats.", Whole(1), default=20)
     steps: int = option("For propagation, the steps to time.", Whole(1), default=5)
     peers: Sequence[str] = option(
         "For propagation, the peers.", ListOf(Choice(PROPAGATION_PEERS)), default=PROPAGATION_PEERS
@@ -87,14 +89,14 @@ class BenchmarkSettings(Settings):
         "For small, what to time.", ListOf(Choice(SMALL_CASES)), default=SMALL_CASES
     )
     data: str | None = option(
-        "For small and anonymize, a local folder of the public data sets.",
+        "For small, remedies and anonymize, a local folder of the public data sets.",
         Path("folder", is_input=False),
         default=None,
     )
 
     def check(self) -> None:
         super().check()
-        is_on_a_graph = self.name in (*TAKE_A_GRAPH, "scaling")
+        is_on_a_graph = self.name in (*TAKE_A_GRAPH, "scaling", "blend")
         require(
             {
                 f"only {', '.join(TAKE_A_GRAPH)} take --graph": not self.graph
@@ -117,4 +119,4 @@ class BenchmarkSettings(Settings):
     @property
     def is_generated(self) -> bool:
         """Whether all the data is."""
-        return not (self.graph or (self.data and self.name in ("small", "anonymize")))
+        return not (self.graph or (self.data and self.name in ("small", "remedies", "anonymize")))

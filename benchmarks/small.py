@@ -81,11 +81,14 @@ CASES = {
     "medium": TimedCommand("infer, 200,000 generated users", "infer --attribute=city", MEDIUM),
     "defend": TimedCommand("defend, BlogCatalog", "defend --attribute=group", _BLOGCATALOG),
     "search": TimedCommand(
-        "the same at --max-risk 0.2",
-        "defend --attribute=group --max-risk=0.2",
-        _BLOGCATALOG,
-        1,
-        (0, 3, 4),
+        "the search of defend, Twitch",
+        "defend --attribute=mature --max-risk=0.2",
+        {
+            "edges": "twitch_en/edges.csv",
+            "behaviors": "twitch_en/behaviors.csv.gz",
+            "profiles": "twitch_en/profiles.csv",
+        },
+        3,
     ),
     **{
         f"switch-{engine}": TimedCommand(

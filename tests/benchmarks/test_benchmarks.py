@@ -3,10 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import microdata, scaling
+import leaks
+from benchmarks import defending, microdata, scaling
 from benchmarks.job import JOB, with_name_flag
 from benchmarks.settings import BENCHMARKS, PROPAGATION_PEERS, SMALL_CASES, BenchmarkSettings
 from benchmarks.small import CASES
@@ -151,3 +153,25 @@ def test_the_script_guesses_as_attriinfer_does_and_a_difference_is_noticed(works
     (part,) = (folder / "infer/predictions").glob("*.parquet")
     pd.read_parquet(part).assign(value="elsewhere").to_parquet(part)
     assert not scaling.time_script(folder, 4, ours["graph"])["agrees"]
+
+
+def test_the_search_is_set_beside_hiding_and_blurme(benchmark, tmp_path):
+    (folder := tmp_path / "data/twitch_en").mkdir(parents=True)
+    for name, table in leaks.clubs(np.random.default_rng(0), 800, leak=0.1).items():
+        table.rename(columns={"secret": "mature"}).to_csv(folder / f"{name}.csv", index=False)
+    results = benchmark("remedies", "--data", folder.parent, "--seeds=1")["results"]
+    ours, hiding, blurred = results.values()
+    assert (ours["verdict"], hiding["verdict"] != "pass", blurred["verdict"]) == (
+        "pass",
+        True,
+        "fail",
+    )
+    assert ours["ease"] > 0.7
+    assert ours["recommendation"] > hiding["recommendation"]
+
+
+def test_a_level_of_blend_is_timed_beside_infer(workspace):
+    run = Run(BenchmarkSettings(), workspace, workspace / "result")
+    timed = defending.time_level(run, 2_000, 2, engine="task")
+    assert timed["ratio"] == timed["defend"] / timed["infer"]
+    assert 0 < timed["level_alone"] < timed["defend"]
