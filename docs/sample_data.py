@@ -12,15 +12,18 @@ import numpy as np
 import pandas as pd
 
 CITIES = np.array(["north", "east", "south", "west"])
+CLUBS = 8
 
 
 def network(random: np.random.Generator, users: int = 6_000) -> dict[str, pd.DataFrame]:
-    """A tenth of the likes are of local places, which gives a user's city away."""
-    city = random.integers(len(CITIES), size=users)
-    friends = pd.DataFrame(random.integers(users, size=(5 * users, 2)), columns=["src", "dst"])
+    """Friendships and films go by a user's club. A tenth of the likes give their city away."""
+    city, club = (random.integers(kinds, size=users) for kinds in (len(CITIES), CLUBS))
+    members, src = np.argsort(club), random.integers(users, size=5 * users)
+    first, size = np.searchsorted(club[members], club[src]), np.bincount(club)[club[src]]
+    friends = pd.DataFrame({"src": src, "dst": members[first + random.integers(size)]})
     liker = random.integers(users, size=10 * users)
     places = [f"{CITIES[home]} cafe {random.integers(5)}" for home in city[liker]]
-    films = [f"film {number}" for number in random.integers(300, size=len(liker))]
+    films = [f"film {40 * own + random.integers(60)}" for own in club[liker]]
     items = np.where(random.random(len(liker)) < 0.1, places, films)
     profiles = {
         "user": range(users),
