@@ -55,9 +55,7 @@ class Level:
 
     @property
     def spec(self) -> str:
-        if self.argument:
-            return f"{self.defense}:{self.argument}"
-        return spec_text(self.defense, self.level)
+        return spec_text(self.defense, self.argument or self.level)
 
     @property
     def trusted(self) -> bool:
@@ -100,8 +98,10 @@ def riskiest(levels: Sequence[Level]) -> Level:
     return max(levels, key=lambda level: level.risk.estimate if level.risk else -1)
 
 
-def spec_text(kind: str, level: float) -> str:
+def spec_text(kind: str, level: float | str) -> str:
     """A level as a user would write it, such as `noise:2` or `none`."""
+    if isinstance(level, str):
+        return f"{kind}:{level}"
     return kind if kind == "none" else f"{kind}:{level:.12g}"
 
 

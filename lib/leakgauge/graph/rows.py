@@ -211,3 +211,7 @@ def _chunk_cells(
     if repeats := by_use.get("repeats"):
         found += cells_of_repeats(places, repeats, ratings)
     return network.sorted_cells(found)
+
+
+def without_attributes(names: Sequence[str], rows: pa.Table) -> pa.Table:
+    return rows.filter(~pc.field("attribute").isin(pa.array(names, pa.string())))

@@ -9,7 +9,7 @@ from leakgauge.attributes import judging
 from leakgauge.attributes.defend import judge
 from leakgauge.attributes.defend.judge import Release
 from leakgauge.attributes.defend.remedies import Change
-from leakgauge.attributes.stacked.model import held_out_lifts
+from leakgauge.attributes.stacked.scoring import held_out_lifts
 from leakgauge.graph.rows import gather_rows, with_columns, with_rows
 
 
@@ -30,14 +30,16 @@ def test_blend_passes_and_keeps_what_the_secret_has_no_part_in(clubs):
 def test_a_large_graphs_rotation_on_one_fit_finds_the_same_risk(
     trials_of, monkeypatch, kind, level
 ):
-    trials = trials_of(leaks.clubs(np.random.default_rng(0), leak=0.1), keep_ids=True, risk="value")
+    """One fit flatters the attack on few users, since their labels helped to choose its model."""
+    tables = leaks.clubs(np.random.default_rng(0), 8_000, leak=0.1)
+    trials = trials_of(tables, keep_ids=True, risk="value", chunk_rows=3_000)
     release = trials.release(kind, level)
     monkeypatch.setattr(judging, "_is_decided", lambda *_: False)
     refitted = trials.judged(release)[1]
     monkeypatch.setattr(judge, "MAX_REFITTED_USERS", 0)
     once = trials.judged(release)[1]
     assert once.precision["stacked"] != refitted.precision["stacked"]
-    assert once.risk.high == pytest.approx(refitted.risk.high, abs=0.05)
+    assert once.risk.high == pytest.approx(refitted.risk.high, abs=0.03)
 
 
 def test_a_training_users_chances_do_not_rest_on_their_own_label(trials_of):

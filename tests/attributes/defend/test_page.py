@@ -9,7 +9,7 @@ from leakgauge.attributes.defend.utility import Utility
 from leakgauge.levels import Level
 from leakgauge.statistics import Estimate
 
-SETTINGS = DefendSettings(attribute="city", defense="hide-edges", max_risk=0.2)
+SETTINGS = DefendSettings(attribute="city", max_risk=0.2)
 
 
 def level(defense, share, risk, **figures):
@@ -60,7 +60,11 @@ def test_the_page_names_the_remedy_its_cost_and_each_levels_verdict(findings):
 
 
 def test_a_pass_is_for_the_defended_tables_only(findings):
-    step = page(findings, SETTINGS).advice.if_passing
+    made = page(findings, SETTINGS)
+    assert made.risk_subject.endswith("the risk under pseudonyms")
+    assert "defense" not in made.advice.if_passing.changes  # so that it keeps to the ledger
+    named = DefendSettings(attribute="city", max_risk=0.2, defense="hide-edges")
+    step = page(findings, named).advice.if_passing
     assert (step.changes["defense"], step.changes["write_tables"]) == (["hide-edges:0.5"], True)
     written = replace(findings, written="hide-edges:0.5", publish=["edges"], private=["pseudonyms"])
     advice = page(written, SETTINGS).advice.if_passing.advice

@@ -132,6 +132,26 @@ def test_a_retry_gives_the_same_release_and_only_the_ledger_decides_it(small, tm
     assert len(real_pairs(first) & next_night) > 0.8 * len(next_night)
 
 
+def test_a_later_release_never_crosses_the_groups_of_an_earlier_one(small, ledger):
+    def groups():
+        return [pd.read_parquet(folder) for folder in sorted(ledger.glob("graphs/*/groups*"))]
+
+    first = written(graph=small[1], defense="blend:6")[0]
+    before = groups()
+    second, result = written(graph=small[1], defense="blend:6", attribute="pet")
+    assert real_pairs(first) == real_pairs(second)
+    assert [sum(map(each.equals, before)) for each in groups()] == [1, 1]
+    assert "blend for 'secret'" in "".join(result.warnings)
+
+
+def test_the_default_search_keeps_to_the_remedy_of_an_earlier_release(small):
+    written(graph=small[1], defense="decoys:1")
+    with leakgauge.defend(graph=small[1], **QUICK | {"max_risk": 0.3}, write_tables=True) as result:
+        assert (result.verdict, [*result.tables]) == ("fail", ["trials"])
+        assert "could be joined" in result.findings.skipped["blend"]
+        assert "give another --ledger" in "".join(result.warnings)
+
+
 def test_what_is_withheld_is_not_written_and_ids_stay_if_asked(small):
     withheld = "behaviors.item,behaviors.value,behaviors.note,pet,speaks"
     options = {"graph": small[1], "keep_ids": True, "withheld": withheld}

@@ -8,7 +8,7 @@ from leakgauge import InputError
 from leakgauge.attributes.infer.job import audit
 from leakgauge.attributes.rounds import as_published
 from leakgauge.attributes.settings import InferSettings
-from leakgauge.attributes.stacked import content, evidence, model
+from leakgauge.attributes.stacked import combiner, content, evidence
 from running import predictions_of, run_here, summary_of
 
 STACKED_ALONE = InferSettings(attribute="city", methods="stacked", withheld="pet")
@@ -91,7 +91,7 @@ def test_self_training_that_does_not_converge_cannot_pass(loaded_town, monkeypat
     ("module", "name", "is_loser"),
     [
         (content, "fit_softmax", lambda rows, shares, c, *_: c == content.PENALTIES[1]),
-        (model, "_fit_weights", lambda predictors, shares, base, crossed, *_: crossed > 0),
+        (combiner, "_fit_weights", lambda predictors, shares, base, crossed, *_: crossed > 0),
     ],
 )
 def test_a_model_that_may_have_lost_by_stopping_short_cannot_pass(

@@ -26,11 +26,11 @@ from leakgauge.attributes.defend.blend import Groups
 from leakgauge.attributes.defend.marks import Hashes
 from leakgauge.attributes.labels import Roles, has_label, shares_of
 from leakgauge.attributes.stacked import FOLDS
+from leakgauge.attributes.stacked.combiner import Combiner, fit_combiner
 from leakgauge.attributes.stacked.content import held_out_logits
 from leakgauge.attributes.stacked.evidence import MAX_VALIDATION_CELLS, MAX_VALIDATION_USERS
 from leakgauge.attributes.stacked.extending import extended_model
 from leakgauge.attributes.stacked.fitting import UserSample, softmax, user_sample
-from leakgauge.attributes.stacked.model import Combiner, fit_combiner
 from leakgauge.attributes.tail import TailTable
 from leakgauge.engines.engine import Pieces, numbers
 from leakgauge.engines.hashing import seeded_draws

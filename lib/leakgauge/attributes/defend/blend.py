@@ -20,7 +20,7 @@ from leakgauge.arrays import Counts, Floats, Ids, Reals
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.defend.groups import form_groups
 from leakgauge.attributes.defend.marks import Hashes, Marks
-from leakgauge.attributes.stacked.model import held_out_lifts
+from leakgauge.attributes.stacked.scoring import held_out_lifts
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.graph.chunks import Chunking, Dense, Entries, UserRows

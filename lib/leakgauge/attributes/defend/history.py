@@ -58,19 +58,20 @@ def overlap(ours: Sequence[int], theirs: Sequence[int]) -> float:
 
 @dataclass(frozen=True)
 class History:
-    """One graph's entry in the ledger. A *release* is named by its attributes and its remedy."""
+    """One graph's entry in the ledger."""
 
     folder: Location
     key: str
     sketch: list[int]
-    # For each, any finest groups: their `size`, and by table the `folders` that hold them.
+    # By the kind of remedy: the `attributes` that were audited; and for `blend` the `size` of the
+    # finest groups, and by table the `folders` that hold them.
     releases: dict[str, dict[str, Any]]
 
     def groups(
-        self, engine: Engine, release: str, marks: Marks, chunking: Chunking
+        self, engine: Engine, kind: str, marks: Marks, chunking: Chunking
     ) -> Grouping | None:
-        """The finest groups of such releases, for the users whom the graph still has."""
-        if not (earlier := self.releases.get(release)):
+        """The finest groups that this remedy has formed, for the users whom the graph still has."""
+        if "folders" not in (earlier := self.releases.get(kind, {})):
             return None
         parts, found = parts_for(2 * chunking.rows), {}
 
@@ -99,8 +100,15 @@ class History:
             )
         return Grouping(earlier["size"], found)
 
-    def add(self, engine: Engine, release: str, marks: Marks, finest: Grouping | None) -> None:
-        """Remember a release, in place of the last one of its name."""
+    def add(
+        self,
+        engine: Engine,
+        kind: str,
+        audited: Sequence[str],
+        marks: Marks,
+        finest: Grouping | None,
+    ) -> None:
+        """Remember a release. Its groups take the place of the earlier ones."""
 
         def rows(*columns: Hashes) -> list[pa.Table]:
             return [pa.table([column.view(np.int64) for column in columns], schema=_STORED)]
@@ -111,11 +119,12 @@ class History:
             here = engine.workspace / f"groups-{table}"
             engine.save(rows, marks.users, own, schema=_STORED, location=here)
             here.copy_to(self.folder / names[table])
-        releases = self.releases | {
-            release: {"size": finest.size, "folders": names} if finest else {}
-        }
+        earlier = self.releases.get(kind, {})
+        release: dict[str, Any] = {"attributes": sorted({*earlier.get("attributes", ()), *audited})}
+        release |= {"size": finest.size, "folders": names} if finest else {}
+        releases = self.releases | {kind: release}
         add_record(self.folder, {"key": self.key, "sketch": self.sketch, "releases": releases})
-        for name in self.releases.get(release, {}).get("folders", {}).values():
+        for name in earlier.get("folders", {}).values():
             (self.folder / name).delete()
 
 

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from math import inf
 
 import pandas as pd
 
 from leakgauge.attributes.defend.copies import open_copy
 from leakgauge.attributes.defend.findings import DefendedAttribute, DefendFindings
 from leakgauge.attributes.defend.page import page
-from leakgauge.attributes.defend.publishing import publish
-from leakgauge.attributes.defend.search import search
+from leakgauge.attributes.defend.publishing import Publisher
+from leakgauge.attributes.defend.search import NOT_THE_EARLIER, search
 from leakgauge.attributes.defend.settings import Choice, DefendSettings
 from leakgauge.attributes.defend.trials import UNDEFENDED, RemedyTrials
 from leakgauge.attributes.defend.writing import PRIVATE, PUBLIC
 from leakgauge.attributes.rounds import load, open_inputs
 from leakgauge.attributes.settings import BASELINE
-from leakgauge.caveats import warning
+from leakgauge.caveats import note, warning
 from leakgauge.errors import InputError
 from leakgauge.graph.network import describe_engine
-from leakgauge.levels import Level, passing
+from leakgauge.levels import Level
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.ledger import open_ledger
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record
+from leakgauge.sentences import quoted
 
 MAX_WRITES = 3  # levels that may fail as written; each is a further try at passing by chance
 USE_RULE = "the rule that a release be of use"
@@ -40,7 +42,9 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
     }
     loaded = load(*open_inputs(settings, run), settings, run.workspace)
     trials = RemedyTrials(loaded, settings, copies)
-    best, skipped = _find_best(trials, ledger, run.result)
+    publisher = Publisher.of(trials, ledger, run.result) if ledger else None
+    earlier = publisher.earlier_remedies() if publisher else []
+    best, skipped = _find_best(trials, publisher, earlier)
     kinds = list(dict.fromkeys(choice.kind for choice in trials.levels))
     levels = sorted(
         trials.levels.values(), key=lambda each: (kinds.index(each.defense), each.level)
@@ -57,7 +61,15 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
     ]
     public, private = ([n for n in each if (run.result / n).exists()] for each in (PUBLIC, PRIVATE))
     if settings.write_tables and not public:
-        caveats.append(warning(_why_unwritten(best, levels, settings)))
+        caveats.append(warning(_why_unwritten(trials, best)))
+    if NOT_THE_EARLIER in skipped.values():
+        caveats.append(
+            (note if public else warning)(
+                f"The ledger shows that this graph was written under {quoted(earlier)}, so the "
+                "search tried no other remedy: the two releases could be joined. If the earlier "
+                "one was never published, give another --ledger."
+            )
+        )
     counts = {each.attribute: each.categories.counts for each in trials.judge.undefended}
     by_attribute = {
         name: DefendedAttribute(
@@ -84,78 +96,73 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
         publish=public,
         private=private,
         skipped=skipped,
-        structure_is_secret=_is_structure_secret(levels, settings),
+        structure_is_secret=_is_structure_secret(trials),
     )
-    is_refused = (
-        not settings.defense and bool(_passing([best], settings)) and best.utility.is_useless
-    )
-    return Outcome(
-        findings, page(findings, settings), rules={USE_RULE: False} if is_refused else {}
-    )
+    rules = {USE_RULE: False} if trials.passes(best) and not trials.accepts(best) else {}
+    return Outcome(findings, page(findings, settings), rules=rules)
 
 
 def _find_best(
-    trials: RemedyTrials, ledger: Location | None, out: Location
+    trials: RemedyTrials, publisher: Publisher | None, earlier: Sequence[str]
 ) -> tuple[Level, dict[str, str]]:
-    """The level that the result is about, and the skipped remedies. With a ledger, it is written.
+    """The level that the result is about, which any publisher writes, and the skipped remedies.
 
     A level that fails as written counts as failed, and the search goes on without it.
     """
     for _ in range(MAX_WRITES):
-        skipped = search(trials)
-        choice, may_be_written = _choose(trials.levels, trials.settings)
-        if not (ledger and may_be_written):
+        skipped = search(trials, earlier)
+        choice = _choose(trials)
+        if not (publisher and trials.accepts(trials.levels[choice])):
             break
-        trials.levels[choice] = publish(trials, choice, ledger, out)
-        if _passing([trials.levels[choice]], trials.settings):
+        trials.levels[choice] = publisher.publish(choice)
+        if trials.accepts(trials.levels[choice]):
             break
     return trials.levels[choice], skipped
 
 
-def _passing(levels: Sequence[Level], settings: DefendSettings) -> list[Level]:
-    return [] if settings.max_risk is None else passing(levels, settings.max_risk)
-
-
-def _choose(levels: dict[Choice, Level], settings: DefendSettings) -> tuple[Choice, bool]:
-    """The most useful level that passes, or else the least risky, and whether it may be written.
+def _choose(trials: RemedyTrials) -> Choice:
+    """The most useful level that is accepted, or else the least risky, if possible one that passes.
 
     If levels are named, the graph as it is does not stand in for them in a release or for a copy.
     """
-    by_spec = {level.spec: choice for choice, level in levels.items()}
+    levels, settings = trials.levels, trials.settings
     named = [each for each in settings.remedies if each.level is not None]
     is_aside = any(each.folder or settings.write_tables for each in named)
-    wanted = [level for choice, level in levels.items() if choice != UNDEFENDED or not is_aside]
-    if not (wanted := [level for level in wanted if not level.refused]):
+    wanted = [choice for choice in levels if choice != UNDEFENDED or not is_aside]
+    if not (wanted := [choice for choice in wanted if not levels[choice].refused]):
         raise InputError(f"{named[0].spec} could not be audited: {levels[named[0]].refused}")
-    passed = _passing(wanted, settings)
-    if useful := [level for level in passed if settings.defense or not level.utility.is_useless]:
-        return by_spec[useful[0].spec], True
-    # A level without a risk comes after any that has one, since no risk is above 1.
-    least = min(passed or wanted, key=lambda level: level.risk.estimate if level.risk else 2)
-    return by_spec[least.spec], False
+    if accepted := [choice for choice in wanted if trials.accepts(levels[choice])]:
+        return min(accepted, key=lambda choice: levels[choice].cost_order())
+
+    def risk_order(choice: Choice) -> tuple[bool, float]:
+        level = levels[choice]
+        return not trials.passes(level), level.risk.estimate if level.risk else inf
+
+    return min(wanted, key=risk_order)
 
 
-def _is_structure_secret(levels: Sequence[Level], settings: DefendSettings) -> bool:
+def _is_structure_secret(trials: RemedyTrials) -> bool:
     """Whether `blend` leaves nothing of use before it passes, and no other level does better."""
-    if settings.max_risk is None or not levels[0].trusted:
+    levels, settings = trials.levels.values(), trials.settings
+    if settings.max_risk is None or not trials.levels[UNDEFENDED].trusted:
         return False
-    if passed := _passing(levels, settings):
-        is_thorough = not settings.defense or any(each.defense == "blend" for each in passed)
-        return is_thorough and all(level.utility.is_useless for level in passed)
     blends = [level for level in levels if level.defense == "blend" and level.utility]
+    if passed := [*filter(trials.passes, levels)]:
+        is_thorough = any(map(trials.passes, blends)) if settings.defense else bool(blends)
+        return is_thorough and all(level.utility.is_useless for level in passed)
     return Choice("blend", None) in settings.remedies and any(
         each.utility.is_useless for each in blends
     )
 
 
-def _why_unwritten(best: Level, levels: Sequence[Level], settings: DefendSettings) -> str:
-    if failed := [level.spec for level in levels if level.as_written]:
+def _why_unwritten(trials: RemedyTrials, best: Level) -> str:
+    if trials.passes(best):
+        return "No remedy that passes leaves anything of use, so no tables were written."
+    if failed := [level.spec for level in trials.levels.values() if level.as_written]:
         return (
             f"The tables of {', '.join(failed)} were written and audited again on fresh targets. "
             "They did not pass, and were deleted."
         )
-    if _passing([best], settings):
-        return "No remedy that passes leaves anything of use, so no tables were written."
     return "No remedy passes, so no tables were written."
 
 

@@ -5,7 +5,6 @@ Whatever a release does not change is taken from the audit of the undefended gra
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -31,7 +30,7 @@ from leakgauge.attributes.rounds import (
     plan_attributes,
 )
 from leakgauge.attributes.stacked.blank_profiles import stacked
-from leakgauge.attributes.stacked.model import held_out_lifts
+from leakgauge.attributes.stacked.scoring import held_out_lifts
 from leakgauge.attributes.values import OtherAttributes
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.errors import InputError
@@ -39,6 +38,7 @@ from leakgauge.graph.chunks import Entries
 from leakgauge.graph.finding.audit import find_enough_users
 from leakgauge.graph.network import Graph
 from leakgauge.graph.product import spectral_radius
+from leakgauge.graph.rows import without_attributes
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Estimate
 
@@ -211,10 +211,6 @@ class _AttributeAttack:
             with attacker.stage("attack the groups") as stage:
                 further[INFORMED] = informed(stage, self._outside[is_number], groups)
         return further | scores
-
-
-def without_attributes(names: Sequence[str], rows: pa.Table) -> pa.Table:
-    return rows.filter(~pc.field("attribute").isin(pa.array(names, pa.string())))
 
 
 def _discloses(attribute: str, chunk: Entries, rows: pa.Table) -> Flags:

@@ -60,7 +60,7 @@ def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
     return AuditPage(
         title=f"Defending {quoted(settings.attribute)} in a network of "
         f"{counted(found.counts['users'], 'user')}",
-        risk_subject=_risk_subject(chosen, had_choice=len(found.levels) > 2),
+        risk_subject=_risk_subject(chosen, settings, had_choice=len(found.levels) > 2),
         is_defended=True,
         risk_meaning=views.RISK_MEANING
         + ("" if settings.keep_ids else " If a larger share of users can be found, that counts."),
@@ -74,8 +74,11 @@ def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
     )
 
 
-def _risk_subject(chosen: Level, had_choice: bool) -> str:
-    risk = "the risk of the written tables" if chosen.as_written else "the risk"
+def _risk_subject(chosen: Level, settings: DefendSettings, had_choice: bool) -> str:
+    if chosen.as_written:
+        risk = "the risk of the written tables"
+    else:
+        risk = "the risk" if settings.keep_ids else "the risk under pseudonyms"
     if chosen.defense == "none":
         return f"With no row changed, {risk}"
     takes_share = chosen.defense in REMEDIES and REMEDIES[chosen.defense].takes_share
@@ -147,7 +150,9 @@ def _exposed(undefended: Level, chosen: Level, settings: DefendSettings) -> Iter
 
 def _assumptions(chosen: Level, settings: DefendSettings) -> Iterator[str]:
     if chosen.defense == GIVEN and not settings.write_tables:
-        yield "Only the copy is published, and all of it but for what --withheld names."
+        yield "Only the copy is published, and all of it but for what --withheld names." + (
+            "" if settings.keep_ids else " Its users have pseudonyms, or will get them."
+        )
     else:
         ids = "the users' own ids" if settings.keep_ids else "pseudonyms"
         yield (
@@ -202,10 +207,10 @@ def _advice(found: DefendFindings, chosen: Level, settings: DefendSettings) -> A
             folder_suffix="evidence",
         )
     too_wide = score_more_users("defend", settings)
-    return Advice(stronger, _publish(found, chosen), too_wide)
+    return Advice(stronger, _publish(found, chosen, settings), too_wide)
 
 
-def _publish(found: DefendFindings, chosen: Level) -> NextStep:
+def _publish(found: DefendFindings, chosen: Level, settings: DefendSettings) -> NextStep:
     if found.written:
         public, private = (
             ", ".join(f"{name}/" for name in each) for each in (found.publish, found.private)
@@ -227,7 +232,8 @@ def _publish(found: DefendFindings, chosen: Level) -> NextStep:
             {"defense": None},
             "all",
         )
-    defense = {} if chosen.defense == "none" else {"defense": [chosen.spec]}
+    # The default search is run again, since only then does it keep to the ledger's remedy.
+    defense = {"defense": [chosen.spec]} if settings.defense and chosen.defense != "none" else {}
     return NextStep(
         "Do not publish your files as they are. Write the release, and publish that:",
         "defend",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from math import sqrt
 
@@ -16,12 +16,17 @@ from leakgauge.levels import Level, passing
 MIN_TRAINING_USERS = 20  # that a level must leave, unless the user names its share
 CLIFF = 0.6  # the share of the last size's use that is left after a steep fall
 TOO_LITTLE_USE = "no level that could pass is of enough use"
+NOT_THE_EARLIER = "its release could be joined with an earlier one under another remedy"
 
 Audit = Callable[[float], Level]
 
 
-def search(trials: RemedyTrials) -> dict[str, str]:
-    """Fill the trials' `levels`. Returns the reason for each remedy that was skipped."""
+def search(trials: RemedyTrials, earlier: Collection[str] = ()) -> dict[str, str]:
+    """Fill the trials' `levels`. Returns the reason for each remedy that was skipped.
+
+    The default search keeps to any `earlier` kinds of remedy, under which the graph was written.
+    Releases under two remedies could be joined, and no audit has looked at that.
+    """
     settings, limit, skipped = trials.settings, trials.settings.max_risk, {}
     usable = [
         choice
@@ -44,6 +49,8 @@ def search(trials: RemedyTrials) -> dict[str, str]:
                 run(level)
         elif passing([undefended], limit):
             continue
+        elif earlier and not settings.defense and choice.kind not in earlier:
+            skipped[choice.kind] = NOT_THE_EARLIER
         elif not REMEDIES[choice.kind].takes_share:
             search_sizes(run, _levels(trials, choice.kind), undefended, limit)
         elif settings.defense:

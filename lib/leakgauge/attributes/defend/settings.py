@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 
     @property
     def spec(self) -> str:
-        return f"{GIVEN}:{self.folder}" if self.folder else spec_text(self.kind, self.level or 0)
+        return spec_text(self.kind, self.folder or self.level or 0)
 
 
 class DefendSettings(InferSettings, KnownLinksSettings, LedgerSettings):

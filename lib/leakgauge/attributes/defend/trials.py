@@ -20,7 +20,7 @@ from leakgauge.attributes.defend.blend import Blender
 from leakgauge.attributes.defend.copies import read_copy
 from leakgauge.attributes.defend.copy_checks import CopyChecks
 from leakgauge.attributes.defend.findings import LevelFigures
-from leakgauge.attributes.defend.judge import Attacked, Judge, Release, without_attributes
+from leakgauge.attributes.defend.judge import Attacked, Judge, Release
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.remedies import REMEDIES, Change, RankingLabels, UndefendedGraph
 from leakgauge.attributes.defend.settings import GIVEN, Choice, DefendSettings
@@ -35,8 +35,8 @@ from leakgauge.errors import InputError
 from leakgauge.graph.finding.rows import TABLES, ChunkRows, pieces_of
 from leakgauge.graph.network import Graph, withhold
 from leakgauge.graph.published import sort_withheld
-from leakgauge.graph.rows import LINK_TABLES, rows_of, with_rows
-from leakgauge.levels import Level
+from leakgauge.graph.rows import LINK_TABLES, rows_of, with_rows, without_attributes
+from leakgauge.levels import Level, passing
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import quoted, shell_option
 from leakgauge.statistics import Estimate, strongest_known
@@ -110,6 +110,13 @@ class RemedyTrials:
             saved = self.once("try", choice, partial(self._audit, choice))
             self.levels[choice] = self.level_of(choice, saved)
         return self.levels[choice]
+
+    def passes(self, level: Level) -> bool:
+        return self.settings.max_risk is not None and bool(passing([level], self.settings.max_risk))
+
+    def accepts(self, level: Level) -> bool:
+        """Whether a level may be released. One of no use may only if the user named its remedy."""
+        return self.passes(level) and bool(self.settings.defense or not level.utility.is_useless)
 
     def reidentified(self, choice: Choice) -> Estimate | None:
         """This and `utility` are far quicker than `run`, and may show that it is not worth it."""

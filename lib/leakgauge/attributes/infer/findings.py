@@ -23,7 +23,7 @@ from leakgauge.attributes.guesses import (
 from leakgauge.attributes.judging import NotCovered
 from leakgauge.attributes.scoring import Measurement
 from leakgauge.attributes.stacked.explaining import EvidenceWeight
-from leakgauge.attributes.stacked.model import StackedSummary
+from leakgauge.attributes.stacked.scoring import StackedSummary
 from leakgauge.graph.propagation import PropagationTrace
 from leakgauge.levels import Findings
 from leakgauge.risk import LEAST_PEOPLE

@@ -54,7 +54,7 @@ from leakgauge.attributes.stacked.explaining import (
     evidence_weights,
     explain,
 )
-from leakgauge.attributes.stacked.model import StackedSummary, top_model
+from leakgauge.attributes.stacked.scoring import StackedSummary, top_model
 from leakgauge.engines.engine import Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph.network import Graph, describe_engine

@@ -14,7 +14,9 @@ So the training users are split into folds, and the predictors are computed unde
 | content.py | fits the *content model* on each user's items, friends and attributes |
 | extending.py | extends that model by all else in the files that tells something (see ../further) |
 | evidence.py | averages the labels and that model's guesses over friends, and gathers it all |
-| model.py | learns to weigh the evidence, and gives every user a probability of each value |
+| combiner.py | learns how much each predictor is worth |
+| model.py | adds trees and a calibration to that, which makes the *top model* |
+| scoring.py | fits that on the engine, and gives every user a probability of each value |
 | blank_profiles.py | the method itself, which repeats all this for users with blank profiles |
 | explaining.py | tells which evidence mattered, overall and for one user |
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 from leakgauge.arrays import Flags, Floats, Reals
 from leakgauge.attributes.attacker import GraphAttacker, Scores, signal
 from leakgauge.attributes.labels import Roles, has_label
-from leakgauge.attributes.stacked.model import stack_scores, top_model
+from leakgauge.attributes.stacked.scoring import stack_scores, top_model
 from leakgauge.attributes.values import MISSING, ChunkProfiles, OtherAttributes, positions_among
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws

@@ -31,7 +31,8 @@ from leakgauge.attributes.stacked.evidence import (
     spread_states,
     unmasked_columns,
 )
-from leakgauge.attributes.stacked.model import NUMBERS_PER_CELL, ChunkScorer, TopModel, top_model
+from leakgauge.attributes.stacked.model import TopModel
+from leakgauge.attributes.stacked.scoring import NUMBERS_PER_CELL, ChunkScorer, top_model
 from leakgauge.engines.engine import Pieces
 from leakgauge.graph.chunks import Entries, find_sorted, names_at, row_batches, take_rows
 from leakgauge.graph.published import PROMISES

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 from pyarrow import compute as pc
@@ -17,6 +18,7 @@ from leakgauge.graph.finding.rows import searched_columns
 from leakgauge.graph.ingest import build_graph, save_graph_tables, size_of
 from leakgauge.graph.network import Graph, describe_engine, withhold
 from leakgauge.graph.published import possible_attributes, sort_withheld
+from leakgauge.graph.rows import without_attributes
 from leakgauge.graph.settings import FindingSettings
 from leakgauge.graph.store import load_graph, open_graph
 from leakgauge.outcome import Outcome, Run
@@ -95,9 +97,7 @@ def _as_published(engine: Engine, graph: Graph, withheld: Sequence[str]) -> Grap
     present = set().union(*engine.ask(some_attributes, graph.attributes)) if named else set()
     hidden, columns = sort_withheld(withheld, present)
     if hidden:
-        left = engine.map(
-            lambda rows: rows.filter(~pc.field("attribute").isin(hidden)), graph.attributes
-        )
+        left = engine.map(partial(without_attributes, hidden), graph.attributes)
         graph = replace(graph, attributes=left)
     return withhold(engine, graph, [*columns, "ids", "order"], sorted(present))
 
