@@ -177,6 +177,19 @@ def test_a_store_keeps_as_cells_all_that_merging_loses(spark, folder):
     assert places == [("1", 0), ("ghost", 3)]
 
 
+def test_a_separator_at_the_end_of_each_line_makes_no_column(spark, tmp_path):
+    (tmp_path / "likes.csv").write_text("user,item,note,,\n1,song,,x,\n2,film,,,\n")
+    tables = {
+        "behaviors": tmp_path / "likes.csv",
+        "profiles": pd.DataFrame({"user": [1], "x": "a"}),
+    }
+    store = leakgauge.ingest(**tables, out=tmp_path / "store")
+    assert [each.heading for each in store.columns if each.holds == "further"] == [
+        "note",
+        "column 4",
+    ]
+
+
 def test_an_old_store_has_no_direction_to_ask_for(spark, tmp_path):
     path = Path(__file__).parent.parent / "releases/first/store"
     store = leakgauge.open_graph(spark, path)

@@ -19,7 +19,7 @@ from leakgauge.engines.tables import summed, with_size
 from leakgauge.graph import network
 from leakgauge.graph.chunks import AS_SRC
 from leakgauge.graph.published import CELLS, Holds, PublishedColumn, cells_of
-from leakgauge.tables.columns import FURTHER_PREFIX
+from leakgauge.tables.columns import FURTHER_PREFIX, UNNAMED
 
 # For the attack on the order of rows, a user's first rows in the edges and behaviors are kept: so
 # many, or fewer if those of all users would pass `MAX_ORDER_CELLS`.
@@ -65,10 +65,14 @@ class CellKeeper:
 
     def found_in(self, filled: set[int]) -> tuple[PublishedColumn, ...]:
         """The columns that the graph has, given the numbers of those with any cell."""
+
+        def needs_cells(column: PublishedColumn) -> bool:
+            """A separator at the end of each line makes a column without a heading or a cell."""
+            is_unnamed = column.holds == "further" and UNNAMED.fullmatch(column.heading)
+            return bool(is_unnamed and column.is_kept) or column.holds in _ONLY_WITH_CELLS
+
         return tuple(
-            column
-            for column in self.columns
-            if column.number in filled or column.holds not in _ONLY_WITH_CELLS
+            each for each in self.columns if each.number in filled or not needs_cells(each)
         )
 
     def of_batch(self, table: str, rows: pa.Table, places: pa.Table) -> Iterator[pa.Table]:

@@ -234,7 +234,9 @@ class ParsedRows:
     def refusal(self) -> InputError:
         """The error for a table with bad rows: how many of each kind, and the first examples."""
         source = self.reading.source
-        bad = self.rows.withColumn("_fault", self._first_fault()).where("_fault is not null")
+        # Spark would copy a plain column's formula into each filter, until Java cannot compile it.
+        marked = self.rows.withColumn("_fault", F.explode(F.array(self._first_fault())))
+        bad = marked.where("_fault is not null")
         problems, remedies = [], []
         for number, count in sorted(bad.groupBy("_fault").count().collect()):
             fault = self._faults[number]

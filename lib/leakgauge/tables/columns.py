@@ -33,6 +33,7 @@ COPY_PREFIX, FURTHER_PREFIX = "copy_", "further_"
 # What pandas, Spark and R call a column of row numbers, and any other column without a heading.
 INDEX_HEADING = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|_c0|\.\.\.1")
 NO_HEADING = re.compile(r"|Unnamed: \d+")
+UNNAMED = re.compile(r"column \d+")  # what `display_name` calls a column with an empty heading
 
 
 @dataclass(frozen=True)

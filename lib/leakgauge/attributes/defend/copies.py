@@ -123,7 +123,8 @@ def _of_unknown(kind: str, unknown: int, total: int) -> Iterator[Caveat]:
     if unknown:
         yield doubt(
             f"{unknown:,} of the copy's {counted(total, kind)} are not in the original, so their "
-            "rows could not be attacked, and the copy cannot pass. If it gives new names, put a "
+            "rows could not be attacked, and the copy cannot pass. Names must be spelled as there, "
+            "down to their case and the encoding of accents. If the copy gives new names, put a "
             f"table {PSEUDONYMS[kind].name} beside it, with the columns {kind} and pseudonym."
         )
 

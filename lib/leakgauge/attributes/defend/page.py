@@ -104,9 +104,14 @@ def _cost(chosen: Level) -> Iterator[str]:
     yield f"The defense changes {counted(chosen.changed_rows, 'row')}."
     use: Utility = chosen.utility
     if use.recommendation is not None and use.original_recall:
+        floor = (use.popularity_recall or 0) / use.original_recall
         yield (
             f"A recommender keeps {use.recommendation:.0%} of its recall on held-out real rows. "
-            f"Popularity alone would keep {(use.popularity_recall or 0) / use.original_recall:.0%}."
+            + (
+                f"Popularity alone would keep {floor:.0%}."
+                if floor < 1
+                else "Even on the original, it does no better than popularity alone."
+            )
         )
     if use.communities is not None:
         yield (
