@@ -15,7 +15,7 @@ import leaks
 from leakgauge import InputError
 from leakgauge.attributes.defend import publishing
 from leakgauge.attributes.defend.dealing import deal_table
-from leakgauge.attributes.defend.history import history_of
+from leakgauge.attributes.defend.history import Sketch, history_of
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
@@ -132,16 +132,27 @@ def test_a_retry_gives_the_same_release_and_only_the_ledger_decides_it(small, tm
     assert len(real_pairs(first) & next_night) > 0.8 * len(next_night)
 
 
-def test_a_later_release_never_crosses_the_groups_of_an_earlier_one(small, ledger):
-    def groups():
-        return [pd.read_parquet(folder) for folder in sorted(ledger.glob("graphs/*/groups*"))]
+def test_a_later_release_protects_what_the_earlier_one_did_and_keeps_its_groups(small):
+    tables, store = small
+    first = written(graph=store, defense="blend:6")[0]
+    with pytest.raises(InputError, match="give --attribute pet,secret"):
+        written(graph=store, attribute="pet")
+    renamed = tables["behaviors"].assign(item=lambda rows: "shop/" + rows.item.astype(str))
+    later = {"behaviors": renamed, "profiles": tables["profiles"], "edges": tables["edges"][::20]}
+    second = written(**later, defense="blend:6", attribute=["pet", "secret"], seed=1)[0]
+    by_user = [each["pseudonyms"].set_index("user").sort_index() for each in (first, second)]
+    assert by_user[0].equals(by_user[1])
 
-    first = written(graph=small[1], defense="blend:6")[0]
-    before = groups()
-    second, result = written(graph=small[1], defense="blend:6", attribute="pet")
-    assert real_pairs(first) == real_pairs(second)
-    assert [sum(map(each.equals, before)) for each in groups()] == [1, 1]
-    assert "blend for 'secret'" in "".join(result.warnings)
+
+def test_users_who_left_count_as_found(small):
+    likes, profiles = small[0]["behaviors"], small[0]["profiles"]
+    first = written(behaviors=likes, profiles=profiles, defense="blend:3")[1]
+    later = {"behaviors": likes[likes.user >= 75], "profiles": profiles[75:], "defense": "blend:3"}
+    limit = first.findings.levels[-1].reidentified.high + 0.2
+    with leakgauge.defend(**QUICK | later | {"max_risk": limit}, write_tables=True) as result:
+        assert (result.risk.high < limit, result.verdict) == (True, "inconclusive")
+        assert [*result.tables] == ["trials"]
+        assert "real rows of up to 75 users" in "".join(result.warnings)
 
 
 def test_the_default_search_keeps_to_the_remedy_of_an_earlier_release(small):
@@ -205,6 +216,7 @@ def test_the_tiled_engine_deals_and_writes_the_same(small, workspace):
 def test_a_holders_copy_is_judged_as_it_stands(spark, clubs, tmp_path):
     random, likes = np.random.default_rng(0), clubs["behaviors"].sort_values("user")
     likes = likes.assign(device=random.permutation(1_000)[likes.user] + 7_000)
+    likes["step"] = random.random(len(likes))
     secrets = clubs["profiles"].secret
     safe = likes.assign(user=random.permutation(likes.user))[["user", "item"]].sample(
         frac=1, random_state=0
@@ -237,6 +249,7 @@ def test_a_holders_copy_is_judged_as_it_stands(spark, clubs, tmp_path):
         "behaviors": likes.assign(user=random.permutation(likes.user))[["user", "item"]]
     }
     copies["tagged"] = {"behaviors": safe.assign(device=likes.device[safe.index])}
+    copies["chained"] = {"behaviors": safe.assign(step=likes.step[safe.index])}
     for name, tables in copies.items():
         saved(tables, tmp_path / name)
     inputs = saved({"likes": likes, "profiles": clubs["profiles"]}, tmp_path / "in")
@@ -249,20 +262,24 @@ def test_a_holders_copy_is_judged_as_it_stands(spark, clubs, tmp_path):
         **options, defense=[f"given:{tmp_path / name}" for name in copies]
     ) as result:
         verdicts = [level["verdict"] for level in result.summary["levels"][1:]]
-        assert verdicts == ["pass", "fail", "fail", "fail", "fail", *["inconclusive"] * 5]
+        assert verdicts == ["pass", "fail", "fail", "fail", "fail", *["inconclusive"] * 6]
         doubts = (
             "not in the original",
             "follow from the real",
             "other names",
             "original's order",
             "went with",
+            "went with",
         )
-        for level, words in zip(result.findings.levels[-5:], doubts, strict=True):
+        for level, words in zip(result.findings.levels[-6:], doubts, strict=True):
             assert [words in each.text for each in level.caveats if each.severity == "doubt"] == [
                 True
             ]
         assert result.findings.remedy == f"given:{tmp_path / 'safe'}"
 
+    (tmp_path / "sorted/_before.csv").write_text("a,b")
+    with pytest.raises(InputError, match=r"hidden file .*_before\.csv"):
+        leakgauge.defend(**options, defense=f"given:{tmp_path / 'sorted'}")
     (tmp_path / "safe/extra.csv").write_text("a,b")
     with pytest.raises(InputError, match=r"'extra\.csv', which would not be audited"):
         leakgauge.defend(**options, defense=f"given:{tmp_path / 'safe'}")
@@ -296,13 +313,16 @@ def test_where_the_structure_is_the_secret_nothing_is_written(spark):
 def test_the_ledger_knows_a_graph_again_even_from_two_runs_at_once(spark, ledger):
     folder = open_ledger(spark, None)
 
-    def key_of(sketch):
-        with history_of(folder, list(sketch)) as history:
+    def key_of(links, counts=()):
+        with history_of(folder, Sketch(list(links), list(enumerate(counts)))) as history:
             return history.key
 
     with ThreadPoolExecutor() as pool:
         (key,) = set(pool.map(key_of, [range(256)] * 3))
     assert key_of(range(20, 276)) == key != key_of(range(1_000, 1_256))
+    counts, others = np.random.default_rng(0).integers(1, 30, (2, 100)).tolist()
+    key = key_of(range(2_000, 2_256), counts)
+    assert key_of(range(3_000, 3_256), counts) == key != key_of(range(4_000, 4_256), others)
     assert ledger.stat().st_mode & 0o077 == 0
     next(ledger.glob("graphs/*/*.json")).write_text("{")
     with pytest.raises(InputError, match="is damaged"):

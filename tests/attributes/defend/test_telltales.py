@@ -56,3 +56,34 @@ def test_columns_bind_if_one_users_cells_are_alike_in_any_form(trials_of, tables
         "behaviors.event",
         "edges.their_town",
     }
+
+
+@pytest.mark.parametrize(
+    ("kept", "apart"),
+    [
+        ("time genre mood", ""),
+        ("genre mood", "time gap"),
+        ("mood", "event previous"),
+        ("genre", "previous_item"),
+        ("genre mood", "colour"),
+    ],
+)
+def test_columns_with_room_to_point_to_another_row_are_dealt_apart(trials_of, tables, kept, apart):
+    random = np.random.default_rng(0)
+    size = len(likes := tables["behaviors"])
+    likes = likes.assign(time=random.integers(1_600_000_000, 1_700_000_000, size)).sort_values(
+        "time"
+    )
+    likes["event"] = random.integers(10**6, size=size)
+    before = likes.groupby("user").shift(fill_value=0)
+    likes = likes.assign(
+        gap=likes.time - before.time,
+        previous=before.event,
+        previous_item=before["item"],
+        genre=likes.item // 5,
+        mood=random.integers(5, size=size),
+        colour=random.integers(20, size=size),
+    )
+    tables["behaviors"] = likes[["user", "item", *kept.split(), *apart.split()]]
+    found = trials_of(tables).release("blend", 6).change.dealt_apart
+    assert set(found) == {f"behaviors.{name}" for name in apart.split()}

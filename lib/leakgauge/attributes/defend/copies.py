@@ -5,6 +5,7 @@ That serves both for a copy that the holder made, and for the tables that `defen
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,6 +44,10 @@ PSEUDONYMS = {
     for kind, name in [("user", "pseudonyms"), ("item", "item_pseudonyms")]
 }
 _SCHEMAS = {schema.name: schema for schema in (*GRAPH_SCHEMAS, *PSEUDONYMS.values())}
+# The files that Spark, Hadoop and macOS leave beside a table.
+_BOOKKEEPING = re.compile(
+    r"_SUCCESS|_(common_)?metadata|_(committed|started)_\d+|\..*\.crc|\._.*|\.DS_Store"
+)
 _NAMED = pa.schema({"name": pa.string(), "id": pa.int32()})
 _RENAMED = pa.schema({"name": pa.string(), "pseudonym": pa.string()})
 _IN_COPY = pa.schema({"name": pa.string(), "own": pa.int32()})
@@ -68,6 +73,14 @@ def open_copy(
     else:
         tables, stems = {}, {name: name for name in _SCHEMAS}
         stems |= {_stem(path): name for name, path in inputs.items() if name in _SCHEMAS}
+        for file in folder.files():
+            parts = file.location.uri.removeprefix(folder.uri).split("/")
+            is_hidden = any(part.startswith((".", "_")) for part in parts)
+            if is_hidden and file.size and not _BOOKKEEPING.fullmatch(parts[-1]):
+                raise InputError(
+                    f"given:{folder} holds the hidden file {file.location}, which would not be "
+                    "audited. Move it elsewhere."
+                )
         for entry in (each.location for each in folder.entries()):
             if entry.name.startswith((".", "_")):
                 continue

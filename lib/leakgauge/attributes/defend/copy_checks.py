@@ -138,18 +138,24 @@ class CopyChecks:
     def carried_cells(
         self, before: Telltales, after: Telltales, *tables: Mapping[str, Rows]
     ) -> Iterator[Caveat]:
-        """Rows changed hands, but kept cells that bind them. `tables` are both graphs' rows."""
+        """Rows changed hands, but kept cells that bind or chain them."""
         now = {column.number: strength for column, strength in after.binding.items()}
         published = {column.number for column in self.copy.links.columns}
-        for column, strength in before.binding.items():
-            is_loosened = strength > STRONG_BINDING and now.get(column.number, 0) < strength / 2
-            if is_loosened and column.number in published and self._has_new_links(column.table):
+        loosened = [
+            column
+            for column, strength in before.binding.items()
+            if strength > STRONG_BINDING and now.get(column.number, 0) < strength / 2
+        ]
+        may_chain = {column.number for column in after.chaining}
+        chaining = [column for column in before.chaining if column.number in may_chain]
+        for column in dict.fromkeys([*loosened, *chaining]):
+            if column.number in published and self._has_new_links(column.table):
                 old, new = (self._cells(rows[column.table], column) for rows in tables)
                 if (old & new).total() > 0.98 * new.total():
                     yield doubt(
                         f"The copy's rows have changed hands, but {column.name!r} went with them "
-                        "and shows which were one user's, so it cannot pass. Shuffle that column, "
-                        "or name it in --withheld."
+                        "and may show which were one user's, so it cannot pass. Shuffle that "
+                        "column, or name it in --withheld."
                     )
 
     def _cells(self, rows: Rows, column: PublishedColumn) -> Counter[int]:

@@ -1,26 +1,29 @@
 """What the ledger remembers of a graph from one release to the next: its key, and blend's groups.
 
-A graph's versions differ in some rows, so it is known again by a *sketch*: the lowest hashes of its
-links. Each graph has a folder under `graphs` in the ledger.
+A graph's versions differ in some rows, so it is known again by a *sketch*: a sample of its links
+and of its users, taken by their hashes. Each graph has a folder under `graphs` in the ledger.
 """
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from leakgauge.attributes.defend.blend import Grouping, gather_groups
+from leakgauge.arrays import Counts
+from leakgauge.attributes.defend.blend import NO_GROUP, Grouping, gather_groups
 from leakgauge.attributes.defend.marks import Hashes, Marks, link_marks
 from leakgauge.engines.engine import Batch, Engine, SavedTable, numbers
 from leakgauge.engines.tables import by_hash, inner_join, parts_for
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Chunking
+from leakgauge.graph.chunks import Chunking, Entries
 from leakgauge.graph.network import Graph, concat_matching
 from leakgauge.graph.rows import LINK_TABLES, Rows
 from leakgauge.runs.lease import Lease
@@ -28,7 +31,9 @@ from leakgauge.runs.ledger import add_record, latest_record
 from leakgauge.runs.storage import Location
 
 SKETCH_SIZE = 256
-MIN_OVERLAP = 0.5  # the share of the smaller one's links that two versions of a graph have alike
+MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions of a graph have alike
+# Or else, as when its items were renamed: so many of the same users, as active as before by rank.
+MIN_SAME_USERS, MIN_CORRELATION = 30, 0.8
 
 # As Parquet has them, since Spark has no unsigned numbers. `hash` is the user's mark.
 _STORED = pa.schema({"hash": pa.int64(), "group": pa.int64()})
@@ -36,24 +41,57 @@ _GROUPED = pa.schema({"hash": pa.uint64(), "group": pa.uint64()})
 _NUMBERED = pa.schema({"hash": pa.uint64(), "id": pa.int32()})
 
 
-def sketch_of(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> list[int]:
-    def lowest(*parts: Hashes) -> Hashes:
-        return np.unique(np.concatenate(parts))[:SKETCH_SIZE]
+@dataclass(frozen=True)
+class Sketch:
+    links: list[int]  # their lowest hashes
+    users: list[tuple[int, int]]  # the lowest hashes, each with that user's number of links
 
-    marks = Marks.of(engine, graph, "sketch")
-    found = [
-        engine.reduce(lambda *given: lowest(link_marks(*given)), lowest, rows, *marks.of_ends(name))
-        for name, rows in tables.items()
-        if name in LINK_TABLES
-    ]
-    return list(map(int, lowest(np.zeros(0, np.uint64), *found)))
+    @classmethod
+    def of(cls, engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketch:
+        def lowest(*parts: Hashes) -> Hashes:
+            return np.unique(np.concatenate(parts), axis=0)[:SKETCH_SIZE]
+
+        def first_users(own: Hashes, friends: Entries, behaviors: Entries) -> Hashes:
+            counts = (friends.row_counts() + behaviors.row_counts()).astype(np.uint64)
+            return np.column_stack([own, counts])[np.argsort(own)[:SKETCH_SIZE]]
+
+        def first_links(*given: Any) -> Hashes:
+            return np.unique(link_marks(*given))[:SKETCH_SIZE]
+
+        marks, both = (
+            Marks.of(engine, graph, "sketch"),
+            (graph.links.friends, graph.links.behaviors),
+        )
+        links = [
+            engine.reduce(first_links, lowest, rows, *marks.of_ends(name))
+            for name, rows in tables.items()
+            if name in LINK_TABLES
+        ]
+        users = engine.reduce(first_users, lowest, marks.users, *both)
+        return cls(lowest(np.zeros(0, np.uint64), *links).tolist(), users.tolist())
+
+    def overlap(self, other: Sketch) -> float:
+        """The share of the smaller graph's links that the other has too."""
+        both = self.links, other.links
+        end = min((each[-1] for each in both if len(each) == SKETCH_SIZE), default=np.inf)
+        first, second = ({hashed for hashed in each if hashed <= end} for each in both)
+        return len(first & second) / max(1, min(len(first), len(second)))
+
+    def is_version_of(self, other: Sketch) -> bool:
+        """The same ids alone are no sign, since many graphs number their users from 1."""
+        theirs = dict(other.users)
+        counts = [(count, theirs[hashed]) for hashed, count in self.users if hashed in theirs]
+        correlations = pd.DataFrame(counts).corr("spearman").to_numpy()
+        has_same_users = len(counts) >= MIN_SAME_USERS and correlations[0, 1] >= MIN_CORRELATION
+        return bool(has_same_users) or self.overlap(other) >= MIN_OVERLAP
 
 
-def overlap(ours: Sequence[int], theirs: Sequence[int]) -> float:
-    """The share of the smaller graph's links that the other has too, from two sketches."""
-    end = min((each[-1] for each in (ours, theirs) if len(each) == SKETCH_SIZE), default=np.inf)
-    first, second = ({hashed for hashed in each if hashed <= end} for each in (ours, theirs))
-    return len(first & second) / max(1, min(len(first), len(second)))
+@dataclass(frozen=True)
+class Terms:
+    """What a release protects."""
+
+    attributes: list[str]
+    keeps_ids: bool
 
 
 @dataclass(frozen=True)
@@ -62,10 +100,17 @@ class History:
 
     folder: Location
     key: str
-    sketch: list[int]
-    # By the kind of remedy: the `attributes` that were audited; and for `blend` the `size` of the
-    # finest groups, and by table the `folders` that hold them.
+    sketch: Sketch
+    # By the kind of remedy: its `Terms`; and for `blend` the `size` of the finest groups, their
+    # number of `users`, and by table the `folders` that hold them.
     releases: dict[str, dict[str, Any]]
+
+    @property
+    def terms(self) -> dict[str, Terms]:
+        return {
+            kind: Terms(each["attributes"], each["keeps_ids"])
+            for kind, each in self.releases.items()
+        }
 
     def groups(
         self, engine: Engine, kind: str, marks: Marks, chunking: Chunking
@@ -100,13 +145,21 @@ class History:
             )
         return Grouping(earlier["size"], found)
 
+    def changed_pools(self, engine: Engine, kind: str, earlier: Grouping) -> int:
+        """At most so many groups have lost or gained a user since the last release.
+
+        Newcomers join a group only if they are too few for one of their own.
+        """
+
+        def count(groups: Hashes) -> Counts:
+            return np.bincount(groups == NO_GROUP, minlength=2)
+
+        stayed, new = engine.reduce(count, np.add, next(iter(earlier.groups.values())))
+        before = self.releases[kind]["users"]
+        return int(min(before - stayed + new * (new < earlier.size), ceil(before / earlier.size)))
+
     def add(
-        self,
-        engine: Engine,
-        kind: str,
-        audited: Sequence[str],
-        marks: Marks,
-        finest: Grouping | None,
+        self, engine: Engine, kind: str, terms: Terms, marks: Marks, finest: Grouping | None
     ) -> None:
         """Remember a release. Its groups take the place of the earlier ones."""
 
@@ -120,27 +173,32 @@ class History:
             engine.save(rows, marks.users, own, schema=_STORED, location=here)
             here.copy_to(self.folder / names[table])
         earlier = self.releases.get(kind, {})
-        release: dict[str, Any] = {"attributes": sorted({*earlier.get("attributes", ()), *audited})}
-        release |= {"size": finest.size, "folders": names} if finest else {}
+        release = asdict(terms)
+        if finest:
+            users = sum(engine.ask(len, marks.users))
+            release |= {"size": finest.size, "users": users, "folders": names}
         releases = self.releases | {kind: release}
-        add_record(self.folder, {"key": self.key, "sketch": self.sketch, "releases": releases})
+        add_record(
+            self.folder, {"key": self.key, "sketch": asdict(self.sketch), "releases": releases}
+        )
         for name in earlier.get("folders", {}).values():
             (self.folder / name).delete()
 
 
 @contextmanager
-def history_of(ledger: Location, sketch: list[int]) -> Iterator[History]:
+def history_of(ledger: Location, sketch: Sketch) -> Iterator[History]:
     """The entry of the graph with this sketch, or a new one. Other runs on it wait meanwhile."""
     graphs = ledger / "graphs"
     graphs.make_folder()
     graphs.keep_private()
     with Lease(graphs, waits=True):
         records = ((entry.location, latest_record(entry.location)) for entry in graphs.entries())
-        known = [(overlap(sketch, each["sketch"]), place) for place, each in records if each]
-        share, folder = max(known, key=lambda pair: pair[0], default=(0, graphs))
-        if share < MIN_OVERLAP:
-            folder = graphs / secrets.token_hex(8)
-            add_record(folder, {"key": secrets.token_hex(32), "sketch": sketch, "releases": {}})
+        sketches = [(place, Sketch(**each["sketch"])) for place, each in records if each]
+        if known := [pair for pair in sketches if sketch.is_version_of(pair[1])]:
+            folder, _ = max(known, key=lambda pair: sketch.overlap(pair[1]))
+        else:
+            folder, key = graphs / secrets.token_hex(8), secrets.token_hex(32)
+            add_record(folder, {"key": key, "sketch": asdict(sketch), "releases": {}})
     with Lease(folder, waits=True):
         record = latest_record(folder)
         assert record is not None

@@ -57,7 +57,7 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
         warning(caveat.text) if caveat.severity == "doubt" else caveat
         for level in levels
         for caveat in level.caveats
-        if caveat not in best.caveats
+        if caveat.text not in {each.text for each in best.caveats}
     ]
     public, private = ([n for n in each if (run.result / n).exists()] for each in (PUBLIC, PRIVATE))
     if settings.write_tables and not public:

@@ -63,7 +63,11 @@ def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
         risk_subject=_risk_subject(chosen, settings, had_choice=len(found.levels) > 2),
         is_defended=True,
         risk_meaning=views.RISK_MEANING
-        + ("" if settings.keep_ids else " If a larger share of users can be found, that counts."),
+        + (
+            ""
+            if settings.keep_ids
+            else " The share of users who can be found counts as a risk too."
+        ),
         outcome=[*_structure(found, settings), *_cost(chosen)],
         exposed=list(_exposed(found.levels[0], chosen, settings)),
         not_covered=list(not_covered(chosen.not_covered, settings)),
@@ -124,7 +128,7 @@ def _cost(chosen: Level) -> Iterator[str]:
     if chosen.dealt_apart:
         yield (
             f"The cells of {quoted(chosen.dealt_apart)} no longer go with their rows, since they "
-            "would show which rows are one user's."
+            "could show which rows are one user's."
         )
 
 
@@ -155,8 +159,10 @@ def _exposed(undefended: Level, chosen: Level, settings: DefendSettings) -> Iter
 
 def _assumptions(chosen: Level, settings: DefendSettings) -> Iterator[str]:
     if chosen.defense == GIVEN and not settings.write_tables:
-        yield "Only the copy is published, and all of it but for what --withheld names." + (
-            "" if settings.keep_ids else " Its users have pseudonyms, or will get them."
+        yield (
+            "Only the copy's rows are published, as they were read and but for what --withheld "
+            "names. Its files' metadata and any spaces around its cells were not attacked; "
+            "--write-tables leaves them out."
         )
     else:
         ids = "the users' own ids" if settings.keep_ids else "pseudonyms"

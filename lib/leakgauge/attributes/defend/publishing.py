@@ -2,43 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from leakgauge.attributes.defend.copies import open_written, read_copy
-from leakgauge.attributes.defend.history import History, history_of, sketch_of
+from leakgauge.attributes.defend.history import History, Sketch, Terms, history_of
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.settings import Choice
 from leakgauge.attributes.defend.trials import UNDEFENDED, RemedyTrials
 from leakgauge.attributes.defend.writing import PRIVATE, PUBLIC, ReleaseWriter
-from leakgauge.caveats import Caveat, note, warning
+from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
 from leakgauge.graph.rows import columns_of
 from leakgauge.levels import Level
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record
-from leakgauge.sentences import quoted
+from leakgauge.sentences import counted, quoted, shell_option
 
 
 @dataclass(frozen=True)
 class Publisher:
     trials: RemedyTrials
     ledger: Location
-    sketch: list[int]  # by which the ledger knows the graph
+    sketch: Sketch  # by which the ledger knows the graph
     out: Location
 
     @classmethod
     def of(cls, trials: RemedyTrials, ledger: Location, out: Location) -> Publisher:
         with trials.engine.stage("sketch") as stage:
-            sketch = sketch_of(stage, trials.original.graph, trials.original.tables)
+            sketch = Sketch.of(stage, trials.original.graph, trials.original.tables)
         return cls(trials, ledger, sketch, out)
 
     def earlier_remedies(self) -> list[str]:
-        """The kinds of remedy under which this graph has been written."""
+        """The kinds of remedy under which this graph has been written.
+
+        A run that would publish what one of those releases protects is refused.
+        """
         with history_of(self.ledger, self.sketch) as history:
-            return [kind for kind in history.releases if kind != UNDEFENDED.kind]
+            earlier = history.terms
+        audited = self.trials.settings.attribute
+        protected = {name for terms in earlier.values() for name in terms.attributes}
+        if dropped := sorted(protected - set(audited)):
+            both = shell_option("--attribute", *audited, *dropped)
+            raise InputError(
+                f"the ledger shows a release of this graph that protects {quoted(dropped)}, which "
+                f"this one could give away. Keep those values in the input, and give {both}. If "
+                "that release was never published, give another --ledger."
+            )
+        return [kind for kind in earlier if kind != UNDEFENDED.kind]
 
     def publish(self, choice: Choice) -> Level:
         """The level as it was written. Its tables stay only if it is accepted."""
@@ -54,6 +67,7 @@ class Publisher:
                 marks = Marks.of(stage, original.graph, history.key)
                 chunking = original.graph.links.shape.chunking
                 groups = history.groups(stage, choice.kind, marks, chunking)
+                changed = history.changed_pools(stage, choice.kind, groups) if groups else 0
             keyed = replace(original, engine=engine, marks=marks, earlier=groups)
             making = replace(engine, workspace=engine.workspace.part("make"))
             release = trials.make(making, keyed, choice)
@@ -71,35 +85,53 @@ class Publisher:
             graph = read_copy(engine, tables, original.graph, settings.like_value)
             written = replace(release, graph=graph, is_from_files=True, is_fresh=True)
             saved = trials.audit(engine, written)
+            if changed:
+                caveat = self._of_changed_pools(changed, trials.level_of(choice, saved))
+                saved["caveats"].append(astuple(caveat))
+            terms = Terms(sorted(settings.attribute), settings.keep_ids)
             if stays := trials.accepts(trials.level_of(choice, saved)):
                 with engine.stage("remember") as stage:
-                    finest = release.change.finest
-                    history.add(stage, choice.kind, settings.attribute, marks, finest)
+                    history.add(stage, choice.kind, terms, marks, release.change.finest)
             else:
                 self._delete_tables()
-        saved["caveats"] += map(astuple, _of_history(history, choice, settings.attribute, stays))
+        saved["caveats"] += map(astuple, _of_history(history, choice.kind, terms, stays))
         return saved
+
+    def _of_changed_pools(self, pools: int, level: Level) -> Caveat:
+        """What a pool lost or gained is the rows of some users, among whom one can be found."""
+        share = pools / self.trials.original.graph.links.shape.users
+        text = (
+            "Users have left or joined groups since the last release. Whoever compares the two may "
+            f"find the real rows of up to {counted(pools, 'user')} ({share:.1%})."
+        )
+        found = level.reidentified.high if level.reidentified else 0
+        if share + found <= (self.trials.settings.max_risk or 0):
+            return warning(f"{text} Even with those, the share who are found is within the limit.")
+        return doubt(f"{text} With those, too many are found for {level.spec} to pass.")
 
     def _delete_tables(self) -> None:
         for name in (*PUBLIC, *PRIVATE):
             (self.out / name).delete()
 
 
-def _of_history(
-    history: History, choice: Choice, audited: Sequence[str], stays: bool
-) -> Iterator[Caveat]:
+def _of_history(history: History, kind: str, terms: Terms, stays: bool) -> Iterator[Caveat]:
     others = [
-        f"{kind} for {quoted(release['attributes'])}"
-        for kind, release in history.releases.items()
-        if (kind, release["attributes"]) != (choice.kind, sorted(audited))
+        other + " with the users' own ids" * earlier.keeps_ids
+        for other, earlier in history.terms.items()
+        if (other, earlier.keeps_ids) != (kind, terms.keeps_ids)
     ]
     if stays and others:
         yield warning(
-            f"The ledger shows other releases of this graph: {'; '.join(others)}. Beside one of "
-            "those, this one may give away what neither does alone. If one was published, keep to "
-            "its remedy and audit its attributes too."
+            f"The ledger shows other releases of this graph: {', '.join(others)}. Joined with one "
+            "of those, this one may undo a remedy or the pseudonyms. If one was published, keep to "
+            "its remedy and its choice of --keep-ids."
         )
-    if "folders" in history.releases.get(choice.kind, {}):
+    if stays and not history.releases:
+        yield note(
+            "The ledger shows no earlier release of this graph. If one was published, under other "
+            "user ids or with another ledger, the two could be joined."
+        )
+    if "folders" in history.releases.get(kind, {}):
         yield (note if stays else warning)(
             "The groups follow those of this graph's earlier releases, which the ledger has, since "
             "new ones would show whose rows are whose. If none of those was published, another "

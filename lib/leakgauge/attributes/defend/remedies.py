@@ -108,15 +108,15 @@ def blend(engine: Engine, original: UndefendedGraph, _: Sequence[str], size: flo
     from leakgauge.attributes.defend.dealing import deal_table  # which --help need not load
 
     grouping, finest = original.blender.group(engine, original.marks, int(size), original.earlier)
-    groups, binding, tables = grouping.groups, original.telltales.binding, {}
+    groups, shuffled, tables = grouping.groups, original.telltales.dealt_apart, {}
     for name, rows in original.tables.items():
         if name != "disclosures":
             own = groups.get(name) or groups[original.blender.tables[0]]
-            apart = [name_in_rows(column) for column in binding if column.table == name]
+            apart = [name_in_rows(column) for column in shuffled if column.table == name]
             tables[name] = deal_table(
                 engine, original.graph, name, rows, own, original.marks, apart
             )
-    names = [str(column.name) for column in binding]
+    names = [str(column.name) for column in shuffled]
     return Change(tables, groups=groups, finest=finest, dealt_apart=names)
 
 

@@ -3,7 +3,11 @@
 The attacks credit a row to the user under whose id it stands, so they cannot see this. A column
 *names* users if its cells hold their real ids or other names, and then no release may have it. It
 *binds* rows if one user's cells are alike, as a device or the times of one sitting are. Dealt rows
-could be sorted back by it, so `blend` shuffles it. Both are found on a sample of the users.
+could be sorted back by it, so `blend` shuffles it.
+
+Cells can also *chain* a user's rows without being alike: the id of the event before, the seconds
+since then, a running total. There are too many ways to test for, so `blend` shuffles every column
+that has room for such a pointer. All this is found on a sample of the users.
 """
 
 from __future__ import annotations
@@ -36,18 +40,24 @@ MIN_OWN_TEXTS, OWN_TEXT_SHARE = 50, 0.8
 # room, since they are worthless apart from their items, and people differ in how mild they are.
 MAX_BINDING = {"further": 0.03, "ratings": 0.5}
 MIN_PAIRS_PER_ROW = 0.2  # with fewer rows of the same users, no column can be shown not to bind
+FEW_CELLS = 32  # so many combinations of cells are too few to point to one row of a pool
 
 
 @dataclass(frozen=True)
 class Telltales:
     naming: list[str]  # by the names that --withheld takes
     binding: dict[PublishedColumn, float]  # each with its strength
+    chaining: list[PublishedColumn]  # further columns that could do so
+
+    @property
+    def dealt_apart(self) -> list[PublishedColumn]:
+        return list(dict.fromkeys([*self.binding, *self.chaining]))
 
 
 def find_telltales(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Telltales:
     """`graph` has the users' real names, and the columns of the `tables`."""
     texts: dict[str, tuple[pd.Series, list[pd.Series]]] = {}  # with the names of their rows' users
-    binding = {}
+    binding, chaining = {}, []
     for table in (table for table in LINK_TABLES if table in tables):
         further, items = columns_of(graph, table, "further"), columns_of(graph, table, "items")
         if not (columns := [*further, *columns_of(graph, table, "ratings")]) and not items:
@@ -63,6 +73,7 @@ def find_telltales(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> 
             strength = max(_binding(rows, end, column, graph.decimal) for end in ends)
             if strength > MAX_BINDING[column.holds]:
                 binding[column] = strength
+        chaining += _chaining(rows, columns, graph.decimal)
     if "profiles" in tables:
         for name, rows in _sample(engine, graph, "profiles", tables["profiles"]).groupby(
             "attribute"
@@ -70,7 +81,7 @@ def find_telltales(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> 
             texts[f"profiles.{name}"] = rows["value"], [rows["id name"]]
     naming = {name for name, (cells, users) in texts.items() if _holds_own_ids(cells, users)}
     naming |= set(_holding_any_ids(engine, graph, {name: each[0] for name, each in texts.items()}))
-    return Telltales(sorted(naming), binding)
+    return Telltales(sorted(naming), binding, chaining)
 
 
 def _sample(engine: Engine, graph: Graph, table: str, rows: Rows) -> pd.DataFrame:
@@ -137,20 +148,14 @@ def _binding(rows: pd.DataFrame, owner: str, column: PublishedColumn, decimal: s
     """In the form that shows it most: how much more alike one user's cells are than any two."""
     rows = rows.drop_duplicates(["link"]).assign(draw=lambda own: hash_of(own["link"].to_numpy()))
     rows = rows.sort_values([owner, "draw"])
-    texts, owners = rows[name_in_rows(column)].astype("string").fillna(""), rows[owner].to_numpy()
-    if texts.nunique() < 2 or (
-        owner == "id" and column.table == "behaviors" and _follows(rows["other"], texts)
-    ):
+    texts, owners = _texts(rows, column), rows[owner].to_numpy()
+    if texts.nunique() < 2 or _describes_items(rows, column):
         return 0.0
     firsts = np.flatnonzero(owners[1:] == owners[:-1])
     if len(firsts) < max(2, MIN_PAIRS_PER_ROW * len(rows)):
         return float(column.holds == "further" and owner == "id")
     strangers = np.random.default_rng(0).permutation(firsts + 1)
-    cells = Cells.of(
-        len(rows),
-        np.arange(len(rows), dtype=np.int32),
-        pa.chunked_array([pa.array(texts, pa.string())]),
-    )
+    cells = _as_cells(texts)
     features, strengths = ColumnFeatures.of(cells, decimal), [0.0]
     for _, tokens in features.tokens(cells):
         own, others = (
@@ -162,10 +167,40 @@ def _binding(rows: pd.DataFrame, owner: str, column: PublishedColumn, decimal: s
     return max(strengths)
 
 
-def _follows(items: pd.Series, texts: pd.Series) -> bool:
-    """Whether the cells only describe their items, as a genre does."""
-    by_item = texts.groupby(items.to_numpy()).nunique()
-    return bool(len(by_item) < len(items) / 2 and by_item.max() == 1)
+def _chaining(
+    rows: pd.DataFrame, columns: Sequence[PublishedColumn], decimal: str | None
+) -> list[PublishedColumn]:
+    """The further columns, but for some with few cells and a time that nothing could point to."""
+    texts = {each: _texts(rows, each) for each in columns if not _describes_items(rows, each)}
+    varied = [column for column, own in texts.items() if own.nunique() > FEW_CELLS]
+    further = [column for column in texts if column.holds == "further"]
+    chaining, combined = [], np.zeros(len(rows), np.uint64)
+    for column in sorted(further, key=lambda column: texts[column].nunique()):
+        wider = hash_of(combined, pd.factorize(texts[column])[0])
+        if len(np.unique(wider)) <= FEW_CELLS:
+            combined = wider
+        elif (
+            varied != [column]
+            or not ColumnFeatures.of(_as_cells(texts[column]), decimal).per_second
+        ):
+            chaining.append(column)
+    return chaining
+
+
+def _texts(rows: pd.DataFrame, column: PublishedColumn) -> pd.Series:
+    return rows[name_in_rows(column)].astype("string").fillna("")
+
+
+def _as_cells(texts: pd.Series) -> Cells:
+    """Each as a person's only cell."""
+    owners = np.arange(len(texts), dtype=np.int32)
+    return Cells.of(len(texts), owners, pa.chunked_array([pa.array(texts, pa.string())]))
+
+
+def _describes_items(rows: pd.DataFrame, column: PublishedColumn) -> bool:
+    """Whether the cells follow from their items, as a genre does."""
+    by_item = _texts(rows, column).groupby(rows["other"].to_numpy()).nunique()
+    return bool(column.table == "behaviors" and len(by_item) < len(rows) / 2 and by_item.max() == 1)
 
 
 def attributes_of_own_texts(engine: Engine, graph: Graph) -> list[str]:

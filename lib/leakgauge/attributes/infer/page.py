@@ -142,7 +142,7 @@ def _assumptions(
     seen = " and ".join(f"all {count:,} {what}" for what, count in published.items() if count)
     yield f"The attacker sees {seen or 'no friendships and no behaviors'}."
     if first.columns:
-        yield f"It also sees all that --withheld would call {quoted(first.columns)}."
+        yield f"It also sees {quoted(first.columns)}. Name in --withheld any that stay private."
     if settings.withheld:
         promises = "; ".join(map(promise, settings.withheld))
         yield f"The audit holds only if you do this before you publish: {promises}."
