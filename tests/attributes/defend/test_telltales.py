@@ -87,3 +87,9 @@ def test_columns_with_room_to_point_to_another_row_are_dealt_apart(trials_of, ta
     tables["behaviors"] = likes[["user", "item", *kept.split(), *apart.split()]]
     found = trials_of(tables).release("blend", 6).change.dealt_apart
     assert set(found) == {f"behaviors.{name}" for name in apart.split()}
+
+
+def test_a_title_stays_with_its_item_though_few_items_have_two_users(trials_of, tables):
+    items = np.random.default_rng(0).integers(20_000, size=len(tables["behaviors"]))
+    tables["behaviors"] = tables["behaviors"].assign(item=items, title=items * 7 + 10**6)
+    assert not trials_of(tables).original.telltales.dealt_apart

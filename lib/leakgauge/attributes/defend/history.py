@@ -58,15 +58,13 @@ class Sketch:
         def first_links(*given: Any) -> Hashes:
             return np.unique(link_marks(*given))[:SKETCH_SIZE]
 
-        marks, both = (
-            Marks.of(engine, graph, "sketch"),
-            (graph.links.friends, graph.links.behaviors),
-        )
+        marks = Marks.of(engine, graph, "sketch")
         links = [
             engine.reduce(first_links, lowest, rows, *marks.of_ends(name))
             for name, rows in tables.items()
             if name in LINK_TABLES
         ]
+        both = graph.links.friends, graph.links.behaviors
         users = engine.reduce(first_users, lowest, marks.users, *both)
         return cls(lowest(np.zeros(0, np.uint64), *links).tolist(), users.tolist())
 

@@ -40,6 +40,7 @@ MIN_OWN_TEXTS, OWN_TEXT_SHARE = 50, 0.8
 # room, since they are worthless apart from their items, and people differ in how mild they are.
 MAX_BINDING = {"further": 0.03, "ratings": 0.5}
 MIN_PAIRS_PER_ROW = 0.2  # with fewer rows of the same users, no column can be shown not to bind
+MIN_REPEATED_ITEMS = 50  # rows on an item that another user has too, to show that cells follow it
 FEW_CELLS = 32  # so many combinations of cells are too few to point to one row of a pool
 
 
@@ -200,7 +201,8 @@ def _as_cells(texts: pd.Series) -> Cells:
 def _describes_items(rows: pd.DataFrame, column: PublishedColumn) -> bool:
     """Whether the cells follow from their items, as a genre does."""
     by_item = _texts(rows, column).groupby(rows["other"].to_numpy()).nunique()
-    return bool(column.table == "behaviors" and len(by_item) < len(rows) / 2 and by_item.max() == 1)
+    has_repeats = rows["link"].nunique() - len(by_item) >= MIN_REPEATED_ITEMS
+    return bool(column.table == "behaviors" and has_repeats and by_item.max() == 1)
 
 
 def attributes_of_own_texts(engine: Engine, graph: Graph) -> list[str]:
