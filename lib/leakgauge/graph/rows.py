@@ -115,9 +115,7 @@ def _places(by_column: Sequence[pa.Table], counts: Counts) -> Iterator[tuple[Cou
     positions, numbers = cells["position"].to_numpy(), cells["row"].to_numpy()
     order = np.lexsort([numbers, positions])
     ascending = positions[order]
-    seen = np.cumsum(
-        (np.diff(ascending, prepend=-1) != 0) | (np.diff(numbers[order], prepend=-1) != 0)
-    )
+    seen = np.cumsum(starts_of_runs(ascending, numbers[order]))
     turns = np.empty(len(order), np.intp)  # of each cell's row among those of its link
     turns[order] = seen - seen[np.searchsorted(ascending, ascending)]
     ends = np.cumsum([len(each) for each in by_column])[:-1]

@@ -18,7 +18,7 @@ from leakgauge.attributes.defend.trials import UNDEFENDED, RemedyTrials
 from leakgauge.attributes.defend.writing import PRIVATE, PUBLIC
 from leakgauge.attributes.rounds import load, open_inputs
 from leakgauge.attributes.settings import BASELINE
-from leakgauge.caveats import note, warning
+from leakgauge.caveats import Caveat, note, warning
 from leakgauge.errors import InputError
 from leakgauge.graph.network import describe_engine
 from leakgauge.levels import Level
@@ -52,13 +52,7 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
     undefended = levels[0]
     rows = pd.DataFrame([_trial_row(level, undefended) for level in levels])
     (run.result / "trials").write_rows(rows)
-    # A doubt about a level that was not chosen does not keep the chosen one from passing.
-    caveats = [*best.caveats] + [
-        warning(caveat.text) if caveat.severity == "doubt" else caveat
-        for level in levels
-        for caveat in level.caveats
-        if caveat.text not in {each.text for each in best.caveats}
-    ]
+    caveats = _caveats(best, levels)
     public, private = ([n for n in each if (run.result / n).exists()] for each in (PUBLIC, PRIVATE))
     if settings.write_tables and not public:
         caveats.append(warning(_why_unwritten(trials, best)))
@@ -155,14 +149,24 @@ def _is_structure_secret(trials: RemedyTrials) -> bool:
     )
 
 
+def _caveats(best: Level, levels: Sequence[Level]) -> list[Caveat]:
+    """A doubt about a level that was not chosen does not keep the chosen one from passing."""
+    own = {caveat.text for caveat in best.caveats}
+    others = [caveat for level in levels for caveat in level.caveats if caveat.text not in own]
+    return [*best.caveats] + [
+        warning(caveat.text) if caveat.severity == "doubt" else caveat for caveat in others
+    ]
+
+
 def _why_unwritten(trials: RemedyTrials, best: Level) -> str:
-    if trials.passes(best):
-        return "No remedy that passes leaves anything of use, so no tables were written."
-    if failed := [level.spec for level in trials.levels.values() if level.as_written]:
+    written = [level for level in trials.levels.values() if level.as_written]
+    if failed := [level.spec for level in written if not trials.passes(level)]:
         return (
             f"The tables of {', '.join(failed)} were written and audited again on fresh targets. "
             "They did not pass, and were deleted."
         )
+    if trials.passes(best):
+        return "No remedy that passes leaves anything of use, so no tables were written."
     return "No remedy passes, so no tables were written."
 
 

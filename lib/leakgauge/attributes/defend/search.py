@@ -47,7 +47,7 @@ def search(trials: RemedyTrials, earlier: Collection[str] = ()) -> dict[str, str
         elif limit is None:
             for level in _levels(trials, choice.kind):
                 run(level)
-        elif passing([undefended], limit):
+        elif trials.passes(undefended):
             continue
         elif earlier and not settings.defense and choice.kind not in earlier:
             skipped[choice.kind] = NOT_THE_EARLIER
