@@ -58,7 +58,8 @@ class Workspace:
             started = time.perf_counter()
             with self.progress.stage(name):
                 saved = {"record": compute() or {}}
-            saved["seconds"] = round(time.perf_counter() - started, 3)
+            # To the microsecond, so that even a stage with nothing to do takes more than 0.
+            saved["seconds"] = round(time.perf_counter() - started, 6)
             self.record(marker, saved)
         elif name not in self.seconds:
             self.resumed.append(name)
