@@ -21,7 +21,8 @@ from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
 from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, summed
 from leakgauge.errors import InputError
-from leakgauge.microdata.anonymize.local_search import NO_VALUE, RecodingProblem, assign_rows
+from leakgauge.microdata.anonymize.local_search import assign_rows
+from leakgauge.microdata.anonymize.recoding_problem import NO_VALUE, RecodingProblem
 from leakgauge.microdata.anonymize.target import AnonymityTarget
 from leakgauge.microdata.cells import is_known, with_cells
 from leakgauge.sentences import counted
