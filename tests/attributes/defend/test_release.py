@@ -15,8 +15,9 @@ import leaks
 from leakgauge import InputError
 from leakgauge.attributes.defend import publishing
 from leakgauge.attributes.defend.dealing import deal_table
-from leakgauge.attributes.defend.history import Sketch, history_of
+from leakgauge.attributes.defend.history import history_of
 from leakgauge.attributes.defend.marks import Marks
+from leakgauge.attributes.defend.sketch import Sketch
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.rows import rows_of
@@ -144,6 +145,22 @@ def test_a_later_release_protects_what_the_earlier_one_did_and_keeps_its_groups(
     assert by_user[0].equals(by_user[1])
 
 
+@pytest.mark.parametrize(("table", "ends"), [("edges", ["src", "dst"]), ("behaviors", ["user"])])
+def test_a_graph_whose_users_got_new_ids_is_not_drawn_again(spark, clubs, table, ends):
+    rows, profiles = clubs[table], clubs["profiles"]
+    written(**{table: rows}, profiles=profiles, defense="blend:6")
+    new = np.random.default_rng(1).permutation(len(profiles))
+    later = {
+        table: rows.assign(**{end: new[rows[end]] for end in ends})[5:],
+        "profiles": profiles.assign(user=new[profiles.user]),
+    }
+    with pytest.raises(InputError, match="under other user ids"):
+        written(**later, defense="blend:6")
+    others = leaks.clubs(np.random.default_rng(1), 1_000, leak=0.15)
+    result = written(**{table: others[table]}, profiles=others["profiles"], defense="blend:6")[1]
+    assert "no earlier release" in "".join(result.warnings)
+
+
 def test_users_who_left_count_as_found(small):
     likes, profiles = small[0]["behaviors"], small[0]["profiles"]
     first = written(behaviors=likes, profiles=profiles, defense="blend:3")[1]
@@ -198,16 +215,19 @@ def test_nothing_stays_if_the_files_do_not_pass_as_written(small, ledger, monkey
 
 
 def test_the_tiled_engine_deals_and_writes_the_same(small, workspace):
+    sketches = []
     for kind in (TaskEngine, TiledEngine):
         engine = kind(workspace.within(kind.__name__))
         graph = load_graph(engine, small[1])
         rows, marks = rows_of(engine, graph), Marks.of(engine, graph, "key")
+        sketches.append(Sketch.of(engine, graph, rows))
         groups = engine.map(lambda own: own % 40 + 1, marks.users)
         for name in ("edges", "behaviors"):
             apart = ["value"] * (name == "behaviors")
             rows[name] = deal_table(engine, graph, name, rows[name], groups, marks, apart)
         writer = publishing.ReleaseWriter(engine, marks, "key", engine.workspace / "out")
         writer.write(graph, graph, rows, ["user"], ["secret"])
+    assert sketches[0] == sketches[1]
     for name in [*PUBLIC, "attributes", "pseudonyms"]:
         ours, theirs = (f"{workspace.root}/{kind}Engine/out/{name}" for kind in ("Task", "Tiled"))
         assert pd.read_parquet(ours).equals(pd.read_parquet(theirs))
@@ -314,7 +334,7 @@ def test_the_ledger_knows_a_graph_again_even_from_two_runs_at_once(spark, ledger
     folder = open_ledger(spark, None)
 
     def key_of(links, counts=()):
-        with history_of(folder, Sketch(list(links), list(enumerate(counts)))) as history:
+        with history_of(folder, Sketch(list(links), list(enumerate(counts)), {})) as history:
             return history.key
 
     with ThreadPoolExecutor() as pool:

@@ -1,87 +1,37 @@
 """What the ledger remembers of a graph from one release to the next: its key, and blend's groups.
 
-A graph's versions differ in some rows, so it is known again by a *sketch*: a sample of its links
-and of its users, taken by their hashes. Each graph has a folder under `graphs` in the ledger.
+Each graph has a folder under `graphs` in the ledger, and is known again by its sketch.
 """
 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from math import ceil
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from leakgauge.arrays import Counts
 from leakgauge.attributes.defend.blend import NO_GROUP, Grouping, gather_groups
-from leakgauge.attributes.defend.marks import Hashes, Marks, link_marks
+from leakgauge.attributes.defend.marks import Hashes, Marks
+from leakgauge.attributes.defend.sketch import Sketch
 from leakgauge.engines.engine import Batch, Engine, SavedTable, numbers
 from leakgauge.engines.tables import by_hash, inner_join, parts_for
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Chunking, Entries
-from leakgauge.graph.network import Graph, concat_matching
-from leakgauge.graph.rows import LINK_TABLES, Rows
+from leakgauge.graph.chunks import Chunking
+from leakgauge.graph.network import concat_matching
 from leakgauge.runs.lease import Lease
 from leakgauge.runs.ledger import add_record, latest_record
 from leakgauge.runs.storage import Location
-
-SKETCH_SIZE = 256
-MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions of a graph have alike
-# Or else, as when its items were renamed: so many of the same users, as active as before by rank.
-MIN_SAME_USERS, MIN_CORRELATION = 30, 0.8
 
 # As Parquet has them, since Spark has no unsigned numbers. `hash` is the user's mark.
 _STORED = pa.schema({"hash": pa.int64(), "group": pa.int64()})
 _GROUPED = pa.schema({"hash": pa.uint64(), "group": pa.uint64()})
 _NUMBERED = pa.schema({"hash": pa.uint64(), "id": pa.int32()})
-
-
-@dataclass(frozen=True)
-class Sketch:
-    links: list[int]  # their lowest hashes
-    users: list[tuple[int, int]]  # the lowest hashes, each with that user's number of links
-
-    @classmethod
-    def of(cls, engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketch:
-        def lowest(*parts: Hashes) -> Hashes:
-            return np.unique(np.concatenate(parts), axis=0)[:SKETCH_SIZE]
-
-        def first_users(own: Hashes, friends: Entries, behaviors: Entries) -> Hashes:
-            counts = (friends.row_counts() + behaviors.row_counts()).astype(np.uint64)
-            return np.column_stack([own, counts])[np.argsort(own)[:SKETCH_SIZE]]
-
-        def first_links(*given: Any) -> Hashes:
-            return np.unique(link_marks(*given))[:SKETCH_SIZE]
-
-        marks = Marks.of(engine, graph, "sketch")
-        links = [
-            engine.reduce(first_links, lowest, rows, *marks.of_ends(name))
-            for name, rows in tables.items()
-            if name in LINK_TABLES
-        ]
-        both = graph.links.friends, graph.links.behaviors
-        users = engine.reduce(first_users, lowest, marks.users, *both)
-        return cls(lowest(np.zeros(0, np.uint64), *links).tolist(), users.tolist())
-
-    def overlap(self, other: Sketch) -> float:
-        """The share of the smaller graph's links that the other has too."""
-        both = self.links, other.links
-        end = min((each[-1] for each in both if len(each) == SKETCH_SIZE), default=np.inf)
-        first, second = ({hashed for hashed in each if hashed <= end} for each in both)
-        return len(first & second) / max(1, min(len(first), len(second)))
-
-    def is_version_of(self, other: Sketch) -> bool:
-        """The same ids alone are no sign, since many graphs number their users from 1."""
-        theirs = dict(other.users)
-        counts = [(count, theirs[hashed]) for hashed, count in self.users if hashed in theirs]
-        correlations = pd.DataFrame(counts).corr("spearman").to_numpy()
-        has_same_users = len(counts) >= MIN_SAME_USERS and correlations[0, 1] >= MIN_CORRELATION
-        return bool(has_same_users) or self.overlap(other) >= MIN_OVERLAP
 
 
 @dataclass(frozen=True)
@@ -191,9 +141,22 @@ def history_of(ledger: Location, sketch: Sketch) -> Iterator[History]:
     graphs.keep_private()
     with Lease(graphs, waits=True):
         records = ((entry.location, latest_record(entry.location)) for entry in graphs.entries())
-        sketches = [(place, Sketch(**each["sketch"])) for place, each in records if each]
-        if known := [pair for pair in sketches if sketch.is_version_of(pair[1])]:
-            folder, _ = max(known, key=lambda pair: sketch.overlap(pair[1]))
+        known: dict[float, Location] = {}  # its versions, by their overlap with it
+        for place, record in records:
+            if not record:
+                continue
+            theirs = Sketch(**record["sketch"])
+            if record["releases"] and sketch.renames_users_of(theirs):
+                raise InputError(
+                    "the ledger shows a release of these users' rows under other user ids. This "
+                    "one would be drawn anew, and the two could be joined. Give the users the ids "
+                    "that they had then. If that release was never published, give another "
+                    "--ledger."
+                )
+            if sketch.is_version_of(theirs):
+                known.setdefault(sketch.overlap(theirs), place)
+        if known:
+            folder = known[max(known)]
         else:
             folder, key = graphs / secrets.token_hex(8), secrets.token_hex(32)
             add_record(folder, {"key": key, "sketch": asdict(sketch), "releases": {}})

@@ -7,9 +7,10 @@ from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from leakgauge.attributes.defend.copies import open_written, read_copy
-from leakgauge.attributes.defend.history import History, Sketch, Terms, history_of
+from leakgauge.attributes.defend.history import History, Terms, history_of
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.settings import Choice
+from leakgauge.attributes.defend.sketch import Sketch
 from leakgauge.attributes.defend.trials import UNDEFENDED, RemedyTrials
 from leakgauge.attributes.defend.writing import PRIVATE, PUBLIC, ReleaseWriter
 from leakgauge.caveats import Caveat, doubt, note, warning
