@@ -61,7 +61,7 @@ def time_jobs(run: Run, users: int, values: int, engine: str = "tiled") -> Figur
         "ingest and infer": inferred,
         "ingest and default infer": default,
     }.items():
-        seconds[name] = round(seconds["ingest"] + summary["timings"]["total"], 3)
+        seconds[name] = seconds["ingest"] + summary["timings"]["total"]
     seconds |= {"infer": inferred["timings"]["total"], "reidentify": found["timings"]["total"]}
     peaks = [summary["peak_memory_mb"] for summary in (ingested, inferred, default)]
     return {

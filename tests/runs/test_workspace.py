@@ -1,10 +1,18 @@
+from itertools import count
 from types import SimpleNamespace
 
+import pytest
+
+from leakgauge.engines.task import TaskEngine
+from leakgauge.engines.tiled import TiledEngine
 from leakgauge.runs import workspace as module
 
 
-def test_the_shortest_stage_has_a_time_that_can_be_divided_by(workspace, monkeypatch):
-    clock = SimpleNamespace(perf_counter=iter([7.0, 7.00002]).__next__)
-    monkeypatch.setattr(module, "time", clock)
-    workspace.stage("nothing", lambda: None)
-    assert workspace.seconds == {"nothing": 0.00002}
+@pytest.mark.parametrize("engine", [TaskEngine, TiledEngine])
+def test_the_shortest_stages_have_times_that_can_be_divided_by(workspace, monkeypatch, engine):
+    tick = 2**-30
+    monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=count(0, tick).__next__))
+    workspace.stage("of the workspace", lambda: None)
+    with engine(workspace).stage("of the engine"):
+        pass
+    assert workspace.seconds == {"of the workspace": tick, "of the engine": tick}

@@ -21,7 +21,6 @@ A function may be sent to a task, so it must not refer to a DataFrame, a `Locati
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -235,10 +234,8 @@ class Engine(ABC):
 
         The name also names the stage's work folder, so no two stages of a run may share it.
         """
-        workspace, started = self.workspace, time.perf_counter()
-        with workspace.progress.stage(workspace.prefix + name):
-            yield replace(self, workspace=workspace.within(name))
-        workspace.seconds[workspace.prefix + name] = round(time.perf_counter() - started, 3)
+        with self.workspace.timed(name):
+            yield replace(self, workspace=self.workspace.within(name))
 
 
 def split_evenly(keys: Sequence[int], blocks: int) -> list[Sequence[int]]:

@@ -105,7 +105,7 @@ def propagate(
         if not np.isfinite(sums).all():
             raise InputError(f"the scores overflowed at step {number}; lower --homophily")
         errors.append(float(np.max(change / np.where(norm > 0, norm, 1.0))))
-        seconds.append(round(state.seconds, 6))
+        seconds.append(state.seconds)
         engine.show_progress(f"step {number}, error {errors[-1]:.2g}")
         if (stopping.early and errors[-1] < stopping.tolerance) or norm.max() > LARGEST_NORM:
             break

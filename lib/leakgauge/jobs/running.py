@@ -191,7 +191,7 @@ def run_and_judge(
         "settings": identity.settings,
         **({"generated": True} if run.is_generated or outcome.is_generated else {}),
         **_figures(outcome.findings),
-        "timings": {"total": round(time.perf_counter() - started, 3), **workspace.seconds},
+        "timings": {"total": time.perf_counter() - started, **workspace.seconds},
         "resumed": workspace.resumed,
         "peak_memory_mb": memory.peaks_mb,
         "spark": {"version": spark.version, "master": spark.sparkContext.master},

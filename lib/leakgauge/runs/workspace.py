@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,20 +51,26 @@ class Workspace:
         self.guard()
         marker.write_json(content)
 
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        """Show and time a stage. Its seconds are not rounded, as some would then be 0."""
+        started = time.perf_counter()
+        with self.progress.stage(self.prefix + name):
+            yield
+        self.seconds[self.prefix + name] = time.perf_counter() - started
+
     def stage(self, name: str, compute: Callable[[], Record | None]) -> Record:
         """Run a stage unless an earlier try finished it, and return what it recorded."""
         marker = self.root / f"{name.replace(' ', '-')}.json"
-        saved, name = marker.read_json(), self.prefix + name
+        saved, full_name = marker.read_json(), self.prefix + name
         if saved is None:
-            started = time.perf_counter()
-            with self.progress.stage(name):
+            with self.timed(name):
                 saved = {"record": compute() or {}}
-            # To the microsecond, so that even a stage with nothing to do takes more than 0.
-            saved["seconds"] = round(time.perf_counter() - started, 6)
+            saved["seconds"] = self.seconds[full_name]
             self.record(marker, saved)
-        elif name not in self.seconds:
-            self.resumed.append(name)
-            self.progress.keep(name)
-        self.seconds[name] = saved["seconds"]
+        elif full_name not in self.seconds:
+            self.resumed.append(full_name)
+            self.progress.keep(full_name)
+        self.seconds[full_name] = saved["seconds"]
         record: Record = saved["record"]
         return record

@@ -210,7 +210,7 @@ def _iterate(
         from_users = engine.send(work, step.user_keys, from_articles, *before[:1])
         engine.drop(*before)
         before = [from_users, from_articles]
-        seconds.append(round(from_articles.seconds + from_users.seconds, 3))
+        seconds.append(from_articles.seconds + from_users.seconds)
         totals: Counter[str] = sum((*from_articles.answers, *from_users.answers), Counter())
         certain = counted(totals["resolved"], "user")
         engine.show_progress(f"sweep {number}, with {certain} known for certain")
