@@ -334,7 +334,7 @@ def test_the_ledger_knows_a_graph_again_even_from_two_runs_at_once(spark, ledger
     folder = open_ledger(spark, None)
 
     def key_of(links, counts=()):
-        with history_of(folder, Sketch(list(links), list(enumerate(counts)), {})) as history:
+        with history_of(folder, Sketch(list(links), list(enumerate(counts)), {}, {})) as history:
             return history.key
 
     with ThreadPoolExecutor() as pool:

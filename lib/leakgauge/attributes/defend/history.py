@@ -18,7 +18,7 @@ import pyarrow as pa
 from leakgauge.arrays import Counts
 from leakgauge.attributes.defend.blend import NO_GROUP, Grouping, gather_groups
 from leakgauge.attributes.defend.marks import Hashes, Marks
-from leakgauge.attributes.defend.sketch import Sketch
+from leakgauge.attributes.defend.sketch import Kinship, Sketch
 from leakgauge.engines.engine import Batch, Engine, SavedTable, numbers
 from leakgauge.engines.tables import by_hash, inner_join, parts_for
 from leakgauge.errors import InputError
@@ -145,15 +145,16 @@ def history_of(ledger: Location, sketch: Sketch) -> Iterator[History]:
         for place, record in records:
             if not record:
                 continue
-            theirs = Sketch(**record["sketch"])
-            if record["releases"] and sketch.renames_users_of(theirs):
+            theirs = Sketch.restored(record["sketch"])
+            kinship = sketch.kinship(theirs)
+            if record["releases"] and kinship == Kinship.OTHER_IDS:
                 raise InputError(
                     "the ledger shows a release of these users' rows under other user ids. This "
                     "one would be drawn anew, and the two could be joined. Give the users the ids "
                     "that they had then. If that release was never published, give another "
                     "--ledger."
                 )
-            if sketch.is_version_of(theirs):
+            if kinship == Kinship.SAME_IDS:
                 known.setdefault(sketch.overlap(theirs), place)
         if known:
             folder = known[max(known)]

@@ -1,0 +1,116 @@
+"""Knowing a graph again, and taking no other graph for it."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import leaks
+from leakgauge.attributes.defend.marks import keyed_hashes
+from leakgauge.attributes.defend.sketch import Kinship, Sketch
+from leakgauge.graph.rows import rows_of
+
+ENDS = {"edges": ["src", "dst"], "behaviors": ["user"]}
+
+
+@pytest.fixture
+def sketch_of(in_memory):
+    def sketch(table, rows, chunk_rows=700):
+        loaded = in_memory(**{table: rows}, chunk_rows=chunk_rows)
+        return Sketch.of(loaded.engine, loaded.graph, rows_of(loaded.engine, loaded.graph))
+
+    return sketch
+
+
+def renumbered(table, rows, share=1.0):
+    """The rows, with the ids of some users shuffled among those."""
+    users = pd.Series(np.unique(rows[ENDS[table]]))
+    moved = users.sample(frac=share, random_state=1).to_numpy()
+    new = dict(zip(users, users, strict=True)) | dict(zip(moved, np.roll(moved, 1), strict=True))
+    return rows.assign(**{end: rows[end].map(new) for end in ENDS[table]})
+
+
+def thinned(rows, share):
+    return rows.sample(frac=1 - share, random_state=0)
+
+
+def halves(table, rows):
+    is_odd = rows[ENDS[table]].apply(lambda ids: pd.util.hash_array(ids.to_numpy()) % 2 == 1)
+    return rows[is_odd.all(axis=1)], rows[~is_odd.any(axis=1)]
+
+
+def uneven_friends(seed, users=2_000):
+    weights = np.arange(1, users + 1) ** -0.5
+    ends = np.random.default_rng(seed).choice(users, (15 * users, 2), p=weights / weights.sum())
+    return pd.DataFrame(ends, columns=["src", "dst"])
+
+
+def generated(table, seed):
+    if table == "edges":
+        return uneven_friends(seed)
+    return leaks.clubs(np.random.default_rng(seed), 1_000)[table]
+
+
+@pytest.mark.parametrize("table", ENDS)
+def test_a_changed_graph_is_known_under_any_ids_and_no_other_is(sketch_of, table):
+    rows = generated(table, 0)
+    first, later = sketch_of(table, rows), thinned(rows, 0.1)
+    assert sketch_of(table, later).kinship(first) == Kinship.SAME_IDS
+    for share in (0.3, 1):
+        moved = sketch_of(table, renumbered(table, later, share))
+        assert moved.kinship(first) == first.kinship(moved) == Kinship.OTHER_IDS
+    for seed in (1, 2, 3):
+        others = renumbered(table, generated(table, seed))
+        assert sketch_of(table, others).kinship(first) == Kinship.NONE
+
+
+def test_new_names_for_items_too_do_not_hide_a_graph(sketch_of):
+    rows = generated("behaviors", 0)
+    later = thinned(rows, 0.05).assign(item=lambda own: own.item + 1_000)
+    first = sketch_of("behaviors", rows)
+    assert sketch_of("behaviors", later).kinship(first) == Kinship.SAME_IDS
+    moved = sketch_of("behaviors", renumbered("behaviors", later))
+    assert moved.kinship(first) == Kinship.OTHER_IDS
+
+
+def test_a_sparse_graph_is_known_by_its_degrees_and_its_hubs_match_no_strangers(sketch_of):
+    graphs = [leaks.clubs(np.random.default_rng(seed), 1_000)["edges"] for seed in range(4)]
+    first, *others = (sketch_of("edges", rows) for rows in graphs)
+    assert {each.kinship(first) for each in others} == {Kinship.NONE}
+    moved = sketch_of("edges", renumbered("edges", graphs[0][5:]))
+    assert moved.kinship(first) == Kinship.OTHER_IDS
+
+
+@pytest.mark.parametrize("users", [1, 2, 13, 40, 200])
+def test_graphs_in_which_all_are_alike_show_no_other_ids(sketch_of, users):
+    everything = pd.DataFrame(np.argwhere(np.ones((users, 9))), columns=["user", "item"])
+    apart = pd.DataFrame({"user": range(users), "item": range(users)})
+    for rows in (everything, apart):
+        first = sketch_of("behaviors", rows)
+        assert first.kinship(first) == Kinship.SAME_IDS
+        assert (
+            sketch_of("behaviors", rows.assign(user=rows.user + 500)).kinship(first) == Kinship.NONE
+        )
+
+
+def test_hubs_share_what_a_table_of_all_users_says_whatever_the_chunks(sketch_of):
+    rows = generated("behaviors", 0)
+    sketch = sketch_of("behaviors", rows, chunk_rows=64)
+    assert sketch == sketch_of("behaviors", rows, chunk_rows=5_000)
+    has, hubs = pd.crosstab(rows.user, rows.item), sketch.hubs["behaviors"]
+    has.index = keyed_hashes("sketch", "users", pa.table({"user": has.index.astype(str)}))
+    own = has.loc[np.array(hubs.users, np.uint64)]
+    assert own.sum(axis=1).min() >= has.drop(own.index).sum(axis=1).max()
+    assert hubs.shared == own.dot(own.T).to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("table", "path"),
+    [("behaviors", "twitch_en/behaviors.csv.gz"), ("edges", "college_amherst/edges.csv")],
+)
+def test_a_real_graph_is_known_without_a_fifth_of_its_rows(sketch_of, data, table, path):
+    rows = pd.read_csv(data / path)
+    later = sketch_of(table, renumbered(table, thinned(rows, 0.2)), 5_000)
+    assert later.kinship(sketch_of(table, rows, 5_000)) == Kinship.OTHER_IDS
+    first, second = (sketch_of(table, half, 5_000) for half in halves(table, rows))
+    assert first.kinship(second) == Kinship.NONE
