@@ -77,6 +77,7 @@ def test_a_sparse_graph_is_known_by_its_degrees_and_its_hubs_match_no_strangers(
     graphs = [leaks.clubs(np.random.default_rng(seed), 1_000)["edges"] for seed in range(4)]
     first, *others = (sketch_of("edges", rows) for rows in graphs)
     assert {each.kinship(first) for each in others} == {Kinship.NONE}
+    assert not any(each.hubs["edges"].matches(first.hubs["edges"]) for each in others)
     moved = sketch_of("edges", renumbered("edges", graphs[0][5:]))
     assert moved.kinship(first) == Kinship.OTHER_IDS
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Ids
 from leakgauge.attributes.defend.marks import Hashes
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.graph.chunks import Chunking, Entries, find_sorted
@@ -22,8 +22,9 @@ HUBS = 128
 # The matching can settle on wrong pairs, so it starts several times. These are the weights that
 # the hubs' numbers of links have at each start, and in the later rounds.
 FIRST_WEIGHTS, LATER_WEIGHT = (1, 8, 64), 0.5
-ANCHORS = [*range(16, 96, 4), *[96] * 10]  # how many of the surest pairs each round builds on
-MIN_ANCHORS_MET = 12  # a hub that shares links with fewer anchors resembles strangers by chance
+# The share of the pairs that each round builds on. Some hubs of one graph are none in the other.
+ANCHORS = [1.0] * 8 + [0.75] * 12
+MIN_ANCHORS_MET = 32  # a hub that shares links with fewer anchors resembles strangers by chance
 CLEAR_LEAD = 2  # a match is clear if the squared distance to the next best is so many times its own
 
 Matrix = NDArray[np.float64]
@@ -93,14 +94,14 @@ class Hubs:
         return np.log(sizes / sizes.mean()), likeness
 
 
-def _clear_pairs(ours: Matrix, theirs: Matrix, costs: Matrix, size_gaps: Matrix) -> Any:
+def _clear_pairs(ours: Matrix, theirs: Matrix, costs: Matrix, size_gaps: Matrix) -> Ids:
     """Pair the hubs, take the surest pairs as anchors, and pair again by the likeness to those."""
     from scipy.optimize import linear_sum_assignment
 
-    for count in ANCHORS:
+    for share in ANCHORS:
         first, second = linear_sum_assignment(costs)
         rivals = np.partition(costs[first], 2)[:, 2]
-        surest = np.argsort(costs[first, second] / rivals.clip(1e-9))[: count * len(first) // HUBS]
+        surest = np.argsort(costs[first, second] / rivals.clip(1e-9))[: int(share * len(first))]
         to_ours, to_theirs = ours[:, first[surest]], theirs[:, second[surest]]
         distances = _distances(to_ours, to_theirs)
         costs = distances + LATER_WEIGHT * size_gaps
