@@ -1,5 +1,6 @@
 """What `defend` writes, what it remembers, and how it judges a holder's own copy."""
 
+import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import md5
@@ -16,8 +17,9 @@ from leakgauge import InputError
 from leakgauge.attributes.defend import publishing
 from leakgauge.attributes.defend.dealing import deal_table
 from leakgauge.attributes.defend.history import history_of
+from leakgauge.attributes.defend.hubs import Hubs
 from leakgauge.attributes.defend.marks import Marks
-from leakgauge.attributes.defend.sketch import Sketch
+from leakgauge.attributes.defend.sketch import TableSketch, sketch_of
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.rows import rows_of
@@ -161,6 +163,40 @@ def test_a_graph_whose_users_got_new_ids_is_not_drawn_again(spark, clubs, table,
     assert "no earlier release" in "".join(result.warnings)
 
 
+def test_graphs_that_were_released_apart_are_not_released_as_one(small):
+    likes, profiles = small[0]["behaviors"], small[0]["profiles"]
+    whole = {"behaviors": likes, "profiles": profiles, "defense": "blend:6"}
+    first, second = (
+        whole | {"behaviors": likes[likes.user % 2 == half], "profiles": profiles[half::2]}
+        for half in (0, 1)
+    )
+    written(**first)
+    with leakgauge.defend(**QUICK | second | {"max_risk": 0.01}, write_tables=True) as result:
+        assert result.findings.written is None
+    assert "follow those of" in "".join(written(**whole)[1].warnings)
+
+    edges = small[0]["edges"]
+    written(edges=edges, profiles=profiles, defense="blend:6")
+    with pytest.raises(InputError, match="released apart"):
+        written(**whole, edges=edges)
+
+
+def test_a_table_that_one_release_lacks_keeps_its_groups(small):
+    tables = {name: small[0][name] for name in PUBLIC} | {"defense": "blend:6"}
+    first = written(**tables)[0]
+    written(**tables | {"behaviors": None})
+    assert real_pairs(written(**tables | {"edges": None}, seed=1)[0]) == real_pairs(first)
+
+
+def test_a_few_users_under_new_ids_count_as_found(clubs):
+    likes, profiles = clubs["behaviors"], clubs["profiles"]
+    written(behaviors=likes, profiles=profiles, defense="blend:6")
+    swapped = likes.assign(user=likes.user.where(likes.user >= 30, likes.user ^ 1))
+    result = written(behaviors=swapped, profiles=profiles, defense="blend:6")[1]
+    (users,) = re.findall(r"real rows of up to (\d+) users", "".join(result.warnings))
+    assert int(users) == pytest.approx(30, abs=12)
+
+
 def test_users_who_left_count_as_found(small):
     likes, profiles = small[0]["behaviors"], small[0]["profiles"]
     first = written(behaviors=likes, profiles=profiles, defense="blend:3")[1]
@@ -220,7 +256,7 @@ def test_the_tiled_engine_deals_and_writes_the_same(small, workspace):
         engine = kind(workspace.within(kind.__name__))
         graph = load_graph(engine, small[1])
         rows, marks = rows_of(engine, graph), Marks.of(engine, graph, "key")
-        sketches.append(Sketch.of(engine, graph, rows))
+        sketches.append(sketch_of(engine, graph, rows))
         groups = engine.map(lambda own: own % 40 + 1, marks.users)
         for name in ("edges", "behaviors"):
             apart = ["value"] * (name == "behaviors")
@@ -334,7 +370,8 @@ def test_the_ledger_knows_a_graph_again_even_from_two_runs_at_once(spark, ledger
     folder = open_ledger(spark, None)
 
     def key_of(links, counts=()):
-        with history_of(folder, Sketch(list(links), list(enumerate(counts)), {}, {})) as history:
+        sketch = TableSketch(list(links), list(enumerate(counts)), [], Hubs([], []))
+        with history_of(folder, {"edges": sketch}) as history:
             return history.key
 
     with ThreadPoolExecutor() as pool:

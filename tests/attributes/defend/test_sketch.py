@@ -6,8 +6,10 @@ import pyarrow as pa
 import pytest
 
 import leaks
+from leakgauge.attributes.defend.history import MIN_KINSHIP
 from leakgauge.attributes.defend.marks import keyed_hashes
-from leakgauge.attributes.defend.sketch import Kinship, Sketch
+from leakgauge.attributes.defend.sketch import kinship
+from leakgauge.attributes.defend.sketch import sketch_of as sketch_graph
 from leakgauge.graph.rows import rows_of
 
 ENDS = {"edges": ["src", "dst"], "behaviors": ["user"]}
@@ -17,9 +19,17 @@ ENDS = {"edges": ["src", "dst"], "behaviors": ["user"]}
 def sketch_of(in_memory):
     def sketch(table, rows, chunk_rows=700):
         loaded = in_memory(**{table: rows}, chunk_rows=chunk_rows)
-        return Sketch.of(loaded.engine, loaded.graph, rows_of(loaded.engine, loaded.graph))
+        return sketch_graph(loaded.engine, loaded.graph, rows_of(loaded.engine, loaded.graph))
 
     return sketch
+
+
+def seen(first, second):
+    """Under which ids the ledger would see the users of one sketch in the other."""
+    found = kinship(first, second)
+    if found.other_ids >= MIN_KINSHIP:
+        return "other ids"
+    return "same ids" if found.same_ids >= MIN_KINSHIP else None
 
 
 def renumbered(table, rows, share=1.0):
@@ -55,50 +65,63 @@ def generated(table, seed):
 def test_a_changed_graph_is_known_under_any_ids_and_no_other_is(sketch_of, table):
     rows = generated(table, 0)
     first, later = sketch_of(table, rows), thinned(rows, 0.1)
-    assert sketch_of(table, later).kinship(first) == Kinship.SAME_IDS
+    assert seen(sketch_of(table, later), first) == "same ids"
     for share in (0.3, 1):
         moved = sketch_of(table, renumbered(table, later, share))
-        assert moved.kinship(first) == first.kinship(moved) == Kinship.OTHER_IDS
+        assert seen(moved, first) == seen(first, moved) == "other ids"
     for seed in (1, 2, 3):
         others = renumbered(table, generated(table, seed))
-        assert sketch_of(table, others).kinship(first) == Kinship.NONE
+        assert seen(sketch_of(table, others), first) is None
 
 
 def test_new_names_for_items_too_do_not_hide_a_graph(sketch_of):
     rows = generated("behaviors", 0)
     later = thinned(rows, 0.05).assign(item=lambda own: own.item + 1_000)
     first = sketch_of("behaviors", rows)
-    assert sketch_of("behaviors", later).kinship(first) == Kinship.SAME_IDS
+    assert seen(sketch_of("behaviors", later), first) == "same ids"
     moved = sketch_of("behaviors", renumbered("behaviors", later))
-    assert moved.kinship(first) == Kinship.OTHER_IDS
+    assert seen(moved, first) == "other ids"
 
 
 def test_a_sparse_graph_is_known_by_its_degrees_and_its_hubs_match_no_strangers(sketch_of):
     graphs = [leaks.clubs(np.random.default_rng(seed), 1_000)["edges"] for seed in range(4)]
     first, *others = (sketch_of("edges", rows) for rows in graphs)
-    assert {each.kinship(first) for each in others} == {Kinship.NONE}
-    assert not any(each.hubs["edges"].matches(first.hubs["edges"]) for each in others)
+    assert {seen(each, first) for each in others} == {None}
+    assert not any(each["edges"].hubs.matches(first["edges"].hubs) for each in others)
     moved = sketch_of("edges", renumbered("edges", graphs[0][5:]))
-    assert moved.kinship(first) == Kinship.OTHER_IDS
+    assert seen(moved, first) == "other ids"
+
+
+def test_ids_in_the_order_of_activity_make_no_two_graphs_alike(sketch_of):
+    def ranked(rows):
+        ranks = rows.user.value_counts().rank(method="first").astype(int)
+        return sketch_of("behaviors", rows.assign(user=rows.user.map(ranks)))
+
+    assert seen(*(ranked(generated("behaviors", seed)) for seed in (0, 1))) is None
+
+
+def test_users_with_few_items_are_known_too(sketch_of):
+    first, others = (generated("behaviors", seed).groupby("user").head(3) for seed in (0, 1))
+    sketch = sketch_of("behaviors", first)
+    assert seen(sketch, sketch_of("behaviors", renumbered("behaviors", first))) == "other ids"
+    assert kinship(sketch, sketch_of("behaviors", others)) == (0, 0)
 
 
 @pytest.mark.parametrize("users", [1, 2, 13, 40, 200])
-def test_graphs_in_which_all_are_alike_show_no_other_ids(sketch_of, users):
+def test_users_who_are_all_alike_or_share_nothing_match_no_strangers(sketch_of, users):
     everything = pd.DataFrame(np.argwhere(np.ones((users, 9))), columns=["user", "item"])
     apart = pd.DataFrame({"user": range(users), "item": range(users)})
-    for rows in (everything, apart):
+    for rows, others in [(everything, everything.add([500, 0])), (apart, apart + 500)]:
         first = sketch_of("behaviors", rows)
-        assert first.kinship(first) == Kinship.SAME_IDS
-        assert (
-            sketch_of("behaviors", rows.assign(user=rows.user + 500)).kinship(first) == Kinship.NONE
-        )
+        assert kinship(first, first) == (1, 0)
+        assert kinship(sketch_of("behaviors", others), first) == (0, 0)
 
 
 def test_hubs_share_what_a_table_of_all_users_says_whatever_the_chunks(sketch_of):
     rows = generated("behaviors", 0)
     sketch = sketch_of("behaviors", rows, chunk_rows=64)
     assert sketch == sketch_of("behaviors", rows, chunk_rows=5_000)
-    has, hubs = pd.crosstab(rows.user, rows.item), sketch.hubs["behaviors"]
+    has, hubs = pd.crosstab(rows.user, rows.item), sketch["behaviors"].hubs
     has.index = keyed_hashes("sketch", "users", pa.table({"user": has.index.astype(str)}))
     own = has.loc[np.array(hubs.users, np.uint64)]
     assert own.sum(axis=1).min() >= has.drop(own.index).sum(axis=1).max()
@@ -112,6 +135,6 @@ def test_hubs_share_what_a_table_of_all_users_says_whatever_the_chunks(sketch_of
 def test_a_real_graph_is_known_without_a_fifth_of_its_rows(sketch_of, data, table, path):
     rows = pd.read_csv(data / path)
     later = sketch_of(table, renumbered(table, thinned(rows, 0.2)), 5_000)
-    assert later.kinship(sketch_of(table, rows, 5_000)) == Kinship.OTHER_IDS
+    assert seen(later, sketch_of(table, rows, 5_000)) == "other ids"
     first, second = (sketch_of(table, half, 5_000) for half in halves(table, rows))
-    assert first.kinship(second) == Kinship.NONE
+    assert seen(first, second) is None

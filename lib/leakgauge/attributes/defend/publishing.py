@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from math import ceil
 
 from leakgauge.attributes.defend.copies import open_written, read_copy
 from leakgauge.attributes.defend.history import History, Terms, history_of
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.settings import Choice
-from leakgauge.attributes.defend.sketch import Sketch
+from leakgauge.attributes.defend.sketch import Sketch, sketch_of
 from leakgauge.attributes.defend.trials import UNDEFENDED, RemedyTrials
 from leakgauge.attributes.defend.writing import PRIVATE, PUBLIC, ReleaseWriter
 from leakgauge.caveats import Caveat, doubt, note, warning
@@ -33,7 +34,7 @@ class Publisher:
     @classmethod
     def of(cls, trials: RemedyTrials, ledger: Location, out: Location) -> Publisher:
         with trials.engine.stage("sketch") as stage:
-            sketch = Sketch.of(stage, trials.original.graph, trials.original.tables)
+            sketch = sketch_of(stage, trials.original.graph, trials.original.tables)
         return cls(trials, ledger, sketch, out)
 
     def earlier_remedies(self) -> list[str]:
@@ -66,8 +67,7 @@ class Publisher:
         with history_of(self.ledger, self.sketch) as history:
             with engine.stage("recall") as stage:
                 marks = Marks.of(stage, original.graph, history.key)
-                chunking = original.graph.links.shape.chunking
-                groups = history.groups(stage, choice.kind, marks, chunking)
+                groups = history.groups(stage, choice.kind, marks, original.graph.links.shape)
                 changed = history.changed_pools(stage, choice.kind, groups) if groups else 0
             keyed = replace(original, engine=engine, marks=marks, earlier=groups)
             making = replace(engine, workspace=engine.workspace.part("make"))
@@ -86,8 +86,8 @@ class Publisher:
             graph = read_copy(engine, tables, original.graph, settings.like_value)
             written = replace(release, graph=graph, is_from_files=True, is_fresh=True)
             saved = trials.audit(engine, written)
-            if changed:
-                caveat = self._of_changed_pools(changed, trials.level_of(choice, saved))
+            if exposed := changed + ceil(history.strays * original.graph.links.shape.users):
+                caveat = self._of_exposed(exposed, trials.level_of(choice, saved))
                 saved["caveats"].append(astuple(caveat))
             terms = Terms(sorted(settings.attribute), settings.keep_ids)
             if stays := trials.accepts(trials.level_of(choice, saved)):
@@ -98,12 +98,12 @@ class Publisher:
         saved["caveats"] += map(astuple, _of_history(history, choice.kind, terms, stays))
         return saved
 
-    def _of_changed_pools(self, pools: int, level: Level) -> Caveat:
-        """What a pool lost or gained is the rows of some users, among whom one can be found."""
-        share = pools / self.trials.original.graph.links.shape.users
+    def _of_exposed(self, users: int, level: Level) -> Caveat:
+        """One user can be found in what a pool lost or gained, and each who was drawn twice."""
+        share = users / self.trials.original.graph.links.shape.users
         text = (
-            "Users have left or joined groups since the last release. Whoever compares the two may "
-            f"find the real rows of up to {counted(pools, 'user')} ({share:.1%})."
+            "Since an earlier release, users have left, joined groups or been drawn anew. Whoever "
+            f"compares the two may find the real rows of up to {counted(users, 'user')}."
         )
         found = level.reidentified.high if level.reidentified else 0
         if share + found <= (self.trials.settings.max_risk or 0):

@@ -1,27 +1,28 @@
-"""How a graph is known again, though its versions differ in some rows.
+"""How a graph is known again, though its versions differ in their rows or in their users' ids.
 
-A *sketch* is a sample of the graph's links, of its users, and of their *signatures*, each taken by
-the lowest hashes; and its hubs. A signature is a hash of all the degrees of a user's friends, or of
-a few of their items. Signatures and hubs find a user again whatever their id has become.
+The *sketch* of a table is a sample of its links, of its users, and of their *signatures*, each
+taken by the lowest hashes; and its hubs. A signature is a hash of all the degrees of a user's
+friends, or of a few of their items. Signatures and hubs find a user whatever their id has become.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any
+from math import sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from leakgauge.attributes.defend.hubs import Hubs
 from leakgauge.attributes.defend.marks import Hashes, Marks, link_marks
-from leakgauge.engines.engine import Engine
+from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.hashing import hash_of
 from leakgauge.graph.chunks import Entries, rows_at
 from leakgauge.graph.network import Graph
-from leakgauge.graph.rows import LINK_TABLES, Rows, starts_of_runs
+from leakgauge.graph.rows import LINK_TABLES, Rows, starts_of_runs, with_columns
 
 SKETCH_SIZE, SIGNATURES = 256, 2_048
 MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions share
@@ -29,136 +30,111 @@ MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions sha
 MIN_SAME_USERS, MIN_CORRELATION = 30, 0.8
 # With fewer friends or items, strangers often have the same signature.
 SIGNED_FRIENDS, SIGNED_ITEMS = 8, 4
-# To show that two graphs share users: the share of signatures, beyond chance; or so many hubs.
-MIN_SAME_SIGNATURES, MIN_SAME_HUBS = 0.05, 12
+MIN_MATCHES = 12  # fewer users than this may match by chance, by their signatures or as hubs
 
+Activity = list[tuple[int, int]]  # users, each with their number of links
 Signatures = list[list[int]]  # each with one of its users, and the number of those
 
 
-class Kinship(IntEnum):
-    """Whether two graphs have the same users. Of several signs, the highest counts."""
+class Kinship(NamedTuple):
+    """About what share of the smaller graph's users are seen to be in the other too.
 
-    NONE = 0
-    SAME_IDS = 1
-    OTHER_IDS = 2
+    The more their rows have changed, the fewer of them are seen.
+    """
+
+    same_ids: float = 0.0
+    other_ids: float = 0.0
+
+    @classmethod
+    def strongest(cls, signs: Iterable[Kinship]) -> Kinship:
+        return cls(*map(max, zip(cls(), *signs, strict=True)))
 
 
 @dataclass(frozen=True)
-class Sketch:
+class TableSketch:
     links: list[int]
-    users: list[tuple[int, int]]  # each with their number of links
-    signatures: dict[str, Signatures]  # by table
-    hubs: dict[str, Hubs]  # by table
+    users: Activity
+    signatures: Signatures
+    hubs: Hubs
 
     @classmethod
-    def restored(cls, saved: Mapping[str, Any]) -> Sketch:
-        hubs = {table: Hubs(**each) for table, each in saved["hubs"].items()}
-        return cls(saved["links"], saved["users"], saved["signatures"], hubs)
+    def restored(cls, saved: Mapping[str, Any]) -> TableSketch:
+        return cls(saved["links"], saved["users"], saved["signatures"], Hubs(**saved["hubs"]))
 
-    @classmethod
-    def of(cls, engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketch:
-        def first_users(own: Hashes, friends: Entries, behaviors: Entries) -> Hashes:
-            counts = (friends.row_counts() + behaviors.row_counts()).astype(np.uint64)
-            return _lowest_pairs(np.column_stack([own, counts]))
-
-        def first_links(*given: Any) -> Hashes:
-            return _lowest(link_marks(*given))
-
-        marks = Marks.of(engine, graph, "sketch")
-        links = [
-            engine.reduce(first_links, _lowest, rows, *marks.of_ends(name))
-            for name, rows in tables.items()
-            if name in LINK_TABLES
+    def signs(self, other: TableSketch) -> list[Kinship]:
+        return [
+            _by_links(self.links, other.links),
+            _by_activity(self.users, other.users),
+            _by_signatures(self.signatures, other.signatures),
+            _by_hubs(self.hubs, other.hubs),
         ]
-        friends, behaviors, shape = graph.links.friends, graph.links.behaviors, graph.links.shape
-        users = engine.reduce(first_users, _lowest_pairs, marks.users, friends, behaviors)
-        degrees = engine.map(lambda own: hash_of(own.row_counts()), friends)
-        signatures, hubs = {}, {}
-        for name, own, sign, ends, chunking in [
-            ("edges", friends, _sign_friends, degrees, shape.chunking),
-            ("behaviors", behaviors, _sign_items, marks.items, shape.item_chunking),
-        ]:
-            if name in tables:
-                found = engine.reduce(sign, _lowest_signatures, marks.users, own, ends.whole())
-                signatures[name] = found.tolist()
-                hubs[name] = Hubs.of(engine, marks.users, own, chunking)
-        first = _lowest(np.zeros(0, np.uint64), *links)
-        return cls(first.tolist(), users.tolist(), signatures, hubs)
-
-    def overlap(self, other: Sketch) -> float:
-        """The share of the smaller graph's links that the other has too."""
-        ours, theirs = _in_common_range(self.links, other.links, size=SKETCH_SIZE)
-        return len(ours & theirs) / max(1, min(len(ours), len(theirs)))
-
-    def kinship(self, other: Sketch) -> Kinship:
-        """Whether the other graph has these users, and if so whether under the same ids."""
-        signs = set()
-        for table in self.hubs.keys() & other.hubs.keys():
-            signs.add(_by_signatures(self.signatures[table], other.signatures[table]))
-            signs.add(_by_hubs(self.hubs[table], other.hubs[table]))
-        if self.overlap(other) >= MIN_OVERLAP or self._has_users_of(other):
-            signs.add(Kinship.SAME_IDS)
-        return max(signs, default=Kinship.NONE)
-
-    def _has_users_of(self, other: Sketch) -> bool:
-        """The same ids alone are no sign, since many graphs number their users from 1."""
-        theirs = dict(other.users)
-        counts = [(count, theirs[hashed]) for hashed, count in self.users if hashed in theirs]
-        correlations = pd.DataFrame(counts).corr("spearman").to_numpy()
-        return bool(len(counts) >= MIN_SAME_USERS and correlations[0, 1] >= MIN_CORRELATION)
 
 
-def _by_hubs(ours: Hubs, theirs: Hubs) -> Kinship:
-    keeps_id = [first == second for first, second in ours.matches(theirs)]
-    if keeps_id.count(False) >= MIN_SAME_HUBS:
-        return Kinship.OTHER_IDS
-    return Kinship.SAME_IDS if keeps_id.count(True) >= MIN_SAME_HUBS else Kinship.NONE
+Sketch = Mapping[str, TableSketch]  # by table
 
 
-def _by_signatures(*both: Signatures) -> Kinship:
-    """From the signatures that just one user has in each graph.
-
-    Other people from the same source share some by chance. Those that two users have within the
-    larger graph bound how many, as in the estimate of Good and Turing.
-    """
-    tables = [
-        pd.DataFrame(each, columns=["hash", "user", "users"], dtype="uint64") for each in both
-    ]
-    kept = _in_common_range(*([row[0] for row in each] for each in both), size=SIGNATURES)
-    smaller, larger = sorted(
-        (table.head(len(hashes)) for table, hashes in zip(tables, kept, strict=True)),
-        key=lambda table: table["users"].sum(),
-    )
-    own = smaller[smaller["users"] == 1]
-    same = own.merge(larger[larger["users"] == 1], on="hash", suffixes=("", "_there"))
-    scale = smaller["users"].sum() / max(1, larger["users"].sum())
-    chance = 2 * (larger["users"] == 2).sum() * scale
-    keeps_id = same["user"] == same["user_there"]
-    for kinship, users, by_chance in [
-        (Kinship.OTHER_IDS, same["user"][~keeps_id], chance),
-        (Kinship.SAME_IDS, same["user"][keeps_id], 0),
-    ]:
-        is_beyond_chance = len(users) - by_chance >= MIN_SAME_SIGNATURES * len(own)
-        if is_beyond_chance and users.nunique() >= MIN_SAME_USERS:
-            return kinship
-    return Kinship.NONE
+def kinship(ours: Sketch, theirs: Sketch) -> Kinship:
+    tables = ours.keys() & theirs.keys()
+    return Kinship.strongest(sign for name in tables for sign in ours[name].signs(theirs[name]))
 
 
-def _sign_friends(users: Hashes, friends: Entries, degrees: list[Hashes]) -> Hashes:
+def sketch_of(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketch:
+    def first_links(*given: Any) -> Hashes:
+        return _lowest(link_marks(*given))
+
+    marks, shape, sketch = Marks.of(engine, graph, "sketch"), graph.links.shape, {}
+    for name in filter(tables.__contains__, LINK_TABLES):
+        if name == "edges":
+            own, sign, chunking = graph.links.friends, _sign_friends, shape.chunking
+            ends = engine.map(lambda friends: hash_of(friends.row_counts()), own)
+        else:
+            own, sign, chunking = graph.links.behaviors, _sign_items, shape.item_chunking
+            ends = marks.items
+        sketch[name] = TableSketch(
+            engine.reduce(first_links, _lowest, tables[name], *marks.of_ends(name)).tolist(),
+            _sample_activity(engine, marks.users, graph.users, own),
+            engine.reduce(sign, _lowest_signatures, marks.users, own, ends.whole()).tolist(),
+            Hubs.of(engine, marks.users, own, chunking),
+        )
+    return sketch
+
+
+def _sample_activity(
+    engine: Engine, marks: Pieces[Hashes], names: Pieces[pa.Table], links: Pieces[Entries]
+) -> Activity:
+    """Empty if the ids are in the order of activity, since any two such graphs would agree."""
+
+    def lowest(*parts: pa.Table) -> pa.Table:
+        rows = pa.concat_tables(parts)
+        return rows.take(np.argsort(rows["mark"].to_numpy())[:SKETCH_SIZE])
+
+    def first_users(own: Hashes, users: pa.Table, entries: Entries) -> pa.Table:
+        counts = entries.row_counts()
+        return lowest(with_columns(users, mark=own, links=counts).filter(counts > 0))
+
+    sample = engine.reduce(first_users, lowest, marks, names, links).to_pydict()
+    places = pd.Series([(len(name), name) for name in sample["user"]]).rank()
+    if abs(_correlation(zip(places, sample["links"], strict=True))) >= MIN_CORRELATION:
+        return []
+    return list(zip(sample["mark"], sample["links"], strict=True))
+
+
+def _sign_friends(users: Hashes, friends: Entries, degrees: list[Hashes], /) -> Hashes:
     sums = np.zeros(len(users), np.uint64)
     np.add.at(sums, friends.rows, rows_at(degrees, friends.columns))
     rows = np.column_stack([sums, users, np.ones_like(users)])
     return _lowest_signatures(rows[friends.row_counts() >= SIGNED_FRIENDS])
 
 
-def _sign_items(users: Hashes, behaviors: Entries, items: list[Hashes]) -> Hashes:
-    """Sign each run of a user's items in the order of their marks. A change spoils few runs."""
-    marks = rows_at(items, behaviors.columns)
+def _sign_items(users: Hashes, behaviors: Entries, items: list[Hashes], /) -> Hashes:
+    """Sign each run of a user's items, laid in a ring by their marks. A change spoils few runs."""
+    marks, counts = rows_at(items, behaviors.columns), behaviors.row_counts()
     order = np.lexsort([marks, behaviors.rows])
-    marks, owners = marks[order], users[behaviors.rows[order]]
-    starts = np.flatnonzero(owners[SIGNED_ITEMS - 1 :] == owners[: 1 - SIGNED_ITEMS])
-    runs = hash_of(*(marks[starts + step] for step in range(SIGNED_ITEMS)))
-    return _lowest_signatures(np.column_stack([runs, owners[starts], np.ones_like(runs)]))
+    marks, owners = marks[order], behaviors.rows[order]
+    firsts, sizes = (np.cumsum(counts) - counts)[owners], counts[owners]
+    places = np.arange(len(marks)) - firsts
+    runs = hash_of(*(marks[firsts + (places + step) % sizes] for step in range(SIGNED_ITEMS)))
+    return _lowest_signatures(np.column_stack([runs, users[owners], np.ones_like(runs)]))
 
 
 def _lowest_signatures(*parts: Hashes) -> Hashes:
@@ -172,14 +148,59 @@ def _lowest(*parts: Hashes) -> Hashes:
     return np.unique(np.concatenate(parts))[:SKETCH_SIZE]
 
 
-def _lowest_pairs(*parts: Hashes) -> Hashes:
-    """Of rows with two numbers, one for each of the lowest first numbers."""
-    pairs = np.concatenate(parts)
-    pairs = pairs[np.lexsort(pairs.T[::-1])]
-    return pairs[starts_of_runs(pairs[:, 0])][:SKETCH_SIZE]
+def _by_links(*both: list[int]) -> Kinship:
+    ours, theirs = _in_common_range(both, SKETCH_SIZE)
+    overlap = len(ours & theirs) / max(1, min(len(ours), len(theirs)))
+    return Kinship(overlap if overlap >= MIN_OVERLAP else 0)
 
 
-def _in_common_range(*samples: Collection[int], size: int) -> list[set[int]]:
+def _by_activity(ours: Activity, theirs: Activity) -> Kinship:
+    """The same ids alone are no sign, since many graphs number their users from 1."""
+    before = dict(theirs)
+    pairs = [(links, before[mark]) for mark, links in ours if mark in before]
+    return Kinship(float(len(pairs) >= MIN_SAME_USERS and _correlation(pairs) >= MIN_CORRELATION))
+
+
+def _by_signatures(*both: Signatures) -> Kinship:
+    """From the signatures that just one user has in each graph.
+
+    Other people from the same source share some by chance. Those that two users have within the
+    larger graph bound how many, as in the estimate of Good and Turing.
+    """
+    kept = _in_common_range([[row[0] for row in each] for each in both], SIGNATURES)
+    samples = (
+        pd.DataFrame(rows[: len(hashes)], columns=["hash", "user", "users"], dtype="uint64")
+        for rows, hashes in zip(both, kept, strict=True)
+    )
+    smaller, larger = sorted(samples, key=lambda sample: sample["users"].sum())
+    if (own := smaller[smaller["users"] == 1]).empty:
+        return Kinship()
+    same = own.merge(larger[larger["users"] == 1], on="hash", suffixes=("", "_there"))
+    keeps_id = same["user"] == same["user_there"]
+
+    def share(users: pd.Series, chance: float) -> float:
+        excess = len(users) - chance
+        # Three deviations, of which half the variance is that of the estimate of chance.
+        is_sure = excess > 6 * sqrt(chance) and users.nunique() >= MIN_MATCHES
+        return float(excess / len(own)) if is_sure else 0.0
+
+    chance = 2 * (larger["users"] == 2).sum() * smaller["users"].sum() / larger["users"].sum()
+    chance *= 1 - keeps_id.sum() / len(own)  # one that stayed with its user is no stranger's
+    return Kinship(share(same["user"][keeps_id], 0), share(same["user"][~keeps_id], chance))
+
+
+def _by_hubs(ours: Hubs, theirs: Hubs) -> Kinship:
+    keeps_id = [first == second for first, second in ours.matches(theirs)]
+    counts = keeps_id.count(True), keeps_id.count(False)
+    return Kinship(*(count / len(keeps_id) if count >= MIN_MATCHES else 0.0 for count in counts))
+
+
+def _correlation(pairs: Iterable[tuple[float, float]]) -> float:
+    """By rank. It is NaN if either side has only one value."""
+    return float(pd.DataFrame(list(pairs)).corr("spearman").to_numpy()[0, 1])
+
+
+def _in_common_range(samples: Collection[list[int]], size: int) -> list[set[int]]:
     """Of samples of the `size` lowest hashes, those up to where the first full one ends."""
     end = min((max(each) for each in samples if len(each) == size), default=np.inf)
     return [{hashed for hashed in each if hashed <= end} for each in samples]
