@@ -17,7 +17,6 @@ from leakgauge import InputError
 from leakgauge.attributes.defend import publishing
 from leakgauge.attributes.defend.dealing import deal_table
 from leakgauge.attributes.defend.history import history_of
-from leakgauge.attributes.defend.hubs import Hubs
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.sketch import TableSketch, sketch_of
 from leakgauge.engines.task import TaskEngine
@@ -370,7 +369,7 @@ def test_the_ledger_knows_a_graph_again_even_from_two_runs_at_once(spark, ledger
     folder = open_ledger(spark, None)
 
     def key_of(links, counts=()):
-        sketch = TableSketch(list(links), list(enumerate(counts)), [], Hubs([], []))
+        sketch = TableSketch(list(links), list(enumerate(counts)), [], [])
         with history_of(folder, {"edges": sketch}) as history:
             return history.key
 

@@ -74,9 +74,11 @@ def test_a_changed_graph_is_known_under_any_ids_and_no_other_is(sketch_of, table
         assert seen(sketch_of(table, others), first) is None
 
 
-def test_new_names_for_items_too_do_not_hide_a_graph(sketch_of):
+@pytest.mark.parametrize("removed", [0, 150])
+def test_new_names_for_items_too_do_not_hide_a_graph(sketch_of, removed):
     rows = generated("behaviors", 0)
-    later = thinned(rows, 0.05).assign(item=lambda own: own.item + 1_000)
+    kept = rows[~rows.user.isin(rows.user.value_counts().index[:removed])]
+    later = thinned(kept, 0.03).assign(item=lambda own: own.item + 1_000)
     first = sketch_of("behaviors", rows)
     assert seen(sketch_of("behaviors", later), first) == "same ids"
     moved = sketch_of("behaviors", renumbered("behaviors", later))
@@ -87,7 +89,7 @@ def test_a_sparse_graph_is_known_by_its_degrees_and_its_hubs_match_no_strangers(
     graphs = [leaks.clubs(np.random.default_rng(seed), 1_000)["edges"] for seed in range(4)]
     first, *others = (sketch_of("edges", rows) for rows in graphs)
     assert {seen(each, first) for each in others} == {None}
-    assert not any(each["edges"].hubs.matches(first["edges"].hubs) for each in others)
+    assert not any(each["edges"].hubs[0].matches(first["edges"].hubs[0]) for each in others)
     moved = sketch_of("edges", renumbered("edges", graphs[0][5:]))
     assert seen(moved, first) == "other ids"
 
@@ -117,11 +119,20 @@ def test_users_who_are_all_alike_or_share_nothing_match_no_strangers(sketch_of, 
         assert kinship(sketch_of("behaviors", others), first) == (0, 0)
 
 
+def test_strangers_do_not_match_by_a_handful_of_items(sketch_of):
+    likes = np.random.default_rng(0).random((6, 100, 8)) < 0.4
+    first, *others = (
+        sketch_of("behaviors", pd.DataFrame(np.argwhere(each), columns=["user", "item"]))
+        for each in likes
+    )
+    assert [kinship(first, each).other_ids for each in others] == [0] * 5
+
+
 def test_hubs_share_what_a_table_of_all_users_says_whatever_the_chunks(sketch_of):
     rows = generated("behaviors", 0)
     sketch = sketch_of("behaviors", rows, chunk_rows=64)
     assert sketch == sketch_of("behaviors", rows, chunk_rows=5_000)
-    has, hubs = pd.crosstab(rows.user, rows.item), sketch["behaviors"].hubs
+    has, hubs = pd.crosstab(rows.user, rows.item), sketch["behaviors"].hubs[0]
     has.index = keyed_hashes("sketch", "users", pa.table({"user": has.index.astype(str)}))
     own = has.loc[np.array(hubs.users, np.uint64)]
     assert own.sum(axis=1).min() >= has.drop(own.index).sum(axis=1).max()

@@ -1,7 +1,7 @@
-"""Finding a graph's most active users in another version of it, without ids or items' names.
+"""Finding some of a graph's users in another version of it, without ids or items' names.
 
-A *hub* is told by how many friends or items it shares with each other hub. Those numbers are
-large, so their pattern outlasts the change of many rows.
+A *hub* is a user who has many friends or items in common with other hubs, and is told by how many
+with each. The pattern of those numbers outlasts the change of many rows.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.linalg import matrix_rank
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Ids
+from leakgauge.arrays import Counts, Ids
 from leakgauge.attributes.defend.marks import Hashes
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.graph.chunks import Chunking, Entries, find_sorted
@@ -25,6 +26,7 @@ FIRST_WEIGHTS, LATER_WEIGHT = (1, 8, 64), 0.5
 # The share of the pairs that each round builds on. Some hubs of one graph are none in the other.
 ANCHORS = [1.0] * 8 + [0.75] * 12
 MIN_ANCHORS_MET = 32  # a hub that shares links with fewer anchors resembles strangers by chance
+MIN_RANK = 64  # a simpler pattern, as from a few dozen items, recurs among strangers
 CLEAR_LEAD = 2  # a match is clear if the squared distance to the next best is so many times its own
 
 Matrix = NDArray[np.float64]
@@ -37,19 +39,23 @@ class Hubs:
 
     @classmethod
     def of(
-        cls, engine: Engine, marks: Pieces[Hashes], links: Pieces[Entries], ends: Chunking
+        cls,
+        engine: Engine,
+        marks: Pieces[Hashes],
+        scores: Pieces[Counts],
+        links: Pieces[Entries],
+        ends: Chunking,
     ) -> Hubs:
-        """`ends` splits the columns of the links: the friends, or the items."""
+        """The users with the highest scores above 0. `ends` splits their friends, or the items."""
 
-        def most_active(*parts: Hashes) -> Hashes:
+        def highest(*parts: Hashes) -> Hashes:
             rows = np.concatenate(parts)
             return rows[np.lexsort(rows.T)[-HUBS:]]
 
-        def candidates(own: Hashes, entries: Entries) -> Hashes:
-            counts = entries.row_counts().astype(np.uint64)
-            return most_active(np.column_stack([own, counts])[counts > 0])
+        def candidates(own: Hashes, score: Counts) -> Hashes:
+            return highest(np.column_stack([own, score.astype(np.uint64)])[score > 0])
 
-        users = np.sort(engine.reduce(candidates, most_active, marks, links)[:, 0])
+        users = np.sort(engine.reduce(candidates, highest, marks, scores)[:, 0])
 
         def send_links(own: Hashes, entries: Entries) -> Iterator[tuple[int, pa.Table]]:
             hubs = np.flatnonzero(np.isin(own, users))
@@ -69,7 +75,7 @@ class Hubs:
 
     def matches(self, other: Hubs) -> list[tuple[int, int]]:
         """The marks of our hubs and of the other graph's that are clearly the same user."""
-        if min(len(self.users), len(other.users)) <= MIN_ANCHORS_MET:
+        if any(not each.users or matrix_rank(each.shared) < MIN_RANK for each in (self, other)):
             return []
         (our_sizes, ours), (their_sizes, theirs) = self._pattern(), other._pattern()
         if not (ours.any() and theirs.any()):

@@ -16,12 +16,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from leakgauge.arrays import Counts
 from leakgauge.attributes.defend.hubs import Hubs
 from leakgauge.attributes.defend.marks import Hashes, Marks, link_marks
+from leakgauge.attributes.defend.utility import audiences_of
 from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.hashing import hash_of
 from leakgauge.graph.chunks import Entries, rows_at
-from leakgauge.graph.network import Graph
+from leakgauge.graph.network import Graph, Links
 from leakgauge.graph.rows import LINK_TABLES, Rows, starts_of_runs, with_columns
 
 SKETCH_SIZE, SIGNATURES = 256, 2_048
@@ -30,6 +32,7 @@ MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions sha
 MIN_SAME_USERS, MIN_CORRELATION = 30, 0.8
 # With fewer friends or items, strangers often have the same signature.
 SIGNED_FRIENDS, SIGNED_ITEMS = 8, 4
+LIGHT_ITEMS = 16  # the most that a light user has
 MIN_MATCHES = 12  # fewer users than this may match by chance, by their signatures or as hubs
 
 Activity = list[tuple[int, int]]  # users, each with their number of links
@@ -55,18 +58,19 @@ class TableSketch:
     links: list[int]
     users: Activity
     signatures: Signatures
-    hubs: Hubs
+    hubs: list[Hubs]  # the most active users; for behaviors, also some light ones
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> TableSketch:
-        return cls(saved["links"], saved["users"], saved["signatures"], Hubs(**saved["hubs"]))
+        hubs = [Hubs(**each) for each in saved["hubs"]]
+        return cls(saved["links"], saved["users"], saved["signatures"], hubs)
 
     def signs(self, other: TableSketch) -> list[Kinship]:
         return [
             _by_links(self.links, other.links),
             _by_activity(self.users, other.users),
             _by_signatures(self.signatures, other.signatures),
-            _by_hubs(self.hubs, other.hubs),
+            *map(_by_hubs, self.hubs, other.hubs),
         ]
 
 
@@ -87,16 +91,33 @@ def sketch_of(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketc
         if name == "edges":
             own, sign, chunking = graph.links.friends, _sign_friends, shape.chunking
             ends = engine.map(lambda friends: hash_of(friends.row_counts()), own)
+            rankings = [engine.map(Entries.row_counts, own)]
         else:
             own, sign, chunking = graph.links.behaviors, _sign_items, shape.item_chunking
             ends = marks.items
+            rankings = [engine.map(Entries.row_counts, own), _rank_light_users(engine, graph.links)]
         sketch[name] = TableSketch(
             engine.reduce(first_links, _lowest, tables[name], *marks.of_ends(name)).tolist(),
             _sample_activity(engine, marks.users, graph.users, own),
             engine.reduce(sign, _lowest_signatures, marks.users, own, ends.whole()).tolist(),
-            Hubs.of(engine, marks.users, own, chunking),
+            [Hubs.of(engine, marks.users, scores, own, chunking) for scores in rankings],
         )
     return sketch
+
+
+def _rank_light_users(engine: Engine, links: Links) -> Pieces[Counts]:
+    """By their items' popularity. These hubs stay if a holder removes the most active users."""
+
+    def weigh(audiences: Any) -> Counts:
+        return np.asarray(1_000 * np.log1p(audiences.sum(axis=1)), np.int64)
+
+    def score(behaviors: Entries, weights: list[Counts]) -> Counts:
+        sums = np.zeros(len(behaviors.span), np.int64)
+        np.add.at(sums, behaviors.rows, rows_at(weights, behaviors.columns))
+        return np.where(behaviors.row_counts() <= LIGHT_ITEMS, sums, 0)
+
+    weights = engine.map(weigh, audiences_of(engine, links))
+    return engine.map(score, links.behaviors, weights.whole())
 
 
 def _sample_activity(
