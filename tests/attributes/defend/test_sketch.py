@@ -149,3 +149,10 @@ def test_a_real_graph_is_known_without_a_fifth_of_its_rows(sketch_of, data, tabl
     assert seen(later, sketch_of(table, rows, 5_000)) == "other ids"
     first, second = (sketch_of(table, half, 5_000) for half in halves(table, rows))
     assert seen(first, second) is None
+
+
+def test_twitch_is_known_without_its_commonest_items(sketch_of, data):
+    rows = pd.read_csv(data / "twitch_en/behaviors.csv.gz").query("user < 2000")
+    rare = rows[~rows.item.isin(rows.item.value_counts().index[:50])]
+    later = sketch_of("behaviors", renumbered("behaviors", rare))
+    assert seen(later, sketch_of("behaviors", rows)) == "other ids"

@@ -7,8 +7,9 @@ friends, or of a few of their items. Signatures and hubs find a user whatever th
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -30,10 +31,12 @@ SKETCH_SIZE, SIGNATURES = 256, 2_048
 MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions share
 # Or else, as when its items were renamed: so many of the same users, as active as before by rank.
 MIN_SAME_USERS, MIN_CORRELATION = 30, 0.8
-# With fewer friends or items, strangers often have the same signature.
-SIGNED_FRIENDS, SIGNED_ITEMS = 8, 4
+SIGNED_FRIENDS = 8  # with fewer, strangers often have the same signature
+SIGNED_ITEMS = (2, 4)  # short runs outlast more change, and long ones tell more users apart
 LIGHT_ITEMS = 16  # the most that a light user has
 MIN_MATCHES = 12  # fewer users than this may match by chance, by their signatures or as hubs
+# The root of a count is its deviation if signatures are independent. Those of one user are not.
+CHANCE_MARGIN = 8
 
 Activity = list[tuple[int, int]]  # users, each with their number of links
 Signatures = list[list[int]]  # each with one of its users, and the number of those
@@ -57,7 +60,7 @@ class Kinship(NamedTuple):
 class TableSketch:
     links: list[int]
     users: Activity
-    signatures: Signatures
+    signatures: list[Signatures]  # for each way of signing
     hubs: list[Hubs]  # the most active users; for behaviors, also some light ones
 
     @classmethod
@@ -69,7 +72,7 @@ class TableSketch:
         return [
             _by_links(self.links, other.links),
             _by_activity(self.users, other.users),
-            _by_signatures(self.signatures, other.signatures),
+            *map(_by_signatures, self.signatures, other.signatures),
             *map(_by_hubs, self.hubs, other.hubs),
         ]
 
@@ -88,18 +91,20 @@ def sketch_of(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketc
 
     marks, shape, sketch = Marks.of(engine, graph, "sketch"), graph.links.shape, {}
     for name in filter(tables.__contains__, LINK_TABLES):
+        signers: list[Callable[..., Hashes]]
         if name == "edges":
-            own, sign, chunking = graph.links.friends, _sign_friends, shape.chunking
+            own, chunking, signers = graph.links.friends, shape.chunking, [_sign_friends]
             ends = engine.map(lambda friends: hash_of(friends.row_counts()), own)
             rankings = [engine.map(Entries.row_counts, own)]
         else:
-            own, sign, chunking = graph.links.behaviors, _sign_items, shape.item_chunking
-            ends = marks.items
+            own, chunking, ends = graph.links.behaviors, shape.item_chunking, marks.items
+            signers = [partial(_sign_items, length) for length in SIGNED_ITEMS]
             rankings = [engine.map(Entries.row_counts, own), _rank_light_users(engine, graph.links)]
+        signed = marks.users, own, ends.whole()
         sketch[name] = TableSketch(
             engine.reduce(first_links, _lowest, tables[name], *marks.of_ends(name)).tolist(),
             _sample_activity(engine, marks.users, graph.users, own),
-            engine.reduce(sign, _lowest_signatures, marks.users, own, ends.whole()).tolist(),
+            [engine.reduce(sign, _lowest_signatures, *signed).tolist() for sign in signers],
             [Hubs.of(engine, marks.users, scores, own, chunking) for scores in rankings],
         )
     return sketch
@@ -140,22 +145,23 @@ def _sample_activity(
     return list(zip(sample["mark"], sample["links"], strict=True))
 
 
-def _sign_friends(users: Hashes, friends: Entries, degrees: list[Hashes], /) -> Hashes:
+def _sign_friends(users: Hashes, friends: Entries, degrees: list[Hashes]) -> Hashes:
     sums = np.zeros(len(users), np.uint64)
     np.add.at(sums, friends.rows, rows_at(degrees, friends.columns))
     rows = np.column_stack([sums, users, np.ones_like(users)])
     return _lowest_signatures(rows[friends.row_counts() >= SIGNED_FRIENDS])
 
 
-def _sign_items(users: Hashes, behaviors: Entries, items: list[Hashes], /) -> Hashes:
+def _sign_items(length: int, users: Hashes, behaviors: Entries, items: list[Hashes]) -> Hashes:
     """Sign each run of a user's items, laid in a ring by their marks. A change spoils few runs."""
     marks, counts = rows_at(items, behaviors.columns), behaviors.row_counts()
     order = np.lexsort([marks, behaviors.rows])
     marks, owners = marks[order], behaviors.rows[order]
     firsts, sizes = (np.cumsum(counts) - counts)[owners], counts[owners]
     places = np.arange(len(marks)) - firsts
-    runs = hash_of(*(marks[firsts + (places + step) % sizes] for step in range(SIGNED_ITEMS)))
-    return _lowest_signatures(np.column_stack([runs, users[owners], np.ones_like(runs)]))
+    runs = hash_of(*(marks[firsts + (places + step) % sizes] for step in range(length)))
+    rows = np.column_stack([runs, users[owners], np.ones_like(runs)])
+    return _lowest_signatures(rows[(sizes > length) | (places == 0)])  # a short row once
 
 
 def _lowest_signatures(*parts: Hashes) -> Hashes:
@@ -185,29 +191,29 @@ def _by_activity(ours: Activity, theirs: Activity) -> Kinship:
 def _by_signatures(*both: Signatures) -> Kinship:
     """From the signatures that just one user has in each graph.
 
-    Other people from the same source share some by chance. Those that two users have within the
-    larger graph bound how many, as in the estimate of Good and Turing.
+    Other people from the same source share some by chance. Two strangers with one signature fall
+    into the graphs at random, so the pairs that fell into one graph tell how many were parted.
     """
     kept = _in_common_range([[row[0] for row in each] for each in both], SIGNATURES)
-    samples = (
+    ours, theirs = (
         pd.DataFrame(rows[: len(hashes)], columns=["hash", "user", "users"], dtype="uint64")
         for rows, hashes in zip(both, kept, strict=True)
     )
-    smaller, larger = sorted(samples, key=lambda sample: sample["users"].sum())
-    if (own := smaller[smaller["users"] == 1]).empty:
+    single = [each[each["users"] == 1] for each in (ours, theirs)]
+    if not (sampled := min(map(len, single))):
         return Kinship()
-    same = own.merge(larger[larger["users"] == 1], on="hash", suffixes=("", "_there"))
+    same = pd.merge(*single, on="hash", suffixes=("", "_there"))
     keeps_id = same["user"] == same["user_there"]
 
     def share(users: pd.Series, chance: float) -> float:
         excess = len(users) - chance
-        # Three deviations, of which half the variance is that of the estimate of chance.
-        is_sure = excess > 6 * sqrt(chance) and users.nunique() >= MIN_MATCHES
-        return float(excess / len(own)) if is_sure else 0.0
+        is_sure = excess > CHANCE_MARGIN * sqrt(chance) and users.nunique() >= MIN_MATCHES
+        return float(excess / sampled) if is_sure else 0.0
 
-    chance = 2 * (larger["users"] == 2).sum() * smaller["users"].sum() / larger["users"].sum()
-    chance *= 1 - keeps_id.sum() / len(own)  # one that stayed with its user is no stranger's
-    return Kinship(share(same["user"][keeps_id], 0), share(same["user"][~keeps_id], chance))
+    in_one_graph = pd.concat([ours, theirs]).drop_duplicates("hash", keep=False)
+    ratio = ours["users"].sum() / theirs["users"].sum()
+    parted = (in_one_graph["users"] == 2).sum() * 2 / (ratio + 1 / ratio)
+    return Kinship(share(same["user"][keeps_id], 0), share(same["user"][~keeps_id], parted))
 
 
 def _by_hubs(ours: Hubs, theirs: Hubs) -> Kinship:
