@@ -57,9 +57,18 @@ def add_record(folder: Location, content: dict[str, Any]) -> None:
 
 def latest_record(folder: Location) -> dict[str, Any] | None:
     """The state of a ledger's entry, or None if it has none yet."""
-    if not (names := _records(folder)):
-        return None
-    file = folder / f"{max(names)}.json"
+    names = _records(folder)
+    return _read(folder / f"{max(names)}.json") if names else None
+
+
+def spaced_records(folder: Location) -> list[dict[str, Any]]:
+    """The latest state of an entry, and those from 1, 2, 4 and so on steps before it."""
+    names = sorted(_records(folder), reverse=True)
+    spaced = (name for steps, name in enumerate(names) if steps.bit_count() <= 1)
+    return [_read(folder / f"{name}.json") for name in spaced]
+
+
+def _read(file: Location) -> dict[str, Any]:
     if (record := file.read_json()) is None or "format_version" not in record:
         raise InputError(
             f"the ledger's file {file} is damaged. Restore it, or delete it to go back to the "

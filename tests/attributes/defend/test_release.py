@@ -19,6 +19,7 @@ from leakgauge.attributes.defend.dealing import deal_table
 from leakgauge.attributes.defend.history import history_of
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.sketch import TableSketch, sketch_of
+from leakgauge.attributes.defend.stored_groups import StoredGroups
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.graph.rows import rows_of
@@ -50,6 +51,11 @@ def written(**options):
 def real_pairs(tables):
     users = tables["behaviors"].user.map(tables["pseudonyms"].set_index("pseudonym").user)
     return set(zip(users, tables["behaviors"].item, strict=True))
+
+
+def users_exposed(result):
+    (users,) = re.findall(r"real rows of about (\d+) users", "".join(result.warnings))
+    return int(users)
 
 
 @pytest.fixture(scope="module")
@@ -187,13 +193,30 @@ def test_a_table_that_one_release_lacks_keeps_its_groups(small):
     assert real_pairs(written(**tables | {"edges": None}, seed=1)[0]) == real_pairs(first)
 
 
+def test_users_who_come_back_keep_their_key_and_their_groups(clubs):
+    likes, profiles = clubs["behaviors"], clubs["profiles"]
+
+    def only(users):
+        tables = {"behaviors": likes[likes.user.isin(users)], "profiles": profiles.loc[users]}
+        return tables | {"defense": "blend:25"}
+
+    first = written(**only(range(1_000)))[0]
+    written(**only(range(900)))
+    again, result = written(**only(range(1_000)), seed=1)
+    assert real_pairs(again) == real_pairs(first)
+    assert users_exposed(result) == 40  # one for each group
+    written(**only(range(900)))
+    # So few are left of each group that all are drawn anew, under the key that they had.
+    with leakgauge.defend(**QUICK | only(range(900, 1_000)), write_tables=True) as result:
+        assert (result.verdict, users_exposed(result)) == ("inconclusive", 140)
+
+
 def test_a_few_users_under_new_ids_count_as_found(clubs):
     likes, profiles = clubs["behaviors"], clubs["profiles"]
     written(behaviors=likes, profiles=profiles, defense="blend:6")
     swapped = likes.assign(user=likes.user.where(likes.user >= 30, likes.user ^ 1))
     result = written(behaviors=swapped, profiles=profiles, defense="blend:6")[1]
-    (users,) = re.findall(r"real rows of up to (\d+) users", "".join(result.warnings))
-    assert int(users) == pytest.approx(30, abs=12)
+    assert users_exposed(result) == pytest.approx(30, abs=12)
 
 
 def test_users_who_left_count_as_found(small):
@@ -204,7 +227,7 @@ def test_users_who_left_count_as_found(small):
     with leakgauge.defend(**QUICK | later | {"max_risk": limit}, write_tables=True) as result:
         assert (result.risk.high < limit, result.verdict) == (True, "inconclusive")
         assert [*result.tables] == ["trials"]
-        assert "real rows of up to 75 users" in "".join(result.warnings)
+        assert 75 <= users_exposed(result) < 110  # with those who are left alone in a group
 
 
 def test_the_default_search_keeps_to_the_remedy_of_an_earlier_release(small):
@@ -260,6 +283,12 @@ def test_the_tiled_engine_deals_and_writes_the_same(small, workspace):
         for name in ("edges", "behaviors"):
             apart = ["value"] * (name == "behaviors")
             rows[name] = deal_table(engine, graph, name, rows[name], groups, marks, apart)
+        chunking, stored = graph.links.shape.chunking, engine.workspace / "ledger" / "groups"
+        with engine.stage("save") as stage:
+            StoredGroups.load(stage, None, marks, chunking).save(groups, stored)
+        recalled, exposed = StoredGroups.load(engine, stored, marks, chunking).recall(2)
+        assert exposed == 0
+        assert all(map(np.array_equal, engine.fetch(recalled), engine.fetch(groups)))
         writer = publishing.ReleaseWriter(engine, marks, "key", engine.workspace / "out")
         writer.write(graph, graph, rows, ["user"], ["secret"])
     assert sketches[0] == sketches[1]

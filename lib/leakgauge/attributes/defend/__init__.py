@@ -13,6 +13,7 @@ and a *release* is the graph as a level would publish it.
 | judge.py, attacks.py | attack a release in every way |
 | utility.py, uses.py | measure what a release is still good for |
 | publishing.py, writing.py | write a release, and audit it as written |
-| history.py, sketch.py, hubs.py | remember a release in the ledger, and know its graph again |
+| history.py, stored_groups.py | remember a release in the ledger |
+| sketch.py, hubs.py | know its graph again |
 | findings.py, page.py | the summary and the report |
 """

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.arrays import Counts, Floats, Ids, Reals
+from leakgauge.arrays import Counts, Flags, Floats, Ids, Reals
 from leakgauge.attributes.attacker import GraphAttacker
 from leakgauge.attributes.defend.groups import form_groups
 from leakgauge.attributes.defend.marks import Hashes, Marks
@@ -183,10 +183,15 @@ def gather_groups(engine: Engine, chunking: Chunking, mail: Pieces[list[pa.Table
     return engine.map(gather, chunking.chunks, mail)
 
 
+def has_shrunk(members: Counts, size: int) -> Flags:
+    """Whether groups with so many members left are formed anew."""
+    return members < max(2, size / 2)
+
+
 def _complete_groups(users: _Users, form: FormGroups, size: int) -> Hashes:
     """Give a group to those who have none, or whose group has shrunk to under half its size."""
     _, places, sizes = np.unique(users.groups, return_inverse=True, return_counts=True)
-    is_free = (users.groups == NO_GROUP) | (sizes[places] < max(2, size / 2))
+    is_free = (users.groups == NO_GROUP) | has_shrunk(sizes[places], size)
     groups, free, settled = users.groups.copy(), users[is_free], users[~is_free]
     if len(free.ids) >= size or not len(settled.ids):
         leaders = form(free.chances, free.taste, free.communities, size)

@@ -9,30 +9,20 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from math import ceil
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from leakgauge.arrays import Counts
-from leakgauge.attributes.defend.blend import NO_GROUP, Grouping, gather_groups
-from leakgauge.attributes.defend.marks import Hashes, Marks
-from leakgauge.attributes.defend.sketch import MIN_OVERLAP, Sketch, TableSketch, kinship
-from leakgauge.engines.engine import Batch, Engine, SavedTable, numbers
-from leakgauge.engines.tables import by_hash, inner_join, parts_for
+from leakgauge.attributes.defend.blend import Grouping
+from leakgauge.attributes.defend.marks import Marks
+from leakgauge.attributes.defend.sketch import MIN_OVERLAP, Kinship, Sketch, TableSketch, kinship
+from leakgauge.attributes.defend.stored_groups import StoredGroups
+from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
-from leakgauge.graph.network import GraphShape, concat_matching
+from leakgauge.graph.network import GraphShape
 from leakgauge.runs.lease import Lease
-from leakgauge.runs.ledger import add_record, latest_record
+from leakgauge.runs.ledger import add_record, latest_record, spaced_records
 from leakgauge.runs.storage import Location
 
 MIN_KINSHIP = 0.05  # the share of their users that two versions of a graph are seen to share
-
-# As Parquet has them, since Spark has no unsigned numbers. `hash` is the user's mark.
-_STORED = pa.schema({"hash": pa.int64(), "group": pa.int64()})
-_GROUPED = pa.schema({"hash": pa.uint64(), "group": pa.uint64()})
-_NUMBERED = pa.schema({"hash": pa.uint64(), "id": pa.int32()})
 
 
 @dataclass(frozen=True)
@@ -51,7 +41,7 @@ class History:
     key: str
     sketch: Sketch  # of today's tables, and of those that only earlier versions had
     # By the kind of remedy: its `Terms`; and for `blend` the `size` of the finest groups, and by
-    # table their number of `users` and the `folders` that hold them.
+    # table the `folders` that hold them.
     releases: dict[str, dict[str, Any]]
     strays: float  # the share of users who were released before under another id or key
 
@@ -62,78 +52,42 @@ class History:
             for kind, each in self.releases.items()
         }
 
-    def groups(self, engine: Engine, kind: str, marks: Marks, shape: GraphShape) -> Grouping | None:
-        """The finest groups that this remedy has formed, for the users whom the graph still has."""
+    def groups(
+        self, engine: Engine, kind: str, marks: Marks, shape: GraphShape
+    ) -> tuple[Grouping | None, int]:
+        """The finest groups that this remedy has formed, and how many users the changes expose."""
         if "folders" not in (earlier := self.releases.get(kind, {})):
-            return None
-        chunking, parts, found = shape.chunking, parts_for(2 * shape.users), {}
-
-        def send_stored(batch: Batch) -> Iterator[tuple[int, pa.Table]]:
-            return by_hash(batch.table.cast(_GROUPED, safe=False), parts)
-
-        def send_users(chunk: int, own: Hashes) -> Iterator[tuple[int, pa.Table]]:
-            return by_hash(
-                pa.table([own, np.array(chunking.span(chunk), np.int32)], schema=_NUMBERED), parts
-            )
-
-        def match(_: int, stored: list[pa.Table], users: list[pa.Table]) -> Any:
-            both = concat_matching(_NUMBERED, users), concat_matching(_GROUPED, stored)
-            rows = inner_join(*both, ["hash"])
-            return chunking.scatter(rows["id"].to_numpy(), rows)
-
+            return None, 0
+        groups, exposed = {}, 0
         for table, name in earlier["folders"].items():
-            if not getattr(shape, table):
-                continue
-            stored, here = self.folder / name, engine.workspace / f"earlier-groups-{table}"
-            if not (rows := stored.count_rows()):
-                raise InputError(f"the ledger has lost the groups in {stored}; restore them")
-            stored.copy_to(here)  # since executors need not reach the ledger
-            mail = engine.send(send_stored, [SavedTable(table, here, here.read_table(), rows)])
-            users = engine.send(send_users, chunking.chunks, marks.users)
-            found[table] = gather_groups(
-                engine, chunking, engine.send(match, numbers(parts), mail, users)
-            )
-        return Grouping(earlier["size"], found)
-
-    def changed_pools(self, engine: Engine, kind: str, earlier: Grouping) -> int:
-        """At most so many groups have lost or gained a user since the last release.
-
-        Newcomers join a group only if they are too few for one of their own.
-        """
-
-        def count(groups: Hashes) -> Counts:
-            return np.bincount(groups == NO_GROUP, minlength=2)
-
-        changed = 0
-        for table, groups in earlier.groups.items():
-            stayed, new = engine.reduce(count, np.add, groups)
-            before = self.releases[kind]["users"][table]
-            users = before - stayed + new * (new < earlier.size)
-            changed = max(changed, int(min(users, ceil(before / earlier.size))))
-        return changed
+            if getattr(shape, table):
+                stored = StoredGroups.load(engine, self.folder / name, marks, shape.chunking)
+                groups[table], users = stored.recall(earlier["size"])
+                exposed = max(exposed, users)
+        return Grouping(earlier["size"], groups), exposed
 
     def add(
-        self, engine: Engine, kind: str, terms: Terms, marks: Marks, finest: Grouping | None
+        self,
+        engine: Engine,
+        kind: str,
+        terms: Terms,
+        marks: Marks,
+        shape: GraphShape,
+        finest: Grouping | None,
     ) -> None:
         """Remember a release. Its groups take the place of the same tables' earlier ones."""
-
-        def rows(*columns: Hashes) -> list[pa.Table]:
-            return [pa.table([column.view(np.int64) for column in columns], schema=_STORED)]
-
-        groups = finest.groups if finest else {}
-        names = {table: f"groups-{secrets.token_hex(8)}" for table in groups}
-        for table, own in groups.items():
-            here = engine.workspace / f"groups-{table}"
-            engine.save(rows, marks.users, own, schema=_STORED, location=here)
-            here.copy_to(self.folder / names[table])
-        earlier: dict[str, Any] = {"users": {}, "folders": {}} | self.releases.get(kind, {})
-        release = asdict(terms)
+        release, before = asdict(terms), self.releases.get(kind, {}).get("folders", {})
+        names = dict(before)
         if finest:
-            users = earlier["users"] | dict.fromkeys(groups, sum(engine.ask(len, marks.users)))
-            release |= {"size": finest.size, "users": users, "folders": earlier["folders"] | names}
+            for table, groups in finest.groups.items():
+                earlier = self.folder / before[table] if table in before else None
+                names[table] = f"groups-{secrets.token_hex(8)}"
+                stored = StoredGroups.load(engine, earlier, marks, shape.chunking)
+                stored.save(groups, self.folder / names[table])
+            release |= {"size": finest.size, "folders": names}
         _add_state(self.folder, self.key, self.sketch, self.releases | {kind: release})
-        for table in names.keys() & earlier["folders"].keys():
-            (self.folder / earlier["folders"][table]).delete()
+        for name in set(before.values()) - set(names.values()):
+            (self.folder / name).delete()
 
 
 @contextmanager
@@ -156,11 +110,13 @@ def history_of(ledger: Location, sketch: Sketch) -> Iterator[History]:
 
 def _find_entry(graphs: Location, sketch: Sketch) -> tuple[Location | None, float]:
     """The folder of the nearest version, if possible a released one, and the share of strays."""
-    found = [
-        (bool(record["releases"]), kinship(sketch, _sketch_in(record)), entry.location)
-        for entry in graphs.entries()
-        if (record := latest_record(entry.location))
-    ]
+    found = []
+    for entry in graphs.entries():
+        if records := spaced_records(entry.location):
+            # Earlier versions may have users whom the latest lacks.
+            versions = [each for each in records if each["releases"]] or records
+            kin = Kinship.strongest(kinship(sketch, _sketch_in(each)) for each in versions)
+            found.append((bool(versions[0]["releases"]), kin, entry.location))
     found.sort(key=lambda each: each[:2], reverse=True)
     folder = next((place for _, kin, place in found if kin.same_ids >= MIN_KINSHIP), None)
     released = [(kin, place) for is_released, kin, place in found if is_released]

@@ -62,13 +62,13 @@ class Publisher:
 
     def _write(self, choice: Choice, engine: Engine) -> Record:
         trials, original, settings = self.trials, self.trials.original, self.trials.settings
+        whole = original.graph.links.shape
         engine.workspace.root.delete()  # the ledger may have changed since an earlier try
         self._delete_tables()
         with history_of(self.ledger, self.sketch) as history:
             with engine.stage("recall") as stage:
                 marks = Marks.of(stage, original.graph, history.key)
-                groups = history.groups(stage, choice.kind, marks, original.graph.links.shape)
-                changed = history.changed_pools(stage, choice.kind, groups) if groups else 0
+                groups, exposed = history.groups(stage, choice.kind, marks, whole)
             keyed = replace(original, engine=engine, marks=marks, earlier=groups)
             making = replace(engine, workspace=engine.workspace.part("make"))
             release = trials.make(making, keyed, choice)
@@ -86,13 +86,14 @@ class Publisher:
             graph = read_copy(engine, tables, original.graph, settings.like_value)
             written = replace(release, graph=graph, is_from_files=True, is_fresh=True)
             saved = trials.audit(engine, written)
-            if exposed := changed + ceil(history.strays * original.graph.links.shape.users):
+            exposed += ceil(history.strays * whole.users)
+            if exposed:
                 caveat = self._of_exposed(exposed, trials.level_of(choice, saved))
                 saved["caveats"].append(astuple(caveat))
             terms = Terms(sorted(settings.attribute), settings.keep_ids)
             if stays := trials.accepts(trials.level_of(choice, saved)):
                 with engine.stage("remember") as stage:
-                    history.add(stage, choice.kind, terms, marks, release.change.finest)
+                    history.add(stage, choice.kind, terms, marks, whole, release.change.finest)
             else:
                 self._delete_tables()
         saved["caveats"] += map(astuple, _of_history(history, choice.kind, terms, stays))
@@ -103,7 +104,7 @@ class Publisher:
         share = users / self.trials.original.graph.links.shape.users
         text = (
             "Since an earlier release, users have left, joined groups or been drawn anew. Whoever "
-            f"compares the two may find the real rows of up to {counted(users, 'user')}."
+            f"compares the two may find the real rows of about {counted(users, 'user')}."
         )
         found = level.reidentified.high if level.reidentified else 0
         if share + found <= (self.trials.settings.max_risk or 0):
