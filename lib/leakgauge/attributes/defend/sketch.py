@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from leakgauge.arrays import Counts
 from leakgauge.attributes.defend.hubs import Hubs
@@ -90,16 +91,18 @@ def sketch_of(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketc
         return _lowest(link_marks(*given))
 
     marks, shape, sketch = Marks.of(engine, graph, "sketch"), graph.links.shape, {}
-    for name in filter(tables.__contains__, LINK_TABLES):
+    for name, own in zip(LINK_TABLES, (graph.links.friends, graph.links.behaviors), strict=True):
+        if name not in tables:
+            continue
         signers: list[Callable[..., Hashes]]
+        rankings = [engine.map(Entries.row_counts, own)]
         if name == "edges":
-            own, chunking, signers = graph.links.friends, shape.chunking, [_sign_friends]
-            ends = engine.map(lambda friends: hash_of(friends.row_counts()), own)
-            rankings = [engine.map(Entries.row_counts, own)]
+            chunking, ends = shape.chunking, engine.map(hash_of, rankings[0])
+            signers = [_sign_friends]
         else:
-            own, chunking, ends = graph.links.behaviors, shape.item_chunking, marks.items
+            chunking, ends = shape.item_chunking, marks.items
             signers = [partial(_sign_items, length) for length in SIGNED_ITEMS]
-            rankings = [engine.map(Entries.row_counts, own), _rank_light_users(engine, graph.links)]
+            rankings.append(_rank_light_users(engine, graph.links))
         signed = marks.users, own, ends.whole()
         sketch[name] = TableSketch(
             engine.reduce(first_links, _lowest, tables[name], *marks.of_ends(name)).tolist(),
@@ -117,9 +120,7 @@ def _rank_light_users(engine: Engine, links: Links) -> Pieces[Counts]:
         return np.asarray(1_000 * np.log1p(audiences.sum(axis=1)), np.int64)
 
     def score(behaviors: Entries, weights: list[Counts]) -> Counts:
-        sums = np.zeros(len(behaviors.span), np.int64)
-        np.add.at(sums, behaviors.rows, rows_at(weights, behaviors.columns))
-        return np.where(behaviors.row_counts() <= LIGHT_ITEMS, sums, 0)
+        return np.where(behaviors.row_counts() <= LIGHT_ITEMS, _row_sums(behaviors, weights), 0)
 
     weights = engine.map(weigh, audiences_of(engine, links))
     return engine.map(score, links.behaviors, weights.whole())
@@ -146,9 +147,7 @@ def _sample_activity(
 
 
 def _sign_friends(users: Hashes, friends: Entries, degrees: list[Hashes]) -> Hashes:
-    sums = np.zeros(len(users), np.uint64)
-    np.add.at(sums, friends.rows, rows_at(degrees, friends.columns))
-    rows = np.column_stack([sums, users, np.ones_like(users)])
+    rows = np.column_stack([_row_sums(friends, degrees), users, np.ones_like(users)])
     return _lowest_signatures(rows[friends.row_counts() >= SIGNED_FRIENDS])
 
 
@@ -162,6 +161,13 @@ def _sign_items(length: int, users: Hashes, behaviors: Entries, items: list[Hash
     runs = hash_of(*(marks[firsts + (places + step) % sizes] for step in range(length)))
     rows = np.column_stack([runs, users[owners], np.ones_like(runs)])
     return _lowest_signatures(rows[(sizes > length) | (places == 0)])  # a short row once
+
+
+def _row_sums(links: Entries, of_ends: list[NDArray[Any]]) -> NDArray[Any]:
+    """Each user's sum of a whole number for each friend or item. Hashes wrap around."""
+    sums = np.zeros(len(links.span), of_ends[0].dtype)
+    np.add.at(sums, links.rows, rows_at(of_ends, links.columns))
+    return sums
 
 
 def _lowest_signatures(*parts: Hashes) -> Hashes:
