@@ -169,7 +169,7 @@ def as_published(loaded: LoadedGraph, settings: InferSettings) -> LoadedGraph:
     """Take out what --withheld names, and add the doubts about what is left."""
     graph, named = loaded.graph, possible_attributes(settings.withheld)
     with loaded.engine.stage("check ids and columns") as stage:
-        sizes = _attribute_rows(stage, graph, named) if named else {}
+        sizes = attribute_rows(stage, graph, named) if named else {}
         attributes, columns = sort_withheld(settings.withheld, sizes)
         is_published = partial(settings.publishes, directed=graph.directed)
         graph = withhold(stage, graph, columns, sorted(sizes), is_published)
@@ -224,7 +224,7 @@ def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[Attrib
     if settings.folds and loaded.targets:
         raise InputError("--folds makes every labelled user a target, so leave out --targets")
     with loaded.engine.stage("list attributes") as stage:
-        sizes = _attribute_rows(stage, loaded.graph, settings.attribute)
+        sizes = attribute_rows(stage, loaded.graph, settings.attribute)
     for name in settings.attribute:
         if name not in sizes:
             raise _unknown_attribute(name, list(sizes))
@@ -242,7 +242,7 @@ def plan_attributes(loaded: LoadedGraph, settings: InferSettings) -> list[Attrib
     return plans
 
 
-def _attribute_rows(engine: Engine, graph: Graph, named: Sequence[str]) -> dict[str, int]:
+def attribute_rows(engine: Engine, graph: Graph, named: Sequence[str]) -> dict[str, int]:
     """How many rows the named attributes and the commonest others have, the commonest first."""
 
     def count(rows: pa.Table) -> Counter[str]:
@@ -340,7 +340,7 @@ def other_attributes(
     sizes: dict[str, int] | None = None,
 ) -> OtherAttributes | None:
     """The graph's published attributes, if it has any and an attack reads them."""
-    sizes = _attribute_rows(engine, graph, ()) if sizes is None else sizes
+    sizes = attribute_rows(engine, graph, ()) if sizes is None else sizes
     published = {name: rows for name, rows in sizes.items() if name not in unpublished}
     if not (published and "stacked" in settings.attack_names):
         return None

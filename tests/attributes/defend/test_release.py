@@ -186,6 +186,15 @@ def test_graphs_that_were_released_apart_are_not_released_as_one(small):
         written(**whole, edges=edges)
 
 
+def test_friendships_do_not_publish_what_a_release_of_the_likes_protects(small):
+    tables = small[0]
+    written(behaviors=tables["behaviors"], profiles=tables["profiles"], defense="blend:6")
+    later = {"edges": tables["edges"], "attribute": "pet", "defense": "blend:6"}
+    with pytest.raises(InputError, match="give --attribute pet,secret"):
+        written(**later, profiles=tables["profiles"])
+    assert "profiles" not in written(**later, profiles=tables["profiles"][["user", "pet"]])[0]
+
+
 def test_a_table_that_one_release_lacks_keeps_its_groups(small):
     tables = {name: small[0][name] for name in PUBLIC} | {"defense": "blend:6"}
     first = written(**tables)[0]

@@ -8,7 +8,7 @@ import pytest
 import leaks
 from leakgauge.attributes.defend.history import MIN_KINSHIP
 from leakgauge.attributes.defend.marks import keyed_hashes
-from leakgauge.attributes.defend.sketch import kinship
+from leakgauge.attributes.defend.sketch import has_same_ids_in_other_tables, kinship
 from leakgauge.attributes.defend.sketch import sketch_of as sketch_graph
 from leakgauge.graph.rows import rows_of
 
@@ -100,6 +100,18 @@ def test_ids_in_the_order_of_activity_make_no_two_graphs_alike(sketch_of):
         return sketch_of("behaviors", rows.assign(user=rows.user.map(ranks)))
 
     assert seen(*(ranked(generated("behaviors", seed)) for seed in (0, 1))) is None
+
+
+def test_ids_are_a_sign_only_between_graphs_without_a_table_in_common(sketch_of):
+    likes, friends = generated("behaviors", 0), uneven_friends(0, 1_000)
+    others = [
+        sketch_of("edges", friends),
+        sketch_of("edges", friends + 1_000),
+        sketch_of("edges", uneven_friends(0, 4_000)),
+        sketch_of("behaviors", generated("behaviors", 1)),
+    ]
+    first = sketch_of("behaviors", likes)
+    assert [has_same_ids_in_other_tables(first, each) for each in others] == [True, *[False] * 3]
 
 
 def test_users_with_few_items_are_known_too(sketch_of):

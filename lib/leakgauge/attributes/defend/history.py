@@ -13,7 +13,14 @@ from typing import Any
 
 from leakgauge.attributes.defend.blend import Grouping
 from leakgauge.attributes.defend.marks import Marks
-from leakgauge.attributes.defend.sketch import MIN_OVERLAP, Kinship, Sketch, TableSketch, kinship
+from leakgauge.attributes.defend.sketch import (
+    MIN_OVERLAP,
+    Kinship,
+    Sketch,
+    TableSketch,
+    has_same_ids_in_other_tables,
+    kinship,
+)
 from leakgauge.attributes.defend.stored_groups import StoredGroups
 from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
@@ -106,6 +113,18 @@ def history_of(ledger: Location, sketch: Sketch) -> Iterator[History]:
         assert record is not None
         earlier = _sketch_in(record) if record["releases"] else {}
         yield History(folder, record["key"], {**earlier, **sketch}, record["releases"], strays)
+
+
+def protected_in_other_tables(ledger: Location, sketch: Sketch) -> set[str]:
+    """The attributes that releases protect which have these user ids, but none of these tables."""
+    records = (latest_record(entry.location) for entry in (ledger / "graphs").entries())
+    return {
+        name
+        for record in records
+        if record and has_same_ids_in_other_tables(sketch, _sketch_in(record))
+        for release in record["releases"].values()
+        for name in release["attributes"]
+    }
 
 
 def _find_entry(graphs: Location, sketch: Sketch) -> tuple[Location | None, float]:

@@ -8,12 +8,18 @@ from functools import partial
 from math import ceil
 
 from leakgauge.attributes.defend.copies import open_written, read_copy
-from leakgauge.attributes.defend.history import History, Terms, history_of
+from leakgauge.attributes.defend.history import (
+    History,
+    Terms,
+    history_of,
+    protected_in_other_tables,
+)
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.settings import Choice
 from leakgauge.attributes.defend.sketch import Sketch, sketch_of
 from leakgauge.attributes.defend.trials import UNDEFENDED, RemedyTrials
 from leakgauge.attributes.defend.writing import PRIVATE, PUBLIC, ReleaseWriter
+from leakgauge.attributes.rounds import attribute_rows
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
@@ -46,6 +52,11 @@ class Publisher:
             earlier = history.terms
         audited = self.trials.settings.attribute
         protected = {name for terms in earlier.values() for name in terms.attributes}
+        # Many graphs number their users alike, so the ids count only beside the same attribute.
+        if elsewhere := sorted(protected_in_other_tables(self.ledger, self.sketch)):
+            with self.trials.engine.stage("find protected attributes") as stage:
+                sizes = attribute_rows(stage, self.trials.original.graph, elsewhere)
+            protected.update(filter(sizes.get, elsewhere))
         if dropped := sorted(protected - set(audited)):
             both = shell_option("--attribute", *audited, *dropped)
             raise InputError(

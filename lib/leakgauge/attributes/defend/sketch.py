@@ -32,6 +32,7 @@ SKETCH_SIZE, SIGNATURES = 256, 2_048
 MIN_OVERLAP = 0.25  # the share of the smaller one's links that two versions share
 # Or else, as when its items were renamed: so many of the same users, as active as before by rank.
 MIN_SAME_USERS, MIN_CORRELATION = 30, 0.8
+MIN_SAME_IDS = 0.5  # of the ids in either of two graphs, the share that both have
 SIGNED_FRIENDS = 8  # with fewer, strangers often have the same signature
 SIGNED_ITEMS = (2, 4)  # short runs outlast more change, and long ones tell more users apart
 LIGHT_ITEMS = 16  # the most that a light user has
@@ -86,6 +87,18 @@ def kinship(ours: Sketch, theirs: Sketch) -> Kinship:
     return Kinship.strongest(sign for name in tables for sign in ours[name].signs(theirs[name]))
 
 
+def has_same_ids_in_other_tables(ours: Sketch, theirs: Sketch) -> bool:
+    """Two graphs without a table in common can be compared only by their users' ids."""
+    if ours.keys() & theirs.keys():
+        return False
+    marks = [
+        sorted({mark for table in each.values() for mark, _ in table.users})[:SKETCH_SIZE]
+        for each in (ours, theirs)
+    ]
+    first, second = _in_common_range(marks, SKETCH_SIZE)
+    return len(first & second) > MIN_SAME_IDS * len(first | second)
+
+
 def sketch_of(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Sketch:
     def first_links(*given: Any) -> Hashes:
         return _lowest(link_marks(*given))
@@ -129,7 +142,7 @@ def _rank_light_users(engine: Engine, links: Links) -> Pieces[Counts]:
 def _sample_activity(
     engine: Engine, marks: Pieces[Hashes], names: Pieces[pa.Table], links: Pieces[Entries]
 ) -> Activity:
-    """Empty if the ids are in the order of activity, since any two such graphs would agree."""
+    """All counts are 0 if the ids are in their order, since any two such graphs would agree."""
 
     def lowest(*parts: pa.Table) -> pa.Table:
         rows = pa.concat_tables(parts)
@@ -142,7 +155,7 @@ def _sample_activity(
     sample = engine.reduce(first_users, lowest, marks, names, links).to_pydict()
     places = pd.Series([(len(name), name) for name in sample["user"]]).rank()
     if abs(_correlation(zip(places, sample["links"], strict=True))) >= MIN_CORRELATION:
-        return []
+        return [(mark, 0) for mark in sample["mark"]]
     return list(zip(sample["mark"], sample["links"], strict=True))
 
 
