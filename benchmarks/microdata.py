@@ -45,7 +45,7 @@ CROSSTAB_DEFENSES = ("suppress:5", "laplace:1")
 CROSSTAB_TRIALS = 10  # of the random defense
 
 
-def _write_people(run: Run, rows: int, keys: Mapping[str, int], diagnoses: int = 20) -> Location:
+def write_people(run: Run, rows: int, keys: Mapping[str, int], diagnoses: int = 20) -> Location:
     """Independent columns, each with its number of values, of which the first are the commonest.
 
     The keys hold integers, and the further column `diagnosis` holds text.
@@ -71,7 +71,7 @@ def reidentify(settings: BenchmarkSettings, run: Run) -> Measured:
         "reidentify, large": rows,
         "reidentify, small": max(100, rows // 200),
     }.items():
-        people = _write_people(run, size, REIDENTIFY_KEYS)
+        people = write_people(run, size, REIDENTIFY_KEYS)
         with call(run, name, leakgauge.reidentify, table=people.uri, **columns) as result:
             summary = result.summary
         results[name] = {"rows": size, "classes": summary["classes"], **cost_of(summary)}
@@ -105,8 +105,10 @@ def _time_pycanon(people: pd.DataFrame, ours: Figures) -> float:
 
 def anonymize(settings: BenchmarkSettings, run: Run) -> Measured:
     def generated(name: str, rows: int, keys: Mapping[str, int]) -> dict[str, Figures]:
-        table, ordered = _write_people(run, rows, keys), set(ORDERED_KEYS) & set(keys)
-        return _time_recodings(run, name, table=table.uri, keys=list(keys), ordered=ordered)
+        table, ordered = write_people(run, rows, keys), set(ORDERED_KEYS) & set(keys)
+        return _time_recodings(
+            run, name, table=table.uri, keys=list(keys), ordered=ordered, keep="diagnosis"
+        )
 
     rows = settings.scaled(5_000_000, least=1_000)
     generated("warming up", 200, EIGHT_KEYS)  # so that no timed run compiles the search
@@ -150,7 +152,12 @@ def _adult(run: Run, folder: Path) -> dict[str, Figures]:
     table, hierarchies = folder / "adult.csv", folder / "hierarchies"
     keys = sorted(file.stem for file in hierarchies.glob("*.csv"))
     runs = _time_recodings(
-        run, "Adult", table=f"file:{table}", keys=keys, hierarchies=f"file:{hierarchies}"
+        run,
+        "Adult",
+        table=f"file:{table}",
+        keys=keys,
+        hierarchies=f"file:{hierarchies}",
+        drop="salary-class",
     )
     script = Path(__file__).with_name("peers") / "anjana_script.py"
     command = [os.environ.get(ANJANA_PYTHON, sys.executable), "-I", script, table, hierarchies, K]
@@ -159,7 +166,8 @@ def _adult(run: Run, folder: Path) -> dict[str, Figures]:
 
 
 def _survey(run: Run, table: Path) -> dict[str, Figures]:
-    runs = _time_recodings(run, "survey", table=f"file:{table}", keys=SURVEY_KEYS)
+    others = [name for name in pd.read_csv(table, nrows=0) if name not in SURVEY_KEYS]
+    runs = _time_recodings(run, "survey", table=f"file:{table}", keys=SURVEY_KEYS, drop=others)
     people = pd.read_csv(table, dtype=str, usecols=SURVEY_KEYS)
     cells, seconds = timed(lambda: fewest_suppressed_cells(people, K))
     runs["survey, HiGHS's optimum"] = {
@@ -189,7 +197,7 @@ def crosstabs(settings: BenchmarkSettings, run: Run) -> Measured:
 
 def _time_crosstabs(run: Run, rows: int, regions: int) -> Figures:
     keys = {"region": regions, "age": 80, "sex": 2, "job": 12}
-    people = _write_people(run, rows, keys, diagnoses=3)
+    people = write_people(run, rows, keys, diagnoses=3)
     options: dict[str, Any] = {"secret": "diagnosis", "crosstab": CROSSTABS}
     options |= {"defense": CROSSTAB_DEFENSES, "trials": CROSSTAB_TRIALS}
     stage = f"audit {rows:,} rows in {regions} regions"

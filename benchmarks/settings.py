@@ -27,6 +27,8 @@ BENCHMARKS = {
     "blend": ("defending:blend", "one level of blend beside infer, at two sizes"),
     "recover": ("decoding:recover", "bounds beside HiGHS, and sweeps on Spark at two sizes"),
     "reidentify": ("microdata:reidentify", "a large table, and a small one beside pyCANON"),
+    "released": ("releases:released", "a generalised release, at two sizes on both engines"),
+    "synthetic": ("releases:synthetic", "Adult with some of its rows copied, beside Anonymeter"),
     "anonymize": (
         "microdata:anonymize",
         "growth and many keys; Adult beside anjana, a survey beside HiGHS",
@@ -64,8 +66,8 @@ class BenchmarkSettings(Settings):
     )
     scale: float = option(
         "The generated data's size. 1 is the paper's graph, 10 million users for recover, 20 "
-        "million rows for reidentify, 5 million for anonymize, 2,000 for reconstruct, and a "
-        "million for crosstabs.",
+        "million rows for reidentify, 5 million for released and anonymize, 2,000 for "
+        "reconstruct, and a million for crosstabs.",
         Number(above=0),
         default=0.1,
     )
@@ -89,7 +91,7 @@ class BenchmarkSettings(Settings):
         "For small, what to time.", ListOf(Choice(SMALL_CASES)), default=SMALL_CASES
     )
     data: str | None = option(
-        "For small, remedies and anonymize, a local folder of the public data sets.",
+        "For small, remedies, synthetic and anonymize, a local folder of the public data sets.",
         Path("folder", is_input=False),
         default=None,
     )
@@ -119,4 +121,5 @@ class BenchmarkSettings(Settings):
     @property
     def is_generated(self) -> bool:
         """Whether all the data is."""
-        return not (self.graph or (self.data and self.name in ("small", "remedies", "anonymize")))
+        take_data = ("small", "remedies", "synthetic", "anonymize")
+        return not (self.graph or (self.data and self.name in take_data))

@@ -145,8 +145,11 @@ def test_a_result_from_a_path_is_the_commands_own(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # which Java does not follow
     PEOPLE.to_csv("people.csv", index=False)
     flags = ["--table", tmp_path / "people.csv", "--keys", KEY, "--k=3", "--max-risk=0.1"]
+    flags += ["--keep=ill"]
     assert run_here(spark, "anonymize", *flags, "--out", tmp_path / "command") == 0
-    with leakgauge.anonymize(table=Path("people.csv"), keys=KEY, k=3, max_risk=0.1) as result:
+    with leakgauge.anonymize(
+        table=Path("people.csv"), keys=KEY, k=3, max_risk=0.1, keep="ill"
+    ) as result:
         result.save("saved")
         result.save("command")  # which already holds this result
         with pytest.raises(InputError, match="overlap"):
@@ -173,7 +176,7 @@ def test_a_result_from_a_path_is_the_commands_own(spark, tmp_path, monkeypatch):
 
 
 def test_a_saved_frame_is_never_taken_for_other_data(spark, tmp_path):
-    out, gate = tmp_path / "out", {"keys": KEY, "min_k": 2}
+    out, gate = tmp_path / "out", {"keys": KEY, "keep": "ill", "min_k": 2}
     safe = leakgauge.reidentify(table=PEOPLE, **gate)
     safe.save(out)
     safe.save(out)

@@ -13,6 +13,9 @@ from leakgauge.microdata.cells import TidyTable
 from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.reidentify.audit import measure
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.microdata.release import published
+from leakgauge.microdata.release.audit import audit
+from leakgauge.microdata.release.inputs import Loader, Original
 from leakgauge.runs.workspace import Workspace
 
 
@@ -28,7 +31,18 @@ def tidy_table(people, pieces=1, numbers=()):
     stored = Pieces(range(len(batches)), "piece", {at: [own] for at, own in enumerate(batches)})
     file = SimpleNamespace(read_arrow=lambda _: table)
     saved = SavedTable("table", file, SimpleNamespace(columns=()), len(table))
-    return TidyTable(saved, stored, frozenset(map(column_name, numbers)), {})
+    headings = {column_name(name): name for name in people}
+    return TidyTable(saved, stored, frozenset(map(column_name, numbers)), {}, (), headings)
+
+
+def audited(people, released=(), control=None, pieces=1, **options):
+    """The risk of publishing the `released` pandas tables, or else the people's own."""
+    settings, engine = ReidentifySettings(**options), task_engine()
+    table, *files = (tidy_table(each, pieces) for each in [people, *released])
+    control = None if control is None else tidy_table(control, pieces)
+    original = Original.of(Loader(engine, settings, {}, ()), table, control)
+    files = [published.measured(engine, "--released", each, settings) for each in files or [table]]
+    return audit(engine, original, files)[0]
 
 
 def measured(people, parts=1, numbers=(), **options):

@@ -121,14 +121,12 @@ def _check_local_inputs(settings: Settings, site: SparkSettings) -> bool:
     if not site.runs_here:
         return False
     is_disk_default = submission.is_disk_default(site)
-    paths = {
-        name: reader.local_path(text, is_disk_default) for name, text in settings.paths().items()
-    }
+    paths = [(name, reader.local_path(text, is_disk_default)) for name, text in settings.paths()]
     if isinstance(settings, ReadSettings):
         for schema in settings.schemas:
-            if path := paths.get(schema.name):
+            for path in (path for name, path in paths if path and name == schema.name):
                 reader.check_headers(path, schema, settings.read_options())
-    found = [path for path in paths.values() if path]
+    found = [path for _, path in paths if path]
     return 0 < len(found) == len(paths) and reader.is_small(found)
 
 

@@ -247,7 +247,7 @@ def _key_value_texts(values: Mapping[Any, Any], prefix: str = "") -> Iterator[st
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    """What a Python caller gave in place of a path: a DataFrame, some lines or a summary."""
+    """What a Python caller gave in place of a path: a DataFrame, some lines or a result."""
 
     content: Any
     description: str  # which stands for it in a result's settings
@@ -299,6 +299,12 @@ class Option:
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
+
+    @property
+    def path_kind(self) -> Path | None:
+        """What its path leads to, or each of its paths, if it takes any."""
+        kind = self.kind.each if isinstance(self.kind, Repeated) else self.kind
+        return kind if isinstance(kind, Path) else None
 
     @property
     def negation(self) -> str:

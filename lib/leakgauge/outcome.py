@@ -17,6 +17,7 @@ from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Settings
 from leakgauge.tables.options import ReadSettings
 from leakgauge.tables.reader import open_frame, open_pandas, open_table, read_lines
+from leakgauge.tables.schema import Schema
 from leakgauge.tables.table import Table
 
 RELEASE = "release"  # the table of counts that --write-release writes
@@ -40,16 +41,20 @@ class Run:
     def open_tables(self) -> dict[str, Table]:
         """The tables that the settings name or hold, with all their headers checked."""
         assert isinstance(self.settings, ReadSettings)
-        spark, options, tables = self.workspace.spark, self.settings.read_options(), {}
-        for schema in self.settings.schemas:
-            given = getattr(self.settings, schema.name)
-            if isinstance(given, str):
-                tables[schema.name] = open_table(spark, given, schema, options)
-            elif given and isinstance(given.content, DataFrame):
-                tables[schema.name] = open_frame(given.content, schema, options)
-            elif given:
-                tables[schema.name] = open_pandas(spark, given.content, schema, options)
-        return tables
+        return {
+            schema.name: self.open_table(given, schema)
+            for schema in self.settings.schemas
+            for given in self.settings.given(schema.name)
+        }
+
+    def open_table(self, given: str | InMemory, schema: Schema) -> Table:
+        assert isinstance(self.settings, ReadSettings)
+        spark, options = self.workspace.spark, self.settings.read_options()
+        if isinstance(given, str):
+            return open_table(spark, given, schema, options)
+        if isinstance(given.content, DataFrame):
+            return open_frame(given.content, schema, options)
+        return open_pandas(spark, given.content, schema, options)
 
     def read_lines(self, given: object) -> Sequence[str] | None:
         """The lines that an option names or holds, if it was given."""
@@ -62,7 +67,7 @@ class Run:
 def read_result(spark: SparkSession, given: str | InMemory) -> tuple[str, dict[str, Any]]:
     """What to call another result in a message, and its summary."""
     if isinstance(given, InMemory):
-        return f"({given.description})", given.content
+        return f"({given.description})", given.content.summary
     folder = Location.of(spark, given)
     return str(folder), read_summary(folder)
 

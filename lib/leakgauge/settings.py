@@ -48,14 +48,20 @@ class Settings(Options):
 
     seed: int = option("Seeds every random choice.", Whole(0, 2**63 - 1), default=0)
 
-    def paths(self) -> dict[str, str]:
-        """The paths of the inputs, by option."""
-        return {
-            name: path
+    def given(self, name: str) -> Sequence[Any]:
+        """The values of an option that takes one path or several. It may have none."""
+        value = getattr(self, name)
+        return value if isinstance(value, tuple) else [] if value is None else [value]
+
+    def paths(self) -> list[tuple[str, str]]:
+        """The paths of the inputs, each after its option's name."""
+        return [
+            (name, path)
             for name, declared in self.options.items()
-            if isinstance(declared.kind, Path) and declared.kind.is_input
-            if isinstance(path := getattr(self, name), str)
-        }
+            if declared.path_kind and declared.path_kind.is_input
+            for path in self.given(name)
+            if isinstance(path, str)
+        ]
 
     def named_folders(self) -> dict[str, list[str]]:
         """By option, the inputs that its texts end in, as `given:FOLDER` does."""

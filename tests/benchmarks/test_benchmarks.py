@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import leaks
-from benchmarks import defending, microdata, scaling
+from benchmarks import defending, microdata, releases, scaling
 from benchmarks.job import JOB, with_name_flag
 from benchmarks.settings import BENCHMARKS, PROPAGATION_PEERS, SMALL_CASES, BenchmarkSettings
 from benchmarks.small import CASES
@@ -121,15 +121,23 @@ def test_recover_times_both_decoders_on_spark(benchmark):
     ("name", "rows"),
     [
         ("reidentify", {1000, 100}),
+        ("released", {1000, 100}),
         ("anonymize", {1000, 100, 10}),
         ("crosstabs", {10_000, 1000}),
     ],
 )
 def test_a_job_on_tables_is_timed_at_each_size(benchmark, monkeypatch, name, rows):
     monkeypatch.setattr(microdata, "CROSSTAB_TRIALS", 2)
+    monkeypatch.setattr(releases, "ENGINES", ["task"])  # test_chains.py compares the engines
     results = benchmark(name, "--scale=0.00001")["results"]
     runs = results.values() if isinstance(results, dict) else results
     assert {run["rows"] for run in runs if run["seconds"] > 0} == rows
+
+
+def test_copied_rows_of_adult_are_found_and_other_people_are_not(benchmark, data, monkeypatch):
+    monkeypatch.setattr(releases, "COPIED_SHARES", (0, 0.1))
+    results = benchmark("synthetic", "--data", data)["results"]
+    assert [run["finds_leak"] for run in results.values()] == [False, True]
 
 
 def test_small_times_a_command_beside_the_counting_script(benchmark, monkeypatch):

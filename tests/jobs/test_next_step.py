@@ -1,6 +1,7 @@
 """The command that a report suggests runs as it is written, and leads on to a remedy."""
 
 import subprocess
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -47,14 +48,14 @@ def test_the_next_commands_lead_from_a_leak_to_a_table_that_passes(spark, people
 
 
 @pytest.mark.parametrize(("job", "rule"), [("reidentify", "--min-k=3"), ("anonymize", "--k=3")])
-def test_households_that_stand_out_lead_to_a_table_without_their_ids(spark, tmp_path, job, rule):
+def test_households_that_stand_out_pass_without_their_ids(spark, tmp_path, job, rule):
     homes = [home for home in range(1, 6) for _ in range(home)]  # no two are of one size
     pd.DataFrame({"home": homes, "town": "a", "pet": "cat"}).to_csv(tmp_path / "t.csv", index=False)
     options = "--table", tmp_path / "t.csv", "--keys=town", "--household=home", rule
     assert run_here(spark, job, *options, "--out", tmp_path / "audit") == 3
     name, arguments = suggested_command(summary_of(tmp_path / "audit"))
-    assert (name, run_here(spark, name, *arguments)) == ("anonymize", 0)
-    assert list(pd.read_csv(f"{arguments[-1]}/table.csv")) == ["town", "pet"]
+    assert (name, run_here(spark, name, *arguments)) == (job, 0)
+    assert summary_of(Path(arguments[-1]))["settings"]["drop"] == ["home"]
 
 
 def test_a_python_caller_is_given_a_call(spark, people):

@@ -88,6 +88,6 @@ def test_a_slip_that_would_make_a_cell_look_mixed_is_doubted(values, doubts):
 def test_an_ending_that_makes_one_secret_look_like_two_stops_a_pass(spark, twins, verdict):
     secrets = [*twins, "cold", "gout"]
     people = pd.DataFrame({"town": list("aabb"), "ill": secrets})
-    with leakgauge.reidentify(table=people, keys="town", sensitive="ill", max_risk=0.05) as result:
+    with leakgauge.reidentify(table=people, keys="town", sensitive="ill", max_risk=1) as result:
         assert result.verdict == verdict
     assert bool(list(secret_value_caveats(secrets, secrets))) == (verdict != "pass")

@@ -41,6 +41,8 @@ STRONGER = (
     "first/reidentify",
     "first/defend",
     "second/defend",
+    "second/reidentify",
+    "second/anonymize",
 )
 # No random draw goes into these tables.
 EXACT_TABLES = ("records", "links")

@@ -8,7 +8,6 @@ import pytest
 from pyarrow import parquet
 
 import leakgauge
-from leakgauge.tables import columns
 from leakgauge.tables.schema import BEHAVIORS, EDGES, PROFILES
 
 
@@ -48,7 +47,7 @@ def test_files_of_a_folder_may_differ_in_them(load, tmp_path):
 
 
 def test_what_cannot_be_read_stops_a_pass_unless_it_is_withheld(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(columns, "MAX_FURTHER_COLUMNS", 3)
+    monkeypatch.setitem(vars(BEHAVIORS), "further_columns", 3)
     users = list(range(60))
     cells = {"clock": datetime.time(7), "tags": ["a", "b"], "flag": True, "fourth": 1}
     table = pa.table(

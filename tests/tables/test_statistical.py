@@ -138,6 +138,7 @@ def test_codes_for_no_answer_are_written_but_do_not_make_secrets_varied(spark, t
     codes = {"party": [{"lo": 98, "hi": 99}], "pay": [97]}
     pyreadstat.write_sav(table, tmp_path / "t", missing_ranges=codes)
     options = ["--table", tmp_path / "t", "--keys", "town", "--sensitive", "party", "--k", 3]
+    options += ["--keep", "pay"]
     run_here(spark, "anonymize", *options, "--out", tmp_path / "out")
     written = pd.read_csv(tmp_path / "out/table.csv")
     assert sorted(zip(written.party, written.pay, strict=True)) == [(1, 97), (98, 5), (99, 5)]

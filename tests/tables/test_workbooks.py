@@ -132,7 +132,9 @@ def test_cells_that_their_format_hides_are_not_published(spark, tmp_path, ending
         open_table(spark, path, RELEASE, ReadOptions())
     by_birth = ReidentifySettings(keys=("born",)).schemas[0]
     assert "hides 3 cells" in str(open_table(spark, path, by_birth, ReadOptions()).caveats)
-    assert "cells" not in str(open_table(spark, path, PEOPLE, ReadOptions()).caveats)
+    dropping = AnonymizeSettings(keys=("town",), k=2, drop=("born",)).schemas[0]
+    with pytest.raises(InputError, match=r"hides 1 row \(from row 4\)\. "):  # and no cells
+        open_table(spark, path, dropping, ReadOptions())
 
 
 def write_rows(path, rows, **cells):

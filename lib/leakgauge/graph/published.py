@@ -28,8 +28,7 @@ import pyarrow as pa
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.errors import InputError
 from leakgauge.sentences import quoted, shell_option
-from leakgauge.tables.columns import MAX_FURTHER_COLUMNS
-from leakgauge.tables.schema import normalized_heading
+from leakgauge.tables.schema import MAX_FURTHER_COLUMNS, normalized_heading
 
 CELLS = pa.schema(
     {

@@ -102,8 +102,9 @@ def _estimate(saved: dict[str, float] | None) -> Estimate | None:
 
 
 def _by_view(summary: Summary) -> dict[str, Estimate | None]:
-    """A stored result without views holds its risk in the view `average`."""
-    risks = summary.get("risks", {"average": summary["risk"]})
+    """A stored result without views holds its risk in the first view that its job has now."""
+    only_view = "singled_out" if summary.get("job") in ("reidentify", "anonymize") else "average"
+    risks = summary.get("risks", {only_view: summary["risk"]})
     return {view: _estimate(risk) for view, risk in risks.items()}
 
 

@@ -108,7 +108,12 @@ def _python_call(job: Job, values: Mapping[str, Any]) -> str:
     """A DataFrame is written as a variable that has its keyword's name."""
     options = job.settings.options
     keywords = [
-        f"{name}={name if isinstance(value, InMemory) else repr(options[name].saved(value))}"
+        f"{name}={name if _is_in_memory(value) else repr(options[name].saved(value))}"
         for name, value in values.items()
     ]
     return f"leakgauge.{job.name}({', '.join(keywords)})"
+
+
+def _is_in_memory(value: object) -> bool:
+    parts = value if isinstance(value, tuple) else [value]
+    return any(isinstance(part, InMemory) for part in parts)

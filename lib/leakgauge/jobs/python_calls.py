@@ -142,6 +142,8 @@ def _keyword_help(option: Option) -> str:
     kind = option.kind
     if isinstance(kind, Path):
         return f"{option.help} Takes {_FORMS[kind.of]}."
+    if option.path_kind:
+        return f"{option.help} Takes {_FORMS[option.path_kind.of]}, or a list of them."
     if isinstance(kind, ByTable):
         return f"{option.help} Give one value for all tables, or a dict by their keywords."
     if _takes_lists(option):
@@ -168,6 +170,13 @@ def read_keywords(kind: type[AnySettings], keywords: Mapping[str, Any]) -> AnySe
             )
         if isinstance(option.kind, Path) and not isinstance(value, str | PathLike | None):
             given[name] = _in_place_of_path(name, option.kind.of, value)
+        elif option.path_kind and isinstance(option.kind, Repeated) and value is not None:
+            given[name] = [
+                each
+                if isinstance(each, str | PathLike)
+                else _in_place_of_path(name, option.path_kind.of, each)
+                for each in (value if isinstance(value, list | tuple) else [value])
+            ]
         elif _takes_lists(option) and not is_single(value):
             given[name] = list(value)
             _warn_if_flat(name, given[name])
@@ -180,7 +189,7 @@ def _in_place_of_path(name: str, thing: str, value: Any) -> str | InMemory:
     if thing == "store" and isinstance(value, GraphStore):
         return value.location.uri
     if thing == "result" and isinstance(summary := getattr(value, "summary", None), dict):
-        return InMemory(summary, f"the {summary['job']} result of {summary['finished_at']}")
+        return InMemory(value, f"the {summary['job']} result of {summary['finished_at']}")
     if isinstance(value, DataFrame | pd.DataFrame):
         if thing == "table":
             library = "Spark" if isinstance(value, DataFrame) else "pandas"
@@ -219,6 +228,11 @@ def _with_paths_for(
             may_be_lines = option.kind.of == "lines" and isinstance(keywords[name], str)
             is_path = not may_be_lines or _names_file(spark, text)
             located[name] = path_in(spark, text) if is_path else _conditions(text.splitlines())
+        elif option.path_kind and isinstance(option.kind, Repeated):
+            located[name] = [
+                path_in(spark, each) if isinstance(each, str) else each
+                for each in settings.given(name)
+            ]
     for name, folders in settings.named_folders().items():
         located[name] = list(getattr(settings, name))
         for (at, text), folder in product(enumerate(located[name]), folders):

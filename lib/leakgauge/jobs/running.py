@@ -41,7 +41,7 @@ from leakgauge.runs.result_folder import (
 )
 from leakgauge.runs.session import check_shared
 from leakgauge.runs.spark import sql_settings
-from leakgauge.runs.storage import Location
+from leakgauge.runs.storage import Entry, Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.settings import AuditSettings, Destination, LedgerSettings, Settings
 from leakgauge.tables.files import data_files, log_files
@@ -145,16 +145,23 @@ def identify(settings: Settings, spark: SparkSession) -> tuple[RunIdentity, Inpu
     saved = {name: option.saved(getattr(settings, name)) for name, option in options.items()}
     fingerprints: dict[str, str] = {}
     places: InputFiles = {}
-    for name, path in settings.paths().items():
+    listings: dict[str, list[Entry]] = {}
+    for name, path in settings.paths():
         location, files = Location.of(spark, path), data_files(spark, path)
-        saved[name], places[name] = str(location), [location, *(file.location for file in files)]
-        fingerprints[name] = fingerprint(files + log_files(location))
+        if isinstance(saved[name], list):
+            saved[name] = [str(location) if each == path else each for each in saved[name]]
+        else:
+            saved[name] = str(location)
+        places.setdefault(name, []).extend([location, *(file.location for file in files)])
+        listings.setdefault(name, []).extend(files + log_files(location))
+        fingerprints[name] = fingerprint(listings[name])
     for name, paths in settings.named_folders().items():
         places[name] = [Location.of(spark, path) for path in paths]
         fingerprints[name] = fingerprint([file for each in places[name] for file in each.files()])
     for name in options:
-        if isinstance(given := getattr(settings, name), InMemory):
-            places[name], fingerprints[name] = _files_behind(given.content), unique_fingerprint()
+        for given in (each for each in settings.given(name) if isinstance(each, InMemory)):
+            places.setdefault(name, []).extend(_files_behind(given.content))
+            fingerprints[name] = unique_fingerprint()
     for name, option in options.items():
         if option.names_people and (people := saved[name]):
             digest = hashlib.sha256(repr([people, fingerprints]).encode()).hexdigest()

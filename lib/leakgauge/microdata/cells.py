@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.arrays import Flags
 from leakgauge.caveats import Caveat, warning
-from leakgauge.engines.choice import engine_for
+from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import Batch, Engine, SavedTable
 from leakgauge.engines.tables import Tables, distinct_texts, parts_for, with_size
 from leakgauge.errors import InputError
@@ -31,11 +31,23 @@ from leakgauge.microdata.sums import LabelledTables, add_up_labelled, send_label
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
+from leakgauge.tables.columns import FURTHER_PREFIX
 from leakgauge.tables.numbers import Form, are_numbers, forms_of, number_spelling
 from leakgauge.tables.table import Table
 
 MISSING = ""
 SUPPRESSED = "*"
+
+# A survey's words for no answer, perhaps after a code. Marks such as NA are left to `misreads.py`.
+_REFUSALS = [
+    "refus(ed|al)|declined?|dk|unknown|undisclosed|withheld|unanswered|skipped",
+    "(prefer(s|red)?|(would |i.d )?rather) not",
+    "(do|does|did)(n.?t| not) (know|answer|say|wish|want)",
+    "no (answer|response|reply)",
+    "not (known|stated|given|answered|reported|disclosed|specified|recorded|provided|asked|sure)",
+]
+_MORE_WORDS = "to|say|answer|disclose|state|refused|don.?t|know"
+_REFUSAL = rf"^\W*(-?\d+\W+)?({'|'.join(_REFUSALS)})(\W+({_MORE_WORDS}))*\W*$"
 
 
 @dataclass(frozen=True)
@@ -48,10 +60,20 @@ class TidyTable:
     # Those of them whose cells were given one spelling, each with its decimal mark, if known.
     respelled: Mapping[str, str | None]
     caveats: Sequence[Caveat] = ()  # all that reading it gave cause to say
+    headings: Mapping[str, str] = field(default_factory=dict)  # of the columns that it has, by name
 
     @property
     def rows(self) -> int:
         return self.saved.count
+
+    def has(self, headings: Sequence[str | None]) -> list[str]:
+        """Those of the headings that name one of its columns."""
+        return [each for each in distinct_headings(headings) if column_name(each) in self.headings]
+
+
+def engine_for_tables(saved: Sequence[SavedTable], workspace: Workspace, wanted: str) -> Engine:
+    cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
+    return ENGINES[choose_engine(wanted, sum(rows.count for rows in saved), cells)](workspace)
 
 
 def tidy_tables(
@@ -59,28 +81,48 @@ def tidy_tables(
     workspace: Workspace,
     without_zeros: Collection[str] = (),
     codes: Collection[str] = (),
+    secrets: Collection[str] = (),
+    engine: Engine | None = None,
 ) -> tuple[Engine, list[TidyTable]]:
-    """Load tables and tidy their cells, on the engine that suits their size.
+    """Load tables and tidy their cells, by default on the engine that suits their size.
 
     Columns of the same name are tidied alike in all the tables, so that they can be matched. Those
     in `without_zeros` lose their leading zeros, and those in `codes` are never taken for numbers.
-    Weights, and columns that are only copied to an output, stay as they were read.
+    In the `secrets`, a refusal to answer is missing. Weights, and columns that are only copied to
+    an output, stay as they were read.
     """
     columns = [column for table in tables for column in table.schema.columns]
+    # For each table, where its further columns were saved, by the names that they get here.
+    further = {
+        table.name: {
+            column_name(heading): f"{FURTHER_PREFIX}{number}"
+            for number, heading in enumerate(table.further)
+        }
+        for table in tables
+    }
     compared = {column.name for column in columns if column.kind == "text"}
+    compared = compared.union(*further.values())
     ids = {column.name for column in columns if column.is_id}
     decimals = {table.name: {name: table.decimal_of(name) for name in compared} for table in tables}
+    missing = pa.array(tables[0].options.missing, pa.string())
     saved = [table.save(workspace) for table in tables]
-    cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
-    engine = engine_for(workspace, sum(rows.count for rows in saved), cells)
+    engine = replace(engine or engine_for_tables(saved, workspace, "auto"), workspace=workspace)
+
+    def names_in(batch: Batch) -> set[str]:
+        return compared.intersection(batch.table.column_names).union(further[batch.name])
 
     def cells_of(batch: Batch, name: str) -> pa.ChunkedArray:
-        cells = batch.table[name].fill_null(MISSING)
+        cells = batch.table[further[batch.name].get(name, name)].fill_null(MISSING)
+        if name in further[batch.name]:  # which the reader leaves as they were typed
+            cells = pc.utf8_trim_whitespace(cells)
+            cells = pc.if_else(pc.is_in(cells, missing), MISSING, cells)
+        if name in secrets:
+            cells = _without_refusals(cells)
         return without_leading_zeros(cells) if name in without_zeros else cells
 
     def forms_in(batch: Batch) -> set[tuple[str, str]]:
         found: set[tuple[str, str]] = set()
-        for name in compared.intersection(batch.table.column_names):
+        for name in names_in(batch):
             texts = cells_of(batch, name).unique()
             forms = forms_of(texts.filter(is_known(texts)), decimals[batch.name][name])
             found.update((name, form.name) for form in forms)
@@ -88,11 +130,11 @@ def tidy_tables(
 
     def tidy(batch: Batch) -> pa.Table:
         columns = {}
-        for name in compared.intersection(batch.table.column_names):
+        for name in names_in(batch):
             columns[name] = cells_of(batch, name)
             if name in respelled:
                 columns[name] = _spelt_as_numbers(columns[name], decimals[batch.name][name])
-        return with_cells(batch.table, columns)
+        return with_cells(batch.table.drop_columns([*further[batch.name].values()]), columns)
 
     with engine.stage("find the columns of numbers") as stage:
         found = stage.reduce(forms_in, set.union, saved)
@@ -107,6 +149,7 @@ def tidy_tables(
                 numbers,
                 {name: decimals[rows.name][name] for name in respelled},
                 rows.caveats,
+                {column_name(each): each for each in rows.further} | dict(rows.headings),
             )
             for rows in saved
         ]
@@ -117,7 +160,8 @@ def merged_number_caveats(
 ) -> Iterator[Caveat]:
     """Tidying merges codes such as 250.1 and 250.10, since as numbers they are equal."""
     names = column_names(headings)
-    decimals = {name: decimal for name, decimal in table.respelled.items() if name in names}
+    typed = set(names).intersection(table.saved.frame.columns)
+    decimals = {name: decimal for name, decimal in table.respelled.items() if name in typed}
 
     def spellings(batch: Batch) -> LabelledTables[str]:
         for name, decimal in decimals.items():
@@ -142,6 +186,13 @@ def merged_number_caveats(
             )
 
 
+def _without_refusals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    texts, places = distinct_texts(cells)
+    words = pc.replace_substring(texts, "_", " ")
+    is_refusal = pc.match_substring_regex(words, _REFUSAL, ignore_case=True)
+    return pa.chunked_array([pc.if_else(is_refusal, MISSING, texts).take(places)])
+
+
 def _spelt_as_numbers(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     return respell(cells, partial(number_spelling, decimal=decimal))
 
@@ -164,6 +215,12 @@ def without_leading_zeros(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def is_known(cells: pa.ChunkedArray) -> Flags:
     """Whether each cell is neither missing nor suppressed."""
     return ~np.asarray(pc.is_in(cells, pa.array([MISSING, SUPPRESSED])))
+
+
+def joined_ids(rows: pa.Table, names: Sequence[str]) -> pa.ChunkedArray:
+    """One id from several columns, such as a village and a house. It is missing if any part is."""
+    ids = pc.binary_join_element_wise(*rows.select(names).columns, "\x1f")
+    return pc.if_else(np.all([is_known(rows[name]) for name in names], axis=0), ids, MISSING)
 
 
 def output_heading(heading: str, our_columns: Collection[str]) -> str:

@@ -27,14 +27,14 @@ _MARK = r"^(\.[a-z_]?|\?+|-+|<na>|nat|n\.a\.|missing|#null!|#value!|#div/0!)$"
 MAX_NAMED_MARKS = 30
 
 
-def missing_mark_caveats(
+def find_missing_marks(
     engine: Engine, table: TidyTable, secrets: Sequence[str], ids: Sequence[str | None]
-) -> Iterator[Caveat]:
+) -> tuple[list[str], list[Caveat]]:
     """Texts that usually mean no answer, in the columns of secrets and of ids with these headings.
 
-    Python writes a missing value as None. As often that is a true answer, so it is no doubt.
+    Python writes a missing value as None. As often that is a true answer, so it is only warned of.
     """
-    headings = distinct_headings([*secrets, *ids])
+    headings, caveats = distinct_headings([*secrets, *ids]), []
 
     def marks_in(batch: pa.Table) -> set[tuple[str, str]]:
         found: set[tuple[str, str]] = set()
@@ -51,16 +51,22 @@ def missing_mark_caveats(
     found = engine.reduce(marks_in, set.union, table.batches) if headings else set()
     for heading in headings:
         if marks := sorted({mark for column, mark in found if column == heading} - {"None"}):
-            yield doubt(
-                f"In {heading!r}, {quoted(marks, MAX_NAMED_MARKS)} was counted as a real value, "
-                "which can hide a leak, so the table cannot pass. If it means no answer, add "
-                f"{shell_option('--missing', *marks)}; if not, give it a plainer name."
+            caveats.append(
+                doubt(
+                    f"In {heading!r}, {quoted(marks, MAX_NAMED_MARKS)} was counted as a real "
+                    "value, which can hide a leak, so the table cannot pass. If it means no "
+                    f"answer, add {shell_option('--missing', *marks)}; if not, give it a plainer "
+                    "name."
+                )
             )
     if with_none := sorted(heading for heading in secrets if (heading, "None") in found):
-        yield warning(
-            f"In {quoted(with_none)}, 'None' was counted as a real value. If it means no answer, "
-            "the risk may be too low: add --missing None."
+        caveats.append(
+            warning(
+                f"In {quoted(with_none)}, 'None' was counted as a real value. If it means no "
+                "answer, the risk may be too low: add --missing None."
+            )
         )
+    return sorted({mark for _, mark in found} - {"None"}), caveats
 
 
 def spelling_caveats(

@@ -9,4 +9,5 @@ the guesses that it is surest of?).
 """
 
 VIEWS = ("average", "value", "surest")
+BASELINES = ("common", "pattern")  # what an attacker is taken to know without the release
 LEAST_PEOPLE = 5  # a smaller group gets no figure, since that could point at a person

@@ -21,7 +21,8 @@ called the *headline*, is chosen like this:
 
 The intervals take the scored people as independent, and do not allow for another choice of the
 people whom an attack learns from. Where there are several trials, an interval is the wider of two:
-the one that pools all trials, and Student's t interval over them.
+the one that pools all trials, and Student's t interval over them. Where a fixed release is attacked
+and everyone is scored, a covered figure is an exact count, and its interval has no width.
 """
 
 from __future__ import annotations
@@ -35,10 +36,11 @@ import numpy as np
 
 from leakgauge.arrays import Reals
 from leakgauge.risk import LEAST_PEOPLE, VIEWS
-from leakgauge.risk.tally import SUREST_SHARES, Tally, headroom, surest_groups
+from leakgauge.risk.tally import SCORE_DIGITS, SUREST_SHARES, Tally, headroom, surest_groups
 from leakgauge.statistics import (
     ERROR_RATE,
     Estimate,
+    change,
     clopper_pearson,
     gain_over_baseline,
     normal_half_width,
@@ -49,6 +51,9 @@ from leakgauge.statistics import (
 # release that leaks nothing would seldom pass.
 ENOUGH_HOLDERS = 200  # of a value, and as many people without it
 ENOUGH_SUREST = 400
+# Beyond a control group, a figure is a difference that is then divided by as little as a half. It
+# takes about this many times the people for as narrow an interval.
+CONTROL_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class TalliedAttack:
     people_per_scored: float = 1  # scales a sample of scored people up to the whole population
     # The views in which it guesses a set of values, such as "above 30", and not one value.
     views_of_sets: Collection[str] = ()
+    is_exact: bool = False  # the release is fixed, and everyone in it was scored
+    control: Tally | None = None  # the same attack on other people, whose gain is taken off
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +117,7 @@ class _Candidate:
     pooled: Callable[[float], Estimate]  # all trials' interval at an error rate; it may be below 0
     per_trial: Reals  # the figure in each trial alone
     size: float  # the scored people on whom the width of the interval depends, in all trials
+    is_exact: bool = False
 
     def interval(self, error_rate: float) -> Estimate:
         return over_trials(self.pooled(error_rate), self.per_trial, error_rate)
@@ -141,11 +149,11 @@ def assess(
     `counts_people_once`. Any number is enough for `average`, if `must_cover_average`.
     """
     candidates = [
-        candidate
+        replace(candidate, is_exact=attack.is_exact)
         for attack in attacks
         for view in VIEWS
         if view in views
-        for candidate in _CANDIDATES[view](attack)
+        for candidate in _candidates(attack, view)
     ]
     enough = {
         "average": 0 if must_cover_average else np.inf,
@@ -157,7 +165,11 @@ def assess(
         group, low = candidate.group, candidate.interval(ERROR_RATE / len(candidates)).low
         size = round(candidate.size / (len(candidate.per_trial) if counts_people_once else 1))
         is_covered = size >= enough[group.view] or low > 0 or group.value in protected
-        bounded.append(_BoundedCandidate(group, candidate.interval(ERROR_RATE), low, is_covered))
+        interval = candidate.interval(ERROR_RATE)
+        if is_covered and candidate.is_exact:
+            low = round(interval.estimate, SCORE_DIGITS)
+            interval = Estimate(low, low, low)
+        bounded.append(_BoundedCandidate(group, interval, low, is_covered))
 
     leaders: dict[str, _BoundedCandidate] = {}
     risks: dict[str, Estimate | None] = {view: None for view in VIEWS if view in views}
@@ -218,6 +230,30 @@ def _reported_risk(leader: _BoundedCandidate, rivals: Sequence[_BoundedCandidate
     low = interval.low if leader.group.view == "average" else leader.corrected_low
     high = max([interval.high, *(rival.interval.high for rival in rivals if rival.is_covered)])
     return Estimate(*(min(1.0, max(0.0, end)) for end in (interval.estimate, low, high)))
+
+
+def _candidates(attack: TalliedAttack, view: str) -> Iterator[_Candidate]:
+    if attack.control is None:
+        yield from _CANDIDATES[view](attack)
+        return
+    theirs: dict[object, list[_Candidate]] = {}
+    for other in _CANDIDATES[view](replace(attack, tally=attack.control)):
+        theirs.setdefault((other.group.value, other.group.share), []).append(other)
+    for ours in _CANDIDATES[view](attack):
+        if others := theirs.get((ours.group.value, ours.group.share)):
+            other = others.pop(0)  # a value has a candidate for each rule, in the same order
+            interval = partial(_beyond_control, ours, other)
+            size = min(ours.size, other.size) / CONTROL_FACTOR
+            yield _Candidate(ours.group, interval, ours.per_trial, size)
+
+
+def _beyond_control(ours: _Candidate, theirs: _Candidate, error_rate: float) -> Estimate:
+    """(gain - the control's) / the room that the control's leaves."""
+    control = theirs.interval(error_rate)
+    if control.estimate < 0:  # doing worse than guessing on the control proves no leak
+        control = Estimate(0, control.low - control.estimate, control.high - control.estimate)
+    difference = change(ours.interval(error_rate), control)
+    return Estimate(*(end / float(headroom(control.estimate)) for end in astuple(difference)))
 
 
 def _average_candidates(attack: TalliedAttack) -> Iterator[_Candidate]:

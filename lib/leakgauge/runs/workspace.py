@@ -44,7 +44,7 @@ class Workspace:
 
     def part(self, name: str) -> Workspace:
         """As `within`, with `name` before its stages' names, for stages that a run repeats."""
-        return replace(self.within(name), prefix=f"{name}: ")
+        return replace(self.within(name), prefix=f"{self.prefix}{name}: ")
 
     def record(self, marker: Location, content: Record) -> None:
         """Write the file that marks a piece of work as finished, if the folder is still ours."""

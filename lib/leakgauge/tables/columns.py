@@ -27,7 +27,6 @@ from leakgauge.tables.schema import (
 MAX_COLUMNS = 20_000  # Spark's CSV reader takes few more
 MAX_COPIED_COLUMNS = 5_000
 MAX_ATTRIBUTES = 5_000
-MAX_FURTHER_COLUMNS = 200  # any more stay unread
 COPY_PREFIX, FURTHER_PREFIX = "copy_", "further_"
 
 # What pandas, Spark and R call a column of row numbers, and any other column without a heading.
@@ -89,8 +88,8 @@ class ColumnSelection:
 
     @cached_property
     def others(self) -> dict[int, str]:
-        """The columns that the schema has no use for, each under a name of its own."""
-        known = {*self.positions.values(), *self.attributes}
+        """The columns that are not parsed, each under a name of its own."""
+        known = set(self.parsed)
         counts = Counter(map(normalized_heading, self.headings))
         return {
             position: self.display_name(position)
@@ -101,14 +100,14 @@ class ColumnSelection:
 
     @property
     def further(self) -> dict[int, str]:
-        """Those of the `others` that are read, if `schema.keeps_further`."""
+        """Those of the `others` that are read, by `schema.further_columns`."""
         withheld = set(map(normalized_heading, self.reading.options.withheld))
         published = [
             (position, name)
             for position, name in self.others.items()
             if normalized_heading(f"{self.schema.name}.{name}") not in withheld
         ]
-        first = published[: MAX_FURTHER_COLUMNS if self.schema.keeps_further else 0]
+        first = published[: self.schema.further_columns]
         return {position: name for position, name in first if position not in self.unreadable}
 
     def display_name(self, position: int) -> str:
@@ -321,7 +320,7 @@ def column_caveats(selections: Sequence[ColumnSelection]) -> Iterator[Caveat]:
             yield note(f"In --{schema.name}, {heading!r} was read as the column {column.name}.")
     # A job that copies the other columns has its own warning about those that it drops.
     ignored = list(dict.fromkeys(name for each in selections for name in each.others.values()))
-    if ignored and not (schema.copies_others or schema.keeps_further):
+    if ignored and not (schema.copies_others or schema.further_columns):
         text = (
             f"The job ignores {counted(len(ignored), 'column')} of --{schema.name}: "
             f"{quoted(ignored)}."

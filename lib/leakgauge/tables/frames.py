@@ -176,6 +176,14 @@ def as_text(cell: object) -> str:
     return str(cell).removesuffix(".0" if is_whole else "")
 
 
+DURATION = r"-?[0-9]{1,9}:[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?"  # as `duration_text` writes it
+
+
+def duration_seconds(duration: str) -> float:
+    hours, minutes, seconds = map(float, duration.lstrip("-").split(":"))
+    return (-1 if duration[0] == "-" else 1) * (3600 * hours + 60 * minutes + seconds)
+
+
 def duration_text(seconds: float) -> str:
     """A duration in hours, minutes and seconds, such as 26:00:00."""
     minutes, microseconds = divmod(round(abs(seconds) * 10**6), 60 * 10**6)

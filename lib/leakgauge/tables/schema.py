@@ -16,7 +16,7 @@ class Column:
     """One column that a job expects in a table."""
 
     name: str
-    # A column of the kind "unread" must be there, but its cells are not parsed.
+    # A column of the kind "unread" is not parsed or copied. It may be read as a further one.
     kind: Literal["text", "number", "bit", "unread"] = "text"
     optional: bool = False  # the table may lack the column
     may_be_empty: bool = False  # its cells may be empty
@@ -47,16 +47,18 @@ class Schema:
     of_people: bool = False  # each row is a person, which a footnote or a total must not pass for
     may_be_published: bool = False  # a job may write its rows into a release
     copies_others: bool = False  # each further column is kept unchanged, to be written out again
-    keeps_further: bool = False  # each further column is kept as text, for an audit to attack
+    further_columns: int = 0  # so many others are read as text, for an audit to attack
     is_users_list: bool = False  # it only says whom to audit, so no attacker sees its other columns
 
+
+MAX_FURTHER_COLUMNS = 200  # of a graph's table; any more stay unread
 
 _SRC, _DST, _USER, _ITEM, _ARTICLE = (
     Column(name, is_id=True) for name in ("src", "dst", "user", "item", "article")
 )
 _RATING = Column("value", "number", optional=True, may_be_empty=True, aliases=("rating",))
 
-_of_a_graph = partial(Schema, may_be_published=True, keeps_further=True)
+_of_a_graph = partial(Schema, may_be_published=True, further_columns=MAX_FURTHER_COLUMNS)
 
 EDGES = _of_a_graph("edges", (_SRC, _DST), edge_list=True, dispensable=True)
 BEHAVIORS = _of_a_graph("behaviors", (_USER, _ITEM, _RATING), dispensable=True)

@@ -77,7 +77,11 @@ def _check_hidden(sheet: Sheet, selection: ColumnSelection, first_row: int) -> I
     rows = [row + 1 for row in sheet.hidden_rows if row >= first_row]
     unasked = {*selection.attributes, *selection.copied}.difference(selection.positions.values())
     columns = [selection.display_name(n) for n in sheet.hidden_columns if n in unasked]
-    wanted = set(selection.wanted)
+    # A job that copies columns reads those that it leaves out as further ones.
+    wanted = {
+        *selection.parsed,
+        *(selection.copied if selection.schema.copies_others else selection.further),
+    }
     cells = [at for at in sheet.hidden_cells if at[0] >= first_row and at[1] in wanted]
     faults = []
     if cells:

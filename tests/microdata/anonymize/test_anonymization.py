@@ -30,7 +30,7 @@ def people():
             ),
             "a.b": random.choice(["=1+1", "<script>", "NA"], ROWS),
             "phone": np.arange(ROWS),
-            "case": [f"{number:04}" for number in range(ROWS)],
+            "case": [f"{number:04}" for number in random.permutation(ROWS)],
             "note": random.choice(["1e+05", "NA", '@Zoë; "x"\nmore', ""], ROWS),
             "home": np.arange(ROWS) // 2,
             "illness": np.where(np.arange(ROWS) % 5, "flu", "gout"),
@@ -51,8 +51,13 @@ def anonymize(spark, tmp_path):
 
 def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize, people, tmp_path):
     options = "--k=4", "--sensitive=illness", "--l=2", "--id=name", "--drop=phone", "--drop=home"
-    code, summary = anonymize(people, *options, "--household=home", "--missing=NA", "--max-risk=0")
-    assert (code, summary["risk"]["high"], summary["before"]["risk"]["low"]) == (0, 0, 1)
+    options += "--household=home", "--missing=NA", "--keep=case,note", "--max-risk=1"
+    code, summary = anonymize(people, *options)
+    assert (code, summary["risks"]["singled_out"]["high"], summary["before"]["risk"]["low"]) == (
+        0,
+        0,
+        1,
+    )
     written = pd.read_parquet(tmp_path / "out/table")
     assert list(written) == ["Age", "a.b", "case", "note", "illness"]
     classes = written.groupby(["Age", "a.b"], dropna=False)
@@ -62,15 +67,15 @@ def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize,
         len(classes.size()),
     )
     assert summary["suppressed_cells"] == (written == "*").sum().sum()
-    kept = written.sort_values("case", ignore_index=True).iloc[:, 2:].fillna("")
-    assert kept.equals(people[list(kept)])
-    assert abs(spearmanr(written.case.astype(int), range(ROWS)).statistic) < 0.4
+    kept = written.iloc[:, 2:].fillna("")
+    places = pd.Index(people.case).get_indexer(kept.case)
+    assert kept.equals(people.loc[places, list(kept)].reset_index(drop=True))
+    assert abs(spearmanr(places, range(ROWS)).statistic) < 0.4
     for own in summary["kept_columns"]:
         alone = ~written.duplicated(["Age", "a.b", own["column"]], keep=False)
         assert own["unique_rows_with_keys"] == alone.sum()
         assert own["is_nearly_unique"] == (own["column"] == "case")
-    weightiest, *notes = summary["warnings"]
-    assert "'case' is nearly unique" in weightiest
+    notes = summary["warnings"]
     assert all(note.startswith("Note: ") for note in notes)
     assert "row numbers" in notes[0]
     assert "equal numbers such as 3.0 and 3" in notes[1]
@@ -82,21 +87,20 @@ def test_it_writes_a_safe_table_that_keeps_the_other_columns_as_typed(anonymize,
     assert cells.map(lambda cell: cell.removeprefix("'")).equals(written.fillna(""))
     assert "<script>" not in (tmp_path / "out/report.html").read_text()
 
-    code, summary = anonymize(people, *options[:1], "--household=home")
+    code, summary = anonymize(people[["Age", "a.b", "home"]], "--k=4", "--household=home")
     assert (code, summary["rules"]) == (3, {"--k 4": True, "--k 4 for households": False})
     assert "Add that column to --drop" in summary["obstacles"][0]
     assert not list((tmp_path / "out").glob("table*"))
 
 
-def test_k_alone_leaves_secrets_that_fail_the_gate_and_counts_people(anonymize, people, tmp_path):
-    person_classes = pd.concat([people.assign(illness="flu")] * 3)
-    code, summary = anonymize(
-        person_classes, "--k=3", "--id=name", "--sensitive=illness", "--max-risk=0.5"
-    )
-    assert (code, summary["risk"]["estimate"], summary["rules"]) == (3, 1, {"--k 3": True})
+def test_k_counts_people_and_a_column_that_ties_their_rows_is_not_kept(anonymize, people, tmp_path):
+    visits, options = pd.concat([people[["Name", "Age", "a.b"]]] * 3), ("--k=3", "--id=name")
+    code, summary = anonymize(visits, *options)
+    assert (code, summary["after"]["k_anonymity"], summary["after"]["people"]) == (0, 3, ROWS)
     written = pd.read_parquet(tmp_path / "out/table")
-    assert written.groupby(["Age", "a.b"]).case.nunique().min() == 3
-    assert "Name" not in written
+    assert (list(written), len(written)) == (["Age", "a.b"], 3 * ROWS)
+    code, summary = anonymize(visits.assign(case=people.case), *options, "--keep=case")
+    assert (code, summary["rules"]) == (3, {"--k 3": True, "the rule for --keep case": False})
 
 
 def test_a_target_that_cannot_be_met_writes_no_table(anonymize, people, tmp_path):
@@ -109,11 +113,12 @@ def test_a_target_that_cannot_be_met_writes_no_table(anonymize, people, tmp_path
 
 def test_joined_files_gain_no_secret_and_codes_stay_as_typed(spark, tmp_path):
     part = "\ufeffcode,dose,illness\n250.1,1.50,flu\n250.10,1.50,flu\n"
-    (tmp_path / "people.csv").write_text(part + part)
+    (tmp_path / "people.csv").write_text(part + part.replace("flu", "gout"))
     (tmp_path / "code.csv").write_text("250.1;250\n250.10;250")
     options = ["--table", tmp_path / "people.csv", "--hierarchies", tmp_path / "code.csv", "--k=2"]
     options += ["--keys=code", "--keys=dose,CODE", "--sensitive=illness", "--max-risk=0.5"]
-    assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 3
+    assert run_here(spark, "anonymize", *options, "--out", tmp_path / "out") == 0
+    assert summary_of(tmp_path / "out")["after"]["sensitive"]["illness"]["distinct_l"] == 2
     written = pd.read_csv(tmp_path / "out/table.csv", dtype=str).value_counts(["code", "dose"])
     assert dict(written) == {("250.1", "1.50"): 2, ("250.10", "1.50"): 2}
 
@@ -141,12 +146,15 @@ def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people
 def test_a_typed_table_keeps_its_types_and_no_seed_gives_its_order(spark, tmp_path):
     columns = "row int, zip long, born date, seen timestamp, paid decimal(9,2), ok boolean"
     moment, born = datetime.datetime(9000, 1, 2, 3, 4, 5, 6), datetime.date(1400, 1, 1)
-    rows = [(at, at % 4, born, moment, Decimal("1.50"), at % 2 == 0 or None) for at in range(30)]
-    table = spark.createDataFrame(rows, columns)
+    rows = [(at, at % 4, born, moment, Decimal("1.50"), at % 3 == 0 or None) for at in range(30)]
+    table = spark.createDataFrame([rows[13 * at % 30] for at in range(30)], columns)
+    kept = table.drop("zip").columns
     (tmp_path / "people_hierarchy_ZIP.csv").write_text("0;a\n1;a\n2;b\n3;b", encoding="utf-16")
     orders = []
     for _ in range(2):
-        with leakgauge.anonymize(table=table, keys="zip", k=9, hierarchies=tmp_path) as result:
+        with leakgauge.anonymize(
+            table=table, keys="zip", k=9, hierarchies=tmp_path, keep=kept
+        ) as result:
             written = result.tables["table"]
             assert written.drop("zip").dtypes == table.drop("zip").dtypes
             orders.append([tuple(row) for row in written.collect()])
@@ -160,7 +168,14 @@ def test_global_recoding_of_adult_reaches_the_optimum(spark, data, tmp_path):
     folder = data / "adult/hierarchies"
     paths = {file.stem: pd.read_csv(file, sep=";", header=None) for file in folder.iterdir()}
     options = ["--table", data / "adult/adult.csv", "--hierarchies", folder, "--recoding=global"]
-    options += ["--keys", ",".join(paths), "--k=5", "--out", tmp_path / "out"]
+    options += [
+        "--keys",
+        ",".join(paths),
+        "--k=5",
+        "--drop=salary-class",
+        "--out",
+        tmp_path / "out",
+    ]
     assert run_here(spark, "anonymize", *options) == 0
     summary, written = summary_of(tmp_path / "out"), pd.read_csv(tmp_path / "out/table.csv")
     assert written.groupby(list(paths)).size().min() == 5

@@ -11,10 +11,10 @@ from leakgauge import InputError
 from leakgauge.microdata.anonymize.hierarchies import (
     Hierarchy,
     build_hierarchies,
-    parse_hierarchy,
     range_paths,
 )
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
+from leakgauge.microdata.hierarchy_files import parse_hierarchy
 from tidy import task_engine, tidy_table
 
 CLEAN = "1;[0, 5[;*\n2;[0, 5[;*\n3;[0, 5[;*\n7;[5, 9[;*\n8;[5, 9[;*"

@@ -17,11 +17,12 @@ from leakgauge.engines.tiled import TiledEngine
 from leakgauge.microdata.anonymize import local_recoding
 from leakgauge.microdata.anonymize.findings import describe_changes
 from leakgauge.microdata.anonymize.global_recoding import recode_globally, search_levels
-from leakgauge.microdata.anonymize.hierarchies import build_hierarchies, parse_hierarchy
-from leakgauge.microdata.anonymize.job import shuffle, written_rows
+from leakgauge.microdata.anonymize.hierarchies import build_hierarchies
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.anonymize.target import AnonymityTarget
+from leakgauge.microdata.anonymize.writing import shuffle, written_rows
 from leakgauge.microdata.headings import column_name
+from leakgauge.microdata.hierarchy_files import parse_hierarchy
 from tidy import task_engine, tidy_table
 
 PLACES = {"Oslo": "Norway", "Bergen": "Norway", "Lima": "Peru", "Cusco": "Peru", "Ica": "Peru"}

@@ -15,6 +15,10 @@ def audit(spark, tmp_path):
         for name, frame in frames.items():
             frame.to_csv(tmp_path / f"{name}.csv", index=False)
             options += (f"--{name}", tmp_path / f"{name}.csv")
+        named = " ".join(map(str, options))
+        options += tuple(
+            f"--drop={name}" for name in ("id", "diagnosis") if f"={name}" not in named
+        )
         options += ("--keys=zip,sex", "--combination-size=0", "--summary-only", "--overwrite")
         code = run_here(spark, "reidentify", *options, "--out", tmp_path / "out")
         return code, summary_of(tmp_path / "out")
@@ -51,19 +55,20 @@ def test_classes_with_one_secret_fail(audit):
 
 
 def test_a_secret_that_all_of_a_class_share_fails_whatever_else_they_have(audit):
-    table = pd.concat([pairs(), pairs(diagnosis="asthma")])
+    table = pd.concat([pairs(), pairs(diagnosis="asthma")[:10]])
     code, summary = audit("--sensitive=diagnosis", "--id=id", "--max-risk=0.2", table=table)
-    assert (code, summary["risk"]["estimate"], summary["k_anonymity"]) == (3, 1, 2)
+    assert (code, summary["exposed"]["with_one_secret"], summary["k_anonymity"]) == (3, 10, 2)
 
 
 def test_marks_among_the_secrets_keep_it_from_passing_until_they_are_named(audit):
     table = pairs(diagnosis=["flu", "NA", "flu", ".a", "flu", "Flu"] + ["flu", "gout"] * 7)
-    options = "--sensitive=diagnosis", "--max-risk=0.1"
+    options = "--sensitive=diagnosis", "--max-risk=1"
     code, summary = audit(*options, table=table)
     assert code == 4
     assert "add --missing .a,NA;" in summary["warnings"][0]
     assert "only in upper and lower case" in summary["warnings"][1]
-    assert audit(*options, "--missing=.a,NA", table=table)[1]["risk"]["estimate"] == 0.2
+    assert "--missing .a,NA" in summary["next_step"]["command"]
+    assert audit(*options, "--missing=.a,NA", table=table)[1]["exposed"]["with_one_secret"] == 4
 
 
 def test_a_sensitive_column_that_is_empty_cannot_pass(audit):
@@ -103,4 +108,4 @@ def test_ids_stay_as_typed_and_codes_that_merge_are_reported(audit):
     )
     _, summary = audit("--id=id", "--sensitive=diagnosis", "--ordered=zip", table=table)
     assert (summary["people"], summary["k_anonymity"]) == (20, 2)
-    assert re.match(r"In 'diagnosis', equal numbers .* merged 1 spelling\.", summary["warnings"][0])
+    assert re.match(r"In 'diagnosis', equal numbers .* merged 1 spelling\.", summary["warnings"][1])

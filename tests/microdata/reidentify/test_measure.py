@@ -36,7 +36,6 @@ def test_people_are_counted_as_pandas_counts_them(parts):
         "with_one_secret": rows.id[has_one].nunique(),
         "unique_by_all_rows": (~sets.duplicated(keep=False)).sum(),
     }
-    assert found.risk.estimate == found.exposed.with_one_secret / rows.id.nunique()
     assert not found.trusted
     assert "the id is missing in 20 rows" in found.doubts[0]
 
@@ -64,14 +63,14 @@ def test_diversity_and_closeness_equal_their_definitions(parts, is_ordered):
 @PARTS
 def test_households_are_counted_as_pandas_counts_them(parts):
     rows = random_table(a=2, b=2, home=150)
-    found = measured(rows, parts, keys=("a", "b"), household="home")
+    found = measured(rows, parts, keys=("a", "b"), household=("home",))
 
     classes = rows.groupby(KEYS)
     compositions = classes.ngroup().groupby(rows.home).agg(lambda own: str(sorted(own)))
     is_unique = ~compositions.duplicated(keep=False)
     missed = (1 - 1 / classes.home.transform("size")).groupby(rows.home).transform("prod")
     assert (found.unique_rows, found.household.unique) == (0, is_unique.sum())
-    assert found.risk.estimate == rows.home.map(is_unique).mean()
+    assert found.household.people_in_unique == rows.home.map(is_unique).sum()
     assert found.household.expected_reidentifications == pytest.approx((1 - missed).sum())
 
 

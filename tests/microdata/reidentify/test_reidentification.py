@@ -110,7 +110,7 @@ def test_one_key_with_large_classes(spark, people):
     options = {"keys": ["a.b", "empty"], "sensitive": "income", "sampling_fraction": 1e-6}
     with leakgauge.reidentify(table=spark.createDataFrame(table), **options) as result:
         found = result.findings
-    assert (found.classes, found.risk.estimate, found.k_anonymity) == (
+    assert (found.classes, found.exposed.unique, found.k_anonymity) == (
         3,
         0,
         table["a.b"].value_counts().min(),

@@ -44,7 +44,11 @@ def test_the_values_of_sdcmicro(spark, data, tmp_path, monkeypatch, weights, tas
         people.groupby(KEYS).ngroup().groupby(people.ori_hid).agg(lambda own: str(sorted(own)))
     )
     is_exposed = people.ori_hid.map(~members.duplicated(keep=False))
-    assert found["risk"]["estimate"] == is_exposed.mean() == (records.households_alike == 1).mean()
+    assert (
+        found["audit"]["named_risk"]["estimate"]
+        == is_exposed.mean()
+        == (records.households_alike == 1).mean()
+    )
 
     losses = {remedy["change"]: remedy["information_loss"] for remedy in found["remedies"]}
     ages = people.age.groupby(people.age // 10).transform("nunique")

@@ -37,7 +37,9 @@ def run(settings: DefendSettings, run: Run) -> Outcome:
     spark = run.workspace.spark
     ledger = open_ledger(spark, settings.ledger) if settings.write_tables else None
     copies = {
-        folder: open_copy(Location.of(spark, folder), settings.paths(), settings.read_options())
+        folder: open_copy(
+            Location.of(spark, folder), dict(settings.paths()), settings.read_options()
+        )
         for folder in settings.named_folders().get("defense", ())
     }
     loaded = load(*open_inputs(settings, run), settings, run.workspace)

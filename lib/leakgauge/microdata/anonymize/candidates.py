@@ -52,7 +52,7 @@ def find_candidates(
         np.empty(capacity),
         np.empty(capacity, np.uint64),
     )
-    least_losses, count = np.full(len(left), float(problem.keys)), 0
+    least_losses, count = np.full(len(left), problem.keys * max(1.0, problem.losses.max())), 0
     # Each tree weights the layers at random. With even weights it splits where that looks best, and
     # with uneven ones it puts off some layers to the very end.
     weights_by_tree = random.random((trees, len(problem.nodes))) ** random.uniform(0, 3, (trees, 1))

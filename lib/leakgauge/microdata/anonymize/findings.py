@@ -1,26 +1,30 @@
-"""What `anonymize` finds: what recoding did to each key, and what the kept columns give away."""
+"""What `anonymize` finds: what each key lost and who bears it, and what the kept columns hold."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute as pc
 
-from leakgauge.arrays import Counts
-from leakgauge.caveats import Caveat, warning
+from leakgauge.arrays import Counts, Reals
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
 from leakgauge.engines.tables import Tables, row_hashes
 from leakgauge.levels import Findings
 from leakgauge.microdata.anonymize.global_recoding import ChosenLevels
 from leakgauge.microdata.anonymize.hierarchies import Hierarchy, RecodingMethod
+from leakgauge.microdata.anonymize.target import was
 from leakgauge.microdata.cells import MISSING, SUPPRESSED
 from leakgauge.microdata.reidentify.audit import Reidentification
+from leakgauge.microdata.release.findings import TableRisk
 from leakgauge.microdata.sums import count_classes
-from leakgauge.sentences import counted
+from leakgauge.risk.assessment import Group
+from leakgauge.statistics import Estimate
 
 MAX_NAMED_VALUES = 16  # in the distribution of a key
 MIN_NAMED_ROWS = 10  # a rarer value's name could point at a person
@@ -40,6 +44,17 @@ class ValueRows:
 
 
 @dataclass(frozen=True)
+class GroupLoss:
+    """What became of the rows that had one label of a key. Dropped rows lose everything."""
+
+    value: str
+    rows: int
+    still_told: float  # the share of them whose written cell shows that they have the label
+    key_loss: float  # their mean loss in this key
+    information_loss: float  # and in all the keys
+
+
+@dataclass(frozen=True)
 class KeyChange:
     key: str
     method: RecodingMethod
@@ -48,6 +63,7 @@ class KeyChange:
     generalised_cells: int
     suppressed_cells: int
     distribution: list[ValueRows]
+    groups: list[GroupLoss]
 
     @property
     def cells(self) -> int:
@@ -62,17 +78,6 @@ class KeptColumn:
     unique_rows_with_keys: int  # for an outsider who knew this column too
     is_nearly_unique: bool
 
-    def caveats(self, is_sensitive: bool) -> Iterator[Caveat]:
-        advice = "If an outsider could know it, or if it numbers the rows, add it to --drop."
-        if is_sensitive:
-            advice = "If an outsider could know it, round it first."
-        if self.is_nearly_unique:
-            yield warning(
-                f"The kept column {self.column!r} is nearly unique, with "
-                f"{counted(self.values, 'value')}. Whoever knows a person's value can find their "
-                f"row, and the risk leaves that out. {advice}"
-            )
-
 
 @dataclass(frozen=True, kw_only=True)
 class Anonymization(Findings):
@@ -86,6 +91,12 @@ class Anonymization(Findings):
     obstacles: list[str]  # why any is not met
     before: Reidentification
     after: Reidentification | None = None
+    risks: dict[str, Estimate | None] = field(default_factory=dict)
+    headline: Group | None = None
+    audit: TableRisk | None = None
+    written: bool = False  # the result has the table
+    audited_with: int = 0  # so many earlier tables
+    earlier_tables: list[str] = field(default_factory=list)  # where those lie
     information_loss: float | None = None
     suppressed_cells: int | None = None  # in the rows that stay
     dropped_rows: int | None = None
@@ -101,17 +112,58 @@ class Anonymization(Findings):
 def describe_changes(
     engine: Engine, recoded: Tables, hierarchies: Mapping[str, Hierarchy], k: int
 ) -> list[KeyChange]:
-    def count(rows: pa.Table) -> list[Counts]:
-        return [
-            np.bincount(rows[name].to_numpy(), rows["size"], len(hierarchy.labels)).astype(np.int64)
-            for name, hierarchy in hierarchies.items()
-        ]
+    def count(rows: pa.Table) -> list[NDArray[Any]]:
+        """For each key, the cells by their node, and then the sums of `_groups` by true value."""
+        sizes, nodes = (
+            rows["size"].to_numpy(),
+            {name: rows[name].to_numpy() for name in hierarchies},
+        )
+        kept = {name: 1 - key.losses[nodes[name]] for name, key in hierarchies.items()}
+        of_all, counts = np.mean(list(kept.values()), axis=0), []
+        for name, key in hierarchies.items():
+            values, level = rows[was(name)].to_numpy(), _listed_level(key)
+            is_told = key.level_of_nodes()[nodes[name]] <= level
+            sums = [
+                np.bincount(values, sizes * each, len(key.rows))
+                for each in (is_told, kept[name], of_all)
+            ]
+            counts += [
+                np.bincount(nodes[name], sizes, len(key.labels)).astype(np.int64),
+                np.array(sums),
+            ]
+        return counts
 
-    written = engine.reduce(count, lambda one, other: list(map(np.add, one, other)), recoded)
-    return [_change(*pair, k) for pair in zip(hierarchies.values(), written, strict=True)]
+    counts = engine.reduce(count, lambda one, other: list(map(np.add, one, other)), recoded)
+    return [
+        _change(*each, k)
+        for each in zip(hierarchies.values(), counts[::2], counts[1::2], strict=True)
+    ]
 
 
-def _change(hierarchy: Hierarchy, written: Counts, k: int) -> KeyChange:
+def _listed_level(hierarchy: Hierarchy) -> int:
+    """The finest level that has few enough nodes to list."""
+    is_few = np.bincount(hierarchy.level_of_nodes()) <= MAX_NAMED_VALUES
+    return min(int(np.argmax(is_few)), hierarchy.levels - 2)
+
+
+def _groups(hierarchy: Hierarchy, sums: Reals, least_rows: int) -> list[GroupLoss]:
+    """`sums` has by true value the rows still told, and what they keep of this key and all."""
+    nodes = hierarchy.nodes[_listed_level(hierarchy)]
+    rows, told, kept, of_all = (np.bincount(nodes, each) for each in (hierarchy.rows, *sums))
+    named = np.sort(np.argsort(-rows, kind="stable")[:MAX_NAMED_VALUES])
+    return [
+        GroupLoss(
+            label or "(missing)",
+            int(rows[at]),
+            told[at] / rows[at],
+            *(max(0.0, round(1 - own[at] / rows[at], 6)) for own in (kept, of_all)),
+        )
+        for at, label in zip(named, hierarchy.labels.take(named).to_pylist(), strict=True)
+        if rows[at] >= least_rows and label != SUPPRESSED
+    ]
+
+
+def _change(hierarchy: Hierarchy, written: Counts, by_value: Reals, k: int) -> KeyChange:
     """`written` has, for each node of the hierarchy, the number of cells written as that node."""
     rows = int(hierarchy.rows.sum())
     is_star = np.asarray(pc.equal(hierarchy.labels, SUPPRESSED))
@@ -132,6 +184,7 @@ def _change(hierarchy: Hierarchy, written: Counts, k: int) -> KeyChange:
         rows - dropped - suppressed - exact,
         suppressed,
         [entry for entry in distribution if entry.before or entry.after],
+        _groups(hierarchy, by_value, max(k, MIN_NAMED_ROWS)),
     )
 
 

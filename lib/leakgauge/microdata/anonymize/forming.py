@@ -78,8 +78,10 @@ def form_classes(
         filled = _form(problem, chosen, number, number + most, state, by_node, starts, new)
         return np.concatenate([entries, new[:filled]])
 
-    # Rows that can form a class without any loss do so at once.
-    entries = form(distinct_candidates(pool.take(np.flatnonzero(pool.losses == 0))), kinds)
+    # Rows that can form a class without any loss do so at once. But where some keys weigh more,
+    # such rows may have to give up the other keys, to hide a row that would lose one of those.
+    if problem.losses.max() <= 1:
+        entries = form(distinct_candidates(pool.take(np.flatnonzero(pool.losses == 0))), kinds)
     for number in range(-effort.warm_up_rounds, effort.rounds):
         if state.left.sum() < problem.k or not state.ceilings[state.left > 0].any():
             break

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 import pyarrow as pa
@@ -87,11 +87,14 @@ def recode_globally(
         engine.drop(mail)
         return penalties
 
-    hierarchies = target.hierarchies.values()
-    losses = {key.heading: _in_units(key.losses)[key.nodes] @ key.rows for key in hierarchies}
+    losses, whole_loss = {}, 0
+    for name, key in target.hierarchies.items():
+        losses[key.heading] = _in_units(key.losses)[key.nodes] @ key.rows * _weight(target, name)
+        whole_loss += UNIT * int(key.rows.sum()) * _weight(target, name)
+    for name, level in target.floors.items():
+        losses[target.hierarchies[name].heading][:level] = whole_loss
     most = int(np.clip(MAX_WORK // classes, MIN_COUNTED, MAX_COUNTED))
-    cells = sum(int(key.rows.sum()) for key in hierarchies)
-    chosen = search_levels(losses, penalties_of, most, UNIT * cells)
+    chosen = search_levels(losses, penalties_of, most, whole_loss)
     levels = list(chosen.levels.values())
 
     def send_met(mail: LabelledTables[_Subject]) -> Iterator[tuple[int, pa.Table]]:
@@ -156,6 +159,11 @@ def _choose(is_open: Flags, best: Sequence[int], random: np.random.Generator) ->
     return np.transpose(np.unravel_index(places, is_open.shape))
 
 
+def _weight(target: AnonymityTarget, name: str) -> int:
+    """Less than in local recoding, or no row would be dropped to spare the other keys."""
+    return round(sqrt(target.weights.get(name, 1)))
+
+
 def _in_units(losses: Reals) -> Counts:
     return np.rint(losses * UNIT).astype(np.int64)
 
@@ -182,7 +190,9 @@ def _classes_at(
     ):
         nodes, values = hierarchy.nodes[level], rows[name].to_numpy()
         hashes += hash_numbers(nodes.astype(np.int64) + (index + 1 << 32))[values]
-        kept_information += (UNIT - _in_units(hierarchy.losses[nodes]))[values]
+        kept_information += (UNIT - _in_units(hierarchy.losses[nodes]))[values] * _weight(
+            target, name
+        )
     return hashes, kept_information
 
 

@@ -6,20 +6,18 @@ key is ordered. Any other key has only `*` above its values.
 
 from __future__ import annotations
 
-import csv
-import re
 from calendar import monthrange
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
+from itertools import pairwise
 from math import floor
 from typing import Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import SparkSession
 
 from leakgauge.arrays import Codes, Counts, Reals
 from leakgauge.caveats import Caveat, note
@@ -29,17 +27,13 @@ from leakgauge.errors import InputError
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable
 from leakgauge.microdata.headings import column_name, column_names, is_among
+from leakgauge.microdata.hierarchy_files import MAX_VALUES, HierarchyFile
 from leakgauge.microdata.sums import add_up
 from leakgauge.sentences import counted, quoted
-from leakgauge.tables.files import data_files
-from leakgauge.tables.frames import duration_text
+from leakgauge.tables.frames import DURATION, duration_seconds, duration_text
 from leakgauge.tables.numbers import Form, forms_of, number_in, number_spelling
-from leakgauge.tables.reader import read_lines
-from leakgauge.tables.schema import ReadOptions, normalized_heading
 
 RecodingMethod = Literal["hierarchy", "ranges", "suppression"]
-
-MAX_VALUES = 250_000  # of one key, and of one file
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,12 +94,27 @@ class Hierarchy:
     def levels(self) -> int:
         return len(self.nodes)
 
+    @property
+    def seen_losses(self) -> Reals:
+        """As `losses`, but a node that is written like the one above it loses as much.
+
+        So it is with a value `Other` that shares the label `Other` with some rare ones.
+        """
+        losses, labels = self.losses.copy(), np.asarray(self.labels)
+        for above, below in pairwise(self.nodes[::-1]):
+            is_alike = labels[above] == labels[below]
+            losses[below[is_alike]] = losses[above[is_alike]]
+        return losses
+
     def level_of_nodes(self) -> Counts:
         return np.searchsorted(self.nodes[:, 0], np.arange(len(self.labels)), side="right") - 1
 
 
 def build_hierarchies(
-    engine: Engine, table: TidyTable, files: dict[str, HierarchyFile], settings: AnonymizeSettings
+    engine: Engine,
+    table: TidyTable,
+    files: Mapping[str, HierarchyFile],
+    settings: AnonymizeSettings,
 ) -> tuple[dict[str, Hierarchy], list[Caveat]]:
     """Each key's hierarchy, by the name of its column. `files` go by the keys' headings."""
     hierarchies, caveats, headings = {}, [], settings.keys
@@ -162,132 +171,6 @@ def _merged_numbers(heading: str, spellings: int) -> Caveat:
     )
 
 
-# Hierarchy files: a line for each value, with its labels from fine to coarse.
-
-DELIMITERS = ";\t|,"  # the comma last, since a range such as [0, 5[ has one
-MAX_FILE_LEVELS = 20
-_ENDING = r"\.(csv|tsv|txt)(\.gz)?$"
-_ARX_START = r"^(.*_)?hierarchy_"  # as in adult_hierarchy_age.csv
-_HEADER = r"level[ _-]?[01]|value"
-
-
-@dataclass(frozen=True)
-class HierarchyFile:
-    name: str
-    rows: list[list[str]]
-    decimal: str | None = None
-
-    @property
-    def holds_codes(self) -> bool:
-        """Whether it tells apart what as numbers would be one value, such as 250.1 and 250.10."""
-        values = {row[0] for row in self.rows}
-        return len({number_spelling(value, self.decimal) for value in values}) < len(values)
-
-    def paths_for(self, heading: str, values: Sequence[str], holds_numbers: bool) -> pd.DataFrame:
-        """The file's lines for `Hierarchy.of`, without any header.
-
-        It raises an error unless they form a tree that has all the table's `values`.
-        """
-        paths = pd.DataFrame(self.rows)
-        if holds_numbers:
-            paths[0] = paths[0].map(lambda value: number_spelling(value, self.decimal))
-        first = paths[0][0]
-        is_heading = normalized_heading(first) == normalized_heading(heading) or re.fullmatch(
-            _HEADER, normalized_heading(first)
-        )
-        tops = paths.iloc[:, -1]
-        ends_unlike_the_rest = len(tops) > 2 and tops[1:].nunique() == 1 and tops[0] != tops[1]
-        if (is_heading or ends_unlike_the_rest) and first not in values:
-            paths = paths[1:]
-        paths = paths.drop_duplicates(ignore_index=True)
-        for level in paths.columns[:-1]:
-            steps = paths[[level, level + 1]].drop_duplicates()[level]
-            if len(ambiguous := steps[steps.duplicated()]):
-                raise InputError(
-                    f"{self.name} is not a valid hierarchy: in column {level + 1}, "
-                    f"{quoted(list(ambiguous.unique()), most=5)} has more than one label to its "
-                    "right. Give each a single one."
-                )
-        if lacking := sorted(set(values) - {*paths[0], MISSING, SUPPRESSED}):
-            raise InputError(
-                f"{self.name} lacks {len(lacking):,} of the values of {heading!r}, such as "
-                f"{quoted(lacking, most=5)}; its first column has {quoted(list(paths[0]), most=3)}"
-                ". Add a line for each, spelt exactly as in the table, or name texts that mean no "
-                "answer with --missing."
-            )
-        return paths
-
-
-def read_hierarchies(
-    spark: SparkSession, folder: str | None, keys: Sequence[str], options: ReadOptions
-) -> tuple[dict[str, HierarchyFile], list[Caveat]]:
-    """The file of each key that has one. It is named after the key, as age.csv is."""
-    if folder is None:
-        return {}, []
-    by_key: dict[str, HierarchyFile] = {}
-    unused, known = [], {normalized_heading(key): key for key in keys}
-    for file in (entry.location for entry in data_files(spark, folder)):
-        stem = re.sub(_ENDING, "", normalized_heading(file.name))
-        key = known.get(stem) or known.get(re.sub(_ARX_START, "", stem))
-        if key is None:
-            unused.append(file.name)
-        elif key in by_key:
-            raise InputError(f"{by_key[key].name} and {file} are both for {key!r}; keep one")
-        else:
-            parsed = parse_hierarchy(str(file), read_lines(spark, file.uri, options))
-            by_key[key] = replace(parsed, decimal=options.decimal)
-    if not by_key:
-        raise InputError(
-            f"--hierarchies has no file for any of the --keys; it has {quoted(unused)}. Name each "
-            f"file after its key, as in {quoted([f'{keys[0]}.csv'])}."
-        )
-    without_file = [key for key in keys if key not in by_key]
-    maybe_misnamed = note(
-        f"--hierarchies has no file for {quoted(without_file)}, and did not use "
-        f"{quoted(unused, most=5)}. If such a file is meant for one of those keys, name it after "
-        "the key."
-    )
-    return by_key, [maybe_misnamed] if unused and without_file else []
-
-
-def parse_hierarchy(name: str, lines: Sequence[str]) -> HierarchyFile:
-    filled = [line for line in lines if line.strip(f'{DELIMITERS} "')]
-    delimiter = next(
-        (candidate for candidate in DELIMITERS if filled and candidate in filled[-1]), DELIMITERS[0]
-    )
-    ended = (f"{line}\n" for line in lines)
-    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = {}
-    try:
-        for fields in reader:
-            cells = [field.strip() for field in fields]
-            while cells and not cells[-1]:  # a spreadsheet may add empty cells at the end
-                cells.pop()
-            if cells:
-                rows[reader.line_num] = cells
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num} of {name} is not CSV: {error}") from error
-    if not rows:
-        raise InputError(f"{name} is empty")
-    width = max(map(len, rows.values()))
-    if width == 1:
-        raise InputError(
-            f"{name} has one column. Give each value its labels, as in 'Oslo;Norway;Europe;*'."
-        )
-    for number, cells in rows.items():
-        if len(cells) < width or not all(cells[1:]):
-            raise InputError(
-                f"line {number} of {name}, {quoted([delimiter.join(cells)])}, lacks some of the "
-                f"{width} levels that other lines have. Remove a title, or repeat a label where a "
-                "value has no coarser one."
-            )
-    if width > MAX_FILE_LEVELS or len(rows) > MAX_VALUES:
-        raise InputError(
-            f"{name} is past the limit of {MAX_VALUES:,} values or {MAX_FILE_LEVELS} levels"
-        )
-    return HierarchyFile(name, list(rows.values()))
-
-
 # Round ranges, for an ordered key that has no file.
 
 ROUND_WIDTHS = (1, 5, 10, 20)  # times any power of 100, so that each divides the next
@@ -301,7 +184,6 @@ MAX_RANGE_LEVELS = 8
 EXACT_DIGITS = 300  # numbers stay under 1e100, so this leaves 200 decimals
 
 _DATE = r"[0-9]{4,5}-((0[1-9]|1[0-2])(-[0-3][0-9]([T ][0-9:.]+)?)?|Q[1-4]|H[12])"
-_DURATION = r"-?[0-9]{1,9}:[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?"
 
 End = TypeVar("End", int, Decimal)  # of a range
 
@@ -314,6 +196,14 @@ def _refuse_unclear_marks(heading: str, values: Sequence[str]) -> None:
             f"--ordered {heading!r} has numbers in which a point could group thousands, as in "
             "1.000. Name the decimal mark with --decimal point or --decimal comma."
         )
+
+
+def can_be_ranged(values: Sequence[str]) -> bool:
+    """Whether all of a column's values are dates, or all are durations."""
+    texts = pd.Series(
+        [value for value in values if value not in (MISSING, SUPPRESSED)], dtype=object
+    )
+    return any(texts.str.fullmatch(pattern).all() for pattern in (_DATE, DURATION))
 
 
 def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
@@ -329,7 +219,7 @@ def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
     parsed = {text: number_in(text) for text in values if "," not in text}
     numbers = {text: number for text, number in parsed.items() if number is not None}
     is_number = texts.isin(numbers)
-    is_date, is_duration = map(texts.str.fullmatch, (_DATE, _DURATION))
+    is_date, is_duration = map(texts.str.fullmatch, (_DATE, DURATION))
     if is_number.all():
         ordered = sorted(values, key=lambda text: (numbers[text], text))
         with localcontext(prec=EXACT_DIGITS):
@@ -338,7 +228,7 @@ def range_paths(heading: str, values: Sequence[str]) -> pd.DataFrame:
         ordered = sorted(values, key=lambda text: (_first_month(text), text))
         candidate_levels = list(_date_ranges(ordered))
     elif is_duration.all():
-        ordered = sorted(values, key=lambda text: (_seconds(text), text))
+        ordered = sorted(values, key=lambda text: (duration_seconds(text), text))
         candidate_levels = list(_duration_ranges(ordered))
     else:
         unreadable = sorted(texts[~max(is_number, is_date, is_duration, key=sum)])
@@ -407,18 +297,13 @@ def _first_month(date: str) -> int:
 
 
 def _duration_ranges(ordered: Sequence[str]) -> Iterator[list[str]]:
-    seconds = [floor(_seconds(text)) for text in ordered]
+    seconds = [floor(duration_seconds(text)) for text in ordered]
 
     def label(low: int, width: int) -> str:
         return f"{duration_text(low)} to under {duration_text(low + width)}"
 
     for width in SECONDS:
         yield _labelled([second - second % width for second in seconds], width, label)
-
-
-def _seconds(duration: str) -> float:
-    hours, minutes, seconds = map(float, duration.lstrip("-").split(":"))
-    return (-1 if duration[0] == "-" else 1) * (3600 * hours + 60 * minutes + seconds)
 
 
 def _labelled(lows: Sequence[End], width: End, label: Callable[[End, End], str]) -> list[str]:

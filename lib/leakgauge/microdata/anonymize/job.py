@@ -1,27 +1,19 @@
-"""The job `anonymize`: audit a table, recode its keys, write it, and audit what was written."""
+"""The job `anonymize`: recode a table's keys, write it, and keep the files if they pass."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from pyspark.sql.pandas.types import to_arrow_type
 
 from leakgauge.caveats import Caveat, note
-from leakgauge.engines.engine import BATCH_ROWS, Engine, Pieces
-from leakgauge.engines.tables import Tables, parts_for, scatter
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import parts_for
+from leakgauge.microdata.anonymize.earlier import TABLE, EarlierTables
 from leakgauge.microdata.anonymize.findings import Anonymization, describe_changes, describe_kept
 from leakgauge.microdata.anonymize.global_recoding import check_combinations, recode_globally
-from leakgauge.microdata.anonymize.hierarchies import (
-    Hierarchy,
-    build_hierarchies,
-    read_hierarchies,
-)
+from leakgauge.microdata.anonymize.hierarchies import Hierarchy, build_hierarchies
 from leakgauge.microdata.anonymize.local_recoding import (
     check_rows,
     dropped_block_caveats,
@@ -33,19 +25,17 @@ from leakgauge.microdata.anonymize.target import (
     AnonymityTarget,
     find_obstacles,
     rules_met,
-    shortfall,
+    shortfalls,
+    targets_to_try,
 )
-from leakgauge.microdata.cells import TidyTable, output_cells, tidy_tables, with_cells
-from leakgauge.microdata.headings import column_names, is_among
+from leakgauge.microdata.anonymize.writing import open_written, shuffle, write_rows, written_columns
 from leakgauge.microdata.misreads import spelling_caveats
-from leakgauge.microdata.reidentify.audit import Reidentification, measure
-from leakgauge.microdata.reidentify.settings import KeySettings
+from leakgauge.microdata.release.audit import audit
+from leakgauge.microdata.release.inputs import Loader, Original, within
+from leakgauge.microdata.release.published import Published, measured
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted, quoted
-from leakgauge.tables.reader import open_frame
-from leakgauge.tables.schema import ReadOptions
 from leakgauge.tables.spreadsheets import write_csv
 from leakgauge.tables.table import Table
 
@@ -60,42 +50,71 @@ _NO_DIVERSE_BLOCK = (
 
 def run(settings: AnonymizeSettings, run: Run) -> Outcome:
     table, workspace = run.open_tables()["table"], run.workspace
-    out = (run.per_person or workspace.root) / "table"
-    found, written = anonymize(table, settings, out, workspace), []
-    if found.is_met and run.per_person:
-        written.append("table/")
+    earlier = EarlierTables.of(workspace.spark, settings.compare)
+    opened = {
+        f"earlier table {number}": open_written(frame, table, settings)
+        for number, frame in enumerate(earlier.frames, 1)
+    }
+    loader = Loader.of({"": table, **opened}, settings, workspace)
+    original = Original.of(loader, *loader.load("", table))
+    beside = [
+        replace(_read_back(loader, name, each), is_earlier=True) for name, each in opened.items()
+    ]
+    found, location = anonymize(table, original, settings, beside, earlier.caveats)
+
+    files = []
+    if location and run.per_person:
+
+        def keep() -> None:
+            (run.result / TABLE).delete()
+            location.copy_to(run.result / TABLE)
+
+        workspace.stage("keep the table", keep)
+        files.append(f"{TABLE}/")
         if found.rows <= MAX_CSV_ROWS:
-            workspace.stage("write CSV", lambda: write_csv(out, run.result / "table.csv"))
-            written.append("table.csv")
+            workspace.stage("write CSV", lambda: write_csv(location, run.result / f"{TABLE}.csv"))
+            files.append(f"{TABLE}.csv")
         else:
             found = replace(found, caveats=[*found.caveats, _NO_CSV])
-    return Outcome(found, page(found, settings, written), rules=found.rules)
+    found = replace(
+        found, written=bool(files), earlier_tables=earlier.paths, audited_with=len(beside)
+    )
+    return Outcome(found, page(found, settings, files), rules=found.rules)
 
 
 def anonymize(
-    table: Table, settings: AnonymizeSettings, out: Location, workspace: Workspace
-) -> Anonymization:
-    """Write the recoded table as `out`, unless the target cannot be met."""
-    folder = settings.paths().get("hierarchies")
-    files, about_files = read_hierarchies(workspace.spark, folder, settings.keys, table.options)
-    codes = column_names([key for key, file in files.items() if file.holds_codes])
-    engine, (tidy,) = tidy_tables([table], workspace, codes=codes)
-    parts = parts_for(tidy.rows)
+    table: Table,
+    original: Original,
+    settings: AnonymizeSettings,
+    earlier: Sequence[Published],
+    caveats: Sequence[Caveat],
+) -> tuple[Anonymization, Location | None]:
+    """The findings, and where the recoded table lies if it may be kept."""
+    engine, tidy = original.loader.engine, original.table
     with engine.stage("list the coarser labels of each key") as stage:
-        hierarchies, about_keys = build_hierarchies(stage, tidy, files, settings)
+        hierarchies, about_keys = build_hierarchies(
+            stage, tidy, original.loader.hierarchies, settings
+        )
     if settings.recoding == "global":
         check_combinations(hierarchies.values())
     else:
         check_rows(tidy.rows)
-    engine_before = replace(engine, workspace=workspace.part("before"))
-    before = measure(engine_before, tidy, settings, parts)[0]
+    as_it_is = measured(within(engine, "before"), "--table", tidy, settings)
+    assert as_it_is.figures is not None
+    before = as_it_is.figures.with_risk(audit(within(engine, "before"), original, [as_it_is])[0])
     target = AnonymityTarget.of(hierarchies, settings, ids_repeat=before.people < tidy.rows)
     with engine.stage("check target") as stage:
         obstacles = find_obstacles(stage, tidy, target, settings)
-        about_keys += [*about_files, *spelling_caveats(stage, tidy, keys=before.keys)]
+        about_keys += [*original.loader.caveats, *spelling_caveats(stage, tidy, keys=before.keys)]
     # The input's warnings about who is exposed no longer hold of the written table. Its doubts do.
-    caveats = [*_doubts(before.caveats), *_column_caveats(table), *about_keys, *tidy.caveats]
-    unmet = Anonymization(
+    caveats = [
+        *caveats,
+        *_doubts(before.caveats),
+        *_column_caveats(table),
+        *about_keys,
+        *tidy.caveats,
+    ]
+    found = unmet = Anonymization(
         risk=None,
         caveats=caveats,
         k=settings.k,
@@ -107,59 +126,106 @@ def anonymize(
         before=before,
     )
     if obstacles:
-        return unmet
+        return unmet, None
 
-    kept = {column.copy: column.heading for column in table.columns if column.copy}
-    with engine.stage("generalise the keys") as stage:
-        rows, chosen = target.encode(stage, tidy.batches, list(kept)), None
-        if settings.recoding == "global":
-            recoded, chosen = recode_globally(stage, rows, before.classes, target, parts)
-        else:
-            recoded = recode_locally(stage, rows, tidy.rows, target, settings.seed)
-    with engine.stage("describe changes") as stage:
-        changes = describe_changes(stage, recoded, hierarchies, settings.k)
-    row_count = changes[0].cells
-    if not row_count:
-        rule = f"--l {settings.l}" if settings.l else f"--k {settings.k}"
-        return replace(unmet, rules={rule: False}, obstacles=[_NO_DIVERSE_BLOCK])
-    with engine.stage("describe kept columns") as stage:
-        kept_columns = describe_kept(stage, recoded, hierarchies, kept, before.people, parts)
+    attempt = _Attempt(table, original, settings, hierarchies, earlier, unmet)
+    for number, each in enumerate(targets_to_try(target, original, before, settings), 1):
+        found, location = attempt.make(f"try {number}" if number > 1 else "", each)
+        secret_risk = found.audit and found.audit.secret_risk
+        if settings.max_risk is None or not secret_risk or secret_risk.high <= settings.max_risk:
+            break
+    is_within = settings.max_risk is None or (found.risk and found.risk.high <= settings.max_risk)
+    if not (found.audit and found.is_met and is_within and found.trusted):
+        return found, None
+    # It meets all that was asked for. Without a limit, that may still not be enough for a pass.
+    return replace(found, caveats=[*found.caveats, *found.audit.without_limit(settings)]), location
 
-    with engine.stage("write table") as stage:
-        shuffled, columns = shuffle(stage, recoded, parts), _written_columns(table, tidy, target)
-        _write(stage, shuffled, hierarchies, columns, out)
-        if target.person:  # the release has no ids, so a private copy with them counts the people
-            columns[target.person] = pa.field(_heading_of(table, target.person), pa.string())
-            _write(stage, shuffled, hierarchies, columns, workspace / "with-ids")
-    audits = [
-        _audit_written(table, codes, out, settings.of_written_table(), workspace.part("after"))
-    ]
-    if target.person:
-        with_ids, part = settings.of_written_table(with_id=True), workspace.part("after, with ids")
-        audits.append(_audit_written(table, codes, workspace / "with-ids", with_ids, part))
-    after, rules = audits[-1], rules_met(audits, settings)
-    if after.rows != row_count:
-        raise RuntimeError(f"{row_count:,} rows were written, but {after.rows:,} were read back")
-    if not all(rules.values()):
-        out.delete()
 
-    for column in kept_columns:
-        caveats += column.caveats(is_sensitive=is_among(column.column, settings.sensitive))
-    caveats += chosen.caveats() if chosen else dropped_block_caveats(tidy.rows - row_count)
-    return replace(
-        unmet,
-        risk=after.risk,
-        caveats=[*caveats, *after.caveats],
-        rules=rules,
-        obstacles=[] if all(rules.values()) else [shortfall(after, settings)],
-        after=after,
-        information_loss=sum(change.information_loss for change in changes) / len(changes),
-        suppressed_cells=sum(change.suppressed_cells for change in changes),
-        dropped_rows=tidy.rows - row_count,
-        changes=changes,
-        global_levels=chosen,
-        kept_columns=kept_columns,
-    )
+@dataclass(frozen=True)
+class _Attempt:
+    """What stays the same while the table is recoded for one target after another."""
+
+    table: Table
+    original: Original
+    settings: AnonymizeSettings
+    hierarchies: Mapping[str, Hierarchy]
+    earlier: Sequence[Published]
+    unmet: Anonymization  # the findings about the input
+
+    def make(self, name: str, target: AnonymityTarget) -> tuple[Anonymization, Location]:
+        """Recode the table, write it into the work folder, and audit it from its files."""
+        settings, hierarchies, tidy = self.settings, self.hierarchies, self.original.table
+        engine, before = within(self.original.loader.engine, name), self.unmet.before
+        out, parts = engine.workspace / TABLE, parts_for(tidy.rows)
+        kept = {column.copy: column.heading for column in self.table.columns if column.copy}
+        with engine.stage("generalise the keys") as stage:
+            rows, chosen = target.encode(stage, tidy.batches, list(kept)), None
+            if settings.recoding == "global":
+                recoded, chosen = recode_globally(stage, rows, before.classes, target, parts)
+            else:
+                recoded = recode_locally(stage, rows, tidy.rows, target, settings.seed)
+        with engine.stage("describe changes") as stage:
+            changes = describe_changes(stage, recoded, hierarchies, settings.k)
+        if not (row_count := changes[0].cells):
+            rule = f"--l {settings.l}" if settings.l else f"--k {settings.k}"
+            return replace(self.unmet, rules={rule: False}, obstacles=[_NO_DIVERSE_BLOCK]), out
+        with engine.stage("describe kept columns") as stage:
+            kept_columns = describe_kept(stage, recoded, hierarchies, kept, before.people, parts)
+        with engine.stage("write table") as stage:
+            shuffled, columns = (
+                shuffle(stage, recoded, parts),
+                written_columns(self.table, tidy, hierarchies),
+            )
+            write_rows(stage, shuffled, hierarchies, columns, out)
+            if (
+                target.person
+            ):  # the release has no ids, so a private copy with them counts the people
+                columns[target.person] = pa.field(tidy.headings[target.person], pa.string())
+                write_rows(stage, shuffled, hierarchies, columns, engine.workspace / "with-ids")
+
+        written = [self._read(engine, "after", out)]
+        if target.person:
+            written.append(self._read(engine, "after, with ids", engine.workspace / "with-ids"))
+        figures = [each.figures for each in written if each.figures]
+        if figures[-1].rows != row_count:
+            raise RuntimeError(
+                f"{row_count:,} rows were written, but {figures[-1].rows:,} were read back"
+            )
+        risk = audit(within(engine, "after"), self.original, [written[0], *self.earlier])[0]
+        rules, caveats = risk.gate(settings, "--k", settings.k)
+        rules = rules_met(figures, settings, rules)
+        caveats += chosen.caveats() if chosen else dropped_block_caveats(tidy.rows - row_count)
+        found = replace(
+            self.unmet,
+            risk=risk.risk,
+            risks=risk.risks,
+            headline=risk.headline,
+            audit=risk,
+            caveats=[*self.unmet.caveats, *caveats, *figures[-1].caveats],
+            rules=rules,
+            obstacles=list(shortfalls(figures[-1], risk, rules, settings)),
+            after=replace(figures[-1].with_risk(risk), audit=None),
+            information_loss=sum(change.information_loss for change in changes) / len(changes),
+            suppressed_cells=sum(change.suppressed_cells for change in changes),
+            dropped_rows=tidy.rows - row_count,
+            changes=changes,
+            global_levels=chosen,
+            kept_columns=kept_columns,
+        )
+        return found, out
+
+    def _read(self, engine: Engine, name: str, location: Location) -> Published:
+        written = open_written(location.read_table(), self.table, self.settings)
+        return replace(
+            _read_back(replace(self.original.loader, engine=engine), name, written),
+            name="the new table",
+        )
+
+
+def _read_back(loader: Loader, name: str, written: Table) -> Published:
+    (tidy,) = loader.load(name, written)
+    tidy = replace(tidy, caveats=_doubts(tidy.caveats))
+    return measured(within(loader.engine, name), name, tidy, loader.settings)
 
 
 def _doubts(caveats: Sequence[Caveat]) -> tuple[Caveat, ...]:
@@ -180,81 +246,3 @@ def _column_caveats(table: Table) -> Iterator[Caveat]:
                 "file declares. The written table has them as ordinary values, so name them with "
                 "--missing if you audit it again."
             )
-
-
-def _heading_of(table: Table, name: str) -> str:
-    return next(column.heading for column in table.columns if column.role == name)
-
-
-def _written_columns(table: Table, tidy: TidyTable, target: AnonymityTarget) -> dict[str, pa.Field]:
-    """The heading and type of each column to write, in the input's order.
-
-    Keys become text, and the other columns keep their types.
-    """
-    types, columns = tidy.saved.frame.schema, {}
-    for column in table.columns:
-        if column.copy:
-            kind = to_arrow_type(types[column.copy].dataType)
-            columns[column.copy] = pa.field(column.heading, kind)
-        elif column.role and column.role in target.hierarchies:
-            columns[column.role] = pa.field(column.heading, pa.string())
-    return columns
-
-
-def shuffle(engine: Engine, rows: Tables, parts: int) -> Pieces[list[pa.Table]]:
-    """Repeat each row as often as its `size` says, and send each copy to a random part."""
-
-    def send(distinct_rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        ends, cells = distinct_rows["size"].to_numpy().cumsum(), distinct_rows.drop_columns("size")
-        for start in range(0, ends[-1] if len(ends) else 0, BATCH_ROWS):
-            places = np.arange(start, min(start + BATCH_ROWS, ends[-1]))
-            batch = cells.take(np.searchsorted(ends, places, side="right"))
-            yield from scatter((_unseeded(len(batch)) % np.uint64(parts)).astype(np.intp), batch)
-
-    return engine.send(send, rows)
-
-
-def written_rows(
-    hierarchies: Mapping[str, Hierarchy], columns: Mapping[str, pa.Field], mail: list[pa.Table]
-) -> pa.Table:
-    """One part's rows in a random order, each column under the heading and type in `columns`."""
-    table, schema = pa.concat_tables(mail).select(list(columns)), pa.schema(columns.values())
-    table = table.take(np.argsort(_unseeded(len(table))))
-    labels = {name: output_cells(key.labels.take(table[name])) for name, key in hierarchies.items()}
-    return with_cells(table, labels).rename_columns(schema.names).cast(schema)
-
-
-def _write(
-    engine: Engine,
-    shuffled: Pieces[list[pa.Table]],
-    hierarchies: Mapping[str, Hierarchy],
-    columns: Mapping[str, pa.Field],
-    location: Location,
-) -> None:
-    rows, schema = partial(written_rows, hierarchies, columns), pa.schema(columns.values())
-    engine.save(lambda mail: [rows(mail)], shuffled, schema=schema, location=location)
-
-
-def _unseeded(count: int) -> NDArray[np.uint64]:
-    """Random numbers from the operating system.
-
-    The seed is in the summary, so anyone could undo a shuffle that came from it.
-    """
-    return np.frombuffer(os.urandom(8 * count), np.uint64)
-
-
-def _audit_written(
-    source: Table, codes: list[str], location: Location, settings: KeySettings, workspace: Workspace
-) -> Reidentification:
-    """Audit the written table as `reidentify` would, from nothing but its files."""
-    schema = settings.table_schema
-    columns = {column.label: _heading_of(source, column.name) for column in schema.columns}
-    given = source.options
-    options = ReadOptions(
-        columns, decimal=given.decimal, missing=given.missing, missing_codes=given.missing_codes
-    )
-    table = open_frame(location.read_table(), schema, options)
-    engine, (tidy,) = tidy_tables([table], workspace, codes=codes)
-    # The reader warns of the columns that it leaves out, but the kept ones have their own warnings.
-    tidy = replace(tidy, caveats=_doubts(tidy.caveats))
-    return measure(engine, tidy, settings, parts_for(tidy.rows))[0]

@@ -1,7 +1,8 @@
 """Local recoding of a whole table, which generalises each class only as far as its own rows need.
 
-A large table is split into blocks of similar rows, and a task runs `local_search.py` on each. Every
-choice follows from the rows' content and the seed, and never from their order.
+A large table is split into blocks of similar rows, and a task runs `local_search.py` or
+`balancing.py` on each. Every choice follows from the rows' content and the seed, and never from
+their order.
 """
 
 from __future__ import annotations
@@ -15,16 +16,27 @@ import pandas as pd
 import pyarrow as pa
 from scipy.stats import entropy
 
-from leakgauge.arrays import Codes, Counts, Flags
+from leakgauge.arrays import Codes, Counts, Flags, Reals
 from leakgauge.caveats import Caveat, note
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
 from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, summed
 from leakgauge.errors import InputError
+from leakgauge.microdata.anonymize.balancing import (
+    ENTROPY_OFFSET,
+    BalancingProblem,
+    Mix,
+    balanced_nodes,
+)
 from leakgauge.microdata.anonymize.local_search import assign_rows
 from leakgauge.microdata.anonymize.recoding_problem import NO_VALUE, RecodingProblem
-from leakgauge.microdata.anonymize.target import AnonymityTarget
+from leakgauge.microdata.anonymize.target import AnonymityTarget, Balance, was
 from leakgauge.microdata.cells import is_known, with_cells
+from leakgauge.microdata.headings import column_name
+from leakgauge.microdata.release.forest import learn_lifts
+from leakgauge.microdata.release.guessing import chances_with
+from leakgauge.microdata.release.labels import Values
+from leakgauge.microdata.release.questions import secret_of
 from leakgauge.sentences import counted
 
 BLOCK_ROWS = 100_000  # about the most distinct rows in a block
@@ -34,7 +46,6 @@ SAMPLED_PER_BLOCK = 200
 MAX_ROWS = 1_000_000_000  # the sample that plans the blocks must fit in the driver
 MIN_PARTS = 64  # the blocks are spread over at least so many parts, if there are enough of them
 MIN_SHARE = 1 / 6  # of the sample's rows, on each side of a split
-ENTROPY_OFFSET = 0.3  # in nats; without it, a key with one rare value would always win
 
 
 def check_rows(rows: int) -> None:
@@ -53,7 +64,7 @@ def recode_locally(
     is_thorough = is_small and total * len(keys) <= THOROUGH_CELLS
 
     def with_hash(batch: pa.Table) -> pa.Table:
-        hashes = row_hashes(batch, batch.drop_columns("size").column_names)
+        hashes = row_hashes(batch, batch.drop_columns(["size", *map(was, keys)]).column_names)
         return batch.append_column("hash", pa.array(hashes))
 
     hashed = engine.map(with_hash, rows)
@@ -128,6 +139,11 @@ def _recode_block(
     problem = whole.among(np.arange(len(kind_starts)))
     if not problem.can_be_met(counts):
         return rows[:0]
+    if target.balance:
+        written = balanced_nodes(
+            _balancing(rows, target, target.balance, secrets, seed), target.balance.aim
+        )
+        return with_cells(rows, dict(zip(keys, written.astype(np.int32), strict=True)))
     assignment = assign_rows(problem, counts, is_thorough, seed)
     written = assignment.written_nodes(whole) - offsets[:, None]
 
@@ -143,6 +159,56 @@ def _recode_block(
     return with_cells(rows, {**changed, "size": np.diff(ends, prepend=0)})
 
 
+def _balancing(
+    rows: pa.Table, target: AnonymityTarget, balance: Balance, needed: Codes, seed: int
+) -> BalancingProblem:
+    """The block as a `BalancingProblem`. `needed` has the codes of the target's `needs`."""
+    sizes = people = rows["size"].to_numpy().astype(float)
+    owners = np.arange(len(rows))
+    if target.person:  # a person's rows count as one in all, so k of that are at least k people
+        owners = needed[-1] + 1
+        people = sizes / np.bincount(owners, sizes)[owners] * (needed[-1] != NO_VALUE)
+    places = np.column_stack([rows[name].to_numpy() for name in target.hierarchies])
+    # Each row stands for several people, whom a pattern must learn from and leave out one by one.
+    each = np.repeat(np.arange(len(rows)), _thinned(sizes))
+    sample, groups = rows.take(each), owners[each] if target.person else np.arange(len(each))
+    secrets, held, chances = [], [], []
+    for heading, decimal in balance.secrets.items():
+        name = column_name(heading)
+        secret = secret_of(
+            heading, Values.of(sample[name], None, decimal), sample, list(target.hierarchies)
+        )
+        if secret.questions:
+            secrets.append(secret)
+            held.append(secret.held_in(rows[name]))
+            is_asked = secret.asked(held[-1]) > 0
+            chances.append(sizes @ held[-1] / (sizes @ is_asked))
+            if balance.baseline == "pattern":
+                lifts = learn_lifts(
+                    places[each], held[-1][each], is_asked[each], np.ones(len(each)), groups, seed
+                )
+                chances[-1] = chances_with(
+                    secret, chances[-1], pd.DataFrame(lifts).groupby(each).mean().to_numpy()
+                )
+    count = len(target.secrets)
+    return BalancingProblem(
+        [
+            key.nodes[target.floors[name] :, rows[name].to_numpy()]
+            for name, key in target.hierarchies.items()
+        ],
+        [target.losses(name) for name in target.hierarchies],
+        Mix.of(secrets, people, sizes, held, chances),
+        target.k,
+        needed[:count],
+        np.array(list(target.secrets.values()), np.int64),
+    )
+
+
+def _thinned(sizes: Reals) -> Counts:
+    """Sizes in about the same proportions, which add up to no more than twice a block's rows."""
+    return np.asarray(np.ceil(sizes * min(1, BLOCK_ROWS / sizes.sum())), np.int64)
+
+
 def _problem(
     target: AnonymityTarget, values: Codes, secrets: Codes
 ) -> tuple[RecodingProblem, Counts]:
@@ -155,7 +221,7 @@ def _problem(
     ]
     problem = RecodingProblem(
         np.vstack(layers).astype(np.int32),
-        np.concatenate([hierarchy.losses for hierarchy in hierarchies]),
+        np.concatenate([target.losses(name) for name in target.hierarchies]),
         np.cumsum([0, *map(len, layers)]).astype(np.int32),
         secrets,
         np.array(list(target.needs.values()), np.int64),
@@ -201,7 +267,8 @@ def _key_splits(rows: pa.Table, target: AnonymityTarget) -> Iterator[tuple[float
     """
     for name, hierarchy in target.hierarchies.items():
         values = np.sort(rows[name].to_numpy())
-        for level in range(hierarchy.levels - 1):
+        losses = target.losses(name)
+        for level in range(target.floors.get(name, 0), hierarchy.levels - 1):
             nodes, parents = hierarchy.nodes[level : level + 2, values]
             places = np.flatnonzero(np.diff(nodes)) + 1
             places = places[np.minimum(places, len(rows) - places) >= MIN_SHARE * len(rows)]
@@ -209,7 +276,7 @@ def _key_splits(rows: pa.Table, target: AnonymityTarget) -> Iterator[tuple[float
                 place = places[np.argmin(np.abs(places - len(rows) / 2))]
                 is_below = _is_below(rows, name, values[place])
                 if all(_is_diverse(rows.filter(side), target) for side in (is_below, ~is_below)):
-                    saved = np.mean(hierarchy.losses[parents] - hierarchy.losses[nodes])
+                    saved = np.mean(losses[parents] - losses[nodes])
                     spread = entropy(np.bincount(nodes)) - entropy(np.bincount(parents))
                     yield saved / (spread + ENTROPY_OFFSET), name, int(values[place])
 

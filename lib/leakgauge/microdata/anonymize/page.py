@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.microdata.anonymize.findings import Anonymization, KeptColumn, KeyChange
+from leakgauge.caveats import is_trusted
+from leakgauge.microdata.anonymize.findings import Anonymization, KeyChange
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
-from leakgauge.microdata.headings import is_among
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.page import (
     CLASS,
-    ONE_ROW_EACH,
     class_sizes_chart,
-    household_assumption,
     people,
     rule_meaning,
-    who_counts,
 )
+from leakgauge.microdata.release import advice
+from leakgauge.microdata.release import phrases as release
 from leakgauge.report import phrases
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import exactly, number
 from leakgauge.sentences import counted, quoted
 
+# A group is named as bearing the loss if it has this share of the rows, and if it can still be told
+# at most this share as often as its key's groups are.
+MIN_GROUP, UNEVEN = 0.01, 0.7
+MOST_NAMED_KEYS = 3
 METHODS = {"hierarchy": "its hierarchy", "ranges": "ranges", "suppression": "suppression only"}
 RECODINGS = {
     "local": "Each class's keys were made only as coarse as that class needs (local recoding).",
@@ -40,25 +43,29 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
         title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
         rule_meaning=rule_meaning(found.k, found.l),
         risk_subject="The risk of the new table",
-        risk_meaning=f"It is an exact count: the share of people {_who_counts(found)}.",
-        outcome=list(_outcome(found, files)),
-        exposed=list(_exposed(found)),
-        not_covered=list(_not_covered(found, settings)),
-        assumptions=[
-            f"The attacker knows each person's keys ({quoted(before.keys)}) and no other column. "
-            "It knows that the person is in the table.",
-            "It can tell a suppressed or generalised cell from any other, so people hide only "
-            "among rows whose keys are written exactly like theirs.",
-            *household_assumption(before),
+        risk_meaning=release.risk_meaning(found.audit) if found.audit else "",
+        outcome=list(_outcome(found, settings, files)),
+        exposed=[
+            *_exposed(found),
+            *(release.exposed(found.audit, settings) if found.audit else ()),
         ],
+        not_covered=list(release.not_covered(found.audit, settings, found.rows))
+        if found.audit
+        else [],
+        assumptions=list(release.assumptions(settings)),
         advice=_advice(found, settings, files),
         main=Section(
             phrases.EVIDENCE,
             [CLASS, *_changes(found)],
             list(_charts(found)),
-            [_before_and_after(found), _keys_table(found)],
+            [
+                _before_and_after(found),
+                _keys_table(found),
+                *([release.views_table(found.audit)] if found.audit else []),
+            ],
         ),
         folded=[
+            Section("Who bears the loss", tables=[_groups_table(found)]),
             Section(
                 "The values of each key, before and after",
                 charts=[_distribution(change, found.rows) for change in found.changes],
@@ -69,96 +76,113 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
     )
 
 
-def _who_counts(found: Anonymization) -> str:
-    if found.after and found.risk and found.risk.estimate:
-        return who_counts(found.after)
-    return "who are unique on the keys, or whose keys give their secret away"
-
-
-def _outcome(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
-    if not found.is_met:
+def _outcome(
+    found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
+) -> Iterator[str]:
+    if not (files or _passes(found, settings)):
         yield "The target cannot be met, so no table was written."
         yield from found.obstacles
         return
     yield f"The keys lost {found.information_loss:.1%} of their information."
+    if found.information_loss == 1:
+        yield "No key could stay, so the table tells analysts nothing by them."
+    if uneven := sorted(_uneven_keys(found))[:MOST_NAMED_KEYS]:
+        yield (
+            f"The loss is uneven. {' '.join(words for _, words in uneven)} To spare a key, name "
+            "it in --importance."
+        )
+    if found.audited_with:
+        yield f"It was audited together with {counted(found.audited_with, 'earlier table')}."
     if not files:
         yield "The table was not kept, because of --summary-only."
+
+
+def _passes(found: Anonymization, settings: AnonymizeSettings) -> bool:
+    """Whether it meets all that was asked for, even if that leaves a doubt about the secrets."""
+    if not (found.audit and found.is_met):
+        return False
+    caveats = set(found.caveats).difference(found.audit.without_limit(settings))
+    return is_trusted(caveats) and advice.is_within(found.audit.risk, None, settings, found.k)
+
+
+def _uneven_keys(found: Anonymization) -> Iterator[tuple[float, str]]:
+    """For each key whose loss is uneven: how seldom its worst group is told, and a sentence."""
+    for change in (each for each in found.changes if each.groups):
+        rows = sum(group.rows for group in change.groups)
+        usual = sum(group.rows * group.still_told for group in change.groups) / rows
+        large = (group for group in change.groups if group.rows >= MIN_GROUP * found.rows)
+        worst = min(large, key=lambda group: group.still_told, default=None)
+        if worst and worst.still_told < UNEVEN * usual:
+            yield (
+                worst.still_told / usual,
+                (
+                    f"Of the {worst.rows:,} rows whose {change.key!r} is {worst.value!r}, "
+                    f"{worst.still_told:.0%} can still be told to be so, against {usual:.0%} for "
+                    "that key."
+                ),
+            )
 
 
 def _exposed(found: Anonymization) -> Iterator[str]:
     before, after = found.before, found.after
     unique = f"{before.exposed.unique:,} of the {people(before.people)} could be singled out"
-    if after is None or not found.is_met:
+    if after is None:
         yield f"In the table as it is, {unique} by their keys."
-        if before.household and (in_unique := before.household.people_in_unique):
-            yield f"For {people(in_unique)}, no other household has the same keys as theirs."
-        return
-    others = counted(after.k_anonymity - 1, "other")
-    yield f"Everyone now shares their keys with at least {others}. Before, {unique}."
-    if exposed := after.exposed.with_one_secret:
-        yield (
-            f"For {people(exposed)} the keys still give away a secret, because all who share "
-            "their keys have one value."
-        )
-
-
-def _most_telling_column(found: Anonymization, but: Sequence[str | None]) -> KeptColumn | None:
-    """The kept column that singles out most rows, `but` for those with these headings."""
-    telling = [
-        column
-        for column in found.kept_columns
-        if column.unique_rows_with_keys and not is_among(column.column, but)
-    ]
-    return max(telling, key=lambda column: column.unique_rows_with_keys, default=None)
-
-
-def _not_covered(found: Anonymization, settings: AnonymizeSettings) -> Iterator[str]:
-    if found.after and (exposed := found.after.exposed.with_one_secret):
-        yield f"The pass does not protect the {people(exposed)} whose keys give a secret away."
-    scope = "The pass is for these keys only."
-    if column := _most_telling_column(found, but=settings.sensitive):  # which no outsider knows
-        rows = counted(column.unique_rows_with_keys, "row")
-        yield f"{scope} Whoever also knew {column.column!r} could single out {rows}."
     else:
-        yield f"{scope} An attacker who knows other columns may still single people out."
-    if not settings.id:
-        yield ONE_ROW_EACH
+        others = counted(after.k_anonymity - 1, "other")
+        yield f"Everyone now shares their keys with at least {others}. Before, {unique}."
 
 
 def _advice(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> Advice:
-    if found.after and found.after.households_stand_out(found.k):
-        advice, drop = "Leave the household ids out:", [*settings.drop, settings.household]
-        return Advice.always(NextStep(advice, "anonymize", {"drop": drop}, "no-households"))
-    if not found.is_met:
-        advice = "Name fewer keys, or lower --k or --l. This shows which keys make the target hard:"
-        return Advice.always(NextStep(advice, "reidentify", folder_suffix="keys"))
-    if found.after and found.after.exposed.with_one_secret and (found.l or 0) < 2:
-        advice = (
-            "Before you publish, give those who share their keys at least two values of each "
-            "secret:"
-        )
-        step = NextStep(advice, "anonymize", {"l": 2}, "diverse")
-        return Advice(if_leaking=step, if_passing=step)
-    if not files:
-        write = NextStep("Write the table:", "anonymize", {"summary_only": None}, "table")
-        return Advice(if_leaking=write, if_passing=write)
-    where = f"The table to publish is in {' and '.join(files)} in the result folder, shuffled."
-    cannot_be_keys = [*settings.sensitive, settings.weights, settings.household]
-    if column := _most_telling_column(found, but=cannot_be_keys):
-        publish = NextStep(
-            f"{where} If outsiders could know {column.column!r}, make it a key first:",
-            "anonymize",
-            {"keys": [*found.before.keys, column.column]},
-            "more-keys",
-        )
-    else:
-        publish = NextStep(where)
-    still_exposed = NextStep("The new table still exposes too many people. Raise --k or --l.")
-    return Advice(if_leaking=still_exposed, if_passing=publish)
+    return Advice.always(_next_step(found, settings, files))
+
+
+def _next_step(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> NextStep:
+    def step(words: str, suffix: str, **changes: object) -> NextStep:
+        return NextStep(words, "anonymize", {"compare": settings.compare, **changes}, suffix)
+
+    risk, k = found.audit, found.k
+    if not (risk and found.after):
+        return NextStep("Lower --k or --l, as the reason above says.")
+    if _passes(found, settings):
+        if any(risk.without_limit(settings)):
+            words = "Before you publish, set a limit, and the classes are formed to meet it:"
+            return step(words, "gated", max_risk=phrases.EXAMPLE_LIMIT)
+        if not files:
+            return step("Write the table:", "table", summary_only=None)
+        where = f"The table to publish is in {' and '.join(files)} in the result folder, shuffled."
+        later = "Give this result as --compare when you anonymize these people again."
+        pattern = found.before.audit and found.before.audit.pattern
+        if pattern and settings.baseline == "common" and settings.max_risk is not None:
+            words = (
+                f"{where} {later} It hides this pattern: {pattern} If you mean to publish the "
+                "pattern, write this table instead, which loses less:"
+            )
+            return step(words, "pattern", baseline="pattern")
+        return NextStep(f"{where} {later}")
+
+    sentences, changes = advice.role_changes(risk, settings, found.before, k, found.after)
+    if sentences:
+        return step(" ".join([*sentences, "Write the table again:"]), "roles", **changes)
+    if by_hand := advice.without_command(risk):
+        return by_hand
+    if found.audited_with and advice.is_within(
+        risk.separate_risk, risk.separate_crowd, settings, k
+    ):
+        if kept := [*settings.keep, *risk.unnamed_columns]:
+            words = (
+                f"The tables can be joined on {quoted(kept)}. Publish only the earlier one, or "
+                "leave those out:"
+            )
+            return step(words, "apart", drop=[*settings.drop, *kept], keep=None)
+        return NextStep("Each table would pass alone, so publish only the earlier one.")
+    if found.audited_with and found.trusted:
+        return NextStep("The earlier table is over this limit, so no table can pass beside it.")
+    return advice.MEND_BY_HAND
 
 
 def _changes(found: Anonymization) -> Iterator[str]:
-    if found.is_met:
+    if found.changes:
         generalised = sum(change.generalised_cells for change in found.changes)
         yield (
             f"{RECODINGS[found.recoding]} That generalised {counted(generalised, 'cell')}, "
@@ -214,6 +238,24 @@ def _keys_table(found: Anonymization) -> TextTable:
         rows.append([change.key, method, loss, *(f"{count:,}" for count in cells)])
     header = ["key", "made coarser by", "loss", "exact", "generalised", "suppressed"]
     return TextTable("The cells of each key", header, rows, printed=True, caption=CELLS)
+
+
+def _groups_table(found: Anonymization) -> TextTable:
+    rows = [
+        [
+            change.key,
+            group.value,
+            f"{group.rows:,}",
+            *(
+                f"{share:.0%}"
+                for share in (group.still_told, group.key_loss, group.information_loss)
+            ),
+        ]
+        for change in found.changes
+        for group in change.groups
+    ]
+    header = ["key", "value", "rows", "can still be told", "loss in this key", "loss in all keys"]
+    return TextTable("The rows that had each value", header, rows)
 
 
 def _kept_table(found: Anonymization) -> TextTable:

@@ -8,8 +8,7 @@ from dataclasses import replace
 from leakgauge.errors import require
 from leakgauge.microdata.headings import Headings, column_name, column_names, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
-from leakgauge.options import Choice, Path, Whole, option
-from leakgauge.settings import Folder
+from leakgauge.options import Choice, Whole, option
 from leakgauge.tables.schema import Column, Schema
 
 MAX_KEYS = 32
@@ -18,11 +17,11 @@ MAX_L = 100
 
 
 class AnonymizeSettings(KeySettings):
-    """Generalise a table until everyone shares their keys with enough others, and write it.
+    """Generalise a table until its people and their secrets are hidden, and write it if it passes.
 
-    The risk is that of the written table. It lacks the columns of --id and --drop, and keeps all
-    others but the keys as they were typed. A key that is neither --ordered nor has a hierarchy can
-    only be suppressed.
+    The risk is that of the written table, and of the earlier one beside it that --compare names. It
+    lacks the columns of --id and --drop, and keeps all others but the keys as they were typed. A
+    key that is neither --ordered nor has a hierarchy can only be suppressed.
     """
 
     job = "anonymize"
@@ -34,13 +33,8 @@ class AnonymizeSettings(KeySettings):
         Whole(1, MAX_L),
         default=None,
     )
-    hierarchies: Folder | None = option(
-        "A folder of files such as age.csv, with a line for each value: 34;30-39;*",
-        Path("folder"),
-        default=None,
-    )
-    drop: Sequence[str] = option(
-        "Other columns to leave out.", Headings(), default=(), adds_to_config=True
+    importance: Sequence[str] = option(
+        "The keys to spare, the most needed first.", Headings(), default=()
     )
     recoding: str = option(
         "local generalises each class only as far as it needs; global gives each key one level, "
@@ -51,31 +45,16 @@ class AnonymizeSettings(KeySettings):
 
     def check(self) -> None:
         super().check()
-        left_out = set(column_names([self.id, *self.drop]))
         require(
             {
                 f"--keys takes up to the limit of {MAX_KEYS} columns": len(self.keys) <= MAX_KEYS,
                 "--l needs --sensitive": self.l is None or bool(self.sensitive),
-                "--id and --drop are left out of the table, so they cannot name one of the --keys "
-                "or a --sensitive column": left_out.isdisjoint(
-                    column_names([*self.keys, *self.sensitive])
+                "--importance takes some of the --keys": self._are_keys(*self.importance),
+                "--id is left out of the table, so it cannot name one of the --keys, nor a "
+                "--sensitive or --keep column": not is_among(
+                    self.id, [*self.keys, *self.sensitive, *self.keep]
                 ),
             }
-        )
-
-    def of_written_table(self, with_id: bool = False) -> KeySettings:
-        """The roles of the columns that are written, for that table's audit."""
-        weights, household = (
-            None if is_among(heading, self.drop) else heading
-            for heading in (self.weights, self.household)
-        )
-        return KeySettings(
-            table=self.table,
-            keys=self.keys,
-            sensitive=self.sensitive,
-            id=self.id if with_id else None,
-            weights=weights,
-            household=household,
         )
 
     @property
@@ -90,7 +69,7 @@ class AnonymizeSettings(KeySettings):
         }
         for heading in self.drop:
             name = column_name(heading)
-            columns.setdefault(name, Column(name, "unread", heading=heading))
+            columns.setdefault(name, Column(name, "unread", optional=True, heading=heading))
         if self.id:
             advice = " --id takes one column; leave out any others with --drop."
             columns[column_name(self.id)] = replace(columns[column_name(self.id)], advice=advice)

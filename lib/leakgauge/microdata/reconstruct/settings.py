@@ -13,11 +13,11 @@ from leakgauge.microdata.query_settings import (
     QuerySettings,
 )
 from leakgauge.options import Choice, ListOf, Number, Path, Switch, Text, Whole, option
+from leakgauge.risk import BASELINES
 from leakgauge.settings import Data
 from leakgauge.tables.schema import Schema
 
 ATTACK_NAMES = ("least-squares", "box", "pattern", "bayes-alike", "bayes")
-BASELINE_NAMES = ("common", "pattern")
 MAX_RECONSTRUCTED_ROWS = 4_000
 
 
@@ -44,7 +44,7 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
     baseline: str = option(
         "What is known without the release: the commoner value, or the secret's pattern in the "
         "public columns.",
-        Choice(BASELINE_NAMES),
+        Choice(BASELINES),
         default="common",
     )
     reference: Data | None = option(

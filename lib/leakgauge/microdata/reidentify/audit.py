@@ -1,14 +1,14 @@
-"""Measuring the risk of one table, and of each of its records.
+"""Measuring the classes of one table as it is written, and the risk of each of its records.
 
-`anonymize` audits its input and the table that it writes in the same way.
+These are the figures that ARX and sdcMicro give. The gate's risk comes from `microdata/release/`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from leakgauge.errors import InputError
 from leakgauge.levels import Findings
 from leakgauge.microdata import misreads
 from leakgauge.microdata.cells import TidyTable, merged_number_caveats, save_rows
-from leakgauge.microdata.headings import column_name, column_names
+from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.reidentify import survey
 from leakgauge.microdata.reidentify.classes import (
     Classes,
@@ -35,9 +35,13 @@ from leakgauge.microdata.reidentify.linkage import Linkage
 from leakgauge.microdata.reidentify.population import PopulationUnique, estimate_population
 from leakgauge.microdata.reidentify.secrets import Diversity, measure_secret
 from leakgauge.microdata.reidentify.settings import KeySettings
+from leakgauge.risk.assessment import Group
 from leakgauge.runs.storage import Location
 from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate
+
+if TYPE_CHECKING:
+    from leakgauge.microdata.release.findings import TableRisk
 
 SMALL_CLASS_LIMITS = (2, 3, 5)  # the summary counts the classes that are smaller than each
 
@@ -67,7 +71,7 @@ class MatchRisk:
 
 @dataclass(frozen=True, kw_only=True)
 class Reidentification(Findings):
-    """The figures of a table's audit. docs/reidentify.md defines them.
+    """The figures of a table's classes. docs/reidentify.md defines them.
 
     Where an id repeats, a person's rows in one class count as one row, except in `rows`. Rows whose
     keys are all suppressed are in no class.
@@ -95,7 +99,11 @@ class Reidentification(Findings):
     expected_reidentifications: float | None  # the sum of the individual risks
     individual_risk: survey.IndividualRisk | None
     household: survey.Households | None
-    # The job `reidentify` adds these to what `measure` finds.
+    missing_marks: list[str]  # texts among the secrets and ids that look like no answer
+    # The jobs add these to what `measure` finds, and the risk.
+    risks: dict[str, Estimate | None] = field(default_factory=dict)
+    headline: Group | None = None
+    audit: TableRisk | None = None
     combinations: list[KeyUniqueness] = field(default_factory=list)
     remedies: list[KeyUniqueness] = field(default_factory=list)
     regions: list[RegionEstimate] = field(default_factory=list)
@@ -106,16 +114,15 @@ class Reidentification(Findings):
         """Those of the warnings that keep the table from passing."""
         return [caveat.text for caveat in by_weight(self.caveats) if caveat.severity == "doubt"]
 
-    def households_stand_out(self, k: int) -> bool:
-        """Whether some household, taken whole, shares its keys with under k - 1 others."""
-        return self.household is not None and self.household.fewest_alike < k
+    def households_stand_out(self, settings: KeySettings, k: int) -> bool:
+        """Whether ids are published of a household that shares its keys with under k - 1 others."""
+        is_dropped = any(is_among(heading, settings.drop) for heading in settings.household)
+        return self.household is not None and not is_dropped and self.household.fewest_alike < k
 
-    def meets(self, flag: str, k: int) -> dict[str, bool]:
-        """The rules of a gate that asks for classes of k, by name, and whether each is met."""
-        rules = {f"{flag} {k}": self.k_anonymity >= k}
-        if self.household:
-            rules[f"{flag} {k} for households"] = not self.households_stand_out(k)
-        return rules
+    def with_risk(self, audit: TableRisk) -> Reidentification:
+        return replace(
+            self, risk=audit.risk, risks=audit.risks, headline=audit.headline, audit=audit
+        )
 
 
 def measure(
@@ -126,7 +133,7 @@ def measure(
     sampling_fraction: float | None = None,
     out: Location | None = None,
 ) -> tuple[Reidentification, Classes]:
-    """Find the risk of a table and its classes, and write `records` into `out`."""
+    """Find a table's classes and their figures, and write `records` into `out`."""
     keys, secrets = settings.keys, settings.sensitive
     caveats = list(table.caveats)
 
@@ -134,9 +141,10 @@ def measure(
         people, classes = _group(stage, table, settings, parts)
         individual = survey.measure_individual_risk(stage, classes) if settings.is_survey else None
     with engine.stage("look for misread cells") as stage:
-        ids = [settings.id if people else None, settings.household]
+        ids = [settings.id if people else None, *settings.household]
         caveats += merged_number_caveats(stage, table, [*keys, *secrets])
-        caveats += misreads.missing_mark_caveats(stage, table, secrets, ids)
+        marks, about_marks = misreads.find_missing_marks(stage, table, secrets, ids)
+        caveats += about_marks
         caveats += misreads.spelling_caveats(stage, table, secrets=secrets)
 
     diversities, with_secrets = {}, classes
@@ -147,7 +155,6 @@ def measure(
                     stage, table, with_secrets, people, heading
                 )
                 diversities[heading] = diversity
-                caveats += diversity.caveats(heading, table.rows)
     with engine.stage("count exposed people") as stage:
         exposed, about_people = count_exposed(stage, with_secrets, people)
     caveats += [*about_people, *classes.caveats(), *(individual.caveats() if individual else ())]
@@ -157,7 +164,7 @@ def measure(
         with engine.stage("measure households") as stage:
             records = join(stage, table.batches, classes.tables, classes.keys, parts)
             households, records = survey.measure_households(
-                stage, records, classes, column_name(settings.household), out is not None
+                stage, records, classes, column_names(settings.household), out is not None
             )
             caveats += households.caveats(settings.household, table.rows)
 
@@ -173,10 +180,8 @@ def measure(
             records = records or join(stage, table.batches, classes.tables, classes.keys, parts)
             _save_records(stage, records, classes, count, chances, settings, out / "records")
 
-    in_unique_households = households.people_in_unique if households else 0
-    risk = max(exposed.unique, exposed.with_one_secret, in_unique_households) / count
     found = Reidentification(
-        risk=Estimate(risk, risk, risk),
+        risk=None,
         caveats=caveats,
         keys=list(keys),
         rows=table.rows,
@@ -198,6 +203,7 @@ def measure(
         expected_reidentifications=individual.average * rows if individual else None,
         individual_risk=individual,
         household=households,
+        missing_marks=marks,
     )
     return found, with_secrets
 
@@ -257,5 +263,5 @@ def _save_records(
             cells.append(survey.individual_risk(rows["size"], rows["weight"]))
         return [*cells, *(rows[name] for name in of_households)]
 
-    headings = [settings.id, settings.household, *settings.keys]
+    headings = [settings.id, *settings.household, *settings.keys]
     save_rows(engine, records, headings, ours, our_cells, location)

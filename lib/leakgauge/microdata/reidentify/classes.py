@@ -213,19 +213,13 @@ def count_exposed(
         engine, lambda part: [part.select(["hash", "size"])], 1, flagged, classes.parts
     )
     exposed = ExposedPeople(unique, with_secret, by_all_rows.unique_rows)
-    return exposed, list(_repeated_id_caveats(people, exposed))
+    return exposed, list(_repeated_id_caveats(people))
 
 
-def _repeated_id_caveats(people: People, exposed: ExposedPeople) -> Iterator[Caveat]:
+def _repeated_id_caveats(people: People) -> Iterator[Caveat]:
     if people.rows_without_id:
         yield doubt(
             "Some people have several rows, but the id is missing in "
             f"{counted(people.rows_without_id, 'row')}. Each such row was counted as one more "
             "person, which can hide a unique one, so the table cannot pass. Fill in the ids."
-        )
-    if exposed.unique_by_all_rows > exposed.unique:
-        yield warning(
-            "The keys of all of a person's rows, taken together, single out "
-            f"{counted(exposed.unique_by_all_rows, 'person', 'people')}. The risk leaves that out, "
-            "so publish nothing that ties a person's rows to each other, such as an id."
         )

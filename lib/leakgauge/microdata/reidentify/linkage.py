@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute as pc
 
 from leakgauge.caveats import Caveat, doubt
-from leakgauge.engines.engine import Engine, PieceAndAnswer
-from leakgauge.engines.tables import Tables, inner_join, join, with_size
-from leakgauge.microdata.cells import TidyTable, save_rows
+from leakgauge.engines.engine import Engine, PieceAndAnswer, numbers
+from leakgauge.engines.tables import Tables, distinct_texts, inner_join, join, row_hashes, with_size
+from leakgauge.errors import InputError
+from leakgauge.microdata.cells import MISSING, TidyTable, save_rows, with_cells
 from leakgauge.microdata.reidentify.classes import Classes
 from leakgauge.microdata.reidentify.secrets import only_secret
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.microdata.release.evidence import Release, gather, knowledge_of
+from leakgauge.microdata.release.inputs import Loader, draw_from
+from leakgauge.microdata.release.people import draw_people
 from leakgauge.microdata.sums import add_up, send_sums
 from leakgauge.runs.storage import Location
 
@@ -41,6 +46,52 @@ class Linkage:
                 "Nobody in the auxiliary table matches any row, which suggests a mistake, so the "
                 "table cannot pass. Check that both tables write the keys alike."
             )
+
+
+def in_labels_of(
+    engine: Engine, table: TidyTable, classes: Classes, auxiliary: TidyTable, loader: Loader
+) -> TidyTable:
+    """The auxiliary table, with each person's keys as the class that fits them best has them.
+
+    So 39 is linked to `30-39`. A table without such labels leaves it as it is.
+    """
+    keys, known = classes.keys, draw_people(engine, auxiliary, (), (), loader.settings.seed)
+    sample = draw_from(engine, table, loader.settings)
+    values = {name: loader.values_of(auxiliary, known.rows, name) for name in keys}
+    values = {name: own.as_released_in(sample.rows[name]) for name, own in values.items()}
+
+    def is_coarse(name: str) -> bool:
+        labels = distinct_texts(sample.rows[name])[0]
+        is_new = ~np.asarray(pc.is_in(labels, values[name].texts)) & np.asarray(
+            pc.not_equal(labels, MISSING)
+        )
+        return bool(np.any(is_new & ~values[name].read(labels).is_exact))
+
+    if not any(map(is_coarse, keys)):
+        return auxiliary
+    if not known.is_everyone:
+        raise InputError(
+            f"the table has ranges or suppressed keys, to which only {len(known):,} people of "
+            "--auxiliary can be linked. Give fewer, or give the table as --released beside its "
+            "original."
+        )
+    release = Release(table, values, sample)
+    best = gather(
+        engine, release, knowledge_of(engine, known, [auxiliary], release, keys), ()
+    ).top_class
+
+    def best_classes(part: pa.Table) -> pa.Table:
+        hashes = row_hashes(part, keys)
+        return (
+            part.select(keys).append_column("hash", pa.array(hashes)).filter(np.isin(hashes, best))
+        )
+
+    found = pa.concat_tables(engine.ask(best_classes, classes.tables))
+    labels = found.take(pc.index_in(pa.array(best), found["hash"].combine_chunks()))
+    rows = with_cells(
+        known.rows, {name: pc.coalesce(labels[name], known.rows[name]) for name in keys}
+    )
+    return replace(auxiliary, batches=engine.map(lambda _: rows, numbers(1)))
 
 
 def link(

@@ -5,55 +5,74 @@ The page of `anonymize` speaks of classes too, and uses the public phrases at th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from leakgauge.caveats import is_trusted
+from leakgauge.microdata.anonymize.hierarchies import can_be_ranged
+from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
+from leakgauge.microdata.release import advice
+from leakgauge.microdata.release import phrases as release
+from leakgauge.microdata.release.inputs import Original
 from leakgauge.report import phrases
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
 from leakgauge.report.phrases import exactly, number
-from leakgauge.sentences import counted, quoted
+from leakgauge.sentences import counted
 
 MOST_SHOWN = 10
 ADVISED_K = 5
-SCOPE = (
-    "The pass is for these keys and sensitive columns only. An attacker who knows more columns "
-    "may single people out."
-)
+MAX_UNORDERED_VALUES = 10  # a key with more numbers or dates is advised to go into ranges
 ROUGH_ESTIMATES = (
     "“If uniform” takes all combinations of the keys to be equally common. “If independent” takes "
     "each key's values as the table has them, but unrelated to the others."
 )
 CLASS = "A class is all the people who have the same values in every key."
-ONE_ROW_EACH = "Each row was counted as another person. If one can have several, name their --id."
 # Each band's name, and the largest size of class in it.
 SIZE_BANDS = {"1 (unique)": 1, "2": 2, "3 to 4": 4, "5 to 9": 9, "10 to 19": 19, "20 to 99": 99}
 LARGEST_BAND = "100 or more"
 
 
-def page(found: Reidentification, settings: ReidentifySettings) -> AuditPage:
+def page(
+    found: Reidentification,
+    settings: ReidentifySettings,
+    original: Original,
+    rules: Mapping[str, bool],
+) -> AuditPage:
     # With --region, the rough estimate by region is what the user asked for, so it comes first.
-    regions, by_region = _regions_table(found), bool(settings.region)
+    regions, by_region, risk = _regions_table(found), bool(settings.region), found.audit
+    assert risk is not None
+    title = f"Re-identifying {people(found.people)}"
+    if settings.released:
+        title = f"Attacking {counted(len(settings.given('released')), 'released file')}"
     return AuditPage(
-        title=f"Re-identifying {people(found.people)} by {', '.join(found.keys)}",
+        title=f"{title} by {', '.join(settings.keys)}",
         rule_meaning=rule_meaning(settings.min_k),
-        risk_meaning=f"It is an exact count: the share of people {who_counts(found)}.",
-        exposed=[*_exposed(found), *_exposed_in_survey(found), *_linked(found)],
-        not_covered=[SCOPE] if settings.id else [SCOPE, ONE_ROW_EACH],
-        assumptions=[
-            f"The attacker knows each person's keys ({quoted(found.keys)}) as exactly as the table "
-            "has them, and no other column. It knows that the person is in the table.",
-            "A missing or suppressed key counts as a value of its own, which the attacker knows "
-            "too. A row whose keys are all suppressed matches nobody.",
-            *household_assumption(found),
+        risk_meaning=release.risk_meaning(risk),
+        exposed=[
+            *release.exposed(risk, settings),
+            *(() if settings.released else _exposed(found)),
+            *_exposed_in_survey(found),
+            *_linked(found),
         ],
-        advice=Advice(_anonymize(found, settings)),
+        not_covered=list(release.not_covered(risk, settings, original.table.rows)),
+        assumptions=list(release.assumptions(settings)),
+        advice=_advice(found, settings, original, rules),
         main=Section(
             phrases.EVIDENCE,
             [f"{CLASS} The smallest has {people(found.k_anonymity)}.", *_best_change(found)],
-            [_regions_chart(found), class_sizes_chart(found), _remedies_chart(found)],
-            [*([regions] if by_region else []), _small_classes_table(found)],
+            [
+                _regions_chart(found),
+                release.risks_chart(risk, settings.max_risk),
+                class_sizes_chart(found),
+                _remedies_chart(found),
+            ],
+            [
+                *([regions] if by_region else []),
+                release.views_table(risk),
+                _small_classes_table(found),
+            ],
         ),
         folded=[
             Section(
@@ -81,17 +100,11 @@ def _exposed(found: Reidentification) -> Iterator[str]:
     rows = f", who have {found.rows:,} rows," if found.people < found.rows else ""
     if exposed.unique:
         yield (
-            f"{exposed.unique:,} of the {people(found.people)}{rows} can be singled out, because "
-            "nobody else has the same keys."
+            f"{exposed.unique:,} of the {people(found.people)}{rows} are unique on the keys alone."
         )
     else:
         others = counted(found.k_anonymity - 1, "other")
         yield f"Nobody is unique on the keys. Everyone shares theirs with at least {others}."
-    if found.sensitive:
-        yield (
-            f"For {people(exposed.with_one_secret)} the keys give away a secret "
-            f"({quoted(list(found.sensitive))}), because all who share their keys have one value."
-        )
     yield (
         "With someone's keys, an attacker picks the right row "
         f"{phrases.share(found.prosecutor_risk.average or 0)} of the time. Without them, it is "
@@ -112,11 +125,11 @@ def _exposed_in_survey(found: Reidentification) -> Iterator[str]:
             "Whoever finds one member of a household finds them all, which raises that to "
             f"{households.expected_reidentifications:,.1f} records."
         )
-        advice = " Leaving out the household ids takes that lead away." if households.unique else ""
+        remedy = " Leaving out the household ids takes that lead away." if households.unique else ""
         yield (
             f"The keys of all members together single out {households.unique:,} of the "
             f"{counted(households.households, 'household')}, with "
-            f"{people(households.people_in_unique)} in them.{advice}"
+            f"{people(households.people_in_unique)} in them.{remedy}"
         )
 
 
@@ -133,19 +146,83 @@ def _linked(found: Reidentification) -> Iterator[str]:
         )
 
 
-def _anonymize(found: Reidentification, settings: ReidentifySettings) -> NextStep:
-    k = max(2, settings.min_k) if settings.min_k else ADVISED_K
-    advice = (
+def _advice(
+    found: Reidentification,
+    settings: ReidentifySettings,
+    original: Original,
+    rules: Mapping[str, bool],
+) -> Advice:
+    """The first of these that helps: other roles, accepting the pattern, and `anonymize`."""
+    risk, k = found.audit, settings.min_k
+    assert risk is not None
+    sentences, changes = advice.role_changes(risk, settings, found, k, found)
+    is_enough = advice.is_within(risk.named_risk, risk.named_crowd, settings, k)
+    is_by_household = any(
+        is_among(each, changes.get("drop", ())) != is_among(each, settings.drop)
+        and "drop" in changes
+        for each in settings.household
+    )
+    if settings.max_risk is None and settings.sensitive:
+        changes["max_risk"] = phrases.EXAMPLE_LIMIT
+
+    def step(last: str, job: str, suffix: str, **more: object) -> Advice:
+        return Advice.always(NextStep(" ".join([*sentences, last]), job, changes | more, suffix))
+
+    is_passing = is_enough and found.trusted and all(rules.values()) and not sentences
+    if is_passing:
+        return Advice(
+            NextStep(
+                "For a verdict, give the highest risk that you accept:",
+                "reidentify",
+                {"max_risk": phrases.EXAMPLE_LIMIT},
+                "gated",
+            )
+        )
+    if by_hand := advice.without_command(risk):
+        return Advice.always(by_hand)
+    if sentences and (is_enough or risk.repeating_column or found.missing_marks or is_by_household):
+        return step("Audit it again:", "reidentify", "roles")
+    if advice.accepting_pattern(risk, settings, k):
+        last = f"Only the pattern fails: {risk.pattern} If you mean to publish that, accept it:"
+        return step(last, "reidentify", "pattern", baseline="pattern")
+    doubts = set(found.caveats).difference(risk.without_limit(settings))
+    if is_enough and all(each.severity != "doubt" for each in doubts):
+        return step("Set a limit for the secrets:", "reidentify", "gated")
+    if is_enough or (settings.released and not is_trusted(risk.caveats)):
+        return Advice.always(advice.MEND_BY_HAND)
+    if advice.is_within(risk.separate_risk, risk.separate_crowd, settings, k):
+        return Advice.always(NextStep("Each file would pass alone, so publish only one of them."))
+    if settings.control and risk.named_risk.estimate <= (settings.max_risk or 0):
+        return Advice.always(NextStep("Give a larger control group, which narrows the interval."))
+
+    k, table = max(2, k) if k else ADVISED_K, original.table
+    # The copy is made from the table, which may have other columns than a release of it.
+    kept = table.has(changes.get("keep", settings.keep))
+    named = [*settings.keys, *settings.sensitive, *kept, settings.id, settings.weights]
+    named += settings.household
+    dropped = table.has(changes.get("drop", settings.drop))
+    if settings.released:
+        dropped += [
+            heading for name, heading in table.headings.items() if name not in column_names(named)
+        ]
+    ordered = [
+        key
+        for key in settings.keys
+        if is_among(key, settings.ordered) or _has_ranges(original, key)
+    ]
+    last = (
         f"Write a copy in which everyone shares their keys with at least {counted(k - 1, 'other')}"
     )
-    changes: dict[str, object] = {"k": k}
-    if found.sensitive:
-        advice += ", who do not all have the same secret"
-        changes["l"] = 2
-    if found.households_stand_out(k):
-        advice += ", and leave the household ids out of it"
-        changes["drop"] = [settings.household]
-    return NextStep(f"{advice}:", "anonymize", changes, "anonymized")
+    last += ", and the secrets stay within the limit:" if settings.sensitive else ":"
+    return step(last, "anonymize", "anonymized", k=k, ordered=ordered, keep=kept, drop=dropped)
+
+
+def _has_ranges(original: Original, key: str) -> bool:
+    """Whether a key is better put into ranges than suppressed."""
+    values = original.values[column_name(key)]
+    if len(values) <= MAX_UNORDERED_VALUES or key in original.loader.hierarchies:
+        return False
+    return column_name(key) in original.table.numbers or can_be_ranged(values.texts.to_pylist())
 
 
 def _best_change(found: Reidentification) -> Iterator[str]:
@@ -282,22 +359,6 @@ def rule_meaning(k: int | None, least_values: int | None = None) -> str:
     if not least_values:
         return f"{rule}."
     return f"{rule}, with {counted(least_values, 'different value')} of each secret among them."
-
-
-def household_assumption(found: Reidentification) -> list[str]:
-    if found.household is None:
-        return []
-    return ["It knows who lives together, and the keys of everyone in a household."]
-
-
-def who_counts(found: Reidentification) -> str:
-    """The people whose share is the risk."""
-    exposed, households = found.exposed, found.household
-    if households and households.people_in_unique > max(exposed.unique, exposed.with_one_secret):
-        return "whose household is like no other"
-    if exposed.with_one_secret > exposed.unique:
-        return "whose keys give their secret away"
-    return "who are unique on the keys"
 
 
 def class_sizes_chart(found: Reidentification, before: Reidentification | None = None) -> Bars:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.arrays import Codes, Counts, Flags, Reals
-from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.tables import inner_join, join, with_size
 from leakgauge.microdata.cells import TidyTable, is_known, with_cells
@@ -25,7 +24,6 @@ from leakgauge.microdata.reidentify.classes import (
     list_memberships,
 )
 from leakgauge.microdata.sums import add_up, send_sums, sum_by
-from leakgauge.sentences import counted
 from leakgauge.tables.numbers import numbers_in
 
 MAX_ORDERED_VALUES = 100_000  # a secret with more numbers than this is compared as text is
@@ -45,19 +43,6 @@ class Diversity:
     rows_with_one_secret: int  # in classes whose known secrets are all the same
     classes_without_secret: int
     missing_secrets: int
-
-    def caveats(self, heading: str, rows: int) -> Iterator[Caveat]:
-        if self.missing_secrets == rows:
-            yield doubt(
-                f"The sensitive column {heading!r} is empty in every row, so the table cannot "
-                "pass. Check the column, or leave it out of --sensitive."
-            )
-        if self.rows_with_one_secret:
-            yield warning(
-                f"The keys give {heading!r} away for {counted(self.rows_with_one_secret, 'row')}, "
-                "because the rows with those keys show only one value of it. The risk counts these "
-                "people."
-            )
 
 
 def only_secret(heading: str) -> str:

@@ -7,7 +7,7 @@ the keys of all its members, may be unique even if no member is.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +19,10 @@ from leakgauge.arrays import Reals
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, count_by, join, row_hashes
-from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.cells import is_known, joined_ids
 from leakgauge.microdata.reidentify.classes import Classes
 from leakgauge.microdata.sums import sum_by
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 
 MIN_ODDS = 1e-7  # of not being sampled; below it, rounding errors swamp the formulas
 # The columns that the records get from their households.
@@ -62,7 +62,7 @@ class Households:
     highest_risk: float
     rows_without_id: int  # each of which counts as a household of one
 
-    def caveats(self, heading: str, rows: int) -> Iterator[Caveat]:
+    def caveats(self, headings: Sequence[str], rows: int) -> Iterator[Caveat]:
         if self.households == rows:
             yield doubt(
                 "No two rows share a household, which suggests a mistake, so the table cannot "
@@ -70,7 +70,7 @@ class Households:
             )
         if self.rows_without_id:
             yield warning(
-                f"The household id {heading!r} is missing in "
+                f"The household id {quoted(headings)} is missing in "
                 f"{counted(self.rows_without_id, 'row')}. Each such row was counted as a household "
                 "of one; if it belongs to a larger household, fill in its id."
             )
@@ -94,7 +94,7 @@ def individual_risk(rows: ArrayLike, weight: ArrayLike) -> Reals:
 
 def weights_of(column: str | None, batch: pa.Table) -> dict[str, pa.Array]:
     """The amounts to add up over each class of a survey. Without a column, each row weighs 1."""
-    weights = batch[column].to_numpy() if column else np.ones(len(batch))
+    weights = batch[column].fill_null(1).to_numpy() if column else np.ones(len(batch))
     is_light = (weights < 1).astype(np.int64)
     return {"weight": pa.array(weights.clip(min=1)), "weights_under_1": pa.array(is_light)}
 
@@ -114,7 +114,7 @@ def measure_individual_risk(engine: Engine, classes: Classes) -> IndividualRisk:
 
 
 def measure_households(
-    engine: Engine, records: Tables, classes: Classes, column: str, per_record: bool
+    engine: Engine, records: Tables, classes: Classes, columns: Sequence[str], per_record: bool
 ) -> tuple[Households, Tables]:
     """The households' figures, from records that have their class's size and weight.
 
@@ -126,8 +126,8 @@ def measure_households(
         """Rows without an id each get a made-up one. It starts with a space, as no real id does."""
         places = pa.array(np.arange(len(batch))).cast(pa.string())
         made_up = pc.binary_join_element_wise(f" {piece}", places, " ")
-        ids = pc.if_else(is_known(batch[column]), batch[column], made_up)
-        return batch.append_column(_HOUSEHOLD, ids)
+        ids = joined_ids(batch, columns)
+        return batch.append_column(_HOUSEHOLD, pc.if_else(is_known(ids), ids, made_up))
 
     def members(batch: pa.Table) -> pa.Table:
         # The logs add up to that of the chance that no member is found, and the hashes add up to

@@ -1,0 +1,14 @@
+"""The audit of a released table against its original, which `reidentify` and `anonymize` share.
+
+`audit.py` runs the steps, on the tables that `inputs.py` loads:
+
+1. `people.py` draws the people who are scored, and `questions.py` says what an attacker would like
+   to know of their secrets.
+2. `evidence.py` finds the released rows that fit each person. `labels.py` reads cells such as
+   `30-39` for it, and `search.py` is its inner loop.
+3. `guessing.py` turns those rows into guesses, with the help of `forest.py`, and `singling.py`
+   counts who is singled out.
+4. `giveaways.py` looks at what the other columns give away.
+
+`advice.py` chooses the next command, and `phrases.py` words the findings.
+"""
