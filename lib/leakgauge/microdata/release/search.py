@@ -85,11 +85,40 @@ def search(points: Reals, boxes: Boxes, is_nearest: bool) -> tuple[Counts, Codes
     The classes of point i are `found[ends[i] : ends[i + 1]]`. A distance is a sum over the columns:
     1 for a wrong category, and for a wrong number the root of the share of people in between.
     """
-    leaves = len(boxes.tree_lows) // 2
+    order, labels, starts, lows, highs, vagueness, is_ordered, tree_lows, tree_highs = boxes
+
+    # These are inner functions, since numba would count references to every array at each call.
+    def cost(gap: float, column: int) -> float:
+        return 0.0 if gap <= 0 else np.sqrt(gap) if is_ordered[column] else 1.0
+
+    def to_node(index: int, node: int, limit: float) -> float:
+        """At most the distance to any class under it. It stops adding once the limit is passed."""
+        distance = np.inf if tree_lows[node, 0] == np.inf else 0.0
+        for column in range(len(is_ordered)):
+            rank = points[index, column]
+            distance += cost(
+                max(tree_lows[node, column] - rank, rank - tree_highs[node, column]), column
+            )
+            if distance > limit + TOLERANCE:
+                break
+        return distance
+
+    def to_class(index: int, place: int, limit: float) -> float:
+        distance = vagueness[place] if is_nearest else 0.0
+        for column in range(len(is_ordered)):
+            rank, label, gap = points[index, column], labels[place, column], np.inf
+            for run in range(starts[label], starts[label + 1]):
+                gap = min(gap, max(lows[run] - rank, rank - highs[run]))
+            distance += cost(gap, column)
+            if distance > limit + TOLERANCE:
+                break
+        return distance
+
+    leaves = len(tree_lows) // 2
     ends, distances = np.zeros(len(points) + 1, np.int64), np.full(len(points), np.inf)
     found, count = np.empty(len(points) + LEAF_CLASSES, np.int32), 0
     nodes, bounds = np.empty(128, np.int64), np.empty(128)  # a stack
-    for index, point in enumerate(points):
+    for index in range(len(points)):
         limit = 1e9 if is_nearest else 0.0
         nodes[0], bounds[0], waiting = 1, 0.0, 1
         while waiting:
@@ -98,8 +127,8 @@ def search(points: Reals, boxes: Boxes, is_nearest: bool) -> tuple[Counts, Codes
             if bounds[waiting] > limit + TOLERANCE:
                 continue
             if node < leaves:
-                left = _distance_to_node(point, boxes, 2 * node, limit)
-                right = _distance_to_node(point, boxes, 2 * node + 1, limit)
+                left = to_node(index, 2 * node, limit)
+                right = to_node(index, 2 * node + 1, limit)
                 nearer = int(right < left)  # which is put on top
                 nodes[waiting], bounds[waiting] = 2 * node + 1 - nearer, max(left, right)
                 nodes[waiting + 1], bounds[waiting + 1] = 2 * node + nearer, min(left, right)
@@ -108,45 +137,12 @@ def search(points: Reals, boxes: Boxes, is_nearest: bool) -> tuple[Counts, Codes
             if count + LEAF_CLASSES > len(found):
                 found = np.concatenate((found, np.empty_like(found)))
             first = (node - leaves) * LEAF_CLASSES
-            for place in range(first, min(first + LEAF_CLASSES, len(boxes.order))):
-                distance = boxes.vagueness[place] if is_nearest else 0.0
-                distance += _distance_to_class(point, boxes, place, limit - distance)
+            for place in range(first, min(first + LEAF_CLASSES, len(order))):
+                distance = to_class(index, place, limit)
                 if distance < limit - TOLERANCE:
                     limit, count = distance, ends[index]
                 if distance <= limit + TOLERANCE:
-                    found[count], count = boxes.order[place], count + 1
+                    found[count], count = order[place], count + 1
                     distances[index] = limit
         ends[index + 1] = count
     return ends, found[:count], distances
-
-
-@compiled
-def _cost(gap: float, is_ordered: bool) -> float:
-    return 0.0 if gap <= 0 else np.sqrt(gap) if is_ordered else 1.0
-
-
-@compiled
-def _distance_to_node(point: Reals, boxes: Boxes, node: int, limit: float) -> float:
-    """At most the distance to any class under it. It stops adding once the limit is passed."""
-    if boxes.tree_lows[node, 0] == np.inf:
-        return np.inf
-    distance = 0.0
-    for column, rank in enumerate(point):
-        gap = max(boxes.tree_lows[node, column] - rank, rank - boxes.tree_highs[node, column])
-        distance += _cost(gap, boxes.is_ordered[column])
-        if distance > limit + TOLERANCE:
-            break
-    return distance
-
-
-@compiled
-def _distance_to_class(point: Reals, boxes: Boxes, place: int, limit: float) -> float:
-    distance = 0.0
-    for column, rank in enumerate(point):
-        label, gap = boxes.labels[place, column], np.inf
-        for run in range(boxes.starts[label], boxes.starts[label + 1]):
-            gap = min(gap, max(boxes.lows[run] - rank, rank - boxes.highs[run]))
-        distance += _cost(gap, boxes.is_ordered[column])
-        if distance > limit + TOLERANCE:
-            break
-    return distance
