@@ -77,6 +77,7 @@ def _other_audits(settings: DemoSettings, run: Run) -> Iterator[tuple[str, Estim
             "keys": "postcode,age,sex",
             "ordered": "age",
             "sensitive": "smoker",
+            "drop": "job",
         },
         "reconstruct": {
             **study,

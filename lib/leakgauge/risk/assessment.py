@@ -67,6 +67,7 @@ class TalliedAttack:
     # The views in which it guesses a set of values, such as "above 30", and not one value.
     views_of_sets: Collection[str] = ()
     is_exact: bool = False  # the release is fixed, and everyone in it was scored
+    least_room: float = 0.0  # the least divisor of the view `value` beyond a pattern
     control: Tally | None = None  # the same attack on other people, whose gain is taken off
 
 
@@ -306,7 +307,7 @@ def _value_candidates(attack: TalliedAttack) -> Iterator[_Candidate]:
             # Counts of the others and the holders, times these, give a difference of two rates.
             weights = np.array([-1 / others, 1 / holders]) * len(flags)
             if flags.shape[-1] > 2:
-                yield from _beyond_pattern(group, flags, weights)
+                yield from _beyond_pattern(group, flags, weights, attack.least_room)
             else:
                 interval = partial(_rate_difference, found, holders, wrongly_flagged, others)
                 yield _Candidate(group, interval, flags[:, :, 1] @ weights, min(holders, others))
@@ -321,7 +322,9 @@ def _rate_difference(
     return Estimate(true.estimate - false.estimate, true.low - false.high, true.high - false.low)
 
 
-def _beyond_pattern(group: Group, flags: Reals, weights: Reals) -> Iterator[_Candidate]:
+def _beyond_pattern(
+    group: Group, flags: Reals, weights: Reals, least_room: float
+) -> Iterator[_Candidate]:
     """The view `value` as (attack - pattern) / (1 - pattern), unless the pattern is perfect.
 
     Only the people about whom the attack and the pattern disagree add to its variance. The view
@@ -333,8 +336,9 @@ def _beyond_pattern(group: Group, flags: Reals, weights: Reals) -> Iterator[_Can
     pattern = float(flagged_by_pattern.mean(axis=0) @ weights)
     if pattern > 1 - 1e-9:
         return
-    gains = (flagged @ weights - pattern) / (1 - pattern)
-    standard_error = sqrt((disputed.sum(axis=0) + 1) @ weights**2) / len(flags) / (1 - pattern)
+    room = max(1 - pattern, least_room)
+    gains = (flagged @ weights - pattern) / room
+    standard_error = sqrt((disputed.sum(axis=0) + 1) @ weights**2) / len(flags) / room
 
     def interval(error_rate: float) -> Estimate:
         gain, half = float(gains.mean()), normal_half_width(error_rate) * standard_error

@@ -168,6 +168,10 @@ def test_only_a_pattern_is_accepted_by_its_baseline():
     assert not passes(audit(table.assign(age=PEOPLE.age), baseline="pattern"))
 
 
+def test_a_pattern_that_is_nearly_always_right_is_accepted_too():
+    assert passes(audit(with_secret(SECRETS["near numbers"]), keys=KEYS[::2], baseline="pattern"))
+
+
 def test_a_secret_in_other_codes_or_shown_by_who_is_released_is_still_attacked():
     table, keys = with_secret(SECRETS["nearly all"]), KEYS[::2]
     swapped = table.assign(ill=table.ill.map({"yes": "no", "no": "yes"}))

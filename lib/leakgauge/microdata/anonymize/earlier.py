@@ -39,6 +39,7 @@ class EarlierTables:
             frames.append(compare.content.tables[TABLE])
         else:
             paths.insert(0, (Location.of(spark, compare) / TABLE).uri)
+        paths = list(dict.fromkeys(paths))
         for location in (Location.of(spark, path) for path in paths):
             if location.exists():
                 frames.append(location.read_table())

@@ -49,7 +49,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
             *_exposed(found),
             *(release.exposed(found.audit, settings) if found.audit else ()),
         ],
-        not_covered=list(release.not_covered(found.audit, settings, found.rows))
+        not_covered=list(release.not_covered(found.audit, settings, found.rows, is_written=True))
         if found.audit
         else [],
         assumptions=list(release.assumptions(settings)),

@@ -7,23 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from leakgauge.caveats import is_trusted
-from leakgauge.microdata.anonymize.hierarchies import can_be_ranged
-from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.keys import KeyUniqueness
+from leakgauge.microdata.reidentify.next_step import advise
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
-from leakgauge.microdata.release import advice
 from leakgauge.microdata.release import phrases as release
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.report import phrases
-from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section, TextTable
+from leakgauge.report.page import AuditPage, Bars, Section, TextTable
 from leakgauge.report.phrases import exactly, number
 from leakgauge.sentences import counted
 
 MOST_SHOWN = 10
-ADVISED_K = 5
-MAX_UNORDERED_VALUES = 10  # a key with more numbers or dates is advised to go into ranges
 ROUGH_ESTIMATES = (
     "“If uniform” takes all combinations of the keys to be equally common. “If independent” takes "
     "each key's values as the table has them, but unrelated to the others."
@@ -58,7 +53,7 @@ def page(
         ],
         not_covered=list(release.not_covered(risk, settings, original.table.rows)),
         assumptions=list(release.assumptions(settings)),
-        advice=_advice(found, settings, original, rules),
+        advice=advise(found, settings, original, rules),
         main=Section(
             phrases.EVIDENCE,
             [f"{CLASS} The smallest has {people(found.k_anonymity)}.", *_best_change(found)],
@@ -144,85 +139,6 @@ def _linked(found: Reidentification) -> Iterator[str]:
             f"{linkage.unique_matches:,} can be matched to exactly one row, and "
             f"{linkage.ambiguous_matches:,} only ambiguously.{secrets}"
         )
-
-
-def _advice(
-    found: Reidentification,
-    settings: ReidentifySettings,
-    original: Original,
-    rules: Mapping[str, bool],
-) -> Advice:
-    """The first of these that helps: other roles, accepting the pattern, and `anonymize`."""
-    risk, k = found.audit, settings.min_k
-    assert risk is not None
-    sentences, changes = advice.role_changes(risk, settings, found, k, found)
-    is_enough = advice.is_within(risk.named_risk, risk.named_crowd, settings, k)
-    is_by_household = any(
-        is_among(each, changes.get("drop", ())) != is_among(each, settings.drop)
-        and "drop" in changes
-        for each in settings.household
-    )
-    if settings.max_risk is None and settings.sensitive:
-        changes["max_risk"] = phrases.EXAMPLE_LIMIT
-
-    def step(last: str, job: str, suffix: str, **more: object) -> Advice:
-        return Advice.always(NextStep(" ".join([*sentences, last]), job, changes | more, suffix))
-
-    is_passing = is_enough and found.trusted and all(rules.values()) and not sentences
-    if is_passing:
-        return Advice(
-            NextStep(
-                "For a verdict, give the highest risk that you accept:",
-                "reidentify",
-                {"max_risk": phrases.EXAMPLE_LIMIT},
-                "gated",
-            )
-        )
-    if by_hand := advice.without_command(risk):
-        return Advice.always(by_hand)
-    if sentences and (is_enough or risk.repeating_column or found.missing_marks or is_by_household):
-        return step("Audit it again:", "reidentify", "roles")
-    if advice.accepting_pattern(risk, settings, k):
-        last = f"Only the pattern fails: {risk.pattern} If you mean to publish that, accept it:"
-        return step(last, "reidentify", "pattern", baseline="pattern")
-    doubts = set(found.caveats).difference(risk.without_limit(settings))
-    if is_enough and all(each.severity != "doubt" for each in doubts):
-        return step("Set a limit for the secrets:", "reidentify", "gated")
-    if is_enough or (settings.released and not is_trusted(risk.caveats)):
-        return Advice.always(advice.MEND_BY_HAND)
-    if advice.is_within(risk.separate_risk, risk.separate_crowd, settings, k):
-        return Advice.always(NextStep("Each file would pass alone, so publish only one of them."))
-    if settings.control and risk.named_risk.estimate <= (settings.max_risk or 0):
-        return Advice.always(NextStep("Give a larger control group, which narrows the interval."))
-
-    k, table = max(2, k) if k else ADVISED_K, original.table
-    # The copy is made from the table, which may have other columns than a release of it.
-    kept = table.has(changes.get("keep", settings.keep))
-    named = [*settings.keys, *settings.sensitive, *kept, settings.id, settings.weights]
-    named += settings.household
-    dropped = table.has(changes.get("drop", settings.drop))
-    if settings.released:
-        dropped += [
-            heading for name, heading in table.headings.items() if name not in column_names(named)
-        ]
-    ordered = [
-        key
-        for key in settings.keys
-        if is_among(key, settings.ordered) or _has_ranges(original, key)
-    ]
-    last = (
-        f"Write a copy in which everyone shares their keys with at least {counted(k - 1, 'other')}"
-    )
-    last += ", and the secrets stay within the limit:" if settings.sensitive else ":"
-    return step(last, "anonymize", "anonymized", k=k, ordered=ordered, keep=kept, drop=dropped)
-
-
-def _has_ranges(original: Original, key: str) -> bool:
-    """Whether a key is better put into ranges than suppressed."""
-    values = original.values[column_name(key)]
-    if len(values) <= MAX_UNORDERED_VALUES or key in original.loader.hierarchies:
-        return False
-    return column_name(key) in original.table.numbers or can_be_ranged(values.texts.to_pylist())
 
 
 def _best_change(found: Reidentification) -> Iterator[str]:

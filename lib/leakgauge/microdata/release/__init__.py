@@ -4,11 +4,13 @@
 
 1. `people.py` draws the people who are scored, and `questions.py` says what an attacker would like
    to know of their secrets.
-2. `evidence.py` finds the released rows that fit each person. `labels.py` reads cells such as
-   `30-39` for it, and `search.py` is its inner loop.
+2. `attacks.py`, `published.py` and `joining.py` hold the attacks. For each, `evidence.py` finds the
+   released rows that fit each person. `labels.py` reads cells such as `30-39` for it, and
+   `search.py` is its inner loop.
 3. `guessing.py` turns those rows into guesses, with the help of `forest.py`, and `singling.py`
    counts who is singled out.
-4. `giveaways.py` looks at what the other columns give away.
+4. `giveaways.py` looks at what the other columns give away, with `ties.py` and `order.py`.
+   `doubts.py` says what could not be looked at.
 
-`advice.py` chooses the next command, and `phrases.py` words the findings.
+`findings.py` holds the result, `phrases.py` words it, and `advice.py` chooses the next command.
 """

@@ -18,6 +18,7 @@ from leakgauge.microdata.release.evidence import Release
 from leakgauge.microdata.release.findings import TableRisk, describe_pattern
 from leakgauge.microdata.release.giveaways import find_giveaways
 from leakgauge.microdata.release.inputs import Original, Roles, within
+from leakgauge.microdata.release.joining import attack_together
 from leakgauge.microdata.release.people import first_rows
 from leakgauge.microdata.release.published import Published, attack_own_classes
 from leakgauge.microdata.release.singling import SingledOut
@@ -74,7 +75,9 @@ def audit(
         ]
         with engine.stage("join the files") as stage:
             for needs in [[], shared] if shared else [[]]:
-                joined = attacker.joined(stage, releases, [*settings.keys, *needs], everything)
+                joined = attack_together(
+                    stage, attacker, releases, [*settings.keys, *needs], everything
+                )
                 attacks += [replace(attack, needs=needs) for attack in joined]
         caveats += doubts.about_chains(published, releases, everything)
     with engine.stage("look at the other columns"):

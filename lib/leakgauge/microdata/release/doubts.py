@@ -12,9 +12,10 @@ from leakgauge.engines.tables import distinct_texts, row_hashes
 from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
-from leakgauge.microdata.release.attacks import Attack, Attacker, nearly_unique
+from leakgauge.microdata.release.attacks import Attack, Attacker
 from leakgauge.microdata.release.evidence import Release
 from leakgauge.microdata.release.inputs import Original, Roles
+from leakgauge.microdata.release.joining import nearly_unique
 from leakgauge.microdata.release.published import Published
 from leakgauge.microdata.release.ties import Repeating
 from leakgauge.sentences import quoted

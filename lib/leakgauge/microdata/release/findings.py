@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+from scipy import sparse
 
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.microdata.headings import column_name, is_among
@@ -21,7 +23,9 @@ from leakgauge.risk.assessment import Group
 from leakgauge.sentences import quoted
 from leakgauge.statistics import Estimate
 
-PATTERN_BANDS = 8
+# A pattern is told in so many bands of an ordered key, if most of its values have fewer rows.
+PATTERN_BANDS, MIN_VALUE_ROWS = 8, 200
+MOST_NAMED = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,51 +80,50 @@ class TableRisk:
 
 
 def describe_pattern(original: Original, scorings: Sequence[Scoring]) -> str | None:
-    """The answer and the key for which the view `value` is highest, in words."""
-    best: tuple[float, str | None] = 0.0, None
-    for scoring in (
-        each for each in scorings if original.control is None and each.pattern is not None
-    ):
-        secret, weights = scoring.secret, original.people.shares[:, None]
-        names = {
-            own.start + at: repr(name) if question.is_one_value else name
-            for question, own in zip(secret.questions, secret.slices, strict=True)
-            for at, name in enumerate(question.names)
-        }
-        for heading in original.settings.keys:
-            values = original.values[column_name(heading)]
-            groups, labels = np.arange(len(values)), list(map(repr, values.texts.to_pylist()))
-            if values.is_ordered and np.median(values.rows) < 20 * MIN_LEAF_PEOPLE:
-                groups = bands_of(groups, values.rows, PATTERN_BANDS)
-                ends = (np.flatnonzero(groups == band)[[0, -1]] for band in range(groups.max() + 1))
-                labels = [f"from {values.texts[low]} to {values.texts[high]}" for low, high in ends]
-            held, asked = np.zeros((2, len(labels), len(scoring.common)))
-            for sums, amounts in ((held, scoring.held), (asked, scoring.is_asked)):
-                np.add.at(sums, groups[original.places([heading])[:, 0]], amounts * weights)
-            shares = held / np.maximum(asked, 1e-9)
-            is_high = (shares > scoring.common) & (asked >= MIN_LEAF_PEOPLE)
-            is_high &= surprises(shares, scoring.common, asked) >= MIN_SURPRISE
-            for column, name in names.items():
-                high, common = is_high[:, column], scoring.common[column]
-                extra = (held - common * asked)[high, column].sum()
-                gain = extra / (asked[:, column].sum() * common * (1 - common) + 1e-9)
-                if (
-                    gain * (1 + (common < 0.5) / 100) > best[0]
-                ):  # of two answers, the rarer is named
-                    inside, outside = (
-                        held[at, column].sum() / asked[at, column].sum() for at in (high, ~high)
-                    )
-                    named = [
-                        label for label, is_named in zip(labels, high, strict=True) if is_named
-                    ]
-                    which = ", ".join(named[:6]) + (
-                        f" or {len(named) - 6} more" if len(named) > 6 else ""
-                    )
-                    best = (
-                        gain * (1 + (common < 0.5) / 100),
-                        (
-                            f"{secret.heading!r} is {name} for {inside:.0%} of the people whose "
-                            f"{heading!r} is {which}, and for {outside:.0%} of the others."
-                        ),
-                    )
-    return best[1]
+    """The clearest way in which a secret goes with the keys, in words."""
+    with_pattern = [each for each in scorings if not original.control and each.pattern is not None]
+    if not with_pattern:
+        return None
+    of_several = 0.0, f"{with_pattern[0].secret.heading!r} goes with several keys together."
+    by_one_key = (
+        found
+        for scoring, heading in product(with_pattern, original.settings.keys)
+        for found in _patterns_in(original, scoring, heading)
+    )
+    return max([of_several, *by_one_key], key=lambda found: found[0])[1]
+
+
+def _patterns_in(original: Original, scoring: Scoring, heading: str) -> Iterator[tuple[float, str]]:
+    """For each answer, the key's values where it is clearly commoner: a weight and a sentence."""
+    secret, values = scoring.secret, original.values[column_name(heading)]
+    groups, labels = np.arange(len(values)), list(map(repr, values.texts.to_pylist()))
+    if values.is_ordered and np.median(values.rows) < MIN_VALUE_ROWS:
+        groups = bands_of(groups, values.rows, PATTERN_BANDS)
+        ends = (np.flatnonzero(groups == band)[[0, -1]] for band in range(groups.max() + 1))
+        labels = [f"from {values.texts[low]} to {values.texts[high]}" for low, high in ends]
+    of_rows = groups[original.places([heading])[:, 0]]
+    members = sparse.csr_array((original.people.shares, (of_rows, np.arange(len(of_rows)))))
+    held, asked, common = members @ scoring.held, members @ scoring.is_asked, scoring.common
+    shares = held / np.maximum(asked, 1e-9)
+    is_high = (shares > common) & (asked >= MIN_LEAF_PEOPLE)
+    is_high &= surprises(shares, common, asked) >= MIN_SURPRISE
+
+    for question, own in zip(secret.questions, secret.slices, strict=True):
+        for column, name in enumerate(question.names, own.start):
+            if not (high := is_high[:, column]).any():
+                continue
+            inside, outside = (
+                held[at, column].sum() / asked[at, column].sum() for at in (high, ~high)
+            )
+            named = [labels[at] for at in np.flatnonzero(high)]
+            more = f" or {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else ""
+            # Of two answers, each as telling as the other, the rarer is named.
+            weight = (inside - common[column]) * asked[high, column].sum() * (1 - common[column])
+            yield (
+                weight,
+                (
+                    f"{secret.heading!r} is {repr(name) if question.is_one_value else name} for "
+                    f"{inside:.0%} of the people whose {heading!r} is "
+                    f"{', '.join(named[:MOST_NAMED])}{more}, and for {outside:.0%} of the others."
+                ),
+            )

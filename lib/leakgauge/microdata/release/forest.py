@@ -7,7 +7,7 @@ import numpy as np
 from leakgauge.arrays import Flags, Floats, Integers, Reals
 
 TREES = 20  # each learns from half of the groups, and predicts for the other half
-MAX_TRAINING_ROWS = 20_000  # of one tree
+MAX_TRAINING_ROWS = 10_000  # of one tree
 MIN_LEAF_PEOPLE = 10  # what a household shares is no pattern
 MIN_VARIANCE = 0.02  # so that a rare answer's noise does not decide the splits
 MIN_PROOF = 3.5  # standard errors by which predictions must go with the targets, to be used

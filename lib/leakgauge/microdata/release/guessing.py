@@ -30,7 +30,7 @@ from leakgauge.microdata.release.people import People
 from leakgauge.microdata.release.questions import Question, Secret
 from leakgauge.risk import VIEWS
 from leakgauge.risk.assessment import TalliedAttack
-from leakgauge.risk.tally import Tally, TrueValues, tally_lifts, tally_scores
+from leakgauge.risk.tally import LEAST_HEADROOM, Tally, TrueValues, tally_lifts, tally_scores
 
 SMALL_CLASS = 20  # people, among whom every lift counts
 # The log-likelihood ratio from which chance does not explain a class's answers. It is about that
@@ -41,7 +41,8 @@ MAX_MEAN_SURPRISE = 0.8
 # A lift counts from this share of the answer's variance, such as from 7% to 8.3%. A release hardly
 # shows a smaller one, and a guess that follows it is right or wrong about many people by luck.
 MIN_LIFT = 0.2
-MIN_CHANCE = 0.1  # no pattern makes an answer rarer than this share of its overall chance
+MOSTLY_ALONE = 0.3  # of the people; where so many have one row, no learner can add to the risk
+MIN_CHANCE = 0.02  # no pattern makes an answer rarer than this share of its overall chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,8 +168,9 @@ def tally_guesses(
     lifts, counted = found.lifts(chances)
     guesses, has_control = {name: (lifts, counted)}, people.in_control.any()
     if baseline == "common" and not has_control:
-        learned = found.pattern_lifts(places, people, chances, scoring.seed)
-        guesses |= {f"the pattern in the {name}": (learned, learned)} if learned.any() else {}
+        if np.mean(np.isclose(found.people[:, 0], 1) & (found.nearness == 1)) < MOSTLY_ALONE:
+            learned = found.pattern_lifts(places, people, chances, scoring.seed)
+            guesses |= {f"the pattern in the {name}": (learned, learned)} if learned.any() else {}
         if may_be_recoded:
             signs = np.column_stack([counted, found.presence.clip(max=2) * (found.nearness == 1)])
             decoded = decode_lifts(signs, scoring.held[rows], scoring.is_asked[rows], people.owners)
@@ -206,6 +208,7 @@ def tally_guesses(
             float(people.stands_for[0]),
             () if question.is_one_value else VIEWS,
             is_exact=people.is_everyone and not has_control,
+            least_room=LEAST_HEADROOM,  # a nearly perfect pattern leaves hardly any
             control=tallies[1] if has_control else None,
         )
         yield judged

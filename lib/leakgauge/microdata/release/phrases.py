@@ -76,14 +76,17 @@ def exposed(found: TableRisk, settings: KeySettings) -> Iterator[str]:
         )
 
 
-def not_covered(found: TableRisk, settings: KeySettings, rows: int) -> Iterator[str]:
+def not_covered(
+    found: TableRisk, settings: KeySettings, rows: int, is_written: bool = False
+) -> Iterator[str]:
+    """`is_written` says that we wrote the table, and so left out its ids and dropped columns."""
     unknown = [*settings.keep, *settings.sensitive]
     yield (
         f"The pass holds only if no outsider knows {quoted(unknown)}."
         if unknown
         else "An attacker with other data may learn more."
     )
-    if settings.drop or settings.id:
+    if not is_written and (settings.drop or settings.id):
         changes = [f"{quoted(settings.drop)} is left out"] if settings.drop else []
         changes += [f"no outsider knows the ids in {settings.id!r}"] if settings.id else []
         yield f"It holds only if {', and '.join(changes)}."
