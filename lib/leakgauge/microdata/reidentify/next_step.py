@@ -54,7 +54,7 @@ def advise(
         return step(last, "reidentify", "pattern", baseline="pattern")
     if is_enough and is_trusted(doubts):
         return step("Set a limit for the secrets:", "reidentify", "gated")
-    if is_enough or not is_trusted(doubts):
+    if is_enough or not (sentences or is_trusted(doubts)):
         return Advice.always(advice.MEND_BY_HAND)
     if advice.is_within(risk.separate_risk, risk.separate_crowd, settings, k):
         return Advice.always(NextStep("Each file would pass alone, so publish only one of them."))
