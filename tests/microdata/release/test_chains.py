@@ -182,6 +182,17 @@ def test_both_engines_find_the_same_in_files_of_another_tool(spark, people, tmp_
     assert len(matches.merge(people[is_unique])) == len(matches) == is_unique.sum()
 
 
+def test_a_release_with_other_headings_leads_to_them_and_then_to_a_table(spark, people, tmp_path):
+    people.to_csv(tmp_path / "people.csv", index=False)
+    renamed = people.rename(columns={"age": "years", "ill": "status"})
+    renamed.sample(frac=1, random_state=0).to_csv(tmp_path / "public.csv")
+    options = "--table", tmp_path / "people.csv", "--released", tmp_path / "public.csv"
+    options += "--keys=clinic,age", "--sensitive=ill", "--keep=pay", "--max-risk=0.2"
+    jobs, _, _ = follow(spark, "reidentify", *options, "--out", tmp_path / "a")
+    columns = summary_of(tmp_path / "a-columns")["settings"]["columns"]
+    assert (jobs[-1], columns) == ("anonymize", ["released.age=years", "released.ill=status"])
+
+
 def test_a_refusal_hides_nobody_and_is_no_second_value(spark):
     table = pd.DataFrame({"ward": np.repeat(["a", "b"], 60)})
     table["ill"] = ["yes", "Refused", "Don't know"] * 20 + [

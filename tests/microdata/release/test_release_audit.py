@@ -168,6 +168,31 @@ def test_only_a_pattern_is_accepted_by_its_baseline():
     assert not passes(audit(table.assign(age=PEOPLE.age), baseline="pattern"))
 
 
+def test_what_a_small_class_shares_is_no_pattern():
+    homes = np.arange(600) // 5
+    table = pd.DataFrame({"town": homes, "ill": np.isin(homes, RANDOM.permutation(120)[:10])})
+    risk = audit(table, keys=("town",), baseline="pattern")
+    assert (risk.risk.low, risk.pattern) == (1, None)
+
+
+@pytest.mark.parametrize("keep", [(), ("status",)])
+def test_a_column_under_another_heading_is_not_taken_to_be_left_out(keep):
+    risk = audit(PEOPLE, SAFE.rename(columns={"ill": "status"}), keep=keep)
+    assert (passes(risk), risk.renamed_columns) == (False, {"ill": "status"})
+    assert not passes(
+        audit(PEOPLE, SAFE.assign(status=SAFE.ill == "yes").drop(columns="ill"), keep=keep)
+    )
+    assert passes(audit(PEOPLE, SAFE.drop(columns="ill")))
+
+
+def test_neither_a_shuffle_nor_row_numbers_after_it_give_anything_away():
+    table = PEOPLE.drop(columns=["town", "age"])
+    release = table.assign(sex=table.sex.mask(table.index % 100 == 0, "*"))
+    for seed in range(12):
+        rows = release.sample(frac=1, random_state=seed).assign(row=np.arange(3_000))
+        assert passes(audited(table, [rows], keys=("sex",), sensitive=("ill",)))
+
+
 def test_a_pattern_that_is_nearly_always_right_is_accepted_too():
     assert passes(audit(with_secret(SECRETS["near numbers"]), keys=KEYS[::2], baseline="pattern"))
 
@@ -233,7 +258,7 @@ def test_two_files_that_share_only_the_secret_are_intersected():
 def test_files_that_only_a_third_one_links_cannot_pass():
     table = PEOPLE.assign(a=RANDOM.permutation(3_000), b=RANDOM.permutation(3_000))
     files = table[["town", "a"]], table[["a", "b"]], table[["b", "ill"]]
-    assert "Such a chain" in audit(table, *files, keep=("a", "b")).caveats[0].text
+    assert "Such a chain" in audit(table, *files, keep=("a", "b")).caveats[-1].text
 
 
 def with_pay(seed):

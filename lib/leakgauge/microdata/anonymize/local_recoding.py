@@ -33,7 +33,7 @@ from leakgauge.microdata.anonymize.recoding_problem import NO_VALUE, RecodingPro
 from leakgauge.microdata.anonymize.target import AnonymityTarget, Balance, was
 from leakgauge.microdata.cells import is_known, with_cells
 from leakgauge.microdata.headings import column_name
-from leakgauge.microdata.release.forest import learn_lifts
+from leakgauge.microdata.release.forest import learn_lifts, pattern_groups
 from leakgauge.microdata.release.guessing import chances_with
 from leakgauge.microdata.release.labels import Values
 from leakgauge.microdata.release.questions import secret_of
@@ -171,7 +171,8 @@ def _balancing(
     places = np.column_stack([rows[name].to_numpy() for name in target.hierarchies])
     # Each row stands for several people, whom a pattern must learn from and leave out one by one.
     each = np.repeat(np.arange(len(rows)), _thinned(sizes))
-    sample, groups = rows.take(each), owners[each] if target.person else np.arange(len(each))
+    sample = rows.take(each)
+    groups = pattern_groups(places[each], owners[each] if target.person else np.arange(len(each)))
     secrets, held, chances = [], [], []
     for heading, decimal in balance.secrets.items():
         name = column_name(heading)

@@ -28,6 +28,20 @@ def advise(
 ) -> Advice:
     risk, k = found.audit, settings.min_k
     assert risk is not None
+    if renamed := risk.renamed_columns:
+        pairs = [f"released.{ours}={theirs}" for ours, theirs in renamed.items() if theirs]
+        if not pairs or len(settings.given("released")) > 1:
+            return Advice.always(advice.MEND_BY_HAND)
+        keep = [each for each in settings.keep if not is_among(each, list(renamed.values()))]
+        words = "The release seems to have other headings for some columns. This names them:"
+        return Advice.always(
+            NextStep(
+                words,
+                "reidentify",
+                {"columns": [*settings.columns, *pairs], "keep": keep},
+                "columns",
+            )
+        )
     sentences, changes = advice.role_changes(risk, settings, found, k, found)
     is_enough = advice.is_within(risk.named_risk, risk.named_crowd, settings, k)
     limit = {"max_risk": phrases.EXAMPLE_LIMIT} if settings.max_risk is None else {}
@@ -59,7 +73,12 @@ def advise(
     if advice.is_within(risk.separate_risk, risk.separate_crowd, settings, k):
         return Advice.always(NextStep("Each file would pass alone, so publish only one of them."))
     if settings.control and risk.named_risk.estimate <= (settings.max_risk or 0):
-        return Advice.always(NextStep("Give a larger control group, which narrows the interval."))
+        return Advice.always(
+            NextStep(
+                "The interval is too wide for a verdict. It narrows with more people in the "
+                "smaller of the table and the control group."
+            )
+        )
 
     k = max(2, k) if k else ADVISED_K
     last = (
@@ -92,7 +111,8 @@ def _columns_to_write(original: Original, changes: Mapping[str, Any]) -> dict[st
         for key in settings.keys
         if is_among(key, settings.ordered) or _has_ranges(original, key)
     ]
-    return {"keep": kept, "drop": dropped, "ordered": ordered}
+    columns = [pair for pair in settings.columns if not pair.startswith(("released.", "control."))]
+    return {"columns": columns, "keep": kept, "drop": dropped, "ordered": ordered}
 
 
 def _has_ranges(original: Original, key: str) -> bool:

@@ -39,7 +39,8 @@ def role_changes(
         # Survey weights go with one row for each person.
         is_household = bool(settings.weights) and not settings.household
         sentences.append(
-            f"This takes {column!r} to tell {'households' if is_household else 'people'} apart."
+            f"This takes {column!r} to tell "
+            f"{'households' if is_household else 'people, or whole households,'} apart."
         )
         changes |= {"household": [column]} if is_household else {"id": column, "household": None}
         changes["keep"] = [each for each in settings.keep if not is_among(each, [column])]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 
 from leakgauge.caveats import Caveat, warning
 from leakgauge.engines.engine import Engine
@@ -26,6 +27,7 @@ from leakgauge.microdata.release.ties import find_repeating
 from leakgauge.risk import VIEWS
 from leakgauge.risk.assessment import Assessment, assess
 from leakgauge.statistics import Estimate, strongest
+from leakgauge.tables.columns import INDEX_HEADING, UNNAMED
 
 MAX_REAL_IDS = 0.02  # the share of a release's rows whose id and keys may match by chance, at least
 
@@ -43,6 +45,12 @@ def audit(
         releases = [original.release_of(stage, each.table) for each in published]
         heads = [original.head if is_own else first_rows(stage, each.table) for each in published]
         attacker = Attacker.of(original, releases[0].sample.rows)
+    if not is_own:
+        roles = [
+            _without_row_numbers(original, *each)
+            for each in zip(releases, heads, roles, strict=True)
+        ]
+    renamed: dict[str, str] = {}
 
     attacks, caveats = list[Attack](), list[Caveat]()
     for number, (each, release, own) in enumerate(zip(published, releases, roles, strict=True), 1):
@@ -53,6 +61,9 @@ def audit(
                 sought = list(_attack_release(stage, attacker, release, own, each.figures))
             caveats += doubts.about_matching(original, each.name, release, own, sought)
             found += sought
+            if not each.is_earlier:
+                about_headings, guessed = doubts.about_headings(original, each.name, release, own)
+                caveats, renamed = [*caveats, *about_headings], renamed | guessed
         read = [*own.keys, *own.secrets, *own.unnamed]
         caveats += doubts.about_reading(each.name, release, read, settings)
         if not is_own and order.is_aligned(original, release, heads[number - 1]):
@@ -119,12 +130,32 @@ def audit(
             unnamed_columns=list(
                 distinct_headings([*unnamed, *(need for each in attacks for need in each.needs)])
             ),
+            renamed_columns=renamed,
             giveaways=list(dict.fromkeys(giveaways)),
             repeating_column=repeating.column if repeating and not repeating.part else None,
             scored_rows=int(np.sum(~original.people.in_control)),
             caveats=caveats,
         )
     return risk, attacks
+
+
+def _without_row_numbers(
+    original: Original, release: Release, head: pa.Table, roles: Roles
+) -> Roles:
+    """Numbers that were given to the rows after they were shuffled tell an attacker nothing."""
+
+    def is_row_number(heading: str) -> bool:
+        name = column_name(heading)
+        is_new = name not in original.table.headings or any(
+            form.fullmatch(heading) for form in (UNNAMED, INDEX_HEADING)
+        )
+        return (
+            is_new
+            and order.counts_rows(head[name])
+            and not order.is_aligned(original, release, head)
+        )
+
+    return replace(roles, unnamed=[each for each in roles.unnamed if not is_row_number(each)])
 
 
 def _attack_release(

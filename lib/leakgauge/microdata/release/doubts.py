@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -18,7 +19,7 @@ from leakgauge.microdata.release.inputs import Original, Roles
 from leakgauge.microdata.release.joining import nearly_unique
 from leakgauge.microdata.release.published import Published
 from leakgauge.microdata.release.ties import Repeating
-from leakgauge.sentences import quoted
+from leakgauge.sentences import quoted, shell_option
 from leakgauge.statistics import Estimate, change, clopper_pearson
 
 MIN_MATCHED = 0.5  # of a release's rows, that must fit somebody
@@ -105,6 +106,57 @@ def about_matching(
             "so it cannot pass. If it has labels of its own, give --hierarchies. If it is "
             "synthetic, or its values were changed at random, give --control."
         )
+
+
+def about_headings(
+    original: Original, name: str, release: Release, roles: Roles
+) -> tuple[list[Caveat], dict[str, str]]:
+    """A key or a secret that a release lacks may be there under another heading.
+
+    Also returns each such column's likely heading, or an empty one if its cells do not tell.
+    """
+    settings, caveats, likely = original.settings, list[Caveat](), dict[str, str]()
+    new = [
+        each
+        for each in (*roles.unnamed, *roles.kept)
+        if column_name(each) not in original.table.headings
+    ]
+    links = nearly_unique(release, column_names(roles.kept))
+
+    def share_read(heading: str, other: str) -> float:
+        values = original.values[column_name(heading)]
+        labels, codes = distinct_texts(release.sample.rows[column_name(other)])
+        lows, highs = (read := values.read(labels)).bounds()
+        is_some = (
+            (highs >= 0) & (lows <= len(values) - 1) & (highs - lows < max(1, len(values) - 1))
+        )
+        return float(np.mean((read.is_read & is_some)[codes]))
+
+    for heading in (*settings.keys, *settings.sensitive):
+        if column_name(heading) in release.table.headings:
+            continue
+        best = max(new, key=partial(share_read, heading), default=None)
+        is_read = best is not None and share_read(heading, best) > MIN_MATCHED
+        is_secret = heading in settings.sensitive
+        suspects = [
+            each
+            for each in new
+            if each in roles.unnamed or (is_secret and column_name(each) not in links)
+        ]
+        if not (is_read or suspects):
+            caveats.append(note(f"{name} does not have {heading!r}."))
+            continue
+        likely[heading] = best if best and is_read and best not in likely.values() else ""
+        caveats.append(
+            doubt(
+                f"{name} lacks {heading!r} and has "
+                f"{quoted([best] if best and is_read else suspects)}, which the table does not, "
+                "so it cannot pass. If that is the same column, give "
+                f"{shell_option('--columns', f'released.{heading}=HEADING')}. If not, add it to "
+                "the table or leave it out of the release."
+            )
+        )
+    return caveats, likely
 
 
 def about_chains(

@@ -47,6 +47,7 @@ class TableRisk:
     baseline_risks: dict[str, Estimate]  # `named_risk` under each baseline
     pattern: str | None  # the clearest way in which a secret goes with a key
     unnamed_columns: list[str]
+    renamed_columns: dict[str, str]  # that a release seems to have, with their heading there or ""
     giveaways: list[Giveaway]
     repeating_column: str | None  # which looks like an id, though no option says so
     scored_rows: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from leakgauge.arrays import Flags, Floats, Integers, Reals
 
@@ -12,6 +13,14 @@ MIN_LEAF_PEOPLE = 10  # what a household shares is no pattern
 MIN_VARIANCE = 0.02  # so that a rare answer's noise does not decide the splits
 MIN_PROOF = 3.5  # standard errors by which predictions must go with the targets, to be used
 MAX_STRETCH = 1.5
+
+
+def pattern_groups(places: Integers, people: Integers) -> Integers:
+    """Who is left out together when a pattern is learned: each person, or a whole small class."""
+    classes = pd.DataFrame(places).groupby(list(range(places.shape[1]))).ngroup()
+    is_small = pd.Series(people).groupby(classes).transform("nunique") < 2 * MIN_LEAF_PEOPLE
+    groups = pd.Series(np.where(is_small, -1 - classes, people))
+    return np.asarray(pd.factorize(groups.groupby(people).transform("min"))[0])
 
 
 def learn_lifts(
@@ -82,7 +91,7 @@ def _features(
     for column in places.T:
         if 2 < (values := column.max() + 1) <= len(rows) / 2:
             sums, people = (np.bincount(column[rows], each, values) for each in (target, weights))
-            features.append((sums / (people + 1))[column])
+            features.append((sums / (people + 1) * (people >= MIN_LEAF_PEOPLE))[column])
     return np.column_stack(features).astype(np.float32)
 
 

@@ -25,7 +25,7 @@ from scipy.special import rel_entr
 
 from leakgauge.arrays import Flags, Floats, Integers, Reals
 from leakgauge.microdata.release.evidence import Evidence
-from leakgauge.microdata.release.forest import decode_lifts, learn_lifts
+from leakgauge.microdata.release.forest import decode_lifts, learn_lifts, pattern_groups
 from leakgauge.microdata.release.people import People
 from leakgauge.microdata.release.questions import Question, Secret
 from leakgauge.risk import VIEWS
@@ -71,10 +71,8 @@ class Scoring:
     @cached_property
     def pattern(self) -> Reals | None:
         """Each row's chances by a pattern that the other people show, if there is one."""
-        people = self.people
-        lifts = learn_lifts(
-            self.places, self.held, self.is_asked, people.shares, people.owners, self.seed
-        )
+        people, groups = self.people, pattern_groups(self.places, self.people.owners)
+        lifts = learn_lifts(self.places, self.held, self.is_asked, people.shares, groups, self.seed)
         return chances_with(self.secret, self.common, lifts) if lifts.any() else None
 
 

@@ -227,7 +227,7 @@ class Values:
         label = label.removeprefix("'")  # which keeps a spreadsheet from seeing a formula
         if places := self._starting_with(label, is_whole=True):
             return _as_runs(places)
-        if self.kind != "text" and (span := self._span_of(label.lower())):
+        if self.kind != "text" and (span := self._span_of(" ".join(label.lower().split()))):
             if self.by_middles and np.isfinite(middle := sum(span) / 2):
                 return [(float(np.interp(middle, self.numbers, range(len(self.numbers)))),) * 2]
             first = float(np.searchsorted(self.numbers, span[0]))

@@ -17,11 +17,13 @@ from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.release.evidence import Release
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.labels import Values
+from leakgauge.tables.numbers import numbers_in
 
 MIN_ROWS = 20
 MIN_ORDER = 0.9  # a rank correlation with the rows' places, or the share of steps that rise
 MAX_MISSES = 1 / 3  # of those that rows in a random order would have
 ALIGNED_ROWS = 1_000
+SHUFFLES = 8
 MIN_CHANGES = 0.1  # of the rows, that differ from the one before in a column that is not sorted
 MIN_FOLLOWING = 0.2  # of the wrong guesses at a cell, that the one before it saves
 
@@ -88,27 +90,43 @@ def sorting_key(original: Original, release: Release, head: pa.Table) -> str | N
     true_groups, true_cells = (codes(theirs, names, release.values) for names in (shown, others))
     places = np.arange(len(head))
     labels = codes(head, [name for name in keys if name in release.values], release.values)
-    shuffled = np.empty_like(cells)  # among the rows of each class
-    shuffled[np.lexsort([places, labels])] = cells[np.lexsort([seeded_draws(0, places), labels])]
+    shuffles = np.empty((SHUFFLES, len(cells)), cells.dtype)  # among the rows of each class
+    for seed, shuffled in enumerate(shuffles):
+        shuffled[np.lexsort([places, labels])] = cells[
+            np.lexsort([seeded_draws(seed, places), labels])
+        ]
     for heading in original.settings.keys:
         if (name := column_name(heading)) in exact:
             continue
-        values = Values.of(theirs[name]).places(theirs[name])
+        values = _bounds(original.values[name], theirs[name])[0]
+        lows, highs = (
+            _bounds(release.values[name], head[name])
+            if name in release.values
+            else (-np.inf, np.inf)
+        )
         truth = pd.Series(hash_of(true_groups, values, true_cells)).value_counts()
-        for direction in (1, -1):
+        for direction in (1, -1) if len(truth) >= MIN_ROWS else ():
             guessed = np.empty_like(values)
             guessed[np.lexsort([places, groups])] = values[
                 np.lexsort([direction * values, true_groups])
             ]
+            if np.mean((lows <= guessed) & (guessed <= highs)) < MIN_ORDER:
+                continue
             counts = (
-                pd.Series(hash_of(groups, guessed, own)).value_counts() for own in (cells, shuffled)
+                pd.Series(hash_of(groups, guessed, own)).value_counts()
+                for own in (cells, *shuffles)
             )
-            misses, chance_misses = (
+            misses, *by_chance = (
                 own.sub(truth, fill_value=0).clip(lower=0).sum() for own in counts
             )
-            if chance_misses >= MIN_ROWS and misses <= MAX_MISSES * chance_misses:
+            if min(by_chance) >= MIN_ROWS and misses <= MAX_MISSES * min(by_chance):
                 return heading
     return None
+
+
+def counts_rows(cells: pa.ChunkedArray) -> bool:
+    """Whether it only numbers the rows as they lie, as R and pandas do when they save a file."""
+    return bool(np.all(np.diff(numbers_in(cells)) == 1))
 
 
 def are_exact(values: Values, cells: pa.ChunkedArray) -> bool:
