@@ -82,7 +82,8 @@ def _load(
     if (first := next(with_keys, None if released else "")) is None:
         raise InputError(
             f"--released has none of the keys {quoted(settings.keys)}. If the names differ there, "
-            f"give --columns released.KEY=NAME."
+            "give --columns released.KEY=NAME. If a title is above its header, give --skip-rows "
+            "released=N."
         )
     tidy, linked = {}, None
     for name, each in tables.items():

@@ -193,7 +193,8 @@ def about_reading(
         lows, highs = (read := values.read(labels)).bounds()
         is_beyond = read.is_exact & ((highs < 0) | (lows > len(values) - 1))
         shares = np.bincount(codes) / len(codes)
-        new_by_chance = (values.rows == 1).sum() / values.rows.sum()  # Good and Turing's estimate
+        # Good and Turing's estimate, for texts. A new number is read all the same.
+        new_by_chance = (values.rows[len(values.numbers) :] == 1).sum() / values.rows.sum()
         if (share := shares @ ~read.is_read) > MAX_UNREAD + 1.5 * new_by_chance:
             common = labels.take([at for at in np.argsort(-shares) if not read.is_read[at]][:3])
             yield doubt(
