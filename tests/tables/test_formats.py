@@ -45,9 +45,7 @@ def write_spss(path):
 def test_statistical_files(load, tmp_path, write, monkeypatch):
     write(tmp_path / "t")
     rows, checked = load("t", PEOPLE)
-    (warning,) = others(checked)
-    assert rows == ROWS
-    assert warning.startswith("The job ignores 1 column of --table: 'pay'.")
+    assert (rows, checked.further, others(checked)) == (ROWS, ("pay",), [])
     monkeypatch.setattr(statistical, "MAX_CELLS", 5)
     with pytest.raises(InputError, match="limit of 5 cells"):
         load("t", PEOPLE)
@@ -92,7 +90,8 @@ def test_a_workbook(load, tmp_path, monkeypatch):
         load("t.xlsx", PEOPLE)
     rows, checked = load("t.xlsx", PEOPLE, "--sheet 'table=all people'")
     assert rows == [("007", "1980"), ("NA", "1975-03-01"), ("NA", None)]
-    assert len(others(checked)) == 3  # of the title, the empty row and the first column
+    assert len(others(checked)) == 2  # of the title and the empty row
+    assert len(checked.further) == 1
     monkeypatch.setattr(files, "FORMATS", [replace(files.WORKBOOK, max_bytes=1000)])
     with pytest.raises(InputError, match=r"past the limit .* for a workbook"):
         load("t.xlsx", PEOPLE)

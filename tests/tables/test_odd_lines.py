@@ -26,9 +26,9 @@ def test_every_kind_of_skipped_line_is_counted(load, tmp_path):
     )
     rows, checked = load("t.csv", PEOPLE, "--skip-rows 3")
     assert (rows, doubts(checked)) == ([("Bern", "1980"), ("Graz", "1975")], [])
+    assert checked.further[0] == "net\npay, EUR"
     warnings = sorted(each.text for each in checked.caveats if each.severity == "warning")
     assert [warning.partition(". ")[0] for warning in warnings] == [
-        "The job ignores 1 column of --table: 'net\\npay, EUR'",
         "The job skipped 1 line at the top of --table, as --skip-rows asks",
     ]
     assert sorted(str(each) for each in checked.caveats if each.severity == "note") == [
@@ -79,7 +79,7 @@ def test_two_thousand_columns(load, tmp_path):
     wide.assign(town=["Bern", "Graz"], year=[1980, 1975]).to_csv(tmp_path / "t.csv", index=False)
     rows, checked = load("t.csv", PEOPLE)
     assert rows == [("Bern", "1980"), ("Graz", "1975")]
-    assert "ignores 2,000 columns" in others(checked)[0]
+    assert len(checked.further) == 2_000
 
 
 @pytest.mark.parametrize("heading", ["rating", "stars"])

@@ -18,7 +18,7 @@ from running import ROOT, run_here, settings_of, summary_of
         ("--table t", "needs --keys"),
         ("--keys a", "needs --table"),
         ("--table t --keys a --edges e", "a table does not take --edges"),
-        ("--table t --keys a --known 3 --engine task", "a table does not take --engine, --known"),
+        ("--table t --keys a --known 3 --engine task", "a table does not take --known,"),
         ("--behaviors b --keys a --min-k 2", "a graph does not take --keys, --min-k"),
         ("--graph g --edges e", "--graph already holds the tables"),
         ("--behaviors b --directed", "--directed needs --edges"),
