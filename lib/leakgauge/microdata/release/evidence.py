@@ -167,7 +167,9 @@ def gather(
         weights, people = sizes * per_row, np.minimum(sizes, crowds)
         is_found = np.bincount(fits.indices, minlength=len(sizes)) > 0
         answers = _answers(members[is_found], rows, knowledge, secrets)
-        top, top_class = _row_maxima(fits, (weights / people)[fits.indices], classes["hash"])
+        top, top_class = row_maxima(
+            fits, (weights / people)[fits.indices], classes["hash"].to_numpy()
+        )
         matched = sizes @ is_found
         if knowledge.twins is not None:
             matched = (knowledge.stands_for / np.bincount(knowledge.owners)[knowledge.owners]) @ (
@@ -234,7 +236,7 @@ def gather_joined(
                 fits, _, crowds = known.find(classes, is_nearest=False)
                 sides.append((fits, crowds, members @ (by_cells > 0).T))
         answers /= np.maximum(answering, 1)
-        pieces = list(_joined_pieces(sides, answers, pa.chunked_array([hashes.to_numpy()])))
+        pieces = list(_joined_pieces(sides, answers, hashes.to_numpy()))
         arrays = (field.name for field in fields(Evidence) if field.name != "matched_rows")
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(each, name) for each in pieces]) for name in arrays
@@ -247,7 +249,7 @@ def gather_joined(
 
 
 def _joined_pieces(
-    sides: Sequence[tuple[Any, Reals, Any]], answers: Reals, hashes: pa.ChunkedArray
+    sides: Sequence[tuple[Any, Reals, Any]], answers: Reals, hashes: NDArray[np.uint64]
 ) -> Iterator[Evidence]:
     """The evidence for some of the people at a time.
 
@@ -272,7 +274,7 @@ def _joined_pieces(
             total,
             weights.multiply(each).sum(axis=1),
             (weights @ answers).astype(np.float32),
-            *_row_maxima(each, each.data, hashes),
+            *row_maxima(each, each.data, hashes),
         )
 
 
@@ -323,18 +325,19 @@ def _answers(groups: Any, rows: pa.Table, knowledge: Knowledge, secrets: Sequenc
     return np.hstack(sums)
 
 
-def _row_maxima(
-    matrix: Any, entries: Reals, hashes: pa.ChunkedArray
-) -> tuple[Reals, NDArray[np.uint64]]:
-    """Each row's largest entry, and the hash of its column. A tie goes to the larger hash."""
+def row_maxima(matrix: Any, entries: Reals, names: NDArray[Any]) -> tuple[Reals, NDArray[Any]]:
+    """Each row's largest entry, and the name of its column. A tie goes to the larger name.
+
+    `entries` take the place of the sparse matrix's own, and `names` are numbers from 0 up.
+    """
     counts = np.diff(matrix.indptr)
-    top, top_hash = np.zeros(len(counts)), np.zeros(len(counts), np.uint64)
+    top, top_name = np.zeros(len(counts)), np.zeros(len(counts), names.dtype)
     if len(entries):
         starts = matrix.indptr[:-1][counts > 0]
         top[counts > 0] = np.maximum.reduceat(entries, starts)
-        tied = hashes.to_numpy()[matrix.indices] * (entries == np.repeat(top, counts))
-        top_hash[counts > 0] = np.maximum.reduceat(tied, starts)
-    return top, top_hash
+        tied = names[matrix.indices] * (entries == np.repeat(top, counts))
+        top_name[counts > 0] = np.maximum.reduceat(tied, starts)
+    return top, top_name
 
 
 def _no_evidence(people: int, columns: int) -> Evidence:

@@ -22,7 +22,7 @@ from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.patterns import bands_of
 from leakgauge.microdata.release import order, ties
-from leakgauge.microdata.release.evidence import Release
+from leakgauge.microdata.release.evidence import Release, row_maxima
 from leakgauge.microdata.release.inputs import Original, Roles
 from leakgauge.microdata.release.labels import Values
 from leakgauge.microdata.release.ties import varies_within
@@ -78,9 +78,10 @@ class Lookup:
         counts = tokens.T @ sparse.csr_array(
             (np.ones(len(groups)), (codes[teaching], groups)), shape
         )
-        most, commonest = _row_maxima(counts.tocsr())
+        counts = counts.tocsr()
+        most, commonest = row_maxima(counts, counts.data, np.arange(counts.shape[1]))
         sureness = most / (counts.sum(axis=1) + DOUBTING_ROWS)
-        surest, token = _row_maxima(sparse.csr_array(tokens.multiply(sureness)))
+        surest, token = row_maxima(tokens, sureness[tokens.indices], np.arange(len(sureness)))
         return np.asarray(np.where(surest > 0, commonest[token], -1)[codes])
 
     def accuracy(self, groups: Integers, least_share: float) -> float:
@@ -98,18 +99,6 @@ class Lookup:
         gain = np.interp(1 - blind_misses / len(guessed), (0, 0.5), LEAST_GAINS)
         is_clear = blind_misses >= MIN_TESTED / 2 and misses <= (1 - gain) * blind_misses
         return float(1 - misses / len(guessed)) if is_clear else 0.0
-
-
-def _row_maxima(matrix: Any) -> tuple[Reals, Integers]:
-    """Each row's largest entry, and its column."""
-    counts = np.diff(matrix.indptr)
-    largest, columns = np.zeros(len(counts)), np.zeros(len(counts), int)
-    if matrix.nnz:
-        starts = matrix.indptr[:-1][counts > 0]
-        largest[counts > 0] = np.maximum.reduceat(matrix.data, starts)
-        is_largest = matrix.data == np.repeat(largest, counts)
-        columns[counts > 0] = np.maximum.reduceat(matrix.indices * is_largest, starts)
-    return largest, columns
 
 
 def _lookups(cells: pa.ChunkedArray) -> list[Lookup]:
