@@ -41,7 +41,6 @@ def without_spark(slots=1):
         sweep,
         run_tasks=lambda _, work, items: list(map(work, items)),
         task_slots=lambda _: slots,
-        write_csv=lambda *_: None,
     )
 
 

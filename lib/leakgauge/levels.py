@@ -13,7 +13,7 @@ from typing import Any
 
 from leakgauge.caveats import Caveat, by_weight, is_trusted
 from leakgauge.errors import InputError
-from leakgauge.statistics import Estimate, strongest_known, verdict
+from leakgauge.statistics import Estimate, Verdict, strongest_known, verdict
 
 MAX_LEVELS = 2_000
 
@@ -46,6 +46,8 @@ class Level:
     figures: Mapping[str, Any] = field(default_factory=dict)
     rank: tuple[float, ...] = ()  # orders levels from the cheapest up, where `cost` alone cannot
     argument: str = ""  # what follows the colon in its spec, if that is no number
+    breaks_rule: bool = False  # it fails a gate whatever its risk
+    decides: bool = True  # whether the verdict of the whole audit rests on it
 
     def __getattr__(self, name: str) -> Any:
         figures = vars(self).get("figures", {})  # which a level lacks while it is being copied
@@ -61,6 +63,9 @@ class Level:
     def trusted(self) -> bool:
         """Whether a low risk may pass a gate."""
         return self.risk is not None and is_trusted(self.caveats)
+
+    def verdict(self, limit: float, views: Collection[str] = ()) -> Verdict:
+        return "fail" if self.breaks_rule else verdict(self.risk, limit, self.trusted, views)
 
     def adding(self, *caveats: Caveat, **figures: Any) -> Level:
         """The same level with further caveats or figures."""
@@ -94,6 +99,10 @@ class Findings:
         return [str(caveat) for caveat in by_weight(self.caveats)]
 
 
+def deciding(levels: Sequence[Level]) -> list[Level]:
+    return [level for level in levels if level.decides]
+
+
 def riskiest(levels: Sequence[Level]) -> Level:
     return max(levels, key=lambda level: level.risk.estimate if level.risk else -1)
 
@@ -102,7 +111,7 @@ def spec_text(kind: str, level: float | str) -> str:
     """A level as a user would write it, such as `noise:2` or `none`."""
     if isinstance(level, str):
         return f"{kind}:{level}"
-    return kind if kind == "none" else f"{kind}:{level:.12g}"
+    return kind if kind in ("none", "released") else f"{kind}:{level:.12g}"
 
 
 def worst_risk(levels: Sequence[Level]) -> Estimate | None:
@@ -153,5 +162,5 @@ def largest_passing_epsilon(levels: Sequence[Level], limit: float) -> Level | No
 
 def passing(levels: Sequence[Level], limit: float) -> list[Level]:
     """The levels that would pass a gate, the cheapest first."""
-    passed = (level for level in levels if verdict(level.risk, limit, level.trusted) == "pass")
+    passed = (level for level in levels if level.verdict(limit) == "pass")
     return sorted(passed, key=Level.cost_order)

@@ -22,7 +22,7 @@ def test_levels_come_as_lists_ranges_and_shares():
     "text",
     [
         "blur:1",
-        "noise",
+        "subsample-fixed",
         "noise:-1",
         "noise:nan",
         "none:3",

@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 from leakgauge.caveats import doubt, note
 from leakgauge.counts.defenses import Defense, defenses_for
+from leakgauge.counts.publishing import Publication, drawn_one_by_one
+from leakgauge.counts.search import ladder
 from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.sweep import ReleaseKind, Sweep, SweepFindings, Trial, attack_in_tasks
 from leakgauge.counts.sweep_page import OwnParts, sweep_page
+from leakgauge.errors import InputError
+from leakgauge.runs.storage import Location
 from leakgauge.statistics import Estimate
 from sweeping import Memory, without_spark
 
@@ -43,21 +48,38 @@ class MadeUp(ReleaseKind):
     def further_trials(self, levels, records, round_number):
         return list(self.further) if round_number == 1 else []
 
-
-def swept(kind, specs, caveats=(), memory=None):
-    memory = memory or Memory()
-    sweep = Sweep(kind, SETTINGS, memory)
-    with without_spark():
-        levels = sweep.run(defenses_for([specs], kind.people))
+    def publication(self, defense):
         counts = [pa.table({"cell": ["a", "b"], "count": [2, 60]})]
-        return SweepFindings(**sweep.conclude(levels, caveats, memory, lambda: counts)), memory.kept
+        return Publication("input", "counts", lambda: drawn_one_by_one(counts, defense, 100))
+
+
+def swept(kind, specs, caveats=(), memory=None, out=None, ledger=None, **options):
+    memory = memory or Memory()
+    sweep = Sweep(kind, replace(SETTINGS, defense=[specs], **options), memory)
+    with without_spark():
+        levels = sweep.search_and_run(defenses_for([specs], kind.people))
+        return SweepFindings(**sweep.conclude(levels, caveats, out or memory, ledger)), memory.kept
+
+
+@pytest.fixture
+def written(spark, tmp_path):
+    """Sweeps and writes a release. It gives the findings, and the counts if there are any."""
+
+    def write(kind, specs, caveats=(), **options):
+        out, ledger = (Location.of(spark, str(tmp_path / name)) for name in ("out", "ledger"))
+        out.delete()
+        found = swept(kind, specs, caveats, out=out, ledger=ledger, **options)[0]
+        file = tmp_path / "out/release.csv"
+        return found, list(pd.read_csv(file)["count"].fillna(-1)) if file.exists() else None
+
+    return write
 
 
 def test_each_level_is_calibrated_judged_and_listed():
     found, kept = swept(MadeUp(), "none laplace:0.5 round:20")
     assert [level.cost for level in found.levels] == pytest.approx([0, 8, 20])
     assert [level.epsilon for level in found.levels] == [None, 0.5, None]
-    assert (found.risk.estimate, found.trusted, found.release.spec) == (1, True, "laplace:0.5")
+    assert (found.risk.estimate, found.trusted) == (1, True)
     assert " ".join(kept["trials/"]) == "defense level trial rmse converged certain attack part"
     assert list(kept["trials/"].trial) == [0, 1] * 3
 
@@ -73,39 +95,68 @@ def test_further_trials_add_levels_and_trials_or_replace_them():
     assert list(kept["trials/"].part) == [1, 0, 1, 1]
 
 
-def test_a_resumed_sweep_runs_no_trial_and_draws_no_release_again():
+def test_a_resumed_sweep_runs_no_trial_again():
     kind, memory = MadeUp(), Memory()
     kind.has_stage_per_level = True
     first, kept = swept(kind, "noise:1,9", memory=memory)
-    release = kept["release/"]
     del kept["run trials of noise 1"], kind.ran[:]
     assert swept(kind, "noise:1,9", memory=memory)[0] == first
     assert [str(trial.defense) for trial in kind.ran] == ["noise:1"] * 2
-    assert kept["release/"] is release
 
 
-def test_a_doubt_about_a_level_stops_it_and_one_about_the_audit_stops_all():
+def test_a_doubt_about_a_level_stops_it_and_one_about_the_audit_stops_all(written):
     found, _ = swept(MadeUp(unconverged=["round:10"]), "round:7,10,20", [note("Harmless.")])
     assert [level.trusted for level in found.levels] == [False, False, True]
-    assert (found.trusted, found.release.spec) == (False, "round:20")
+    assert not found.trusted
     assert [text.rpartition(": ")[2] for text in found.warnings] == [
         "round:7.",
         "round:10.",
         "Harmless.",
     ]
-    found, kept = swept(MadeUp(), "round:10,20", [doubt("Wrong input.")])
+    found, counts = written(MadeUp(), "round:10,20", [doubt("Wrong input.")])
     assert not any(level.trusted for level in found.levels)
-    assert found.release is None
-    assert "release/" not in kept
+    assert found.release is counts is None
 
 
-def test_a_level_that_discloses_somebody_is_released_last_and_with_a_warning():
-    found, kept = swept(MadeUp(certain=["suppress:5"]), "suppress:5 round:25")
-    assert (found.certain, found.release.spec, found.warnings) == (3, "round:25", [])
-    assert kept["release/"]["count"].to_pylist() == [0, 50]
-    found, kept = swept(MadeUp(certain=["suppress:5"]), "suppress:5")
-    assert (kept["release/"]["count"].to_pylist(), found.release.hidden) == ([None, 60], 1)
-    assert "3 people for certain" in found.warnings[0]
+def test_what_is_written_alone_decides_the_verdict(written):
+    kind = MadeUp(unconverged=["round:10"], certain=["none"])
+    found, counts = written(kind, "none round:10,24")
+    assert (found.release.spec, counts, found.release.epsilon_spent) == ("round:24", [0, 72], None)
+    assert (found.risk.estimate, found.trusted, found.certain) == (1 / 25, True, 0)
+    assert found.rules(SETTINGS) == {"--max-certain 0": True}
+
+
+def test_a_level_that_discloses_somebody_fails_unless_that_is_allowed(written):
+    kind = MadeUp(certain=["suppress:5"])
+    found = swept(kind, "suppress:5 round:25")[0]
+    assert [level.verdict(0.2) for level in found.levels] == ["fail", "pass"]
+    assert found.rules(SETTINGS) == {"--max-certain 0": False}
+    assert written(kind, "suppress:5", max_certain=2)[1] is None
+    found, counts = written(kind, "suppress:5 round:25", max_certain=3)
+    assert (counts, found.release.hidden, found.release.certain) == ([-1, 60], 1, 3)
+
+
+def test_slight_noise_hides_nobody_whom_the_exact_counts_disclose():
+    levels = swept(MadeUp(certain=["none"]), "noise:0.01,1 laplace:100,1")[0].levels
+    assert [level.verdict(1) for level in levels] == ["fail", "pass"] * 2
+    assert [(level.certain, level.nearly_certain) for level in levels] == [(0, 3), (0, 0)] * 2
+
+
+@pytest.mark.parametrize("kind", ["laplace", "gaussian", "noise", "round", "suppress"])
+@pytest.mark.parametrize("limit", [0.03, 0.3, 0.9])
+def test_the_search_finds_the_level_that_trying_all_would(kind, limit):
+    every = " ".join(map(str, ladder(kind, 100)))
+    best = next(own for own in swept(MadeUp(), every)[0].levels if own.verdict(limit) == "pass")
+    found = swept(MadeUp(), kind, max_risk=limit)[0]
+    assert [level.spec for level in found.levels if level.decides] == [best.spec]
+    assert found.risk == best.risk
+    assert len(found.levels) <= 8
+
+
+def test_a_search_needs_a_limit_and_fails_if_nothing_passes():
+    with pytest.raises(InputError, match="give --max-risk"):
+        RecoverSettings(defense=["laplace"])
+    assert swept(MadeUp(), "noise", max_risk=0.001)[0].levels[0].verdict(0.001) == "fail"
 
 
 @pytest.mark.parametrize(("slots", "batches"), [(1, 2), (4, 4), (99, 6)])
@@ -136,15 +187,14 @@ def page_of(found):
     return sweep_page(found, SETTINGS, own)
 
 
-def test_the_page_advises_more_noise_then_the_best_level_then_publishing():
+def test_the_page_advises_more_noise_then_the_best_level_then_publishing(written):
     page = page_of(swept(MadeUp(), "laplace:4")[0])
-    assert page.advice.if_leaking.changes["defense"] == ["laplace:0.25,0.5,1,2"]
+    assert page.advice.if_leaking.changes["defense"] == ["laplace", "gaussian"]
     assert page.advice.if_too_wide.changes == {"trials": 8}
     assert page.outcome == ["No release was written, because nothing passed."]
-    found = swept(MadeUp(), "round:2 gaussian:0.5,1")[0]
-    changes = page_of(replace(found, release=None)).advice.if_leaking.changes
+    changes = page_of(swept(MadeUp(), "round:2 gaussian:0.5,1")[0]).advice.if_leaking.changes
     assert changes == {"defense": ["gaussian:1"], "max_risk": 0.2, "write_release": True}
-    page = page_of(found)
+    page = page_of(written(MadeUp(), "round:2 gaussian:0.5,1")[0])
     assert "release.csv" in page.advice.if_leaking.advice
     assert "no guarantee for “round”" in page.folded[0].sentences[0]
     assert "Set --delta" in page.not_covered[0]

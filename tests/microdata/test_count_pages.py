@@ -69,6 +69,7 @@ def test_the_membership_homework_opens_with_members_found_against_queries():
         nominal_fpr=kind.fpr,
         roc_fprs=roc_rates(180),
         own_queries=False,
+        queries_limited=True,
         predicates=None,
     )
     report = membership_page.page(found, settings)
@@ -97,7 +98,7 @@ def test_the_page_of_tables_names_the_table_at_fault_and_no_cell():
     found, report = reconstructed(kind)
     assert (found.certain, found.values) == (9, ["left", "right", "(rare value 1)"])
     assert "9 people are disclosed for certain under suppress:5" in report.exposed[0]
-    assert "town (9 people)" in report.exposed[-1]
+    assert "town (9 people)" in " ".join(report.exposed)
     assert "suppress:5 hides 2 counts" in report.main.sentences[-1]
     assert "Hamlet" not in str(report)
     assert "royal" not in str(report)

@@ -9,11 +9,12 @@ import leakgauge
 import leaky_releases as generated
 from leakgauge import InputError
 from leakgauge.counts.defenses import Defense
+from leakgauge.microdata.groupings import find_groupings
 from leakgauge.microdata.membership.random_queries import RandomQueries
 from leakgauge.microdata.membership.settings import MembershipSettings
-from leakgauge.microdata.patterns import find_groupings, learn_log_odds
+from leakgauge.microdata.patterns import learn_log_odds
+from leakgauge.microdata.reconstruct.known_patterns import pattern_of_people
 from leakgauge.microdata.reconstruct.queries import QueryRelease
-from leakgauge.microdata.reconstruct.secrets import pattern_of_people
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from running import run_here, summary_of
 from sweeping import levels_of, population_of, secret_table
@@ -55,7 +56,7 @@ def test_answers_that_teach_nothing_pass(pattern, noise):
 
 def test_a_pattern_in_known_secrets_gives_their_rates():
     people = generated.with_secret(np.random.default_rng(0), "postcodes", 4_000)
-    groupings = find_groupings(people[PUBLIC].astype(str), {"age", "income"}, np.ones(4_000), 300)
+    groupings = find_groupings(people[PUBLIC].astype(str), np.ones(4_000), 300)
     odds = learn_log_odds(groupings, people.secret.to_numpy(), np.ones(4_000))
     expected = np.where(generated.PATTERNS["postcodes"](people), 0.95, 0.02)
     assert expit(logit(people.secret.mean()) + odds) == pytest.approx(expected, abs=0.03)

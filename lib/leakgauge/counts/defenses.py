@@ -11,14 +11,22 @@ from typing import Any
 import numpy as np
 
 from leakgauge.arrays import Flags, Integers, Reals
-from leakgauge.counts.mechanisms import MECHANISMS, CountEvidence, Exact, Guarantee
+from leakgauge.counts.mechanisms import (
+    MECHANISMS,
+    SLIGHT_SCALE,
+    CountEvidence,
+    Exact,
+    Guarantee,
+    Noise,
+)
 from leakgauge.errors import InputError
-from leakgauge.levels import MAX_LEVELS, Level, Spec, parse_specs, spec_text
+from leakgauge.levels import MAX_LEVELS, Level, Spec, parse_specs, spec_text, split_specs
 from leakgauge.sentences import counted
 
-KINDS = tuple(MECHANISMS)
+KINDS = tuple(kind for kind in MECHANISMS if kind != "released")  # that a user can name
+SEARCHED_KINDS = tuple(kind for kind in KINDS if kind not in ("none", "subsample-fixed"))
 EXAMPLE_SPECS = ", ".join(  # for --help
-    f"{kind}:{mechanism.example}".removesuffix(":") for kind, mechanism in MECHANISMS.items()
+    f"{kind}:{MECHANISMS[kind].example}".removesuffix(":") for kind in KINDS
 )
 LEAST_EPSILON, MOST_EPSILON = 0.001, 1_000
 
@@ -35,6 +43,7 @@ class Defense:
     kind: str = "none"
     level: float = 0.0
     guarantee: Guarantee | None = field(default=None, compare=False)  # see `calibrated`
+    step: int = field(default=1, compare=False)  # the most that one person adds to one count
 
     @classmethod
     def of(cls, level: Level) -> Defense:
@@ -54,17 +63,28 @@ class Defense:
         return is_random and not self.is_fixed_sample
 
     @property
+    def adds_noise(self) -> bool:
+        """Whether it adds a random number to each count, even to a count of nobody."""
+        return bool(self.level) and issubclass(MECHANISMS[self.kind], Noise)
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether it adds so little noise that it hides nobody whom the exact counts disclose."""
+        scale = self.guarantee.scale if self.guarantee else self.level
+        return self.adds_noise and scale <= SLIGHT_SCALE * self.step
+
+    @property
     def guarantee_fields(self) -> dict[str, Any]:
         """The figures of a level that state its guarantee. They are None if it has none."""
         if self.guarantee is None:
             return {figure.name: None for figure in fields(Guarantee)}
         return asdict(self.guarantee)
 
-    def calibrated(self, sensitivity: int, delta: float) -> Defense:
-        """The defense with any guarantee, for counts of which one person can change so many."""
+    def calibrated(self, counts: int, delta: float, step: int = 1) -> Defense:
+        """The defense with any guarantee, if one person can change so many counts by `step`."""
         if not self.level:
             return self
-        return replace(self, guarantee=_guarantee(self, max(1, sensitivity), delta))
+        return replace(self, guarantee=_guarantee(self, max(1, counts), step, delta), step=step)
 
     def mechanism(self, rows: int) -> Exact:
         """The code that applies this defense. The level 0 of any kind means no defense."""
@@ -91,9 +111,9 @@ class Defense:
 
 
 @cache
-def _guarantee(defense: Defense, sensitivity: int, delta: float) -> Guarantee | None:
+def _guarantee(defense: Defense, counts: int, step: int, delta: float) -> Guarantee | None:
     """It is cached, because OpenDP has to search for the scale that gives an ε."""
-    return MECHANISMS[defense.kind].guarantee(defense.level, sensitivity, delta)
+    return MECHANISMS[defense.kind].guarantee(defense.level, counts, step, delta)
 
 
 def base_rate(ones: float, total: float) -> float:
@@ -101,9 +121,15 @@ def base_rate(ones: float, total: float) -> float:
     return float((np.clip(ones, 0, total) + 0.5) / (total + 1))
 
 
+def searched_kinds(texts: Sequence[str]) -> list[str]:
+    """The kinds that the texts name without a level, which is then searched for."""
+    named = (text.lower().rstrip(",") for text in split_specs(texts))
+    return [kind for kind in dict.fromkeys(named) if kind in SEARCHED_KINDS]
+
+
 def parse_defenses(texts: Sequence[str]) -> list[Spec]:
     """The levels that the texts name, checked as far as can be without the data."""
-    specs = parse_specs(texts, KINDS)
+    specs = parse_specs([text for text in split_specs(texts) if not searched_kinds([text])], KINDS)
     for spec in specs:
         text = spec_text(spec.kind, spec.level) + ("%" if spec.is_percent else "")
         mechanism = MECHANISMS[spec.kind]

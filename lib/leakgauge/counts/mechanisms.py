@@ -22,6 +22,7 @@ from leakgauge.arrays import Flags, Integers, Reals
 TOLERANCE = 1e-6  # differences this small are taken for floating-point error
 # From this scale on, a sum of discrete normal draws is itself discrete normal, to 30 digits.
 LEAST_SMOOTH_SCALE = 2.0
+SLIGHT_SCALE = 0.35  # noise up to this scale leaves about nine counts in ten as they are
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Guarantee:
 
     epsilon: float
     delta: float
-    sensitivity: int  # the most counts that one person can change, each by 1
+    sensitivity: int  # the most by which one person can change all the counts together
     scale: float  # of the noise on each count
     ceiling: float  # the most that a test of one person gets in true- minus false-positive rate
 
@@ -55,7 +56,12 @@ class CountEvidence:
         """Counts that are whole numbers in [centre - reach, centre + reach), up to their sizes."""
         low = np.maximum(0, np.ceil(centre - reach))
         high = np.minimum(sizes, np.ceil(centre + reach) - 1)
-        variance = ((high - low + 1) ** 2 - 1) / 12
+        return cls.between(low, high)
+
+    @classmethod
+    def between(cls, low: NDArray[Any], high: NDArray[Any]) -> CountEvidence:
+        """Counts of which only their limits are known."""
+        variance = ((high - low + 1.0) ** 2 - 1) / 12
         return cls(low.astype(np.int64), high.astype(np.int64), (low + high) / 2, variance)
 
     def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
@@ -95,8 +101,11 @@ class Exact:
     is_private: ClassVar[bool] = False  # differentially private; a lower ε protects more
 
     @classmethod
-    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee | None:
-        """The differential privacy of counts that are published under the user's `level`."""
+    def guarantee(cls, level: float, counts: int, step: int, delta: float) -> Guarantee | None:
+        """The differential privacy of counts that are published under the user's `level`.
+
+        One person can change so many `counts`, each by up to `step`.
+        """
         return None
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
@@ -167,7 +176,7 @@ class Round(Exact):
 class Suppress(Exact):
     """Counts above 0 and below the level are hidden. In arrays, half the level stands for them."""
 
-    meaning = "hides the counts that are above 0 but under {level}"
+    meaning = "hides the counts above 0 but under {level}, and in tables any that give them away"
     example = "5"
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
@@ -198,14 +207,18 @@ class Noise(Exact):
     is_deterministic = False
 
     @classmethod
-    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee | None:
+    def guarantee(cls, level: float, counts: int, step: int, delta: float) -> Guarantee | None:
         from opendp.mod import OpenDPException
 
         try:
-            epsilon = cls._measurement_with_delta(level, delta).map(sqrt(sensitivity))[0]
+            epsilon = cls._measurement_with_delta(level, delta).map(step * sqrt(counts))[0]
         except OpenDPException:  # so little noise that ε overflows
             return None
-        return Guarantee(epsilon, delta, sensitivity, level, erf(sqrt(sensitivity / 8) / level))
+        return Guarantee(epsilon, delta, counts * step, level, erf(step * sqrt(counts / 8) / level))
+
+    def reach(self, log_chance: float) -> float:
+        """A number that the noise reaches with at most this chance, given as a logarithm."""
+        return self.level * sqrt(-2 * log_chance)
 
     @classmethod
     def _measurement(cls, scale: float) -> Any:
@@ -251,21 +264,23 @@ class Gaussian(Noise):
     is_private = True
 
     @classmethod
-    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee:
+    def guarantee(cls, level: float, counts: int, step: int, delta: float) -> Guarantee:
         from opendp.mod import binary_search_param
 
         # OpenDP overflows on far too little noise, so the search needs bounds. At the lower one,
         # the mean privacy loss alone is above ε. The upper one is more than Bun and Steinke (2016)
         # prove to be enough.
-        l2_sensitivity = sqrt(sensitivity)
+        l2_sensitivity = step * sqrt(counts)
         bounds = (
             l2_sensitivity / sqrt(4 * level + 2),
             2 * l2_sensitivity * sqrt(level - log(delta)) / level,
         )
         measurement = partial(cls._measurement_with_delta, delta=delta)
         scale = binary_search_param(measurement, l2_sensitivity, (level, delta), bounds)
-        ceiling = _discrete_gaussian_ceiling(scale, sensitivity)
-        return Guarantee(level, delta, sensitivity, scale, ceiling)
+        ceiling = (
+            _discrete_gaussian_ceiling(scale, counts) if step == 1 else any_ceiling(level, delta)
+        )
+        return Guarantee(level, delta, counts * step, scale, ceiling)
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:
         """By rejection from Laplace's noise, as in Canonne, Kamath and Steinke (2020)."""
@@ -290,13 +305,16 @@ class Laplace(Noise):
     is_private = True
 
     @classmethod
-    def guarantee(cls, level: float, sensitivity: int, delta: float) -> Guarantee:
-        """Its ceiling is (e^ε - 1) / (e^ε + 1)."""
+    def guarantee(cls, level: float, counts: int, step: int, delta: float) -> Guarantee:
         from opendp.mod import binary_search_param
 
+        sensitivity = counts * step
         bounds = sensitivity / level / 2, 2 * sensitivity / level
         scale = binary_search_param(cls._measurement, sensitivity, level, bounds)
-        return Guarantee(level, 0.0, sensitivity, scale, tanh(level / 2))
+        return Guarantee(level, 0.0, sensitivity, scale, any_ceiling(level, 0))
+
+    def reach(self, log_chance: float) -> float:
+        return -self.level * log_chance
 
     @classmethod
     def _measurement(cls, scale: float) -> Any:
@@ -324,6 +342,11 @@ class Laplace(Noise):
     def _variance(self) -> float:
         """Never 0, which would make a count certain."""
         return max(2 * exp(-1 / self.level) / expm1(-1 / self.level) ** 2, TOLERANCE)
+
+
+def any_ceiling(epsilon: float, delta: float) -> float:
+    """The ceiling that holds for any mechanism: (e^ε - 1 + 2δ) / (e^ε + 1)."""
+    return tanh(epsilon / 2) + delta * (1 - tanh(epsilon / 2))
 
 
 def _discrete_laplace(scale: float, count: int, random: np.random.Generator) -> Reals:
@@ -424,6 +447,12 @@ class Subsample(_ScaledSample):
         return CountEvidence(in_sample, high, published, variance, likelihood)
 
 
+class Released(Exact):
+    """Whatever another tool did. No user can name it, and it is never simulated."""
+
+    meaning = "is what another tool did to the counts"
+
+
 MECHANISMS: dict[str, type[Exact]] = {
     "none": Exact,
     "round": Round,
@@ -433,4 +462,5 @@ MECHANISMS: dict[str, type[Exact]] = {
     "suppress": Suppress,
     "laplace": Laplace,
     "gaussian": Gaussian,
+    "released": Released,
 }

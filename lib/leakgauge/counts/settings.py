@@ -8,13 +8,25 @@ from math import ceil
 from typing import Any
 
 from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
-from leakgauge.counts.defenses import EXAMPLE_SPECS, has_fixed_sample, parse_defenses
+from leakgauge.counts.defenses import (
+    EXAMPLE_SPECS,
+    has_fixed_sample,
+    parse_defenses,
+    searched_kinds,
+)
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.theory import Degrees, capacity_achieving
 from leakgauge.errors import InputError, require
 from leakgauge.options import Choice, ListOf, Number, Path, Spaced, Switch, Text, Whole, option
 from leakgauge.sentences import counted
-from leakgauge.settings import AuditSettings, Data, ResultSettings, Settings, ViewSettings
+from leakgauge.settings import (
+    AuditSettings,
+    Data,
+    LedgerSettings,
+    ResultSettings,
+    Settings,
+    ViewSettings,
+)
 from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 
@@ -108,20 +120,40 @@ class SweepSettings(AuditSettings):
 
     defense: Sequence[str] = option(
         f"Defenses to simulate, such as {EXAMPLE_SPECS}. A level may also be a list or a range, as "
-        "in noise:1,2.5 or round:1..100.",
+        "in noise:1,2.5 or round:1..100. Without one, the most accurate level that passes is "
+        "searched for.",
         Spaced(Text("SPEC")),
         default=(),
     )
     delta: float = option(
-        "The δ that goes with the ε of gaussian.", Number(1e-30, 0.1), default=1e-6
+        "The δ that goes with ε: the chance that the guarantee fails.",
+        Number(1e-30, 0.1),
+        default=1e-6,
+    )
+    max_certain: int = option(
+        "How many people may be disclosed for certain in a pass.", Whole(0), default=0
     )
 
     def check(self) -> None:
         super().check()
         parse_defenses(self.defense)
+        if self.max_risk is None and (kinds := self.searched):
+            raise InputError(
+                f"the defense '{kinds[0]}' has no level. Write one, as in {kinds[0]}:"
+                f"{MECHANISMS[kinds[0]].example}, or give --max-risk to have one searched for."
+            )
+
+    @property
+    def searched(self) -> list[str]:
+        """The kinds of defense whose level is searched for."""
+        return searched_kinds(self.defense)
+
+    @property
+    def has_gate(self) -> bool:
+        return self.max_risk is not None or self.max_certain > 0
 
 
-class ReleaseSettings(SweepSettings, ViewSettings):
+class ReleaseSettings(SweepSettings, ViewSettings, LedgerSettings):
     """For an audit that guesses each person's secret from counts, and can write those counts."""
 
     write_release: bool = option(
@@ -187,7 +219,7 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
         super().check()
         require(
             {
-                "--released-with takes one level": len(parse_defenses([self.released_with])) == 1,
+                "--released-with takes one level": _is_one_level(self.released_with),
                 f"--decoder {self.decoder} runs in one task only, so it cannot take --engine "
                 f"{self.engine}": not (self.wants_blocks and self.needs_one_task),
                 "--protect takes the value 0 or 1": all(
@@ -279,7 +311,7 @@ class ThresholdSettings(ResultSettings):
         super().check()
         require(
             {
-                "--defense takes one level": len(parse_defenses([self.defense])) == 1,
+                "--defense takes one level": _is_one_level(self.defense),
                 "the noise of laplace and gaussian depends on your own pushes, so they work only "
                 "in recover; here, use a defense such as noise:0.5": not any(
                     MECHANISMS[spec.kind].is_private for spec in parse_defenses([self.defense])
@@ -369,6 +401,10 @@ class Series:
     label: str
     axis: str  # "beta" or "rate"
     points: list[tuple[DesignSettings, float]]  # each is a design and a rate
+
+
+def _is_one_level(text: str) -> bool:
+    return len(parse_defenses([text])) == 1 and not searched_kinds([text])
 
 
 def _steps(first: float, last: float, step: float) -> tuple[float, ...]:

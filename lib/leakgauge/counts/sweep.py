@@ -4,7 +4,7 @@ A job describes its counts as a `ReleaseKind`, which can publish them under a de
 was published, and judge how well that went. The sweep does all the rest:
 
     sweep = Sweep(kind, settings, workspace)
-    levels = sweep.run(defenses)
+    levels = sweep.search_and_run(defenses)
     findings = JobFindings(**sweep.conclude(levels, caveats, out), ...)
 """
 
@@ -14,29 +14,26 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from math import ceil
 from statistics import fmean
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from leakgauge.caveats import Caveat, doubt, warning
+from leakgauge.caveats import Caveat, doubt, note
 from leakgauge.counts.defenses import Defense
+from leakgauge.counts.publishing import Publication, Published, write_release
+from leakgauge.counts.search import search
 from leakgauge.counts.settings import SweepSettings
-from leakgauge.levels import Findings, Level, passing, riskiest, worst_risk
-from leakgauge.outcome import RELEASE
+from leakgauge.levels import Findings, Level, deciding, passing, riskiest, worst_risk
 from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.runs.spark import run_tasks, task_slots
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.sentences import counted
 from leakgauge.statistics import Estimate, strongest_known
-from leakgauge.tables.spreadsheets import write_csv
 
 LEVELS_PER_BATCH = 100  # the most that a task attacks in one go
 MOST_NAMED_LEVELS = 8  # in one sentence
@@ -70,10 +67,17 @@ class ReleaseKind(ABC):
     sensitivity: int  # the most counts that one person can change
     first_trials: int  # that each level gets before any is judged
     has_stage_per_level = False  # as it must if the driver could not hold all levels' estimates
+    simulates = True  # whether it can publish under any defense, and is not given its counts
     if_unconverged = ""  # what the user can do about an attack that did not converge
 
+    def calibrated(self, defense: Defense, delta: float) -> Defense:
+        """The defense with the noise, and any guarantee, that it has on these counts."""
+        return defense.calibrated(self.sensitivity, delta)
+
     @abstractmethod
-    def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
+    def run_trials(
+        self, trials: Sequence[Trial], workspace: Workspace, part: int | None
+    ) -> list[Record]:
         """Publish, attack and tally the trials. The sweep saves the result as a stage.
 
         Each trial gets a record of plain JSON, whose `rows` go into the table `trials`, less any
@@ -86,7 +90,7 @@ class ReleaseKind(ABC):
         Where a trial's rows differ in the first two, the last row counts.
 
         The `workspace` is this call's own. `part` counts the calls from 0, and so can number the
-        files of a table of estimates.
+        files of a table of estimates. It is None if no estimates are wanted.
         """
 
     @abstractmethod
@@ -106,29 +110,27 @@ class ReleaseKind(ABC):
         """
         return []
 
-
-@dataclass(frozen=True, kw_only=True)
-class Published:
-    """How the written release was made."""
-
-    spec: str
-    mechanism: str
-    level: float
-    counts: int  # how many were written
-    hidden: int  # how many of those were left blank
-    certain: int  # people whom the level discloses for certain
-    epsilon: float | None
-    delta: float | None
-    sensitivity: int | None
-    scale: float | None
+    def publication(self, defense: Defense) -> Publication:
+        """The counts that --write-release writes under a calibrated defense."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
 class SweepFindings(Findings):
-    """What every sweep finds. `Sweep.conclude` gives these fields."""
+    """What every sweep finds. `Sweep.conclude` gives these fields.
+
+    Its risk, like its other figures, is that of the levels that decide the verdict.
+    """
 
     certain: int | None  # the most people whom any one level discloses for certain
     release: Published | None  # what --write-release wrote
+
+    def rules(self, settings: SweepSettings) -> dict[str, bool]:
+        """The gate on people who are disclosed for certain, where anybody could be."""
+        if self.certain is None or not settings.has_gate:
+            return {}
+        is_met = not any(level.breaks_rule for level in deciding(self.levels))
+        return {f"--max-certain {settings.max_certain}": is_met}
 
 
 class Sweep:
@@ -144,23 +146,45 @@ class Sweep:
         """Each level's records so far, with its first trial's first."""
         return {defense: list(trials.values()) for defense, trials in self._records.items()}
 
-    def run(self, defenses: Sequence[Defense]) -> list[Level]:
-        """Judge these levels, and after them any that the kind adds."""
+    def search_and_run(self, defenses: Sequence[Defense]) -> list[Level]:
+        """Judge these levels, and the one that each search finds. Its other tries come last."""
+        chosen, limit = list(defenses), self._settings.max_risk or 0
+        tried: list[Level] = []
+        for kind in self._settings.searched:
+            found, levels = search(kind, self._kind.people, limit, self.try_level)
+            chosen, tried = [*chosen, found], [*tried, *levels]
+        tried = [replace(each, decides=False) for each in tried if Defense.of(each) not in chosen]
+        return [*self.run(list(dict.fromkeys(chosen))), *sorted(tried, key=Level.cost_order)]
+
+    def try_level(self, defense: Defense) -> Level:
+        """Judge one level, without writing its estimates."""
+        return self.run([defense], self._workspace.part(f"try {defense}".replace(":", " ")))[0]
+
+    def run(self, defenses: Sequence[Defense], apart: Workspace | None = None) -> list[Level]:
+        """Judge these levels, and after them any that the kind adds.
+
+        Levels that are run in a workspace `apart` get no estimates.
+        """
         kind, round_number = self._kind, 0
         levels: dict[Defense, Level] = {}
+        for defense in defenses:
+            self._records.pop(defense, None)
         trials = [Trial(each, number) for each in defenses for number in range(kind.first_trials)]
         while trials:
             name = f"run further trials in round {round_number}" if round_number else "run trials"
             trials = [replace(trial, defense=self._calibrated(trial.defense)) for trial in trials]
             by_defense = grouped(trials, lambda trial: trial.defense)
-            if kind.has_stage_per_level:
-                for defense, its_trials in by_defense.items():
-                    self._run_stage(f"{name} of {defense}".replace(":", " "), its_trials)
-            else:
-                self._run_stage(name, trials)
-            records, round_number = self.records, round_number + 1
-            levels |= {each: judge_level(kind, each, records[each]) for each in by_defense}
-            trials = kind.further_trials(levels, records, round_number)
+            stages = {name: trials}
+            if kind.has_stage_per_level and not apart:
+                stages = {f"{name} of {each}": its for each, its in by_defense.items()}
+            for stage, its_trials in stages.items():
+                records = self._run_stage(stage.replace(":", " "), its_trials, apart)
+                for trial, record in zip(its_trials, records, strict=True):
+                    of_level = self._records[trial.defense]
+                    of_level[trial.number] = of_level.get(trial.number, {}) | record
+            so_far, round_number = self.records, round_number + 1
+            levels |= {each: self._judged(each, so_far[each]) for each in by_defense}
+            trials = kind.further_trials(levels, so_far, round_number)
         return list(levels.values())
 
     def conclude(
@@ -168,37 +192,57 @@ class Sweep:
         levels: Sequence[Level],
         caveats: Iterable[Caveat],
         out: Location,
-        counts_to_publish: Callable[[], Iterable[pa.Table]] | None = None,
+        ledger: Location | None = None,
     ) -> dict[str, Any]:
-        """Write the table `trials` and any release into `out`, and give `SweepFindings` its fields.
+        """Write the table `trials` into `out`, and give `SweepFindings` its fields.
 
         `caveats` are about the whole audit, so a doubt among them keeps every level from passing.
-        With --write-release, `counts_to_publish` gives the true counts in parts. Each part has
-        columns that say what is counted, and then the column `count`.
+        With a `ledger`, the most accurate level that passes is written too, and it alone decides
+        the verdict.
         """
-        of_audit, of_levels = list(caveats), list(_caveats_of_levels(levels))
+        of_audit, release, limit = list(caveats), None, self._settings.max_risk
         doubts = [caveat for caveat in of_audit if caveat.severity == "doubt"]
+        if ledger and not doubts and limit is not None and (passed := passing(levels, limit)):
+            release = self._publish(passed[0], ledger, out)
+            levels = [replace(level, decides=level is passed[0]) for level in levels]
+        of_levels = list(_caveats_of_levels(levels))
         levels = [level.adding(*doubts) for level in levels]
         (out / "trials").write_rows(self._trials_table(levels))
-        release = self._publish(levels, counts_to_publish, out) if counts_to_publish else None
-        certain = [level.certain for level in levels if level.certain is not None]
+        certain = [level.certain for level in deciding(levels) if level.certain is not None]
         return {
-            "risk": worst_risk(levels),
-            "caveats": [*of_audit, *of_levels, *_caveats_of_release(release)],
+            "risk": worst_risk(deciding(levels)),
+            "caveats": [*of_audit, *of_levels, *(release.caveats() if release else ())],
             "levels": levels,
             "certain": max(certain, default=None),
             "release": release,
         }
 
     def _calibrated(self, defense: Defense) -> Defense:
-        return defense.calibrated(self._kind.sensitivity, self._settings.delta)
+        return self._kind.calibrated(defense, self._settings.delta)
 
-    def _run_stage(self, name: str, trials: Sequence[Trial]) -> None:
-        run = partial(self._kind.run_trials, trials, self._workspace.part(name), next(self._parts))
-        records = self._workspace.stage(name, lambda: {"records": run()})["records"]
-        for trial, record in zip(trials, records, strict=True):
-            of_level = self._records[trial.defense]
-            of_level[trial.number] = of_level.get(trial.number, {}) | record
+    def _run_stage(
+        self, name: str, trials: Sequence[Trial], apart: Workspace | None
+    ) -> list[Record]:
+        workspace, part = apart or self._workspace, None if apart else next(self._parts)
+        run = partial(self._kind.run_trials, trials, workspace.part(name), part)
+        return list(workspace.stage(name, lambda: {"records": run()})["records"])
+
+    def _judged(self, defense: Defense, records: Sequence[Record]) -> Level:
+        level = _unjudged_level(self._kind, defense, records)
+        if level.certain is not None:
+            nearly = (
+                self._certain_without_noise if defense.is_slight and self._kind.simulates else 0
+            )
+            is_broken = max(level.certain, nearly) > self._settings.max_certain
+            level = replace(level, breaks_rule=is_broken).adding(nearly_certain=nearly)
+        level = self._kind.judge(level, records)
+        return level if level.risk else level.adding(doubt(UNMEASURED))
+
+    @cached_property
+    def _certain_without_noise(self) -> int:
+        apart = self._workspace.part("without noise")
+        (record,) = self._run_stage("find who is certain", [Trial(Defense())], apart)
+        return int(record["rows"][-1]["certain"])
 
     def _trials_table(self, levels: Sequence[Level]) -> pd.DataFrame:
         return pd.DataFrame(
@@ -209,54 +253,23 @@ class Sweep:
             for row in record["rows"]
         )
 
-    def _publish(
-        self, levels: Sequence[Level], counts: Callable[[], Iterable[pa.Table]], out: Location
-    ) -> Published | None:
-        """Write the most accurate level that passes, preferring those that leave nobody certain.
-
-        The draw is a saved stage, so a resumed run keeps the same noise.
-        """
-        limit = self._settings.max_risk
-        if limit is None or not (passed := passing(levels, limit)):
-            return None
-        level = min(passed, key=lambda each: bool(each.certain))
-        drawn = self._workspace.stage("draw release", lambda: self._draw(level, counts(), out))
-        write_csv(out / RELEASE, out / f"{RELEASE}.csv")
-        return Published(
-            spec=level.spec,
-            mechanism=level.defense,
-            level=level.level,
-            **drawn,
-            certain=level.certain,
-            epsilon=level.epsilon,
-            delta=level.delta,
-            sensitivity=level.sensitivity,
-            scale=level.scale,
-        )
-
-    def _draw(self, level: Level, parts: Iterable[pa.Table], out: Location) -> Record:
+    def _publish(self, level: Level, ledger: Location, out: Location) -> Published:
         defense = self._calibrated(Defense.of(level))
-        mechanism = defense.mechanism(self._kind.people)
-        number_type = pa.int64() if mechanism.has_whole_counts else pa.float64()
-        counts = hidden = 0
-        (out / RELEASE).delete()
-        for number, part in enumerate(parts):
-            drawn = mechanism.draw_for_publication(part["count"].to_numpy())
-            column = pa.array(drawn, mask=np.isnan(drawn)).cast(number_type)
-            table = part.drop_columns("count").append_column("count", column)
-            (out / RELEASE).write_rows(table, number)
-            counts, hidden = counts + len(column), hidden + column.null_count
-        return {"counts": counts, "hidden": hidden}
+        written = self._workspace.stage(
+            "write the release",
+            lambda: write_release(self._kind.publication(defense), defense, ledger, out),
+        )
+        return Published.of(level, written)
 
 
-def judge_level(kind: ReleaseKind, defense: Defense, records: Sequence[Record]) -> Level:
-    """The level that these trials of a calibrated defense give."""
+def _unjudged_level(kind: ReleaseKind, defense: Defense, records: Sequence[Record]) -> Level:
+    """The level that these trials of a calibrated defense give, still without its risk."""
     last_rows = [record["rows"][-1] for record in records]
     errors, certain = (
         [row[key] for row in last_rows if row.get(key) is not None] for key in ("rmse", "certain")
     )
     converged = all(row.get("converged", True) for record in records for row in record["rows"])
-    unjudged = Level(
+    return Level(
         defense=defense.kind,
         level=defense.level,
         cost=fmean(errors) if errors else None,
@@ -269,29 +282,22 @@ def judge_level(kind: ReleaseKind, defense: Defense, records: Sequence[Record]) 
             "certain": max(certain, default=None),
         },
     )
-    level = kind.judge(unjudged, records)
-    return level if level.risk else level.adding(doubt(UNMEASURED))
 
 
 def _caveats_of_levels(levels: Sequence[Level]) -> Iterator[Caveat]:
-    """Each of the levels' caveats once. One that only some of them have names those."""
+    """Each of the levels' caveats once. One that only some of them have names those.
+
+    One that is only about levels which do not decide the verdict becomes a note.
+    """
+    decisive = {level.spec for level in deciding(levels)}
     specs: dict[Caveat, list[str]] = defaultdict(list)
     for level in levels:
         for caveat in dict.fromkeys(level.caveats):
             specs[caveat].append(level.spec)
     for caveat, named in specs.items():
         which = "" if len(named) == len(levels) else f" This applies to: {short_list(named)}."
-        yield replace(caveat, text=caveat.text + which)
-
-
-def _caveats_of_release(release: Published | None) -> Iterator[Caveat]:
-    if release and release.certain:
-        yield warning(
-            "The written release is within the risk limit, but it gives away the secret of "
-            f"{counted(release.certain, 'person', 'people')} for certain. Before you publish it, "
-            "see who is disclosed in the estimates table, or run again with added noise, such as "
-            "--defense laplace:1."
-        )
+        text = caveat.text + which
+        yield replace(caveat, text=text) if decisive.intersection(named) else note(text)
 
 
 def short_list(specs: Sequence[str]) -> str:
@@ -363,6 +369,7 @@ def with_views(level: Level, assessment: Assessment, values: Sequence[str]) -> L
 
 def worst_views(levels: Sequence[Level]) -> dict[str, Any]:
     """The `risks` and `headline` of `SecretFindings`, from levels that `with_views` made."""
+    levels = deciding(levels)
     views = levels[0].risks
     return {
         "risks": {view: strongest_known([each.risks[view] for each in levels]) for view in views},

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from leakgauge.counts.decoding import DECODERS
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.publishing import Published
 from leakgauge.counts.settings import ReleaseSettings, SweepSettings
-from leakgauge.counts.sweep import Published, SecretFindings, SweepFindings, grouped
-from leakgauge.levels import Level, largest_passing_epsilon, passing, riskiest
+from leakgauge.counts.sweep import SecretFindings, SweepFindings, grouped
+from leakgauge.levels import Level, deciding, largest_passing_epsilon, passing, riskiest
 from leakgauge.report import phrases, views
 from leakgauge.report.page import (
     Advice,
@@ -32,7 +34,6 @@ from leakgauge.sentences import counted, quoted
 from leakgauge.statistics import Estimate
 
 LOW_RISK = 0.05  # what the advice aims for without --max-risk
-FIRST_EPSILON = 1.0  # where the advised search for enough noise starts
 MORE_TRIALS = 4  # times as many trials halve an interval
 MOST_ADVISED_TRIALS = 200
 
@@ -40,6 +41,10 @@ SECRET_ATTACKS = {
     **{name: decoder.meaning for name, decoder in DECODERS.items()},
     "least-squares": "finds the numbers that fit the counts best",
     "pattern": "learns one rate for each kind of person",
+    "features": "learns how the secret goes with the public columns, from how the cells differ",
+    "linked": "adds up what the counts say about all the rows of one person",
+    "overlap": "gives each user the rate of the audiences that overlap with theirs",
+    "overlap-wide": "gives each user the rate of the audiences that lie around theirs",
     "audience": "gives each user the rate of the audiences that they are in",
     "bayes-alike": "works out each person's probability, taking all people to be alike",
 }
@@ -88,17 +93,18 @@ class OwnParts:
     margin: float = LOW_RISK  # the risk that the advice aims for without --max-risk
     can_write: bool = False  # whether --write-release could write these counts
     can_narrow: bool = True  # whether more trials would narrow the intervals
+    before_writing: str = ""  # what to consider before a release is drawn
     advice: Advice | None = None  # in place of the usual choice among the levels
 
 
 def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> AuditPage:
-    levels, max_risk = found.levels, settings.max_risk
+    levels, judged, max_risk = found.levels, deciding(found.levels), settings.max_risk
     limit = own.margin if max_risk is None else max_risk
     exposed, not_covered, sentences, charts, folded = [], [], [], [], []
     if isinstance(found, SecretFindings):
-        exposed, not_covered = _exposed(levels, own), list(_not_covered(found))
-        sentences, charts = list(_best_attack(found)), _views_charts(levels, max_risk)
-        folded = [_views_section(riskiest(levels))]
+        exposed, not_covered = _exposed(judged, own), list(_not_covered(found))
+        sentences, charts = list(_best_attack(found)), _views_charts(judged, max_risk)
+        folded = [_views_section(riskiest(judged))]
     if own.accuracy and len(levels) <= phrases.MOST_SHOWN_LEVELS:
         charts.append(_accuracy_chart(levels, own.accuracy))
     if found.certain:
@@ -108,10 +114,13 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
     lacks_release = wants_release and not found.release
     return AuditPage(
         title=own.title,
-        risk_subject=_risk_subject(levels),
-        is_defended=all(level.level for level in levels),
+        risk_subject=_risk_subject(judged),
+        is_defended=all(level.level for level in judged),
+        rule_meaning=_certain_rule(judged, settings),
         risk_meaning=own.risk_meaning,
-        outcome=["No release was written, because nothing passed."] if lacks_release else [],
+        outcome=["No release was written, because nothing passed."]
+        if lacks_release
+        else _choice(found, settings),
         exposed=[*exposed, *own.exposed],
         not_covered=[
             *not_covered,
@@ -120,7 +129,7 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
             phrases.STRONGER_ATTACKER,
         ],
         assumptions=own.assumptions,
-        advice=own.advice or _advice(settings.job, found, limit, own),
+        advice=own.advice or _advice(settings, found, limit, own),
         main=Section(
             phrases.EVIDENCE,
             [*sentences, *own.sentences],
@@ -139,7 +148,33 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
     )
 
 
+def _choice(found: SweepFindings, settings: SweepSettings) -> list[str]:
+    """Which levels the verdict is about, if not all."""
+    if len(deciding(found.levels)) == len(found.levels):
+        return []
+    if found.release:
+        return ["The verdict is that of the counts that were written."]
+    return [
+        f"The search for a level tried {len(found.levels)}, and the verdict is that of its choice."
+    ]
+
+
+def _certain_rule(levels: Sequence[Level], settings: SweepSettings) -> str:
+    if not (settings.has_gate and (broken := [level for level in levels if level.breaks_rule])):
+        return ""
+    worst = max(broken, key=lambda level: max(level.certain, level.nearly_certain))
+    people = counted(max(worst.certain, worst.nearly_certain), "person", "people")
+    if worst.nearly_certain:
+        return (
+            f"The noise of {worst.spec} leaves most counts as they are, and the exact counts "
+            f"disclose {people} for certain."
+        )
+    return f"The counts disclose {people} for certain {under(worst)}."
+
+
 def under(level: Level) -> str:
+    if level.defense == "released":
+        return "as they were released"
     return f"under {level.spec}" if level.level else "without a defense"
 
 
@@ -173,6 +208,8 @@ def against_error(label: str, levels: Sequence[Level], figure: Callable[[Level],
 
 def _risk_subject(levels: Sequence[Level]) -> str:
     worst = riskiest(levels)
+    if worst.defense == "released":
+        return "The risk of the released counts"
     if not worst.level:
         return "The risk of the exact counts"
     if len(levels) > 1:
@@ -245,7 +282,7 @@ def _not_covered(found: SecretFindings) -> Iterator[str]:
     yield from views.left_out_by_choice(found.risks)
     if unmeasured := [view for view, risk in found.risks.items() if risk is None]:
         yield f"The risk for {views.named(unmeasured)} could not be judged."
-    gaps = [level.not_covered for level in found.levels]
+    gaps = [level.not_covered for level in deciding(found.levels)]
     values = list(dict.fromkeys(value for gap in gaps for value in gap.values))
     if found.risks.get("value") and values:
         yield (
@@ -317,7 +354,7 @@ def _guarantees(found: SweepFindings, limit: float, own: OwnParts) -> Iterator[s
     yield (
         "Differential privacy is a proof that holds against any attacker. It says that all these "
         f"counts together, published once, look almost the same if {own.hidden_change}. Such a "
-        f"change moves up to {private[0].sensitivity:,} of the counts."
+        f"change moves the counts by up to {private[0].sensitivity:,} in all."
     )
     if best := largest_passing_epsilon(levels, limit):
         delta = f" with δ = {best.delta:g}" if best.delta else ""
@@ -374,34 +411,47 @@ def _epsilon_chart(levels: Sequence[Level], limit: float) -> Iterator[Lines]:
 # What to do next.
 
 
-def _advice(job: str, found: SweepFindings, limit: float, own: OwnParts) -> Advice:
-    levels, can_write = found.levels, own.can_write
+def _advice(settings: SweepSettings, found: SweepFindings, limit: float, own: OwnParts) -> Advice:
+    job, levels = settings.job, found.levels
     if found.release:
         return Advice.always(_publish(found.release))
     passed = passing(levels, limit)
-    if passed and (len(levels) > 1 or can_write):
-        return Advice.always(_keep(job, passed[0], limit, len(levels) > 1, can_write))
+    if passed and (len(levels) > 1 or own.can_write):
+        return Advice.always(_keep(job, passed[0], limit, len(levels) > 1, own))
     trials = MORE_TRIALS * max(level.trials for level in levels)
     narrow = NextStep("More trials narrow the interval:", job, {"trials": trials}, "more-trials")
     can_narrow = own.can_narrow and trials <= MOST_ADVISED_TRIALS
-    return Advice(more_noise(job, levels, limit), if_too_wide=narrow if can_narrow else None)
+    step = more_noise(job, limit)
+    if "laplace" in settings.searched:
+        step = NextStep(
+            f"No amount of noise is shown to keep the risk within {limit:g}. Publish fewer or "
+            "coarser counts. If the intervals are wide, audit more people or raise --trials."
+        )
+    return Advice(step, if_too_wide=narrow if can_narrow else None)
 
 
-def more_noise(job: str, levels: Sequence[Level], limit: float) -> NextStep:
-    """A search among smaller ε than were tried."""
-    tried = [level.level for level in levels if level.defense == "laplace"]
-    largest = min(tried) / 2 if tried else FIRST_EPSILON
-    epsilons = ",".join(f"{largest / step:.10f}".rstrip("0").rstrip(".") for step in (8, 4, 2, 1))
+def more_noise(job: str, limit: float) -> NextStep:
     return NextStep(
-        f"Nothing that was tried is shown to keep the risk within {limit:g}. Publish fewer or "
-        "coarser counts, or look for enough noise (a smaller number after “laplace” adds more):",
+        f"Nothing that was tried is shown to pass at a limit of {limit:g}. Publish fewer or "
+        "coarser counts, or search for the least noise that is enough:",
         job,
-        {"defense": [f"laplace:{epsilons}"], "max_risk": limit},
+        {"defense": ["laplace", "gaussian"], "max_risk": limit},
         "noisier",
     )
 
 
-def _keep(job: str, best: Level, limit: float, had_choice: bool, can_write: bool) -> NextStep:
+def limit_queries(job: str, example: object) -> Advice:
+    step = NextStep(
+        "Enough queries defeat any of these defenses, so nothing passes while their number is "
+        "open. State the most that you will ever answer, and enforce that limit. For example:",
+        job,
+        {"queries": example},
+        "limited",
+    )
+    return Advice.always(step)
+
+
+def _keep(job: str, best: Level, limit: float, had_choice: bool, own: OwnParts) -> NextStep:
     if not best.level:
         found = f"The exact counts keep the risk within {limit:g}, so no defense is needed."
     else:
@@ -411,16 +461,19 @@ def _keep(job: str, best: Level, limit: float, had_choice: bool, can_write: bool
             f"changes a count by {error_of(best)}."
         )
     step = NextStep(
-        f"{found} A verdict covers every defense that was tried, so audit this choice alone:",
+        f"{found} Audit this choice alone:",
         job,
         {"defense": [best.spec], "max_risk": limit},
         "chosen",
     )
-    if not can_write or MECHANISMS[best.defense].is_fixed_sample:  # which --write-release refuses
+    if (
+        not own.can_write or MECHANISMS[best.defense].is_fixed_sample
+    ):  # which --write-release refuses
         return step
+    before_writing = own.before_writing if Defense.of(best).adds_noise else ""
     return replace(
         step,
-        advice=f"{found} Audit that choice alone, and write the counts to publish:",
+        advice=" ".join(filter(None, [found, before_writing, "To write the counts to publish:"])),
         changes={**step.changes, "write_release": True},
     )
 
@@ -436,6 +489,7 @@ def _publish(release: Published) -> NextStep:
     )
     return NextStep(
         f"The counts to publish are in release.csv and release/, in the result folder: {counts}"
-        f"{defense}{hidden}, with {guarantee}. That choice passed. Publish only this one "
-        "version, because several can be combined to undo a defense."
+        f"{defense}{hidden}, with {guarantee}. That choice passed. The same request gives the "
+        "same counts again. Publish no other version, because several can be combined to undo a "
+        "defense."
     )

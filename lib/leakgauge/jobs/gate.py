@@ -38,7 +38,8 @@ def judge(summary: Summary, outcome: Outcome, limit: float | None) -> None:
     summary["trusted"] = findings.trusted
     if levels := findings.levels:
         summary["levels"] = [
-            level.record() | {"verdict": decide(level.risk, level.trusted)} for level in levels
+            level.record() | {"verdict": None if limit is None else level.verdict(limit, views)}
+            for level in levels
         ]
         passed = [] if limit is None else passing(levels, limit)
         summary["cheapest_passing"] = passed[0].spec if passed else None

@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from leakgauge.errors import InputError
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.python_calls import explaining_flags, path_in, spellings_of, warn
-from leakgauge.jobs.running import SPENT_TWICE, identify, run_and_judge, write_summary
+from leakgauge.jobs.running import identify, run_and_judge, write_summary
 from leakgauge.options import OptionError
 from leakgauge.outcome import RELEASE, Run
 from leakgauge.report.render import other_warnings, render_page
@@ -182,19 +182,19 @@ class Result(Generic[AnyFindings]):
             return False
         ours, theirs = self.summary, (folder.out / SUMMARY).read_json() or {}
         keys = ["verdict", "risk", "comparison"]
-        if ours.get("release") or theirs.get("release"):  # each call draws new noise for it
+        if ours.get("release") or theirs.get("release"):  # which another ledger may have drawn
             keys += ["release", "finished_at", "timings"]
         return all(ours.get(key) == theirs.get(key) for key in keys)
 
     def _copy_to_staging(self, folder: ResultFolder, lease: Lease) -> None:
-        if replaces_release := (folder.out / RELEASE).exists():
-            warn(f"This deletes the release in {folder.out}. {SPENT_TWICE}")
+        if (folder.out / RELEASE).exists():
+            warn(f"This deletes the release in {folder.out}. Keep a copy if it was published.")
         try:
             folder.staged.make_folder()
             for entry in self._scratch.entries():
                 if entry.location.name != scratch.MARKER:
                     entry.location.copy_to(folder.staged / entry.location.name)
-            write_summary(self.summary, self._outcome, folder.staged, replaces_release)
+            write_summary(self.summary, self._outcome, folder)
             if not self._identity.settings.get("summary_only"):
                 (folder.staged / LOG).write_bytes(self._log.encode())
         except BaseException:

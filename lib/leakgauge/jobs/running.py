@@ -49,10 +49,6 @@ from leakgauge.version import __version__
 
 InputFiles = dict[str, list[Location]]  # by option; a result folder must keep clear of them
 
-SPENT_TWICE = (
-    "If it was published, a second draw spends the privacy budget twice: the two ε add up, and "
-    "the noise can be averaged away."
-)
 # With other values, which a site may have set, Spark leaves out input without a word.
 READ_EVERY_ROW = {
     "spark.sql.files.ignoreCorruptFiles": "false",
@@ -101,8 +97,6 @@ def finish(
             raise InputError(f"the result {folder.out} {fault}")
         progress.say(f"warning: This result {fault}.")
     progress.say("This result is already finished; nothing was computed.")
-    if overwrite and (folder.out / RELEASE).exists():
-        progress.say(f"warning: Its release is kept, in spite of --overwrite. {SPENT_TWICE}")
     return summary
 
 
@@ -123,8 +117,6 @@ def _compute(
     is_resumed = workspace.root.exists()
     if not is_resumed:
         folder.staged.delete()  # a result's `save` may have been killed while it copied
-    if replaces_release := destination.overwrite and (folder.out / RELEASE).exists():
-        workspace.progress.say(f"warning: --overwrite will delete the release here. {SPENT_TWICE}")
     try:
         summary, outcome = run_and_judge(job, run, identity, str(destination.out))
     except BaseException as error:
@@ -136,7 +128,7 @@ def _compute(
         raise
     workspace.guard()
     with workspace.progress.stage("write the summary and any report"):
-        write_summary(summary, outcome, folder.staged, replaces_release)
+        write_summary(summary, outcome, folder)
 
 
 def identify(settings: Settings, spark: SparkSession) -> tuple[RunIdentity, InputFiles]:
@@ -245,12 +237,15 @@ def _caveat_keys(caveats: Iterable[Caveat]) -> Summary:
     return {"caveats": list(map(asdict, caveats)), "warnings": list(map(str, caveats))}
 
 
-def write_summary(
-    summary: Summary, outcome: Outcome, staged: Location, replaces_release: bool
-) -> None:
-    """Write summary.json, and the pages that show it."""
-    if replaces_release and summary.get("release"):
-        replaced = warning(f"This release replaces an earlier one. {SPENT_TWICE}")
+def write_summary(summary: Summary, outcome: Outcome, folder: ResultFolder) -> None:
+    """Stage summary.json, and the pages that show it."""
+    staged = folder.staged
+    earlier, new = (place / f"{RELEASE}.csv" for place in (folder.out, staged))
+    if earlier.exists() and not (new.exists() and new.read_bytes() == earlier.read_bytes()):
+        replaced = warning(
+            "This result replaces one that held other counts for publication. If those were "
+            "published, they can be combined with any new ones, and the two ε add up."
+        )
         caveats = [*(Caveat(**saved) for saved in summary["caveats"]), replaced]
         summary = summary | _caveat_keys(caveats)
     (staged / SUMMARY).write_json(summary)

@@ -71,6 +71,10 @@ class TidyTable:
         return [each for each in distinct_headings(headings) if column_name(each) in self.headings]
 
 
+def typed_name(name: str) -> str:
+    return f"typed_{name}"
+
+
 def engine_for_tables(saved: Sequence[SavedTable], workspace: Workspace, wanted: str) -> Engine:
     cells = sum(rows.count * len(rows.frame.columns) for rows in saved)
     return ENGINES[choose_engine(wanted, sum(rows.count for rows in saved), cells)](workspace)
@@ -83,13 +87,15 @@ def tidy_tables(
     codes: Collection[str] = (),
     secrets: Collection[str] = (),
     engine: Engine | None = None,
+    as_typed: Collection[str] = (),
 ) -> tuple[Engine, list[TidyTable]]:
     """Load tables and tidy their cells, by default on the engine that suits their size.
 
     Columns of the same name are tidied alike in all the tables, so that they can be matched. Those
     in `without_zeros` lose their leading zeros, and those in `codes` are never taken for numbers.
     In the `secrets`, a refusal to answer is missing. Weights, and columns that are only copied to
-    an output, stay as they were read.
+    an output, stay as they were read. A column in `as_typed` also gets a copy that is not
+    respelled, under its `typed_name`.
     """
     columns = [column for table in tables for column in table.schema.columns]
     # For each table, where its further columns were saved, by the names that they get here.
@@ -132,6 +138,8 @@ def tidy_tables(
         columns = {}
         for name in names_in(batch):
             columns[name] = cells_of(batch, name)
+            if name in as_typed:
+                columns[typed_name(name)] = columns[name]
             if name in respelled:
                 columns[name] = _spelt_as_numbers(columns[name], decimals[batch.name][name])
         return with_cells(batch.table.drop_columns([*further[batch.name].values()]), columns)
@@ -266,21 +274,30 @@ class TidyFrame:
     caveats: Sequence[Caveat]  # all that reading and tidying it gave cause to say
 
 
-def load_tidy_frames(tables: Sequence[Table], workspace: Workspace) -> list[TidyFrame]:
+def load_tidy_frames(
+    tables: Sequence[Table], workspace: Workspace, as_typed: Collection[str] = ()
+) -> list[TidyFrame]:
     """Tidy the tables together, and save each so that Spark can query it."""
-    engine, tidied = tidy_tables(tables, workspace)
+    engine, tidied = tidy_tables(tables, workspace, as_typed=as_typed)
     loaded = []
     with engine.stage("write equal cells alike") as stage:
         for given, table in zip(tables, tidied, strict=True):
             location = workspace / f"{table.saved.name}-cells"
-            typed = table.saved.frame
-            schema = pa.schema(dict.fromkeys(typed.columns, pa.string()))
-            stage.save(lambda batch: [batch], table.batches, schema=schema, location=location)
+            names = [
+                name for name in table.saved.frame.columns if not name.startswith(FURTHER_PREFIX)
+            ]
+            names += [*map(column_name, given.further), *map(typed_name, as_typed)]
+            schema = pa.schema(dict.fromkeys(names, pa.string()))
+            stage.save(partial(_selected, names), table.batches, schema=schema, location=location)
             headings = [column.label for column in given.schema.columns]
             caveats = (*table.caveats, *merged_number_caveats(stage, table, headings))
-            frame = location.read_table(typed.schema)
+            frame = location.read_table(", ".join(f"{name} string" for name in names))
             loaded.append(TidyFrame(frame, table.rows, table.numbers, caveats))
     return loaded
+
+
+def _selected(names: Sequence[str], batch: pa.Table) -> list[pa.Table]:
+    return [batch.select(names)]
 
 
 def as_number(name: str) -> Column:

@@ -52,7 +52,7 @@ class QuerySettings(SweepSettings, ReadSettings):
                     for columns in self.tables
                 ),
                 "name the columns that the attacker knows with --public, or your tables with "
-                "--crosstab": bool(self.known_columns),
+                "--crosstab": bool(self.known_columns) or self.has_tables,
                 f"--public takes from 1 to {MAX_COLUMNS} columns": (
                     len(self.known_columns) <= MAX_COLUMNS
                 ),
@@ -61,6 +61,10 @@ class QuerySettings(SweepSettings, ReadSettings):
                 "--prime must be a prime": is_prime(self.prime),
             }
         )
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self.crosstab)
 
     @property
     def tables(self) -> Sequence[Sequence[str]]:
@@ -84,7 +88,8 @@ class QuerySettings(SweepSettings, ReadSettings):
                 "--as-published asks the weaker queries of the original experiment, so the real "
                 "risk may be higher and no level can pass. Leave it out to judge a release."
             )
-        has_noise = any(not MECHANISMS[defense.kind].is_deterministic for defense in defenses)
+        kinds = [*(defense.kind for defense in defenses), *self.searched]
+        has_noise = any(not MECHANISMS[kind].is_deterministic for kind in kinds)
         if self.trials == 1 and (has_random_queries or has_noise):
             yield doubt(
                 "One trial cannot show how much the risk varies from one random draw to the next, "

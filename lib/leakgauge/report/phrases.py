@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from leakgauge.levels import Level
+from leakgauge.levels import Level, spec_text
 from leakgauge.report.page import Bars, TextTable
-from leakgauge.statistics import Estimate, verdict
+from leakgauge.statistics import Estimate
 
 EXAMPLE_LIMIT = 0.2  # for a suggested command, where the user has set no limit
 EVIDENCE = "What the verdict rests on"
@@ -45,7 +45,7 @@ def explain_attacks(names: Iterable[str], meanings: Mapping[str, str]) -> str:
 
 def explain_defenses(kinds: Iterable[str], meanings: Mapping[str, str], level: str = "N") -> str:
     return " ".join(
-        f"“{kind if kind == 'none' else f'{kind}:N'}” {meanings[kind].format(level=level)}."
+        f"“{spec_text(kind, 0).replace(':0', ':N')}” {meanings[kind].format(level=level)}."
         for kind in dict.fromkeys(kinds)
     )
 
@@ -63,7 +63,7 @@ def levels_table(
     """A row for each level, with its own verdict if there is a gate."""
     cells = {**columns, "risk (95% interval)": lambda level: str(level.risk or "-")}
     if max_risk is not None:
-        cells["verdict"] = lambda level: verdict(level.risk, max_risk, level.trusted, views)
+        cells["verdict"] = lambda level: level.verdict(max_risk, views)
     rows = [[level.spec, *(cell(level) for cell in cells.values())] for level in levels]
     is_printed = 1 < len(rows) <= MOST_SHOWN_LEVELS
     return TextTable("Each defense that was tried", ["defense", *cells], rows, is_printed, caption)

@@ -320,7 +320,8 @@ def column_caveats(selections: Sequence[ColumnSelection]) -> Iterator[Caveat]:
             yield note(f"In --{schema.name}, {heading!r} was read as the column {column.name}.")
     # A job that copies the other columns has its own warning about those that it drops.
     ignored = list(dict.fromkeys(name for each in selections for name in each.others.values()))
-    if ignored and not (schema.copies_others or schema.further_columns):
+    is_used = schema.copies_others or (schema.further_columns and not schema.ignores_further)
+    if ignored and not is_used:
         text = (
             f"The job ignores {counted(len(ignored), 'column')} of --{schema.name}: "
             f"{quoted(ignored)}."

@@ -226,6 +226,19 @@ class ColumnFeatures:
         is_in[:, ours] = tokens.matrix[:, theirs].toarray() > 0
         return np.asarray(is_in[cells.codes])
 
+    def partitions(self, form: str, texts: pa.Array) -> Iterator[NDArray[np.intp]]:
+        """Each way in which a form puts the texts into groups, as their numbers from 0.
+
+        For `words`, each of the commonest sets the texts that have it against the others.
+        """
+        if form == "words":
+            has_word = Tokens.of(len(texts), _words(texts, in_pairs=False)).matrix.tocsc()
+            for word in np.argsort(-np.diff(has_word.indptr), kind="stable")[:MAX_GROUPS]:
+                yield pd.factorize(has_word[:, [word]].toarray()[:, 0] > 0)[0]
+            return
+        for _, tokens in self._parts(form, texts, self.numbers(texts)):
+            yield pd.factorize(np.asarray(tokens), use_na_sentinel=False)[0]
+
     def _group_candidates(self, texts: pa.Array) -> Tokens:
         numbers = self.numbers(texts)
         hashed = [*self._hashes("words" if "words" in self.forms else "whole", texts, numbers)]
@@ -307,13 +320,15 @@ class ColumnFeatures:
     def _hashes(self, form: str, texts: pa.Array, numbers: Reals) -> Iterator[Hashed]:
         if form in ("words", "word pairs"):
             return _words(texts, in_pairs=form == "word pairs")
+        return map(_hashed, self._parts(form, texts, numbers))
+
+    def _parts(self, form: str, texts: pa.Array, numbers: Reals) -> Iterator[Part]:
         if form in ("order", "nearness", "remainders", "clock"):
-            return map(_hashed, self._number_parts(form, numbers))
+            return self._number_parts(form, numbers)
         if form == "spelling":
             marks = pa.chunked_array([self.text_marks], pa.string())
-            ranks = range_of(marks, pa.chunked_array([texts])) / (len(marks) + 1)
-            return map(_hashed, _bands(form, ranks))
-        return map(_hashed, _text_parts(form, texts))
+            return _bands(form, range_of(marks, pa.chunked_array([texts])) / (len(marks) + 1))
+        return _text_parts(form, texts)
 
     def _number_parts(self, form: str, numbers: Reals) -> Iterator[Part]:
         if form == "order":

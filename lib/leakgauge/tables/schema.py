@@ -48,6 +48,7 @@ class Schema:
     may_be_published: bool = False  # a job may write its rows into a release
     copies_others: bool = False  # each further column is kept unchanged, to be written out again
     further_columns: int = 0  # so many others are read as text, for an audit to attack
+    ignores_further: bool = False  # they are read only to know the table again, and not attacked
     is_users_list: bool = False  # it only says whom to audit, so no attacker sees its other columns
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import leakgauge
 from leakgauge.counts.recover import attacks
 from running import run_here, summary_of
 
@@ -93,13 +94,20 @@ def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
     pushes, truth, counts = log
     options = "--defense", "laplace:0.1,0.2,30", "--max-risk", 0.3, "--write-release"
     code, summary, _ = recover(spark, tmp_path, *options, pushes=pushes, truth=truth)
-    assert code == 3
-    assert summary["release"]["spec"] == "laplace:0.2"
+    assert (code, summary["release"]["spec"]) == (0, "laplace:0.2")
     assert summary["release"]["scale"] == pytest.approx(6 / 0.2)
     assert all(level["risk"]["low"] <= level["ceiling"] for level in summary["levels"])
     release = pd.read_csv(tmp_path / "out/release.csv", dtype={"article": str})
     assert list(release.article) == list(counts.article)
-    assert (release["count"] - counts["count"]).abs().mean() == pytest.approx(30, rel=0.3)
+    assert (release["count"] - counts["count"]).clip(0).mean() == pytest.approx(15, rel=0.45)
+    assert (release["count"].min(), summary["release"]["epsilon_spent"]) == (0, 0.2)
+
+    tables = {"pushes": pushes[::-1], "truth": truth, "defense": "laplace:0.2", "seed": 1}
+    with leakgauge.recover(**tables, max_risk=1, write_release=True) as again:
+        assert again.tables["release"].toPandas().equals(release)
+    given = {"pushes": pushes, "truth": truth, "counts": release, "released_with": "laplace:0.2"}
+    with leakgauge.recover(**given) as result:
+        assert result.trusted
 
 
 def test_an_empty_cell_is_read_as_a_hidden_count(spark, tmp_path):
@@ -125,7 +133,7 @@ def test_a_stopped_decoding_on_spark_resumes_and_decides_as_one_task_does(
     for name, table in tables.items():
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     options = [*(f"--{name}={tmp_path / name}.csv" for name in tables), "--max-risk=1"]
-    options.append("--write-release")
+    options += ["--write-release", "--max-certain=400"]
     assert run_here(spark, "recover", *options, "--out", tmp_path / "task") == 0
 
     def stop_after_two(schedule, iteration):
@@ -159,8 +167,6 @@ def test_given_counts_of_a_dense_design_are_attacked_in_one_of_sparks_tasks(spar
     }
     options = "--released-with=noise:0.1", "--engine=tiled"
     _, summary, _ = recover(spark, tmp_path, *options, **tables)
-    assert (summary["blocks"], summary["levels"][0]["wrong_bits"], summary["trusted"]) == (
-        1,
-        0,
-        True,
-    )
+    assert (summary["blocks"], summary["levels"][0]["wrong_bits"]) == (1, 0)
+    assert not summary["trusted"]
+    assert "So little noise" in summary["warnings"][0]

@@ -204,9 +204,7 @@ def test_bands_find_a_pattern_that_noise_hides_in_single_cells():
         10, np.where(ages[:, None] < 100, [0.2, 0.8], [0.8, 0.2])
     )
     prover = published([ages], holders, Defense("noise", 20))
-    columns = RankedColumns.of(
-        pd.DataFrame({"age": ages.astype(str)}), {"age"}, holders.sum(axis=1)
-    )
+    columns = RankedColumns.of(pd.DataFrame({"age": ages.astype(str)}), holders.sum(axis=1))
     found = attacked(prover, columns.pools([["age"]], prover.tables))
     simplest = prover.cell_evidence.balanced(prover.tables.sizes)[0]
     assert advantage(simplest, holders) < 0.15 < 0.4 < advantage(found["bayes"], holders)

@@ -166,6 +166,7 @@ def test_the_census_sample_beside_a_separate_implementation(spark, data, tmp_pat
     ]
     options += ["--defense", "noise:2,20", "round:20,40,100", "subsample:90", "--max-risk", 0.2]
     options += ["--queries", 200, "--margin", 0.01]  # --max-risk takes the margin's place
+    options += ["--max-certain", 100]
     assert run_here(spark, "reconstruct", *options, "--out", tmp_path / "out") == 3
     summary = summary_of(tmp_path / "out")
     expected = {  # least-squares, box, bayes

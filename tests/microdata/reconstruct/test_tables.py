@@ -9,7 +9,6 @@ from leakgauge import InputError
 from leakgauge.jobs import running as runner
 from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
-from leakgauge.runs.monitoring import Progress
 from running import run_here, summary_of
 
 FORMULA = "=HYPERLINK(1)"
@@ -35,10 +34,12 @@ def town():
 
 def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_path, monkeypatch):
     town.to_csv(tmp_path / "town.csv", index=False)
-    out = tmp_path / "out"
+    values, out = town.drop(columns="name").melt(var_name="column"), tmp_path / "out"
+    values.drop_duplicates().to_csv(tmp_path / "values.csv", index=False)
     options = ["--table", tmp_path / "town.csv", "--secret", "vote", "--id", "name", "--out", out]
+    options += ["--values", tmp_path / "values.csv"]
     options += ["--crosstab", "Home town,sex,vote", "--write-release"]
-    options += ["--defense", "suppress:5", "laplace:0.05,20,50", "--max-risk", 0.25]
+    options += ["--defense", "suppress:5", "laplace:0.02,20,50", "--max-risk", 0.25]
 
     def killed(*_):
         raise KeyboardInterrupt
@@ -48,16 +49,16 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
         with pytest.raises(KeyboardInterrupt):
             run_here(spark, "reconstruct", *options)
     drawn = (out / "_work/result/release.csv").read_bytes()
-    assert run_here(spark, "reconstruct", *options) == 3
+    assert run_here(spark, "reconstruct", *options) == 0
     assert (out / "release.csv").read_bytes() == drawn
 
     summary = summary_of(out)
     hidden, safe, _, loose = summary["levels"]
     assert [own["verdict"] for own in summary["levels"]] == ["fail", "pass", "fail", "fail"]
-    assert (hidden["certain"], hidden["epsilon"], hidden["hidden"]) == (60, None, 4)
+    assert (hidden["certain"], hidden["epsilon"], hidden["hidden"]) == (60, None, 8)
     assert hidden["at_fault"][0] == {"tables": ["Home town"], "people": 60, "by_one_cell": True}
-    assert (safe["sensitivity"], loose["certain"]) == (8, 0)
-    assert summary["largest_passing_epsilon"] == summary["release"]["epsilon"] == 0.05
+    assert (safe["sensitivity"], loose["certain"]) == (2, 0)
+    assert summary["largest_passing_epsilon"] == summary["release"]["epsilon"] == 0.02
     assert summary["release"]["mechanism"] == "laplace"
     shared = (out / "report.html").read_text() + (out / "summary.json").read_text()
     assert "The risk and the error at each ε" in shared
@@ -76,19 +77,11 @@ def test_from_leaking_tables_to_a_release_that_is_drawn_once(spark, town, tmp_pa
     assert list(sheet["count"]) == list(release["count"])
     assert FORMULA in set(release["Home town"])
     assert f"'{FORMULA}" in set(sheet["Home town"]) - {FORMULA}
-    exact = town.groupby(["Home town", "sex", "vote"]).size().rename("exact").reset_index()
-    noise = release.merge(exact).eval("count - exact")
-    assert 20 < noise.abs().mean() < 800  # its scale is 160
 
-    said = []
-    monkeypatch.setattr(Progress, "say", lambda _, text: said.append(text))
-    run_here(spark, "reconstruct", *options, "--overwrite")
-    assert "budget twice" in said[-1]
-    assert (out / "release.csv").read_bytes() == drawn
-    changed = "laplace:0.05", "--max-risk", 1, "--overwrite", "--summary-only"
+    changed = "laplace:0.02", "--max-risk", 1, "--overwrite", "--summary-only"
     run_here(spark, "reconstruct", *options[:-4], *changed)
-    assert "budget twice" in summary_of(out)["warnings"][-1]
-    assert (out / "release.csv").read_bytes() != drawn  # under the same seed
+    assert (out / "release.csv").read_bytes() == drawn
+    assert not any("other" in text for text in summary_of(out)["warnings"])
     assert not (out / "estimates").exists()
 
 
@@ -100,9 +93,10 @@ def test_safe_tables_pass_with_their_small_counts_hidden_and_leaking_ones_are_no
     with leakgauge.reconstruct(table=spark.createDataFrame(town[60:]), **options) as result:
         release = result.tables["release"].where("table = 'Home town'").toPandas()
         release = release.set_index(["Home town", "vote"])["count"]
-        assert (result.findings.certain, result.findings.release.hidden) == (0, 2)
+        assert (result.findings.certain, result.findings.release.hidden) == (0, 4)
     assert release["Farm"].fillna(-1).to_dict() == {"Left": -1, "Neither": 0, "Right": -1}
-    assert release["North", "Left"] == len(town.query("`Home town` == 'North' and vote == 'Left'"))
+    exact = town.query("`Home town` == 'North' and vote == 'Neither'")
+    assert release["North", "Neither"] == len(exact)
     with leakgauge.reconstruct(table=spark.createDataFrame(town), **options) as result:
         assert result.findings.release is None
         assert "release" not in result.tables
@@ -150,7 +144,7 @@ def test_a_cell_with_one_value_is_neither_taken_for_a_pattern_nor_preferred_for_
     options = {"table": spark.createDataFrame(town), "secret": "vote", "crosstab": "Home town"}
     options |= {"defense": ["none", "laplace:1"], "write_release": True, "trials": 2}
     with leakgauge.reconstruct(**options, baseline="pattern", max_risk=0.99) as result:
-        assert [level.trusted for level in result.findings.levels] == [False, True]
+        assert [level["verdict"] for level in result.summary["levels"]] == ["fail", "pass"]
     with leakgauge.reconstruct(**options, max_risk=1) as result:
         assert result.findings.release.spec == "laplace:1"
 

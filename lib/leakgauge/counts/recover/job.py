@@ -11,6 +11,13 @@ import pyarrow as pa
 
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.counts.defenses import Defense, defenses_for, parse_defenses
+from leakgauge.counts.mechanisms import SLIGHT_SCALE
+from leakgauge.counts.publishing import (
+    Publication,
+    digest_of_frame,
+    digest_of_parts,
+    drawn_one_by_one,
+)
 from leakgauge.counts.recover.attacks import AudiencePairs, attack, find_pairs
 from leakgauge.counts.recover.log import read_log
 from leakgauge.counts.recover.page import Recovery, page
@@ -33,6 +40,7 @@ from leakgauge.outcome import Outcome, Run
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.assessment import Assessment, TalliedAttack, assess
 from leakgauge.risk.tally import Tally
+from leakgauge.runs.ledger import open_ledger
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import counted
@@ -54,19 +62,24 @@ MOST_UNMATCHED_SHARE = 0.05  # of the scored users, that the pushes and the trut
 
 
 def run(settings: RecoverSettings, run: Run) -> Outcome:
+    ledger = open_ledger(run.workspace.spark, settings.ledger) if settings.write_release else None
     tables = save_together(list(run.open_tables().values()), run.workspace)
-    found = recover(tables, settings, run.result, run.workspace)
-    return Outcome(found, page(found, settings), needs_proof=False)
+    found = recover(tables, settings, run.result, run.workspace, ledger)
+    return Outcome(found, page(found, settings), rules=found.rules(settings), needs_proof=False)
 
 
 def recover(
-    tables: Sequence[SavedTable], settings: RecoverSettings, out: Location, workspace: Workspace
+    tables: Sequence[SavedTable],
+    settings: RecoverSettings,
+    out: Location,
+    workspace: Workspace,
+    ledger: Location | None = None,
 ) -> Recovery:
     """Attack the given counts or, without any, those that the truth gives under each defense."""
     estimates = None if settings.summary_only else out / "estimates"
     kind = ArticleCounts(tables, settings, workspace, estimates)
     sweep, shape, totals = Sweep(kind, settings, workspace), kind.log.shape, kind.totals
-    levels = sweep.run(kind.defenses)
+    levels = sweep.search_and_run(kind.defenses)
     caveats = [
         *caveats_of(*tables),
         *kind.caveats,
@@ -74,11 +87,10 @@ def recover(
         *other_caveats(totals),
     ]
     rate = min(levels, key=lambda level: level.cost or 0).estimated_rate  # of the least defended
+    concluded = sweep.conclude(levels, caveats, out, ledger)
     return Recovery(
-        **sweep.conclude(
-            levels, caveats, out, kind.exact_counts if settings.write_release else None
-        ),
-        **worst_views(levels),
+        **concluded,
+        **worst_views(concluded["levels"]),
         rare_value=_rare_value(next(iter(sweep.records.values()))[0]),
         decoder=settings.decoder,
         scored=kind.users.scored > 0,
@@ -109,11 +121,11 @@ class ArticleCounts(ReleaseKind):
             self.log, self.users = log, users = read_log(engine, tables, settings)
             self.people = log.shape.users
             self.sensitivity = int(log.shape.user_degrees.degrees.max())
-            self.given = None
+            self.given, self.simulates = None, "counts" not in rows
             if "counts" in rows:
                 self.defenses = defenses_for([settings.released_with], self.people, False)
                 defense = self.defenses[0].calibrated(self.sensitivity, settings.delta)
-                self.given = given_release(engine, log, defense)
+                self.given = given_release(engine, log, defense, settings.seed)
                 if users.scored:
                     self.caveats += check_description(engine, log, users, self.given)
             else:
@@ -143,16 +155,20 @@ class ArticleCounts(ReleaseKind):
             totals["users_with_rare_value"] = min(found["ones"], found["zeros"])
         return totals
 
-    def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
+    def run_trials(
+        self, trials: Sequence[Trial], workspace: Workspace, part: int | None
+    ) -> list[Record]:
         log, settings = self.log, self._settings
-        if part and log.shape.blocks > 1 and log.shape.pushes <= MAX_TASK_PUSHES:
+        is_first = part == 0
+        if not is_first and log.shape.blocks > 1 and log.shape.pushes <= MAX_TASK_PUSHES:
             # Further trials are many, so each takes one task, whatever --engine is.
             in_one_block = ArticleCounts(self._tables, replace(settings, engine="auto"), workspace)
             return in_one_block.run_trials(trials, workspace, part)
         source, pairs = self.given or self._true_counts, self._audience_pairs
-        location = None if part else self._estimates
+        location = self._estimates if is_first else None
         records, kept = [], []
-        with self._engine.stage("decode further trials" if part else "decode the counts") as engine:
+        own_engine = self._engine if is_first else replace(self._engine, workspace=workspace)
+        with own_engine.stage("decode the counts") as engine:
             together = max(engine.blocks(len(trials)), BATCH_GUESSES // self.people)
             together = together if log.shape.blocks == 1 else 1
             for start in range(0, len(trials), together):
@@ -194,7 +210,7 @@ class ArticleCounts(ReleaseKind):
             return []
         trials = self._settings.trials or 1
         # With --trials 1 the data decides too, as one trial would not show how the risk varies.
-        if trials == 1 and (deviation := self._true_counts.risk_deviation) > TARGET_DEVIATION:
+        if trials == 1 and (deviation := self._true_counts.risk_deviation):
             decoder = self._settings.decoder
             risks = {each: _assess(records[each], decoder, ["average"]).risk for each in noisy}
             noisy = [each for each, risk in risks.items() if risk and risk.low < CLEAR_LEAK]
@@ -203,15 +219,24 @@ class ArticleCounts(ReleaseKind):
             trials = max(LEAST_TRIALS, min(needed, MOST_TRIALS, affordable))
         return [Trial(defense, number) for number in range(1, trials) for defense in noisy]
 
-    def exact_counts(self) -> Iterator[pa.Table]:
+    def publication(self, defense: Defense) -> Publication:
+        """The input is the truth, so that counts over other audiences add to its ε."""
+        (truth,) = (table.frame for table in self._tables if table.name == "truth")
+        return Publication(
+            digest_of_frame(truth.distinct()),
+            digest_of_parts(self._exact_counts("look the counts up in the ledger")),
+            lambda: drawn_one_by_one(self._exact_counts("name the counts"), defense, self.people),
+        )
+
+    def _exact_counts(self, stage: str) -> Iterator[pa.Table]:
         true_counts = self._true_counts
-        with self._engine.stage("name the counts") as engine:
+        with self._engine.stage(stage) as engine:
             yield from true_counts.by_name(engine, self.log)
 
 
 def _choose_engine(rows: dict[str, int], settings: RecoverSettings, workspace: Workspace) -> Engine:
     """Many releases go to Spark's tasks even with --engine task, which only rules out blocks."""
-    levels = max(1, len(parse_defenses(settings.defense)))
+    levels = max(1, len(parse_defenses(settings.defense)) + len(settings.searched))
     guesses = rows.get("truth", 0) * levels * (settings.trials or 1)
     fits = rows["pushes"] <= MAX_TASK_PUSHES and fits_one_task(sum(rows.values()), guesses)
     return (TaskEngine if fits and not settings.wants_blocks else TiledEngine)(workspace)
@@ -278,6 +303,12 @@ def doubts(
             f"The counts have no row for {counted(uncounted, 'article')}, so the audit cannot "
             "pass. A suppressed count tells an attacker that it is small: give each such article a "
             "row with an empty count. Remove articles that were never published from the pushes."
+        )
+    if given and given.scale is not None and given.scale <= SLIGHT_SCALE:
+        yield doubt(
+            "So little noise leaves most counts as they are, and hides nobody whom the exact "
+            "counts disclose. The audit cannot pass. Leave out --counts and --released-with to "
+            "audit the exact counts."
         )
     if "scored_users" not in totals:
         yield doubt(

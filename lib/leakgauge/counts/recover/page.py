@@ -9,7 +9,7 @@ from leakgauge.counts.settings import RecoverSettings
 from leakgauge.counts.sweep import SecretFindings
 from leakgauge.counts.sweep_page import LOW_RISK, Accuracy, OwnParts, more_noise, sweep_page
 from leakgauge.counts.theory import TheoryPrediction
-from leakgauge.levels import riskiest
+from leakgauge.levels import deciding, riskiest
 from leakgauge.report import phrases
 from leakgauge.report.page import Advice, AuditPage, Bars, NextStep, Section
 from leakgauge.sentences import counted
@@ -53,7 +53,7 @@ def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
         not_hidden="who got which article",
         secret="the value",
         noun="users",
-        sentences=[AUDIENCES_DIFFER] if riskiest(found.levels).audiences_differ else [],
+        sentences=[AUDIENCES_DIFFER] if riskiest(deciding(found.levels)).audiences_differ else [],
         accuracy=Accuracy(
             f"the attack “{found.decoder}”",
             lambda level: level.accuracy,
@@ -70,7 +70,7 @@ def page(found: Recovery, settings: RecoverSettings) -> AuditPage:
 
 
 def _advice_on_given_counts(found: Recovery, max_risk: float | None) -> Advice:
-    search = more_noise("recover", found.levels, LOW_RISK if max_risk is None else max_risk)
+    search = more_noise("recover", LOW_RISK if max_risk is None else max_risk)
     changes = {**search.changes, "counts": None, "released_with": None}
     if found.scored:
         advice = "Make the counts from the true values instead, and see how much noise is enough:"

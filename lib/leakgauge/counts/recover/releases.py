@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Reals
+from leakgauge.arrays import Ids, Reals
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import Exact
 from leakgauge.counts.recover.log import (
     ArticleBlock,
     LogShape,
@@ -33,11 +34,13 @@ from leakgauge.counts.recover.log import (
     split,
 )
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, numbers
+from leakgauge.engines.hashing import hash_of
 from leakgauge.engines.numbering import send_names
 
 # Articles draw their noise in groups of this many consecutive ids, each from a generator of its
 # own. The noise then does not depend on the number of blocks.
 GROUP_ARTICLES = 1 << 18
+NOISE_SAMPLE = 10_000
 FALSE_ALARM_RATE = 1e-4  # the chance that correctly described counts are doubted, on each side
 SQUARED_ERROR_TOLERANCE = 1.25  # a factor that is allowed on top, however many counts there are
 CHECK_INPUTS = "Check that --truth and --released-with match how the counts were made."
@@ -60,7 +63,7 @@ class Releases:
         return numbers(len(self.defenses) * self.blocks)
 
 
-def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
+def given_release(engine: Engine, log: PushLog, defense: Defense, seed: int) -> Releases:
     """The given counts. Any that this defense could not have published are refused."""
     mechanism = defense.mechanism(log.shape.users)
 
@@ -73,6 +76,8 @@ def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
 
         faults = mechanism.impossible(counts, sizes)
         yield DRIVER, {problem: offenders(np.flatnonzero(has)) for problem, has in faults.items()}
+        if mechanism.is_private and not (counts < 0).any():
+            counts = _with_negatives(counts, block.articles, mechanism, seed)
         # As in `Suppress.publish`, half the level marks a hidden count.
         yield key, Part(0, block.articles[:0], (np.nan_to_num(counts, nan=defense.level / 2),))
 
@@ -85,6 +90,17 @@ def given_release(engine: Engine, log: PushLog, defense: Defense) -> Releases:
         found = [faults[problem] for faults in counts.answers]
         refuse(engine, log.article_names, found, f"counts {problem}", remedy)
     return Releases([defense], counts, log.shape.blocks, [None])
+
+
+def _with_negatives(counts: Reals, articles: Ids, mechanism: Exact, seed: int) -> Reals:
+    """Noisy counts as they might have been before the negative ones were written as 0.
+
+    Without that they would seem to have less noise than they do, and too many ones.
+    """
+    zeros = np.zeros(NOISE_SAMPLE, np.int64)
+    noise = mechanism.publish(zeros, np.random.default_rng(seed))
+    noise = noise[noise <= 0]
+    return np.where(counts == 0, noise[hash_of(seed, articles) % np.uint64(len(noise))], counts)
 
 
 def check_description(

@@ -1,19 +1,23 @@
 """The attacks on tables. They see who is in each cell and what was published, but no secret.
 
-`pattern` learns how the secret differs between groups. `bayes` starts from that, and `bayes-alike`
-from one rate for everyone, and both then fit all the tables at once.
+`pattern` learns how the secret differs between the tables' cells, and `features` how it goes with
+the features of any public column. `bayes` starts from both, and `bayes-alike` from one rate for
+everyone, and both then fit all the tables at once.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, gammaln, logit, softmax
 
 from leakgauge.arrays import Counts, Flags, Reals
+from leakgauge.microdata.crosstabs.regression import CellRegression
 from leakgauge.microdata.crosstabs.tables import (
     UNSEEN,
     CellEvidence,
@@ -21,6 +25,7 @@ from leakgauge.microdata.crosstabs.tables import (
     Crosstabs,
     sum_by_place,
 )
+from leakgauge.microdata.groupings import CellNumbers
 
 # How alike the people of one cell may be, as the correlation between the secrets of any two.
 CORRELATIONS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.9])
@@ -28,6 +33,8 @@ CORRELATIONS = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.9])
 PSEUDO_COUNTS = 5 * 0.4 ** np.arange(len(CORRELATIONS))
 MIXING_ROUNDS = 15  # of expectation maximisation
 MIN_KEPT_SHARE = 0.05  # one table cannot shrink an expected count below this share of it
+
+SURE_PATTERN = 0.95  # the chance from which `bayes` starts from what `features` found
 
 MAX_SWEEPS = 300
 # `_fit` has converged once a sweep moves fewer people than this share of those who are still
@@ -56,18 +63,24 @@ def attack(
     cell_evidence: CellEvidence,
     possible: Flags,
     known: Reals | None = None,
+    regression: CellRegression | None = None,
+    value_sets: Sequence[CellNumbers] = (),
 ) -> dict[str, ValueGuesses]:
     """Run the named attacks, and return their guesses with the strongest last.
 
     `possible` has the values that each class could still hold. `known` has each class's chances by
-    a pattern that the attacker knows beforehand, if any.
+    a pattern that the attacker knows beforehand, if any. Each of the `value_sets` puts like values
+    of the secret into groups.
     """
     mean, variance = cell_evidence.balanced(tables.sizes)
     alike = np.tile(_overall_shares(tables, mean, variance), (len(tables.people), 1))
-    pattern = _find_pattern(tables, pools, mean, variance, alike if known is None else known)
-    guesses = {}
-    if "pattern" in names:
-        guesses["pattern"] = ValueGuesses(pattern)
+    learn = partial(_find_pattern, tables, pools, value_sets, mean, variance)
+    pattern = learn(alike if known is None else known)
+    guesses = {"pattern": ValueGuesses(pattern)} if "pattern" in names else {}
+    if regression and known is None:
+        by_features, chance = regression.chances(mean, variance, alike[0], value_sets)
+        guesses["features"] = ValueGuesses(by_features)
+        pattern = learn(by_features) if chance > SURE_PATTERN else pattern
     for name, priors in [("bayes-alike", alike), ("bayes", pattern)]:
         if name in names:
             guesses[name] = ValueGuesses(*_fit(tables, cell_evidence, priors, possible))
@@ -87,25 +100,32 @@ def _overall_shares(tables: Crosstabs, mean: Reals, variance: Reals) -> Reals:
 
 
 def _find_pattern(
-    tables: Crosstabs, pools: Sequence[CellPooling], mean: Reals, variance: Reals, priors: Reals
+    tables: Crosstabs,
+    pools: Sequence[CellPooling],
+    value_sets: Sequence[CellNumbers],
+    mean: Reals,
+    variance: Reals,
+    priors: Reals,
 ) -> Reals:
     """The attack `pattern`.
 
     From the coarsest table to the finest, it moves each cell's rates towards its published counts,
-    as far as the difference is more than chance and noise would explain.
+    as far as the difference is more than chance and noise would explain. Like values of the secret
+    are moved together first.
     """
     chances, parts = np.asfortranarray(priors), list(tables)
-    for pool in pools:
+    value_sets = [*sorted(value_sets, key=np.max), np.arange(priors.shape[1])]
+    for pool, sets in product(pools, value_sets):
         cells, places = parts[pool.table]
         groups = pool.groups[places]
-        expected = sum_by_place(groups, tables.people[:, None] * chances)
-        published = sum_by_place(pool.groups, mean[cells])
-        noise = sum_by_place(pool.groups, variance[cells])
+        members = np.eye(sets.max() + 1)[sets]
+        expected = sum_by_place(groups, tables.people[:, None] * chances) @ members
+        published = sum_by_place(pool.groups, mean[cells]) @ members
+        noise = sum_by_place(pool.groups, variance[cells]) @ members
         sizes = sum_by_place(pool.groups, tables.sizes[cells, None]).astype(np.int64)
         moved = _explained_share(published, noise, expected, sizes) * (published - expected)
-        chances = (
-            chances * np.maximum(1 + moved / expected, MIN_KEPT_SHARE).T.take(groups, axis=1).T
-        )
+        factors = np.maximum(1 + moved / expected, MIN_KEPT_SHARE)[:, sets]
+        chances = chances * factors.T.take(groups, axis=1).T
         chances = np.maximum(chances / chances.sum(axis=1, keepdims=True), 1e-9)
     return chances
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, pairwise
@@ -16,13 +16,15 @@ from scipy import sparse
 from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.errors import InputError
+from leakgauge.microdata.groupings import OrderedColumn, bands_of
 from leakgauge.microdata.headings import column_names
-from leakgauge.microdata.patterns import bands_of, ranks_of
 
 MAX_ENTRIES = 20_000_000  # tables times classes
 BANDS = (4, 16)  # the numbers of bands in which a pattern is also looked for
 
 UNSEEN = 1e10  # the variance of a count that is not published
+
+Margin = tuple[str, ...]  # the public columns of a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,14 +91,25 @@ def sum_by_place(places: NDArray[Any], amounts: NDArray[Any]) -> NDArray[np.floa
     return np.column_stack([np.bincount(places, column) for column in amounts.T])
 
 
-def with_margins(crosstabs: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+def with_margins(crosstabs: Sequence[Sequence[str]]) -> list[Margin]:
     """The columns of each table and of each margin, once. The total, which has none, is first."""
-    by_columns: dict[frozenset[str], tuple[str, ...]] = {}
-    for names in map(column_names, crosstabs):
+    return margins_of(list(map(column_names, crosstabs)))
+
+
+def margins_of(tables: Sequence[Sequence[str]]) -> list[Margin]:
+    """As `with_margins`, from the columns' names."""
+    by_columns: dict[frozenset[str], Margin] = {}
+    for names in tables:
         for count in range(len(names) + 1):
             for chosen in combinations(names, count):
                 by_columns.setdefault(frozenset(chosen), chosen)
     return sorted(by_columns.values(), key=len) or [()]
+
+
+def finest(margins: Sequence[Margin]) -> list[Margin]:
+    """The tables that are not sums of others."""
+    columns = list(map(frozenset, margins))
+    return [own for own in margins if not any(set(own) < other for other in columns)]
 
 
 def check_size(tables: int, classes: int) -> None:
@@ -111,35 +124,50 @@ def check_size(tables: int, classes: int) -> None:
 class RankedColumns:
     """The classes' public columns, each as ranks in its own order."""
 
-    ranks: pd.DataFrame
-    numbers: Collection[str]
+    ranks: Mapping[str, NDArray[np.intp]]
+    ordered: Collection[str]  # the columns of numbers or times
     people: Counts
 
     @classmethod
-    def of(cls, classes: pd.DataFrame, numbers: Collection[str], people: Counts) -> RankedColumns:
-        ranks = {name: ranks_of(texts, name in numbers) for name, texts in classes.items()}
-        return cls(pd.DataFrame(ranks), numbers, people)
+    def of(cls, classes: pd.DataFrame, people: Counts) -> RankedColumns:
+        columns = {str(name): OrderedColumn.of(texts) for name, texts in classes.items()}
+        ordered = {name for name, column in columns.items() if column.features.is_ordered}
+        return cls({name: column.ranks for name, column in columns.items()}, ordered, people)
+
+    def pooling(self, name: str, is_pooled: Flags, new_name: str) -> RankedColumns:
+        """With a copy of one column, or that itself, in which these classes share one value."""
+        ranks = np.where(is_pooled, self.ranks[name].max() + 1, self.ranks[name])
+        ordered = {*self.ordered, new_name} if name in self.ordered else self.ordered
+        return replace(self, ranks={**self.ranks, new_name: ranks}, ordered=ordered)
 
     def cells(self, names: Sequence[str], bands: int | None = None) -> NDArray[np.intp]:
-        """Each class's cell in the table of these columns, with numbers perhaps in bands."""
+        """Each class's cell in the table of these columns, with those in order perhaps in bands."""
         codes = np.zeros(len(self.people), np.intp)
         for name in names:
-            ranks = self.ranks[name].to_numpy()
-            if bands and name in self.numbers and ranks.max() >= 2 * bands:
+            ranks = self.ranks[name]
+            if bands and name in self.ordered and ranks.max() >= 2 * bands:
                 ranks = bands_of(ranks, self.people, bands)
             codes = np.unique(codes * (ranks.max() + 1) + ranks, return_inverse=True)[1]
         return codes
 
-    def pools(self, columns: Sequence[Sequence[str]], tables: Crosstabs) -> list[CellPooling]:
-        """Each table as it is, and with its numbers in bands, the coarsest first."""
-        poolings = []
-        for table, (cells, _) in enumerate(tables):
-            count = cells.stop - cells.start
-            example_classes = tables.example_classes[cells]
-            poolings.append(CellPooling(table, np.arange(count)))
-            for bands in BANDS if table < len(columns) else ():
-                if (groups := self.cells(columns[table], bands)[example_classes]).max() + 1 < count:
+    def pools(self, columns: Sequence[Margin], tables: Crosstabs) -> list[CellPooling]:
+        """Each table as it is, and with its numbers in bands, the coarsest first.
+
+        `columns` are those of the first tables. A margin that is not among them is added up from
+        the smallest table that has it.
+        """
+        counts = np.diff(tables.starts)
+        poolings = [CellPooling(table, np.arange(count)) for table, count in enumerate(counts)]
+        for margin in margins_of(columns):
+            hosts = [table for table, names in enumerate(columns) if {*margin} <= {*names}]
+            table = min(hosts, key=lambda host: (len(columns[host]), counts[host]))
+            example_classes = tables.example_classes[slice(*tables.starts[table : table + 2])]
+            seen = {counts[table]}
+            for bands in (None, *BANDS):
+                groups = self.cells(margin, bands)[example_classes]
+                if (count := groups.max() + 1) not in seen:
                     poolings.append(CellPooling(table, groups))
+                    seen.add(count)
         return sorted(poolings, key=lambda pool: pool.groups.max())
 
 

@@ -50,7 +50,7 @@ def run(settings: MembershipSettings, run: Run) -> Outcome:
         else RandomQueries(population, settings, len(defenses))
     )
     sweep = Sweep(kind, settings, workspace)
-    levels = sweep.run(defenses)
+    levels = sweep.search_and_run(defenses)
     caveats = [
         *members.caveats,
         *everyone.caveats,
@@ -67,9 +67,10 @@ def run(settings: MembershipSettings, run: Run) -> Outcome:
         nominal_fpr=kind.fpr,
         roc_fprs=roc_rates(non_members),
         own_queries=is_own,
+        queries_limited=is_own or settings.limits_queries,
         predicates=predicates.counts if predicates else None,
     )
-    return Outcome(found, page(found, settings))
+    return Outcome(found, page(found, settings), rules=found.rules(settings))
 
 
 def _common_levels(settings: MembershipSettings, run: Run) -> list[str]:

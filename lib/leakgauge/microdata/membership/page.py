@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.counts.sweep_page import OwnParts, sweep_page, under
-from leakgauge.levels import Level, riskiest
+from leakgauge.counts.sweep_page import OwnParts, limit_queries, sweep_page, under
+from leakgauge.levels import Level, deciding, riskiest
 from leakgauge.microdata.membership.scoring import AIMED_ATTACKS, AttackRates, Membership
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.report import phrases, views
-from leakgauge.report.page import AuditPage, Bars, Line, Lines, Section, TextTable, flat
+from leakgauge.report.page import (
+    AuditPage,
+    Bars,
+    Line,
+    Lines,
+    Section,
+    TextTable,
+    flat,
+)
 from leakgauge.sentences import counted
 
 MOST_DRAWN_LEVELS = 8
@@ -21,6 +29,7 @@ ATTACKS = {
     "even-odds": "accuses everyone whom the counts make likelier to be a member",
     "even-odds-alike": "accuses everyone whom the counts make likelier, taking all to be alike",
     "pattern": "accuses every kind of person that is commoner among the members",
+    "features": "accuses everyone with a feature that goes with high counts",
     "pattern-top": "accuses as many people of the likeliest kinds as there are members",
 }
 RISK_MEANING = (
@@ -30,7 +39,7 @@ RISK_MEANING = (
 
 
 def page(found: Membership, settings: MembershipSettings) -> AuditPage:
-    levels, worst = found.levels, riskiest(found.levels)
+    levels, worst = found.levels, riskiest(deciding(found.levels))
     best = max(worst.rates, key=lambda rates: rates.risk.estimate)
     most = max(rates.queries for rates in worst.rates)
     asked = f"your own {most:,} counts" if found.own_queries else f"up to {most:,} random queries"
@@ -72,6 +81,7 @@ def page(found: Membership, settings: MembershipSettings) -> AuditPage:
                 "The attacks in detail", [_explained(worst)], details, [_rates_table(found, most)]
             )
         ],
+        advice=None if found.queries_limited else limit_queries(settings.job, [most]),
     )
     return sweep_page(found, settings, own)
 
@@ -95,7 +105,7 @@ def _exposed(found: Membership, best: AttackRates) -> Iterator[str]:
 
 
 def _certain(found: Membership) -> Iterator[str]:
-    most = max(found.levels, key=lambda level: level.certain or 0)
+    most = max(deciding(found.levels), key=lambda level: level.certain or 0)
     if most.certain:
         members = counted(most.certain, "member")
         yield f"The counts {under(most)} disclose {members} for certain."

@@ -18,6 +18,7 @@ from scipy.special import gammaln, logsumexp, ndtri, xlogy
 from leakgauge.arrays import Counts, Reals
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.sweep import Trial
+from leakgauge.microdata.groupings import Groupings, find_groupings
 from leakgauge.microdata.membership.scoring import (
     AccusationScorer,
     MemberRelease,
@@ -27,11 +28,9 @@ from leakgauge.microdata.membership.scoring import (
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.microdata.patterns import (
     PATTERN_DRAWS,
-    Groupings,
     Pattern,
     PatternLearner,
     clipped_rates,
-    find_groupings,
     rate_variances,
 )
 from leakgauge.microdata.predicates import hash_inputs, hash_predicates
@@ -189,13 +188,13 @@ class _Answers:
 class RandomQueries(MemberRelease):
     def __init__(self, population: Population, settings: MembershipSettings, levels: int) -> None:
         super().__init__(population, settings)
-        self.sensitivity = max(settings.queries)  # Queries that others choose may all move.
+        self.sensitivity = max(settings.tried_queries)  # Queries that others choose may all move.
         public, people = population.public, population.people
         self._inputs = hash_inputs(public, settings)
-        self._groupings = find_groupings(public, population.numbers, people, MAX_GROUPING_CELLS)
+        self._groupings = find_groupings(public, people, MAX_GROUPING_CELLS)
         # If the members truly follow a pattern, the attacks by pattern are averaged over draws.
         true_pattern = learn_pattern(self._groupings, people, self.people, self.members * 1.0, 0)
-        affordable = min(PATTERN_DRAWS, ceil(MAX_HELD_SUMS / len(public) / levels))
+        affordable = min(PATTERN_DRAWS, ceil(MAX_HELD_SUMS / len(public) / max(1, levels)))
         self._draws = affordable if true_pattern.chance > SURE_PATTERN else 1
 
     def shared_work(self, trial: Trial) -> int:
@@ -203,7 +202,7 @@ class RandomQueries(MemberRelease):
         return trial.number
 
     def attack(self, trials: Sequence[Trial]) -> list[Record]:
-        scorer, most_queries = self.scorer(trials[0]), max(self.settings.queries)
+        scorer, most_queries = self.scorer(trials[0]), max(self.settings.tried_queries)
         rows: dict[Defense, list[Record]] = {trial.defense: [] for trial in trials}
         for answers in self._publish(list(rows), trials[0].number):
             for name, (scores, rates) in self._accuse(answers, scorer).items():
@@ -278,7 +277,7 @@ class RandomQueries(MemberRelease):
         totals = np.zeros((classes + nulls, len(cases) + 2))
         excess, chances, errors = [], [], np.zeros(len(cases))
         step = max(1, CELLS_PER_PASS // (classes + nulls))
-        for start, stop in pairwise([0, *sorted(set(settings.queries))]):
+        for start, stop in pairwise([0, *sorted(set(settings.tried_queries))]):
             for first in range(start, stop, step):
                 queries = min(step, stop - first)
                 bits = hash_predicates(self._inputs, queries, settings.prime, hashing)

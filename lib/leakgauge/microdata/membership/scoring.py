@@ -73,6 +73,7 @@ class Membership(SweepFindings):
     nominal_fpr: float
     roc_fprs: list[float]
     own_queries: bool
+    queries_limited: bool
     predicates: PredicateCounts | None
 
 
@@ -147,7 +148,9 @@ class MemberRelease(ReleaseKind):
     def attack(self, trials: Sequence[Trial]) -> list[Record]:
         """In a task: the records of trials that share their work."""
 
-    def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
+    def run_trials(
+        self, trials: Sequence[Trial], workspace: Workspace, part: int | None
+    ) -> list[Record]:
         return attack_in_tasks(workspace.spark, self.attack, trials, self.shared_work)
 
     def scorer(self, trial: Trial) -> AccusationScorer:

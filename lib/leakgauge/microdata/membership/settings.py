@@ -16,6 +16,7 @@ from leakgauge.tables.schema import Schema
 THRESHOLD_RULES = ("normal", "resampling", "measured")
 PROBABILITY_RULES = ("population", "analytic")
 MAX_MEMBERSHIP_QUERIES = 100_000
+USUAL_QUERIES = (100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000)  # tried without --queries
 
 
 class MembershipSettings(QuerySettings):
@@ -37,9 +38,10 @@ class MembershipSettings(QuerySettings):
         default=None,
     )
     queries: Sequence[int] = option(
-        "The numbers of queries to try.",
-        ListOf(Whole(2, MAX_MEMBERSHIP_QUERIES), least=1, most=100),
-        default=(100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000),
+        "The numbers of queries to try. The largest is the most that will be answered; without "
+        "this option, nothing limits them and no level can pass.",
+        ListOf(Whole(2, MAX_MEMBERSHIP_QUERIES), most=100),
+        default=(),
     )
     fpr: float | None = option(
         "The share of non-members that an attack aims to accuse at most. By default it is 1 in ten "
@@ -65,14 +67,28 @@ class MembershipSettings(QuerySettings):
         require(
             {
                 "--queries counts random queries, so it does not go with --crosstab or "
-                "--predicates": not is_own or self.queries == MembershipSettings.queries,
+                "--predicates": not (is_own and self.limits_queries),
                 "--predicates cannot be audited under subsample-fixed; draw the sample yourself, "
                 "and audit that": not (has_predicates and has_fixed_sample(self.defense)),
             }
         )
 
+    @property
+    def limits_queries(self) -> bool:
+        return bool(self.queries)
+
+    @property
+    def tried_queries(self) -> Sequence[int]:
+        return self.queries or USUAL_QUERIES
+
     def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[Caveat]:
         yield from super().weaknesses(defenses, has_random_queries)
+        if has_random_queries and not self.limits_queries:
+            yield doubt(
+                "Nothing limits the number of queries, and an attacker who asks more than the "
+                f"{max(USUAL_QUERIES):,} tried here learns more, so no level can pass. State your "
+                "limit with --queries, or list your own counts with --crosstab or --predicates."
+            )
         if has_random_queries and self.probabilities == "analytic":
             yield doubt(
                 "With --probabilities analytic the attack does not use the population's own "

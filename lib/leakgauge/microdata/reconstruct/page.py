@@ -14,14 +14,16 @@ from leakgauge.counts.sweep_page import (
     by_kind,
     defenses_caption,
     error_of,
+    limit_queries,
+    more_noise,
     sweep_page,
     under,
     with_meaning,
 )
-from leakgauge.levels import Level, riskiest
+from leakgauge.levels import Level, deciding, passing, riskiest
 from leakgauge.microdata.reconstruct.scoring import AttackScore, Reconstruction
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
-from leakgauge.microdata.reconstruct.tables import TablesAtFault
+from leakgauge.microdata.reconstruct.table_estimates import TablesAtFault
 from leakgauge.report import phrases
 from leakgauge.report.page import (
     Advice,
@@ -34,7 +36,7 @@ from leakgauge.report.page import (
     TextTable,
     flat,
 )
-from leakgauge.sentences import counted
+from leakgauge.sentences import counted, quoted
 from leakgauge.statistics import Estimate
 
 MOST_FAULTS = 12  # of each kind, that are listed
@@ -53,7 +55,7 @@ SINGLE_TARGET_FORMS = {
 
 
 def page(found: Reconstruction, settings: ReconstructSettings) -> AuditPage:
-    own = (_of_tables if settings.crosstab else _of_queries)(found, settings)
+    own = (_of_tables if settings.has_tables else _of_queries)(found, settings)
     assumption = f"It learns {PATTERN} only from what is published."
     if found.baseline == "pattern" and "pattern" in found.baselines:  # so one was found
         assumption = f"It already knows {PATTERN} (the pattern)."
@@ -64,7 +66,53 @@ def page(found: Reconstruction, settings: ReconstructSettings) -> AuditPage:
             "right.",
             not_covered=[*own.not_covered, revealed],
         )
+    if found.pattern:
+        alone = f"This pattern alone gives a risk of {_pattern_alone(found):.2f}: {found.pattern}"
+        own = replace(own, exposed=[*own.exposed, alone])
+    if found.queries_limited and (step := _accept_pattern(found, settings)):
+        own = replace(own, advice=Advice(step, step if settings.searched else None, step))
     return sweep_page(found, settings, replace(own, assumptions=[*own.assumptions, assumption]))
+
+
+def _pattern_alone(found: Reconstruction) -> float:
+    return max(filter(None, found.pattern_risks.values()), default=0.0)
+
+
+def _accept_pattern(found: Reconstruction, settings: ReconstructSettings) -> NextStep | None:
+    """The step to --baseline pattern, where no accurate counts could pass without it."""
+    limit, job = found.margin, settings.job
+    only = [level for level in found.levels if level.figures.get("only_pattern_fails")]
+    is_passing = len(passing(deciding(found.levels), limit)) == len(deciding(found.levels))
+    if not found.pattern or found.release or (is_passing and not settings.searched):
+        return None
+    if not only and _pattern_alone(found) <= limit:
+        return None
+    changes: dict[str, object] = {"baseline": "pattern", "max_risk": limit}
+    accept = "If you mean to publish that pattern, accept it"
+    if only:
+        if settings.defense and not settings.searched:
+            changes["defense"] = [only[0].spec]
+        advice = (
+            f"Only the pattern fails {under(only[0])}: beyond it, the risk is "
+            f"{only[0].beyond_pattern}. {found.pattern} {accept}:"
+        )
+        return NextStep(advice, job, changes, "pattern")
+    if not settings.searched:
+        changes |= _own_noise(found, settings).changes
+    advice = (
+        f"Any accurate counts show this pattern, which is over the limit: {found.pattern} "
+        f"{accept}, and search for the least noise that protects individuals:"
+    )
+    return NextStep(advice, job, changes, "pattern")
+
+
+def _own_noise(found: Reconstruction, settings: ReconstructSettings) -> NextStep:
+    """A search for enough noise. Of --released, it takes the tables."""
+    step = more_noise(settings.job, found.margin)
+    if settings.released is None:
+        return step
+    changes = {**step.changes, "released": None, "crosstab": found.crosstabs}
+    return replace(step, changes=changes)
 
 
 def _of_any_release(found: Reconstruction, settings: ReconstructSettings, what: str) -> OwnParts:
@@ -125,13 +173,6 @@ def _of_queries(found: Reconstruction, settings: ReconstructSettings) -> OwnPart
     # Whoever names no defense asks how accuracy falls as the error grows, so that comes first.
     trade_off, details = list(_trade_off_charts(found)), list(_detailed_charts(found))
     leading, details = ([], trade_off + details) if settings.defense else (trade_off, details)
-    limit_queries = NextStep(
-        "Enough queries defeat any of these defenses, so nothing passes while their number is "
-        "open. State the most that you will ever answer, and enforce that limit. For example:",
-        settings.job,
-        {"queries": found.queries},
-        "limited",
-    )
     attacks = phrases.explain_attacks(found.levels[0].attacks, SECRET_ATTACKS)
     tables = [_baselines_table(found), *_single_target_table(found), _attacks_table(found)]
     return replace(
@@ -149,12 +190,12 @@ def _of_queries(found: Reconstruction, settings: ReconstructSettings) -> OwnPart
             Section("The least of each defense that is enough", list(_enough(found))),
             Section("The attacks in detail", [attacks, ERROR], details, tables),
         ],
-        advice=None if found.queries_limited else Advice.always(limit_queries),
+        advice=None if found.queries_limited else limit_queries(settings.job, found.queries),
     )
 
 
 def _accuracy(found: Reconstruction) -> str:
-    worst = riskiest(found.levels)
+    worst = riskiest(deciding(found.levels))
     return (
         f"{under(worst).capitalize()}, the most accurate attack gets "
         f"{_best(worst).accuracy.estimate:.1%} of the secrets right, and finds "
@@ -315,15 +356,26 @@ def _single_target_table(found: Reconstruction) -> Iterator[TextTable]:
 
 
 def _of_tables(found: Reconstruction, settings: ReconstructSettings) -> OwnParts:
-    most_disclosing = max(found.levels, key=lambda level: level.certain)
+    most_disclosing = max(deciding(found.levels), key=lambda level: level.certain)
     sizes = TextTable(
         "The tables, and the totals that are published with them",
         ["table", "cells", "people in the smallest cell"],
         [[table.name, f"{table.cells:,}", f"{table.smallest_cell:,}"] for table in found.tables],
     )
     tables = f"{counted(len(found.tables), 'table')}, counting the totals"
+    person = "with all their rows" if settings.id else "taking each row to be a person"
+    before_writing = (
+        f"A release with noise lists only the common values of {quoted(found.unlisted_columns)}, "
+        "and pays for finding them. To keep all values and get less noise, first list those that "
+        "are publicly known in a file for --values."
+    )
     return replace(
         _of_any_release(found, settings, tables),
+        hidden_change=f"one person is added, removed or changed, {person}",
+        not_hidden="the values that --values lists",
+        can_write=settings.released is None,
+        before_writing=before_writing if found.unlisted_columns else "",
+        advice=None if settings.released is None else Advice(_own_noise(found, settings)),
         assumptions=[
             "The attacker knows which cell of each table every person is in, and sees every "
             "published count and total.",
@@ -349,12 +401,12 @@ def _at_fault(found: Reconstruction, level: Level) -> Iterator[str]:
     if together := [fault for fault in level.at_fault if not fault.by_one_cell]:
         people = counted(sum(fault.people for fault in together), "person", "people")
         yield f"Several cells together give away {people}, most often in {_named(together[0])}."
-    if not all(each.certain_is_complete for each in found.levels):
+    if not all(each.certain_is_complete for each in deciding(found.levels)):
         yield "The tables are too large to search in full, so more may be disclosed for certain."
 
 
 def _pattern_in_tables(found: Reconstruction) -> str:
-    if "pattern" in found.baselines:
+    if found.baseline == "pattern" and "pattern" in found.baselines:
         return (
             f"{PATTERN.capitalize()} is taken to be known, so the risk is what the counts add "
             "about individuals."
@@ -370,8 +422,8 @@ def _pattern_in_tables(found: Reconstruction) -> str:
 def _suppression(found: Reconstruction) -> list[str]:
     sentences = [
         f"{level.spec} hides {counted(level.hidden, 'count')}, and still discloses "
-        f"{counted(level.certain, 'person', 'people')} for certain. It leaves the zeros, and a "
-        "hidden count is known to be small."
+        f"{counted(level.certain, 'person', 'people')} for certain. It leaves the zeros, and an "
+        "attacker who knows how many people a cell has can subtract its other counts."
         for level in found.levels
         if level.defense == "suppress" and level.certain
     ]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import dropwhile, pairwise, takewhile
 from math import sqrt
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -23,14 +24,23 @@ from leakgauge.counts.decoding.certainty import ONE, ZERO, States, status_words
 from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import KINDS, Defense, defenses_for
 from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.counts.publishing import Publication, digest_of_parts, drawn_one_by_one, with_counts
+from leakgauge.counts.suppression import counts_to_hide
 from leakgauge.counts.sweep import Sweep, Trial, attack_in_tasks, grouped
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
 from leakgauge.microdata.cells import MISSING, TidyFrame, output_heading
+from leakgauge.microdata.groupings import Groupings, find_groupings
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
-from leakgauge.microdata.patterns import PATTERN_DRAWS, Groupings, find_groupings
+from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import Predicates, hash_inputs, hash_predicates, sql_predicates
 from leakgauge.microdata.query_settings import MAX_CLASSES, MAX_RECONSTRUCTION_QUERIES
+from leakgauge.microdata.reconstruct.known_patterns import (
+    KnownPattern,
+    guess_by_regression,
+    pattern_of_people,
+)
+from leakgauge.microdata.reconstruct.persons import Persons
 from leakgauge.microdata.reconstruct.query_attacks import (
     MAX_SINGLE_TARGET_ROWS,
     QueryAttacker,
@@ -47,8 +57,6 @@ from leakgauge.microdata.reconstruct.secrets import (
     SecretTable,
     collect_reference,
     collect_secrets,
-    guess_by_regression,
-    pattern_of_people,
 )
 from leakgauge.microdata.reconstruct.settings import MAX_RECONSTRUCTED_ROWS, ReconstructSettings
 from leakgauge.outcome import Run
@@ -146,35 +154,52 @@ class QueryRelease(SecretRelease):
         predicates: Predicates | None = None,
         caveats: Iterable[Caveat] = (),
         estimates: tuple[Location, pd.DataFrame] | None = None,
+        ids: pd.Series | None = None,
     ) -> None:
-        """`table` has a row for each person. `estimates` has their place and first columns."""
-        pattern = pattern_of_people(table, reference, settings.seed)
-        super().__init__(table, pattern, settings, caveats)
+        """`table` has the user's rows one by one, and `ids` says whose they are.
+
+        `estimates` has their place and first columns.
+        """
+        super().__init__(table, settings, caveats)
         self._reference, self._predicates, self._estimates = reference, predicates, estimates
-        self.defenses = defenses_for(settings.defense, self.people) or default_levels(self.people)
+        self.defenses = (
+            defenses_for(settings.defense, self.people)
+            if settings.defense
+            else default_levels(self.people)
+        )
         self._refines = not settings.defense if settings.refine is None else settings.refine
         listed = Design.of(predicates.holds) if predicates else None
         queries = listed.articles if listed else settings.queries or 2 * self.people
-        # Queries that others choose may all be about one person.
-        self.sensitivity = int(listed.transposed.sizes.max()) if listed else queries
+        persons = Persons.of(
+            pd.Series([MISSING] * self.people) if ids is None else ids, table.people
+        )
+        self._most_rows = int(persons.rows_of_person.max())
+        self.sensitivity = queries  # Queries that others choose may all be about one person.
+        if predicates:
+            met = pd.DataFrame(predicates.holds.T)
+            owners = np.where(persons.numbers < 0, -1 - np.arange(self.people), persons.numbers)
+            self.sensitivity = int(met.groupby(owners).any().sum(axis=1).max())
         self.trials = QueryTrials(
             hash_inputs(table.public, settings),
             listed,
             queries,
-            find_groupings(table.public, table.numbers, table.people, MAX_GROUPING_CELLS),
+            find_groupings(table.public, table.people, MAX_GROUPING_CELLS),
             self.truth,
-            pattern is not None,
+            self.pattern is not None,
             settings,
         )
         self.caveats += self._caveats_of_input()
-        known = self.truth.pattern
-        if known is not None and (known.argmax(axis=1) == table.holders.argmax(axis=1)).all():
-            self.doubt_if_certain = doubt(
-                "The pattern that --baseline pattern assumes to be known already gets every row "
-                "right, so even a full leak would add little to the risk. No level that discloses "
-                "anybody for certain can pass. If an outsider would not know that pattern, leave "
-                "out --baseline pattern."
-            )
+
+    def learn_pattern(self) -> KnownPattern | None:
+        return pattern_of_people(self.table, self._reference, self.settings.seed)
+
+    def calibrated(self, defense: Defense, delta: float) -> Defense:
+        return defense.calibrated(self.sensitivity, delta, self._most_rows)
+
+    def beyond_pattern(self) -> Self:
+        other = super().beyond_pattern()
+        other.trials = replace(self.trials, truth=other.truth)
+        return other
 
     @classmethod
     def read(
@@ -207,7 +232,8 @@ class QueryRelease(SecretRelease):
             people = pd.DataFrame(shown, dtype="string")
             estimates = run.per_person / "estimates", people.mask(people == MISSING)
         caveats = [caveat for frame in frames for caveat in frame.caveats]
-        return cls(table, settings, reference, predicates, caveats, estimates)
+        ids = with_id.public[column_name(settings.id)] if settings.id else None
+        return cls(table, settings, reference, predicates, caveats, estimates, ids)
 
     def _caveats_of_input(self) -> Iterator[Caveat]:
         if self._predicates:
@@ -224,14 +250,16 @@ class QueryRelease(SecretRelease):
                 "--public."
             )
 
-    def run_trials(self, trials: Sequence[Trial], workspace: Workspace, part: int) -> list[Record]:
+    def run_trials(
+        self, trials: Sequence[Trial], workspace: Workspace, part: int | None
+    ) -> list[Record]:
         records = attack_in_tasks(workspace.spark, self.trials, trials, lambda trial: trial.number)
         estimates = {
             trial.defense: record.pop("estimates")
             for trial, record in zip(trials, records, strict=True)
             if "estimates" in record
         }
-        if self._estimates:
+        if self._estimates and part is not None:
             location, people = self._estimates
             location.write_rows(_estimates_table(estimates, people), part)
         return records
@@ -338,25 +366,30 @@ class QueryRelease(SecretRelease):
     def _bits(self) -> Flags:
         return self.table.holders[:, 1] > 0
 
-    def baselines(self) -> dict[str, BaselineScore]:
-        baselines = super().baselines()
+    def baselines(self, pattern: KnownPattern | None) -> dict[str, BaselineScore]:
+        baselines = super().baselines(pattern)
         if self._reference:
             guesses = guess_by_regression(self.table, self._reference)
             baselines["public columns"] = self.baseline_score(self.truth, guesses)
         return baselines
 
-    def exact_counts(self) -> Iterator[pa.Table]:
+    def publication(self, defense: Defense) -> Publication:
         """For each predicate, how many of its rows have the value that counts as 1."""
         assert self._predicates is not None, "only the user's own queries can be released"
-        conditions = self._predicates.conditions
+        conditions, holds = self._predicates.conditions, self._predicates.holds
         secret = output_heading(self.settings.secret, ("predicate", "count"))
-        yield pa.table(
-            {
-                "predicate": conditions,
-                secret: [self.table.values[1]] * len(conditions),
-                "count": self._predicates.holds[:, self._bits].sum(axis=1),
-            }
-        )
+        counts, values = holds[:, self._bits].sum(axis=1), [self.table.values[1]] * len(conditions)
+        exact = pa.table({"predicate": conditions, secret: values, "count": counts})
+
+        def draw() -> Iterable[pa.Table]:
+            if defense.kind != "suppress":
+                return drawn_one_by_one([exact], defense, self.people)
+            hidden = counts_to_hide(
+                holds, self.table.holders[:, 1], self.table.people, defense.level
+            )
+            return [with_counts(exact, np.where(hidden, np.nan, counts))]
+
+        return Publication(self.input_digest, digest_of_parts([exact]), draw)
 
 
 def _estimates_table(

@@ -19,8 +19,8 @@ from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove
 from leakgauge.counts.decoding.decoders import Decoded, decode, least_squares
 from leakgauge.counts.decoding.problem import Design, Release
 from leakgauge.counts.defenses import Defense
+from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import (
-    Groupings,
     Pattern,
     PatternLearner,
     clipped_rates,

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Counts
+from leakgauge.arrays import Counts, Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import MECHANISMS
@@ -23,15 +24,18 @@ from leakgauge.counts.sweep import ReleaseKind, SecretFindings, grouped, short_l
 from leakgauge.levels import Level
 from leakgauge.microdata import misreads
 from leakgauge.microdata.crosstabs.attacks import ValueGuesses
+from leakgauge.microdata.groupings import Partition
 from leakgauge.microdata.predicates import PredicateCounts
+from leakgauge.microdata.reconstruct.known_patterns import KnownPattern
 from leakgauge.microdata.reconstruct.query_attacks import BitGuesses
-from leakgauge.microdata.reconstruct.secrets import KnownPattern, SecretTable
+from leakgauge.microdata.reconstruct.secrets import SecretTable
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
+from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.assessment import TalliedAttack, assess
 from leakgauge.risk.tally import Tally, TrueValues, tally_scores
 from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import counted
-from leakgauge.statistics import Estimate, share_over_trials, verdict, wilson
+from leakgauge.statistics import Estimate, share_over_trials, wilson
 
 COMPARED_DEFENSES = ("round", "noise", "subsample")  # those that `CommonLevels` is about
 
@@ -98,6 +102,7 @@ class Reconstruction(SecretFindings):
     baselines: dict[str, BaselineScore]
     # The risk of the pattern alone in each view; empty if no pattern was found.
     pattern_risks: dict[str, float | None]
+    pattern: str | None  # in words, if it alone gives a risk that matters
     margin: float  # the risk within which a level stops the attack
     protection: dict[str, Protection]
     common: CommonLevels | None
@@ -108,18 +113,23 @@ class Reconstruction(SecretFindings):
     predicates: PredicateCounts | None = None  # with --predicates
     single_target: SingleTarget | None = None  # with random queries on a small table
     tables: Sequence[TableSize] = ()  # with --crosstab, margins included
+    crosstabs: Sequence[Sequence[str]] = ()  # the columns of those that are not margins
     classes: int | None = None  # with --crosstab
+    unlisted_columns: Sequence[str] = ()  # whose values a release with noise must find by threshold
 
 
 def score(
     truth: TrueValues,
     guessed: Mapping[str, Sequence[BitGuesses | ValueGuesses]],
-    rmse: float,
+    rmse: float | None,
     certain: Counts,
+    value_sets: Sequence[Partition] = (),
+    names: Sequence[str] = (),
 ) -> Record:
     """A trial's record, with a row for each attack, from its guesses in each draw of the noise.
 
-    `certain` has, for each value, how many of its holders are disclosed for certain.
+    `certain` has, for each value, how many of its holders are disclosed for certain. The guesses
+    are also scored on each of the `value_sets`, which are described by the values' `names`.
     """
     rows = []
     for attack, draws in guessed.items():
@@ -133,9 +143,37 @@ def score(
             "certain": int(certain.sum()),
             "certain_rare": int(certain.sum() - certain[truth.totals.argmax()]),
             "tally": tally.to_record(),
+            "sets": [
+                _tally_sets([draw.chances for draw in draws], truth, sets, names)
+                for sets in value_sets
+            ],
         }
         rows.append(row)
     return {"rows": rows}
+
+
+def _tally_sets(
+    draws: Sequence[Reals], truth: TrueValues, sets: Partition, names: Sequence[str]
+) -> Record:
+    """The views `value` and `surest`, for a secret that is only which set a value lies in."""
+    members = np.eye(sets.count)[sets.groups]
+    held = truth.counts @ members
+    judged = [at for at in range(sets.count == 2, sets.count) if held[:, at].sum() >= LEAST_PEOPLE]
+    coarse = TrueValues(
+        held, judged or [0], None if truth.pattern is None else truth.pattern @ members
+    )
+    tally = Tally.mean_of([tally_scores(chances @ members, coarse) for chances in draws])
+    return {
+        "names": [sets.describe(at, names) for at in coarse.judged],
+        "tally": Tally(flags=tally.flags, guesses=tally.guesses).to_record(),
+    }
+
+
+def _tallied_sets(attack: str, trials: Sequence[Sequence[Record]]) -> Iterator[TalliedAttack]:
+    """Each trial has what `_tally_sets` gave for each partition."""
+    for of_sets in zip(*trials, strict=True):
+        tally = Tally.of_trials([Tally.from_record(each["tally"]) for each in of_sets])
+        yield TalliedAttack(attack, tally, of_sets[0]["names"], views_of_sets=("value", "surest"))
 
 
 def _shares_right(truth: TrueValues, guesses: NDArray[Any]) -> tuple[float, float, float]:
@@ -145,7 +183,7 @@ def _shares_right(truth: TrueValues, guesses: NDArray[Any]) -> tuple[float, floa
     common, people = totals.argmax(), totals.sum()
     return (
         float(right.sum() / people),
-        float((right.sum() - right[common]) / (people - totals[common])),
+        float((right.sum() - right[common]) / max(people - totals[common], 1e-9)),
         float(right[common] / totals[common]),
     )
 
@@ -158,20 +196,14 @@ class SecretRelease(ReleaseKind):
     """
 
     defenses: Sequence[Defense]  # to begin with
-    # A doubt about each level that discloses anybody for certain, where the risk could miss that.
-    doubt_if_certain: Caveat | None = None
+    input_digest = ""  # by which the ledger knows the table, if a release is to be written
 
     def __init__(
-        self,
-        table: SecretTable,
-        pattern: KnownPattern | None,
-        settings: ReconstructSettings,
-        caveats: Iterable[Caveat],
+        self, table: SecretTable, settings: ReconstructSettings, caveats: Iterable[Caveat]
     ) -> None:
-        self.table, self.pattern, self.settings = table, pattern, settings
+        self.table, self.settings = table, settings
         self.people, self.first_trials = int(table.people.sum()), settings.trials
         self.rare_people = self.people - int(table.totals.max())
-        self.truth = table.true_values(pattern if settings.baseline == "pattern" else None)
         self._names = table.names
         # What is known before any attack. With a doubt here, no level is said to stop the attack.
         self.caveats = [*caveats, *misreads.secret_value_caveats(table.values, self._names)]
@@ -180,12 +212,32 @@ class SecretRelease(ReleaseKind):
             self.caveats.append(doubt(weak))
 
     @abstractmethod
-    def finish(self, levels: list[Level], workspace: Workspace) -> tuple[list[Level], Record]:
-        """Do what is left after the sweep. Returns the levels, and the kind's own findings."""
+    def learn_pattern(self) -> KnownPattern | None:
+        """How the secret goes with the public columns, if it does."""
+
+    @cached_property
+    def pattern(self) -> KnownPattern | None:
+        return self.learn_pattern()
+
+    @property
+    def known_pattern(self) -> KnownPattern | None:
+        """The pattern, if it is the baseline."""
+        return self.pattern if self.settings.baseline == "pattern" else None
+
+    @property
+    def truth(self) -> TrueValues:
+        pattern = self.known_pattern
+        return pattern.true_values(self.table) if pattern else self.table.true_values()
+
+    def beyond_pattern(self) -> Self:
+        """The same release, as --baseline pattern would audit it."""
+        other = copy(self)
+        other.settings = replace(self.settings, baseline="pattern")
+        return other
 
     @abstractmethod
-    def exact_counts(self) -> Iterator[pa.Table]:
-        """The counts to release, before any defense."""
+    def finish(self, levels: list[Level], workspace: Workspace) -> tuple[list[Level], Record]:
+        """Do what is left after the sweep. Returns the levels, and the kind's own findings."""
 
     def judge(self, level: Level, records: Sequence[Record]) -> Level:
         all_rows = [row for record in records for row in record["rows"]]
@@ -198,7 +250,12 @@ class SecretRelease(ReleaseKind):
         is_binary = len(self._names) == 2
         values = tallied[0].values if is_binary else self._names
         protected = [values[0 if is_binary else column] for column in self.table.protected]
-        assessment = assess(tallied, self.settings.views, protected)
+        of_sets = (
+            each
+            for name, rows in by_attack.items()
+            for each in _tallied_sets(name, [row["sets"] for row in rows])
+        )
+        assessment = assess([*of_sets, *tallied], self.settings.views, protected)
         level = with_views(level, assessment, values)
         if assessment.unjudged_protected:
             too_few = (
@@ -206,16 +263,15 @@ class SecretRelease(ReleaseKind):
                 "judge it, so no level can pass. Raise --trials."
             )
             level = level.adding(doubt(too_few))
-        if level.certain and self.doubt_if_certain:
-            level = level.adding(self.doubt_if_certain)
 
         attacks = {each.name: self._attack_score(each, by_attack[each.name]) for each in tallied}
-        is_trusted = level.adding(*self.caveats).trusted
+        # Without a gate the original experiment's question is asked, which is about the risk alone.
+        gated = replace(level, breaks_rule=level.breaks_rule and self.settings.has_gate)
         return level.adding(
             certain_rare=max(all_rows, key=lambda row: row["certain"])["certain_rare"],
             attacks=attacks,
             strongest_attack=max(reversed(attacks), key=lambda n: attacks[n].accuracy.estimate),
-            stops_attack=verdict(level.risk, self.settings.threshold, is_trusted) == "pass",
+            stops_attack=gated.adding(*self.caveats).verdict(self.settings.threshold) == "pass",
         )
 
     def _tallied(self, attack: str, tally: Tally) -> TalliedAttack:
@@ -228,12 +284,12 @@ class SecretRelease(ReleaseKind):
         )
         return AttackScore(accuracy, rare_recall, assess([tallied], ["average"]).risk)
 
-    def baselines(self) -> dict[str, BaselineScore]:
+    def baselines(self, pattern: KnownPattern | None) -> dict[str, BaselineScore]:
         """How well the secret can be guessed without any release."""
         commonest = np.full(len(self.truth.counts), self.table.totals.argmax())
         baselines = {"commoner value": self.baseline_score(self.truth, commonest)}
-        if self.pattern:
-            truth, guesses = self.table.true_values(self.pattern), self.pattern.chances.argmax(1)
+        if pattern:
+            truth, guesses = pattern.true_values(self.table), pattern.chances.argmax(axis=1)
             baselines["pattern"] = self.baseline_score(truth, guesses)
         return baselines
 
@@ -241,13 +297,15 @@ class SecretRelease(ReleaseKind):
         accuracy, rare_recall, _ = _shares_right(truth, guesses)
         return BaselineScore(wilson(accuracy, self.people), wilson(rare_recall, self.rare_people))
 
-    def pattern_risks(self) -> dict[str, float | None]:
+    def pattern_risks(self, pattern: KnownPattern) -> dict[str, float | None]:
         """In each view, the risk of knowing only the pattern, against guessing without it."""
-        if not self.pattern:
-            return {}
-        truth = replace(self.table.true_values(self.pattern), pattern=None)
-        tallied = self._tallied("pattern", tally_scores(self.pattern.chances, truth))
-        risks = assess([tallied], self.settings.views).risks
+        truth = replace(pattern.true_values(self.table), pattern=None)
+        sets = [
+            _tally_sets([pattern.chances], truth, each, self._names)
+            for each in self.table.value_sets
+        ]
+        tallied = self._tallied("pattern", tally_scores(pattern.chances, truth))
+        risks = assess([*_tallied_sets("pattern", [sets]), tallied], self.settings.views).risks
         return {view: risk.estimate if risk else None for view, risk in risks.items()}
 
 

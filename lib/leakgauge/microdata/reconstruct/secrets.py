@@ -1,33 +1,26 @@
-"""The audited table on the driver, and what can be guessed of its secret without any release."""
+"""The audited table on the driver: its classes, and how many of each hold each secret value."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from numpy.typing import NDArray
-from scipy.special import expit, logit
 
-from leakgauge.arrays import Counts, Reals
+from leakgauge.arrays import Counts
 from leakgauge.errors import InputError
 from leakgauge.microdata.cells import MISSING, TidyFrame, collect_distinct_rows
+from leakgauge.microdata.groupings import OrderedColumn, Partition
 from leakgauge.microdata.headings import column_name, column_names
-from leakgauge.microdata.patterns import (
-    Groupings,
-    find_groupings,
-    is_strong_pattern,
-    learn_log_odds,
-    ranks_of,
-)
+from leakgauge.microdata.reconstruct.persons import IS_COUNTED, PERSON, Persons
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.tally import TrueValues
 from leakgauge.sentences import counted, quoted
-from leakgauge.tables.numbers import numbers_in
 from leakgauge.tables.schema import BITS
 
 MAX_DISTINCT_ROWS = 1_000_000
@@ -35,10 +28,8 @@ MAX_VALUES = 100
 MAX_UNKNOWNS = 4_000_000  # classes times values
 TOO_LARGE_ADVICE = "audit fewer columns at a time, or put one with many values into bands"
 
-ROW_FOLDS, CLASS_FOLDS = 10, 5  # in which a pattern is learned, for queries and for tables
-MAX_GROUPING_CELLS = 5_000
-MIN_PATTERN_PEOPLE = 10  # in a cell of a pattern; what a household shares is not common knowledge
-MAX_CATEGORIES = 100  # of one column, in the regression
+SET_FORMS = ("bands", "start", "words")  # by which values of the secret count as alike
+MAX_SETS, MAX_SET_PARTITIONS = 16, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +42,22 @@ class SecretTable:
     values: list[str]  # as they are compared: in lower case, and yes or true as 1
     spellings: list[str]  # as they are written in estimates and releases
     protected: Sequence[int] = ()  # the columns of the values that --protect names
+    marks: pd.DataFrame | None = None  # each row's `PERSON` and `IS_COUNTED`, if any id repeats
+
+    @cached_property
+    def persons(self) -> Persons | None:
+        return None if self.marks is None else Persons.of(self.marks[PERSON], self.people)
+
+    @cached_property
+    def value_sets(self) -> list[Partition]:
+        """Ways to put like values together, such as bands of pay or families of codes."""
+        column = OrderedColumn.of(pd.Series(self.values))
+        has_order = column.features.is_ordered or not re.search(r"[^\W\d_]", "".join(self.values))
+        return [
+            replace(each, groups=each.groups[column.ranks])
+            for each in column.partitions(self.totals, MAX_SETS)
+            if each.form in SET_FORMS and (has_order or each.form != "bands")
+        ][:MAX_SET_PARTITIONS]
 
     @property
     def people(self) -> Counts:
@@ -82,8 +89,8 @@ class SecretTable:
             )
         ]
 
-    def true_values(self, pattern: KnownPattern | None = None) -> TrueValues:
-        """What the attacks are scored against, perhaps with a pattern as the baseline.
+    def true_values(self) -> TrueValues:
+        """What the attacks are scored against.
 
         Of two values the rarer is judged, whose figure holds for both. Of more, it is those that
         enough people hold or that --protect names.
@@ -93,9 +100,7 @@ class SecretTable:
             judged = sorted(
                 {*np.flatnonzero(self.totals >= LEAST_PEOPLE).tolist(), *self.protected}
             )
-        if pattern is None:
-            return TrueValues(self.holders, judged)
-        return TrueValues(pattern.holders, judged, pattern.chances)
+        return TrueValues(self.holders, judged)
 
     def by_person(self) -> SecretTable:
         """The same table with a row for each person."""
@@ -112,7 +117,8 @@ def collect_secrets(
 
     0 and 1, no and yes, and false and true mean what they say. Other values are in sorted order.
     """
-    public, secret = column_names(headings), column_name(settings.secret)
+    marks = [name for name in (PERSON, IS_COUNTED) if name in table.frame.columns]
+    public, secret = [*column_names(headings), *marks], column_name(settings.secret)
     rows = collect_distinct_rows(
         table.frame, [*public, secret], MAX_DISTINCT_ROWS, "the table", TOO_LARGE_ADVICE
     )
@@ -124,15 +130,18 @@ def collect_secrets(
     words = _normalised(rows[secret])
     values = sorted(set(words))
     _check_number_of_values(values, settings)
-    if len(values) > 2 and secret in table.numbers:
-        values = [values[place] for place in np.argsort(ranks_of(pd.Series(values), True))]
+    if len(values) > 2:
+        values = OrderedColumn.of(pd.Series(values)).texts
     spellings = values
-    if settings.crosstab:  # whose release has the values in its rows, as the user writes them most
+    if (
+        settings.has_tables
+    ):  # whose release has the values in its rows, as the user writes them most
         written = rows["count"].groupby([words, rows[secret]]).sum()
         spellings = [str(written[value].idxmax()) for value in values]
     classes, holders = _by_class(rows, public, words, values)
     protected = _protected_columns(values, settings.protect)
-    return SecretTable(classes, holders, table.numbers, values, spellings, protected)
+    public_cells, marked = classes.drop(columns=marks), classes[marks] if marks else None
+    return SecretTable(public_cells, holders, table.numbers, values, spellings, protected, marked)
 
 
 def collect_reference(
@@ -151,7 +160,7 @@ def collect_reference(
             f"not {quoted(table.values, most=5)}"
         )
     classes, holders = _by_class(rows, public, words, table.values)
-    return replace(table, public=classes, holders=holders)
+    return replace(table, public=classes, holders=holders, marks=None)
 
 
 def _normalised(cells: pd.Series) -> pd.Series:
@@ -162,7 +171,7 @@ def _normalised(cells: pd.Series) -> pd.Series:
 
 def _check_number_of_values(values: Sequence[str], settings: ReconstructSettings) -> None:
     most, demand, advice = 2, "be binary", "Only --crosstab takes a secret with more."
-    if settings.crosstab:
+    if settings.has_tables:
         most, demand = MAX_VALUES, f"have from 2 to the limit of {MAX_VALUES} values"
         advice = "Put it into the bands that you will publish."
     if not 2 <= len(values) <= most:
@@ -198,95 +207,3 @@ def _protected_columns(values: Sequence[str], protect: Sequence[str]) -> list[in
             )
         columns |= set(map(values.index, named))
     return sorted(columns)
-
-
-@dataclass(frozen=True, eq=False)
-class KnownPattern:
-    """Each value's chance by a pattern that was learned from other people.
-
-    Those are the people of --reference or, fold by fold, the table's own other people. So the
-    chances are for groups: the table's rows, or each row's people in each fold.
-    """
-
-    rows: NDArray[np.intp]  # each group's row of the table
-    holders: Counts  # groups by values
-    chances: Reals  # groups by values
-
-
-def pattern_of_people(
-    table: SecretTable, reference: SecretTable | None, seed: int
-) -> KnownPattern | None:
-    """For a table of people and bits, in its order. None if it is weak, or points the wrong way."""
-    folds = np.random.default_rng([seed, ROW_FOLDS]).permutation(len(table.holders)) % ROW_FOLDS
-    in_folds = (table.holders * (folds == fold)[:, None] for fold in np.unique(folds))
-    learned = _learn_pattern(table, reference, in_folds)
-    chances = learned.chances[np.argsort(learned.rows)]
-    bits, of_one = table.holders[:, 1] > 0, chances[:, 1]
-    if of_one[bits].mean() > of_one[~bits].mean() and is_strong_pattern(of_one, bits.mean()):
-        return KnownPattern(np.arange(len(bits)), table.holders, chances)
-    return None
-
-
-def pattern_of_classes(
-    table: SecretTable, reference: SecretTable | None, seed: int
-) -> KnownPattern | None:
-    """For a table of classes. None if it predicts no better than the values' overall shares."""
-
-    def in_folds() -> Iterator[Counts]:
-        random = np.random.default_rng([seed, CLASS_FOLDS])
-        dealt = random.multinomial(table.holders, [1 / CLASS_FOLDS] * CLASS_FOLDS)
-        yield from np.moveaxis(dealt, -1, 0)
-
-    learned = _learn_pattern(table, reference, in_folds())
-    shares = table.totals / table.people.sum()
-    return learned if (learned.holders * np.log(learned.chances / shares)).sum() > 0 else None
-
-
-def _learn_pattern(
-    table: SecretTable, reference: SecretTable | None, in_folds: Iterable[Counts]
-) -> KnownPattern:
-    """Without a reference, `in_folds` splits the table's holders into folds."""
-    public, people = table.public, table.people
-    trainings: Iterable[tuple[Counts, Counts]] = ((fold, table.holders - fold) for fold in in_folds)
-    if reference is not None:
-        public = pd.concat([table.public, reference.public], ignore_index=True)
-        people = np.append(np.ones_like(people), reference.people)
-        trainings = [(table.holders, np.vstack([np.zeros_like(table.holders), reference.holders]))]
-    groupings = find_groupings(
-        public, table.numbers, people, MAX_GROUPING_CELLS, MIN_PATTERN_PEOPLE
-    )
-    parts, shares = [], table.totals / table.people.sum()
-    for predicted, training in trainings:
-        rows = np.flatnonzero(predicted.any(axis=1))
-        parts.append((rows, predicted[rows], _chances(groupings, training, shares)[rows]))
-    return KnownPattern(*(np.concatenate(field) for field in zip(*parts, strict=True)))
-
-
-def _chances(groupings: Groupings, training: Counts, shares: Reals) -> Reals:
-    """Each row's chance of each value. A pattern is learned for each value against the rest."""
-    people = training.sum(axis=1)
-    if len(shares) == 2:
-        lifts = np.outer(learn_log_odds(groupings, training[:, 1], people), [-1, 1])
-    else:
-        lifts = np.column_stack([learn_log_odds(groupings, ones, people) for ones in training.T])
-    chances = expit(logit(shares) + lifts)
-    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
-
-
-def guess_by_regression(table: SecretTable, reference: SecretTable) -> NDArray[np.intp]:
-    """Guess each row's value by a logistic regression that is fitted on the reference table."""
-    from scipy import sparse
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import OneHotEncoder
-
-    rows, values = np.nonzero(reference.holders)
-    both = pd.concat([reference.public.iloc[rows], table.public], ignore_index=True)
-    numbers = {
-        name: numbers_in(pa.array(both[name]), "point") for name in both if name in table.numbers
-    }
-    ranks = pd.DataFrame(numbers, both.index).rank(pct=True).fillna(0.5)
-    categories = OneHotEncoder(max_categories=MAX_CATEGORIES).fit_transform(both)
-    features = sparse.hstack([categories, ranks.to_numpy(float)], "csr")
-    model = LogisticRegression(max_iter=1_000)
-    model.fit(features[: len(rows)], values, reference.holders[rows, values])
-    return np.asarray(model.predict(features[len(rows) :]), np.intp)

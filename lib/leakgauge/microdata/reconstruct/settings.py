@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from leakgauge.counts.settings import ReleaseSettings
 from leakgauge.errors import require
-from leakgauge.microdata.headings import is_among, schema_of
+from leakgauge.microdata.headings import MAX_COLUMNS, is_among, schema_of
 from leakgauge.microdata.query_settings import (
     CROSSTAB_ATTACKS,
     MAX_RECONSTRUCTION_QUERIES,
@@ -15,10 +16,27 @@ from leakgauge.microdata.query_settings import (
 from leakgauge.options import Choice, ListOf, Number, Path, Switch, Text, Whole, option
 from leakgauge.risk import BASELINES
 from leakgauge.settings import Data
-from leakgauge.tables.schema import Schema
+from leakgauge.tables.options import with_columns
+from leakgauge.tables.schema import MAX_FURTHER_COLUMNS, Column, Schema
 
 ATTACK_NAMES = ("least-squares", "box", "pattern", "bayes-alike", "bayes")
 MAX_RECONSTRUCTED_ROWS = 4_000
+MAX_PERSON_ROWS = 10_000
+
+VALUES = Schema("values", (Column("column"), Column("value", may_be_empty=True)))
+RELEASED = Schema(
+    "released",
+    (
+        Column(
+            "count",
+            may_be_empty=True,
+            aliases=("n", "freq", "frequency"),
+            advice=" Give a row for each cell and value of the secret, as release.csv has.",
+        ),
+    ),
+    counts_repeats=True,
+    further_columns=MAX_COLUMNS + 2,
+)
 
 
 class ReconstructSettings(QuerySettings, ReleaseSettings):
@@ -50,7 +68,27 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
     reference: Data | None = option(
         "A like table of other people, to fit the pattern on.", Path("table"), default=None
     )
-    id: str | None = option("A column to carry into the estimates.", Text(), default=None)
+    released: Data | None = option(
+        "Counts to audit, which any tool made from the table, in the form of release.csv.",
+        Path("table"),
+        default=None,
+    )
+    values: Data | None = option(
+        with_columns("The publicly known values, which a release with noise lists.", VALUES),
+        Path("table"),
+        default=None,
+    )
+    id: str | None = option(
+        "A column that says whose row it is. It is carried into the estimates.",
+        Text(),
+        default=None,
+    )
+    max_rows: int = option(
+        "The most rows of one --id that laplace and gaussian count in a table. The noise grows "
+        "with it.",
+        Whole(1, MAX_PERSON_ROWS),
+        default=1,
+    )
     attacks: Sequence[str] = option(
         "The attacks to run.", ListOf(Choice(ATTACK_NAMES), least=1), default=ATTACK_NAMES
     )
@@ -80,7 +118,7 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
                 "--secret takes a column's name": bool(self.secret.strip()),
                 "--id cannot be the --secret": not is_among(self.id, [self.secret]),
                 f"with --crosstab, --attacks needs one of {', '.join(CROSSTAB_ATTACKS)}": (
-                    not self.crosstab or bool(set(self.attacks) & set(CROSSTAB_ATTACKS))
+                    not self.has_tables or bool(set(self.attacks) & set(CROSSTAB_ATTACKS))
                 ),
             }
         )
@@ -89,17 +127,30 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
         super().check_inputs()
         has_predicates = self.predicates is not None
         is_limited = self.queries is not None
-        has_tables = bool(self.crosstab)
+        has_tables, is_given = self.has_tables, self.released is not None
         require(
             {
                 "give either --queries or --predicates": not (is_limited and has_predicates),
-                "--crosstab says what is published, so it takes neither --queries nor "
+                "--released is audited as it is, so it takes neither --defense, --values nor "
+                "--write-release": not (
+                    is_given and (self.defense or self.write_release or self.given("values"))
+                ),
+                "--values and --max-rows are about the tables of --crosstab": (
+                    has_tables or not (self.given("values") or self.max_rows > 1)
+                ),
+                "--max-rows needs --id, which says whose row it is": bool(self.id)
+                or self.max_rows == 1,
+                "--crosstab and --released say what is published, and take neither --queries nor "
                 "--predicates": not (has_tables and (is_limited or has_predicates)),
                 "--write-release needs your own counts, from --crosstab or --predicates": (
                     has_tables or has_predicates or not self.write_release
                 ),
             }
         )
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self.crosstab) or self.released is not None
 
     @property
     def tables(self) -> Sequence[Sequence[str]]:
@@ -115,6 +166,11 @@ class ReconstructSettings(QuerySettings, ReleaseSettings):
         return self.margin if self.max_risk is None else self.max_risk
 
     @property
-    def schemas(self) -> tuple[Schema, Schema]:
+    def schemas(self) -> tuple[Schema, Schema, Schema, Schema]:
+        """For a release all the table's columns are read, since the ledger knows it by them."""
         columns = *self.known_columns, self.secret
-        return schema_of("table", *columns, ids=[self.id]), schema_of("reference", *columns)
+        table = schema_of("table", *columns, ids=[self.id])
+        table = replace(
+            table, further_columns=MAX_FURTHER_COLUMNS * self.write_release, ignores_further=True
+        )
+        return table, schema_of("reference", *columns), RELEASED, VALUES

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from leakgauge.caveats import Caveat, doubt
+from leakgauge.microdata.groupings import bands_of
 from leakgauge.microdata.headings import column_name, is_among
-from leakgauge.microdata.patterns import bands_of
 from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.microdata.release.forest import MIN_LEAF_PEOPLE
 from leakgauge.microdata.release.giveaways import Giveaway

@@ -19,8 +19,8 @@ from scipy import sparse
 from leakgauge.arrays import Integers, Reals
 from leakgauge.engines.tables import distinct_texts
 from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.groupings import bands_of
 from leakgauge.microdata.headings import column_name, column_names
-from leakgauge.microdata.patterns import bands_of
 from leakgauge.microdata.release import order, ties
 from leakgauge.microdata.release.evidence import Release, row_maxima
 from leakgauge.microdata.release.inputs import Original, Roles

@@ -24,8 +24,8 @@ from scipy import sparse
 from leakgauge.arrays import Flags, Floats, Integers, Reals
 from leakgauge.engines.tables import distinct_texts, row_hashes
 from leakgauge.microdata.cells import is_known
+from leakgauge.microdata.groupings import bands_of
 from leakgauge.microdata.headings import column_name
-from leakgauge.microdata.patterns import bands_of
 from leakgauge.microdata.release.labels import Values
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.tables.features import Cells, ColumnFeatures

@@ -1,0 +1,174 @@
+"""Writing counts for publication, so that the same request never draws its noise twice.
+
+Two draws of the same counts can be averaged. So a draw is first kept in the ledger, under a digest
+of the request, and the result folder gets a copy. The ledger's folder `counts` holds:
+
+    draws/REQUEST/release/   the counts as they are published, if anything in them is random
+    draws/REQUEST/N.json     written last, so a draw that was killed before it does not count
+    inputs/INPUT/N.json      the ε of each request that was written from this input
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from math import fsum
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from leakgauge.arrays import Reals
+from leakgauge.caveats import Caveat, warning
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import MECHANISMS
+from leakgauge.errors import InputError
+from leakgauge.levels import Level
+from leakgauge.outcome import RELEASE
+from leakgauge.runs.lease import Lease
+from leakgauge.runs.ledger import add_record, latest_record
+from leakgauge.runs.storage import Location
+from leakgauge.runs.workspace import Record
+from leakgauge.sentences import counted
+from leakgauge.tables.spreadsheets import write_csv
+
+
+@dataclass(frozen=True)
+class Publication:
+    """Counts that are about to be published under one defense."""
+
+    input_digest: str  # of the people's data, whatever is counted of it
+    counts_digest: str  # of all that the published counts depend on, but for the defense
+    # Applies the defense. Each part has columns that say what is counted, and then `count`.
+    draw: Callable[[], Iterable[pa.Table]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """How the written release was made."""
+
+    spec: str
+    mechanism: str
+    level: float
+    counts: int  # how many were written
+    hidden: int  # how many of those were left blank
+    certain: int  # people whom the level discloses for certain
+    epsilon: float | None
+    delta: float | None
+    sensitivity: int | None
+    scale: float | None
+    epsilon_spent: float | None  # by all the ledger's releases of this input that have an ε
+    other_releases: int  # of this input, that the ledger knows
+    unguaranteed_releases: int  # those of the others that have no ε
+
+    @classmethod
+    def of(cls, level: Level, written: Record) -> Published:
+        copied = "certain", "epsilon", "delta", "sensitivity", "scale"
+        figures = {name: level.figures[name] for name in copied} | written
+        return cls(spec=level.spec, mechanism=level.defense, level=level.level, **figures)
+
+    def caveats(self) -> Iterator[Caveat]:
+        if not self.other_releases:
+            return
+        together = (
+            "Not all of them have a guarantee, so nothing limits what they give away together"
+            if self.unguaranteed_releases or self.epsilon is None
+            else f"Together they spend an ε of {self.epsilon_spent:.3g}"
+        )
+        yield warning(
+            f"The ledger holds {counted(self.other_releases, 'other release')} of this input, "
+            f"which this audit did not attack. {together}. Publish only one, or allow for that."
+        )
+
+
+def write_release(
+    publication: Publication, defense: Defense, ledger: Location, out: Location
+) -> Record:
+    """Write the table `release` and its CSV file. Returns the further fields of `Published`."""
+    request = digest_of([publication.counts_digest, str(defense), defense.guarantee_fields])
+    folder, release = ledger / "counts", out / RELEASE
+    kept, of_input = folder / "draws" / request, folder / "inputs" / publication.input_digest
+    release.delete()
+    with Lease(folder, waits=True) as lease:
+        if MECHANISMS[defense.kind].is_deterministic or not defense.level:
+            sizes = _write_parts(publication.draw(), release)  # the ledger gets no true counts
+        else:
+            if (record := latest_record(kept)) is None:
+                record = {"sizes": _write_parts(publication.draw(), kept / RELEASE)}
+                lease.confirm()
+                add_record(kept, record)
+            sizes = record["sizes"]
+        epsilons = (latest_record(of_input) or {}).get("epsilons", {})
+        if request not in epsilons:
+            epsilons[request] = defense.guarantee_fields["epsilon"]
+            lease.confirm()
+            add_record(of_input, {"epsilons": epsilons})
+    if not release.exists():
+        _copy_draw(kept / RELEASE, sizes, release)
+    write_csv(release, out / f"{RELEASE}.csv")
+    spent = [epsilon for epsilon in epsilons.values() if epsilon is not None]
+    del epsilons[request]
+    return {
+        **sizes,
+        "epsilon_spent": round(fsum(spent), 12) if spent else None,
+        "other_releases": len(epsilons),
+        "unguaranteed_releases": list(epsilons.values()).count(None),
+    }
+
+
+def _write_parts(parts: Iterable[pa.Table], table: Location) -> Record:
+    counts = hidden = 0
+    table.delete()
+    for number, part in enumerate(parts):
+        table.write_rows(part, number)
+        counts, hidden = counts + len(part), hidden + part["count"].null_count
+    return {"counts": counts, "hidden": hidden}
+
+
+def _copy_draw(kept: Location, sizes: Record, release: Location) -> None:
+    try:
+        is_whole = _write_parts(filter(len, kept.read_batches()), release) == sizes
+    except (pa.ArrowException, OSError):
+        is_whole = False
+    if not is_whole:
+        raise InputError(
+            f"the ledger's copy of this release, {kept}, is damaged. Restore it. If it was never "
+            "published, delete the folder that holds it, and the counts will be drawn anew."
+        )
+
+
+def with_counts(part: pa.Table, counts: Reals, are_whole: bool = True) -> pa.Table:
+    """A part of a release with these numbers in its column `count`. NaN is a hidden count."""
+    column = pa.array(counts, mask=np.isnan(counts)).cast(pa.int64() if are_whole else pa.float64())
+    return part.drop_columns("count").append_column("count", column)
+
+
+def drawn_one_by_one(parts: Iterable[pa.Table], defense: Defense, rows: int) -> Iterator[pa.Table]:
+    """The exact parts under a defense that treats each count by itself."""
+    mechanism = defense.mechanism(rows)
+    for part in parts:
+        drawn = mechanism.draw_for_publication(part["count"].to_numpy())
+        if mechanism.is_private:
+            drawn = np.maximum(drawn, 0)
+        yield with_counts(part, drawn, mechanism.has_whole_counts)
+
+
+def digest_of(content: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def digest_of_parts(parts: Iterable[pa.Table]) -> str:
+    """Of some tables' cells. Within a part, the order of the rows does not matter."""
+    rows = (zip(*part.to_pydict().values(), strict=True) for part in parts)
+    return digest_of([digest_of(sorted(map(json.dumps, of_part))) for of_part in rows])
+
+
+def digest_of_frame(frame: DataFrame) -> str:
+    """Of a table's cells, whatever its headings and the order of its rows and columns."""
+    cells = F.array_sort(F.array(*(F.col(name).cast("string") for name in frame.columns)))
+    sums = frame.agg(F.count("*"), F.sum(F.xxhash64(cells).cast("decimal(38,0)")))
+    return digest_of(list(map(str, sums.collect()[0])))

@@ -1,0 +1,167 @@
+"""What the attacker sees of the tables under each kind of defense, and how far off the counts are.
+
+The error is always taken over the cells that hold somebody, in all the tables and margins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from math import sqrt
+
+import numpy as np
+import pandas as pd
+
+from leakgauge.arrays import Counts, Flags, Reals
+from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import CountEvidence, Noise
+from leakgauge.counts.suppression import counts_to_hide
+from leakgauge.microdata.crosstabs.fitting import margin_of
+from leakgauge.microdata.crosstabs.layout import Layout
+from leakgauge.microdata.crosstabs.listing import ListedValues
+from leakgauge.microdata.crosstabs.noisy import MAX_COUNTS, NoisyTables
+from leakgauge.microdata.crosstabs.tables import CellEvidence, RankedColumns
+from leakgauge.microdata.groupings import Partition
+from leakgauge.microdata.reconstruct.table_trials import CountedRows, Observation, Observed
+
+
+def one_by_one(layout: Layout, holders: Counts, defense: Defense) -> Observation:
+    """A defense that treats each count by itself."""
+    exact, sizes = layout.tables.counts(holders), layout.tables.sizes
+    people = int(holders.sum())
+
+    def draw(random: np.random.Generator) -> Observed:
+        published = defense.publish(exact.ravel(), people, random)
+        evidence = defense.read(published, np.repeat(sizes, exact.shape[1]), people)
+        rmse = sqrt(np.mean((published - exact.ravel()) ** 2))
+        return Observed(CellEvidence.of(evidence, np.ones(exact.shape, bool), sizes), rmse=rmse)
+
+    return Observation(layout, draw)
+
+
+def hidden_counts(layout: Layout, holders: Counts, level: float) -> Flags:
+    """Cells by values. No published sum joins two values, so each is a problem of its own."""
+    members, sums, people = layout.tables.matrix(), layout.sums(), holders.sum(axis=1)
+    return np.column_stack([counts_to_hide(members, own, people, level, sums) for own in holders.T])
+
+
+def suppressed(layout: Layout, holders: Counts, is_hidden: Flags, level: float) -> Observation:
+    """A blank does not show whether it is a small count or a further one; only that it is not 0.
+
+    In the error, a small count stands at half the level, and a further one is that far off.
+    """
+    exact, sizes = layout.tables.counts(holders), layout.tables.sizes
+    low, high = np.where(is_hidden, 1, exact), np.where(is_hidden, sizes[:, None], exact)
+    errors = is_hidden * np.where(exact < level, exact - level / 2, level / 2)
+    evidence = CountEvidence.between(low.ravel(), high.ravel())
+    observed = Observed(
+        CellEvidence.of(evidence, np.ones(exact.shape, bool), sizes),
+        int(is_hidden.sum()),
+        sqrt(np.mean(errors**2)),
+    )
+    return Observation(layout, lambda _: observed)
+
+
+def with_noise(
+    request: NoisyTables,
+    counted: CountedRows,
+    everyone: CountedRows,
+    plain: Layout,
+    defense: Defense,
+) -> Observation:
+    """The attacker sees the noisy counts before they are fitted, which can only tell more.
+
+    Which values a threshold keeps is random. So the attacker gets the counts of all values, and
+    also of the pools that are to be expected. `plain` has all the margins, of `everyone`.
+    """
+    secret, spellings = request.secret, counted.table.spellings
+    rows, threshold = distinct_rows(counted, secret), request.threshold(defense)[1]
+    expected = {
+        name: request.given.get(name)
+        or ListedValues.above(threshold, rows, name, name == secret, lambda counts: counts * 1.0)
+        for name in request.columns
+    }
+    layout, is_shown = _noisy_layout(request, counted, expected, defense)
+    exact, sizes = layout.tables.counts(counted.holders)[is_shown], layout.tables.sizes
+    is_published = np.repeat(is_shown[:, None], len(spellings), axis=1)
+    is_pooled = expected[secret].pools(spellings)
+    has_pool = 1 < is_pooled.sum() < len(spellings)
+
+    def draw(random: np.random.Generator) -> Observed:
+        noise = defense.publish(np.zeros(exact.size, np.int64), 0, random).reshape(exact.shape)
+        if has_pool:  # whose sum has the noise of one count
+            of_pool = defense.publish(np.zeros(len(exact), np.int64), 0, random)
+            noise[:, is_pooled] += ((of_pool - noise @ is_pooled) / is_pooled.sum())[:, None]
+        evidence = defense.read((exact + noise).ravel(), sizes[is_published.nonzero()[0]], 0)
+        return Observed(CellEvidence.of(evidence, is_published, sizes))
+
+    truth = plain.tables.counts(everyone.holders)
+    error = partial(
+        _error_as_written, request, rows, everyone.cells, spellings, plain, truth, defense
+    )
+    pool = [Partition("pool", is_pooled.astype(np.intp))] if has_pool else []
+    return Observation(layout, draw, error, pool)
+
+
+def distinct_rows(counted: CountedRows, secret: str) -> pd.DataFrame:
+    classes, values = np.nonzero(counted.holders)
+    more = {
+        secret: np.take(counted.table.spellings, values),
+        "count": counted.holders[classes, values],
+    }
+    return counted.cells.iloc[classes].assign(**more)
+
+
+def _noisy_layout(
+    request: NoisyTables,
+    counted: CountedRows,
+    expected: Mapping[str, ListedValues],
+    defense: Defense,
+) -> tuple[Layout, Flags]:
+    """The measured tables, and then those again with the pools; and which cells are shown."""
+    columns: RankedColumns = counted.columns
+    renamed = {}
+    for name, cells in counted.cells.items():
+        is_pooled = expected[str(name)].pools(cells)
+        if cells[is_pooled].nunique() > 1:
+            renamed[name] = name if name in request.given else f"{name} pooled"
+            columns = columns.pooling(str(name), is_pooled, str(renamed[name]))
+    measured = request.measured(defense)
+    pooled = {own: tuple(str(renamed.get(name, name)) for name in own) for own in measured}
+    pooled = {own: other for own, other in pooled.items() if other != own}
+    layout = Layout.of(columns, measured, list(map(columns.cells, pooled.values())))
+    tables, is_shown = layout.tables, np.ones(len(layout.tables.sizes), bool)
+    for table, margin in enumerate(pooled, len(measured)):
+        cells = np.arange(*tables.starts[table : table + 2])
+        unpooled = tables.cells[measured.index(margin), tables.example_classes[cells]]
+        is_shown[cells] = tables.sizes[cells] > tables.sizes[unpooled]
+    return layout, is_shown
+
+
+def _error_as_written(
+    request: NoisyTables,
+    rows: pd.DataFrame,
+    cells: pd.DataFrame,
+    spellings: list[str],
+    plain: Layout,
+    truth: Counts,
+    defense: Defense,
+    random: np.random.Generator,
+) -> float:
+    """The RMSE of a simulated release. A count that is pooled away is taken to be given as 0."""
+
+    def simulate(noise: Noise, counts: Counts) -> Reals:
+        return noise.publish(counts, random)
+
+    values = request.list_values(rows, defense, simulate)
+    if request.size(values, defense) > MAX_COUNTS:  # so it could not be written
+        return sqrt(defense.mechanism(0).squared_errors(0)[1])
+    listed = request.draw(rows, values, defense, simulate)
+    places = {name: values[str(name)].places(texts) for name, texts in cells.items()}
+    of_values, written = values[request.secret].places(spellings), np.zeros(truth.shape)
+    for margin, (own, _) in zip(plain.margins, plain.tables, strict=True):
+        names, classes = (*margin, request.secret), plain.tables.example_classes[own]
+        named = margin_of(listed.tables, margin)[tuple(slice(len(values[n].labels)) for n in names)]
+        at = *(places[name][classes, None] for name in margin), of_values
+        written[own] = np.pad(named, (0, 1))[at]
+    return sqrt(np.mean((written - truth) ** 2))
