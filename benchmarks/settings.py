@@ -35,6 +35,7 @@ BENCHMARKS = {
     ),
     "reconstruct": ("decoding:reconstruct", "box beside HiGHS"),
     "crosstabs": ("microdata:crosstabs", "five tables, as the rows and then the cells grow"),
+    "noisy": ("noisy_tables:noisy", "five private census tables beside OpenDP and mbi"),
 }
 TAKE_A_GRAPH = ("propagation", "targets", "accuracy", "engines", "shuffled")
 PROPAGATION_PEERS = ("scipy", "pregel-per-value", "pregel-columns")
@@ -43,6 +44,7 @@ SMALL_CASES = (
     "demo",
     "reidentify",
     "crosstabs",
+    "suppress",
     "refusal",
     "medium",
     "defend",
@@ -82,7 +84,7 @@ class BenchmarkSettings(Settings):
         ListOf(Whole(1), least=1),
         default=(1_000,),
     )
-    seeds: int = option("For shuffled and remedies, the repeats.", Whole(1), default=20)
+    seeds: int = option("For shuffled, remedies and noisy, the repeats.", Whole(1), default=20)
     steps: int = option("For propagation, the steps to time.", Whole(1), default=5)
     peers: Sequence[str] = option(
         "For propagation, the peers.", ListOf(Choice(PROPAGATION_PEERS)), default=PROPAGATION_PEERS
@@ -91,7 +93,8 @@ class BenchmarkSettings(Settings):
         "For small, what to time.", ListOf(Choice(SMALL_CASES)), default=SMALL_CASES
     )
     data: str | None = option(
-        "For small, remedies, synthetic and anonymize, a local folder of the public data sets.",
+        "For small, remedies, synthetic, noisy and anonymize, a local folder of the public data "
+        "sets.",
         Path("folder", is_input=False),
         default=None,
     )
@@ -121,5 +124,5 @@ class BenchmarkSettings(Settings):
     @property
     def is_generated(self) -> bool:
         """Whether all the data is."""
-        take_data = ("small", "remedies", "synthetic", "anonymize")
+        take_data = ("small", "remedies", "synthetic", "noisy", "anonymize")
         return not (self.graph or (self.data and self.name in take_data))

@@ -26,7 +26,7 @@ from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.settings import DEMO_SIZE, NetworkSize
 from leakgauge.outcome import Run
 from leakgauge.report.page import TextTable
-from leakgauge.runs import submission
+from leakgauge.runs import ledger, submission
 from leakgauge.tables.reader import is_small
 
 MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values=10)
@@ -68,6 +68,13 @@ CASES = {
         "five tables, census file",
         "reconstruct --secret=uscitizen --defense=suppress:5 --defense=laplace:1 "
         + " ".join(f"--crosstab={columns}" for columns in CENSUS_TABLES),
+        {"table": "pums/FultonPUMS5full.csv"},
+        REPEATS,
+    ),
+    "suppress": TimedCommand(
+        "five tables written with small counts hidden",
+        "reconstruct --secret=uscitizen --defense=suppress:5 --write-release --max-risk=1 "
+        "--max-certain=25766 " + " ".join(f"--crosstab={columns}" for columns in CENSUS_TABLES),
         {"table": "pums/FultonPUMS5full.csv"},
         REPEATS,
     ),
@@ -129,6 +136,7 @@ def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Figur
         for name, value in os.environ.items()
         if not name.startswith(spark_prefixes) or name == "SPARK_HOME"
     }
+    clean[ledger.VARIABLE] = str(scratch / "ledger")
     paths = list(map(str, files.values()))
     script = Path(__file__).with_name("peers") / "counting.py"
     local = ["--master", "local[*]"]  # whatever the site's settings say

@@ -140,6 +140,14 @@ def test_copied_rows_of_adult_are_found_and_other_people_are_not(benchmark, data
     assert [run["finds_leak"] for run in results.values()] == [False, True]
 
 
+def test_private_census_tables_add_up_with_less_error_than_plain_counts(benchmark, data):
+    results = benchmark("noisy", "--data", data, "--seeds=4")["results"]
+    for kind, most in [("gaussian", 22), ("laplace", 23)]:
+        ours, plain = results[f"{kind}, leakgauge"], results[f"{kind}, OpenDP's plain counts"]
+        assert (ours["counts"], ours["negative"], ours["spread_of_totals"]) == (3_062, 0, 0)
+        assert ours["rmse"] <= most < plain["rmse"]
+
+
 def test_small_times_a_command_beside_the_counting_script(benchmark, monkeypatch):
     monkeypatch.setitem(CASES, "demo", replace(CASES["demo"], repeats=1))
     timed = benchmark("small", "--cases=demo")["results"]["demo"]
