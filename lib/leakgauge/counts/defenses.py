@@ -13,7 +13,6 @@ import numpy as np
 from leakgauge.arrays import Flags, Integers, Reals
 from leakgauge.counts.mechanisms import (
     MECHANISMS,
-    SLIGHT_SCALE,
     CountEvidence,
     Exact,
     Guarantee,
@@ -71,7 +70,8 @@ class Defense:
     def is_slight(self) -> bool:
         """Whether it adds so little noise that it hides nobody whom the exact counts disclose."""
         scale = self.guarantee.scale if self.guarantee else self.level
-        return self.adds_noise and scale <= SLIGHT_SCALE * self.step
+        mechanism = MECHANISMS[self.kind]
+        return issubclass(mechanism, Noise) and 0 < scale <= mechanism.slight_scale * self.step
 
     @property
     def guarantee_fields(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ simulates noise does not load it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import ceil, erf, exp, expm1, floor, log, pi, sqrt, tanh
 from typing import Any, ClassVar
@@ -22,7 +22,6 @@ from leakgauge.arrays import Flags, Integers, Reals
 TOLERANCE = 1e-6  # differences this small are taken for floating-point error
 # From this scale on, a sum of discrete normal draws is itself discrete normal, to 30 digits.
 LEAST_SMOOTH_SCALE = 2.0
-SLIGHT_SCALE = 0.35  # noise up to this scale leaves about nine counts in ten as they are
 
 
 @dataclass(frozen=True)
@@ -70,17 +69,6 @@ class CountEvidence:
         The counts must be within their limits.
         """
         return self.likelihood(queries, counts) if self.likelihood else np.zeros(len(counts))
-
-    def with_extra_weights(self, extra_weights: Reals) -> CountEvidence:
-        """The evidence as if each count had been observed 1 + its extra weight times."""
-        precision = extra_weights / np.maximum(self.variance, TOLERANCE)
-
-        def likelihood(queries: Integers, counts: Integers) -> Reals:
-            extra = precision[queries] * (counts - self.mean[queries]) ** 2 / 2
-            return np.asarray(self.log_likelihood(queries, counts) - extra)
-
-        variance = self.variance / (1 + extra_weights)
-        return replace(self, variance=variance, likelihood=likelihood, laplace_scale=0.0)
 
 
 @dataclass(frozen=True)
@@ -202,6 +190,7 @@ class Noise(Exact):
 
     meaning = "adds random noise with a standard deviation of {level}"
     example = "1.5"
+    slight_scale: ClassVar[float] = 0.43  # up to which about three counts in four stay as they are
     has_whole_levels = False
     has_whole_counts = False
     is_deterministic = False
@@ -259,6 +248,7 @@ class Gaussian(Noise):
     """Discrete normal noise. Here the level is its scale, which follows from the user's ε."""
 
     meaning = "adds bell-curve noise for differential privacy with ε = {level}"
+    slight_scale = 0.53
     example = "1"
     has_whole_counts = True
     is_private = True
@@ -300,6 +290,7 @@ class Laplace(Noise):
     """Discrete Laplace noise. Here the level is its scale, which follows from the user's ε."""
 
     meaning = "adds noise for differential privacy with ε = {level}"
+    slight_scale = 0.51
     example = "1"
     has_whole_counts = True
     is_private = True

@@ -71,6 +71,8 @@ class Published:
         return cls(spec=level.spec, mechanism=level.defense, level=level.level, **figures)
 
     def caveats(self) -> Iterator[Caveat]:
+        if not self.counts:
+            yield warning("The release is empty, because the defense turns every count into 0.")
         if not self.other_releases:
             return
         together = (

@@ -15,21 +15,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import LinearConstraint, milp
+from scipy.optimize import LinearConstraint, linprog, milp
 
 from leakgauge.arrays import Counts, Flags, Reals
 
 # Sizes are in entries: one for each count and each class in it.
-MAX_WHOLE_ENTRIES = 6_000  # of all the moves that one integer program chooses
+MAX_WHOLE_ENTRIES = 1_500  # of a problem for an integer program
+MAX_MOVE_ENTRIES = 2_400  # of all the moves that it chooses together
 MAX_ENTRIES = 2_000_000  # past it, all the counts of one class in each small count are hidden
+# The same is done past so many counts of several classes, if a class lies in more counts than one
+# table of three columns has. A linear program would then take many minutes.
+MAX_TANGLED_TOTALS, TANGLED_COUNTS = 10_000, 8
 REPAIR_ENTRIES = 3_000_000  # for all the linear programs that add moves
-MAX_NODES = 300  # of a branch and bound. A limit on time would let the machine change the result.
+MAX_NODES = 50  # of a branch and bound. A limit on time would let the machine change the result.
 OPTIMALITY_GAP = 0.03
 SIZE_COST = 0.1  # how much more it costs to hide the count of the most people than of the fewest
 TOLERANCE = 1e-6
@@ -78,12 +83,16 @@ class _Problem:
 
     def protect(self, is_small: Flags) -> Flags:
         entries = self.members.nnz
-        if entries > MAX_ENTRIES:
+        is_tangled = entries > TANGLED_COUNTS * self.members.shape[1]
+        totals = np.count_nonzero(np.diff(self.members.indptr) > 1)
+        if entries > MAX_ENTRIES or (is_tangled and totals > MAX_TANGLED_TOTALS):
             return self._with_totals(is_small)
         targets: list[int] = []
-        hidden = self._fewest(is_small, targets, is_small)
+        hidden, is_whole = self._without_lone_counts(is_small), entries <= MAX_WHOLE_ENTRIES
+        if is_whole:
+            hidden = self._fewest(is_small, targets, hidden)
         pinned = self._pinned(hidden, is_small)
-        while pinned.any() and (len(targets) + 1) * entries <= MAX_WHOLE_ENTRIES:
+        while is_whole and pinned.any() and (len(targets) + 1) * entries <= MAX_MOVE_ENTRIES:
             targets.append(int(pinned.argmax()))
             hidden = self._fewest(is_small, targets, hidden)
             pinned = self._pinned(hidden, is_small)
@@ -104,6 +113,28 @@ class _Problem:
         raised[self.members.indices[self.members.indptr[:-1][is_small]]] = 1
         return np.asarray(self.members @ raised > 0)
 
+    @cached_property
+    def _terms(self) -> Any:
+        """A matrix of sums by counts."""
+        starts = np.cumsum([0, *map(len, self.sums)])
+        entries = np.ones(starts[-1]), np.concatenate([starts[:0], *self.sums]), starts
+        return sparse.csr_array(entries, (len(self.sums), len(self.costs)))
+
+    def _without_lone_counts(self, is_small: Flags) -> Flags:
+        """Give each lone hidden count of a sum a partner, which leaves the fewest sums with one."""
+        hidden, sums_of = is_small.copy(), sparse.csr_array(self._terms.T)
+        in_sums = self._terms @ hidden
+        while len(lone := np.flatnonzero(in_sums == 1)):
+            for number in (each for each in lone.tolist() if in_sums[each] == 1):
+                partners = self.sums[number][~hidden[self.sums[number]]]
+                theirs = sums_of[partners]
+                already = in_sums[theirs.indices]
+                added = np.add.reduceat((already == 0) * 1 - (already == 1), theirs.indptr[:-1])
+                best = (added + self.costs[partners]).argmin()
+                hidden[partners[best]] = True
+                in_sums[theirs[[best]].indices] += 1
+        return hidden
+
     @property
     def _class_limits(self) -> Reals:
         return np.where(self.class_may_fall, -np.inf, 0)
@@ -113,15 +144,22 @@ class _Problem:
 
         If no move raises a random weighted sum of them, and none lowers it, none changes any.
         """
-        limits = LinearConstraint(self.members, -1.0 * (hidden & self.count_may_fall), 1.0 * hidden)
+        classes, changes = (
+            self.members.shape[1],
+            sparse.eye_array(len(hidden), format="csc")[:, hidden],
+        )
+        equations = sparse.hstack([self.members, -changes])
+        least = np.append(self._class_limits, -1.0 * self.count_may_fall[hidden])
+        most = np.append(np.full(classes, np.inf), np.ones(hidden.sum()))
         pinned, random = asked.copy(), np.random.default_rng(0)
         while pinned.any():
             weights, before = pinned * random.uniform(1, 2, len(pinned)), pinned.sum()
             weights[self.count_may_fall] *= random.choice([-1, 1], self.count_may_fall.sum())
             for sign in (1, -1):
-                costs = -sign * (weights * pinned) @ self.members
-                move = _solved(milp(costs, bounds=(self._class_limits, np.inf), constraints=limits))
-                pinned &= np.abs(self.members @ move) < TOLERANCE
+                costs = np.append(np.zeros(classes), -sign * (weights * pinned)[hidden])
+                pinned &= (
+                    np.abs(changes @ _solve(costs, equations, least, most)[classes:]) < TOLERANCE
+                )
                 if not pinned.any():
                     break
             if pinned.sum() == before:
@@ -137,15 +175,13 @@ class _Problem:
         each, costs = sparse.eye_array(counts), self.costs * ~hidden + TOLERANCE**0.5
         is_raised = np.isin(np.arange(counts), raised)
         most_fall = np.where(self.count_may_fall & ~is_raised, np.inf, 0)
-        solution = milp(
+        move = _solve(
             np.concatenate([np.zeros(classes), costs, costs]),
-            bounds=(
-                np.concatenate([self._class_limits, is_raised, np.zeros(counts)]),
-                np.concatenate([np.full(classes + counts, np.inf), most_fall]),
-            ),
-            constraints=LinearConstraint(sparse.hstack([self.members, -each, each]), 0, 0),
+            sparse.hstack([self.members, -each, each]),
+            np.concatenate([self._class_limits, is_raised, np.zeros(counts)]),
+            np.concatenate([np.full(classes + counts, np.inf), most_fall]),
         )
-        return np.asarray(np.abs(self.members @ _solved(solution)[:classes]) > TOLERANCE)
+        return np.asarray(np.abs(self.members @ move[:classes]) > TOLERANCE)
 
     def _fewest(self, is_small: Flags, targets: Sequence[int], otherwise: Flags) -> Flags:
         """The cheapest counts to hide so that each target has a move, and no sum hides just one.
@@ -155,11 +191,8 @@ class _Problem:
         """
         (counts, classes), sums = self.members.shape, len(self.sums)
         each, rows = sparse.eye_array(counts, format="csr"), []
-        in_sum = np.repeat(np.arange(sums), [len(own) for own in self.sums]).astype(np.intp)
-        terms, of_sum = (
-            each[np.concatenate([in_sum[:0], *self.sums])],
-            sparse.eye_array(sums, format="csr"),
-        )
+        in_sum, terms = self._terms.tocoo().row, each[self._terms.indices]  # of each term of a sum
+        of_sum = sparse.eye_array(sums, format="csr")
 
         def require(blocks: dict[int, Any], least: Any, most: Any) -> None:
             height = next(iter(blocks.values())).shape[0]
@@ -168,7 +201,7 @@ class _Problem:
             rows.append(LinearConstraint(sparse.hstack(list(row)), least, most))
 
         require({0: terms, 1: -of_sum[in_sum]}, -np.inf, 0)
-        require({0: of_sum[in_sum].T @ terms, 1: -2 * of_sum}, 0, np.inf)
+        require({0: self._terms, 1: -2 * of_sum}, 0, np.inf)
         for number, target in enumerate(targets):
             move, rises = 2 + 2 * number, 3 + 2 * number
             require({0: -each, move: self.members}, -np.inf, 0)
@@ -190,7 +223,10 @@ class _Problem:
         return otherwise if solution.x is None else solution.x[:counts] > 0.5
 
 
-def _solved(solution: Any) -> Reals:
+def _solve(costs: Reals, equations: Any, least: Reals, most: Reals) -> Reals:
+    """The cheapest unknowns within these limits whose product with the equations is 0."""
+    zeros, limits = np.zeros(equations.shape[0]), np.column_stack([least, most])
+    solution = linprog(costs, A_eq=equations, b_eq=zeros, bounds=limits, method="highs-ipm")
     if not solution.success:
         raise RuntimeError(f"a linear program on the hidden counts failed: {solution.message}")
     return np.asarray(solution.x)

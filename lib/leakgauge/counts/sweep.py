@@ -87,7 +87,8 @@ class ReleaseKind(ABC):
         - `certain`: the people who are disclosed for certain, if that is looked for.
         - `converged`: whether the row's attack did, if it is one that iterates.
 
-        Where a trial's rows differ in the first two, the last row counts.
+        Where a trial's rows differ in the first two, the last row counts. A record may also have
+        `narrowed`: the further people whose secret is proved to be one of a few like values.
 
         The `workspace` is this call's own. `part` counts the calls from 0, and so can number the
         files of a table of estimates. It is None if no estimates are wanted.
@@ -230,10 +231,10 @@ class Sweep:
     def _judged(self, defense: Defense, records: Sequence[Record]) -> Level:
         level = _unjudged_level(self._kind, defense, records)
         if level.certain is not None:
-            nearly = (
-                self._certain_without_noise if defense.is_slight and self._kind.simulates else 0
-            )
-            is_broken = max(level.certain, nearly) > self._settings.max_certain
+            nearly = max(map(_nearly_certain, records))
+            if defense.is_slight and self._kind.simulates:
+                nearly = self._certain_without_noise
+            is_broken = nearly > self._settings.max_certain
             level = replace(level, breaks_rule=is_broken).adding(nearly_certain=nearly)
         level = self._kind.judge(level, records)
         return level if level.risk else level.adding(doubt(UNMEASURED))
@@ -242,7 +243,7 @@ class Sweep:
     def _certain_without_noise(self) -> int:
         apart = self._workspace.part("without noise")
         (record,) = self._run_stage("find who is certain", [Trial(Defense())], apart)
-        return int(record["rows"][-1]["certain"])
+        return _nearly_certain(record)
 
     def _trials_table(self, levels: Sequence[Level]) -> pd.DataFrame:
         return pd.DataFrame(
@@ -262,6 +263,10 @@ class Sweep:
         return Published.of(level, written)
 
 
+def _nearly_certain(record: Record) -> int:
+    return int(record["rows"][-1]["certain"] + record.get("narrowed", 0))
+
+
 def _unjudged_level(kind: ReleaseKind, defense: Defense, records: Sequence[Record]) -> Level:
     """The level that these trials of a calibrated defense give, still without its risk."""
     last_rows = [record["rows"][-1] for record in records]
@@ -279,6 +284,7 @@ def _unjudged_level(kind: ReleaseKind, defense: Defense, records: Sequence[Recor
             **defense.guarantee_fields,
             "trials": len(records),
             "converged": converged,
+            "is_slight": defense.is_slight,
             "certain": max(certain, default=None),
         },
     )

@@ -43,9 +43,10 @@ SECRET_ATTACKS = {
     "pattern": "learns one rate for each kind of person",
     "features": "learns how the secret goes with the public columns, from how the cells differ",
     "linked": "adds up what the counts say about all the rows of one person",
-    "overlap": "gives each user the rate of the audiences that overlap with theirs",
-    "overlap-wide": "gives each user the rate of the audiences that lie around theirs",
     "audience": "gives each user the rate of the audiences that they are in",
+    "overlap": "pools the counts of audiences that share users",
+    "overlap-wide": "pools the counts of audiences that are linked by chains of shared users",
+    "differences": "subtracts the counts of audiences that differ by few users",
     "bayes-alike": "works out each person's probability, taking all people to be alike",
 }
 DEFENSES = {kind: mechanism.meaning for kind, mechanism in MECHANISMS.items()}
@@ -162,12 +163,17 @@ def _choice(found: SweepFindings, settings: SweepSettings) -> list[str]:
 def _certain_rule(levels: Sequence[Level], settings: SweepSettings) -> str:
     if not (settings.has_gate and (broken := [level for level in levels if level.breaks_rule])):
         return ""
-    worst = max(broken, key=lambda level: max(level.certain, level.nearly_certain))
-    people = counted(max(worst.certain, worst.nearly_certain), "person", "people")
-    if worst.nearly_certain:
+    worst = max(broken, key=lambda level: level.nearly_certain)
+    people = counted(worst.nearly_certain, "person", "people")
+    if worst.is_slight:
         return (
-            f"The noise of {worst.spec} leaves most counts as they are, and the exact counts "
-            f"disclose {people} for certain."
+            f"The noise of {worst.spec} is too slight beside what one person adds to a count, and "
+            f"the exact counts disclose {people} for certain."
+        )
+    if worst.nearly_certain > worst.certain:
+        return (
+            f"For {people}, the counts {under(worst)} prove either the secret, or that it lies in "
+            "a narrow range or family of values."
         )
     return f"The counts disclose {people} for certain {under(worst)}."
 
@@ -268,7 +274,8 @@ def _exposed(levels: Sequence[Level], own: OwnParts) -> list[str]:
         if worst.headline.view != "average":
             guessed += views.overall(worst.groups, worst.risks)
     if not most.certain:
-        return [*guessed, "No attack discloses anybody for certain."]
+        is_nearly = any(level.nearly_certain for level in levels)
+        return guessed if is_nearly else [*guessed, "No attack discloses anybody for certain."]
     who = "1 person is" if most.certain == 1 else f"{most.certain:,} people are"
     which = (
         f"{most.certain_rare:,} of them with a value other than the commonest"

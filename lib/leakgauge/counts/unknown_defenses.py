@@ -7,18 +7,24 @@ are rounded to, how large the noise is, and between which limits the hidden ones
 
 from __future__ import annotations
 
-from math import log, sqrt
+from math import sqrt
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from leakgauge.arrays import Counts, Flags, Integers, Reals
 from leakgauge.counts.mechanisms import CountEvidence
+from leakgauge.engines.hashing import hash_of
 
 FALSE_RULE_CHANCE = 1e-4  # that some counts are taken for exact although they are right by luck
+MOSTLY_RIGHT = 0.75  # the share of some counts that must be right for an attacker to rely on them
+SIZE_LIMITS = (3, 5, 10, 20, 50, 100, 1_000, np.inf)  # from or up to which counts may be exact
+SMALL_ERROR = 3  # tools whose errors are no larger usually keep their zeros
 MOST_STAND_INS = 2  # numbers, such as -1 or 0, that a tool may write in place of a hidden count
 LEAST_COUNTS = 15  # of one size in one table, to get a variance of their own
 LEAST_VARIANCE = 0.05
+SORTED_SHARE = 0.8  # of the steps between neighbouring rows, that go one way
 SLOPES, SLOPE_DEVIATIONS = (0.3, 1.5), 6  # see `is_on_another_scale`
 
 
@@ -31,14 +37,19 @@ def read_counts(
     """
     is_hidden, errors = np.isnan(numbers), numbers - exact
     is_exact = _exact_counts(numbers, exact, tables)
-    stand_ins = np.unique(numbers[~is_hidden & (errors != 0)])
-    if len(stand_ins) <= MOST_STAND_INS and is_exact.any():
-        is_hidden |= np.isin(numbers, stand_ins)
+    wrong = numbers[~is_hidden & (errors != 0)]
+    if len(np.unique(wrong)) <= min(MOST_STAND_INS, len(wrong) / 2) and is_exact.any():
+        is_hidden |= np.isin(numbers, wrong)
         is_exact = ~is_hidden
-    low, high = np.where(is_exact, exact, 0), np.where(is_exact, exact, sizes)
-
     is_noisy = ~is_hidden & ~is_exact
-    if reach := _rounding(numbers[is_noisy], errors[is_noisy]):
+    reach = _rounding(numbers[is_noisy], errors[is_noisy])
+
+    # If no zero is wrong or lost, and rounding does not explain that, the tool keeps its zeros.
+    may_keep = is_hidden.any() if reach else (np.abs(errors[is_noisy]) <= SMALL_ERROR).all()
+    if may_keep and ((numbers == 0) == (exact == 0))[~is_hidden].all():
+        is_exact, is_noisy = is_exact | (numbers == 0), is_noisy & (numbers != 0)
+    low, high = np.where(is_exact, exact, 0), np.where(is_exact, exact, sizes)
+    if reach:
         low[is_noisy], high[is_noisy] = (numbers[is_noisy] + end for end in reach)
         is_noisy[:] = False
     least_shown = exact[~is_hidden & (numbers > 0) & (exact > 0)].min(initial=sizes.max() + 1)
@@ -62,21 +73,29 @@ def read_counts(
 
 
 def _exact_counts(numbers: Reals, exact: Counts, tables: Integers) -> Flags:
-    """Tools leave alone their large counts, or some tables, or their zeros."""
-    is_shown, is_right = ~np.isnan(numbers), numbers == exact
+    """The right counts of any kind that is mostly right, and not by luck.
+
+    A tool may leave alone its large or small counts, some tables, or its zeros. And if it swapped a
+    few rows, or counted another day's, an attacker who takes the counts as exact is mostly right.
+    """
+    is_shown, is_right = ~np.isnan(numbers), np.rint(numbers) == exact
 
     def unless_luck(chosen: Flags, least_luck: float = 0.0) -> Flags:
-        others = is_shown & ~chosen
+        others, right = is_shown & ~chosen & (numbers != 0), int(is_right[chosen].sum())
         luck = max(least_luck, (is_right[others].sum() + 1) / (others.sum() + 2))
-        is_rule = not others.any() or chosen.sum() * log(luck) < log(FALSE_RULE_CHANCE)
-        return chosen & bool(is_rule and is_right[chosen].all())
+        is_rule = bdtrc(right - 1, chosen.sum(), luck) < FALSE_RULE_CHANCE
+        is_rule |= not (least_luck or others.any())
+        return np.asarray(chosen & is_right & (is_rule and right >= MOSTLY_RIGHT * chosen.sum()))
 
-    def above_errors(among: Flags) -> Flags:
-        return np.asarray(among & (numbers > numbers[among & ~is_right].max(initial=-np.inf)))
-
-    found = unless_luck(above_errors(is_shown)) | unless_luck(numbers == 0, np.mean(exact == 0))
-    for table in np.unique(tables):
-        found |= unless_luck(above_errors(is_shown & (tables == table)))
+    # Where nearly all counts are 0, any tool gets its zeros right.
+    found = unless_luck(numbers == 0, np.mean(exact == 0))
+    for among in [is_shown, *(is_shown & (tables == table) for table in np.unique(tables))]:
+        highest_wrong = numbers[among & ~is_right].max(initial=-np.inf)
+        found |= unless_luck(among & (numbers > highest_wrong))
+        for limit in SIZE_LIMITS:
+            small = unless_luck(among & (numbers > 0) & (numbers < limit))
+            found |= small | (among & is_right & (numbers == 0) & small.any())
+            found |= unless_luck(among & (numbers >= limit))
     return found
 
 
@@ -114,3 +133,28 @@ def is_on_another_scale(numbers: Reals, exact: Counts) -> bool:
     return not SLOPES[0] <= slope <= SLOPES[1] and bool(
         abs(slope - 1) > SLOPE_DEVIATIONS * deviation
     )
+
+
+def order_tells(numbers: Reals, exact: Counts, labels: Integers) -> bool:
+    """Whether some rows seem to be sorted by their true counts, where the numbers do not show that.
+
+    Neighbours are compared by which of their `labels` (rows by columns) differ, since a file may be
+    sorted within each area. A step between two labels that is often taken, and never back, belongs
+    to the labels' own order.
+    """
+    falls, changes = np.sign(exact[:-1] - exact[1:]), labels[:-1] != labels[1:]
+    ends = [
+        hash_of(*np.where(changes, own, labels.min(initial=0) - 1).T)
+        for own in (labels[:-1], labels[1:])
+    ]
+    steps = pd.Index(hash_of(*ends))
+    is_of_labels = steps.duplicated(keep=False) & ~np.isin(hash_of(*ends[::-1]), steps)
+    is_news = (falls != np.sign(numbers[:-1] - numbers[1:])) & ~is_of_labels
+    kinds, is_step = hash_of(*changes.T), falls != 0
+    for among in [is_step, *(is_step & (kinds == kind) for kind in np.unique(kinds))]:
+        for agrees in (falls > 0, falls < 0):
+            news = agrees[among & is_news]
+            is_sorted = agrees[among].sum() >= SORTED_SHARE * among.sum()
+            if is_sorted and bdtrc(news.sum() - 1, len(news), 0.5) < FALSE_RULE_CHANCE:
+                return True
+    return False

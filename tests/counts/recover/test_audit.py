@@ -43,7 +43,7 @@ from push_logs import counts_of, recovered
     ],
 )
 def test_counts_that_leak_fail(make, defense, view, least):
-    (found,) = recovered(make(np.random.default_rng(0)), defense=[defense], trials=2).found.levels
+    (found,) = recovered(make(np.random.default_rng(0)), defense=[defense], trials=3).found.levels
     assert found.converged
     assert found.risks[view].estimate >= least
     assert found.risk.low > 0.5

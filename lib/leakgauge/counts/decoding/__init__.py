@@ -2,7 +2,8 @@
 
 `decoders.py` defines and runs them, on the types in `problem.py`. The other files hold their
 mathematics: `certainty.py` for what counts prove, `beliefs.py` and `dense.py` for `bayes` on sparse
-and on dense designs, and `audiences.py` for audiences whose rates differ.
+and on dense designs, `rates.py` for audiences whose rates differ, `audiences.py` for attacks that
+average those rates, and `related.py` for finding audiences whose counts are worth comparing.
 
 The table here names functions by text, so that `--help` need not load any of that.
 """

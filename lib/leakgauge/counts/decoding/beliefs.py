@@ -21,7 +21,6 @@ from scipy.special import expit, logit
 
 from leakgauge.arrays import Floats, Reals
 from leakgauge.compiling import compiled
-from leakgauge.counts.decoding.audiences import RateSpread
 from leakgauge.counts.decoding.problem import (
     Design,
     RunStatus,
@@ -84,12 +83,9 @@ class Factors:
     # That is empty for an article which is too large for an exact factor.
     offsets: NDArray[np.int64]
     likelihoods: Reals
-    extra_weights: Reals  # see `RateSpread.extra_weights`
 
     @classmethod
-    def of(
-        cls, design: Design, evidence: CountEvidence, spread: RateSpread | None = None
-    ) -> Factors:
+    def of(cls, design: Design, evidence: CountEvidence) -> Factors:
         highest = np.ceil(np.maximum(evidence.mean, 0) + 8 * np.sqrt(evidence.variance)) + 1
         widths = np.clip(highest, evidence.low, evidence.high).astype(np.int64) + 1
         widths[(widths > MAX_EXACT_COUNTS) | (widths * design.sizes > MAX_EXACT_CELLS)] = 0
@@ -102,10 +98,7 @@ class Factors:
         if len(logs):  # scale each article's largest likelihood to 1
             is_exact = widths > 0
             logs -= np.repeat(np.maximum.reduceat(logs, offsets[:-1][is_exact]), widths[is_exact])
-        extra_weights = (
-            spread.extra_weights(evidence, design.sizes) if spread else np.zeros(design.articles)
-        )
-        return cls(design, evidence, offsets, np.exp(logs), extra_weights)
+        return cls(design, evidence, offsets, np.exp(logs))
 
     def renew(self, rate: float, totals: Reals, messages: Floats, step_size: float) -> None:
         """Renew the messages of one article after another, in place.
@@ -123,7 +116,6 @@ class Factors:
             evidence.mean,
             evidence.variance,
             float(evidence.laplace_scale),
-            self.extra_weights,
             float(logit(rate)),
             totals,
             messages,
@@ -137,22 +129,23 @@ def propagate_beliefs(
     design: Design,
     evidence: CountEvidence,
     max_iterations: int,
-    spread: RateSpread | None = None,
     priors: Reals | None = None,
+    known_rate: float | None = None,
 ) -> tuple[Reals, RunStatus]:
     """Each user's probability of a 1, and how the run ended.
 
-    The rate is estimated along the way. `priors` are log-odds for each user, added to the rate's.
+    The rate is estimated along the way, unless it is known. `priors` are log-odds for each user,
+    added to the rate's.
     """
-    factors, schedule = Factors.of(design, evidence, spread), Schedule(design.users)
-    rate = base_rate(evidence.mean.sum(), len(design.members))
+    factors, schedule = Factors.of(design, evidence), Schedule(design.users)
+    rate = known_rate or base_rate(evidence.mean.sum(), len(design.members))
     totals = np.zeros(design.users) if priors is None else priors.copy()
     messages = np.zeros(len(design.members), np.float32)
     probabilities = np.full(design.users, np.inf)  # the first iteration must not look converged
     for iteration in range(1, max_iterations + 1):
         factors.renew(rate, totals, messages, schedule.step_size(iteration))
         probabilities, before = expit(logit(rate) + totals), probabilities
-        if schedule.updates_rate(iteration):
+        if not known_rate and schedule.updates_rate(iteration):
             rate = next_rate(probabilities, priors, rate)
         change = np.abs(probabilities - before).sum()
         if schedule.has_converged(iteration, change, expected_errors(probabilities), rate):
@@ -169,7 +162,6 @@ def _renew(
     count_means: Any,
     count_variances: Any,
     laplace_scale: float,
-    extra_weights: Any,
     prior_log_odds: float,
     totals: Any,
     messages: Any,
@@ -189,41 +181,19 @@ def _renew(
             log_odds = prior_log_odds + totals[members[first + at]] - messages[first + at]
             odds[at] = exp(min(max(log_odds, -MAX_LOG_ODDS), MAX_LOG_ODDS))
 
-        extra_weight = extra_weights[article]
-        if extra_weight:  # an audience's own rate tells nothing about users who are known already
-            extra_weight *= _uncertainty_left(odds, exp(prior_log_odds))
         likelihood = likelihoods[offsets[article] : offsets[article + 1]]
         if not len(likelihood) or len(likelihood) * abs(prior_log_odds) > MAX_EXACT_LOG_RANGE:
-            noise, scale = variance / (1 + extra_weight), laplace_scale / sqrt(1 + extra_weight)
-            if scale and noise > LEAST_LAPLACE_SHARE * _variance_of_sum(odds):
-                _laplace_factor(odds, mean, scale)
+            if laplace_scale and variance > LEAST_LAPLACE_SHARE * _variance_of_sum(odds):
+                _laplace_factor(odds, mean, laplace_scale)
             else:
-                _gaussian_factor(odds, mean, noise)
+                _gaussian_factor(odds, mean, variance)
         else:
-            if extra_weight:
-                likelihood = _sharpened(likelihood, mean, extra_weight / variance)
             _exact_factor(odds, likelihood, cells_buffer)
 
         for at in range(size):
             old, new = messages[first + at], min(max(odds[at], -MAX_LOG_ODDS), MAX_LOG_ODDS)
             messages[first + at] = old + step_size * (new - old)
             totals[members[first + at]] += np.float64(messages[first + at]) - old
-
-
-@compiled
-def _uncertainty_left(odds: Any, prior_odds: float) -> float:
-    """The mean variance of these users' bits, as a share of a bit's variance under the prior."""
-    return min(1.0, _variance_of_sum(odds) / len(odds) * (1 + prior_odds) ** 2 / prior_odds)
-
-
-@compiled
-def _sharpened(likelihood: Any, centre: float, precision: float) -> Any:
-    """The likelihood times a normal curve, which is scaled to 1 at the count nearest its centre."""
-    sharpened, nearest = np.empty(len(likelihood)), min(max(centre, 0.0), len(likelihood) - 1.0)
-    for count in range(len(likelihood)):
-        distance = (count - centre) ** 2 - (round(nearest) - centre) ** 2
-        sharpened[count] = likelihood[count] * exp(-precision * distance / 2)
-    return sharpened
 
 
 @compiled

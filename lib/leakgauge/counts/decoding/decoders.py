@@ -13,11 +13,16 @@ from scipy.optimize import Bounds, minimize
 
 from leakgauge.arrays import Flags, Reals
 from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
-from leakgauge.counts.decoding.audiences import RateSpread
 from leakgauge.counts.decoding.beliefs import propagate_beliefs
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove, tighten
 from leakgauge.counts.decoding.dense import MAX_SAMPLED_CELLS, propagate_expectations, sample_bits
-from leakgauge.counts.decoding.problem import Release, RunStatus, expected_errors
+from leakgauge.counts.decoding.problem import (
+    MAX_DENSE_USERS,
+    Release,
+    RunStatus,
+    expected_errors,
+    is_small,
+)
 from leakgauge.counts.defenses import base_rate
 
 BOX_STEPS_PER_ITERATION = 10  # that `box` may take for each iteration that --max-sweeps allows
@@ -29,8 +34,8 @@ class DecoderOptions:
 
     seed: int
     max_iterations: int
-    spread: RateSpread | None
     priors: Reals | None
+    rate: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,26 +64,26 @@ def decode(
     seed: int = 0,
     max_iterations: int = MAX_ITERATIONS,
     *,
-    spread: RateSpread | None = None,
     priors: Reals | None = None,
+    rate: float | None = None,
 ) -> Decoded:
     """Find the certain bits with `bounds`, and run the named decoder for the rest.
 
-    `bayes` gives all users one prior, unless it gets the `spread` of the audiences' rates, or
-    `priors`, which are log-odds to add for each user. Under a fixed sample, the result is about
+    `bayes` gives all users one prior, unless it gets `priors`, which are log-odds to add for each
+    user. It estimates the `rate` unless it gets that. Under a fixed sample, the result is about
     whether a user both has the bit 1 and is in the sample.
     """
     design, evidence = release.design, release.evidence
     states = np.zeros(design.users, np.int8)
-    if contradictions := tighten(design, evidence, states):
+    if contradictions := tighten(design, evidence.low, evidence.high, states):
         status = RunStatus(release.rate, 1, converged=False, contradictions=contradictions)
         return Decoded(np.full(design.users, 0.5), np.zeros_like(states), status)
     if (states != UNRESOLVED).all():
         bits = (states == ONE).astype(float)
         return Decoded(bits, states, RunStatus(float(bits.mean()), 1, converged=True))
     decoder = globals()[DECODERS[name].function]
-    probabilities, status = decoder(release, DecoderOptions(seed, max_iterations, spread, priors))
-    if name == "bayes" and design.is_small_and_dense and status.converged:
+    probabilities, status = decoder(release, DecoderOptions(seed, max_iterations, priors, rate))
+    if name == "bayes" and design.is_small_and_dense and not status.contradictions:
         states = prove(design, evidence)
     return Decoded(np.where(states == UNRESOLVED, probabilities, states == ONE), states, status)
 
@@ -91,7 +96,8 @@ def guess_nothing(release: Release, options: DecoderOptions) -> tuple[Reals, Run
 def fit_in_box(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
     """Least squares with every bit between 0 and 1."""
     design = release.design
-    matrix = design.array if design.is_small_and_dense else design.matrix
+    fits_array = is_small(design.users, design.articles) and design.is_small_and_dense
+    matrix = design.array if fits_array else design.matrix
     # A fixed sample's counts are scaled back to those within it.
     counts = release.evidence.mean if release.defense.is_fixed_sample else release.published
 
@@ -115,19 +121,23 @@ def fit_in_box(release: Release, options: DecoderOptions) -> tuple[Reals, RunSta
 def find_posterior(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
     """Each bit's posterior probability, by the method that suits the design."""
     design, evidence = release.design, release.evidence
-    spread, priors = options.spread, options.priors
+    priors, rate = options.priors, options.rate
     if not design.is_small_and_dense:
-        return propagate_beliefs(design, evidence, options.max_iterations, spread, priors)
-    if not evidence.variance.any() and len(design.spectrum[0]) == design.users:
-        # Exact counts and a design of full rank leave only one solution.
-        bits = design.solve(evidence.mean) > 0.5
-        contradictions = int((design.counts(bits) != evidence.low).sum())
-        status = RunStatus(float(bits.mean()), 1, not contradictions, contradictions)
-        return bits.astype(float), status
-    if spread:
-        evidence = evidence.with_extra_weights(spread.extra_weights(evidence, design.sizes))
-    probabilities, rounds, converged = propagate_expectations(design, evidence, priors)
-    if design.users * design.articles <= MAX_SAMPLED_CELLS:
+        return propagate_beliefs(design, evidence, options.max_iterations, priors, rate)
+    twins = design.twins
+    are_twins_alike = priors is None or len(twins.sizes) == design.users
+    if (
+        are_twins_alike
+        and not evidence.variance.any()
+        and len(twins.spectrum[0]) == len(twins.sizes)
+    ):
+        # Exact counts and a design of full rank leave only one number of ones for each group.
+        ones = np.rint(twins.shares(evidence.mean).clip(0, 1) * twins.sizes)
+        contradictions = int((twins.merged.matrix @ ones != evidence.low).sum())
+        status = RunStatus(float(ones.sum()) / design.users, 1, not contradictions, contradictions)
+        return (ones / twins.sizes)[twins.of_user], status
+    probabilities, rounds, converged = propagate_expectations(design, evidence, priors, rate)
+    if design.users <= MAX_DENSE_USERS and design.users * design.articles <= MAX_SAMPLED_CELLS:
         random = np.random.default_rng(options.seed)
         sampled = sample_bits(design, evidence, probabilities, random, priors)
         if sampled is not None:

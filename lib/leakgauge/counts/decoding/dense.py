@@ -26,7 +26,7 @@ from scipy.special import expit, gammaln, log_ndtr, logit
 from leakgauge.arrays import Reals
 from leakgauge.compiling import compiled, vectorised
 from leakgauge.counts.decoding.beliefs import slope_and_curvature
-from leakgauge.counts.decoding.problem import Design, next_rate, users_with_rarer_bit
+from leakgauge.counts.decoding.problem import Design, Twins, next_rate, users_with_rarer_bit
 from leakgauge.counts.defenses import base_rate
 from leakgauge.counts.mechanisms import CountEvidence
 
@@ -52,36 +52,37 @@ ANNEALING_START = 0.15  # the weight of the likelihood when annealing starts, wh
 ANNEALING_SHARE, BURN_IN_SHARE = 0.3, 0.4  # of the rounds
 STUCK_CHAIN_GAP = 8.0  # a chain is dropped if its mean log-posterior is this far below the other's
 
-# Let A be the design's matrix, and S = A diag(bit variances) Aᵀ + diag(count variances). For a
-# residual e of the counts, a solver returns S⁻¹e, the diagonal of AᵀS⁻¹A, and the diagonal of S⁻¹.
+# Let B be `Twins.array`, and S = B diag(bit variances) Bᵀ + diag(count variances). For a
+# residual e of the counts, a solver returns S⁻¹e, the diagonal of BᵀS⁻¹B, and the diagonal of S⁻¹.
 _LinearSolution = tuple[Reals, Reals, Reals]
 
 
 def _solve_with_separate_variances(
-    design: Design, bit_variances: Reals, count_variances: Reals, residual: Reals
+    twins: Twins, bit_variances: Reals, count_variances: Reals, residual: Reals
 ) -> _LinearSolution:
     from scipy.linalg import cholesky, lapack
 
-    scaled = design.array * np.sqrt(bit_variances)
+    scaled = twins.array * np.sqrt(bit_variances)
     factor = cholesky(scaled @ scaled.T + np.diag(count_variances), lower=True, check_finite=False)
     inverse = lapack.dtrtri(factor, lower=True)[0]
-    whitened = inverse @ design.array
+    whitened = inverse @ twins.array
     return inverse.T @ (inverse @ residual), (whitened**2).sum(axis=0), (inverse**2).sum(axis=0)
 
 
 def _solve_with_shared_variances(
-    design: Design, bit_variances: Reals, count_variances: Reals, residual: Reals
+    twins: Twins, bit_variances: Reals, count_variances: Reals, residual: Reals
 ) -> _LinearSolution:
     """Reuses the design's eigenvectors in every round, and gives each diagonal as its mean."""
     bit_variance, count_variance = bit_variances[0], count_variances[0]
-    values, vectors = design.spectrum
+    values, vectors = twins.spectrum
+    articles, groups = twins.array.shape
     inverses = 1 / (bit_variance * values + count_variance)
-    step = vectors @ (bit_variance * inverses * (residual @ design.array @ vectors))
-    trace = inverses.sum() + (design.articles - len(values)) / count_variance
+    step = vectors @ (bit_variance * inverses * (residual @ twins.array @ vectors))
+    trace = inverses.sum() + (articles - len(values)) / count_variance
     return (
-        (residual - design.array @ step) / count_variance,
-        np.full(design.users, values @ inverses / design.users),
-        np.full(design.articles, trace / design.articles),
+        (residual - twins.array @ step) / count_variance,
+        np.full(groups, values @ inverses / groups),
+        np.full(articles, trace / articles),
     )
 
 
@@ -129,15 +130,11 @@ def _count_moments(
     return _truncated_moments(cavity_mean, cavity_variance, low, high)
 
 
-class _TwinGroups:
-    """The groups of twins. Each has one unknown: its number of ones, over the root of its size.
+class _GroupPriors:
+    """The binomial prior of each unknown of the `Twins`."""
 
-    On that scale every unknown has the prior variance of one bit, and AAᵀ stays as it is.
-    """
-
-    def __init__(self, design: Design, priors: Reals | None) -> None:
-        self.of_user = design.twin_groups
-        sizes = np.bincount(self.of_user)
+    def __init__(self, twins: Twins, priors: Reals | None) -> None:
+        sizes = twins.sizes
         self.root_sizes = np.sqrt(sizes)
         # An outcome is one group having one number of ones. All outcomes lie in flat arrays, in
         # which each group's run from no ones to all.
@@ -148,14 +145,7 @@ class _TwinGroups:
         self._log_ways = -gammaln(self._ones + 1) - gammaln(sizes[self._groups] - self._ones + 1)
         self._priors = np.zeros(len(sizes))  # the log-odds that a group adds to the rate's
         if priors is not None:
-            self._priors = logit(self.sum_by_group(expit(priors)) / sizes)
-
-    def sum_by_group(self, per_user: Reals) -> Reals:
-        return np.asarray(np.bincount(self.of_user, per_user), float)
-
-    def user_bits(self, unknowns: Reals) -> Reals:
-        """Each user's equal share of their group's ones."""
-        return np.asarray((unknowns / self.root_sizes)[self.of_user])
+            self._priors = logit(np.bincount(twins.of_user, expit(priors)) / sizes)
 
     def moments(self, rate: float, field: Reals, precision: Reals) -> tuple[Reals, Reals]:
         """Each unknown's mean and variance, under its binomial prior and its cavity."""
@@ -170,14 +160,15 @@ class _TwinGroups:
 
 
 def propagate_expectations(
-    design: Design, evidence: CountEvidence, priors: Reals | None = None
+    design: Design, evidence: CountEvidence, priors: Reals | None, known_rate: float | None
 ) -> tuple[Reals, int, bool]:
     """Each user's probability of a 1, the number of rounds taken, and whether the run converged.
 
-    The rate is estimated along the way. `priors` are log-odds for each user, added to the rate's.
+    The rate is estimated along the way, unless it is known. `priors` are log-odds for each user,
+    added to the rate's.
     """
-    articles, users = design.articles, design.users
-    shares_variances = articles**2 * (articles + 2 * users) > MAX_SEPARATE_VARIANCES_COST
+    twins, articles, users = design.twins, design.articles, design.users
+    shares_variances = articles**2 * (articles + 2 * len(twins.sizes)) > MAX_SEPARATE_VARIANCES_COST
     solve = _solve_with_shared_variances if shares_variances else _solve_with_separate_variances
 
     def pooled(per_site: Reals) -> Reals:
@@ -187,30 +178,28 @@ def propagate_expectations(
     is_rounded = evidence.likelihood is None and bool(evidence.variance.any())
     refits_counts = is_rounded or evidence.laplace_scale > LEAST_LAPLACE_SCALE
 
-    rate = base_rate(evidence.mean.sum(), len(design.members))
+    rate = known_rate or base_rate(evidence.mean.sum(), len(design.members))
     rate = min(max(rate, 1 / (users + 1)), users / (users + 1))
-    twins, probabilities = _TwinGroups(design, priors), np.full(users, rate)
-    bit_mean = rate * twins.root_sizes
-    bit_variance = np.full(len(twins.root_sizes), rate * (1 - rate))
+    groups, probabilities = _GroupPriors(twins, priors), np.full(users, rate)
+    bit_mean = rate * groups.root_sizes
+    bit_variance = np.full(len(twins.sizes), rate * (1 - rate))
     count_mean = evidence.mean
     count_variance = pooled(np.maximum(evidence.variance, LEAST_COUNT_VARIANCE))
     for round_number in range(1, MAX_ROUNDS + 1):
-        residual = count_mean - design.array @ twins.user_bits(bit_mean)
-        scaled_residual, user_diagonal, count_diagonal = solve(
-            design, bit_variance[twins.of_user], count_variance, residual
+        residual = count_mean - twins.array @ bit_mean
+        scaled_residual, group_diagonal, count_diagonal = solve(
+            twins, bit_variance, count_variance, residual
         )
 
         # Each group's cavity, and its posterior under that and its true prior.
-        group_diagonal = pooled(twins.sum_by_group(user_diagonal))
         variance_left = np.maximum(1 - bit_variance * group_diagonal, 1e-9)
         precision = group_diagonal / variance_left
-        gradient = twins.sum_by_group(scaled_residual @ design.array) / twins.root_sizes
-        field = bit_mean * precision + gradient / variance_left
-        mean, variance = twins.moments(rate, field, precision)
-        probabilities, before = twins.user_bits(mean).clip(0, 1), probabilities
+        field = bit_mean * precision + scaled_residual @ twins.array / variance_left
+        mean, variance = groups.moments(rate, field, precision)
+        probabilities, before = (mean / groups.root_sizes).clip(0, 1)[twins.of_user], probabilities
         if round_number > 2 and np.abs(probabilities - before).max() < TOLERANCE:
             return probabilities, round_number, True
-        rate = next_rate(probabilities, priors, rate)
+        rate = known_rate or next_rate(probabilities, priors, rate)
 
         # Refit the bits' sites.
         site_variance = 1 / np.maximum(1 / pooled(np.maximum(variance, 1e-8)) - precision, 0.5)

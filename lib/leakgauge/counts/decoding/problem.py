@@ -14,10 +14,12 @@ from scipy.special import expit, logit
 from leakgauge.arrays import Flags, Integers, Reals
 from leakgauge.counts.defenses import Defense, base_rate
 from leakgauge.counts.mechanisms import CountEvidence
+from leakgauge.engines.hashing import hash_of
 
-# The largest design whose matrix is held as a dense array.
+# The largest design whose matrix is held as a dense array. A group of twins counts as one user.
 MAX_DENSE_USERS = 4_000
 MAX_DENSE_CELLS = 32_000_000
+RANK_TOLERANCE = 1e-10  # an eigenvalue below this share of the largest is taken for zero
 NEARLY_SOLVED = 0.02  # expected errors, as a share of the users who have the rarer bit
 
 
@@ -73,41 +75,94 @@ class Design:
     @cached_property
     def spectrum(self) -> tuple[Reals, Reals]:
         """The eigenvalues of AᵀA that are not zero, and their eigenvectors as columns."""
-        values, vectors = np.linalg.eigh(self.array.T @ self.array)
-        kept = values > 1e-10 * max(values[-1], 1)
-        return values[kept], np.ascontiguousarray(vectors[:, kept])
+        values, vectors = self.twins.spectrum
+        return values, (vectors / np.sqrt(self.twins.sizes)[:, None])[self.twins.of_user]
 
     @cached_property
     def is_small_and_dense(self) -> bool:
-        if self.users > MAX_DENSE_USERS:  # spares a large design its transposition
-            return False
-        degrees = self.transposed.sizes
-        return is_small_and_dense(self.users, self.articles, int(degrees @ (degrees - 1)))
+        degrees = np.bincount(self.members)
+        return is_dense(self.articles, int(degrees @ (degrees - 1))) and self.twins.is_small
 
     @cached_property
-    def twin_groups(self) -> NDArray[np.intp]:
-        """Each user's group number. Twins, who are in exactly the same counts, share a group."""
-        columns = np.packbits(self.array.T > 0, axis=1)
-        return np.unique(columns, axis=0, return_inverse=True)[1].reshape(-1)
+    def twins(self) -> Twins:
+        return Twins.of(self, np.ones(self.users, np.int64))
+
+    def user_sums(self, per_article: Reals) -> Reals:
+        """Each user's sum over their articles."""
+        return np.asarray(per_article @ self.matrix)
+
+    def user_hashes(self, article_ids: Integers) -> NDArray[np.uint64]:
+        """Each user's sum of their articles' hashes, which only twins share."""
+        hashes = np.zeros(self.users, np.uint64)
+        np.add.at(hashes, self.members, np.repeat(hash_of(article_ids), self.sizes))
+        return hashes
 
     def solve(self, counts: Reals) -> Reals:
         """The least-squares solution x of A x = counts. If there are many, the shortest."""
-        values, vectors = self.spectrum
-        return np.asarray(vectors @ (counts @ self.array @ vectors / values))
+        return self.twins.shares(counts)[self.twins.of_user]
 
     def counts(self, bits: Flags) -> NDArray[np.int64]:
         """Each article's true count, for these bits of the users."""
         return np.asarray(self.matrix @ bits.astype(float)).astype(np.int64)
 
 
-def is_small_and_dense(users: int, articles: int, overlaps: int) -> bool:
-    """Whether a design is small, and two of its articles share more than one user on average.
+@dataclass(frozen=True, eq=False)
+class Twins:
+    """A design's groups of twins, who are users in exactly the same counts.
+
+    No count tells twins apart, so linear algebra needs only one unknown for each group: its number
+    of ones, over the root of its size. On that scale every unknown has the variance of one bit.
+    """
+
+    merged: Design  # whose users are the groups
+    sizes: NDArray[np.int64]  # of the groups
+    of_user: NDArray[np.intp]  # each user's group
+
+    @classmethod
+    def of(cls, design: Design, weights: Integers) -> Twins:
+        """Each of the design's users stands for as many people as their weight says."""
+        hashes = design.user_hashes(np.arange(design.articles))
+        _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+        firsts, of_user = np.unique(firsts[groups], return_inverse=True)
+        sizes = np.bincount(of_user, weights).astype(np.int64)
+        return cls(Design.of(design.matrix[:, firsts]), sizes, of_user)
+
+    @property
+    def is_small(self) -> bool:
+        return is_small(self.merged.users, self.merged.articles)
+
+    @cached_property
+    def array(self) -> Reals:
+        """The dense matrix B that turns the unknowns into counts. BBᵀ equals the design's AAᵀ."""
+        return np.asarray(self.merged.matrix.toarray() * np.sqrt(self.sizes))
+
+    @cached_property
+    def spectrum(self) -> tuple[Reals, Reals]:
+        """As `Design.spectrum`, for B. It comes from the smaller of BᵀB and BBᵀ."""
+        array, is_wide = self.array, self.merged.articles < self.merged.users
+        values, vectors = np.linalg.eigh(array @ array.T if is_wide else array.T @ array)
+        kept = values > RANK_TOLERANCE * values.max(initial=1)
+        values, vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
+        return values, array.T @ vectors / np.sqrt(values) if is_wide else vectors
+
+    def shares(self, counts: Reals) -> Reals:
+        """Each group's share of ones, in the shortest solution by least squares."""
+        values, vectors = self.spectrum
+        return np.asarray(vectors @ (counts @ self.array @ vectors / values) / np.sqrt(self.sizes))
+
+
+def is_small(groups: int, articles: int) -> bool:
+    """Whether a design with so many groups of twins suits dense linear algebra."""
+    return groups <= MAX_DENSE_USERS and groups * articles <= MAX_DENSE_CELLS
+
+
+def is_dense(articles: int, overlaps: int) -> bool:
+    """Whether two of a design's articles share more than one user on average.
 
     Belief propagation assumes that they share at most one. On such a design it would count the same
     evidence many times over. `overlaps` is the sum of degree * (degree - 1) over the users.
     """
-    is_small = users <= MAX_DENSE_USERS and users * articles <= MAX_DENSE_CELLS
-    return is_small and overlaps > articles * (articles - 1)
+    return overlaps > articles * (articles - 1)
 
 
 @dataclass(frozen=True, eq=False)

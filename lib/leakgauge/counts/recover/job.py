@@ -11,16 +11,16 @@ import pyarrow as pa
 
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.counts.defenses import Defense, defenses_for, parse_defenses
-from leakgauge.counts.mechanisms import SLIGHT_SCALE
 from leakgauge.counts.publishing import (
     Publication,
     digest_of_frame,
     digest_of_parts,
     drawn_one_by_one,
 )
-from leakgauge.counts.recover.attacks import AudiencePairs, attack, find_pairs
+from leakgauge.counts.recover.attacks import attack
 from leakgauge.counts.recover.log import read_log
 from leakgauge.counts.recover.page import Recovery, page
+from leakgauge.counts.recover.relations import Relations, find_relations
 from leakgauge.counts.recover.releases import (
     CHECK_INPUTS,
     TrueCounts,
@@ -137,11 +137,11 @@ class ArticleCounts(ReleaseKind):
             return TrueCounts.of(engine, self.log, self.users, self.defenses, self._settings.seed)
 
     @cached_property
-    def _audience_pairs(self) -> AudiencePairs | None:
+    def _relations(self) -> Relations | None:
         if self._settings.decoder != "bayes":  # any other decoder runs alone
             return None
-        with self._engine.stage("find audiences that differ by one user") as engine:
-            return find_pairs(engine, self.log)
+        with self._engine.stage("find related audiences") as engine:
+            return find_relations(engine, self.log)
 
     @property
     def totals(self) -> dict[str, int]:
@@ -164,7 +164,7 @@ class ArticleCounts(ReleaseKind):
             # Further trials are many, so each takes one task, whatever --engine is.
             in_one_block = ArticleCounts(self._tables, replace(settings, engine="auto"), workspace)
             return in_one_block.run_trials(trials, workspace, part)
-        source, pairs = self.given or self._true_counts, self._audience_pairs
+        source, relations = self.given or self._true_counts, self._relations
         location = self._estimates if is_first else None
         records, kept = [], []
         own_engine = self._engine if is_first else replace(self._engine, workspace=workspace)
@@ -178,7 +178,7 @@ class ArticleCounts(ReleaseKind):
                 releases = (
                     source.publish(engine, batch) if isinstance(source, TrueCounts) else source
                 )
-                guesses, statuses = attack(engine, log, releases, pairs, settings)
+                guesses, statuses = attack(engine, log, releases, relations, settings)
                 scored, estimates = score(
                     engine, log, self.users, releases, guesses, statuses, settings.decoder
                 )
@@ -304,7 +304,7 @@ def doubts(
             "pass. A suppressed count tells an attacker that it is small: give each such article a "
             "row with an empty count. Remove articles that were never published from the pushes."
         )
-    if given and given.scale is not None and given.scale <= SLIGHT_SCALE:
+    if given and given.is_slight:
         yield doubt(
             "So little noise leaves most counts as they are, and hides nobody whom the exact "
             "counts disclose. The audit cannot pass. Leave out --counts and --released-with to "

@@ -19,7 +19,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from leakgauge.arrays import Flags, Floats, Ids, Reals
-from leakgauge.counts.decoding.problem import Design, is_small_and_dense
+from leakgauge.counts.decoding.problem import MAX_DENSE_USERS, Design, is_dense, is_small
 from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
 from leakgauge.counts.theory import Degrees
 from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces, SavedTable, numbers
@@ -133,6 +133,7 @@ class LogShape:
     article_degrees: Degrees
     blocks: int
     user_ids: int  # how many there are, with the users who are in no published count
+    is_small_and_dense: bool  # as a `Design` would say, if the log fits one task
 
     @property
     def block_users(self) -> int:
@@ -243,11 +244,7 @@ def _blocks_needed(shape: LogShape, settings: RecoverSettings) -> int:
             "--decoder box and --engine task work only in one task. Use --decoder bayes or bounds, "
             "with --engine auto."
         )
-    degrees = shape.user_degrees
-    overlaps = round(shape.pushes * float(degrees.shares @ (degrees.degrees - 1)))
-    if shape.pushes <= MAX_TASK_PUSHES and is_small_and_dense(
-        shape.users, shape.articles, overlaps
-    ):
+    if shape.is_small_and_dense:
         return 1  # on either engine, since in blocks `bayes` would be a weaker attack
     return _blocks_for(shape.pushes, settings)
 
@@ -259,6 +256,7 @@ class _BlockReport:
     totals: Counter[str]
     degrees: Counter[int]  # how many of its articles or users have each degree
     offenders: tuple[Offenders, Offenders]
+    twins: frozenset[int] = frozenset()  # hashes of its groups of twins, until they are too many
 
 
 def _cut(
@@ -282,7 +280,9 @@ def _cut(
     refuse(engine, article_names, unknown, "counts are for articles that the pushes lack", remedy)
 
     def tell_users(key: int, block: ArticleBlock) -> Iterator[tuple[int, Part]]:
-        return split(key, block.users, block_users, np.bincount(block.members).astype(np.int32))
+        degrees = np.bincount(block.members).astype(np.int32)
+        hashes = block.design.user_hashes(block.articles)
+        return split(key, block.users, block_users, degrees, hashes)
 
     memberships = engine.send(tell_users, numbers(blocks), articles)
     gather_users = partial(_user_block, block_users, user_ids)
@@ -294,7 +294,13 @@ def _cut(
         for side in (users, articles)
     )
     sizes = totals["users"], totals["articles"], totals["pushes"]
-    shape = LogShape(*sizes, user_degrees, article_degrees, blocks, user_ids)
+    overlaps = totals["pushes"] * float(user_degrees.shares @ (user_degrees.degrees - 1))
+    is_small_and_dense = (
+        totals["pushes"] <= MAX_TASK_PUSHES
+        and is_dense(totals["articles"], round(overlaps))
+        and is_small(len({twin for each in users.answers for twin in each.twins}), sizes[1])
+    )
+    shape = LogShape(*sizes, user_degrees, article_degrees, blocks, user_ids, is_small_and_dense)
     return PushLog(shape, articles, user_names, article_names), Users(users, memberships, totals)
 
 
@@ -369,7 +375,11 @@ def _user_block(
         for has_fault in (is_zero & is_one, is_counted & ~is_known)
     )
     block = UserBlock(span, is_counted, np.where(is_known, is_one, np.nan).astype(np.float32))
-    return PieceAndAnswer(block, _BlockReport(totals, _histogram(degrees), (both, lacking)))
+    hashes = np.zeros(len(span), np.uint64)
+    for part in memberships:
+        hashes[part.ids - span.start] += part.columns[1]
+    twins = frozenset(np.unique(hashes[is_counted])[: MAX_DENSE_USERS + 1].tolist())
+    return PieceAndAnswer(block, _BlockReport(totals, _histogram(degrees), (both, lacking), twins))
 
 
 def _histogram(degrees: NDArray[Any]) -> Counter[int]:

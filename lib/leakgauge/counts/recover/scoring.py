@@ -14,7 +14,7 @@ from leakgauge.arrays import Reals
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO, status_words
 from leakgauge.counts.decoding.problem import RunStatus, expected_errors
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.recover.attacks import Guesses
+from leakgauge.counts.recover.guesses import Guesses
 from leakgauge.counts.recover.log import PushLog, UserBlock, Users
 from leakgauge.counts.recover.releases import Releases
 from leakgauge.engines.engine import DRIVER, Engine, Pieces
@@ -43,36 +43,38 @@ class Estimates:
     defense: Defense
     rate: float  # the estimated share of ones among all users
     guesses: Guesses
+    is_silent: bool  # whether the decoder says nothing about unresolved users
 
     @classmethod
-    def of(cls, guesses: Guesses, defense: Defense, status: RunStatus, users: int) -> Estimates:
+    def of(
+        cls, guesses: Guesses, defense: Defense, status: RunStatus, users: int, decoder: str
+    ) -> Estimates:
         """A decoder finds out whether a user added 1 to the counts. Under a fixed sample, a user
         who did not may still have the bit 1."""
-        rate = overall_rate(defense, status, users)
+        rate, is_silent = overall_rate(defense, status, users), decoder == "bounds"
         share = defense.level / users if defense.is_fixed_sample else 1
         # Of the users who added 0, the share whose bit is 1 all the same.
         if not (unsampled := rate * (1 - share) / max(1 - rate * share, 1e-12)):
-            return cls(defense, rate, guesses)
+            return cls(defense, rate, guesses, is_silent)
 
         def of_true_bit(added_one: Reals) -> Reals:
             return added_one + (1 - added_one) * unsampled
 
         adjusted = Guesses(
             guesses.ids,
-            np.where(_is_unknown(guesses), 0.5, of_true_bit(guesses.probabilities)),
+            np.where(
+                is_silent & (guesses.states == UNRESOLVED), 0.5, of_true_bit(guesses.probabilities)
+            ),
             np.where(guesses.states == ZERO, UNRESOLVED, guesses.states).astype(np.int8),
             {name: of_true_bit(other) for name, other in guesses.others.items()},
         )
-        return cls(defense, rate, adjusted)
+        return cls(defense, rate, adjusted, is_silent)
 
     @property
     def beliefs(self) -> Reals:
         """The probabilities, with the rate in place of 0.5 where the decoder says nothing."""
-        return np.where(_is_unknown(self.guesses), self.rate, self.guesses.probabilities)
-
-
-def _is_unknown(guesses: Guesses) -> Any:
-    return (guesses.probabilities == 0.5) & (guesses.states == UNRESOLVED)
+        is_unknown = self.is_silent & (self.guesses.states == UNRESOLVED)
+        return np.where(is_unknown, self.rate, self.guesses.probabilities)
 
 
 def overall_rate(defense: Defense, status: RunStatus, users: int) -> float:
@@ -138,7 +140,7 @@ def score(
 
     def work(key: int, guessed: list[Guesses], block: UserBlock) -> Iterator[tuple[int, Any]]:
         release, user_block = divmod(key, blocks)
-        estimates = Estimates.of(guessed[0], defenses[release], statuses[release], people)
+        estimates = Estimates.of(guessed[0], defenses[release], statuses[release], people, decoder)
         bits = block.bits[block.is_counted].astype(float) if has_truth else None
         yield DRIVER, score_block(estimates, bits, decoder)
         yield user_block, replace(estimates, guesses=replace(estimates.guesses, others={}))

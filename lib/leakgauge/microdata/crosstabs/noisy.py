@@ -105,6 +105,10 @@ class NoisyTables:
             for name in self.columns
         }
 
+    def expected_values(self, rows: pd.DataFrame, defense: Defense) -> dict[str, ListedValues]:
+        """Those that would be listed if the threshold's noise were 0."""
+        return self.list_values(rows, defense, lambda _, counts: counts * 1.0)
+
     def size(self, values: Mapping[str, ListedValues], defense: Defense) -> int:
         """How many counts are measured."""
         tables = self.measured(defense)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.publishing import digest_of_frame
 from leakgauge.counts.sweep import Sweep, worst_views
+from leakgauge.errors import InputError
 from leakgauge.levels import Level
 from leakgauge.microdata.cells import load_tidy_frames, typed_name
 from leakgauge.microdata.headings import column_name, column_names
@@ -27,6 +28,7 @@ from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.ledger import open_ledger
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
+from leakgauge.sentences import quoted
 
 MOST_TRIED_BEYOND_PATTERN = 3  # levels
 
@@ -40,11 +42,19 @@ def run(settings: ReconstructSettings, run: Run) -> Outcome:
             run.open_table(given, RELEASED).save(workspace), settings.secret
         )
         settings = replace(settings, public=[*settings.public, *released.headings])
-    tables = [
-        run.open_table(given, schema)
-        for schema in settings.schemas[:2]
-        for given in settings.given(schema.name)
-    ]
+    try:
+        tables = [
+            run.open_table(given, schema)
+            for schema in settings.schemas[:2]
+            for given in settings.given(schema.name)
+        ]
+    except InputError as error:
+        if not released:
+            raise
+        raise InputError(
+            f"{error} (The table needs each column that --released has beside its counts: "
+            f"{quoted(released.headings)}. A column of other figures cannot be audited.)"
+        ) from error
     as_typed = (
         column_names([*settings.known_columns, settings.secret]) if settings.has_tables else []
     )

@@ -11,6 +11,7 @@ from math import sqrt
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.counts.defenses import Defense
@@ -39,10 +40,23 @@ def one_by_one(layout: Layout, holders: Counts, defense: Defense) -> Observation
     return Observation(layout, draw)
 
 
-def hidden_counts(layout: Layout, holders: Counts, level: float) -> Flags:
-    """Cells by values. No published sum joins two values, so each is a problem of its own."""
-    members, sums, people = layout.tables.matrix(), layout.sums(), holders.sum(axis=1)
-    return np.column_stack([counts_to_hide(members, own, people, level, sums) for own in holders.T])
+def hidden_counts(layout: Layout, counted: CountedRows, level: float) -> Flags:
+    """Cells by values. No published sum joins two values, so each is a problem of its own.
+
+    Two ways to hide counts would undo each other. So the cells and classes are put in an order that
+    does not depend on that in which the user named the tables and columns.
+    """
+    ranks, tables, names = counted.columns.ranks, layout.tables, list(map(sorted, layout.margins))
+    classes = np.lexsort([ranks[name] for name in sorted(ranks)])
+    members = sparse.csr_array(tables.matrix()[:, classes]).sorted_indices()
+    table_places = np.argsort(sorted(range(len(names)), key=names.__getitem__))
+    cells = np.lexsort([members.indices[members.indptr[:-1]], table_places[tables.cell_tables]])
+    places, holders = np.argsort(cells), counted.holders[classes]
+    sums = sorted((np.sort(places[own]) for own in layout.sums()), key=list)
+    hide = partial(
+        counts_to_hide, members[cells], people=holders.sum(axis=1), level=level, sums=sums
+    )
+    return np.column_stack([hide(own)[places] for own in holders.T])
 
 
 def suppressed(layout: Layout, holders: Counts, is_hidden: Flags, level: float) -> Observation:
@@ -75,12 +89,8 @@ def with_noise(
     also of the pools that are to be expected. `plain` has all the margins, of `everyone`.
     """
     secret, spellings = request.secret, counted.table.spellings
-    rows, threshold = distinct_rows(counted, secret), request.threshold(defense)[1]
-    expected = {
-        name: request.given.get(name)
-        or ListedValues.above(threshold, rows, name, name == secret, lambda counts: counts * 1.0)
-        for name in request.columns
-    }
+    rows = distinct_rows(counted, secret)
+    expected = request.expected_values(rows, defense)
     layout, is_shown = _noisy_layout(request, counted, expected, defense)
     exact, sizes = layout.tables.counts(counted.holders)[is_shown], layout.tables.sizes
     is_published = np.repeat(is_shown[:, None], len(spellings), axis=1)

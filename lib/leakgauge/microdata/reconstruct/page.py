@@ -83,12 +83,19 @@ def _accept_pattern(found: Reconstruction, settings: ReconstructSettings) -> Nex
     limit, job = found.margin, settings.job
     only = [level for level in found.levels if level.figures.get("only_pattern_fails")]
     is_passing = len(passing(deciding(found.levels), limit)) == len(deciding(found.levels))
-    if not found.pattern or found.release or (is_passing and not settings.searched):
+    if not found.pattern or (is_passing and not settings.searched):
         return None
     if not only and _pattern_alone(found) <= limit:
         return None
     changes: dict[str, object] = {"baseline": "pattern", "max_risk": limit}
     accept = "If you mean to publish that pattern, accept it"
+    if found.release:
+        advice = (
+            f"The counts in release.csv pass only because {found.release.spec} drowns a pattern: "
+            f"{found.pattern} {accept}, and publish the more accurate counts that this writes "
+            "in their place:"
+        )
+        return NextStep(advice, job, changes, "pattern")
     if only:
         if settings.defense and not settings.searched:
             changes["defense"] = [only[0].spec]

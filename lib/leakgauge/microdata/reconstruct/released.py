@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from leakgauge.arrays import Flags
 from leakgauge.caveats import Caveat, doubt
-from leakgauge.counts.unknown_defenses import is_on_another_scale, read_counts
+from leakgauge.counts.unknown_defenses import is_on_another_scale, order_tells, read_counts
 from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.microdata.cells import MISSING
@@ -38,6 +38,16 @@ MAX_TABLE_COLUMNS = 10
 TOTAL_WORDS = {"total", "totals", "all", "sum", "(all)", "grand total", "*", *MISSING_MARKS}
 POOL_WORDS = {OTHER, "other", "others"}
 ADDED_UP, POOLED, NOBODY = -1, -2, -3  # what a label stands for, if not for one of the values
+
+ANOTHER_SCALE = doubt(
+    "The numbers of --released do not rise in step with the table's own counts, so the attack may "
+    "not understand them, and the audit cannot pass. Give counts of this table's rows, and not "
+    "weighted counts, shares or rates."
+)
+SORTED_BY_TRUTH = doubt(
+    "The rows of --released seem to be sorted by their true counts, so their order gives away what "
+    "was hidden or changed, and the audit cannot pass. Sort them by their labels."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,25 +128,16 @@ class ReleasedCounts:
             cells = pd.DataFrame(cells | {"cell": np.arange(own.start, own.stop), "all": 0})
             found = rows.loc[at].assign(row=at, all=0).merge(cells, on=[*margin, "all"])
             sources[found["cell"], found["value"]] = found["row"]
-        observed, is_understood = self._read(layout, counted, sources)
-        if not is_understood:
-            caveats.append(
-                doubt(
-                    "The numbers of --released do not rise in step with the table's own counts, "
-                    "so the attack may not understand them, and the audit cannot pass. Give "
-                    "counts of this table's rows, and not weighted counts, shares or rates."
-                )
-            )
+        observed, doubts = self._read(layout, counted, sources, rows)
+        caveats += doubts
         return Observation(layout, lambda _: observed), caveats
 
     def _read(
-        self, layout: Layout, counted: CountedRows, sources: NDArray[np.intp]
-    ) -> tuple[Observed, bool]:
+        self, layout: Layout, counted: CountedRows, sources: NDArray[np.intp], labels: pd.DataFrame
+    ) -> tuple[Observed, list[Caveat]]:
         """A table that names a value in any row says something of it even where it has no row."""
-        tables, texts = (
-            layout.tables,
-            pa.array(self.counts.str.replace(r"[\s']", "", regex=True), pa.string()),
-        )
+        tables = layout.tables
+        texts = pa.array(self.counts.str.replace(r"[\s']", "", regex=True), pa.string())
         is_published = np.logical_or.reduceat(sources >= 0, tables.starts[:-1])[tables.cell_tables]
         cells, rows = is_published.nonzero()[0], sources[is_published]
         numbers = np.append(numbers_in(texts, likely_decimal(texts)), np.nan)[rows]
@@ -149,7 +150,10 @@ class ReleasedCounts:
         rmse = sqrt(np.mean((numbers - exact)[is_shown] ** 2)) if is_shown.any() else 0.0
         hidden = int((~is_shown & (rows >= 0)).sum())
         observed = Observed(CellEvidence.of(evidence, is_published, tables.sizes), hidden, rmse)
-        return observed, not is_on_another_scale(numbers[is_shown], exact[is_shown])
+        doubts = [ANOTHER_SCALE] * is_on_another_scale(numbers[is_shown], exact[is_shown])
+        in_order = np.argsort(rows)[(rows < 0).sum() :]
+        ordered = numbers[in_order], exact[in_order], labels.loc[rows[in_order]].to_numpy()
+        return observed, doubts + [SORTED_BY_TRUTH] * order_tells(*ordered)
 
 
 def _places(

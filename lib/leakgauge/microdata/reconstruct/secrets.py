@@ -11,7 +11,7 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
-from leakgauge.arrays import Counts
+from leakgauge.arrays import Counts, Flags
 from leakgauge.errors import InputError
 from leakgauge.microdata.cells import MISSING, TidyFrame, collect_distinct_rows
 from leakgauge.microdata.groupings import OrderedColumn, Partition
@@ -29,6 +29,9 @@ MAX_UNKNOWNS = 4_000_000  # classes times values
 TOO_LARGE_ADVICE = "audit fewer columns at a time, or put one with many values into bands"
 
 SET_FORMS = ("bands", "start", "words")  # by which values of the secret count as alike
+# To be proved to lie in a set that holds no more than this share of all people is to be disclosed.
+NARROW_SHARE = 0.3
+MOST_CODES = 4  # so few numbers probably have no order
 MAX_SETS, MAX_SET_PARTITIONS = 16, 6
 
 
@@ -49,14 +52,30 @@ class SecretTable:
         return None if self.marks is None else Persons.of(self.marks[PERSON], self.people)
 
     @cached_property
+    def has_order(self) -> bool:
+        """Whether the values are numbers, times, or texts without letters, such as 20-29."""
+        column = OrderedColumn.of(pd.Series(self.values))
+        return column.features.is_ordered or not re.search(r"[^\W\d_]", "".join(self.values))
+
+    @cached_property
+    def narrow_sets(self) -> Flags:
+        """Sets by values: the ranges and families of like values that few people's lie in."""
+        places, shares = np.arange(len(self.values)), self.totals / self.totals.sum()
+        sets = [each.groups == at for each in self.value_sets for at in range(each.count)]
+        if self.has_order and len(places) > MOST_CODES:
+            from_each = (places >= first for first in places)
+            sets += [own & ((own * shares).cumsum() <= NARROW_SHARE) for own in from_each]
+        found = np.reshape(sets, (len(sets), len(places))).astype(bool)
+        return np.asarray(found[found @ shares <= NARROW_SHARE])
+
+    @cached_property
     def value_sets(self) -> list[Partition]:
         """Ways to put like values together, such as bands of pay or families of codes."""
         column = OrderedColumn.of(pd.Series(self.values))
-        has_order = column.features.is_ordered or not re.search(r"[^\W\d_]", "".join(self.values))
         return [
             replace(each, groups=each.groups[column.ranks])
             for each in column.partitions(self.totals, MAX_SETS)
-            if each.form in SET_FORMS and (has_order or each.form != "bands")
+            if each.form in SET_FORMS and (self.has_order or each.form != "bands")
         ][:MAX_SET_PARTITIONS]
 
     @property

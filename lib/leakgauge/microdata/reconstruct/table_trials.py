@@ -109,6 +109,7 @@ class TableTrials:
     truth: TrueValues  # of the groups, in which each person weighs 1
     regression: CellRegression | None
     value_sets: Sequence[Partition]
+    narrow_sets: Flags  # see `SecretTable.narrow_sets`
     names: Sequence[str]  # of the values
     settings: ReconstructSettings
 
@@ -141,6 +142,7 @@ class TableTrials:
             TrueValues(holders / persons.rows_of_person[:, None], truth.judged, known),
             regression,
             [*table.value_sets, *observation.value_sets],
+            table.narrow_sets,
             table.names,
             settings,
         )
@@ -166,7 +168,9 @@ class TableTrials:
             self.group_holders, certainty.is_certain[self.group_classes]
         )
         record = score(self.truth, guessed, rmse, certain, self.value_sets, self.names)
-        first = {}
+        is_narrow = (~(certainty.possible @ ~self.narrow_sets.T)).any(axis=1) | certainty.is_certain
+        narrow = self.persons.count_once(self.group_holders, is_narrow[self.group_classes])
+        record["narrowed"], first = int(narrow.sum() - certain.sum()), {}
         if numbers == [0]:
             first = {
                 "hidden": draws[0].observed.hidden,

@@ -56,6 +56,7 @@ from leakgauge.runs.workspace import Record, Workspace
 from leakgauge.sentences import counted, quoted
 
 MAX_LEVELS = 100
+MUCH_POOLED = 0.1  # of the rows, from which the user is warned
 MAX_FITTED = 100_000_000  # tables times classes times values
 
 
@@ -152,8 +153,9 @@ class TableRelease(SecretRelease):
 
     def _hidden_counts(self, defense: Defense) -> Flags:
         if defense not in self._hidden:
-            holders = self._everyone.holders
-            self._hidden[defense] = observations.hidden_counts(self._layout, holders, defense.level)
+            self._hidden[defense] = observations.hidden_counts(
+                self._layout, self._everyone, defense.level
+            )
         return self._hidden[defense]
 
     def _observation(self, counted: CountedRows, defense: Defense) -> Observation:
@@ -172,7 +174,7 @@ class TableRelease(SecretRelease):
         self, trials: Sequence[Trial], workspace: Workspace, part: int | None
     ) -> list[Record]:
         defense = trials[0].defense
-        rows = self._bounded if MECHANISMS[defense.kind].is_private else self._everyone
+        rows = self._counted(defense)
         observation = self._observation(rows, defense)
         attacks = TableTrials.of(rows, observation, self.known_pattern, self.settings)
         records = attack_in_tasks(workspace.spark, attacks, trials, Trial.release)
@@ -241,8 +243,8 @@ class TableRelease(SecretRelease):
         }
 
     def _caveats_of_noise(self, defenses: Sequence[Defense]) -> Iterator[Caveat]:
-        request, table = self._noisy, self.table
-        if not any(defense.adds_noise for defense in defenses):
+        request, noisy = self._noisy, [defense for defense in defenses if defense.adds_noise]
+        if not noisy:
             if request.given:
                 yield note("--values was not used, since only noise, laplace and gaussian need it.")
             return
@@ -254,16 +256,30 @@ class TableRelease(SecretRelease):
                 f"out {left_out:,} of the {self.people:,}. Raise --max-rows to count more, with "
                 "more noise."
             )
-        for name, values in request.given.items():
-            cells = table.spellings if name == request.secret else table.public[name]
-            rows = values.pools(cells) @ (table.totals if name == request.secret else table.people)
-            if rows:
+        finest_level = min(noisy, key=lambda defense: request.threshold(defense)[1])
+        rows = observations.distinct_rows(self._counted(finest_level), request.secret)
+        for name, values in request.expected_values(rows, finest_level).items():
+            pooled, heading = (
+                int(values.pools(rows[name]) @ rows["count"]),
+                quoted([self._headings[name]]),
+            )
+            if pooled and name in request.given:
                 yield warning(
-                    f"--values does not list what {counted(int(rows), 'row')} of the table "
-                    f"hold in {quoted([self._headings[name]])}. A release with noise pools them "
-                    "as (other), or leaves them out if the noise hides them. If that is not what "
-                    "you meant, check how it writes the values."
+                    f"--values does not list what {counted(pooled, 'row')} of the table have in "
+                    f"{heading}. A release with noise pools them as (other), or leaves them out if "
+                    "the noise hides them. If you did not mean that, check how it writes the "
+                    "values."
                 )
+            elif pooled > MUCH_POOLED * rows["count"].sum():
+                yield warning(
+                    f"A release under {finest_level} pools about "
+                    f"{pooled / rows['count'].sum():.0%} of the "
+                    f"rows as (other) in {heading}, since too few people have their values for a "
+                    "noisy threshold to list them. List the publicly known values in --values."
+                )
+
+    def _counted(self, defense: Defense) -> CountedRows:
+        return self._bounded if MECHANISMS[defense.kind].is_private else self._everyone
 
     def publication(self, defense: Defense) -> Publication:
         if defense.adds_noise:
@@ -288,8 +304,7 @@ class TableRelease(SecretRelease):
             frame = frame.where(F.col(IS_COUNTED) == YES)
         with shuffles_for(frame.sparkSession, self.people):
             typed = typed_rows(frame, self._noisy.columns)
-        counted = self._bounded if MECHANISMS[defense.kind].is_private else self._everyone
-        rows = observations.distinct_rows(counted, self._noisy.secret)
+        rows = observations.distinct_rows(self._counted(defense), self._noisy.secret)
         listed = {
             name: sorted(value_key(own, values.is_secret) for own in values.labels)
             for name, values in self._noisy.given.items()
