@@ -11,6 +11,9 @@ from leakgauge.counts import suppression
 from leakgauge.counts.suppression import counts_to_hide
 from leakgauge.microdata.crosstabs.layout import Layout
 from leakgauge.microdata.crosstabs.tables import RankedColumns, margins_of
+from leakgauge.microdata.reconstruct.observations import hidden_counts
+from leakgauge.microdata.reconstruct.secrets import SecretTable
+from leakgauge.microdata.reconstruct.table_trials import CountedRows
 
 
 def table_of(seed, shape, tables=None, mean=9):
@@ -80,3 +83,19 @@ def test_two_ones_do_not_hide_each_other():
     members, holders = np.vstack([np.ones(4), np.eye(4)]), np.array([1, 1, 30, 90])
     hidden = counts_to_hide(members, holders, 2 * holders, 5)
     assert list(hidden) == [False, True, True, True, False]
+
+
+def test_the_order_in_which_tables_are_named_changes_no_choice():
+    """Its cells have equal sizes, so that many choices are equally cheap."""
+    cells = pd.DataFrame(product(range(4), range(4), range(3)), columns=list("abc")).astype(str)
+    ones = np.random.default_rng(0).integers(9, size=len(cells)) ** 2 // 9
+    table = SecretTable(
+        cells, np.column_stack([ones, 20 - ones]), frozenset(), ["0", "1"], ["0", "1"]
+    )
+    chosen = []
+    for tables, columns in [(["ab", "bc"], "abc"), (["cb", "ba"], "cba")]:
+        counted = CountedRows(table, columns, np.ones(len(cells), bool))
+        layout = Layout.of(counted.columns, margins_of(tables))
+        members = layout.tables.matrix().toarray()[:, counted.classes]
+        chosen.append(sorted(map(list, members[hidden_counts(layout, counted, 7)[:, 0]])))
+    assert chosen[0] == chosen[1] != []

@@ -218,7 +218,7 @@ class _Problem:
             integrality=is_whole,
             bounds=(np.concatenate(least), np.where(is_whole, 1, np.inf)),
             constraints=rows,
-            options={"node_limit": MAX_NODES, "mip_rel_gap": OPTIMALITY_GAP},
+            options={"node_limit": MAX_NODES, "mip_rel_gap": OPTIMALITY_GAP, "presolve": False},
         )
         return otherwise if solution.x is None else solution.x[:counts] > 0.5
 

@@ -11,20 +11,21 @@ from math import sqrt
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
+from scipy.special import bdtrc, pdtr
 
 from leakgauge.arrays import Counts, Flags, Integers, Reals
 from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.engines.hashing import hash_of
 
 FALSE_RULE_CHANCE = 1e-4  # that some counts are taken for exact although they are right by luck
+SMALL_RULE_CHANCE = 0.03  # the same for the smallest counts, which are few and matter most
 MOSTLY_RIGHT = 0.75  # the share of some counts that must be right for an attacker to rely on them
 SIZE_LIMITS = (3, 5, 10, 20, 50, 100, 1_000, np.inf)  # from or up to which counts may be exact
 SMALL_ERROR = 3  # tools whose errors are no larger usually keep their zeros
 MOST_STAND_INS = 2  # numbers, such as -1 or 0, that a tool may write in place of a hidden count
 LEAST_COUNTS = 15  # of one size in one table, to get a variance of their own
 LEAST_VARIANCE = 0.05
-SORTED_SHARE = 0.8  # of the steps between neighbouring rows, that go one way
+UNSORTED_SHARE = 0.1  # of the steps against an order that chance would give
 SLOPES, SLOPE_DEVIATIONS = (0.3, 1.5), 6  # see `is_on_another_scale`
 
 
@@ -80,15 +81,20 @@ def _exact_counts(numbers: Reals, exact: Counts, tables: Integers) -> Flags:
     """
     is_shown, is_right = ~np.isnan(numbers), np.rint(numbers) == exact
 
-    def unless_luck(chosen: Flags, least_luck: float = 0.0) -> Flags:
+    def unless_luck(
+        chosen: Flags, least_luck: float = 0.0, bar: float = FALSE_RULE_CHANCE
+    ) -> Flags:
         others, right = is_shown & ~chosen & (numbers != 0), int(is_right[chosen].sum())
         luck = max(least_luck, (is_right[others].sum() + 1) / (others.sum() + 2))
-        is_rule = bdtrc(right - 1, chosen.sum(), luck) < FALSE_RULE_CHANCE
+        is_rule = bdtrc(right - 1, chosen.sum(), luck) < bar
         is_rule |= not (least_luck or others.any())
         return np.asarray(chosen & is_right & (is_rule and right >= MOSTLY_RIGHT * chosen.sum()))
 
     # Where nearly all counts are 0, any tool gets its zeros right.
     found = unless_luck(numbers == 0, np.mean(exact == 0))
+    smallest = numbers < numbers[is_shown & ~is_right].min(initial=np.inf)
+    if (numbers[smallest] > 0).any():
+        found |= unless_luck(smallest, bar=SMALL_RULE_CHANCE)
     for among in [is_shown, *(is_shown & (tables == table) for table in np.unique(tables))]:
         highest_wrong = numbers[among & ~is_right].max(initial=-np.inf)
         found |= unless_luck(among & (numbers > highest_wrong))
@@ -138,23 +144,40 @@ def is_on_another_scale(numbers: Reals, exact: Counts) -> bool:
 def order_tells(numbers: Reals, exact: Counts, labels: Integers) -> bool:
     """Whether some rows seem to be sorted by their true counts, where the numbers do not show that.
 
-    Neighbours are compared by which of their `labels` (rows by columns) differ, since a file may be
-    sorted within each area. A step between two labels that is often taken, and never back, belongs
-    to the labels' own order.
+    `labels` are rows by columns, with the secret's last. Neighbouring rows are compared by which of
+    those differ, since a file may be sorted within each area.
     """
-    falls, changes = np.sign(exact[:-1] - exact[1:]), labels[:-1] != labels[1:]
-    ends = [
-        hash_of(*np.where(changes, own, labels.min(initial=0) - 1).T)
-        for own in (labels[:-1], labels[1:])
-    ]
-    steps = pd.Index(hash_of(*ends))
-    is_of_labels = steps.duplicated(keep=False) & ~np.isin(hash_of(*ends[::-1]), steps)
-    is_news = (falls != np.sign(numbers[:-1] - numbers[1:])) & ~is_of_labels
-    kinds, is_step = hash_of(*changes.T), falls != 0
-    for among in [is_step, *(is_step & (kinds == kind) for kind in np.unique(kinds))]:
-        for agrees in (falls > 0, falls < 0):
-            news = agrees[among & is_news]
-            is_sorted = agrees[among].sum() >= SORTED_SHARE * among.sum()
-            if is_sorted and bdtrc(news.sum() - 1, len(news), 0.5) < FALSE_RULE_CHANCE:
+    changes, rises = labels[:-1] != labels[1:], np.sign(np.diff(exact))
+    shown = np.sign(np.diff(np.nan_to_num(numbers, nan=0.5)))
+    is_asked = ~changes[
+        :, [_is_in_order(labels, changes, at) for at in range(labels.shape[1])]
+    ].any(axis=1)
+    # Two random rows that look alike differ this often, and rise in half of those cases.
+    rows = pd.DataFrame({"value": labels[:, -1], "number": numbers, "exact": exact})
+    alike, equal = (
+        rows.groupby(by, dropna=False)["exact"].transform("size")
+        for by in (["value", "number"], list(rows))
+    )
+    chances = np.where(shown == 0, np.asarray(1 - equal / alike)[1:] / 2, 0)
+    kinds = hash_of(*changes.T)
+    for among in [is_asked, *(is_asked & (kinds == kind) for kind in np.unique(kinds))]:
+        for way in (1, -1):
+            # Steps the other way that chance would give: among equal numbers, or where noise swaps
+            # two.
+            expected = chances[among].sum() + np.sum(among & (shown == -way)) / 2
+            against = np.sum(among & (rises == -way))
+            is_rare = (
+                against <= UNSORTED_SHARE * expected and pdtr(against, expected) < FALSE_RULE_CHANCE
+            )
+            if is_rare and (rises == way).any():
                 return True
     return False
+
+
+def _is_in_order(labels: Integers, changes: Flags, column: int) -> bool:
+    """Whether this column alone often takes the same steps between rows, and never goes back."""
+    is_alone = changes[:, column] & (changes.sum(axis=1) == 1)
+    before, after = labels[:-1, column][is_alone], labels[1:, column][is_alone]
+    steps = pd.Index(hash_of(before, after))
+    is_repeated = 2 * steps.duplicated(keep=False).sum() > len(steps)
+    return bool(is_repeated and not np.isin(hash_of(after, before), steps).any())

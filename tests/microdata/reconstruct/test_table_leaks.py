@@ -126,6 +126,19 @@ def test_a_few_who_are_alone_in_a_cell_fail_the_gate_even_under_slight_noise():
     assert audited(people, max_certain=3)[0].levels[0].verdict(0.2) == "pass"
 
 
+@pytest.mark.parametrize(
+    ("values", "few"),
+    [(range(10, 30), [27, 28, 29]), ([a + b for a in "cfk" for b in "12345"], ["c1", "c4", "c5"])],
+)
+def test_a_few_whose_secret_must_lie_in_a_narrow_range_or_family_fail_the_gate(values, few):
+    random = np.random.default_rng(0)
+    cell, secret = random.integers(5, size=20_000), random.choice(values, 20_000)
+    people = pd.DataFrame({"cell": [*cell, 9, 9, 9], "secret": [*secret, *few]})
+    (level,) = audited(people)[0].levels
+    assert (level.certain, level.nearly_certain, level.verdict(0.2)) == (0, 3, "fail")
+    assert audited(people[:-3])[0].levels[0].verdict(0.2) == "pass"
+
+
 def test_a_rare_secret_passes_at_a_small_epsilon():
     random = np.random.default_rng(0)
     secret = (random.random(20_000) < 0.01) * 1

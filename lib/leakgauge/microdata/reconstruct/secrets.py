@@ -30,7 +30,7 @@ TOO_LARGE_ADVICE = "audit fewer columns at a time, or put one with many values i
 
 SET_FORMS = ("bands", "start", "words")  # by which values of the secret count as alike
 # To be proved to lie in a set that holds no more than this share of all people is to be disclosed.
-NARROW_SHARE = 0.3
+NARROW_SHARE = 0.4
 MOST_CODES = 4  # so few numbers probably have no order
 MAX_SETS, MAX_SET_PARTITIONS = 16, 6
 
@@ -72,11 +72,15 @@ class SecretTable:
     def value_sets(self) -> list[Partition]:
         """Ways to put like values together, such as bands of pay or families of codes."""
         column = OrderedColumn.of(pd.Series(self.values))
-        return [
+        found = [
             replace(each, groups=each.groups[column.ranks])
             for each in column.partitions(self.totals, MAX_SETS)
             if each.form in SET_FORMS and (self.has_order or each.form != "bands")
         ][:MAX_SET_PARTITIONS]
+        # A few codes have no features in common, but the letters before their digits are a family.
+        letters = pd.Series(self.values).str.replace(r"(?<=[^\W\d_])\W?\d.*", "", regex=True)
+        families = Partition("start", pd.factorize(letters)[0])
+        return [families] if not found and 1 < families.count < len(self.values) else found
 
     @property
     def people(self) -> Counts:
