@@ -50,7 +50,7 @@ def newsletter(random: np.random.Generator, users: int = 3_000) -> dict[str, pd.
 
 
 def town(random: np.random.Generator, size: int = 5_000) -> dict[str, pd.DataFrame]:
-    """A town, and the 100 of its people who took part in a study."""
+    """A town, the 100 of its people who took part in a study, and the values of its columns."""
     people = pd.DataFrame(
         {
             "name": [f"person {number}" for number in range(size)],
@@ -60,7 +60,14 @@ def town(random: np.random.Generator, size: int = 5_000) -> dict[str, pd.DataFra
             "smoker": np.where(random.random(size) < 0.25, "yes", "no"),
         }
     )
-    return {"people": people, "study": people.head(100)}
+    known = {
+        "region": [f"region {number}" for number in range(20)],
+        "sex": ["female", "male"],
+        "age": range(18, 90),
+        "smoker": ["yes", "no"],
+    }
+    values = [{"column": name, "value": value} for name in known for value in known[name]]
+    return {"people": people, "study": people.head(100), "values": pd.DataFrame(values)}
 
 
 if __name__ == "__main__":

@@ -119,10 +119,11 @@ def test_merged_and_hidden_cells(load, tmp_path, ending):
 
 
 @pytest.mark.parametrize("ending", ["xlsx", "xls", "xlsb"])
-def test_a_date_before_1900_is_refused_where_it_is_needed(load, tmp_path, ending):
+@pytest.mark.parametrize("key", ["born", "town"])
+def test_a_date_before_1900_is_refused_where_it_is_needed(load, tmp_path, ending, key):
     WRITERS[ending](tmp_path / (name := f"t.{ending}"))
     with pytest.raises(InputError, match=r"cell C3 .* a date before 1900"):
-        load(name, ReidentifySettings(keys=("born",)).schemas[0])
+        load(name, ReidentifySettings(keys=(key,)).schemas[0])
 
 
 @pytest.mark.parametrize("ending", ["xlsx", "xls", "xlsb"])

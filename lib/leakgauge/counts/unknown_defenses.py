@@ -25,6 +25,7 @@ SMALL_ERROR = 3  # tools whose errors are no larger usually keep their zeros
 MOST_STAND_INS = 2  # numbers, such as -1 or 0, that a tool may write in place of a hidden count
 LEAST_COUNTS = 15  # of one size in one table, to get a variance of their own
 LEAST_VARIANCE = 0.05
+LEAST_REPEATS = 5  # of each step between two labels, on average, if it is the labels' own order
 UNSORTED_SHARE = 0.1  # of the steps against an order that chance would give
 SLOPES, SLOPE_DEVIATIONS = (0.3, 1.5), 6  # see `is_on_another_scale`
 
@@ -178,6 +179,6 @@ def _is_in_order(labels: Integers, changes: Flags, column: int) -> bool:
     """Whether this column alone often takes the same steps between rows, and never goes back."""
     is_alone = changes[:, column] & (changes.sum(axis=1) == 1)
     before, after = labels[:-1, column][is_alone], labels[1:, column][is_alone]
-    steps = pd.Index(hash_of(before, after))
-    is_repeated = 2 * steps.duplicated(keep=False).sum() > len(steps)
+    steps = hash_of(before, after)
+    is_repeated = 0 < LEAST_REPEATS * len(np.unique(steps)) <= len(steps)
     return bool(is_repeated and not np.isin(hash_of(after, before), steps).any())

@@ -63,7 +63,8 @@ def _empty_column_caveats(data: pd.DataFrame, selection: ColumnSelection) -> Ite
 
 
 def _refuse_lost_dates(sheet: Sheet, selection: ColumnSelection, first_row: int) -> None:
-    wanted, source = {*selection.parsed, *selection.copied}, selection.reading.source
+    attacked = () if selection.schema.ignores_further else selection.further
+    wanted, source = {*selection.parsed, *selection.copied, *attacked}, selection.reading.source
     for row, column in sheet.lost_dates:
         if row >= first_row and column in wanted:
             raise InputError(

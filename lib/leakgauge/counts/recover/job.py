@@ -203,11 +203,22 @@ class ArticleCounts(ReleaseKind):
         """Draw a level's noise again if one draw could look safe by chance.
 
         If a few audiences decide the result, noise makes the attack right or wrong about each of
-        them as a whole. One draw of the noise can then look much safer than the next.
+        them as a whole. One draw of the noise can then look much safer than the next. A level that
+        those draws leave undecided gets as many as it can.
         """
         noisy = [defense for defense in levels if defense.draws_noise]
-        if self.given or round_number > 1 or not noisy:
+        if self.given or round_number > 2 or not noisy:
             return []
+        affordable = min(MOST_TRIALS, MOST_DECODED_PUSHES // (self.log.shape.pushes * len(noisy)))
+        if round_number == 2:
+            limit = self._settings.max_risk
+            return [
+                Trial(defense, number)
+                for defense in noisy
+                if limit is not None and not self._settings.trials and len(records[defense]) > 1
+                if (risk := levels[defense].risk) and risk.low <= limit < risk.high
+                for number in range(len(records[defense]), affordable)
+            ]
         trials = self._settings.trials or 1
         # With --trials 1 the data decides too, as one trial would not show how the risk varies.
         if trials == 1 and (deviation := self._true_counts.risk_deviation):
@@ -215,8 +226,7 @@ class ArticleCounts(ReleaseKind):
             risks = {each: _assess(records[each], decoder, ["average"]).risk for each in noisy}
             noisy = [each for each, risk in risks.items() if risk and risk.low < CLEAR_LEAK]
             needed = ceil((deviation / TARGET_DEVIATION) ** 2)
-            affordable = MOST_DECODED_PUSHES // (self.log.shape.pushes * max(1, len(noisy)))
-            trials = max(LEAST_TRIALS, min(needed, MOST_TRIALS, affordable))
+            trials = max(LEAST_TRIALS, min(needed, affordable))
         return [Trial(defense, number) for number in range(1, trials) for defense in noisy]
 
     def publication(self, defense: Defense) -> Publication:

@@ -70,8 +70,8 @@ def suppressed(layout: Layout, holders: Counts, is_hidden: Flags, level: float) 
     evidence = CountEvidence.between(low.ravel(), high.ravel())
     observed = Observed(
         CellEvidence.of(evidence, np.ones(exact.shape, bool), sizes),
-        int(is_hidden.sum()),
         sqrt(np.mean(errors**2)),
+        int(is_hidden.sum()),
     )
     return Observation(layout, lambda _: observed)
 
@@ -80,13 +80,14 @@ def with_noise(
     request: NoisyTables,
     counted: CountedRows,
     everyone: CountedRows,
-    plain: Layout,
+    plain: Layout | None,
     defense: Defense,
 ) -> Observation:
     """The attacker sees the noisy counts before they are fitted, which can only tell more.
 
     Which values a threshold keeps is random. So the attacker gets the counts of all values, and
-    also of the pools that are to be expected. `plain` has all the margins, of `everyone`.
+    also of the pools that are to be expected. `plain` has all the margins, of `everyone`. Without
+    it, the error is that of the noisy counts, and not of what would be written.
     """
     secret, spellings = request.secret, counted.table.spellings
     rows = distinct_rows(counted, secret)
@@ -103,13 +104,16 @@ def with_noise(
             of_pool = defense.publish(np.zeros(len(exact), np.int64), 0, random)
             noise[:, is_pooled] += ((of_pool - noise @ is_pooled) / is_pooled.sum())[:, None]
         evidence = defense.read((exact + noise).ravel(), sizes[is_published.nonzero()[0]], 0)
-        return Observed(CellEvidence.of(evidence, is_published, sizes))
+        rmse = sqrt(np.mean(noise**2))
+        return Observed(CellEvidence.of(evidence, is_published, sizes), rmse=rmse)
 
+    pool = [Partition("pool", is_pooled.astype(np.intp))] if has_pool else []
+    if plain is None:
+        return Observation(layout, draw, None, pool)
     truth = plain.tables.counts(everyone.holders)
     error = partial(
         _error_as_written, request, rows, everyone.cells, spellings, plain, truth, defense
     )
-    pool = [Partition("pool", is_pooled.astype(np.intp))] if has_pool else []
     return Observation(layout, draw, error, pool)
 
 

@@ -149,7 +149,7 @@ class ReleasedCounts:
         is_shown = ~np.isnan(numbers)
         rmse = sqrt(np.mean((numbers - exact)[is_shown] ** 2)) if is_shown.any() else 0.0
         hidden = int((~is_shown & (rows >= 0)).sum())
-        observed = Observed(CellEvidence.of(evidence, is_published, tables.sizes), hidden, rmse)
+        observed = Observed(CellEvidence.of(evidence, is_published, tables.sizes), rmse, hidden)
         doubts = [ANOTHER_SCALE] * is_on_another_scale(numbers[is_shown], exact[is_shown])
         in_order = np.argsort(rows)[(rows < 0).sum() :]
         ordered = numbers[in_order], exact[in_order], labels.loc[rows[in_order]].to_numpy()

@@ -121,7 +121,7 @@ class Reconstruction(SecretFindings):
 def score(
     truth: TrueValues,
     guessed: Mapping[str, Sequence[BitGuesses | ValueGuesses]],
-    rmse: float | None,
+    rmse: float,
     certain: Counts,
     value_sets: Sequence[Partition] = (),
     names: Sequence[str] = (),

@@ -62,8 +62,8 @@ class Observed:
     """What one draw of a defense lets the attacker see."""
 
     evidence: CellEvidence
+    rmse: float
     hidden: int = 0  # the counts that are left blank
-    rmse: float | None = None  # unless `Observation.error` gives it
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Observation:
 
     layout: Layout
     draw: Callable[[np.random.Generator], Observed]
-    error: Callable[[np.random.Generator], float] | None = None  # of what would be written
+    error: Callable[[np.random.Generator], float] | None = None  # as written, if that differs
     value_sets: Sequence[Partition] = ()  # of the secret's values, that the defense itself forms
 
 

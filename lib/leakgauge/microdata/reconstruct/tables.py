@@ -162,9 +162,8 @@ class TableRelease(SecretRelease):
         if self._released:
             return self._released
         if defense.adds_noise:
-            return observations.with_noise(
-                self._noisy, counted, self._everyone, self._layout, defense
-            )
+            plain = self._layout if self._is_as_written(defense) else None
+            return observations.with_noise(self._noisy, counted, self._everyone, plain, defense)
         if defense.kind == "suppress":
             is_hidden = self._hidden_counts(defense)
             return observations.suppressed(self._layout, counted.holders, is_hidden, defense.level)
@@ -243,9 +242,12 @@ class TableRelease(SecretRelease):
         }
 
     def _caveats_of_noise(self, defenses: Sequence[Defense]) -> Iterator[Caveat]:
-        request, noisy = self._noisy, [defense for defense in defenses if defense.adds_noise]
+        request, noisy = (
+            self._noisy,
+            [self._noisy.calibrated(each) for each in defenses if self._is_as_written(each)],
+        )
         if not noisy:
-            if request.given:
+            if request.given and not any(each.adds_noise for each in defenses):
                 yield note("--values was not used, since only noise, laplace and gaussian need it.")
             return
         is_bounded = any(MECHANISMS[defense.kind].is_private for defense in defenses)
@@ -277,6 +279,11 @@ class TableRelease(SecretRelease):
                     f"rows as (other) in {heading}, since too few people have their values for a "
                     "noisy threshold to list them. List the publicly known values in --values."
                 )
+
+    def _is_as_written(self, defense: Defense) -> bool:
+        """Whether it lists values and fits counts. Unwritten `noise` stands for the user's own."""
+        is_private = MECHANISMS[defense.kind].is_private
+        return is_private or (defense.adds_noise and self.settings.write_release)
 
     def _counted(self, defense: Defense) -> CountedRows:
         return self._bounded if MECHANISMS[defense.kind].is_private else self._everyone
