@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 import xlwt
 
+import leakgauge
 from caveat_texts import others
 from leakgauge import InputError
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
@@ -119,11 +120,20 @@ def test_merged_and_hidden_cells(load, tmp_path, ending):
 
 
 @pytest.mark.parametrize("ending", ["xlsx", "xls", "xlsb"])
-@pytest.mark.parametrize("key", ["born", "town"])
-def test_a_date_before_1900_is_refused_where_it_is_needed(load, tmp_path, ending, key):
+def test_a_date_before_1900_is_refused_where_it_is_needed(load, tmp_path, ending):
     WRITERS[ending](tmp_path / (name := f"t.{ending}"))
     with pytest.raises(InputError, match=r"cell C3 .* a date before 1900"):
-        load(name, ReidentifySettings(keys=(key,)).schemas[0])
+        load(name, ReidentifySettings(keys=("born",)).schemas[0])
+
+
+def test_dates_before_1900_in_a_column_without_a_role_tell_people_apart(spark, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["town", "born"], *(["Genf", -days] for days in range(1, 31))]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 2).number_format = "yyyy-mm-dd"
+    book.save(tmp_path / "t.xlsx")
+    with leakgauge.reidentify(table=tmp_path / "t.xlsx", keys="town", max_risk=0.2) as result:
+        assert result.verdict == "fail"
 
 
 @pytest.mark.parametrize("ending", ["xlsx", "xls", "xlsb"])

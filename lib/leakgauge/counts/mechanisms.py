@@ -63,6 +63,19 @@ class CountEvidence:
         variance = ((high - low + 1.0) ** 2 - 1) / 12
         return cls(low.astype(np.int64), high.astype(np.int64), (low + high) / 2, variance)
 
+    def of_the_others(self, is_flipped: Flags, sizes: Integers) -> CountEvidence:
+        """For some of the counts, the evidence on how many of their people were not counted."""
+
+        def flip(counts: NDArray[Any], own: NDArray[Any], at: Any = slice(None)) -> NDArray[Any]:
+            return np.where(is_flipped[at], sizes[at] - counts, own)
+
+        def likelihood(queries: Integers, counts: Integers) -> Reals:
+            return self.log_likelihood(queries, flip(counts, counts, queries))
+
+        limits = flip(self.high, self.low), flip(self.low, self.high)
+        mean = flip(self.mean, self.mean)
+        return CountEvidence(*limits, mean, self.variance, likelihood if self.likelihood else None)
+
     def log_likelihood(self, queries: Integers, counts: Integers) -> Reals:
         """The log-likelihood of what these queries published, if these were their true counts.
 

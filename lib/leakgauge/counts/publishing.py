@@ -90,7 +90,10 @@ def write_release(
     publication: Publication, defense: Defense, ledger: Location, out: Location
 ) -> Record:
     """Write the table `release` and its CSV file. Returns the further fields of `Published`."""
-    request = digest_of([publication.counts_digest, str(defense), defense.guarantee_fields])
+    # The noise's scale is left out, since a later OpenDP may round it in another way.
+    figures = ("sensitivity", "delta") if MECHANISMS[defense.kind].is_private else ()
+    guarantee = [defense.guarantee_fields[name] for name in figures]
+    request = digest_of([publication.counts_digest, str(defense), guarantee])
     folder, release = ledger / "counts", out / RELEASE
     kept, of_input = folder / "draws" / request, folder / "inputs" / publication.input_digest
     release.delete()

@@ -7,6 +7,7 @@ are rounded to, how large the noise is, and between which limits the hidden ones
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import sqrt
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from scipy.special import bdtrc, pdtr
 
 from leakgauge.arrays import Counts, Flags, Integers, Reals
+from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.engines.hashing import hash_of
 
@@ -28,6 +30,19 @@ LEAST_VARIANCE = 0.05
 LEAST_REPEATS = 5  # of each step between two labels, on average, if it is the labels' own order
 UNSORTED_SHARE = 0.1  # of the steps against an order that chance would give
 SLOPES, SLOPE_DEVIATIONS = (0.3, 1.5), 6  # see `is_on_another_scale`
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KnownAnswers(Defense):
+    """Stands in for a defense, where the counts and what they say are known already."""
+
+    evidence: CountEvidence
+
+    def publish(self, counts: Integers, rows: int, random: np.random.Generator) -> Reals:
+        return self.evidence.mean
+
+    def read(self, published: Reals, sizes: Integers, rows: int) -> CountEvidence:
+        return self.evidence
 
 
 def read_counts(

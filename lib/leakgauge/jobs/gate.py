@@ -18,7 +18,14 @@ from leakgauge.statistics import Estimate, Verdict, change, strongest_known, ver
 Summary = dict[str, Any]
 
 EXIT_CODES = {None: 0, "pass": 0, "fail": 3, "inconclusive": 4}
-_NO_EFFECT_ON_RISK = ("compare", "max_risk", "summary_only", "write_release")
+_NO_EFFECT_ON_RISK = (
+    "compare",
+    "ledger",
+    "max_certain",
+    "max_risk",
+    "summary_only",
+    "write_release",
+)
 
 
 def judge(summary: Summary, outcome: Outcome, limit: float | None) -> None:

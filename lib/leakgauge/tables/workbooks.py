@@ -39,7 +39,7 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
 
     selection, first_row = layout.selection, min(layout.sample, default=len(rows))
     caveats = list(_check_hidden(sheet, selection, first_row))
-    _refuse_lost_dates(sheet, selection, first_row)
+    _check_lost_dates(sheet, selection, first_row)
     _fill_merged(sheet, first_row)
     cells = [list(map(_cell_value, row)) for row in rows[first_row:]]
     numbers = range(first_row + 1, len(rows) + 1)
@@ -62,10 +62,13 @@ def _empty_column_caveats(data: pd.DataFrame, selection: ColumnSelection) -> Ite
         )
 
 
-def _refuse_lost_dates(sheet: Sheet, selection: ColumnSelection, first_row: int) -> None:
-    attacked = () if selection.schema.ignores_further else selection.further
-    wanted, source = {*selection.parsed, *selection.copied, *attacked}, selection.reading.source
+def _check_lost_dates(sheet: Sheet, selection: ColumnSelection, first_row: int) -> None:
+    """In a column that is only attacked, each gets a text of its own, so that none seem equal."""
+    wanted, source = {*selection.parsed, *selection.copied}, selection.reading.source
+    if selection.schema.may_be_published and not selection.schema.copies_others:
+        wanted |= set(selection.further)
     for row, column in sheet.lost_dates:
+        sheet.rows[row][column] = f"a date before 1900 in {cellname(row, column)}"
         if row >= first_row and column in wanted:
             raise InputError(
                 f"cell {cellname(row, column)} of {source} holds a date before 1900 or a negative "

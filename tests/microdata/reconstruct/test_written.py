@@ -198,6 +198,21 @@ def test_counts_that_are_not_understood_cannot_pass(spark, change, message):
         assert message in result.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("value", "unit", "verdict"), [("Yes", 1, "fail"), ("No", 1, "fail"), ("No", 50, "pass")]
+)
+def test_another_tool_s_answers_to_predicates(spark, value, unit, verdict):
+    people = people_of(400).assign(age=np.arange(400))
+    ages = [100, 200, 201, 400]
+    counts = [round((people.owns[:age] == value).sum() / unit) * unit for age in ages]
+    answers = pd.DataFrame(
+        {"predicate": [f"age < {age}" for age in ages], "owns": value, "count": counts}
+    )
+    with released(answers, people, public="age", attacks="bayes") as result:
+        assert (result.verdict, result.findings.certain) == (verdict, verdict == "fail")
+        assert result.findings.levels[0].cost <= unit / 2
+
+
 def test_a_file_without_the_secret_is_refused(spark):
     with pytest.raises(InputError, match="has no column 'owns'"):
         released(pd.DataFrame({"town": ["Aue"], "count": [3]}), people_of())

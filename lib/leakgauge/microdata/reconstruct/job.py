@@ -24,6 +24,7 @@ from leakgauge.microdata.reconstruct.scoring import (
 )
 from leakgauge.microdata.reconstruct.settings import RELEASED, ReconstructSettings
 from leakgauge.microdata.reconstruct.tables import TableRelease
+from leakgauge.options import InMemory
 from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.ledger import open_ledger
 from leakgauge.runs.storage import Location
@@ -41,7 +42,7 @@ def run(settings: ReconstructSettings, run: Run) -> Outcome:
         released = ReleasedCounts.of(
             run.open_table(given, RELEASED).save(workspace), settings.secret
         )
-        settings = replace(settings, public=[*settings.public, *released.headings])
+        settings = _with_released(settings, released)
     try:
         tables = [
             run.open_table(given, schema)
@@ -49,7 +50,7 @@ def run(settings: ReconstructSettings, run: Run) -> Outcome:
             for given in settings.given(schema.name)
         ]
     except InputError as error:
-        if not released:
+        if not (released and settings.has_tables):
             raise
         raise InputError(
             f"{error} (The table needs each column that --released has beside its counts: "
@@ -62,12 +63,27 @@ def run(settings: ReconstructSettings, run: Run) -> Outcome:
     kind = (
         TableRelease.read(frames, settings, run, released)
         if settings.has_tables
-        else QueryRelease.read(frames, settings, run)
+        else QueryRelease.read(frames, settings, run, released)
     )
     if ledger:
         kind.input_digest = digest_of_frame(frames[0].frame.drop(*map(typed_name, as_typed)))
     found = reconstruct(kind, workspace, run.result, ledger)
     return Outcome(found, page(found, settings), rules=found.rules(settings), needs_proof=False)
+
+
+def _with_released(settings: ReconstructSettings, released: ReleasedCounts) -> ReconstructSettings:
+    """The settings with the file's columns, or with its predicates in its place."""
+    if (lines := released.predicates) is None:
+        return replace(settings, public=[*settings.public, *released.headings])
+    if not settings.known_columns:
+        raise InputError("--released has predicates; name the columns that they use with --public")
+    return replace(
+        settings,
+        released=None,
+        crosstab=(),
+        public=settings.known_columns,
+        predicates=InMemory(lines, "those of --released"),
+    )
 
 
 def reconstruct(

@@ -137,7 +137,7 @@ def _of_any_release(found: Reconstruction, settings: ReconstructSettings, what: 
         ),
         charts=[_attacks_chart(found)] if len(found.levels) == 1 else [],
         margin=found.margin,
-        can_write=found.own_queries,
+        can_write=found.own_queries and found.levels[0].defense != "released",
     )
 
 
@@ -380,7 +380,6 @@ def _of_tables(found: Reconstruction, settings: ReconstructSettings) -> OwnParts
         _of_any_release(found, settings, tables),
         hidden_change=f"one person is added, removed or changed, {person}",
         not_hidden="the values that --values lists",
-        can_write=settings.released is None,
         before_writing=before_writing if found.unlisted_columns else "",
         advice=None if settings.released is None else Advice(_own_noise(found, settings)),
         assumptions=[

@@ -22,11 +22,12 @@ from leakgauge.arrays import Flags, Reals
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.counts.decoding.certainty import ONE, ZERO, States, status_words
 from leakgauge.counts.decoding.problem import Design, simulate
-from leakgauge.counts.defenses import KINDS, Defense, defenses_for
+from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.counts.publishing import Publication, digest_of_parts, drawn_one_by_one, with_counts
 from leakgauge.counts.suppression import counts_to_hide
 from leakgauge.counts.sweep import Sweep, Trial, attack_in_tasks, grouped
+from leakgauge.counts.unknown_defenses import KnownAnswers
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
 from leakgauge.microdata.cells import MISSING, TidyFrame, output_heading
@@ -47,6 +48,7 @@ from leakgauge.microdata.reconstruct.query_attacks import (
     single_target_prime,
     single_target_trial,
 )
+from leakgauge.microdata.reconstruct.released import ReleasedCounts
 from leakgauge.microdata.reconstruct.scoring import (
     BaselineScore,
     SecretRelease,
@@ -99,6 +101,7 @@ class QueryTrials:
     # In the true secrets; it sets how often the noise is drawn, and no attack sees it.
     has_pattern: bool
     settings: ReconstructSettings
+    answers: KnownAnswers | None = None  # of --released
 
     def __call__(self, trials: Sequence[Trial]) -> list[Record]:
         """These trials have one number. They share its queries, so only their defenses differ."""
@@ -110,7 +113,7 @@ class QueryTrials:
         return [self._attack(design, trial) for trial in trials]
 
     def _attack(self, design: Design, trial: Trial) -> Record:
-        settings, truth, defense = self.settings, self.truth, trial.defense
+        settings, truth, defense = self.settings, self.truth, self.answers or trial.defense
         bits, commoner = truth.counts[:, 1] > 0, bool(truth.totals.argmax())
         exact, random = design.counts(bits), defense.random(settings.seed, trial.number)
         # Where queries are repeated, the mean of their answers has about normal noise.
@@ -155,6 +158,7 @@ class QueryRelease(SecretRelease):
         caveats: Iterable[Caveat] = (),
         estimates: tuple[Location, pd.DataFrame] | None = None,
         ids: pd.Series | None = None,
+        answers: KnownAnswers | None = None,
     ) -> None:
         """`table` has the user's rows one by one, and `ids` says whose they are.
 
@@ -162,12 +166,10 @@ class QueryRelease(SecretRelease):
         """
         super().__init__(table, settings, caveats)
         self._reference, self._predicates, self._estimates = reference, predicates, estimates
-        self.defenses = (
-            defenses_for(settings.defense, self.people)
-            if settings.defense
-            else default_levels(self.people)
-        )
-        self._refines = not settings.defense if settings.refine is None else settings.refine
+        named = [Defense("released")] if answers else defenses_for(settings.defense, self.people)
+        is_named = bool(answers or settings.defense)
+        self.defenses = named if is_named else default_levels(self.people)
+        self._refines = not is_named if settings.refine is None else settings.refine
         listed = Design.of(predicates.holds) if predicates else None
         queries = listed.articles if listed else settings.queries or 2 * self.people
         persons = Persons.of(
@@ -187,6 +189,7 @@ class QueryRelease(SecretRelease):
             self.truth,
             self.pattern is not None,
             settings,
+            answers,
         )
         self.caveats += self._caveats_of_input()
 
@@ -203,7 +206,11 @@ class QueryRelease(SecretRelease):
 
     @classmethod
     def read(
-        cls, frames: Sequence[TidyFrame], settings: ReconstructSettings, run: Run
+        cls,
+        frames: Sequence[TidyFrame],
+        settings: ReconstructSettings,
+        run: Run,
+        released: ReleasedCounts | None,
     ) -> SecretRelease:
         """`frames` are the table and any reference table."""
         if frames[0].rows > MAX_RECONSTRUCTED_ROWS:
@@ -233,7 +240,12 @@ class QueryRelease(SecretRelease):
             estimates = run.per_person / "estimates", people.mask(people == MISSING)
         caveats = [caveat for frame in frames for caveat in frame.caveats]
         ids = with_id.public[column_name(settings.id)] if settings.id else None
-        return cls(table, settings, reference, predicates, caveats, estimates, ids)
+        answers, doubts = (
+            released.answers(predicates.holds, table) if released and predicates else (None, [])
+        )
+        return cls(
+            table, settings, reference, predicates, caveats + doubts, estimates, ids, answers
+        )
 
     def _caveats_of_input(self) -> Iterator[Caveat]:
         if self._predicates:
@@ -277,7 +289,7 @@ class QueryRelease(SecretRelease):
 
     def finish(self, levels: list[Level], workspace: Workspace) -> tuple[list[Level], Record]:
         settings, queries, is_random = self.settings, self.trials.queries, not self._predicates
-        levels = sorted(levels, key=lambda level: (KINDS.index(level.defense), level.level))
+        levels = sorted(levels, key=lambda level: ([*MECHANISMS].index(level.defense), level.level))
         is_limited = bool(self._predicates or settings.queries or settings.as_published)
         curves = [[] for _ in levels] if is_limited else self._growth(levels, workspace)
         # These doubts come last, so that a level may still stop this attack, as the original
@@ -378,7 +390,7 @@ class QueryRelease(SecretRelease):
         assert self._predicates is not None, "only the user's own queries can be released"
         conditions, holds = self._predicates.conditions, self._predicates.holds
         secret = output_heading(self.settings.secret, ("predicate", "count"))
-        counts, values = holds[:, self._bits].sum(axis=1), [self.table.values[1]] * len(conditions)
+        counts, values = holds[:, self._bits].sum(axis=1), [self.table.names[1]] * len(conditions)
         exact = pa.table({"predicate": conditions, secret: values, "count": counts})
 
         def draw() -> Iterable[pa.Table]:

@@ -1,7 +1,8 @@
 """Reading --released: counts in the form of release.csv, which any tool made from the table.
 
 Each row names a cell by its columns, and leaves empty those that it adds up. The rows that fill
-the same columns are one table, and a cell that is given twice starts another.
+the same columns are one table, and a cell that is given twice starts another. In a file with the
+column `predicate`, each row answers that.
 """
 
 from __future__ import annotations
@@ -15,9 +16,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags
+from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.caveats import Caveat, doubt
-from leakgauge.counts.unknown_defenses import is_on_another_scale, order_tells, read_counts
+from leakgauge.counts.unknown_defenses import (
+    KnownAnswers,
+    is_on_another_scale,
+    order_tells,
+    read_counts,
+)
 from leakgauge.engines.engine import SavedTable
 from leakgauge.errors import InputError
 from leakgauge.microdata.cells import MISSING
@@ -25,6 +31,7 @@ from leakgauge.microdata.crosstabs.layout import Layout
 from leakgauge.microdata.crosstabs.listing import NO_VALUE, OTHER, value_key
 from leakgauge.microdata.crosstabs.tables import CellEvidence, Margin
 from leakgauge.microdata.headings import column_name, column_names, is_among
+from leakgauge.microdata.reconstruct.secrets import SecretTable
 from leakgauge.microdata.reconstruct.table_trials import CountedRows, Observation, Observed
 from leakgauge.microdata.reconstruct.written_tables import RELEASE_COLUMNS
 from leakgauge.sentences import quoted
@@ -71,8 +78,6 @@ class ReleasedCounts:
                 sources[plain if is_among(plain, RELEASE_COLUMNS) else heading] = (
                     f"{FURTHER_PREFIX}{number}"
                 )
-        if is_among("predicate", list(sources)):
-            raise InputError("--released takes tables; give the answers to predicates to recover")
         if not is_among(secret, list(sources)):
             raise InputError(
                 f"--released has no column {secret!r}. Give a row for each cell and value of the "
@@ -85,18 +90,47 @@ class ReleasedCounts:
         headings = [heading for heading in sources if not is_among(heading, [secret])]
         return cls(headings, secret, labels, rows["count"], saved.caveats)
 
+    @property
+    def predicates(self) -> list[str] | None:
+        """Each row's, if the file answers predicates."""
+        if column_names(self.headings) != [column_name("predicate")]:
+            return None
+        return list(
+            self.labels[column_name("predicate")].str.replace(r"^'(?=[-+])", "", regex=True)
+        )
+
+    @property
+    def numbers(self) -> Reals:
+        """Each row's count, or NaN."""
+        texts = pa.array(self.counts.str.replace(r"[\s']", "", regex=True), pa.string())
+        return numbers_in(texts, likely_decimal(texts))
+
+    def answers(self, holds: Flags, table: SecretTable) -> tuple[KnownAnswers, list[Caveat]]:
+        """What the file says of how many rows of each predicate have the value that counts as 1."""
+        values = _places(self.labels[column_name(self.secret)], table.values, True)[0]
+        if len(holds) != len(values) or (values < 0).any():
+            raise InputError(
+                "each row of --released needs a predicate, and one of the secret's two values"
+            )
+        exact, sizes = (holds @ table.holders)[np.arange(len(values)), values], holds.sum(axis=1)
+        numbers, marks = self.numbers, pd.factorize(self.counts)[0]
+        evidence = read_counts(numbers, marks, exact, sizes, np.zeros_like(values))
+        answers = KnownAnswers("released", evidence=evidence.of_the_others(values == 0, sizes))
+        labels = np.column_stack([pd.factorize(self.labels[column_name("predicate")])[0], values])
+        return answers, [*self.caveats, *_doubts_of_numbers(numbers, exact, labels)]
+
     def observed(self, counted: CountedRows) -> tuple[Observation, list[Caveat]]:
         """What the file says of each true count, and any doubts that it was understood."""
         columns, caveats, places, of_classes = counted.columns, list(self.caveats), {}, {}
         for heading, name in zip(self.headings, column_names(self.headings), strict=True):
             codes, texts = pd.factorize(counted.cells[name])
             places[name], is_pooled = _places(self.labels[name], list(texts), False)
-            caveats += _doubts(heading, self.labels[name], places[name], list(texts))
+            caveats += _doubts_of_labels(heading, self.labels[name], places[name], list(texts))
             of_classes[name] = np.where(is_pooled[codes], POOLED, codes)
             columns = columns.pooling(name, is_pooled[codes], name)
         labels, spellings = self.labels[column_name(self.secret)], counted.table.spellings
         values, is_pooled = _places(labels, spellings, True)
-        caveats += _doubts(self.secret, labels, values, spellings)
+        caveats += _doubts_of_labels(self.secret, labels, values, spellings)
         if is_pooled.sum() == 1:
             values[values == POOLED] = is_pooled.argmax()
 
@@ -137,10 +171,9 @@ class ReleasedCounts:
     ) -> tuple[Observed, list[Caveat]]:
         """A table that names a value in any row says something of it even where it has no row."""
         tables = layout.tables
-        texts = pa.array(self.counts.str.replace(r"[\s']", "", regex=True), pa.string())
         is_published = np.logical_or.reduceat(sources >= 0, tables.starts[:-1])[tables.cell_tables]
         cells, rows = is_published.nonzero()[0], sources[is_published]
-        numbers = np.append(numbers_in(texts, likely_decimal(texts)), np.nan)[rows]
+        numbers = np.append(self.numbers, np.nan)[rows]
         marks = np.append(pd.factorize(self.counts)[0], -1)[rows]
         exact = tables.counts(counted.holders)[is_published]
         evidence = read_counts(
@@ -150,10 +183,18 @@ class ReleasedCounts:
         rmse = sqrt(np.mean((numbers - exact)[is_shown] ** 2)) if is_shown.any() else 0.0
         hidden = int((~is_shown & (rows >= 0)).sum())
         observed = Observed(CellEvidence.of(evidence, is_published, tables.sizes), rmse, hidden)
-        doubts = [ANOTHER_SCALE] * is_on_another_scale(numbers[is_shown], exact[is_shown])
         in_order = np.argsort(rows)[(rows < 0).sum() :]
         ordered = numbers[in_order], exact[in_order], labels.loc[rows[in_order]].to_numpy()
-        return observed, doubts + [SORTED_BY_TRUTH] * order_tells(*ordered)
+        return observed, list(_doubts_of_numbers(*ordered))
+
+
+def _doubts_of_numbers(numbers: Reals, exact: Counts, labels: Counts) -> Iterator[Caveat]:
+    """From the file's rows in their order."""
+    is_shown = ~np.isnan(numbers)
+    if is_on_another_scale(numbers[is_shown], exact[is_shown]):
+        yield ANOTHER_SCALE
+    if order_tells(numbers, exact, labels):
+        yield SORTED_BY_TRUTH
 
 
 def _places(
@@ -182,7 +223,7 @@ def _places(
     return places[codes], ~np.isin(np.arange(len(texts)), places) & (POOLED in places)
 
 
-def _doubts(
+def _doubts_of_labels(
     heading: str, labels: pd.Series, places: NDArray[np.intp], texts: Sequence[str]
 ) -> Iterator[Caveat]:
     """A label that matches nobody is harmless if every value has its own, as it is then empty."""
