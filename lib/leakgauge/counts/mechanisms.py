@@ -177,7 +177,7 @@ class Round(Exact):
 class Suppress(Exact):
     """Counts above 0 and below the level are hidden. In arrays, half the level stands for them."""
 
-    meaning = "hides the counts above 0 but under {level}, and in tables any that give them away"
+    meaning = "hides the counts above 0 but under {level}, and any that would give them away"
     example = "5"
 
     def publish(self, counts: Integers, random: np.random.Generator) -> Reals:

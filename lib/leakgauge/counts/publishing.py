@@ -60,7 +60,9 @@ class Published:
     delta: float | None
     sensitivity: int | None
     scale: float | None
-    epsilon_spent: float | None  # by all the ledger's releases of this input that have an ε
+    epsilon_spent: (
+        float | None
+    )  # by this and the ledger's other releases of the input that have an ε
     other_releases: int  # of this input, that the ledger knows
     unguaranteed_releases: int  # those of the others that have no ε
 
@@ -115,10 +117,10 @@ def write_release(
         _copy_draw(kept / RELEASE, sizes, release)
     write_csv(release, out / f"{RELEASE}.csv")
     spent = [epsilon for epsilon in epsilons.values() if epsilon is not None]
-    del epsilons[request]
+    has_epsilon = epsilons.pop(request) is not None
     return {
         **sizes,
-        "epsilon_spent": round(fsum(spent), 12) if spent else None,
+        "epsilon_spent": round(fsum(spent), 12) if has_epsilon else None,
         "other_releases": len(epsilons),
         "unguaranteed_releases": list(epsilons.values()).count(None),
     }
@@ -156,9 +158,9 @@ def drawn_one_by_one(parts: Iterable[pa.Table], defense: Defense, rows: int) -> 
     mechanism = defense.mechanism(rows)
     for part in parts:
         drawn = mechanism.draw_for_publication(part["count"].to_numpy())
-        if mechanism.is_private:
-            drawn = np.maximum(drawn, 0)
-        yield with_counts(part, drawn, mechanism.has_whole_counts)
+        if defense.adds_noise:
+            drawn = np.maximum(np.rint(drawn), 0)
+        yield with_counts(part, drawn, mechanism.has_whole_counts or defense.adds_noise)
 
 
 def digest_of(content: object) -> str:

@@ -46,11 +46,17 @@ class KnownAnswers(Defense):
 
 
 def read_counts(
-    numbers: Reals, marks: Integers, exact: Counts, sizes: Counts, tables: Integers
+    numbers: Reals,
+    marks: Integers,
+    exact: Counts,
+    sizes: Counts,
+    tables: Integers,
+    fills_empty: bool = False,
 ) -> CountEvidence:
     """`numbers` has NaN for a hidden count, and `marks` tells apart what was written for those.
 
-    A count without any row has the mark -1. `tables` has the table that each count lies in.
+    A count without any row has the mark -1. `tables` has the table that each count lies in. The
+    tool `fills_empty` cells if it gives some that hold nobody a count.
     """
     is_hidden, errors = np.isnan(numbers), numbers - exact
     is_exact = _exact_counts(numbers, exact, tables)
@@ -63,7 +69,7 @@ def read_counts(
 
     # If no zero is wrong or lost, and rounding does not explain that, the tool keeps its zeros.
     may_keep = is_hidden.any() if reach else (np.abs(errors[is_noisy]) <= SMALL_ERROR).all()
-    if may_keep and ((numbers == 0) == (exact == 0))[~is_hidden].all():
+    if may_keep and not fills_empty and ((numbers == 0) == (exact == 0))[~is_hidden].all():
         is_exact, is_noisy = is_exact | (numbers == 0), is_noisy & (numbers != 0)
     low, high = np.where(is_exact, exact, 0), np.where(is_exact, exact, sizes)
     if reach:

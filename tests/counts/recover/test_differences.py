@@ -124,3 +124,26 @@ def test_counts_whose_difference_is_impossible_are_refused():
     counts.loc[counts["count"].idxmax(), "count"] += 10
     with pytest.raises(InputError, match="cannot all be right"):
         recovered({"pushes": tables["pushes"], "counts": counts})
+
+
+@pytest.mark.parametrize("engine", ["task", "tiled"])
+@pytest.mark.parametrize("left_out", [0, 1])
+def test_two_ways_to_split_nearly_the_same_users_prove_the_one_who_is_left_out(engine, left_out):
+    random, users = np.random.default_rng(0), np.arange(12_000)
+    articles = np.concatenate([20 * way + random.integers(20, size=12_000) for way in range(4)])
+    tables = generated.log_of(
+        articles[left_out:], np.tile(users, 4)[left_out:], random.random(12_000) < 0.5
+    )
+    assert recovered(tables, engine=engine).found.certain == left_out
+
+
+def test_a_rounded_total_less_its_rounded_parts_proves_what_plain_arithmetic_does():
+    random, users = np.random.default_rng(0), np.arange(41 * 30)
+    family, place = np.divmod(users, 41)
+    bits, in_part = random.random(len(users)) < 0.5, place < 40
+    articles = np.append(3 * family, (3 * family + 1 + place // 20)[in_part])
+    tables = generated.log_of(articles, np.append(users, users[in_part]), bits)
+    rounded = (np.bincount(articles, np.append(bits, bits[in_part])) + 1) // 2 * 2
+    rest = rounded.reshape(-1, 3) @ [1, -1, -1]  # each count is its number, or one less
+    expected = np.sum((rest + 2 <= 0) | (rest - 1 >= 1))
+    assert recovered(tables, defense=["round:2"]).found.certain == expected > 0

@@ -110,6 +110,20 @@ def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
         assert result.trusted
 
 
+@pytest.mark.parametrize("engine", ["task", "tiled"])
+def test_a_small_count_does_not_follow_from_its_total(spark, tmp_path, engine):
+    users = np.arange(6_000)
+    articles = [*(users // 1_000), *["all"] * 6_000, *(10 + users % 1_000)]
+    pushes = pd.DataFrame({"article": articles, "user": np.tile(users, 3)})[:-50]
+    truth = pd.DataFrame({"user": users, "value": ((users < 3) | (users >= 1_000)) * 1})
+    options = "--defense=suppress:4", "--max-risk=1", "--max-certain=6000", "--write-release"
+    recover(spark, tmp_path, *options, f"--engine={engine}", pushes=pushes, truth=truth)
+    release = pd.read_csv(tmp_path / "out/release.csv", dtype={"article": str})
+    hidden = list(release.article[release["count"].isna()])
+    assert hidden[0] == "0"
+    assert len(hidden) == 2
+
+
 def test_an_empty_cell_is_read_as_a_hidden_count(spark, tmp_path):
     pushes = pd.DataFrame({"article": list("aabb"), "user": list("1223")})
     counts = pd.DataFrame({"article": ["a", "b"], "count": [None, 0]})

@@ -143,13 +143,18 @@ def test_epsilon_is_per_person(spark, max_rows, total):
     )
     options = {"secret": "owns", "crosstab": "town", "id": "who", "values": values, "trials": 2}
     options |= {"defense": "laplace:2", "max_risk": 1, "write_release": True, "max_rows": max_rows}
-    with leakgauge.reconstruct(table=pd.concat([people, *[one] * 500]), **options) as result:
-        release = result.tables["release"].toPandas().groupby("town")["count"].sum()
+    table = pd.concat([people, *[one] * 500])
+    with leakgauge.reconstruct(table=table, **options) as result:
+        written = result.tables["release"].toPandas()
+        release = written.groupby("town")["count"].sum()
         assert result.tables["estimates"].count() == total
     assert result.findings.release.scale == pytest.approx(max_rows)
     assert release.sum() == pytest.approx(total, abs=30 * max_rows)
     assert release["Zell"] < 30 * max_rows
     assert "count at most" in " ".join(result.warnings)
+    with released(written, table, id="who", max_rows=max_rows) as checked:
+        assert checked.trusted
+        assert checked.findings.levels[0].cost < 15 * max_rows
 
 
 def released(counts, people, **options):

@@ -7,12 +7,13 @@ the messages does not matter, and an article needs another look only when the bo
 users has moved.
 
 That looks at one count at a time. The difference of two counts can prove more, and so can any
-linear combination of exact counts. `prove` tries those, in a design whose groups of twins are few
-enough for dense linear algebra.
+linear combination of exact counts. `prove` tries those, in a design whose counts, or whose groups
+of twins, are few enough for dense linear algebra.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,17 @@ from scipy import sparse
 
 from leakgauge.arrays import Integers, Reals
 from leakgauge.compiling import compiled
-from leakgauge.counts.decoding.problem import Design, Twins
+from leakgauge.counts.decoding.problem import RANK_TOLERANCE, Design, Twins
 from leakgauge.counts.mechanisms import CountEvidence
 
 States = NDArray[np.int8]  # for each user, what is certain about their bit
 UNRESOLVED, ZERO, ONE = 0, 1, 2
 
 MAX_PAIRED_COUNTS = 2_000  # with more counts, comparing all pairs of them costs too much
+DENSE_SHARE = 0.1  # of a matrix that is filled, from which dense products are quicker
+PART_SETS = 4  # that are tried for one total
 LEVERAGE_TOLERANCE = 1e-7  # with a leverage this near to 1, no other whole numbers fit the counts
+PROBES = 4  # random vectors, by which the leverages of very many groups are estimated
 
 
 def status_words(probabilities: Reals, states: States) -> pa.Array:
@@ -180,17 +184,50 @@ def prove_rest(twins: Twins, low: Integers, high: Integers, states: States) -> i
 
 
 def _prove_by_difference(matrix: Any, sizes: Integers, low: Reals, high: Reals) -> States:
-    """Compare every count a with every count b.
+    """Compare every count a with every count b, and every total with its parts.
 
     If a exceeds b by the number of users who are in a and not in b, then all of those users are
     ones, and all who are in b and not in a are zeros.
     """
-    members = matrix.astype(np.float32).toarray()  # exact for the users that one task can hold
-    only_in_first = (matrix @ sizes)[:, None] - members * sizes.astype(np.float32) @ members.T
-    is_extreme = (low[:, None] - high >= only_in_first).astype(np.float32)
-    ones = (members * (is_extreme @ (1 - members))).any(axis=0)
-    zeros = (members * (is_extreme.T @ (1 - members))).any(axis=0)
-    return np.select([ones, zeros], [ONE, ZERO], UNRESOLVED).astype(np.int8)
+    if matrix.nnz > DENSE_SHARE * np.prod(matrix.shape, dtype=float):
+        members = matrix.astype(np.float32).toarray()  # exact for the users that one task can hold
+        shared = members * sizes.astype(np.float32) @ members.T
+    else:
+        shared = (matrix @ sparse.diags_array(sizes * 1.0) @ matrix.T).toarray()
+    only_in_first = shared.diagonal()[:, None] - shared
+    is_extreme = (low[:, None] - high >= only_in_first) & (only_in_first + only_in_first.T > 0)
+    states = np.zeros(len(sizes), np.int8)
+    for state, pairs in [(ZERO, is_extreme.T), (ONE, is_extreme)]:
+        # How many of a count's partners have each of its users, against how many it has.
+        within = matrix.multiply(sparse.csr_array(pairs * 1.0) @ matrix)
+        lacking = sparse.csr_array(sparse.diags_array(pairs.sum(axis=1) * 1.0) @ matrix - within)
+        states[lacking.indices[lacking.data > 0]] = state
+    if (low < high).any():  # of exact counts, their combinations prove the same
+        for total, parts in _totals_with_parts(shared):
+            rest = np.asarray(matrix[[total]].sum(axis=0) > matrix[parts].sum(axis=0))
+            if high[total] <= low[parts].sum():
+                states[rest] = ZERO
+            elif low[total] - high[parts].sum() >= sizes @ rest:
+                states[rest] = ONE
+    return states
+
+
+def _totals_with_parts(shared: Reals) -> Iterator[tuple[int, list[int]]]:
+    """Counts within another that share no user, the largest first, from what each two share.
+
+    Those that are left over may be another set of parts.
+    """
+    sizes = shared.diagonal()
+    for total in range(len(sizes)):
+        is_left = (shared[total] == sizes) & (sizes < sizes[total]) & (sizes > 0)
+        for _ in range(PART_SETS):
+            parts, may_join = [], is_left.copy()
+            while may_join.any():
+                parts.append(int((sizes * may_join).argmax()))
+                may_join &= shared[parts[-1]] == 0
+            is_left[parts] = False
+            if len(parts) > 1:
+                yield total, parts
 
 
 def _prove_by_combination(twins: Twins, counts: Reals) -> States:
@@ -199,8 +236,25 @@ def _prove_by_combination(twins: Twins, counts: Reals) -> States:
     They fix a group's number of ones if its leverage, the squared length of its projection on the
     design's row space, is 1. Its users are then certain if that number is none or all of them.
     """
-    is_fixed = (twins.spectrum[1] ** 2).sum(axis=1) > 1 - LEVERAGE_TOLERANCE
-    ones = twins.shares(counts) * twins.sizes
+    if twins.is_small:
+        leverages, ones = (twins.spectrum[1] ** 2).sum(axis=1), twins.shares(counts) * twins.sizes
+    else:
+        leverages, ones = _solve_for_many_groups(twins.merged.matrix, counts)
+    is_fixed = leverages > 1 - LEVERAGE_TOLERANCE
     has_none, has_all = np.abs(ones) < 0.1, np.abs(ones - twins.sizes) < 0.1
     states = np.select([is_fixed & has_none, is_fixed & has_all], [ZERO, ONE], UNRESOLVED)
     return states.astype(np.int8)
+
+
+def _solve_for_many_groups(matrix: Any, counts: Reals) -> tuple[Reals, Reals]:
+    """The leverages and a solution, from few counts. No matrix of groups is made dense.
+
+    Of a random vector, the part outside the row space is 0 just where the leverage is 1.
+    """
+    values, vectors = np.linalg.eigh((matrix @ matrix.T).toarray())
+    is_kept = values > RANK_TOLERANCE * values.max()
+    inverse = vectors[:, is_kept] / values[is_kept] @ vectors[:, is_kept].T
+    outside = np.random.default_rng(0).standard_normal((matrix.shape[1], PROBES))
+    for _ in range(2):  # the second time takes out the rounding errors of the first
+        outside -= matrix.T @ (inverse @ (matrix @ outside))
+    return 1 - (outside**2).max(axis=1), matrix.T @ (inverse @ counts)

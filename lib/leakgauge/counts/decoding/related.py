@@ -2,7 +2,8 @@
 
 Two audiences are *neighbours* if they differ by few users. They are found from sketches, which are
 small enough to mail. A *family* is audiences that lie within one another, such as a total and its
-parts. Families are found from the audiences themselves, in one task.
+parts, or the largest audiences as far as they cover the same users. Families are found from the
+audiences themselves, in one task.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ NEAREST = 3  # neighbours of each audience: two that come before it in size, and
 ANCHORS = 4  # users of an audience. Only larger audiences that have them all may be its totals.
 TOTALS = 6  # of those, only so many of the smallest are checked
 MAX_ANCHOR_PUSHES = 30_000_000  # that are looked through for totals
+MAX_OVERLAPS = 2e9  # in a family: the sum of its groups' degrees, squared
 BATCH_PUSHES = 1_000  # of small families that are solved together
 
 
@@ -80,11 +82,13 @@ def nearest_rows(buckets: Any, sizes: Any, sketches: Any) -> tuple[Any, Any]:
 
 
 def find_families(design: Design) -> Iterator[NDArray[np.intp]]:
-    """Sets of articles, each of which has few enough groups of twins for `prove_rest`.
+    """Sets of articles, each of which is small enough for `prove_rest`.
 
     Of a family that is too large, the largest articles are taken. The rest may fall into families
     again without its largest totals, such as an article that goes to everyone.
     """
+    if len(covering := _largest_that_overlap(design)):
+        yield _largest_that_fit(design, covering)
     parts, totals = _parts_and_totals(design)
     while len(parts):
         links = sparse.coo_array((np.ones(len(parts)), (parts, totals)), (design.articles,) * 2)
@@ -100,6 +104,20 @@ def find_families(design: Design) -> Iterator[NDArray[np.intp]]:
                 largest_total[articles] = design.sizes[articles].max() / 2
         is_kept = design.sizes[totals] <= largest_total[totals]
         parts, totals = parts[is_kept], totals[is_kept]
+
+
+def _largest_that_overlap(design: Design) -> NDArray[np.intp]:
+    """Those of the largest audiences whose users are mostly in others of them too.
+
+    Only such counts can cancel each other, as those by region and those by age do.
+    """
+    articles = np.argsort(-design.sizes, kind="stable")[:MAX_PAIRED_COUNTS]
+    while len(articles):
+        rows = design.matrix[articles]
+        if (is_kept := 2 * (rows @ (rows.sum(axis=0) > 1)) > design.sizes[articles]).all():
+            break
+        articles = articles[is_kept]
+    return articles
 
 
 def _batches(families: list[NDArray[np.intp]], design: Design) -> Iterator[NDArray[np.intp]]:
@@ -166,10 +184,10 @@ def _lies_within(starts: Any, members: Any, parts: Any, totals: Any) -> Any:
 
 
 def _largest_that_fit(design: Design, articles: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Drop the smallest of these articles until the rest make a small design."""
+    """Drop the smallest of these articles until the rest can be compared quickly."""
     articles = articles[np.argsort(-design.sizes[articles], kind="stable")][:MAX_PAIRED_COUNTS]
     twins = audiences_of(design, articles)[1].twins
-    while not twins.is_small:
+    while not twins.is_small and np.square(twins.merged.transposed.sizes).sum() > MAX_OVERLAPS:
         twins = Design.of(twins.merged.matrix[: twins.merged.articles * 3 // 4]).twins
     return articles[: twins.merged.articles]
 

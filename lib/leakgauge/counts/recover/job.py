@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from math import ceil
 
+import numpy as np
 import pyarrow as pa
 
 from leakgauge.caveats import Caveat, doubt, note, warning
@@ -16,6 +17,7 @@ from leakgauge.counts.publishing import (
     digest_of_frame,
     digest_of_parts,
     drawn_one_by_one,
+    with_counts,
 )
 from leakgauge.counts.recover.attacks import attack
 from leakgauge.counts.recover.log import read_log
@@ -24,6 +26,7 @@ from leakgauge.counts.recover.relations import Relations, find_relations
 from leakgauge.counts.recover.releases import (
     CHECK_INPUTS,
     TrueCounts,
+    articles_to_hide,
     check_description,
     given_release,
 )
@@ -37,6 +40,7 @@ from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.levels import Level
 from leakgauge.outcome import Outcome, Run
+from leakgauge.report.phrases import EXAMPLE_LIMIT
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.risk.assessment import Assessment, TalliedAttack, assess
 from leakgauge.risk.tally import Tally
@@ -211,11 +215,11 @@ class ArticleCounts(ReleaseKind):
             return []
         affordable = min(MOST_TRIALS, MOST_DECODED_PUSHES // (self.log.shape.pushes * len(noisy)))
         if round_number == 2:
-            limit = self._settings.max_risk
+            limit = EXAMPLE_LIMIT if self._settings.max_risk is None else self._settings.max_risk
             return [
                 Trial(defense, number)
                 for defense in noisy
-                if limit is not None and not self._settings.trials and len(records[defense]) > 1
+                if not self._settings.trials and len(records[defense]) > 1
                 if (risk := levels[defense].risk) and risk.low <= limit < risk.high
                 for number in range(len(records[defense]), affordable)
             ]
@@ -235,8 +239,17 @@ class ArticleCounts(ReleaseKind):
         return Publication(
             digest_of_frame(truth.distinct()),
             digest_of_parts(self._exact_counts("look the counts up in the ledger")),
-            lambda: drawn_one_by_one(self._exact_counts("name the counts"), defense, self.people),
+            lambda: self._drawn(defense),
         )
+
+    def _drawn(self, defense: Defense) -> Iterator[pa.Table]:
+        parts, is_hidden = self._exact_counts("name the counts"), None
+        if defense.kind == "suppress":
+            with self._engine.stage("find the counts to hide") as engine:
+                is_hidden = articles_to_hide(engine, self.log, self.users, defense.level)
+        if is_hidden is None:
+            return drawn_one_by_one(parts, defense, self.people)
+        return (with_counts(part, np.where(is_hidden, np.nan, part["count"])) for part in parts)
 
     def _exact_counts(self, stage: str) -> Iterator[pa.Table]:
         true_counts = self._true_counts

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Ids, Reals
+from leakgauge.arrays import Flags, Ids, Integers, Reals
 from leakgauge.caveats import Caveat, doubt
+from leakgauge.counts.decoding.problem import Design
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import Exact
 from leakgauge.counts.recover.log import (
@@ -33,6 +34,7 @@ from leakgauge.counts.recover.log import (
     span_of,
     split,
 )
+from leakgauge.counts.suppression import counts_to_hide
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, numbers
 from leakgauge.engines.hashing import hash_of
 from leakgauge.engines.numbering import send_names
@@ -40,6 +42,7 @@ from leakgauge.engines.numbering import send_names
 # Articles draw their noise in groups of this many consecutive ids, each from a generator of its
 # own. The noise then does not depend on the number of blocks.
 GROUP_ARTICLES = 1 << 18
+MAX_HIDING_ARTICLES, MAX_HIDING_PUSHES = 2_000, 2_000_000  # of a log that comes to the driver
 NOISE_SAMPLE = 10_000
 FALSE_ALARM_RATE = 1e-4  # the chance that correctly described counts are doubted, on each side
 SQUARED_ERROR_TOLERANCE = 1.25  # a factor that is allowed on top, however many counts there are
@@ -76,7 +79,7 @@ def given_release(engine: Engine, log: PushLog, defense: Defense, seed: int) -> 
 
         faults = mechanism.impossible(counts, sizes)
         yield DRIVER, {problem: offenders(np.flatnonzero(has)) for problem, has in faults.items()}
-        if mechanism.is_private and not (counts < 0).any():
+        if defense.adds_noise and not ((counts < 0) | (counts % 1 > 0)).any():
             counts = _with_negatives(counts, block.articles, mechanism, seed)
         # As in `Suppress.publish`, half the level marks a hidden count.
         yield key, Part(0, block.articles[:0], (np.nan_to_num(counts, nan=defense.level / 2),))
@@ -157,6 +160,24 @@ def _send_bits(engine: Engine, users: Users) -> Mail:
         return replies(key, parts, block.span, block.bits, positions)
 
     return engine.send(reply, users.blocks.numbers(), users.blocks, users.memberships)
+
+
+def articles_to_hide(engine: Engine, log: PushLog, users: Users, level: float) -> Flags | None:
+    """By their ids: those with small counts, and those that give them away. None in a large log."""
+    shape = log.shape
+    if shape.articles > MAX_HIDING_ARTICLES or shape.pushes > MAX_HIDING_PUSHES:
+        return None
+
+    def pushes(block: ArticleBlock, parts: list[Part]) -> Integers:
+        bits = joined(parts)[block.members] if parts else block.members
+        articles = np.repeat(block.articles, np.diff(block.starts))
+        return np.array([articles, block.users[block.members], bits], np.int64)
+
+    articles, members, bits = np.hstack(engine.ask(pushes, log.articles, _send_bits(engine, users)))
+    _, firsts, members = np.unique(members, return_index=True, return_inverse=True)
+    twins = Design.of_pushes(articles, members, (shape.articles, shape.users)).twins
+    holders = np.bincount(twins.of_user, bits[firsts]).astype(np.int64)
+    return counts_to_hide(twins.merged.matrix, holders, twins.sizes, level)
 
 
 @dataclass(frozen=True)

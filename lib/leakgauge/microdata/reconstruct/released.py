@@ -162,12 +162,17 @@ class ReleasedCounts:
             cells = pd.DataFrame(cells | {"cell": np.arange(own.start, own.stop), "all": 0})
             found = rows.loc[at].assign(row=at, all=0).merge(cells, on=[*margin, "all"])
             sources[found["cell"], found["value"]] = found["row"]
-        observed, doubts = self._read(layout, counted, sources, rows)
+        observed, doubts = self._read(layout, counted, sources, rows, values != ADDED_UP)
         caveats += doubts
         return Observation(layout, lambda _: observed), caveats
 
     def _read(
-        self, layout: Layout, counted: CountedRows, sources: NDArray[np.intp], labels: pd.DataFrame
+        self,
+        layout: Layout,
+        counted: CountedRows,
+        sources: NDArray[np.intp],
+        labels: pd.DataFrame,
+        has_value: Flags,
     ) -> tuple[Observed, list[Caveat]]:
         """A table that names a value in any row says something of it even where it has no row."""
         tables = layout.tables
@@ -176,8 +181,10 @@ class ReleasedCounts:
         numbers = np.append(self.numbers, np.nan)[rows]
         marks = np.append(pd.factorize(self.counts)[0], -1)[rows]
         exact = tables.counts(counted.holders)[is_published]
+        is_of_nobody = np.isin(np.arange(len(self.counts)), rows, invert=True) & has_value
+        fills_empty = bool((self.numbers[is_of_nobody] > 0).any())
         evidence = read_counts(
-            numbers, marks, exact, tables.sizes[cells], tables.cell_tables[cells]
+            numbers, marks, exact, tables.sizes[cells], tables.cell_tables[cells], fills_empty
         )
         is_shown = ~np.isnan(numbers)
         rmse = sqrt(np.mean((numbers - exact)[is_shown] ** 2)) if is_shown.any() else 0.0

@@ -90,7 +90,12 @@ class TableRelease(SecretRelease):
         self._everyone = CountedRows(table, tabulated, np.ones(len(table.holders), bool))
         self._released: Observation | None = None
         if released:
-            self._released, found = released.observed(self._everyone)
+            # Its tool may have counted all rows, or at most --max-rows of each person.
+            read = {rows: released.observed(rows) for rows in {self._everyone: 0, self._bounded: 0}}
+            self._everyone = min(
+                read, key=lambda rows: read[rows][0].draw(np.random.default_rng()).rmse
+            )
+            self._released, found = read[self._everyone]
             self.caveats += found
         margins = self._released.layout.margins if self._released else with_margins(settings.tables)
         check_size(len(margins), len(table.holders))
