@@ -209,16 +209,14 @@ class _Problem:
                 {0: sparse.diags_array(1.0 * self.count_may_fall), move: self.members}, 0, np.inf
             )
             require({move: self.members[[target]], rises: sparse.csr_array([[-2.0]])}, -1, -1)
-        is_whole = np.repeat(
-            [1, 0, *[0, 1] * len(targets)], [counts, sums, *[classes, 1] * len(targets)]
-        )
         least: list[Any] = [is_small, np.zeros(sums), *[self._class_limits, [0]] * len(targets)]
+        most = [np.ones(counts + sums), *[np.full(classes, np.inf), np.ones(1)] * len(targets)]
         solution = milp(
-            np.append(self.costs * ~is_small, np.zeros(len(is_whole) - counts)),
-            integrality=is_whole,
-            bounds=(np.concatenate(least), np.where(is_whole, 1, np.inf)),
+            np.pad(self.costs * ~is_small, (0, sums + (classes + 1) * len(targets))),
+            integrality=1,
+            bounds=(np.concatenate(least), np.concatenate(most)),
             constraints=rows,
-            options={"node_limit": MAX_NODES, "mip_rel_gap": OPTIMALITY_GAP, "presolve": False},
+            options={"node_limit": MAX_NODES, "mip_rel_gap": OPTIMALITY_GAP},
         )
         return otherwise if solution.x is None else solution.x[:counts] > 0.5
 
