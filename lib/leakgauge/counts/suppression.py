@@ -144,10 +144,8 @@ class _Problem:
 
         If no move raises a random weighted sum of them, and none lowers it, none changes any.
         """
-        classes, changes = (
-            self.members.shape[1],
-            sparse.eye_array(len(hidden), format="csc")[:, hidden],
-        )
+        classes = self.members.shape[1]
+        changes = sparse.eye_array(len(hidden), format="csc")[:, hidden]
         equations = sparse.hstack([self.members, -changes])
         least = np.append(self._class_limits, -1.0 * self.count_may_fall[hidden])
         most = np.append(np.full(classes, np.inf), np.ones(hidden.sum()))

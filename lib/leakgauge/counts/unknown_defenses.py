@@ -141,10 +141,8 @@ def _rounding(numbers: Reals, errors: Reals) -> tuple[int, int] | None:
 
 def _variances(numbers: Reals, errors: Reals, tables: Integers) -> Reals:
     """The mean squared error of each table, or of its counts of about one size."""
-    squares, sizes = (
-        pd.Series(errors**2),
-        np.sign(numbers) * np.ceil(np.log2(1 + np.abs(numbers)) / 2),
-    )
+    squares = pd.Series(errors**2)
+    sizes = np.sign(numbers) * np.ceil(np.log2(1 + np.abs(numbers)) / 2)
     of_table, of_size = squares.groupby(tables), squares.groupby([tables, sizes])
     is_enough = of_size.transform("size") >= LEAST_COUNTS
     variances = np.where(is_enough, of_size.transform("mean"), of_table.transform("mean"))

@@ -203,6 +203,15 @@ def test_counts_that_are_not_understood_cannot_pass(spark, change, message):
         assert message in result.warnings[0]
 
 
+def test_a_pool_of_several_secret_values_cannot_pass_unread(spark):
+    people = people_of()
+    people.loc[::2, "owns"] = people.pet[::2]
+    counts = counts_of(people.replace({"owns": {"cat": "Other", "dog": "Other"}}), ["age"])
+    with released(counts, people) as result:
+        assert result.verdict == "inconclusive"
+        assert "pools several values" in result.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("value", "unit", "verdict"), [("Yes", 1, "fail"), ("No", 1, "fail"), ("No", 50, "pass")]
 )

@@ -62,10 +62,8 @@ def compare_counts(
     max_rounds: int,
 ) -> tuple[Pieces[list[Guesses]], int]:
     """The decoder's guesses with what the differences add, and how many counts are contradicted."""
-    steps, keys = (
-        _Steps(log.shape, releases.defenses, np.clip(rates, 1e-9, 1 - 1e-9)),
-        releases.keys,
-    )
+    steps = _Steps(log.shape, releases.defenses, np.clip(rates, 1e-9, 1 - 1e-9))
+    keys = releases.keys
     articles = log.for_releases(log.articles), releases.counts
     offers = engine.send(steps.offer, keys, *articles, log.for_releases(relations.hashes))
     counts = engine.send(steps.answer, keys, log.for_releases(relations.wanted), offers)
@@ -182,10 +180,8 @@ class _Steps:
         span, states = self._states(key, guesses, parts)
         at = guesses.ids - span.start
         shifts, weights = (gathered(parts, column, span)[at] for column in (1, 2))
-        states, by_difference = (
-            states[at],
-            (rate + shifts / np.where(weights, weights, 1)).clip(0, 1),
-        )
+        states = states[at]
+        by_difference = (rate + shifts / np.where(weights, weights, 1)).clip(0, 1)
         probabilities = guesses.probabilities
         if not self.shape.is_small_and_dense:  # there the decoder has used the differences itself
             is_surer = np.abs(by_difference - rate) > np.abs(probabilities - rate)
@@ -230,11 +226,8 @@ def weigh_differences(differences: Any, gaps: Reals, noise: Reals, rate: float) 
     A difference's users share its excess equally, less what noise explains. For a single user,
     Bayes' rule gives the probability.
     """
-    sizes, balance, bit_variance = (
-        np.diff(differences.indptr),
-        differences.sum(axis=1),
-        rate * (1 - rate),
-    )
+    sizes, balance = np.diff(differences.indptr), differences.sum(axis=1)
+    bit_variance = rate * (1 - rate)
     variance = np.maximum(noise + (sizes - 1) * bit_variance, LEAST_VARIANCE)
     shared = (gaps - rate * balance) * bit_variance / (noise + sizes * bit_variance)
     alone = expit(logit(rate) + (gaps - 0.5) / variance) - rate  # the user is in the larger one

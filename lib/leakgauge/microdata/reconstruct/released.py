@@ -55,6 +55,25 @@ SORTED_BY_TRUTH = doubt(
     "The rows of --released seem to be sorted by their true counts, so their order gives away what "
     "was hidden or changed, and the audit cannot pass. Sort them by their labels."
 )
+POOLED_SECRETS = doubt(
+    "--released pools several values of the secret in one count. Such counts are not attacked, so "
+    "the audit cannot pass. Write the secret in the table as the release does, with one value for "
+    "the pool."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a file says of each true count of some rows, and any doubts that it was understood."""
+
+    rows: CountedRows
+    layout: Layout
+    observed: Observed
+    caveats: Sequence[Caveat]
+
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.layout, lambda _: self.observed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +138,7 @@ class ReleasedCounts:
         labels = np.column_stack([pd.factorize(self.labels[column_name("predicate")])[0], values])
         return answers, [*self.caveats, *_doubts_of_numbers(numbers, exact, labels)]
 
-    def observed(self, counted: CountedRows) -> tuple[Observation, list[Caveat]]:
-        """What the file says of each true count, and any doubts that it was understood."""
+    def reading(self, counted: CountedRows) -> Reading:
         columns, caveats, places, of_classes = counted.columns, list(self.caveats), {}, {}
         for heading, name in zip(self.headings, column_names(self.headings), strict=True):
             codes, texts = pd.factorize(counted.cells[name])
@@ -133,6 +151,8 @@ class ReleasedCounts:
         caveats += _doubts_of_labels(self.secret, labels, values, spellings)
         if is_pooled.sum() == 1:
             values[values == POOLED] = is_pooled.argmax()
+        elif is_pooled.any():
+            caveats.append(POOLED_SECRETS)
 
         # The attacker knows how many people a cell has, so a sum over the secret tells nothing.
         rows = pd.DataFrame(places | {"value": values})
@@ -163,8 +183,7 @@ class ReleasedCounts:
             found = rows.loc[at].assign(row=at, all=0).merge(cells, on=[*margin, "all"])
             sources[found["cell"], found["value"]] = found["row"]
         observed, doubts = self._read(layout, counted, sources, rows, values != ADDED_UP)
-        caveats += doubts
-        return Observation(layout, lambda _: observed), caveats
+        return Reading(counted, layout, observed, [*caveats, *doubts])
 
     def _read(
         self,

@@ -91,12 +91,10 @@ class TableRelease(SecretRelease):
         self._released: Observation | None = None
         if released:
             # Its tool may have counted all rows, or at most --max-rows of each person.
-            read = {rows: released.observed(rows) for rows in {self._everyone: 0, self._bounded: 0}}
-            self._everyone = min(
-                read, key=lambda rows: read[rows][0].draw(np.random.default_rng()).rmse
-            )
-            self._released, found = read[self._everyone]
-            self.caveats += found
+            choices = dict.fromkeys([self._everyone, self._bounded])
+            reading = min(map(released.reading, choices), key=lambda each: each.observed.rmse)
+            self._everyone, self._released = reading.rows, reading.observation
+            self.caveats += reading.caveats
         margins = self._released.layout.margins if self._released else with_margins(settings.tables)
         check_size(len(margins), len(table.holders))
         check_fitting_size(len(margins), table.holders)
@@ -108,7 +106,6 @@ class TableRelease(SecretRelease):
         self._noisy = NoisyTables(
             margins, secret, values or {}, settings.delta, settings.max_rows, most_rows
         )
-        self.sensitivity = 2 * len(margins)
         self._hidden: dict[Defense, Flags] = {}
         named = defenses_for(settings.defense or ["none"], self.people, most_levels=MAX_LEVELS)
         self.defenses = [Defense("released")] if released else named
@@ -247,10 +244,8 @@ class TableRelease(SecretRelease):
         }
 
     def _caveats_of_noise(self, defenses: Sequence[Defense]) -> Iterator[Caveat]:
-        request, noisy = (
-            self._noisy,
-            [self._noisy.calibrated(each) for each in defenses if self._is_as_written(each)],
-        )
+        request = self._noisy
+        noisy = [request.calibrated(each) for each in defenses if self._is_as_written(each)]
         if not noisy:
             if request.given and not any(each.adds_noise for each in defenses):
                 yield note("--values was not used, since only noise, laplace and gaussian need it.")
@@ -266,10 +261,8 @@ class TableRelease(SecretRelease):
         finest_level = min(noisy, key=lambda defense: request.threshold(defense)[1])
         rows = observations.distinct_rows(self._counted(finest_level), request.secret)
         for name, values in request.expected_values(rows, finest_level).items():
-            pooled, heading = (
-                int(values.pools(rows[name]) @ rows["count"]),
-                quoted([self._headings[name]]),
-            )
+            pooled = int(values.pools(rows[name]) @ rows["count"])
+            heading = quoted([self._headings[name]])
             if pooled and name in request.given:
                 yield warning(
                     f"--values does not list what {counted(pooled, 'row')} of the table have in "
@@ -280,9 +273,9 @@ class TableRelease(SecretRelease):
             elif pooled > MUCH_POOLED * rows["count"].sum():
                 yield warning(
                     f"A release under {finest_level} pools about "
-                    f"{pooled / rows['count'].sum():.0%} of the "
-                    f"rows as (other) in {heading}, since too few people have their values for a "
-                    "noisy threshold to list them. List the publicly known values in --values."
+                    f"{pooled / rows['count'].sum():.0%} of the rows as (other) in {heading}, "
+                    "since too few people have their values for a noisy threshold to list them. "
+                    "List the publicly known values in --values."
                 )
 
     def _is_as_written(self, defense: Defense) -> bool:
