@@ -161,6 +161,17 @@ def is_on_another_scale(numbers: Reals, exact: Counts) -> bool:
     )
 
 
+def are_parts(numbers: Reals, exact: Counts, labels: Integers) -> bool:
+    """Whether rows that are labelled alike add up to their count, rather than each repeating it."""
+    rows = pd.DataFrame({"number": np.nan_to_num(numbers), "exact": exact})
+    cells = rows.groupby(hash_of(*labels.T))
+    means, sums = cells.mean(), cells["number"].sum()
+    is_repeated = cells.size() > 1
+    as_parts = (sums - means["exact"])[is_repeated].abs().sum()
+    as_copies = (means["number"] - means["exact"])[is_repeated].abs().sum()
+    return bool(as_parts < as_copies / 2)
+
+
 def order_tells(numbers: Reals, exact: Counts, labels: Integers) -> bool:
     """Whether some rows seem to be sorted by their true counts, where the numbers do not show that.
 

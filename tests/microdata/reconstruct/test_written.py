@@ -203,6 +203,21 @@ def test_counts_that_are_not_understood_cannot_pass(spark, change, message):
         assert message in result.warnings[0]
 
 
+def test_parts_of_a_count_whose_column_was_lost_cannot_pass(spark):
+    people = people_of()
+    counts = counts_of(people, ["town", "age"]).rename(columns={"town": "table"})
+    with released(counts, people) as result:
+        assert result.verdict == "inconclusive"
+        assert any("parts of one count" in each for each in result.warnings)
+
+
+def test_an_empty_column_and_decomposed_accents_change_nothing(spark):
+    people = people_of().replace({"Aue": "Lübeck"})
+    counts = counts_of(people, ["town"]).replace({"Lübeck": "Lu\u0308beck"}).assign(remarks="")
+    with released(counts, people) as result:
+        assert (result.verdict, result.findings.levels[0].cost) == ("pass", 0)
+
+
 def test_a_pool_of_several_secret_values_cannot_pass_unread(spark):
     people = people_of()
     people.loc[::2, "owns"] = people.pet[::2]
@@ -227,7 +242,9 @@ def test_another_tool_s_answers_to_predicates(spark, value, unit, verdict):
         assert result.findings.levels[0].cost <= unit / 2
 
 
-def test_a_file_without_the_secret_is_refused(spark):
+def test_a_file_without_the_secret_or_a_public_column_is_refused(spark):
+    with pytest.raises(InputError, match="no column other than 'owns'"):
+        released(pd.DataFrame({"owns": ["Yes"], "count": [3]}), people_of())
     with pytest.raises(InputError, match="has no column 'owns'"):
         released(pd.DataFrame({"town": ["Aue"], "count": [3]}), people_of())
 

@@ -7,6 +7,7 @@ since one person could change what a column is taken to hold.
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -27,6 +28,7 @@ AddNoise = Callable[[Counts], Reals]
 
 def value_key(text: str, is_secret: bool = False) -> str:
     """What the spellings of one value share, such as 3 and 3.0, or for a secret Yes and true."""
+    text = unicodedata.normalize("NFC", text)
     if is_secret:
         text = str(BITS.get(text.casefold(), text.casefold()))
     return NO_VALUE if text == MISSING else number_spelling(text)

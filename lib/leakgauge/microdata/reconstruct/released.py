@@ -20,6 +20,7 @@ from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.unknown_defenses import (
     KnownAnswers,
+    are_parts,
     is_on_another_scale,
     order_tells,
     read_counts,
@@ -54,6 +55,10 @@ ANOTHER_SCALE = doubt(
 SORTED_BY_TRUTH = doubt(
     "The rows of --released seem to be sorted by their true counts, so their order gives away what "
     "was hidden or changed, and the audit cannot pass. Sort them by their labels."
+)
+UNLABELLED_PARTS = doubt(
+    "Rows of --released that have the same labels seem to be parts of one count, so the audit "
+    "cannot pass. Add the column that tells them apart."
 )
 POOLED_SECRETS = doubt(
     "--released pools several values of the secret in one count. Such counts are not attacked, so "
@@ -92,7 +97,7 @@ class ReleasedCounts:
             raise InputError(f"the columns {quoted(saved.unread)} of --released cannot be read")
         sources = {}
         for number, heading in enumerate(saved.further):
-            if heading.strip() and not is_among(heading, ["table"]):
+            if not is_among(heading, ["table"]):
                 plain = heading.removeprefix("table_")  # which we put before our own headings
                 sources[plain if is_among(plain, RELEASE_COLUMNS) else heading] = (
                     f"{FURTHER_PREFIX}{number}"
@@ -106,7 +111,13 @@ class ReleasedCounts:
         labels = pd.DataFrame(
             {column_name(heading): rows[own].str.strip() for heading, own in sources.items()}
         )
-        headings = [heading for heading in sources if not is_among(heading, [secret])]
+        headings = [
+            heading
+            for heading in sources
+            if not is_among(heading, [secret]) and (labels[column_name(heading)] != MISSING).any()
+        ]
+        if not headings:
+            raise InputError(f"--released labels its counts by no column other than {secret!r}")
         return cls(headings, secret, labels, rows["count"], saved.caveats)
 
     @property
@@ -219,6 +230,8 @@ def _doubts_of_numbers(numbers: Reals, exact: Counts, labels: Counts) -> Iterato
     is_shown = ~np.isnan(numbers)
     if is_on_another_scale(numbers[is_shown], exact[is_shown]):
         yield ANOTHER_SCALE
+    if are_parts(numbers, exact, labels):
+        yield UNLABELLED_PARTS
     if order_tells(numbers, exact, labels):
         yield SORTED_BY_TRUTH
 
