@@ -207,7 +207,7 @@ def test_a_saved_frame_is_never_taken_for_other_data(spark, tmp_path):
     assert scopes == {".leakgauge", "div.leakgauge", "body.leakgauge"}
 
 
-def test_each_drawn_release_is_another_result(spark, tmp_path):
+def test_a_repeated_call_gives_the_same_release_in_another_result(spark, tmp_path):
     table, queries = tmp_path / "people.csv", tmp_path / "queries.txt"
     PEOPLE.rename(columns={KEY: "zip"}).to_csv(table, index=False)
     queries.write_text("zip = 'a'\nzip = 'b'\n")
@@ -218,11 +218,11 @@ def test_each_drawn_release_is_another_result(spark, tmp_path):
         first.save(tmp_path / "out")
         with pytest.raises(InputError, match="holds another result"):
             second.save(tmp_path / "out")
-        with pytest.warns(UserWarning, match="budget twice"):
+        with pytest.warns(UserWarning, match="deletes the release"):
             second.save(tmp_path / "out", overwrite=True)
-        drawn = [row["count"] for row in second.tables["release"].collect()]
+        drawn = [row["count"] for row in first.tables["release"].collect()]
     assert list(pd.read_csv(tmp_path / "out/release.csv")["count"]) == drawn
-    assert "replaces an earlier one" in summary_of(tmp_path / "out")["warnings"][-1]
+    assert summary_of(tmp_path / "out")["release"]["epsilon_spent"] == pytest.approx(0.1)
 
 
 def test_runs_leave_the_callers_session_as_it_was(spark, tmp_path, monkeypatch):

@@ -160,7 +160,7 @@ def zipped():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.zip", zipped(), "binary data.*'PK.*Unpack an archive"),
+        ("t.zip", zipped(), "binary data.*PK.*Unpack an archive"),
         ("t.csv", gzip.compress(b"1,2\n"), r"binary data.*must end in \.gz"),
         ("t.tar", b"t.csv" + bytes(252) + b"ustar", "binary data"),
         ("t.pkl", pickle.dumps([1]), "binary data"),

@@ -142,22 +142,26 @@ class _Problem:
     def _pinned(self, hidden: Flags, asked: Flags) -> Flags:
         """Which of the asked counts no move changes.
 
-        If no move raises a random weighted sum of them, and none lowers it, none changes any.
+        If no move raises a random weighted sum of them, and none lowers it, none changes any. The
+        sum counts each change only up to 1, so that one move frees as many counts as it can.
         """
-        classes = self.members.shape[1]
-        changes = sparse.eye_array(len(hidden), format="csc")[:, hidden]
-        equations = sparse.hstack([self.members, -changes])
-        least = np.append(self._class_limits, -1.0 * self.count_may_fall[hidden])
-        most = np.append(np.full(classes, np.inf), np.ones(hidden.sum()))
+        classes, each = self.members.shape[1], sparse.eye_array(len(hidden), format="csc")
         pinned, random = asked.copy(), np.random.default_rng(0)
         while pinned.any():
-            weights, before = pinned * random.uniform(1, 2, len(pinned)), pinned.sum()
+            weights, before = random.uniform(1, 2, len(pinned)), pinned.sum()
             weights[self.count_may_fall] *= random.choice([-1, 1], self.count_may_fall.sum())
             for sign in (1, -1):
-                costs = np.append(np.zeros(classes), -sign * (weights * pinned)[hidden])
-                pinned &= (
-                    np.abs(changes @ _solve(costs, equations, least, most)[classes:]) < TOLERANCE
+                # The unknowns are the move, the changes that count, and those that do not.
+                is_loose = hidden & ~(pinned & self.count_may_fall)
+                least = -1.0 * self.count_may_fall[pinned]
+                least_loose = np.where(self.count_may_fall[is_loose], -np.inf, 0)
+                move = _solve(
+                    np.pad(-sign * weights[pinned], (classes, is_loose.sum())),
+                    sparse.hstack([self.members, -each[:, pinned], -each[:, is_loose]]),
+                    np.concatenate([self._class_limits, least, least_loose]),
+                    np.pad(np.ones(len(least)), (classes, is_loose.sum()), constant_values=np.inf),
                 )
+                pinned &= np.abs(self.members @ move[:classes]) < TOLERANCE
                 if not pinned.any():
                     break
             if pinned.sum() == before:
