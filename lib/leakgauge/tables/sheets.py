@@ -18,11 +18,12 @@ import re
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import time
+from types import SimpleNamespace
 from typing import Any
 from xml.etree import ElementTree
 from zipfile import ZipFile
@@ -43,7 +44,6 @@ FEW_CELLS, CELLS_PER_FILLED = 2_000_000, 50
 
 _STRAY_CELLS = "Delete any cells far outside the table, or save the table as CSV."
 _SERVE = f"from {__name__} import serve; serve()"
-_TRUE = ("1", "true")
 _MAY_HIDE = rb"""h(?:idden\s*=\s*.[1t]|t?\s*=\s*.0[.0]*["'])"""  # hidden, or no height or width
 _HIDING_FORMAT = re.compile(r'[\s"]*;[\s";]*@?')  # a number format such as ;;;
 _XLSB_MERGED_CELL, _XLSB_FORMAT = 0x01B0, 0x002C
@@ -51,16 +51,36 @@ _XLSB_MERGED_CELL, _XLSB_FORMAT = 0x01B0, 0x002C
 Place = tuple[int, int]  # a cell's row and column, from 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sheet:
     """Rows and columns count from 0, and an empty cell is an empty text."""
 
-    rows: list[list[Any]]
-    merged: list[tuple[Place, Place]]  # first and last cells
-    hidden_rows: list[int]  # those that hold something
-    hidden_columns: list[int]
-    hidden_cells: list[Place]  # filled ones whose number format shows nothing; not known of .ods
-    lost_dates: list[Place]  # the cells of which only the time of day is known
+    rows: list[list[Any]]  # all equally long
+    merged: list[tuple[Place, Place]] = field(default_factory=list)  # first and last cells
+    hidden_rows: list[int] = field(default_factory=list)  # those that hold something
+    hidden_columns: list[int] = field(default_factory=list)
+    # Filled cells whose number format shows nothing. They are not known of .ods.
+    hidden_cells: list[Place] = field(default_factory=list)
+    lost_dates: list[Place] = field(default_factory=list)  # of which only the time of day is known
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0]) if self.rows else 0
+
+    def hide_rows(self, first: int, count: int = 1) -> None:
+        rows = enumerate(self.rows[first : first + count], first)
+        self.hidden_rows += [number for number, row in rows if row.count("") < len(row)]
+
+    def hide_columns(self, first: int, last: int) -> None:
+        self.hidden_columns += range(first, min(last + 1, self.width))
+
+    def mark_cell(self, row: int, column: int, is_negative: bool, is_hidden: bool) -> None:
+        """Of a negative number that is formatted as a date, calamine gives only the time of day."""
+        cell = self.rows[row][column] if row < len(self.rows) and column < self.width else ""
+        if is_negative and isinstance(cell, time):
+            self.lost_dates.append((row, column))
+        if is_hidden and cell != "":
+            self.hidden_cells.append((row, column))
 
 
 def load_sheet(content: bytes, wanted: str | None, table: str, source: str) -> Sheet:
@@ -112,35 +132,26 @@ def serve() -> None:
 
 
 def _load(content: bytes, wanted: str | None, table: str, source: str) -> Sheet:
-    sheet = _chosen_sheet(content, wanted, table, source)
-    rows = sheet.to_python(skip_empty_area=False)
-    name, merged = sheet.name, sheet.merged_cell_ranges
-    del sheet
-    width = len(rows[0]) if rows else 0
-    filled = [width - row.count("") for row in rows]
-    if len(rows) * width > max(FEW_CELLS, CELLS_PER_FILLED * sum(filled)):
-        last = xlrd.cellname(len(rows) - 1, width - 1)
+    chosen = _chosen_sheet(content, wanted, table, source)
+    name, merged = chosen.name, chosen.merged_cell_ranges
+    sheet = Sheet(chosen.to_python(skip_empty_area=False), merged or [])
+    del chosen
+    height, width = len(sheet.rows), sheet.width
+    filled = sum(width - row.count("") for row in sheet.rows)
+    if height * width > max(FEW_CELLS, CELLS_PER_FILLED * filled):
         raise InputError(
-            f"the sheet {name!r} of {source} reaches to {last}, "
-            f"though only {sum(filled):,} of its cells are filled. {_STRAY_CELLS}"
+            f"the sheet {name!r} of {source} reaches to {xlrd.cellname(height - 1, width - 1)}, "
+            f"though only {filled:,} of its cells are filled. {_STRAY_CELLS}"
         )
-    marks = _marks_of(content, name, any(time in map(type, row) for row in rows))
-    return Sheet(
-        rows,
-        merged or marks.merged,
-        [row for span in marks.hidden_rows for row in span if row < len(rows) and filled[row]],
-        [column for column in range(width) if any(column in s for s in marks.hidden_columns)],
-        [
-            (row, column)
-            for row, column in marks.hidden_cells
-            if row < len(rows) and column < width and rows[row][column] != ""
-        ],
-        sorted(
-            (row, column)
-            for row, column in marks.negative
-            if row < len(rows) and column < width and isinstance(rows[row][column], time)
-        ),
-    )
+    if content.startswith(b"\xd0\xcf"):
+        _mark_xls(sheet, content, name)
+    elif "content.xml" in (archive := ZipFile(io.BytesIO(content))).namelist():
+        return _marked_ods(sheet.rows, archive, name)
+    elif "xl/workbook.bin" in map(str.lower, archive.namelist()):
+        _mark_xlsb(sheet, archive, name)
+    else:
+        _mark_xlsx(sheet, archive, name)
+    return sheet
 
 
 def _chosen_sheet(content: bytes, wanted: str | None, table: str, source: str) -> CalamineSheet:
@@ -172,33 +183,10 @@ def _chosen_sheet(content: bytes, wanted: str | None, table: str, source: str) -
     return book.get_sheet_by_name(known[normalized_heading(wanted)])
 
 
-@dataclass
-class SheetMarks:
-    """What a workbook says about a sheet that calamine leaves out."""
-
-    merged: list[tuple[Place, Place]] = field(default_factory=list)  # first and last cells
-    hidden_rows: list[range] = field(default_factory=list)
-    hidden_columns: list[range] = field(default_factory=list)
-    # Of a negative number that is formatted as a date, calamine gives only the time of day.
-    negative: set[Place] = field(default_factory=set)
-    hidden_cells: list[Place] = field(default_factory=list)
+# What a workbook says about a sheet that calamine leaves out.
 
 
-def _marks_of(content: bytes, sheet: str, has_times: bool) -> SheetMarks:
-    """The marks of one sheet. Merged cells are listed only where calamine does not list them.
-
-    Negative numbers matter only if the sheet `has_times` of day.
-    """
-    if content.startswith(b"\xd0\xcf"):
-        return _of_xls(content, sheet)
-    archive = ZipFile(io.BytesIO(content))
-    if "content.xml" in archive.namelist():
-        return _of_ods(archive, sheet)
-    is_binary = "xl/workbook.bin" in map(str.lower, archive.namelist())
-    return _of_xlsb(archive, sheet) if is_binary else _of_xlsx(archive, sheet, has_times)
-
-
-def _of_xls(content: bytes, name: str) -> SheetMarks:
+def _mark_xls(sheet: Sheet, content: bytes, name: str) -> None:
     book = xlrd.open_workbook(
         file_contents=content,
         logfile=io.StringIO(),
@@ -207,24 +195,22 @@ def _of_xls(content: bytes, name: str) -> SheetMarks:
         ragged_rows=True,
         ignore_workbook_corruption=True,
     )
-    sheet = book.sheet_by_name(name)
-    rows = [range(n, n + 1) for n, row in sheet.rowinfo_map.items() if row.hidden or not row.height]
-    columns = [range(n, n + 1) for n, c in sheet.colinfo_map.items() if c.hidden or not c.width]
-    negative = {
-        (row, column)
-        for row in range(sheet.nrows)
-        for column, value in enumerate(sheet.row_values(row))
-        if isinstance(value, float) and value < 0
-    }
+    stored = book.sheet_by_name(name)
     codes = {key: each.format_str or "" for key, each in book.format_map.items()}
     hiding = _hiding_styles(codes, [style.format_key for style in book.xf_list])
-    cells = [
-        (row, column)
-        for row in range(sheet.nrows if hiding else 0)
-        for column in range(sheet.row_len(row))
-        if sheet.cell_xf_index(row, column) in hiding
-    ]
-    return SheetMarks([], rows, columns, negative, cells)
+    for number, row in sorted(stored.rowinfo_map.items()):
+        if row.hidden or not row.height:
+            sheet.hide_rows(number)
+    for number, column in sorted(stored.colinfo_map.items()):
+        if column.hidden or not column.width:
+            sheet.hide_columns(number, number)
+    for row in range(stored.nrows):
+        for column, cell in enumerate(stored.row(row)):
+            sheet.mark_cell(row, column, _is_negative(cell.value), cell.xf_index in hiding)
+
+
+def _is_negative(value: object) -> bool:
+    return isinstance(value, float) and value < 0
 
 
 def _hiding_styles(codes: dict[int, str], formats: list[int]) -> set[int]:
@@ -247,125 +233,101 @@ def _xlsb_hiding_styles(archive: ZipFile) -> set[int]:
     codes: dict[int, str] = {}
     formats: list[int] = []
     with suppress(StopIteration):
-        reader = pyxlsb.BIFF12Reader(archive.open(_part(archive, "styles.bin")))
-        reader.handlers = dict.fromkeys(
-            (_XLSB_FORMAT, pyxlsb.biff12.XF, pyxlsb.biff12.CELLXFS), _Bytes()
-        )
-        for kind, record in reader:
+        kinds = _XLSB_FORMAT, pyxlsb.biff12.XF, pyxlsb.biff12.CELLXFS
+        for kind, record in _records(archive.read(_part(archive, "styles.bin")), kinds):
             if kind == _XLSB_FORMAT:
-                codes[int.from_bytes(record[:2], "little")] = record[6:].decode(
-                    "utf-16le", "replace"
-                )
+                code = record[6:].decode("utf-16le", "replace")
+                codes[int.from_bytes(record[:2], "little")] = code
             elif kind == pyxlsb.biff12.XF:
                 formats.append(int.from_bytes(record[2:4], "little"))
-            else:  # the cells' styles follow the named ones
+            elif kind == pyxlsb.biff12.CELLXFS:  # the cells' styles follow the named ones
                 formats.clear()
     return _hiding_styles(codes, formats)
 
 
-def _of_xlsx(archive: ZipFile, name: str, has_times: bool) -> SheetMarks:
+def _mark_xlsx(sheet: Sheet, archive: ZipFile, name: str) -> None:
     book = _part(archive, "workbook.xml")
-    link = next(
-        sheet["id"]
-        for tag, sheet, _ in _elements(archive, book)
-        if tag == "sheet" and sheet["name"] == name
-    )
-    marks, row, column, is_negative = SheetMarks(), 0, -1, False
+    listed = (found for tag, found, _ in _elements(archive, book) if tag == "sheet")
+    link = next(found["id"] for found in listed if found["name"] == name)
     part, hiding = _linked_part(archive, book, link), _xlsx_hiding_styles(archive)
+    has_times = any(time in map(type, row) for row in sheet.rows)
     # The pass below takes several times as long as calamine does, and few sheets need it.
     if not has_times and not hiding and not re.search(_MAY_HIDE, archive.read(part)):
-        return marks
+        return
+
+    def is_hidden(attributes: dict[str, str], size: str) -> bool:
+        return attributes.get("hidden") in ("1", "true") or float(attributes.get(size, 1)) == 0
+
+    row, column, is_negative = 0, -1, False
     for tag, attributes, text in _elements(archive, part):
         if tag == "v":
             is_negative = text.startswith("-")
         elif tag == "c":  # a cell or row without an address follows the one before it
             row, column = _place(attributes["r"]) if "r" in attributes else (row, column + 1)
-            if is_negative:
-                marks.negative.add((row, column))
+            sheet.mark_cell(row, column, is_negative, int(attributes.get("s", 0)) in hiding)
             is_negative = False
-            if int(attributes.get("s", 0)) in hiding:
-                marks.hidden_cells.append((row, column))
         elif tag == "row":
             row = int(attributes.get("r", row + 1)) - 1
-            if attributes.get("hidden") in _TRUE or float(attributes.get("ht", 1)) == 0:
-                marks.hidden_rows.append(range(row, row + 1))
+            if is_hidden(attributes, "ht"):
+                sheet.hide_rows(row)
             row, column = row + 1, -1
-        elif tag == "col" and (
-            attributes.get("hidden") in _TRUE or float(attributes.get("width", 1)) == 0
-        ):
-            marks.hidden_columns.append(range(int(attributes["min"]) - 1, int(attributes["max"])))
-    return marks
+        elif tag == "col" and is_hidden(attributes, "width"):
+            sheet.hide_columns(int(attributes["min"]) - 1, int(attributes["max"]) - 1)
 
 
-def _of_xlsb(archive: ZipFile, name: str) -> SheetMarks:
-    book, records = _part(archive, "workbook.bin"), pyxlsb.biff12
-    link = next(
-        sheet.rId
-        for kind, sheet in pyxlsb.BIFF12Reader(archive.open(book))
-        if kind == records.SHEET and sheet.name == name
-    )
-    reader = pyxlsb.BIFF12Reader(io.BytesIO(archive.read(_linked_part(archive, book, link))))
-    reader.handlers = reader.handlers | {
-        records.ROW: _Fields("<I7xB"),
-        records.COL: _Fields("<II8xB"),
-        _XLSB_MERGED_CELL: _Fields("<4I"),
-    }
-    marks, row, hiding = SheetMarks(), 0, _xlsb_hiding_styles(archive)
-    for kind, record in reader:
-        if kind == records.ROW:
-            row, flags = record
+def _mark_xlsb(sheet: Sheet, archive: ZipFile, name: str) -> None:
+    book, kinds = _part(archive, "workbook.bin"), pyxlsb.biff12
+    listed = (found for kind, found in _records(archive.read(book)) if kind == kinds.SHEET)
+    link = next(found.rId for found in listed if found.name == name)
+    content = archive.read(_linked_part(archive, book, link))
+    row, merged, hiding = 0, [], _xlsb_hiding_styles(archive)
+    for kind, record in _records(content, (kinds.ROW, kinds.COL, _XLSB_MERGED_CELL)):
+        if kind == kinds.ROW:
+            row, flags = struct.unpack_from("<I7xB", record)
             if flags & 0x10:
-                marks.hidden_rows.append(range(row, row + 1))
-        elif kind == records.COL and record[2] & 1:
-            marks.hidden_columns.append(range(record[0], record[1] + 1))
+                sheet.hide_rows(row)
+        elif kind == kinds.COL and record[16] & 1:
+            sheet.hide_columns(*struct.unpack_from("<II", record))
         elif kind == _XLSB_MERGED_CELL:
-            marks.merged.append((record[0::2], record[1::2]))
+            top, bottom, left, right = struct.unpack_from("<4I", record)
+            merged.append(((top, left), (bottom, right)))
         elif (value := getattr(record, "v", None)) is not None:
-            if isinstance(value, float) and value < 0:
-                marks.negative.add((row, record.c))
-            if record.style & 0xFFFFFF in hiding:
-                marks.hidden_cells.append((row, record.c))
-    return marks
+            sheet.mark_cell(row, record.c, _is_negative(value), record.style & 0xFFFFFF in hiding)
+    sheet.merged = sheet.merged or merged
 
 
-@dataclass
-class _Fields:
-    """A handler for pyxlsb that gives a record's first numbers."""
-
-    layout: str
-
-    def read(self, reader: Any, _: int, length: int) -> tuple[int, ...]:
-        return struct.unpack_from(self.layout, reader.read(length))
+def _records(content: bytes, as_bytes: Sequence[int] = ()) -> Iterator[tuple[int, Any]]:
+    """The kind and content of each record in a part of .xlsb. Some kinds are left unparsed."""
+    reader = pyxlsb.BIFF12Reader(io.BytesIO(content))
+    whole = SimpleNamespace(read=lambda record, _, length: bytes(record.read(length)))
+    reader.handlers = reader.handlers | dict.fromkeys(as_bytes, whole)
+    yield from reader
 
 
-class _Bytes:
-    """A handler for pyxlsb that gives a whole record."""
-
-    def read(self, reader: Any, _: int, length: int) -> bytes:
-        return bytes(reader.read(length))
-
-
-def _of_ods(archive: ZipFile, name: str) -> SheetMarks:
-    marks, row, column, columns = SheetMarks(), 0, 0, 0
+def _marked_ods(rows: list[list[Any]], archive: ZipFile, name: str) -> Sheet:
+    """One file holds all the sheets, and the name of each comes after its rows."""
+    sheet, row, column, columns = Sheet(rows), 0, 0, 0
     for tag, attributes, _ in _elements(archive, "content.xml"):
         repeats = int(attributes.get("number-columns-repeated", 1))
         is_hidden = attributes.get("visibility", "visible") != "visible"
         if tag in ("table-cell", "covered-table-cell"):
             if (height := int(attributes.get("number-rows-spanned", 1))) > 1:
-                marks.merged.append(((row, column), (row + height - 1, column)))
+                sheet.merged.append(((row, column), (row + height - 1, column)))
             column += repeats
         elif tag == "table-row":
-            rows = range(row, row + int(attributes.get("number-rows-repeated", 1)))
-            marks.hidden_rows += [rows] * is_hidden
-            row, column = rows.stop, 0
+            height = int(attributes.get("number-rows-repeated", 1))
+            if is_hidden:
+                sheet.hide_rows(row, height)
+            row, column = row + height, 0
         elif tag == "table-column":
-            marks.hidden_columns += [range(columns, columns + repeats)] * is_hidden
+            if is_hidden:
+                sheet.hide_columns(columns, columns + repeats - 1)
             columns += repeats
         elif tag == "table" and "name" in attributes:
             if attributes["name"] == name:
                 break
-            marks, row, columns = SheetMarks(), 0, 0
-    return marks
+            sheet, row, columns = Sheet(rows), 0, 0
+    return sheet
 
 
 def _elements(archive: ZipFile, part: str) -> Iterator[tuple[str, dict[str, str], str]]:

@@ -82,10 +82,8 @@ def _check_hidden(sheet: Sheet, selection: ColumnSelection, first_row: int) -> I
     unasked = {*selection.attributes, *selection.copied}.difference(selection.positions.values())
     columns = [selection.display_name(n) for n in sheet.hidden_columns if n in unasked]
     # A job that copies columns reads those that it leaves out as further ones.
-    wanted = {
-        *selection.parsed,
-        *(selection.copied if selection.schema.copies_others else selection.further),
-    }
+    others = selection.copied if selection.schema.copies_others else selection.further
+    wanted = {*selection.parsed, *others}
     cells = [at for at in sheet.hidden_cells if at[0] >= first_row and at[1] in wanted]
     faults = []
     if cells:
