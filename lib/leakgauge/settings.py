@@ -107,6 +107,16 @@ class AuditSettings(ResultSettings):
     summary_only: bool = option("Write no per-person output.", Switch(), default=False)
 
 
+class EngineSettings(Settings):
+    """For a job that runs on either engine."""
+
+    engine: str = option(
+        "Run in one task, or tiled on Spark; auto goes by size.",
+        Choice(["auto", "task", "tiled"]),
+        default="auto",
+    )
+
+
 class LedgerSettings(Settings):
     """For a job that writes a release."""
 

@@ -143,3 +143,17 @@ def test_codes_for_no_answer_are_written_but_do_not_make_secrets_varied(spark, t
     written = pd.read_csv(tmp_path / "out/table.csv")
     assert sorted(zip(written.party, written.pay, strict=True)) == [(1, 97), (98, 5), (99, 5)]
     assert summary_of(tmp_path / "out")["after"]["sensitive"]["party"]["distinct_l"] == 1
+
+
+@pytest.mark.parametrize("ending", ["sav", "dta"])
+def test_a_code_that_is_labelled_as_no_answer_hides_nobody(spark, tmp_path, ending):
+    def audited(label):
+        table = pd.DataFrame({"town": np.repeat(range(20), 2), "party": [1, 9, 2, 9] * 10})
+        labels = {"party": {1: "left", 2: "right", 8: "Don't know", 9: label}}
+        WRITERS[ending](table, tmp_path / "t", variable_value_labels=labels)
+        options = ["--table", tmp_path / "t", "--keys=town", "--sensitive=party", "--max-risk=0.6"]
+        code = run_here(spark, "reidentify", *options, "--out", tmp_path / label)
+        return code, summary_of(tmp_path / label)["sensitive"]["party"]["distinct_l"]
+
+    assert audited("Refused") == (3, 1)
+    assert audited("green") == (0, 2)

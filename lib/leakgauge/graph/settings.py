@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import require
 from leakgauge.options import Choice, ListOf, Number, Path, Switch, Whole, option
-from leakgauge.settings import AuditSettings, Data, FolderOrObject, Settings
+from leakgauge.settings import AuditSettings, Data, EngineSettings, FolderOrObject, Settings
 from leakgauge.tables.checks import LARGEST_NUMBER
 from leakgauge.tables.options import DecimalSettings, with_columns
 from leakgauge.tables.schema import ATTRIBUTES, BEHAVIORS, EDGES, PROFILES, Schema
@@ -157,17 +156,11 @@ class GraphTableSettings(DecimalSettings):
         )
 
 
-class IngestSettings(GraphTableSettings):
+class IngestSettings(EngineSettings, GraphTableSettings):
     """Turn edges, behaviors and attributes into a graph store, which many audits can then use."""
 
     job = "ingest"
     example = "--edges friends.csv --behaviors likes.csv --profiles profiles.csv --out store"
-
-    engine: str = option(
-        "Run in one task, or tiled on Spark; auto goes by size. The store is the same.",
-        Choice(["auto", *ENGINES]),
-        default="auto",
-    )
 
     def check_inputs(self) -> None:
         super().check_inputs()
@@ -184,7 +177,7 @@ class KnownLinksSettings(Settings):
     )
 
 
-class FindingSettings(KnownLinksSettings, AuditSettings, GraphTableSettings):
+class FindingSettings(KnownLinksSettings, EngineSettings, AuditSettings, GraphTableSettings):
     """For an audit that looks for users in a graph whose ids will be replaced."""
 
     graph: FolderOrObject = option(
@@ -194,11 +187,6 @@ class FindingSettings(KnownLinksSettings, AuditSettings, GraphTableSettings):
         "In a graph, what will not be published: attributes, or columns such as behaviors.time.",
         ListOf(),
         default=(),
-    )
-    engine: str = option(
-        "For a graph: run in one task, or tiled on Spark; auto goes by size.",
-        Choice(["auto", *ENGINES]),
-        default="auto",
     )
 
     @property

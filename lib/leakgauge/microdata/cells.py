@@ -33,21 +33,11 @@ from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import counted
 from leakgauge.tables.columns import FURTHER_PREFIX
 from leakgauge.tables.numbers import Form, are_numbers, forms_of, number_spelling
+from leakgauge.tables.refusals import is_refusal
 from leakgauge.tables.table import Table
 
 MISSING = ""
 SUPPRESSED = "*"
-
-# A survey's words for no answer, perhaps after a code. Marks such as NA are left to `misreads.py`.
-_REFUSALS = [
-    "refus(ed|al)|declined?|dk|unknown|undisclosed|withheld|unanswered|skipped",
-    "(prefer(s|red)?|(would |i.d )?rather) not",
-    "(do|does|did)(n.?t| not) (know|answer|say|wish|want)",
-    "no (answer|response|reply)",
-    "not (known|stated|given|answered|reported|disclosed|specified|recorded|provided|asked|sure)",
-]
-_MORE_WORDS = "to|say|answer|disclose|state|refused|don.?t|know"
-_REFUSAL = rf"^\W*(-?\d+\W+)?({'|'.join(_REFUSALS)})(\W+({_MORE_WORDS}))*\W*$"
 
 
 @dataclass(frozen=True)
@@ -196,9 +186,7 @@ def merged_number_caveats(
 
 def _without_refusals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     texts, places = distinct_texts(cells)
-    words = pc.replace_substring(texts, "_", " ")
-    is_refusal = pc.match_substring_regex(words, _REFUSAL, ignore_case=True)
-    return pa.chunked_array([pc.if_else(is_refusal, MISSING, texts).take(places)])
+    return pa.chunked_array([pc.if_else(is_refusal(texts), MISSING, texts).take(places)])
 
 
 def _spelt_as_numbers(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:

@@ -26,6 +26,7 @@ class Column:
     is_copied: bool = False  # its cells are also kept unchanged, as with `Schema.copies_others`
     is_id: bool = False  # its cells are identifiers, which no program may have rounded or respelt
     is_key: bool = False  # people who differ in it can be told apart in the published file
+    is_secret: bool = False  # a code that is labelled as a refusal to answer is an empty cell
     aliases: tuple[str, ...] = ()  # other headings that are accepted for it
 
     @property

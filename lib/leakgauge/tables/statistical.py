@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute as pc
 from pyreadstat import PyreadstatError, ReadstatError, read_xport
 
 # All of pyreadstat's readers call this, but `read_xport` does not pass `user_missing` on.
@@ -24,7 +27,8 @@ from leakgauge.sentences import quoted, shell_option
 from leakgauge.tables.columns import ColumnSelection, select_columns
 from leakgauge.tables.files import SAS, SAS_TRANSPORT, SPSS, STATA, FileFormat, TableFiles
 from leakgauge.tables.frames import as_text, duration_text, part_from_columns
-from leakgauge.tables.schema import Reading
+from leakgauge.tables.refusals import is_refusal
+from leakgauge.tables.schema import MISSING_MARKS, Reading
 from leakgauge.tables.table import TablePart
 
 MAX_CELLS = 50_000_000  # in the wanted columns
@@ -68,11 +72,13 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
             caveats.append(_merged_codes_doubt(name, codes))
         if position in copied and codes:
             columns[position], copied_codes[position] = with_codes, codes
-    missing_codes = {
-        column.name: copied_codes[position]
-        for column, position in roles.items()
-        if position in copied_codes
-    }
+    missing_codes = {}
+    for column, position in roles.items():
+        codes = copied_codes.get(position, [])
+        if column.is_secret and position in names:
+            codes = [*codes, *file.refusal_codes(frame[names[position]])]
+        if codes:
+            missing_codes[column.name] = codes
     part = part_from_columns(files.spark, selection, columns)
     return [replace(part, caveats=caveats, missing_codes=missing_codes)]
 
@@ -123,6 +129,14 @@ class _DataSet:
         values = _as_times(cells, self.metadata.original_variable_types[cells.name], self.kind)
         # Stata stores numbers in 32 bits by default, which rounds ids past 16,777,216.
         return values.astype("float32") if values is cells and stored_as == "float" else values
+
+    def refusal_codes(self, cells: pd.Series) -> list[str]:
+        """A column's codes whose labels say that they are no answer."""
+        labels = self.metadata.variable_value_labels.get(cells.name, {})
+        texts = pa.array(labels.values(), pa.string())
+        is_mark = pc.is_in(pc.utf8_lower(texts), pa.array([*MISSING_MARKS, "missing"]))
+        codes = compress(labels, pc.or_(is_refusal(texts), is_mark).to_pylist())
+        return sorted(as_text(code) for code in codes if cells.isin([code]).any())
 
     def _states_its_encoding(self) -> bool:
         with suppress(ReadstatError, PyreadstatError, UnicodeError):

@@ -130,12 +130,12 @@ def test_rows_that_are_written_without_any_content_are_counted(spark, tmp_path):
     assert summary_of(tmp_path / "out")["after"]["class_sizes"] == [[2, 2]]
 
 
-def test_blocks_that_all_lack_people_name_the_rule_that_was_given(anonymize, people, monkeypatch):
+def test_blocks_that_all_lack_people_are_written_as_one_class(anonymize, people, monkeypatch):
     monkeypatch.setattr(local_recoding, "BLOCK_ROWS", 20)
     monkeypatch.setattr(local_recoding, "SAMPLED_PER_BLOCK", 20)
-    code, summary = anonymize(pd.concat([people[:50]] * 2), "--k=30", "--id=name")
-    assert (code, summary["rules"]) == (3, {"--k 30": False})
-    assert "--recoding global" in summary["obstacles"][0]
+    visits = pd.concat([people[["Name", "Age", "a.b"]][:50]] * 2)
+    code, summary = anonymize(visits, "--k=30", "--id=name")
+    assert (code, summary["dropped_rows"], summary["after"]["class_sizes"]) == (0, 0, [[50, 1]])
 
 
 def test_a_misspelt_column_to_drop_is_refused_and_not_released(anonymize, people):

@@ -160,6 +160,18 @@ def test_blocks_lose_little_more_than_one_search_and_are_the_same_on_spark(works
     assert recode(people[::-1], 4, needs=needs, parts=2, spark_in=workspace)[0].equals(written)
 
 
+def test_a_block_that_lacks_a_secret_joins_a_class_that_has_it(monkeypatch):
+    people = town_of(600, 4).assign(illness=["gout"] * 4 + ["flu"] * 596)
+    monkeypatch.setattr(local_recoding, "BLOCK_ROWS", 50)
+    monkeypatch.setattr(local_recoding, "SAMPLED_PER_BLOCK", 50)
+    written, _ = recode(people, 3, needs={"illness": 2})
+    classes = written.groupby(KEYS).illness
+    assert (len(written), classes.nunique().min()) == (600, 2)
+    assert classes.ngroups > 1
+    assert classes.size().min() >= 3
+    assert (written[KEYS] == "*").all(axis=1).sum() > 300
+
+
 def test_the_best_levels_are_those_of_an_enumeration_also_on_spark(workspace):
     people = town_of(150, 2).query("town not in ('', '*')")
     loss = people.town.map(PLACES).map({"Norway": 1 / 4, "Peru": 2 / 4})

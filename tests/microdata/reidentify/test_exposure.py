@@ -84,20 +84,19 @@ def test_lost_zeros_keep_it_from_passing_until_they_are_ignored(audit):
     assert (code, summary["linkage"]["unmatched"]) == (0, 0)
 
 
-def test_a_row_with_no_key_left_is_in_no_class_but_one_with_some_is(audit):
-    def with_row(zip_code, sex, others):
-        row = pd.DataFrame([{"zip": zip_code, "sex": sex}])
-        return audit("--min-k=2", table=pd.concat([pairs(sex=others), row]))
+def test_rows_with_no_key_left_are_in_no_class_but_hide_only_among_each_other(audit):
+    def with_rows(count, sex, others):
+        rows = pd.DataFrame([{"zip": "*", "sex": sex}] * count)
+        return audit("--min-k=2", table=pd.concat([pairs(sex=others), rows]))
 
     for sex in ("*", "f"):  # a key that is the same for all tells nothing either
-        code, summary = with_row("*", sex, "f")
-        assert (code, summary["rows"], summary["classes"], summary["risk"]["high"]) == (
-            0,
-            21,
-            10,
-            0,
-        )
-    code, summary = with_row("*", "f", ["f", "f", "m", "m"] * 5)
+        code, summary = with_rows(2, sex, "f")
+        assert (code, summary["rows"], summary["classes"]) == (0, 22, 10)
+        assert summary["risk"]["high"] == 0
+    code, summary = with_rows(1, "*", "f")
+    assert (code, summary["unique_rows"], summary["k_anonymity"]) == (3, 0, 1)
+    assert summary["risk"]["estimate"] == pytest.approx(1 / 21)
+    code, summary = with_rows(1, "f", ["f", "f", "m", "m"] * 5)
     assert (code, summary["unique_rows"]) == (3, 1)
 
 

@@ -71,11 +71,8 @@ class Mix:
         chances, shares = expected / np.maximum(asked, 1e-9), held.sum(axis=0) / total
         picked = [[secret.picked_from] * secret.holds.shape[1] for secret in self.secrets]
         variances = (expected * (1 - chances)).sum(axis=0) / total
-        return (
-            np.maximum(variances, 1e-9),
-            np.minimum(shares, 1 - shares) >= MIN_COMMON,
-            np.concatenate([[], *picked]),
-        )
+        is_common = np.minimum(shares, 1 - shares) >= MIN_COMMON
+        return np.maximum(variances, 1e-9), is_common, np.concatenate([[], *picked])
 
     def lifts(self, sums: Reals, is_strict: bool = True) -> tuple[Reals, Reals]:
         """By class and answer: the lifts that count, and the shares that the baseline expects."""
@@ -101,9 +98,8 @@ class Mix:
         asked = np.hsplit(sums[:, 2:], 3)[2]
         extra = self.lifts(sums, is_strict)[0] * asked
         moved = np.maximum(extra.clip(min=0).sum(axis=0), -extra.clip(max=0).sum(axis=0))
-        return float(
-            np.max(moved / np.maximum(asked.sum(axis=0) * self._overall[0], 1e-9), initial=0)
-        )
+        most = np.maximum(asked.sum(axis=0) * self._overall[0], 1e-9)
+        return float(np.max(moved / most, initial=0))
 
     def average_gain(self, sums: Reals) -> float:
         """The same for the view `average`."""
@@ -111,12 +107,9 @@ class Mix:
         gains, first = [0.0], 0
         for question in (each for secret in self.secrets for each in secret.questions):
             own = slice(first, first := first + question.size)
-            blind = np.take_along_axis(
-                held[:, own], expected[:, own].argmax(axis=1)[:, None], 1
-            ).sum()
-            gains.append(
-                (held[:, own].max(axis=1).sum() - blind) / max(held[:, own].sum() - blind, 1)
-            )
+            answers, guesses = held[:, own], expected[:, own].argmax(axis=1)
+            blind = answers[np.arange(len(answers)), guesses].sum()
+            gains.append((answers.max(axis=1).sum() - blind) / max(answers.sum() - blind, 1))
         return max(gains)
 
 
@@ -150,10 +143,8 @@ def balanced_nodes(problem: BalancingProblem, aim: float) -> Codes:
         if max(problem.mix.value_gain(sums), problem.mix.average_gain(sums)) > aim:
             high = stray
             continue
-        low, loss = (
-            stray,
-            sum(own[at] @ sizes for own, at in zip(problem.losses, written, strict=True)),
-        )
+        low = stray
+        loss = sum(own[at] @ sizes for own, at in zip(problem.losses, written, strict=True))
         if loss < least:
             best, least = written, loss
     return best
@@ -175,10 +166,10 @@ def _split_all(problem: BalancingProblem, aim: float, stray: float) -> tuple[Cod
             best_merits[is_better], best_keys[is_better] = merits[is_better], key
             parts = np.where(is_better[own], key_parts, parts)
         moves = parts != NO_VALUE
-        levels[best_keys[own[moves]], rows[moves]] -= 1
-        classes[rows[moves]] = (
-            classes.max() + 1 + pd.factorize(parts[moves] * len(levels) + best_keys[own[moves]])[0]
-        )
+        keys = best_keys[own[moves]]
+        levels[keys, rows[moves]] -= 1
+        new_classes = pd.factorize(parts[moves] * len(levels) + keys)[0]
+        classes[rows[moves]] = classes.max() + 1 + new_classes
         rows = rows[best_merits[own] > 0]
     written = [
         nodes[level, np.arange(count)] for nodes, level in zip(problem.nodes, levels, strict=True)

@@ -33,9 +33,7 @@ class CandidateClasses(NamedTuple):
     names: NDArray[np.uint64]  # hashes, which are equal for equal classes
 
     def take(self, places: NDArray[np.intp]) -> CandidateClasses:
-        return CandidateClasses(
-            self.layers[places], self.members[places], self.losses[places], self.names[places]
-        )
+        return CandidateClasses._make(field[places] for field in self)
 
 
 def find_candidates(
@@ -57,17 +55,9 @@ def find_candidates(
     # with uneven ones it puts off some layers to the very end.
     weights_by_tree = random.random((trees, len(problem.nodes))) ** random.uniform(0, 3, (trees, 1))
     noise = np.sqrt(random.random((trees, NOISE_DRAWS)))
-    for layer_weights, tree_noise in zip(weights_by_tree, noise, strict=True):
+    for weights, draws in zip(weights_by_tree, noise, strict=True):
         count = _grow_tree(
-            problem,
-            kinds.copy(),
-            left,
-            prices,
-            layer_weights,
-            tree_noise,
-            least_losses,
-            candidates,
-            count,
+            problem, kinds.copy(), left, prices, weights, draws, least_losses, candidates, count
         )
     return candidates.take(np.arange(count)), least_losses
 

@@ -19,7 +19,7 @@ from leakgauge.levels import Findings
 from leakgauge.microdata.anonymize.global_recoding import ChosenLevels
 from leakgauge.microdata.anonymize.hierarchies import Hierarchy, RecodingMethod
 from leakgauge.microdata.anonymize.target import was
-from leakgauge.microdata.cells import MISSING, SUPPRESSED
+from leakgauge.microdata.cells import SUPPRESSED
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.release.findings import TableRisk
 from leakgauge.microdata.sums import count_classes
@@ -114,30 +114,19 @@ def describe_changes(
 ) -> list[KeyChange]:
     def count(rows: pa.Table) -> list[NDArray[Any]]:
         """For each key, the cells by their node, and then the sums of `_groups` by true value."""
-        sizes, nodes = (
-            rows["size"].to_numpy(),
-            {name: rows[name].to_numpy() for name in hierarchies},
-        )
-        kept = {name: 1 - key.losses[nodes[name]] for name, key in hierarchies.items()}
+        sizes = rows["size"].to_numpy()
+        kept = {name: 1 - key.losses[rows[name].to_numpy()] for name, key in hierarchies.items()}
         of_all, counts = np.mean(list(kept.values()), axis=0), []
         for name, key in hierarchies.items():
-            values, level = rows[was(name)].to_numpy(), _listed_level(key)
-            is_told = key.level_of_nodes()[nodes[name]] <= level
-            sums = [
-                np.bincount(values, sizes * each, len(key.rows))
-                for each in (is_told, kept[name], of_all)
-            ]
-            counts += [
-                np.bincount(nodes[name], sizes, len(key.labels)).astype(np.int64),
-                np.array(sums),
-            ]
+            nodes, values = rows[name].to_numpy(), rows[was(name)].to_numpy()
+            amounts = key.level_of_nodes()[nodes] <= _listed_level(key), kept[name], of_all
+            sums = np.array([np.bincount(values, sizes * each, len(key.rows)) for each in amounts])
+            counts += [np.bincount(nodes, sizes, len(key.labels)).astype(np.int64), sums]
         return counts
 
     counts = engine.reduce(count, lambda one, other: list(map(np.add, one, other)), recoded)
-    return [
-        _change(*each, k)
-        for each in zip(hierarchies.values(), counts[::2], counts[1::2], strict=True)
-    ]
+    by_key = zip(hierarchies.values(), counts[::2], counts[1::2], strict=True)
+    return [_change(*each, least_rows=max(k, MIN_NAMED_ROWS)) for each in by_key]
 
 
 def _listed_level(hierarchy: Hierarchy) -> int:
@@ -163,19 +152,16 @@ def _groups(hierarchy: Hierarchy, sums: Reals, least_rows: int) -> list[GroupLos
     ]
 
 
-def _change(hierarchy: Hierarchy, written: Counts, by_value: Reals, k: int) -> KeyChange:
+def _change(hierarchy: Hierarchy, written: Counts, by_value: Reals, least_rows: int) -> KeyChange:
     """`written` has, for each node of the hierarchy, the number of cells written as that node."""
     rows = int(hierarchy.rows.sum())
     is_star = np.asarray(pc.equal(hierarchy.labels, SUPPRESSED))
     dropped = rows - int(written.sum())
     suppressed = int(written[is_star].sum())
     exact = int((written * ~is_star)[: len(hierarchy.rows)].sum())
-    distribution = _distribution(hierarchy, written * ~is_star, max(k, MIN_NAMED_ROWS))
     stars_before = int(hierarchy.rows[is_star[: len(hierarchy.rows)]].sum())
-    distribution += [
-        ValueRows(SUPPRESSED, stars_before, suppressed),
-        ValueRows(DROPPED, 0, dropped),
-    ]
+    distribution = _distribution(hierarchy, written * ~is_star, least_rows)
+    distribution += ValueRows(SUPPRESSED, stars_before, suppressed), ValueRows(DROPPED, 0, dropped)
     return KeyChange(
         hierarchy.heading,
         hierarchy.method,
@@ -184,7 +170,7 @@ def _change(hierarchy: Hierarchy, written: Counts, by_value: Reals, k: int) -> K
         rows - dropped - suppressed - exact,
         suppressed,
         [entry for entry in distribution if entry.before or entry.after],
-        _groups(hierarchy, by_value, max(k, MIN_NAMED_ROWS)),
+        _groups(hierarchy, by_value, least_rows),
     )
 
 
@@ -208,7 +194,7 @@ def _distribution(hierarchy: Hierarchy, written: Counts, least_rows: int) -> lis
     named = named[before[named] >= least_rows]
     labels = hierarchy.labels.take(named).to_pylist()
     shown = [
-        ValueRows("(missing)" if label == MISSING else label, int(before[index]), int(after[index]))
+        ValueRows(label or "(missing)", int(before[index]), int(after[index]))
         for label, index in zip(labels, named, strict=True)
     ]
     others = (int(counts.sum() - counts[named].sum()) for counts in (before, after))

@@ -185,14 +185,10 @@ def _classes_at(
     """Each row's class as a hash, and the information that one such row keeps."""
     hashes = np.zeros(len(rows), np.uint64)
     kept_information = np.zeros(len(rows), np.int64)
-    for index, ((name, hierarchy), level) in enumerate(
-        zip(target.hierarchies.items(), levels, strict=True)
-    ):
-        nodes, values = hierarchy.nodes[level], rows[name].to_numpy()
+    for index, (name, key) in enumerate(target.hierarchies.items()):
+        nodes, values = key.nodes[levels[index]], rows[name].to_numpy()
         hashes += hash_numbers(nodes.astype(np.int64) + (index + 1 << 32))[values]
-        kept_information += (UNIT - _in_units(hierarchy.losses[nodes]))[values] * _weight(
-            target, name
-        )
+        kept_information += ((UNIT - _in_units(key.losses[nodes])) * _weight(target, name))[values]
     return hashes, kept_information
 
 

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from leakgauge.caveats import Caveat, note
-from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import parts_for
 from leakgauge.microdata.anonymize.earlier import TABLE, EarlierTables
 from leakgauge.microdata.anonymize.findings import Anonymization, describe_changes, describe_kept
 from leakgauge.microdata.anonymize.global_recoding import check_combinations, recode_globally
-from leakgauge.microdata.anonymize.hierarchies import Hierarchy, build_hierarchies
-from leakgauge.microdata.anonymize.local_recoding import (
-    check_rows,
-    dropped_block_caveats,
-    recode_locally,
-)
+from leakgauge.microdata.anonymize.hierarchies import build_hierarchies
+from leakgauge.microdata.anonymize.local_recoding import check_rows, recode_locally
 from leakgauge.microdata.anonymize.page import page
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.anonymize.target import (
     AnonymityTarget,
+    count_values,
     find_obstacles,
     rules_met,
     shortfalls,
@@ -42,10 +38,6 @@ from leakgauge.tables.table import Table
 MAX_CSV_ROWS = 20_000_000  # which the driver copies, a few at a time
 
 _NO_CSV = note(f"No CSV file was written, as the table has over {MAX_CSV_ROWS:,} rows.")
-_NO_DIVERSE_BLOCK = (
-    "A table of this size is recoded in blocks of similar rows, and no block has enough different "
-    "people or secrets. Lower --k or --l, or give --recoding global."
-)
 
 
 def run(settings: AnonymizeSettings, run: Run) -> Outcome:
@@ -79,7 +71,7 @@ def run(settings: AnonymizeSettings, run: Run) -> Outcome:
     found = replace(
         found, written=bool(files), earlier_tables=earlier.paths, audited_with=len(beside)
     )
-    return Outcome(found, page(found, settings, files), rules=found.rules)
+    return Outcome(found, page(found, settings, location is not None, files), rules=found.rules)
 
 
 def anonymize(
@@ -91,32 +83,27 @@ def anonymize(
 ) -> tuple[Anonymization, Location | None]:
     """The findings, and where the recoded table lies if it may be kept."""
     engine, tidy = original.loader.engine, original.table
+    files = original.loader.hierarchies
     with engine.stage("list the coarser labels of each key") as stage:
-        hierarchies, about_keys = build_hierarchies(
-            stage, tidy, original.loader.hierarchies, settings
-        )
+        hierarchies, about_keys = build_hierarchies(stage, tidy, files, settings)
     if settings.recoding == "global":
         check_combinations(hierarchies.values())
     else:
         check_rows(tidy.rows)
     as_it_is = measured(within(engine, "before"), "--table", tidy, settings)
     assert as_it_is.figures is not None
-    before = as_it_is.figures.with_risk(audit(within(engine, "before"), original, [as_it_is])[0])
+    risk, _ = audit(within(engine, "before"), original, [as_it_is])
+    before = as_it_is.figures.with_risk(risk)
     target = AnonymityTarget.of(hierarchies, settings, ids_repeat=before.people < tidy.rows)
     with engine.stage("check target") as stage:
-        obstacles = find_obstacles(stage, tidy, target, settings)
+        people = count_values(stage, tidy, target.person) if target.person else tidy.rows
+        obstacles = find_obstacles(stage, tidy, people, settings)
         about_keys += [*original.loader.caveats, *spelling_caveats(stage, tidy, keys=before.keys)]
     # The input's warnings about who is exposed no longer hold of the written table. Its doubts do.
-    caveats = [
-        *caveats,
-        *_doubts(before.caveats),
-        *_column_caveats(table),
-        *about_keys,
-        *tidy.caveats,
-    ]
+    caveats = [*caveats, *_doubts(before.caveats), *_column_caveats(table), *about_keys]
     found = unmet = Anonymization(
         risk=None,
-        caveats=caveats,
+        caveats=[*caveats, *tidy.caveats],
         k=settings.k,
         l=settings.l,
         recoding=settings.recoding,
@@ -128,8 +115,9 @@ def anonymize(
     if obstacles:
         return unmet, None
 
-    attempt = _Attempt(table, original, settings, hierarchies, earlier, unmet)
-    for number, each in enumerate(targets_to_try(target, original, before, settings), 1):
+    attempt = _Attempt(table, original, settings, earlier, unmet)
+    targets = targets_to_try(target, original, risk.secret_risk, people, settings)
+    for number, each in enumerate(targets, 1):
         found, location = attempt.make(f"try {number}" if number > 1 else "", each)
         secret_risk = found.audit and found.audit.secret_risk
         if settings.max_risk is None or not secret_risk or secret_risk.high <= settings.max_risk:
@@ -148,13 +136,12 @@ class _Attempt:
     table: Table
     original: Original
     settings: AnonymizeSettings
-    hierarchies: Mapping[str, Hierarchy]
     earlier: Sequence[Published]
     unmet: Anonymization  # the findings about the input
 
     def make(self, name: str, target: AnonymityTarget) -> tuple[Anonymization, Location]:
         """Recode the table, write it into the work folder, and audit it from its files."""
-        settings, hierarchies, tidy = self.settings, self.hierarchies, self.original.table
+        settings, hierarchies, tidy = self.settings, target.hierarchies, self.original.table
         engine, before = within(self.original.loader.engine, name), self.unmet.before
         out, parts = engine.workspace / TABLE, parts_for(tidy.rows)
         kept = {column.copy: column.heading for column in self.table.columns if column.copy}
@@ -166,45 +153,41 @@ class _Attempt:
                 recoded = recode_locally(stage, rows, tidy.rows, target, settings.seed)
         with engine.stage("describe changes") as stage:
             changes = describe_changes(stage, recoded, hierarchies, settings.k)
-        if not (row_count := changes[0].cells):
-            rule = f"--l {settings.l}" if settings.l else f"--k {settings.k}"
-            return replace(self.unmet, rules={rule: False}, obstacles=[_NO_DIVERSE_BLOCK]), out
-        with engine.stage("describe kept columns") as stage:
             kept_columns = describe_kept(stage, recoded, hierarchies, kept, before.people, parts)
         with engine.stage("write table") as stage:
-            shuffled, columns = (
-                shuffle(stage, recoded, parts),
-                written_columns(self.table, tidy, hierarchies),
-            )
+            shuffled = shuffle(stage, recoded, parts)
+            columns, files = written_columns(self.table, tidy, hierarchies), {"after": out}
             write_rows(stage, shuffled, hierarchies, columns, out)
-            if (
-                target.person
-            ):  # the release has no ids, so a private copy with them counts the people
+            # The release has no ids, so a private copy with them counts the people.
+            if target.person:
                 columns[target.person] = pa.field(tidy.headings[target.person], pa.string())
-                write_rows(stage, shuffled, hierarchies, columns, engine.workspace / "with-ids")
+                files["after, with ids"] = with_ids = engine.workspace / "with-ids"
+                write_rows(stage, shuffled, hierarchies, columns, with_ids)
 
-        written = [self._read(engine, "after", out)]
-        if target.person:
-            written.append(self._read(engine, "after, with ids", engine.workspace / "with-ids"))
+        loader = replace(self.original.loader, engine=engine)
+        written = [
+            _read_back(loader, label, open_written(file.read_table(), self.table, settings))
+            for label, file in files.items()
+        ]
         figures = [each.figures for each in written if each.figures]
-        if figures[-1].rows != row_count:
-            raise RuntimeError(
-                f"{row_count:,} rows were written, but {figures[-1].rows:,} were read back"
-            )
-        risk = audit(within(engine, "after"), self.original, [written[0], *self.earlier])[0]
+        after, row_count = figures[-1], changes[0].cells
+        if after.rows != row_count:
+            raise RuntimeError(f"{row_count:,} rows were written, but {after.rows:,} read back")
+        published = [replace(written[0], name="the new table"), *self.earlier]
+        risk, _ = audit(within(engine, "after"), self.original, published)
         rules, caveats = risk.gate(settings, "--k", settings.k)
         rules = rules_met(figures, settings, rules)
-        caveats += chosen.caveats() if chosen else dropped_block_caveats(tidy.rows - row_count)
+        caveats += chosen.caveats() if chosen else ()
         found = replace(
             self.unmet,
             risk=risk.risk,
             risks=risk.risks,
             headline=risk.headline,
             audit=risk,
-            caveats=[*self.unmet.caveats, *caveats, *figures[-1].caveats],
+            caveats=[*self.unmet.caveats, *caveats, *after.caveats],
             rules=rules,
-            obstacles=list(shortfalls(figures[-1], risk, rules, settings)),
-            after=replace(figures[-1].with_risk(risk), audit=None),
+            obstacles=list(shortfalls(after, risk, rules, settings)),
+            after=replace(after.with_risk(risk), audit=None),
             information_loss=sum(change.information_loss for change in changes) / len(changes),
             suppressed_cells=sum(change.suppressed_cells for change in changes),
             dropped_rows=tidy.rows - row_count,
@@ -213,13 +196,6 @@ class _Attempt:
             kept_columns=kept_columns,
         )
         return found, out
-
-    def _read(self, engine: Engine, name: str, location: Location) -> Published:
-        written = open_written(location.read_table(), self.table, self.settings)
-        return replace(
-            _read_back(replace(self.original.loader, engine=engine), name, written),
-            name="the new table",
-        )
 
 
 def _read_back(loader: Loader, name: str, written: Table) -> Published:
@@ -243,6 +219,6 @@ def _column_caveats(table: Table) -> Iterator[Caveat]:
         if codes := table.options.missing_codes.get(column.role or ""):
             yield note(
                 f"In {column.heading!r}, the codes {quoted(codes)} counted as no answer, as the "
-                "file declares. The written table has them as ordinary values, so name them with "
+                "file says. The written table has them as ordinary values, so name them with "
                 "--missing if you audit it again."
             )

@@ -16,9 +16,8 @@ import pandas as pd
 import pyarrow as pa
 from scipy.stats import entropy
 
-from leakgauge.arrays import Codes, Counts, Flags, Reals
-from leakgauge.caveats import Caveat, note
-from leakgauge.engines.engine import Engine
+from leakgauge.arrays import Codes, Counts, Flags, Floats, Reals
+from leakgauge.engines.engine import Engine, PieceAndAnswer
 from leakgauge.engines.hashing import hash_numbers
 from leakgauge.engines.tables import Tables, parts_for, row_hashes, scatter, summed
 from leakgauge.errors import InputError
@@ -36,8 +35,7 @@ from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.release.forest import learn_lifts, pattern_groups
 from leakgauge.microdata.release.guessing import chances_with
 from leakgauge.microdata.release.labels import Values
-from leakgauge.microdata.release.questions import secret_of
-from leakgauge.sentences import counted
+from leakgauge.microdata.release.questions import Secret, secret_of
 
 BLOCK_ROWS = 100_000  # about the most distinct rows in a block
 # A table of one block with at most so many key cells gets the longer search.
@@ -93,23 +91,37 @@ def recode_locally(
         block = _blocks_of(batch.select([*keys, "hash"]), splits)
         return scatter(block % parts, batch.append_column("block", pa.array(block)))
 
-    def recode_part(received: list[pa.Table]) -> pa.Table:
+    def recode_part(received: list[pa.Table]) -> PieceAndAnswer[pa.Table]:
         part_rows = summed(received, received[0].drop_columns("size").column_names, "size")
         each = scatter(part_rows["block"].to_numpy(), part_rows.drop_columns("block"))
-        return pa.concat_tables(
-            _recode_block(block, target, is_thorough, seed) for _, block in each
-        )
+        recoded = (_recode_block(block, target, is_thorough, seed) for _, block in each)
+        tables, are_met = zip(*recoded, strict=True)
+        return PieceAndAnswer(pa.concat_tables(tables), all(are_met))
 
-    return engine.map(recode_part, engine.send(send, hashed))
+    recoded = engine.map(recode_part, engine.send(send, hashed))
+    return recoded if all(recoded.answers) else _suppress_smallest_class(engine, recoded, target)
 
 
-def dropped_block_caveats(dropped_rows: int) -> Iterator[Caveat]:
-    if dropped_rows:
-        yield note(
-            f"The written table lacks {counted(dropped_rows, 'row')}. A large table is recoded in "
-            "blocks of similar rows, and a block with too few different people or secrets is "
-            "dropped. A lower --k or --l, or --recoding global, may keep more."
-        )
+def _suppress_smallest_class(engine: Engine, recoded: Tables, target: AnonymityTarget) -> Tables:
+    """Add a class to the rows whose keys are all suppressed, so that they too meet the target.
+
+    If there is no other class, those rows are the whole table, which is known to meet it.
+    """
+    tops = target.top_nodes
+
+    def smallest(part: pa.Table) -> list[tuple[int, ...]]:
+        classes = summed([part], list(tops), "size").select(["size", *tops])
+        first = classes.sort_by([(name, "ascending") for name in classes.column_names])[:2]
+        return [tuple(row.values()) for row in first.to_pylist()]
+
+    def suppress(part: pa.Table) -> pa.Table:
+        is_in = np.all(np.column_stack([part[name] for name in tops]) == nodes, axis=1)
+        cells = {name: np.where(is_in, top, part[name]) for name, top in tops.items()}
+        return with_cells(part, cells)
+
+    found = sorted(each for part in engine.ask(smallest, recoded) for each in part)
+    nodes = next((nodes for _, *nodes in found if nodes != list(tops.values())), None)
+    return engine.map(suppress, recoded) if nodes else recoded
 
 
 def _digest(rows: pa.Table) -> int:
@@ -119,10 +131,11 @@ def _digest(rows: pa.Table) -> int:
 
 def _recode_block(
     rows: pa.Table, target: AnonymityTarget, is_thorough: bool, seed: int
-) -> pa.Table:
+) -> tuple[pa.Table, bool]:
     """Recode one block's distinct rows, which have their `size` and `hash`.
 
-    All are dropped if even together they would miss the target.
+    Also returns whether they meet the target. If even together they miss it, every key is
+    suppressed.
     """
     keys = list(target.hierarchies)
     rows = rows.sort_by([(name, "ascending") for name in [*keys, *target.needs, "hash"]])
@@ -138,12 +151,11 @@ def _recode_block(
     whole, offsets = _problem(target, values[:, kind_starts], secrets[:, kind_starts])
     problem = whole.among(np.arange(len(kind_starts)))
     if not problem.can_be_met(counts):
-        return rows[:0]
-    if target.balance:
-        written = balanced_nodes(
-            _balancing(rows, target, target.balance, secrets, seed), target.balance.aim
-        )
-        return with_cells(rows, dict(zip(keys, written.astype(np.int32), strict=True)))
+        tops = {name: np.full(len(rows), top) for name, top in target.top_nodes.items()}
+        return with_cells(rows, tops), False
+    if balance := target.balance:
+        written = balanced_nodes(_balancing(rows, target, balance, secrets, seed), balance.aim)
+        return with_cells(rows, dict(zip(keys, written.astype(np.int32), strict=True))), True
     assignment = assign_rows(problem, counts, is_thorough, seed)
     written = assignment.written_nodes(whole) - offsets[:, None]
 
@@ -156,7 +168,7 @@ def _recode_block(
     rows = rows.take(np.searchsorted(row_ends, ends))
     entries = order[np.searchsorted(entry_ends, ends)]
     changed = dict(zip(keys, written[:, entries].astype(np.int32), strict=True))
-    return with_cells(rows, {**changed, "size": np.diff(ends, prepend=0)})
+    return with_cells(rows, {**changed, "size": np.diff(ends, prepend=0)}), True
 
 
 def _balancing(
@@ -164,50 +176,43 @@ def _balancing(
 ) -> BalancingProblem:
     """The block as a `BalancingProblem`. `needed` has the codes of the target's `needs`."""
     sizes = people = rows["size"].to_numpy().astype(float)
-    owners = np.arange(len(rows))
+    keys, owners = list(target.hierarchies), np.arange(len(rows))
     if target.person:  # a person's rows count as one in all, so k of that are at least k people
         owners = needed[-1] + 1
         people = sizes / np.bincount(owners, sizes)[owners] * (needed[-1] != NO_VALUE)
-    places = np.column_stack([rows[name].to_numpy() for name in target.hierarchies])
+    places = np.column_stack([rows[name].to_numpy() for name in keys])
     # Each row stands for several people, whom a pattern must learn from and leave out one by one.
-    each = np.repeat(np.arange(len(rows)), _thinned(sizes))
+    # They are thinned so that they add up to no more than twice a block's rows.
+    copies = np.ceil(sizes * min(1, BLOCK_ROWS / sizes.sum())).astype(np.int64)
+    each = np.repeat(np.arange(len(rows)), copies)
     sample = rows.take(each)
-    groups = pattern_groups(places[each], owners[each] if target.person else np.arange(len(each)))
-    secrets, held, chances = [], [], []
-    for heading, decimal in balance.secrets.items():
-        name = column_name(heading)
-        secret = secret_of(
-            heading, Values.of(sample[name], None, decimal), sample, list(target.hierarchies)
-        )
-        if secret.questions:
-            secrets.append(secret)
-            held.append(secret.held_in(rows[name]))
-            is_asked = secret.asked(held[-1]) > 0
-            chances.append(sizes @ held[-1] / (sizes @ is_asked))
-            if balance.baseline == "pattern":
-                lifts = learn_lifts(
-                    places[each], held[-1][each], is_asked[each], np.ones(len(each)), groups, seed
-                )
-                chances[-1] = chances_with(
-                    secret, chances[-1], pd.DataFrame(lifts).groupby(each).mean().to_numpy()
-                )
-    count = len(target.secrets)
+
+    def chances_of(secret: Secret, held: Floats) -> Reals:
+        is_asked = secret.asked(held) > 0
+        common = np.asarray(sizes @ held / (sizes @ is_asked))
+        if balance.baseline != "pattern":
+            return common
+        at, weights = places[each], np.ones(len(each))
+        groups = pattern_groups(at, owners[each] if target.person else np.arange(len(each)))
+        lifts = learn_lifts(at, held[each], is_asked[each], weights, groups, seed)
+        return chances_with(secret, common, pd.DataFrame(lifts).groupby(each).mean().to_numpy())
+
+    # The questions are the block's own, since the audit's are only about its sample's values.
+    secrets = [
+        secret_of(heading, Values.of(sample[column_name(heading)], None, decimal), sample, keys)
+        for heading, decimal in balance.secrets.items()
+    ]
+    secrets = [secret for secret in secrets if secret.questions]
+    held = [secret.held_in(rows[secret.name]) for secret in secrets]
+    by_key = zip(target.hierarchies.items(), places.T, strict=True)
     return BalancingProblem(
-        [
-            key.nodes[target.floors[name] :, rows[name].to_numpy()]
-            for name, key in target.hierarchies.items()
-        ],
-        [target.losses(name) for name in target.hierarchies],
-        Mix.of(secrets, people, sizes, held, chances),
+        [key.nodes[target.floors[name] :, values] for (name, key), values in by_key],
+        list(map(target.losses, keys)),
+        Mix.of(secrets, people, sizes, held, list(map(chances_of, secrets, held))),
         target.k,
-        needed[:count],
+        needed[: len(target.secrets)],
         np.array(list(target.secrets.values()), np.int64),
     )
-
-
-def _thinned(sizes: Reals) -> Counts:
-    """Sizes in about the same proportions, which add up to no more than twice a block's rows."""
-    return np.asarray(np.ceil(sizes * min(1, BLOCK_ROWS / sizes.sum())), np.int64)
 
 
 def _problem(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.caveats import is_trusted
 from leakgauge.microdata.anonymize.findings import Anonymization, KeyChange
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.reidentify.audit import Reidentification
@@ -30,30 +29,29 @@ RECODINGS = {
     "local": "Each class's keys were made only as coarse as that class needs (local recoding).",
     "global": "Each key was made equally coarse for everyone (global recoding).",
 }
+UNMET = "The target cannot be met, so no table was written."
 CELLS = (
     "A generalised cell holds a range or a wider category in place of its value, and a suppressed "
     "one holds *. The loss runs from 0% (every cell exact) to 100% (every cell suppressed)."
 )
 
 
-def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> AuditPage:
-    """`files` names those that hold the table, if it was written."""
-    before = found.before
+def page(
+    found: Anonymization, settings: AnonymizeSettings, is_met: bool, files: Sequence[str]
+) -> AuditPage:
+    """`is_met` says that the table has all that was asked for, and `files` names what holds it."""
+    before, risk = found.before, found.audit
+    not_covered = release.not_covered(risk, settings, found.rows, is_written=True) if risk else ()
     return AuditPage(
         title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
         rule_meaning=rule_meaning(found.k, found.l),
         risk_subject="The risk of the new table",
-        risk_meaning=release.risk_meaning(found.audit) if found.audit else "",
-        outcome=list(_outcome(found, settings, files)),
-        exposed=[
-            *_exposed(found),
-            *(release.exposed(found.audit, settings) if found.audit else ()),
-        ],
-        not_covered=list(release.not_covered(found.audit, settings, found.rows, is_written=True))
-        if found.audit
-        else [],
+        risk_meaning=release.risk_meaning(risk) if risk else "",
+        outcome=list(_outcome(found, files)) if is_met else [UNMET, *found.obstacles],
+        exposed=[_exposed(found), *(release.exposed(risk, settings) if risk else ())],
+        not_covered=list(not_covered),
         assumptions=list(release.assumptions(settings)),
-        advice=_advice(found, settings, files),
+        advice=Advice.always(_next_step(found, settings, is_met, files)),
         main=Section(
             phrases.EVIDENCE,
             [CLASS, *_changes(found)],
@@ -61,7 +59,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
             [
                 _before_and_after(found),
                 _keys_table(found),
-                *([release.views_table(found.audit)] if found.audit else []),
+                *([release.views_table(risk)] if risk else []),
             ],
         ),
         folded=[
@@ -76,13 +74,7 @@ def page(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
     )
 
 
-def _outcome(
-    found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]
-) -> Iterator[str]:
-    if not (files or _passes(found, settings)):
-        yield "The target cannot be met, so no table was written."
-        yield from found.obstacles
-        return
+def _outcome(found: Anonymization, files: Sequence[str]) -> Iterator[str]:
     yield f"The keys lost {found.information_loss:.1%} of their information."
     if found.information_loss == 1:
         yield "No key could stay, so the table tells analysts nothing by them."
@@ -97,14 +89,6 @@ def _outcome(
         yield "The table was not kept, because of --summary-only."
 
 
-def _passes(found: Anonymization, settings: AnonymizeSettings) -> bool:
-    """Whether it meets all that was asked for, even if that leaves a doubt about the secrets."""
-    if not (found.audit and found.is_met):
-        return False
-    caveats = set(found.caveats).difference(found.audit.without_limit(settings))
-    return is_trusted(caveats) and advice.is_within(found.audit.risk, None, settings, found.k)
-
-
 def _uneven_keys(found: Anonymization) -> Iterator[tuple[float, str]]:
     """For each key whose loss is uneven: how seldom its worst group is told, and a sentence."""
     for change in (each for each in found.changes if each.groups):
@@ -113,38 +97,33 @@ def _uneven_keys(found: Anonymization) -> Iterator[tuple[float, str]]:
         large = (group for group in change.groups if group.rows >= MIN_GROUP * found.rows)
         worst = min(large, key=lambda group: group.still_told, default=None)
         if worst and worst.still_told < UNEVEN * usual:
-            yield (
-                worst.still_told / usual,
-                (
-                    f"Of the {worst.rows:,} rows whose {change.key!r} is {worst.value!r}, "
-                    f"{worst.still_told:.0%} can still be told to be so, against {usual:.0%} for "
-                    "that key."
-                ),
+            words = (
+                f"Of the {worst.rows:,} rows whose {change.key!r} is {worst.value!r}, "
+                f"{worst.still_told:.0%} can still be told to be so, against {usual:.0%} for that "
+                "key."
             )
+            yield worst.still_told / usual, words
 
 
-def _exposed(found: Anonymization) -> Iterator[str]:
+def _exposed(found: Anonymization) -> str:
     before, after = found.before, found.after
     unique = f"{before.exposed.unique:,} of the {people(before.people)} could be singled out"
     if after is None:
-        yield f"In the table as it is, {unique} by their keys."
-    else:
-        others = counted(after.k_anonymity - 1, "other")
-        yield f"Everyone now shares their keys with at least {others}. Before, {unique}."
+        return f"In the table as it is, {unique} by their keys."
+    others = counted(after.k_anonymity - 1, "other")
+    return f"Everyone now shares their keys with at least {others}. Before, {unique}."
 
 
-def _advice(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> Advice:
-    return Advice.always(_next_step(found, settings, files))
-
-
-def _next_step(found: Anonymization, settings: AnonymizeSettings, files: Sequence[str]) -> NextStep:
+def _next_step(
+    found: Anonymization, settings: AnonymizeSettings, is_met: bool, files: Sequence[str]
+) -> NextStep:
     def step(words: str, suffix: str, **changes: object) -> NextStep:
         return NextStep(words, "anonymize", {"compare": settings.compare, **changes}, suffix)
 
     risk, k = found.audit, found.k
     if not (risk and found.after):
         return NextStep("Lower --k or --l, as the reason above says.")
-    if _passes(found, settings):
+    if is_met:
         if any(risk.without_limit(settings)):
             words = "Before you publish, set a limit, and the classes are formed to meet it:"
             return step(words, "gated", max_risk=phrases.EXAMPLE_LIMIT)
@@ -241,28 +220,20 @@ def _keys_table(found: Anonymization) -> TextTable:
 
 
 def _groups_table(found: Anonymization) -> TextTable:
-    rows = [
-        [
-            change.key,
-            group.value,
-            f"{group.rows:,}",
-            *(
-                f"{share:.0%}"
-                for share in (group.still_told, group.key_loss, group.information_loss)
-            ),
-        ]
-        for change in found.changes
-        for group in change.groups
-    ]
+    rows = []
+    for change in found.changes:
+        for group in change.groups:
+            shares = group.still_told, group.key_loss, group.information_loss
+            rows.append([change.key, group.value, f"{group.rows:,}", *map("{:.0%}".format, shares)])
     header = ["key", "value", "rows", "can still be told", "loss in this key", "loss in all keys"]
     return TextTable("The rows that had each value", header, rows)
 
 
 def _kept_table(found: Anonymization) -> TextTable:
-    rows = [
-        [column.column, f"{column.values:,}", f"{column.unique_rows_with_keys:,}"]
-        for column in found.kept_columns
-    ]
+    rows = []
+    for kept in found.kept_columns:
+        values = f"{kept.values:,}" + (" (nearly unique)" if kept.is_nearly_unique else "")
+        rows.append([kept.column, values, f"{kept.unique_rows_with_keys:,}"])
     header = ["column", "different values", "unique rows, if an outsider knew it too"]
     return TextTable("What each would give away", header, rows)
 

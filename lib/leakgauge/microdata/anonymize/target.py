@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ from leakgauge.microdata.release.findings import TableRisk
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.sums import add_up
 from leakgauge.sentences import counted, quoted
+from leakgauge.statistics import Estimate
 
 # The shares of --max-risk that are aimed at, one after another, until the written table passes.
 # The audit's attacker also learns across classes, so the first may not be enough.
@@ -68,6 +70,11 @@ class AnonymityTarget:
         """For each column that must vary within a class, how many distinct values it needs."""
         return {**self.secrets, **({self.person: self.k} if self.person else {})}
 
+    @property
+    def top_nodes(self) -> dict[str, np.int32]:
+        """For each key, the node of `*`."""
+        return {name: key.nodes[-1, 0] for name, key in self.hierarchies.items()}
+
     @classmethod
     def of(
         cls, hierarchies: Mapping[str, Hierarchy], settings: AnonymizeSettings, ids_repeat: bool
@@ -106,61 +113,63 @@ class AnonymityTarget:
 def targets_to_try(
     target: AnonymityTarget,
     original: Original,
-    before: Reidentification,
+    risk: Estimate | None,
+    people: int,
     settings: AnonymizeSettings,
 ) -> Iterator[AnonymityTarget]:
-    """Ever stricter targets. The last suppresses every key."""
-    limit, risk = settings.max_risk, before.audit and before.audit.secret_risk
+    """Ever stricter targets, given the `risk` of the input's secrets. The last hides every key."""
+    limit, scored = settings.max_risk, original.people
     if limit is None or not risk or risk.high <= limit:
         yield target
-    scorings = Attacker.of(original, original.people.rows).scorings
-    if limit is None or not scorings:
+    if limit is None or not (scorings := Attacker.of(original, scored.rows).scorings):
         return
-    people, secrets = original.people, [scoring.secret for scoring in scorings]
+    secrets = [scoring.secret for scoring in scorings]
     held, common = zip(*((scoring.held, scoring.common) for scoring in scorings), strict=True)
-    mix = Mix.of(secrets, people.shares, np.ones(len(people)), held, common)
+    mix = Mix.of(secrets, scored.shares, np.ones(len(scored)), held, common)
     decimals = {secret.heading: secret.values.features.decimal for secret in secrets}
 
+    @cache
+    def gains(name: str) -> Reals:
+        """What a key alone shows of the secrets, at each of its levels below `*`."""
+        key = target.hierarchies[name]
+        by_level = key.nodes[:-1, np.asarray(pc.index_in(scored.rows[name], key.values))]
+        return np.array([mix.value_gain(mix.sums(nodes), is_strict=False) for nodes in by_level])
+
     def floor(name: str, aim: float) -> int:
-        hierarchy = target.hierarchies[name]
         if not aim or settings.baseline == "pattern":
-            return 0 if aim else hierarchy.levels - 1
-        values = np.asarray(pc.index_in(people.rows[name], hierarchy.values))
-        gains = [
-            mix.value_gain(mix.sums(nodes[values]), is_strict=False) for nodes in hierarchy.nodes
-        ]
-        return max((level + 1 for level, gain in enumerate(gains[:-1]) if gain > aim), default=0)
+            return 0 if aim else target.hierarchies[name].levels - 1
+        return int(np.flatnonzero(gains(name) > aim).max(initial=-1)) + 1
 
     for share, k in zip(AIMS, GLOBAL_K, strict=True):
         aim = share * limit
         floors = {name: floor(name, aim) for name in target.hierarchies}
         if settings.recoding == "global":
-            yield replace(target, k=max(target.k, min(k, before.people // 2)), floors=floors)
+            yield replace(target, k=max(target.k, min(k, people // 2)), floors=floors)
         else:
             yield replace(target, balance=Balance(aim, decimals, settings.baseline), floors=floors)
 
 
+def count_values(engine: Engine, table: TidyTable, name: str) -> int:
+    """How many distinct values a column has, apart from missing ones."""
+    values = count_by(engine, table.batches, [name], parts_for(table.rows))
+    return sum(engine.ask(lambda part: int(is_known(part[name]).sum()), values))
+
+
 def find_obstacles(
-    engine: Engine, table: TidyTable, target: AnonymityTarget, settings: AnonymizeSettings
+    engine: Engine, table: TidyTable, people: int, settings: AnonymizeSettings
 ) -> dict[str, str]:
     """The reasons why even one class of the whole table would miss the target, by rule."""
-
-    def count_values(name: str) -> int:
-        values = count_by(engine, table.batches, [name], parts_for(table.rows))
-        return sum(engine.ask(lambda part: int(is_known(part[name]).sum()), values))
-
     reasons = {}
-    people = count_values(target.person) if target.person else table.rows
     if people < settings.k:
         reasons[f"--k {settings.k}"] = (
             f"At least {settings.k:,} people must share their keys, but the whole table has only "
             f"{people:,}."
         )
     for heading in settings.sensitive:
-        if settings.l and (values := count_values(column_name(heading))) < settings.l:
+        if settings.l and (count := count_values(engine, table, column_name(heading))) < settings.l:
             reasons[f"--l {settings.l}"] = (
                 f"People who share their keys must have {counted(settings.l, 'different value')} "
-                f"of {heading!r} among them, but the whole table has only {values}. Lower --l, or "
+                f"of {heading!r} among them, but the whole table has only {count}. Lower --l, or "
                 "move the column from --sensitive to --drop."
             )
     return reasons

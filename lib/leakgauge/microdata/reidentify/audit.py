@@ -74,7 +74,8 @@ class Reidentification(Findings):
     """The figures of a table's classes. docs/reidentify.md defines them.
 
     Where an id repeats, a person's rows in one class count as one row, except in `rows`. Rows whose
-    keys are all suppressed are in no class.
+    keys are all suppressed count only in `exposed`, `k_anonymity` and the figures of secrets
+    and surveys.
     """
 
     SUMMARY_PROPERTIES: ClassVar[tuple[str, ...]] = ("doubts",)
@@ -148,16 +149,14 @@ def measure(
         caveats += misreads.spelling_caveats(stage, table, secrets=secrets)
 
     diversities, with_secrets = {}, classes
-    if secrets:
-        with engine.stage("measure how varied the secrets are") as stage:
-            for heading in secrets:
-                diversity, with_secrets = measure_secret(
-                    stage, table, with_secrets, people, heading
-                )
-                diversities[heading] = diversity
     with engine.stage("count exposed people") as stage:
-        exposed, about_people = count_exposed(stage, with_secrets, people)
-    caveats += [*about_people, *classes.caveats(), *(individual.caveats() if individual else ())]
+        for heading in secrets:
+            diversities[heading], with_secrets = measure_secret(
+                stage, table, with_secrets, people, heading
+            )
+        exposed = count_exposed(stage, with_secrets, people)
+    for counts in (people, classes, individual):
+        caveats += counts.caveats() if counts else ()
 
     households = records = None
     if settings.household:
@@ -178,7 +177,7 @@ def measure(
     if out is not None:
         with engine.stage("save records") as stage:
             records = records or join(stage, table.batches, classes.tables, classes.keys, parts)
-            _save_records(stage, records, classes, count, chances, settings, out / "records")
+            _save_records(stage, records, classes, chances, settings, out / "records")
 
     found = Reidentification(
         risk=None,
@@ -189,11 +188,11 @@ def measure(
         exposed=exposed,
         classes=sum(sizes.values()),
         unique_rows=sizes.get(1, 0),
-        k_anonymity=min(sizes),
+        k_anonymity=classes.smallest,
         class_sizes=list(sizes.items()),
         under_k=[_smaller_than(k, sizes) for k in SMALL_CLASS_LIMITS],
         baseline=1 / count,
-        prosecutor_risk=MatchRisk(1 / min(sizes), sum(sizes.values()) / rows),
+        prosecutor_risk=MatchRisk(1 / classes.smallest, sum(sizes.values()) / rows),
         journalist_risk=MatchRisk(max(chances.values(), default=None), marketer_risk),
         marketer_risk=marketer_risk,
         population_unique=population_unique,
@@ -237,7 +236,6 @@ def _save_records(
     engine: Engine,
     records: Tables,
     classes: Classes,
-    people: int,
     chances: Mapping[int, float],
     settings: KeySettings,
     location: Location,
@@ -253,11 +251,10 @@ def _save_records(
         ours |= {"individual_risk": pa.float64(), **of_households}
 
     def our_cells(rows: pa.Table) -> list[Any]:
-        sizes = np.where(is_keyless(rows), people, rows["size"])  # such a row could be anybody's
-        in_population = pa.nulls(len(rows), pa.float64())
+        sizes, in_population = rows["size"].to_numpy(), pa.nulls(len(rows), pa.float64())
         if chances:
-            places = np.searchsorted(list(chances), sizes)
-            in_population = np.take(list(chances.values()), places, mode="clip")
+            by_size = np.interp(sizes, list(chances), list(chances.values()))
+            in_population = pa.array(by_size, mask=is_keyless(rows))
         cells = [sizes, 1 / sizes, in_population]
         if settings.is_survey:
             cells.append(survey.individual_risk(rows["size"], rows["weight"]))

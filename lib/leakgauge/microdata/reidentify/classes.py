@@ -1,9 +1,9 @@
 """Grouping a table's rows into classes by their keys, and counting the people whom they expose.
 
 Where ids repeat, a class's size is its number of people, and a row without an id counts as one more
-person. A *keyless* row has all its keys suppressed, so an attacker who knows a person's keys cannot
-match it, and it is in no class. For secrets, weights and households such rows still count as one
-group, since an attacker who finds no class for a person may conclude that they are in it.
+person. A *keyless* row has all its keys suppressed, and is left out of the figures of classes. But
+an attacker who finds no class for a person can conclude that theirs is such a row. So in all that a
+gate counts, and for weights and households, the keyless rows are one more class.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from leakgauge.arrays import Counts, Flags
-from leakgauge.caveats import Caveat, doubt, note, warning
+from leakgauge.caveats import Caveat, doubt, note
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.tables import Tables, by_keys, join, row_hashes, with_size
 from leakgauge.microdata.cells import MISSING, SUPPRESSED, TidyTable, is_known, with_cells
@@ -37,6 +37,14 @@ class People:
     count: int
     rows_without_id: int
     memberships: Tables  # see `list_memberships`
+
+    def caveats(self) -> Iterator[Caveat]:
+        if self.rows_without_id:
+            yield doubt(
+                "Some people have several rows, but the id is missing in "
+                f"{counted(self.rows_without_id, 'row')}. Each such row was counted as one more "
+                "person, which can hide a unique one, so the table cannot pass. Fill in the ids."
+            )
 
 
 @dataclass(frozen=True)
@@ -57,13 +65,17 @@ class Classes:
         """The rows that are in a class."""
         return sum(size * count for size, count in self.sizes.items())
 
+    @property
+    def smallest(self) -> int:
+        """The fewest people among whom anyone hides."""
+        return min(filter(None, [*self.sizes, self.keyless_rows]))
+
     def caveats(self) -> Iterator[Caveat]:
         """How missing and suppressed keys were treated."""
         if self.keyless_rows:
-            yield warning(
-                f"Every key is suppressed as * in {counted(self.keyless_rows, 'row')}, and no such "
-                "row counts as unique. But someone who knows that a person is in the table, and "
-                "finds no row with their keys, can tell that theirs is a suppressed one."
+            yield note(
+                f"Every key is suppressed as * in {counted(self.keyless_rows, 'row')}. Such rows "
+                "are left out of the figures of classes, but hide only among each other."
             )
         if self.rows_with_missing_key:
             yield note(
@@ -178,15 +190,12 @@ def gives_secret(classes: pa.Table) -> Flags:
     return np.asarray(classes[GIVES_SECRET]) if is_measured else np.zeros(len(classes), bool)
 
 
-def count_exposed(
-    engine: Engine, classes: Classes, people: People | None
-) -> tuple[ExposedPeople, list[Caveat]]:
+def count_exposed(engine: Engine, classes: Classes, people: People | None) -> ExposedPeople:
     """Count the people who are alone in a class, or whose class gives a secret away."""
-    keys, is_keyless = classes.keys, classes.is_keyless
+    keys = classes.keys
 
     def flag(part: pa.Table) -> pa.Table:
-        is_alone = (part["size"].to_numpy() == 1) & ~is_keyless(part)
-        flags = {"alone": is_alone, GIVES_SECRET: gives_secret(part)}
+        flags = {"alone": pc.equal(part["size"], 1), GIVES_SECRET: gives_secret(part)}
         return with_cells(part.select([*keys, "size"]), flags)
 
     def count(flagged: pa.Table) -> Counts:
@@ -204,7 +213,7 @@ def count_exposed(
     if people is None:
         counts = engine.reduce(lambda part: count(flag(part)), np.add, classes.tables)
         unique, with_secret = counts.tolist()
-        return ExposedPeople(unique, with_secret, unique), []
+        return ExposedPeople(unique, with_secret, unique)
 
     flags = engine.map(lambda part: flag(part).drop_columns("size"), classes.tables)
     flagged = engine.map(by_person, join(engine, people.memberships, flags, keys, classes.parts))
@@ -212,14 +221,4 @@ def count_exposed(
     (by_all_rows,) = count_classes(
         engine, lambda part: [part.select(["hash", "size"])], 1, flagged, classes.parts
     )
-    exposed = ExposedPeople(unique, with_secret, by_all_rows.unique_rows)
-    return exposed, list(_repeated_id_caveats(people))
-
-
-def _repeated_id_caveats(people: People) -> Iterator[Caveat]:
-    if people.rows_without_id:
-        yield doubt(
-            "Some people have several rows, but the id is missing in "
-            f"{counted(people.rows_without_id, 'row')}. Each such row was counted as one more "
-            "person, which can hide a unique one, so the table cannot pass. Fill in the ids."
-        )
+    return ExposedPeople(unique, with_secret, by_all_rows.unique_rows)

@@ -102,21 +102,14 @@ def _describe(
 ) -> Reidentification:
     """The figures of a published table's classes, the keys to blame, and the links."""
     engine, own = loader.engine, settings_for(table, settings)
-    settings = replace(
-        settings,
-        **{
-            name: getattr(own, name) for name in ("keys", "sensitive", "id", "weights", "household")
-        },
-        ordered=table.has(settings.ordered),
-        ignore_zeros=(),
-        region=next(iter(table.has([settings.region])), None),
-    )
+    roles = {
+        name: getattr(own, name) for name in ("keys", "sensitive", "id", "weights", "household")
+    }
+    ordered, region = table.has(settings.ordered), next(iter(table.has([settings.region])), None)
+    settings = replace(settings, **roles, ordered=ordered, region=region, ignore_zeros=())
     parts = parts_for(max(table.rows, auxiliary.rows if auxiliary else 0))
     found, classes = measure(engine, table, settings, parts, settings.sampling_fraction, out)
-    caveats = [
-        *found.caveats,
-        *band_caveats(() if settings.released else settings.ordered, table.numbers),
-    ]
+    caveats = [*found.caveats, *band_caveats(() if settings.released else ordered, table.numbers)]
     with engine.stage("find the keys that expose most") as stage:
         combinations, remedies, regions = study_keys(stage, classes, table.numbers, settings)
         caveats += spelling_caveats(stage, table, keys=found.keys)

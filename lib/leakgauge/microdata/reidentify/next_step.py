@@ -19,6 +19,11 @@ from leakgauge.sentences import counted
 ADVISED_K = 5
 MAX_UNORDERED_VALUES = 10  # a key with more numbers or dates is advised to go into ranges
 
+_TOO_WIDE = NextStep(
+    "The interval is too wide for a verdict. It narrows with more people in the smaller of the "
+    "table and the control group."
+)
+
 
 def advise(
     found: Reidentification,
@@ -34,14 +39,8 @@ def advise(
             return Advice.always(advice.MEND_BY_HAND)
         keep = [each for each in settings.keep if not is_among(each, list(renamed.values()))]
         words = "The release seems to have other headings for some columns. This names them:"
-        return Advice.always(
-            NextStep(
-                words,
-                "reidentify",
-                {"columns": [*settings.columns, *pairs], "keep": keep},
-                "columns",
-            )
-        )
+        named = {"columns": [*settings.columns, *pairs], "keep": keep}
+        return Advice.always(NextStep(words, "reidentify", named, "columns"))
     sentences, changes = advice.role_changes(risk, settings, found, k, found)
     is_enough = advice.is_within(risk.named_risk, risk.named_crowd, settings, k)
     limit = {"max_risk": phrases.EXAMPLE_LIMIT} if settings.max_risk is None else {}
@@ -73,12 +72,7 @@ def advise(
     if advice.is_within(risk.separate_risk, risk.separate_crowd, settings, k):
         return Advice.always(NextStep("Each file would pass alone, so publish only one of them."))
     if settings.control and risk.named_risk.estimate <= (settings.max_risk or 0):
-        return Advice.always(
-            NextStep(
-                "The interval is too wide for a verdict. It narrows with more people in the "
-                "smaller of the table and the control group."
-            )
-        )
+        return Advice.always(_TOO_WIDE)
 
     k = max(2, k) if k else ADVISED_K
     last = (
@@ -95,17 +89,9 @@ def _columns_to_write(original: Original, changes: Mapping[str, Any]) -> dict[st
         table.has(changes.get(name, getattr(settings, name))) for name in ("keep", "drop")
     )
     if settings.given("released"):
-        named = [
-            *settings.keys,
-            *settings.sensitive,
-            *kept,
-            settings.id,
-            settings.weights,
-            *settings.household,
-        ]
-        dropped += [
-            each for name, each in table.headings.items() if name not in column_names(named)
-        ]
+        of_people = [settings.id, settings.weights, *settings.household]
+        named = [*settings.keys, *settings.sensitive, *kept, *of_people]
+        dropped += [each for each in table.headings.values() if not is_among(each, named)]
     ordered = [
         key
         for key in settings.keys

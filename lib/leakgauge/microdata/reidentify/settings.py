@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from leakgauge.engines.choice import ENGINES
 from leakgauge.errors import InputError, require
 from leakgauge.graph.settings import GRAPH_SCHEMAS, FindingSettings
 from leakgauge.microdata.headings import (
@@ -18,7 +17,7 @@ from leakgauge.microdata.headings import (
 )
 from leakgauge.options import Choice, Number, OptionError, Path, Repeated, Text, Whole, option
 from leakgauge.risk import BASELINES
-from leakgauge.settings import AuditSettings, Data, Folder
+from leakgauge.settings import AuditSettings, Data, EngineSettings, Folder
 from leakgauge.tables.columns import MAX_COPIED_COLUMNS
 from leakgauge.tables.options import DecimalSettings
 from leakgauge.tables.schema import Column, Schema
@@ -26,7 +25,7 @@ from leakgauge.tables.schema import Column, Schema
 MAX_RELEASES = 8
 
 
-class KeySettings(AuditSettings, DecimalSettings):
+class KeySettings(EngineSettings, AuditSettings, DecimalSettings):
     """A table of people and the roles of its columns, which `anonymize` takes too."""
 
     slow_imports = ("leakgauge.report.charts", "sklearn.tree")
@@ -70,11 +69,6 @@ class KeySettings(AuditSettings, DecimalSettings):
         Choice(BASELINES),
         default="common",
     )
-    engine: str = option(
-        "Run in one task, or tiled on Spark; auto goes by size.",
-        Choice(["auto", *ENGINES]),
-        default="auto",
-    )
 
     def check(self) -> None:
         super().check()
@@ -109,8 +103,11 @@ class KeySettings(AuditSettings, DecimalSettings):
         """The columns that have a role, of a table that is published as it is. All others are read
         as further ones."""
         table = schema_of("table", *self.keys, *self.sensitive, ids=[self.id, *self.household])
-        keys = column_names(self.keys)
-        columns = [replace(column, is_key=column.name in keys) for column in table.columns]
+        keys, secrets = column_names(self.keys), column_names(self.sensitive)
+        columns = [
+            replace(column, is_key=column.name in keys, is_secret=column.name in secrets)
+            for column in table.columns
+        ]
         if self.weights:
             name = column_name(self.weights)
             columns.append(Column(name, "number", heading=self.weights, may_be_negative=False))
