@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -31,6 +30,10 @@ from leakgauge.sentences import counted, quoted
 
 CONDITIONS_PER_PASS = 200
 MAX_NESTING = 200  # of brackets; Spark's parser runs out of stack at a few hundred
+TOO_DEEP = (
+    f"is nested too deeply; the limit is {MAX_NESTING} levels. Write it more simply, as with age "
+    "in (1, 2, 3)."
+)
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,10 @@ def sql_predicates(
             f"give from 1 to the limit of {MAX_RECONSTRUCTION_QUERIES:,} predicates, not "
             f"{len(conditions):,}"
         )
+    for condition in conditions:
+        steps = (1 if bracket == "(" else -1 for bracket in re.findall("[()]", condition))
+        if max(accumulate(steps), default=0) > MAX_NESTING:
+            raise InputError(f"the predicate {quoted([condition])} {TOO_DEEP}")
     named = {column_name(heading): heading for heading in distinct_headings(headings)}
     # Spark evaluates a small local table in the driver, in row order and without compiling code.
     with sql_settings(
@@ -147,87 +154,45 @@ def sql_predicates(
                 for name, heading in named.items()
             )
         )
-        parts = []
-        for first in range(0, len(conditions), CONDITIONS_PER_PASS):
-            part = conditions[first : first + CONDITIONS_PER_PASS]
-            with _refusing_deep_nesting(part):
-                parts.append(_check_and_evaluate(people, part))
-    holds = np.vstack(parts)
+        firsts = range(0, len(conditions), CONDITIONS_PER_PASS)
+        holds = np.vstack(
+            [_evaluate(people, conditions[at : at + CONDITIONS_PER_PASS]) for at in firsts]
+        )
     if not holds.any():
         raise InputError("no predicate holds for any row, so there is nothing to audit")
     return Predicates(conditions, holds)
 
 
-@contextmanager
-def _refusing_deep_nesting(conditions: Sequence[str]) -> Iterator[None]:
-    """Brackets are counted beforehand. A long chain of operators shows only in Java's error."""
-
-    def too_deep(condition: str) -> InputError:
-        return InputError(
-            f"the predicate {quoted([condition])} is nested too deeply; the limit is "
-            f"{MAX_NESTING} levels. Write it more simply, as with age in (1, 2, 3)."
-        )
-
-    for condition in conditions:
-        steps = (1 if bracket == "(" else -1 for bracket in re.findall("[()]", condition))
-        if max(accumulate(steps), default=0) > MAX_NESTING:
-            raise too_deep(condition)
+def _evaluate(people: DataFrame, conditions: Sequence[str]) -> Flags:
+    """All the conditions at once. If that fails, they are halved until one is found at fault."""
     try:
-        yield
-    except Py4JJavaError as error:
+        if not (fault := _why_invalid(people, conditions)):
+            holds = F.array(*(F.coalesce(F.expr(each), F.lit(False)) for each in conditions))
+            return np.array([row[0] for row in people.select(holds).collect()], bool).T
+        fault += (
+            f". Write one SQL condition a line, on the public columns ({quoted(people.columns)}), "
+            "to which --public can add. Put odd names in `backticks`."
+        )
+    except PySparkException as error:
+        fault = (
+            f"fails on a cell: {_cause(error).partition('. ')[0]}. A column with any text, such as "
+            "NA or 20,500, is text: name its marks with --missing, or convert it in the predicate, "
+            "as in double(replace(income, ',', '')). Where a divisor can be 0, use "
+            "try_divide(a, b)."
+        )
+    except Py4JJavaError as error:  # a long chain of operators shows only in this
         if "StackOverflowError" not in str(error):
             raise
-        raise too_deep(max(conditions, key=len)) from None
+        fault = TOO_DEEP
+    if not (half := len(conditions) // 2):
+        raise InputError(f"the predicate {quoted(conditions)} {fault}")
+    return np.vstack([_evaluate(people, part) for part in (conditions[:half], conditions[half:])])
 
 
-def _check_and_evaluate(people: DataFrame, conditions: Sequence[str]) -> Flags:
-    if _why_invalid(people, " AND ".join(f"({condition}\n)" for condition in conditions)):
-        _refuse_invalid(people, conditions)
+def _why_invalid(people: DataFrame, conditions: Sequence[str]) -> str | None:
+    joined = " AND ".join(f"({each}\n)" for each in conditions) if conditions[1:] else conditions[0]
     try:
-        return _evaluate(people, conditions)
-    except PySparkException as error:
-        _refuse_invalid(people, conditions)
-        raise _evaluation_error(people, conditions, error) from error
-
-
-def _evaluate(people: DataFrame, conditions: Sequence[str]) -> Flags:
-    holds = F.array(*(F.coalesce(F.expr(condition), F.lit(False)) for condition in conditions))
-    return np.array([row[0] for row in people.select(holds).collect()], bool).T
-
-
-def _evaluation_error(
-    people: DataFrame, conditions: Sequence[str], error: PySparkException
-) -> InputError:
-    """An error that names the first of the conditions that fails, which is found by bisection."""
-    while len(conditions) > 1:
-        half = len(conditions) // 2
-        try:
-            _evaluate(people, conditions[:half])
-            conditions = conditions[half:]
-        except PySparkException:
-            conditions = conditions[:half]
-    cause = _cause(error).partition(". ")[0]
-    return InputError(
-        f"the predicate {quoted(conditions)} fails on a cell: {cause}. A column with any text, "
-        "such as NA or 20,500, is text: name its marks with --missing, or convert it in the "
-        "predicate, as in double(replace(income, ',', '')). Where a divisor can be 0, use "
-        "try_divide(a, b)."
-    )
-
-
-def _refuse_invalid(people: DataFrame, conditions: Sequence[str]) -> None:
-    for condition in conditions:
-        if reason := _why_invalid(people, condition):
-            raise InputError(
-                f"the predicate {quoted([condition])} {reason}. Write one SQL condition a line, on "
-                f"the public columns ({quoted(people.columns)}), to which --public can add. "
-                "Put odd names in `backticks`."
-            )
-
-
-def _why_invalid(people: DataFrame, condition: str) -> str | None:
-    try:
-        plan = people.where(condition)._jdf.queryExecution().analyzed()
+        plan = people.where(joined)._jdf.queryExecution().analyzed()
     except PySparkException as error:
         return f"is refused: {_cause(error)}"
     # Such a condition could read other tables or call Java, and is no predicate on a person.

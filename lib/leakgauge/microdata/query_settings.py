@@ -97,5 +97,13 @@ class QuerySettings(SweepSettings, ReadSettings):
             )
 
 
+def unlimited_queries(tried: int) -> Caveat:
+    return doubt(
+        f"Nothing limits the number of queries, and an attacker who asks more than the {tried:,} "
+        "tried here learns more, so no level can pass. State your limit with --queries, or list "
+        "your own counts with --crosstab or --predicates."
+    )
+
+
 def is_prime(number: int) -> bool:
     return number > 1 and all(number % factor for factor in range(2, int(number**0.5) + 1))

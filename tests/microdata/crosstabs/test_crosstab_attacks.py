@@ -15,6 +15,7 @@ from leakgauge.microdata.crosstabs.attacks import attack
 from leakgauge.microdata.crosstabs.certainty import CertaintyProver, TableDifferences
 from leakgauge.microdata.crosstabs.tables import CellEvidence, CellPooling, Crosstabs, RankedColumns
 from leakgauge.microdata.query_settings import CROSSTAB_ATTACKS
+from leakgauge.microdata.reconstruct.persons import Persons
 from leakgauge.microdata.reconstruct.tables import check_fitting_size
 
 DEFENSES = [Defense(), Defense("suppress", 3), Defense("suppress", 5), Defense("round", 3)]
@@ -69,6 +70,26 @@ def test_certainty_is_sound_and_complete_and_its_cells_are_enough(seed, shape, d
     holders = random.multinomial(random.integers(1, 3, classes), random.dirichlet([1] * values))
     codes = [np.zeros(classes), *random.integers(2, size=(random.integers(2, 6), classes))]
     check_against_enumeration(published(codes, holders, defense), defense)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.sampled_from([2, 3]), st.sampled_from(DEFENSES))
+def test_with_a_value_for_each_person_certainty_is_that_of_enumeration(seed, values, defense):
+    random = np.random.default_rng(seed)
+    owners, one_each = (
+        np.append(np.arange(5), random.integers(5, size=4)),
+        np.eye(values, dtype=int),
+    )
+    holders = one_each[random.integers(values, size=5)[owners]] * random.integers(1, 3, (9, 1))
+    prover = published(random.integers(3, size=(2, 9)), holders, defense)
+    members, low, high = prover.tables.matrix(), prover.cell_evidence.low, prover.cell_evidence.high
+    persons, every = Persons(owners, holders.sum(axis=1)), list(product(range(values), repeat=5))
+    tables = one_each[np.array(every)[:, owners]]
+    counts = members.toarray() @ (tables * persons.rows[:, None])
+    possible = tables[((low <= counts) & (counts <= high)).all(axis=(1, 2))].any(axis=0)
+    found = persons.settled(members, low, high, np.ones(holders.shape, bool), holders)
+    assert found.possible[possible].all()
+    assert list(found.is_certain) == list(possible.sum(axis=1) == 1)
 
 
 def test_a_presolve_that_wrongly_finds_no_table_makes_nobody_certain(monkeypatch):

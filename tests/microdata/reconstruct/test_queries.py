@@ -70,6 +70,17 @@ def test_two_of_the_holders_own_queries_give_one_person_away(spark, people, tmp_
     )
 
 
+@pytest.mark.parametrize(("ids", "certain"), [("aabcdefg", 5), ("abcdefgh", 0)])
+def test_certainty_is_carried_between_the_rows_of_one_person(spark, ids, certain):
+    """Only a can give the first count its two. The other queries then differ by c, d or e."""
+    people = pd.DataFrame({"who": list(ids), "n": range(8), "ill": [1, 1, 0, 0, 1, 0, 1, 0]})
+    asked = ["n < 3", "n in (0, 3)", "n in (3, 4, 6, 7)", "n > 5", "n in (1, 5, 6, 7)"]
+    options = {"public": "n", "secret": "ill", "id": "who", "defense": "none", "trials": 2}
+    with leakgauge.reconstruct(table=people, predicates=asked, **options) as result:
+        assert result.findings.certain == certain
+        assert ("linked" in result.findings.levels[0].attacks) == bool(certain)
+
+
 def conditions_on(spark, people, *conditions):
     public = people[["home town", "age"]].astype(str).rename(columns=column_name)
     return sql_predicates(

@@ -117,6 +117,32 @@ def test_the_rows_of_one_person_add_up():
     assert (found.headline.attack, found.risks["value"].low > 0.25) == ("linked", True)
 
 
+def with_visitors(*cells):
+    """A safe table, and more cells, each given as its rows' persons and secrets."""
+    random = np.random.default_rng(0)
+    others = {"cell": random.integers(5, size=8_000), "secret": random.integers(2, size=8_000)}
+    rows = [(9 + at, *row.split(":")) for at, own in enumerate(cells) for row in own.split()]
+    visitors = pd.DataFrame(rows, columns=["cell", PERSON, "secret"]).astype({"secret": int})
+    return pd.concat([pd.DataFrame(others | {PERSON: ""}), visitors])
+
+
+@pytest.mark.parametrize(
+    ("cells", "certain"),
+    [
+        (["a:1", "a:1 b:0", "b:0 c:1", "c:1 :0"], 4),  # from one row to the next
+        (["a:1 a:1 :0"], 2),  # only a has two rows
+        (["a:1 a:1 b:0 b:0 :1"], 1),  # the count is odd
+        (["a:1 b:0", "a:1 b:0"], 0),
+        (["a:1 a:1 :0", "b:0 b:1"], 0),  # b shows that a person's value can change
+    ],
+)
+def test_what_the_rows_of_one_person_prove_together_fails_the_gate(cells, certain):
+    (level,) = audited(with_visitors(*cells))[0].levels
+    assert (level.certain, level.verdict(0.2)) == (certain, "fail" if certain else "pass")
+    assert level.certain_is_complete
+    assert bool(level.at_fault) == bool(certain)
+
+
 def test_a_few_who_are_alone_in_a_cell_fail_the_gate_even_under_slight_noise():
     random = np.random.default_rng(0)
     cell = np.append(np.arange(100, 103), random.integers(10, size=20_000))

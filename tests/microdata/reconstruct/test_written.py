@@ -13,6 +13,7 @@ import leakgauge
 from leakgauge import InputError
 from leakgauge.counts import publishing
 from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import Subsample
 from leakgauge.counts.publishing import Publication, drawn_one_by_one, write_release
 from leakgauge.runs.storage import Location
 from reports import suggested_command
@@ -129,6 +130,32 @@ def test_the_ledger_keeps_no_exact_counts_and_refuses_a_damaged_draw(write, tmp_
     next((tmp_path / "ledger").rglob("*.parquet")).unlink()
     with pytest.raises(InputError, match="is damaged"):
         write("b")
+
+
+@pytest.mark.parametrize("by_predicates", [False, True])
+def test_the_sample_that_is_written_is_attacked_itself(spark, monkeypatch, by_predicates):
+    people = people_of(300 if by_predicates else 6_000)
+    people.loc[:1, ["town", "owns"]] = "Zell", "Yes"
+    options = {"table": people, "secret": "owns", "max_risk": 0.8, "write_release": True}
+    options |= {"trials": 4, "crosstab": "pet,town", "summary_only": True}
+    if by_predicates:
+        asked = ["town = 'Zell'", "pet = 'cat'", "town = 'Aue'", "pet = 'cat'"]
+        options |= {"crosstab": (), "public": "town,pet", "predicates": asked}
+
+    def audit(rows, takes_small_cells):
+        def draw(self, counts):
+            typical = np.floor(counts * self.level / self.rows)
+            taken = np.where((counts <= 2) & takes_small_cells, counts, typical)
+            return taken * self.rows / self.level
+
+        monkeypatch.setattr(Subsample, "draw_for_publication", draw)
+        with leakgauge.reconstruct(**options, defense=f"subsample:{rows}") as result:
+            return result.verdict, result.findings.certain, "release" in result.tables
+
+    assert audit(8, takes_small_cells=True) == ("fail", 2, False)
+    options["crosstab"] = () if by_predicates else "town,pet"
+    assert audit(8, takes_small_cells=False) == ("fail", 2, False)  # as the ledger kept that draw
+    assert audit(9, takes_small_cells=False) == ("pass", 0, True)
 
 
 @pytest.mark.parametrize(("max_rows", "total"), [(1, 1_201), (3, 3_603)])

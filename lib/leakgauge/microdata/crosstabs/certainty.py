@@ -5,7 +5,7 @@ There are three steps:
 1. `SingleCountBounds` follows one count at a time.
 2. `proofs.py` adds and subtracts all the counts in a linear program. Where that would be too large,
    `TableDifferences` subtracts one table from another instead.
-3. On small tables, a search in whole numbers settles the rest, so that nobody is missed.
+3. On small tables, `WholeNumberSearch` settles the rest, so that nobody is missed.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count, permutations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,12 +63,16 @@ class CertaintyProver:
     # same.
     holders: Counts
 
+    @property
+    def has_limits(self) -> bool:
+        """Whether the published counts rule anything out. Under noise they do not."""
+        return bool((self.cell_evidence.high < self.tables.sizes[:, None]).any())
+
     @cached_property
     def certainty(self) -> Certainty:
-        possible = self._possible_by_sums.copy()
-        by_search, is_complete = self._certain_by_search
-        possible[by_search] = self.holders[by_search] > 0
-        return Certainty(possible, is_complete)
+        if not self.has_limits:
+            return Certainty(np.ones(self.holders.shape, bool), True)
+        return self._search.settle(self._possible_by_sums)
 
     @cached_property
     def one_value_cells(self) -> Flags:
@@ -79,20 +84,20 @@ class CertaintyProver:
 
         Short proofs are listed first. After MAX_LISTED_CELLS, the other classes get an empty list.
         """
-        in_one_value_cell = self.one_value_cells[self.tables.cells]
+        if not self.certainty.is_certain.any():
+            return {}
+        cells = self.tables.cells
+        is_enough = self.one_value_cells[cells]
+        by_one_cell, by_sums = is_enough.any(axis=0), self._possible_by_sums.sum(axis=1) == 1
         reasons = {
-            int(class_index): [
-                int(self.tables.cells[in_one_value_cell[:, class_index].argmax(), class_index])
-            ]
-            for class_index in np.flatnonzero(in_one_value_cell.any(axis=0))
+            class_index: [int(cells[is_enough[:, class_index].argmax(), class_index])]
+            for class_index in np.flatnonzero(by_one_cell).tolist()
         }
-        is_left = (self._possible_by_sums.sum(axis=1) == 1) & ~in_one_value_cell.any(axis=0)
-        if is_left.any():
+        if (is_left := by_sums & ~by_one_cell).any():
             reasons |= self._longer_reasons(is_left)
-        if (by_search := self._certain_by_search[0]).any():
-            reasons |= dict.fromkeys(
-                np.flatnonzero(by_search).tolist(), self._needed_cells(by_search)
-            )
+        if (by_search := self.certainty.is_certain & ~by_sums).any():
+            needed = self._search.needed_cells(by_search)
+            reasons |= dict.fromkeys(np.flatnonzero(by_search).tolist(), needed)
         return reasons
 
     def _longer_reasons(self, is_certain: Flags) -> dict[int, list[int]]:
@@ -164,50 +169,72 @@ class CertaintyProver:
         return TableDifferences(self.tables, self.cell_evidence, self._bounds.possible)
 
     @cached_property
-    def _limiting_cells(self) -> Flags:
-        """The cells whose published counts rule anything out. Under noise there are none."""
-        return np.asarray((self.cell_evidence.high < self.tables.sizes[:, None]).any(axis=1))
-
-    @cached_property
     def _possible_by_sums(self) -> Flags:
         """What stays possible once counts are added and subtracted."""
-        if not self._limiting_cells.any():
-            return np.ones(self.holders.shape, bool)
         if self._full_proof is None:
             return self._differences.possible
         possible, proofs = self._bounds.possible, self._program
         possible[proofs.classes, proofs.values] &= ~proofs.proved_by(self._full_proof)
         return possible
 
-    @cached_property
-    def _certain_by_search(self) -> tuple[Flags, bool]:
-        """The classes that only whole numbers make certain, and whether the search was finished.
+    @property
+    def _search(self) -> WholeNumberSearch:
+        low, high = self.cell_evidence.low, self.cell_evidence.high
+        return WholeNumberSearch(self.tables.matrix(), low, high, self.holders)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeNumberSearch:
+    """Looks for other tables of people whose counts lie from `low` to `high`."""
+
+    members: Any  # a sparse matrix of cells by classes: how often each person is counted there
+    low: Counts
+    high: Counts
+    holders: Counts  # of one table that fits
+
+    def settle(self, possible: Flags) -> Certainty:
+        """Add the classes that only whole numbers make certain.
 
         The suspects are the classes that truly have one value, but are not yet proved to. Each
         other table that fits the release clears the suspects in which it differs. Those that remain
         are certain.
         """
-        suspects = ((self.holders > 0).sum(axis=1) == 1) & (self._possible_by_sums.sum(axis=1) > 1)
-        nobody = np.zeros(len(suspects), bool)
-        if not (suspects.any() and self._limiting_cells.any()):
-            return nobody, True
-        if self.holders.size > MAX_SEARCHED_UNKNOWNS:
-            return nobody, False
+        is_held = self.holders > 0
+        suspects = (is_held.sum(axis=1) == 1) & (possible.sum(axis=1) > 1)
+        if suspects.any() and self.holders.size > MAX_SEARCHED_UNKNOWNS:
+            return Certainty(possible, False)
         while suspects.any():
             other, is_none = self._other_table(suspects, self._limiting_cells)
             if other is None:
-                return suspects & is_none, is_none
-            suspects = suspects & (other == self.holders).all(axis=1)
-        return nobody, True
+                return Certainty(np.where(suspects[:, None] & is_none, is_held, possible), is_none)
+            suspects &= (other == self.holders).all(axis=1)
+        return Certainty(possible, True)
 
-    def _other_table(self, suspects: Flags, cells: Flags) -> tuple[Counts | None, bool]:
+    def needed_cells(self, is_certain: Flags) -> list[int]:
+        """A small set of cells that still discloses these classes.
+
+        Runs of cells, ever shorter, are left out as long as the rest are enough.
+        """
+        kept = self._limiting_cells
+        for power in reversed(range(len(kept).bit_length())):
+            for run in np.split(kept, range(2**power, len(kept), 2**power)):
+                rest = np.setdiff1d(kept, run)
+                if len(rest) and self._other_table(is_certain, rest)[1]:
+                    kept = rest
+        return list(kept.tolist())
+
+    @property
+    def _limiting_cells(self) -> NDArray[np.intp]:
+        """The cells whose published counts rule anything out."""
+        return np.flatnonzero(self.high.min(axis=1) < self.members @ self.holders.sum(axis=1))
+
+    def _other_table(self, suspects: Flags, cells: NDArray[np.intp]) -> tuple[Counts | None, bool]:
         """Look for a table that fits these cells, and differs from the true one in some suspect.
 
         Returns that table or None, and whether it is proved that there is none.
         """
-        classes, values = self.holders.shape
-        people, cell_evidence = self.tables.people, self.cell_evidence
-        counts = sparse.kron(self.tables.matrix()[cells], sparse.eye(values))
+        (classes, values), people = self.holders.shape, self.holders.sum(axis=1)
+        counts = sparse.kron(self.members[cells], sparse.eye(values))
         totals = sparse.kron(sparse.eye(classes), np.ones((1, values)))
         moved = (suspects[:, None] & (self.holders == 0)).astype(float)
         solve = partial(
@@ -216,9 +243,7 @@ class CertaintyProver:
             integrality=1,
             bounds=(0, np.repeat(people, values)),
             constraints=[
-                LinearConstraint(
-                    counts, cell_evidence.low[cells].ravel(), cell_evidence.high[cells].ravel()
-                ),
+                LinearConstraint(counts, self.low[cells].ravel(), self.high[cells].ravel()),
                 LinearConstraint(totals, people, people),
                 LinearConstraint(moved.reshape(1, -1), 1, np.inf),
             ],
@@ -230,20 +255,6 @@ class CertaintyProver:
         if solution.x is None:
             return None, solution.status == INFEASIBLE
         return np.rint(solution.x).astype(np.int64).reshape(classes, values), False
-
-    def _needed_cells(self, is_certain: Flags) -> list[int]:
-        """A small set of cells that still discloses these classes.
-
-        Runs of cells, ever shorter, are left out as long as the rest are enough.
-        """
-        kept: NDArray[np.intp] = np.flatnonzero(self._limiting_cells)
-        for power in reversed(range(len(kept).bit_length())):
-            for run in np.split(kept, range(2**power, len(kept), 2**power)):
-                rest = np.setdiff1d(kept, run)
-                is_kept = np.isin(np.arange(len(self.tables.sizes)), rest)
-                if len(rest) and self._other_table(is_certain, is_kept)[1]:
-                    kept = rest
-        return list(kept.tolist())
 
 
 class SingleCountBounds:

@@ -32,7 +32,6 @@ Draw = Callable[[Noise, Counts], Reals]  # adds a mechanism's noise, in earnest 
 class ListedCounts:
     """Tables over all combinations of the listed values, which agree and are never negative."""
 
-    values: Mapping[str, ListedValues]
     labels: Mapping[str, Sequence[str]]  # of each axis: the values, and their pool if it is shown
     tables: Mapping[Margin, Reals]
 
@@ -138,7 +137,7 @@ class NoisyTables:
             margin: table[tuple(slice(len(labels[name])) for name in (*margin, self.secret))]
             for margin, table in noisy.items()
         }
-        return ListedCounts(values, labels, fit_counts(shown))
+        return ListedCounts(labels, fit_counts(shown))
 
     def _has_pool(self, name: str, noisy: Mapping[Margin, Reals], variance: float) -> bool:
         pools = [

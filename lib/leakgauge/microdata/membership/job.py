@@ -67,7 +67,7 @@ def run(settings: MembershipSettings, run: Run) -> Outcome:
         nominal_fpr=kind.fpr,
         roc_fprs=roc_rates(non_members),
         own_queries=is_own,
-        queries_limited=is_own or settings.limits_queries,
+        queries_limited=is_own or bool(settings.queries),
         predicates=predicates.counts if predicates else None,
     )
     return Outcome(found, page(found, settings), rules=found.rules(settings))

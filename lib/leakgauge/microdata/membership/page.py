@@ -9,15 +9,7 @@ from leakgauge.levels import Level, deciding, riskiest
 from leakgauge.microdata.membership.scoring import AIMED_ATTACKS, AttackRates, Membership
 from leakgauge.microdata.membership.settings import MembershipSettings
 from leakgauge.report import phrases, views
-from leakgauge.report.page import (
-    AuditPage,
-    Bars,
-    Line,
-    Lines,
-    Section,
-    TextTable,
-    flat,
-)
+from leakgauge.report.page import AuditPage, Bars, Line, Lines, Section, TextTable, flat
 from leakgauge.sentences import counted
 
 MOST_DRAWN_LEVELS = 8
@@ -72,9 +64,8 @@ def page(found: Membership, settings: MembershipSettings) -> AuditPage:
         ],
         first_charts=leading,
         charts=[
-            _attacks_chart(worst, most, settings.max_risk),
+            *_attacks_charts(worst, most, settings.max_risk),
             _over_queries(growth, "risk", levels, best.attack, "risk"),
-            _accused_chart(worst, most),
         ],
         folded=[
             Section(
@@ -115,20 +106,17 @@ def _explained(level: Level) -> str:
     return phrases.explain_attacks((rates.attack for rates in level.rates), ATTACKS)
 
 
-def _attacks_chart(level: Level, queries: int, max_risk: float | None) -> Bars:
-    return Bars(
+def _attacks_charts(level: Level, queries: int, max_risk: float | None) -> Iterator[Bars]:
+    attacks = [rates for rates in level.rates if rates.queries == queries]
+    yield Bars(
         f"The risk from each attack {under(level)}",
         f"risk with {counted(queries, 'answer')}",
-        {rates.attack: rates.risk for rates in level.rates if rates.queries == queries},
+        {rates.attack: rates.risk for rates in attacks},
         limit=max_risk,
         is_risk=True,
         caption=_explained(level),
     )
-
-
-def _accused_chart(level: Level, queries: int) -> Bars:
-    attacks = [rates for rates in level.rates if rates.queries == queries]
-    return Bars(
+    yield Bars(
         f"Whom each attack accuses {under(level)}",
         "share who are accused",
         {rates.attack: rates.tpr for rates in attacks},

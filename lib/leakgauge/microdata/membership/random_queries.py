@@ -8,7 +8,7 @@ population who do. The attacks see only `AnswerStatistics`, and nothing of who i
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil, sqrt
 
@@ -56,21 +56,70 @@ class AnswerStatistics:
     sums: Reals  # <y - rho, 1> for each class
     trends: Reals  # <y - rho, rho> for each class
 
-    def standardised(self, centred: bool = False) -> Reals:
+    @property
+    def standardised(self) -> Reals:
         """Each class's inner product, in standard deviations of a non-member's.
 
-        That non-member is taken to meet each predicate independently. With `centred`, the mean
-        excess is taken out first.
+        That non-member is taken to meet each predicate independently.
         """
-        centre = self.excess.mean() if centred else 0.0
-        variance = (self.excess - centre) ** 2 @ (self.chances * (1 - self.chances))
-        return np.asarray((self.products - centre * self.sums) / max(sqrt(variance), 1e-9))
+        variance = self.excess**2 @ (self.chances * (1 - self.chances))
+        return np.asarray(self.products / max(sqrt(variance), 1e-9))
 
-    def shift(self, gain: float) -> float:
-        """By how much one member of a class raises its centred statistic."""
-        spread = self.chances * (1 - self.chances)
-        variance = (self.excess - self.excess.mean()) ** 2 @ spread
-        return float(gain * spread.sum() / max(sqrt(variance), 1e-9))
+
+@dataclass(frozen=True, eq=False)
+class ClassSignals:
+    """What the answers say of each class: its statistic is about normal, with a variance of 1."""
+
+    statistics: Reals
+    shift: float  # by how much each member of a class raises its statistic
+    members: int  # who can be in a count at all: under a fixed sample, only the sampled ones
+
+    @classmethod
+    def of(cls, answers: AnswerStatistics, members: int, defense: Defense) -> ClassSignals | None:
+        """None if all the answers are the same number, or everybody is in one class.
+
+        Under coarse rounding the answers hardly follow the counts. Their excess is then little more
+        than the population's own shares with the sign reversed, and says nothing about the members.
+        Accusations based on it would be right or wrong by chance, and by the same chance in every
+        trial, so that part of the excess is taken out.
+        """
+        excess, products, chances = answers.excess, answers.products, answers.chances
+        if np.ptp(excess + members * chances) < 1e-3 or len(products) == 1:
+            return None
+        if (gain := _gain(defense, members, float(chances.mean()))) < MIN_GAIN:
+            unseen = (1 - gain) * members
+            excess, products = excess + unseen * chances, products + unseen * answers.trends
+        spread, centre = chances * (1 - chances), excess.mean()
+        deviation = max(sqrt((excess - centre) ** 2 @ spread), 1e-9)
+        return cls(
+            (products - centre * answers.sums) / deviation,
+            max(gain * spread.sum() / deviation, 1e-9),
+            round(defense.level) if defense.is_fixed_sample else members,
+        )
+
+    def likelihood_ratios(self, people: Counts) -> Reals:
+        """For a person of each class, the log of how much likelier the answers are with them in.
+
+        Others of their class may be members too, which moves the answers in the same way. So both
+        likelihoods are summed over the number of those others, which is about Poisson.
+        """
+        odds = np.empty(len(people))
+        for size in np.unique(people):
+            expected = (size - 1) * self.members / people.sum()
+            z = self.statistics[people == size]
+            reach = 8 * sqrt(expected) + 8 if size > 1 else 0
+            others = np.arange(max(0, int(expected - reach)), ceil(expected + reach) + 1)[:, None]
+            prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
+            if_member, if_not_member = (
+                np.logaddexp.reduce(prior - (z - self.shift * (others + one)) ** 2 / 2)
+                for one in (1, 0)
+            )
+            odds[people == size] = if_member - if_not_member
+        return odds
+
+    def pattern(self, groupings: Groupings, people: Counts) -> Pattern:
+        excess = self.statistics / self.shift
+        return learn_pattern(groupings, people, self.members, excess, self.shift**-2)
 
 
 def learn_pattern(
@@ -89,75 +138,6 @@ def learn_pattern(
     return Pattern(
         np.round(pattern.lifts - people @ pattern.lifts / people.sum(), 12), pattern.chance
     )
-
-
-def find_pattern(
-    answers: AnswerStatistics, groupings: Groupings, people: Counts, members: int, defense: Defense
-) -> Pattern:
-    """The pattern in who is a member that these answers show."""
-    if says_nothing(answers, members):
-        return Pattern(np.zeros(len(people)), 0.0)
-    answers, shift = _corrected_for_gain(answers, members, defense)
-    excess = answers.standardised(centred=True) / shift
-    return learn_pattern(groupings, people, counted_members(defense, members), excess, shift**-2)
-
-
-def says_nothing(answers: AnswerStatistics, members: int) -> bool:
-    """Whether all the answers are the same number, or everybody is in one class."""
-    published = answers.excess + members * answers.chances
-    return bool(np.ptp(published) < 1e-3 or len(answers.sums) == 1)
-
-
-def counted_members(defense: Defense, members: int) -> int:
-    """How many members can be in a count at all: under a fixed sample, only the sampled ones."""
-    return round(defense.level) if defense.is_fixed_sample else members
-
-
-def likelihood_ratio(
-    answers: AnswerStatistics, people: Counts, members: int, defense: Defense
-) -> Reals:
-    """For a person of each class, the log of how much likelier the answers are with them in.
-
-    Others of their class may be members too, which moves the answers in the same way. So both
-    likelihoods are summed over the number of those others, which is about Poisson.
-    """
-    if says_nothing(answers, members):
-        return np.zeros(len(people))
-    counted = counted_members(defense, members)
-    answers, shift = _corrected_for_gain(answers, members, defense)
-    z, odds = answers.standardised(centred=True), np.empty(len(people))
-    for size in np.unique(people):
-        expected = (size - 1) * counted / people.sum()
-        has_size = people == size
-        reach = 8 * sqrt(expected) + 8 if size > 1 else 0
-        others = np.arange(max(0, int(expected - reach)), ceil(expected + reach) + 1)[:, None]
-        prior = xlogy(others, expected) - gammaln(others + 1)  # Poisson
-        if_member, if_not_member = (
-            np.logaddexp.reduce(prior - (z[has_size] - shift * (others + one)) ** 2 / 2)
-            for one in (1, 0)
-        )
-        odds[has_size] = if_member - if_not_member
-    return odds
-
-
-def _corrected_for_gain(
-    answers: AnswerStatistics, members: int, defense: Defense
-) -> tuple[AnswerStatistics, float]:
-    """The answers to judge by, and by how much one member raises their class's statistic.
-
-    Under coarse rounding the answers hardly follow the counts. Their excess is then little more
-    than the population's own shares with the sign reversed, and says nothing about the members.
-    Accusations based on it would be right or wrong by chance, and by the same chance in every
-    trial, so that part of the excess is taken out.
-    """
-    gain = _gain(defense, members, float(answers.chances.mean()))
-    if gain < MIN_GAIN:
-        unseen = (1 - gain) * members
-        excess = answers.excess + unseen * answers.chances
-        answers = replace(
-            answers, excess=excess, products=answers.products + unseen * answers.trends
-        )
-    return answers, max(answers.shift(gain), 1e-9)
 
 
 def _gain(defense: Defense, members: int, chance: float) -> float:
@@ -219,15 +199,14 @@ class RandomQueries(MemberRelease):
         people, members, defense = self.members + self.others, self.people, answers.defense
         nominal = None if self.settings.threshold == "measured" else -ndtri(self.fpr)
         if answers.simulated is not None:
-            nulls = answers.simulated.standardised()
+            nulls = answers.simulated.standardised
             nominal = thresholds_for(nulls, np.ones(len(nulls), int), [self.fpr])[0]
-        z = answers.draws[0].standardised()
-        odds = likelihood_ratio(answers.draws[0], people, members, defense)
-        patterns = [
-            find_pattern(draw, self._groupings, people, members, defense) for draw in answers.draws
-        ]
-        if patterns[0].chance > SURE_PATTERN:
-            rate = counted_members(defense, members) / people.sum()
+        z, nothing = answers.draws[0].standardised, Pattern(np.zeros(len(people)), 0.0)
+        signals = [ClassSignals.of(draw, members, defense) for draw in answers.draws]
+        patterns = [each.pattern(self._groupings, people) if each else nothing for each in signals]
+        odds = signals[0].likelihood_ratios(people) if signals[0] else nothing.lifts
+        if signals[0] and patterns[0].chance > SURE_PATTERN:
+            rate = signals[0].members / people.sum()
             odds = odds + np.log(clipped_rates(rate + patterns[0].lifts, rate) / rate)
 
         def by_pattern(threshold: Callable[[Reals], float]) -> tuple[Reals, Record]:

@@ -8,7 +8,7 @@ from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense, has_fixed_sample
 from leakgauge.errors import require
 from leakgauge.microdata.headings import schema_of
-from leakgauge.microdata.query_settings import QuerySettings
+from leakgauge.microdata.query_settings import QuerySettings, unlimited_queries
 from leakgauge.options import Choice, ListOf, Number, Path, Text, Whole, option
 from leakgauge.settings import Data, FolderOrObject
 from leakgauge.tables.schema import Schema
@@ -67,15 +67,11 @@ class MembershipSettings(QuerySettings):
         require(
             {
                 "--queries counts random queries, so it does not go with --crosstab or "
-                "--predicates": not (is_own and self.limits_queries),
+                "--predicates": not (is_own and self.queries),
                 "--predicates cannot be audited under subsample-fixed; draw the sample yourself, "
                 "and audit that": not (has_predicates and has_fixed_sample(self.defense)),
             }
         )
-
-    @property
-    def limits_queries(self) -> bool:
-        return bool(self.queries)
 
     @property
     def tried_queries(self) -> Sequence[int]:
@@ -83,12 +79,8 @@ class MembershipSettings(QuerySettings):
 
     def weaknesses(self, defenses: Sequence[Defense], has_random_queries: bool) -> Iterator[Caveat]:
         yield from super().weaknesses(defenses, has_random_queries)
-        if has_random_queries and not self.limits_queries:
-            yield doubt(
-                "Nothing limits the number of queries, and an attacker who asks more than the "
-                f"{max(USUAL_QUERIES):,} tried here learns more, so no level can pass. State your "
-                "limit with --queries, or list your own counts with --crosstab or --predicates."
-            )
+        if has_random_queries and not self.queries:
+            yield unlimited_queries(max(USUAL_QUERIES))
         if has_random_queries and self.probabilities == "analytic":
             yield doubt(
                 "With --probabilities analytic the attack does not use the population's own "

@@ -58,7 +58,8 @@ def pattern_of_people(
     table: SecretTable, reference: SecretTable | None, seed: int
 ) -> KnownPattern | None:
     """For a table of people and bits, in its order. None if it is weak, or points the wrong way."""
-    folds = np.random.default_rng([seed, ROW_FOLDS]).permutation(len(table.holders)) % ROW_FOLDS
+    units = table.persons.units  # so that nobody's rows teach the pattern about their others
+    folds = np.random.default_rng([seed, ROW_FOLDS]).permutation(units.max() + 1)[units] % ROW_FOLDS
     in_folds = (table.holders * (folds == fold)[:, None] for fold in np.unique(folds))
     learned = _learn_pattern(table, reference, in_folds)
     chances = learned.chances[np.argsort(learned.rows)]
@@ -76,7 +77,7 @@ def pattern_of_classes(
     def in_folds() -> Iterator[Counts]:
         random = np.random.default_rng([seed, CLASS_FOLDS])
         dealt = random.multinomial(table.holders, [1 / CLASS_FOLDS] * CLASS_FOLDS)
-        if persons := table.persons:  # so that nobody's rows teach the pattern about their others
+        if (persons := table.persons).numbers.max() >= 0:
             folds = random.integers(CLASS_FOLDS, size=persons.numbers.max() + 1)[persons.numbers]
             whole = table.holders[:, :, None] * np.eye(CLASS_FOLDS, dtype=np.int64)[folds, None]
             dealt = np.where(persons.numbers[:, None, None] < 0, dealt, whole)

@@ -28,16 +28,19 @@ from leakgauge.microdata.reconstruct.table_trials import CountedRows, Observatio
 
 def one_by_one(layout: Layout, holders: Counts, defense: Defense) -> Observation:
     """A defense that treats each count by itself."""
-    exact, sizes = layout.tables.counts(holders), layout.tables.sizes
-    people = int(holders.sum())
+    exact, people = layout.tables.counts(holders), int(holders.sum())
+    read = partial(read_one_by_one, layout, exact, people, defense)
+    return Observation(layout, lambda random: read(defense.publish(exact.ravel(), people, random)))
 
-    def draw(random: np.random.Generator) -> Observed:
-        published = defense.publish(exact.ravel(), people, random)
-        evidence = defense.read(published, np.repeat(sizes, exact.shape[1]), people)
-        rmse = sqrt(np.mean((published - exact.ravel()) ** 2))
-        return Observed(CellEvidence.of(evidence, np.ones(exact.shape, bool), sizes), rmse=rmse)
 
-    return Observation(layout, draw)
+def read_one_by_one(
+    layout: Layout, exact: Counts, people: int, defense: Defense, published: Reals
+) -> Observed:
+    """`published` has a number for each of the `exact` counts, which give only the error."""
+    sizes = layout.tables.sizes
+    evidence = defense.read(published, np.repeat(sizes, exact.shape[1]), people)
+    rmse = sqrt(np.mean((published - exact.ravel()) ** 2))
+    return Observed(CellEvidence.of(evidence, np.ones(exact.shape, bool), sizes), rmse)
 
 
 def hidden_counts(layout: Layout, counted: CountedRows, level: float) -> Flags:
@@ -73,7 +76,7 @@ def suppressed(layout: Layout, holders: Counts, is_hidden: Flags, level: float) 
         sqrt(np.mean(errors**2)),
         int(is_hidden.sum()),
     )
-    return Observation(layout, lambda _: observed)
+    return Observation.fixed(layout, observed)
 
 
 def with_noise(
@@ -110,11 +113,27 @@ def with_noise(
     pool = [Partition("pool", is_pooled.astype(np.intp))] if has_pool else []
     if plain is None:
         return Observation(layout, draw, None, pool)
-    truth = plain.tables.counts(everyone.holders)
-    error = partial(
-        _error_as_written, request, rows, everyone.cells, spellings, plain, truth, defense
-    )
-    return Observation(layout, draw, error, pool)
+    cells, truth = everyone.cells, plain.tables.counts(everyone.holders)
+
+    def error_as_written(random: np.random.Generator) -> float:
+        """The RMSE of a simulated release. A count that is pooled away is taken to be 0."""
+
+        def simulate(noise: Noise, counts: Counts) -> Reals:
+            return noise.publish(counts, random)
+
+        values = request.list_values(rows, defense, simulate)
+        if request.size(values, defense) > MAX_COUNTS:  # so it could not be written
+            return sqrt(defense.mechanism(0).squared_errors(0)[1])
+        tables = request.draw(rows, values, defense, simulate).tables
+        places = {name: values[str(name)].places(texts) for name, texts in cells.items()}
+        of_values, written = values[secret].places(spellings), np.zeros(truth.shape)
+        for margin, (own, _) in zip(plain.margins, plain.tables, strict=True):
+            named = tuple(slice(len(values[name].labels)) for name in (*margin, secret))
+            at = (places[name][plain.tables.example_classes[own], None] for name in margin)
+            written[own] = np.pad(margin_of(tables, margin)[named], (0, 1))[*at, of_values]
+        return sqrt(np.mean((written - truth) ** 2))
+
+    return Observation(layout, draw, error_as_written, pool)
 
 
 def distinct_rows(counted: CountedRows, secret: str) -> pd.DataFrame:
@@ -150,32 +169,3 @@ def _noisy_layout(
         unpooled = tables.cells[measured.index(margin), tables.example_classes[cells]]
         is_shown[cells] = tables.sizes[cells] > tables.sizes[unpooled]
     return layout, is_shown
-
-
-def _error_as_written(
-    request: NoisyTables,
-    rows: pd.DataFrame,
-    cells: pd.DataFrame,
-    spellings: list[str],
-    plain: Layout,
-    truth: Counts,
-    defense: Defense,
-    random: np.random.Generator,
-) -> float:
-    """The RMSE of a simulated release. A count that is pooled away is taken to be given as 0."""
-
-    def simulate(noise: Noise, counts: Counts) -> Reals:
-        return noise.publish(counts, random)
-
-    values = request.list_values(rows, defense, simulate)
-    if request.size(values, defense) > MAX_COUNTS:  # so it could not be written
-        return sqrt(defense.mechanism(0).squared_errors(0)[1])
-    listed = request.draw(rows, values, defense, simulate)
-    places = {name: values[str(name)].places(texts) for name, texts in cells.items()}
-    of_values, written = values[request.secret].places(spellings), np.zeros(truth.shape)
-    for margin, (own, _) in zip(plain.margins, plain.tables, strict=True):
-        names, classes = (*margin, request.secret), plain.tables.example_classes[own]
-        named = margin_of(listed.tables, margin)[tuple(slice(len(values[n].labels)) for n in names)]
-        at = *(places[name][classes, None] for name in margin), of_values
-        written[own] = np.pad(named, (0, 1))[at]
-    return sqrt(np.mean((written - truth) ** 2))

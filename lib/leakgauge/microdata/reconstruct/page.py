@@ -56,22 +56,32 @@ SINGLE_TARGET_FORMS = {
 
 def page(found: Reconstruction, settings: ReconstructSettings) -> AuditPage:
     own = (_of_tables if settings.has_tables else _of_queries)(found, settings)
+    is_known = found.baseline == "pattern" and "pattern" in found.baselines  # so one was found
     assumption = f"It learns {PATTERN} only from what is published."
-    if found.baseline == "pattern" and "pattern" in found.baselines:  # so one was found
+    if is_known:
         assumption = f"It already knows {PATTERN} (the pattern)."
+        meaning = f"A risk of 0 is no better than guessing from {PATTERN}, and 1 is always right."
         revealed = "The pattern itself was taken to be known, and the release may well reveal it."
-        own = replace(
-            own,
-            risk_meaning=f"A risk of 0 is no better than guessing from {PATTERN}, and 1 is always "
-            "right.",
-            not_covered=[*own.not_covered, revealed],
-        )
+        own = replace(own, risk_meaning=meaning, not_covered=[*own.not_covered, revealed])
     if found.pattern:
         alone = f"This pattern alone gives a risk of {_pattern_alone(found):.2f}: {found.pattern}"
         own = replace(own, exposed=[*own.exposed, alone])
     if found.queries_limited and (step := _accept_pattern(found, settings)):
         own = replace(own, advice=Advice(step, step if settings.searched else None, step))
-    return sweep_page(found, settings, replace(own, assumptions=[*own.assumptions, assumption]))
+    sentences = [_role_of_pattern(found, is_known), *own.sentences]
+    own = replace(own, assumptions=[*own.assumptions, assumption], sentences=sentences)
+    return sweep_page(found, settings, own)
+
+
+def _role_of_pattern(found: Reconstruction, is_known: bool) -> str:
+    """How much of the risk anyone could have who knew only how the columns go together."""
+    alone = f"Somebody who knew only {PATTERN} would reach a risk of {_pattern_alone(found):.2f}."
+    if is_known:
+        return f"{alone} That is taken to be known, so the risk is what the counts add to it."
+    if found.baseline == "pattern":
+        return "The public columns show no pattern in the secret, so none was taken to be known."
+    included = alone if found.pattern_risks else f"The risk includes {PATTERN}, if it does."
+    return f"{included} If you mean to publish that, --baseline pattern measures the rest."
 
 
 def _pattern_alone(found: Reconstruction) -> float:
@@ -178,7 +188,7 @@ def _of_queries(found: Reconstruction, settings: ReconstructSettings) -> OwnPart
     queries = "your own queries" if found.own_queries else "random queries"
     grown = [level for level in found.levels if len(level.growth) > 1]
     # Whoever names no defense asks how accuracy falls as the error grows, so that comes first.
-    trade_off, details = list(_trade_off_charts(found)), list(_detailed_charts(found))
+    trade_off, details = _against_error(found)
     leading, details = ([], trade_off + details) if settings.defense else (trade_off, details)
     attacks = phrases.explain_attacks(found.levels[0].attacks, SECRET_ATTACKS)
     tables = [_baselines_table(found), *_single_target_table(found), _attacks_table(found)]
@@ -190,7 +200,7 @@ def _of_queries(found: Reconstruction, settings: ReconstructSettings) -> OwnPart
             "drawn.",
         ],
         not_covered=[f"The pass is for {answers}. More would give more away."],
-        sentences=[_accuracy(found), _risk_of_pattern(found), *_growth(grown, found.margin)],
+        sentences=[_accuracy(found), *_growth(grown, found.margin)],
         first_charts=[*leading, *_growth_chart(grown, found.margin)],
         tables=[_growth_table(grown, found.margin)],
         folded=[
@@ -210,23 +220,6 @@ def _accuracy(found: Reconstruction) -> str:
         "the rarer value. Always guessing the commoner value gets "
         f"{_guessing(found).estimate:.1%} right, and finds none of them."
     )
-
-
-def _risk_of_pattern(found: Reconstruction) -> str:
-    """How much of the risk anyone could have who knew only how the columns go together."""
-    alone = {view: risk for view, risk in found.pattern_risks.items() if risk is not None}
-    if not alone:
-        return "The public columns show no pattern in the secret, so all of the risk is individual."
-    view = found.headline.view if found.headline and found.headline.view in alone else None
-    risk = alone[view] if view else max(alone.values())
-    known = (
-        f"Somebody who knew only the pattern, which is {PATTERN}, would reach a risk of {risk:.2f}"
-    )
-    if found.baseline == "pattern":
-        return f"{known}. It is taken to be known, so the verdict is on what the answers add to it."
-    if view and found.risk and found.risk.low > 0:
-        known += f", or {min(1, risk / found.risk.estimate):.0%} of the risk that was measured"
-    return f"{known}. If you mean to publish that pattern, --baseline pattern measures the rest."
 
 
 def _enough(found: Reconstruction) -> Iterator[str]:
@@ -296,39 +289,40 @@ def _growth_table(grown: list[Level], margin: float) -> TextTable:
     )
 
 
-def _accuracy_of(attack: str) -> Callable[[Level], Estimate]:
-    return lambda level: level.attacks[attack].accuracy
+def _against_error(found: Reconstruction) -> tuple[list[Lines], list[Lines]]:
+    """The rebuilt secrets against the answers' error: as CS208's homework plots them, and more."""
+    if not (kinds := by_kind(found.levels)):
+        return [], []
 
+    def right(attack: str | None) -> Callable[[Level], Estimate]:
+        return lambda level: (level.attacks[attack] if attack else _best(level)).accuracy
 
-def _right_against_error(found: Reconstruction, title: str, lines: list[Line]) -> Iterator[Lines]:
-    if lines:
-        guessing = flat("guessing", lines, _guessing(found).estimate)
-        axis = "share of secrets right"
-        yield Lines(title, ERROR_AXIS, axis, [*lines, guessing], log_x=True, caption=ERROR)
+    def chart(title: str, lines: list[Line]) -> Lines:
+        lines = [*lines, flat("guessing", lines, _guessing(found).estimate)]
+        return Lines(title, ERROR_AXIS, "share of secrets right", lines, log_x=True, caption=ERROR)
 
-
-def _trade_off_charts(found: Reconstruction) -> Iterator[Lines]:
-    """The secrets that are rebuilt against the answers' error, as CS208's homework plots them."""
-    attacks = {"The most accurate attack": lambda level: _best(level).accuracy}
-    if "least-squares" in found.levels[0].attacks:
-        attacks = {"The attack “least-squares”": _accuracy_of("least-squares"), **attacks}
-    for name, accuracy in attacks.items():
-        lines = [against_error(*of_kind, accuracy) for of_kind in by_kind(found.levels).items()]
-        yield from _right_against_error(found, f"{name}, against each defense", lines)
-
-
-def _detailed_charts(found: Reconstruction) -> Iterator[Lines]:
-    kinds = by_kind(found.levels)
-    yield Lines(
-        "Rows with the rarer value that the most accurate attack finds",
-        ERROR_AXIS,
-        "share of those rows",
-        [against_error(*each, lambda level: _best(level).rare_recall) for each in kinds.items()],
-        log_x=True,
-    )
-    for kind, levels in kinds.items():
-        lines = [against_error(name, levels, _accuracy_of(name)) for name in levels[0].attacks]
-        yield from _right_against_error(found, f"Each attack, against “{kind}”", lines)
+    attacks = found.levels[0].attacks
+    subjects = {"least-squares": "The attack “least-squares”", None: "The most accurate attack"}
+    by_attack = [
+        chart(
+            f"{subject}, against each defense",
+            [against_error(*each, right(name)) for each in kinds.items()],
+        )
+        for name, subject in subjects.items()
+        if name is None or name in attacks
+    ]
+    by_defense = [
+        chart(
+            f"Each attack, against “{kind}”", [against_error(n, levels, right(n)) for n in attacks]
+        )
+        for kind, levels in kinds.items()
+    ]
+    rare = [against_error(*each, lambda level: _best(level).rare_recall) for each in kinds.items()]
+    title = "Rows with the rarer value that the most accurate attack finds"
+    return by_attack, [
+        Lines(title, ERROR_AXIS, "share of those rows", rare, log_x=True),
+        *by_defense,
+    ]
 
 
 def _attacks_table(found: Reconstruction) -> TextTable:
@@ -391,7 +385,7 @@ def _of_tables(found: Reconstruction, settings: ReconstructSettings) -> OwnParts
             "The pass is for these tables and their totals, published once. Others add to the leak."
         ],
         exposed=list(_at_fault(found, most_disclosing)),
-        sentences=[_pattern_in_tables(found), *_suppression(found)],
+        sentences=_suppression(found),
         tables=[_faults_table(most_disclosing)],
         folded=[Section("The attack in detail", tables=[_baselines_table(found), sizes])],
     )
@@ -409,20 +403,6 @@ def _at_fault(found: Reconstruction, level: Level) -> Iterator[str]:
         yield f"Several cells together give away {people}, most often in {_named(together[0])}."
     if not all(each.certain_is_complete for each in deciding(found.levels)):
         yield "The tables are too large to search in full, so more may be disclosed for certain."
-
-
-def _pattern_in_tables(found: Reconstruction) -> str:
-    if found.baseline == "pattern" and "pattern" in found.baselines:
-        return (
-            f"{PATTERN.capitalize()} is taken to be known, so the risk is what the counts add "
-            "about individuals."
-        )
-    if found.baseline == "pattern":
-        return "The tables' columns show no pattern in the secret, so none was taken to be known."
-    return (
-        f"The risk includes the pattern, which is {PATTERN}. If you mean to publish that, "
-        "--baseline pattern measures the rest."
-    )
 
 
 def _suppression(found: Reconstruction) -> list[str]:

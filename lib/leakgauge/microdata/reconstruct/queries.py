@@ -19,8 +19,8 @@ import pandas as pd
 import pyarrow as pa
 
 from leakgauge.arrays import Flags, Reals
-from leakgauge.caveats import Caveat, doubt, warning
-from leakgauge.counts.decoding.certainty import ONE, ZERO, States, status_words
+from leakgauge.caveats import Caveat, warning
+from leakgauge.counts.decoding.certainty import UNRESOLVED, States, status_words
 from leakgauge.counts.decoding.problem import Design, simulate
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.mechanisms import MECHANISMS
@@ -35,15 +35,20 @@ from leakgauge.microdata.groupings import Groupings, find_groupings
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings
 from leakgauge.microdata.patterns import PATTERN_DRAWS
 from leakgauge.microdata.predicates import Predicates, hash_inputs, hash_predicates, sql_predicates
-from leakgauge.microdata.query_settings import MAX_CLASSES, MAX_RECONSTRUCTION_QUERIES
+from leakgauge.microdata.query_settings import (
+    MAX_CLASSES,
+    MAX_RECONSTRUCTION_QUERIES,
+    unlimited_queries,
+)
 from leakgauge.microdata.reconstruct.known_patterns import (
     KnownPattern,
     guess_by_regression,
     pattern_of_people,
 )
-from leakgauge.microdata.reconstruct.persons import Persons
+from leakgauge.microdata.reconstruct.persons import PERSON, Persons
 from leakgauge.microdata.reconstruct.query_attacks import (
     MAX_SINGLE_TARGET_ROWS,
+    BitGuesses,
     QueryAttacker,
     single_target_prime,
     single_target_trial,
@@ -61,6 +66,7 @@ from leakgauge.microdata.reconstruct.secrets import (
     collect_secrets,
 )
 from leakgauge.microdata.reconstruct.settings import MAX_RECONSTRUCTED_ROWS, ReconstructSettings
+from leakgauge.microdata.reconstruct.written_tables import counts_as_written
 from leakgauge.outcome import Run
 from leakgauge.risk.tally import TrueValues
 from leakgauge.runs.spark import run_tasks
@@ -97,6 +103,7 @@ class QueryTrials:
     listed_queries: Design | None  # the user's own, which replace the hashes
     queries: int  # past the limit on different queries, they are repeated
     groupings: Groupings
+    persons: Persons
     truth: TrueValues
     # In the true secrets; it sets how often the noise is drawn, and no attack sees it.
     has_pattern: bool
@@ -122,17 +129,24 @@ class QueryTrials:
             defense = Defense("noise", sqrt(variance * design.articles / self.queries))
         release, sample = simulate(design, bits, defense, random)
         known = None if truth.pattern is None else truth.pattern[:, 1]
-        attacker = QueryAttacker(release, sample, self.groupings, commoner, known, trial.number)
+        persons = self.persons if self.persons.keep_their_value(truth.counts) else None
+        attacker = QueryAttacker(
+            release, sample, self.groupings, commoner, known, trial.number, persons
+        )
 
         guessed = {name: [attacker.attack(name)] for name in settings.attacks}
         if "pattern" in guessed and self.has_pattern and defense.draws_noise:
             redrawn = (defense.publish(exact, len(bits), random) for _ in range(1, PATTERN_DRAWS))
             guessed["pattern"] += map(attacker.by_pattern, redrawn)
+        strongest = next(guessed[name][0] for name in BY_STRENGTH if name in guessed)
+        if self.persons.rows_of_person.max() > 1:
+            chances = np.column_stack([1 - strongest.chances, strongest.chances])
+            linked = self.persons.linked(chances, truth.pattern)[:, 1]
+            guessed = {"linked": [BitGuesses(linked, linked > 0.5)], **guessed}
         rmse = float(np.sqrt(np.mean((release.published - exact) ** 2)))
-        certain = np.array([np.count_nonzero(attacker.states == bit) for bit in (ZERO, ONE)])
+        certain = self.persons.count_once(truth.counts, attacker.states != UNRESOLVED)
         record = score(truth, guessed, rmse, certain)
         if trial.number == 0:
-            strongest = next(guessed[name][0] for name in BY_STRENGTH if name in guessed)
             record["estimates"] = strongest.chances.clip(0, 1), attacker.states
         return record
 
@@ -157,35 +171,27 @@ class QueryRelease(SecretRelease):
         predicates: Predicates | None = None,
         caveats: Iterable[Caveat] = (),
         estimates: tuple[Location, pd.DataFrame] | None = None,
-        ids: pd.Series | None = None,
         answers: KnownAnswers | None = None,
     ) -> None:
-        """`table` has the user's rows one by one, and `ids` says whose they are.
-
-        `estimates` has their place and first columns.
-        """
-        super().__init__(table, settings, caveats)
-        self._reference, self._predicates, self._estimates = reference, predicates, estimates
+        """`table` has the user's rows one by one. `estimates` has their place and first columns."""
+        super().__init__(table, settings, reference, caveats)
+        self._predicates, self._estimates = predicates, estimates
         named = [Defense("released")] if answers else defenses_for(settings.defense, self.people)
         is_named = bool(answers or settings.defense)
         self.defenses = named if is_named else default_levels(self.people)
         self._refines = not is_named if settings.refine is None else settings.refine
         listed = Design.of(predicates.holds) if predicates else None
         queries = listed.articles if listed else settings.queries or 2 * self.people
-        persons = Persons.of(
-            pd.Series([MISSING] * self.people) if ids is None else ids, table.people
-        )
-        self._most_rows = int(persons.rows_of_person.max())
         self.sensitivity = queries  # Queries that others choose may all be about one person.
         if predicates:
-            met = pd.DataFrame(predicates.holds.T)
-            owners = np.where(persons.numbers < 0, -1 - np.arange(self.people), persons.numbers)
-            self.sensitivity = int(met.groupby(owners).any().sum(axis=1).max())
+            met = pd.DataFrame(predicates.holds.T).groupby(table.persons.units).any()
+            self.sensitivity = int(met.sum(axis=1).max())
         self.trials = QueryTrials(
             hash_inputs(table.public, settings),
             listed,
             queries,
             find_groupings(table.public, table.people, MAX_GROUPING_CELLS),
+            table.persons,
             self.truth,
             self.pattern is not None,
             settings,
@@ -194,10 +200,12 @@ class QueryRelease(SecretRelease):
         self.caveats += self._caveats_of_input()
 
     def learn_pattern(self) -> KnownPattern | None:
-        return pattern_of_people(self.table, self._reference, self.settings.seed)
+        return pattern_of_people(self.table, self.reference, self.settings.seed)
 
     def calibrated(self, defense: Defense, delta: float) -> Defense:
-        return defense.calibrated(self.sensitivity, delta, self._most_rows)
+        return defense.calibrated(
+            self.sensitivity, delta, int(self.table.persons.rows_of_person.max())
+        )
 
     def beyond_pattern(self) -> Self:
         other = super().beyond_pattern()
@@ -224,6 +232,10 @@ class QueryRelease(SecretRelease):
             frames[0], [*settings.known_columns, settings.id], settings
         ).by_person()
         table = replace(with_id, public=with_id.public[column_names(settings.known_columns)])
+        if settings.id:
+            ids = with_id.public[column_name(settings.id)]
+            repeating = ids.where(ids.duplicated(keep=False), MISSING)
+            table = replace(table, marks=repeating.to_frame(PERSON))
         predicates, reference, estimates = None, None, None
         if (lines := run.read_lines(settings.predicates)) is not None:
             predicates = sql_predicates(
@@ -239,13 +251,10 @@ class QueryRelease(SecretRelease):
             people = pd.DataFrame(shown, dtype="string")
             estimates = run.per_person / "estimates", people.mask(people == MISSING)
         caveats = [caveat for frame in frames for caveat in frame.caveats]
-        ids = with_id.public[column_name(settings.id)] if settings.id else None
         answers, doubts = (
             released.answers(predicates.holds, table) if released and predicates else (None, [])
         )
-        return cls(
-            table, settings, reference, predicates, caveats + doubts, estimates, ids, answers
-        )
+        return cls(table, settings, reference, predicates, caveats + doubts, estimates, answers)
 
     def _caveats_of_input(self) -> Iterator[Caveat]:
         if self._predicates:
@@ -296,12 +305,7 @@ class QueryRelease(SecretRelease):
         # experiment asks.
         self.caveats += settings.weaknesses(self.defenses, has_random_queries=is_random)
         if not is_limited:
-            unlimited = (
-                "Nothing limits the number of queries, and an attacker who asks more than the "
-                f"{queries:,} tried here learns more, so no level can pass. State your limit with "
-                "--queries, or list your own queries with --predicates."
-            )
-            self.caveats.append(doubt(unlimited))
+            self.caveats.append(unlimited_queries(queries))
         tries_single = (
             settings.single_target and is_random and self.people <= MAX_SINGLE_TARGET_ROWS
         )
@@ -380,28 +384,35 @@ class QueryRelease(SecretRelease):
 
     def baselines(self, pattern: KnownPattern | None) -> dict[str, BaselineScore]:
         baselines = super().baselines(pattern)
-        if self._reference:
-            guesses = guess_by_regression(self.table, self._reference)
+        if self.reference:
+            guesses = guess_by_regression(self.table, self.reference)
             baselines["public columns"] = self.baseline_score(self.truth, guesses)
         return baselines
 
-    def publication(self, defense: Defense) -> Publication:
-        """For each predicate, how many of its rows have the value that counts as 1."""
+    def _exact_answers(self) -> tuple[Flags, pa.Table]:
+        """Each predicate's rows, and how many of them have the value that counts as 1."""
         assert self._predicates is not None, "only the user's own queries can be released"
         conditions, holds = self._predicates.conditions, self._predicates.holds
         secret = output_heading(self.settings.secret, ("predicate", "count"))
         counts, values = holds[:, self._bits].sum(axis=1), [self.table.names[1]] * len(conditions)
-        exact = pa.table({"predicate": conditions, secret: values, "count": counts})
+        return holds, pa.table({"predicate": conditions, secret: values, "count": counts})
+
+    def publication(self, defense: Defense) -> Publication:
+        (holds, exact), table = self._exact_answers(), self.table
 
         def draw() -> Iterable[pa.Table]:
             if defense.kind != "suppress":
                 return drawn_one_by_one([exact], defense, self.people)
-            hidden = counts_to_hide(
-                holds, self.table.holders[:, 1], self.table.people, defense.level
-            )
-            return [with_counts(exact, np.where(hidden, np.nan, counts))]
+            hidden = counts_to_hide(holds, table.holders[:, 1], table.people, defense.level)
+            return [with_counts(exact, np.where(hidden, np.nan, exact["count"]))]
 
         return Publication(self.input_digest, digest_of_parts([exact]), draw)
+
+    def as_written(self, release: pa.Table, defense: Defense) -> Self:
+        (holds, exact), other = self._exact_answers(), copy(self)
+        evidence = defense.read(counts_as_written(exact, release), holds.sum(axis=1), self.people)
+        other.trials = replace(self.trials, answers=KnownAnswers("released", evidence=evidence))
+        return other
 
 
 def _estimates_table(

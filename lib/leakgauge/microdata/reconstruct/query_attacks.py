@@ -11,14 +11,16 @@ from functools import cached_property
 from itertools import count
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lstsq
 from scipy.special import logit
 
 from leakgauge.arrays import Flags, Reals
-from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove
+from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, ZERO, States, prove
 from leakgauge.counts.decoding.decoders import Decoded, decode, least_squares
 from leakgauge.counts.decoding.problem import Design, Release
 from leakgauge.counts.defenses import Defense
+from leakgauge.counts.mechanisms import CountEvidence
 from leakgauge.microdata.groupings import Groupings
 from leakgauge.microdata.patterns import (
     Pattern,
@@ -28,6 +30,7 @@ from leakgauge.microdata.patterns import (
     rate_variances,
 )
 from leakgauge.microdata.query_settings import is_prime
+from leakgauge.microdata.reconstruct.persons import Persons
 
 MIN_RATE = 0.02  # the rarer value's share is taken to be at least this, since noise can hide it
 
@@ -58,6 +61,7 @@ class QueryAttacker:
     commoner: bool  # the secret's commoner value
     known_pattern: Reals | None  # each row's chance of a one, if the pattern is known beforehand
     seed: int
+    persons: Persons | None  # if some have several rows, which are known to share a value
 
     def attack(self, name: str) -> BitGuesses:
         if name == "least-squares":
@@ -80,7 +84,24 @@ class QueryAttacker:
         """For each row, whether the answers prove it to be 0 or 1, or leave it unresolved."""
         states = np.zeros(len(self.sample), np.int8)
         states[self.sample] = prove(self._sample_release.design, self._sample_release.evidence)
-        return states
+        return self._carried(states, self.persons) if self.persons else states
+
+    def _carried(self, states: States, persons: Persons) -> States:
+        """Take turns to prove more of whole persons, and of the rows that are then left."""
+        evidence, sizes = self._sample_release.evidence, self._sample_release.design.sizes
+        counted = self.release.design.matrix @ sparse.diags_array(self.sample * 1.0)
+        low = np.column_stack([sizes - evidence.high, evidence.low])
+        high = np.column_stack([sizes - evidence.low, evidence.high])
+        while True:
+            possible = np.column_stack([states != ONE, states != ZERO])
+            narrowed = persons.narrowed(counted, low, high, possible)
+            if (narrowed == possible).all():
+                return states
+            states = np.select([~narrowed[:, 1], ~narrowed[:, 0]], [ZERO, ONE]).astype(np.int8)
+            if (is_left := self.sample & (states == UNRESOLVED)).any():
+                ones = counted @ (states == ONE)
+                limits = CountEvidence.between(evidence.low - ones, evidence.high - ones)
+                states[is_left] = prove(Design.of(self.release.design.matrix[:, is_left]), limits)
 
     def by_pattern(self, published: Reals) -> BitGuesses:
         """Give all who look alike one rate. `published` may be another draw of the noise."""

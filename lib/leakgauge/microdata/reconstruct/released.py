@@ -33,7 +33,7 @@ from leakgauge.microdata.crosstabs.listing import NO_VALUE, OTHER, value_key
 from leakgauge.microdata.crosstabs.tables import CellEvidence, Margin
 from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.reconstruct.secrets import SecretTable
-from leakgauge.microdata.reconstruct.table_trials import CountedRows, Observation, Observed
+from leakgauge.microdata.reconstruct.table_trials import CountedRows, Observed
 from leakgauge.microdata.reconstruct.written_tables import RELEASE_COLUMNS
 from leakgauge.sentences import quoted
 from leakgauge.tables.columns import FURTHER_PREFIX
@@ -75,10 +75,6 @@ class Reading:
     layout: Layout
     observed: Observed
     caveats: Sequence[Caveat]
-
-    @property
-    def observation(self) -> Observation:
-        return Observation(self.layout, lambda _: self.observed)
 
 
 @dataclass(frozen=True, eq=False)

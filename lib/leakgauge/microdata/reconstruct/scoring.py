@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from leakgauge.arrays import Counts, Reals
@@ -199,9 +200,13 @@ class SecretRelease(ReleaseKind):
     input_digest = ""  # by which the ledger knows the table, if a release is to be written
 
     def __init__(
-        self, table: SecretTable, settings: ReconstructSettings, caveats: Iterable[Caveat]
+        self,
+        table: SecretTable,
+        settings: ReconstructSettings,
+        reference: SecretTable | None,
+        caveats: Iterable[Caveat],
     ) -> None:
-        self.table, self.settings = table, settings
+        self.table, self.settings, self.reference = table, settings, reference
         self.people, self.first_trials = int(table.people.sum()), settings.trials
         self.rare_people = self.people - int(table.totals.max())
         self._names = table.names
@@ -234,6 +239,10 @@ class SecretRelease(ReleaseKind):
         other = copy(self)
         other.settings = replace(self.settings, baseline="pattern")
         return other
+
+    @abstractmethod
+    def as_written(self, release: pa.Table, defense: Defense) -> Self:
+        """The same release, whose level `released` has these counts of a subsample."""
 
     @abstractmethod
     def finish(self, levels: list[Level], workspace: Workspace) -> tuple[list[Level], Record]:

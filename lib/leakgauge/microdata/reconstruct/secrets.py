@@ -48,8 +48,11 @@ class SecretTable:
     marks: pd.DataFrame | None = None  # each row's `PERSON` and `IS_COUNTED`, if any id repeats
 
     @cached_property
-    def persons(self) -> Persons | None:
-        return None if self.marks is None else Persons.of(self.marks[PERSON], self.people)
+    def persons(self) -> Persons:
+        if self.marks is None:
+            return Persons(np.full(len(self.holders), -1), self.people)
+        ids = self.marks[PERSON]
+        return Persons(pd.factorize(ids.mask(ids == MISSING), sort=True)[0], self.people)
 
     @cached_property
     def has_order(self) -> bool:
@@ -156,9 +159,7 @@ def collect_secrets(
     if len(values) > 2:
         values = OrderedColumn.of(pd.Series(values)).texts
     spellings = values
-    if (
-        settings.has_tables
-    ):  # whose release has the values in its rows, as the user writes them most
+    if settings.has_tables:  # a release has the values in its rows, as the user writes them most
         written = rows["count"].groupby([words, rows[secret]]).sum()
         spellings = [str(written[value].idxmax()) for value in values]
     classes, holders = _by_class(rows, public, words, values)

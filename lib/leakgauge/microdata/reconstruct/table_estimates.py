@@ -19,7 +19,7 @@ from leakgauge.microdata.crosstabs.listing import NO_VALUE
 from leakgauge.microdata.headings import column_name, distinct_headings
 from leakgauge.microdata.reconstruct.settings import ReconstructSettings
 from leakgauge.microdata.reconstruct.table_trials import CountedRows, Disclosures
-from leakgauge.microdata.reconstruct.written_tables import TOTAL
+from leakgauge.microdata.reconstruct.written_tables import TOTAL, table_name
 
 ESTIMATE_KEYS = ("defense", "level")
 ESTIMATE_FINDINGS = ("guess", "confidence", "probability", "status", "tables", "cells")
@@ -48,7 +48,7 @@ class NamedDisclosures:
         return [name.partition(" ")[0] for name in self.layout.margins[table]]
 
     def _table_name(self, table: int) -> str:
-        return " by ".join(self.headings[name] for name in self._columns(table)) or TOTAL
+        return table_name(self.headings, self._columns(table))
 
     def _cell_name(self, cell: int) -> str:
         """Such as `sex=F, age=34`."""
@@ -66,9 +66,11 @@ class NamedDisclosures:
         tables, name = self.layout.tables, self._table_name
         alone = np.add.reduceat(tables.sizes * self.disclosures.one_value_cells, tables.starts[:-1])
         together: Counter[tuple[int, ...]] = Counter()
-        for class_index, cells in self.disclosures.reasons.items():
-            if len(cells) != 1:
-                together[tuple(tables.tables_of_proof(cells))] += int(tables.people[class_index])
+        rows = self.counted.table.people[self.counted.rows]
+        by_proof = np.bincount(self.disclosures.proof_of_row, rows).tolist()
+        for cells, count in zip(self.disclosures.proofs, by_proof, strict=False):
+            if count and cells is not None and len(cells) != 1:
+                together[tuple(tables.tables_of_proof(cells))] += int(count)
         faults = [
             TablesAtFault([name(table)], int(alone[table]), True)
             for table in np.flatnonzero(alone).tolist()
@@ -84,9 +86,8 @@ class NamedDisclosures:
         """
         table, rows, chances = self.counted.table, self.counted.rows, self.disclosures.chances
         guesses, confidence, count = chances.argmax(axis=1), chances.max(axis=1), len(rows)
-        classes = self.counted.classes[rows]
-        proofs = list(map(self.disclosures.reasons.get, range(len(self.counted.cells))))
-        status = np.where([proof is None for proof in proofs], "likely", "certain")[classes]
+        proofs, places = self.disclosures.proofs, self.disclosures.proof_of_row
+        status = np.where([proof is None for proof in proofs], "likely", "certain")[places]
         if table.values == ["0", "1"]:
             status = np.char.add(status, np.where(guesses, " 1", " 0"))
             status = np.where(confidence > 0.5, status, "unresolved")
@@ -107,8 +108,8 @@ class NamedDisclosures:
                 "confidence": confidence,
                 "probability": chances[:, -1] if is_binary else pa.nulls(count, pa.float64()),
                 "status": status,
-                "tables": pa.array(tables, texts).take(classes),
-                "cells": pa.array(cells, texts).take(classes),
+                "tables": pa.array(tables, texts).take(places),
+                "cells": pa.array(cells, texts).take(places),
             }
         )
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Counts, Flags, Reals
+from leakgauge.arrays import Flags, Reals
 from leakgauge.counts.sweep import Trial
 from leakgauge.microdata.crosstabs.attacks import ValueGuesses, attack
-from leakgauge.microdata.crosstabs.certainty import CertaintyProver
+from leakgauge.microdata.crosstabs.certainty import Certainty, CertaintyProver
 from leakgauge.microdata.crosstabs.layout import Layout
 from leakgauge.microdata.crosstabs.regression import CellRegression, groupings_for_regression
 from leakgauge.microdata.crosstabs.tables import CellEvidence, RankedColumns, sum_by_place
@@ -75,13 +75,20 @@ class Observation:
     error: Callable[[np.random.Generator], float] | None = None  # as written, if that differs
     value_sets: Sequence[Partition] = ()  # of the secret's values, that the defense itself forms
 
+    @classmethod
+    def fixed(cls, layout: Layout, observed: Observed) -> Observation:
+        return cls(layout, lambda _: observed)
+
 
 @dataclass(frozen=True, eq=False)
 class Disclosures:
     """What the first trial of a level says of each counted row of the table."""
 
     chances: Reals  # rows by values
-    reasons: dict[int, list[int]]  # the cells that make a class certain; none if too many to list
+    # For each class, the cells that make it certain, if it is. The list is empty if they are too
+    # many. One more empty list stands for what only the links between a person's rows prove.
+    proofs: list[list[int] | None]
+    proof_of_row: NDArray[np.intp]
     one_value_cells: Flags  # the cells whose own counts show that all their people have one value
 
 
@@ -89,10 +96,10 @@ class Disclosures:
 class _Draw:
     observed: Observed
     prover: CertaintyProver
+    certainty: Certainty  # of the groups
     guesses: dict[str, ValueGuesses]  # with the strongest attack last
 
 
-@dataclass(frozen=True, eq=False)
 class TableTrials:
     """The trials of one level. It is sent to the tasks.
 
@@ -100,52 +107,33 @@ class TableTrials:
     that is learned in folds, parts of them.
     """
 
-    observation: Observation
-    holders: Counts  # of the classes
-    group_rows: NDArray[np.intp]  # among the counted rows
-    group_classes: NDArray[np.intp]
-    group_holders: Counts
-    persons: Persons
-    truth: TrueValues  # of the groups, in which each person weighs 1
-    regression: CellRegression | None
-    value_sets: Sequence[Partition]
-    narrow_sets: Flags  # see `SecretTable.narrow_sets`
-    names: Sequence[str]  # of the values
-    settings: ReconstructSettings
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         counted: CountedRows,
         observation: Observation,
         pattern: KnownPattern | None,
         settings: ReconstructSettings,
-    ) -> TableTrials:
+    ) -> None:
         table, layout = counted.table, observation.layout
+        self.observation, self.settings, self.holders = observation, settings, counted.holders
+        self.names, self.narrow_sets = table.names, table.narrow_sets
+        self.value_sets = [*table.value_sets, *observation.value_sets]
+
         truth = pattern.true_values(table) if pattern else table.true_values()
         rows = pattern.rows if pattern else np.arange(len(table.holders))
         is_kept = counted.is_counted[rows]
-        rows, holders = rows[is_kept], truth.counts[is_kept]
-        numbers = table.persons.numbers[rows] if table.persons else np.full(len(rows), -1)
-        persons, classes = Persons(numbers, holders.sum(axis=1)), counted.classes[rows]
-        known, regression = pattern.chances[is_kept] if pattern else None, None
-        if not pattern:
-            tables = layout.tables.split(classes, persons.rows)
-            regression = CellRegression.of(tables, layout.finest_cells, counted.groupings)
-        return cls(
-            observation,
-            counted.holders,
-            np.searchsorted(counted.rows, rows),
-            classes,
-            holders,
-            persons,
-            TrueValues(holders / persons.rows_of_person[:, None], truth.judged, known),
-            regression,
-            [*table.value_sets, *observation.value_sets],
-            table.narrow_sets,
-            table.names,
-            settings,
+        rows, self.group_holders = rows[is_kept], truth.counts[is_kept]
+        self.group_rows = np.searchsorted(counted.rows, rows)  # among the counted rows
+        self.group_classes = counted.classes[rows]
+        self.persons = Persons(table.persons.numbers[rows], self.group_holders.sum(axis=1))
+        weighed = self.group_holders / self.persons.rows_of_person[:, None]  # each person weighs 1
+        self.truth = TrueValues(
+            weighed, truth.judged, pattern.chances[is_kept] if pattern else None
         )
+        self.regression = None
+        if not pattern:
+            tables = layout.tables.split(self.group_classes, self.persons.rows)
+            self.regression = CellRegression.of(tables, layout.finest_cells, counted.groupings)
 
     @property
     def affordable_draws(self) -> int:
@@ -160,16 +148,14 @@ class TableTrials:
         if trial.draws > 1:  # which are all new, as the first was seen to leave the level undecided
             numbers = [trial.number + self.settings.trials * (1 + n) for n in range(trial.draws)]
         draws = [self._draw(trial.defense.random(seed, number)) for number in numbers]
-        certainty, rmse = draws[0].prover.certainty, draws[0].observed.rmse
+        certainty, rmse = draws[0].certainty, draws[0].observed.rmse
         if error := self.observation.error:
             rmse = error(trial.defense.random(seed, trial.number, 1))
         guessed = {name: [draw.guesses[name] for draw in draws] for name in draws[0].guesses}
-        certain = self.persons.count_once(
-            self.group_holders, certainty.is_certain[self.group_classes]
-        )
+        certain = self.persons.count_once(self.group_holders, certainty.is_certain)
         record = score(self.truth, guessed, rmse, certain, self.value_sets, self.names)
         is_narrow = (~(certainty.possible @ ~self.narrow_sets.T)).any(axis=1) | certainty.is_certain
-        narrow = self.persons.count_once(self.group_holders, is_narrow[self.group_classes])
+        narrow = self.persons.count_once(self.group_holders, is_narrow)
         record["narrowed"], first = int(narrow.sum() - certain.sum()), {}
         if numbers == [0]:
             first = {
@@ -181,28 +167,39 @@ class TableTrials:
 
     def _draw(self, random: np.random.Generator) -> _Draw:
         layout, observed = self.observation.layout, self.observation.draw(random)
-        prover = CertaintyProver(layout.tables, observed.evidence, self.holders)
+        evidence, persons = observed.evidence, self.persons
+        prover = CertaintyProver(layout.tables, evidence, self.holders)
+        tables = layout.tables.split(self.group_classes, persons.rows)
+        certainty = replace(
+            prover.certainty, possible=prover.certainty.possible[self.group_classes]
+        )
+        if prover.has_limits and persons.keep_their_value(self.group_holders):
+            certainty = persons.settled(
+                tables.matrix(), evidence.low, evidence.high, certainty.possible, self.group_holders
+            )
         guesses = attack(
             self.settings.attacks,
-            layout.tables.split(self.group_classes, self.persons.rows),
+            tables,
             layout.pools,
-            observed.evidence,
-            prover.certainty.possible[self.group_classes],
+            evidence,
+            certainty.possible,
             self.truth.pattern,
             self.regression,
             [each.groups for each in self.value_sets],
         )
-        if (self.persons.rows_of_person > self.persons.rows).any():
-            strongest, priors = [*guesses.values()][-1], self.truth.pattern
-            if priors is None:
-                priors = np.average(strongest.chances, axis=0, weights=self.persons.rows).clip(1e-9)
-            linked = replace(strongest, chances=self.persons.linked(strongest.chances, priors))
-            guesses = {"linked": linked, **guesses}
-        return _Draw(observed, prover, guesses)
+        if (persons.rows_of_person > persons.rows).any():
+            strongest = [*guesses.values()][-1]
+            linked = persons.linked(strongest.chances, self.truth.pattern)
+            guesses = {"linked": replace(strongest, chances=linked), **guesses}
+        return _Draw(observed, prover, certainty, guesses)
 
     def _disclosures(self, draw: _Draw) -> Disclosures:
-        possible = draw.prover.certainty.possible[self.group_classes]
-        strongest = [*draw.guesses.values()][-1].chances * possible
+        strongest = [*draw.guesses.values()][-1].chances * draw.certainty.possible
         chances = sum_by_place(self.group_rows, strongest * self.persons.rows[:, None])
         chances /= chances.sum(axis=1, keepdims=True)
-        return Disclosures(chances, draw.prover.reasons(), draw.prover.one_value_cells)
+        by_links = draw.certainty.is_certain & ~draw.prover.certainty.is_certain[self.group_classes]
+        proofs = [*map(draw.prover.reasons().get, range(len(self.holders)))]
+        proofs.append([] if by_links.any() else None)
+        proof_of_row = np.empty(len(chances), np.intp)
+        proof_of_row[self.group_rows] = np.where(by_links, len(self.holders), self.group_classes)
+        return Disclosures(chances, proofs, proof_of_row, draw.prover.one_value_cells)

@@ -6,8 +6,10 @@ A report and a summary name tables, and never a cell that discloses anybody.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,7 @@ from leakgauge.arrays import Counts, Flags
 from leakgauge.caveats import Caveat, note, warning
 from leakgauge.counts.defenses import Defense, defenses_for
 from leakgauge.counts.mechanisms import MECHANISMS
-from leakgauge.counts.publishing import Publication, digest_of, digest_of_parts
+from leakgauge.counts.publishing import Publication, digest_of, digest_of_parts, with_counts
 from leakgauge.counts.sweep import Trial, attack_in_tasks
 from leakgauge.errors import InputError
 from leakgauge.levels import Level, deciding
@@ -47,8 +49,20 @@ from leakgauge.microdata.reconstruct.table_estimates import (
     TablesAtFault,
     estimates_of_people,
 )
-from leakgauge.microdata.reconstruct.table_trials import CountedRows, Observation, TableTrials
-from leakgauge.microdata.reconstruct.written_tables import TableWriter, read_values, typed_rows
+from leakgauge.microdata.reconstruct.table_trials import (
+    CountedRows,
+    Observation,
+    Observed,
+    TableTrials,
+)
+from leakgauge.microdata.reconstruct.written_tables import (
+    counts_as_written,
+    noisy_cells,
+    occupied_cells,
+    read_values,
+    table_name,
+    typed_rows,
+)
 from leakgauge.outcome import Run
 from leakgauge.runs.spark import shuffles_for
 from leakgauge.runs.storage import Location
@@ -83,26 +97,24 @@ class TableRelease(SecretRelease):
 
         `estimates` has the places for those of the distinct rows and of the people.
         """
-        super().__init__(table, settings, caveats)
-        self._reference, self._frame, self._estimates = reference, frame, estimates
+        super().__init__(table, settings, reference, caveats)
+        self._frame, self._estimates = frame, estimates
         self._headings = _headings(settings, released)
         *tabulated, secret = self._headings
         self._everyone = CountedRows(table, tabulated, np.ones(len(table.holders), bool))
-        self._released: Observation | None = None
+        self._released: Observed | None = None
+        margins = with_margins(settings.tables)
         if released:
             # Its tool may have counted all rows, or at most --max-rows of each person.
             choices = dict.fromkeys([self._everyone, self._bounded])
             reading = min(map(released.reading, choices), key=lambda each: each.observed.rmse)
-            self._everyone, self._released = reading.rows, reading.observation
+            self._everyone, self._released = reading.rows, reading.observed
             self.caveats += reading.caveats
-        margins = self._released.layout.margins if self._released else with_margins(settings.tables)
+            margins = list(reading.layout.margins)
         check_size(len(margins), len(table.holders))
         check_fitting_size(len(margins), table.holders)
-        self._writer = TableWriter(self._headings, margins)
-        self._layout = (
-            self._released.layout if self._released else Layout.of(self._everyone.columns, margins)
-        )
-        most_rows = int(table.persons.rows_of_person.max()) if table.persons else 1
+        self._layout = reading.layout if released else Layout.of(self._everyone.columns, margins)
+        most_rows = int(table.persons.rows_of_person.max())
         self._noisy = NoisyTables(
             margins, secret, values or {}, settings.delta, settings.max_rows, most_rows
         )
@@ -139,7 +151,7 @@ class TableRelease(SecretRelease):
         return cls(table, settings, reference, caveats, values, released, tidy.frame, estimates)
 
     def learn_pattern(self) -> KnownPattern | None:
-        return pattern_of_classes(self.table, self._reference, self.settings.seed)
+        return pattern_of_classes(self.table, self.reference, self.settings.seed)
 
     def calibrated(self, defense: Defense, delta: float) -> Defense:
         return self._noisy.calibrated(defense) if defense.adds_noise else defense
@@ -162,7 +174,7 @@ class TableRelease(SecretRelease):
 
     def _observation(self, counted: CountedRows, defense: Defense) -> Observation:
         if self._released:
-            return self._released
+            return Observation.fixed(self._layout, self._released)
         if defense.adds_noise:
             plain = self._layout if self._is_as_written(defense) else None
             return observations.with_noise(self._noisy, counted, self._everyone, plain, defense)
@@ -177,7 +189,7 @@ class TableRelease(SecretRelease):
         defense = trials[0].defense
         rows = self._counted(defense)
         observation = self._observation(rows, defense)
-        attacks = TableTrials.of(rows, observation, self.known_pattern, self.settings)
+        attacks = TableTrials(rows, observation, self.known_pattern, self.settings)
         records = attack_in_tasks(workspace.spark, attacks, trials, Trial.release)
         if disclosures := records[0].pop("disclosures", None):
             named = NamedDisclosures(disclosures, observation.layout, rows, self._headings)
@@ -230,7 +242,7 @@ class TableRelease(SecretRelease):
             "classes": len(self._everyone.holders),
             "tables": [
                 TableSize(
-                    self._writer.name_of(margin),
+                    table_name(self._headings, margin),
                     len(tables.sizes[cells]),
                     int(tables.sizes[cells].min()),
                 )
@@ -291,16 +303,26 @@ class TableRelease(SecretRelease):
             return self._noisy_publication(defense)
         layout, everyone = self._layout, self._everyone
         exact, mechanism = layout.tables.counts(everyone.holders), defense.mechanism(self.people)
-        parts = partial(self._writer.occupied_cells, layout, everyone.cells, self.table.spellings)
 
         def draw() -> Iterable[pa.Table]:
             if defense.kind == "suppress":
-                return [parts(np.where(self._hidden_counts(defense), np.nan, exact))]
-            drawn = mechanism.draw_for_publication(exact.ravel()).reshape(exact.shape)
-            return [parts(drawn, mechanism.has_whole_counts)]
+                drawn = np.where(self._hidden_counts(defense), np.nan, exact)
+            else:
+                drawn = mechanism.draw_for_publication(exact.ravel()).reshape(exact.shape)
+            rows = occupied_cells(self._headings, layout, everyone, drawn)
+            return [with_counts(rows, rows["count"].to_numpy(), mechanism.has_whole_counts)]
 
         rows = observations.distinct_rows(everyone, self._noisy.secret)
         return Publication(self.input_digest, self._digest(rows), draw)
+
+    def as_written(self, release: pa.Table, defense: Defense) -> Self:
+        layout, exact = self._layout, self._layout.tables.counts(self._everyone.holders)
+        every_row = occupied_cells(self._headings, layout, self._everyone, np.ones(exact.shape))
+        published, other = counts_as_written(every_row, release), copy(self)
+        other._released = observations.read_one_by_one(
+            layout, exact, self.people, defense, published
+        )
+        return other
 
     def _noisy_publication(self, defense: Defense) -> Publication:
         frame = self._frame
@@ -317,7 +339,7 @@ class TableRelease(SecretRelease):
         digest = digest_of(
             [self._digest(rows), listed, self.settings.delta if self._noisy.unlisted else 0]
         )
-        draw = partial(self._writer.noisy_cells, self._noisy, typed, defense)
+        draw = partial(noisy_cells, self._headings, self._noisy, typed, defense)
         return Publication(self.input_digest, digest, lambda: [draw()])
 
     def _digest(self, rows: pd.DataFrame) -> str:
