@@ -34,7 +34,7 @@ class MemoryFolder:
         self.rows = rows if isinstance(rows, pd.DataFrame) else pa.concat_tables(rows).to_pandas()
 
 
-def _saved(name, rows):
+def saved(name, rows):
     table = pa.Table.from_pandas(rows.astype({column: TYPES[column] for column in rows}))
     location = SimpleNamespace(read_arrow=table.select)
     return SavedTable(name, location, SimpleNamespace(columns=list(rows)), len(rows))
@@ -43,10 +43,10 @@ def _saved(name, rows):
 def recovered(tables, **options):
     """The findings, the estimates and the settings. With engine="tiled" it still cuts blocks."""
     settings, out = RecoverSettings(**{name: name for name in tables}, **options), MemoryFolder()
-    saved = [_saved(name, rows) for name, rows in tables.items()]
+    inputs = [saved(name, rows) for name, rows in tables.items()]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "TiledEngine", TaskEngine)
-        found = job.recover(saved, settings, out, Workspace(MemoryFolder()))
+        found = job.recover(inputs, settings, out, Workspace(MemoryFolder()))
     estimates = (out / "estimates").rows.sort_values(["defense", "level", "user"])
     return SimpleNamespace(found=found, estimates=estimates, settings=settings)
 

@@ -53,12 +53,13 @@ class MadeUp(ReleaseKind):
         return Publication("input", "counts", lambda: drawn_one_by_one(counts, defense, 100))
 
 
-def swept(kind, specs, caveats=(), memory=None, out=None, ledger=None, **options):
+def swept(kind, specs, caveats=(), memory=None, out=None, ledger=None, useless=False, **options):
     memory = memory or Memory()
     sweep = Sweep(kind, replace(SETTINGS, defense=[specs], **options), memory)
     with without_spark():
         levels = sweep.search_and_run(defenses_for([specs], kind.people))
-        return SweepFindings(**sweep.conclude(levels, caveats, out or memory, ledger)), memory.kept
+        found = sweep.conclude(levels, caveats, out or memory, ledger, lambda _: useless)
+        return SweepFindings(**found), memory.kept
 
 
 @pytest.fixture
@@ -134,6 +135,33 @@ def test_a_level_that_discloses_somebody_fails_unless_that_is_allowed(written):
     assert written(kind, "suppress:5", max_certain=2)[1] is None
     found, counts = written(kind, "suppress:5 round:25", max_certain=3)
     assert (counts, found.release.hidden, found.release.certain) == ([-1, 60], 1, 3)
+
+
+def test_releases_that_could_be_averaged_must_pass_at_their_summed_epsilon(written):
+    """The made-up risk is within the limit up to ε = 1."""
+    first = written(MadeUp(), "laplace:0.5")[1]
+    assert written(MadeUp(), "laplace:0.25")[0].release.epsilon_spent == 0.75
+    found, counts = written(MadeUp(), "laplace:0.4")
+    assert (counts, found.release, found.trusted) == (None, None, False)
+    assert "as much as the defense laplace:1.15" in found.warnings[0]
+    assert written(MadeUp(), "gaussian:0.4")[1] is None
+    assert written(MadeUp(), "laplace:0.2,0.4")[0].release.epsilon_spent == 0.95
+    assert written(MadeUp(), "laplace:0.5")[1] == first
+
+
+def test_a_second_version_of_counts_without_a_guarantee_needs_the_exact_ones_to_pass(written):
+    assert written(MadeUp(), "round:24")[1] == [0, 72]
+    assert written(MadeUp(), "round:25")[1] is written(MadeUp(), "laplace:0.1")[1] is None
+    assert written(MadeUp(), "round:25", max_risk=1)[1] == [0, 50]
+
+
+def test_a_useless_level_is_written_only_if_it_is_named(written):
+    found, counts = written(MadeUp(), "laplace", useless=True)
+    assert (counts, all(found.rules(SETTINGS).values())) == (None, False)
+    assert f"give --defense {found.useless_level}" in found.warnings[0]
+    assert "nothing of use" in page_of(found).outcome[0]
+    found, _ = written(MadeUp(), "laplace laplace:0.1", useless=True)
+    assert (found.release.spec, all(found.rules(SETTINGS).values())) == ("laplace:0.1", True)
 
 
 def test_slight_noise_hides_nobody_whom_the_exact_counts_disclose():

@@ -1,18 +1,20 @@
 """Writing counts for publication, so that the same request never draws its noise twice.
 
 Two draws of the same counts can be averaged. So a draw is first kept in the ledger, under a digest
-of the request, and the result folder gets a copy. The ledger's folder `counts` holds:
+of the request, and the result folder gets a copy. Draws for different requests can be averaged too,
+so a new one is made only if it is safe together with the earlier ones. The ledger's folder `counts`
+holds:
 
     draws/REQUEST/release/   the counts as they are published, if anything in them is random
     draws/REQUEST/N.json     written last, so a draw that was killed before it does not count
-    inputs/INPUT/N.json      the ε of each request that was written from this input
+    inputs/INPUT/N.json      of each request that was written from this input: its ε, and its kind
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import fsum
 
@@ -23,7 +25,7 @@ from pyspark.sql import functions as F
 
 from leakgauge.arrays import Reals
 from leakgauge.caveats import Caveat, warning
-from leakgauge.counts.defenses import Defense
+from leakgauge.counts.defenses import LEAST_EPSILON, MOST_EPSILON, Defense
 from leakgauge.counts.mechanisms import MECHANISMS
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
@@ -60,9 +62,7 @@ class Published:
     delta: float | None
     sensitivity: int | None
     scale: float | None
-    epsilon_spent: (
-        float | None
-    )  # by this and the ledger's other releases of the input that have an ε
+    epsilon_spent: float | None  # by all releases of the input that have an ε, if this has one
     other_releases: int  # of this input, that the ledger knows
     unguaranteed_releases: int  # those of the others that have no ε
 
@@ -89,9 +89,17 @@ class Published:
 
 
 def write_release(
-    publication: Publication, defense: Defense, ledger: Location, out: Location
+    publication: Publication,
+    defense: Defense,
+    ledger: Location,
+    out: Location,
+    passes: Callable[[Defense], bool],
 ) -> Record:
-    """Write the table `release` and its CSV file. Returns the further fields of `Published`."""
+    """Write the table `release` and its CSV file. Returns the further fields of `Published`.
+
+    A new request is written only if each defense that it amounts to, together with the earlier
+    ones, `passes`. Otherwise the record has just the one that did not, as `amounts_to`.
+    """
     # The noise's scale is left out, since a later OpenDP may round it in another way.
     figures = ("sensitivity", "delta") if MECHANISMS[defense.kind].is_private else ()
     guarantee = [defense.guarantee_fields[name] for name in figures]
@@ -100,6 +108,14 @@ def write_release(
     kept, of_input = folder / "draws" / request, folder / "inputs" / publication.input_digest
     release.delete()
     with Lease(folder, waits=True) as lease:
+        earlier = latest_record(of_input) or {}
+        epsilons, kinds = earlier.get("epsilons", {}), earlier.get("kinds", {})
+        if is_new := request not in epsilons:
+            epsilons[request] = defense.guarantee_fields["epsilon"]
+            kinds[request] = {"defense": defense.kind, "counts": publication.counts_digest}
+            for together in _taken_together(request, epsilons, kinds):
+                if not passes(together):
+                    return {"amounts_to": str(together)}
         if MECHANISMS[defense.kind].is_deterministic or not defense.level:
             sizes = _write_parts(publication.draw(), release)  # the ledger gets no true counts
         else:
@@ -108,11 +124,9 @@ def write_release(
                 lease.confirm()
                 add_record(kept, record)
             sizes = record["sizes"]
-        epsilons = (latest_record(of_input) or {}).get("epsilons", {})
-        if request not in epsilons:
-            epsilons[request] = defense.guarantee_fields["epsilon"]
+        if is_new:
             lease.confirm()
-            add_record(of_input, {"epsilons": epsilons})
+            add_record(of_input, {"epsilons": epsilons, "kinds": kinds})
     if not release.exists():
         _copy_draw(kept / RELEASE, sizes, release)
     write_csv(release, out / f"{RELEASE}.csv")
@@ -124,6 +138,26 @@ def write_release(
         "other_releases": len(epsilons),
         "unguaranteed_releases": list(epsilons.values()).count(None),
     }
+
+
+def _taken_together(
+    request: str, epsilons: Mapping[str, float | None], kinds: Mapping[str, Record]
+) -> list[Defense]:
+    """Defenses under which the request's counts tell as much as all releases of them could.
+
+    Releases with guarantees tell no more than their summed ε allows, whichever of their noises it
+    is spent on. Without a guarantee, two versions of the same counts may give the exact ones.
+    """
+    same = [key for key, kind in kinds.items() if kind["counts"] == kinds[request]["counts"]]
+    if len(same) > 1 and any(epsilons[key] is None for key in same):
+        return [Defense()]
+    spent = {key: epsilon for key, epsilon in epsilons.items() if epsilon is not None}
+    if request not in spent or len(spent) == 1:
+        return []
+    total = min(max(round(fsum(spent.values()), 6), LEAST_EPSILON), MOST_EPSILON)
+    used = (kinds[key]["defense"] for key in spent if key in kinds)
+    noises = {kind if MECHANISMS[kind].is_private else "gaussian" for kind in used}
+    return [Defense(kind, total) for kind in sorted(noises)]
 
 
 def _write_parts(parts: Iterable[pa.Table], table: Location) -> Record:
@@ -168,10 +202,13 @@ def digest_of(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def digest_of_rows(part: pa.Table) -> str:
+    """Of a table's cells, whatever the order of its rows."""
+    return digest_of(sorted(map(json.dumps, zip(*part.to_pydict().values(), strict=True))))
+
+
 def digest_of_parts(parts: Iterable[pa.Table]) -> str:
-    """Of some tables' cells. Within a part, the order of the rows does not matter."""
-    rows = (zip(*part.to_pydict().values(), strict=True) for part in parts)
-    return digest_of([digest_of(sorted(map(json.dumps, of_part))) for of_part in rows])
+    return digest_of(list(map(digest_of_rows, parts)))
 
 
 def digest_of_frame(frame: DataFrame) -> str:

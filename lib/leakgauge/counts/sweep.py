@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from pyspark.sql import SparkSession
 
-from leakgauge.caveats import Caveat, doubt, note
+from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.publishing import Publication, Published, write_release
 from leakgauge.counts.search import search
@@ -45,6 +45,16 @@ UNCONVERGED = (
     "risk may be higher than reported, so the level cannot pass."
 )
 UNMEASURED = "No risk could be measured, so the level cannot pass."
+LEAKS_TOGETHER = (
+    "The ledger holds earlier releases of this input, which can be combined with these counts. "
+    "Together they may tell as much as the defense {}, which does not pass, so the level cannot "
+    "pass either. If they were never published, give another --ledger."
+)
+USE_RULE = "the rule that a release be of use"
+DROWNED = (
+    "The search passes only with {0}, which drowns how the secret differs between groups, and so "
+    "leaves counts of no use. To write them anyway, give --defense {0}."
+)
 
 
 @dataclass(frozen=True)
@@ -125,13 +135,15 @@ class SweepFindings(Findings):
 
     certain: int | None  # the most people whom any one level discloses for certain
     release: Published | None  # what --write-release wrote
+    useless_level: str | None = None  # which a search found to pass, but which was not written
 
     def rules(self, settings: SweepSettings) -> dict[str, bool]:
-        """The gate on people who are disclosed for certain, where anybody could be."""
-        if self.certain is None or not settings.has_gate:
-            return {}
-        is_met = not any(level.breaks_rule for level in deciding(self.levels))
-        return {f"--max-certain {settings.max_certain}": is_met}
+        """The gates on a useless release, and on people who are disclosed for certain."""
+        rules = {USE_RULE: False} if self.useless_level else {}
+        if self.certain is not None and settings.has_gate:
+            is_met = not any(level.breaks_rule for level in deciding(self.levels))
+            rules[f"--max-certain {settings.max_certain}"] = is_met
+        return rules
 
 
 class Sweep:
@@ -141,6 +153,7 @@ class Sweep:
         self._kind, self._settings, self._workspace = kind, settings, workspace
         self._records: dict[Defense, dict[int, Record]] = defaultdict(dict)  # by trial number
         self._parts = count()
+        self._searched: set[Defense] = set()  # the levels that only a search asked for
 
     @property
     def records(self) -> dict[Defense, list[Record]]:
@@ -154,6 +167,7 @@ class Sweep:
         for kind in self._settings.searched:
             found, levels = search(kind, self._kind.people, limit, self.try_level)
             chosen, tried = [*chosen, found], [*tried, *levels]
+        self._searched = set(map(Defense.of, tried)) - set(defenses)
         tried = [replace(each, decides=False) for each in tried if Defense.of(each) not in chosen]
         return [*self.run(list(dict.fromkeys(chosen))), *sorted(tried, key=Level.cost_order)]
 
@@ -194,18 +208,28 @@ class Sweep:
         caveats: Iterable[Caveat],
         out: Location,
         ledger: Location | None = None,
+        is_useless: Callable[[Level], bool] = lambda _: False,
     ) -> dict[str, Any]:
         """Write the table `trials` into `out`, and give `SweepFindings` its fields.
 
         `caveats` are about the whole audit, so a doubt among them keeps every level from passing.
         With a `ledger`, the most accurate level that passes is written too, and it alone decides
-        the verdict.
+        the verdict. A level that `is_useless` is written only if the user named it.
         """
-        of_audit, release, limit = list(caveats), None, self._settings.max_risk
+        of_audit, release, useless = list(caveats), None, None
         doubts = [caveat for caveat in of_audit if caveat.severity == "doubt"]
-        if ledger and not doubts and limit is not None and (passed := passing(levels, limit)):
-            release = self._publish(passed[0], ledger, out)
-            levels = [replace(level, decides=level is passed[0]) for level in levels]
+        if ledger and not doubts:
+            passed = passing(levels, self._settings.max_risk or 0)
+            unwanted = [
+                each.spec
+                for each in passed
+                if Defense.of(each) in self._searched and is_useless(each)
+            ]
+            wanted = [each for each in passed if each.spec not in unwanted]
+            levels, release = self._publish_first(wanted, levels, ledger, out)
+            if unwanted and not release:
+                useless = unwanted[0]
+                of_audit.append(warning(DROWNED.format(useless)))
         of_levels = list(_caveats_of_levels(levels))
         levels = [level.adding(*doubts) for level in levels]
         (out / "trials").write_rows(self._trials_table(levels))
@@ -216,6 +240,7 @@ class Sweep:
             "levels": levels,
             "certain": max(certain, default=None),
             "release": release,
+            "useless_level": useless,
         }
 
     def _calibrated(self, defense: Defense) -> Defense:
@@ -254,13 +279,32 @@ class Sweep:
             for row in record["rows"]
         )
 
-    def _publish(self, level: Level, ledger: Location, out: Location) -> Published:
-        defense = self._calibrated(Defense.of(level))
-        written = self._workspace.stage(
-            "write the release",
-            lambda: write_release(self._kind.publication(defense), defense, ledger, out),
-        )
-        return Published.of(level, written)
+    def _publish_first(
+        self, wanted: Sequence[Level], levels: Sequence[Level], ledger: Location, out: Location
+    ) -> tuple[Sequence[Level], Published | None]:
+        """Write the first wanted level that is safe beside the ledger's. The others get a doubt."""
+        judged = {Defense.of(level): level for level in levels}
+        together = Sweep(self._kind, self._settings, self._workspace.part("with earlier releases"))
+
+        def passes(defense: Defense) -> bool:
+            if defense not in judged:
+                judged[defense] = together.try_level(defense)
+            return judged[defense].verdict(self._settings.max_risk or 0) == "pass"
+
+        def write(defense: Defense) -> Record:
+            return write_release(self._kind.publication(defense), defense, ledger, out, passes)
+
+        for tries, level in enumerate(wanted):
+            stage = f"write the release, try {tries + 1}" if tries else "write the release"
+            written = self._workspace.stage(
+                stage, partial(write, self._calibrated(Defense.of(level)))
+            )
+            if "amounts_to" not in written:
+                levels = [replace(each, decides=each is level) for each in levels]
+                return levels, Published.of(level, written)
+            doubted = level.adding(doubt(LEAKS_TOGETHER.format(written["amounts_to"])))
+            levels = [doubted if each is level else each for each in levels]
+        return levels, None
 
 
 def _nearly_certain(record: Record) -> int:

@@ -52,6 +52,10 @@ SECRET_ATTACKS = {
 DEFENSES = {kind: mechanism.meaning for kind, mechanism in MECHANISMS.items()}
 ERROR = "The error is how far a published count typically lies from the true one (its RMSE)."
 CERTAIN = "The column “certain” counts the people whom the counts disclose beyond any doubt."
+NO_USEFUL_LEVEL = (
+    "Any accurate counts show how the groups differ. Publish counts of more mixed groups, or raise "
+    "--max-risk if you mean to publish that."
+)
 EPSILON = (
     "A smaller ε means more noise and a stronger guarantee. The ceiling is the most risk that the "
     "guarantee leaves to an attack on one person; a pattern about many can give more."
@@ -111,17 +115,13 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
     if found.certain:
         people = counted(found.certain, "person", "people")
         not_covered.insert(0, f"The pass does not protect the {people} disclosed for certain.")
-    wants_release = isinstance(settings, ReleaseSettings) and settings.write_release
-    lacks_release = wants_release and not found.release
     return AuditPage(
         title=own.title,
         risk_subject=_risk_subject(judged),
         is_defended=all(level.level for level in judged),
         rule_meaning=_certain_rule(judged, settings),
         risk_meaning=own.risk_meaning,
-        outcome=["No release was written, because nothing passed."]
-        if lacks_release
-        else _choice(found, settings),
+        outcome=list(_outcome(found, settings)),
         exposed=[*exposed, *own.exposed],
         not_covered=[
             *not_covered,
@@ -149,15 +149,16 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
     )
 
 
-def _choice(found: SweepFindings, settings: SweepSettings) -> list[str]:
-    """Which levels the verdict is about, if not all."""
-    if len(deciding(found.levels)) == len(found.levels):
-        return []
-    if found.release:
-        return ["The verdict is that of the counts that were written."]
-    return [
-        f"The search for a level tried {len(found.levels)}, and the verdict is that of its choice."
-    ]
+def _outcome(found: SweepFindings, settings: SweepSettings) -> Iterator[str]:
+    """Why no release was written, or else which levels the verdict is about, if not all."""
+    if isinstance(settings, ReleaseSettings) and settings.write_release and not found.release:
+        what = "nothing of use" if found.useless_level else "nothing"
+        yield f"No release was written, because {what} passed."
+    elif len(deciding(found.levels)) < (tried := len(found.levels)):
+        if found.release:
+            yield "The verdict is that of the counts that were written."
+        else:
+            yield f"The search for a level tried {tried}, and the verdict is that of its choice."
 
 
 def _certain_rule(levels: Sequence[Level], settings: SweepSettings) -> str:
@@ -422,6 +423,8 @@ def _advice(settings: SweepSettings, found: SweepFindings, limit: float, own: Ow
     job, levels = settings.job, found.levels
     if found.release:
         return Advice.always(_publish(found.release))
+    if found.useless_level:
+        return Advice.always(NextStep(NO_USEFUL_LEVEL))
     passed = passing(levels, limit)
     if passed and (len(levels) > 1 or own.can_write):
         return Advice.always(_keep(job, passed[0], limit, len(levels) > 1, own))

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import leakgauge
-from leakgauge.counts.recover import attacks
+import leaky_releases as generated
+from leakgauge.counts.recover import attacks, hiding
 from running import run_here, summary_of
 
 USERS = 2_000
@@ -110,8 +111,21 @@ def test_the_largest_epsilon_that_passes_is_released(spark, log, tmp_path):
         assert result.trusted
 
 
-@pytest.mark.parametrize("engine", ["task", "tiled"])
-def test_a_small_count_does_not_follow_from_its_total(spark, tmp_path, engine):
+def test_a_search_writes_no_counts_that_are_only_noise(spark, tmp_path):
+    tables = generated.clusters(np.random.default_rng(0))
+    options = "--defense=laplace", "--max-risk=0.2", "--write-release"
+    code, summary, _ = recover(spark, tmp_path, *options, **tables)
+    assert (code, summary["release"], bool(summary["useless_level"])) == (3, None, True)
+
+
+@pytest.mark.parametrize(
+    ("engine", "is_large"), [("task", False), ("tiled", False), ("tiled", True)]
+)
+def test_a_small_count_does_not_follow_from_its_total(
+    spark, tmp_path, monkeypatch, engine, is_large
+):
+    if is_large:
+        monkeypatch.setattr(hiding, "MAX_DRIVER_ARTICLES", 0)
     users = np.arange(6_000)
     articles = [*(users // 1_000), *["all"] * 6_000, *(10 + users % 1_000)]
     pushes = pd.DataFrame({"article": articles, "user": np.tile(users, 3)})[:-50]
@@ -121,7 +135,7 @@ def test_a_small_count_does_not_follow_from_its_total(spark, tmp_path, engine):
     release = pd.read_csv(tmp_path / "out/release.csv", dtype={"article": str})
     hidden = list(release.article[release["count"].isna()])
     assert hidden[0] == "0"
-    assert len(hidden) == 2
+    assert len(hidden) == 2 + is_large
 
 
 def test_an_empty_cell_is_read_as_a_hidden_count(spark, tmp_path):

@@ -84,6 +84,20 @@ def test_the_same_request_is_never_drawn_twice_and_other_requests_add_up(spark, 
     assert not {"Bonn", "6000"} & set(kept.replace('"', " ").replace(",", " ").split())
 
 
+def test_a_search_writes_no_tables_that_pass_only_by_drowning_a_pattern(spark):
+    people = people_of()
+    is_typical = np.arange(len(people)) % 10 > 0
+    people["owns"] = np.where((people.town == "Aue") == is_typical, "Yes", "No")
+    options = {"table": people, "secret": "owns", "crosstab": "town,age", "defense": "laplace"}
+    options |= {"max_risk": 0.35, "write_release": True, "summary_only": True}
+    with leakgauge.reconstruct(**options) as result:
+        assert (result.verdict, result.findings.release) == ("fail", None)
+        assert result.findings.useless_level
+        assert "pattern" in result.summary["next_step"]["command"]
+    with leakgauge.reconstruct(**options, baseline="pattern") as result:
+        assert (result.verdict, result.findings.release.epsilon >= 1) == ("pass", True)
+
+
 @pytest.fixture
 def write(spark, tmp_path):
     def write(name, defense=None):
@@ -91,7 +105,7 @@ def write(spark, tmp_path):
         exact = [pa.table({"cell": range(50), "count": [9_999] * 50})] * 2
         publication = Publication("input", "counts", lambda: drawn_one_by_one(exact, defense, 1))
         ledger, out = (Location.of(spark, str(tmp_path / own)) for own in ("ledger", name))
-        write_release(publication, defense, ledger, out)
+        write_release(publication, defense, ledger, out, lambda _: True)
         return (tmp_path / name / "release.csv").read_text()
 
     return write

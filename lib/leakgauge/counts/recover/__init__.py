@@ -6,5 +6,5 @@
 4. `attacks.py` guesses the bits from the counts, and `differences.py` adds what those show.
 5. `scoring.py` tallies the right guesses, and writes each user's estimate.
 
-`page.py` reports the findings.
+`page.py` reports the findings, and `hiding.py` chooses the counts that a release leaves blank.
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil
 
 import numpy as np
@@ -14,28 +14,30 @@ from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.counts.defenses import Defense, defenses_for, parse_defenses
 from leakgauge.counts.publishing import (
     Publication,
+    digest_of,
     digest_of_frame,
-    digest_of_parts,
+    digest_of_rows,
     drawn_one_by_one,
     with_counts,
 )
 from leakgauge.counts.recover.attacks import attack
+from leakgauge.counts.recover.hiding import articles_to_hide
 from leakgauge.counts.recover.log import read_log
 from leakgauge.counts.recover.page import Recovery, page
 from leakgauge.counts.recover.relations import Relations, find_relations
 from leakgauge.counts.recover.releases import (
     CHECK_INPUTS,
     TrueCounts,
-    articles_to_hide,
     check_description,
     given_release,
+    send_bits,
 )
 from leakgauge.counts.recover.scoring import save_estimates, score
 from leakgauge.counts.settings import MAX_TASK_PUSHES, RecoverSettings
 from leakgauge.counts.sweep import ReleaseKind, Sweep, Trial, with_views, worst_views
 from leakgauge.counts.theory import predict_threshold
 from leakgauge.engines.choice import fits_one_task
-from leakgauge.engines.engine import Engine, SavedTable
+from leakgauge.engines.engine import Engine, Pieces, SavedTable
 from leakgauge.engines.task import TaskEngine
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.levels import Level
@@ -91,7 +93,14 @@ def recover(
         *other_caveats(totals),
     ]
     rate = min(levels, key=lambda level: level.cost or 0).estimated_rate  # of the least defended
-    concluded = sweep.conclude(levels, caveats, out, ledger)
+    # Noise that is larger than an audience leaves nothing of its count.
+    has_pattern, audience = (
+        any(each.audiences_differ for each in levels),
+        shape.article_degrees.mean,
+    )
+    concluded = sweep.conclude(
+        levels, caveats, out, ledger, lambda level: has_pattern and (level.cost or 0) > audience
+    )
     return Recovery(
         **concluded,
         **worst_views(concluded["levels"]),
@@ -236,25 +245,31 @@ class ArticleCounts(ReleaseKind):
     def publication(self, defense: Defense) -> Publication:
         """The input is the truth, so that counts over other audiences add to its ε."""
         (truth,) = (table.frame for table in self._tables if table.name == "truth")
-        return Publication(
-            digest_of_frame(truth.distinct()),
-            digest_of_parts(self._exact_counts("look the counts up in the ledger")),
-            lambda: self._drawn(defense),
-        )
+        counts, digest = self._named_counts
+        draw = partial(self._drawn, counts, defense)
+        return Publication(digest_of_frame(truth.distinct()), digest, draw)
 
-    def _drawn(self, defense: Defense) -> Iterator[pa.Table]:
-        parts, is_hidden = self._exact_counts("name the counts"), None
-        if defense.kind == "suppress":
-            with self._engine.stage("find the counts to hide") as engine:
-                is_hidden = articles_to_hide(engine, self.log, self.users, defense.level)
-        if is_hidden is None:
-            return drawn_one_by_one(parts, defense, self.people)
-        return (with_counts(part, np.where(is_hidden, np.nan, part["count"])) for part in parts)
-
-    def _exact_counts(self, stage: str) -> Iterator[pa.Table]:
+    @cached_property
+    def _named_counts(self) -> tuple[Pieces[pa.Table], str]:
+        """The exact counts stay on the engine, where their digest is taken too."""
         true_counts = self._true_counts
-        with self._engine.stage(stage) as engine:
-            yield from true_counts.by_name(engine, self.log)
+        with self._engine.stage("name the counts") as engine:
+            counts = true_counts.by_name(engine, self.log)
+            return counts, digest_of(engine.ask(digest_of_rows, counts))
+
+    def _drawn(self, counts: Pieces[pa.Table], defense: Defense) -> Iterator[pa.Table]:
+        """The counts come to the driver a group at a time."""
+        with self._engine.stage("draw the counts") as engine:
+            groups = (replace(counts, keys=[key]) for key in counts.keys)
+            parts = (engine.ask(lambda part: part, group)[0] for group in groups)
+            if defense.kind != "suppress":
+                yield from drawn_one_by_one(parts, defense, self.people)
+                return
+            bits = send_bits(engine, self.users)
+            is_hidden = articles_to_hide(engine, self.log, bits, defense.level)
+            for part in parts:
+                yield with_counts(part, np.where(is_hidden[: len(part)], np.nan, part["count"]))
+                is_hidden = is_hidden[len(part) :]
 
 
 def _choose_engine(rows: dict[str, int], settings: RecoverSettings, workspace: Workspace) -> Engine:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from math import gcd, sqrt
@@ -13,9 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Ids, Integers, Reals
+from leakgauge.arrays import Ids, Reals
 from leakgauge.caveats import Caveat, doubt
-from leakgauge.counts.decoding.problem import Design
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import Exact
 from leakgauge.counts.recover.log import (
@@ -34,7 +33,6 @@ from leakgauge.counts.recover.log import (
     span_of,
     split,
 )
-from leakgauge.counts.suppression import counts_to_hide
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, numbers
 from leakgauge.engines.hashing import hash_of
 from leakgauge.engines.numbering import send_names
@@ -42,7 +40,6 @@ from leakgauge.engines.numbering import send_names
 # Articles draw their noise in groups of this many consecutive ids, each from a generator of its
 # own. The noise then does not depend on the number of blocks.
 GROUP_ARTICLES = 1 << 18
-MAX_HIDING_ARTICLES, MAX_HIDING_PUSHES = 2_000, 2_000_000  # of a log that comes to the driver
 NOISE_SAMPLE = 10_000
 FALSE_ALARM_RATE = 1e-4  # the chance that correctly described counts are doubted, on each side
 SQUARED_ERROR_TOLERANCE = 1.25  # a factor that is allowed on top, however many counts there are
@@ -120,7 +117,7 @@ def check_description(
 
     (defense,) = given.defenses
     if defense.level:
-        bits = _send_bits(engine, users)
+        bits = send_bits(engine, users)
         articles, ones, squares = engine.reduce(compare, np.add, log.articles, given.counts, bits)
         if articles:
             yield from misdescribed(
@@ -151,7 +148,7 @@ def misdescribed(
         )
 
 
-def _send_bits(engine: Engine, users: Users) -> Mail:
+def send_bits(engine: Engine, users: Users) -> Mail:
     """Tell each article block its users' bits, and their positions among all counted users."""
     firsts = [0, *accumulate(answer.totals["users"] for answer in users.blocks.answers)]
 
@@ -160,24 +157,6 @@ def _send_bits(engine: Engine, users: Users) -> Mail:
         return replies(key, parts, block.span, block.bits, positions)
 
     return engine.send(reply, users.blocks.numbers(), users.blocks, users.memberships)
-
-
-def articles_to_hide(engine: Engine, log: PushLog, users: Users, level: float) -> Flags | None:
-    """By their ids: those with small counts, and those that give them away. None in a large log."""
-    shape = log.shape
-    if shape.articles > MAX_HIDING_ARTICLES or shape.pushes > MAX_HIDING_PUSHES:
-        return None
-
-    def pushes(block: ArticleBlock, parts: list[Part]) -> Integers:
-        bits = joined(parts)[block.members] if parts else block.members
-        articles = np.repeat(block.articles, np.diff(block.starts))
-        return np.array([articles, block.users[block.members], bits], np.int64)
-
-    articles, members, bits = np.hstack(engine.ask(pushes, log.articles, _send_bits(engine, users)))
-    _, firsts, members = np.unique(members, return_index=True, return_inverse=True)
-    twins = Design.of_pushes(articles, members, (shape.articles, shape.users)).twins
-    holders = np.bincount(twins.of_user, bits[firsts]).astype(np.int64)
-    return counts_to_hide(twins.merged.matrix, holders, twins.sizes, level)
 
 
 @dataclass(frozen=True)
@@ -206,7 +185,7 @@ class TrueCounts:
             yield from split(key, block.articles, GROUP_ARTICLES, exact, *within)
             yield DRIVER, audience_sums(exact, np.diff(block.starts))
 
-        bits = _send_bits(engine, users)
+        bits = send_bits(engine, users)
         groups = engine.send(count, log.articles.numbers(), log.articles, bits)
         engine.drop(bits)
         deviation = risk_deviation(np.sum(groups.answers, axis=0), shape.articles, shape.pushes)
@@ -219,8 +198,8 @@ class TrueCounts:
         rmse = np.sqrt(sum(counts.answers) / self.shape.articles).tolist()
         return Releases([defense for defense, _ in trials], counts, self.shape.blocks, rmse)
 
-    def by_name(self, engine: Engine, log: PushLog) -> Iterator[pa.Table]:
-        """The exact counts under the articles' names, sorted by those, a group at a time."""
+    def by_name(self, engine: Engine, log: PushLog) -> Pieces[pa.Table]:
+        """Each group's exact counts under the articles' names, sorted by those."""
         articles = self.shape.articles
 
         def named(group: int, parts: list[Part], names: list[pa.Table]) -> pa.Table:
@@ -229,9 +208,7 @@ class TrueCounts:
             return pa.table({"article": ordered, "count": exact})
 
         names = send_names(engine, log.article_names, GROUP_ARTICLES)
-        for group in self.groups.keys:
-            one_key = replace(self.groups.numbers(), keys=[group])
-            yield from engine.ask(named, one_key, self.groups, names)
+        return engine.map(named, self.groups.numbers(), self.groups, names)
 
 
 def _publish_group(

@@ -113,7 +113,12 @@ def reconstruct(
         levels = _measure_beyond_pattern(kind, levels, of_pattern, workspace)
 
     protection, common = advise(levels)
-    concluded = sweep.conclude(levels, [*kind.caveats, *leaks_again(protection)], out, ledger)
+    # Where accurate counts fail only by so strong a pattern, those that pass have lost most of it.
+    must_drown = of_pattern > 2 * settings.threshold and any(
+        level.figures.get("only_pattern_fails") for level in levels
+    )
+    caveats = [*kind.caveats, *leaks_again(protection)]
+    concluded = sweep.conclude(levels, caveats, out, ledger, is_useless=lambda _: must_drown)
     return Reconstruction(
         **concluded,
         **worst_views(concluded["levels"]),
