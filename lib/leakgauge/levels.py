@@ -13,7 +13,7 @@ from typing import Any
 
 from leakgauge.caveats import Caveat, by_weight, is_trusted
 from leakgauge.errors import InputError
-from leakgauge.statistics import Estimate, Verdict, strongest_known, verdict
+from leakgauge.statistics import Estimate, Verdict, verdict
 
 MAX_LEVELS = 2_000
 
@@ -112,10 +112,6 @@ def spec_text(kind: str, level: float | str) -> str:
     if isinstance(level, str):
         return f"{kind}:{level}"
     return kind if kind in ("none", "released") else f"{kind}:{level:.12g}"
-
-
-def worst_risk(levels: Sequence[Level]) -> Estimate | None:
-    return strongest_known([level.risk for level in levels])
 
 
 def split_specs(texts: Sequence[str]) -> list[str]:

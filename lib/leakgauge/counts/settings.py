@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
-from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
+from leakgauge.counts.decoding import BLOCK_DECODERS, DECODERS, MAX_ITERATIONS
 from leakgauge.counts.defenses import (
     EXAMPLE_SPECS,
     has_fixed_sample,
@@ -257,7 +257,7 @@ class RecoverSettings(ReleaseSettings, DecimalSettings):
 
     @property
     def needs_one_task(self) -> bool:
-        return self.engine == "task" or not DECODERS[self.decoder].runs_in_blocks
+        return self.engine == "task" or self.decoder not in BLOCK_DECODERS
 
     @property
     def hides_counts(self) -> bool:
@@ -332,63 +332,47 @@ class ThresholdSettings(ResultSettings):
     def series(self) -> list[Series]:
         """All that is to be simulated."""
         if not (self.degrees or self.capacities):
-            return self._published_series()
+            return list(self._published_series())
         betas, rates = self.betas or DEFAULT_BETAS, self.rates or (0.1,)
         shapes: dict[str, dict[str, float]] = {f"k = {k}": {"degree": k} for k in self.degrees}
         shapes |= {f"N = {n}": {"capacity": n, "rate": rates[0]} for n in self.capacities}
         if len(rates) > len(betas):
             return [
-                self._over_rates("chosen", f"{name}, β = {beta:g}", rates, shape | {"beta": beta})
+                self._over_rates("chosen", f"{name}, β = {beta:g}", rates, beta=beta, **shape)
                 for name, shape in shapes.items()
                 for beta in betas
             ]
         return [
-            self._over_betas("chosen", f"{name}, rate {rate:g}", rate, shape)
+            self._over_betas("chosen", f"{name}, rate {rate:g}", rate, **shape)
             for name, shape in shapes.items()
             for rate in rates
         ]
 
-    def _published_series(self) -> list[Series]:
+    def _published_series(self) -> Iterator[Series]:
         """Su and Lu's four experiments."""
-        capacity = [
-            self._over_betas("capacity", f"N = {n}", 0.1, {"capacity": n, "rate": 0.1})
-            for n in (5, 10, 20, 30)
-        ]
-        capacity_transition = [
-            self._over_rates(
-                "capacity-transition",
-                f"design rate {rate}",
-                _steps(0.02, 0.5, 0.01),
-                {"capacity": 30, "rate": rate},
-            )
-            for rate in (0.1, 0.2, 0.3)
-        ]
-        regular = [self._over_betas("regular", f"k = {k}", 0.1, {"degree": k}) for k in range(2, 7)]
-        regular_transition = [
-            self._over_rates(
-                "regular-transition",
-                f"β = {beta}",
-                _steps(0.0025, 0.125, 0.0025),
-                {"degree": 3, "beta": beta},
-            )
-            for beta in (0.1, 0.2, 0.3)
-        ]
-        return [*capacity, *capacity_transition, *regular, *regular_transition]
+        for n in (5, 10, 20, 30):
+            yield self._over_betas("capacity", f"N = {n}", 0.1, capacity=n, rate=0.1)
+        for rate in (0.1, 0.2, 0.3):
+            label, rates = f"design rate {rate}", _steps(0.02, 0.5, 0.01)
+            yield self._over_rates("capacity-transition", label, rates, capacity=30, rate=rate)
+        for k in range(2, 7):
+            yield self._over_betas("regular", f"k = {k}", 0.1, degree=k)
+        for beta in (0.1, 0.2, 0.3):
+            label, rates = f"β = {beta}", _steps(0.0025, 0.125, 0.0025)
+            yield self._over_rates("regular-transition", label, rates, degree=3, beta=beta)
 
-    def _over_betas(
-        self, experiment: str, label: str, rate: float, shape: dict[str, float]
-    ) -> Series:
+    def _over_betas(self, experiment: str, label: str, rate: float, /, **shape: Any) -> Series:
         betas = sorted(self.betas or DEFAULT_BETAS)
-        points = [(self._design(shape | {"beta": beta}), rate) for beta in betas]
+        points = [(self._design(beta=beta, **shape), rate) for beta in betas]
         return Series(experiment, label, "beta", points)
 
     def _over_rates(
-        self, experiment: str, label: str, rates: Sequence[float], shape: dict[str, float]
+        self, experiment: str, label: str, rates: Sequence[float], **shape: Any
     ) -> Series:
-        design = self._design(shape)
+        design = self._design(**shape)
         return Series(experiment, label, "rate", [(design, rate) for rate in sorted(rates)])
 
-    def _design(self, shape: dict[str, Any]) -> DesignSettings:
+    def _design(self, **shape: Any) -> DesignSettings:
         """`shape` has the fields of `DesignSettings` that set the degrees and beta."""
         return DesignSettings(users=self.users, coupled=self.coupled, **shape)
 

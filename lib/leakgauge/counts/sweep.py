@@ -28,7 +28,7 @@ from leakgauge.counts.defenses import Defense
 from leakgauge.counts.publishing import Publication, Published, write_release
 from leakgauge.counts.search import search
 from leakgauge.counts.settings import SweepSettings
-from leakgauge.levels import Findings, Level, deciding, passing, riskiest, worst_risk
+from leakgauge.levels import Findings, Level, deciding, passing, riskiest
 from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.runs.spark import run_tasks, task_slots
 from leakgauge.runs.storage import Location
@@ -235,7 +235,7 @@ class Sweep:
         (out / "trials").write_rows(self._trials_table(levels))
         certain = [level.certain for level in deciding(levels) if level.certain is not None]
         return {
-            "risk": worst_risk(deciding(levels)),
+            "risk": strongest_known([level.risk for level in deciding(levels)]),
             "caveats": [*of_audit, *of_levels, *(release.caveats() if release else ())],
             "levels": levels,
             "certain": max(certain, default=None),

@@ -38,7 +38,7 @@ MORE_TRIALS = 4  # times as many trials halve an interval
 MOST_ADVISED_TRIALS = 200
 
 SECRET_ATTACKS = {
-    **{name: decoder.meaning for name, decoder in DECODERS.items()},
+    **DECODERS,
     "least-squares": "finds the numbers that fit the counts best",
     "pattern": "learns one rate for each kind of person",
     "features": "learns how the secret goes with the public columns, from how the cells differ",
@@ -108,8 +108,21 @@ def sweep_page(found: SweepFindings, settings: SweepSettings, own: OwnParts) -> 
     exposed, not_covered, sentences, charts, folded = [], [], [], [], []
     if isinstance(found, SecretFindings):
         exposed, not_covered = _exposed(judged, own), list(_not_covered(found))
-        sentences, charts = list(_best_attack(found)), _views_charts(judged, max_risk)
-        folded = [_views_section(riskiest(judged))]
+        worst = riskiest(judged)
+        if attack := found.headline and found.headline.attack:
+            sentences = [
+                f"The risk is that of the attack “{attack}”, which {SECRET_ATTACKS[attack]}."
+            ]
+        charts = [
+            views.views_chart(worst.risks, max_risk, f"Who is at risk {under(worst)}"),
+            views.against_guessing_chart(
+                worst.groups, f"The attack beside guessing, {under(worst)}"
+            ),
+        ]
+        table = views.views_table(
+            worst.risks, worst.groups, f"The risk in each view {under(worst)}"
+        )
+        folded = [Section("The three views of the risk", tables=[table])]
     if own.accuracy and len(levels) <= phrases.MOST_SHOWN_LEVELS:
         charts.append(_accuracy_chart(levels, own.accuracy))
     if found.certain:
@@ -305,20 +318,6 @@ def _not_covered(found: SecretFindings) -> Iterator[str]:
             yield "Too few people were scored to rule out a leak about only some of them."
 
 
-def _best_attack(found: SecretFindings) -> Iterator[str]:
-    if found.headline:
-        attack = found.headline.attack
-        yield f"The risk is that of the attack “{attack}”, which {SECRET_ATTACKS[attack]}."
-
-
-def _views_charts(levels: Sequence[Level], max_risk: float | None) -> list[Chart]:
-    worst = riskiest(levels)
-    return [
-        views.views_chart(worst.risks, max_risk, f"Who is at risk {under(worst)}"),
-        views.against_guessing_chart(worst.groups, f"The attack beside guessing, {under(worst)}"),
-    ]
-
-
 def _accuracy_chart(levels: Sequence[Level], accuracy: Accuracy) -> Bars:
     return Bars(
         f"The secrets that {accuracy.attack} gets right",
@@ -327,11 +326,6 @@ def _accuracy_chart(levels: Sequence[Level], accuracy: Accuracy) -> Bars:
         baseline="guessing",
         caption=defenses_caption(levels),
     )
-
-
-def _views_section(worst: Level) -> Section:
-    table = views.views_table(worst.risks, worst.groups, f"The risk in each view {under(worst)}")
-    return Section("The three views of the risk", tables=[table])
 
 
 # Differential privacy.
@@ -476,9 +470,7 @@ def _keep(job: str, best: Level, limit: float, had_choice: bool, own: OwnParts) 
         {"defense": [best.spec], "max_risk": limit},
         "chosen",
     )
-    if (
-        not own.can_write or MECHANISMS[best.defense].is_fixed_sample
-    ):  # which --write-release refuses
+    if not own.can_write or Defense.of(best).is_fixed_sample:  # which --write-release refuses
         return step
     before_writing = own.before_writing if Defense.of(best).adds_noise else ""
     return replace(

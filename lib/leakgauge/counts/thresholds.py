@@ -235,7 +235,6 @@ def page(found: Thresholds) -> Page:
     if len(points) <= MOST_PRINTED_POINTS:
         header = ["design", "decoder", "β", "rate", "mean errors", "trials without an error"]
         tables.append(TextTable("Each point", header, points, printed=True))
-    meanings = {name: decoder.meaning for name, decoder in DECODERS.items()}
     defense = "exact counts" if found.defense == "none" else f"counts under {found.defense}"
     sentences = [
         "A design says which articles go to which users. β is the number of articles divided by "
@@ -244,7 +243,7 @@ def page(found: Thresholds) -> Page:
         "A measured threshold is the hardest point up to which 9 trials in 10 have no error "
         "(exact), or at most one error for every 1,000 users (nearly exact).",
         "Each decoder is an attack on the counts: "
-        + phrases.explain_attacks((curve.decoder for curve in curves), meanings),
+        + phrases.explain_attacks((curve.decoder for curve in curves), DECODERS),
         "The theory, called density evolution, predicts how far plain deduction gets on exact "
         "counts of a large design that is not coupled. At a rate r of 0.1 it allows no design a β "
         "below √(r(1 - r)) = 0.3. A decoder that weighs probabilities can do with less.",

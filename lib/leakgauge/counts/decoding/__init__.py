@@ -5,27 +5,15 @@ mathematics: `certainty.py` for what counts prove, `beliefs.py` and `dense.py` f
 and on dense designs, `rates.py` for audiences whose rates differ, `audiences.py` for attacks that
 average those rates, and `related.py` for finding audiences whose counts are worth comparing.
 
-The table here names functions by text, so that `--help` need not load any of that.
+Only their names are here, so that `--help` need not load any of that.
 """
-
-from dataclasses import dataclass
 
 MAX_ITERATIONS = 500  # the default of --max-sweeps
 
-
-@dataclass(frozen=True)
-class Decoder:
-    function: str  # in `decoders.py`
-    meaning: str  # completes a sentence that starts with the decoder's name
-    runs_in_blocks: bool = False  # whether `recover` can also spread it over many tasks
-
-
+# Each meaning completes a sentence that starts with the decoder's name.
 DECODERS = {
-    "bounds": Decoder("guess_nothing", "deduces only what the counts prove", runs_in_blocks=True),
-    "box": Decoder("fit_in_box", "finds the numbers between 0 and 1 that fit the counts best"),
-    "bayes": Decoder(
-        "find_posterior",
-        "works out each person's probability, allowing for groups that differ",
-        runs_in_blocks=True,
-    ),
+    "bounds": "deduces only what the counts prove",
+    "box": "finds the numbers between 0 and 1 that fit the counts best",
+    "bayes": "works out each person's probability, allowing for groups that differ",
 }
+BLOCK_DECODERS = ("bounds", "bayes")  # which `recover` can also spread over many tasks

@@ -55,19 +55,9 @@ def tighten(
 
     The counts lie from `low` to `high`. With `weights`, each user stands for so many twins.
     """
-    by_user = design.transposed
-    return int(
-        _tighten(
-            design.starts,
-            design.members,
-            by_user.starts,
-            by_user.members,
-            low,
-            high,
-            states,
-            np.ones(design.users, np.int64) if weights is None else weights,
-        )
-    )
+    weights = np.ones(design.users, np.int64) if weights is None else weights
+    by_user = design.transposed.starts, design.transposed.members
+    return int(_tighten(design.starts, design.members, *by_user, low, high, states, weights))
 
 
 @compiled

@@ -1,7 +1,7 @@
 """The decoders, for a problem that fits one task. They see the release, and never the true bits.
 
-A decoder is a function of a `Release` and `DecoderOptions`, with a line in the table `DECODERS`. It
-returns each user's probability of a 1, and how its run ended.
+A decoder is a function of a `Release`, which returns each user's probability of a 1, and how its
+run ended. It has a case in `decode`, and its name in `DECODERS`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from leakgauge.arrays import Flags, Reals
-from leakgauge.counts.decoding import DECODERS, MAX_ITERATIONS
+from leakgauge.counts.decoding import MAX_ITERATIONS
 from leakgauge.counts.decoding.beliefs import propagate_beliefs
 from leakgauge.counts.decoding.certainty import ONE, UNRESOLVED, States, prove, tighten
 from leakgauge.counts.decoding.dense import MAX_SAMPLED_CELLS, propagate_expectations, sample_bits
@@ -26,16 +26,6 @@ from leakgauge.counts.decoding.problem import (
 from leakgauge.counts.defenses import base_rate
 
 BOX_STEPS_PER_ITERATION = 10  # that `box` may take for each iteration that --max-sweeps allows
-
-
-@dataclass(frozen=True, eq=False)
-class DecoderOptions:
-    """See `decode`."""
-
-    seed: int
-    max_iterations: int
-    priors: Reals | None
-    rate: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,19 +71,18 @@ def decode(
     if (states != UNRESOLVED).all():
         bits = (states == ONE).astype(float)
         return Decoded(bits, states, RunStatus(float(bits.mean()), 1, converged=True))
-    decoder = globals()[DECODERS[name].function]
-    probabilities, status = decoder(release, DecoderOptions(seed, max_iterations, priors, rate))
-    if name == "bayes" and design.is_small_and_dense and not status.contradictions:
-        states = prove(design, evidence)
+    if name == "bayes":
+        probabilities, status = find_posterior(release, seed, max_iterations, priors, rate)
+        if design.is_small_and_dense and not status.contradictions:
+            states = prove(design, evidence)
+    elif name == "box":
+        probabilities, status = fit_in_box(release, max_iterations)
+    else:  # `bounds` guesses nothing about the rest
+        probabilities, status = np.full(design.users, 0.5), RunStatus(release.rate, 1, True)
     return Decoded(np.where(states == UNRESOLVED, probabilities, states == ONE), states, status)
 
 
-def guess_nothing(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
-    """`decode` has found the certain bits already, and `bounds` guesses nothing about the rest."""
-    return np.full(release.design.users, 0.5), RunStatus(release.rate, 1, converged=True)
-
-
-def fit_in_box(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
+def fit_in_box(release: Release, max_iterations: int) -> tuple[Reals, RunStatus]:
     """Least squares with every bit between 0 and 1."""
     design = release.design
     fits_array = is_small(design.users, design.articles) and design.is_small_and_dense
@@ -105,7 +94,7 @@ def fit_in_box(release: Release, options: DecoderOptions) -> tuple[Reals, RunSta
         residual = matrix @ bits - counts
         return float(residual @ residual) / 2, matrix.T @ residual
 
-    limit = BOX_STEPS_PER_ITERATION * options.max_iterations
+    limit = BOX_STEPS_PER_ITERATION * max_iterations
     fit = minimize(
         loss_and_gradient,
         np.full(design.users, release.rate),
@@ -118,19 +107,17 @@ def fit_in_box(release: Release, options: DecoderOptions) -> tuple[Reals, RunSta
     return fit.x, RunStatus(release.rate, fit.nit, converged=not hit_limit)
 
 
-def find_posterior(release: Release, options: DecoderOptions) -> tuple[Reals, RunStatus]:
+def find_posterior(
+    release: Release, seed: int, max_iterations: int, priors: Reals | None, rate: float | None
+) -> tuple[Reals, RunStatus]:
     """Each bit's posterior probability, by the method that suits the design."""
     design, evidence = release.design, release.evidence
-    priors, rate = options.priors, options.rate
     if not design.is_small_and_dense:
-        return propagate_beliefs(design, evidence, options.max_iterations, priors, rate)
+        return propagate_beliefs(design, evidence, max_iterations, priors, rate)
     twins = design.twins
     are_twins_alike = priors is None or len(twins.sizes) == design.users
-    if (
-        are_twins_alike
-        and not evidence.variance.any()
-        and len(twins.spectrum[0]) == len(twins.sizes)
-    ):
+    is_exact = not evidence.variance.any()
+    if are_twins_alike and is_exact and len(twins.spectrum[0]) == len(twins.sizes):
         # Exact counts and a design of full rank leave only one number of ones for each group.
         ones = np.rint(twins.shares(evidence.mean).clip(0, 1) * twins.sizes)
         contradictions = int((twins.merged.matrix @ ones != evidence.low).sum())
@@ -138,8 +125,7 @@ def find_posterior(release: Release, options: DecoderOptions) -> tuple[Reals, Ru
         return (ones / twins.sizes)[twins.of_user], status
     probabilities, rounds, converged = propagate_expectations(design, evidence, priors, rate)
     if design.users <= MAX_DENSE_USERS and design.users * design.articles <= MAX_SAMPLED_CELLS:
-        random = np.random.default_rng(options.seed)
-        sampled = sample_bits(design, evidence, probabilities, random, priors)
+        sampled = sample_bits(design, evidence, probabilities, np.random.default_rng(seed), priors)
         if sampled is not None:
             probabilities, converged = sampled, True
     return probabilities, RunStatus(base_rate(probabilities.sum(), design.users), rounds, converged)
