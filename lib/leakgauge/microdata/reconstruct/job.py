@@ -150,7 +150,7 @@ def _as_drawn(kind: SecretRelease, level: Level, ledger: Location, workspace: Wo
     apart, wanted = workspace.part(f"as drawn under {defense}"), kind.publication(defense)
     # It is not published yet, so the ledger must not count it among the input's releases.
     draft = replace(wanted, input_digest=digest_of(["draft", wanted.counts_digest, level.spec]))
-    write_release(draft, defense, ledger, apart / "draft")
+    write_release(draft, defense, ledger, apart / "draft", passes=lambda _: True)
     release = pa.concat_tables((apart / "draft" / RELEASE).read_batches())
     sweep = Sweep(kind.as_written(release, defense), kind.settings, apart)
     drawn = sweep.try_level(Defense("released"))
