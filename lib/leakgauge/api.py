@@ -1,7 +1,7 @@
 """The jobs as Python functions.
 
 Each is written here as a function of its job's settings. Its decorator gives it the job's options
-as keywords, and puts the job's help before its docstring.
+as keywords. Its docstring says what it returns and has examples, and the job's help is put before.
 """
 
 from __future__ import annotations
@@ -81,13 +81,8 @@ class _IngestKeywords(IngestSettings, Destination):
 
 @session_function_of(GenerateSettings)
 def generate(settings: GenerateSettings, spark: SparkSession) -> Network:
-    """
-    Returns
-    -------
-    The Spark DataFrames `edges`, `behaviors` and `attributes`, as a named tuple.
+    """The Spark DataFrames `edges`, `behaviors` and `attributes`, as a named tuple.
 
-    Examples
-    --------
     >>> edges, behaviors, attributes = leakgauge.generate(users=2000, values=4)
     """
     return generate_network(spark, settings.size(), settings.seed)
@@ -95,13 +90,8 @@ def generate(settings: GenerateSettings, spark: SparkSession) -> Network:
 
 @function_of(_IngestKeywords)
 def ingest(settings: _IngestKeywords, spark: SparkSession) -> GraphStore:
-    """
-    Returns
-    -------
-    The `GraphStore`. Its folder is the same as the command's.
+    """The `GraphStore`. Its folder is the same as the command's.
 
-    Examples
-    --------
     >>> store = leakgauge.ingest(edges=friends, profiles="profiles.csv", out="store")
     """
     check_session(spark)
@@ -137,13 +127,8 @@ def open_graph(
 
 @function_of(InferSettings)
 def infer(settings: InferSettings, spark: SparkSession) -> Inference:
-    """
-    Returns
-    -------
-    An `Inference`, whose `predictions` are a Spark DataFrame.
+    """An `Inference`, whose `predictions` are a Spark DataFrame.
 
-    Examples
-    --------
     >>> result = leakgauge.infer(edges=friends, profiles=people, attribute="city", max_risk=0.2)
     """
     check_session(spark)
@@ -152,14 +137,9 @@ def infer(settings: InferSettings, spark: SparkSession) -> Inference:
 
 @function_of(DefendSettings)
 def defend(settings: DefendSettings, spark: SparkSession) -> Result[DefendFindings]:
-    """
-    Returns
-    -------
-    A `Result` with the table `trials`, and with `write_tables` the release's tables. Its verdict
+    """A `Result` with the table `trials`, and with `write_tables` the release's tables. Its verdict
     is that of the best remedy, and not of the network as it is.
 
-    Examples
-    --------
     >>> result = leakgauge.defend(graph="store", attribute="city", max_risk=0.2)
     """
     check_session(spark)
@@ -168,13 +148,8 @@ def defend(settings: DefendSettings, spark: SparkSession) -> Result[DefendFindin
 
 @session_function_of(DesignSettings)
 def design(settings: DesignSettings, spark: SparkSession) -> DataFrame:
-    """
-    Returns
-    -------
-    A Spark DataFrame of `article` and `user`, as text.
+    """A Spark DataFrame of `article` and `user`, as text.
 
-    Examples
-    --------
     >>> pushes = leakgauge.design(users=2000, beta=0.3, degree=8)
     """
     pushes = design_pushes(spark, settings)
@@ -183,13 +158,8 @@ def design(settings: DesignSettings, spark: SparkSession) -> DataFrame:
 
 @function_of(RecoverSettings)
 def recover(settings: RecoverSettings, spark: SparkSession) -> Result[Recovery]:
-    """
-    Returns
-    -------
-    A `Result` with the table `estimates`, and with `write_release` a `release` if a level passes.
+    """A `Result` with the table `estimates`, and with `write_release` any `release` that passes.
 
-    Examples
-    --------
     >>> result = leakgauge.recover(pushes=pushes, truth=readers, defense="noise:1,4", max_risk=0.2)
     """
     return Result(settings, spark)
@@ -197,13 +167,8 @@ def recover(settings: RecoverSettings, spark: SparkSession) -> Result[Recovery]:
 
 @session_function_of(ThresholdSettings)
 def thresholds(settings: ThresholdSettings, spark: SparkSession) -> Result[Thresholds]:
-    """
-    Returns
-    -------
-    A `Result` with the table `trials`. This is no audit, so it has no risk and no verdict.
+    """A `Result` with the table `trials`. This is no audit, so it has no risk and no verdict.
 
-    Examples
-    --------
     >>> result = leakgauge.thresholds(degrees=8, betas=[0.24, 0.25], decoders="bayes")
     """
     return Result(settings, spark)
@@ -213,14 +178,9 @@ def thresholds(settings: ThresholdSettings, spark: SparkSession) -> Result[Thres
 def reidentify(
     settings: ReidentifySettings, spark: SparkSession
 ) -> Result[Reidentification | GraphFindings]:
-    """
-    Returns
-    -------
-    A `Result` with the table `records`, and with `auxiliary` also `links`. For a graph, the
+    """A `Result` with the table `records`, and with `auxiliary` also `links`. For a graph, the
     table is `found`.
 
-    Examples
-    --------
     >>> result = leakgauge.reidentify(table=people, keys=["zip", "sex", "age"], max_risk=0.05)
     >>> result = leakgauge.reidentify(behaviors=ratings, known=8, max_risk=0.05)
     """
@@ -231,14 +191,9 @@ def reidentify(
 
 @function_of(AnonymizeSettings)
 def anonymize(settings: AnonymizeSettings, spark: SparkSession) -> Result[Anonymization]:
-    """
-    Returns
-    -------
-    A `Result` whose `tables["table"]` is the new table, and whose risk is that table's. If `k` and
-    `l` cannot be met, the verdict is "fail" and there is no table.
+    """A `Result` whose `tables["table"]` is the new table, and whose risk is that table's. If `k`
+    and `l` cannot be met, the verdict is "fail" and there is no table.
 
-    Examples
-    --------
     >>> result = leakgauge.anonymize(table=people, keys=["zip", "age"], ordered="age", k=5)
     """
     return Result(settings, spark)
@@ -246,14 +201,9 @@ def anonymize(settings: AnonymizeSettings, spark: SparkSession) -> Result[Anonym
 
 @function_of(ReconstructSettings)
 def reconstruct(settings: ReconstructSettings, spark: SparkSession) -> Result[Reconstruction]:
-    """
-    Returns
-    -------
-    A `Result` with the tables `trials` and `estimates`, and with `write_release` a `release` if a
-    level passes. Its verdict is that of the worst level.
+    """A `Result` with the tables `trials` and `estimates`, and with `write_release` a `release`
+    if a level passes. Its verdict is that of the worst level.
 
-    Examples
-    --------
     >>> result = leakgauge.reconstruct(
     ...     table=people, secret="smoker", crosstab=[["sex", "age"], ["zip"]], max_risk=0.1
     ... )
@@ -263,13 +213,8 @@ def reconstruct(settings: ReconstructSettings, spark: SparkSession) -> Result[Re
 
 @function_of(MembershipSettings)
 def membership(settings: MembershipSettings, spark: SparkSession) -> Result[Membership]:
-    """
-    Returns
-    -------
-    A `Result` with the table `trials`. Its verdict is that of the worst level.
+    """A `Result` with the table `trials`. Its verdict is that of the worst level.
 
-    Examples
-    --------
     >>> result = leakgauge.membership(
     ...     table=study, population=town, public=["sex", "age", "zip"], queries=[100, 200]
     ... )

@@ -18,14 +18,7 @@ from leakgauge.statistics import Estimate, Verdict, change, strongest_known, ver
 Summary = dict[str, Any]
 
 EXIT_CODES = {None: 0, "pass": 0, "fail": 3, "inconclusive": 4}
-_NO_EFFECT_ON_RISK = (
-    "compare",
-    "ledger",
-    "max_certain",
-    "max_risk",
-    "summary_only",
-    "write_release",
-)
+_RISK_NEUTRAL = ("compare", "ledger", "max_certain", "max_risk", "summary_only", "write_release")
 
 
 def judge(summary: Summary, outcome: Outcome, limit: float | None) -> None:
@@ -101,7 +94,7 @@ def compare(summary: Summary, earlier: Summary, changed_settings: list[str]) -> 
         "earlier_version": earlier["leakgauge_version"],
         "change": _change(now, before),
         **by_view,
-        "changed_settings": [name for name in changed_settings if name not in _NO_EFFECT_ON_RISK],
+        "changed_settings": [name for name in changed_settings if name not in _RISK_NEUTRAL],
     }
 
 

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from itertools import product
 from os import PathLike
 from typing import Any, ParamSpec, Protocol, TypeVar
@@ -36,7 +36,7 @@ from leakgauge.options import (
 )
 from leakgauge.runs.session import session
 from leakgauge.runs.storage import Location
-from leakgauge.settings import Settings
+from leakgauge.settings import Folder, Settings
 from leakgauge.tables.options import ByTable
 
 Keywords = ParamSpec("Keywords")
@@ -134,7 +134,10 @@ def _docstring(
     lines = [inspect.getdoc(kind) or "", "", "Parameters", "----------"]
     for name, text in helps.items():
         lines += [name, textwrap.indent(textwrap.fill(text, 84, break_on_hyphens=False), "    ")]
-    text = "\n".join([*lines, "", inspect.getdoc(body) or ""])
+    if own := inspect.getdoc(body):
+        returned, _, examples = own.partition("\n\n")
+        lines += ["", "Returns", "-------", returned, "", "Examples", "--------", examples]
+    text = "\n".join(lines)
     return _FLAG.sub(lambda flag: f"`{spellings.get(flag[0], flag[0]).removesuffix('=')}`", text)
 
 
@@ -168,15 +171,10 @@ def read_keywords(kind: type[AnySettings], keywords: Mapping[str, Any]) -> AnySe
                 f"{kind.job}() got an unexpected keyword argument '{name}'"
                 + (hint or f"; help(leakgauge.{kind.job}) lists its keywords")
             )
-        if isinstance(option.kind, Path) and not isinstance(value, str | PathLike | None):
-            given[name] = _in_place_of_path(name, option.kind.of, value)
-        elif option.path_kind and isinstance(option.kind, Repeated) and value is not None:
-            given[name] = [
-                each
-                if isinstance(each, str | PathLike)
-                else _in_place_of_path(name, option.path_kind.of, each)
-                for each in (value if isinstance(value, list | tuple) else [value])
-            ]
+        if option.path_kind and value is not None:
+            given[name] = _for_each_path(
+                option, partial(_as_input, name, option.path_kind.of), value
+            )
         elif _takes_lists(option) and not is_single(value):
             given[name] = list(value)
             _warn_if_flat(name, given[name])
@@ -185,7 +183,14 @@ def read_keywords(kind: type[AnySettings], keywords: Mapping[str, Any]) -> AnySe
     return settings
 
 
-def _in_place_of_path(name: str, thing: str, value: Any) -> str | InMemory:
+def _for_each_path(option: Option, change: Callable[[Any], Any], value: Any) -> Any:
+    has_several = isinstance(option.kind, Repeated) and isinstance(value, list | tuple)
+    return list(map(change, value)) if has_several else change(value)
+
+
+def _as_input(name: str, thing: str, value: Any) -> Folder | InMemory:
+    if isinstance(value, str | PathLike):
+        return value
     if thing == "store" and isinstance(value, GraphStore):
         return value.location.uri
     if thing == "result" and isinstance(summary := getattr(value, "summary", None), dict):
@@ -222,17 +227,18 @@ def _with_paths_for(
     spark: SparkSession, settings: AnySettings, keywords: Mapping[str, Any]
 ) -> AnySettings:
     """The settings, with each path in the form that this session needs."""
+
+    def locate(may_be_lines: bool, given: str | InMemory | None) -> str | InMemory | None:
+        if not isinstance(given, str):
+            return given
+        is_path = not may_be_lines or _names_file(spark, given)
+        return path_in(spark, given) if is_path else _conditions(given.splitlines())
+
     located: dict[str, Any] = {}
     for name, option in settings.options.items():
-        if isinstance(option.kind, Path) and isinstance(text := getattr(settings, name), str):
-            may_be_lines = option.kind.of == "lines" and isinstance(keywords[name], str)
-            is_path = not may_be_lines or _names_file(spark, text)
-            located[name] = path_in(spark, text) if is_path else _conditions(text.splitlines())
-        elif option.path_kind and isinstance(option.kind, Repeated):
-            located[name] = [
-                path_in(spark, each) if isinstance(each, str) else each
-                for each in settings.given(name)
-            ]
+        if kind := option.path_kind:
+            own = partial(locate, kind.of == "lines" and isinstance(keywords.get(name), str))
+            located[name] = _for_each_path(option, own, getattr(settings, name))
     for name, folders in settings.named_folders().items():
         located[name] = list(getattr(settings, name))
         for (at, text), folder in product(enumerate(located[name]), folders):

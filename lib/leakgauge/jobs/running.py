@@ -68,10 +68,8 @@ def finish(
     is_generated: bool = False,
 ) -> Summary:
     """Bring the result folder to its finished state, and return its summary."""
-    folder, overwrite = (
-        ResultFolder(Location.of(spark, str(destination.out))),
-        destination.overwrite,
-    )
+    folder = ResultFolder(Location.of(spark, str(destination.out)))
+    overwrite = destination.overwrite
     identity, input_files = identify(settings, spark)
     check_apart(folder.out, input_files)
     if isinstance(settings, LedgerSettings) and (ledger := named_ledger(settings.ledger)):
