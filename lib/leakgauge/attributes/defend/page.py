@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from leakgauge.attributes.defend.attacks import INFORMED, OUTSIDE
@@ -10,26 +10,11 @@ from leakgauge.attributes.defend.findings import DefendFindings
 from leakgauge.attributes.defend.remedies import REMEDIES
 from leakgauge.attributes.defend.settings import GIVEN, DefendSettings
 from leakgauge.attributes.defend.utility import Utility
-from leakgauge.attributes.infer.page import (
-    not_covered,
-    score_more_users,
-    who_is_exposed,
-)
+from leakgauge.attributes.infer.page import not_covered, score_more_users, who_is_exposed
 from leakgauge.attributes.settings import BASELINE
 from leakgauge.levels import Level
 from leakgauge.report import phrases, views
-from leakgauge.report.page import (
-    Advice,
-    AuditPage,
-    Bars,
-    Chart,
-    Line,
-    Lines,
-    NextStep,
-    Section,
-    TextTable,
-    flat,
-)
+from leakgauge.report.page import Advice, AuditPage, Line, Lines, NextStep, Section, TextTable, flat
 from leakgauge.sentences import counted, quoted
 
 USES = {
@@ -53,22 +38,32 @@ ATTACKERS = {
     OUTSIDE: "That attacker uses a model that was trained on the original.",
     INFORMED: "That attacker knows the remedy, and who is in which group.",
 }
+NO_RELEASE = NextStep(
+    "We recommend no release of this graph. Publish counts about it instead, or let researchers "
+    "use it under an agreement."
+)
+MEND_DOUBTS = NextStep(
+    "No defense can pass until you put right what the warnings name, so the search stopped early. "
+    "Do that, and run it again."
+)
+FIND_EVIDENCE = NextStep(
+    "No defense is enough. If a column gives this attribute away, publish without it and name it "
+    "in --withheld. This shows which evidence gives most away:",
+    "infer",
+    folder_suffix="evidence",
+)
 
 
 def page(found: DefendFindings, settings: DefendSettings) -> AuditPage:
     chosen = next(level for level in found.levels if level.spec == found.remedy)
+    of_finding = " The share of users who can be found counts as a risk too."
     return AuditPage(
         title=f"Defending {quoted(settings.attribute)} in a network of "
         f"{counted(found.counts['users'], 'user')}",
         risk_subject=_risk_subject(chosen, settings, had_choice=len(found.levels) > 2),
         is_defended=True,
-        risk_meaning=views.RISK_MEANING
-        + (
-            ""
-            if settings.keep_ids
-            else " The share of users who can be found counts as a risk too."
-        ),
-        outcome=[*_structure(found, settings), *_cost(chosen)],
+        risk_meaning=views.RISK_MEANING + ("" if settings.keep_ids else of_finding),
+        outcome=list(_outcome(found, chosen, settings)),
         exposed=list(_exposed(found.levels[0], chosen, settings)),
         not_covered=list(not_covered(chosen.not_covered, settings)),
         assumptions=list(_assumptions(chosen, settings)),
@@ -93,16 +88,13 @@ def _risk_subject(chosen: Level, settings: DefendSettings, had_choice: bool) -> 
     return f"The best defense tried is {chosen.spec}, which {meaning}. With it, {risk}"
 
 
-def _structure(found: DefendFindings, settings: DefendSettings) -> Iterator[str]:
+def _outcome(found: DefendFindings, chosen: Level, settings: DefendSettings) -> Iterator[str]:
     if found.structure_is_secret:
         yield (
             f"In this graph the structure is the secret: what makes it useful also tells "
             f"{quoted(settings.attribute)}, and nothing of use is left once that is hidden. We "
             "recommend no release."
         )
-
-
-def _cost(chosen: Level) -> Iterator[str]:
     if chosen.defense == "none":
         return
     yield f"The defense changes {counted(chosen.changed_rows, 'row')}."
@@ -183,117 +175,72 @@ def _assumptions(chosen: Level, settings: DefendSettings) -> Iterator[str]:
 
 def _advice(found: DefendFindings, chosen: Level, settings: DefendSettings) -> Advice:
     if settings.max_risk is None:
-        return Advice.always(
-            NextStep(
-                "Give the highest risk that you accept, to find the most useful release within it:",
-                "defend",
-                {"max_risk": phrases.EXAMPLE_LIMIT},
-                "gated",
-            )
-        )
+        text = "Give the highest risk that you accept, to find the most useful release within it:"
+        return Advice.always(NextStep(text, "defend", {"max_risk": phrases.EXAMPLE_LIMIT}, "gated"))
     if found.structure_is_secret:
-        return Advice.always(
-            NextStep(
-                "We recommend no release of this graph. Publish counts about it instead, or let "
-                "researchers use it under an agreement."
-            )
-        )
+        return Advice.always(NO_RELEASE)
     if not found.levels[0].trusted:
-        stronger = NextStep(
-            "No defense can pass until you put right what the warnings name, so the search stopped "
-            "early. Do that, and run it again."
-        )
+        if_leaking = MEND_DOUBTS
     elif settings.defense:
-        stronger = NextStep(
-            "No defense that was tried is enough. Search all defenses, at all strengths:",
-            "defend",
-            {"defense": None},
-            "all",
-        )
+        if_leaking = _search_all("No defense that was tried is enough.")
     else:
-        stronger = NextStep(
-            "No defense is enough. If a column gives this attribute away, publish without it and "
-            "name it in --withheld. This shows which evidence gives most away:",
-            "infer",
-            folder_suffix="evidence",
-        )
-    too_wide = score_more_users("defend", settings)
-    return Advice(stronger, _publish(found, chosen, settings), too_wide)
+        if_leaking = FIND_EVIDENCE
+    return Advice(
+        if_leaking, _publish(found, chosen, settings), score_more_users("defend", settings)
+    )
+
+
+def _search_all(reason: str) -> NextStep:
+    advice = f"{reason} Search all defenses, at all strengths:"
+    return NextStep(advice, "defend", {"defense": None}, "all")
 
 
 def _publish(found: DefendFindings, chosen: Level, settings: DefendSettings) -> NextStep:
     if found.written:
-        public, private = (
-            ", ".join(f"{name}/" for name in each) for each in (found.publish, found.private)
-        )
+        public = ", ".join(f"{name}/" for name in found.publish)
+        private = ", ".join(f"{name}/" for name in found.private)
+        secret = f"{private} private, and the ledger too" if private else "the ledger private"
         return NextStep(
-            f"Of the result folder, publish only {public}, and not your originals. "
-            + (
-                f"Keep {private} private, and the ledger too."
-                if private
-                else "Keep the ledger private."
-            )
-            + " A later release of this graph must use the same ledger."
+            f"Of the result folder, publish only {public}, and not your originals. Keep {secret}. "
+            "A later release of this graph must use the same ledger."
         )
     if chosen.utility.is_useless:
-        return NextStep(
-            "This passes, but leaves nothing of use, so we recommend no release of it. Search all "
-            "defenses for a better one:",
-            "defend",
-            {"defense": None},
-            "all",
-        )
+        return _search_all("This passes, but leaves nothing of use, so we recommend no release.")
     # The default search is run again, since only then does it keep to the ledger's remedy.
     defense = {"defense": [chosen.spec]} if settings.defense and chosen.defense != "none" else {}
-    return NextStep(
-        "Do not publish your files as they are. Write the release, and publish that:",
-        "defend",
-        {**defense, "write_tables": True, "summary_only": None},
-        "tables",
-    )
+    advice = "Do not publish your files as they are. Write the release, and publish that:"
+    changes = {**defense, "write_tables": True, "summary_only": None}
+    return NextStep(advice, "defend", changes, "tables")
 
 
 def _evidence(found: DefendFindings, chosen: Level, settings: DefendSettings) -> Section:
     kinds = (level.defense for level in found.levels)
     caption = phrases.explain_defenses(kinds, MEANINGS).replace(f"{GIVEN}:N", f"{GIVEN}:FOLDER")
-    levels_table = phrases.levels_table(
-        found.levels,
-        {
-            "rows changed": lambda level: f"{level.cost:.0%}",
-            "use kept": lambda level: phrases.number(level.utility and level.utility.score, ".2f"),
-            "users found": lambda level: phrases.number(
-                level.reidentified and level.reidentified.estimate, ".1%"
-            ),
-            "first guesses right": _first_guesses_right,
-        },
-        settings.max_risk,
-        f"{caption} {USE_KEPT}",
-        settings.views,
-    )
-    attributes_table = TextTable(
-        "The risk for each attribute",
-        ["attribute", "without a defense", f"under {found.remedy}"],
-        [
-            [name, str(attribute.undefended_risk or "-"), str(attribute.risk or "-")]
-            for name, attribute in found.attributes.items()
-        ],
-        printed=True,
-    )
-    under_chosen = "without a defense" if chosen.defense == "none" else f"under {chosen.spec}"
-    charts: list[Chart] = [
-        phrases.levels_chart(found.levels, settings.max_risk, caption),
-        _risk_against_cost(found, settings.max_risk),
-        views.views_chart(chosen.risks, settings.max_risk, f"Who is at risk {under_chosen}"),
-        _first_guesses_chart(found),
+    columns: dict[str, Callable[[Level], str]] = {
+        "rows changed": lambda level: f"{level.cost:.0%}",
+        "use kept": lambda level: phrases.number(level.utility and level.utility.score, ".2f"),
+        "users found": lambda level: (
+            f"{level.reidentified.estimate:.1%}" if level.reidentified else "-"
+        ),
+        "first guesses right": _first_guesses_right,
+    }
+    by_attribute = [
+        [name, str(attribute.undefended_risk or "-"), str(attribute.risk or "-")]
+        for name, attribute in found.attributes.items()
     ]
-    skipped = TextTable(
-        "Defenses that could not compete",
-        ["defense", "why"],
-        [[*row] for row in found.skipped.items()],
+    header, limit = ["attribute", "without a defense", f"under {found.remedy}"], settings.max_risk
+    tables = [
+        phrases.levels_table(found.levels, columns, limit, f"{caption} {USE_KEPT}", settings.views),
+        TextTable("The risk for each attribute", header, by_attribute, printed=True),
+        TextTable("Defenses that could not compete", ["defense", "why"], [*found.skipped.items()]),
+    ]
+    under_chosen = header[1 if chosen.defense == "none" else 2]
+    charts = (
+        phrases.levels_chart(found.levels, limit, caption),
+        _risk_against_cost(found, limit),
+        views.views_chart(chosen.risks, limit, f"Who is at risk {under_chosen}"),
     )
-    return Section(
-        phrases.EVIDENCE, charts=charts, tables=[levels_table, attributes_table, skipped]
-    )
+    return Section(phrases.EVIDENCE, charts=charts, tables=tables)
 
 
 def _first_guesses_right(level: Level) -> str:
@@ -301,21 +248,6 @@ def _first_guesses_right(level: Level) -> str:
         return "-"
     attack, guessing = level.precision[level.strongest_method], level.precision[BASELINE]
     return f"{attack.estimate:.1%} (guessing {guessing.estimate:.1%})"
-
-
-def _first_guesses_chart(found: DefendFindings) -> Bars:
-    scored = {
-        level.spec: (level.precision[level.strongest_method], level.precision[BASELINE].estimate)
-        for level in found.levels[: phrases.MOST_SHOWN_LEVELS]
-        if level.strongest_method
-    }
-    return Bars(
-        "The best attack beside guessing, under each defense",
-        "first guesses that are right",
-        {spec: attack for spec, (attack, _) in scored.items()},
-        beside={spec: guessing for spec, (_, guessing) in scored.items()},
-        legend=("guessing", "the best attack"),
-    )
 
 
 def _risk_against_cost(found: DefendFindings, max_risk: float | None) -> Lines:
@@ -338,25 +270,18 @@ def _risk_against_cost(found: DefendFindings, max_risk: float | None) -> Lines:
 
 
 def _details(found: DefendFindings) -> Iterator[TextTable]:
-    yield TextTable(
-        "Who is at risk under each defense",
-        ["defense", *(views.named([view]) for view in found.risks)],
-        [
-            [level.spec, *(str(level.risks.get(view) or "-") for view in found.risks)]
-            for level in found.levels
-        ],
-    )
+    header = ["defense", *(views.named([view]) for view in found.risks)]
+    rows = [
+        [level.spec, *(str(level.risks.get(view) or "-") for view in found.risks)]
+        for level in found.levels
+    ]
+    yield TextTable("Who is at risk under each defense", header, rows)
     uses = [name for name in USES if getattr(found.levels[0].utility, name) is not None]
-    yield TextTable(
-        "How well the data's uses survive",
-        ["defense", *map(USES.__getitem__, uses)],
-        [
-            [
-                level.spec,
-                *(phrases.number(getattr(level.utility, use, None), ".2f") for use in uses),
-            ]
-            for level in found.levels
-        ],
-        caption="A use scores 1 if the defense leaves it as it was, and 0 if it destroys it.",
-    )
+    rows = [
+        [level.spec, *(phrases.number(getattr(level.utility, use, None), ".2f") for use in uses)]
+        for level in found.levels
+    ]
+    header = ["defense", *(USES[use] for use in uses)]
+    caption = "A use scores 1 if the defense leaves it as it was, and 0 if it destroys it."
+    yield TextTable("How well the data's uses survive", header, rows, caption=caption)
     yield phrases.counts_table(found.counts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, replace
+from operator import attrgetter
 
 from leakgauge.attributes.infer.findings import ActivityBand, Breakdown, InferFindings
 from leakgauge.attributes.judging import NotCovered
@@ -14,7 +15,6 @@ from leakgauge.report import phrases, views
 from leakgauge.report.page import (
     Advice,
     AuditPage,
-    Bars,
     Chart,
     Line,
     Lines,
@@ -25,7 +25,7 @@ from leakgauge.report.page import (
 )
 from leakgauge.risk.assessment import ENOUGH_HOLDERS
 from leakgauge.sentences import counted, quoted
-from leakgauge.statistics import verdict, wilson
+from leakgauge.statistics import Estimate, verdict
 
 # The keys of `at_precision`, in words.
 HOW_OFTEN = {"0.9": "9 times in 10", "0.99": "99 times in 100"}
@@ -47,27 +47,24 @@ NOTHING_ELSE = (
 
 
 def page(findings: InferFindings, settings: InferSettings, generated: bool = False) -> AuditPage:
-    max_risk = settings.max_risk
     by_attribute = findings.attributes or {findings.attribute: findings}
     network = "a generated network" if generated else "a network"
     coverage = {name: found.not_covered for name, found in by_attribute.items()}
     riskiest = by_attribute[findings.attribute]
-    several = len(by_attribute) > 1
+    highest = f"The highest risk, that of {riskiest.attribute!r},"
     return AuditPage(
         title=f"Inferring {quoted(list(by_attribute))} in {network} of "
         f"{counted(findings.graph['users'], 'user')}",
-        risk_subject=f"The highest risk, that of {riskiest.attribute!r},"
-        if several
-        else "The risk",
+        risk_subject=highest if findings.attributes else "The risk",
         risk_meaning=views.RISK_MEANING,
         exposed=list(_exposed(riskiest, by_attribute)),
         not_covered=list(not_covered(coverage, settings)),
         assumptions=list(_assumptions(by_attribute, settings)),
         advice=Advice(
-            _withhold(riskiest.leaking_column, settings) or _defend(max_risk),
+            _if_leaking(riskiest.leaking_column, settings),
             if_too_wide=score_more_users("infer", settings),
         ),
-        main=_evidence(riskiest, by_attribute, max_risk),
+        main=_evidence(riskiest, by_attribute, settings.max_risk),
         folded=list(_details(by_attribute, settings.tolerance)),
     )
 
@@ -157,25 +154,13 @@ def _assumptions(
     yield NOTHING_ELSE
 
 
-def _withhold(name: str | None, settings: InferSettings) -> NextStep | None:
-    if name is None:
-        return None
-    return NextStep(
-        f"If you can {promise(name)} before you publish, see what the rest gives away:",
-        "infer",
-        {"withheld": [*settings.withheld, name]},
-        "withheld",
-    )
-
-
-def _defend(max_risk: float | None) -> NextStep:
-    limit = phrases.EXAMPLE_LIMIT if max_risk is None else max_risk
-    return NextStep(
-        f"Find the most useful release whose risk is within {limit:g}:",
-        "defend",
-        {"max_risk": limit},
-        "defended",
-    )
+def _if_leaking(column: str | None, settings: InferSettings) -> NextStep:
+    if column:
+        advice = f"If you can {promise(column)} before you publish, see what the rest gives away:"
+        return NextStep(advice, "infer", {"withheld": [*settings.withheld, column]}, "withheld")
+    limit = phrases.EXAMPLE_LIMIT if settings.max_risk is None else settings.max_risk
+    advice = f"Find the most useful release whose risk is within {limit:g}:"
+    return NextStep(advice, "defend", {"max_risk": limit}, "defended")
 
 
 def not_covered(by_attribute: Mapping[str, NotCovered], settings: InferSettings) -> Iterator[str]:
@@ -284,15 +269,6 @@ def _first_guesses_table(findings: InferFindings) -> TextTable:
     )
 
 
-def _first_guesses_chart(findings: InferFindings) -> Iterator[Bars]:
-    right = {
-        name: score.top_k[0].precision for name, score in findings.methods.items() if score.top_k
-    }
-    if right:
-        title = "Each attack beside blind guessing"
-        yield Bars(title, "first guesses that are right", right, BASELINE)
-
-
 def _surest_guesses_chart(findings: InferFindings) -> Iterator[Lines]:
     if not (findings.exposure and (curve := findings.exposure.curve)):
         return
@@ -310,31 +286,30 @@ def _surest_guesses_chart(findings: InferFindings) -> Iterator[Lines]:
 
 
 def _for_whom(findings: InferFindings, title: str) -> Section:
-    users = findings.counts["training_users"]
-    holders = {value["value"]: value["training_users"] for value in findings.values[:MOST_VALUES]}
-    shares = {value: wilson(count / users, users) for value, count in holders.items()}
-    charts: list[Chart] = [Bars("The commonest values", "users whose value is known", shares)]
     tables = [views.views_table(findings.risks, findings.groups, "The risk in each view")]
     if not (attack := findings.strongest_method):
-        return Section(title, charts=charts, tables=tables)
+        return Section(title, tables=tables)
     breakdown = findings.breakdowns[attack]
-    right = {
-        score.value: score.precision
-        for score in breakdown.values
-        if score.precision and score.value in holders
-    }
-    charts.append(Bars("How often a guess of each value is right", "guesses that are right", right))
-    charts += correlation_chart(breakdown)
-    for what, bands in [("friends", breakdown.by_friends), ("behaviors", breakdown.by_behaviors)]:
-        risks = {band.band: band.risk for band in bands if band.risk}
-        charts.append(Bars(f"The risk by number of {what}", "risk", risks, is_risk=True))
-        tables.append(_bands_table(what, bands))
+    rows = [
+        [each.value, f"{each.training_users:,}", _percent(each.precision), _percent(each.found)]
+        for each in breakdown.values[:MOST_VALUES]
+    ]
+    header = ["value", "users known to have it", "guesses of it that are right", "holders found"]
+    tables += [
+        TextTable("First guesses by value, for the commonest", header, rows),
+        _bands_table("friends", breakdown.by_friends),
+        _bands_table("behaviors", breakdown.by_behaviors),
+    ]
     about = (
         f"The figures by value, friends and behaviors are those of the attack “{attack}”, which "
         f"{METHODS[attack]}. A behavior is a like, a rating or a count of something that a user "
         "did."
     )
-    return Section(title, [about], charts, tables)
+    return Section(title, [about], list(correlation_chart(breakdown)), tables)
+
+
+def _percent(share: Estimate | None) -> str:
+    return share.percent() if share else "-"
 
 
 def correlation_chart(breakdown: Breakdown) -> Iterator[Lines]:
@@ -358,46 +333,32 @@ def correlation_chart(breakdown: Breakdown) -> Iterator[Lines]:
 
 
 def _bands_table(what: str, bands: list[ActivityBand]) -> TextTable:
-    rows = [
-        [band.band, f"{band.users:,}", band.precision.percent(), f"{band.baseline.estimate:.1%}"]
-        for band in bands
-    ]
-    header = [what, "users scored", "attack is right", "guessing is right"]
-    return TextTable(f"First guesses by number of {what}", header, rows if len(rows) > 1 else [])
+    header, rows = [what, "users scored", "attack is right", "guessing is right", "risk"], []
+    for band in bands if len(bands) > 1 else ():
+        right = band.precision.percent(), f"{band.baseline.estimate:.1%}"
+        rows.append([band.band, f"{band.users:,}", *right, str(band.risk or "-")])
+    return TextTable(f"First guesses by number of {what}", header, rows)
 
 
 def _attacks(findings: InferFindings, title: str, with_first_guesses: bool) -> Section:
     scored = {name: score.top_k for name, score in findings.methods.items() if score.top_k}
-    charts: list[Chart] = [*_first_guesses_chart(findings)]
-    charts += [
-        Lines(
-            f"With several guesses for each user: {axis}",
-            "guesses for each user",
-            axis,
-            [
-                Line(
-                    name,
-                    [top.k for top in tops],
-                    [getattr(top, figure) for top in tops],
-                    dashed=name == BASELINE,
-                )
-                for name, tops in scored.items()
-            ],
-            caption=meaning,
-        )
-        for figure, (axis, meaning) in TOP_K_FIGURES.items()
+    charts, several = [], "With several guesses for each user"
+    for figure, (axis, meaning) in TOP_K_FIGURES.items():
+        lines = [
+            Line(name, [top.k for top in tops], [*map(attrgetter(figure), tops)], name == BASELINE)
+            for name, tops in scored.items()
+        ]
+        charts.append(Lines(f"{several}: {axis}", "guesses", axis, lines, caption=meaning))
+    header = ["attack", "guesses", "precision", "recall", "F-score"]
+    rows = [
+        [name, *map(str, (top.k, top.precision, top.recall, top.f_score))]
+        for name, tops in scored.items()
+        for top in tops
     ]
     tables = [_first_guesses_table(findings)] if with_first_guesses else []
     tables += [
         TextTable(
-            "With several guesses for each user",
-            ["attack", "guesses", "precision", "recall", "F-score"],
-            [
-                [name, *map(str, (top.k, top.precision, top.recall, top.f_score))]
-                for name, tops in scored.items()
-                for top in tops
-            ],
-            caption=" ".join(meaning for _, meaning in TOP_K_FIGURES.values()),
+            several, header, rows, caption=" ".join(text for _, text in TOP_K_FIGURES.values())
         ),
         TextTable(
             "Which evidence gives most away",
