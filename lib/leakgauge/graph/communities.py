@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,13 @@ MAX_EDGES = 2_000_000  # that one task takes
 EDGES_OF_RUNS = 1_000_000
 
 
+def adjacency_of(friends: Sequence[Entries], users: int) -> Any:
+    """All chunks of friends as one SciPy array."""
+    from scipy import sparse
+
+    return sparse.vstack([chunk.matrix(users) for chunk in friends], "csr")
+
+
 def louvain_runs(adjacency: Any, seed: int, most: int) -> Counts:
     """Runs by users: their community. Whoever has no friend is alone."""
     from scipy import sparse
@@ -24,10 +31,8 @@ def louvain_runs(adjacency: Any, seed: int, most: int) -> Counts:
 
     if not adjacency.nnz:
         return np.arange(adjacency.shape[0])[None]
-    adjacency, runs = (
-        sparse.csr_matrix(adjacency),
-        np.clip(2 * EDGES_OF_RUNS // adjacency.nnz, 1, most),
-    )
+    adjacency = sparse.csr_matrix(adjacency)
+    runs = np.clip(2 * EDGES_OF_RUNS // adjacency.nnz, 1, most)
     options = {"shuffle_nodes": True, "return_probs": False, "return_aggregate": False}
     seeds = np.random.default_rng(seed).integers(2**32, size=runs).tolist()
     found = [Louvain(random_state=each, **options).fit_predict(adjacency) for each in seeds]
@@ -40,9 +45,7 @@ def find_communities(
     """Users by runs: their community, or -1 if they have no friend."""
 
     def find(_: int, chunks: list[Entries]) -> Iterator[tuple[int, Counts]]:
-        from scipy import sparse
-
-        adjacency = sparse.vstack([chunk.matrix(chunking.rows) for chunk in chunks], "csr")
+        adjacency = adjacency_of(chunks, chunking.rows)
         linked = np.flatnonzero(np.diff(adjacency.indptr))
         found = louvain_runs(adjacency[linked][:, linked], seed, runs)
         communities = np.full((chunking.rows, len(found)), -1)

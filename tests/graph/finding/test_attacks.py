@@ -227,6 +227,15 @@ def test_a_sparse_graph_fails_although_the_seeds_spread_nowhere(audit, monkeypat
     assert any("too large" in text for text in large.warnings)
 
 
+def test_users_who_all_have_four_friends_are_told_apart_by_their_cycles(audit):
+    second = np.random.default_rng(0).permutation(USERS)
+    while set(abs(second - np.roll(second, 1))) & {1, USERS - 1}:  # as in the first ring
+        second = np.random.default_rng(second).permutation(USERS)
+    edges = pd.concat([ring(), pd.DataFrame({"src": second, "dst": np.roll(second, 1)})])
+    assert set(adjacency(edges).sum(axis=0)) == {4}
+    assert gate(audit({"edges": edges}, withheld="direction")) == "fail"
+
+
 def test_the_figures_on_public_graphs(audit, data):
     def read(name, table):
         return {table: pd.read_csv(next((data / name).glob(f"{table}.csv*")))}

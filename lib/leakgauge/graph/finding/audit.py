@@ -20,7 +20,7 @@ from leakgauge.statistics import Estimate, clopper_pearson, strongest_known
 
 SAMPLE_SIZE = 2_000
 LARGER_SAMPLE = 20_000  # for an audit that the first sample does not decide
-CURVE = (1, 2, 4, 8, 16)
+CURVE = (1, 2, 4, 8, 16)  # the numbers of known links that are tried beside --known
 # The tables of which each lookup knows some links.
 LOOKUPS = {
     "items": ("behaviors",),
@@ -62,12 +62,18 @@ class FoundUsers:
 
 
 def find_enough_users(
-    engine: Engine, original: Graph, released: Graph, known: int, seed: int, limit: float | None
+    engine: Engine,
+    original: Graph,
+    released: Graph,
+    known: int,
+    seed: int,
+    limit: float | None,
+    curve: Sequence[int] = CURVE,
 ) -> FoundUsers:
     """As `find_users`, but on a larger sample if the limit lies within the first one's interval."""
     for size in (SAMPLE_SIZE, LARGER_SAMPLE):
         with engine.stage(f"look for up to {size} users") as stage:
-            found = find_users(stage, original, released, known, seed, size)
+            found = find_users(stage, original, released, known, seed, size, curve)
         is_undecided = (
             found.risk and limit is not None and found.risk.low <= limit < found.risk.high
         )
@@ -77,7 +83,13 @@ def find_enough_users(
 
 
 def find_users(
-    engine: Engine, original: Graph, released: Graph, known: int, seed: int, size: int = SAMPLE_SIZE
+    engine: Engine,
+    original: Graph,
+    released: Graph,
+    known: int,
+    seed: int,
+    size: int = SAMPLE_SIZE,
+    curve: Sequence[int] = CURVE,
 ) -> FoundUsers:
     """Look for `size` users in the released graph, knowing `known` of their original links.
 
@@ -94,7 +106,7 @@ def find_users(
     if not samples:
         return FoundUsers({}, [])
     ids = np.unique(np.concatenate([sample.ids for sample in samples.values()]))
-    fields, steps = fields_of(searched_columns(released)), sorted({*CURVE, known})
+    fields, steps = fields_of(searched_columns(released)), sorted({*curve, known})
     knowledge = learn(engine, original, fields, ids, steps[-1], seed)
     clues, tables = knowledge.clues, knowledge.tables
 

@@ -125,8 +125,8 @@ def _if_leaking(found: GraphFindings, settings: FindingSettings) -> NextStep:
             "leave out."
         )
     return NextStep(
-        "New ids do not hide these users. Publish counts in place of rows, or treat every row as "
-        "if it bore its user's name: then the job infer tells what else it gives away."
+        "New ids do not hide these users. The job defend looks for a release that does, given an "
+        "--attribute to protect. Or else publish counts in place of rows."
     )
 
 

@@ -3,12 +3,11 @@
 `spread` is the attack of Narayanan and Shmatikov (2009). The attacker has a graph with names, and
 knows the rows of a few users, the *seeds*. A low figure from it proves little, since in a sparse
 graph the seeds may spread nowhere. So lookup.py also searches by friends whose rows are taken to
-be known, and `count_look_alikes` says for which friends that is a fair assumption.
+be known, and `_look_alikes` says for which friends that is a fair assumption.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -21,6 +20,7 @@ from leakgauge.compiling import compiled
 from leakgauge.engines.engine import Engine, numbers
 from leakgauge.engines.hashing import hash_numbers, hash_of, seeded_draws
 from leakgauge.graph.chunks import Entries
+from leakgauge.graph.communities import adjacency_of
 from leakgauge.graph.finding.rows import ChunkRows, fields_of, pieces_of, searched_columns
 from leakgauge.graph.network import Graph
 
@@ -28,6 +28,7 @@ USERS_PER_SEED = 45  # which is 50 seeds in a college of 2,200
 KNOWN_FRIENDSHIPS = 0.5
 MAX_ROUNDS = 30
 LOOK_ALIKE_STEPS = 3  # how far around two users the graph must be the same
+REACHED_AT_ONCE = 2_000  # users whose friends of friends are listed together
 # What fits one task: users and ends of friendships, and paths of two friendships.
 MAX_ENTRIES = 2_000_000
 MAX_PATHS = 200_000_000
@@ -123,31 +124,25 @@ def _judge(named: Any, released: Any, rows: Counts) -> tuple[Counts, Reals]:
     return ties, is_best / np.maximum(ties, 1)
 
 
-def count_look_alikes(friends: Any, marks: Any) -> Counts:
-    """How many users look like each one, in their `marks` and in those around them.
+def _colours(friends: Any, *marks: Any) -> list[Any]:
+    """For each kind of users' marks, a hash of those and of the graph around each user.
 
-    This is colour refinement. Without seeds, an attacker cannot tell such users apart locally.
+    This is colour refinement. That cannot see cycles, so it starts from the number of users within
+    two steps.
     """
-    _, kinds, sizes = np.unique(_colours(friends, marks), return_inverse=True, return_counts=True)
-    return sizes[kinds]
-
-
-def _colours(friends: Any, marks: Any) -> Any:
+    friends, parts = friends.astype(np.uint64), range(0, friends.shape[0], REACHED_AT_ONCE)
+    rows = (friends[start : start + REACHED_AT_ONCE] for start in parts)
+    reach = np.concatenate([np.diff((part @ friends + part).indptr) for part in rows])
+    colours = [hash_of(reach, each) for each in marks]
     for _ in range(LOOK_ALIKE_STEPS):
-        marks = hash_of(marks, friends.astype(np.uint64) @ hash_numbers(marks))
-    return marks
+        colours = [hash_of(each, friends @ hash_numbers(each)) for each in colours]
+    return colours
 
 
-def _keeps_surroundings(original: Any, released: Any) -> Flags:
-    """Whether the graph around each user is theirs alone, and is in the release under any id."""
-    before, after = (
-        _colours(each, np.ones(each.shape[0], np.uint64)) for each in (original, released)
-    )
-    unique = [
-        kinds[sizes == 1]
-        for kinds, sizes in (np.unique(each, return_counts=True) for each in (before, after))
-    ]
-    return np.isin(before, np.intersect1d(*unique))
+def _look_alikes(colours: Any) -> Counts:
+    """How many users have each one's colour. Without seeds, they cannot be told apart locally."""
+    _, kinds, sizes = np.unique(colours, return_inverse=True, return_counts=True)
+    return sizes[kinds]
 
 
 def match_whole_graph(
@@ -183,17 +178,20 @@ def match_whole_graph(
         return marks
 
     def match(_: int, before: list[Entries], after: list[Entries], marks: list[Any]) -> Matching:
-        named = _adjacency([_known(each, seed) for each in before], size)
-        graph = _adjacency(after, size)
+        named = adjacency_of([_known(each, seed) for each in before], size)
+        graph = adjacency_of(after, size)
         linked = np.flatnonzero(np.concatenate([each.row_counts() for each in before]))
         chosen = linked[np.argsort(hash_of(seed, "seed", linked))]
         chosen = chosen[: ceil(len(linked) / USERS_PER_SEED)]
         seeds = np.full(size, -1)
         seeds[chosen] = chosen
         ties, found = _judge(named, graph, spread(named, graph, seeds))
-        if is_changed:
-            found = np.maximum(found, _keeps_surroundings(_adjacency(before, size), graph))
-        with_cells, bare = (count_look_alikes(graph, each)[friends] for each in np.hstack(marks))
+        plain, *marked = _colours(graph, 0, *np.hstack(marks))
+        if is_changed:  # whoever keeps surroundings that are theirs alone is found under any id
+            (own,) = _colours(adjacency_of(before, size), 0)
+            is_kept = np.isin(own, plain[_look_alikes(plain) == 1]) & (_look_alikes(own) == 1)
+            found = np.maximum(found, is_kept)
+        with_cells, bare = (_look_alikes(each)[friends] for each in marked)
         is_seed, known = seeds[targets] >= 0, np.diff(named.indptr)[targets]
         judged = is_seed, known, ties[targets], found[targets]
         return Matching(len(chosen), *judged, (with_cells, bare))
@@ -207,7 +205,3 @@ def match_whole_graph(
 def _known(friends: Entries, seed: int) -> Entries:
     ends = np.minimum(friends.ids, friends.columns), np.maximum(friends.ids, friends.columns)
     return friends[seeded_draws(seed, "friendship", *ends) < KNOWN_FRIENDSHIPS]
-
-
-def _adjacency(chunks: Sequence[Entries], size: int) -> Any:
-    return sparse.vstack([chunk.matrix(size) for chunk in chunks], "csr")
