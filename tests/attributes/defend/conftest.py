@@ -21,7 +21,7 @@ class Trials(RemedyTrials):
         return self.make(self.engine, original, Choice(kind, level))
 
     def judged(self, release):
-        level = self.level_of(Choice("blend", 6), self.audit(self.engine, release))
+        level = self.audit(self.engine, Choice("blend", 6), release)
         return verdict(level.risk, self.settings.max_risk, level.trusted, level.risks), level
 
     def names(self, kind):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
+from sklearn.preprocessing import normalize
 
 import leaks
 from leakgauge.attributes.defend import blend
@@ -52,6 +53,20 @@ def test_groups_are_balanced_in_the_secret_and_alike_in_all_else():
 def test_communities_that_tell_the_secret_are_mixed():
     users = np.arange(960)
     assert set(grouped(users % 2, users // 2 % 8, users % 2).secret.sum()) == {3}
+
+
+@pytest.mark.parametrize("table", ["behaviors", "edges"])
+def test_tastes_are_those_of_a_dense_svd(in_memory, monkeypatch, table):
+    monkeypatch.setattr(blend, "TASTE_COLUMNS", 8)  # as many as there are clubs
+    monkeypatch.setattr(blend, "TASTE_ROUNDS", 30)
+    loaded = in_memory(**leaks.clubs(np.random.default_rng(0), 400, leak=0))
+    engine, links = loaded.engine, loaded.graph.links
+    pieces = engine.fetch(links.friends if table == "edges" else links.behaviors)
+    rows = normalize(np.vstack([each.matrix(400).toarray() > 0 for each in pieces]))
+    vectors, sizes, _ = np.linalg.svd(rows)
+    expected = normalize(vectors[:, :8] * sizes[:8])
+    found = np.vstack(engine.fetch(blend._taste(engine, links, table, seed=0)))[:, :-1]
+    assert np.abs(found @ found.T - expected @ expected.T).max() < 0.02
 
 
 def test_no_member_is_likelier_than_another_to_get_a_subject():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import leaks
@@ -25,6 +26,17 @@ def test_columns_that_name_users_stop_a_pass_until_they_are_withheld(trials_of, 
     (caveat,) = trials_of(tables).doubts_of_release
     assert caveat.text.endswith(f"--withheld {names}.")
     assert not trials_of(tables, withheld=names).doubts_of_release
+
+
+def test_one_row_that_names_its_user_is_found_among_hundreds(trials_of, tables):
+    random, users = np.random.default_rng(0), tables["profiles"].user
+    likers = np.repeat(users, 400)
+    likes = pd.DataFrame({"user": likers, "item": random.zipf(1.1, len(likers)) % 5_000})
+    likes["plays"] = random.geometric(0.1, len(likes))  # which equal many an id by chance
+    assert not trials_of(tables | {"behaviors": likes}).doubts_of_release
+    own = pd.DataFrame({"user": users, "item": users.map("watchlist of {}".format), "plays": 1})
+    (caveat,) = trials_of(tables | {"behaviors": pd.concat([likes, own])}).doubts_of_release
+    assert caveat.text.endswith("--withheld behaviors.item.")
 
 
 def test_anyones_id_in_a_cell_names_users_if_it_is_no_bare_number(trials_of, tables):

@@ -10,12 +10,12 @@ from networks import town
 
 def measured(trials, kind, level):
     release, original = trials.release(kind, level), trials.original
-    meter = utility.UtilityMeter(trials.engine, original.graph, original.tables, 0)
-    return meter.measure(trials.engine, release.graph, release.change.tables), release.graph
+    meter = utility.UtilityMeter(trials.engine, original.graph.links, original.tables, 0)
+    return meter.measure(trials.engine, release.graph.links, release.change.tables), release.graph
 
 
 def test_the_figures_of_use_equal_those_of_dense_matrices(trials_of, monkeypatch):
-    monkeypatch.setattr(utility, "SAMPLED_USERS", 1_000)
+    monkeypatch.setattr(uses, "NEAREST_USERS", 1_000)
     trials = trials_of(vars(town()), attribute="city", chunk_rows=64)
     found, released = measured(trials, "hide-both", 0.4)
     engine, shape = trials.engine, released.links.shape
@@ -72,7 +72,7 @@ def test_a_large_graph_is_measured_on_users_who_lie_close_together(trials_of, mo
     trials = trials_of(leaks.clubs(np.random.default_rng(0), 2_000))
     whole = measured(trials, "hide-behaviors", 0.1)[0]
     for name, most in {"MAX_EDGES": 4_000, "MAX_LEARNED_ROWS": 15_000}.items():
-        monkeypatch.setattr(uses, name, most)
+        monkeypatch.setattr(utility, name, most)
     sampled = measured(trials, "hide-behaviors", 0.1)[0]
     assert sampled != whole
     assert sampled.original_recall == pytest.approx(whole.original_recall, rel=0.2)

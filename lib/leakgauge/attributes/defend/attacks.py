@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Floats, Ids
+from leakgauge.arrays import Flags, Floats, Ids, Integers
 from leakgauge.attributes.attacker import GraphAttacker, Scores
 from leakgauge.attributes.defend.blend import Groups
 from leakgauge.attributes.defend.marks import Hashes
@@ -80,7 +80,7 @@ class _Members(UserRows):
     folds: NDArray[np.int8]  # of the outside model
     features: Any
     labels: Floats  # zeros but for the training users
-    is_wanted: Flags  # the training users and the targets
+    is_wanted: Flags  # the targets, and the training users from whom the weighing is learned
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,22 +111,25 @@ def informed(attacker: GraphAttacker, outside: OutsideModel, groupings: Sequence
     base_rates, shape = training.base_rates, attacker.links.shape
     share = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS / len(base_rates)) / training.users
 
-    def predictors(span: range, chances: Floats, *mail: list[_GroupFacts]) -> tuple[Ids, Floats]:
-        """The wanted users' rows in their chunk, and predictors by users by values."""
-        facts = [_GroupFacts.joined(*parts) for parts in mail]
-        facts = [each[np.argsort(each.ids)] for each in facts]
-        rows = facts[0].ids - span.start
-        own = np.log(np.maximum(chances[rows], 1e-9) / base_rates)
-        of_groups = (one for each in facts for one in each.predictors(base_rates))
-        return rows, np.stack([own, *of_groups], dtype=np.float32)
+    def choose_examples(roles: Roles, labels: Any) -> NDArray[np.int8]:
+        """The fold of each training user from whom the weighing is learned, and else -1."""
+        draws = seeded_draws(seed, INFORMED, np.array(roles.span)) / min(1, share)
+        return np.where(has_label(labels) & (draws < 1), draws * FOLDS, -1).astype(np.int8)
 
-    def examples(roles: Roles, labels: Any, *known: Any) -> Iterator[tuple[int, Any]]:
-        if known[-1]:
-            rows, found = predictors(roles.span, *known)
-            draws = seeded_draws(seed, INFORMED, rows + roles.span.start) / min(1, share)
-            kept = has_label(labels[rows]) & (draws < 1)
-            own = shares_of(labels[rows[kept]]), (draws[kept] * FOLDS).astype(np.int8)
-            yield 0, (roles.span.start, (found[:, kept], *own))
+    def predictors(ids: Integers, chances: Floats, mail: Sequence[list[_GroupFacts]]) -> Floats:
+        """Predictors by users by values, for some ascending ids and their chances."""
+        found = [np.log(np.maximum(chances, 1e-9) / base_rates)]
+        for facts in (_GroupFacts.joined(*parts) for parts in mail):
+            order = np.argsort(facts.ids)
+            found += facts[order[np.searchsorted(facts.ids[order], ids)]].predictors(base_rates)
+        return np.stack(found, dtype=np.float32)
+
+    def examples(
+        roles: Roles, folds: NDArray[np.int8], labels: Any, chances: Floats, *mail: Any
+    ) -> Iterator[tuple[int, Any]]:
+        if len(rows := np.flatnonzero(folds >= 0)):
+            found = predictors(rows + roles.span.start, chances[rows], mail)
+            yield 0, (roles.span.start, (found, shares_of(labels[rows]), folds[rows]))
 
     def fit(_: int, mail: list[Any]) -> Combiner:
         found, labels, folds = zip(
@@ -134,40 +137,42 @@ def informed(attacker: GraphAttacker, outside: OutsideModel, groupings: Sequence
         )
         return fit_combiner(np.hstack(found), np.vstack(labels), np.hstack(folds), base_rates)[0]
 
-    def score(roles: Roles, combiner: Combiner, *known: Any) -> Floats:
-        lifts = np.zeros((len(roles.span), len(base_rates)), np.float32)
-        if known[-1]:
-            rows, found = predictors(roles.span, *known)
+    def score(roles: Roles, combiner: Combiner, chances: Floats, *mail: Any) -> Floats:
+        lifts = np.zeros_like(chances)
+        if len(rows := np.flatnonzero(roles.is_target)):
+            found = predictors(rows + roles.span.start, chances[rows], mail)
             lifts[rows] = softmax(combiner.weigh(found)) - base_rates
         return lifts
 
     def as_table(roles: Roles, groups: Hashes) -> Entries:
         return Entries.of(roles.span, np.array(roles.span), groups % shape.users)
 
-    known = outside.chances, *(_group_facts(attacker, outside, groups) for groups in groupings)
-    combiner = engine.map(
-        fit, numbers(1), engine.send(examples, attacker.roles, training.labels, *known)
-    )
+    folds = engine.map(choose_examples, attacker.roles, training.labels)
+    facts = [_group_facts(attacker, outside, groups, folds) for groups in groupings]
+    known = outside.chances, *facts
+    sent = engine.send(examples, attacker.roles, folds, training.labels, *known)
+    combiner = engine.map(fit, numbers(1), sent)
     tables = [
         TailTable("groups", engine.map(as_table, attacker.roles, groups), shape.users)
         for groups in (groupings if training.tail else ())
     ]
     lifts = engine.map(score, attacker.roles, combiner.shared(), *known)
+    engine.drop(*facts, sent)
     return Scores(lifts, is_calibrated=True, tail_tables=tables)
 
 
 def _group_facts(
-    attacker: GraphAttacker, outside: OutsideModel, groups: Groups
+    attacker: GraphAttacker, outside: OutsideModel, groups: Groups, examples: Pieces[Any]
 ) -> Pieces[list[_GroupFacts]]:
-    """Mail for each chunk, about its training users and targets."""
+    """Mail for each chunk, about its targets and its `examples`."""
     engine, shape, logits_of = attacker.engine, attacker.links.shape, outside.logits_of
     values = len(attacker.training.values)
     parts = parts_for((shape.behaviors + 2 * shape.edges + shape.users * values) // 8)
 
     def to_groups(
-        roles: Roles, groups: Hashes, sample: UserSample, features: Any, labels: Any
+        roles: Roles, groups: Hashes, sample: UserSample, features: Any, labels: Any, folds: Any
     ) -> Iterator[tuple[int, _Members]]:
-        ids, is_wanted = np.array(roles.span, np.int32), has_label(labels) | roles.is_target
+        ids, is_wanted = np.array(roles.span, np.int32), (folds >= 0) | roles.is_target
         members = _Members(ids, groups, sample.folds, features, shares_of(labels), is_wanted)
         return ((part, members[groups % parts == part]) for part in np.unique(groups % parts))
 
@@ -181,15 +186,17 @@ def _group_facts(
         means = sparse.csr_array(has_member / sizes[:, None].astype(np.float32)) @ members.features
         wanted, own = members[members.is_wanted], places[members.is_wanted]
         pools = np.zeros(wanted.labels.shape, np.float32)
+        usual = means.mean(axis=0)[None]
         for fold in np.unique(wanted.folds):
-            logits = logits_of(np.full(len(sizes), fold), means, weights)
-            pools[wanted.folds == fold] = (logits - logits.mean(axis=0))[own[wanted.folds == fold]]
+            asked, at = np.unique(own[wanted.folds == fold], return_inverse=True)
+            logits = logits_of(np.full(len(asked), fold), means[asked], weights)
+            pools[wanted.folds == fold] = logits[at] - logits_of(np.array([fold]), usual, weights)
         known = np.maximum((has_member @ members.labels)[own] - wanted.labels, 0)
         facts = _GroupFacts(wanted.ids, sizes[own, None].astype(np.float32), known, pools)
         chunks = wanted.ids // shape.chunk_rows
         return ((chunk, facts[chunks == chunk]) for chunk in np.unique(chunks))
 
-    inputs = groups, outside.folds, outside.features, attacker.training.labels
+    inputs = groups, outside.folds, outside.features, attacker.training.labels, examples
     mail = engine.send(to_groups, attacker.roles, *inputs)
     facts = engine.send(add_up, mail, outside.weights)
     engine.drop(mail)

@@ -8,8 +8,8 @@ and not from which member held a row. groups.py has the mathematics, and dealing
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from math import ceil, sqrt
 from typing import Any
 
@@ -25,7 +25,7 @@ from leakgauge.engines.engine import Engine, PieceAndAnswer, Pieces
 from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.graph.chunks import Chunking, Dense, Entries, UserRows
 from leakgauge.graph.communities import MAX_EDGES, find_communities
-from leakgauge.graph.network import BEHAVIORS, Links, gather_links
+from leakgauge.graph.network import FRIENDS, Links, gather_links
 from leakgauge.graph.product import multiply
 
 TASTE_COLUMNS = 64
@@ -54,7 +54,7 @@ class Grouping:
 class _Users(UserRows):
     ids: Ids
     marks: Hashes
-    chances: Floats
+    chances: Floats  # of every value of every attribute, without the user's own label
     taste: Floats
     communities: Counts  # a column for each way of finding them
     groups: Hashes  # those of an earlier release, or `NO_GROUP`
@@ -96,23 +96,11 @@ class Blender:
                 wanted[name] = base[name] = form(base[name], _split_groups, size)
         return Grouping(size, wanted), Grouping(min(size, base_size), base)
 
-    @cached_property
-    def _chances(self) -> Dense:
-        """Each user's probability of every value of every attribute, without their own label."""
-        shares, lifts = self._shares, [each.get(held_out_lifts) for each in self.attackers]
-        with self.engine.stage("join chances") as stage:
-            return stage.map(lambda *parts: np.hstack(parts) + shares, *lifts)
-
-    @property
-    def _shares(self) -> Floats:
-        return np.hstack([each.training.shares for each in self.attackers], dtype=np.float32)
-
     def _describe(self, table: str) -> list[Pieces[Any]]:
         """Each user's taste and community. Those without a row in the table are one community."""
         if table not in self._described:
             shape, is_edges = self.links.shape, table == "edges"
             entries = self.links.friends if is_edges else self.links.behaviors
-            columns = shape.chunking if is_edges else shape.item_chunking
             with self.engine.stage(f"find tastes in {table}") as stage:
                 if is_edges and shape.edges <= MAX_EDGES:
                     communities = find_communities(
@@ -122,7 +110,7 @@ class Blender:
                     communities = stage.map(
                         lambda own: own.row_counts().clip(max=1)[:, None] - 1, entries
                     )
-                taste = _taste(stage, entries, shape.chunking, columns, self.seed)
+                taste = _taste(stage, self.links, table, self.seed)
             self._described[table] = [taste, communities]
         return self._described[table]
 
@@ -138,18 +126,20 @@ class Blender:
         chunking, seed = self.links.shape.chunking, self.seed
         cells = ceil(chunking.rows / MAX_CELL_USERS)
         limit = USUAL_LIMIT if self.limit is None else self.limit
+        shares = np.hstack([each.training.shares for each in self.attackers], dtype=np.float32)
         form = partial(
             form_groups,
-            shares=self._shares,
+            shares=shares,
             community_risk=COMMUNITY_SHARE * limit * min(1, sqrt(FALLING_FROM / size)),
             matched=MATCHED_GROUPS if cells == 1 else MATCHED_IN_LARGE_GRAPH,
         )
 
-        def to_cells(chunk: int, marks: Hashes, *known: Any) -> Iterator[tuple[int, _Users]]:
+        def to_cells(
+            chunk: int, marks: Hashes, groups: Hashes, taste: Floats, found: Counts, *lifts: Floats
+        ) -> Iterator[tuple[int, _Users]]:
             """An earlier group's members meet in one cell. So do newcomers, if they are few."""
             ids = np.array(chunking.span(chunk), np.int32)
-            groups = known[3] if known[3:] else np.full_like(marks, NO_GROUP)
-            users = _Users(ids, marks, known[0], known[1], known[2], groups)
+            users = _Users(ids, marks, np.hstack(lifts) + shares, taste, found, groups)
             has_group = users.groups != NO_GROUP
             chosen = np.where(has_group, users.groups % cells, hash_of(seed, ids) % cells_of_new)
             return ((cell, users[chosen == cell]) for cell in np.unique(chosen))
@@ -160,11 +150,12 @@ class Blender:
             groups = regroup(users, form, size)
             return chunking.scatter(users.ids, pa.table({"id": users.ids, "group": groups}))
 
-        cells_of_new, inputs = cells, [marks.users, self._chances, *self._describe(table)]
-        if earlier:
-            newcomers = sum(engine.ask(lambda groups: int((groups == NO_GROUP).sum()), earlier))
-            cells_of_new, inputs = max(1, ceil(newcomers / MAX_CELL_USERS)), [*inputs, earlier]
-        mail = engine.send(to_cells, chunking.chunks, *inputs)
+        lifts = [each.get(held_out_lifts) for each in self.attackers]
+        earlier = earlier or engine.map(lambda own: np.full_like(own, NO_GROUP), marks.users)
+        newcomers = sum(engine.ask(lambda groups: int((groups == NO_GROUP).sum()), earlier))
+        cells_of_new = max(1, ceil(newcomers / MAX_CELL_USERS))
+        known = marks.users, earlier, *self._describe(table), *lifts
+        mail = engine.send(to_cells, chunking.chunks, *known)
         groups = gather_groups(engine, chunking, engine.send(group, mail))
         engine.drop(mail)
         return groups
@@ -222,29 +213,32 @@ def _split_groups(users: _Users, form: FormGroups, size: int) -> Hashes:
     return groups
 
 
-def _taste(
-    engine: Engine, entries: Pieces[Entries], users: Chunking, columns: Chunking, seed: int
-) -> Dense:
+def _taste(engine: Engine, links: Links, table: str, seed: int) -> Dense:
     """The direction of each user's row among the main singular vectors, and then their activity.
 
-    The vectors come from subspace iteration. Each round multiplies by the transposed matrix and by
-    the matrix, and its answers tell how the next must make the columns orthonormal.
+    The vectors come from subspace iteration, on rows that are scaled to a length of 1. Each round
+    multiplies by the transposed matrix and by the matrix, and its answers tell how the next must
+    make the columns orthonormal.
     """
-
-    def scaled(own: Entries) -> Entries:
-        return own.weighted(own.row_counts()[own.rows] ** -0.5)
+    users, columns = links.shape.chunking, links.shape.chunking
+    matrix = transposed = links.friends
 
     def to_columns(own: Entries) -> Iterator[tuple[int, pa.Table]]:
-        turned = pa.table({"id": own.columns, "item": own.ids, "value": own.weights})
-        return columns.scatter(own.columns, turned)
+        return columns.scatter(own.columns, pa.table({"id": own.columns, "friend": own.ids}))
 
-    def with_squares(vectors: Floats) -> PieceAndAnswer[Floats]:
-        return PieceAndAnswer(vectors, vectors.T.astype(float) @ vectors)
+    def scaled(vectors: Floats, own: Entries) -> Floats:
+        return np.asarray(vectors / np.sqrt(own.row_counts().clip(1), dtype=np.float32)[:, None])
+
+    def for_next_round(sums: Floats, own: Entries) -> PieceAndAnswer[Floats]:
+        """The rows' scale is applied here for both products, so the matrix needs no weights."""
+        vectors = scaled(sums, own)
+        return PieceAndAnswer(scaled(vectors, own), vectors.T.astype(float) @ vectors)
 
     def start(own: Entries) -> PieceAndAnswer[Floats]:
         ids = np.array(own.span)
         draws = [seeded_draws(seed, column, ids) - 0.5 for column in range(TASTE_COLUMNS)]
-        return with_squares(np.column_stack(draws).astype(np.float32))
+        vectors = np.column_stack(draws).astype(np.float32)
+        return PieceAndAnswer(scaled(vectors, own), vectors.T.astype(float) @ vectors)
 
     def finish(turn: Floats, vectors: Floats, own: Entries) -> Floats:
         taste = vectors @ turn
@@ -252,18 +246,20 @@ def _taste(
         activity = ACTIVITY_WEIGHT * np.log1p(own.row_counts())
         return np.column_stack([taste, activity]).astype(np.float32)
 
-    matrix = engine.map(scaled, entries)
-    transposed = gather_links(engine, columns, engine.send(to_columns, matrix), BEHAVIORS)
+    if table == "behaviors":
+        columns = links.shape.item_chunking
+        matrix = engine.map(lambda rated: replace(rated, weights=None), links.behaviors)
+        transposed = gather_links(engine, columns, engine.send(to_columns, matrix), FRIENDS)
     times: Callable[..., Dense] = partial(multiply, engine, width=TASTE_COLUMNS)
     vectors = engine.map(start, matrix)
     for _ in range(TASTE_ROUNDS):
         turn = _power(vectors.answers, -0.5)
         by_column = times(transposed, [vectors], lambda sums, t=turn: sums @ t, chunking=columns)
         engine.drop(vectors)
-        vectors = times(matrix, [by_column], with_squares, chunking=users)
+        vectors = times(matrix, [by_column], for_next_round, matrix, chunking=users)
         engine.drop(by_column)
-    taste = engine.map(partial(finish, _power(vectors.answers, -0.25)), vectors, entries)
-    engine.drop(matrix, transposed, vectors)
+    taste = engine.map(partial(finish, _power(vectors.answers, -0.25)), vectors, matrix)
+    engine.drop(vectors, *{matrix, transposed} - {links.friends})
     return taste
 
 

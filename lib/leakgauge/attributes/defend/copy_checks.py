@@ -9,14 +9,17 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from leakgauge.attributes.defend.telltales import Telltales
+from leakgauge.attributes.defend.judge import Release
+from leakgauge.attributes.defend.remedies import UndefendedGraph
+from leakgauge.attributes.defend.telltales import Telltales, find_telltales, naming_doubts
 from leakgauge.attributes.defend.uses import Circles
 from leakgauge.attributes.defend.utility import Utility, audiences_of
 from leakgauge.caveats import Caveat, doubt
@@ -35,12 +38,34 @@ STRONG_BINDING = 0.3
 REWRITE = "Give --write-tables, which does that"
 
 
+def doubts_of_copy(
+    engine: Engine,
+    original: UndefendedGraph,
+    release: Release,
+    added: Mapping[str, int],  # by table, the links that only the copy has
+    circles: Circles | None,  # of the original
+    use: Utility,
+    keeps_ids: bool,
+) -> Iterator[Caveat]:
+    copy, rows = release.graph, release.change.tables
+    found = find_telltales(engine, replace(copy, users=original.graph.users), rows)
+    published = {column.name for column in copy.links.columns}
+    kept = [name for name in original.telltales.naming if name in published]
+    yield from naming_doubts(engine, copy, [*found.naming, *kept], keeps_ids)
+    checks = _Checks(engine, original.graph, copy, added)
+    yield from checks.swapped_users(circles, use)
+    yield from checks.swapped_items(use)
+    yield from checks.derived_pseudonyms()
+    yield from checks.kept_order()
+    yield from checks.carried_cells(original.telltales, found, original.tables, rows)
+
+
 @dataclass(frozen=True)
-class CopyChecks:
+class _Checks:
     engine: Engine
     original: Graph
     copy: Graph
-    added: Mapping[str, int]  # by table, the links that only the copy has
+    added: Mapping[str, int]
 
     def _has_new_links(self, table: str) -> bool:
         return bool(self.added[table] > MIN_CHANGED * getattr(self.copy.links.shape, table))
@@ -64,12 +89,8 @@ class CopyChecks:
         def tally(counts: Any) -> Counter[int]:
             return Counter(counts.sum(axis=1).astype(int).tolist())
 
-        before, after = (
-            pd.Series(
-                sum(self.engine.ask(tally, audiences_of(self.engine, graph.links)), Counter())
-            )
-            for graph in (self.original, self.copy)
-        )
+        audiences = (audiences_of(self.engine, each.links) for each in (self.original, self.copy))
+        before, after = (pd.Series(self.engine.reduce(tally, add, each)) for each in audiences)
         spreads = [
             np.cov(each.index, fweights=each, ddof=0) / np.average(each.index, weights=each)
             for each in (before, after)

@@ -77,11 +77,9 @@ def deal_table(
     def to_owners(dealt: _Pools) -> Iterator[tuple[int, pa.Table]]:
         if dealt.rows is None:
             return iter([])
-        rows = (
-            _turned(dealt.rows, dealt.rows["is_turned"].to_numpy())
-            if table == "edges"
-            else dealt.rows
-        )
+        rows = dealt.rows
+        if table == "edges":
+            rows = _turned(rows, rows["is_turned"].to_numpy())
         return chunking.scatter(rows["id"].to_numpy(), rows)
 
     entries = links.friends if table == "edges" else links.behaviors

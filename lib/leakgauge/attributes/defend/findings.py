@@ -10,7 +10,6 @@ from leakgauge.attributes.defend.utility import Utility
 from leakgauge.attributes.judging import NotCovered
 from leakgauge.levels import Findings
 from leakgauge.risk.assessment import Group
-from leakgauge.runs.workspace import Record
 from leakgauge.statistics import Estimate
 
 
@@ -22,7 +21,6 @@ class LevelFigures:
     """
 
     changed_rows: int = 0
-    share_of_all_rows: float = 0.0
     utility: Utility | None = None
     reidentified: Estimate | None = None  # the share of users who are found, unless ids are kept
     risks: dict[str, Estimate | None] = field(default_factory=dict)  # by view
@@ -35,17 +33,6 @@ class LevelFigures:
     dealt_apart: Sequence[str] = ()  # the columns that `blend` did not keep with their rows
     as_written: bool = False  # whether the figures are those of files that were read back
     refused: str | None = None  # why the level could not be audited
-
-    @classmethod
-    def restored(cls, saved: Record) -> LevelFigures:
-        """From the JSON that a level's stage saved."""
-        fields = dict(saved)
-        for name, kind in [("headline", Group), ("utility", Utility), ("reidentified", Estimate)]:
-            fields[name] = saved[name] and kind(**saved[name])
-        dicts_of = dict.fromkeys(["risks", "attribute_risks", "precision"], Estimate)
-        for name, kind in {**dicts_of, "not_covered": NotCovered}.items():
-            fields[name] = {key: entry and kind(**entry) for key, entry in saved[name].items()}
-        return cls(**fields)
 
 
 @dataclass(frozen=True)

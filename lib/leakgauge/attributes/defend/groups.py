@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from leakgauge.arrays import Counts, Floats, Integers
+from leakgauge.arrays import Counts, Floats, Integers, Reals
 
 MATCHING_ROUNDS = 3
 RIDGE = 1e-3
@@ -49,9 +49,15 @@ def form_groups(
 
 def _explained(chances: Floats, communities: Integers) -> float:
     """The sum of squares of the chances that lies between the communities."""
+    _, sizes, excess = _by_community(chances, communities)
+    return float((excess**2 / sizes[:, None]).sum())
+
+
+def _by_community(chances: Floats, communities: Integers) -> tuple[Integers, Counts, Reals]:
+    """Each user's community as a position, and each one's size and sum of centred chances."""
     _, places, sizes = np.unique(communities, return_inverse=True, return_counts=True)
-    sums = np.array([np.bincount(places, each - each.mean()) for each in chances.T])
-    return float((sums**2 / sizes).sum())
+    sums = [np.bincount(places, each) for each in (chances - chances.mean(axis=0)).T]
+    return places, sizes, np.transpose(sums)
 
 
 def _communities_to_keep(
@@ -61,9 +67,7 @@ def _communities_to_keep(
 
     Those that differ least from the whole are kept first. All the others are mixed.
     """
-    _, places, sizes = np.unique(communities, return_inverse=True, return_counts=True)
-    excess = np.zeros((len(sizes), chances.shape[1]))
-    np.add.at(excess, places, chances - chances.mean(axis=0))
+    places, sizes, excess = _by_community(chances, communities)
     excess /= 2 * len(chances) * spreads**2  # so that its sizes add up to the view `value`
     is_kept, spent, total = np.zeros(len(sizes), bool), 0.0, 0.0
     for each in np.argsort(np.abs(excess).max(axis=1) / sizes, kind="stable"):

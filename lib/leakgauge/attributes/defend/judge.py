@@ -89,10 +89,12 @@ class Judge:
         if settings.keep_ids:
             return None
         options = settings.known, settings.seed, settings.max_risk
-        return find_enough_users(engine, self.published, released, *options).risk
+        return find_enough_users(engine, self.published, released, *options, curve=()).risk
 
     def attack(self, engine: Engine, release: Release) -> Attacked:
         found, limit = self.reidentify(engine, release.graph), self._settings.max_risk
+        if release.graph is self.published:
+            return Attacked(self.undefended, found)
         has_failed = bool(found and limit is not None and found.low > limit)
         with engine.stage("measure the release") as stage:
             release = replace(release, graph=self._with_radius(stage, release))
@@ -101,7 +103,7 @@ class Judge:
             with engine.stage(f"prepare attack {number + 1}") as stage:
                 attack = _AttributeAttack(stage, plan, release, self.published, self._settings)
                 if release.is_fresh and plan.on_fresh_targets:
-                    plan = plan.on_fresh_targets()
+                    plan = plan.on_fresh_targets().with_rounds(partial(_for_targets_only, stage))
                 left = attack.plan_left(
                     engine, replace(plan, later_folds=None) if has_failed else plan
                 )

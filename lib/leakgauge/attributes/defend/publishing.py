@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 
@@ -26,7 +26,6 @@ from leakgauge.errors import InputError
 from leakgauge.graph.rows import columns_of
 from leakgauge.levels import Level
 from leakgauge.runs.storage import Location
-from leakgauge.runs.workspace import Record
 from leakgauge.sentences import counted, quoted, shell_option
 
 
@@ -68,10 +67,9 @@ class Publisher:
 
     def publish(self, choice: Choice) -> Level:
         """The level as it was written. Its tables stay only if it is accepted."""
-        saved = self.trials.once("write", choice, partial(self._write, choice))
-        return self.trials.level_of(choice, saved)
+        return self.trials.once("write", choice, partial(self._write, choice))
 
-    def _write(self, choice: Choice, engine: Engine) -> Record:
+    def _write(self, choice: Choice, engine: Engine) -> Level:
         trials, original, settings = self.trials, self.trials.original, self.trials.settings
         whole = original.graph.links.shape
         engine.workspace.root.delete()  # the ledger may have changed since an earlier try
@@ -96,19 +94,16 @@ class Publisher:
             tables = open_written(self.out, original.graph.decimal)
             graph = read_copy(engine, tables, original.graph, settings.like_value)
             written = replace(release, graph=graph, is_from_files=True, is_fresh=True)
-            saved = trials.audit(engine, written)
-            exposed += ceil(history.strays * whole.users)
-            if exposed:
-                caveat = self._of_exposed(exposed, trials.level_of(choice, saved))
-                saved["caveats"].append(astuple(caveat))
+            level = trials.audit(engine, choice, written)
+            if exposed := exposed + ceil(history.strays * whole.users):
+                level = level.adding(self._of_exposed(exposed, level))
             terms = Terms(sorted(settings.attribute), settings.keep_ids)
-            if stays := trials.accepts(trials.level_of(choice, saved)):
+            if stays := trials.accepts(level):
                 with engine.stage("remember") as stage:
                     history.add(stage, choice.kind, terms, marks, whole, release.change.finest)
             else:
                 self._delete_tables()
-        saved["caveats"] += map(astuple, _of_history(history, choice.kind, terms, stays))
-        return saved
+        return level.adding(*_of_history(history, choice.kind, terms, stays))
 
     def _of_exposed(self, users: int, level: Level) -> Caveat:
         """One user can be found in what a pool lost or gained, and each who was drawn twice."""

@@ -303,6 +303,15 @@ def add_decoys(engine: Engine, original: UndefendedGraph, _: Sequence[str], shar
     return Change({"behaviors": engine.map(with_decoys, real, decoys)})
 
 
+def _hiding(name: str, tables: list[str], rows: str) -> dict[str, Remedy]:
+    return {
+        f"hide-{name}": Remedy(hide_at_random, tables, f"hides {{level}} of {rows}, at random"),
+        f"hide-revealing-{name}": Remedy(
+            hide_revealing, tables, f"hides the most revealing {{level}} of {rows}"
+        ),
+    }
+
+
 REMEDIES = {
     "blend": Remedy(
         blend,
@@ -313,36 +322,10 @@ REMEDIES = {
         search_levels=(3, 6, 12, 25, 50, 100, 200, 400, 1_000),
         takes_share=False,
     ),
-    "hide-edges": Remedy(hide_at_random, ["edges"], "hides {level} of the friendships, at random"),
-    "hide-revealing-edges": Remedy(
-        hide_revealing, ["edges"], "hides the most revealing {level} of the friendships"
-    ),
-    "hide-behaviors": Remedy(
-        hide_at_random, ["behaviors"], "hides {level} of the likes and ratings, at random"
-    ),
-    "hide-revealing-behaviors": Remedy(
-        hide_revealing, ["behaviors"], "hides the most revealing {level} of the likes and ratings"
-    ),
-    "hide-disclosures": Remedy(
-        hide_at_random,
-        ["disclosures"],
-        "hides the attribute for {level} of the users who disclosed it, at random",
-    ),
-    "hide-revealing-disclosures": Remedy(
-        hide_revealing,
-        ["disclosures"],
-        "hides the attribute for the most active {level} of the users who disclosed it",
-    ),
-    "hide-both": Remedy(
-        hide_at_random,
-        ["edges", "behaviors"],
-        "hides {level} of the friendships, likes and ratings, at random",
-    ),
-    "hide-revealing-both": Remedy(
-        hide_revealing,
-        ["edges", "behaviors"],
-        "hides the most revealing {level} of the friendships, likes and ratings",
-    ),
+    **_hiding("edges", ["edges"], "the friendships"),
+    **_hiding("behaviors", ["behaviors"], "the likes and ratings"),
+    **_hiding("disclosures", ["disclosures"], "the users' disclosures of the attribute"),
+    **_hiding("both", ["edges", "behaviors"], "the friendships, likes and ratings"),
     "decoys": Remedy(
         add_decoys,
         ["behaviors"],

@@ -13,6 +13,7 @@ that has room for such a pointer. All this is found on a sample of the users.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.engines.tables import count_by, parts_for, summed
@@ -29,9 +31,12 @@ from leakgauge.graph.chunks import names_at
 from leakgauge.graph.network import Graph
 from leakgauge.graph.published import PublishedColumn
 from leakgauge.graph.rows import LINK_TABLES, Rows, columns_of, name_in_rows, with_columns
+from leakgauge.sentences import quoted, shell_option
 from leakgauge.tables.features import Cells, ColumnFeatures
 
 SAMPLED_ROWS, ROWS_PER_USER = 20_000, 16  # of a table, that reach the driver
+# A single row can name its user, so ids are looked for in all rows of at least so many users.
+SEARCHED_USERS, SEARCHED_PER_USER = 500, 2_000
 MIN_NAMING_CELLS = 10
 MIN_Z = 5.0
 # An attribute names users if so many of its values, and such a share, are texts of one user alone.
@@ -42,6 +47,8 @@ MAX_BINDING = {"further": 0.03, "ratings": 0.5}
 MIN_PAIRS_PER_ROW = 0.2  # with fewer rows of the same users, no column can be shown not to bind
 MIN_REPEATED_ITEMS = 50  # rows on an item that another user has too, to show that cells follow it
 FEW_CELLS = 32  # so many combinations of cells are too few to point to one row of a pool
+
+_ENDS = {"edges": ["id", "other"], "behaviors": ["id"], "profiles": ["id"]}  # that are users
 
 
 @dataclass(frozen=True)
@@ -57,48 +64,70 @@ class Telltales:
 
 def find_telltales(engine: Engine, graph: Graph, tables: Mapping[str, Rows]) -> Telltales:
     """`graph` has the users' real names, and the columns of the `tables`."""
-    texts: dict[str, tuple[pd.Series, list[pd.Series]]] = {}  # with the names of their rows' users
-    binding, chaining = {}, []
+    texts: dict[str, pd.Series] = {}  # some cells of each column
+    naming, binding, chaining = set(), {}, []
+
+    def note_texts(name: str, cells: pd.Series, rows: pd.DataFrame, ends: Sequence[str]) -> None:
+        texts[name] = cells[rows["is_drawn"]]
+        if _holds_own_ids(cells, [rows[f"{end} name"] for end in ends]):
+            naming.add(name)
+
     for table in (table for table in LINK_TABLES if table in tables):
         further, items = columns_of(graph, table, "further"), columns_of(graph, table, "items")
         if not (columns := [*further, *columns_of(graph, table, "ratings")]) and not items:
             continue
-        rows, ends = (
-            _sample(engine, graph, table, tables[table]),
-            ["id", "other"][: 1 + (table == "edges")],
-        )
-        users = [rows[f"{end} name"] for end in ends]
-        texts |= {str(each.name): (rows[name_in_rows(each)], users) for each in further}
-        texts |= {str(each.name): (rows["other name"], users) for each in items}
+        rows = _sample(engine, graph, table, tables[table])
+        for column in [*further, *items]:
+            cells = rows["other name" if column in items else name_in_rows(column)]
+            note_texts(str(column.name), cells, rows, _ENDS[table])
+        rows = rows[rows["is_drawn"]]
         for column in columns:
-            strength = max(_binding(rows, end, column, graph.decimal) for end in ends)
+            strength = max(_binding(rows, end, column, graph.decimal) for end in _ENDS[table])
             if strength > MAX_BINDING[column.holds]:
                 binding[column] = strength
         chaining += _chaining(rows, columns, graph.decimal)
     if "profiles" in tables:
-        for name, rows in _sample(engine, graph, "profiles", tables["profiles"]).groupby(
-            "attribute"
-        ):
-            texts[f"profiles.{name}"] = rows["value"], [rows["id name"]]
-    naming = {name for name, (cells, users) in texts.items() if _holds_own_ids(cells, users)}
-    naming |= set(_holding_any_ids(engine, graph, {name: each[0] for name, each in texts.items()}))
-    return Telltales(sorted(naming), binding, chaining)
+        profiles = _sample(engine, graph, "profiles", tables["profiles"])
+        for name, rows in profiles.groupby("attribute"):
+            note_texts(f"profiles.{name}", rows["value"], rows, ["id"])
+    return Telltales(
+        sorted(naming.union(_holding_any_ids(engine, graph, texts))), binding, chaining
+    )
+
+
+def naming_doubts(
+    engine: Engine, graph: Graph, names: Sequence[str], keeps_ids: bool
+) -> list[Caveat]:
+    """`names` has the columns that hold real ids. A public user's name may stand anywhere."""
+    own_texts = () if keeps_ids else _attributes_of_own_texts(engine, graph)
+    if not (names := sorted({*names, *own_texts})):
+        return []
+    return [
+        doubt(
+            f"The cells of {quoted(names)} hold users' real ids, or texts that are one user's "
+            "own. They would tell whom a row is about wherever it stands, so the release "
+            f"cannot pass with them. Give {shell_option('--withheld', *names)}."
+        )
+    ]
 
 
 def _sample(engine: Engine, graph: Graph, table: str, rows: Rows) -> pd.DataFrame:
-    """Some rows of random users, with the columns `id name` and `other name`."""
-    ends = ["id", "other"] if table == "edges" else ["id"]
+    """The rows of random users, with their ends' names. `is_drawn` marks a smaller sample."""
     share = SAMPLED_ROWS * (5 if table == "profiles" else 1) / max(1, sum(engine.ask(len, rows)))
+    searched_share = max(share, SEARCHED_USERS / max(1, graph.links.shape.linked_users))
 
     def draw(own: pa.Table, users: list[pa.Table], others: list[pa.Table]) -> pa.Table:
-        is_kept = np.zeros(len(own), bool)
-        for ids in (own[end].to_numpy() for end in ends):
-            chosen = np.flatnonzero(seeded_draws(0, "telltales", ids) < share)
+        is_searched, is_drawn = np.zeros((2, len(own)), bool)
+        for ids in (own[end].to_numpy() for end in _ENDS[table]):
+            draws = seeded_draws(0, "telltales", ids)
+            chosen = np.flatnonzero(draws < searched_share)
+            turns = np.zeros(len(chosen))  # of each row among its user's
             if table != "profiles":
                 chosen = chosen[np.argsort(hash_of(own["link"].to_numpy()[chosen]), kind="stable")]
-                chosen = chosen[pd.Series(chosen).groupby(ids[chosen]).cumcount() < ROWS_PER_USER]
-            is_kept[chosen] = True
-        own = own.filter(is_kept)
+                turns = pd.Series(chosen).groupby(ids[chosen]).cumcount().to_numpy()
+            is_searched[chosen[turns < SEARCHED_PER_USER]] = True
+            is_drawn[chosen[(turns < ROWS_PER_USER) & (draws[chosen] < share)]] = True
+        own = with_columns(own, is_drawn=is_drawn).filter(is_searched)
         known = {"id": users} if table == "profiles" else {"id": users, "other": others}
         names = {f"{end} name": names_at(each, own[end].to_numpy()) for end, each in known.items()}
         return with_columns(own, **names)
@@ -111,12 +140,12 @@ def _holds_own_ids(cells: pd.Series, users: Sequence[pd.Series]) -> bool:
     """Whether more cells have their own user's id in them than have that of another user."""
 
     def count(ids: Any) -> int:
-        pairs = zip(cells.fillna(""), ids, strict=True)
-        return sum(
-            bool(re.search(rf"(?<!\d){re.escape(user)}(?!\d)", cell))
-            for cell, user in pairs
-            if user in cell
+        named = Counter(
+            user
+            for cell, user in zip(cells.fillna("").tolist(), ids, strict=True)
+            if user in cell and re.search(rf"(?<!\d){re.escape(user)}(?!\d)", cell)
         )
+        return sum(min(times, ROWS_PER_USER) for times in named.values())
 
     own, by_chance = (
         sum(count(np.roll(ids, shift)) for ids in users) for shift in (0, len(cells) // 2)
@@ -205,7 +234,7 @@ def _describes_items(rows: pd.DataFrame, column: PublishedColumn) -> bool:
     return bool(column.table == "behaviors" and has_repeats and by_item.max() == 1)
 
 
-def attributes_of_own_texts(engine: Engine, graph: Graph) -> list[str]:
+def _attributes_of_own_texts(engine: Engine, graph: Graph) -> list[str]:
     """Those in which nearly every user has words that nobody else has, such as their name."""
 
     def count_own(counted: pa.Table) -> pa.Table:

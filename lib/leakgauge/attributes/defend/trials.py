@@ -6,11 +6,12 @@ remedy changes. A trial's randomness follows from the seed, since it is never pu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, astuple, replace
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +19,13 @@ from pyarrow import compute as pc
 
 from leakgauge.attributes.defend.blend import Blender
 from leakgauge.attributes.defend.copies import read_copy
-from leakgauge.attributes.defend.copy_checks import CopyChecks
+from leakgauge.attributes.defend.copy_checks import doubts_of_copy
 from leakgauge.attributes.defend.findings import LevelFigures
 from leakgauge.attributes.defend.judge import Attacked, Judge, Release
 from leakgauge.attributes.defend.marks import Marks
 from leakgauge.attributes.defend.remedies import REMEDIES, Change, RankingLabels, UndefendedGraph
 from leakgauge.attributes.defend.settings import GIVEN, Choice, DefendSettings
-from leakgauge.attributes.defend.telltales import attributes_of_own_texts, find_telltales
+from leakgauge.attributes.defend.telltales import find_telltales, naming_doubts
 from leakgauge.attributes.defend.utility import Utility, UtilityMeter
 from leakgauge.attributes.judging import caveats_of_all, worst_of
 from leakgauge.attributes.labels import LabelSplit, Roles
@@ -32,17 +33,19 @@ from leakgauge.attributes.rounds import LoadedGraph
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.engines.engine import Engine
 from leakgauge.errors import InputError
+from leakgauge.graph.chunks import find_sorted
 from leakgauge.graph.finding.rows import TABLES, ChunkRows, pieces_of
 from leakgauge.graph.network import Graph, withhold
 from leakgauge.graph.published import sort_withheld
-from leakgauge.graph.rows import LINK_TABLES, rows_of, with_rows, without_attributes
+from leakgauge.graph.rows import LINK_TABLES, in_order, rows_of, with_rows, without_attributes
 from leakgauge.levels import Level, passing
-from leakgauge.runs.workspace import Record, Workspace
-from leakgauge.sentences import quoted, shell_option
+from leakgauge.runs.workspace import Workspace
 from leakgauge.statistics import Estimate, strongest_known
 from leakgauge.tables.table import Table
 
 UNDEFENDED = Choice("none")
+
+Result = TypeVar("Result")
 
 
 class RemedyTrials:
@@ -57,16 +60,15 @@ class RemedyTrials:
         self.engine, self.settings, self._loaded = loaded.engine, settings, loaded
         self.judge, self._copies = Judge(loaded, settings), copies or {}
         self.levels: dict[Choice, Level] = {}  # all that were audited
+        graph = self.judge.published
+        self.sizes = {name: getattr(graph.links.shape, name) for name in LINK_TABLES}
         with self.engine.stage("list rows") as stage:
             self.original = self._undefended_graph(stage)
-            tables = self.original.tables
-            self.doubts_of_release = self._naming_doubts(
-                stage, self.original.graph, self.original.telltales.naming
-            )
-            self.sizes = {name: sum(stage.ask(len, rows)) for name, rows in tables.items()}
-        graph = self.original.graph
-        self.sizes |= {name: getattr(graph.links.shape, name) for name in LINK_TABLES}
-        self._meter = UtilityMeter(self.engine, graph, tables, settings.seed)
+            tables, naming = self.original.tables, self.original.telltales.naming
+            self.doubts_of_release = naming_doubts(stage, graph, naming, settings.keep_ids)
+            for name in sorted(tables.keys() - self.sizes.keys()):
+                self.sizes[name] = sum(stage.ask(len, tables[name]))
+        self._meter = UtilityMeter(self.engine, graph.links, tables, settings.seed)
 
     def _undefended_graph(self, engine: Engine) -> UndefendedGraph:
         """The `disclosures` are of all who disclose an audited attribute, but for named targets."""
@@ -105,10 +107,13 @@ class RemedyTrials:
 
     def run(self, choice: Choice) -> Level:
         """Audit one level, unless this run or an earlier try of it has done so."""
+
+        def audit(engine: Engine) -> Level:
+            return self.audit(engine, choice, self.make(engine, self.original, choice))
+
         if choice not in self.levels:
             self.judge.undefended  # noqa: B018 - so that its stages come first
-            saved = self.once("try", choice, partial(self._audit, choice))
-            self.levels[choice] = self.level_of(choice, saved)
+            self.levels[choice] = self.once("try", choice, audit)
         return self.levels[choice]
 
     def passes(self, level: Level) -> bool:
@@ -121,31 +126,29 @@ class RemedyTrials:
     def reidentified(self, choice: Choice) -> Estimate | None:
         """This and `utility` are far quicker than `run`, and may show that it is not worth it."""
 
-        def find(engine: Engine) -> Record:
-            found = self.judge.reidentify(engine, self.make(engine, self.original, choice).graph)
-            return asdict(found) if found else {}
+        def find(engine: Engine) -> Estimate | None:
+            return self.judge.reidentify(engine, self.make(engine, self.original, choice).graph)
 
-        return Estimate(**saved) if (saved := self.once("search", choice, find)) else None
+        return self.once("search", choice, find)
 
     def utility(self, choice: Choice) -> Utility:
-        def measure(engine: Engine) -> Record:
+        def measure(engine: Engine) -> Utility:
             release = self.make(engine, self.original, choice)
-            return asdict(self._meter.measure(engine, release.graph, release.change.tables))
+            return self._meter.measure(engine, release.graph.links, release.change.tables)
 
-        return Utility(**self.once("use", choice, measure))
+        return self.once("use", choice, measure)
 
-    def once(self, verb: str, choice: Choice, work: Callable[[Engine], Record]) -> Record:
-        """Do some work on a level in a folder of its own, and keep only its record."""
-        level = (
-            f"{[*self._copies].index(choice.folder) + 1}"
-            if choice.folder
-            else f"{choice.level:.12g}"
-        )
-        workspace, name = self.engine.workspace, f"{verb} {choice.kind} {level}".removesuffix(" 0")
+    def once(self, verb: str, choice: Choice, work: Callable[[Engine], Result]) -> Result:
+        """Do some work on a level in a folder of its own, and keep only its result for a retry."""
+        level = [*self._copies].index(choice.folder) + 1 if choice.folder else choice.level
+        name = f"{verb} {choice.kind} {level:.12g}".removesuffix(" 0")
+        workspace = self.engine.workspace
         scratch = Workspace(workspace.within(name).root, guard=workspace.guard)
-        saved = workspace.stage(name, partial(work, replace(self.engine, workspace=scratch)))
+        engine = replace(self.engine, workspace=scratch)
+        saved = workspace.stage(name, lambda: {"pickled": pickle.dumps(work(engine)).hex()})
         scratch.root.delete()
-        return saved
+        result: Result = pickle.loads(bytes.fromhex(saved["pickled"]))
+        return result
 
     def make(self, engine: Engine, original: UndefendedGraph, choice: Choice) -> Release:
         if choice == UNDEFENDED:
@@ -193,102 +196,54 @@ class RemedyTrials:
             )
         return Release(replace(graph, caveats=tuple(caveats)), Change(rows), is_from_files=True)
 
-    def _naming_doubts(self, engine: Engine, graph: Graph, names: Sequence[str]) -> list[Caveat]:
-        """`names` has the columns that hold real ids. A public user's name may stand anywhere."""
-        own_texts = () if self.settings.keep_ids else attributes_of_own_texts(engine, graph)
-        if not (names := sorted({*names, *own_texts})):
-            return []
-        return [
-            doubt(
-                f"The cells of {quoted(names)} hold users' real ids, or texts that are one user's "
-                "own. They would tell whom a row is about wherever it stands, so the release "
-                f"cannot pass with them. Give {shell_option('--withheld', *names)}."
-            )
-        ]
-
-    def _audit(self, choice: Choice, engine: Engine) -> Record:
-        return self.audit(engine, self.make(engine, self.original, choice))
-
-    def audit(self, engine: Engine, release: Release) -> Record:
-        """A release's risk, figures and own caveats, as JSON."""
-        graph, change = release.graph, release.change
-        caveats = list(graph.caveats) if release.is_from_files else []
+    def audit(self, engine: Engine, choice: Choice, release: Release) -> Level:
+        graph, change, settings = release.graph, release.change, self.settings
+        caveats = [*self.caveats, *(graph.caveats if release.is_from_files else ())]
         with engine.stage("count changes") as stage:
-            differences = _differences(stage, self.original.graph, graph)
-            rows = sum(max(pair) for pair in differences.values())
+            removed, added = _differences(stage, self.original.graph, graph)
+            rows = sum(max(removed[name], added[name]) for name in TABLES)
             if disclosers := change.tables.get("disclosures"):
                 rows = self.sizes["disclosures"] - sum(stage.ask(len, disclosers))
         figures = LevelFigures(
-            changed_rows=rows,
-            share_of_all_rows=rows / sum(self.sizes.values()),
-            dealt_apart=change.dealt_apart,
-            as_written=release.is_fresh,
+            changed_rows=rows, dealt_apart=change.dealt_apart, as_written=release.is_fresh
         )
         try:
-            if graph is self.original.graph:
-                attacked = Attacked(self.judge.undefended, self.judge.reidentify(engine, graph))
-            else:
-                attacked = self.judge.attack(engine, release)
+            attacked = self.judge.attack(engine, release)
         except InputError as refusal:
-            figures = replace(figures, refused=str(refusal))
-            return {"risk": None, "figures": asdict(figures), "is_settled": False, "caveats": []}
+            # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
+            caveats.append(note(f"The remedy {choice.spec} could not be audited: {refusal}"))
+            return self._level(choice, None, replace(figures, refused=str(refusal)), caveats)
         with engine.stage("measure use") as stage:
-            utility = self._meter.measure(stage, graph, change.tables, attacked.value_shares)
+            use = self._meter.measure(stage, graph.links, change.tables, attacked.value_shares)
         if release.is_from_files and not release.is_fresh:
             with engine.stage("check the copy") as stage:
-                added = {name: pair[1] for name, pair in differences.items()}
-                caveats += self._doubts_of_copy(stage, release, utility, added)
-        risk, figures = _judged(attacked, replace(figures, utility=utility))
-        return {
-            "risk": risk and asdict(risk),
-            "figures": asdict(figures),
-            "is_settled": all(each.is_settled for each in attacked.judgements),
-            "caveats": list(map(astuple, caveats)),
-        }
-
-    def _doubts_of_copy(
-        self, engine: Engine, release: Release, use: Utility, added: Mapping[str, int]
-    ) -> Iterator[Caveat]:
-        original, copy, rows = self.original, release.graph, release.change.tables
-        found = find_telltales(engine, replace(copy, users=original.graph.users), rows)
-        kept = {column.name for column in copy.links.columns}.intersection(
-            original.telltales.naming
-        )
-        yield from self._naming_doubts(engine, copy, [*found.naming, *filter(None, kept)])
-        checks = CopyChecks(engine, original.graph, copy, added)
-        yield from checks.swapped_users(self._meter.uses.circles, use)
-        yield from checks.swapped_items(use)
-        yield from checks.derived_pseudonyms()
-        yield from checks.kept_order()
-        yield from checks.carried_cells(original.telltales, found, original.tables, rows)
-
-    def level_of(self, choice: Choice, saved: Record) -> Level:
-        figures = LevelFigures.restored(saved["figures"])
-        caveats = [*self.caveats, *(Caveat(*each) for each in saved["caveats"])]
+                compared = self.original, release, added, self._meter.circles, use
+                caveats += doubts_of_copy(stage, *compared, settings.keep_ids)
         # Beside a user's own id, a cell that names them tells nothing new.
-        if choice.kind == "blend" or not (choice.kind == GIVEN or self.settings.keep_ids):
+        if choice.kind == "blend" or not (choice.kind == GIVEN or settings.keep_ids):
             caveats += self.doubts_of_release
-        if figures.refused:
-            # It has no risk and is never the chosen remedy, so the verdict does not rest on it.
-            caveats.append(
-                note(f"The remedy {choice.spec} could not be audited: {figures.refused}")
-            )
-        elif not saved["is_settled"] and (choice != UNDEFENDED or figures.as_written):
+        is_settled = all(each.is_settled for each in attacked.judgements)
+        if not is_settled and graph is not self.original.graph:
             caveats.append(
                 doubt(
                     f"Under the remedy {choice.spec}, an attack did not converge or could not be "
                     "judged. A low risk there means nothing, so that remedy cannot pass."
                 )
             )
+        return self._level(choice, *_judged(attacked, replace(figures, utility=use)), caveats)
+
+    def _level(
+        self, choice: Choice, risk: Estimate | None, figures: LevelFigures, caveats: list[Caveat]
+    ) -> Level:
         named = REMEDIES[choice.kind].tables if choice.kind in REMEDIES else ()
+        rows = sum(self.sizes.get(name, 0) for name in named or TABLES)
         use = inf if choice == UNDEFENDED else figures.utility.score if figures.utility else 0
         return Level(
             defense=choice.kind,
             level=float(choice.level or 0),
             argument=choice.folder,
-            cost=figures.changed_rows
-            / max(1, sum(self.sizes.get(name, 0) for name in named or TABLES)),
-            risk=saved["risk"] and Estimate(**saved["risk"]),
+            cost=figures.changed_rows / max(1, rows),
+            risk=risk,
             caveats=caveats,
             figures=vars(figures),
             rank=(-use, figures.changed_rows),
@@ -298,25 +253,24 @@ class RemedyTrials:
 def _with_disclosures(
     audited: list[str], published: pa.Table, every: pa.Table, disclosers: pa.Table
 ) -> pa.Table:
-    is_shown = pc.field("attribute").isin(audited) & pc.field("id").isin(
-        disclosers["id"].to_numpy()
-    )
-    rows = pa.concat_tables([published, every.filter(is_shown)])
-    return rows.sort_by([(name, "ascending") for name in rows.column_names])
+    is_disclosed = pc.field("id").isin(disclosers["id"].to_numpy())
+    is_shown = pc.field("attribute").isin(audited) & is_disclosed
+    return in_order(pa.concat_tables([published, every.filter(is_shown)]))
 
 
-def _differences(engine: Engine, original: Graph, released: Graph) -> dict[str, tuple[int, int]]:
-    """For each table, how many links only the original has, and how many only the release."""
+def _differences(engine: Engine, original: Graph, released: Graph) -> list[dict[str, int]]:
+    """By table: how many links only the original has, and then how many only the release."""
+    if released is original:
+        return [dict.fromkeys(TABLES, 0)] * 2
 
     def count(*pieces: Any) -> Any:
         before, after = (ChunkRows.of((), *own).links for own in (pieces[:3], pieces[3:]))
-        sizes = np.array([[len(before[name]), len(after[name])] for name in TABLES])
-        both = [np.isin(before[n].cell_keys, after[n].cell_keys, True).sum() for n in TABLES]
-        return sizes - np.array(both)[:, None]
+        both = [find_sorted(before[n].cell_keys, after[n].cell_keys)[1].sum() for n in TABLES]
+        return np.array([[len(own[name]) for name in TABLES] for own in (before, after)]) - both
 
     counts = engine.reduce(count, np.add, *pieces_of(original)[:3], *pieces_of(released)[:3])
-    counts = counts // [[2 if name == "edges" else 1] for name in TABLES]  # an edge has two ends
-    return dict(zip(TABLES, map(tuple, counts.tolist()), strict=True))
+    counts = counts // [2 if name == "edges" else 1 for name in TABLES]  # an edge has two ends
+    return [dict(zip(TABLES, each, strict=True)) for each in counts.tolist()]
 
 
 def _judged(attacked: Attacked, figures: LevelFigures) -> tuple[Estimate | None, LevelFigures]:

@@ -1,4 +1,4 @@
-"""How useful the data is after a remedy, measured as its users would."""
+"""How useful the data is after a remedy. Each use is tried in one task, on a sample if need be."""
 
 from __future__ import annotations
 
@@ -8,24 +8,28 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Flags, Floats, Ids
-from leakgauge.attributes.defend.uses import Circles, Recall, Uses
+from leakgauge.arrays import Counts, Floats, Ids, Reals
+from leakgauge.attributes.defend import uses
+from leakgauge.attributes.defend.uses import Circles, NearestItems, Recall
 from leakgauge.attributes.labels import count_by_column
-from leakgauge.engines.engine import Engine, Pieces
+from leakgauge.engines.engine import Engine, Pieces, numbers
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import Entries, lowest_rows
-from leakgauge.graph.network import Graph, Links
+from leakgauge.graph.chunks import Entries, find_sorted, lowest_rows
+from leakgauge.graph.communities import MAX_EDGES, louvain_runs
+from leakgauge.graph.network import Links
+from leakgauge.graph.product import row_means
 from leakgauge.graph.rows import Rows
 
-SAMPLED_USERS = 200
-POPULAR_ITEMS = 5_000  # among which the nearest are looked for
-NEAREST = 10
+# The recommenders learn from the rows of so many random users that they have about this many.
+MAX_LEARNED_ROWS = 2_000_000
+TESTED_USERS, HELD_OUT_SHARE = 2_500, 0.2
+# Past `MAX_EDGES`, communities are found among so many users who lie close together.
+REGION_USERS, REGION_STEPS = 50_000, 10
 MIN_AGREEMENT = 0.3  # of two runs beyond chance, for the original to have communities
 LEAST_GAIN = 0.25  # in some use, for a release to be worth publishing
-
-SparseTable = Pieces[Entries]
 
 
 @dataclass(frozen=True)
@@ -66,70 +70,154 @@ class Utility:
         return self.best_gain is not None and self.best_gain < LEAST_GAIN
 
 
-@dataclass(frozen=True, eq=False)
-class NearestItems:
-    """For a sample of the users, the popular items that a recommender would put first."""
-
-    users: Ids
-    items: Ids
-    nearest: Flags  # users by items
-
-
+@dataclass(frozen=True)
 class UtilityMeter:
     """Compares a level's tables with the undefended ones, which it measures once for all levels."""
 
-    def __init__(self, engine: Engine, graph: Graph, rows: Mapping[str, Rows], seed: int) -> None:
-        self._engine, self._links, self._seed = engine, graph.links, seed
-        self.uses = Uses(engine, graph.links, rows, seed)
+    engine: Engine  # whose pieces outlive a level
+    links: Links
+    rows: Mapping[str, Rows]
+    seed: int
 
     def measure(
-        self, engine: Engine, released: Graph, changed: Mapping[str, Rows], value_shares: float = 1
+        self, engine: Engine, released: Links, changed: Mapping[str, Rows], value_shares: float = 1
     ) -> Utility:
-        shape, uses = self._links.shape, self.uses
+        shape, recall, circles = self.links.shape, self._recall, self.circles
         degrees = 1.0 if shape.edges else None
         popularity = nearest = 1.0 if shape.behaviors else None
-        recall, circles = uses.recall, uses.circles
         if shape.edges and "edges" in changed:
-            friends = released.links.friends
-            degrees = _correlation(engine, Entries.row_counts, self._links.friends, friends)
-            circles = uses.circles_in(engine, friends)
+            degrees = _correlation(engine, Entries.row_counts, self.links.friends, released.friends)
+            circles = self._circles_in(engine, released.friends)
+        if self._recommended in changed:
+            sample = self._sample(engine, changed[self._recommended])
+            recall = self._recall_from(engine, sample)
         if shape.behaviors and "behaviors" in changed:
-            behaviors, (audiences, before) = released.links.behaviors, self._of_original_behaviors
-            now = audiences_of(engine, released.links)
-            popularity = _correlation(engine, lambda counts: counts.sum(axis=1), audiences, now)
-            still_near = before.nearest & _nearest(engine, behaviors, before.users, before.items)
-            nearest = float(still_near.sum() / max(1, before.nearest.sum()))
-        if uses.recommended in changed:
-            recall = uses.recall_from(engine, changed[uses.recommended])
-        gains, figures = _compare(uses.recall, recall, uses.circles, circles)
+            (before, near), now = self._of_behaviors, audiences_of(engine, released)
+            popularity = _correlation(engine, lambda counts: counts.sum(axis=1), before, now)
+            (nearest,) = engine.ask(lambda own, rows: own.share_kept(np.vstack(rows)), near, sample)
+        gains, figures = _compare(self._recall, recall, self.circles, circles)
         if gains:
             figures |= {"mean_gain": float(np.mean(gains)), "best_gain": max(gains)}
         rounded = {name: round(figure, 6) for name, figure in figures.items()}
         return Utility(degrees, popularity, nearest, round(value_shares, 9), **rounded)
 
+    @property
+    def _recommended(self) -> str:
+        """The table of which rows are recommended. Without behaviors, friends are."""
+        return "behaviors" if self.links.shape.behaviors else "edges"
+
+    def _sample(self, engine: Engine, rows: Rows) -> Pieces[list[Counts]]:
+        shape, is_edges = self.links.shape, self._recommended == "edges"
+        share = min(1, MAX_LEARNED_ROWS / (2 * shape.edges if is_edges else shape.behaviors))
+        draw = partial(_sample_rows, self.seed, is_edges, share, TESTED_USERS / shape.linked_users)
+        return engine.map(draw, rows).whole()
+
     @cached_property
-    def _of_original_behaviors(self) -> tuple[Pieces[Any], NearestItems]:
-        behaviors, seed = self._links.behaviors, self._seed
-        chunking = self._links.shape.item_chunking
+    def _real_sample(self) -> Pieces[list[Counts]]:
+        with self.engine.stage("hold out rows") as stage:
+            return self._sample(stage, self.rows[self._recommended])
 
-        def active(entries: Entries) -> NDArray[np.float64]:
-            ids = np.unique(entries.ids)
-            return lowest_rows(
-                SAMPLED_USERS, np.column_stack([ids, seeded_draws(seed, "utility", ids)])
-            )
+    @cached_property
+    def _recall(self) -> Recall | None:
+        if self._recommended not in self.rows:
+            return None
+        with self.engine.stage("recommend") as stage:
+            return self._recall_from(stage, self._real_sample)
 
-        def popular(chunk: int, counts: Any) -> NDArray[np.float64]:
-            pairs = np.column_stack([chunking.span(chunk), -counts.sum(axis=1)])
-            return lowest_rows(POPULAR_ITEMS, pairs)
+    def _recall_from(self, engine: Engine, sample: Pieces[list[Counts]]) -> Recall | None:
+        """Learn from these rows, but for the held-out ones, wherever a remedy has put those."""
+        seed = self.seed
 
-        with self._engine.stage("find nearest items") as engine:
-            audiences = audiences_of(engine, self._links)
-            sampled = engine.reduce(active, partial(lowest_rows, SAMPLED_USERS), behaviors)
-            liked = engine.reduce(
-                popular, partial(lowest_rows, POPULAR_ITEMS), chunking.chunks, audiences
-            )
-            users, items = (np.sort(pairs[:, 0]).astype(np.int32) for pairs in (sampled, liked))
-            return audiences, NearestItems(users, items, _nearest(engine, behaviors, users, items))
+        def recall(_: int, real: list[Counts], learned: list[Counts]) -> Recall | None:
+            return uses.recall_of(np.vstack(real), np.vstack(learned), seed)
+
+        return engine.ask(recall, numbers(1), self._real_sample, sample)[0]
+
+    @cached_property
+    def _of_behaviors(self) -> tuple[Pieces[Any], Pieces[NearestItems]]:
+        seed, inputs = self.seed, (numbers(1), self._real_sample)
+        with self.engine.stage("find nearest items") as stage:
+            nearest = stage.map(lambda _, rows: NearestItems.of(np.vstack(rows), seed), *inputs)
+            return audiences_of(stage, self.links), nearest
+
+    @cached_property
+    def circles(self) -> Circles | None:
+        """Those of the original, by a second run of Louvain's method."""
+        if not self.links.shape.edges:
+            return None
+        with self.engine.stage("find communities again") as stage:
+            return self._circles_in(stage, self.links.friends)
+
+    def _circles_in(self, engine: Engine, friends: Pieces[Entries]) -> Circles:
+        (users, communities), seed = self._communities, self.seed
+
+        def compare(users: Ids, communities: Counts, parts: list[Ids]) -> Circles:
+            return uses.circles_of(_adjacency(parts, len(users)), communities, seed + 2)
+
+        parts = engine.map(_among, friends, users.shared()).whole()
+        return engine.ask(compare, users, communities, parts)[0]
+
+    @cached_property
+    def _communities(self) -> tuple[Pieces[Ids], Pieces[Counts]]:
+        """One piece each: the sampled users and their communities. `blend` finds its own."""
+        friends, seed = self.links.friends, self.seed
+
+        def find(users: Ids, parts: list[Any]) -> Counts:
+            return louvain_runs(_adjacency(parts, len(users)), seed + 1, uses.RUNS)
+
+        with self.engine.stage("find communities") as stage:
+            users = _sample_region(stage, self.links, seed)
+            return users, stage.map(find, users, stage.map(_among, friends, users.shared()).whole())
+
+
+def _sample_rows(seed: int, is_edges: bool, share: float, tested: float, rows: pa.Table) -> Counts:
+    ids, others, links = (rows[name].to_numpy() for name in ("id", "other", "link"))
+    owners = [links >> 32, links & 0xFFFFFFFF][: 1 + is_edges]
+    is_tested = np.any([seeded_draws(seed, "use", each) < min(share, tested) for each in owners], 0)
+    is_held = is_tested & (seeded_draws(seed, "held out", links) < HELD_OUT_SHARE)
+    if is_edges:
+        ids, others, is_held = np.append(ids, others), np.append(others, ids), np.tile(is_held, 2)
+    draws = seeded_draws(seed, "use", ids)
+    return np.column_stack([ids, others, is_held * (1 + (draws < tested))])[draws < share]
+
+
+def _sample_region(engine: Engine, links: Links, seed: int) -> Pieces[Ids]:
+    """All users with friends, or else those with whom a random number is lowest once it has spread.
+
+    Random users would have hardly any friendships among them.
+    """
+    shape, friends = links.shape, links.friends
+    is_large = shape.edges > MAX_EDGES
+    most = min(REGION_USERS, int(MAX_EDGES / shape.average_degree)) if is_large else shape.users
+
+    def start(own: Entries) -> Floats:
+        return seeded_draws(seed, "region", np.array(own.span))[:, None].astype(np.float32)
+
+    def lowest(own: Entries, heights: Floats) -> Reals:
+        return lowest_rows(most, np.column_stack([own.span, heights])[own.row_counts() > 0])
+
+    def join(_: int, parts: list[Any]) -> Ids:
+        return np.sort(lowest_rows(most, *parts)[:, 0]).astype(np.int32)
+
+    heights = engine.map(start, friends)
+    for _ in range(REGION_STEPS * is_large):
+        heights = row_means(engine, friends, heights, shape.chunking, 1)
+    return engine.map(join, numbers(1), engine.map(lowest, friends, heights).whole())
+
+
+def _among(friends: Entries, users: Ids) -> Ids:
+    """The two ends of the friendships among these users, as positions among them."""
+    (rows, has_own), (columns, has_other) = (
+        find_sorted(users, end) for end in (friends.ids, friends.columns)
+    )
+    return np.array([rows, columns], np.int32)[:, has_own & has_other]
+
+
+def _adjacency(parts: list[Ids], users: int) -> Any:
+    from scipy import sparse
+
+    rows, columns = np.hstack(parts)
+    return sparse.csr_matrix((np.ones(len(rows)), (rows, columns)), (users, users))
 
 
 def audiences_of(engine: Engine, links: Links) -> Pieces[Any]:
@@ -200,36 +288,3 @@ def _correlation(
     if min(first, second) < 1e-6:
         return 0.0
     return round(float(np.clip(both / np.sqrt(first * second), 0, 1)), 9)
-
-
-def _nearest(engine: Engine, behaviors: SparseTable, users: Ids, items: Ids) -> Flags:
-    """Users by items: whether the item is among the user's nearest.
-
-    An item's score is the sum of its cosine similarities to the user's own items, as in a
-    nearest-neighbour recommender.
-    """
-
-    def liked(entries: Entries) -> Any:
-        return entries.weighted(np.ones(len(entries))).in_columns(items).matrix(len(items)).tocsr()
-
-    def sample(entries: Entries) -> Floats:
-        """The sampled users' rows, and then the items' numbers of users."""
-        rows, matrix = np.zeros((len(users) + 1, len(items)), np.float32), liked(entries)
-        here = np.flatnonzero((users >= entries.span.start) & (users < entries.span.stop))
-        rows[here] = matrix[users[here] - entries.span.start].toarray()
-        rows[-1] = matrix.sum(axis=0)
-        return rows
-
-    *rows, audiences = engine.reduce(sample, np.add, behaviors)
-    scale = np.maximum(audiences, 1).astype(float) ** -0.5
-    queries = np.ascontiguousarray((np.reshape(rows, (-1, len(items))) * scale).T)
-
-    def similar(entries: Entries) -> NDArray[np.float64]:
-        matrix = liked(entries)
-        return np.asarray(matrix.T @ (matrix @ queries))
-
-    scores = np.round(engine.reduce(similar, np.add, behaviors).T * scale, 6)
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :NEAREST]
-    is_near = np.zeros(scores.shape, bool)
-    np.put_along_axis(is_near, best, True, axis=1)
-    return np.asarray(is_near & (scores > 0))

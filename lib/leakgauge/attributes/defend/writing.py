@@ -14,6 +14,7 @@ from pyarrow import compute as pc
 
 from leakgauge.attributes.defend.copies import PSEUDONYMS
 from leakgauge.attributes.defend.marks import Hashes, Marks, keyed_hashes, link_marks
+from leakgauge.attributes.rounds import attribute_rows
 from leakgauge.attributes.values import MAX_ATTRIBUTES
 from leakgauge.engines.engine import Engine, Pieces, numbers
 from leakgauge.engines.hashing import hash_of, seeded_draws
@@ -56,7 +57,7 @@ class ReleaseWriter:
             others = names["user" if table == "edges" else "item"].whole()
             inputs = rows[table], names["user"].whole(), others, *self.marks.of_ends(table)
             self._save(table, *_of_links(table, released), *inputs)
-        wide, has_others = _sort_attributes(self.engine, released.attributes, audited)
+        wide, has_others = _sort_attributes(self.engine, released, audited)
         inputs = released.attributes, released.links.friends, names["user"], self.marks.users
         if wide:
             schema = pa.schema(dict.fromkeys(["user", *wide], pa.string()))
@@ -132,27 +133,23 @@ def _of_links(table: str, graph: Graph) -> tuple[pa.Schema, Writable]:
 
 
 def _sort_attributes(
-    engine: Engine, rows: Rows, audited: Collection[str]
+    engine: Engine, graph: Graph, audited: Collection[str]
 ) -> tuple[list[str], bool]:
     """The attributes that can be columns of `profiles`, and whether there are any others.
 
     One cannot if a user has several values of it, or if its name would be no heading of its own.
     """
 
-    def count(own: pa.Table) -> tuple[int, Counter[str], set[str]]:
+    def count(own: pa.Table) -> tuple[int, list[str]]:
         pairs = own.group_by(["attribute", "id"]).aggregate([("value", "count")])
-        several = pairs.filter(pc.field("value_count") > 1)["attribute"].unique().to_pylist()
-        sizes = Counter(
-            {row["values"]: row["counts"] for row in own["attribute"].value_counts().to_pylist()}
-        )
-        return len(own), Counter(dict(sizes.most_common(MAX_ATTRIBUTES))), set(several)
+        return len(own), pairs.filter(pc.field("value_count") > 1)["attribute"].unique().to_pylist()
 
-    totals, by_chunk, several = zip(*engine.ask(count, rows), strict=True)
-    sizes, excluded = sum(by_chunk, Counter[str]()), set(audited).union(*several)
+    totals, several = zip(*engine.ask(count, graph.attributes), strict=True)
+    sizes, excluded = attribute_rows(engine, graph, ()), set(audited).union(*several)
     headings = Counter(["user", *map(normalized_heading, sizes)])
     wide = [
         name
-        for name, _ in sizes.most_common(MAX_ATTRIBUTES)
+        for name in [*sizes][:MAX_ATTRIBUTES]
         if name not in excluded and name == name.strip() and headings[normalized_heading(name)] == 1
         if not (INDEX_HEADING.fullmatch(name) or NO_HEADING.fullmatch(name))
     ]
