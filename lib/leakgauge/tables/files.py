@@ -178,7 +178,8 @@ def folder_doubts(table: TableFiles, schema: Schema, headings: Sequence[str]) ->
         return tuple(steps[-1 - levels_up[name]] for name in levels_up if name in headings)
 
     def named(entries: Sequence[Entry]) -> str:
-        return quoted([_name_within(location, file) for file in entries], most=MAX_NAMED_FILES)
+        within = (file.location.uri.removeprefix(f"{location.uri}/") for file in entries)
+        return quoted([name.removeprefix("file:") for name in within], most=MAX_NAMED_FILES)
 
     if empty := [file for file in files if not file.size]:
         yield doubt(
@@ -197,10 +198,6 @@ def folder_doubts(table: TableFiles, schema: Schema, headings: Sequence[str]) ->
             f"Some files of --{schema.name} look like copies of each other ({named(copies)}). A "
             "person who is read twice never looks unique, which hides risk. Keep one copy of each."
         )
-
-
-def _name_within(folder: Location, file: Entry) -> str:
-    return file.location.uri.removeprefix(f"{folder.uri}/").removeprefix("file:")
 
 
 def _find_copies(files: Sequence[Entry], folder_values: Callable[[Entry], object]) -> list[Entry]:
@@ -247,7 +244,9 @@ def open_lake(location: Location, files: Sequence[Location]) -> DataFrame | None
     """
     if [file.uri for file in files] == [location.uri]:
         return None
-    for folder in _folders_around(location, files):
+    one_per_folder = {file.uri.rpartition("/")[0]: file for file in files}.values()
+    above = (folder for file in one_per_folder for folder in file.parents())
+    for folder in {each.uri: each for each in [location, *above]}.values():
         if kind := _lake_format(folder):
             if folder.uri != location.uri:
                 raise InputError(
@@ -258,22 +257,9 @@ def open_lake(location: Location, files: Sequence[Location]) -> DataFrame | None
     return None
 
 
-def _folders_around(location: Location, files: Sequence[Location]) -> Iterator[Location]:
-    """The path itself, and then every folder above one of its files."""
-    seen = {location.uri}
-    yield location
-    for file in {file.uri.rpartition("/")[0]: file for file in files}.values():
-        for folder in file.parents():
-            if folder.uri not in seen:
-                seen.add(folder.uri)
-                yield folder
-
-
 def _lake_format(folder: Location) -> str | None:
     try:
-        if any(
-            ".metadata.json" in entry.location.name for entry in (folder / "metadata").entries()
-        ):
+        if any(".metadata.json" in each.location.name for each in (folder / "metadata").entries()):
             return "Iceberg"
         return next((kind for kind, name in LOG_FOLDERS.items() if (folder / name).exists()), None)
     except Py4JJavaError:  # the user may not be allowed to read a folder above the input

@@ -228,10 +228,8 @@ def _read_rows(files: list[Location], layout: Layout, is_large: bool) -> DataFra
         }
     )
     wanted = [
-        f"{_field_sql(position, layout)} as _{position}"
-        if position < layout.width
-        else f"_{position}"
-        for position in selection.wanted
+        f"{_field_sql(at, layout)} as _{at}" if at < layout.width else f"_{at}"
+        for at in selection.wanted
     ]
     return rows.selectExpr(*wanted, "_odd_kind", "_line", "_file", "_delimiter")
 
@@ -264,12 +262,11 @@ def _split_rows(files: list[Location], layout: Layout, by_line: bool) -> DataFra
     """
     is_spaced = layout.delimiter == WHITESPACE
     width = 1 if is_spaced else layout.width
+    names = [f"_{position}" for position in range(width)]
     escape = "\\" if layout.selection.reading.options.escape == "backslash" else '"'
     rows = files[0].spark.read.csv(
         [file.pattern for file in files],
-        schema=", ".join(
-            [*(f"_{position} string" for position in range(width)), "_malformed string"]
-        ),
+        schema=", ".join(f"{name} string" for name in [*names, "_malformed"]),
         columnNameOfCorruptRecord="_malformed",
         header=layout.has_header and not layout.skips_first_rows,
         sep="\x01" if is_spaced else layout.delimiter.replace("\\", "\\\\"),
@@ -284,7 +281,7 @@ def _split_rows(files: list[Location], layout: Layout, by_line: bool) -> DataFra
         unescapedQuoteHandling="RAISE_ERROR",
     )
     # From here on one array holds the fields, so that a wide table's query stays small.
-    fields = F.expr(f"array({', '.join(f'_{position}' for position in range(width))})")
+    fields = F.expr(f"array({', '.join(names)})")
     file = F.input_file_name().alias("_file")
     if is_spaced:
         has_data = EDGE_DATA in layout.selection.headings[layout.width :]
@@ -299,10 +296,7 @@ def _split_rows(files: list[Location], layout: Layout, by_line: bool) -> DataFra
 
 
 def _field_sql(position: int, layout: Layout) -> str:
-    """The SQL for one field.
-
-    Building a `Column` for each of thousands would be a Java call each.
-    """
+    """As SQL, since building a `Column` for each of thousands would be a Java call each."""
     field = f"get({FIELDS}, {position})"
     return f"btrim({field}, '\"')" if layout.delimiter == WHITESPACE else field
 

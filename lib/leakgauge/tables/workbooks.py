@@ -127,20 +127,17 @@ def _cell_value(cell: Any) -> Any:
     """A cell's value, with whole numbers as integers, durations as text, and None if empty.
 
     A number so long that the spreadsheet has rounded it is written as 1.23E+18, which the checks
-    then refuse as an id.
+    then refuse as an id. It keeps 15 digits, or more if another program stored more.
     """
     if isinstance(cell, float) and cell.is_integer():
-        return int(cell) if abs(cell) < SMALLEST_ROUNDED else _with_exponent(cell)
+        if abs(cell) < SMALLEST_ROUNDED:
+            return int(cell)
+        return np.format_float_scientific(cell, min_digits=14).upper()
     if isinstance(cell, timedelta):
         return duration_text(cell.total_seconds())
     if isinstance(cell, str) and (duration := _ODS_DURATION.fullmatch(cell)):
         return duration.expand(r"\1\2:\3:\4")
     return None if cell == "" else cell
-
-
-def _with_exponent(number: float) -> str:
-    """With 15 digits, or more if another program than a spreadsheet stored more."""
-    return np.format_float_scientific(number, min_digits=14).upper()
 
 
 def _csv_line(row: list[Any]) -> str:

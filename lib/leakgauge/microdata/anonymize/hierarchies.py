@@ -35,6 +35,11 @@ from leakgauge.tables.numbers import Form, forms_of, number_in, number_spelling
 
 RecodingMethod = Literal["hierarchy", "ranges", "suppression"]
 
+_MERGED_NUMBERS = (
+    "In {!r}, equal numbers such as 3.0 and 3 were written in their commonest form, which merged "
+    "{}. If they are different codes, give the key a hierarchy with a line for each."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
@@ -125,7 +130,7 @@ def build_hierarchies(
             value = number_spelling(text, table.respelled[name]) if is_respelled else text
             rows[value], spellings[value] = rows[value] + typed[text], text
         if merged := len(typed) - len(rows):
-            caveats.append(_merged_numbers(heading, merged))
+            caveats.append(note(_MERGED_NUMBERS.format(heading, counted(merged, "spelling"))))
 
         values = sorted(rows.keys() - {MISSING, SUPPRESSED})
         method: RecodingMethod
@@ -161,14 +166,6 @@ def _count_texts(
                 "first, or move it from --keys to --drop."
             )
     return [dict(zip(*texts.to_pydict().values(), strict=True)) for texts in by_key]
-
-
-def _merged_numbers(heading: str, spellings: int) -> Caveat:
-    return note(
-        f"In {heading!r}, equal numbers such as 3.0 and 3 were written in their commonest form, "
-        f"which merged {counted(spellings, 'spelling')}. If they are different codes, give the key "
-        "a hierarchy with a line for each."
-    )
 
 
 # Round ranges, for an ordered key that has no file.

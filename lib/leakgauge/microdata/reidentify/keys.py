@@ -224,14 +224,9 @@ def _count_variants(
         batch = variants[first : first + VARIANTS_PER_PASS]
         counts = count_classes(engine, partial(_hashed, batch), len(batch), classes, parts)
         for variant, count in zip(batch, counts, strict=True):
-            yield KeyUniqueness(
-                [key.heading for key in variant.keys],
-                variant.change,
-                count.classes,
-                count.unique_rows,
-                count.rows_under_5,
-                variant.information_loss,
-            )
+            figures = count.classes, count.unique_rows, count.rows_under_5
+            headings = [key.heading for key in variant.keys]
+            yield KeyUniqueness(headings, variant.change, *figures, variant.information_loss)
 
 
 def _hashed(variants: Sequence[_Variant], classes: pa.Table) -> Iterator[pa.Table]:

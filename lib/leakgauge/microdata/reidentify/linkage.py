@@ -62,10 +62,8 @@ def in_labels_of(
 
     def is_coarse(name: str) -> bool:
         labels = distinct_texts(sample.rows[name])[0]
-        is_new = ~np.asarray(pc.is_in(labels, values[name].texts)) & np.asarray(
-            pc.not_equal(labels, MISSING)
-        )
-        return bool(np.any(is_new & ~values[name].read(labels).is_exact))
+        is_old = pc.or_(pc.is_in(labels, values[name].texts), pc.equal(labels, MISSING))
+        return not np.all(np.asarray(is_old) | values[name].read(labels).is_exact)
 
     if not any(map(is_coarse, keys)):
         return auxiliary
@@ -76,21 +74,17 @@ def in_labels_of(
             "original."
         )
     release = Release(table, values, sample)
-    best = gather(
-        engine, release, knowledge_of(engine, known, [auxiliary], release, keys), ()
-    ).top_class
+    knowledge = knowledge_of(engine, known, [auxiliary], release, keys)
+    best = gather(engine, release, knowledge, ()).top_class
 
     def best_classes(part: pa.Table) -> pa.Table:
         hashes = row_hashes(part, keys)
-        return (
-            part.select(keys).append_column("hash", pa.array(hashes)).filter(np.isin(hashes, best))
-        )
+        return with_cells(part.select(keys), {"hash": hashes}).filter(np.isin(hashes, best))
 
     found = pa.concat_tables(engine.ask(best_classes, classes.tables))
     labels = found.take(pc.index_in(pa.array(best), found["hash"].combine_chunks()))
-    rows = with_cells(
-        known.rows, {name: pc.coalesce(labels[name], known.rows[name]) for name in keys}
-    )
+    cells = {name: pc.coalesce(labels[name], known.rows[name]) for name in keys}
+    rows = with_cells(known.rows, cells)
     return replace(auxiliary, batches=engine.map(lambda _: rows, numbers(1)))
 
 

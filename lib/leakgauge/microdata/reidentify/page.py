@@ -36,7 +36,8 @@ def page(
     rules: Mapping[str, bool],
 ) -> AuditPage:
     # With --region, the rough estimate by region is what the user asked for, so it comes first.
-    regions, by_region, risk = _regions_table(found), bool(settings.region), found.audit
+    regions, risk = [_regions_table(found)], found.audit
+    leading, trailing = (regions, []) if settings.region else ([], regions)
     assert risk is not None
     title = f"Re-identifying {people(found.people)}"
     if settings.released:
@@ -63,11 +64,7 @@ def page(
                 class_sizes_chart(found),
                 _remedies_chart(found),
             ],
-            [
-                *([regions] if by_region else []),
-                release.views_table(risk),
-                _small_classes_table(found),
-            ],
+            [*leading, release.views_table(risk), _small_classes_table(found)],
         ),
         folded=[
             Section(
@@ -80,11 +77,7 @@ def page(
             Section(
                 "Other measures of the risk",
                 list(_in_population(found)),
-                tables=[
-                    _attackers_table(found),
-                    _sensitive_table(found),
-                    *([] if by_region else [regions]),
-                ],
+                tables=[_attackers_table(found), _sensitive_table(found), *trailing],
             ),
         ],
     )
@@ -185,14 +178,11 @@ def _small_classes_table(found: Reidentification) -> TextTable:
 
 def _keys_table(title: str, heading: str, ranked: Sequence[KeyUniqueness]) -> TextTable:
     header, rows = [heading, "unique rows", "rows in classes under 5", "classes"], []
-    are_changes = any(keys.change for keys in ranked)
-    if are_changes:
-        header.append("information lost")
     for keys in ranked[:MOST_SHOWN]:
         figures = [f"{count:,}" for count in (keys.unique_rows, keys.rows_under_5, keys.classes)]
-        if are_changes:
-            figures.append(number(keys.information_loss, ".1%"))
-        rows.append([keys.change or ", ".join(keys.keys), *figures])
+        loss = [number(keys.information_loss, ".1%")] if keys.change else []
+        rows.append([keys.change or ", ".join(keys.keys), *figures, *loss])
+    header += ["information lost"] if any(keys.change for keys in ranked) else []
     return TextTable(title, header, rows)
 
 
