@@ -116,6 +116,15 @@ def test_classes_are_formed_to_meet_the_limit(spark, people, recoding):
     assert value_gain(is_ill, is_ill.groupby(written.age).transform("mean")) <= 0.2
 
 
+def test_classes_are_formed_to_hide_how_two_secrets_combine(spark, people):
+    smokes = people.pay % 2
+    table = people.assign(smokes=smokes, ill=smokes ^ (people.clinic < "c4")).drop(columns="pay")
+    options = {"keys": ["clinic", "age"], "ordered": "age", "k": 5, "max_risk": 0.2}
+    with leakgauge.anonymize(table=table, sensitive=["ill", "smokes"], **options) as result:
+        written = result.tables["table"].toPandas()
+    assert (result.verdict, set(written.clinic), written.age.nunique() > 3) == ("pass", {"*"}, True)
+
+
 def test_k_alone_gives_no_pass_and_an_accepted_pattern_stays_in_the_table(spark, people, tmp_path):
     people.to_csv(tmp_path / "people.csv", index=False)
     options = "--table", tmp_path / "people.csv", "--keys=clinic,age", "--ordered=age", "--k=5"
@@ -180,6 +189,16 @@ def test_both_engines_find_the_same_in_files_of_another_tool(spark, people, tmp_
     assert task["singled_out"]["estimate"] == pytest.approx(is_unique.mean())
     matches = pd.read_parquet(tmp_path / "tiled/matches").astype({"age": int}).query("singled_out")
     assert len(matches.merge(people[is_unique])) == len(matches) == is_unique.sum()
+
+
+def test_both_engines_subtract_two_files(spark, people):
+    table = people.drop(columns=["age", "pay"]).assign(ill=people.pay % 3)
+    files = [table.sample(frac=1, random_state=0), table[2:].sample(frac=1, random_state=1)]
+    for engine in ("task", "tiled"):
+        options = {"keys": "clinic", "sensitive": "ill", "max_risk": 0.2, "engine": engine}
+        with leakgauge.reidentify(table=table, released=files, **options) as result:
+            assert (result.verdict, result.risk.estimate) == ("fail", 1)
+            assert "publish only one" in result.summary["next_step"]["advice"]
 
 
 def test_a_release_with_other_headings_leads_to_them_and_then_to_a_table(spark, people, tmp_path):

@@ -383,15 +383,109 @@ def test_rows_that_stay_in_the_order_of_a_hidden_key_give_it_away():
     assert "'town'" in audited(PEOPLE.loc[order], [SAFE.loc[order]], **options).giveaways[0].what
     by_age = SAFE.loc[PEOPLE.sort_values("age").index]
     assert "'age'" in audited(PEOPLE, [by_age], **options).giveaways[0].what
-    assert passes(audited(PEOPLE, [SAFE], **options))
     assert passes(audited(PEOPLE, [SAFE.sort_values(list(SAFE))], **options))
-    homes = audited(PEOPLE.assign(home=HOMES), [SAFE], household=("home",), **options)
-    assert homes.giveaways[0].what == "which rows are one household's"
+    assert not passes(audited(PEOPLE.assign(home=HOMES), [SAFE], household=("home",), **options))
     table = PEOPLE.assign(home=HOMES, member=PEOPLE.groupby(HOMES).cumcount())
     by_home = SAFE.assign(member=table.member).iloc[np.argsort(-HOMES, kind="stable")]
     options |= {"household": ("home",), "keep": ("member",)}
-    assert audited(table, [by_home], **options).giveaways == homes.giveaways
+    assert (
+        audited(table, [by_home], **options).giveaways[0].what == "which rows are one household's"
+    )
     assert passes(audited(table, [shuffled(by_home)], **options))
+
+
+ORDERS = {
+    "the same": SAFE,
+    "backwards": SAFE[::-1],
+    "a few rows left out": SAFE.drop(index=range(3, 3_000, 40)),
+    "half of the rows, backwards": SAFE.sample(frac=0.5, random_state=0).sort_index()[::-1],
+    "sorted by class": SAFE.sort_values(["age", "sex"], kind="stable"),
+    "no keys": SAFE.assign(age="*", sex="*"),
+    "other secrets": SAFE.assign(ill=town(1).ill),
+    "numbered rows": SAFE.assign(row=np.arange(3_000)),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_rows_in_the_tables_order_fail_and_pass_once_they_are_shuffled(order):
+    options, release = {"keys": KEYS, "sensitive": ("ill",)}, ORDERS[order]
+    for pieces in (1, 3):
+        (found,) = audited(PEOPLE, [release], pieces=pieces, **options).giveaways
+        assert (found.column, found.what.startswith("whose each row is")) == (None, True)
+    assert passes(audit(PEOPLE, release.drop(columns="row", errors="ignore")))
+
+
+@pytest.mark.parametrize("by", [["sex"], ["sex", "age"], ["sex", "age", "ill"]])
+def test_two_tables_may_be_sorted_by_what_is_published(by):
+    table, release = PEOPLE.loc[SAFE.sort_values(by).index], shuffled(SAFE).sort_values(by)
+    assert passes(audited(table, [release], keys=KEYS, sensitive=("ill",)))
+
+
+@pytest.mark.parametrize("kind", ["bits", "codes", "numbers"])
+def test_two_secrets_fail_if_the_keys_tell_how_they_combine(kind):
+    one, other = RANDOM.integers(2, size=3_000), RANDOM.integers(8, size=3_000)
+    first, second = {
+        "bits": (one, one ^ IS_NORTH),
+        "codes": (
+            np.array(list("abcdefgh"))[other],
+            np.array(list("abcdefgh"))[(other + NUMBER) % 8],
+        ),
+        "numbers": (one + RANDOM.random(3_000), (one ^ IS_NORTH) + RANDOM.random(3_000)),
+    }[kind]
+    table, options = with_secret(first).assign(more=second), {"keys": KEYS[::2]}
+    for alone, dropped in (("ill", "more"), ("more", "ill")):
+        assert passes(audit(table, sensitive=(alone,), drop=(dropped,), **options))
+    for released in ([], [table]):
+        risk = audit(table, *released, sensitive=("ill", "more"), **options)
+        assert (risk.risk.low > 0.5, risk.headline.attack[:13]) == (True, "ill and more:")
+    related = table.assign(
+        **table[["ill", "more"]].sample(frac=1, random_state=0).reset_index(drop=True)
+    )
+    assert passes(audit(related, sensitive=("ill", "more"), **options))
+
+
+FEWER = {
+    "one left": (SAFE, SAFE[1:]),
+    "a few left": (SAFE[5:], SAFE),
+    "some left and some joined": (SAFE[3:], SAFE[:-3]),
+    "many left who were ill": (SAFE, SAFE.drop(index=SAFE[SAFE.ill == "yes"].index[:60])),
+    "a key is gone too": (SAFE, SAFE[2:].drop(columns="sex")),
+}
+
+
+@pytest.mark.parametrize("change", FEWER)
+def test_two_files_fail_if_their_difference_shows_who_joined_or_left(change):
+    risk = audit(PEOPLE, *FEWER[change])
+    assert risk.separate_risk.high < LIMIT < 0.4 < risk.risk.low
+    assert risk.smallest_crowd < 5
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        pytest.param((SAFE, SAFE[1_000:]), id="a third left"),
+        pytest.param((SAFE[:2_000], SAFE[1_000:]), id="many left and joined"),
+        pytest.param((SAFE, SAFE.assign(ill=town(1).ill)), id="new noise"),
+        pytest.param((SAFE, SAFE.assign(age=SAFE.age.mask(SAFE.index < 3, "*"))), id="recoded"),
+    ],
+)
+def test_two_files_pass_if_their_difference_is_nobodys_row(files):
+    assert passes(audit(PEOPLE, *files))
+
+
+def test_two_files_fail_if_their_bands_differ_by_single_people():
+    table = PEOPLE.assign(age=RANDOM.permutation(3_000))[["age", "ill"]]
+
+    def banded(shift):
+        ages = table.age.groupby(((table.age - shift) // 100).clip(0))
+        return table.assign(age=ages.transform(lambda own: f"{own.min()}-{own.max()}"))
+
+    risk = audit(table, banded(0), banded(1), keys=("age",))
+    assert (risk.separate_crowd, risk.smallest_crowd) == (99, 1)
+    assert risk.singled_out.share == pytest.approx(29 / 3_000)
+    assert risk.separate_risk.high < LIMIT < 0.5 < risk.risk.low
+    risk = audit(table, banded(0), banded(50), keys=("age",))
+    assert (passes(risk), risk.smallest_crowd) == (True, 50)
 
 
 def test_two_kept_numbers_may_give_a_key_between_them():

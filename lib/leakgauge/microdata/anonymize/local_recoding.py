@@ -35,7 +35,7 @@ from leakgauge.microdata.headings import column_name
 from leakgauge.microdata.release.forest import learn_lifts, pattern_groups
 from leakgauge.microdata.release.guessing import chances_with
 from leakgauge.microdata.release.labels import Values
-from leakgauge.microdata.release.questions import Secret, secret_of
+from leakgauge.microdata.release.questions import Secret, secrets_of
 
 BLOCK_ROWS = 100_000  # about the most distinct rows in a block
 # A table of one block with at most so many key cells gets the longer search.
@@ -198,12 +198,12 @@ def _balancing(
         return chances_with(secret, common, pd.DataFrame(lifts).groupby(each).mean().to_numpy())
 
     # The questions are the block's own, since the audit's are only about its sample's values.
-    secrets = [
-        secret_of(heading, Values.of(sample[column_name(heading)], None, decimal), sample, keys)
+    columns = {
+        heading: Values.of(sample[column_name(heading)], None, decimal)
         for heading, decimal in balance.secrets.items()
-    ]
-    secrets = [secret for secret in secrets if secret.questions]
-    held = [secret.held_in(rows[secret.name]) for secret in secrets]
+    }
+    secrets = secrets_of(columns, sample, sample, keys)
+    held = [secret.held_in(rows) for secret in secrets]
     by_key = zip(target.hierarchies.items(), places.T, strict=True)
     return BalancingProblem(
         [key.nodes[target.floors[name] :, values] for (name, key), values in by_key],

@@ -126,7 +126,9 @@ def targets_to_try(
     secrets = [scoring.secret for scoring in scorings]
     held, common = zip(*((scoring.held, scoring.common) for scoring in scorings), strict=True)
     mix = Mix.of(secrets, scored.shares, np.ones(len(scored)), held, common)
-    decimals = {secret.heading: secret.values.features.decimal for secret in secrets}
+    decimals = {
+        each: original.values[column_name(each)].features.decimal for each in settings.sensitive
+    }
 
     @cache
     def gains(name: str) -> Reals:

@@ -7,7 +7,8 @@
 | copied rows | beside a control group, the rows that differ least in all columns |
 | middles of ranges | the nearest rows, where a range may have been laid around the true value |
 
-`published.py` uses the first on a table as its own original, and `joining.py` on several releases.
+`published.py` uses the first on a table as its own original, and `joining.py` and
+`subtracting.py` on several releases.
 """
 
 from __future__ import annotations
@@ -18,25 +19,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.arrays import Integers, Reals
+from leakgauge.arrays import Reals
 from leakgauge.engines.engine import Engine
-from leakgauge.microdata.cells import TidyTable
 from leakgauge.microdata.headings import column_name, column_names
-from leakgauge.microdata.release.evidence import (
-    Evidence,
-    Release,
-    gather,
-    knowledge_of,
-)
-from leakgauge.microdata.release.guessing import Scoring, Shares, tally_guesses
+from leakgauge.microdata.release.evidence import Evidence, Knowledge, Release, gather, knowledge_of
+from leakgauge.microdata.release.guessing import Shares
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.people import People
-from leakgauge.microdata.release.questions import Secret, secret_of
+from leakgauge.microdata.release.questions import Secret, secrets_of
+from leakgauge.microdata.release.scoring import Scoring
 from leakgauge.microdata.release.search import TOLERANCE
 from leakgauge.microdata.release.singling import (
     NEAR_SHARES,
     SingledOut,
-    near_rows,
+    copied_rows,
     own_row_chances,
     singled_out,
 )
@@ -80,17 +76,31 @@ class Attacker:
         settings, table = original.settings, original.table
         keys = table.has(settings.keys)
         seen = [name for name in column_names(keys) if name in released.column_names]
-        secrets = (
-            secret_of(heading, original.values[column_name(heading)], released, seen)
-            for heading in table.has(settings.sensitive)
+        columns = {
+            each: original.values[column_name(each)] for each in table.has(settings.sensitive)
+        }
+        secrets, places = (
+            secrets_of(columns, original.people.rows, released, seen),
+            original.places(keys),
         )
-        places = original.places(keys) if keys else np.zeros((len(original.people), 1), int)
-        scorings = [
-            Scoring(each, original.people, places, settings.seed)
-            for each in secrets
-            if each.questions
-        ]
-        return cls(original, scorings)
+        return cls(
+            original, [Scoring(each, original.people, places, settings.seed) for each in secrets]
+        )
+
+    @property
+    def secrets(self) -> list[Secret]:
+        return [scoring.secret for scoring in self.scorings]
+
+    def fewer(self, *releases: Release) -> People:
+        """The people for a search that takes longer."""
+        rows = max(release.table.rows for release in releases)
+        return self.original.people.first(max(LEAST_SOUGHT, MAX_PAIRS // rows))
+
+    def knowledge(
+        self, engine: Engine, people: People, release: Release, known: Sequence[str]
+    ) -> Knowledge:
+        sources = [each for each in (self.original.table, self.original.control) if each]
+        return knowledge_of(engine, people, sources, release, column_names(known))
 
     def against(self, engine: Engine, release: Release, known: Sequence[str]) -> Iterator[Attack]:
         """The attacks on one release by someone who knows the columns with these headings."""
@@ -100,85 +110,48 @@ class Attacker:
         assert fitting.by_row is not None
         people, crowds, _ = fitting.by_row
         is_unmatched = people.is_everyone and fitting.matched_rows < 1 - MAX_UNFITTED
-        has_control = self.original.control is not None
-        if has_control or is_unmatched or np.mean(crowds == 0) > MAX_UNFITTED:
-            sought, rows = self.fewer(release)
-            evidence, twins = self._gather(engine, release, known, sought, is_nearest=True)
-            nearest = self.judged("nearest rows", evidence, known, sought, rows, twins)
-            near = near_rows("copied rows", evidence, sought) if has_control else ()
-            yield replace(nearest, singled_out=[*nearest.singled_out, *near], least_crowd=np.inf)
-
-    def middles(self, engine: Engine, release: Release, known: Sequence[str]) -> Attack:
-        values = {
-            name: replace(own, by_middles=name in column_names(known))
-            for name, own in release.values.items()
-        }
-        sought, rows = self.fewer(release)
-        evidence, twins = self._gather(engine, replace(release, values=values), known, sought, True)
-        return replace(
-            self.judged("middles of ranges", evidence, known, sought, rows, twins),
-            least_crowd=np.inf,
-        )
+        if self.original.control or is_unmatched or np.mean(crowds == 0) > MAX_UNFITTED:
+            yield self.nearest_rows(engine, release, known)
 
     def fitting_rows(
         self, engine: Engine, release: Release, known: Sequence[str], name: str = "fitting rows"
     ) -> Attack:
-        people = self.original.people
-        evidence, twins = self._gather(engine, release, known, people)
-        is_own = release.table is self.original.table
-        found = self.judged(
-            name, evidence, known, people, np.arange(len(people)), twins, not is_own
-        )
+        people, may_be_recoded = self.original.people, release.table is not self.original.table
+        knowledge = self.knowledge(engine, people, release, known)
+        evidence = gather(engine, release, knowledge, self.secrets)
+        found = self.judged(name, evidence, known, people, knowledge.twins, may_be_recoded)
         return replace(found, matched_rows=min(1.0, evidence.matched_rows / release.table.rows))
 
-    def copied_rows(self, engine: Engine, release: Release, headings: Sequence[str]) -> Attack:
-        sought, _ = self.fewer(release)
-        evidence, _ = replace(self, scorings=())._gather(engine, release, headings, sought, True)
-        return Attack(singled_out=list(near_rows("copied rows", evidence, sought)))
+    def nearest_rows(
+        self, engine: Engine, release: Release, known: Sequence[str], name: str = "nearest rows"
+    ) -> Attack:
+        knowledge = self.knowledge(engine, people := self.fewer(release), release, known)
+        evidence = gather(engine, release, knowledge, self.secrets, is_nearest=True)
+        found = self.judged(name, evidence, known, people, knowledge.twins)
+        copied = copied_rows(evidence.distance, people) if self.original.control else ()
+        return replace(found, singled_out=[*found.singled_out, *copied], least_crowd=np.inf)
 
-    def control_is_copied(self, engine: Engine, release: Release, headings: Sequence[str]) -> bool:
-        """Whether the release is much nearer to the control's people than real other people are."""
-        sought, _ = self.original.people.first(CONTROL_ROWS)
-        table = replace(
-            self.original.release_of(engine, self.original.table), values=release.values
-        )
-        distances = [
-            replace(self, scorings=())
-            ._gather(engine, each, headings, sought, True)[0]
-            .distance[sought.in_control]
-            for each in (table, release)
-        ]
+    def copies(self, engine: Engine, release: Release, headings: Sequence[str]) -> Attack:
+        """Who has a near copy in all these columns, and whether the control's people have too many.
+
+        They do if the release is much nearer to them than the table's real people are.
+        """
+
+        def distances(people: People, rows: Release) -> Reals:
+            knowledge = self.knowledge(engine, people, rows, headings)
+            return gather(engine, rows, knowledge, (), is_nearest=True).distance
+
+        people, few = self.fewer(release), self.original.people.first(CONTROL_ROWS)
+        table = Release(self.original.table, release.values, self.original.people)
+        real, released = (distances(few, each)[few.in_control] for each in (table, release))
+        limits = np.quantile(real, NEAR_SHARES, method="lower")[:, None] + TOLERANCE
         times_the_rows = max(1, release.table.rows / table.table.rows)
-        for limit in np.quantile(distances[0], NEAR_SHARES, method="lower"):
-            real, released = (np.mean(each <= limit + TOLERANCE) for each in distances)
-            if released > 1 - (1 - real) ** times_the_rows + MAX_NEARER + 1 / np.sqrt(
-                len(distances[0])
-            ):
-                return True
-        return False
-
-    @property
-    def sources(self) -> list[TidyTable]:
-        return [each for each in (self.original.table, self.original.control) if each]
-
-    @property
-    def secrets(self) -> list[Secret]:
-        return [scoring.secret for scoring in self.scorings]
-
-    def fewer(self, release: Release) -> tuple[People, Integers]:
-        """The people for a search that takes longer, and their rows among all the scored ones."""
-        return self.original.people.first(max(LEAST_SOUGHT, MAX_PAIRS // release.table.rows))
-
-    def _gather(
-        self,
-        engine: Engine,
-        release: Release,
-        known: Sequence[str],
-        people: People,
-        is_nearest: bool = False,
-    ) -> tuple[Evidence, Reals | None]:
-        knowledge = knowledge_of(engine, people, self.sources, release, column_names(known))
-        return gather(engine, release, knowledge, self.secrets, is_nearest), knowledge.twins
+        expected = 1 - np.mean(real > limits, axis=1) ** times_the_rows
+        excess = np.mean(released <= limits, axis=1) - expected
+        return Attack(
+            singled_out=list(copied_rows(distances(people, release), people)),
+            control_is_copied=bool(excess.max() > MAX_NEARER + 1 / np.sqrt(len(real))),
+        )
 
     def judged(
         self,
@@ -186,24 +159,17 @@ class Attacker:
         evidence: Evidence,
         known: Sequence[str],
         people: People,
-        rows: Integers,
-        twins: Reals | None,
+        twins: Reals | None = None,
         may_be_recoded: bool = False,
     ) -> Attack:
-        """`people` are those `rows` of the scored ones."""
         has_control = self.original.control is not None
-        places = self.original.places(known[:MAX_LEARNED_COLUMNS])[rows]
-        tallies: dict[str, list[TalliedAttack]] = {
-            each: [] for each in BASELINES[: 2 - has_control]
-        }
-        found = Shares.of(evidence, self.secrets)
-        for shares, scoring in zip(found, self.scorings, strict=True):
+        places = self.original.places(known[:MAX_LEARNED_COLUMNS])[people.places]
+        tallies = {each: list[TalliedAttack]() for each in BASELINES[: 2 - has_control]}
+        for shares, scoring in zip(Shares.of(evidence, self.secrets), self.scorings, strict=True):
             for baseline, attacks in tallies.items():
-                attacks += tally_guesses(
-                    name, shares, scoring, people, rows, places, baseline, may_be_recoded
-                )
+                attacks += scoring.tallies(name, shares, people, places, baseline, may_be_recoded)
         chances = own_row_chances(evidence, people, twins)
-        crowds = np.divide(1, evidence.top_chance, np.zeros(len(people)), where=evidence.weight > 0)
+        crowds = np.divide(1, evidence.top_chance, np.zeros(len(people)), where=evidence.top > 0)
         # In a sample, it is only estimated how many people's rows a class holds.
         is_counted = not has_control and (people.is_everyone or not people.have_several_rows)
         return Attack(

@@ -7,21 +7,19 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-import pyarrow as pa
 
-from leakgauge.caveats import Caveat, warning
+from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import Engine
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
-from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.release import doubts, order
 from leakgauge.microdata.release.attacks import MAX_UNFITTED, Attack, Attacker
-from leakgauge.microdata.release.evidence import Release
 from leakgauge.microdata.release.findings import TableRisk, describe_pattern
-from leakgauge.microdata.release.giveaways import find_giveaways
-from leakgauge.microdata.release.inputs import Original, Roles, within
+from leakgauge.microdata.release.giveaways import Giveaway, find_giveaways
+from leakgauge.microdata.release.inputs import Original, within
 from leakgauge.microdata.release.joining import attack_together
 from leakgauge.microdata.release.people import first_rows
 from leakgauge.microdata.release.published import Published, attack_own_classes
+from leakgauge.microdata.release.roles import ReleasedFile, Roles
 from leakgauge.microdata.release.singling import SingledOut
 from leakgauge.microdata.release.ties import find_repeating
 from leakgauge.risk import VIEWS
@@ -37,68 +35,40 @@ def audit(
 ) -> tuple[TableRisk, list[Attack]]:
     """The risk of publishing these tables together. The only one may be the original itself."""
     settings, is_own = original.settings, published[0].table is original.table
-    roles = [
-        (Roles.of_earlier if each.is_earlier else Roles.of)(each.table, settings)
-        for each in published
-    ]
     with engine.stage("read the released cells") as stage:
-        releases = [original.release_of(stage, each.table) for each in published]
-        heads = [original.head if is_own else first_rows(stage, each.table) for each in published]
+        releases = [_opened(stage, original, each) for each in published]
         attacker = Attacker.of(original, releases[0].sample.rows)
-    if not is_own:
-        roles = [
-            _without_row_numbers(original, *each)
-            for each in zip(releases, heads, roles, strict=True)
-        ]
-    renamed: dict[str, str] = {}
 
-    attacks, caveats = list[Attack](), list[Caveat]()
-    for number, (each, release, own) in enumerate(zip(published, releases, roles, strict=True), 1):
+    attacks, caveats, giveaways = list[Attack](), list[Caveat](), list[Giveaway]()
+    renamed: dict[str, str] = {}
+    for number, (each, release) in enumerate(zip(published, releases, strict=True), 1):
         part = within(engine, f"file {number}" if len(published) > 1 else "")
-        found = list(attack_own_classes(part, attacker, each, release, own))
+        found = list(attack_own_classes(part, attacker, release))
         if not is_own:
             with part.stage("look for each person") as stage:
-                sought = list(_attack_release(stage, attacker, release, own, each.figures))
-            caveats += doubts.about_matching(original, each.name, release, own, sought)
+                sought = list(_attack_release(stage, attacker, release))
+            caveats += doubts.about_matching(original, release, sought)
             found += sought
-            if not each.is_earlier:
-                about_headings, guessed = doubts.about_headings(original, each.name, release, own)
-                caveats, renamed = [*caveats, *about_headings], renamed | guessed
-        read = [*own.keys, *own.secrets, *own.unnamed]
-        caveats += doubts.about_reading(each.name, release, read, settings)
-        if not is_own and order.is_aligned(original, release, heads[number - 1]):
-            caveats.append(
-                warning(
-                    f"{each.name} has its rows in the table's order. Shuffle them, if anyone "
-                    "could know that order."
-                )
-            )
         if each.is_earlier:  # whose classes may hold people who have left the table since
             found = [replace(attack, least_crowd=np.inf, is_earlier=True) for attack in found]
+        else:
+            about_headings, guessed = doubts.about_headings(original, release)
+            caveats, renamed = [*caveats, *about_headings], renamed | guessed
+            with part.stage("look at the other columns"):
+                giveaways += find_giveaways(original, release)
+        caveats += doubts.about_reading(release, settings)
         attacks += found
-    unnamed = [heading for own in roles for heading in own.unnamed]
+    unnamed = distinct_headings([heading for each in releases for heading in each.roles.unnamed])
     if len(published) > 1:
-        everything = [heading for own in roles for heading in own.all]
-        shared = [
-            heading
-            for heading in distinct_headings(unnamed)
-            if column_name(heading) in original.values
-        ]
+        everything = [heading for each in releases for heading in each.roles.all]
+        shared = [heading for heading in unnamed if column_name(heading) in original.values]
         with engine.stage("join the files") as stage:
             for needs in [[], shared] if shared else [[]]:
-                joined = attack_together(
-                    stage, attacker, releases, [*settings.keys, *needs], everything
-                )
+                known = [*settings.keys, *needs]
+                joined = attack_together(stage, attacker, releases, known, everything)
                 attacks += [replace(attack, needs=needs) for attack in joined]
-        caveats += doubts.about_chains(published, releases, everything)
-    with engine.stage("look at the other columns"):
-        giveaways = [
-            each
-            for file, release, head, own in zip(published, releases, heads, roles, strict=True)
-            if not file.is_earlier
-            for each in find_giveaways(original, release, head, own)
-        ]
-        repeating = find_repeating(original)
+        caveats += doubts.about_chains(releases, everything)
+    repeating = find_repeating(original)
     caveats += doubts.about_original(attacker, attacks, repeating)
 
     @cache
@@ -139,34 +109,28 @@ def audit(
     return risk, attacks
 
 
-def _without_row_numbers(
-    original: Original, release: Release, head: pa.Table, roles: Roles
-) -> Roles:
-    """Numbers that were given to the rows after they were shuffled tell an attacker nothing."""
+def _opened(engine: Engine, original: Original, published: Published) -> ReleasedFile:
+    table, is_own = published.table, published.table is original.table
+    release = original.release_of(engine, table)
+    roles = (Roles.of_earlier if published.is_earlier else Roles.of)(table, original.settings)
+    head = original.head if is_own else first_rows(engine, table)
 
     def is_row_number(heading: str) -> bool:
-        name = column_name(heading)
-        is_new = name not in original.table.headings or any(
-            form.fullmatch(heading) for form in (UNNAMED, INDEX_HEADING)
-        )
-        return (
-            is_new
-            and order.counts_rows(head[name])
-            and not order.is_aligned(original, release, head)
-        )
+        """It tells no more than the order of the rows, which is attacked by itself."""
+        is_nameless = any(form.fullmatch(heading) for form in (UNNAMED, INDEX_HEADING))
+        is_new = is_nameless or not original.table.has([heading])
+        return not is_own and is_new and order.counts_rows(head[column_name(heading)])
 
-    return replace(roles, unnamed=[each for each in roles.unnamed if not is_row_number(each)])
+    roles = replace(roles, unnamed=[each for each in roles.unnamed if not is_row_number(each)])
+    return ReleasedFile(
+        table, release.values, release.sample, published.name, roles, head, published.figures
+    )
 
 
-def _attack_release(
-    engine: Engine,
-    attacker: Attacker,
-    release: Release,
-    roles: Roles,
-    figures: Reidentification | None,
-) -> Iterator[Attack]:
+def _attack_release(engine: Engine, attacker: Attacker, release: ReleasedFile) -> Iterator[Attack]:
     """The attacks on a table that is not the original. The first is that by the keys."""
     original, settings = attacker.original, attacker.original.settings
+    roles, figures = release.roles, release.figures
 
     def shared(headings: Sequence[str]) -> list[str]:
         return [heading for heading in headings if column_name(heading) in release.values]
@@ -176,14 +140,18 @@ def _attack_release(
         found = attacker.against(engine, release, [*settings.keys, *needs])
         yield from (replace(attack, needs=needs) for attack in found)
     if original.control and (copied := shared([*roles.keys, *roles.secrets, *roles.kept, *needs])):
-        is_copied = attacker.control_is_copied(engine, release, copied)
-        yield replace(attacker.copied_rows(engine, release, copied), control_is_copied=is_copied)
+        yield attacker.copies(engine, release, copied)
     ordered = [name for name in column_names(shared(roles.keys)) if release.values[name].is_ordered]
     has_own_labels = figures and figures.unique_rows > MAX_UNFITTED * figures.rows
     if has_own_labels and not all(
-        order.are_exact(release.values[name], release.sample.rows[name]) for name in ordered
+        release.values[name].are_exact(release.sample.rows[name]) for name in ordered
     ):
-        yield attacker.middles(engine, release, settings.keys)
+        middles = {
+            name: replace(release.values[name], by_middles=True)
+            for name in column_names(shared(roles.keys))
+        }
+        by_middles = replace(release, values={**release.values, **middles})
+        yield attacker.nearest_rows(engine, by_middles, settings.keys, "middles of ranges")
     if shared(roles.person) and not is_among(settings.id, settings.keep):
         # Ids that were not replaced are known. A new one may equal an old one, with its keys by
         # chance.
@@ -207,7 +175,7 @@ class _Judged:
 
     @classmethod
     def of(cls, attacks: Sequence[Attack], baseline: str) -> _Judged:
-        nobody = SingledOut("", Estimate(0, 0, 0), 0)
+        nobody = SingledOut.counted("", 0)
         found = [each for attack in attacks for each in attack.singled_out] or [nobody]
         best = max(found, key=lambda each: (each.risk.low, each.risk.estimate))
         risk = replace(best.risk, high=max(each.risk.high for each in found))

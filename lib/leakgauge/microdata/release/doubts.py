@@ -14,10 +14,9 @@ from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.headings import column_name, column_names, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.microdata.release.attacks import Attack, Attacker
-from leakgauge.microdata.release.evidence import Release
-from leakgauge.microdata.release.inputs import Original, Roles
+from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.joining import nearly_unique
-from leakgauge.microdata.release.published import Published
+from leakgauge.microdata.release.roles import ReleasedFile
 from leakgauge.microdata.release.ties import Repeating
 from leakgauge.sentences import quoted, shell_option
 from leakgauge.statistics import Estimate, change, clopper_pearson
@@ -92,8 +91,9 @@ def _share_in_both(original: Original) -> Estimate:
 
 
 def about_matching(
-    original: Original, name: str, release: Release, roles: Roles, attacks: Sequence[Attack]
+    original: Original, release: ReleasedFile, attacks: Sequence[Attack]
 ) -> Iterator[Caveat]:
+    name, roles = release.name, release.roles
     if original.control:
         if unknown := [each for each in roles.unnamed if column_name(each) not in release.values]:
             yield doubt(
@@ -109,18 +109,15 @@ def about_matching(
 
 
 def about_headings(
-    original: Original, name: str, release: Release, roles: Roles
+    original: Original, release: ReleasedFile
 ) -> tuple[list[Caveat], dict[str, str]]:
     """A key or a secret that a release lacks may be there under another heading.
 
     Also returns each such column's likely heading, or an empty one if its cells do not tell.
     """
     settings, caveats, likely = original.settings, list[Caveat](), dict[str, str]()
-    new = [
-        each
-        for each in (*roles.unnamed, *roles.kept)
-        if column_name(each) not in original.table.headings
-    ]
+    name, roles = release.name, release.roles
+    new = [each for each in (*roles.unnamed, *roles.kept) if not original.table.has([each])]
     links = nearly_unique(release, column_names(roles.kept))
 
     def share_read(heading: str, other: str) -> float:
@@ -159,26 +156,22 @@ def about_headings(
     return caveats, likely
 
 
-def about_chains(
-    published: Sequence[Published], releases: Sequence[Release], headings: Sequence[str]
-) -> Iterator[Caveat]:
+def about_chains(releases: Sequence[ReleasedFile], headings: Sequence[str]) -> Iterator[Caveat]:
     """Two files that only a third one links are not attacked together."""
     links = [set(nearly_unique(each, column_names(headings))) for each in releases]
     for first, middle, last in permutations(range(len(releases)), 3):
         is_linked = links[first] & links[middle] and links[middle] & links[last]
         if first < last and is_linked and not links[first] & links[last]:
             yield doubt(
-                f"{published[middle].name} links {published[first].name} to "
-                f"{published[last].name} by different columns. Such a chain is not attacked, so "
+                f"{releases[middle].name} links {releases[first].name} to "
+                f"{releases[last].name} by different columns. Such a chain is not attacked, so "
                 "the files cannot pass. Join two of them into one file first."
             )
 
 
-def about_reading(
-    name: str, release: Release, headings: Sequence[str], settings: KeySettings
-) -> Iterator[Caveat]:
-    """What could not be read of a published table, which `name` calls by its option."""
-    table = release.table
+def about_reading(release: ReleasedFile, settings: KeySettings) -> Iterator[Caveat]:
+    """What could not be read of a published table."""
+    name, table, roles = release.name, release.table, release.roles
     if unread := [each for each in table.saved.unread if not is_among(each, settings.drop)]:
         yield doubt(
             f"{name} has columns that could not be read, so it cannot pass: {quoted(unread)}. "
@@ -186,7 +179,7 @@ def about_reading(
         )
     if name != "--table" and (dropped := table.has(settings.drop)):
         yield note(f"{name} has {quoted(dropped)}, which --drop says will not be published.")
-    for heading in headings:
+    for heading in (*roles.keys, *roles.secrets, *roles.unnamed):
         if (values := release.values.get(column_name(heading))) is None or values.is_literal:
             continue
         labels, codes = distinct_texts(release.sample.rows[column_name(heading)])

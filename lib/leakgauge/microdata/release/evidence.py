@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from leakgauge.arrays import Floats, Integers, Reals
-from leakgauge.engines.engine import Engine
+from leakgauge.engines.engine import Engine, Pieces
 from leakgauge.engines.tables import by_hash, distinct_texts, parts_for, row_hashes, with_size
 from leakgauge.microdata.cells import TidyTable
 from leakgauge.microdata.release.labels import Values
 from leakgauge.microdata.release.people import People, as_texts
-from leakgauge.microdata.release.questions import Secret, released_answers
+from leakgauge.microdata.release.questions import Secret
 from leakgauge.microdata.release.search import TOLERANCE, boxes_of, search
 from leakgauge.microdata.sums import add_up
 
@@ -156,7 +156,8 @@ def gather(
     is_nearest: bool = False,
 ) -> Evidence:
     """The evidence of the rows that fit each person or, if `is_nearest`, that lie nearest."""
-    mail = _send_rows(engine, release, knowledge.names, knowledge.names, secrets)
+    names, parts = _columns_read(knowledge, secrets), parts_for(release.table.rows)
+    mail = send_rows(engine, release.table, knowledge.names, names, parts)
 
     def of_part(received: list[pa.Table]) -> Evidence:
         rows = pa.concat_tables(received)
@@ -166,7 +167,7 @@ def gather(
         per_row = np.ones(len(sizes)) if is_nearest else 1 / crowds
         weights, people = sizes * per_row, np.minimum(sizes, crowds)
         is_found = np.bincount(fits.indices, minlength=len(sizes)) > 0
-        answers = _answers(members[is_found], rows, knowledge, secrets)
+        answers = summed_answers(members[is_found], rows, knowledge.values, secrets)
         top, top_class = row_maxima(
             fits, (weights / people)[fits.indices], classes["hash"].to_numpy()
         )
@@ -204,7 +205,7 @@ def gather_joined(
     """
     parts = parts_for(sum(release.table.rows for release in releases))
     mail = [
-        _send_rows(engine, release, shared, known.names, secrets, parts)
+        send_rows(engine, release.table, shared, _columns_read(known, secrets), parts)
         for release, known in zip(releases, knowledge, strict=True)
     ]
     width = sum(secret.holds.shape[1] for secret in secrets)
@@ -217,19 +218,13 @@ def gather_joined(
         hashes = pd.Index(reduce(np.intersect1d, (rows["hash"].to_numpy() for rows in tables)))
         if not len(hashes):
             return nothing
-        sides, answers, answering = (
-            [],
-            np.zeros((len(hashes), width)),
-            np.zeros((len(hashes), width)),
-        )
+        sides, (answers, answering) = [], np.zeros((2, len(hashes), width))
         for rows, known in zip(tables, knowledge, strict=True):
             at = hashes.get_indexer(rows["hash"].to_numpy())
             rows, at = rows.filter(at >= 0), at[at >= 0]
             by_cells = sparse.csr_array((rows["size"].to_numpy(), (at, np.arange(len(at)))))
-            answers += _answers(by_cells, rows, known, secrets)
-            has_secret = [
-                [secret.name in known.values] * secret.holds.shape[1] for secret in secrets
-            ]
+            answers += summed_answers(by_cells, rows, known.values, secrets)
+            has_secret = [[each.is_in(known.values)] * each.holds.shape[1] for each in secrets]
             answering += np.outer(by_cells.sum(axis=1), np.concatenate([[], *has_secret]))
             if known.names:
                 classes, members = _classes_of(rows, known.names)
@@ -278,30 +273,22 @@ def _joined_pieces(
         )
 
 
-def _send_rows(
-    engine: Engine,
-    release: Release,
-    by: Sequence[str],
-    known: Sequence[str],
-    secrets: Sequence[Secret],
-    parts: int | None = None,
-) -> Any:
-    """Mail the distinct rows of the known and secret columns, by a `hash` of some columns."""
-    names = [*known, *(secret.name for secret in secrets if secret.name in release.values)]
-    return engine.send(
-        partial(
-            _hashed_rows, by, list(dict.fromkeys(names)), parts or parts_for(release.table.rows)
-        ),
-        release.table.batches,
-    )
+def send_rows(
+    engine: Engine, table: TidyTable, by: Sequence[str], names: Sequence[str], parts: int
+) -> Pieces[list[pa.Table]]:
+    """Mail the distinct rows in those `names` that it has, by a `hash` of the columns `by`."""
+    names = [name for name in dict.fromkeys(names) if name in table.headings]
+
+    def send(batch: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+        hashes = row_hashes(as_texts(batch, by), by) if by else np.zeros(len(batch), np.uint64)
+        rows = pa.table({"hash": hashes, **{name: as_texts(batch, [name])[name] for name in names}})
+        return by_hash(add_up(with_size(rows)), parts)
+
+    return engine.send(send, table.batches)
 
 
-def _hashed_rows(
-    by: Sequence[str], names: Sequence[str], parts: int, batch: pa.Table
-) -> Iterator[tuple[int, pa.Table]]:
-    hashes = pa.array(row_hashes(as_texts(batch, by), by))
-    rows = pa.table({"hash": hashes, **{name: as_texts(batch, [name])[name] for name in names}})
-    return by_hash(add_up(with_size(rows)), parts)
+def _columns_read(knowledge: Knowledge, secrets: Sequence[Secret]) -> list[str]:
+    return [*knowledge.names, *(name for secret in secrets for name in secret.names)]
 
 
 def _classes_of(rows: pa.Table, names: Sequence[str]) -> tuple[pa.Table, Any]:
@@ -312,13 +299,17 @@ def _classes_of(rows: pa.Table, names: Sequence[str]) -> tuple[pa.Table, Any]:
     return classes.append_column("size", pa.array(members.sum(axis=1))), members
 
 
-def _answers(groups: Any, rows: pa.Table, knowledge: Knowledge, secrets: Sequence[Secret]) -> Reals:
+def summed_answers(
+    groups: Any, rows: pa.Table, reading: Mapping[str, Values], secrets: Sequence[Secret]
+) -> Reals:
     """The sums of the released answers, for a sparse matrix of some groups by the rows."""
     sums = [np.zeros((groups.shape[0], 0))]
     for secret in secrets:
-        if values := knowledge.values.get(secret.name):
-            answers, codes = released_answers(secret, values, rows[secret.name])
-            by_cell = sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+        if secret.is_in(reading):
+            answers, codes = secret.released_in(rows, reading)
+            by_cell = sparse.csr_array(
+                (np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (len(codes), len(answers))
+            )
             sums.append(groups @ by_cell @ answers)
         else:
             sums.append(np.zeros((groups.shape[0], secret.holds.shape[1])))

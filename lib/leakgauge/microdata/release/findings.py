@@ -15,8 +15,9 @@ from leakgauge.microdata.headings import column_name, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.microdata.release.forest import MIN_LEAF_PEOPLE
 from leakgauge.microdata.release.giveaways import Giveaway
-from leakgauge.microdata.release.guessing import MIN_SURPRISE, Scoring, surprises
+from leakgauge.microdata.release.guessing import MIN_SURPRISE, surprises
 from leakgauge.microdata.release.inputs import Original
+from leakgauge.microdata.release.scoring import Scoring
 from leakgauge.microdata.release.singling import SingledOut
 from leakgauge.report.phrases import EXAMPLE_LIMIT
 from leakgauge.risk.assessment import Group
@@ -100,8 +101,7 @@ def _patterns_in(original: Original, scoring: Scoring, heading: str) -> Iterator
     groups, labels = np.arange(len(values)), list(map(repr, values.texts.to_pylist()))
     if values.is_ordered and np.median(values.rows) < MIN_VALUE_ROWS:
         groups = bands_of(groups, values.rows, PATTERN_BANDS)
-        ends = (np.flatnonzero(groups == band)[[0, -1]] for band in range(groups.max() + 1))
-        labels = [f"from {values.texts[low]} to {values.texts[high]}" for low, high in ends]
+        labels = values.band_names(groups)
     of_rows = groups[original.places([heading])[:, 0]]
     members = sparse.csr_array((original.people.shares, (of_rows, np.arange(len(of_rows)))))
     held, asked, common = members @ scoring.held, members @ scoring.is_asked, scoring.common
@@ -120,11 +120,9 @@ def _patterns_in(original: Original, scoring: Scoring, heading: str) -> Iterator
             more = f" or {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else ""
             # Of two answers, each as telling as the other, the rarer is named.
             weight = (inside - common[column]) * asked[high, column].sum() * (1 - common[column])
-            yield (
-                weight,
-                (
-                    f"{secret.heading!r} is {repr(name) if question.is_one_value else name} for "
-                    f"{inside:.0%} of the people whose {heading!r} is "
-                    f"{', '.join(named[:MOST_NAMED])}{more}, and for {outside:.0%} of the others."
-                ),
+            sentence = (
+                f"{secret.heading!r} is {repr(name) if question.is_one_value else name} for "
+                f"{inside:.0%} of the people whose {heading!r} is "
+                f"{', '.join(named[:MOST_NAMED])}{more}, and for {outside:.0%} of the others."
             )
+            yield weight, sentence

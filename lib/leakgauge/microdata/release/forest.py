@@ -63,22 +63,6 @@ def learn_lifts(
     )
 
 
-def decode_lifts(signs: Reals, targets: Floats, is_known: Flags, people: Integers) -> Reals:
-    """The targets' lifts as weighted sums of the `signs`, fitted on the other half of the people.
-
-    As in `learn_lifts`, they are 0 where they do not clearly go with the targets.
-    """
-    means = (targets * is_known).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
-    centred, signs = ((targets - means) * is_known).astype(np.float32), signs - signs.mean(axis=0)
-    lifts = np.zeros(targets.shape)
-    for half in (people % 2 == 0, people % 2 == 1):
-        weights = np.linalg.solve(
-            signs[half].T @ signs[half] + np.eye(signs.shape[1]), signs[half].T @ centred[half]
-        )
-        lifts[~half] = signs[~half] @ weights
-    return np.asarray(lifts * _slopes(lifts, centred, is_known * 1.0, people))
-
-
 def _features(
     places: Integers, rows: Integers, targets: Floats, weights: Reals, random: np.random.Generator
 ) -> Floats:

@@ -22,9 +22,11 @@ from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.groupings import bands_of
 from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.release import order, ties
+from leakgauge.microdata.release.alignment import is_aligned
 from leakgauge.microdata.release.evidence import Release, row_maxima
-from leakgauge.microdata.release.inputs import Original, Roles
+from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.labels import Values
+from leakgauge.microdata.release.roles import ReleasedFile, Roles
 from leakgauge.microdata.release.ties import varies_within
 from leakgauge.sentences import quoted
 from leakgauge.tables.features import Cells, ColumnFeatures
@@ -66,10 +68,8 @@ class Lookup:
             return sparse.eye_array(len(texts), format="csr"), codes
         places = np.arange(len(texts), dtype=np.int32)
         each_once = Cells(len(texts), places, texts, places)
-        features = ColumnFeatures.of(each_once)
-        return sparse.hstack(
-            [own.matrix > 0 for _, own in features.tokens(each_once)], "csr"
-        ), codes
+        tokens = [own.matrix > 0 for _, own in ColumnFeatures.of(each_once).tokens(each_once)]
+        return sparse.hstack(tokens, "csr"), codes
 
     def guesses(self, teaching: Integers, groups: Integers) -> Integers:
         """For every row, from the groups of the `teaching` rows. -1 where nothing is known."""
@@ -105,10 +105,9 @@ def _lookups(cells: pa.ChunkedArray) -> list[Lookup]:
     return [Lookup(cells, by_features=False), Lookup(cells[:FEATURE_ROWS], by_features=True)]
 
 
-def find_giveaways(
-    original: Original, release: Release, head: pa.Table, roles: Roles
-) -> Iterator[Giveaway]:
-    """The first thing that each kept column gives away. `head` has the release's first rows."""
+def find_giveaways(original: Original, release: ReleasedFile) -> Iterator[Giveaway]:
+    """The first thing that each kept column gives away, and what the order of the rows does."""
+    roles, head = release.roles, release.head
     settings, rows = original.settings, original.people.rows.filter(~original.people.in_control)
     is_own = release.table is original.table
     hidden = [] if is_own else [*settings.keys, *settings.sensitive]
@@ -148,7 +147,7 @@ def find_giveaways(
                 yield f"which rows are one {whose}'s"
         places = Values.of(head[name]).places(head[name])
         by_column = head.take(np.argsort(places, kind="stable"))
-        if places.max() > len(places) / 2 and order.is_aligned(original, release, by_column):
+        if places.max() > len(places) / 2 and is_aligned(original, release, by_column):
             yield INPUT_ORDER
 
     innocent = []
@@ -162,15 +161,14 @@ def find_giveaways(
         if together := _sum_up_to(original, release, innocent, column_name(heading)):
             yield Giveaway(together[0], f"{heading!r}, together with {quoted(together[1:])}")
             innocent.remove(together[0])
-    if not is_own:
-        if heading_of_key := order.sorting_key(original, release, head):
-            yield Giveaway(None, f"{heading_of_key!r}, by which they are sorted")
-        is_aligned = bool(groups) and order.is_aligned(original, release, head)
-        for whose, ids in groups.items():
-            if (is_aligned and order.keeps_together(original.head, ids)) or any(
-                order.follows_on(head[name]) for name in column_names(roles.kept)
-            ):
-                yield Giveaway(None, f"which rows are one {whose}'s")
+    if is_own:
+        return
+    if heading_of_key := order.sorting_key(original, release):
+        yield Giveaway(None, f"{heading_of_key!r}, by which they are sorted")
+    if groups and any(order.follows_on(head[name]) for name in column_names(roles.kept)):
+        yield from (Giveaway(None, f"which rows are one {whose}'s") for whose in groups)
+    if is_aligned(original, release, head):
+        yield Giveaway(None, "whose each row is, to anyone who knows the order of the table's rows")
 
 
 def unpublished_groups(original: Original, roles: Roles) -> dict[str, list[str]]:
@@ -205,7 +203,7 @@ def _sum_up_to(original: Original, release: Release, kept: Sequence[str], name: 
     """Kept numbers or times that give a coarsened one between them, as two dates give an age."""
     if len(kept) < 2 or not original.values[name].is_ordered:
         return []
-    if name in release.values and order.are_exact(release.values[name], release.sample.rows[name]):
+    if name in release.values and release.values[name].are_exact(release.sample.rows[name]):
         return []
 
     def numbers_in(name: str) -> Reals:
@@ -214,10 +212,8 @@ def _sum_up_to(original: Original, release: Release, kept: Sequence[str], name: 
         own = numbers[values.places(original.people.rows[name][:FEATURE_ROWS])]
         return np.asarray((own - np.nanmean(own)) / max(np.nanstd(own), 1e-300))
 
-    target, columns = (
-        numbers_in(name),
-        np.nan_to_num(np.column_stack([numbers_in(column_name(each)) for each in kept])),
-    )
+    target = numbers_in(name)
+    columns = np.nan_to_num(np.column_stack([numbers_in(column_name(each)) for each in kept]))
     target, columns = target[~np.isnan(target)], columns[~np.isnan(target)]
     if len(target) < MIN_TESTED * len(kept):
         return []
@@ -274,7 +270,6 @@ def _reveals(
     if accuracy := by_key.accuracy(kept_places, least_share):
         groups = np.zeros(len(values), int)
         groups[places] = by_key.guesses(everyone, kept_places)
-        labels, codes = distinct_texts(released)
-        guesses = np.rint(release.values[kept].read(labels).bounds()[0]).astype(int)[codes]
+        guesses = np.rint(release.values[kept].bounds_of(released)[0]).astype(int)
         return tells_more(groups, guesses, accuracy)
     return False

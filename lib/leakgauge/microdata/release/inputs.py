@@ -1,4 +1,4 @@
-"""Loading the original and what is released of it, and telling what role each column has."""
+"""Loading the original and what is released of it."""
 
 from __future__ import annotations
 
@@ -87,52 +87,6 @@ def _check_named_columns(tables: Sequence[Table], settings: KeySettings) -> None
             )
 
 
-@dataclass(frozen=True)
-class Roles:
-    """The columns of one table that are published, by their headings."""
-
-    keys: list[str]
-    secrets: list[str]
-    person: list[str]  # the column of ids, or none
-    household: list[str]  # all of its columns, or none
-    kept: list[str]  # which no outsider knows, the weights among them
-    unnamed: list[str]  # which no option names, so that they are taken as known
-
-    @classmethod
-    def of(cls, table: TidyTable, settings: KeySettings) -> Roles:
-        def published(*headings: str | None) -> list[str]:
-            return [each for each in table.has(headings) if not is_among(each, settings.drop)]
-
-        household = published(*settings.household)
-        household = household if len(household) == len(settings.household) else []
-        ties = [settings.id, *household]
-        kept = [
-            each for each in published(*settings.keep, settings.weights) if not is_among(each, ties)
-        ]
-        named = set(column_names([*settings.keys, *settings.sensitive, *ties, *kept]))
-        others = (heading for name, heading in table.headings.items() if name not in named)
-        keys, secrets = published(*settings.keys), published(*settings.sensitive)
-        return cls(keys, secrets, published(settings.id), household, kept, published(*others))
-
-    @classmethod
-    def of_earlier(cls, table: TidyTable, settings: KeySettings) -> Roles:
-        """For a table that is out already. Its own audit has seen to its other columns."""
-        keys, secrets = table.has(settings.keys), table.has(settings.sensitive)
-        named = column_names([*keys, *secrets])
-        return cls(
-            keys,
-            secrets,
-            [],
-            [],
-            [each for name, each in table.headings.items() if name not in named],
-            [],
-        )
-
-    @property
-    def all(self) -> list[str]:
-        return [*self.keys, *self.secrets, *self.person, *self.household, *self.kept, *self.unnamed]
-
-
 @dataclass(frozen=True, eq=False)
 class Original:
     """The table of real people, any control group, and those of both who are scored."""
@@ -142,6 +96,7 @@ class Original:
     control: TidyTable | None
     people: People
     head: pa.Table  # the table's first rows, in their order
+    tail: pa.Table  # its last rows, backwards
 
     @classmethod
     def of(cls, loader: Loader, table: TidyTable, control: TidyTable | None = None) -> Original:
@@ -149,7 +104,11 @@ class Original:
             people = draw_from(stage, table, loader.settings)
             if control:
                 people = people.with_control(draw_from(stage, control, loader.settings))
-            return cls(loader, table, control, people, first_rows(stage, table))
+            head = first_rows(stage, table)
+            tail = (
+                head[::-1] if len(head) == table.rows else first_rows(stage, table, backwards=True)
+            )
+            return cls(loader, table, control, people, head, tail)
 
     @property
     def settings(self) -> KeySettings:
@@ -164,9 +123,11 @@ class Original:
         return {name: self.loader.values_of(self.table, rows, name) for name in sorted(names)}
 
     def places(self, headings: Sequence[str]) -> Integers:
-        """The scored rows by these columns."""
-        names = column_names(headings)
-        return np.column_stack([self.values[name].places(self.people.rows[name]) for name in names])
+        """The scored rows by these columns. Without any, they all have one place."""
+        places = [
+            self.values[name].places(self.people.rows[name]) for name in column_names(headings)
+        ]
+        return np.column_stack(places or [np.zeros(len(self.people), int)])
 
     def release_of(self, engine: Engine, table: TidyTable) -> Release:
         """The table itself is read literally, and any other as labels for the table's values."""

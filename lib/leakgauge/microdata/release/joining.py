@@ -1,12 +1,11 @@
-"""Attacking several releases together, joined on whatever they share."""
+"""Attacking several releases together, joined on whatever they share, and subtracted."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import combinations, product
-from typing import Any
+from math import prod
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +14,8 @@ from pyarrow import compute as pc
 from leakgauge.engines.engine import Engine
 from leakgauge.microdata.headings import column_names
 from leakgauge.microdata.release.attacks import Attack, Attacker
-from leakgauge.microdata.release.evidence import (
-    Knowledge,
-    Release,
-    gather,
-    gather_joined,
-    knowledge_of,
-)
+from leakgauge.microdata.release.evidence import Release, gather, gather_joined
+from leakgauge.microdata.release.subtracting import attack_changed_people, attack_cut_classes
 
 # If fewer people than this are in the join on all shared columns, one may have changed between the
 # releases, and other joins are tried.
@@ -40,7 +34,8 @@ def attack_together(
 ) -> Iterator[Attack]:
     """Each two releases together, and all of them. `published` names what they may share."""
     for group in [*combinations(releases, 2), *([tuple(releases)] if len(releases) > 2 else [])]:
-        yield from _attack_group(engine, attacker, group, known, published)
+        for attack in _attack_group(engine, attacker, group, known, published):
+            yield replace(attack, is_joined=True)
 
 
 def _attack_group(
@@ -52,13 +47,26 @@ def _attack_group(
 ) -> Iterator[Attack]:
     unknown = [name for name in column_names(published) if name not in column_names(known)]
     shared = [name for name in unknown if all(name in each.table.headings for each in group)]
-    sought, rows = attacker.fewer(max(group, key=lambda release: release.table.rows))
-    knowledge = [
-        knowledge_of(engine, sought, attacker.sources, each, column_names(known)) for each in group
+    people = attacker.fewer(*group)
+    knowledge = [attacker.knowledge(engine, people, each, known) for each in group]
+    alone = [
+        gather(engine, each, own, attacker.secrets) if own.names else None
+        for each, own in zip(group, knowledge, strict=True)
     ]
-    if not any(each.names for each in knowledge):
+    if not any(alone):
         return
-    by_chance = cache(lambda: _joined_by_chance(engine, group, knowledge))
+    if shared and not attacker.original.control:  # the rows of a synthetic file are nobody's
+        if len(group) == 2:
+            yield from attack_changed_people(engine, attacker, group, column_names(known), shared)
+        if all(alone):
+            yield from attack_cut_classes(attacker, group, list(filter(None, alone)), known, people)
+
+    # The share of the people for whom a join would find some row, if it paired rows at random.
+    rows = max(each.table.rows for each in group)
+    fitting = (
+        own.crowd if own else each.table.rows for each, own in zip(group, alone, strict=True)
+    )
+    by_chance = np.mean(-np.expm1(-rows * prod(each / rows for each in fitting)))
 
     def join(files: Sequence[Release], names: Sequence[str]) -> tuple[float, list[Attack]]:
         """The share of people for whom it finds a row, and the attack if the link is true."""
@@ -66,10 +74,9 @@ def _attack_group(
         joined = float(np.mean(evidence.weight > 0))
         # A column that the table lacks may link nothing, as when each file has its own row numbers.
         is_real = set(names).issubset(attacker.original.table.headings)
-        if not is_real and 1 - joined > MAX_UNJOINED * (1 - by_chance()):
+        if not is_real and 1 - joined > MAX_UNJOINED * (1 - by_chance):
             return joined, []
-        found = attacker.judged("joined files", evidence, known, sought, rows, None)
-        return joined, [replace(found, is_joined=True)]
+        return joined, [attacker.judged("joined files", evidence, known, people)]
 
     for names in _joins(group[0], shared):
         joined, found = join(group, names)
@@ -123,18 +130,3 @@ def nearly_unique(release: Release, names: Sequence[str]) -> list[str]:
     rows = release.sample.rows
     present = (name for name in names if name in rows.column_names)
     return [name for name in present if len(rows[name].unique()) > NEARLY_UNIQUE * len(rows)]
-
-
-def _joined_by_chance(
-    engine: Engine, group: Sequence[Release], knowledge: Sequence[Knowledge]
-) -> float:
-    """The share of the people for whom a join would find some row, if it paired rows at random."""
-    rows = float(max(release.table.rows for release in group))
-    expected: Any = rows
-    for release, known in zip(group, knowledge, strict=True):
-        expected = (
-            expected
-            * (gather(engine, release, known, ()).crowd if known.names else release.table.rows)
-            / rows
-        )
-    return float(np.mean(-np.expm1(-expected)))

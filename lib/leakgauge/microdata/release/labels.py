@@ -136,6 +136,20 @@ class Values:
         middles = (self.rows.cumsum() - self.rows / 2) / self.rows.sum()
         return np.asarray(np.interp(places, np.arange(-1, len(self) + 1), [-1e-9, *middles, 1]))
 
+    def band_names(self, bands: Integers) -> list[str]:
+        """`bands` has the band of each of the first so many values, in rising order."""
+        ends = (np.flatnonzero(bands == band)[[0, -1]] for band in range(bands.max() + 1))
+        return [f"from {self.texts[first]} to {self.texts[last]}" for first, last in ends]
+
+    def bounds_of(self, cells: pa.ChunkedArray) -> tuple[Reals, Reals]:
+        """The lowest and the highest place that each cell stands for."""
+        labels, codes = distinct_texts(cells)
+        lows, highs = self.read(labels).bounds()
+        return lows[codes], highs[codes]
+
+    def are_exact(self, cells: pa.ChunkedArray) -> bool:
+        return bool(self.read(distinct_texts(cells)[0]).is_exact.all())
+
     def as_released_in(self, cells: pa.ChunkedArray) -> Values:
         """For reading a release, of which these are some cells."""
 

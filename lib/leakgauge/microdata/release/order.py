@@ -1,28 +1,26 @@
-"""What the order of rows gives away. Nothing else in the audit depends on it."""
+"""What the order of rows gives away. Only this and `alignment.py` depend on it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Reals
 from leakgauge.engines.hashing import hash_of, seeded_draws
 from leakgauge.engines.tables import distinct_texts
-from leakgauge.microdata.cells import is_known, joined_ids
+from leakgauge.microdata.cells import is_known
 from leakgauge.microdata.headings import column_name, column_names
-from leakgauge.microdata.release.evidence import Release
+from leakgauge.microdata.release.alignment import MAX_MISSES
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.labels import Values
+from leakgauge.microdata.release.roles import ReleasedFile
 from leakgauge.tables.numbers import numbers_in
 
 MIN_ROWS = 20
 MIN_ORDER = 0.9  # a rank correlation with the rows' places, or the share of steps that rise
-MAX_MISSES = 1 / 3  # of those that rows in a random order would have
-ALIGNED_ROWS = 1_000
 SHUFFLES = 8
 MIN_CHANGES = 0.1  # of the rows, that differ from the one before in a column that is not sorted
 MIN_FOLLOWING = 0.2  # of the wrong guesses at a cell, that the one before it saves
@@ -41,55 +39,31 @@ def follows_order(cells: pa.ChunkedArray) -> bool:
     return bool(max(abs(correlation), (1 + abs(steps.sum()) / changes) / 2) >= MIN_ORDER)
 
 
-def is_aligned(original: Original, release: Release, head: pa.Table) -> bool:
-    """Whether each of these released rows fits the person at the same place in the table."""
-    count = min(len(head), len(original.head))
-    places = np.unique(np.linspace(0, count - 1, ALIGNED_ROWS, dtype=int))
-    others = np.random.default_rng(0).permutation(len(places))
-    in_order, by_chance = np.ones((2, len(places)), bool)
-    for name, values in release.values.items():
-        if name in column_names([*original.settings.keys, *original.settings.sensitive]):
-            (own, _), (lows, highs) = (
-                _bounds(values, rows[name].take(places)) for rows in (original.head, head)
-            )
-            in_order &= (lows <= own) & (own <= highs)
-            by_chance &= (lows <= own[others]) & (own[others] <= highs)
-    misses, chance_misses = np.sum(~in_order), np.sum(~by_chance)
-    return bool(chance_misses >= MIN_ROWS / 2 and misses <= MAX_MISSES * chance_misses)
-
-
-def _bounds(values: Values, cells: pa.ChunkedArray) -> tuple[Reals, Reals]:
-    labels, codes = distinct_texts(cells)
-    lows, highs = values.read(labels).bounds()
-    return lows[codes], highs[codes]
-
-
-def sorting_key(original: Original, release: Release, head: pa.Table) -> str | None:
+def sorting_key(original: Original, release: ReleasedFile) -> str | None:
     """A key whose cells hide its exact values, while the order of the released rows shows them.
 
     If the rows are sorted by it, then the nth of them has the nth value. The other cells of the
     rows show whether that is so. It needs the first rows of both tables to be those of the same
     people.
     """
-    keys, theirs = column_names(original.settings.keys), original.head
+    keys, head, theirs = column_names(original.settings.keys), release.head, original.head
     if len(head) != len(theirs):
         return None
-    exact = [name for name, values in release.values.items() if are_exact(values, head[name])]
+    exact = [name for name, values in release.values.items() if values.are_exact(head[name])]
     shown = [name for name in keys if name in exact]
     if not (others := [name for name in exact if name not in keys]):
         return None
 
-    def codes(
-        rows: pa.Table, names: Sequence[str], values: Mapping[str, Values]
-    ) -> NDArray[np.uint64]:
-        return hash_of(
-            np.zeros(len(rows)), *(_bounds(values[name], rows[name])[0] for name in names)
-        )
+    def codes(rows: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
+        lows = (release.values[name].bounds_of(rows[name])[0] for name in names)
+        return hash_of(np.zeros(len(rows)), *lows)
 
-    groups, cells = (codes(head, names, release.values) for names in (shown, others))
-    true_groups, true_cells = (codes(theirs, names, release.values) for names in (shown, others))
-    places = np.arange(len(head))
-    labels = codes(head, [name for name in keys if name in release.values], release.values)
+    groups, cells = codes(head, shown), codes(head, others)
+    true_groups, true_cells = codes(theirs, shown), codes(theirs, others)
+    places, labels = (
+        np.arange(len(head)),
+        codes(head, [key for key in keys if key in release.values]),
+    )
     shuffles = np.empty((SHUFFLES, len(cells)), cells.dtype)  # among the rows of each class
     for seed, shuffled in enumerate(shuffles):
         shuffled[np.lexsort([places, labels])] = cells[
@@ -98,9 +72,9 @@ def sorting_key(original: Original, release: Release, head: pa.Table) -> str | N
     for heading in original.settings.keys:
         if (name := column_name(heading)) in exact:
             continue
-        values = _bounds(original.values[name], theirs[name])[0]
+        values = original.values[name].bounds_of(theirs[name])[0]
         lows, highs = (
-            _bounds(release.values[name], head[name])
+            release.values[name].bounds_of(head[name])
             if name in release.values
             else (-np.inf, np.inf)
         )
@@ -129,10 +103,6 @@ def counts_rows(cells: pa.ChunkedArray) -> bool:
     return bool(np.all(np.diff(numbers_in(cells)) == 1))
 
 
-def are_exact(values: Values, cells: pa.ChunkedArray) -> bool:
-    return bool(values.read(distinct_texts(cells)[0]).is_exact.all())
-
-
 def follows_on(cells: pa.ChunkedArray) -> bool:
     """Whether a column that is not sorted goes with the row before, as a member's number does."""
     codes = pd.Series(distinct_texts(cells)[1])
@@ -147,10 +117,3 @@ def follows_on(cells: pa.ChunkedArray) -> bool:
     blind_misses = len(tested) - tested.cell.value_counts().max()
     saved = blind_misses - np.sum(guesses != tested.cell)
     return bool(saved > MIN_FOLLOWING * blind_misses + 3 * np.sqrt(blind_misses))
-
-
-def keeps_together(rows: pa.Table, ids: Sequence[str]) -> bool:
-    """Whether the rows that have one id mostly follow each other."""
-    codes = distinct_texts(joined_ids(rows, ids))[1]
-    repeats = len(codes) - codes.max() - 1
-    return bool(repeats >= MIN_ROWS and np.sum(np.diff(codes) == 0) >= (1 - MAX_MISSES) * repeats)

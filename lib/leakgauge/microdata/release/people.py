@@ -31,6 +31,7 @@ class People:
     owners: Integers  # each row's person, numbered from 0
     in_control: Flags  # for each row
     stands_for: Reals  # for each row: so many rows of its table, of which it is one
+    places: Integers | slice  # of these rows among all the scored ones
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,8 +59,8 @@ class People:
         """The table's rows, and then the control's if there is one."""
         return [rows for rows in (~self.in_control, self.in_control) if rows.any()]
 
-    def first(self, most: int) -> tuple[People, Integers]:
-        """A smaller sample with about so many rows of each group, and their places in this one."""
+    def first(self, most: int) -> People:
+        """A smaller sample with about so many rows of each group."""
         places, stands_for = [], []
         for group in map(np.flatnonzero, self.groups):
             taken = group[self.owners[group] <= self.owners[group[:most][-1]]]
@@ -67,9 +68,7 @@ class People:
             stands_for.append(self.stands_for[taken] * (len(group) / len(taken)))
         at = np.concatenate(places)
         owners = pd.factorize(self.owners[at])[0]
-        return People(
-            self.rows.take(at), owners, self.in_control[at], np.concatenate(stands_for)
-        ), at
+        return People(self.rows.take(at), owners, self.in_control[at], np.hstack(stands_for), at)
 
     def with_control(self, control: People) -> People:
         """A column that the control lacks is empty in its rows."""
@@ -126,10 +125,8 @@ def draw_people(
         ids = joined_ids(rows, person)
         codes = pd.factorize(np.asarray(ids))[0]
         owners = pd.factorize(np.where(is_known(ids), codes, -1 - owners))[0]
-    stands_for = np.full(len(rows), table.rows / len(rows))
-    return People(
-        rows.select(names).combine_chunks(), owners, np.zeros(len(rows), bool), stands_for
-    )
+    in_control, stands_for = np.zeros(len(rows), bool), np.full(len(rows), table.rows / len(rows))
+    return People(rows.select(names).combine_chunks(), owners, in_control, stands_for, slice(None))
 
 
 def _repeats(hashes: Integers) -> Counts:
@@ -137,8 +134,14 @@ def _repeats(hashes: Integers) -> Counts:
     return np.asarray(pd.Series(hashes).groupby(hashes, sort=False).cumcount())
 
 
-def first_rows(engine: Engine, table: TidyTable) -> pa.Table:
+def first_rows(engine: Engine, table: TidyTable, backwards: bool = False) -> pa.Table:
     """The start of a table, as its rows lie in the file. Only attacks on their order use it."""
-    names, first = sorted(table.headings), replace(table.batches, keys=table.batches.keys[:1])
+    names, keys = sorted(table.headings), table.batches.keys
     most = min(MAX_ROWS, MAX_CELLS // len(names))
-    return engine.ask(lambda batch: as_texts(batch[:most], names), first)[0]
+
+    def start_of(batch: pa.Table) -> pa.Table:
+        return as_texts(batch[-most:][::-1] if backwards else batch[:most], names)
+
+    return engine.ask(start_of, replace(table.batches, keys=keys[-1:] if backwards else keys[:1]))[
+        0
+    ]

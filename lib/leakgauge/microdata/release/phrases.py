@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.microdata.release.findings import TableRisk
 from leakgauge.microdata.release.guessing import SMALL_CLASS
+from leakgauge.microdata.release.subtracting import CHANGED_PEOPLE, CUT_CLASSES
 from leakgauge.report import phrases, views
 from leakgauge.report.page import Bars, TextTable
 from leakgauge.sentences import quoted
@@ -19,6 +20,8 @@ WAYS = {
     "nearest rows": "one released row is nearer to them than any other",
     "copied rows": "a released row is a copy of theirs, or nearly so",
     "joined files": "only one row fits them in the joined files",
+    CHANGED_PEOPLE: "subtracting one file from the other leaves just their row",
+    CUT_CLASSES: "subtracting one file's classes from another's leaves just their row",
     "middles of ranges": "the middles of one row's ranges are nearest to them",
     "rows tied by": "a secret ties together rows whose keys no others have",
     "real ids": "the release has their id",
@@ -42,8 +45,9 @@ def exposed(found: TableRisk, settings: KeySettings) -> Iterator[str]:
             f"{phrases.share(singled.baseline)} of the control group."
         )
     elif singled.share:
+        people = "people who joined or left" if singled.attack == CHANGED_PEOPLE else "people"
         yield (
-            f"{phrases.share(singled.share).capitalize()} of the people can be singled out, "
+            f"{phrases.share(singled.share).capitalize()} of the {people} can be singled out, "
             f"because {way}."
         )
     else:
@@ -62,7 +66,10 @@ def exposed(found: TableRisk, settings: KeySettings) -> Iterator[str]:
         )
         group = found.groups[view]
         if known[view].estimate >= 0.001:
-            yield views.exposure(group, known[view], f"the {group.attack.rpartition(': ')[0]!r}")
+            secret, _, attack = group.attack.rpartition(": ")
+            is_changed = (attack, view) == (CHANGED_PEOPLE, "average")
+            people = "people who joined or left" if is_changed else "people"
+            yield views.exposure(group, known[view], f"the {secret!r}", people)
         else:
             yield f"No attack beats guessing on {quoted(settings.sensitive)}."
     if (

@@ -22,11 +22,11 @@ from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.microdata.release.attacks import Attack, Attacker
 from leakgauge.microdata.release.evidence import Release
 from leakgauge.microdata.release.giveaways import unpublished_groups
-from leakgauge.microdata.release.inputs import Roles, draw_from, within
+from leakgauge.microdata.release.inputs import draw_from, within
 from leakgauge.microdata.release.people import as_texts
+from leakgauge.microdata.release.roles import ReleasedFile
 from leakgauge.microdata.release.singling import SingledOut
 from leakgauge.microdata.release.ties import group_codes, ties_groups
-from leakgauge.statistics import Estimate
 
 MAX_TIED_ALONE = 0.05  # of the people; a secret's chance repeats may make so many stand out
 ALL_KNOWN = "\0all that is known"  # the heading of a column that we add
@@ -65,29 +65,27 @@ def measured(engine: Engine, name: str, table: TidyTable, settings: KeySettings)
 
 
 def attack_own_classes(
-    engine: Engine, attacker: Attacker, published: Published, release: Release, roles: Roles
+    engine: Engine, attacker: Attacker, release: ReleasedFile
 ) -> Iterator[Attack]:
     """By the keys, and then by those and the columns without a role."""
-    table, settings = published.table, attacker.original.settings
-    if published.figures:
-        yield from _by_columns(
-            within(engine, "keys"), attacker, release, published.figures, roles, []
-        )
-        yield from _by_tying_secrets(engine, attacker, release, roles)
+    table, roles, settings = release.table, release.roles, attacker.original.settings
+    if release.figures:
+        yield from _by_columns(within(engine, "keys"), attacker, release, release.figures, [])
+        yield from _by_tying_secrets(engine, attacker, release)
     if roles.unnamed and not attacker.original.control:
         engine = within(engine, "all columns")
         with engine.stage("combine the known columns") as stage:
             combined = _with_all_known(stage, table, [*roles.keys, *roles.unnamed])
         own = settings_for(table, settings, [ALL_KNOWN])
         figures = measure(engine, combined, own, parts_for(table.rows))[0]
-        yield from _by_columns(engine, attacker, release, figures, roles, roles.unnamed)
+        yield from _by_columns(engine, attacker, release, figures, roles.unnamed)
 
 
 def _by_tying_secrets(
-    engine: Engine, attacker: Attacker, release: Release, roles: Roles
+    engine: Engine, attacker: Attacker, release: ReleasedFile
 ) -> Iterator[Attack]:
     """A secret that a household's or a person's rows share, such as a rent, works as an id."""
-    original, table = attacker.original, release.table
+    original, table, roles = attacker.original, release.table, release.roles
     rows = original.people.rows.filter(~original.people.in_control)
     for (whose, ids), heading in product(
         unpublished_groups(original, roles).items(), roles.secrets
@@ -105,20 +103,20 @@ def _by_tying_secrets(
             else figures.exposed.unique_by_all_rows
         )
         share = count / max(figures.people, original.people.in_table)
-        found = SingledOut(f"rows tied by {heading!r}", Estimate(share, share, share), share)
+        found = SingledOut.counted(f"rows tied by {heading!r}", share)
         yield Attack(singled_out=[found], least_crowd=1 if share > MAX_TIED_ALONE else np.inf)
 
 
 def _by_columns(
     engine: Engine,
     attacker: Attacker,
-    release: Release,
+    release: ReleasedFile,
     figures: Reidentification,
-    roles: Roles,
     needs: Sequence[str],
 ) -> Iterator[Attack]:
     """`figures` are those of the classes by the keys and the columns that these attacks need."""
-    original, is_own = attacker.original, release.table is attacker.original.table
+    original, roles = attacker.original, release.roles
+    is_own = release.table is original.table
     # Each attack's name, the people whom it singles out, and the ids that tie their rows together.
     ways: list[tuple[str, int, list[str]]] = []
     if is_own or needs:
@@ -136,9 +134,8 @@ def _by_columns(
                 found = _attack_itself(
                     stage, attacker, release, [*roles.keys, *needs], together, name
                 )
-        share = count / people
         yield Attack(
-            singled_out=[SingledOut(name, Estimate(share, share, share), share)],
+            singled_out=[SingledOut.counted(name, count / people)],
             tallies=found.tallies,
             least_crowd=min(
                 figures.k_anonymity, (1 if count else found.least_crowd) if is_trace else np.inf

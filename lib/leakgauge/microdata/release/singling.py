@@ -28,6 +28,11 @@ class SingledOut:
     share: float
     baseline: float | None = None  # the same share of the control group
 
+    @classmethod
+    def counted(cls, attack: str, share: float) -> SingledOut:
+        """An exact count has no interval."""
+        return cls(attack, Estimate(share, share, share), share)
+
 
 def own_row_chances(evidence: Evidence, people: People, twins: Reals | None) -> Reals:
     """For each row, whether the attack points to one person's rows, and its chance to be right.
@@ -51,15 +56,16 @@ def singled_out(attack: str, chances: Reals, people: People) -> SingledOut:
         return _beyond_control(attack, by_person > 0, people, tries=1)
     risk = clopper_pearson(by_person @ people.shares, people.shares.sum())
     share = min(1.0, float(risk.estimate))
-    return SingledOut(attack, Estimate(share, share, share) if people.is_everyone else risk, share)
+    return (
+        SingledOut.counted(attack, share) if people.is_everyone else SingledOut(attack, risk, share)
+    )
 
 
-def near_rows(attack: str, evidence: Evidence, people: People) -> Iterator[SingledOut]:
+def copied_rows(distances: Reals, people: People) -> Iterator[SingledOut]:
     """Whether released rows lie nearer to the table's people than to the control's."""
-    distances = evidence.distance
     limits = np.unique([0, *np.quantile(distances[people.in_control], NEAR_SHARES, method="lower")])
     for limit in limits:
-        yield _beyond_control(attack, distances <= limit + TOLERANCE, people, len(limits))
+        yield _beyond_control("copied rows", distances <= limit + TOLERANCE, people, len(limits))
 
 
 def _beyond_control(attack: str, is_hit: Flags, people: People, tries: int) -> SingledOut:
