@@ -54,7 +54,7 @@ def is_aligned(original: Original, release: Release, head: pa.Table) -> bool:
         by_class = list(_classes(head, len(rows), columns, keys)) if keys else whole
         for names, stretches in product(filter(None, choices), [whole, by_class]):
             chosen = {name: columns[name] for name in names}
-            misses, by_chance = np.sum([_misses(chosen, *each, skipped) for each in stretches], 0)
+            misses, by_chance = np.sum([_misses(chosen, each, skipped) for each in stretches], 0)
             is_clear = by_chance - misses > MIN_PROOF * np.sqrt(by_chance + misses)
             if np.any(is_clear & (misses <= MAX_MISSES * by_chance)):
                 return True
@@ -83,8 +83,9 @@ def _classes(head: pa.Table, rows: int, columns: Columns, keys: Sequence[str]) -
         yield members, np.flatnonzero(_fit(by_keys, members[:1], np.arange(rows)))
 
 
-def _misses(columns: Columns, released: Integers, true: Integers, skipped: float) -> Integers:
+def _misses(columns: Columns, stretch: Stretch, skipped: float) -> Integers:
     """As the rows lie and then shuffled: the misses place by place, and by subsequence."""
+    released, true = stretch
     random, released = np.random.default_rng(released[0]), released[: len(true)]
     first = released[:SUBSEQUENCE_ROWS]
     pairs = _fit(columns, first[:, None], true[: int(np.ceil(len(first) * skipped))])

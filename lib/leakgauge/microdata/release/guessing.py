@@ -22,7 +22,7 @@ from scipy.special import chdtri, rel_entr
 from leakgauge.arrays import Flags, Floats, Integers, Reals
 from leakgauge.microdata.release.evidence import Evidence
 from leakgauge.microdata.release.forest import learn_lifts
-from leakgauge.microdata.release.questions import Secret
+from leakgauge.microdata.release.questions import Secret, columns_of
 
 SMALL_CLASS = 20  # people, among whom every lift counts
 # The log-likelihood ratio from which chance does not explain a class's answers. It is about that
@@ -74,11 +74,11 @@ class Shares:
 
     @classmethod
     def of(cls, evidence: Evidence, secrets: Sequence[Secret]) -> Iterator[Shares]:
-        classes, first = pd.factorize(evidence.top_class)[0], 0
+        classes = pd.factorize(evidence.top_class)[0]
         distances = np.where(evidence.weight > 0, evidence.distance, 0)
         nearness = 1 / (1 + distances / max(distances.mean(), 1e-9))
-        for secret in secrets:
-            sums = evidence.answers[:, first : (first := first + secret.holds.shape[1])]
+        for secret, columns in zip(secrets, columns_of(secrets), strict=True):
+            sums = evidence.answers[:, columns]
             asked = secret.asked(sums)
             people = asked * (evidence.crowd / np.maximum(evidence.weight, 1e-300))[:, None]
             presence = evidence.weight.clip(max=2) * (nearness == 1)

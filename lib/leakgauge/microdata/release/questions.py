@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, product, takewhile
+from itertools import accumulate, pairwise, combinations, product, takewhile
 from math import log
 from typing import Any
 
@@ -72,8 +72,7 @@ class Secret(ABC):
     @cached_property
     def slices(self) -> list[slice]:
         """The columns of each question."""
-        ends = np.cumsum([0, *(question.size for question in self.questions)])
-        return list(map(slice, ends[:-1], ends[1:]))
+        return _slices([question.size for question in self.questions])
 
     @cached_property
     def holds(self) -> Floats:
@@ -133,6 +132,15 @@ def _combined(first: Floats, second: Floats) -> Integers:
     both = first.argmax(axis=1) * second.shape[1] + second.argmax(axis=1)
     is_answered = first.any(axis=1) & second.any(axis=1)
     return np.asarray(np.where(is_answered, both, first.shape[1] * second.shape[1]))
+
+
+def columns_of(secrets: Sequence[Secret]) -> list[slice]:
+    """Where each secret's columns lie when all are side by side."""
+    return _slices([secret.holds.shape[1] for secret in secrets])
+
+
+def _slices(widths: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
 def secrets_of(

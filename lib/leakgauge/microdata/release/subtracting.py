@@ -24,7 +24,7 @@ from leakgauge.microdata.release.attacks import Attack, Attacker
 from leakgauge.microdata.release.evidence import Evidence, Release, send_rows, summed_answers
 from leakgauge.microdata.release.guessing import counts_in_views, is_shown
 from leakgauge.microdata.release.people import MAX_ROWS, People
-from leakgauge.microdata.release.questions import Secret
+from leakgauge.microdata.release.questions import Secret, columns_of
 from leakgauge.microdata.release.scoring import Scoring
 from leakgauge.microdata.release.singling import SingledOut
 from leakgauge.microdata.sums import add_up
@@ -136,10 +136,9 @@ def _tallies(scorings: Sequence[Scoring], held: Reals, in_class: Reals) -> Itera
     Both matrices are sums of answers, by class and column. The released rows are those people's
     own, so they serve as the truth.
     """
-    first = 0
-    for scoring in scorings:
+    secrets = [scoring.secret for scoring in scorings]
+    for scoring, columns in zip(scorings, columns_of(secrets), strict=True):
         secret, common = scoring.secret, scoring.common
-        columns = slice(first, first := first + len(common))
         counts, people = held[:, columns], secret.asked(held[:, columns])
         expected = in_class[:, columns] / np.maximum(secret.asked(in_class[:, columns]), 1e-9)
         shares = counts / np.maximum(people, 1e-9)
@@ -206,10 +205,9 @@ def attack_cut_classes(
     for own, found in zip(classes.T, evidence, strict=True):
         is_exact &= np.isclose(found.crowd, np.bincount(own)[own])
 
-    answers, first = np.zeros((len(sizes), evidence[0].answers.shape[1]), np.float32), 0
+    answers = np.zeros((len(sizes), evidence[0].answers.shape[1]), np.float32)
     by_class = sparse.block_diag([_members(own) * people.stands_for for own in classes.T], "csr")
-    for scoring in attacker.scorings:
-        columns = slice(first, first := first + len(scoring.common))
+    for scoring, columns in zip(attacker.scorings, columns_of(attacker.secrets), strict=True):
         if all(scoring.secret.is_in(each.values) for each in group):
             sums = np.vstack([each.answers[:, columns] for each in evidence])
             asked = scoring.secret.asked(sums)
