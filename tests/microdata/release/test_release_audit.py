@@ -458,6 +458,7 @@ def test_two_files_fail_if_their_difference_shows_who_joined_or_left(change):
     risk = audit(PEOPLE, *FEWER[change])
     assert risk.separate_risk.high < LIMIT < 0.4 < risk.risk.low
     assert risk.smallest_crowd < 5
+    assert (risk.headline or risk.singled_out).attack.endswith("rows that one file lacks")
 
 
 @pytest.mark.parametrize(
@@ -478,11 +479,13 @@ def test_two_files_fail_if_their_bands_differ_by_single_people():
 
     def banded(shift):
         ages = table.age.groupby(((table.age - shift) // 100).clip(0))
-        return table.assign(age=ages.transform(lambda own: f"{own.min()}-{own.max()}"))
+        labels = ages.transform(lambda own: f"{own.min()}-{own.max()}")
+        return table.assign(age=labels).sample(frac=1, random_state=shift)
 
     risk = audit(table, banded(0), banded(1), keys=("age",))
     assert (risk.separate_crowd, risk.smallest_crowd) == (99, 1)
     assert risk.singled_out.share == pytest.approx(29 / 3_000)
+    assert risk.headline.attack == "ill: subtracted classes"
     assert risk.separate_risk.high < LIMIT < 0.5 < risk.risk.low
     risk = audit(table, banded(0), banded(50), keys=("age",))
     assert (passes(risk), risk.smallest_crowd) == (True, 50)

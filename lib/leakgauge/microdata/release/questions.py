@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise, combinations, product, takewhile
+from itertools import accumulate, combinations, pairwise, product, takewhile
 from math import log
 from typing import Any
 
