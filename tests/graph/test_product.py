@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from leakgauge.engines.task import TaskEngine
 from leakgauge.graph import product
 from leakgauge.graph.chunks import CHUNK_ENTRIES, MAX_CHUNKS, Chunking, Entries
-from leakgauge.graph.kernel import add_product
+from leakgauge.graph.kernel import add_products
 from leakgauge.graph.product import spectral_radius
 from leakgauge.runs.workspace import Workspace
 from networks import sparse_matrix, town
@@ -71,7 +71,7 @@ def test_the_kernel_refuses_entries_that_are_out_of_place(rows, columns):
         Entries(range(4), np.int32(rows), np.int32(columns)),
     )
     with pytest.raises(IndexError, match="do not fit"):
-        add_product(square, entries, [square], 0)
+        add_products([square], [entries], [square], 0)
 
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2_000))

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from leakgauge.arrays import Flags
 from leakgauge.attributes.labels import Roles, TrainingLabels
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.tail import TailTable
@@ -96,6 +97,8 @@ class GraphAttacker:
     other_attributes: OtherAttributes | None = None
     decimal: str | None = None  # the decimal mark, if it is known
     label: str = ""  # the round's name, which starts the names of its stages
+    # If given, the features of further columns are computed only for these users.
+    is_wanted: Pieces[Flags] | None = None
     computed: dict[Signal[Any], Any] = field(init=False, default_factory=dict)
 
     def get(self, wanted: Signal[Result]) -> Result:

@@ -160,6 +160,7 @@ def count_guesses(
     is_scored = has_label(truth)
     scored, truth = np.flatnonzero(is_scored[roles.is_predicted]), truth[is_scored]
     holders, held_values = np.nonzero(truth)
+    weights = roles.weights
     true_values, values = truth.sum(axis=1).tolist(), truth.shape[1]
 
     friend_bands, behavior_bands = (
@@ -179,9 +180,9 @@ def count_guesses(
         if numbers is not None:
             errors = np.abs(guessed.numbers[scored] - numbers[is_scored])
         return GuessCounts(
-            predicted=len(guessed.positions),
-            without_evidence=int((~guessed.has_evidence).sum()),
-            saturated=int(guessed.saturated.sum()),
+            predicted=int(weights.sum()),
+            without_evidence=int(weights[~guessed.has_evidence].sum()),
+            saturated=int(weights[guessed.saturated].sum()),
             informed=int(guessed.has_evidence[scored].sum()),
             patterns=Counter(
                 (k, *pair)
@@ -194,7 +195,7 @@ def count_guesses(
             by_behaviors=by_band(behavior_bands, hit),
             by_score=_cross_table((size, 2), steps[scored], hit),
             score_sums=np.bincount(steps[scored], guessed.scores[scored, 0], size).astype(float),
-            predicted_by_score=_cross_table((size,), steps),
+            predicted_by_score=np.bincount(steps, weights, size).astype(np.int64),
             error_sum=float(errors.sum()),
             squared_error_sum=float(errors @ errors),
         )

@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
-from leakgauge.arrays import Flags, Floats, Ids
+from leakgauge.arrays import Counts, Flags, Floats, Ids
 from leakgauge.attributes.settings import InferSettings
 from leakgauge.attributes.values import Numbers, Scale, numbers_of, positions_among
 from leakgauge.caveats import Caveat, doubt, warning
@@ -25,7 +25,7 @@ from leakgauge.engines.engine import Batch, Engine, PieceAndAnswer, Pieces, Save
 from leakgauge.engines.hashing import seeded_draws
 from leakgauge.engines.numbering import range_of
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph.chunks import Chunking, Entries, flags_at, ids_in
 from leakgauge.graph.network import Graph, Links
 from leakgauge.sentences import counted
 from leakgauge.tables.schema import MISSING_MARKS
@@ -34,6 +34,8 @@ MIN_NAMED_HOLDERS, MAX_NAMED_VALUES = (
     4,
     1_000,
 )  # for a tail value to be judged by itself
+
+SAMPLED_USERS = 50_000  # about so many undisclosed users are guessed, if the guesses are not saved
 
 Share = tuple[float, float]  # a fold holds out the users whose seeded draws lie between these
 
@@ -47,6 +49,15 @@ class Roles:
     is_target: Flags  # any labels that they have are hidden from the attack
     is_predicted: Flags  # the attack makes guesses for them
     unknown_targets: pa.Table  # the `user` of targets who are in no table of the graph
+    # If the guesses are not saved, only a sample of the undisclosed users get any. Each then counts
+    # for so many.
+    stands_for: int = 1
+
+    @property
+    def weights(self) -> Counts:
+        """For how many users each guess counts: the predicted users', then the unknown targets'."""
+        own = np.where(self.is_target[self.is_predicted], 1, self.stands_for)
+        return np.append(own, np.ones(len(self.unknown_targets), int))
 
     def rows_of(self, table: pa.Table) -> Ids:
         """The position in the chunk of each row's `id`."""
@@ -137,19 +148,29 @@ def assign_roles(
     inputs = graph.users, graph.links.behaviors, disclosed
     if isinstance(targets, SavedTable):
         return [engine.map(_match_targets, *inputs, _send_targets(engine, graph, targets))]
-    return [engine.map(partial(_hold_out, settings, share), *inputs) for share in targets]
+    every = 1 if settings.saves_guesses else ceil(graph.links.shape.users / SAMPLED_USERS)
+    return [engine.map(partial(_hold_out, settings, share, every), *inputs) for share in targets]
 
 
 def _hold_out(
-    settings: InferSettings, share: Share, users: pa.Table, behaviors: Entries, disclosed: pa.Table
+    settings: InferSettings,
+    share: Share,
+    every: int,
+    users: pa.Table,
+    behaviors: Entries,
+    disclosed: pa.Table,
 ) -> Roles:
-    """Choose the targets by a seeded draw. Only the first fold predicts for undisclosed users."""
-    discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
+    """Choose the targets by a seeded draw.
+
+    Only the first fold predicts for undisclosed users, and for one in `every` so many.
+    """
+    discloses = flags_at(behaviors.span, disclosed["id"])
     is_target = discloses & (behaviors.row_counts() >= settings.min_behaviors)
     draws = seeded_draws(settings.seed, users["user"].filter(is_target))
     is_target[is_target] = (share[0] <= draws) & (draws < share[1])
-    is_predicted = is_target | (~discloses & (share[0] == 0))
-    return Roles(behaviors.span, discloses, is_target, is_predicted, users.slice(0, 0))
+    is_sampled = seeded_draws(settings.seed, "predicted", ids_in(behaviors.span)) * every < 1
+    is_predicted = is_target | (~discloses & is_sampled & (share[0] == 0))
+    return Roles(behaviors.span, discloses, is_target, is_predicted, users.slice(0, 0), every)
 
 
 def _send_targets(engine: Engine, graph: Graph, targets: SavedTable) -> Pieces[list[pa.Table]]:
@@ -171,7 +192,7 @@ def _match_targets(
     names = pa.concat_tables([users.slice(0, 0), *named])["user"].unique().sort()
     is_target = pc.is_in(users["user"], names).to_numpy()
     unknown_targets = names.filter(pc.invert(pc.is_in(names, users["user"].combine_chunks())))
-    discloses = np.isin(behaviors.span, disclosed["id"].to_numpy())
+    discloses = flags_at(behaviors.span, disclosed["id"])
     return Roles(
         behaviors.span, discloses, is_target, is_target, pa.table({"user": unknown_targets})
     )
@@ -287,7 +308,7 @@ def _count_users(
         "targets_left_out": is_left_out & roles.is_target,
     }
     counts = {name: int(group.sum()) for name, group in groups.items()} | {
-        "predicted_users": int(roles.is_predicted.sum()) + unknown_targets,
+        "predicted_users": int(roles.weights.sum()),
         "targets": int(roles.is_target.sum()) + unknown_targets,
         "targets_not_in_graph": unknown_targets,
     }

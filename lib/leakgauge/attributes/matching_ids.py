@@ -11,6 +11,7 @@ from pyarrow import compute as pc
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.engines.engine import Batch, Engine, SavedTable
 from leakgauge.engines.tables import by_keys, parts_for
+from leakgauge.graph.chunks import flags_at
 from leakgauge.graph.network import Graph
 from leakgauge.sentences import counted, quoted
 
@@ -47,7 +48,7 @@ def twin_doubts(engine: Engine, graph: Graph, targets: SavedTable | None) -> lis
         return bool(pc.all(pc.match_substring_regex(names, r"^(0|[1-9]\d*)$"), min_count=0).as_py())
 
     def send_users(chunk: int, users: pa.Table, rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        discloses = np.isin(chunking.span(chunk), rows["id"].to_numpy())
+        discloses = flags_at(chunking.span(chunk), rows["id"])
         return by_keys(_spellings(users["user"], discloses), ["key"], parts)
 
     def send_targets(batch: Batch) -> Iterator[tuple[int, pa.Table]]:

@@ -36,8 +36,11 @@ LABEL_RESIDUAL = 0.4  # a training user's prior is 0.9 for their own values and 
 # A fit has converged if no Newton step in one coefficient promises to cut this share of the loss.
 MAX_PROMISED_GAIN = 1e-3
 NEWTON_TOLERANCE = 1e-6  # of the mean loss's gradient
-MLLIB_TOLERANCE = 1e-5  # of the loss, gained over 20 iterations
+# Of the gradient's length, as a share of the loss. That leaves the loss within about a thousandth
+# of its minimum.
+MLLIB_TOLERANCE = 5e-3
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
+JOINED_CHUNKS = 64  # in the check of a fit, where each sum has a number for every feature
 BALLAST = 1e9  # how huge the values of the extra row are; see `_mllib_examples`
 # At a sharp fit, the loss curves along a feature by about its variance / 1000, and the penalty
 # by 1 / (C n). So adding 1000 / (C n) to each variance makes the scaled curvatures alike.
@@ -147,7 +150,8 @@ def is_minimum(parts: Sequence[PriorExamples], position: int, fitted: Floats, c:
     weights = fitted[:-1].astype(float)
     loss = weights @ weights / c / 2
     slope, curvature = np.append(weights / c, 0), np.append(np.full(len(weights), 1 / c), 1e-12)
-    for part in parts:
+    for start in range(0, len(parts), JOINED_CHUNKS):
+        part = PriorExamples.joined(*parts[start : start + JOINED_CHUNKS])
         log_odds, labels = part.ratings @ weights + fitted[-1], part.has_value[:, position]
         probabilities = (1 + np.tanh(log_odds / 2)) / 2
         errors, variances = probabilities - labels, probabilities * (1 - probabilities)

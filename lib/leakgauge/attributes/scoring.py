@@ -34,7 +34,7 @@ from leakgauge.attributes.values import Scale
 from leakgauge.caveats import Caveat, is_trusted
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import UserRows
+from leakgauge.graph.chunks import UserRows, ids_in
 from leakgauge.graph.network import Graph
 from leakgauge.risk.tally import Tally, calibrate_halves, tally_lifts
 
@@ -155,7 +155,7 @@ def _tally_lifts(
     sampled_share = most / max(1, split.counts["scored_users"])
 
     def gather(share: float, truth: Flags, roles: Roles, *pieces: Floats) -> _ScoredUsers:
-        draws = seeded_draws(seed, "calibration", np.array(roles.span, np.int32))
+        draws = seeded_draws(seed, "calibration", ids_in(roles.span))
         # A draw's first binary digit chooses the half, and the others whether a user is sampled.
         kept = np.flatnonzero(has_label(truth) & (2 * draws % 1 < share))
         truth = truth[kept] @ scale.is_above if scale else truth[kept]

@@ -183,6 +183,17 @@ def find_sorted(ascending: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[
     return positions, np.append(ascending, -1)[positions] == wanted
 
 
+def ids_in(span: range) -> Ids:
+    return np.arange(span.start, span.stop, dtype=np.int32)
+
+
+def flags_at(span: range, ids: NDArray[Any] | pa.ChunkedArray) -> Flags:
+    """Whether each id of a span is among these."""
+    ids, flags = np.asarray(ids), np.zeros(len(span), bool)
+    flags[ids[(span.start <= ids) & (ids < span.stop)] - span.start] = True
+    return flags
+
+
 def chunk_starts(chunks: Sequence[Any]) -> NDArray[np.int64]:
     """The first row of each chunk, and then the number of rows."""
     return np.cumsum([0, *map(len, chunks)], dtype=np.int64)

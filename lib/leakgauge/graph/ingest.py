@@ -16,7 +16,7 @@ from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import DRIVER, Engine, Pieces, SavedTable
 from leakgauge.engines.numbering import CodedBatch, code_names, ids_of, number_names, send_names
 from leakgauge.graph import network
-from leakgauge.graph.chunks import Chunking, Entries
+from leakgauge.graph.chunks import Chunking, Entries, flags_at
 from leakgauge.graph.keeping import CellKeeper, possible_columns
 from leakgauge.graph.network import Graph, GraphShape, Links, measure_links
 from leakgauge.graph.product import spectral_radius
@@ -221,7 +221,7 @@ def _match_ids(engine: Engine, *graph: Pieces[pa.Table | Entries]) -> dict[str, 
         users: pa.Table, friends: Entries, behaviors: Entries, attributes: pa.Table
     ) -> tuple[dict[str, int], list[str], list[str]]:
         has_friends, is_active = friends.row_counts() > 0, behaviors.row_counts() > 0
-        discloses = np.isin(friends.span, attributes["id"].to_numpy())
+        discloses = flags_at(friends.span, attributes["id"])
         is_linked = has_friends | is_active
         counts = {
             "attributes": len(attributes),

@@ -17,31 +17,40 @@ LOOKAHEAD = 16  # a row is prefetched so many entries before it is used
 CACHE_LINE_BYTES = 64
 
 
-def add_product(total: Floats, entries: Entries, band: Sequence[Floats], first_row: int) -> None:
-    """Add the product `entries @ band` to `total`.
+def add_products(
+    totals: Sequence[Floats], block: Sequence[Entries], band: Sequence[Floats], first_row: int
+) -> None:
+    """Add the product of each chunk's entries and the band to that chunk's total.
 
     The band is some chunks of the dense matrix, which hold its rows from `first_row` on.
     """
-    if not len(entries):
-        return
-    rows, columns, width = entries.rows, entries.columns, total.shape[1]
-    starts = first_row + chunk_starts(band)
+    like, starts = band[0], first_row + chunk_starts(band)
     # The loop checks no bounds, and damaged data must not make it read or write outside them.
-    if not (
-        0 <= rows.min() <= rows.max() < len(total)
-        and first_row <= columns[0] <= columns[-1] < starts[-1]
-        and (columns[:-1] <= columns[1:]).all()
-        and len(columns) == len(rows) == len(entries.weights_or_ones)
-        and total.dtype in (np.float32, np.float64)
-        and all(_is_packed_like(array, total) for array in (total, *band))
+    misfit = IndexError("the entries of a sparse product do not fit its shape")
+    if like.dtype not in (np.float32, np.float64) or not all(
+        _is_packed_like(array, like) for array in (*totals, *band)
     ):
-        raise IndexError("the entries of a sparse product do not fit its shape")
+        raise misfit
     # The address that row 0 of the whole matrix would have, if it lay in each chunk's memory.
-    origins = np.array([chunk.ctypes.data for chunk in band]) - total.itemsize * width * starts[:-1]
-    arrays = [array.view() for array in (rows, columns, entries.weights_or_ones)]
-    for array in arrays:
-        array.flags.writeable = False  # or numba would compile once for each mix of flags
-    _compile(width, total.itemsize)(total.ctypes.data, *arrays, origins, starts[1:])
+    row_bytes, add = like.itemsize * like.shape[1], _compile(like.shape[1], like.itemsize)
+    origins = np.array([chunk.ctypes.data for chunk in band]) - row_bytes * starts[:-1]
+    ones = np.ones(max(map(len, block)), np.float32)
+    for total, entries in zip(totals, block, strict=True):
+        rows, columns = entries.rows, entries.columns
+        weights = ones[: len(rows)] if entries.weights is None else entries.weights
+        if not len(rows):
+            continue
+        if not (
+            0 <= rows.min() <= rows.max() < len(total)
+            and first_row <= columns[0] <= columns[-1] < starts[-1]
+            and (columns[:-1] <= columns[1:]).all()
+            and len(columns) == len(rows) == len(weights)
+        ):
+            raise misfit
+        arrays = [array.view() for array in (rows, columns, weights)]
+        for array in arrays:
+            array.flags.writeable = False  # or numba would compile once for each mix of flags
+        add(total.ctypes.data, *arrays, origins, starts[1:])
 
 
 def _is_packed_like(array: Floats, total: Floats) -> bool:

@@ -89,10 +89,9 @@ def _by_scipy(
 def _by_kernel(
     totals: Sequence[Floats], block: Sequence[Entries], band: Sequence[Floats], first_row: int
 ) -> None:
-    from leakgauge.graph.kernel import add_product
+    from leakgauge.graph.kernel import add_products
 
-    for total, entries in zip(totals, block, strict=True):
-        add_product(total, entries, band, first_row)
+    add_products(totals, block, band, first_row)
 
 
 def mean_over_entries(product: Floats, entries: Entries) -> Floats:

@@ -20,7 +20,7 @@ from leakgauge.arrays import Floats
 from leakgauge.engines.engine import Engine, PieceAndAnswer, SavedTable
 from leakgauge.engines.tiled import TiledEngine
 from leakgauge.errors import InputError
-from leakgauge.graph.chunks import Dense, Entries
+from leakgauge.graph.chunks import Dense, Entries, ids_in
 from leakgauge.graph.network import Links
 from leakgauge.graph.product import multiply
 from leakgauge.runs.spark import shuffles_for
@@ -131,7 +131,7 @@ def pregel_step(
         yield pa.table([friends.ids, friends.columns], schema=ends)
 
     def vertex_rows(chunk: int, prior: Floats, state: Floats) -> Iterator[pa.Table]:
-        yield pa.table([np.array(chunking.span(chunk), np.int32), *prior.T, *state.T], schema=wide)
+        yield pa.table([ids_in(chunking.span(chunk)), *prior.T, *state.T], schema=wide)
 
     def run(folder: Location) -> None:
         with shuffles_for(folder.spark, links.shape.edges * (2 + width // 4)):

@@ -15,7 +15,7 @@ from leakgauge.caveats import Caveat
 from leakgauge.engines.engine import DRIVER, Batch, Engine, Pieces, SavedTable
 from leakgauge.errors import InputError
 from leakgauge.graph import network
-from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries
+from leakgauge.graph.chunks import AS_DST, AS_SRC, Entries, ids_in
 from leakgauge.graph.network import Graph, GraphShape, Links
 from leakgauge.graph.published import CELLS, PublishedColumn
 from leakgauge.runs.result_folder import losses, take_inventory
@@ -215,7 +215,7 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         first, second = (friends[friends.ways & way > 0].row_counts() for way in (AS_SRC, AS_DST))
         shares = np.where(first + second, first / np.maximum(first + second, 1), 0.5)
         degrees = friends.row_counts(), behaviors.row_counts()
-        return [np.array(friends.span), users["user"], *degrees, shares.astype(np.float32)]
+        return [ids_in(friends.span), users["user"], *degrees, shares.astype(np.float32)]
 
     def edges(friends: Entries) -> list[Any]:
         once = friends[friends.ids < friends.columns]
@@ -226,7 +226,7 @@ def save_graph(engine: Engine, graph: Graph, location: Location) -> GraphStore:
         return [followed.ids, followed.columns]
 
     def items(chunk: int, names: pa.Table) -> list[Any]:
-        return [np.array(item_chunking.span(chunk), int), names["item"]]
+        return [ids_in(item_chunking.span(chunk)), names["item"]]
 
     def behaviors(entries: Entries) -> list[Any]:
         return [entries.ids, entries.columns, entries.weights_or_ones]

@@ -26,6 +26,11 @@ _SITE_FILES = ("spark-defaults.conf", "spark-env.sh", "core-site.xml")
 # On little data, a run is over before the JVM's optimising compiler has paid for itself. And
 # collecting a small space for new objects often is cheaper than getting a gigabyte of fresh memory.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Xmn96m"
+# On more data, that compiler is kept for the hottest code, and that space to a sixth of the heap.
+STEADY_JAVA = (
+    "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000 "
+    "-XX:Tier4CompileThreshold=150000 -XX:NewRatio=5"
+)
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -105,7 +110,7 @@ def added_variables(
     # Until the job opens its own log, Spark should print nothing but errors.
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
     java = [f"-Dlog4j2.configurationFile={quiet}", variables.get("SPARK_SUBMIT_OPTS", "")]
-    added["SPARK_SUBMIT_OPTS"] = " ".join([QUICK_JAVA, *java] if is_small else java)
+    added["SPARK_SUBMIT_OPTS"] = " ".join([QUICK_JAVA if is_small else STEADY_JAVA, *java])
     return added
 
 

@@ -22,7 +22,7 @@ from leakgauge.attributes.further.sources import ChunkTables
 from leakgauge.attributes.stacked import FROM_FRIENDS
 from leakgauge.attributes.stacked.content import FeatureBlock
 from leakgauge.engines.engine import Pieces
-from leakgauge.graph.chunks import Entries, find_sorted, take_rows
+from leakgauge.graph.chunks import Entries, find_sorted, flags_at, take_rows
 
 # Where the content model explains so much, or friends are so alike, the leak is plain already.
 MAX_EXPLAINED, MAX_LIKENESS = 0.2, 0.3
@@ -50,7 +50,7 @@ def circle_block(
         return np.packbits(has_bits(readers, bits, wanted), axis=1)
 
     def of_sampled(friends: Entries, users: SampledUsers, *wholes: Any) -> Floats:
-        own = friends[np.isin(friends.span, users.ids)[friends.rows]]
+        own = friends[flags_at(friends.span, users.ids)[friends.rows]]
         return _figures(len(bits), own, *wholes)[users.ids - friends.span.start]
 
     chunks = links.shape.chunking.chunks

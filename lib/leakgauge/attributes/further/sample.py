@@ -15,7 +15,7 @@ from leakgauge.attributes.labels import has_label, shares_of
 from leakgauge.attributes.stacked.content import LinearModel, content_model, held_out_logits
 from leakgauge.attributes.stacked.fitting import UserSample, softmax, user_sample
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Entries, UserRows, take_rows
+from leakgauge.graph.chunks import Entries, UserRows, flags_at, ids_in, take_rows
 
 # Each source is screened in one task: on about so many users at most, or so many of their links.
 MAX_USERS, MAX_LINKS = 30_000, 500_000
@@ -103,9 +103,9 @@ def drawn_sample(
 
     def count_alike(users: SampledUsers, friends: Entries, everyone: list[Any]) -> Counts:
         """The sampled users' labelled friends who have their value, and all such friends."""
-        friends = friends[np.isin(friends.span, users.ids)[friends.rows]]
+        friends = friends[flags_at(friends.span, users.ids)[friends.rows]]
         theirs = take_rows(everyone, friends.columns)
-        ours = take_rows(everyone, np.array(friends.span))[friends.rows]
+        ours = take_rows(everyone, ids_in(friends.span))[friends.rows]
         is_labelled = (ours >= 0) & (theirs >= 0)
         return np.array([np.sum(is_labelled & (ours == theirs)), is_labelled.sum()])
 

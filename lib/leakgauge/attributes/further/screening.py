@@ -23,7 +23,7 @@ from leakgauge.attributes.further.sources import ChunkTables, Source
 from leakgauge.attributes.stacked.content import FeatureBlock
 from leakgauge.attributes.tail import TailTable, tells_of_tail
 from leakgauge.engines.engine import PieceAndAnswer, Pieces, numbers
-from leakgauge.graph.chunks import Entries, take_rows
+from leakgauge.graph.chunks import Entries, flags_at, take_rows
 from leakgauge.tables.features import TOKENS, Cells, ColumnFeatures, Tokens
 
 MIN_USERS = 20
@@ -112,8 +112,16 @@ def _for_everyone(
     found = Screened()
 
     def reading(work: Callable[..., Entries], *details: Any) -> Callable[..., Pieces[Entries]]:
-        return lambda seen: seen.engine.map(
-            lambda *pieces: work(*details, ChunkTables(*pieces)), *ChunkTables.inputs(seen)
+        def of_all(*pieces: Any) -> Entries:
+            return work(*details, ChunkTables(*pieces))
+
+        def of_some(is_wanted: Flags, *pieces: Any) -> Entries:
+            return work(*details, ChunkTables(*pieces).of_users(is_wanted))
+
+        return lambda seen: (
+            seen.engine.map(of_some, seen.is_wanted, *ChunkTables.inputs(seen))
+            if seen.is_wanted
+            else seen.engine.map(of_all, *ChunkTables.inputs(seen))
         )
 
     def strongest(most: int, strength: Callable[[SourceSigns], float]) -> list[int]:
@@ -156,7 +164,7 @@ def _send_cells(
     """Mail the sampled users' cells to their source. One about a friend has that friend's value."""
     tables = ChunkTables(*pieces)
     span = tables.friends.span
-    tables = tables.of_users(np.isin(span, users.ids))
+    tables = tables.of_users(flags_at(span, users.ids))
     for index, source in enumerate(sources):
         rows = source.read(tables)
         if source.about == "edges":

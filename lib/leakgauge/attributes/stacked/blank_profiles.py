@@ -24,7 +24,7 @@ from leakgauge.attributes.stacked.scoring import stack_scores, top_model
 from leakgauge.attributes.values import MISSING, ChunkProfiles, OtherAttributes, positions_among
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
-from leakgauge.graph.chunks import lowest_rows
+from leakgauge.graph.chunks import ids_in, lowest_rows
 
 # An attribute is hidden more often if the share who lack it is so much higher than among the
 # training users, and higher by so many standard errors.
@@ -121,7 +121,7 @@ def _thinned(
     chunking, first_rows = attacker.links.shape.chunking, partial(lowest_rows, MAX_PATTERNS)
 
     def sample(chunk: int, profiles: ChunkProfiles, is_sparse: Flags) -> Reals:
-        draws = seeded_draws(seed, "gaps", np.array(chunking.span(chunk))[is_sparse])
+        draws = seeded_draws(seed, "gaps", ids_in(chunking.span(chunk))[is_sparse])
         return first_rows(np.column_stack([profiles.codes[is_sparse] == MISSING, draws]))
 
     gaps = engine.reduce(sample, first_rows, chunking.chunks, others.profiles, is_sparse) > 0

@@ -9,8 +9,9 @@ document frequency).
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ MIN_SHARE_OF_CHOICE = 0.2
 LINEAR_UP_TO = 5.0  # larger ratings, such as counts of plays, count by their logarithm
 
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # as LIBLINEAR's C, the strongest first
+# The penalty is chosen on two folds, or on as many as it takes to hold out so many users.
+HELD_OUT_USERS = 20_000
 SELF_TRAINING_ROUNDS = 2
 MIN_GAIN = 0.003  # the share of the held-out loss that a penalty must save, to try a weaker one
 _LOGIT_SCALES = np.geomspace(0.25, 16, 19, dtype=np.float32)
@@ -348,9 +351,10 @@ def fit_linear(
 ) -> LinearModel:
     """Cross-validation chooses the penalty, and whether to learn from unlabelled users too.
 
-    With an `earlier` model, this one learns what to add to that one's logits.
+    With an `earlier` model, this one learns what to add to that one's logits. If that gains
+    nothing, the earlier one is returned.
     """
-    engine, training, folds = attacker.engine, attacker.training, numbers(FOLDS)
+    engine, training = attacker.engine, attacker.training
     inputs: list[Pieces[Any]] = [
         sample,
         features.rows,
@@ -360,6 +364,10 @@ def fit_linear(
     inputs += [earlier.features.rows, earlier.weights.whole()] if earlier else []
     examples_of = partial(_examples_of, earlier.scale if earlier else 1.0, training.base_rates)
     examples = engine.map(_join, numbers(1), engine.map(examples_of, *inputs).whole())
+    labelled_share, validation_users = examples.answers[0]
+    may_self_train &= labelled_share < 0.5
+    needed = FOLDS if may_self_train else ceil(FOLDS * HELD_OUT_USERS / max(1, validation_users))
+    folds = numbers(min(FOLDS, max(2, needed)))
     best = engine.map(partial(_fit_fold, PENALTIES[0]), folds, examples.shared())
     chosen, best_loss, tried = PENALTIES[0], _held_out_loss(best)[0], list(best.answers)
     for c in PENALTIES[1:]:
@@ -371,14 +379,21 @@ def fit_linear(
         if not loss <= (1 - MIN_GAIN) * before:
             break
     self_trained = False
-    if may_self_train and examples.answers[0] < 0.5:
+    if may_self_train:
         fits = engine.map(partial(_self_train, chosen), folds, examples.shared(), best)
         tried += fits.answers
         if _held_out_loss(fits)[0] < best_loss:
             best, self_trained = fits, True
-    weights = engine.map(_weights_for_masking, numbers(FOLDS + 1), best.whole())
+    by_fold, gains = [best.whole()], earlier is None or best_loss < earlier.loss
+    if gains and (rest := range(len(folds.keys), FOLDS)):
+        fits = engine.map(partial(_fit_fold, chosen), Pieces(rest, "key"), examples.shared())
+        tried += fits.answers
+        by_fold.append(fits.whole())
     # Every fit must converge, since one that stopped short may have lost for that reason alone.
-    converged = all(fold.converged for fold in tried)
+    converged = all(fold.converged for fold in tried) and (earlier is None or earlier.converged)
+    if earlier and not gains:
+        return replace(earlier, converged=converged)
+    weights = engine.map(_weights_for_masking, numbers(FOLDS + 1), *by_fold)
     return LinearModel(features, weights, chosen, *_held_out_loss(best), self_trained, converged)
 
 
@@ -411,9 +426,11 @@ def _examples_of(
 
 
 def _join(_: int, by_chunk: list[ContentExamples]) -> PieceAndAnswer[ContentExamples]:
-    """The answer is the share of the examples that have a label."""
+    """The answer is the share of the examples with a label, and the number of validation users."""
     examples = ContentExamples.joined(*by_chunk)
-    return PieceAndAnswer(examples, float((examples.folds >= 0).mean()))
+    return PieceAndAnswer(
+        examples, (float((examples.folds >= 0).mean()), int(examples.is_validation_user.sum()))
+    )
 
 
 def fit_softmax(
@@ -422,23 +439,27 @@ def fit_softmax(
     """The weights, and whether their fit converged. The last feature is the constant."""
     penalty = np.full((rows.shape[1], 1), 1 / c, np.float32)
     penalty[-1] = 0.1  # only enough to keep the intercept of an absent value finite
-    columns = rows.T.tocsr()
     # A model that adds to another has features that most users have. Those would all move with the
     # intercept, which slows the search. So it runs on centred ones, and the intercept makes up.
+    columns, adds = rows.T.tocsr(), np.any(offsets)
     means = np.zeros(rows.shape[1], np.float32)
-    if np.any(offsets):
+    if adds:
         means[:-1] = columns.sum(axis=1)[:-1] / rows.shape[0]
 
     def shifted(weights: Floats, sign: int) -> Floats:
+        if not adds:
+            return weights
         return np.vstack([weights[:-1], weights[-1] + sign * means @ weights], dtype=np.float32)
 
     def loss(centred: Floats) -> tuple[float, Floats]:
         weights = shifted(centred, -1)
-        total, gradient = log_loss(rows @ weights + offsets, shares)
-        penalty_gradient = penalty * weights
-        total += float(np.vdot(penalty_gradient, weights)) / 2
-        gradient = columns @ gradient + penalty_gradient
-        return total, gradient - means[:, None] * gradient[-1]
+        logits, gradient = rows @ weights, penalty * weights
+        if adds:
+            logits += offsets
+        total, errors = log_loss(logits, shares)
+        total += float(np.vdot(gradient, weights)) / 2
+        gradient += columns @ errors
+        return total, gradient - means[:, None] * gradient[-1] if adds else gradient
 
     squares = np.asarray(columns.power(2).sum(axis=1), np.float32).reshape(-1, 1)
     spreads = np.maximum(squares - rows.shape[0] * means[:, None] ** 2, 0)
@@ -496,6 +517,7 @@ def _held_out_loss(fits: Pieces[Floats]) -> tuple[float, float]:
     )
 
 
-def _weights_for_masking(masking: int, by_fold: list[Floats]) -> PieceAndAnswer[Floats]:
+def _weights_for_masking(masking: int, *parts: list[Floats]) -> PieceAndAnswer[Floats]:
+    by_fold = [weights for part in parts for weights in part]
     weights = np.mean(by_fold, axis=0) if masking == UNMASKED else by_fold[masking]
     return PieceAndAnswer(weights, weights[-1:].copy())

@@ -29,9 +29,16 @@ from leakgauge.attributes.stacked.context import Lookup, UserContext, UserFacts,
 from leakgauge.attributes.stacked.extending import extended_model, screened
 from leakgauge.attributes.stacked.fitting import UserSample, log_softmax, softmax, user_sample
 from leakgauge.engines.engine import Engine, Pieces, numbers
-from leakgauge.graph.chunks import Dense, Entries, UserRows, chunk_starts, lowest_rows
+from leakgauge.graph.chunks import (
+    Dense,
+    Entries,
+    UserRows,
+    chunk_starts,
+    flags_at,
+    lowest_rows,
+)
 from leakgauge.graph.network import Links
-from leakgauge.graph.product import row_means
+from leakgauge.graph.reach import Hops, Users, counted_users, hops_from
 
 SHARED_PASS_CELLS = 25_000_000  # of all maskings' states together, up to which they share a pass
 # The top model is fitted in one task, so it gets a sample where these limits would be passed.
@@ -150,14 +157,12 @@ class ValidationUsers(UserRows):
 
 @dataclass(frozen=True)
 class SpreadStates:
-    """All the evidence on everyone, apart from the lookups."""
+    """All the evidence, apart from the lookups."""
 
     content: LinearModel
     further: Screened
     context: UserContext
-    # The users' own state, that after each hop, and the mean over each of the ties. If the graph is
-    # small, then the smoothed state. The last columns of each are the unmasked ones.
-    states: list[Dense]
+    unmasked: Hops  # of at least the predicted users; the last columns are the unmasked ones
     validation: list[Pieces[list[ValidationUsers]]]  # for each pass, whole
 
 
@@ -185,6 +190,16 @@ def spread_states(
     most = min(MAX_VALIDATION_USERS, MAX_VALIDATION_CELLS // len(training.values))
     chosen, last_fold = _choose_validation_users(attacker, sample, most)
 
+    def validates(maskings: range, sample: UserSample) -> Flags:
+        return flags_at(sample.span, chosen) & np.isin(sample.folds, maskings)
+
+    def wanted_under(maskings: range) -> Users | None:
+        if UNMASKED not in maskings:
+            return engine.map(lambda users: counted_users(validates(maskings, users)), sample)
+        if len(maskings) > 1 or attacker.settings.explain:  # which reads the friends' rows too
+            return None
+        return engine.map(lambda roles: counted_users(roles.is_predicted), attacker.roles)
+
     def validation_users(
         maskings: range,
         sample: UserSample,
@@ -192,32 +207,32 @@ def spread_states(
         labels: NDArray[Any],
         friends: Entries,
         facts: UserFacts,
+        has_row: Flags,
         *states: Floats,
     ) -> ValidationUsers:
         """A chunk's validation users in this pass, each with their columns of the states."""
-        kept = np.flatnonzero(np.isin(sample.span, chosen) & np.isin(sample.folds, maskings))
+        is_kept = validates(maskings, sample)
+        kept = np.flatnonzero(is_kept)
         ids, degrees = kept + sample.span.start, friends.row_counts()[kept]
         hiding = sample.folds[kept]  # the masking that hides each user
         folds = hiding if len(chosen) < most else (ids % FOLDS).astype(np.int8)
-        masked = [
-            state.reshape(len(state), len(maskings), width)[kept, hiding - maskings.start]
-            for state in states
-        ]
+        places = np.flatnonzero(is_kept[has_row]), hiding - maskings.start
+        masked = [state.reshape(len(state), len(maskings), width)[places] for state in states]
         known = labels[kept], rows[kept], facts[kept]
         return ValidationUsers(ids, degrees, hiding, folds, *known, masked)
 
     inputs = sample, content.features.rows, training.labels, links.friends, context.facts
-    states: list[Dense] = []
     validation = []
     passes = passes_over(attacker, [*range(last_fold + 1), UNMASKED])
     for done, maskings in enumerate(passes):
         engine.show_progress(f"pass {done + 1} of {len(passes)}")
-        engine.drop(*states)
-        states = states_under(attacker, sample, content, further, maskings)
+        hops = states_under(attacker, sample, content, further, maskings, wanted_under(maskings))
         if maskings.start != UNMASKED:
-            by_chunk = engine.map(partial(validation_users, maskings), *inputs, *states)
-            validation.append(by_chunk.whole())
-    return SpreadStates(content, further, context, states, validation)
+            gather = partial(validation_users, maskings)
+            validation.append(engine.map(gather, *inputs, hops.has_row, *hops.states).whole())
+        if UNMASKED not in maskings:
+            engine.drop(*hops.states)
+    return SpreadStates(content, further, context, hops, validation)
 
 
 def passes_over(attacker: GraphAttacker, wanted: Sequence[int]) -> list[range]:
@@ -234,34 +249,33 @@ def states_under(
     content: LinearModel,
     further: Screened,
     maskings: range,
-) -> list[Dense]:
-    """One pass, which gives the `SpreadStates.states` of these maskings side by side."""
+    wanted: Users | None,
+) -> Hops:
+    """One pass, which gives the states of these maskings side by side.
+
+    They are the users' own state, that after each hop, and the mean over each of the ties. If the
+    graph is small, the smoothed state follows.
+    """
     engine, links, training = attacker.engine, attacker.links, attacker.training
     width = 2 * len(training.values) * len(maskings)
-
-    def hop(entries: Pieces[Entries], state: Dense) -> Dense:
-        return row_means(engine, entries, state, links.shape.chunking, width)
-
     inputs = sample, content.features.rows, training.labels, content.weights.whole()
-    states = [engine.map(partial(_first_state, maskings), *inputs)]
-    for _ in range(HOPS):
-        states.append(hop(links.friends, states[-1]))
-    states += [hop(tie.entries, states[0]) for tie in further.ties]
+    own = engine.map(partial(_first_state, maskings), *inputs)
+    hops = hops_from(engine, links, own, width, HOPS, [tie.entries for tie in further.ties], wanted)
     if len(maskings) > 1 and 0 < links.shape.edges * width <= MAX_SMOOTHED_CELLS:
-        states.append(_smooth(engine, links, states[0]))
-    return states
+        hops.states.append(_smooth(engine, links, own))
+    return hops
 
 
 def _first_state(
     maskings: range, sample: UserSample, features: Any, has_value: Flags, weights: list[Floats]
 ) -> Floats:
     """The users' own state under each of these maskings, side by side."""
-    shares, columns = shares_of(has_value), []
-    for masking in maskings:
-        is_known = ((sample.folds >= 0) & (sample.folds != masking))[:, None]
-        guesses = softmax(features @ weights[masking])
-        columns += [shares * is_known, np.where(is_known, shares, guesses)]
-    return np.hstack(columns)
+    state = np.zeros((len(has_value), len(maskings), 2, has_value.shape[1]), np.float32)
+    for place, masking in enumerate(maskings):
+        known = np.flatnonzero((sample.folds >= 0) & (sample.folds != masking))
+        state[:, place, 1] = softmax(features @ weights[masking])
+        state[known, place] = shares_of(has_value[known])[:, None]
+    return state.reshape(len(state), np.prod(state.shape[1:]))
 
 
 def _choose_validation_users(

@@ -225,7 +225,7 @@ def _reasons(attacker: GraphAttacker, users: dict[int, str]) -> list[Explanation
         context.number_kinds,
     )
     inputs = attacker.links.friends, content.features.rows, context.facts, model
-    named = attacker.users, attacker.items, content.weights, *spread.states
+    named = attacker.users, attacker.items, content.weights, *spread.unmasked.states
     with attacker.stage("explain") as stage:
         answers = stage.engine.ask(
             explainer.explain_chunk, *inputs, *(each.whole() for each in named)

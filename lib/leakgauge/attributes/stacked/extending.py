@@ -24,7 +24,7 @@ from leakgauge.attributes.stacked.content import (
     feature_rows,
     fit_linear,
 )
-from leakgauge.attributes.stacked.fitting import UserSample, user_sample
+from leakgauge.attributes.stacked.fitting import UNLABELLED_EXAMPLES, UserSample, user_sample
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
 
 
@@ -39,11 +39,14 @@ def extended_model(
 ) -> LinearModel:
     if not found.blocks:
         return first
-    second = fit_linear(attacker, sample, feature_rows(attacker, sample, found.blocks), first)
-    converged = first.converged and second.converged
-    if not second.loss < first.loss:
-        return replace(first, converged=converged)
     engine, scale, usual = attacker.engine, first.scale, np.log(attacker.training.base_rates)
+    # What passed by chance is found out on the examples, before it is computed for everyone.
+    is_few = 2 * (attacker.training.users + UNLABELLED_EXAMPLES) < attacker.links.shape.users
+    is_wanted = engine.map(lambda users: users.is_example, sample) if is_few else None
+    tried = feature_rows(replace(attacker, is_wanted=is_wanted), sample, found.blocks)
+    second = fit_linear(attacker, sample, tried, first)
+    if second.features is first.features:
+        return second
 
     def rows(of_first: Any, of_second: Any) -> Any:
         from scipy import sparse
@@ -57,11 +60,13 @@ def extended_model(
 
     ours, theirs = first.features, second.features
     features = ContentFeatures(
-        engine.map(rows, ours.rows, theirs.rows),
+        engine.map(rows, ours.rows, theirs.read(attacker) if is_few else theirs.rows),
         [*ours.blocks, *theirs.blocks],
         np.append(ours.kinds, theirs.kinds),
         ours.capped or theirs.capped,
         lambda seen: seen.engine.map(rows, ours.read(seen), theirs.read(seen)),
     )
     both = engine.map(weights, first.weights, second.weights)
-    return replace(first, features=features, weights=both, loss=second.loss, converged=converged)
+    return replace(
+        first, features=features, weights=both, loss=second.loss, converged=second.converged
+    )

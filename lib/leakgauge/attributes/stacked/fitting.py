@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -18,6 +19,7 @@ from leakgauge.attributes.stacked import FOLDS
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
 from leakgauge.engines.tables import scatter
+from leakgauge.graph.chunks import ids_in
 
 # The models are fitted in one task, so they get a sample where these limits would be passed.
 MAX_EXAMPLE_CELLS = 7_500_000  # training users times values
@@ -82,7 +84,7 @@ def user_sample(attacker: GraphAttacker) -> Pieces[UserSample]:
         folds = np.full(len(span), -1, np.int8)
         for part in parts:
             folds[part["id"].to_numpy() - span.start] = part["fold"].to_numpy()
-        draws = seeded_draws(seed, "stacked", np.array(span, np.int32))
+        draws = seeded_draws(seed, "stacked", ids_in(span))
         is_example = draws < np.where(folds >= 0, labelled_share, unlabelled_share)
         return UserSample(span, folds, draws, is_example)
 
@@ -96,24 +98,43 @@ def logistic(log_odds: NDArray[Any]) -> NDArray[Any]:
     return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
+def _from_largest(logits: Floats) -> Floats:
+    """Each user's logits less their largest, so that no exponential overflows."""
+    if logits.shape[1] <= SHORT_ROW:
+        # NumPy works along short rows several times faster if they are stored column by column.
+        logits = np.asfortranarray(logits)
+        return np.asarray(logits - logits.max(axis=1, keepdims=True))
+    largest = logits.argmax(axis=1, keepdims=True)  # on longer rows, this is faster than `max`
+    return np.asarray(logits - np.take_along_axis(logits, largest, axis=1))
+
+
+def _row_sums(matrix: Floats) -> Floats:
+    return np.asarray(np.einsum("ij->i", matrix)[:, None])  # which is faster than `sum`
+
+
 def log_softmax(logits: Floats) -> Floats:
     """The logarithm of each user's probability of each value."""
-    from scipy import special
-
-    if logits.shape[1] <= SHORT_ROW:
-        # NumPy sums along short rows several times faster if they are stored column by column.
-        logits = np.asfortranarray(logits)
-    return np.ascontiguousarray(special.log_softmax(logits, axis=1))
+    logs = _from_largest(logits)
+    logs -= np.log(_row_sums(np.exp(logs)))
+    return np.ascontiguousarray(logs)
 
 
 def softmax(logits: Floats) -> Floats:
-    return np.exp(log_softmax(logits))
+    powers = _from_largest(logits)
+    np.exp(powers, out=powers)
+    powers /= _row_sums(powers)
+    return np.ascontiguousarray(powers)
 
 
 def log_loss(logits: Floats, label_shares: Floats) -> tuple[float, Floats]:
     """The users' summed cross-entropy with their labels, and its gradient in the logits."""
-    logs = log_softmax(logits)
-    return -float((label_shares * logs).sum(dtype=np.float64)), np.exp(logs) - label_shares
+    powers = _from_largest(logits)
+    of_labels = np.einsum("ij,ij->i", label_shares, powers)[:, None]
+    totals = _row_sums(np.exp(powers, out=powers))
+    losses = _row_sums(label_shares) * np.log(totals) - of_labels
+    powers /= totals
+    powers -= label_shares
+    return float(losses.sum(dtype=np.float64)), np.ascontiguousarray(powers)
 
 
 def minimize(loss: Loss, start: Floats, curvature: Floats) -> tuple[Floats, bool]:
@@ -131,7 +152,7 @@ def minimize(loss: Loss, start: Floats, curvature: Floats) -> tuple[Floats, bool
         small_gain, promised = TOLERANCE * max(value, 1), abs(float(np.vdot(gradient, move)))
         is_near = isfinite(value) and promised <= PROMISE_FACTOR * small_gain
         for _ in range(MAX_BACKTRACKS):
-            new_value, new_gradient = loss(point + move)
+            new_value, new_gradient = loss(new_point := point + move)
             if new_value <= value + 1e-4 * float(np.vdot(gradient, move)):  # Armijo's condition
                 break
             move *= np.float32(0.3)
@@ -142,7 +163,7 @@ def minimize(loss: Loss, start: Floats, curvature: Floats) -> tuple[Floats, bool
             history.append((move, change, inner))
             scale = inner / float(np.vdot(change, change / curvature))
         small_steps = small_steps + 1 if is_near and value - new_value <= small_gain else 0
-        point, value, gradient = point + move, new_value, new_gradient
+        point, value, gradient = new_point, new_value, new_gradient
         if small_steps == 2:
             return point, True
     return point, False
@@ -150,11 +171,14 @@ def minimize(loss: Loss, start: Floats, curvature: Floats) -> tuple[Floats, bool
 
 def _direction(gradient: Floats, history: deque[PastStep], inverse_curvature: Floats) -> Floats:
     """The next move, by L-BFGS's two-loop recursion."""
-    direction, weights = -gradient, []
+    from scipy.linalg.blas import get_blas_funcs
+
+    direction, weights = np.negative(gradient, order="C"), []
+    add = partial(get_blas_funcs("axpy", [direction]), y=direction.ravel())  # in place
     for move, change, inner in reversed(history):
         weights.append(float(np.vdot(move, direction)) / inner)
-        direction -= weights[-1] * change
+        add(change.ravel(), a=-weights[-1])
     direction *= inverse_curvature
     for (move, change, inner), weight in zip(history, reversed(weights), strict=True):
-        direction += (weight - float(np.vdot(change, direction)) / inner) * move
+        add(move.ravel(), a=weight - float(np.vdot(change, direction)) / inner)
     return direction

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Floats
+from leakgauge.arrays import Flags, Floats
 from leakgauge.attributes.attacker import GraphAttacker, Scores, signal
 from leakgauge.attributes.labels import TrainingLabels
 from leakgauge.attributes.stacked import FOLDS, HOPS, UNMASKED
@@ -23,7 +23,6 @@ from leakgauge.attributes.stacked.evidence import (
     passes_over,
     spread_states,
     states_under,
-    unmasked_columns,
 )
 from leakgauge.attributes.stacked.fitting import (
     UserSample,
@@ -34,6 +33,7 @@ from leakgauge.attributes.stacked.model import TopModel, fit_model
 from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.engine import PieceAndAnswer, Pieces
 from leakgauge.graph.chunks import Dense, Entries, row_batches
+from leakgauge.graph.reach import counted_users
 
 NUMBERS_PER_CELL = 32  # about how many temporary numbers scoring holds for each user and value
 
@@ -53,17 +53,32 @@ class ChunkScorer:
         return cls(softmax(content.weights.answers[UNMASKED]), shares)
 
     def __call__(
-        self, friends: Entries, facts: UserFacts, model: TopModel, *states: Floats
+        self,
+        maskings: range,
+        under: NDArray[np.int8] | None,
+        friends: Entries,
+        facts: UserFacts,
+        model: TopModel,
+        has_row: Flags,
+        *states: Floats,
     ) -> Floats:
-        degrees, unmasked = friends.row_counts(), unmasked_columns(states, len(self.shares))
-        return np.vstack(
-            [
-                self.residuals(
-                    model, degrees[rows], facts[rows], [state[rows] for state in unmasked]
-                )
-                for rows in row_batches(len(degrees), NUMBERS_PER_CELL * len(self.shares))
-            ]
-        )
+        """The `residuals` from the states of one pass, which end with these maskings.
+
+        Each user is scored `under` a masking of their own, or else under the only one. A user has
+        zeros if the pass lacks their row or their masking.
+        """
+        degrees, users, values = friends.row_counts(), np.flatnonzero(has_row), len(self.shares)
+        found = np.zeros((len(degrees), values + (model.knots is not None)), np.float32)
+        for masking in maskings:
+            columns = slice(2 * values * (masking - maskings.stop), None)
+            own = (
+                np.arange(len(users)) if under is None else np.flatnonzero(under[users] == masking)
+            )
+            for part in row_batches(len(own), NUMBERS_PER_CELL * values) if len(own) else ():
+                rows = users[own[part]]
+                masked = [state[:, columns][own[part], : 2 * values] for state in states]
+                found[rows] = self.residuals(model, degrees[rows], facts[rows], masked, masking)
+        return found
 
     def residuals(
         self,
@@ -142,15 +157,17 @@ def top_model(
 
 @signal("score stacked", spread_states, top_model, reads=("edges", "disclosures"))
 def stack_scores(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[TopModel]) -> Scores:
-    """Apply the top model to everyone's unmasked evidence."""
+    """Apply the top model to the unmasked evidence on the predicted users."""
     engine, friends, ranks = attacker.engine, attacker.links.friends, None
     scorer = ChunkScorer.of(attacker.training, spread.content)
-    lifts = engine.map(scorer, friends, spread.context.facts, model.shared(), *spread.states)
+    known, hops = (friends, spread.context.facts, model.shared()), spread.unmasked
+    score = partial(scorer, range(UNMASKED, UNMASKED + 1), None)
+    lifts = engine.map(score, *known, hops.has_row, *hops.states)
     if attacker.training.scale:
         ranks = engine.map(lambda columns: columns[:, -1:].copy(), lifts)
         lifts = engine.map(lambda columns: columns[:, :-1].copy(), lifts)
     if not attacker.settings.explain:
-        engine.drop(*spread.states)
+        engine.drop(*hops.states)
     (summary,) = model.answers
     caveats = list(_caveats(summary))
     return Scores(
@@ -163,43 +180,31 @@ def stack_scores(attacker: GraphAttacker, spread: SpreadStates, model: Pieces[To
     )
 
 
-@signal("score training users", user_sample, spread_states, top_model, stack_scores, reads=())
+@signal("score training users", user_sample, spread_states, top_model, reads=())
 def held_out_lifts(
     attacker: GraphAttacker,
     sample: Pieces[UserSample],
     spread: SpreadStates,
     model: Pieces[TopModel],
-    scores: Scores,
 ) -> Dense:
-    """The scores' matrix, but with each training user scored as if their label were hidden."""
+    """Every user's lifts, with each training user scored as if their label were hidden."""
     engine, values = attacker.engine, len(attacker.training.values)
     scorer = ChunkScorer.of(attacker.training, spread.content)
+    under = engine.map(lambda users: np.where(users.folds < 0, UNMASKED, users.folds), sample)
+    known = under, attacker.links.friends, spread.context.facts, model.shared()
 
-    def rescore(
-        maskings: range,
-        lifts: Floats,
-        sample: UserSample,
-        friends: Entries,
-        facts: UserFacts,
-        model: TopModel,
-        *states: Floats,
-    ) -> Floats:
-        lifts, degrees = lifts.copy(), friends.row_counts()
-        for place, fold in enumerate(maskings[: FOLDS - maskings.start]):
-            users = np.flatnonzero(sample.folds == fold)
-            for part in row_batches(len(users), NUMBERS_PER_CELL * values) if len(users) else ():
-                rows = users[part]
-                own = [np.hsplit(state[rows], len(maskings))[place] for state in states]
-                found = scorer.residuals(model, degrees[rows], facts[rows], own, fold)
-                lifts[rows] = found[:, :values]
-        return lifts
+    def lifts_under(maskings: range) -> Dense:
+        wanted = None
+        if len(maskings) == 1:
+            wanted = engine.map(lambda own: counted_users(own == maskings.start), under)
+        hops = states_under(attacker, sample, spread.content, spread.further, maskings, wanted)
+        found = engine.map(partial(scorer, maskings), *known, hops.has_row, *hops.states)
+        engine.drop(*hops.states)
+        return found
 
-    lifts, known = scores.matrix, (sample, attacker.links.friends, spread.context.facts)
-    for maskings in passes_over(attacker, range(FOLDS)):
-        states = states_under(attacker, sample, spread.content, spread.further, maskings)
-        before = [] if lifts is scores.matrix else [lifts]
-        lifts = engine.map(partial(rescore, maskings), lifts, *known, model.shared(), *states)
-        engine.drop(*states, *before)
+    parts = list(map(lifts_under, passes_over(attacker, range(FOLDS + 1))))
+    lifts = engine.map(lambda *each: sum(part[:, :values] for part in each), *parts)
+    engine.drop(*parts)
     return lifts
 
 
