@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +20,9 @@ from leakgauge.runs.storage import Location
 Answer = TypeVar("Answer")
 Figures = dict[str, Any]
 
+# The command, in local mode whatever the site's settings say.
+LOCAL = ("--master", "local[*]")
+COMMAND = (sys.executable, "-P", "-m", "leakgauge", *LOCAL)
 GRAPH_TABLES = ("edges", "behaviors", "attributes")
 
 
@@ -49,6 +55,27 @@ def timed(action: Callable[[], Answer]) -> tuple[Answer, float]:
     started = time.perf_counter()
     answer = action()
     return answer, time.perf_counter() - started
+
+
+def plain_environment() -> dict[str, str]:
+    """The environment for a new command, without what spark-submit set for this run."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SPARK_", "PYSPARK_", "PYTHONPATH")) or name == "SPARK_HOME"
+    }
+
+
+def run_command(
+    command: Sequence[object], environment: Mapping[str, str], codes: Sequence[int] = (0,)
+) -> str:
+    """Run a new process, which must end with one of the exit codes. Returns what it printed."""
+    done = subprocess.run(
+        list(map(str, command)), env=environment, capture_output=True, text=True, check=False
+    )
+    if done.returncode not in codes:
+        raise RuntimeError(f"a timed command exited with {done.returncode}: {done.stderr[-300:]}")
+    return done.stdout
 
 
 def call(

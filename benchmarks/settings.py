@@ -16,10 +16,7 @@ BENCHMARKS = {
     "small": ("small:small", "whole commands on small data, beside starting Spark and counting"),
     "engines": ("inference:engines", "the task engine's guesses beside the tiled one's"),
     "propagation": ("propagation:propagation", "one step beside SciPy and GraphFrames' Pregel"),
-    "scaling": (
-        "scaling:scaling",
-        "every stage of ingest and infer, at two sizes, beside a script",
-    ),
+    "scaling": ("scaling:scaling", "ingest and infer as whole commands, beside a script"),
     "targets": ("propagation:targets", "VIAL's walk for each target beside basic and attriinfer"),
     "accuracy": ("inference:accuracy", "stacked beside Correct and Smooth, and boosted trees"),
     "shuffled": ("shuffled:shuffled", "the gate's verdicts on a graph whose values are shuffled"),

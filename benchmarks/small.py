@@ -7,9 +7,6 @@ same Spark properties and Java options as the job.
 from __future__ import annotations
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -20,7 +17,16 @@ from statistics import median
 import pandas as pd
 
 import leakgauge
-from benchmarks.measuring import GRAPH_TABLES, Figures, Measured, timed
+from benchmarks.measuring import (
+    COMMAND,
+    GRAPH_TABLES,
+    LOCAL,
+    Figures,
+    Measured,
+    plain_environment,
+    run_command,
+    timed,
+)
 from benchmarks.settings import BenchmarkSettings
 from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.settings import DEMO_SIZE, NetworkSize
@@ -120,34 +126,20 @@ def _generated(size: NetworkSize, folder: Path, run: Run) -> dict[str, Path]:
     return paths
 
 
-def _run(command: Sequence[object], environment: Mapping[str, str], codes: Sequence[int]) -> None:
-    done = subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, check=False
-    )
-    if done.returncode not in codes:
-        raise RuntimeError(f"a timed command exited with {done.returncode}: {done.stderr[-300:]}")
-
-
 def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Figures:
-    # Without what spark-submit set for this run.
-    spark_prefixes = ("SPARK_", "PYSPARK_", "PYTHONPATH")
-    clean = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(spark_prefixes) or name == "SPARK_HOME"
-    }
-    clean[ledger.VARIABLE] = str(scratch / "ledger")
+    clean = plain_environment() | {ledger.VARIABLE: str(scratch / "ledger")}
     paths = list(map(str, files.values()))
     script = Path(__file__).with_name("peers") / "counting.py"
-    local = ["--master", "local[*]"]  # whatever the site's settings say
-    counting = submission.command(local, script, paths, is_small(list(files.values())), clean)
+    counting = submission.command(LOCAL, script, paths, is_small(list(files.values())), clean)
     options = [] if case.words == "demo" else [f"--{name}={path}" for name, path in files.items()]
-    job = [sys.executable, "-P", "-m", "leakgauge", *local, *case.words.split(), *options, "--out"]
+    job = [*COMMAND, *case.words.split(), *options, "--out"]
     seconds: dict[str, list[float]] = {"seconds": [], "counting_seconds": []}
     for repeat in range(case.repeats):
-        seconds["counting_seconds"].append(timed(partial(_run, *counting, (0,)))[1])
+        seconds["counting_seconds"].append(timed(partial(run_command, *counting))[1])
         out = scratch / str(repeat)
-        seconds["seconds"].append(timed(partial(_run, [*job, out], clean, case.exit_codes))[1])
+        seconds["seconds"].append(
+            timed(partial(run_command, [*job, out], clean, case.exit_codes))[1]
+        )
     summary = json.loads((out / "summary.json").read_text()) if out.exists() else {}
     stages = summary.get("timings", {})
     on_columns = sum(time for name, time in stages.items() if name.endswith(COLUMN_STAGES))
