@@ -15,7 +15,9 @@ from benchmarks.small import CASES
 from leakgauge import InputError
 from leakgauge.attributes.settings import METHODS
 from leakgauge.cli import execute
+from leakgauge.jobs.catalog import load_job
 from leakgauge.jobs.command_line import parse
+from leakgauge.jobs.running import finish
 from leakgauge.outcome import Run
 from leakgauge.runs.monitoring import Progress
 from running import settings_of, submit, summary_of
@@ -157,16 +159,22 @@ def test_small_times_a_command_beside_the_counting_script(benchmark, monkeypatch
 
 def test_the_script_guesses_as_attriinfer_does_and_a_difference_is_noticed(workspace):
     pytest.importorskip("duckdb")
-    run = Run(BenchmarkSettings(name="scaling"), workspace, workspace / "result")
-    ours = scaling.time_jobs(run, 20_000, 4, engine="task")
-    folder = Path(str(workspace / "20000"))
+    folder = Path(str(workspace.root))
+    commands = {}
+    for name, words in scaling.commands_for(folder, 20_000, 4).items():
+        job, *options = (word.replace("=tiled", "=task") for word in words)
+        settings, out = parse(load_job(job), [*options, f"--out={folder / name}"])
+        if name in ("generate", "ingest", "attriinfer"):
+            commands[name] = finish(load_job(job), settings, out, workspace.spark, Progress())
+    ours = commands["attriinfer"] | {"seconds": 3.0}
     script = scaling.time_script(folder, 4, ours["graph"])
     assert script["spectral_radius"] == pytest.approx(ours["graph"]["spectral_radius"], rel=1e-3)
     assert script["agrees"]
-    ratios = scaling.describe(ours, ours | {"script": script}).figures["ratios_to_script"]
-    assert list(ratios) == ["step", "ingest", "ingest and infer", "ingest and default infer"]
+    timed = dict.fromkeys(["ingest", "attriinfer", "default", "gate"], ours)
+    ratios = scaling.describe(timed, script | {"seconds": 2.0}).figures["ratios_to_script"]
+    assert [ratios[name] for name in scaling.COMPARED] == [3.0, 3.0, 1.5]
 
-    (part,) = (folder / "infer/predictions").glob("*.parquet")
+    (part,) = folder.glob("attriinfer/predictions/*.parquet")
     pd.read_parquet(part).assign(value="elsewhere").to_parquet(part)
     assert not scaling.time_script(folder, 4, ours["graph"])["agrees"]
 

@@ -40,6 +40,7 @@ NEWTON_TOLERANCE = 1e-6  # of the mean loss's gradient
 # of its minimum.
 MLLIB_TOLERANCE = 5e-3
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
+BLOCK_MEGABYTES = 32  # of rows; each block costs MLlib a pass over all the coefficients
 JOINED_CHUNKS = 64  # in the check of a fit, where each sum has a number for every feature
 BALLAST = 1e9  # how huge the values of the extra row are; see `_mllib_examples`
 # At a sharp fit, the loss curves along a feature by about its variance / 1000, and the penalty
@@ -295,6 +296,7 @@ def _fit_one_with_mllib(examples: DataFrame, position: int, problem: PriorProble
         weightCol="weight",
         maxIter=problem.max_iterations,
         tol=MLLIB_TOLERANCE,
+        maxBlockSizeInMB=BLOCK_MEGABYTES,
     )
     # The position is given as text. Spark writes a number into its generated code, which Java would
     # then compile anew for every value.

@@ -28,9 +28,11 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import ceil
 from typing import Any, Generic, Literal, Self, TypeVar, overload
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from leakgauge.caveats import Caveat
 from leakgauge.runs.storage import Location
@@ -102,6 +104,46 @@ class SavedTable:
     caveats: tuple[Caveat, ...] = ()  # all that reading it gave cause to say
     further: tuple[str, ...] = ()  # the headings of its columns further_0, further_1 and so on
     unread: tuple[str, ...] = ()  # those of the columns that were left in the user's files
+    # If the table is the user's own Parquet files, because they needed no change: the name that
+    # each column has there.
+    stored_as: Mapping[str, str] = field(default_factory=dict)
+
+    def row_groups(self) -> list[RowGroup]:
+        """Those of all its files, which must be on a local disk."""
+        from pyarrow import parquet
+
+        files = sorted(unquote(urlsplit(uri).path) for uri in self.frame.inputFiles())
+        names = {name: self.stored_as.get(name, name) for name in self.frame.columns}
+        schema = to_arrow_schema(self.frame.schema) if self.stored_as else None
+        return [
+            RowGroup(file, index, names, schema)
+            for file in files
+            for index in range(parquet.read_metadata(file).num_row_groups)
+        ]
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """A part of a Parquet file, which a task can read by itself."""
+
+    file: str
+    index: int
+    names: Mapping[str, str]  # each wanted column, and its name in the file; empty if it has none
+    schema: pa.Schema | None  # if the file's types must be converted
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        from pyarrow import parquet
+
+        stored = list(dict.fromkeys(filter(None, self.names.values())))
+        with parquet.ParquetFile(self.file) as file:
+            for rows in file.iter_batches(
+                row_groups=[self.index], columns=stored, use_threads=False
+            ):
+                cells = [
+                    rows[name] if name else pa.nulls(len(rows)) for name in self.names.values()
+                ]
+                named = pa.record_batch(cells, list(self.names))
+                yield named.cast(self.schema) if self.schema else named
 
 
 @dataclass(frozen=True)

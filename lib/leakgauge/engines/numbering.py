@@ -28,6 +28,7 @@ MAX_IDS = 2**31 - 1
 WINDOW_NAMES = 1 << 16
 RANGE_NAMES = 2 << 20  # that one range sorts, counting a name once for each window that has it
 SAMPLE_EVERY = 4_096  # one name in so many is sampled, to choose where the ranges start
+_KEPT_BYTES = np.array([2**64 - 2 ** (64 - 8 * kept) for kept in range(9)], np.uint64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,12 +133,29 @@ def range_of(firsts: pa.ChunkedArray, names: pa.ChunkedArray) -> NDArray[np.intp
 
     This is NumPy's `searchsorted` from the right, for texts that stay in Arrow.
     """
-    count = np.zeros(len(names), np.intp)
+    marks, keys = _first_bytes(firsts), _first_bytes(names)
+    counts = np.searchsorted(marks, keys)
+    # Only a name that starts as one of the `firsts` does is compared as a text.
+    is_tied = np.append(marks, np.uint64(1))[counts] == keys
+    tied, count = names.filter(is_tied), np.zeros(is_tied.sum(), np.intp)
     for bit in reversed(range(len(firsts).bit_length())):
         tried = np.minimum(count + (1 << bit), len(firsts))
-        is_past = pc.less_equal(firsts.take(tried - 1), names).to_numpy()
+        is_past = pc.less_equal(firsts.take(tried - 1), tied).to_numpy()
         count = np.where(is_past, tried, count)
-    return count
+    counts[is_tied] = count
+    return counts
+
+
+def _first_bytes(texts: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """The first eight bytes of each text as one number, which ascends with the texts."""
+    whole = texts.cast(pa.large_string()).combine_chunks()
+    if not len(whole):
+        return np.zeros(0, np.uint64)
+    _, offsets, content = whole.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(whole) + 1, 8 * whole.offset)
+    padded = np.append(np.frombuffer(content, np.uint8), np.zeros(8, np.uint8))
+    words = np.ndarray(len(padded) - 7, ">u8", padded, strides=1)  # one from every byte on
+    return np.asarray(words[starts[:-1]] & _KEPT_BYTES[np.minimum(np.diff(starts), 8)])
 
 
 def ids_of(replies: Sequence[pa.Table]) -> NDArray[np.int32]:

@@ -75,7 +75,12 @@ def _open(inputs: Sequence[Input]) -> tuple[Sequence[int], list[PiecesByKey]]:
 def _read(tables: Sequence[SavedTable]) -> Pieces[Batch]:
     def batches() -> Iterator[Batch]:
         for rows in tables:
-            table = rows.location.read_arrow(rows.frame.columns)
+            if rows.stored_as:
+                table = pa.Table.from_batches(
+                    each for at in rows.row_groups() for each in at.batches()
+                )
+            else:
+                table = rows.location.read_arrow(rows.frame.columns)
             for start in range(0, len(table), BATCH_ROWS):
                 yield Batch(rows.name, table.slice(start, BATCH_ROWS))
 

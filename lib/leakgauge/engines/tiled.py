@@ -19,7 +19,6 @@ from functools import partial, reduce
 from math import ceil
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -34,6 +33,7 @@ from leakgauge.engines.engine import (
     Engine,
     Input,
     Pieces,
+    RowGroup,
     SavedTable,
     split_evenly,
 )
@@ -49,7 +49,6 @@ ARROW_ROWS = 1 << 16  # of a table, in one message between the JVM and a worker
 # last two get so many bits each.
 PARTITION_BITS = 20
 
-RowGroup = tuple[str, int]  # a file, and the number of a row group in it
 # Turns a task's number and the pieces that it made into the rows that it returns to Spark.
 TaskOutput = Callable[[int, Addressed], Iterator[pa.RecordBatch]]
 BatchWork = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
@@ -183,10 +182,10 @@ class TiledEngine(Engine):
         """Run `batch_work` on a saved table. Tasks open its files themselves if they can."""
         if not rows.location.is_local:
             return rows.frame.mapInArrow(batch_work, schema)
-        spark, groups = self.workspace.spark, _row_groups(rows.frame)
+        spark, groups = self.workspace.spark, rows.row_groups()
         slots = task_slots(spark)
         tasks = max(1, min(len(groups), slots * ceil(rows.count / MAX_TASK_ROWS / slots)))
-        read = partial(_on_groups, batch_work, groups, rows.frame.columns)
+        read = partial(_on_groups, batch_work, groups)
         return spark.range(len(groups), numPartitions=tasks).mapInArrow(read, schema)
 
 
@@ -209,20 +208,11 @@ def _on_blocks(
 def _on_groups(
     batch_work: BatchWork,
     groups: Sequence[RowGroup],
-    columns: list[str],
     positions: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """In a task: read the row groups at these positions, and do the work on their rows."""
-    from pyarrow import parquet
-
     task_groups = [groups[position] for batch in positions for position in batch["id"].to_pylist()]
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for path, index in task_groups:
-            with parquet.ParquetFile(path) as file:
-                yield from file.iter_batches(row_groups=[index], columns=columns, use_threads=False)
-
-    return batch_work(batches())
+    return batch_work(batch for group in task_groups for batch in group.batches())
 
 
 def _on_batches(
@@ -244,18 +234,6 @@ def _on_batches(
 def _as_rows(task: int, pieces: Addressed) -> Iterator[pa.RecordBatch]:
     for _, table in pieces:
         yield from table.to_batches(ARROW_ROWS)
-
-
-def _row_groups(frame: DataFrame) -> list[RowGroup]:
-    """The row groups of all the files that the frame reads."""
-    from pyarrow import parquet
-
-    files = sorted(unquote(urlsplit(uri).path) for uri in frame.inputFiles())
-    return [
-        (file, index)
-        for file in files
-        for index in range(parquet.read_metadata(file).num_row_groups)
-    ]
 
 
 def write_part(

@@ -26,8 +26,10 @@ MIN_KERNEL_CELLS = 8_000_000
 
 VectorPair = NDArray[np.float64]  # two columns, with a row for each user of a chunk
 
-# Of the eigenvector's residual, relative to the radius. The radius itself is far more exact.
-LANCZOS_TOLERANCE = 1e-3
+# Of the eigenvector's residual, relative to the radius. Each step is a pass over the graph, so a
+# large one gets the looser of these.
+LANCZOS_TOLERANCE, LOOSE_TOLERANCE = 1e-4, 1e-2
+MANY_USERS = 1_000_000
 MAX_LANCZOS_STEPS = 40
 
 
@@ -110,14 +112,16 @@ def row_means(
 
 
 def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking) -> float:
-    """The adjacency matrix's largest eigenvalue, approached from below by Lanczos' method.
+    """The adjacency matrix's largest eigenvalue, by Lanczos' method from the users' degrees.
 
     Unlike power iteration it does not oscillate on bipartite graphs, and needs far fewer products.
+    It approaches from below, so its bound on the error is added: Theorem 2's limit then holds.
     """
-    state = engine.map(lambda entries: np.tile([1.0, 0.0], (len(entries.span), 1)), friends)
+    tolerance = LANCZOS_TOLERANCE if chunking.rows < MANY_USERS else LOOSE_TOLERANCE
+    state = engine.map(lambda own: _with_products(np.outer(own.row_counts(), [1, 0])), friends)
     diagonal: list[float] = []
     off_diagonal: list[float] = []
-    alpha, beta = 0.0, float(np.sqrt(chunking.rows))
+    alpha, beta = 0.0, float(np.sqrt(np.sum(state.answers, axis=0)[0, 0]))
     for step in range(1, MAX_LANCZOS_STEPS + 1):
         before, advance = state, partial(_lanczos_step, alpha, beta)
         state = multiply(engine, friends, [before], advance, before, chunking=chunking, width=4)
@@ -128,11 +132,11 @@ def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking
         diagonal.append(alpha)
         eigenvalues, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(off_diagonal, -1))
         engine.show_progress(f"step {step}, about {eigenvalues[-1]:.4g}")
-        if beta * abs(vectors[-1, -1]) <= LANCZOS_TOLERANCE * eigenvalues[-1]:
+        if (error := beta * abs(vectors[-1, -1])) <= tolerance * eigenvalues[-1]:
             break
         off_diagonal.append(beta)
     engine.drop(state)
-    return float(f"{eigenvalues[-1]:.9g}")  # the last digits would differ between machines
+    return float(f"{eigenvalues[-1] + error:.7g}")  # the last digits would differ between machines
 
 
 def _lanczos_step(
@@ -144,5 +148,10 @@ def _lanczos_step(
     products, from which the driver gets the next alpha and beta.
     """
     coefficients = np.array([1.0, -alpha]) / beta
-    state = np.column_stack([product @ coefficients - beta * before[:, 1], before @ coefficients])
+    columns = product @ coefficients - beta * before[:, 1], before @ coefficients
+    return _with_products(np.column_stack(columns))
+
+
+def _with_products(columns: NDArray[Any]) -> PieceAndAnswer[VectorPair]:
+    state = columns.astype(float)
     return PieceAndAnswer(state, state.T @ state)

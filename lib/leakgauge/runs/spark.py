@@ -69,8 +69,9 @@ def task_slots(spark: SparkSession) -> int:
     Spark asks for more executors only when tasks wait, so there must be tasks for them all.
     """
     context = spark.sparkContext
-    settings = context.getConf()
-    if is_local_master(context.master) or settings.contains("spark.default.parallelism"):
+    if is_local_master(context.master):
+        return context.defaultParallelism
+    if (settings := context.getConf()).contains("spark.default.parallelism"):
         return context.defaultParallelism
     if settings.get("spark.dynamicAllocation.enabled", "false").strip().lower() == "true":
         most = int(settings.get("spark.dynamicAllocation.maxExecutors", "") or 2**31)
@@ -85,9 +86,9 @@ def task_slots(spark: SparkSession) -> int:
 def slots_per_executor(spark: SparkSession) -> int:
     """How many tasks one executor runs at once. They share its heap."""
     context = spark.sparkContext
-    settings = context.getConf()
     if is_local_master(context.master):
         return context.defaultParallelism
+    settings = context.getConf()
     if settings.contains("spark.executor.cores") or _has_containers(spark):
         cores = int(settings.get("spark.executor.cores", "1"))
     else:  # a standalone executor takes all of its worker's cores

@@ -15,6 +15,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame
@@ -192,9 +194,12 @@ class ParsedRows:
         wanted = [column for column in reading.schema.columns if column.kind != "unread"]
         texts = [column.name for column in wanted if stored_as.get(column.name) != "double"]
         absent = F.lit(None).cast("string")
+        as_read = {f"_read_{name}": F.col(name) for name in texts if name in stored_as}
         self.rows = named.withColumns(
-            {name: _trimmed(F.col(name)) if name in stored_as else absent for name in texts}
+            as_read
+            | {name: _trimmed(F.col(name)) if name in stored_as else absent for name in texts}
         ).withColumns({name: F.when(~F.col(name).isin(self._empty), F.col(name)) for name in texts})
+        self._is_tidied = [~cell.eqNullSafe(F.col(name)) for name, cell in as_read.items()]
 
         cells = [F.col(column.name).cast("string") for column in wanted if column.name in stored_as]
         self._whole_row = F.concat_ws(",", *(F.coalesce(cell, F.lit("")) for cell in cells))
@@ -230,6 +235,13 @@ class ParsedRows:
         is_first = (F.coalesce("pos", F.lit(0)) == 0).alias("starts_row")
         once = [F.when(is_first, F.col(name)).alias(name) for name in (*self._further, "_odd_kind")]
         return cells.select("user", attribute, "col.value", is_first, "_fault", *once)
+
+    def count_if_clean(self) -> int | None:
+        """The number of rows, or None if any is bad or odd, or has a cell that had to be tidied."""
+        faults = (fault.applies for fault in self._faults)
+        is_unclean = reduce(or_, [F.col("_odd_kind").isNotNull(), *faults, *self._is_tidied])
+        ((rows, unclean),) = self.rows.agg(F.count("*"), F.count_if(is_unclean)).collect()
+        return None if unclean else int(rows)
 
     def refusal(self) -> InputError:
         """The error for a table with bad rows: how many of each kind, and the first examples."""

@@ -70,7 +70,8 @@ def _read_group(files: list[Location], reading: Reading) -> TablePart:
     reader = files[0].spark.read.schema(T.StructType([field for _, field in stored]))
     frame = reader.parquet(*(file.pattern for file in files)).toDF(*(name for name, _ in stored))
     selection = replace(selection, unreadable=unreadable)
-    return TablePart.of_frame(selection, frame.withColumns(cells).drop("_absent"))
+    part = TablePart.of_frame(selection, frame.withColumns(cells).drop("_absent"))
+    return part if cells or not files[0].is_local else replace(part, parquet_file=files[0])
 
 
 def _spark_type(field: Any, location: Location) -> T.DataType | None:

@@ -54,6 +54,11 @@ _READ_ONCE_OPTIONS = {
     "parquet.block.size": str(16 << 20),
 }
 
+_PLAIN_TYPES = {
+    "text": (T.StringType, T.IntegralType),
+    "number": (T.IntegralType, T.FloatType, T.DoubleType),
+}
+
 OddLineCount = tuple[OddLine, int, str]  # a kind, its lines' number, and an example
 
 
@@ -70,6 +75,7 @@ class TablePart:
     skipped: Mapping[OddLine, Sequence[str]] = field(default_factory=dict)  # by the format itself
     caveats: Sequence[Caveat] = ()
     missing_codes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `ReadOptions`
+    parquet_file: Location | None = None  # the first one, if all its cells lie in such local files
 
     @classmethod
     def of_frame(cls, selection: ColumnSelection, frame: DataFrame) -> TablePart:
@@ -163,21 +169,31 @@ class Table:
                     return "point"
         return self.options.decimal
 
-    def save(self, workspace: Workspace) -> SavedTable:
-        """Check the rows, and write them as Parquet, where an engine can read them."""
+    def save(self, workspace: Workspace, may_stay: bool = False) -> SavedTable:
+        """Check the rows, and write them as Parquet, where an engine can read them.
+
+        If the table `may_stay`, Parquet files that the checks leave unchanged are not copied.
+        """
         location = workspace / f"{self.schema.name}-rows"
         name, source = self.schema.name, self.reading.source
         with sql_settings(workspace.spark, SQL_SETTINGS), explaining_read_failures(source):
             record = workspace.stage(
-                f"read {name}", partial(self._check_and_write, location, workspace)
+                f"read {name}", partial(self._check_and_write, location, workspace, may_stay)
             )
         caveats = [*self.caveats, *(Caveat(*stored) for stored in record["caveats"])]
         selection = self.parts[0].selection
         decimal = self.options.decimal  # which does not hold for numbers that were stored as such
+        columns, stored_as = T.StructType.fromJson(record["columns"]), record.get("stored_as", {})
+        if stored_as and (file := self.parts[0].parquet_file):
+            cells = {name: F.col(f"_{at}") for name, at in selection.positions.items()}
+            typed = (cells.get(each.name, F.lit(None)).cast(each.dataType) for each in columns)
+            location, frame = file, self.parts[0].read().select(*typed).toDF(*columns.names)
+        else:
+            frame = location.read_table(columns)
         return SavedTable(
             self.name,
             location,
-            location.read_table(T.StructType.fromJson(record["columns"])),
+            frame,
             record["rows"],
             {role: selection.headings[at] for role, at in selection.positions.items()},
             decimal=decimal if self.decimal_of("value") == decimal else None,
@@ -187,14 +203,35 @@ class Table:
             ),
             further=self.further,
             unread=self.unread,
+            stored_as=stored_as,
         )
 
-    def _check_and_write(self, location: Location, workspace: Workspace) -> Record:
+    def _stored_as(self) -> dict[str, str]:
+        """Each column's name in the Parquet files, if Arrow reads all their cells as Spark does."""
+        (part, *others), names = self.parts, {}
+        selection = part.selection
+        has_more = selection.attributes or selection.further or selection.copied
+        if others or has_more or self.options.missing_codes or not part.parquet_file:
+            return {}
+        for column in self.schema.columns:
+            names[column.name] = ""
+            if (position := selection.positions.get(column.name)) is not None:
+                if not isinstance(part.types[position], _PLAIN_TYPES.get(column.kind, ())):
+                    return {}
+                if not (name := selection.headings[position]) or "." in name:  # a path, to Arrow
+                    return {}
+                names[column.name] = name
+        return names
+
+    def _check_and_write(self, location: Location, workspace: Workspace, may_stay: bool) -> Record:
         parsed, observation = checks.ParsedRows(self._united_parts(), self.reading), Observation()
         # The skipped rows are counted, and then left out.
         counts = (F.count(name).alias(name) for name in ("_fault", "_odd_kind"))
         observed = parsed.marked().observe(observation, F.count("*").alias("rows"), *counts)
         kept = observed.where(checks.is_kept()).drop("_fault", "_odd_kind")
+        if may_stay and (stored_as := self._stored_as()) and (clean := parsed.count_if_clean()):
+            columns = kept.schema.jsonValue()
+            return {"rows": clean, "columns": columns, "caveats": [], "stored_as": stored_as}
         location.write_table(kept, **(_READ_ONCE_OPTIONS if location.is_local else {}))
         totals = observation.get
         if totals["_fault"]:
@@ -299,4 +336,4 @@ def caveats_of(*tables: SavedTable | None) -> list[Caveat]:
 def save_together(tables: Sequence[Table], workspace: Workspace) -> list[SavedTable]:
     """Save several tables at the same time, since one text file may keep only one core busy."""
     with sql_settings(workspace.spark, SQL_SETTINGS), ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda table: table.save(workspace), tables))
+        return list(pool.map(lambda table: table.save(workspace, may_stay=True), tables))
