@@ -11,6 +11,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")" && pwd)
 venv=$root/.venv
 jdk=$root/.jdk
+archived=$venv/classes.stamp
 spark=${LEAKGAUGE_SPARK:-4.1}
 pins=$root/conf/constraints-spark$spark.txt
 if [[ $spark == 4.1 ]]; then pins=$root/conf/constraints.txt; fi
@@ -91,13 +92,21 @@ set_up_python() {
     rm -f "$venv"/leakgauge*.stamp
     (cd "$root" && "$venv/bin/python" -m pip install --quiet --constraint "conf/${pins##*/}" --editable ".$extras" $more) >&2 ||
         fail "pip could not install the packages; its message is above."
+    rm -f "$archived"
     echo "$wanted" | tee "$venv/leakgauge.stamp" >"$stamp"
+}
+
+# Tried once for each installation, since jobs also run without the archive.
+archive_classes() {
+    if [[ -e $archived ]] || ! touch "$archived" 2>/dev/null; then return; fi
+    "$venv/bin/python" -P -m leakgauge.runs.class_archive
 }
 
 case ${1:-} in
 test)
     set_up_java
     set_up_python "[dev]"
+    archive_classes
     cd "$root"
     exec "$venv/bin/python" -m pytest "${@:2}"
     ;;
@@ -109,6 +118,7 @@ pack)
 *)
     set_up_java
     set_up_python ""
+    archive_classes
     export LEAKGAUGE_PROGRAM=$0 # for the next command that a report suggests
     # The benchmarks lie outside the package. Their launcher is the same command, with one more job.
     if [[ " $* " == *" benchmark "* || ${1:--h} =~ ^(-h|--help)$ ]]; then

@@ -1,7 +1,8 @@
 """Whole commands on small data, each beside a script that only starts Spark and counts the rows.
 
 Every command is a new process in local mode. The counting script reads the same files, and gets the
-same Spark properties and Java options as the job.
+same Spark properties and Java options as the job. It is timed with our archive of Java classes, and
+also without it, as Spark itself would start.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from leakgauge.engines.choice import MAX_TASK_ROWS
 from leakgauge.graph.settings import DEMO_SIZE, NetworkSize
 from leakgauge.outcome import Run
 from leakgauge.report.page import TextTable
-from leakgauge.runs import ledger, submission
+from leakgauge.runs import class_archive, ledger, submission
 from leakgauge.tables.reader import is_small
 
 MEDIUM = NetworkSize(users=200_000, edges=2_000_000, behaviors=1_200_000, values=10)
@@ -133,9 +134,12 @@ def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Figur
     counting = submission.command(LOCAL, script, paths, is_small(list(files.values())), clean)
     options = [] if case.words == "demo" else [f"--{name}={path}" for name, path in files.items()]
     job = [*COMMAND, *case.words.split(), *options, "--out"]
-    seconds: dict[str, list[float]] = {"seconds": [], "counting_seconds": []}
+    seconds: dict[str, list[float]] = {"seconds": [], "counting_seconds": [], "plain_seconds": []}
+    java = counting[1]["SPARK_SUBMIT_OPTS"].replace(" ".join(class_archive.java_options()), "")
+    plain = counting[0], counting[1] | {"SPARK_SUBMIT_OPTS": java}
     for repeat in range(case.repeats):
         seconds["counting_seconds"].append(timed(partial(run_command, *counting))[1])
+        seconds["plain_seconds"].append(timed(partial(run_command, *plain))[1])
         out = scratch / str(repeat)
         seconds["seconds"].append(
             timed(partial(run_command, [*job, out], clean, case.exit_codes))[1]
@@ -147,6 +151,7 @@ def _time(case: TimedCommand, files: Mapping[str, Path], scratch: Path) -> Figur
         **seconds,
         "share_on_columns": on_columns / seconds["seconds"][-1],
         "ratio": median(seconds["seconds"]) / median(seconds["counting_seconds"]),
+        "plain_ratio": median(seconds["seconds"]) / median(seconds["plain_seconds"]),
         **{name: summary.get(name) for name in ("engine", "timings", "peak_memory_mb", "risk")},
     }
 
@@ -170,10 +175,11 @@ def small(settings: BenchmarkSettings, run: Run) -> Measured:
         [
             CASES[name].about,
             *(f"{median(found[key]):.1f}" for key in ("seconds", "counting_seconds")),
-            f"{found['ratio']:.2f}",
+            *(f"{found[key]:.2f}" for key in ("ratio", "plain_ratio")),
             f"{found['share_on_columns']:.1%}",
         ]
         for name, found in results.items()
     ]
-    header = ["command", "seconds", "starting and counting", "ratio", "screening columns"]
+    header = ["command", "seconds", "starting and counting", "ratio"]
+    header += ["to a start without the archive", "screening columns"]
     return Measured({"results": results}, [TextTable("From the files to the report", header, rows)])

@@ -16,7 +16,7 @@ from leakgauge.attributes.labels import LabelSplit, Roles, has_label
 from leakgauge.attributes.settings import BASELINE
 from leakgauge.attributes.values import Numbers, Scale
 from leakgauge.engines.engine import Pieces
-from leakgauge.graph.chunks import Entries
+from leakgauge.graph.chunks import Entries, row_maxima
 from leakgauge.graph.propagation import RESIDUAL_BOUND
 from leakgauge.risk import LEAST_PEOPLE
 from leakgauge.statistics import Estimate, gain_over_baseline, pooled_share
@@ -105,12 +105,10 @@ def top_positions(scores: ScoreMatrix, k: int) -> NDArray[np.intp]:
     each other tie, or the order of a sum could change a prediction.
     """
     remaining = scores.copy()
-    slack = TIE_TOLERANCE * np.abs(scores).max(axis=1, keepdims=True)
+    slack = TIE_TOLERANCE * row_maxima(np.abs(scores))
     positions = np.empty((len(scores), k), np.intp)
     for rank in range(k):
-        positions[:, rank] = (remaining >= remaining.max(axis=1, keepdims=True) - slack).argmax(
-            axis=1
-        )
+        positions[:, rank] = (remaining >= row_maxima(remaining) - slack).argmax(axis=1)
         remaining[np.arange(len(scores)), positions[:, rank]] = -np.inf
     return positions
 

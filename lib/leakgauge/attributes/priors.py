@@ -38,7 +38,7 @@ MAX_PROMISED_GAIN = 1e-3
 NEWTON_TOLERANCE = 1e-6  # of the mean loss's gradient
 # Of the gradient's length, as a share of the loss. That leaves the loss within about a thousandth
 # of its minimum.
-MLLIB_TOLERANCE = 5e-3
+MLLIB_TOLERANCE = 1e-2
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
 BLOCK_MEGABYTES = 32  # of rows; each block costs MLlib a pass over all the coefficients
 JOINED_CHUNKS = 64  # in the check of a fit, where each sum has a number for every feature
@@ -108,14 +108,15 @@ def prior_models(attacker: GraphAttacker) -> PriorModels:
         return np.unique(behaviors.columns[has_label(has_value)[behaviors.rows]])
 
     def examples_of(behaviors: Entries, has_value: Flags) -> PieceAndAnswer[PriorExamples]:
-        rows = np.flatnonzero(has_label(has_value) & (behaviors.row_counts() > 0))
+        behaviors = behaviors[has_label(has_value)[behaviors.rows]]
+        rows = np.unique(behaviors.rows)
         ratings = behaviors.in_columns(items).matrix(len(items)).tocsr()[rows].astype(float)
         sizes = np.array([len(rows), ratings.nnz, *has_value[rows].sum(axis=0)])
         return PieceAndAnswer(
             PriorExamples(rows + behaviors.span.start, ratings, has_value[rows]), sizes
         )
 
-    items = engine.reduce(rated, np.union1d, behaviors, training.has_value)
+    items = engine.reduce(rated, _union, behaviors, training.has_value)
     examples = engine.map(examples_of, behaviors, training.has_value)
     users, entries, *holders = np.sum(examples.answers, axis=0).tolist()
     coefficients = np.zeros((len(items) + 1, len(holders)), np.float32)
@@ -144,6 +145,12 @@ def prior_models(attacker: GraphAttacker) -> PriorModels:
                 )
             )
     return PriorModels(items, coefficients, iterations, caveats)
+
+
+def _union(first: Ids, second: Ids) -> Ids:
+    """Of two ascending lists, which a stable sort merges faster than `np.union1d` does."""
+    merged = np.sort(np.append(first, second), kind="stable")
+    return merged[np.diff(merged, prepend=-1) > 0]
 
 
 def is_minimum(parts: Sequence[PriorExamples], position: int, fitted: Floats, c: float) -> bool:
@@ -178,7 +185,8 @@ def behavior_prior(
         """q - 0.5 for q = 1 / (1 + exp(-h)), where h is 0 for a user without behaviors."""
         h = multiply_chunk(behaviors.in_columns(models.items), models.coefficients[:-1])
         np.add(h, models.coefficients[-1], out=h, where=behaviors.row_counts()[:, None] > 0)
-        prior: Floats = np.tanh(h / np.float32(2)) / np.float32(2)
+        prior: Floats = np.tanh(np.multiply(h, 0.5, out=h), out=h)
+        prior *= 0.5
         is_training = has_label(has_value)
         prior[is_training] = label_prior(has_value[is_training])
         return prior

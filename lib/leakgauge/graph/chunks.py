@@ -94,6 +94,8 @@ class Entries:
         return len(self.rows)
 
     def __getitem__(self, kept: Flags | NDArray[np.intp] | slice) -> Entries:
+        if isinstance(kept, np.ndarray) and kept.dtype == bool:
+            kept = np.flatnonzero(kept)  # once, for all the arrays
         weights = None if self.weights is None else self.weights[kept]
         ways = None if self.ways is None else self.ways[kept]
         return Entries(self.span, self.rows[kept], self.columns[kept], weights, ways)
@@ -126,7 +128,13 @@ class Entries:
 
     def in_columns(self, columns: NDArray[Any]) -> Entries:
         """Only the entries in these ascending columns, which are renumbered from 0."""
-        positions, found = find_sorted(columns, self.columns)
+        if len(columns) and max(columns[-1], self.columns[-1:].sum()) < 8 * len(self):
+            table = np.full(max(columns[-1], self.columns[-1]) + 1, -1, np.int32)
+            table[columns] = np.arange(len(columns))  # which is faster than a search
+            positions = table[self.columns]
+            found = positions >= 0
+        else:
+            positions, found = find_sorted(columns, self.columns)
         return replace(self[found], columns=positions[found].astype(np.int32))
 
     def matrix(self, width: int) -> Any:
@@ -192,6 +200,11 @@ def flags_at(span: range, ids: NDArray[Any] | pa.ChunkedArray) -> Flags:
     ids, flags = np.asarray(ids), np.zeros(len(span), bool)
     flags[ids[(span.start <= ids) & (ids < span.stop)] - span.start] = True
     return flags
+
+
+def row_maxima(matrix: NDArray[Any]) -> NDArray[Any]:
+    """As one column. Along rows of some dozen numbers, `argmax` is three times as fast as `max`."""
+    return np.take_along_axis(matrix, matrix.argmax(axis=1, keepdims=True), axis=1)
 
 
 def chunk_starts(chunks: Sequence[Any]) -> NDArray[np.int64]:

@@ -24,10 +24,10 @@ SCIPY_BAND_BYTES = 128 << 20  # SciPy needs a copy of the band in one piece
 # A smaller dense matrix goes through SciPy: compiling the kernel would take longer than it saves.
 MIN_KERNEL_CELLS = 8_000_000
 
-VectorPair = NDArray[np.float64]  # two columns, with a row for each user of a chunk
+VectorPair = NDArray[np.floating]  # two columns, with a row for each user of a chunk
 
 # Of the eigenvector's residual, relative to the radius. Each step is a pass over the graph, so a
-# large one gets the looser of these.
+# large one gets the looser of these, and 32-bit floats.
 LANCZOS_TOLERANCE, LOOSE_TOLERANCE = 1e-4, 1e-2
 MANY_USERS = 1_000_000
 MAX_LANCZOS_STEPS = 40
@@ -117,8 +117,11 @@ def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking
     Unlike power iteration it does not oscillate on bipartite graphs, and needs far fewer products.
     It approaches from below, so its bound on the error is added: Theorem 2's limit then holds.
     """
-    tolerance = LANCZOS_TOLERANCE if chunking.rows < MANY_USERS else LOOSE_TOLERANCE
-    state = engine.map(lambda own: _with_products(np.outer(own.row_counts(), [1, 0])), friends)
+    is_large = chunking.rows >= MANY_USERS
+    tolerance, kind = (LOOSE_TOLERANCE, np.float32) if is_large else (LANCZOS_TOLERANCE, np.float64)
+    state = engine.map(
+        lambda own: _with_products(np.outer(own.row_counts(), [1, 0]), kind), friends
+    )
     diagonal: list[float] = []
     off_diagonal: list[float] = []
     alpha, beta = 0.0, float(np.sqrt(np.sum(state.answers, axis=0)[0, 0]))
@@ -149,9 +152,8 @@ def _lanczos_step(
     """
     coefficients = np.array([1.0, -alpha]) / beta
     columns = product @ coefficients - beta * before[:, 1], before @ coefficients
-    return _with_products(np.column_stack(columns))
+    return _with_products(np.column_stack(columns), before.dtype)
 
 
-def _with_products(columns: NDArray[Any]) -> PieceAndAnswer[VectorPair]:
-    state = columns.astype(float)
-    return PieceAndAnswer(state, state.T @ state)
+def _with_products(columns: NDArray[Any], kind: Any) -> PieceAndAnswer[VectorPair]:
+    return PieceAndAnswer(columns.astype(kind), np.matmul(columns.T, columns, dtype=float))

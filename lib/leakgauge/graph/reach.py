@@ -101,7 +101,7 @@ def _places(engine: Engine, users: Users) -> Pieces[Ids]:
 
 def _narrowed(entries: Entries, is_kept: Flags, places: list[Ids] | None = None) -> Entries:
     """Some rows of a sparse matrix. With `places`, its columns become those of a narrow one."""
-    entries = entries[np.flatnonzero(is_kept[entries.rows])]
+    entries = entries[is_kept[entries.rows]]
     rows = (is_kept.cumsum(dtype=np.int32) - 1)[entries.rows]
     columns = take_rows(places, entries.columns) if places else entries.columns
     return Entries(range(is_kept.sum()), rows, columns, entries.weights)

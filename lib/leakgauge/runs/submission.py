@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from leakgauge.runs import installation
+from leakgauge.runs import class_archive, installation
 from leakgauge.runs.packing import package_archive
 from leakgauge.runs.spark import is_local_master
 from leakgauge.runs.spark_settings import (
@@ -27,9 +27,11 @@ _SITE_FILES = ("spark-defaults.conf", "spark-env.sh", "core-site.xml")
 # collecting a small space for new objects often is cheaper than getting a gigabyte of fresh memory.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Xmn96m"
 # On more data, that compiler is kept for the hottest code, and that space to a sixth of the heap.
+# Java starts with room enough, since it collects everything each time that it needs more.
 STEADY_JAVA = (
     "-XX:Tier4InvocationThreshold=50000 -XX:Tier4MinInvocationThreshold=6000 "
-    "-XX:Tier4CompileThreshold=150000 -XX:NewRatio=5"
+    "-XX:Tier4CompileThreshold=150000 -XX:NewRatio=5 -XX:InitialRAMPercentage=8 "
+    "-XX:MetaspaceSize=256m"
 )
 
 
@@ -110,6 +112,8 @@ def added_variables(
     # Until the job opens its own log, Spark should print nothing but errors.
     quiet = (installation.bundled("conf") / "log4j2.properties").as_uri()
     java = [f"-Dlog4j2.configurationFile={quiet}", variables.get("SPARK_SUBMIT_OPTS", "")]
+    if is_local_master(settings.master):
+        java = [*class_archive.java_options(), *java]
     added["SPARK_SUBMIT_OPTS"] = " ".join([QUICK_JAVA if is_small else STEADY_JAVA, *java])
     return added
 

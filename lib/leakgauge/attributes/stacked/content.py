@@ -248,20 +248,27 @@ def _rating_deviations(
     if not len(items):
         return None
 
-    def add_up(ratings: Entries, sample: UserSample, labels: Flags) -> Sums:
-        """Sums over raters, by the rating's power (0, 1 or 2) and by item.
+    def examples(ratings: Entries, sample: UserSample, labels: Flags) -> list[Any]:
+        """Their ratings to the powers 0, 1 and 2, and their labels."""
+        ratings = of_examples(ratings, sample).in_columns(items)
+        users, damped = np.unique(ratings.rows), _damped(ratings)
+        powers = (ratings.weighted(damped**power).matrix(len(items)) for power in range(3))
+        return [*(matrix.tocsr()[users] for matrix in powers), shares_of(labels[users])]
+
+    def add_up(_: int, by_chunk: list[list[Any]]) -> Sums:
+        """Sums over raters, by the rating's power and by item.
 
         The last axis has that power times 1, times each label, and times each label squared.
         """
-        ratings = of_examples(ratings, sample).in_columns(items)
-        shares = shares_of(labels).astype(float)
-        columns = np.column_stack([np.ones(len(shares)), shares, shares**2])
-        powers = (
-            ratings.weighted(_damped(ratings) ** power).matrix(len(items)) for power in range(3)
-        )
-        return np.array([matrix.T @ columns for matrix in powers])
+        from scipy import sparse
 
-    sums = engine.reduce(add_up, np.add, behaviors, sample, training.labels)
+        *powers, labels = zip(*by_chunk, strict=True)
+        shares = np.vstack(labels)
+        columns = np.column_stack([np.ones(len(shares)), shares, shares**2])
+        return np.array([sparse.vstack(parts).T @ columns for parts in powers])
+
+    by_chunk = engine.map(examples, behaviors, sample, training.labels)
+    (sums,) = engine.ask(add_up, numbers(1), by_chunk.whole())
     raters, totals, squares = sums[:, :, 0]
     means, spreads = totals / raters, squares - totals**2 / raters
     if not _tell_enough(sums, means, spreads):

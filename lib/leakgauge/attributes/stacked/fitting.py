@@ -19,7 +19,7 @@ from leakgauge.attributes.stacked import FOLDS
 from leakgauge.engines.engine import Pieces
 from leakgauge.engines.hashing import seeded_draws
 from leakgauge.engines.tables import scatter
-from leakgauge.graph.chunks import ids_in
+from leakgauge.graph.chunks import ids_in, row_maxima
 
 # The models are fitted in one task, so they get a sample where these limits would be passed.
 MAX_EXAMPLE_CELLS = 7_500_000  # training users times values
@@ -104,8 +104,7 @@ def _from_largest(logits: Floats) -> Floats:
         # NumPy works along short rows several times faster if they are stored column by column.
         logits = np.asfortranarray(logits)
         return np.asarray(logits - logits.max(axis=1, keepdims=True))
-    largest = logits.argmax(axis=1, keepdims=True)  # on longer rows, this is faster than `max`
-    return np.asarray(logits - np.take_along_axis(logits, largest, axis=1))
+    return np.asarray(logits - row_maxima(logits))
 
 
 def _row_sums(matrix: Floats) -> Floats:
