@@ -36,9 +36,10 @@ LABEL_RESIDUAL = 0.4  # a training user's prior is 0.9 for their own values and 
 # A fit has converged if no Newton step in one coefficient promises to cut this share of the loss.
 MAX_PROMISED_GAIN = 1e-3
 NEWTON_TOLERANCE = 1e-6  # of the mean loss's gradient
-# Of the gradient's length, as a share of the loss. That leaves the loss within about a thousandth
-# of its minimum.
-MLLIB_TOLERANCE = 1e-2
+# Of the gradient's length, as a share of the loss. From `MANY_ENTRIES` on, the looser one is taken.
+# It needs half the iterations, and leaves the loss within about a thousandth of its minimum.
+MLLIB_TOLERANCE, LOOSE_TOLERANCE = 1e-5, 5e-3
+MANY_ENTRIES = 500_000
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
 BLOCK_MEGABYTES = 32  # of rows; each block costs MLlib a pass over all the coefficients
 JOINED_CHUNKS = 64  # in the check of a fit, where each sum has a number for every feature
@@ -303,7 +304,7 @@ def _fit_one_with_mllib(examples: DataFrame, position: int, problem: PriorProble
         standardization=False,
         weightCol="weight",
         maxIter=problem.max_iterations,
-        tol=MLLIB_TOLERANCE,
+        tol=MLLIB_TOLERANCE if problem.entries < MANY_ENTRIES else LOOSE_TOLERANCE,
         maxBlockSizeInMB=BLOCK_MEGABYTES,
     )
     # The position is given as text. Spark writes a number into its generated code, which Java would
