@@ -166,7 +166,7 @@ def test_the_script_guesses_as_attriinfer_does_and_a_difference_is_noticed(works
         settings, out = parse(load_job(job), [*options, f"--out={folder / name}"])
         if name in ("generate", "ingest", "attriinfer"):
             commands[name] = finish(load_job(job), settings, out, workspace.spark, Progress())
-    ours = commands["attriinfer"] | {"seconds": 3.0}
+    ours = commands["attriinfer"] | {"seconds": 3.0, "peak_memory_mb": 1}
     script = scaling.time_script(folder, 4, ours["graph"])
     assert script["spectral_radius"] == pytest.approx(ours["graph"]["spectral_radius"], rel=1e-3)
     assert script["agrees"]

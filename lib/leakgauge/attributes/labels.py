@@ -148,7 +148,7 @@ def assign_roles(
     inputs = graph.users, graph.links.behaviors, disclosed
     if isinstance(targets, SavedTable):
         return [engine.map(_match_targets, *inputs, _send_targets(engine, graph, targets))]
-    every = 1 if settings.saves_guesses else ceil(graph.links.shape.users / SAMPLED_USERS)
+    every = ceil(graph.links.shape.users / SAMPLED_USERS) if settings.summary_only else 1
     return [engine.map(partial(_hold_out, settings, share, every), *inputs) for share in targets]
 
 

@@ -110,7 +110,7 @@ def prior_models(attacker: GraphAttacker) -> PriorModels:
 
     def examples_of(behaviors: Entries, has_value: Flags) -> PieceAndAnswer[PriorExamples]:
         behaviors = behaviors[has_label(has_value)[behaviors.rows]]
-        rows = np.unique(behaviors.rows)
+        rows = np.flatnonzero(behaviors.row_counts())
         ratings = behaviors.in_columns(items).matrix(len(items)).tocsr()[rows].astype(float)
         sizes = np.array([len(rows), ratings.nnz, *has_value[rows].sum(axis=0)])
         return PieceAndAnswer(

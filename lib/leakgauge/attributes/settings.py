@@ -151,11 +151,6 @@ class InferSettings(GraphTableSettings, AttackSettings):
     def schemas(self) -> Sequence[Schema]:
         return (*GRAPH_SCHEMAS, TARGETS)
 
-    @property
-    def saves_guesses(self) -> bool:
-        """Whether each undisclosed user's guesses are wanted, and not only counts of them."""
-        return not self.summary_only
-
     def publishes(self, column: PublishedColumn, directed: bool) -> bool:
         """Whether a column will be published, unless --withheld names it."""
         return True

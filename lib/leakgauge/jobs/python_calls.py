@@ -177,7 +177,7 @@ def read_keywords(kind: type[AnySettings], keywords: Mapping[str, Any]) -> AnySe
             )
         elif _takes_lists(option) and not is_single(value):
             given[name] = list(value)
-            _warn_if_flat(name, given[name])
+            _refuse_flat(name, given[name])
     settings = kind(**given)
     settings.check_inputs()
     return settings
@@ -214,12 +214,12 @@ def _conditions(lines: list[str]) -> InMemory:
     return InMemory(lines, "a list of conditions")
 
 
-def _warn_if_flat(name: str, tables: list[Any]) -> None:
+def _refuse_flat(name: str, tables: list[Any]) -> None:
     """["a", "b"] may have been meant as one table, which would give away more than two."""
     if len(tables) > 1 and all(isinstance(table, str) and "," not in table for table in tables):
-        warn(
-            f"{name}={tables} audits {len(tables)} tables of one column each. For one table of "
-            f"all these columns, give {name}={[tables]}."
+        raise OptionError(
+            f"{name}={tables} could be one table or several. For one table of all these columns, "
+            f"give {name}={[tables]}; for a table of each, {name}={[[each] for each in tables]}."
         )
 
 

@@ -21,7 +21,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from leakgauge.arrays import Flags
-from leakgauge.caveats import Caveat, warning
+from leakgauge.caveats import Caveat, doubt, warning
 from leakgauge.engines.choice import ENGINES, choose_engine
 from leakgauge.engines.engine import Batch, Engine, SavedTable
 from leakgauge.engines.tables import Tables, distinct_texts, parts_for, with_size
@@ -167,16 +167,28 @@ def merged_number_caveats(
             tidy = _spelt_as_numbers(typed, decimal)
             yield name, with_size(pa.table({"tidy": tidy, "typed": typed}))
 
-    def count(mail: LabelledTables[str]) -> Counter[str]:
-        sums = add_up_labelled(mail).items()
-        return Counter({name: len(pairs) - len(pairs["tidy"].unique()) for name, pairs in sums})
+    def count(mail: LabelledTables[str]) -> Counter[tuple[str, bool]]:
+        """The merged spellings of each column: of all, and of only those with decimals."""
+        lost = Counter[tuple[str, bool]]()
+        for name, pairs in add_up_labelled(mail).items():
+            mark = "," if decimals[name] == "comma" else r"\."
+            has_decimals = pc.match_substring_regex(pairs["typed"], rf"{mark}\d+$")
+            for among_decimals, each in [(False, pairs), (True, pairs.filter(has_decimals))]:
+                lost[name, among_decimals] = len(each) - len(each["tidy"].unique())
+        return lost
 
     if not decimals:
         return
     mail = send_labelled_sums(engine, spellings, [table.saved], parts_for(table.rows))
-    merged = sum(engine.ask(count, mail), Counter[str]())
+    merged = sum(engine.ask(count, mail), Counter[tuple[str, bool]]())
     for heading in distinct_headings(headings):
-        if lost := merged[column_name(heading)]:
+        if lost := merged[column_name(heading), True]:
+            yield doubt(
+                f"In {heading!r}, equal numbers such as 250.1 and 250.10 may be different codes, "
+                f"so the audit cannot pass; it merged {counted(lost, 'spelling')}. If they are "
+                "codes, put a letter before each. If they are numbers, give all as many decimals."
+            )
+        elif lost := merged[column_name(heading), False]:
             yield warning(
                 f"In {heading!r}, equal numbers such as 3.0 and 3 were counted as one value, which "
                 f"merged {counted(lost, 'spelling')}. If they are different codes, the risk may be "

@@ -80,10 +80,6 @@ class DefendSettings(InferSettings, KnownLinksSettings, LedgerSettings):
             }
         )
 
-    @property
-    def saves_guesses(self) -> bool:
-        return False
-
     def publishes(self, column: PublishedColumn, directed: bool) -> bool:
         """A release has the rows of edges and behaviors, and of attributes only their values."""
         if column.holds in ("ids", "direction"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -203,7 +203,7 @@ def held_out_lifts(
         return found
 
     parts = list(map(lifts_under, passes_over(attacker, range(FOLDS + 1))))
-    lifts = engine.map(lambda *each: sum(part[:, :values] for part in each), *parts)
+    lifts = engine.map(lambda *each: reduce(np.add, (part[:, :values] for part in each)), *parts)
     engine.drop(*parts)
     return lifts
 
