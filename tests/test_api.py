@@ -112,8 +112,8 @@ def test_a_message_tells_the_keywords_for_its_flags():
         leakgauge.infer(**NEEDED["infer"], top_k=0)
 
 
-def test_columns_that_may_have_been_meant_as_one_table_get_a_warning():
-    with pytest.warns(UserWarning, match=r"give crosstab=\[\['a', 'b'\]\]"):
+def test_columns_that_may_have_been_meant_as_one_table_are_refused():
+    with pytest.raises(InputError, match=r"give crosstab=\[\['a', 'b'\]\]"):
         options_by_keywords("membership", NEEDED["membership"] | {"crosstab": ["a", "b"]})
 
 
