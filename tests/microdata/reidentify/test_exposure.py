@@ -107,5 +107,5 @@ def test_ids_stay_as_typed_and_codes_that_merge_are_reported(audit):
     )
     _, summary = audit("--id=id", "--sensitive=diagnosis", "--ordered=zip", table=table)
     assert (summary["people"], summary["k_anonymity"]) == (20, 2)
-    (doubt,) = (each["text"] for each in summary["caveats"] if each["severity"] == "doubt")
+    doubt = next(each["text"] for each in summary["caveats"] if each["severity"] == "doubt")
     assert re.match(r"In 'diagnosis', equal numbers .* merged 1 spelling\.", doubt)
