@@ -136,6 +136,7 @@ def _time_recodings(run: Run, name: str, **keywords: Any) -> dict[str, Figures]:
     runs = {}
     for recoding in RECODINGS:
         label = f"{name}, {recoding}"
+        keywords["ledger"] = (run.workspace.within(label) / "ledger").uri  # none is published
         with call(run, label, leakgauge.anonymize, k=K, recoding=recoding, **keywords) as result:
             summary = result.summary
         if not all(summary["rules"].values()):

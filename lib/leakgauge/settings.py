@@ -121,7 +121,7 @@ class LedgerSettings(Settings):
     """For a job that writes a release."""
 
     ledger: Folder | None = option(
-        "A private folder that remembers each release's randomness, so that none is drawn twice. "
+        "A private folder that remembers each release, so that a later one cannot undo it. "
         "By default LEAKGAUGE_LEDGER, or else one in your state folder.",
         Path("folder", is_input=False),
         default=None,

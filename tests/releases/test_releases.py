@@ -29,6 +29,7 @@ EARLIER_DEFAULTS = {
     "first/infer": ["--risk=average"],
     "first/defend": ["--risk=average", "--keep-ids"],
     "second/defend": ["--keep-ids"],
+    "second/anonymize": ["--max-risk=1"],
     "first/recover": ["--risk=average"],
     "first/reconstruct": ["--risk=average", "--queries=80"],
     "first/reidentify": ["--ordered=age"],

@@ -126,7 +126,9 @@ def test_a_spreadsheet_that_the_user_edited_is_theirs(spark, tmp_path):
     run_here(spark, "anonymize", *options, "--k=2")
     (tmp_path / "out/table.csv").write_text("mine")
     with pytest.raises(InputError, match=r"table\.csv, which .* has been edited"):
-        run_here(spark, "anonymize", *options, "--k=4", "--overwrite")
+        run_here(
+            spark, "anonymize", *options, "--k=4", "--overwrite", "--ledger", tmp_path / "other"
+        )
     run_here(spark, "reidentify", *options, "--overwrite")
     assert (tmp_path / "out/table.csv").read_text() == "mine"
 

@@ -1,12 +1,14 @@
 """Whatever the reader leaves out is reported, and keeps an audit from passing if it may matter."""
 
 import csv
+import gzip
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
+import leakgauge
 from caveat_texts import doubts, others
 from leakgauge import InputError
 from leakgauge.microdata.reidentify.settings import ReidentifySettings
@@ -49,8 +51,8 @@ def test_comments_that_may_be_edges_raise_a_doubt_and_name_nobody(
     assert rows == [("K Oh", "lee"), ("lee", "NA")]
     assert "skipped 1 line of --edges as comments that could also be edges" in doubts(checked)[0]
     assert "skipped 2 lines of --edges as comments" in others(checked)[0]
-    assert "In 1 line of --edges, a text such as NA" in others(checked)[1]
-    assert [each.severity for each in checked.caveats] == ["note", "doubt", "warning"]
+    assert "In 1 line of --edges, a text such as NA" in doubts(checked)[-1]
+    assert [each.severity for each in checked.caveats] == ["note", "doubt", "doubt"]
     assert "#jazz lee" in caplog.text
     assert "jazz" not in str(checked.caveats)
 
@@ -222,3 +224,29 @@ def test_legends_and_bare_totals_are_refused(open_people, people, end):
 )
 def test_last_people_are_no_legend_and_no_totals(open_people, people, end):
     open_people(people + end)
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("t.csv", "utf-16"), ("t.csv.gz", "utf-8")])
+def test_the_end_of_a_large_text_file_is_checked(spark, tmp_path, monkeypatch, name, encoding):
+    monkeypatch.setattr("leakgauge.tables.text.MAX_END_CHECK_BYTES", 1 << 14)
+    monkeypatch.setattr("leakgauge.tables.text.END_BYTES", 1 << 13)
+    people = "id,town,sex,pay\n" + "".join(
+        f"{at},{20 + at % 50},{'MF'[at % 2]},{at}\n" for at in range(3_000)
+    )
+
+    def open_with(end):
+        content = (people + end).encode(encoding)
+        (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
+        open_table(spark, str(tmp_path / name), BY_SEX, ReadOptions())
+
+    open_with("3000,,,90000\n")
+    for end in ("M = male,,,\n", "M,male,,\nF,female,,\n", f",,,{sum(range(3_000))}\n"):
+        with pytest.raises(InputError, match=r"the last MB of .* a legend, of a footnote"):
+            open_with(end)
+
+
+@pytest.mark.parametrize(("mark", "verdict"), [("None", "inconclusive"), ("Nona", "pass")])
+def test_people_who_share_a_mark_as_their_id_do_not_pass(spark, mark, verdict):
+    table = pd.DataFrame({"name": [*"abcdefgh", mark, mark], "town": "Genf"})
+    with leakgauge.reidentify(table=table, keys="town", id="name", min_k=2) as result:
+        assert result.verdict == verdict

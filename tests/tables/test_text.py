@@ -248,5 +248,5 @@ def test_a_resumed_run_has_the_same_rows_and_caveats(spark, workspace, tmp_path)
     first = table.save(workspace)
     (tmp_path / "t").unlink()
     again = table.save(workspace)
-    assert [each.severity for each in again.caveats] == ["note", "doubt", "warning"]
+    assert [each.severity for each in again.caveats] == ["note", "doubt", "doubt"]
     assert (again.caveats, again.frame.collect()) == (first.caveats, first.frame.collect())

@@ -45,10 +45,13 @@ def write_xls(path, code="yyyy-mm-dd"):
     book.save(path)
 
 
-def write_ods(path):
+def write_ods(path, code=None):
     def cell(value):
         if value is None:
             return "<table:covered-table-cell/>"
+        if code and isinstance(value, int):
+            number = f'office:value-type="float" office:value="{value}"'
+            return f"<table:table-cell {number}><text:p/></table:table-cell>"
         span = ' table:number-rows-spanned="2"' if value == "Genf" else ""
         text = f"<text:p>{value}</text:p>"
         return f'<table:table-cell office:value-type="string"{span}>{text}</table:table-cell>'
@@ -136,7 +139,7 @@ def test_dates_before_1900_in_a_column_without_a_role_tell_people_apart(spark, t
         assert result.verdict == "fail"
 
 
-@pytest.mark.parametrize("ending", ["xlsx", "xls", "xlsb"])
+@pytest.mark.parametrize("ending", WRITERS)
 def test_cells_that_their_format_hides_are_not_published(spark, tmp_path, ending):
     WRITERS[ending](path := str(tmp_path / f"t.{ending}"), ";;;")
     with pytest.raises(InputError, match=r"hides 3 cells \(from C2\) by a format.* --drop"):

@@ -32,7 +32,7 @@ def find_missing_marks(
 ) -> tuple[list[str], list[Caveat]]:
     """Texts that usually mean no answer, in the columns of secrets and of ids with these headings.
 
-    Python writes a missing value as None. As often that is a true answer, so it is only warned of.
+    Python writes a missing value as None. As a secret that may well be true, and is only warned of.
     """
     headings, caveats = distinct_headings([*secrets, *ids]), []
 
@@ -49,8 +49,10 @@ def find_missing_marks(
         return found
 
     found = engine.reduce(marks_in, set.union, table.batches) if headings else set()
+    with_none = sorted(heading for heading in secrets if (heading, "None") in found)
+    found -= {(heading, "None") for heading in with_none}
     for heading in headings:
-        if marks := sorted({mark for column, mark in found if column == heading} - {"None"}):
+        if marks := sorted({mark for column, mark in found if column == heading}):
             caveats.append(
                 doubt(
                     f"In {heading!r}, {quoted(marks, MAX_NAMED_MARKS)} was counted as a real "
@@ -59,14 +61,14 @@ def find_missing_marks(
                     "name."
                 )
             )
-    if with_none := sorted(heading for heading in secrets if (heading, "None") in found):
+    if with_none:
         caveats.append(
             warning(
                 f"In {quoted(with_none)}, 'None' was counted as a real value. If it means no "
                 "answer, the risk may be too low: add --missing None."
             )
         )
-    return sorted({mark for _, mark in found} - {"None"}), caveats
+    return sorted({mark for _, mark in found}), caveats
 
 
 def spelling_caveats(

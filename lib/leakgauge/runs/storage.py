@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -227,6 +227,22 @@ class Location:
             return self.read_bytes(limit)
         with self._local_copy() as path, Path(path).open("rb") as file:
             return file.read(limit)
+
+    def read_end(self, limit: int) -> bytes:
+        """As `read_bytes`, but the last ones. A compressed file is first unpacked for its size."""
+        java, codec = jvm_of(self.spark), self._codec()
+
+        def opened() -> closing[Any]:
+            stream = self._system.open(self._path)
+            return closing(codec.createInputStream(stream) if codec else stream)
+
+        size = self._system.getFileStatus(self._path).getLen()
+        if codec:
+            with opened() as stream:
+                size = stream.transferTo(java.java.io.OutputStream.nullOutputStream())
+        with opened() as stream:
+            java.org.apache.hadoop.io.IOUtils.skipFully(stream, max(0, size - limit))
+            return bytes(stream.readNBytes(limit))
 
     def is_compressed(self) -> bool:
         return self._codec() is not None

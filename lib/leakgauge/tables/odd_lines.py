@@ -78,8 +78,9 @@ ZERO = OddLine(
 MARK_AS_ID = OddLine(
     "keep",
     "In {lines} of --{table}, a text such as NA or NULL was read as an ordinary id. If it means "
-    "that the id is unknown, different people or things were merged into one: delete those lines.",
-    "warning",
+    "that the id is unknown, different people or things were merged into one: delete those lines. "
+    "If it is a real id, rename it.",
+    "doubt",
 )
 # Several such rows are people whose value is "Total". One alone may be the table's totals.
 WORDED_AS_TOTALS = OddLine(
@@ -114,6 +115,7 @@ FOUND_BY_SPARK = (
 )
 
 MIN_ADDENDS = 3
+MIN_END_ADDENDS = 100  # where only a file's end is read; no person's cell exceeds so many together
 LAST_ROWS = 50  # in which a legend is looked for
 COMPARED_ROWS = 1_000  # of those above, drawn to show what people's cells are like
 
@@ -167,7 +169,7 @@ def refuse_footers(rows: pd.DataFrame, source: str) -> None:
     refuse_legend_or_sums(table, source)
 
 
-def refuse_legend_or_sums(rows: pd.DataFrame, source: str) -> None:
+def refuse_legend_or_sums(rows: pd.DataFrame, source: str, is_whole: bool = True) -> None:
     """Refuse the last rows if they explain or add up those above. No row shows that by itself."""
     counts = np.trim_zeros(rows.notna().to_numpy().sum(axis=1), "b")
     if rows.shape[1] < 2 or len(counts) < 2:
@@ -175,7 +177,7 @@ def refuse_legend_or_sums(rows: pd.DataFrame, source: str) -> None:
     rows = rows.iloc[: len(counts)]
     for row in _legend_rows(rows, counts):
         raise _refusal_of(row, source)
-    if _ends_in_sums(rows):
+    if _ends_in_sums(rows, is_whole):
         raise _refusal_of(rows.iloc[-1], source)
 
 
@@ -279,7 +281,7 @@ def _says_something(cell: object) -> bool:
     return bool(re.search(r"\w", str(cell))) and str(cell).lower() not in MISSING_MARKS
 
 
-def _ends_in_sums(rows: pd.DataFrame) -> bool:
+def _ends_in_sums(rows: pd.DataFrame, is_whole: bool) -> bool:
     """Whether the last row adds up columns, and has no text but a label of its own.
 
     A row that is all numbers could be a person's, so it must add up twice as many cells.
@@ -290,11 +292,11 @@ def _ends_in_sums(rows: pd.DataFrame) -> bool:
     if len(labels) > 1 or any(above[at].isin([last[at]]).any() for at in labels):
         return False
     is_unlike_a_person = bool(labels) or len(last) < rows.shape[1]
-    addends = sum(_addends(rows[at]) for at in last if at not in labels)
+    addends = sum(_addends(rows[at], is_whole) for at in last if at not in labels)
     return addends >= MIN_ADDENDS * (1 if is_unlike_a_person else 2)
 
 
-def _addends(column: pd.Series) -> int:
+def _addends(column: pd.Series, is_whole: bool) -> int:
     """How many cells add up to the column's last one, or 0 if it is not their sum."""
     for cells in (column.iloc[-LAST_ROWS:], column):  # the last few rule out most columns
         texts = without_units(pa.chunked_array([list(map(str, cells))], pa.string()))
@@ -304,5 +306,7 @@ def _addends(column: pd.Series) -> int:
         if not total > 0 or is_exceeded or total in range(2, 10):  # 1 + 1 + 1 = 3 may be chance
             return 0
     count = int((above > 0).sum())
+    if not is_whole:
+        return count if count >= MIN_END_ADDENDS and total >= np.nansum(abs(above)) else 0
     is_sum = isclose(total, np.nansum(above), rel_tol=1e-5)  # an export may round its cells
     return count if is_sum and count >= MIN_ADDENDS else 0

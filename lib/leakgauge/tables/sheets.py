@@ -59,8 +59,9 @@ class Sheet:
     merged: list[tuple[Place, Place]] = field(default_factory=list)  # first and last cells
     hidden_rows: list[int] = field(default_factory=list)  # those that hold something
     hidden_columns: list[int] = field(default_factory=list)
-    # Filled cells whose number format shows nothing. They are not known of .ods.
-    hidden_cells: list[Place] = field(default_factory=list)
+    hidden_cells: list[Place] = field(
+        default_factory=list
+    )  # filled, but their format shows nothing
     lost_dates: list[Place] = field(default_factory=list)  # of which only the time of day is known
 
     @property
@@ -307,13 +308,19 @@ def _records(content: bytes, as_bytes: Sequence[int] = ()) -> Iterator[tuple[int
 def _marked_ods(rows: list[list[Any]], archive: ZipFile, name: str) -> Sheet:
     """One file holds all the sheets, and the name of each comes after its rows."""
     sheet, row, column, columns = Sheet(rows), 0, 0, 0
-    for tag, attributes, _ in _elements(archive, "content.xml"):
+    shown: list[str] = []  # the texts within a cell, which are its value as it is formatted
+    for tag, attributes, text in _elements(archive, "content.xml"):
         repeats = int(attributes.get("number-columns-repeated", 1))
         is_hidden = attributes.get("visibility", "visible") != "visible"
-        if tag in ("table-cell", "covered-table-cell"):
+        if tag in ("p", "span", "a"):
+            shown.append(text)
+        elif tag in ("table-cell", "covered-table-cell"):
+            if shown and not any(shown) and any(key.endswith("value") for key in attributes):
+                for at in range(column, min(column + repeats, sheet.width)):
+                    sheet.mark_cell(row, at, is_negative=False, is_hidden=True)
             if (height := int(attributes.get("number-rows-spanned", 1))) > 1:
                 sheet.merged.append(((row, column), (row + height - 1, column)))
-            column += repeats
+            column, shown = column + repeats, []
         elif tag == "table-row":
             height = int(attributes.get("number-rows-repeated", 1))
             if is_hidden:

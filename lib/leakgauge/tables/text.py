@@ -49,6 +49,7 @@ WIDE_SAMPLE_BYTES = 1 << 23  # for lines so long that the smaller sample holds t
 MIN_SAMPLE_LINES = 8
 MIN_SPLIT_BYTES = 32 << 20  # a smaller text file is not worth splitting among tasks
 MAX_END_CHECK_BYTES = 16 << 20  # the driver reads a table of people up to this size for its end
+END_BYTES, MAX_ENDS = 1 << 20, 10  # and of a larger one, so much of each of its last files
 EDGE_DATA = "data"  # the further column that holds what NetworkX writes in braces
 FIELDS = "_fields"
 
@@ -73,10 +74,17 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
     require_rows(list(layouts.values()), reading)
     groups: dict[object, dict[Location, Layout]] = defaultdict(dict)
     is_small = sum(entry.size for entry in files.entries) <= MAX_END_CHECK_BYTES
+    last_files = list(layouts)[-MAX_ENDS:]
     for file, layout in layouts.items():
         if layout:
-            if is_small and reading.schema.of_people and not reading.schema.wide:
-                _check_end(file, layout)
+            is_checked = is_small or file in last_files
+            if (
+                is_checked
+                and layout.sample
+                and reading.schema.of_people
+                and not reading.schema.wide
+            ):
+                _check_end(file, layout, is_small)
             groups[file if layout.skips_first_rows else _likeness(layout)][file] = layout
     large = {
         entry.location
@@ -91,12 +99,18 @@ def read(files: TableFiles, reading: Reading) -> list[TablePart]:
     return parts
 
 
-def _check_end(file: Location, layout: Layout) -> None:
+def _check_end(file: Location, layout: Layout, is_small: bool) -> None:
     """Refuse a legend or bare totals, which Spark cannot see since it judges each row alone."""
-    content, options = file.read_large(MAX_END_CHECK_BYTES + 1), layout.selection.reading.options
-    if len(content) > MAX_END_CHECK_BYTES or not layout.sample:
-        return
-    text = content.decode(layout.encoding, errors="replace")
+    options, first_row, source = layout.selection.reading.options, min(layout.sample), str(file)
+    content = file.read_large(MAX_END_CHECK_BYTES + 1) if is_small else b""
+    if not (is_whole := 0 < len(content) <= MAX_END_CHECK_BYTES):
+        content = file.read_end(END_BYTES)
+        is_whole = len(content) < END_BYTES
+    if is_whole:
+        text = content.decode(layout.encoding, errors="replace")
+    else:  # The first bytes may give the byte order. They go with the line that was cut.
+        text = (file.read_bytes(4) + content).decode(layout.encoding, errors="replace")
+        text, first_row, source = text.partition(layout.line_end)[2], 0, f"the last MB of {file}"
     separator = r"\s+" if layout.delimiter == WHITESPACE else layout.delimiter
     if len(layout.delimiter.encode()) > 1:  # pandas takes one byte
         text, separator = text.replace(separator, "\x1f"), "\x1f"
@@ -110,13 +124,13 @@ def _check_end(file: Location, layout: Layout) -> None:
             dtype=object,
             escapechar="\\" if options.escape == "backslash" else None,
             skipinitialspace=True,
-            skiprows=min(layout.sample),
+            skiprows=first_row,
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=["", *options.missing],
         )
-        rows.index += min(layout.sample) + 1
-        odd_lines.refuse_legend_or_sums(rows, str(file))
+        rows.index += first_row + 1
+        odd_lines.refuse_legend_or_sums(rows, source, is_whole)
 
 
 def _likeness(layout: Layout) -> object:

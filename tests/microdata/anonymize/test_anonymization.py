@@ -103,6 +103,22 @@ def test_k_counts_people_and_a_column_that_ties_their_rows_is_not_kept(anonymize
     assert (code, summary["rules"]) == (3, {"--k 3": True, "the rule for --keep case": False})
 
 
+def test_a_second_table_is_written_only_if_audited_with_the_first(spark, people, tmp_path):
+    def anonymize(table=people[["Age", "a.b", "illness"]], **options):
+        options = {"keys": ["Age", "a.b"], "drop": "illness", "k": 4} | options
+        return leakgauge.anonymize(table=table, **options)
+
+    first, other_roles = anonymize(), {"keys": "illness", "drop": ["Age", "a.b"]}
+    assert anonymize(**other_roles, summary_only=True).verdict == "pass"
+    second = anonymize(**other_roles)
+    assert (first.verdict, second.verdict, second.tables) == ("pass", "inconclusive", {})
+    assert "--compare" in second.summary["next_step"]["advice"]
+    assert anonymize(**other_roles, compare=first).summary["written"]
+    assert anonymize().summary["written"]
+    others = people[["Age", "a.b", "illness"]].assign(Age=30, illness="flu")
+    assert anonymize(others).summary["written"]
+
+
 def test_a_target_that_cannot_be_met_writes_no_table(anonymize, people, tmp_path):
     code, summary = anonymize(people, "--k=201", "--sensitive=illness", "--l=3")
     assert (code, summary["rules"]) == (3, {"--k 201": False, "--l 3": False})

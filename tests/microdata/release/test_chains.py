@@ -88,9 +88,10 @@ def test_the_census_spares_the_old_if_asked_and_no_second_table_passes(spark, da
     file = data / "pums/FultonPUMS5full.csv"
     options = *CENSUS, CENSUS_KEPT, "--ordered=age,educ", "--k=5", "--l=2"
     first, second = tmp_path / "first", tmp_path / "second"
+    options += ("--max-risk=1",)
     assert (
         run_here(spark, "anonymize", "--table", file, *options, "--importance=age", "--out", first)
-        == 4
+        == 0
     )
     lowest = (
         pd.read_csv(first / "table.csv").age.astype(str).str.extract(r"^(\d+)")[0].astype(float)
@@ -125,17 +126,21 @@ def test_classes_are_formed_to_hide_how_two_secrets_combine(spark, people):
     assert (result.verdict, set(written.clinic), written.age.nunique() > 3) == ("pass", {"*"}, True)
 
 
-def test_k_alone_gives_no_pass_and_an_accepted_pattern_stays_in_the_table(spark, people, tmp_path):
+def test_k_alone_hides_the_secret_and_an_accepted_pattern_stays_in_the_table(
+    spark, people, tmp_path
+):
     people.to_csv(tmp_path / "people.csv", index=False)
     options = "--table", tmp_path / "people.csv", "--keys=clinic,age", "--ordered=age", "--k=5"
     jobs, summary, _ = follow(
         spark, "anonymize", *options, "--sensitive=ill", "--out", tmp_path / "a"
     )
     verdicts = [summary_of(tmp_path / name)["verdict"] for name in ("a", "a-roles")]
-    assert (len(jobs), verdicts) == (3, ["fail", "inconclusive"])
+    assert (len(jobs), verdicts) == (2, ["fail", "pass"])
+    assert set(pd.read_csv(tmp_path / "a-roles/table.csv").clinic) == {"*"}
     assert not list((tmp_path / "a").glob("table*"))
     name, arguments = suggested_command(summary)
-    _, summary, out = follow(spark, name, *arguments)
+    arguments.remove("--summary-only")
+    _, summary, out = follow(spark, name, "--ledger", tmp_path / "ledger", *arguments)
     assert summary["settings"]["baseline"] == "pattern"
     assert (pd.read_csv(out / "table.csv").clinic != "*").mean() > 0.9
 

@@ -1,17 +1,35 @@
-"""The tables of earlier runs, which --compare names and which the new one is audited with."""
+"""The tables of earlier runs: those that --compare names, and those that the ledger knows of.
+
+The ledger's entry `tables/ROWS` lists what was written from inputs of so many rows. For each table
+it has a digest, and one of each column of its input.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark.sql import DataFrame, SparkSession
 
 from leakgauge.caveats import Caveat, doubt, note
+from leakgauge.counts.publishing import digest_of_frame
+from leakgauge.engines.engine import Engine
+from leakgauge.engines.tables import row_hashes
+from leakgauge.microdata.cells import TidyTable
 from leakgauge.options import InMemory
 from leakgauge.outcome import read_result
+from leakgauge.runs.lease import Lease
+from leakgauge.runs.ledger import add_record, latest_record
 from leakgauge.runs.storage import Location
 
 TABLE = "table"  # its folder in a result
+
+UNAUDITED = doubt(
+    "The ledger shows that another table was written from this input. The two could be joined, and "
+    "were not audited together, so this one cannot pass."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,34 @@ class EarlierTables:
             else:
                 caveats.append(_lost(f"The earlier table {location} is gone"))
         return cls(frames, paths, caveats)
+
+    def admit(self, ledger: Location, engine: Engine, source: TidyTable, new: DataFrame) -> bool:
+        """Enter the new table in the ledger, unless that has others of its source than these."""
+
+        def column_sums(batch: pa.Table) -> NDArray[np.uint64]:
+            return np.array([row_hashes(batch, [name]).sum() for name in source.headings])
+
+        columns = set(engine.reduce(column_sums, np.add, source.batches).tolist())
+        digest, *audited = (
+            digest_of_frame(frame.toDF(*map(str, range(len(frame.columns)))))
+            for frame in (new, *self.frames)
+        )
+        entry = ledger / "tables" / str(source.rows)
+        with Lease(ledger / "tables", waits=True) as lease:
+            written = (latest_record(entry) or {}).get("tables", [])
+            # Most columns are enough, since other options read some of them in another way.
+            of_source = {
+                each["digest"]
+                for each in written
+                if 2 * len(columns & set(each["columns"])) > min(len(columns), len(each["columns"]))
+            }
+            if digest in of_source:
+                return True
+            if not of_source.issubset(audited):
+                return False
+            lease.confirm()
+            add_record(entry, {"tables": [*written, {"digest": digest, "columns": [*columns]}]})
+        return True
 
 
 def _lost(what: str) -> Caveat:

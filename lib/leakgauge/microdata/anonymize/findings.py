@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from leakgauge.arrays import Counts, Reals
+from leakgauge.caveats import note
 from leakgauge.engines.engine import Engine
 from leakgauge.engines.hashing import hash_numbers
 from leakgauge.engines.tables import Tables, row_hashes
@@ -23,6 +24,7 @@ from leakgauge.microdata.cells import SUPPRESSED
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.release.findings import TableRisk
 from leakgauge.microdata.sums import count_classes
+from leakgauge.report.phrases import EXAMPLE_LIMIT
 from leakgauge.risk.assessment import Group
 from leakgauge.statistics import Estimate
 
@@ -32,6 +34,11 @@ OTHERS, COARSER, DROPPED = "(other values)", "(generalised further)", "(row drop
 # A column is nearly unique if its distinct values are more than this share of its filled cells, or
 # of the people.
 NEARLY_UNIQUE = 0.5
+
+MIXED_UNASKED = note(
+    f"The target alone left a gain above {EXAMPLE_LIMIT} on the secrets, so the keys were made "
+    "coarser still. For another limit, give --max-risk."
+)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,13 @@ import pyarrow as pa
 
 from leakgauge.caveats import Caveat, note
 from leakgauge.engines.tables import parts_for
-from leakgauge.microdata.anonymize.earlier import TABLE, EarlierTables
-from leakgauge.microdata.anonymize.findings import Anonymization, describe_changes, describe_kept
+from leakgauge.microdata.anonymize.earlier import TABLE, UNAUDITED, EarlierTables
+from leakgauge.microdata.anonymize.findings import (
+    MIXED_UNASKED,
+    Anonymization,
+    describe_changes,
+    describe_kept,
+)
 from leakgauge.microdata.anonymize.global_recoding import check_combinations, recode_globally
 from leakgauge.microdata.anonymize.hierarchies import build_hierarchies
 from leakgauge.microdata.anonymize.local_recoding import check_rows, recode_locally
@@ -30,6 +35,8 @@ from leakgauge.microdata.release.audit import audit
 from leakgauge.microdata.release.inputs import Loader, Original, within
 from leakgauge.microdata.release.published import Published, measured
 from leakgauge.outcome import Outcome, Run
+from leakgauge.report.phrases import EXAMPLE_LIMIT
+from leakgauge.runs.ledger import open_ledger
 from leakgauge.runs.storage import Location
 from leakgauge.sentences import counted, quoted
 from leakgauge.tables.spreadsheets import write_csv
@@ -42,6 +49,7 @@ _NO_CSV = note(f"No CSV file was written, as the table has over {MAX_CSV_ROWS:,}
 
 def run(settings: AnonymizeSettings, run: Run) -> Outcome:
     table, workspace = run.open_tables()["table"], run.workspace
+    ledger = open_ledger(workspace.spark, settings.ledger) if run.per_person else None
     earlier = EarlierTables.of(workspace.spark, settings.compare)
     opened = {
         f"earlier table {number}": open_written(frame, table, settings)
@@ -53,6 +61,10 @@ def run(settings: AnonymizeSettings, run: Run) -> Outcome:
         replace(_read_back(loader, name, each), is_earlier=True) for name, each in opened.items()
     ]
     found, location = anonymize(table, original, settings, beside, earlier.caveats)
+    if location and ledger:
+        with workspace.timed("look for other tables in the ledger"):
+            if not earlier.admit(ledger, loader.engine, original.table, location.read_table()):
+                found, location = replace(found, caveats=[*found.caveats, UNAUDITED]), None
 
     files = []
     if location and run.per_person:
@@ -117,16 +129,19 @@ def anonymize(
 
     attempt = _Attempt(table, original, settings, earlier, unmet)
     targets = targets_to_try(target, original, risk.secret_risk, people, settings)
+    limit = EXAMPLE_LIMIT if settings.max_risk is None else settings.max_risk
     for number, each in enumerate(targets, 1):
         found, location = attempt.make(f"try {number}" if number > 1 else "", each)
-        secret_risk = found.audit and found.audit.secret_risk
-        if settings.max_risk is None or not secret_risk or secret_risk.high <= settings.max_risk:
+        assert found.audit is not None
+        secret_risk, leaks = found.audit.secret_risk, list(found.audit.without_limit(settings))
+        is_leaking = bool(leaks) or settings.max_risk is not None
+        if not (is_leaking and secret_risk and secret_risk.high > limit):
             break
+    if settings.max_risk is None:
+        mixed = [MIXED_UNASKED] if number > 1 else []
+        found = replace(found, caveats=[*found.caveats, *leaks, *mixed])
     is_within = settings.max_risk is None or (found.risk and found.risk.high <= settings.max_risk)
-    if not (found.audit and found.is_met and is_within and found.trusted):
-        return found, None
-    # It meets all that was asked for. Without a limit, that may still not be enough for a pass.
-    return replace(found, caveats=[*found.caveats, *found.audit.without_limit(settings)]), location
+    return found, location if found.is_met and is_within and found.trusted else None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from leakgauge.microdata.anonymize.findings import Anonymization, KeyChange
+from leakgauge.microdata.anonymize.earlier import UNAUDITED
+from leakgauge.microdata.anonymize.findings import MIXED_UNASKED, Anonymization, KeyChange
 from leakgauge.microdata.anonymize.settings import AnonymizeSettings
 from leakgauge.microdata.reidentify.audit import Reidentification
 from leakgauge.microdata.reidentify.page import (
@@ -30,6 +31,7 @@ RECODINGS = {
     "global": "Each key was made equally coarse for everyone (global recoding).",
 }
 UNMET = "The target cannot be met, so no table was written."
+UNTRUSTED = "The table cannot pass, so it was not written."
 CELLS = (
     "A generalised cell holds a range or a wider category in place of its value, and a suppressed "
     "one holds *. The loss runs from 0% (every cell exact) to 100% (every cell suppressed)."
@@ -39,15 +41,16 @@ CELLS = (
 def page(
     found: Anonymization, settings: AnonymizeSettings, is_met: bool, files: Sequence[str]
 ) -> AuditPage:
-    """`is_met` says that the table has all that was asked for, and `files` names what holds it."""
+    """`is_met` says that the table passes, and `files` names what holds it."""
     before, risk = found.before, found.audit
     not_covered = release.not_covered(risk, settings, found.rows, is_written=True) if risk else ()
+    unwritten = UNTRUSTED if found.is_met and not found.trusted else UNMET
     return AuditPage(
         title=f"Anonymizing {people(before.people)} on {', '.join(before.keys)}",
         rule_meaning=rule_meaning(found.k, found.l),
         risk_subject="The risk of the new table",
         risk_meaning=release.risk_meaning(risk) if risk else "",
-        outcome=list(_outcome(found, files)) if is_met else [UNMET, *found.obstacles],
+        outcome=list(_outcome(found, files)) if is_met else [unwritten, *found.obstacles],
         exposed=[_exposed(found), *(release.exposed(risk, settings) if risk else ())],
         not_covered=list(not_covered),
         assumptions=list(release.assumptions(settings)),
@@ -123,21 +126,25 @@ def _next_step(
     risk, k = found.audit, found.k
     if not (risk and found.after):
         return NextStep("Lower --k or --l, as the reason above says.")
+    if UNAUDITED in found.caveats:
+        return NextStep(
+            "Give the latest result that wrote a table of these people as --compare. If none was "
+            "published, give another --ledger, and keep to that one. Add --overwrite."
+        )
     if is_met:
-        if any(risk.without_limit(settings)):
-            words = "Before you publish, set a limit, and the classes are formed to meet it:"
-            return step(words, "gated", max_risk=phrases.EXAMPLE_LIMIT)
         if not files:
             return step("Write the table:", "table", summary_only=None)
         where = f"The table to publish is in {' and '.join(files)} in the result folder, shuffled."
         later = "Give this result as --compare when you anonymize these people again."
         pattern = found.before.audit and found.before.audit.pattern
-        if pattern and settings.baseline == "common" and settings.max_risk is not None:
+        has_limit = settings.max_risk is not None or MIXED_UNASKED in found.caveats
+        if pattern and settings.baseline == "common" and has_limit:
             words = (
                 f"{where} {later} It hides this pattern: {pattern} If you mean to publish the "
-                "pattern, write this table instead, which loses less:"
+                "pattern, try this table, which loses less. To write it in place of this one, give "
+                "another --ledger in place of --summary-only:"
             )
-            return step(words, "pattern", baseline="pattern")
+            return step(words, "pattern", baseline="pattern", summary_only=True)
         return NextStep(f"{where} {later}")
 
     sentences, changes = advice.role_changes(risk, settings, found.before, k, found.after)
@@ -145,6 +152,9 @@ def _next_step(
         return step(" ".join([*sentences, "Write the table again:"]), "roles", **changes)
     if by_hand := advice.without_command(risk):
         return by_hand
+    if any(risk.without_limit(settings)):
+        words = "Set a limit on what the table gives away of the secrets:"
+        return step(words, "gated", max_risk=phrases.EXAMPLE_LIMIT)
     if found.audited_with and advice.is_within(
         risk.separate_risk, risk.separate_crowd, settings, k
     ):

@@ -9,6 +9,7 @@ from leakgauge.errors import require
 from leakgauge.microdata.headings import Headings, column_name, column_names, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.options import Choice, Whole, option
+from leakgauge.settings import LedgerSettings
 from leakgauge.tables.schema import Column, Schema
 
 MAX_KEYS = 32
@@ -16,7 +17,7 @@ MAX_K = 1_000
 MAX_L = 100
 
 
-class AnonymizeSettings(KeySettings):
+class AnonymizeSettings(KeySettings, LedgerSettings):
     """Generalise a table until its people and their secrets are hidden, and write it if it passes.
 
     The risk is that of the written table, and of the earlier one beside it that --compare names. It

@@ -27,6 +27,7 @@ from leakgauge.microdata.release.attacks import Attacker
 from leakgauge.microdata.release.findings import TableRisk
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.sums import add_up
+from leakgauge.report.phrases import EXAMPLE_LIMIT
 from leakgauge.sentences import counted, quoted
 from leakgauge.statistics import Estimate
 
@@ -121,7 +122,8 @@ def targets_to_try(
     limit, scored = settings.max_risk, original.people
     if limit is None or not risk or risk.high <= limit:
         yield target
-    if limit is None or not (scorings := Attacker.of(original, scored.rows).scorings):
+    limit = EXAMPLE_LIMIT if limit is None else limit
+    if not (scorings := Attacker.of(original, scored.rows).scorings):
         return
     secrets = [scoring.secret for scoring in scorings]
     held, common = zip(*((scoring.held, scoring.common) for scoring in scorings), strict=True)
