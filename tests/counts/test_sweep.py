@@ -164,6 +164,21 @@ def test_a_useless_level_is_written_only_if_it_is_named(written):
     assert (found.release.spec, all(found.rules(SETTINGS).values())) == ("laplace:0.1", True)
 
 
+def test_counts_that_are_all_0_are_not_written_and_spend_nothing(written):
+    found, counts = written(MadeUp(), "round:200")
+    assert (counts, found.trusted) == (None, False)
+    assert "no count above 0" in found.warnings[0]
+    assert written(MadeUp(), "round:100,200")[1] == [0, 100]
+
+
+@pytest.mark.parametrize(("people", "delta"), [(100_000, 1e-6), (10**6, 1e-7), (2 * 10**9, 1e-11)])
+def test_the_default_delta_is_well_below_one_over_the_people(people, delta):
+    kind = MadeUp()
+    kind.people = people
+    assert swept(kind, "gaussian:1")[0].levels[0].delta == delta
+    assert swept(kind, "gaussian:1", delta=0.01)[0].levels[0].delta == 0.01
+
+
 def test_slight_noise_hides_nobody_whom_the_exact_counts_disclose():
     levels = swept(MadeUp(certain=["none"]), "noise:0.01,1 laplace:100,1")[0].levels
     assert [level.verdict(1) for level in levels] == ["fail", "pass"] * 2

@@ -37,6 +37,17 @@ from leakgauge.runs.workspace import Record
 from leakgauge.sentences import counted
 from leakgauge.tables.spreadsheets import write_csv
 
+LEAKS_TOGETHER = (
+    "The ledger holds earlier releases of this input, which can be combined with these counts. "
+    "Together they may tell as much as the defense {}, which does not pass, so the level cannot "
+    "pass either. Use an earlier release, which its own options write again, or add more noise. If "
+    "they were never published, give another --ledger."
+)
+EMPTY = (
+    "The defense leaves no count above 0, so there is nothing to publish, and the level cannot "
+    "pass. Try --defense laplace, or count larger groups."
+)
+
 
 @dataclass(frozen=True)
 class Publication:
@@ -73,8 +84,6 @@ class Published:
         return cls(spec=level.spec, mechanism=level.defense, level=level.level, **figures)
 
     def caveats(self) -> Iterator[Caveat]:
-        if not self.counts:
-            yield warning("The release is empty, because the defense turns every count into 0.")
         if not self.other_releases:
             return
         together = (
@@ -98,7 +107,7 @@ def write_release(
     """Write the table `release` and its CSV file. Returns the further fields of `Published`.
 
     A new request is written only if each defense that it amounts to, together with the earlier
-    ones, `passes`. Otherwise the record has just the one that did not, as `amounts_to`.
+    ones, `passes`, and if it has a count above 0. Otherwise the record has just a `refusal`.
     """
     # The noise's scale is left out, since a later OpenDP may round it in another way.
     figures = ("sensitivity", "delta") if MECHANISMS[defense.kind].is_private else ()
@@ -115,7 +124,7 @@ def write_release(
             kinds[request] = {"defense": defense.kind, "counts": publication.counts_digest}
             for together in _taken_together(request, epsilons, kinds):
                 if not passes(together):
-                    return {"amounts_to": str(together)}
+                    return {"refusal": LEAKS_TOGETHER.format(together)}
         if MECHANISMS[defense.kind].is_deterministic or not defense.level:
             sizes = _write_parts(publication.draw(), release)  # the ledger gets no true counts
         else:
@@ -125,6 +134,10 @@ def write_release(
                 add_record(kept, record)
             sizes = record["sizes"]
         if is_new:
+            parts = (release if release.exists() else kept / RELEASE).read_batches()
+            if not any((part["count"].to_numpy() > 0).any() for part in parts):
+                release.delete()
+                return {"refusal": EMPTY}
             lease.confirm()
             add_record(of_input, {"epsilons": epsilons, "kinds": kinds})
     if not release.exists():

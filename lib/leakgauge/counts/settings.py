@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, log10
 from typing import Any
 
 from leakgauge.counts.decoding import BLOCK_DECODERS, DECODERS, MAX_ITERATIONS
@@ -33,6 +33,7 @@ from leakgauge.tables.schema import BITS, COUNTS, PUSHES, TRUTH, Column, Schema
 MAX_DESIGN_PUSHES = 100_000_000
 MAX_TASK_PUSHES = 10_000_000  # that one task decodes
 MAX_DEGREE = 1_000
+USUAL_DELTA = 1e-6
 MAX_TRIALS, MAX_RECOVER_TRIALS = 10_000, 1_000
 
 
@@ -126,9 +127,10 @@ class SweepSettings(AuditSettings):
         default=(),
     )
     delta: float = option(
-        "The δ that goes with ε: the chance that the guarantee fails.",
+        "The δ that goes with ε: the chance that the guarantee fails. The value 1e-6 is lowered "
+        "for over 100,000 people.",
         Number(1e-30, 0.1),
-        default=1e-6,
+        default=USUAL_DELTA,
     )
     max_certain: int = option(
         "How many people may be disclosed for certain in a pass.", Whole(0), default=0
@@ -147,6 +149,11 @@ class SweepSettings(AuditSettings):
     def searched(self) -> list[str]:
         """The kinds of defense whose level is searched for."""
         return searched_kinds(self.defense)
+
+    def delta_for(self, people: int) -> float:
+        """The default falls by powers of ten, so that it does not tell the number of people."""
+        safe = float(f"1e-{ceil(log10(10 * people))}")
+        return min(self.delta, safe) if self.delta == USUAL_DELTA else self.delta
 
     @property
     def has_gate(self) -> bool:

@@ -18,17 +18,19 @@ from functools import cached_property, partial
 from itertools import count
 from math import ceil
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from leakgauge.caveats import Caveat, doubt, note, warning
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.publishing import Publication, Published, write_release
+from leakgauge.counts.publishing import Publication, Published, digest_of, write_release
 from leakgauge.counts.search import search
 from leakgauge.counts.settings import SweepSettings
 from leakgauge.levels import Findings, Level, deciding, passing, riskiest
+from leakgauge.outcome import RELEASE
 from leakgauge.risk.assessment import Assessment, Group
 from leakgauge.runs.spark import run_tasks, task_slots
 from leakgauge.runs.storage import Location
@@ -45,10 +47,9 @@ UNCONVERGED = (
     "risk may be higher than reported, so the level cannot pass."
 )
 UNMEASURED = "No risk could be measured, so the level cannot pass."
-LEAKS_TOGETHER = (
-    "The ledger holds earlier releases of this input, which can be combined with these counts. "
-    "Together they may tell as much as the defense {}, which does not pass, so the level cannot "
-    "pass either. If they were never published, give another --ledger."
+FAILED_DRAW = warning(
+    "The sample that was drawn for publication gives away more than the simulated ones did. It was "
+    "not written, and the level's figures are that sample's."
 )
 USE_RULE = "the rule that a release be of use"
 DROWNED = (
@@ -123,6 +124,10 @@ class ReleaseKind(ABC):
 
     def publication(self, defense: Defense) -> Publication:
         """The counts that --write-release writes under a calibrated defense."""
+        raise NotImplementedError
+
+    def as_written(self, release: pa.Table, defense: Defense) -> Self:
+        """The same release, whose level `released` has these counts of a subsample."""
         raise NotImplementedError
 
 
@@ -202,6 +207,34 @@ class Sweep:
             trials = kind.further_trials(levels, so_far, round_number)
         return list(levels.values())
 
+    def as_drawn(self, level: Level, ledger: Location) -> Level:
+        """A subsample that would be written, judged also by the very counts that would be.
+
+        Which rows are drawn decides whom the counts disclose. The ledger keeps the draw, so any
+        release is this one, and running the job again does not try another.
+        """
+        kind, limit, defense = self._kind, self._settings.max_risk or 0, Defense.of(level)
+        if defense.adds_noise or not defense.draws_noise or level.verdict(limit) != "pass":
+            return level
+        apart = self._workspace.part(f"as drawn under {defense}".replace(":", " "))
+        wanted = kind.publication(defense)
+        # It is not published yet, so the ledger must not count it among the input's releases.
+        draft = replace(wanted, input_digest=digest_of(["draft", wanted.counts_digest, level.spec]))
+        written = write_release(draft, defense, ledger, apart / "draft", passes=lambda _: True)
+        if "refusal" in written:
+            return level.adding(doubt(written["refusal"]))
+        release = pa.concat_tables((apart / "draft" / RELEASE).read_batches())
+        sweep = Sweep(kind.as_written(release, defense), self._settings, apart)
+        drawn = sweep.try_level(Defense("released"))
+        # One draw has a wide interval, so the simulated ones must show that the risk is low.
+        if not drawn.trusted or drawn.verdict(limit) == "fail":
+            failed = replace(level, risk=drawn.risk, breaks_rule=drawn.breaks_rule)
+            return failed.adding(FAILED_DRAW, *drawn.caveats, **drawn.figures)
+        if drawn.nearly_certain <= level.nearly_certain:
+            return level
+        copied = drawn.figures.keys() & {"certain", "certain_rare", "nearly_certain", "at_fault"}
+        return level.adding(**{name: drawn.figures[name] for name in copied})
+
     def conclude(
         self,
         levels: Sequence[Level],
@@ -244,7 +277,7 @@ class Sweep:
         }
 
     def _calibrated(self, defense: Defense) -> Defense:
-        return self._kind.calibrated(defense, self._settings.delta)
+        return self._kind.calibrated(defense, self._settings.delta_for(self._kind.people))
 
     def _run_stage(
         self, name: str, trials: Sequence[Trial], apart: Workspace | None
@@ -282,7 +315,7 @@ class Sweep:
     def _publish_first(
         self, wanted: Sequence[Level], levels: Sequence[Level], ledger: Location, out: Location
     ) -> tuple[Sequence[Level], Published | None]:
-        """Write the first wanted level that is safe beside the ledger's. The others get a doubt."""
+        """Write the first wanted level that is not refused. Those before it get a doubt."""
         judged = {Defense.of(level): level for level in levels}
         together = Sweep(self._kind, self._settings, self._workspace.part("with earlier releases"))
 
@@ -299,10 +332,10 @@ class Sweep:
             written = self._workspace.stage(
                 stage, partial(write, self._calibrated(Defense.of(level)))
             )
-            if "amounts_to" not in written:
+            if "refusal" not in written:
                 levels = [replace(each, decides=each is level) for each in levels]
                 return levels, Published.of(level, written)
-            doubted = level.adding(doubt(LEAKS_TOGETHER.format(written["amounts_to"])))
+            doubted = level.adding(doubt(written["refusal"]))
             levels = [doubted if each is level else each for each in levels]
         return levels, None
 

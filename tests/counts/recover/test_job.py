@@ -6,6 +6,7 @@ import pytest
 
 import leakgauge
 import leaky_releases as generated
+from leakgauge.counts.mechanisms import Subsample
 from leakgauge.counts.recover import attacks, hiding
 from running import run_here, summary_of
 
@@ -131,11 +132,36 @@ def test_a_small_count_does_not_follow_from_its_total(
     pushes = pd.DataFrame({"article": articles, "user": np.tile(users, 3)})[:-50]
     truth = pd.DataFrame({"user": users, "value": ((users < 3) | (users >= 1_000)) * 1})
     options = "--defense=suppress:4", "--max-risk=1", "--max-certain=6000", "--write-release"
-    recover(spark, tmp_path, *options, f"--engine={engine}", pushes=pushes, truth=truth)
+    tables = {"pushes": pushes, "truth": truth}
+    _, summary, _ = recover(spark, tmp_path, *options, f"--engine={engine}", **tables)
     release = pd.read_csv(tmp_path / "out/release.csv", dtype={"article": str})
     hidden = list(release.article[release["count"].isna()])
     assert hidden[0] == "0"
     assert len(hidden) == 2 + is_large
+    squared_errors = (3 - 2) ** 2 + (len(hidden) - 1) * 2**2
+    assert summary["levels"][0]["cost"] ** 2 == pytest.approx(squared_errors / len(release))
+
+
+@pytest.mark.parametrize("engine", ["task", "tiled"])
+def test_the_sample_that_is_written_is_attacked_itself(spark, monkeypatch, engine):
+    users = np.arange(3_000)
+    pushes = pd.DataFrame({"article": np.where(users < 2, 7, 10 * (users % 3)), "user": users})
+    truth = pd.DataFrame({"user": users, "value": ((users < 2) | (users % 5 == 0)) * 1})
+    options = {"pushes": pushes, "truth": truth, "engine": engine, "max_risk": 0.8}
+
+    def audit(rows, takes_small_audience):
+        def draw(self, counts):
+            typical = np.floor(counts * self.level / self.rows)
+            taken = np.where((counts <= 2) & takes_small_audience, counts, typical)
+            return taken * self.rows / self.level
+
+        monkeypatch.setattr(Subsample, "draw_for_publication", draw)
+        with leakgauge.recover(**options, defense=f"subsample:{rows}", write_release=True) as found:
+            return found.verdict, found.findings.certain, "release" in found.tables
+
+    assert audit(60, takes_small_audience=True) == ("fail", 2, False)
+    if engine == "task":
+        assert audit(61, takes_small_audience=False) == ("pass", 0, True)
 
 
 def test_an_empty_cell_is_read_as_a_hidden_count(spark, tmp_path):

@@ -160,6 +160,18 @@ def test_tables_too_large_for_a_program_still_give_up_the_difference_of_two_band
     assert prover.reasons() in ({4_999: [0, 4]}, {4_999: [1, 5]})
 
 
+@pytest.mark.parametrize("moved", [[], [4_999]])
+def test_they_also_give_up_a_difference_of_several_cells_on_each_side(moved):
+    random, people = np.random.default_rng(0), np.arange(20_000)
+    holders = random.multinomial(np.ones(20_000, int), [0.5, 0.3, 0.2])
+    crossing = np.where(np.isin(people, moved), 7, people // 5_000 * 2 + people % 2)
+    others = [random.permutation(people) % 500 for _ in range(12)]
+    prover = published([people // 2_500, crossing, *others], holders)
+    assert prover._full_proof is None
+    assert list(np.flatnonzero(prover.certainty.is_certain)) == list(prover.reasons()) == moved
+    assert prover.certainty.possible[holders > 0].all()
+
+
 def test_a_proof_too_long_to_list_still_discloses_and_names_every_table(monkeypatch):
     monkeypatch.setattr(certainty, "MAX_LISTED_CELLS", 1)
     holders = [[6, 7], [0, 3], [8, 9], [3, 0], [7, 7]]

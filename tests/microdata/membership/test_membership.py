@@ -59,6 +59,17 @@ def test_the_population_must_include_the_members(town, options, message):
         )
 
 
+def test_a_few_members_whom_the_answers_prove_fail_the_gate(spark):
+    people = pd.DataFrame({"town": [*range(100, 103), *np.arange(6_000) % 20]})
+    options = {"table": people.head(603), "population": people, "public": "town", "trials": 2}
+    options |= {"defense": "none round:2 noise:30 round:5000", "queries": [300], "max_risk": 0.3}
+    with leakgauge.membership(**options) as result:
+        levels = result.findings.levels
+    assert all(level.risk.high < 0.3 for level in levels)
+    assert [level.certain for level in levels] == [3, 3, 0, 0]
+    assert [level.verdict(0.3) for level in levels] == ["fail", "fail", "pass", "pass"]
+
+
 def test_the_census_sample(spark, data, tmp_path):
     options = ["--table", data / "pums/FultonPUMS5sample100.csv", "--public", ",".join(PUBLIC)]
     options += ["--population", data / "pums/FultonPUMS5full.csv", "--defense", "noise:10"]

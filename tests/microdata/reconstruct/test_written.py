@@ -172,6 +172,14 @@ def test_the_sample_that_is_written_is_attacked_itself(spark, monkeypatch, by_pr
     assert audit(9, takes_small_cells=False) == ("pass", 0, True)
 
 
+def test_the_error_of_suppressed_predicates_includes_the_further_hidden_counts(spark):
+    people = pd.DataFrame({"age": range(90), "owns": np.arange(90) % 3 == 0})
+    options = {"table": people, "secret": "owns", "public": "age", "defense": "suppress:4"}
+    options |= {"predicates": ["age < 6", "age >= 6 and age < 60", "age < 60"], "trials": 2}
+    with leakgauge.reconstruct(**options, attacks="bayes") as result:
+        assert result.findings.levels[0].cost ** 2 == pytest.approx(2**2 / 3)
+
+
 @pytest.mark.parametrize(("max_rows", "total"), [(1, 1_201), (3, 3_603)])
 def test_epsilon_is_per_person(spark, max_rows, total):
     people = people_of().assign(who=np.arange(6_000) // 5)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from math import ceil
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from leakgauge.caveats import Caveat, doubt, note, warning
+from leakgauge.arrays import Flags, Reals
+from leakgauge.caveats import Caveat, doubt, is_trusted, note, warning
 from leakgauge.counts.defenses import Defense, defenses_for, parse_defenses
 from leakgauge.counts.publishing import (
     Publication,
@@ -92,6 +95,8 @@ def recover(
         *doubts(totals, settings, levels[0] if kind.given else None),
         *other_caveats(totals),
     ]
+    if ledger and is_trusted(caveats):
+        levels = [sweep.as_drawn(level, ledger) for level in levels]
     rate = min(levels, key=lambda level: level.cost or 0).estimated_rate  # of the least defended
     # Noise that is larger than an audience leaves nothing of its count.
     has_pattern, audience = (
@@ -130,6 +135,8 @@ class ArticleCounts(ReleaseKind):
         rows = {table.name: table.count for table in tables}
         self._engine = _choose_engine(rows, settings, workspace)
         self.caveats: list[Caveat] = []
+        self._hidden: dict[Defense, Flags] = {}
+        self._written: tuple[Defense, Reals] | None = None  # attacked in place of simulated counts
         with self._engine.stage("number the users and articles") as engine:
             self.log, self.users = log, users = read_log(engine, tables, settings)
             self.people = log.shape.users
@@ -137,7 +144,7 @@ class ArticleCounts(ReleaseKind):
             self.given, self.simulates = None, "counts" not in rows
             if "counts" in rows:
                 self.defenses = defenses_for([settings.released_with], self.people, False)
-                defense = self.defenses[0].calibrated(self.sensitivity, settings.delta)
+                defense = self.calibrated(self.defenses[0], settings.delta_for(self.people))
                 self.given = given_release(engine, log, defense, settings.seed)
                 if users.scored:
                     self.caveats += check_description(engine, log, users, self.given)
@@ -155,6 +162,13 @@ class ArticleCounts(ReleaseKind):
             return None
         with self._engine.stage("find related audiences") as engine:
             return find_relations(engine, self.log)
+
+    def _hidden_counts(self, defense: Defense) -> Flags:
+        if defense not in self._hidden:
+            with self._engine.stage(f"choose what suppress {defense.level:g} hides") as engine:
+                bits = send_bits(engine, self.users)
+                self._hidden[defense] = articles_to_hide(engine, self.log, bits, defense.level)
+        return self._hidden[defense]
 
     @property
     def totals(self) -> dict[str, int]:
@@ -176,8 +190,11 @@ class ArticleCounts(ReleaseKind):
         if not is_first and log.shape.blocks > 1 and log.shape.pushes <= MAX_TASK_PUSHES:
             # Further trials are many, so each takes one task, whatever --engine is.
             in_one_block = ArticleCounts(self._tables, replace(settings, engine="auto"), workspace)
+            in_one_block._hidden, in_one_block._written = self._hidden, self._written
             return in_one_block.run_trials(trials, workspace, part)
         source, relations = self.given or self._true_counts, self._relations
+        suppressing = [trial.defense for trial in trials if trial.defense.kind == "suppress"]
+        hidden = {} if self.given else {each: self._hidden_counts(each) for each in suppressing}
         location = self._estimates if is_first else None
         records, kept = [], []
         own_engine = self._engine if is_first else replace(self._engine, workspace=workspace)
@@ -189,7 +206,9 @@ class ArticleCounts(ReleaseKind):
                     (trial.defense, trial.number) for trial in trials[start : start + together]
                 ]
                 releases = (
-                    source.publish(engine, batch) if isinstance(source, TrueCounts) else source
+                    source.publish(engine, batch, hidden, self._written)
+                    if isinstance(source, TrueCounts)
+                    else source
                 )
                 guesses, statuses = attack(engine, log, releases, relations, settings)
                 scored, estimates = score(
@@ -249,6 +268,12 @@ class ArticleCounts(ReleaseKind):
         draw = partial(self._drawn, counts, defense)
         return Publication(digest_of_frame(truth.distinct()), digest, draw)
 
+    def as_written(self, release: pa.Table, defense: Defense) -> Self:
+        """A release lists the articles in the order of their ids."""
+        other = copy(self)
+        other._written = defense, release["count"].to_numpy()
+        return other
+
     @cached_property
     def _named_counts(self) -> tuple[Pieces[pa.Table], str]:
         """The exact counts stay on the engine, where their digest is taken too."""
@@ -259,14 +284,13 @@ class ArticleCounts(ReleaseKind):
 
     def _drawn(self, counts: Pieces[pa.Table], defense: Defense) -> Iterator[pa.Table]:
         """The counts come to the driver a group at a time."""
-        with self._engine.stage("draw the counts") as engine:
+        with self._engine.stage(f"draw the counts under {defense}".replace(":", " ")) as engine:
             groups = (replace(counts, keys=[key]) for key in counts.keys)
             parts = (engine.ask(lambda part: part, group)[0] for group in groups)
             if defense.kind != "suppress":
                 yield from drawn_one_by_one(parts, defense, self.people)
                 return
-            bits = send_bits(engine, self.users)
-            is_hidden = articles_to_hide(engine, self.log, bits, defense.level)
+            is_hidden = self._hidden_counts(defense)
             for part in parts:
                 yield with_counts(part, np.where(is_hidden[: len(part)], np.nan, part["count"]))
                 is_hidden = is_hidden[len(part) :]

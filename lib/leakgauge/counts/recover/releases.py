@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from leakgauge.arrays import Ids, Reals
+from leakgauge.arrays import Flags, Ids, Reals
 from leakgauge.caveats import Caveat, doubt
 from leakgauge.counts.defenses import Defense
 from leakgauge.counts.mechanisms import Exact
@@ -191,9 +191,19 @@ class TrueCounts:
         deviation = risk_deviation(np.sum(groups.answers, axis=0), shape.articles, shape.pushes)
         return cls(shape, groups, samples, seed, deviation)
 
-    def publish(self, engine: Engine, trials: Sequence[tuple[Defense, int]]) -> Releases:
-        """A release for each defense and number of a trial. Each trial has its own noise."""
-        work = partial(_publish_group, self.shape, trials, self.samples, self.seed)
+    def publish(
+        self,
+        engine: Engine,
+        trials: Sequence[tuple[Defense, int]],
+        hidden: Mapping[Defense, Flags],
+        written: tuple[Defense, Reals] | None,
+    ) -> Releases:
+        """A release for each defense and number of a trial. Each trial has its own noise.
+
+        The articles that are `hidden` count in the error. A `written` release replaces the trials.
+        """
+        trials, drawn = ([(written[0], 0)], written[1]) if written else (trials, None)
+        work = partial(_publish_group, self.shape, trials, self.samples, self.seed, hidden, drawn)
         counts = engine.send(work, self.groups.numbers(), self.groups)
         rmse = np.sqrt(sum(counts.answers) / self.shape.articles).tolist()
         return Releases([defense for defense, _ in trials], counts, self.shape.blocks, rmse)
@@ -216,6 +226,8 @@ def _publish_group(
     trials: Sequence[tuple[Defense, int]],
     samples: Sequence[Defense],
     seed: int,
+    hidden: Mapping[Defense, Flags],
+    drawn: Reals | None,
     group: int,
     parts: list[Part],
 ) -> Iterator[tuple[int, Any]]:
@@ -226,7 +238,12 @@ def _publish_group(
         counted = gathered(parts, 1 + samples.index(defense), span) if defense in samples else exact
         random = defense.random(seed, group, trial)
         published = defense.publish(counted.astype(np.int64), shape.users, random)
-        squared_errors.append(((published - exact) ** 2).sum())
+        published = published if drawn is None else drawn[span.start : span.stop]
+        errors = published - exact
+        if defense in hidden:  # as in tables, a further hidden count is off by half the level
+            is_further = hidden[defense][span.start : span.stop] & (exact >= defense.level)
+            errors[is_further] = defense.level / 2
+        squared_errors.append(errors @ errors)
         for block, part in replies(group, parts, span, published):
             yield release * shape.blocks + block, part
     yield DRIVER, np.array(squared_errors)

@@ -4,7 +4,7 @@ There are three steps:
 
 1. `SingleCountBounds` follows one count at a time.
 2. `proofs.py` adds and subtracts all the counts in a linear program. Where that would be too large,
-   `TableDifferences` subtracts one table from another instead.
+   `TableDifferences` subtracts one table from another instead, and solves the exact counts.
 3. On small tables, `WholeNumberSearch` settles the rest, so that nobody is missed.
 """
 
@@ -21,6 +21,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
+from scipy.sparse.linalg import lsmr
 
 from leakgauge.arrays import Counts, Flags, Reals
 from leakgauge.microdata.crosstabs.proofs import ProofProgram
@@ -41,6 +42,7 @@ NEVER = np.iinfo(np.int32).max  # the round of a value that is not ruled out
 # The work of `TableDifferences` is counted in classes looked at.
 MAX_WORK = 1e9  # for all the pairs of tables; past it, none is tried
 PAIR_WORK = 5_000  # the overhead of one pair
+MAX_SOLVING_STEPS = 300  # of least squares; if it stops early, it only proves less
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +168,9 @@ class CertaintyProver:
 
     @cached_property
     def _differences(self) -> TableDifferences:
-        return TableDifferences(self.tables, self.cell_evidence, self._bounds.possible)
+        differences = TableDifferences(self.tables, self.cell_evidence, self._bounds.possible)
+        differences.solve_exact_counts(self.holders)
+        return differences
 
     @cached_property
     def _possible_by_sums(self) -> Flags:
@@ -362,6 +366,28 @@ class TableDifferences:
         if table_count**2 * (classes + PAIR_WORK) <= MAX_WORK:
             for outer, inner in permutations(range(table_count), 2):
                 self._subtract(tables.cells[outer], inner)
+
+    def solve_exact_counts(self, holders: Counts) -> None:
+        """Also rule out what any sum or difference of one value's exact counts does.
+
+        Least squares adjusts a random change to the open classes until it changes no exact count.
+        If a class's change vanishes in two such tries, the counts fix its number of holders.
+        """
+        members, evidence = sparse.csr_array(self._tables.matrix()), self._cell_evidence
+        random, every_cell = np.random.default_rng(0), frozenset(range(members.shape[0]))
+        for value, is_it in enumerate(np.eye(holders.shape[1], dtype=bool)):
+            classes = np.flatnonzero(self.possible[:, value] & (self.possible.sum(axis=1) > 1))
+            sums = members[evidence.low[:, value] == evidence.high[:, value]][:, classes]
+            sums = sparse.diags_array(np.maximum(sums.sum(axis=1), 1) ** -0.5) @ sums
+            is_absent = holders[classes, value] == 0
+            is_fixed = is_absent | (holders[classes, value] == self._tables.people[classes])
+            for change in random.standard_normal((2, len(classes))):
+                if is_fixed.any():
+                    step = lsmr(sums, sums @ change, 0, 1e-12, 1e-12, maxiter=MAX_SOLVING_STEPS)[0]
+                    is_fixed &= np.abs(change - step) < 1e-7
+            self.possible[classes[is_fixed]] &= is_it != is_absent[is_fixed, None]
+            for class_index in classes[is_fixed].tolist():
+                self.reasons[class_index].append(every_cell)
 
     def _subtract(self, outer: NDArray[np.int32], inner_table: int) -> None:
         """`outer` is each class's cell in the table that is subtracted from."""

@@ -44,6 +44,7 @@ NULL_DRAWS_PER_FALSE_POSITIVE = 10
 MAX_NULL_DRAWS = 200_000
 SURE_PATTERN = 0.99  # a pattern that is likelier than this serves as a prior
 MIN_GAIN = 0.5  # below it, the answers are taken to hardly follow the counts; see `_gain`
+SOLVED_ERROR = 1 / 8  # a class's number of members that is known this closely is taken as proved
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,12 +186,25 @@ class RandomQueries(MemberRelease):
         scorer, most_queries = self.scorer(trials[0]), max(self.settings.tried_queries)
         rows: dict[Defense, list[Record]] = {trial.defense: [] for trial in trials}
         for answers in self._publish(list(rows), trials[0].number):
+            certain = self._certain(answers)
             for name, (scores, rates) in self._accuse(answers, scorer).items():
                 row = {"attack": name, "queries": answers.queries, **rates, "rmse": answers.rmse}
+                row["certain"] = certain
                 if answers.queries == most_queries:
                     row["roc"] = scorer.roc(scores)
                 rows[answers.defense].append(row)
         return [{"rows": its_rows} for its_rows in rows.values()]
+
+    def _certain(self, answers: _Answers) -> int:
+        """The members who look like no non-member, if the answers can be solved for the classes.
+
+        The risk is an average, and so misses a few such members among many who are well hidden.
+        Each class with members is taken to use up one answer, and the rest average the error away.
+        """
+        defense, chances = answers.defense, answers.draws[0].chances
+        error = 2 * answers.rmse / _gain(defense, self.people, float(chances.mean()))
+        is_solved = answers.queries - np.count_nonzero(self.members) > (error / SOLVED_ERROR) ** 2
+        return int(self.members @ (self.others == 0)) if is_solved else 0
 
     def _accuse(
         self, answers: _Answers, scorer: AccusationScorer

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
-from leakgauge.caveats import is_trusted, warning
+from leakgauge.caveats import is_trusted
 from leakgauge.counts.defenses import Defense
-from leakgauge.counts.publishing import digest_of, digest_of_frame, write_release
+from leakgauge.counts.publishing import digest_of_frame
 from leakgauge.counts.sweep import Sweep, worst_views
 from leakgauge.errors import InputError
 from leakgauge.levels import Level
@@ -28,17 +26,13 @@ from leakgauge.microdata.reconstruct.scoring import (
 from leakgauge.microdata.reconstruct.settings import RELEASED, ReconstructSettings
 from leakgauge.microdata.reconstruct.tables import TableRelease
 from leakgauge.options import InMemory
-from leakgauge.outcome import RELEASE, Outcome, Run
+from leakgauge.outcome import Outcome, Run
 from leakgauge.runs.ledger import open_ledger
 from leakgauge.runs.storage import Location
 from leakgauge.runs.workspace import Workspace
 from leakgauge.sentences import quoted
 
 MOST_TRIED_BEYOND_PATTERN = 3  # levels
-FAILED_DRAW = warning(
-    "The sample that was drawn for publication gives away more than the simulated ones did. It was "
-    "not written, and the level's figures are that sample's."
-)
 
 
 def run(settings: ReconstructSettings, run: Run) -> Outcome:
@@ -100,7 +94,7 @@ def reconstruct(
     sweep = Sweep(kind, settings, workspace)
     levels, own_findings = kind.finish(sweep.search_and_run(kind.defenses), workspace)
     if ledger and is_trusted(kind.caveats):
-        levels = [_as_drawn(kind, level, ledger, workspace) for level in levels]
+        levels = [sweep.as_drawn(level, ledger) for level in levels]
 
     # On large tables a pattern is slow to learn, and it matters only if something leaks.
     leaks = any(level.risk and level.risk.high > settings.threshold for level in levels)
@@ -136,32 +130,6 @@ def reconstruct(
         protection=protection,
         common=common,
     )
-
-
-def _as_drawn(kind: SecretRelease, level: Level, ledger: Location, workspace: Workspace) -> Level:
-    """A subsample that would be written, judged also by the very counts that would be.
-
-    Which rows are drawn decides whom the counts disclose. The ledger keeps the draw, so any release
-    is this one, and running the job again does not try another.
-    """
-    limit, defense = kind.settings.threshold, Defense.of(level)
-    if defense.adds_noise or not defense.draws_noise or level.verdict(limit) != "pass":
-        return level
-    apart, wanted = workspace.part(f"as drawn under {defense}"), kind.publication(defense)
-    # It is not published yet, so the ledger must not count it among the input's releases.
-    draft = replace(wanted, input_digest=digest_of(["draft", wanted.counts_digest, level.spec]))
-    write_release(draft, defense, ledger, apart / "draft", passes=lambda _: True)
-    release = pa.concat_tables((apart / "draft" / RELEASE).read_batches())
-    sweep = Sweep(kind.as_written(release, defense), kind.settings, apart)
-    drawn = sweep.try_level(Defense("released"))
-    # One draw has a wide interval, so it is for the simulated ones to show that the risk is low.
-    if not drawn.trusted or drawn.verdict(limit) == "fail":
-        failed = replace(level, risk=drawn.risk, breaks_rule=drawn.breaks_rule)
-        return failed.adding(FAILED_DRAW, *drawn.caveats, **drawn.figures)
-    if drawn.nearly_certain <= level.nearly_certain:
-        return level
-    of_certainty = drawn.figures.keys() & {"certain", "certain_rare", "nearly_certain", "at_fault"}
-    return level.adding(**{name: drawn.figures[name] for name in of_certainty})
 
 
 def _measure_beyond_pattern(

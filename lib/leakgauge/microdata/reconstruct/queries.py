@@ -285,6 +285,15 @@ class QueryRelease(SecretRelease):
             location.write_rows(_estimates_table(estimates, people), part)
         return records
 
+    def judge(self, level: Level, records: Sequence[Record]) -> Level:
+        """As in tables, a further hidden count is taken to be off by half the level."""
+        if level.defense == "suppress" and self._predicates:
+            holds, bits = self._predicates.holds, self.table.holders[:, 1]
+            is_hidden = counts_to_hide(holds, bits, self.table.people, level.level)
+            further = np.mean(is_hidden & (holds @ bits >= level.level)) * (level.level / 2) ** 2
+            level = replace(level, cost=sqrt((level.cost or 0) ** 2 + further))
+        return super().judge(level, records)
+
     def further_trials(
         self,
         levels: Mapping[Defense, Level],

@@ -14,7 +14,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from leakgauge.arrays import Counts, Reals
@@ -239,10 +238,6 @@ class SecretRelease(ReleaseKind):
         other = copy(self)
         other.settings = replace(self.settings, baseline="pattern")
         return other
-
-    @abstractmethod
-    def as_written(self, release: pa.Table, defense: Defense) -> Self:
-        """The same release, whose level `released` has these counts of a subsample."""
 
     @abstractmethod
     def finish(self, levels: list[Level], workspace: Workspace) -> tuple[list[Level], Record]:

@@ -115,8 +115,9 @@ class TableRelease(SecretRelease):
         check_fitting_size(len(margins), table.holders)
         self._layout = reading.layout if released else Layout.of(self._everyone.columns, margins)
         most_rows = int(table.persons.rows_of_person.max())
+        delta = settings.delta_for(self.people)
         self._noisy = NoisyTables(
-            margins, secret, values or {}, settings.delta, settings.max_rows, most_rows
+            margins, secret, values or {}, delta, settings.max_rows, most_rows
         )
         self._hidden: dict[Defense, Flags] = {}
         named = defenses_for(settings.defense or ["none"], self.people, most_levels=MAX_LEVELS)
@@ -337,7 +338,7 @@ class TableRelease(SecretRelease):
             for name, values in self._noisy.given.items()
         }
         digest = digest_of(
-            [self._digest(rows), listed, self.settings.delta if self._noisy.unlisted else 0]
+            [self._digest(rows), listed, self._noisy.delta if self._noisy.unlisted else 0]
         )
         draw = partial(noisy_cells, self._headings, self._noisy, typed, defense)
         return Publication(self.input_digest, digest, lambda: [draw()])
