@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import log, sqrt
+from math import log
 from typing import Any
 
 import numpy as np
@@ -42,11 +42,13 @@ MLLIB_TOLERANCE, LOOSE_TOLERANCE = 1e-5, 5e-3
 MANY_ENTRIES = 500_000
 ENTRIES_PER_TASK = 2_000_000  # below this, a second task costs more than it saves
 BLOCK_MEGABYTES = 32  # of rows; each block costs MLlib a pass over all the coefficients
-JOINED_CHUNKS = 64  # in the check of a fit, where each sum has a number for every feature
+JOINED_CHUNKS = 64
 BALLAST = 1e9  # how huge the values of the extra row are; see `_mllib_examples`
 # At a sharp fit, the loss curves along a feature by about its variance / 1000, and the penalty
 # by 1 / (C n). So adding 1000 / (C n) to each variance makes the scaled curvatures alike.
 ADDED_VARIANCE = 1_000
+# It curves more along the items of a value's holders, so this share of their mean square is added.
+HOLDERS_SHARE = 0.15
 
 # How Parquet holds one of MLlib's vectors. The type 0 is a sparse one.
 _VECTOR = pa.struct(
@@ -154,13 +156,18 @@ def _union(first: Ids, second: Ids) -> Ids:
     return merged[np.diff(merged, prepend=-1) > 0]
 
 
+def _in_groups(parts: Sequence[PriorExamples]) -> Iterator[PriorExamples]:
+    """Several chunks at a time, for sums that have a number for every feature."""
+    for start in range(0, len(parts), JOINED_CHUNKS):
+        yield PriorExamples.joined(*parts[start : start + JOINED_CHUNKS])
+
+
 def is_minimum(parts: Sequence[PriorExamples], position: int, fitted: Floats, c: float) -> bool:
     """Whether a fit is at its minimum. A solver also stops when its line search fails."""
     weights = fitted[:-1].astype(float)
     loss = weights @ weights / c / 2
     slope, curvature = np.append(weights / c, 0), np.append(np.full(len(weights), 1 / c), 1e-12)
-    for start in range(0, len(parts), JOINED_CHUNKS):
-        part = PriorExamples.joined(*parts[start : start + JOINED_CHUNKS])
+    for part in _in_groups(parts):
         log_odds, labels = part.ratings @ weights + fitted[-1], part.has_value[:, position]
         probabilities = (1 + np.tanh(log_odds / 2)) / 2
         errors, variances = probabilities - labels, probabilities * (1 - probabilities)
@@ -248,32 +255,41 @@ def _fit_with_mllib(
 
 
 def _mllib_examples(engine: Engine, problem: PriorProblem) -> DataFrame:
-    """The training rows as MLlib takes them, and one row of ballast.
+    """The training rows as MLlib takes them, and rows of ballast.
 
     MLlib divides each feature by its standard deviation before it optimises, even when told not
     to standardise. That inflates rare items, and L-BFGS then needs many times the iterations. The
-    ballast row, of huge values and vanishing weight, raises every feature's variance by a constant,
-    and adds next to nothing to the loss. It comes last, where MLlib's running variance is exact.
+    ballast rows, of huge values and vanishing weight, raise the features' variances, and add next
+    to nothing to the loss. One is for all values, and one more for each. They come last, where
+    MLlib's running variance is exact.
     """
     from pyspark.ml.linalg import VectorUDT
 
-    size, users = problem.features, problem.users
-    deviation = sqrt(ADDED_VARIANCE / problem.c / users)
+    size, users, c = problem.features, problem.users, problem.c
 
-    def rows(chunk: int, examples: PriorExamples) -> Iterator[pa.Table]:
+    def ballast(parts: list[PriorExamples]) -> PriorExamples:
         from scipy import sparse
 
+        holders = np.maximum(sum(part.has_value.sum(axis=0) for part in parts), 1)
+        squares = sum(
+            sparse.csr_array(part.has_value.T * (HOLDERS_SHARE / holders[:, None]))
+            @ part.ratings.power(2)
+            for part in _in_groups(parts)
+        )
+        common = sparse.csr_array(np.full((1, size), ADDED_VARIANCE / c / users))
+        added = sparse.vstack([common, squares], "csr").sorted_indices()
+        has_value = np.eye(len(holders) + 1, len(holders), -1, bool)
+        return PriorExamples(2**31 + np.arange(len(has_value)), BALLAST * added.sqrt(), has_value)
+
+    def rows(chunk: int, examples: PriorExamples, parts: list[PriorExamples]) -> Iterator[pa.Table]:
         yield _mllib_rows(examples, 1.0)
         if chunk == 0:
-            ballast = sparse.csr_array(np.full((1, size), BALLAST * deviation))
-            nothing = np.zeros((1, examples.has_value.shape[1]), bool)
-            yield _mllib_rows(
-                PriorExamples(np.array([2**31 - 1]), ballast, nothing), users / BALLAST**2
-            )
+            yield _mllib_rows(ballast(parts), users / BALLAST**2)
 
     # MLlib ships its input's whole plan with every iteration's task, so the plan must be short.
     saved = engine.workspace / "examples"
-    engine.save(rows, problem.examples.numbers(), problem.examples, schema=_ROWS, location=saved)
+    parts = problem.examples
+    engine.save(rows, parts.numbers(), parts, parts.whole(), schema=_ROWS, location=saved)
     schema = from_arrow_schema(_ROWS.remove(3)).add("features", VectorUDT())
     tasks = 1 + problem.entries // ENTRIES_PER_TASK
     return saved.read_table(schema).repartition(tasks, "id").sortWithinPartitions("id")
@@ -309,6 +325,9 @@ def _fit_one_with_mllib(examples: DataFrame, position: int, problem: PriorProble
     )
     # The position is given as text. Spark writes a number into its generated code, which Java would
     # then compile anew for every value.
-    label = F.array_contains("value_positions", str(position)).cast("double")
-    model = regression.fit(examples.withColumn("label", label))
+    label = F.array_contains("value_positions", str(position))
+    is_other_ballast = (F.col("id") > 2**31) & ~label
+    model = regression.fit(
+        examples.where(~is_other_ballast).withColumn("label", label.cast("double"))
+    )
     return np.append(model.coefficients.toArray(), model.intercept), model.summary.totalIterations
