@@ -402,6 +402,12 @@ ORDERS = {
     "sorted by class": SAFE.sort_values(["age", "sex"], kind="stable"),
     "no keys": SAFE.assign(age="*", sex="*"),
     "other secrets": SAFE.assign(ill=town(1).ill),
+    "rotated": SAFE.iloc[np.roll(np.arange(3_000), 700)],
+    "shuffled blocks": SAFE.iloc[
+        np.random.default_rng(0).permutation(np.arange(3_000).reshape(-1, 50)).ravel()
+    ],
+    "interleaved": SAFE.iloc[np.arange(3_000).reshape(2, -1).T.ravel()],
+    "by row numbers as text": SAFE.iloc[np.argsort(np.arange(3_000).astype(str))],
     "numbered rows": SAFE.assign(row=np.arange(3_000)),
 }
 
@@ -413,6 +419,13 @@ def test_rows_in_the_tables_order_fail_and_pass_once_they_are_shuffled(order):
         (found,) = audited(PEOPLE, [release], pieces=pieces, **options).giveaways
         assert (found.column, found.what.startswith("whose each row is")) == (None, True)
     assert passes(audit(PEOPLE, release.drop(columns="row", errors="ignore")))
+
+
+def test_people_who_left_are_exposed_though_the_secret_has_other_codes():
+    options, recoded = {"keys": KEYS, "sensitive": ("ill",)}, SAFE.assign(ill=SAFE.ill.str[0])
+    for rows, is_safe in [(recoded, True), (recoded[1:], False)]:
+        files = [shuffled(SAFE), rows.sample(frac=1, random_state=7)]
+        assert passes(audited(PEOPLE, files, **options)) == is_safe
 
 
 @pytest.mark.parametrize("by", [["sex"], ["sex", "age"], ["sex", "age", "ill"]])

@@ -1,7 +1,8 @@
 """Whether released rows still lie in the table's order, so that a row's place tells whose it is.
 
-Two sequences of rows are compared place by place, and by their longest common subsequence, which
-survives when rows are left out or added. Each comparison is set beside that of shuffled rows.
+Two sequences of rows are compared place by place; by their longest common subsequence, which
+survives when rows are left out or added; and by their common runs, which survive when stretches are
+moved or interleaved. Each comparison is set beside that of shuffled rows.
 """
 
 from __future__ import annotations
@@ -24,6 +25,9 @@ MAX_MISSES = 1 / 3  # of those that rows in a random order would have
 MIN_PROOF = 3  # standard errors by which they must be fewer
 MAX_SORTED_CHANGES = 1 / 3  # from row to row in a sorted column, of those in a shuffled one
 SLACK, MAX_SKIPPED = 1.05, 20  # the table's rows that are searched for each released one
+RUN_ROWS = 300  # released rows whose runs are sought in the table
+RUN_LENGTHS, RUN_STRIDES = (2, 4, 8, 16), (1, 2, 3, 4, 8)
+MIN_RUNS = 0.2  # of those rows, that start a run beyond the ones that chance gives
 
 Stretch = tuple[Integers, Integers]  # some released rows, and the table's rows that they may follow
 # By column: the lowest and the highest place of each released cell, and each true cell's place.
@@ -52,6 +56,10 @@ def is_aligned(original: Original, release: Release, head: pa.Table) -> bool:
         }
         whole: list[Stretch] = [(np.arange(len(head)), np.arange(len(rows)))]
         by_class = list(_classes(head, len(rows), columns, keys)) if keys else whole
+        for names in filter(None, choices):
+            chosen = {name: columns[name] for name in names}
+            if _has_runs(_fit(chosen, whole[0][0][:RUN_ROWS, None], whole[0][1])):
+                return True
         for names, stretches in product(filter(None, choices), [whole, by_class]):
             chosen = {name: columns[name] for name in names}
             misses, by_chance = np.sum([_misses(chosen, each, skipped) for each in stretches], 0)
@@ -98,6 +106,28 @@ def _misses(columns: Columns, stretch: Stretch, skipped: float) -> Integers:
             ]
         ]
     )
+
+
+def _has_runs(fits: Flags) -> bool:
+    """Whether released rows, some stride apart, fit neighbouring rows of the table.
+
+    `fits` is released rows by the table's rows.
+    """
+    shuffled = np.random.default_rng(0).permutation(fits)
+
+    def starts(matrix: Flags, stride: int) -> Iterator[int]:
+        """For each length, the rows that start such a run. A run is two of half its length."""
+        for half in (length // 2 for length in RUN_LENGTHS):
+            matrix = matrix[: -half * stride, :-half] & matrix[half * stride :, half:]
+            yield int(matrix.any(axis=1).sum())
+
+    for stride, way in product(RUN_STRIDES, (1, -1)):
+        counts = starts(fits[::way], stride), starts(shuffled, stride)
+        for length, found, by_chance in zip(RUN_LENGTHS, *counts, strict=True):
+            chance_limit = MIN_PROOF * np.sqrt(2 * length * (by_chance + 1))  # the runs overlap
+            if found - by_chance > max(chance_limit, MIN_RUNS * len(fits)):
+                return True
+    return False
 
 
 def _longest_common(fits: Flags) -> int:

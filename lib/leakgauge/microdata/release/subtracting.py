@@ -53,17 +53,22 @@ def attack_changed_people(
     The share that is singled out, and the view `average`, are those of the people who joined or
     left, since all of them are exposed however few they are.
     """
-    keys, shared = ([name for name in names if _is_alike(pair, name)] for names in (keys, shared))
+    recoded = [name for name in shared if not _is_alike(pair, name)]
+    keys = [name for name in keys if _is_alike(pair, name)]
+    shared = [name for name in shared if name not in recoded]
     scorings = [each for each in attacker.scorings if set(each.secret.names).issubset(shared)]
     secrets, people = [each.secret for each in scorings], attacker.original.table.rows
-    if not shared or (
-        all(each.table.rows == people for each in pair)
-        and not len(_differences(engine, pair, [], shared, [])[0])
+    if all(each.table.rows == people for each in pair) and not (
+        shared and len(_differences(engine, pair, [], shared, [])[0])
     ):
         return  # everyone is in both, so a row that one of them lacks was only recoded
     # A kept column keeps equal rows from cancelling, but it may itself have changed.
     sensitive = [name for name in shared if any(name in each.names for each in secrets)]
-    for names in filter(None, dict.fromkeys([tuple(shared), tuple(sensitive)])):
+    # An outsider can undo other codes for a secret. The keys alone then show who is exposed.
+    by_keys = keys and any(
+        name in each.secret.names for each in attacker.scorings for name in recoded
+    )
+    for names in dict.fromkeys(tuple(each) for each in (shared, sensitive) if each or by_keys):
         sizes, answers = _differences(engine, pair, keys, names, secrets)
         if np.all(sizes[:, 0] == sizes[:, 1]):
             continue  # the same people, with other cells
