@@ -407,7 +407,7 @@ ORDERS = {
         np.random.default_rng(0).permutation(np.arange(3_000).reshape(-1, 50)).ravel()
     ],
     "interleaved": SAFE.iloc[np.arange(3_000).reshape(2, -1).T.ravel()],
-    "by row numbers as text": SAFE.iloc[np.argsort(np.arange(3_000).astype(str))],
+    "down by row numbers as text": SAFE.iloc[np.argsort(np.arange(3_000).astype(str))[::-1]],
     "numbered rows": SAFE.assign(row=np.arange(3_000)),
 }
 
