@@ -13,8 +13,8 @@ from leakgauge.engines.engine import Engine
 from leakgauge.microdata.headings import column_name, column_names, distinct_headings, is_among
 from leakgauge.microdata.release import doubts, order
 from leakgauge.microdata.release.attacks import MAX_UNFITTED, Attack, Attacker
-from leakgauge.microdata.release.findings import TableRisk, describe_pattern
-from leakgauge.microdata.release.giveaways import Giveaway, find_giveaways
+from leakgauge.microdata.release.findings import Giveaway, TableRisk, describe_pattern
+from leakgauge.microdata.release.giveaways import find_giveaways
 from leakgauge.microdata.release.inputs import Original, within
 from leakgauge.microdata.release.joining import attack_together
 from leakgauge.microdata.release.people import first_rows

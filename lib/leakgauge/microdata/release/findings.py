@@ -14,7 +14,6 @@ from leakgauge.microdata.groupings import bands_of
 from leakgauge.microdata.headings import column_name, is_among
 from leakgauge.microdata.reidentify.settings import KeySettings
 from leakgauge.microdata.release.forest import MIN_LEAF_PEOPLE
-from leakgauge.microdata.release.giveaways import Giveaway
 from leakgauge.microdata.release.guessing import MIN_SURPRISE, surprises
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.scoring import Scoring
@@ -27,6 +26,16 @@ from leakgauge.statistics import Estimate
 # A pattern is told in so many bands of an ordered key, if most of its values have fewer rows.
 PATTERN_BANDS, MIN_VALUE_ROWS = 8, 200
 MOST_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Giveaway:
+    column: str | None  # None for the order of the released rows
+    what: str
+
+    def __str__(self) -> str:
+        subject = f"The column {self.column!r}" if self.column else "The order of the released rows"
+        return f"{subject} gives away {self.what}."
 
 
 @dataclass(frozen=True, kw_only=True)

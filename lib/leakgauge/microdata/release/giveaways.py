@@ -24,6 +24,7 @@ from leakgauge.microdata.headings import column_name, column_names
 from leakgauge.microdata.release import order, ties
 from leakgauge.microdata.release.alignment import is_aligned
 from leakgauge.microdata.release.evidence import Release, row_maxima
+from leakgauge.microdata.release.findings import Giveaway
 from leakgauge.microdata.release.inputs import Original
 from leakgauge.microdata.release.labels import Values
 from leakgauge.microdata.release.roles import ReleasedFile, Roles
@@ -42,16 +43,6 @@ BANDS = (16, 4)  # a key with many values is given away if even its band is
 MAX_DISAGREEMENT = 0.15  # beyond the lookup's own errors; more shows that values were changed
 MIN_EXPLAINED = 0.95  # of a key's variance, by a weighted sum of the kept numbers
 INPUT_ORDER = "the order of the input's rows"
-
-
-@dataclass(frozen=True)
-class Giveaway:
-    column: str | None  # None for the order of the released rows
-    what: str
-
-    def __str__(self) -> str:
-        subject = f"The column {self.column!r}" if self.column else "The order of the released rows"
-        return f"{subject} gives away {self.what}."
 
 
 @dataclass(frozen=True, eq=False)
