@@ -101,3 +101,14 @@ def test_bipartite_graphs(ends, expected):
 def test_the_stored_radius_is_the_largest_eigenvalue(town_store):
     expected = np.linalg.eigvalsh(town().adjacency())[-1]
     assert town_store.shape.spectral_radius == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_large_graphs_radius_is_a_close_upper_bound_though_a_small_clique_sets_it(monkeypatch):
+    monkeypatch.setattr(product, "MANY_USERS", 0)
+    users, clique = 1_000_000, 5
+    ring, (one, other) = np.arange(clique, users), np.nonzero(1 - np.eye(clique))
+    ids = np.concatenate([ring, np.roll(ring, 1), one])
+    columns = np.concatenate([np.roll(ring, 1), ring, other])
+    engine, chunking = TaskEngine(Workspace(None)), Chunking(users, users)
+    friends = engine.map(lambda _: Entries.of(range(users), ids, columns), chunking.chunks)
+    assert clique - 1 - 1e-4 <= spectral_radius(engine, friends, chunking) <= 1.01 * (clique - 1)

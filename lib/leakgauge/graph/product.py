@@ -30,6 +30,7 @@ VectorPair = NDArray[np.floating]  # two columns, with a row for each user of a 
 # large one gets the looser of these, and 32-bit floats.
 LANCZOS_TOLERANCE, LOOSE_TOLERANCE = 1e-4, 1e-2
 MANY_USERS = 1_000_000
+MIN_LOOSE_STEPS = 8  # so that a small, dense part of the graph has had time to show
 MAX_LANCZOS_STEPS = 40
 
 
@@ -118,7 +119,7 @@ def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking
     It approaches from below, so its bound on the error is added: Theorem 2's limit then holds.
     """
     is_large = chunking.rows >= MANY_USERS
-    tolerance, kind = (LOOSE_TOLERANCE, np.float32) if is_large else (LANCZOS_TOLERANCE, np.float64)
+    kind = np.float32 if is_large else np.float64
     state = engine.map(
         lambda own: _with_products(np.outer(own.row_counts(), [1, 0]), kind), friends
     )
@@ -135,6 +136,7 @@ def spectral_radius(engine: Engine, friends: Pieces[Entries], chunking: Chunking
         diagonal.append(alpha)
         eigenvalues, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(off_diagonal, -1))
         engine.show_progress(f"step {step}, about {eigenvalues[-1]:.4g}")
+        tolerance = LOOSE_TOLERANCE if is_large and step >= MIN_LOOSE_STEPS else LANCZOS_TOLERANCE
         if (error := beta * abs(vectors[-1, -1])) <= tolerance * eigenvalues[-1]:
             break
         off_diagonal.append(beta)
