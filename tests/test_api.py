@@ -209,7 +209,8 @@ def test_a_saved_frame_is_never_taken_for_other_data(spark, tmp_path):
 
 def test_a_repeated_call_gives_the_same_release_in_another_result(spark, tmp_path):
     table, queries = tmp_path / "people.csv", tmp_path / "queries.txt"
-    PEOPLE.rename(columns={KEY: "zip"}).to_csv(table, index=False)
+    # So many rows that the noise cannot leave only zeros, which would not be written.
+    pd.concat([PEOPLE] * 50).rename(columns={KEY: "zip"}).to_csv(table, index=False)
     queries.write_text("zip = 'a'\nzip = 'b'\n")
     options = {"table": table, "secret": "ill", "public": "zip", "predicates": str(queries)}
     options |= {"defense": "laplace:0.1", "trials": 2, "max_risk": 1, "write_release": True}
